@@ -1,0 +1,15 @@
+//! A stand-in for bootc on the lab's hosts, held to recordings of the real one.
+//!
+//! The lab puts it in an image with [`install_into_image`], and plays installer and bootloader through [`Sysroot`].
+
+mod blobs;
+mod install;
+mod reference;
+mod registry;
+mod state;
+mod sysroot;
+mod unpack;
+
+pub use install::install_into_image;
+pub use state::Backend;
+pub use sysroot::{Boot, Sysroot};
