@@ -1,0 +1,71 @@
+# The coordinator reads Nodes and pools, and writes only slots, pool status and its election Lease.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: coordinator
+  namespace: bootc-rollout-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bootc-rollout-coordinator
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  - apiGroups: [bootc-rollout.dev]
+    resources: [rolloutpools]
+    verbs: [get, list, watch]
+  - apiGroups: [bootc-rollout.dev]
+    resources: [rolloutpools/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: bootc-rollout-coordinator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: bootc-rollout-coordinator}
+subjects:
+  - {kind: ServiceAccount, name: coordinator, namespace: bootc-rollout-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: coordinator
+  namespace: bootc-rollout
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch, create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: coordinator
+  namespace: bootc-rollout
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: coordinator}
+subjects:
+  - {kind: ServiceAccount, name: coordinator, namespace: bootc-rollout-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: election
+  namespace: bootc-rollout-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [coordinator]
+    verbs: [get, patch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: election
+  namespace: bootc-rollout-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: election}
+subjects:
+  - {kind: ServiceAccount, name: coordinator, namespace: bootc-rollout-system}
