@@ -2,14 +2,19 @@
 //!
 //! The lab puts it in an image with [`install_into_image`], and plays installer and bootloader through [`Sysroot`].
 
+mod auth;
 mod blobs;
+mod commands;
+mod host;
 mod install;
+mod privileges;
 mod reference;
 mod registry;
 mod state;
 mod sysroot;
 mod unpack;
 
+pub use commands::{Invocation, run};
 pub use install::install_into_image;
 pub use state::Backend;
 pub use sysroot::{Boot, Sysroot};

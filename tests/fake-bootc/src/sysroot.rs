@@ -92,8 +92,9 @@ impl Sysroot {
 
     /// Waits without limit for other commands to end. Closing the file unlocks.
     pub(crate) fn lock(&self) -> Result<File> {
-        let path = self.join("lock");
-        let file = File::create(&path).with_context(|| format!("opening {}", path.display()))?;
+        // A directory, so that status can take the lock where the sysroot is mounted read-only.
+        let path = self.join("deploy");
+        let file = File::open(&path).with_context(|| format!("opening {}", path.display()))?;
         file.lock()?;
         Ok(file)
     }
@@ -167,7 +168,7 @@ impl Sysroot {
         Ok(paths.iter().filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect())
     }
 
-    fn directories(&self, id: &str) -> Boot {
+    pub(crate) fn directories(&self, id: &str) -> Boot {
         let directory = self.join("deploy").join(id);
         Boot { tree: directory.join("tree"), etc_upper: directory.join("etc"), etc_work: directory.join("work") }
     }
