@@ -22,7 +22,7 @@ pub fn push_all(registry: &Registry) -> BTreeMap<&'static str, String> {
         ("big", 5, Some("usr/share/big")),
         ("big2", 6, Some("usr/share/big2")),
         ("big3", 7, Some("usr/share/big3")),
-        ("bound", 8, Some("usr/lib/fake-bootc/faults/bound-image-missing")),
+        ("bound", 9, Some("usr/lib/fake-bootc/faults/bound-image-missing")),
         ("nokernel", 9, Some("usr/lib/.wh.modules")),
         ("nolabel", 1, None),
         ("app", 2, None),
