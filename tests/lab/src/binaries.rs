@@ -1,0 +1,83 @@
+//! Builds the project's programs and copies them into the lab, where a later build cannot disturb them.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::Lab;
+use crate::files::copy;
+
+/// Each has a binary of its own name.
+const PACKAGES: [&str; 4] = ["bootc-rollout", "bootc-rollout-coordinator", "fake-bootc", "lab"];
+const PLUGIN: &str = "kubectl-bootc_rollout";
+
+/// The root of the source tree.
+pub fn checkout() -> Result<PathBuf> {
+    // The value at run time comes first, because clones that share a target directory also share this program.
+    let starts = env::var_os("CARGO_MANIFEST_DIR").into_iter().chain([env!("CARGO_MANIFEST_DIR").into()]);
+    starts
+        .filter_map(|start| {
+            Path::new(&start).ancestors().find(|path| path.join("tests/lab/Cargo.toml").exists()).map(Path::to_owned)
+        })
+        .next()
+        .context("cannot find the source tree; run the lab from it, with `cargo lab`")
+}
+
+/// Builds the programs with the profile and target directory of the running one, and returns where they are.
+pub(crate) fn build() -> Result<PathBuf> {
+    let program = env::current_exe().context("finding the running program")?;
+    let output = output_directory(&program).context("the running program is not in a target directory")?;
+    if env::var_os("BOOTC_ROLLOUT_LAB_NO_BUILD").is_some_and(|value| !value.is_empty() && value != "0") {
+        return Ok(output.into());
+    }
+
+    let profile = output.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.args(["build", "--bins", "--profile"]).arg(profile).arg("--target-dir");
+    cargo.arg(output.parent().unwrap_or(output)).args(PACKAGES.map(|package| format!("--package={package}")));
+    // Some build scripts watch the variables that `cargo run` sets, and would run again at every other build.
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            cargo.env_remove(name);
+        }
+    }
+    let status = cargo.current_dir(checkout()?).stdin(Stdio::null()).status().context("running cargo")?;
+    ensure!(status.success(), "cargo build ended with {status}");
+    Ok(output.into())
+}
+
+impl Lab {
+    /// The lab's copy of one of the project's programs.
+    pub fn binary(&self, name: &str) -> PathBuf {
+        self.path("bin").join(name)
+    }
+
+    pub(crate) fn copy_binaries(&self, output: &Path) -> Result<()> {
+        for name in PACKAGES.into_iter().chain(output.join(PLUGIN).exists().then_some(PLUGIN)) {
+            let path = output.join(name);
+            ensure!(path.exists(), "{} is missing; build it with `cargo build --package {name}`", path.display());
+            copy(&path, &self.binary(name))?;
+        }
+        Ok(())
+    }
+}
+
+/// Where Cargo puts the binaries of the build that `program` belongs to.
+fn output_directory(program: &Path) -> Option<&Path> {
+    let directory = program.parent()?;
+    if directory.ends_with("deps") || directory.ends_with("examples") { directory.parent() } else { Some(directory) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tests_and_binaries_find_the_same_output_directory() {
+        for program in ["/t/debug/lab", "/t/debug/deps/e2e-0123", "/t/debug/examples/demo"] {
+            assert_eq!(output_directory(Path::new(program)), Some(Path::new("/t/debug")));
+        }
+    }
+}

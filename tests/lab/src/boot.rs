@@ -1,0 +1,110 @@
+//! A host's firmware and bootloader. Both run as processes of their own, from the lab's copy of its binary.
+
+use std::convert::Infallible;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use fake_bootc::Sysroot;
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+use nix::time::{ClockId, clock_gettime};
+
+use crate::Host;
+use crate::cgroup::Cgroup;
+use crate::files::{create_directory, read, remove_directory, write};
+use crate::image::TAG_FILE;
+use crate::process::tool;
+use crate::setup::host_tree;
+
+/// How nspawn says that its container asked for a reboot.
+const REBOOT_STATUS: i32 = 133;
+
+impl Host {
+    /// Boots the host, and again after each reboot, until it shuts down.
+    #[doc(hidden)]
+    pub fn supervise(&self) -> Result<()> {
+        let cgroup = self.boot_cgroup();
+        loop {
+            cgroup.create()?;
+            let mut boot = cgroup.command();
+            boot.arg(self.lab.binary("lab")).args(["boot", &self.name()]).env("BOOTC_ROLLOUT_LAB", self.lab.name());
+            let status = boot.status().context("starting the bootloader")?;
+            cgroup.destroy()?;
+            eprintln!("lab: the boot ended with {status}");
+            if status.code() != Some(REBOOT_STATUS) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Assembles the host's root and becomes its nspawn. The mounts and the network belong to this process, so they
+    /// end with the boot, however that ends.
+    #[doc(hidden)]
+    pub fn boot(&self) -> Result<Infallible> {
+        unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET).context("making the host's namespaces")?;
+        mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)
+            .context("making the host's mounts private")?;
+        self.plug_in()?;
+        let root = self.mount_root()?;
+        // nspawn keeps files here under the host's name, which other labs use too.
+        mount_tmpfs(Path::new("/run"))?;
+
+        // A time namespace lets the host's uptime begin at its boot.
+        let mut command = tool("unshare");
+        command.arg("--time");
+        for (option, clock) in [("monotonic", ClockId::CLOCK_MONOTONIC), ("boottime", ClockId::CLOCK_BOOTTIME)] {
+            command.arg(format!("--{option}=-{}", clock_gettime(clock)?.tv_sec()));
+        }
+        command
+            .args(["systemd-nspawn", "--boot", "--quiet", "--register=no", "--keep-unit", "--settings=no"])
+            .args(["--network-namespace-path=/proc/self/ns/net", "--capability=all", "--console=read-only"])
+            .args(["--resolv-conf=off", "--timezone=off", "--link-journal=no"])
+            .arg(format!("--machine={}", self.name()))
+            .arg(format!("--directory={}", root.display()))
+            .arg(format!("--bind={}:/var", self.var().display()))
+            .arg(format!("--bind={}:/sysroot", self.sysroot().display()))
+            .env("SYSTEMD_NSPAWN_UNIFIED_HIERARCHY", "1")
+            .env("SYSTEMD_NSPAWN_API_VFS_WRITABLE", "network")
+            .env("SYSTEMD_SECCOMP", "0");
+        Err(command.exec()).context("starting systemd-nspawn")
+    }
+
+    pub(crate) fn boot_cgroup(&self) -> Cgroup {
+        self.supervisor().cgroup().child("boot")
+    }
+
+    fn mount_root(&self) -> Result<PathBuf> {
+        let deployment = Sysroot::new(self.sysroot()).boot()?;
+        let tag = read(&deployment.tree.join(TAG_FILE)).unwrap_or("unknown\n".into());
+        eprintln!("lab: booting {}", tag.trim());
+        write(&self.path("boots"), read(&self.path("boots"))? + &tag)?;
+
+        let scratch = self.path("boot");
+        mount_tmpfs(&scratch)?;
+        let root = scratch.join("root");
+        let layers = [deployment.tree, self.lab.path("system"), host_tree()];
+        mount_overlay(&layers, &scratch.join("upper"), &scratch.join("work"), &root)?;
+        // After a power cut, the kernel may not be done with the last boot's work directory.
+        remove_directory(&deployment.etc_work)?;
+        let etc = layers.map(|layer| layer.join("etc"));
+        mount_overlay(&etc, &deployment.etc_upper, &deployment.etc_work, &root.join("etc"))?;
+        Ok(root)
+    }
+}
+
+pub(crate) fn mount_tmpfs(target: &Path) -> Result<()> {
+    create_directory(target)?;
+    mount(Some("lab"), target, Some("tmpfs"), MsFlags::empty(), Some("mode=0700"))
+        .with_context(|| format!("mounting a tmpfs on {}", target.display()))
+}
+
+fn mount_overlay(layers: &[PathBuf], upper: &Path, work: &Path, target: &Path) -> Result<()> {
+    [upper, work, target].into_iter().try_for_each(create_directory)?;
+    let lower = layers.iter().map(|layer| layer.display().to_string()).collect::<Vec<_>>().join(":");
+    // The stand-in copies upper directories between deployments, so they must not refer to their lower ones.
+    let options =
+        format!("lowerdir={lower},upperdir={},workdir={},index=off,metacopy=off", upper.display(), work.display());
+    mount(Some("overlay"), target, Some("overlay"), MsFlags::empty(), Some(options.as_str()))
+        .with_context(|| format!("mounting an overlay on {} with {options}", target.display()))
+}

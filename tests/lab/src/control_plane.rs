@@ -1,0 +1,110 @@
+//! etcd, the API server, the controller manager and the scheduler.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::Lab;
+use crate::network::CONTROL_ADDRESS;
+use crate::process::Run;
+use crate::service::Service;
+use crate::setup::{daemon, kubernetes};
+
+const ETCD_URL: &str = "http://127.0.0.1:2379";
+
+impl Lab {
+    /// Kills the API server. etcd keeps its data.
+    pub fn stop_api_server(&self) -> Result<()> {
+        self.api_server().kill()
+    }
+
+    /// Starts the API server and waits until it is ready.
+    pub fn start_api_server(&self) -> Result<()> {
+        self.launch_api_server()?;
+        self.wait_for_api_server()
+    }
+
+    pub fn restart_api_server(&self) -> Result<()> {
+        self.stop_api_server()?;
+        self.start_api_server()
+    }
+
+    pub(crate) fn start_etcd(&self) -> Result<()> {
+        let etcd = self.service("etcd");
+        etcd.start(daemon("etcd"), |command| {
+            command.arg("--data-dir").arg(self.path("etcd"));
+            command.args(["--listen-client-urls", ETCD_URL, "--advertise-client-urls", ETCD_URL]);
+            command.args(["--listen-peer-urls", "http://127.0.0.1:2380"]);
+            // A lone member still waits out one election before it serves.
+            command.args(["--heartbeat-interval=20", "--election-timeout=200"]);
+            // etcd 3.4 runs on anything but amd64 only when told to.
+            command.env("ETCD_UNSUPPORTED_ARCH", crate::oci::architecture());
+        })?;
+        etcd.wait_for_url(&format!("{ETCD_URL}/health"))
+    }
+
+    pub(crate) fn launch_api_server(&self) -> Result<()> {
+        self.api_server().start(kubernetes().join("kube-apiserver"), |command| {
+            command.args(["--etcd-servers", ETCD_URL, "--advertise-address", CONTROL_ADDRESS]).args([
+                "--authorization-mode=Node,RBAC",
+                "--enable-admission-plugins=NodeRestriction",
+                "--allow-privileged",
+                "--service-cluster-ip-range=10.96.0.0/16",
+                "--service-account-issuer=https://kubernetes.default.svc",
+                "--kubelet-preferred-address-types=InternalIP",
+            ]);
+            self.file_options(
+                command,
+                &[
+                    ("--client-ca-file", "pki/ca.crt"),
+                    ("--tls-cert-file", "pki/apiserver.pem"),
+                    ("--tls-private-key-file", "pki/apiserver.pem"),
+                    ("--kubelet-client-certificate", "pki/control-plane.pem"),
+                    ("--kubelet-client-key", "pki/control-plane.pem"),
+                    ("--service-account-key-file", "pki/tokens.key"),
+                    ("--service-account-signing-key-file", "pki/tokens.key"),
+                ],
+            );
+        })
+    }
+
+    pub(crate) fn wait_for_api_server(&self) -> Result<()> {
+        self.api_server().wait_until(|| {
+            let mut curl = self.curl()?;
+            curl.args(["--max-time", "5", "--cacert"]).arg(self.path("pki/ca.crt"));
+            curl.arg("https://127.0.0.1:6443/readyz").run().map(drop)
+        })
+    }
+
+    pub(crate) fn launch_controllers(&self) -> Result<()> {
+        let common = ["--leader-elect=false", "--secure-port=0"];
+        let kubeconfig = ("--kubeconfig", "kubeconfig/control-plane");
+        self.service("controller-manager").start(kubernetes().join("kube-controller-manager"), |command| {
+            // The kubelets renew their Leases every 2 s, so a node is NotReady after six missed renewals.
+            command.args(common).args(["--node-monitor-period=1s", "--node-monitor-grace-period=12s"]);
+            command.args(["--kube-api-qps=200", "--kube-api-burst=400"]);
+            // The default is a directory of the machine, which the controller manager would create.
+            let plugins = ("--flex-volume-plugin-dir", "volume-plugins");
+            self.file_options(command, &[kubeconfig, plugins, ("--root-ca-file", "pki/ca.crt")]);
+        })?;
+        self.service("scheduler").start(kubernetes().join("kube-scheduler"), |command| {
+            self.file_options(command.args(common), &[kubeconfig]);
+        })
+    }
+
+    /// No pod is admitted without its ServiceAccount, and none starts without the authority's ConfigMap.
+    pub(crate) fn wait_for_controllers(&self) -> Result<()> {
+        let wanted = ["get", "serviceaccount/default", "configmap/kube-root-ca.crt"];
+        self.service("controller-manager").wait_until(|| self.kubectl(&wanted).map(drop))
+    }
+
+    fn api_server(&self) -> Service {
+        self.service("apiserver")
+    }
+
+    fn file_options(&self, command: &mut Command, options: &[(&str, &str)]) {
+        for (option, path) in options {
+            command.arg(option).arg(self.path(path));
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The coordinator, run beside the control plane with the rights of its ServiceAccount.
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::process::Run;
+use crate::service::Service;
+use crate::{Lab, checkout};
+
+const NAMESPACE: &str = "--namespace=bootc-rollout-system";
+const PROGRAM: &str = "bootc-rollout-coordinator";
+
+#[derive(Clone, Debug)]
+pub struct Coordinator {
+    lab: Lab,
+    service: Service,
+    address: &'static str,
+}
+
+impl Lab {
+    /// The coordinator that [`Lab::up`] starts.
+    pub fn coordinator(&self) -> Coordinator {
+        Coordinator { lab: self.clone(), service: self.service("coordinator"), address: "127.0.0.1:8080" }
+    }
+
+    /// Another replica, which runs only once it is started.
+    pub fn second_coordinator(&self) -> Coordinator {
+        Coordinator { lab: self.clone(), service: self.service("coordinator-2"), address: "127.0.0.1:8081" }
+    }
+
+    /// Applies `config/cluster`. Called before the controller manager starts, it leaves the Deployment no moment in
+    /// which to make a pod.
+    pub(crate) fn install_manifests(&self) -> Result<()> {
+        self.kubectl_command()?.args(["apply", "--kustomize"]).arg(checkout()?.join("config/cluster")).run()?;
+        self.kubectl(&["scale", NAMESPACE, "--replicas=0", &format!("deployment/{PROGRAM}")])?;
+        let token = self.kubectl(&["create", "token", NAMESPACE, "coordinator", "--duration=8760h"])?;
+        self.write_kubeconfig("coordinator", &json!({"token": token.trim()}))?;
+        self.kubectl(&["wait", "--for=condition=Established", "customresourcedefinitions", "--all"]).map(drop)
+    }
+}
+
+impl Coordinator {
+    /// Starts the coordinator unless it is running, and does not wait for it.
+    pub fn start(&self) -> Result<()> {
+        self.start_with(&[])
+    }
+
+    /// The same, with more arguments.
+    pub fn start_with(&self, arguments: &[&str]) -> Result<()> {
+        self.service.start(self.lab.binary(PROGRAM), |command| {
+            command.args(["--listen", self.address]).args(arguments);
+            command.env("KUBECONFIG", self.lab.path("kubeconfig/coordinator"));
+        })
+    }
+
+    /// Kills the coordinator, which gets no chance to give up its election Lease.
+    pub fn stop(&self) -> Result<()> {
+        self.service.kill()
+    }
+
+    /// Waits for `/readyz`. Fails at once if the coordinator ends.
+    pub fn wait_ready(&self) -> Result<()> {
+        self.service.wait_for_url(&self.url("/readyz"))
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.service.is_running()
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.service.cgroup().pids().pop()
+    }
+
+    /// Fetches a path such as `/metrics`.
+    pub fn get(&self, path: &str) -> Result<String> {
+        self.lab.http_get(&self.url(path))
+    }
+
+    /// The output of every run so far.
+    pub fn log(&self) -> String {
+        self.service.log()
+    }
+
+    fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.address)
+    }
+}

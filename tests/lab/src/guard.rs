@@ -1,0 +1,60 @@
+//! A lab that lasts as long as a test.
+
+use std::ops::Deref;
+use std::thread;
+
+use anyhow::Result;
+
+use crate::files::list;
+use crate::process::tail;
+use crate::{Lab, Options};
+
+/// Takes its lab down when dropped. If the thread is panicking, it first prints the ends of the logs.
+#[derive(Debug)]
+pub struct Guard(Lab);
+
+impl Lab {
+    /// [`Lab::up`], with a guard. If that fails, the logs are printed and nothing is left running.
+    pub fn start(self, options: &Options) -> Result<Guard> {
+        let guard = Guard(self);
+        guard.up(options).inspect_err(|_| eprintln!("{}", guard.log_tails()))?;
+        Ok(guard)
+    }
+
+    /// The last lines of every service's log and every host's journal, with more of the agents' and the coordinators'.
+    pub fn log_tails(&self) -> String {
+        let mut text = String::new();
+        let mut add = |title: &str, log: Result<String>, lines| {
+            let log = log.unwrap_or_else(|error| format!("{error:#}"));
+            text += &format!("==> {}: {title}\n{}\n", self.name, tail(&log, lines));
+        };
+        for file in list(&self.path("logs")).unwrap_or_default() {
+            let name = file.trim_end_matches(".log");
+            add(name, Ok(self.service(name).log()), if name.starts_with("coordinator") { 40 } else { 5 });
+        }
+        for host in self.hosts().unwrap_or_default() {
+            add(&format!("{} journal", host.name()), host.journal(None), 15);
+            add(&format!("{} agent", host.name()), host.journal(Some("bootc-rollout.service")), 40);
+        }
+        text
+    }
+}
+
+impl Deref for Guard {
+    type Target = Lab;
+
+    fn deref(&self) -> &Lab {
+        &self.0
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            eprintln!("{}", self.log_tails());
+        }
+        if let Err(error) = self.down() {
+            eprintln!("lab: taking {} down: {error:#}", self.name);
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! OS images. They hold only what lies on top of the hosts' base system, which is never pushed.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use crate::files::{copy, read, write, write_tree};
+use crate::oci::{self, INDEX, Layout, MANIFEST, architecture};
+use crate::registry::check_tag;
+use crate::{Entry, Lab, product};
+
+/// Every image has its tag in this file.
+pub(crate) const TAG_FILE: &str = "usr/lib/lab/image";
+
+/// Links into `/usr` in the base system. A directory of such a name in a layer would hide all that is behind the link.
+const MERGED_INTO_USR: [&str; 4] = ["bin", "sbin", "lib", "lib64"];
+
+impl Lab {
+    /// Pushes `v1` plus `entries` as `tag`, which may exist already, and returns `REPOSITORY@DIGEST`.
+    pub fn image(&self, tag: &str, entries: &[Entry]) -> Result<String> {
+        self.push_on_first_image(tag, |tree| write_tree(tree, entries))
+    }
+
+    /// The same, with the files in `directory`.
+    pub fn image_from_directory(&self, tag: &str, directory: &Path) -> Result<String> {
+        ensure!(directory.is_dir(), "{} is not a directory", directory.display());
+        self.push_on_first_image(tag, |tree| copy(directory, tree))
+    }
+
+    /// The reference by digest of the image that the hosts were installed with.
+    pub fn first_image(&self) -> Result<String> {
+        self.ensure_up()?;
+        read(&self.path("first-image"))
+    }
+
+    /// Pushes a multi-arch index as `tag`, and returns `REPOSITORY@DIGEST`. It lists `image` for this machine,
+    /// after an image for another architecture.
+    pub fn index(&self, tag: &str, image: &str) -> Result<String> {
+        check_tag(tag)?;
+        let manifest = self.pull_manifest(image)?;
+        let layout = Layout::new(&self.directory)?;
+        let other = if architecture() == "arm64" { "amd64" } else { "arm64" };
+        let mut foreign = self.os_manifest(&layout, other, tag, &layers(&manifest)?)?;
+        self.push_manifest(&layout, &foreign, oci::digest(&foreign))?;
+        foreign["platform"] = json!({"os": "linux", "architecture": other});
+        let mut native = layout.document(MANIFEST, &manifest)?;
+        native["platform"] = json!({"os": "linux", "architecture": architecture()});
+        self.push_manifest(&layout, &layout.document(INDEX, &oci::index(&[foreign, native]))?, tag)
+    }
+
+    pub(crate) fn push_first_image(&self) -> Result<()> {
+        let image = self.push("v1", Vec::new(), |tree| {
+            fake_bootc::install_into_image(tree, self.binary("fake-bootc"))?;
+            product::install(tree, &self.binary("bootc-rollout"))
+        })?;
+        write(&self.path("first-image"), image)
+    }
+
+    fn push_on_first_image(&self, tag: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<String> {
+        check_tag(tag)?;
+        let first = self.pull_manifest(&self.first_image()?).context("reading the image v1 from the registry")?;
+        self.push(tag, layers(&first)?, fill)
+    }
+
+    fn push(&self, tag: &str, mut layers: Vec<Value>, fill: impl FnOnce(&Path) -> Result<()>) -> Result<String> {
+        let layout = Layout::new(&self.directory)?;
+        let tree = layout.path().join("tree");
+        fill(&tree).with_context(|| format!("gathering the files of the image {tag}"))?;
+        write_tree(&tree, &[Entry::file(TAG_FILE, format!("{tag}\n"))])?;
+        for name in MERGED_INTO_USR {
+            ensure!(!tree.join(name).exists(), "/{name} is a link on the hosts; put its files in /usr/{name}");
+        }
+        let layer = layout.layer(&tree)?;
+        self.push_blob(&layout, &layer)?;
+        layers.push(layer);
+        self.push_manifest(&layout, &self.os_manifest(&layout, architecture(), tag, &layers)?, tag)
+    }
+
+    /// Pushes the configuration of a bootable image, and returns its manifest.
+    fn os_manifest(&self, layout: &Layout, architecture: &str, tag: &str, layers: &[Value]) -> Result<Value> {
+        let runtime = json!({"Labels": {"containers.bootc": "1", "org.opencontainers.image.version": tag}});
+        let config = layout.config(architecture, &runtime, layers)?;
+        self.push_blob(layout, &config)?;
+        layout.manifest(&config, layers)
+    }
+}
+
+fn layers(manifest: &Value) -> Result<Vec<Value>> {
+    manifest["layers"].as_array().cloned().context("the manifest lists no layers")
+}

@@ -1,0 +1,103 @@
+//! Bringing a lab up, and taking it down.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use fake_bootc::Backend;
+use nix::errno::Errno;
+use nix::mount::{MntFlags, umount2};
+
+use crate::boot::mount_tmpfs;
+use crate::files::{create_directory, remove_directory};
+use crate::network::MAX_HOSTS;
+use crate::setup::{ensure_root, setup};
+use crate::{Host, Lab, binaries};
+
+/// What [`Lab::up`] starts.
+#[derive(Clone, Debug)]
+pub struct Options {
+    nodes: usize,
+    backends: BTreeMap<String, Backend>,
+    coordinator: bool,
+}
+
+impl Options {
+    /// The control plane, the coordinator, and `count` hosts with bootc's ostree backend.
+    pub fn nodes(count: usize) -> Self {
+        Self { nodes: count, backends: BTreeMap::new(), coordinator: true }
+    }
+
+    /// Gives the host `name` another backend.
+    pub fn backend(mut self, name: &str, backend: Backend) -> Self {
+        self.backends.insert(name.into(), backend);
+        self
+    }
+
+    /// Leaves it to the caller to start the coordinator.
+    pub fn without_coordinator(self) -> Self {
+        Self { coordinator: false, ..self }
+    }
+}
+
+impl Lab {
+    /// Starts a new cluster in place of any that has this name, and returns when its Nodes are Ready. The health of
+    /// the agents and the coordinator is not checked. After a failure the lab stays as it is, for its logs.
+    pub fn up(&self, options: &Options) -> Result<()> {
+        ensure!(options.nodes <= MAX_HOSTS, "a lab has room for {MAX_HOSTS} hosts");
+        let hosts: Vec<_> = (1..=options.nodes).map(|number| Host { lab: self.clone(), number }).collect();
+        for name in options.backends.keys() {
+            ensure!(hosts.iter().any(|host| host.name() == *name), "{name} has a backend but is not among the hosts");
+        }
+        setup()?;
+        let binaries = binaries::build()?;
+        self.down()?;
+
+        self.create_state(&binaries)?;
+        self.start_etcd()?;
+        self.launch_api_server()?;
+        // The API server takes seconds to start, which is time enough to install the hosts.
+        self.start_registry()?;
+        self.push_first_image()?;
+        if !hosts.is_empty() {
+            self.create_system_layer()?;
+        }
+        for host in &hosts {
+            let backend = options.backends.get(&host.name()).copied().unwrap_or(Backend::Ostree);
+            host.install(backend).with_context(|| format!("installing {}", host.name()))?;
+        }
+        self.wait_for_api_server()?;
+
+        self.install_manifests()?;
+        self.launch_controllers()?;
+        hosts.iter().try_for_each(Host::launch)?;
+        if options.coordinator {
+            self.coordinator().start()?;
+        }
+        hosts.iter().try_for_each(Host::wait_for_systemd)?;
+        self.wait_for_controllers()?;
+        self.wait_for_nodes()
+    }
+
+    /// Removes every process, mount, cgroup, namespace and file of the lab, in whatever state it is.
+    pub fn down(&self) -> Result<()> {
+        ensure_root()?;
+        self.cgroup().destroy()?;
+        // This takes the network namespace's mount with it. All other mounts were private to the processes.
+        match umount2(&self.directory, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW) {
+            Ok(()) | Err(Errno::ENOENT | Errno::EINVAL) => remove_directory(&self.directory),
+            Err(error) => Err(error).with_context(|| format!("unmounting {}", self.directory.display())),
+        }
+    }
+
+    /// The state is in memory: syncs cost nothing, and none of it is left when the machine has gone down.
+    fn create_state(&self, binaries: &Path) -> Result<()> {
+        mount_tmpfs(&self.directory)?;
+        for name in ["home", "hosts", "logs"] {
+            create_directory(&self.path(name))?;
+        }
+        self.copy_binaries(binaries)?;
+        self.create_network()?;
+        self.create_pki()
+    }
+}

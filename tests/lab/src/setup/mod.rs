@@ -1,0 +1,54 @@
+//! Fetches what the lab needs, once per machine.
+
+mod debian;
+mod kubernetes;
+
+use std::env;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::files::{create_directory, remove_directory};
+use crate::process::SYSTEM_PATH;
+
+pub(crate) use debian::{daemon, host_tree};
+pub(crate) use kubernetes::kubernetes;
+
+const CACHE: &str = "/var/cache/bootc-rollout-lab";
+
+/// Installs or fetches whatever is missing. With nothing missing, it needs no network and takes no time.
+pub fn setup() -> Result<()> {
+    ensure_root()?;
+    create_directory(Path::new(CACHE))?;
+    let lock = File::create(Path::new(CACHE).join("lock")).context("opening the cache's lock")?;
+    lock.lock().context("waiting for another set-up")?;
+    debian::install_packages()?;
+    kubernetes::fetch()?;
+    debian::build_host_tree()
+}
+
+pub(crate) fn ensure_root() -> Result<()> {
+    ensure!(nix::unistd::geteuid().is_root(), "the lab makes namespaces and mounts, so run it as root");
+    Ok(())
+}
+
+/// Has `fill` make the directory `path` unless it exists. An interrupted attempt is never taken for a finished one.
+fn cached(path: &Path, doing: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    if path.exists() {
+        return Ok(());
+    }
+    eprintln!("lab: {doing}");
+    let partial = path.with_added_extension("partial");
+    remove_directory(&partial)?;
+    create_directory(&partial)?;
+    fill(&partial).context(doing.to_owned())?;
+    fs::rename(&partial, path).with_context(|| format!("moving {} into place", partial.display()))
+}
+
+/// Looks for a program among the system's, and then on the caller's `PATH`.
+fn find(program: &str) -> Option<PathBuf> {
+    let own = env::var_os("PATH").unwrap_or_default();
+    let directories = env::split_paths(SYSTEM_PATH).chain(env::split_paths(&own));
+    directories.map(|directory| directory.join(program)).find(|path| path.is_file())
+}
