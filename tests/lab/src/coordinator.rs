@@ -35,7 +35,7 @@ impl Lab {
         self.kubectl(&["scale", NAMESPACE, "--replicas=0", &format!("deployment/{PROGRAM}")])?;
         let token = self.kubectl(&["create", "token", NAMESPACE, "coordinator", "--duration=8760h"])?;
         self.write_kubeconfig("coordinator", &json!({"token": token.trim()}))?;
-        self.kubectl(&["wait", "--for=condition=Established", "customresourcedefinitions", "--all"]).map(drop)
+        self.wait_for_definitions()
     }
 }
 

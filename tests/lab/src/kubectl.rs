@@ -58,14 +58,27 @@ impl Lab {
             Ok(())
         })
     }
+
+    pub(crate) fn wait_for_definitions(&self) -> Result<()> {
+        wait_for("the custom resources to be served", START_TIMEOUT, || {
+            for definition in items(&self.kubectl_json(&["get", "customresourcedefinitions"])?["items"]) {
+                ensure!(holds(definition, "Established"), "{} is not established", definition["metadata"]["name"]);
+            }
+            Ok(())
+        })
+    }
 }
 
 /// A Node stays Ready through a quick reboot, so the status counts only if it is from this boot.
 fn is_ready(node: &Value, boot_id: &str) -> bool {
     let blocking = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
     node["status"]["nodeInfo"]["bootID"] == boot_id
-        && items(&node["status"]["conditions"]).any(|it| it["type"] == "Ready" && it["status"] == "True")
+        && holds(node, "Ready")
         && !items(&node["spec"]["taints"]).any(|taint| blocking.iter().any(|key| taint["key"] == *key))
+}
+
+fn holds(object: &Value, condition: &str) -> bool {
+    items(&object["status"]["conditions"]).any(|it| it["type"] == condition && it["status"] == "True")
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
