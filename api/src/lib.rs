@@ -1,1 +1,32 @@
+//! What the agent and the coordinator must agree on. Nothing here does I/O.
 
+pub mod crd;
+pub mod image;
+pub mod membership;
+pub mod names;
+pub mod node;
+pub mod pool;
+pub mod report;
+pub mod retry;
+pub mod settings;
+pub mod slot;
+pub mod status;
+pub mod text;
+
+pub use crd::RolloutPool;
+pub use image::{Digest, Target};
+pub use node::NodeView;
+pub use pool::Pool;
+pub use report::{Fault, Phase, Reason, Report, Reported};
+pub use retry::Retry;
+pub use settings::Settings;
+pub use slot::Slot;
+pub use status::PoolStatus;
+
+/// An object's `resourceVersion`. Every API server issues these as rising integers.
+pub type Version = u64;
+
+/// Reads a `resourceVersion`. An unreadable one becomes 0, and no write is made on that.
+pub fn version(text: Option<&str>) -> Version {
+    text.and_then(|text| text.parse().ok()).unwrap_or(0)
+}

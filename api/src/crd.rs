@@ -1,0 +1,193 @@
+//! The `RolloutPool` resource as people write it. The doc comments become `kubectl explain`.
+
+use std::borrow::Cow;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::CustomResource;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use crate::status::PoolStatus;
+
+/// Which nodes run which image, and how carefully they move to it.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "bootc-rollout.dev",
+    version = "v1alpha1",
+    kind = "RolloutPool",
+    doc = "A set of nodes that move to a bootc image a few at a time.",
+    status = "PoolStatus",
+    validation = Rule::new("size(self.metadata.name) <= 63").message("a pool's name has at most 63 characters"),
+    printcolumn = r#"{"name":"Nodes","type":"integer","jsonPath":".status.nodeCount"}"#,
+    printcolumn = r#"{"name":"Updated","type":"integer","jsonPath":".status.updatedCount"}"#,
+    printcolumn = r#"{"name":"Updating","type":"integer","jsonPath":".status.updatingCount"}"#,
+    printcolumn = r#"{"name":"Degraded","type":"integer","jsonPath":".status.degradedCount"}"#,
+    printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.conditions[?(@.type==\"UpToDate\")].reason"}"#,
+    printcolumn = r#"{"name":"Health","type":"string","jsonPath":".status.conditions[?(@.type==\"Degraded\")].reason"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Target","type":"string","priority":1,"jsonPath":".status.targetDigest"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"UpToDate\")].message"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct RolloutPoolSpec {
+    /// The nodes of this pool. `{}` selects every node.
+    pub node_selector: LabelSelector,
+    /// The image to run. Without one, the pool leaves its nodes as they are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<ImageSpec>,
+    /// How many nodes move at once, and when to stop.
+    #[serde(default)]
+    pub rollout: RolloutSpec,
+    /// How a node is emptied before it reboots.
+    #[serde(default)]
+    pub drain: DrainSpec,
+    /// What a node must show after it reboots.
+    #[serde(default)]
+    pub health: HealthSpec,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ImageSpec {
+    /// The image, by digest: `registry.example.com/os@sha256:…`.
+    #[serde(rename = "ref")]
+    #[schemars(length(max = 512), extend("x-kubernetes-validations" = [{
+        "rule": "self.matches('^[^@ ]+@sha256:[0-9a-f]{64}$')",
+        "message": "must name a digest, as in registry.example.com/os@sha256:DIGEST (64 hex digits)",
+    }]))]
+    pub reference: String,
+    /// Each node starts its download at a random moment within this time. The default is 1s per member.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub staging_spread: Option<Span>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RolloutSpec {
+    /// How many nodes may be out at once: a number, or a percentage that is rounded up. 0 offers no slot.
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')",
+        "message": "must be a number from 0, or a percentage up to 100%",
+    }]))]
+    pub max_unavailable: IntOrString,
+    /// Starts no more reboots. Downloads go on.
+    pub paused: bool,
+    /// The rollout halts when this many nodes have failed on the image.
+    #[schemars(range(min = 1))]
+    pub failure_threshold: i32,
+}
+
+impl Default for RolloutSpec {
+    fn default() -> Self {
+        Self { max_unavailable: IntOrString::Int(1), paused: false, failure_threshold: 2 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct DrainSpec {
+    /// `None` cordons the node but evicts nothing, for one-node clusters.
+    pub policy: DrainPolicy,
+    /// After this long the node uncordons, gives its slot back and tries again later.
+    pub timeout: Span,
+    /// With `Block`, a pod that has no controller keeps its node from taking a slot.
+    pub unmanaged_pods: PodPolicy,
+    /// With `Block`, a pod that has an emptyDir volume keeps its node from taking a slot.
+    pub empty_dir_pods: PodPolicy,
+    /// Pods that stay on the node through the reboot.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub skip_pod_selectors: Vec<LabelSelector>,
+    /// Pods that are not evicted: the cordoned node waits for them to finish.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub wait_for_pod_selectors: Vec<LabelSelector>,
+    /// Takes the node out of external load balancers while it is cordoned.
+    pub exclude_from_load_balancers: bool,
+}
+
+impl Default for DrainSpec {
+    fn default() -> Self {
+        Self {
+            policy: DrainPolicy::Evict,
+            timeout: "30m".into(),
+            unmanaged_pods: PodPolicy::Evict,
+            empty_dir_pods: PodPolicy::Evict,
+            skip_pod_selectors: Vec::new(),
+            wait_for_pod_selectors: Vec::new(),
+            exclude_from_load_balancers: false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct HealthSpec {
+    /// The time allowed from the commit to the first report of the new boot.
+    pub reboot_timeout: Span,
+    /// The time allowed from the boot until the node is healthy.
+    pub timeout: Span,
+    /// How long the node must stay healthy, uncordoned, before it releases its slot.
+    pub soak: Span,
+    /// systemd units that must be active, such as `kubelet.service`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub units: Vec<String>,
+    /// `Rollback` boots the previous image again. `Hold` stays on the new image, cordoned.
+    pub failure_policy: FailurePolicy,
+}
+
+impl Default for HealthSpec {
+    fn default() -> Self {
+        Self {
+            reboot_timeout: "30m".into(),
+            timeout: "10m".into(),
+            soak: "30s".into(),
+            units: Vec::new(),
+            failure_policy: FailurePolicy::Rollback,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DrainPolicy {
+    Evict,
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum PodPolicy {
+    Evict,
+    Block,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum FailurePolicy {
+    Rollback,
+    Hold,
+}
+
+/// A duration as written, such as `90s` or `1h30m`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span(pub String);
+
+impl From<&str> for Span {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl JsonSchema for Span {
+    fn schema_name() -> Cow<'static, str> {
+        "Span".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "type": "string",
+            "maxLength": 32,
+            "x-kubernetes-validations": [{
+                "rule": "self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')",
+                "message": "must be a duration such as 90s, 10m or 1h30m",
+            }],
+        })
+    }
+}

@@ -1,0 +1,32 @@
+//! The names that appear in a cluster. They are a public contract.
+
+/// Holds the slots.
+pub const NAMESPACE: &str = "bootc-rollout";
+/// Holds the coordinator and its election Lease.
+pub const SYSTEM_NAMESPACE: &str = "bootc-rollout-system";
+
+/// Node annotation: the agent's report, as JSON.
+pub const REPORT: &str = "bootc-rollout.dev/report";
+/// Node label: a mirror of the report's phase.
+pub const PHASE: &str = "bootc-rollout.dev/phase";
+/// Node condition: a mirror of the report's fault.
+pub const DEGRADED_CONDITION: &str = "BootcRolloutDegraded";
+/// Node annotation: what the agent changed on the Node, and what it found there before.
+pub const CORDON: &str = "bootc-rollout.dev/cordon";
+/// Node annotation, set by a person: leave this node alone.
+pub const EXCLUDED: &str = "bootc-rollout.dev/excluded";
+/// Node or pool annotation, set by a person: each new value asks for one more try.
+pub const RETRY: &str = "bootc-rollout.dev/retry";
+
+/// Lease label: the pool that the slot belongs to.
+pub const POOL: &str = "bootc-rollout.dev/pool";
+/// Lease finalizer, present while the slot is held.
+pub const HELD: &str = "bootc-rollout.dev/held";
+/// Lease annotation, set by a person: reclaim this slot, whose Node is gone.
+pub const RELEASE: &str = "bootc-rollout.dev/release";
+
+/// Node annotations that keep Cluster Autoscaler and Karpenter from removing a node.
+pub const AUTOSCALER_GUARDS: [&str; 2] =
+    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+/// Node label that takes a node out of external load balancers.
+pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";

@@ -1,0 +1,70 @@
+//! The part of a Node that the decisions need.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+
+use crate::report::Degraded;
+use crate::{Reported, Version, names};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeView {
+    pub name: String,
+    pub uid: String,
+    pub version: Version,
+    pub deleting: bool,
+    pub labels: BTreeMap<String, String>,
+    /// Only those that bootc-rollout reads or sets, apart from the report.
+    pub annotations: BTreeMap<String, String>,
+    pub unschedulable: bool,
+    pub ready: bool,
+    /// When `ready` last changed.
+    pub ready_changed: Option<Timestamp>,
+    /// When the kubelet last posted its status, by the node's own clock.
+    pub heartbeat: Option<Timestamp>,
+    /// The boot in which the kubelet last posted its status.
+    pub boot_id: String,
+    pub attached_volumes: Vec<String>,
+    pub report: Reported,
+    pub degraded: Option<Degraded>,
+}
+
+impl NodeView {
+    pub fn is_excluded(&self) -> bool {
+        self.annotations.contains_key(names::EXCLUDED)
+    }
+}
+
+impl From<Node> for NodeView {
+    fn from(node: Node) -> Self {
+        let (meta, status) = (node.metadata, node.status.unwrap_or_default());
+        let mut annotations = meta.annotations.unwrap_or_default();
+        let report = Reported::parse(annotations.get(names::REPORT).map(String::as_str));
+        annotations.retain(|key, _| {
+            [names::CORDON, names::EXCLUDED, names::RETRY].iter().chain(&names::AUTOSCALER_GUARDS).any(|k| k == key)
+        });
+        let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
+        let ready = condition("Ready");
+        Self {
+            name: meta.name.unwrap_or_default(),
+            uid: meta.uid.unwrap_or_default(),
+            version: crate::version(meta.resource_version.as_deref()),
+            deleting: meta.deletion_timestamp.is_some(),
+            labels: meta.labels.unwrap_or_default(),
+            annotations,
+            unschedulable: node.spec.and_then(|spec| spec.unschedulable).unwrap_or(false),
+            ready: ready.is_some_and(|ready| ready.status == "True"),
+            ready_changed: ready.and_then(|ready| ready.last_transition_time.as_ref()).map(|time| time.0),
+            heartbeat: ready.and_then(|ready| ready.last_heartbeat_time.as_ref()).map(|time| time.0),
+            degraded: condition(names::DEGRADED_CONDITION).map(|condition| Degraded {
+                status: condition.status == "True",
+                reason: condition.reason.clone().unwrap_or_default(),
+                message: condition.message.clone().unwrap_or_default(),
+            }),
+            boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
+            attached_volumes: status.volumes_attached.into_iter().flatten().map(|volume| volume.name).collect(),
+            report,
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! What an agent says about its node.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Retry, text};
+
+/// The format of the report. Adding a field, a phase or a reason does not change it.
+pub const FORMAT: u32 = 1;
+/// The most characters in a fault's message, or in what a node waits for.
+pub const MESSAGE_LIMIT: usize = 600;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub version: u32,
+    pub pool: String,
+    /// The revision that the phase is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Digest>,
+    pub phase: Phase,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub booted: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub staged: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slot: Option<String>,
+    pub boot: String,
+    pub agent_version: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<Fault>,
+    /// Digests that failed on this node and wait for a retry.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed: Vec<Digest>,
+    /// The revision that this node last rebooted into and found healthy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verified: Option<Digest>,
+    /// The retries that the agent has acted on.
+    #[serde(default, skip_serializing_if = "Retry::is_empty")]
+    pub retry: Retry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Phase {
+    UpToDate,
+    Staging,
+    Staged,
+    Draining,
+    Rebooting,
+    Verifying,
+    RollingBack,
+    RolledBack,
+    /// A phase of a newer agent.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Phase {
+    /// The phases in which the agent may cordon its node.
+    pub fn is_disruptive(self) -> bool {
+        matches!(self, Self::Draining | Self::Rebooting | Self::Verifying | Self::RollingBack)
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fault {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
+        Self { reason, message: text::clip(message.as_ref(), MESSAGE_LIMIT) }
+    }
+}
+
+/// Why a node or a slot is degraded. `docs/failures.md` explains each.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Reason {
+    // Found by the agent.
+    BootcUnavailable,
+    StagingFailed,
+    CannotLock,
+    DrainTimeout,
+    RebootRefused,
+    TargetNotBooted,
+    HealthCheckFailed,
+    RollbackFailed,
+    RecordUnreadable,
+    // Found by the coordinator.
+    HolderSilent,
+    RebootTimeout,
+    HealthTimeout,
+    NodeDeleted,
+    NotReadyAfterUpdate,
+    ReportUnreadable,
+    SlotUnreadable,
+    AgentNotReporting,
+    /// A reason of a newer version.
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl From<&str> for Reason {
+    fn from(text: &str) -> Self {
+        serde_json::from_value(text.into()).unwrap_or_else(|_| Self::Other(text.into()))
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Other(reason) => f.write_str(reason),
+            known => fmt::Debug::fmt(known, f),
+        }
+    }
+}
+
+/// What a Node's report annotation turned out to hold.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Reported {
+    #[default]
+    Nothing,
+    Unreadable(String),
+    Report(Box<Report>),
+}
+
+impl Reported {
+    pub fn parse(annotation: Option<&str>) -> Self {
+        match annotation.map(serde_json::from_str) {
+            None => Self::Nothing,
+            Some(Ok(report)) => Self::Report(report),
+            Some(Err(error)) => Self::Unreadable(text::clip(&error.to_string(), MESSAGE_LIMIT)),
+        }
+    }
+
+    pub fn get(&self) -> Option<&Report> {
+        match self {
+            Self::Report(report) => Some(report),
+            Self::Nothing | Self::Unreadable(_) => None,
+        }
+    }
+}
+
+/// The Node condition that mirrors a report.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Degraded {
+    pub status: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Report {
+    pub fn condition(&self) -> Degraded {
+        match &self.fault {
+            Some(fault) => Degraded { status: true, reason: fault.reason.to_string(), message: fault.message.clone() },
+            None => Degraded { status: false, reason: "Healthy".into(), message: "The agent reports no fault".into() },
+        }
+    }
+}

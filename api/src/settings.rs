@@ -1,0 +1,170 @@
+//! A pool's spec, checked and with its text turned into values.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::core::{Selector, SelectorExt};
+use serde::{Deserialize, Serialize};
+
+use crate::Target;
+use crate::crd::{DrainPolicy, DrainSpec, FailurePolicy, HealthSpec, PodPolicy, RolloutPoolSpec, Span};
+
+/// Keeps every sum of a time and a duration far from overflowing.
+const LONGEST_SPAN: Duration = Duration::from_secs(365 * 24 * 3600);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub target: Option<Target>,
+    pub staging_spread: Option<Duration>,
+    pub max_unavailable: Amount,
+    pub paused: bool,
+    pub failure_threshold: usize,
+    pub drain: Drain,
+    pub health: Health,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Amount {
+    Nodes(usize),
+    Percent(usize),
+}
+
+impl Amount {
+    pub fn of(self, members: usize) -> usize {
+        match self {
+            Self::Nodes(nodes) => nodes,
+            Self::Percent(percent) => (members * percent).div_ceil(100),
+        }
+    }
+}
+
+/// The agent stores this in its record, so a new field needs a default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Drain {
+    pub policy: DrainPolicy,
+    pub timeout: Duration,
+    pub unmanaged_pods: PodPolicy,
+    pub empty_dir_pods: PodPolicy,
+    pub skip: Vec<LabelSelector>,
+    pub wait_for: Vec<LabelSelector>,
+    pub exclude_from_load_balancers: bool,
+}
+
+/// The agent stores this in its record, so a new field needs a default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Health {
+    pub reboot_timeout: Duration,
+    pub timeout: Duration,
+    pub soak: Duration,
+    pub units: Vec<String>,
+    pub failure_policy: FailurePolicy,
+}
+
+impl Settings {
+    /// The error names the first field that is wrong.
+    pub fn new(spec: &RolloutPoolSpec) -> Result<Self, String> {
+        selector("nodeSelector", &spec.node_selector)?;
+        let image = spec.image.as_ref();
+        let spread = image.and_then(|image| image.staging_spread.as_ref());
+        let threshold = usize::try_from(spec.rollout.failure_threshold).ok().filter(|threshold| *threshold > 0);
+        Ok(Self {
+            target: image.map(|image| image.reference.parse().map_err(|e| format!("spec.image.ref: {e}"))).transpose()?,
+            staging_spread: spread.map(|spread| duration("image.stagingSpread", spread)).transpose()?,
+            max_unavailable: amount(&spec.rollout.max_unavailable)
+                .ok_or("spec.rollout.maxUnavailable: must be a number from 0, or a percentage up to 100%")?,
+            paused: spec.rollout.paused,
+            failure_threshold: threshold.ok_or("spec.rollout.failureThreshold: must be 1 or more")?,
+            drain: Drain::new(&spec.drain)?,
+            health: Health::new(&spec.health)?,
+        })
+    }
+}
+
+impl Drain {
+    fn new(spec: &DrainSpec) -> Result<Self, String> {
+        let lists = [("skipPodSelectors", &spec.skip_pod_selectors), ("waitForPodSelectors", &spec.wait_for_pod_selectors)];
+        for (field, list) in lists {
+            for (index, item) in list.iter().enumerate() {
+                selector(&format!("drain.{field}[{index}]"), item)?;
+            }
+        }
+        Ok(Self {
+            policy: spec.policy,
+            timeout: deadline("drain.timeout", &spec.timeout)?,
+            unmanaged_pods: spec.unmanaged_pods,
+            empty_dir_pods: spec.empty_dir_pods,
+            skip: spec.skip_pod_selectors.clone(),
+            wait_for: spec.wait_for_pod_selectors.clone(),
+            exclude_from_load_balancers: spec.exclude_from_load_balancers,
+        })
+    }
+}
+
+impl Health {
+    fn new(spec: &HealthSpec) -> Result<Self, String> {
+        if let Some((index, unit)) = spec.units.iter().enumerate().find(|(_, unit)| !is_unit_name(unit)) {
+            return Err(format!("spec.health.units[{index}]: {unit:?} is not a full unit name such as kubelet.service"));
+        }
+        Ok(Self {
+            reboot_timeout: deadline("health.rebootTimeout", &spec.reboot_timeout)?,
+            timeout: deadline("health.timeout", &spec.timeout)?,
+            soak: duration("health.soak", &spec.soak)?,
+            units: spec.units.clone(),
+            failure_policy: spec.failure_policy,
+        })
+    }
+}
+
+/// Whether any of `selectors` matches `labels`.
+pub fn any_matches(selectors: &[LabelSelector], labels: &BTreeMap<String, String>) -> bool {
+    selectors.iter().any(|selector| Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(labels)))
+}
+
+pub(crate) fn selector(field: &str, selector: &LabelSelector) -> Result<Selector, String> {
+    for (index, rule) in selector.match_expressions.iter().flatten().enumerate() {
+        let has_values = rule.values.as_ref().is_some_and(|values| !values.is_empty());
+        let wrong = match (rule.operator.as_str(), has_values) {
+            ("In" | "NotIn", true) | ("Exists" | "DoesNotExist", false) => continue,
+            ("In" | "NotIn", false) => "needs values",
+            ("Exists" | "DoesNotExist", true) => "takes no values",
+            _ => "is not one of In, NotIn, Exists and DoesNotExist",
+        };
+        return Err(format!("spec.{field}.matchExpressions[{index}]: the operator {:?} {wrong}", rule.operator));
+    }
+    Selector::try_from(selector.clone()).map_err(|error| format!("spec.{field}: {error}"))
+}
+
+fn amount(value: &IntOrString) -> Option<Amount> {
+    match value {
+        IntOrString::Int(nodes) => usize::try_from(*nodes).ok().map(Amount::Nodes),
+        IntOrString::String(text) => text.strip_suffix('%')?.parse().ok().filter(|n| *n <= 100).map(Amount::Percent),
+    }
+}
+
+fn duration(field: &str, Span(text): &Span) -> Result<Duration, String> {
+    let parsed = text.parse::<SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
+    parsed
+        .filter(|duration| *duration <= LONGEST_SPAN)
+        .ok_or_else(|| format!("spec.{field}: {text:?} is not a duration of up to a year, such as 90s, 10m or 1h30m"))
+}
+
+/// Kubernetes often reads a timeout of 0 as "none", whereas here it would fail every node at once.
+fn deadline(field: &str, span: &Span) -> Result<Duration, String> {
+    match duration(field, span)? {
+        short if short < Duration::from_secs(1) => Err(format!("spec.{field}: must be 1s or more")),
+        duration => Ok(duration),
+    }
+}
+
+fn is_unit_name(name: &str) -> bool {
+    const KINDS: [&str; 11] =
+        ["service", "socket", "target", "mount", "automount", "device", "swap", "path", "timer", "slice", "scope"];
+    name.len() < 256
+        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b":-_.\\@".contains(&b))
+        && name.rsplit_once('.').is_some_and(|(stem, kind)| !stem.is_empty() && KINDS.contains(&kind))
+}

@@ -1,0 +1,116 @@
+//! How a slot is written in a Lease.
+
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Resource;
+use serde_json::{Value, json};
+
+use super::{Clock, Deadline, DegradedMark, Holder, Slot};
+use crate::{RolloutPool, names};
+
+const REVISION: &str = "bootc-rollout.dev/revision";
+const HOLDER_UID: &str = "bootc-rollout.dev/holder-uid";
+const COMMITTED: &str = "bootc-rollout.dev/committed";
+const DEGRADED: &str = "bootc-rollout.dev/degraded";
+const DEGRADED_AFTER: &str = "bootc-rollout.dev/degraded-after-retry";
+const WITHDRAWN: &str = "bootc-rollout.dev/withdrawn";
+const REOFFERED: &str = "bootc-rollout.dev/reoffered";
+const CLOCK: &str = "bootc-rollout.dev/clock";
+const FENCE: &str = "bootc-rollout.dev/fence";
+
+impl Slot {
+    /// Reads whatever the Lease holds. A mark counts by its presence, so damage never opens a slot.
+    /// `pool` is empty for a Lease that is no slot.
+    pub fn from_lease(lease: Lease) -> Self {
+        let meta = lease.metadata;
+        let name = meta.name.unwrap_or_default();
+        let annotations = meta.annotations.unwrap_or_default();
+        let get = |key: &str| annotations.get(key).cloned();
+        let owner = meta.owner_references.into_iter().flatten().find(|owner| owner.kind == RolloutPool::kind(&()));
+        let pool = (owner.as_ref().map(|owner| owner.name.clone()))
+            .or_else(|| meta.labels?.remove(names::POOL))
+            .or_else(|| Some(name.rsplit_once("-slot-")?.0.to_owned()));
+        let holder = lease.spec.and_then(|spec| spec.holder_identity).filter(|holder| !holder.is_empty());
+        let (ours, other_finalizers): (Vec<_>, _) = meta.finalizers.into_iter().flatten().partition(|f| f == names::HELD);
+        Self {
+            name,
+            version: crate::version(meta.resource_version.as_deref()),
+            pool: pool.unwrap_or_default(),
+            pool_uid: owner.map(|owner| owner.uid),
+            revision: get(REVISION).and_then(|text| text.parse().ok()),
+            holder: holder.map(|name| Holder { name, uid: get(HOLDER_UID) }),
+            committed: get(COMMITTED),
+            degraded: get(DEGRADED).map(|reason| DegradedMark {
+                reason: reason.as_str().into(),
+                retry: get(DEGRADED_AFTER).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default(),
+            }),
+            withdrawn: get(WITHDRAWN),
+            reoffered: annotations.contains_key(REOFFERED),
+            clock: get(CLOCK).and_then(|text| Clock::parse(&text)),
+            fence: get(FENCE).and_then(|text| text.parse().ok()),
+            terminating: meta.deletion_timestamp.is_some(),
+            release_asked: annotations.contains_key(names::RELEASE),
+            other_finalizers,
+            protected: !ours.is_empty(),
+        }
+    }
+
+    /// The Lease to create for a new slot.
+    pub fn to_lease(&self) -> Lease {
+        let mut lease = Lease::default();
+        let meta = &mut lease.metadata;
+        meta.name = Some(self.name.clone());
+        meta.labels = Some([(names::POOL.to_owned(), self.pool.clone())].into());
+        meta.annotations = self.revision.as_ref().map(|revision| [(REVISION.to_owned(), revision.to_string())].into());
+        meta.owner_references = self.pool_uid.clone().map(|uid| {
+            vec![k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference {
+                api_version: RolloutPool::api_version(&()).into(),
+                kind: RolloutPool::kind(&()).into(),
+                name: self.pool.clone(),
+                uid,
+                controller: Some(true),
+                ..Default::default()
+            }]
+        });
+        lease
+    }
+
+    /// The merge patch that makes the Lease say what this slot says, if it is still at `version`.
+    pub fn to_patch(&self) -> Value {
+        let mut finalizers: Vec<&str> = self.other_finalizers.iter().map(String::as_str).collect();
+        finalizers.extend(self.protected.then_some(names::HELD));
+        let retry = self.degraded.as_ref().map(|mark| &mark.retry).filter(|retry| !retry.is_empty());
+        let mut annotations = json!({
+            REVISION: self.revision,
+            HOLDER_UID: self.holder.as_ref().and_then(|holder| holder.uid.as_ref()),
+            COMMITTED: self.committed,
+            DEGRADED: self.degraded.as_ref().map(|mark| &mark.reason),
+            DEGRADED_AFTER: retry.map(|retry| json!(retry).to_string()),
+            WITHDRAWN: self.withdrawn,
+            REOFFERED: self.reoffered.then_some("true"),
+            CLOCK: self.clock.map(|clock| format!("{:?} {}", clock.deadline, clock.since)),
+            FENCE: self.fence.map(|fence| fence.to_string()),
+        });
+        if !self.release_asked {
+            annotations[names::RELEASE] = Value::Null;
+        }
+        // The API server takes a resourceVersion of "0" for "unconditional".
+        let version = self.version.max(1).to_string();
+        json!({
+            "metadata": {"resourceVersion": version, "annotations": annotations, "finalizers": finalizers},
+            "spec": {"holderIdentity": self.holder.as_ref().map(|holder| &holder.name)},
+        })
+    }
+}
+
+impl Clock {
+    fn parse(text: &str) -> Option<Self> {
+        let (deadline, since) = text.split_once(' ')?;
+        let deadline = match deadline {
+            "Drain" => Deadline::Drain,
+            "Reboot" => Deadline::Reboot,
+            "Health" => Deadline::Health,
+            _ => return None,
+        };
+        Some(Self { deadline, since: since.parse().ok()? })
+    }
+}

@@ -1,0 +1,56 @@
+//! What the coordinator says about a pool.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub const UP_TO_DATE: &str = "UpToDate";
+pub const DEGRADED: &str = "Degraded";
+pub const HALTED: &str = "RolloutHalted";
+
+/// How far the pool is, and what is wrong.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolStatus {
+    /// The generation of the spec that this status describes.
+    #[serde(default)]
+    pub observed_generation: i64,
+    /// The digest that the members are moving to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_digest: Option<String>,
+    /// The last digest that every member ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deployed_digest: Option<String>,
+    /// The deployed digest before that one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_digest: Option<String>,
+    /// Members, without the excluded nodes.
+    #[serde(default)]
+    pub node_count: i32,
+    /// Members that run the target and hold no slot.
+    #[serde(default)]
+    pub updated_count: i32,
+    /// Members that hold a slot and have no fault.
+    #[serde(default)]
+    pub updating_count: i32,
+    /// Members with a fault.
+    #[serde(default)]
+    pub degraded_count: i32,
+    /// Selected nodes that a person has excluded.
+    #[serde(default)]
+    pub excluded_count: i32,
+    /// `UpToDate` and `Degraded`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+impl PoolStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+
+    pub fn members(&self) -> usize {
+        usize::try_from(self.node_count).unwrap_or(0)
+    }
+}

@@ -1,0 +1,55 @@
+//! Wording that the agent and the coordinator share.
+
+use std::time::Duration;
+
+/// One line of at most `limit` characters. The middle goes first, as errors end with their cause.
+pub fn clip(text: &str, limit: usize) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    let line: Vec<char> = words.collect::<Vec<_>>().join(" ").chars().collect();
+    if line.len() <= limit {
+        return line.into_iter().collect();
+    }
+    let head = limit.saturating_sub(1) / 2;
+    let tail = limit.saturating_sub(head + 1);
+    line[..head].iter().chain(&['…']).chain(&line[line.len() - tail..]).collect()
+}
+
+/// "a, b, c and 7 more".
+pub fn some_of<T: AsRef<str>>(items: &[T], shown: usize) -> String {
+    let head = items.iter().take(shown).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    match items.len().saturating_sub(shown) {
+        0 => head,
+        more => format!("{head} and {more} more"),
+    }
+}
+
+/// A duration as a pool would spell it, such as `1h30m`.
+pub fn span(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    let parts = [(seconds / 3600, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
+    let text: String = parts.iter().filter(|(n, _)| *n > 0).map(|(n, unit)| format!("{n}{unit}")).collect();
+    if text.is_empty() { "0s".into() } else { text }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clipping_keeps_both_ends_on_one_line() {
+        assert_eq!(clip("error:\n\tdisk \u{1b}full", 40), "error: disk full");
+        assert_eq!(clip("äbcdefghijklmnö", 7), "äbc…mnö");
+    }
+
+    #[test]
+    fn long_lists_are_counted() {
+        assert_eq!(some_of(&["a", "b"], 2), "a, b");
+        assert_eq!(some_of(&["a", "b", "c", "d"], 2), "a, b and 2 more");
+    }
+
+    #[test]
+    fn spans_leave_out_empty_units() {
+        assert_eq!(span(Duration::from_secs(5400)), "1h30m");
+        assert_eq!(span(Duration::ZERO), "0s");
+    }
+}
