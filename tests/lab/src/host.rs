@@ -65,7 +65,9 @@ impl Host {
     pub fn command(&self) -> Result<Command> {
         let init = self.init()?;
         let mut command = self.lab.clients()?.command();
-        command.args(["nsenter", "--all", "--root", "--wd", &format!("--target={init}"), "--"]).env("HOME", "/root");
+        // `--all` would skip a namespace that it cannot open, and the command must never run on the machine itself.
+        command.args(["nsenter", "--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup", "--time"]);
+        command.args(["--root", "--wd", &format!("--target={init}"), "--"]).env("HOME", "/root");
         Ok(command)
     }
 
@@ -109,13 +111,13 @@ impl Host {
         self.supervisor().kill()
     }
 
-    /// Starts the host unless it is on, and waits until its systemd has started its units.
+    /// Starts the host unless it is on, and waits until its logind runs.
     pub fn power_on(&self) -> Result<()> {
         self.launch()?;
         self.wait_for_systemd()
     }
 
-    /// Reboots through logind, and waits until the new boot's systemd has started its units.
+    /// Reboots through logind, and waits until the new boot's logind runs.
     pub fn reboot(&self) -> Result<()> {
         let before = self.boot_id()?;
         // The shutdown may kill systemctl before it can exit.
@@ -141,16 +143,20 @@ impl Host {
 
     /// Makes the host's disk: `v1` as its first deployment, and its identity in `/etc` and `/var`.
     pub(crate) fn install(&self, backend: Backend) -> Result<()> {
-        create_directory(&self.sysroot())?;
-        let sysroot = Sysroot::new(self.sysroot());
-        self.lab.with_network(|| sysroot.install(&format!("{REPOSITORY}:v1"), backend))?;
+        // Copying an installation is much quicker than pulling and unpacking the image again.
+        let template = self.lab.path(format!("installed/{backend:?}"));
+        if !template.exists() {
+            create_directory(&template)?;
+            self.lab.with_network(|| Sysroot::new(&template).install(&format!("{REPOSITORY}:v1"), backend))?;
+        }
+        copy(&template, &self.sysroot())?;
 
         let name = self.name();
         let user = json!({"client-certificate": CERTIFICATE, "client-key": CERTIFICATE});
         let addresses =
             json!({"type": "host-local", "dataDir": "/run/cni", "subnet": format!("10.78.{}.0/24", self.number)});
         let pods = json!({"cniVersion": "1.0.0", "name": "lab", "plugins": [{"type": "ptp", "ipam": addresses}]});
-        let etc = sysroot.boot()?.etc_upper;
+        let etc = Sysroot::new(self.sysroot()).boot()?.etc_upper;
         let entries = [
             Entry::file("hostname", format!("{name}\n")),
             Entry::file("hosts", format!("127.0.0.1 localhost\n{} {name}\n", self.address())),
@@ -176,7 +182,7 @@ impl Host {
     }
 
     pub(crate) fn wait_for_systemd(&self) -> Result<()> {
-        // The state is not asked for, because a bad image may never finish starting.
+        // Not `is-system-running`: a bad image may never finish starting.
         let check = ["systemctl", "is-active", "systemd-logind.service"];
         self.supervisor().wait_until(|| self.exec(&check).map(drop))
     }

@@ -18,7 +18,13 @@ const MERGED_INTO_USR: [&str; 4] = ["bin", "sbin", "lib", "lib64"];
 
 impl Lab {
     /// Pushes `v1` plus `entries` as `tag`, which may exist already, and returns `REPOSITORY@DIGEST`.
+    /// The tag `v1` with no entries gives [`Lab::first_image`] itself.
     pub fn image(&self, tag: &str, entries: &[Entry]) -> Result<String> {
+        if tag == "v1" && entries.is_empty() {
+            let manifest = self.pull_manifest(&self.first_image()?)?;
+            let layout = Layout::new(&self.directory)?;
+            return self.push_manifest(&layout, &layout.document(MANIFEST, &manifest)?, tag);
+        }
         self.push_on_first_image(tag, |tree| write_tree(tree, entries))
     }
 

@@ -1,12 +1,15 @@
 //! Running other programs, and waiting for what they do.
 
 use std::io::{BufRead, BufReader, Seek, Write};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 
 /// The search path of the lab's own programs, on this machine and on the hosts.
 pub(crate) const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -40,7 +43,7 @@ impl Run for Command {
     }
 
     fn background(&mut self) -> Result<Background> {
-        let spawned = self.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
+        let spawned = self.stdin(Stdio::null()).stdout(Stdio::piped()).process_group(0).spawn();
         let mut child = spawned.with_context(|| format!("starting `{}`", describe(self)))?;
         let stdout = child.stdout.take().context("the child has no stdout")?;
         let lines = Arc::<Mutex<Vec<String>>>::default();
@@ -75,9 +78,12 @@ impl Background {
 
 impl Drop for Background {
     fn drop(&mut self) {
-        // Both calls fail only if the program has already gone.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        // The whole group, because a program on a host is a child of nsenter.
+        if let Ok(None) = self.child.try_wait() {
+            // Both calls fail only if the program has just ended.
+            let _ = killpg(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGKILL);
+            let _ = self.child.wait();
+        }
     }
 }
 

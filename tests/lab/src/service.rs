@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::Lab;
 use crate::cgroup::Cgroup;
@@ -54,9 +54,9 @@ impl Service {
     /// Waits for `check` to pass, and gives up at once if the service ends.
     pub fn wait_until<T>(&self, mut check: impl FnMut() -> Result<T>) -> Result<T> {
         let waited = wait_for(&self.name, START_TIMEOUT, || self.is_running().then(&mut check).transpose());
-        waited.and_then(|value| value.context("it is not running")).with_context(|| {
-            format!("{} is not ready; {} ends:\n{}", self.name, self.log_path().display(), tail(&self.log(), 20))
-        })
+        waited
+            .and_then(|value| value.with_context(|| format!("{} is not running", self.name)))
+            .map_err(|error| anyhow!("{error:#}\nThe end of {}:\n{}", self.log_path().display(), tail(&self.log(), 20)))
     }
 
     /// Waits for `url` to answer with success.

@@ -30,11 +30,13 @@ const FILES: [(&str, &str); 4] = [
 ];
 
 /// Units that would act on the machine's kernel, and Debian's housekeeping.
-const MASKED: [&str; 9] = [
+const MASKED: [&str; 11] = [
     "systemd-modules-load.service",
     "modprobe@.service",
     "systemd-sysctl.service",
     "systemd-binfmt.service",
+    "sys-kernel-debug.mount",
+    "sys-kernel-tracing.mount",
     "console-getty.service",
     "fstrim.timer",
     "apt-daily.timer",
