@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use crate::Lab;
+use crate::files::list;
 use crate::process::{SYSTEM_PATH, wait_for};
 
 /// Moves the shell into each cgroup named before `--`, then becomes the program named after it.
@@ -15,6 +16,9 @@ const JOIN: &str = r#"until [ "$1" = -- ]; do echo $$ >"$1/cgroup.procs" || exit
 
 /// Killed processes still have to take their mounts and namespaces apart.
 const KILL_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Some small inits look for dead children only every two seconds.
+const REAP_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Cgroup {
@@ -75,6 +79,25 @@ impl Cgroup {
             }
             self.paths().try_for_each(|path| remove(path))
         })
+    }
+
+    /// [`Cgroup::destroy`], and a wait for the machine's init to collect the dead, which `ps` lists until then.
+    pub fn destroy_and_await_reaping(&self) -> Result<()> {
+        let pids = self.pids_below();
+        self.destroy()?;
+        // An init that never collects them, as in some containers, is no failure of the lab.
+        let _ = wait_for("init", REAP_TIMEOUT, || {
+            let mut states = pids.iter().filter_map(|pid| fs::read_to_string(format!("/proc/{pid}/status")).ok());
+            ensure!(!states.any(|status| status.contains("\nPPid:\t1\n")), "a dead process is still listed");
+            Ok(())
+        });
+        Ok(())
+    }
+
+    fn pids_below(&self) -> Vec<u32> {
+        let children = list(&self.unified).unwrap_or_default().into_iter().map(|name| self.child(&name));
+        let below = children.filter(|child| child.unified.is_dir()).flat_map(|child| child.pids_below());
+        below.chain(self.pids()).collect()
     }
 
     fn paths(&self) -> impl Iterator<Item = &PathBuf> {

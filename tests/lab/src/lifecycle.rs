@@ -82,7 +82,7 @@ impl Lab {
     /// Removes every process, mount, cgroup, namespace and file of the lab, in whatever state it is.
     pub fn down(&self) -> Result<()> {
         ensure_root()?;
-        self.cgroup().destroy()?;
+        self.cgroup().destroy_and_await_reaping()?;
         // This takes the network namespace's mount with it. All other mounts were private to the processes.
         match umount2(&self.directory, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW) {
             Ok(()) | Err(Errno::ENOENT | Errno::EINVAL) => remove_directory(&self.directory),
