@@ -73,7 +73,9 @@ impl Settings {
         let spread = image.and_then(|image| image.staging_spread.as_ref());
         let threshold = usize::try_from(spec.rollout.failure_threshold).ok().filter(|threshold| *threshold > 0);
         Ok(Self {
-            target: image.map(|image| image.reference.parse().map_err(|e| format!("spec.image.ref: {e}"))).transpose()?,
+            target: image
+                .map(|image| image.reference.parse().map_err(|e| format!("spec.image.ref: {e}")))
+                .transpose()?,
             staging_spread: spread.map(|spread| duration("image.stagingSpread", spread)).transpose()?,
             max_unavailable: amount(&spec.rollout.max_unavailable)
                 .ok_or("spec.rollout.maxUnavailable: must be a number from 0, or a percentage up to 100%")?,
@@ -87,7 +89,8 @@ impl Settings {
 
 impl Drain {
     fn new(spec: &DrainSpec) -> Result<Self, String> {
-        let lists = [("skipPodSelectors", &spec.skip_pod_selectors), ("waitForPodSelectors", &spec.wait_for_pod_selectors)];
+        let lists =
+            [("skipPodSelectors", &spec.skip_pod_selectors), ("waitForPodSelectors", &spec.wait_for_pod_selectors)];
         for (field, list) in lists {
             for (index, item) in list.iter().enumerate() {
                 selector(&format!("drain.{field}[{index}]"), item)?;
@@ -108,7 +111,9 @@ impl Drain {
 impl Health {
     fn new(spec: &HealthSpec) -> Result<Self, String> {
         if let Some((index, unit)) = spec.units.iter().enumerate().find(|(_, unit)| !is_unit_name(unit)) {
-            return Err(format!("spec.health.units[{index}]: {unit:?} is not a full unit name such as kubelet.service"));
+            return Err(format!(
+                "spec.health.units[{index}]: {unit:?} is not a full unit name such as kubelet.service"
+            ));
         }
         Ok(Self {
             reboot_timeout: deadline("health.rebootTimeout", &spec.reboot_timeout)?,

@@ -1,1 +1,102 @@
+//! The agent's decisions, free of I/O.
+//!
+//! A driver asks [`Agent::next`] for one action, performs it, and hands the result to [`Agent::done`]. Each action is
+//! at most one write, and each decision starts again from the facts, so the driver may die between any two.
 
+mod acquire;
+mod action;
+mod commit;
+mod context;
+mod cordon;
+mod decide;
+mod drain;
+mod health;
+pub mod host;
+mod lock;
+mod memory;
+pub mod pod;
+pub mod record;
+mod report;
+mod rollback;
+mod stage;
+mod verify;
+pub mod view;
+
+use std::time::Duration;
+
+pub use action::{Action, Eviction, NodeEdit, Op, Outcome};
+use context::Cx;
+use host::Host;
+use memory::Memory;
+use record::Record;
+use view::{Event, Versions};
+
+/// A moment on a clock that only moves forward within one boot. The agent never decides by the time of day.
+pub type Uptime = Duration;
+
+#[derive(Clone, Debug)]
+pub struct Agent {
+    record: Record,
+    memory: Memory,
+}
+
+/// What the driver should watch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Watches {
+    /// Where each watch starts. One without a version is not wanted.
+    pub from: Versions,
+    pub budgets: bool,
+}
+
+impl Agent {
+    /// `stored` is the record on disk, or why it cannot be read. `seed` is all the randomness that the agent uses.
+    pub fn new(stored: Result<Record, String>, seed: u64) -> Self {
+        let record = stored.unwrap_or_else(|error| Record { lost: Some(error), ..Record::default() });
+        Self { record, memory: Memory::new(seed) }
+    }
+
+    pub fn next(&mut self, host: &Host, now: Uptime) -> Action {
+        let timers = Cx::new(&self.record, &self.memory, host, now).timers();
+        self.memory.timers = timers;
+        let cx = Cx::new(&self.record, &self.memory, host, now);
+        let action = report::before(&cx, decide::decide(&cx));
+        if let Action::Wait { .. } = action {
+            let wants_pods = cx.wants_pods();
+            self.memory.rest(wants_pods);
+        }
+        action
+    }
+
+    /// Takes the result of any action but `Wait`.
+    pub fn done(&mut self, action: Action, outcome: Outcome, now: Uptime) {
+        match (action, outcome) {
+            (Action::Save(record), Outcome::Done) => {
+                self.record = *record;
+                self.memory.saved(&self.record);
+            }
+            (action, outcome) => self.memory.done(action, outcome, now),
+        }
+    }
+
+    pub fn notice(&mut self, event: Event, now: Uptime) {
+        self.memory.notice(event, now);
+    }
+
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    /// The units whose state [`Host::units`] has to hold.
+    pub fn units(&self) -> &[String] {
+        self.record.trial.as_ref().map_or(&[], |trial| &trial.health.units)
+    }
+
+    pub fn watches(&self) -> Watches {
+        self.memory.watches()
+    }
+
+    /// One line for a person, on what the agent is doing or waiting for.
+    pub fn status_line(&self, action: &Action, host: &Host, now: Uptime) -> String {
+        report::status_line(&Cx::new(&self.record, &self.memory, host, now), action)
+    }
+}

@@ -30,7 +30,8 @@ impl Slot {
             .or_else(|| meta.labels?.remove(names::POOL))
             .or_else(|| Some(name.rsplit_once("-slot-")?.0.to_owned()));
         let holder = lease.spec.and_then(|spec| spec.holder_identity).filter(|holder| !holder.is_empty());
-        let (ours, other_finalizers): (Vec<_>, _) = meta.finalizers.into_iter().flatten().partition(|f| f == names::HELD);
+        let (ours, other_finalizers): (Vec<_>, _) =
+            meta.finalizers.into_iter().flatten().partition(|f| f == names::HELD);
         Self {
             name,
             version: crate::version(meta.resource_version.as_deref()),

@@ -1,0 +1,173 @@
+//! Taking a slot, and knowing whether this node holds one.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::time::Duration;
+
+use rollout_api::crd::RolloutPoolSpec;
+use rollout_api::status::{DEGRADED, HALTED};
+use rollout_api::{Settings, Slot};
+
+use crate::context::{Cx, Decision, Flow, Goal, wait};
+use crate::record::{Attempt, Claim, Record, Staging, StagingState, Trial};
+use crate::{Action, cordon, drain, stage};
+
+/// Waiters spread their takes over this much time for each rival, so that the first is seen before the second tries.
+const DELAY_PER_RIVAL: Duration = Duration::from_millis(20);
+
+/// Brings the claim in line with the slots that this node really holds.
+pub fn settle_claim(cx: &Cx) -> Flow {
+    let Some(view) = cx.view else { return Continue(()) };
+    match (&cx.record.claim, cx.slot) {
+        (Some(Claim { tried_at: Some(_), .. }), Some(slot)) => {
+            let goal = cx.work().filter(|goal| slot.is_open_for(goal.pool) && stage::is_ready(cx, &goal.target.digest));
+            return cx.save(|record| {
+                record.claim = Some(Claim { slot: slot.name.clone(), tried_at: None });
+                goal.into_iter().for_each(|goal| begin(cx, record, goal));
+            });
+        }
+        (Some(claim), None) if view.slot(&claim.slot).is_none_or(|slot| Some(slot.version) != claim.tried_at) => {
+            // The claim is what tells `close` that the marks on the Node come from a cycle that ended well.
+            let closing = cx.record.trial.is_none() && cx.node.is_some_and(cordon::is_marked);
+            if claim.tried_at.is_some() || !closing {
+                return cx.save(|record| record.claim = None);
+            }
+        }
+        _ => {}
+    }
+    let is_claimed = |slot: &Slot| cx.record.claim.as_ref().is_some_and(|claim| claim.slot == slot.name);
+    match view.slots.iter().find(|slot| cx.holds(slot) && !is_claimed(slot)) {
+        Some(second) if cx.slot.is_some() => Break(Action::WriteSlot(second.released())),
+        Some(slot) => cx.save(|record| adopt(cx, record, slot)),
+        None => Continue(()),
+    }
+}
+
+/// A slot that no record mentions. If it may have been used, the node proves its health first, and never reboots.
+fn adopt(cx: &Cx, record: &mut Record, slot: &Slot) {
+    record.claim = Some(Claim { slot: slot.name.clone(), tried_at: None });
+    let was_used = slot.committed.is_some() || slot.degraded.is_some() || slot.reoffered;
+    let Some(target) = slot.revision.clone().filter(|_| was_used && record.trial.is_none()) else { return };
+    let pool = cx.memory.view.pools.iter().find(|pool| pool.owns(slot));
+    let settings = pool.and_then(|pool| pool.settings.clone().ok());
+    let Some(settings) = settings.or_else(|| Settings::new(&RolloutPoolSpec::default()).ok()) else { return };
+    record.staging = Some(Staging { digest: target.clone(), state: StagingState::Failed, in_slot: true });
+    record.armed = true;
+    record.trial = Some(Trial::new(slot.pool.clone(), target, settings.drain, settings.health, cx.now));
+}
+
+/// Makes sure that a take in doubt can no longer land.
+pub fn give_up_claim(cx: &Cx) -> Flow {
+    in_doubt(cx).map_or(Continue(()), |slot| Break(Action::WriteSlot(slot.fenced())))
+}
+
+fn in_doubt<'a>(cx: &Cx<'a>) -> Option<&'a Slot> {
+    let claim = cx.record.claim.as_ref()?;
+    cx.view?.slot(&claim.slot).filter(|slot| Some(slot.version) == claim.tried_at)
+}
+
+/// Stages the target, and starts a cycle in the slot that this node holds or can take.
+pub fn advance(cx: &Cx, goal: Goal) -> Decision {
+    let decision = try_to_begin(cx, goal);
+    if let Break(Action::Wait { .. }) = decision {
+        give_up_claim(cx)?;
+    }
+    decision
+}
+
+fn try_to_begin(cx: &Cx, goal: Goal) -> Decision {
+    stage::ensure(cx, goal)?;
+    if let Some(why) = obstacle(cx, goal).or_else(|| drain::blocker(cx, &goal.settings.drain)) {
+        return wait(why, None);
+    }
+    if let Some(setback) = cx.record.cycle_setback.as_ref().filter(|it| it.digest == goal.target.digest)
+        && cx.now < setback.until
+    {
+        return wait("the time of its next try, or a retry", Some(setback.until));
+    }
+    match cx.slot {
+        Some(slot) if slot.is_open_for(goal.pool) && allowed(goal) > 0 => cx.save(|record| begin(cx, record, goal)),
+        Some(slot) => wait(format!("its slot {} to be offered again", slot.name), None),
+        None => take(cx, goal),
+    }
+}
+
+fn take(cx: &Cx, goal: Goal) -> Decision {
+    let Goal { view, node, pool, .. } = goal;
+    if let Some(slot) = view.slots.iter().find(|slot| slot.is_held_by(&node.name)) {
+        return wait(format!("the release of {}, which an earlier Node of this name holds", slot.name), None);
+    }
+    let free: Vec<&Slot> = free(goal).collect();
+    if let Some(slot) = in_doubt(cx) {
+        let taken = slot.taken(&node.name, &node.uid);
+        return Break(Action::WriteSlot(if free.contains(&slot) { taken } else { slot.fenced() }));
+    }
+    let Some(slot) = free.get((cx.memory.chance(cx.now) * free.len() as f64) as usize) else {
+        return wait("a free slot", None);
+    };
+    let status = &pool.status;
+    let rivals = u32::try_from(status.node_count - status.updated_count - status.updating_count - 1).unwrap_or(0);
+    let seen = cx.memory.timers.free_slot.unwrap_or(cx.now);
+    let delay = (DELAY_PER_RIVAL * rivals).mul_f64(cx.memory.chance(seen) / free.len() as f64);
+    let turn = cx.memory.retake_at.max(seen + delay);
+    if cx.now < turn {
+        return wait("a free slot", Some(turn));
+    }
+    cx.save(|record| record.claim = Some(Claim { slot: slot.name.clone(), tried_at: Some(slot.version) }))
+}
+
+fn begin(cx: &Cx, record: &mut Record, goal: Goal) {
+    let is_second = record.trial.as_mut().is_some_and(|trial| std::mem::take(&mut trial.may_try_again));
+    if !is_second {
+        record.tolerating.clear();
+    }
+    record.attempt = Some(Attempt {
+        pool: goal.pool.name.clone(),
+        target: goal.target.clone(),
+        drain: goal.settings.drain.clone(),
+        health: goal.settings.health.clone(),
+        since: cx.now,
+        is_second,
+        before: None,
+    });
+}
+
+/// What stands against a reboot now, before the take and again before the commit. Completes "waiting for".
+pub fn obstacle(cx: &Cx, goal: Goal) -> Option<String> {
+    let by_us = cx.record.armed;
+    if goal.settings.paused {
+        Some("the pool to be resumed".into())
+    } else if is_halted(goal) {
+        Some("the halt to end".into())
+    } else if goal.node.deleting {
+        Some("the deletion of this Node".into())
+    } else if !by_us && cx.images.is_some_and(|images| images.rollback_queued) {
+        Some("someone's queued rollback to be booted, or undone with `bootc rollback`".into())
+    } else {
+        cx.host.inhibitor.as_ref().map(|inhibitor| format!("a shutdown inhibitor: {inhibitor}"))
+    }
+}
+
+/// The slots are counted here too, so that a halt holds without the coordinator.
+pub fn is_halted(Goal { view, pool, settings, .. }: Goal) -> bool {
+    let status = pool.status.condition(DEGRADED).filter(|_| pool.status.observed_generation == pool.generation);
+    status.is_some_and(|condition| condition.reason == HALTED)
+        || view.slots.iter().filter(|slot| slot.counts_against(pool)).count() >= settings.failure_threshold
+}
+
+pub fn free<'a>(goal: Goal<'a>) -> impl Iterator<Item = &'a Slot> {
+    let has_room = held(goal) < allowed(goal);
+    goal.view.slots.iter().filter(move |slot| has_room && !slot.is_held() && slot.is_open_for(goal.pool))
+}
+
+pub fn is_over_budget(goal: Goal) -> bool {
+    held(goal) > allowed(goal)
+}
+
+/// The slots of an earlier pool of this name count too, as their holders are still out.
+fn held(goal: Goal) -> usize {
+    goal.view.slots.iter().filter(|slot| slot.is_held() && slot.pool == goal.pool.name).count()
+}
+
+fn allowed(goal: Goal) -> usize {
+    goal.settings.max_unavailable.of(goal.pool.status.members())
+}

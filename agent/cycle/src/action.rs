@@ -1,0 +1,97 @@
+//! What the agent asks its driver to do, and what can come of it.
+
+use std::collections::BTreeMap;
+
+use rollout_api::{NodeView, Report, Slot, Target, Version};
+
+use crate::Uptime;
+use crate::host::Images;
+use crate::pod::PodId;
+use crate::record::Record;
+use crate::view::View;
+
+/// Any action can end in [`Outcome::Failed`]. Without a note, success is [`Outcome::Done`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Replace the record on disk, atomically, and sync it.
+    Save(Box<Record>),
+    /// Create or remove the file that disables bootc's own update service.
+    SetMember(bool),
+    /// Run `bootc status`. Gives `Images`.
+    Inspect,
+    Bootc(Op),
+    /// Start `bootc switch` in the background. With `lock`, the host locks whatever is staged when it ends.
+    StartDownload {
+        target: Target,
+        lock: bool,
+    },
+    /// Stop the download if it still runs, and forget it.
+    EndDownload,
+    /// Fails only if logind refuses. A lost answer is `Done`, since the shutdown may have cut it off.
+    Reboot,
+    /// Read the Node, and after it the pools, the slots and maybe the pods, past every cache. Gives `View`.
+    Refresh {
+        pods: bool,
+    },
+    /// Gives `Slot`, or `Conflict` if the Lease has left the slot's version.
+    WriteSlot(Slot),
+    /// Gives `Node` or `Conflict`.
+    EditNode(NodeEdit),
+    /// Write or remove the report and its two mirrors. Gives `Node`, or `Conflict` if the Node has another UID.
+    Report {
+        uid: String,
+        report: Option<Box<Report>>,
+        /// Whether the condition changes its status.
+        transition: bool,
+    },
+    /// Ask for each eviction independently. Gives `Evictions`.
+    Evict(Vec<PodId>),
+    /// Sleep until an event, a change on the host, or `until`.
+    Wait {
+        /// Completes "waiting for". `None` when there is nothing to do.
+        why: Option<String>,
+        until: Option<Uptime>,
+    },
+}
+
+/// A quick change of the host's deployments. Only the next `Inspect` says whether it worked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Op {
+    Lock,
+    Unlock,
+    /// Remove the staged deployment. ostree only.
+    Undeploy,
+    /// `bootc rollback`: queues the rollback or takes it off the queue, and drops what is staged.
+    ToggleRollback,
+}
+
+/// One patch of the Node, conditional on `version`. A `None` value removes its key.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeEdit {
+    pub version: Version,
+    pub unschedulable: Option<bool>,
+    pub labels: BTreeMap<String, Option<String>>,
+    pub annotations: BTreeMap<String, Option<String>>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    Done,
+    Images(Images),
+    View(Box<View>),
+    Slot(Slot),
+    Node(NodeView),
+    Evictions(Vec<(PodId, Eviction)>),
+    /// The object has changed or is gone, and nothing was written.
+    Conflict,
+    /// A write to the cluster that ends like this may still land.
+    Failed(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Eviction {
+    /// The pod is on its way out, or gone already.
+    Accepted,
+    /// The text names the budget or the error.
+    Refused(String),
+}

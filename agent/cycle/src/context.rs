@@ -1,0 +1,201 @@
+//! Everything that one decision may look at, and the questions that several steps ask of it.
+
+use std::convert::Infallible;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Duration;
+
+use rollout_api::crd::PodPolicy;
+use rollout_api::{Digest, Fault, NodeView, Pool, Settings, Slot, Target, membership};
+
+use crate::host::{Host, Images};
+use crate::memory::{Backoff, Link, Memory, Timers};
+use crate::pod::Pod;
+use crate::record::{Record, Setback, Trial};
+use crate::view::View;
+use crate::{Action, Op, Uptime, acquire, drain, verify};
+
+/// A step either breaks with the action to take, or has nothing to do and lets the next step decide.
+pub type Flow<T = ()> = ControlFlow<Action, T>;
+/// A step that always has an action, if only to wait.
+pub type Decision = Flow<Infallible>;
+
+/// A read of the cluster older than this is no longer a check.
+const FRESH_FOR: Duration = Duration::from_secs(10);
+/// How long an operation that changed nothing is not repeated.
+pub const OP_RETRY: Duration = Duration::from_secs(60);
+
+pub struct Cx<'a> {
+    pub record: &'a Record,
+    pub memory: &'a Memory,
+    pub host: &'a Host,
+    pub now: Uptime,
+    /// The whole view, while it is current.
+    pub view: Option<&'a View>,
+    /// This Node, while the view of it is current and it exists.
+    pub node: Option<&'a NodeView>,
+    /// The slot that the record claims, if this Node holds it.
+    pub slot: Option<&'a Slot>,
+    /// The pool that this node belongs to.
+    pub pool: Option<&'a Pool>,
+    pub images: Option<&'a Images>,
+}
+
+/// A valid pool that selects this node and names an image.
+#[derive(Clone, Copy)]
+pub struct Goal<'a> {
+    pub view: &'a View,
+    pub node: &'a NodeView,
+    pub pool: &'a Pool,
+    pub settings: &'a Settings,
+    pub target: &'a Target,
+}
+
+pub fn wait<T>(why: impl Into<String>, until: Option<Uptime>) -> Flow<T> {
+    Break(Action::Wait { why: Some(why.into()), until })
+}
+
+impl<'a> Cx<'a> {
+    pub fn new(record: &'a Record, memory: &'a Memory, host: &'a Host, now: Uptime) -> Self {
+        let view = (memory.link == Link::Up).then_some(&memory.view);
+        let node = memory.view.node.as_ref().filter(|_| matches!(memory.link, Link::Up | Link::Partial { .. }));
+        let images = memory.images.as_ref().and_then(|images| images.as_ref().ok());
+        let mut cx = Self { record, memory, host, now, view, node, slot: None, pool: None, images };
+        if let Some(view) = view {
+            cx.slot = record.claim.as_ref().and_then(|claim| view.slot(&claim.slot)).filter(|slot| cx.holds(slot));
+            let node = node.filter(|node| !node.is_excluded());
+            cx.pool = node.and_then(|node| membership::pool_of(node, cx.slot, view.pools.iter()));
+        }
+        cx
+    }
+
+    /// A slot that has lost its holder's UID is ours only if the record claims it.
+    pub fn holds(&self, slot: &Slot) -> bool {
+        let claimed = self.record.claim.as_ref().is_some_and(|claim| claim.slot == slot.name);
+        let uid = self.node.map(|node| &node.uid).or(self.record.node_uid.as_ref());
+        slot.holder.as_ref().is_some_and(|holder| {
+            holder.name == self.memory.view.node_name && holder.uid.as_ref().map_or(claimed, |held| Some(held) == uid)
+        })
+    }
+
+    pub fn goal(&self) -> Option<Goal<'a>> {
+        let (view, node, pool) = (self.view?, self.node?, self.pool?);
+        let settings = pool.settings.as_ref().ok().filter(|_| pool.selects(&node.labels))?;
+        Some(Goal { view, node, pool, settings, target: settings.target.as_ref()? })
+    }
+
+    /// The goal, if it takes a cycle that this node may start.
+    pub fn work(&self) -> Option<Goal<'a>> {
+        self.goal().filter(|goal| {
+            let digest = &goal.target.digest;
+            self.record.lost.is_none() && !self.record.failed.contains_key(digest) && !self.is_booted(digest)
+        })
+    }
+
+    /// Whether the pool's wishes are unknown, so that nothing should be undone on account of them.
+    pub fn is_in_doubt(&self) -> bool {
+        self.view.is_none() || self.pool.is_some_and(|pool| pool.settings.is_err())
+    }
+
+    pub fn is_booted(&self, digest: &Digest) -> bool {
+        self.images.is_some_and(|images| self.record.is_image(&images.booted, digest))
+    }
+
+    pub fn is_staged(&self, digest: &Digest) -> bool {
+        self.images.and_then(|images| images.staged.as_ref()).is_some_and(|it| self.record.is_image(it, digest))
+    }
+
+    pub fn is_rollback(&self, digest: &Digest) -> bool {
+        self.images.and_then(|images| images.rollback.as_ref()).is_some_and(|it| self.record.is_image(it, digest))
+    }
+
+    pub fn bootc_error(&self) -> Option<&'a str> {
+        self.memory.images.as_ref()?.as_ref().err().map(String::as_str)
+    }
+
+    /// The pods of this node, while the view of them is current.
+    pub fn pods(&self) -> Option<&'a [Pod]> {
+        self.node.and(self.memory.view.versions.pods).map(|_| self.memory.view.pods.as_slice())
+    }
+
+    pub fn wants_pods(&self) -> bool {
+        let blocks = |goal: Goal| [goal.settings.drain.unmanaged_pods, goal.settings.drain.empty_dir_pods];
+        self.record.attempt.is_some()
+            || self.record.trial.is_some()
+            || self.work().is_some_and(|goal| blocks(goal).contains(&PodPolicy::Block))
+    }
+
+    /// What keeps the view, or this Node in it, from being known. Completes "waiting for".
+    pub fn missing_view(&self) -> String {
+        match (&self.memory.link, &self.memory.view.refused) {
+            (Link::Down { error, .. }, _) | (_, Some(error)) => format!("the cluster: {error}"),
+            _ => format!("the Node {} to be registered", self.memory.view.node_name),
+        }
+    }
+
+    pub fn refresh<T>(&self) -> Flow<T> {
+        Break(Action::Refresh { pods: self.wants_pods() })
+    }
+
+    /// Goes on only if the cluster has just been asked. The view then holds the answer, or is missing.
+    pub fn ask_cluster(&self) -> Flow {
+        match self.memory.fresh.asked_at {
+            Some(at) if self.now <= at + FRESH_FOR => Continue(()),
+            _ => self.refresh(),
+        }
+    }
+
+    /// Goes on only if bootc has just been asked.
+    pub fn ask_bootc(&self) -> Flow {
+        if self.memory.fresh.images { Continue(()) } else { Break(Action::Inspect) }
+    }
+
+    /// Runs `op` on a status just read. Goes on, with the reason, only if `op` was just run and changed nothing.
+    pub fn run(&self, op: Op) -> Flow<(&'a str, Uptime)> {
+        match self.memory.tried.get(&op) {
+            Some((at, error)) if self.now < *at + OP_RETRY => Continue((error, *at + OP_RETRY)),
+            _ => {
+                self.ask_bootc()?;
+                Break(Action::Bootc(op))
+            }
+        }
+    }
+
+    pub fn save<T>(&self, change: impl FnOnce(&mut Record)) -> Flow<T> {
+        let mut record = self.record.clone();
+        change(&mut record);
+        Break(Action::Save(Box::new(record)))
+    }
+
+    pub fn save_trial<T>(&self, change: impl FnOnce(&mut Trial)) -> Flow<T> {
+        self.save(|record| record.trial.as_mut().map_or((), change))
+    }
+
+    /// The setback that follows `earlier`.
+    pub fn setback(&self, earlier: &Option<Setback>, digest: &Digest, fault: Fault, backoff: &Backoff) -> Setback {
+        let count = earlier.as_ref().filter(|it| it.digest == *digest).map_or(0, |it| it.count).saturating_add(1);
+        let until = self.now + backoff.after(count, self.memory.chance(self.now));
+        Setback { digest: digest.clone(), fault, count, until }
+    }
+
+    pub fn timers(&self) -> Timers {
+        let old = &self.memory.timers;
+        if self.memory.link == Link::Stale {
+            return old.clone();
+        }
+        let since = |holds: bool, old: Option<Uptime>| holds.then(|| old.unwrap_or(self.now));
+        let target = self.goal().map(|goal| &goal.target.digest);
+        let terminating = self.memory.view.pods.iter().filter(|pod| pod.terminating.is_some());
+        Timers {
+            target: match (target, &old.target) {
+                (Some(new), old) if old.as_ref().is_none_or(|(old, _)| old != new) => Some((new.clone(), self.now)),
+                (_, old) => old.clone(),
+            },
+            free_slot: since(self.work().is_some_and(|goal| acquire::free(goal).next().is_some()), old.free_slot),
+            terminating: terminating
+                .map(|pod| (pod.id.uid.clone(), old.terminating.get(&pod.id.uid).copied().unwrap_or(self.now)))
+                .collect(),
+            emptied: since(drain::is_emptied(self), old.emptied),
+            healthy: since(verify::is_soaking(self), old.healthy),
+        }
+    }
+}

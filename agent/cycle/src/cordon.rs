@@ -1,0 +1,98 @@
+//! What a cycle changes on its Node. The Node itself carries the list, so undoing it needs no record and no slot.
+
+use std::collections::BTreeMap;
+
+use rollout_api::{NodeView, names};
+use serde::{Deserialize, Serialize};
+
+use crate::NodeEdit;
+
+/// The value of the cordon annotation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Marks {
+    cordon: Cordon,
+    /// What each changed annotation and label held before, `None` if it was absent.
+    annotations: BTreeMap<String, Option<String>>,
+    labels: BTreeMap<String, Option<String>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+enum Cordon {
+    Ours,
+    /// It was there before. An unreadable annotation counts as this, so that no cordon is lifted on a guess.
+    #[default]
+    Theirs,
+    /// Back in service, and still protected from autoscalers.
+    Lifted,
+}
+
+fn marks(node: &NodeView) -> Option<Marks> {
+    node.annotations.get(names::CORDON).map(|text| serde_json::from_str(text).unwrap_or_default())
+}
+
+pub fn is_marked(node: &NodeView) -> bool {
+    node.annotations.contains_key(names::CORDON)
+}
+
+pub fn is_ours(node: &NodeView) -> bool {
+    marks(node).is_some_and(|marks| marks.cordon == Cordon::Ours)
+}
+
+/// Whether a cycle has taken the node out of service, and not yet put it back.
+pub fn is_out(node: &NodeView) -> bool {
+    marks(node).is_some_and(|marks| marks.cordon != Cordon::Lifted)
+}
+
+/// The patch that cordons and protects the node, unless that is done.
+pub fn set(node: &NodeView, exclude_from_load_balancers: bool) -> Option<NodeEdit> {
+    let old = marks(node);
+    let mut new = old.clone().unwrap_or_default();
+    let mut edit = NodeEdit { version: node.version, ..NodeEdit::default() };
+    if !node.unschedulable {
+        (new.cordon, edit.unschedulable) = (Cordon::Ours, Some(true));
+    } else if new.cordon == Cordon::Lifted {
+        new.cordon = Cordon::Theirs;
+    }
+    for key in names::AUTOSCALER_GUARDS {
+        let found = node.annotations.get(key);
+        if found.is_none_or(|value| value != "true") {
+            new.annotations.insert(key.into(), found.cloned());
+            edit.annotations.insert(key.into(), Some("true".into()));
+        }
+    }
+    if exclude_from_load_balancers && !node.labels.contains_key(names::NO_LOAD_BALANCERS) {
+        new.labels.insert(names::NO_LOAD_BALANCERS.into(), None);
+        edit.labels.insert(names::NO_LOAD_BALANCERS.into(), Some("true".into()));
+    }
+    let changes = edit.unschedulable.is_some() || !edit.annotations.is_empty() || !edit.labels.is_empty();
+    (changes || old.as_ref() != Some(&new)).then(|| with_marks(edit, Some(&new)))
+}
+
+/// The patch that puts the node back in service, unless that is done.
+pub fn lift(node: &NodeView) -> Option<NodeEdit> {
+    let mut marks = marks(node).filter(|marks| marks.cordon != Cordon::Lifted)?;
+    let edit = back_in_service(node, &mut marks);
+    Some(with_marks(edit, Some(&marks)))
+}
+
+/// The patch that leaves the node as the cycle found it, unless that is done.
+pub fn restore(node: &NodeView) -> Option<NodeEdit> {
+    let mut marks = marks(node)?;
+    let mut edit = back_in_service(node, &mut marks);
+    edit.annotations = marks.annotations;
+    edit.annotations.retain(|key, _| node.annotations.get(key).is_some_and(|value| value == "true"));
+    Some(with_marks(edit, None))
+}
+
+fn back_in_service(node: &NodeView, marks: &mut Marks) -> NodeEdit {
+    let was_ours = std::mem::replace(&mut marks.cordon, Cordon::Lifted) == Cordon::Ours;
+    let mut labels = std::mem::take(&mut marks.labels);
+    labels.retain(|key, _| key == names::NO_LOAD_BALANCERS);
+    NodeEdit { version: node.version, unschedulable: was_ours.then_some(false), labels, ..NodeEdit::default() }
+}
+
+fn with_marks(mut edit: NodeEdit, marks: Option<&Marks>) -> NodeEdit {
+    edit.annotations.insert(names::CORDON.into(), marks.map(|marks| serde_json::json!(marks).to_string()));
+    edit
+}

@@ -1,0 +1,161 @@
+//! The order in which the steps get their turn.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::time::Duration;
+
+use rollout_api::{Fault, Reason, Retry};
+
+use crate::context::{Cx, Decision, Flow, wait};
+use crate::memory::Link;
+use crate::{Action, Uptime, acquire, commit, cordon, health, lock, stage, verify};
+
+/// Nothing announces that someone has unlocked or removed the staged image, so it is looked at this often.
+const RECHECK_STAGED: Duration = Duration::from_secs(300);
+/// A scheduled shutdown can be cancelled, and not every way of doing so is announced.
+const RECHECK_SHUTDOWN: Duration = Duration::from_secs(10);
+
+pub fn decide(cx: &Cx) -> Action {
+    if cx.host.shutting_down {
+        return Action::Wait { why: Some("the host to shut down".into()), until: Some(cx.now + RECHECK_SHUTDOWN) };
+    }
+    let Break(action) = steps(cx);
+    let is_local =
+        matches!(action, Action::Save(_) | Action::SetMember(_) | Action::StartDownload { .. } | Action::EndDownload);
+    match (action, &cx.memory.local_error) {
+        (_, Some((error, retry_at))) if is_local && cx.now < *retry_at => {
+            Action::Wait { why: Some(format!("the host: {error}")), until: Some(*retry_at) }
+        }
+        (Action::Wait { why, until }, _) => {
+            let wakes = [until, inspect_at(cx), refresh_at(cx)];
+            Action::Wait { why, until: wakes.into_iter().flatten().filter(|at| *at > cx.now).min() }
+        }
+        (action, _) => action,
+    }
+}
+
+fn steps(cx: &Cx) -> Decision {
+    let boot = cx.host.boot.name();
+    if cx.record.boot != boot {
+        return cx.save(|record| record.rebooted(boot, cx.now));
+    }
+    stage::follow_download(cx)?;
+    if inspect_at(cx).is_some_and(|at| at <= cx.now) {
+        return Break(Action::Inspect);
+    }
+    lock::disarm(cx)?;
+    if refresh_at(cx).is_some_and(|at| at <= cx.now) {
+        return cx.refresh();
+    }
+    lock::hold_while_armed(cx)?;
+    recognise_node(cx)?;
+    take_retry(cx)?;
+    acquire::settle_claim(cx)?;
+    mark_member(cx)?;
+    if let Some(attempt) = &cx.record.attempt {
+        return commit::run(cx, attempt);
+    }
+    if let Some(trial) = &cx.record.trial {
+        return verify::run(cx, trial);
+    }
+    close(cx)?;
+    idle(cx)
+}
+
+fn inspect_at(cx: &Cx) -> Option<Uptime> {
+    match &cx.memory.images {
+        // On ostree, status would block until the download ends.
+        _ if cx.host.download.is_some() => None,
+        None => Some(cx.now),
+        Some(Err(_)) => Some(cx.memory.images_at),
+        Some(Ok(images)) => {
+            (images.staged.is_some() || images.rollback_queued).then_some(cx.memory.images_at + RECHECK_STAGED)
+        }
+    }
+}
+
+fn refresh_at(cx: &Cx) -> Option<Uptime> {
+    match cx.memory.link {
+        Link::Stale => Some(cx.now),
+        _ if cx.node.is_some() && cx.wants_pods() && cx.pods().is_none() => Some(cx.now),
+        Link::Up => None,
+        Link::Partial { retry_at } | Link::Down { retry_at, .. } => Some(retry_at),
+    }
+}
+
+/// A record without a Node is new, perhaps because the old one was lost. The report still knows what failed here.
+fn recognise_node(cx: &Cx) -> Flow {
+    let Some(node) = cx.node.filter(|node| cx.record.node_uid.as_ref() != Some(&node.uid)) else { return Continue(()) };
+    cx.save(|record| {
+        if record.node_uid.replace(node.uid.clone()).is_none() {
+            for digest in node.report.get().iter().flat_map(|report| &report.failed) {
+                let fault = Fault::new(Reason::HealthCheckFailed, format!("{} failed here earlier", digest.short()));
+                record.failed.entry(digest.clone()).or_insert(fault);
+            }
+        }
+    })
+}
+
+fn take_retry(cx: &Cx) -> Flow {
+    let (Some(pool), Some(node)) = (cx.pool, cx.node) else { return Continue(()) };
+    let retry = Retry::of(pool, node);
+    // Values that were there before this node met the pool answer no failure.
+    let is_new_pool = cx.record.retry_pool.as_ref() != Some(&pool.uid);
+    if !is_new_pool && (pool.settings.is_err() || !retry.asked_since(&cx.record.retry)) {
+        return Continue(());
+    }
+    cx.save(|record| {
+        let seen = std::mem::take(&mut record.retry);
+        record.retry = Retry { pool: retry.pool.or(seen.pool), node: retry.node.or(seen.node) };
+        record.retry_pool = Some(pool.uid.clone());
+        if !is_new_pool {
+            record.lost = None;
+            record.failed.retain(|digest, _| Some(digest) != pool.revision());
+            record.verified.take_if(|_| !node.ready);
+            for setback in [&mut record.staging_setback, &mut record.cycle_setback].into_iter().flatten() {
+                setback.until = cx.now;
+            }
+        }
+    })
+}
+
+/// bootc's own timer would unlock and reboot. It stays off while a pool selects the node, excluded or not.
+fn mark_member(cx: &Cx) -> Flow {
+    let (Some(view), Some(node)) = (cx.view, cx.node) else { return Continue(()) };
+    let record = cx.record;
+    let busy = record.attempt.is_some() || record.trial.is_some() || record.staging.is_some();
+    let member = busy || view.pools.iter().any(|pool| pool.selects(&node.labels));
+    if member == cx.host.member { Continue(()) } else { Break(Action::SetMember(member)) }
+}
+
+/// Ends a cycle, finished or aborted: first the Node as it was, then the slot.
+fn close(cx: &Cx) -> Flow {
+    if let Some((node, edit)) = cx.node.and_then(|node| Some((node, cordon::restore(node)?))) {
+        // With no claim, nothing says how the cycle that left these marks ended.
+        if cx.record.claim.is_none() && cordon::is_ours(node) && !health::is_ready_in_this_boot(cx, node) {
+            return wait("the Node to be Ready, to lift the cordon of an earlier cycle", None);
+        }
+        return Break(Action::EditNode(edit));
+    }
+    cx.slot.map_or(Continue(()), |slot| Break(Action::WriteSlot(slot.released())))
+}
+
+fn idle(cx: &Cx) -> Decision {
+    if let Some(goal) = cx.work() {
+        return acquire::advance(cx, goal);
+    }
+    acquire::give_up_claim(cx)?;
+    if cx.view.is_none() || cx.node.is_none() {
+        return wait(cx.missing_view(), None);
+    }
+    if let Some(Err(error)) = cx.pool.map(|pool| &pool.settings) {
+        return wait(format!("a valid pool: {error}"), None);
+    }
+    if cx.record.staging_setback.is_some() || cx.record.cycle_setback.is_some() {
+        return cx.save(|record| (record.staging_setback, record.cycle_setback) = (None, None));
+    }
+    let failed = cx.goal().is_some_and(|goal| cx.record.failed.contains_key(&goal.target.digest));
+    if cx.pool.is_some() && (failed || cx.record.lost.is_some()) {
+        return verify::await_retry(cx);
+    }
+    Break(Action::Wait { why: None, until: None })
+}

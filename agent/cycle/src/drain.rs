@@ -1,0 +1,145 @@
+//! Emptying a cordoned node.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::time::Duration;
+
+use rollout_api::crd::{DrainPolicy, PodPolicy};
+use rollout_api::settings::{Drain, any_matches};
+use rollout_api::{NodeView, text};
+
+use crate::context::{Cx, Flow};
+use crate::pod::{Owner, Pod};
+use crate::{Action, Uptime};
+
+/// A detach takes seconds. After this long it is stuck, and keeping the node out longer will not help it.
+const DETACH_WAIT: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Stays,
+    Evict,
+    Terminating,
+    /// It matches `waitForPodSelectors`.
+    Finishes,
+    /// The named field of the pool says `Block`.
+    Blocks(&'static str),
+}
+
+/// What an unfinished drain waits for.
+pub struct Pending {
+    pub why: String,
+    pub until: Option<Uptime>,
+}
+
+fn fate(cx: &Cx, drain: &Drain, pod: &Pod) -> Fate {
+    if drain.policy == DrainPolicy::None
+        || pod.finished
+        || matches!(pod.owner, Owner::Static | Owner::DaemonSet { .. })
+        || any_matches(&drain.skip, &pod.labels)
+    {
+        Fate::Stays
+    } else if pod.terminating.is_some() {
+        Fate::Terminating
+    } else if any_matches(&drain.wait_for, &pod.labels) {
+        Fate::Finishes
+    } else if pod.owner == Owner::Nobody && drain.unmanaged_pods == PodPolicy::Block {
+        Fate::Blocks("unmanagedPods")
+    } else if pod.has_empty_dir && drain.empty_dir_pods == PodPolicy::Block {
+        Fate::Blocks("emptyDirPods")
+    } else if tolerating_owner(pod)
+        .and_then(|uid| cx.record.tolerating.get(uid))
+        .is_some_and(|first| !first.contains(&pod.id.uid))
+    {
+        // Evicting a replacement that tolerates the cordon would only bring another.
+        Fate::Stays
+    } else {
+        Fate::Evict
+    }
+}
+
+fn tolerating_owner(pod: &Pod) -> Option<&String> {
+    match &pod.owner {
+        Owner::Controller { uid } if pod.tolerates_cordon => Some(uid),
+        _ => None,
+    }
+}
+
+/// The pods that still have to go. A kubelet that is down confirms nothing, so there the grace period has to do.
+fn remaining<'a>(cx: &Cx<'a>, drain: &Drain) -> Vec<(&'a Pod, Fate)> {
+    let fates = cx.pods().unwrap_or_default().iter().map(|pod| (pod, fate(cx, drain, pod)));
+    fates.filter(|(pod, fate)| *fate != Fate::Stays && given_up_at(cx, pod).is_none_or(|at| cx.now < at)).collect()
+}
+
+fn given_up_at(cx: &Cx, pod: &Pod) -> Option<Uptime> {
+    cx.node.filter(|node| !node.ready)?;
+    Some(*cx.memory.timers.terminating.get(&pod.id.uid)? + pod.terminating?)
+}
+
+/// A pod that keeps the node from taking a slot. Completes "waiting for".
+pub fn blocker(cx: &Cx, drain: &Drain) -> Option<String> {
+    let remaining = remaining(cx, drain);
+    remaining.iter().find(|(_, fate)| matches!(fate, Fate::Blocks(_))).map(|(pod, fate)| describe(cx, pod, *fate))
+}
+
+/// Whether pods run here that a drain would remove.
+pub fn has_workload(cx: &Cx, drain: &Drain) -> bool {
+    remaining(cx, drain).iter().any(|(_, fate)| *fate != Fate::Terminating)
+}
+
+pub fn is_emptied(cx: &Cx) -> bool {
+    let trial = cx.record.trial.as_ref().filter(|trial| trial.is_rolling_back());
+    let drain = cx.record.attempt.as_ref().map(|attempt| &attempt.drain).or(trial.map(|trial| &trial.drain));
+    cx.pods().is_some() && drain.is_some_and(|drain| remaining(cx, drain).is_empty())
+}
+
+/// Evicts what is due, unless `deadline` has passed. Goes on with `None` once the node is drained.
+pub fn run(cx: &Cx, node: &NodeView, drain: &Drain, deadline: Option<Uptime>) -> Flow<Option<Pending>> {
+    let mut remaining = remaining(cx, drain);
+    if remaining.is_empty() {
+        return Continue(volumes(cx, node, drain, deadline));
+    }
+    let to_evict = || remaining.iter().filter(|(_, fate)| *fate == Fate::Evict).map(|(pod, _)| *pod);
+    let unnoted = |pod: &&Pod| tolerating_owner(pod).is_some_and(|owner| !cx.record.tolerating.contains_key(owner));
+    if to_evict().any(|pod| unnoted(&pod)) {
+        return cx.save(|record| {
+            for (owner, pod) in to_evict().filter_map(|pod| Some((tolerating_owner(pod)?, pod))) {
+                record.tolerating.entry(owner.clone()).or_default().insert(pod.id.uid.clone());
+            }
+        });
+    }
+    let again_at = |pod: &Pod| cx.memory.evictions.get(&pod.id.uid).map(|asked| asked.again_at);
+    let due: Vec<_> =
+        to_evict().filter(|pod| again_at(pod).is_none_or(|at| at <= cx.now)).map(|pod| pod.id.clone()).collect();
+    if !due.is_empty() && deadline.is_none_or(|deadline| cx.now < deadline) {
+        return Break(Action::Evict(due));
+    }
+    let given_up = remaining.iter().filter_map(|(pod, _)| given_up_at(cx, pod));
+    let until = to_evict().filter_map(again_at).chain(given_up).chain(deadline).min();
+    // Those that will not go by themselves come first, as the message has room for few.
+    remaining.sort_by_key(|(pod, fate)| (refusal(cx, pod).is_none(), *fate == Fate::Terminating, &pod.id));
+    let pods: Vec<String> = remaining.iter().map(|(pod, fate)| describe(cx, pod, *fate)).collect();
+    Continue(Some(Pending { why: text::some_of(&pods, 2), until }))
+}
+
+fn volumes(cx: &Cx, node: &NodeView, drain: &Drain, deadline: Option<Uptime>) -> Option<Pending> {
+    let staying = cx.pods()?.iter().filter(|pod| !pod.finished && fate(cx, drain, pod) == Fate::Stays);
+    let claims = staying.flat_map(|pod| pod.claims.iter().map(|claim| (pod.id.namespace.clone(), claim.clone())));
+    let kept: Vec<&String> = claims.filter_map(|claim| cx.memory.view.volumes.get(&claim)).collect();
+    let attached: Vec<&String> = node.attached_volumes.iter().filter(|volume| !kept.contains(volume)).collect();
+    let until = (cx.memory.timers.emptied.unwrap_or(cx.now) + DETACH_WAIT).min(deadline.unwrap_or(Uptime::MAX));
+    (drain.policy == DrainPolicy::Evict && !attached.is_empty() && cx.now < until)
+        .then(|| Pending { why: format!("volumes to detach: {}", text::some_of(&attached, 2)), until: Some(until) })
+}
+
+fn refusal<'a>(cx: &Cx<'a>, pod: &Pod) -> Option<&'a String> {
+    cx.memory.evictions.get(&pod.id.uid).filter(|_| pod.terminating.is_none())?.refusal.as_ref()
+}
+
+fn describe(cx: &Cx, pod: &Pod, fate: Fate) -> String {
+    match (fate, refusal(cx, pod)) {
+        (Fate::Blocks(field), _) => format!("pod {} to go (drain.{field} is Block)", pod.id),
+        (Fate::Finishes, _) => format!("pod {} to finish (drain.waitForPodSelectors)", pod.id),
+        (_, Some(refusal)) => format!("the eviction of pod {} ({refusal})", pod.id),
+        (_, None) => format!("pod {} to stop", pod.id),
+    }
+}

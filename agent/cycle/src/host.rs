@@ -1,0 +1,81 @@
+//! What the agent knows about its host.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use rollout_api::Digest;
+use serde::{Deserialize, Serialize};
+
+/// The facts that are cheap enough to read before every decision.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Host {
+    pub boot: Boot,
+    pub shutting_down: bool,
+    /// Another program that blocks a shutdown, and its reason.
+    pub inhibitor: Option<String>,
+    pub units: BTreeMap<String, UnitState>,
+    pub download: Option<Download>,
+    /// Whether the file that disables bootc's own update service is there.
+    pub member: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Boot {
+    /// The kernel's boot ID, which a soft reboot keeps.
+    pub id: String,
+    pub soft_reboots: u32,
+    /// By the host's clock, and rounded down to the second as the kubelet's times are.
+    pub started: Timestamp,
+}
+
+impl Boot {
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.id, self.soft_reboots)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum UnitState {
+    Active,
+    Missing,
+    /// Any other state, in systemd's word for it.
+    Other(String),
+}
+
+/// A `bootc switch`. It outlives the agent, and stays until the agent ends it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Download {
+    Running,
+    Succeeded,
+    /// composefs refuses to stage content that it has deployed already.
+    SameAsBooted,
+    SameAsRollback,
+    Failed(String),
+}
+
+/// What `bootc status` says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Images {
+    pub backend: Backend,
+    /// Whether a staged image can be kept from applying at the next shutdown.
+    pub can_lock: bool,
+    pub booted: Deployment,
+    pub staged: Option<Deployment>,
+    pub staged_locked: bool,
+    pub rollback: Option<Deployment>,
+    pub rollback_queued: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    Ostree,
+    Composefs,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deployment {
+    /// As it was asked for. For a multi-arch image, this holds the digest of the index.
+    pub reference: String,
+    /// The digest of the content for this platform.
+    pub digest: Digest,
+}

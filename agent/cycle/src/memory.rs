@@ -1,0 +1,257 @@
+//! What the agent knows only until it restarts: the results of its actions, and when things began.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use rollout_api::Digest;
+
+use crate::host::Images;
+use crate::record::Record;
+use crate::view::{Change, Event, View};
+use crate::{Action, Eviction, Op, Outcome, Uptime, Watches};
+
+/// Short at first, as the network is often a moment late after a boot.
+const RECONNECT: Backoff = Backoff { first: Duration::from_millis(250), most: Duration::from_secs(10) };
+const REINSPECT: Backoff = Backoff { first: Duration::from_secs(2), most: Duration::from_secs(60) };
+/// For refusals that no budget's change answers.
+const REEVICT: Backoff = Backoff { first: Duration::from_secs(3), most: Duration::from_secs(30) };
+/// Failures further apart than this do not add to a backoff.
+const CALM: Duration = Duration::from_secs(60);
+const LOCAL_RETRY: Duration = Duration::from_secs(5);
+/// A conflict is read past at once, unless it keeps happening.
+const FREE_CONFLICTS: u32 = 5;
+/// Parts two nodes that have both given a slot back.
+const RETAKE_SPREAD: Duration = Duration::from_secs(1);
+
+pub struct Backoff {
+    pub first: Duration,
+    pub most: Duration,
+}
+
+impl Backoff {
+    /// Doubles with each failure. `chance`, from 0 to 1, adds up to as much again.
+    pub fn after(&self, failures: u32, chance: f64) -> Duration {
+        self.first.saturating_mul(1 << failures.saturating_sub(1).min(20)).min(self.most).mul_f64(1.0 + chance)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    seed: u64,
+    pub view: View,
+    pub link: Link,
+    link_failures: Streak,
+    conflicts: u32,
+    pub images: Option<Result<Images, String>>,
+    /// When `images` was read, or if it is an error, when to read again.
+    pub images_at: Uptime,
+    inspect_failures: Streak,
+    /// Operations that have changed nothing, with the time and bootc's error.
+    pub tried: BTreeMap<Op, (Uptime, String)>,
+    before_op: Option<Images>,
+    pub fresh: Fresh,
+    pub evictions: BTreeMap<String, Asked>,
+    /// When the reboot was asked for, and logind's refusal if any.
+    pub reboot: Option<(Uptime, Option<String>)>,
+    /// A failed write on the host, and when to try again.
+    pub local_error: Option<(String, Uptime)>,
+    pub reported_at: Option<Uptime>,
+    pub retake_at: Uptime,
+    pub timers: Timers,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Link {
+    /// The view has to be read before it is used.
+    #[default]
+    Stale,
+    Up,
+    /// The view holds only the Node and its pods.
+    Partial {
+        retry_at: Uptime,
+    },
+    Down {
+        error: String,
+        retry_at: Uptime,
+    },
+}
+
+/// What has been read since the agent last slept. Only that counts as a check.
+#[derive(Clone, Debug, Default)]
+pub struct Fresh {
+    pub images: bool,
+    /// When the cluster was last asked, with or without an answer.
+    pub asked_at: Option<Uptime>,
+    /// Whether the Node was cordoned before its pods were listed.
+    pub cordoned: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Asked {
+    namespace: String,
+    pub refusal: Option<String>,
+    refusals: u32,
+    pub again_at: Uptime,
+}
+
+/// When each state was first seen, for as long as it lasts.
+#[derive(Clone, Debug, Default)]
+pub struct Timers {
+    pub target: Option<(Digest, Uptime)>,
+    pub free_slot: Option<Uptime>,
+    pub terminating: BTreeMap<String, Uptime>,
+    pub emptied: Option<Uptime>,
+    pub healthy: Option<Uptime>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Streak {
+    count: u32,
+    last: Uptime,
+}
+
+impl Streak {
+    fn add(&mut self, now: Uptime, backoff: &Backoff) -> u32 {
+        let unbroken = now < self.last + backoff.most * 2 + CALM;
+        *self = Self { count: if unbroken { self.count + 1 } else { 1 }, last: now };
+        self.count
+    }
+}
+
+impl Memory {
+    pub fn new(seed: u64) -> Self {
+        Self { seed, ..Self::default() }
+    }
+
+    /// A number from 0 to 1 that differs between agents, and stays the same for the same `occasion`.
+    pub fn chance(&self, occasion: impl Hash) -> f64 {
+        let mut hasher = DefaultHasher::new();
+        (self.seed, occasion).hash(&mut hasher);
+        (hasher.finish() >> 11) as f64 / (1u64 << 53) as f64
+    }
+
+    pub fn rest(&mut self, wants_pods: bool) {
+        self.fresh = Fresh::default();
+        if !wants_pods {
+            (self.view.pods, self.view.versions.pods) = (Vec::new(), None);
+        }
+        let pods = &self.view.pods;
+        self.evictions.retain(|uid, _| pods.iter().any(|pod| pod.id.uid == *uid && pod.terminating.is_none()));
+    }
+
+    pub fn saved(&mut self, record: &Record) {
+        if record.attempt.is_none() && !record.trial.as_ref().is_some_and(|trial| trial.is_rolling_back()) {
+            self.reboot = None;
+            self.evictions.clear();
+        }
+    }
+
+    pub fn watches(&self) -> Watches {
+        match self.link {
+            Link::Down { .. } => Watches { from: Default::default(), budgets: false },
+            _ => Watches {
+                from: self.view.versions,
+                budgets: self.view.refused.is_none() && self.evictions.values().any(|asked| asked.refusal.is_some()),
+            },
+        }
+    }
+
+    pub fn notice(&mut self, event: Event, now: Uptime) {
+        match event {
+            Event::Lost(error) => self.disconnect(error, now),
+            Event::BudgetOpen(namespace) => {
+                let refused = self.evictions.values_mut().filter(|asked| asked.refusal.is_some());
+                refused.filter(|asked| asked.namespace == namespace).for_each(|asked| asked.again_at = now);
+            }
+            event => self.view.apply(event),
+        }
+    }
+
+    pub fn done(&mut self, action: Action, outcome: Outcome, now: Uptime) {
+        let error = if let Outcome::Failed(error) = &outcome { Some(error.clone()) } else { None };
+        match (action, outcome) {
+            (Action::Inspect, Outcome::Images(images)) => self.inspected(Ok(images), now),
+            (Action::Inspect, _) => self.inspected(Err(error.unwrap_or_default()), now),
+            (Action::Bootc(op), _) => {
+                self.before_op = self.images.take().and_then(Result::ok);
+                self.tried.insert(op, (now, error.unwrap_or_else(|| "bootc reported success".into())));
+            }
+            (Action::EndDownload, Outcome::Done) => self.images = None,
+            (Action::Reboot, _) => self.reboot = Some((now, error)),
+            (Action::Save(_) | Action::SetMember(_) | Action::StartDownload { .. } | Action::EndDownload, _) => {
+                self.local_error = error.map(|error| (error, now + LOCAL_RETRY));
+            }
+            (Action::Refresh { .. }, Outcome::View(view)) => self.refreshed(*view, now),
+            (Action::Refresh { .. }, _) => {
+                self.fresh.asked_at = Some(now);
+                self.disconnect(error.unwrap_or_default(), now);
+            }
+            (_, Outcome::Slot(slot)) => {
+                if !slot.is_held() {
+                    self.retake_at = now + RETAKE_SPREAD.mul_f64(self.chance(now));
+                } else if slot.committed.is_none() {
+                    // The budget has to be checked after the take.
+                    self.fresh.asked_at = None;
+                }
+                self.written(Event::Slot(Change::to(slot)));
+            }
+            (action, Outcome::Node(node)) => {
+                match action {
+                    Action::Report { .. } => self.reported_at = Some(now),
+                    _ => self.fresh.asked_at = None,
+                }
+                self.written(Event::Node(Change::to(node)));
+            }
+            (_, Outcome::Evictions(results)) => {
+                self.fresh.asked_at = None;
+                results.into_iter().for_each(|(pod, result)| self.evicted(pod.uid, pod.namespace, result, now));
+            }
+            (_, Outcome::Conflict) if self.conflicts < FREE_CONFLICTS => {
+                self.conflicts += 1;
+                self.link = Link::Stale;
+            }
+            _ => self.disconnect(error.unwrap_or_else(|| "writes keep meeting conflicts".into()), now),
+        }
+    }
+
+    fn written(&mut self, event: Event) {
+        self.conflicts = 0;
+        self.view.apply(event);
+    }
+
+    fn inspected(&mut self, images: Result<Images, String>, now: Uptime) {
+        if self.before_op.take().is_some_and(|before| images.as_ref().is_ok_and(|images| *images != before)) {
+            self.tried.clear();
+        }
+        self.images_at = match images {
+            Ok(_) => now,
+            Err(_) => now + REINSPECT.after(self.inspect_failures.add(now, &REINSPECT), self.chance(now)),
+        };
+        (self.images, self.fresh.images) = (Some(images), true);
+    }
+
+    fn refreshed(&mut self, view: View, now: Uptime) {
+        self.link = if view.refused.is_some() { Link::Partial { retry_at: self.reconnect_at(now) } } else { Link::Up };
+        self.fresh.asked_at = Some(now);
+        self.fresh.cordoned = view.node.as_ref().is_some_and(|node| node.unschedulable);
+        self.view = view;
+    }
+
+    fn disconnect(&mut self, error: String, now: Uptime) {
+        self.link = Link::Down { error, retry_at: self.reconnect_at(now) };
+    }
+
+    fn reconnect_at(&mut self, now: Uptime) -> Uptime {
+        now + RECONNECT.after(self.link_failures.add(now, &RECONNECT), self.chance(now))
+    }
+
+    fn evicted(&mut self, uid: String, namespace: String, result: Eviction, now: Uptime) {
+        let refusals = self.evictions.get(&uid).map_or(0, |asked| asked.refusals) + 1;
+        let (refusal, delay) = match result {
+            Eviction::Accepted => (None, REEVICT.most),
+            Eviction::Refused(why) => (Some(why), REEVICT.after(refusals, self.chance(now))),
+        };
+        self.evictions.insert(uid, Asked { namespace, refusal, refusals, again_at: now + delay });
+    }
+}

@@ -1,0 +1,149 @@
+//! What the agent says about itself: the report on its Node, and its status line.
+
+use std::time::Duration;
+
+use rollout_api::report::{FORMAT, MESSAGE_LIMIT};
+use rollout_api::{Digest, Fault, NodeView, Phase, Reason, Report, Reported, names, text};
+
+use crate::context::Cx;
+use crate::host::Deployment;
+use crate::record::Trial;
+use crate::{Action, Op, lock, stage};
+
+/// A drain changes what it waits for with every pod. That alone is reported no more often than this.
+const WAITING_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Puts a report ahead of `action` if the Node says something else.
+///
+/// This also fences the cordon. A cordon is conditional on a version of the Node that shows a disruptive phase, and
+/// the slot is released only after one that shows none. So a cordon that timed out cannot land after the release.
+pub fn before(cx: &Cx, action: Action) -> Action {
+    let in_cycle = cx.record.attempt.is_some() || cx.record.trial.is_some();
+    let Some(node) = cx.node.filter(|_| (cx.view.is_some() || in_cycle) && !cx.host.shutting_down) else {
+        return action;
+    };
+    let old = node.report.get();
+    let waiting_for = match &action {
+        Action::Wait { why, .. } => why.as_ref().map(|why| text::clip(why, MESSAGE_LIMIT)),
+        Action::WriteSlot(_) | Action::EditNode(_) | Action::Evict(_) | Action::Bootc(Op::Unlock) | Action::Reboot => {
+            old.filter(|old| old.phase == phase(cx)).and_then(|old| old.waiting_for.clone())
+        }
+        _ => return action,
+    };
+    let report = report(cx, old, waiting_for);
+    if is_on(node, report.as_ref()) {
+        return action;
+    }
+    if let (Some(old), Some(new), Some(at), Action::Wait { why, until }) =
+        (old, &report, cx.memory.reported_at, &action)
+        && cx.now < at + WAITING_INTERVAL
+        && is_on(node, Some(&Report { waiting_for: old.waiting_for.clone(), ..new.clone() }))
+    {
+        let due = at + WAITING_INTERVAL;
+        return Action::Wait { why: why.clone(), until: Some(until.map_or(due, |until| until.min(due))) };
+    }
+    let transition = node.degraded.as_ref().map(|it| it.status) != report.as_ref().map(|it| it.fault.is_some());
+    Action::Report { uid: node.uid.clone(), report: report.map(Box::new), transition }
+}
+
+fn is_on(node: &NodeView, report: Option<&Report>) -> bool {
+    !matches!(node.report, Reported::Unreadable(_))
+        && node.report.get() == report
+        && node.labels.get(names::PHASE).cloned() == report.map(|report| report.phase.to_string())
+        && node.degraded == report.map(Report::condition)
+}
+
+fn report(cx: &Cx, old: Option<&Report>, waiting_for: Option<String>) -> Option<Report> {
+    let record = cx.record;
+    let cycle = record.attempt.as_ref().map(|it| &it.pool).or(record.trial.as_ref().map(|it| &it.pool));
+    // A node that has left the pool still belongs to it while it holds the slot, but has nothing more to say.
+    let member = cx.pool.filter(|pool| cycle.is_some() || cx.node.is_some_and(|node| pool.selects(&node.labels)));
+    let name = |deployment: &Deployment| deployment.reference.clone();
+    let (booted, staged, rollback) = match cx.images {
+        Some(it) => (Some(name(&it.booted)), it.staged.as_ref().map(name), it.rollback.as_ref().map(name)),
+        None if cx.bootc_error().is_some() => (None, None, None),
+        None => old.map(|old| (old.booted.clone(), old.staged.clone(), old.rollback.clone())).unwrap_or_default(),
+    };
+    Some(Report {
+        version: FORMAT,
+        pool: member.map(|pool| &pool.name).or(cycle)?.clone(),
+        revision: revision(cx).cloned(),
+        phase: phase(cx),
+        waiting_for,
+        booted,
+        staged,
+        rollback,
+        slot: cycle.and(record.claim.as_ref()).filter(|claim| claim.tried_at.is_none()).map(|claim| claim.slot.clone()),
+        boot: cx.host.boot.name(),
+        agent_version: env!("CARGO_PKG_VERSION").into(),
+        fault: fault(cx),
+        failed: record.failed.keys().cloned().collect(),
+        verified: record.verified.clone(),
+        retry: record.retry.clone(),
+    })
+}
+
+/// The trial that the node is still in, as opposed to one that it has only kept the slot of.
+fn open_trial<'a>(cx: &Cx<'a>) -> Option<&'a Trial> {
+    cx.record.trial.as_ref().filter(|trial| !trial.is_parked())
+}
+
+fn revision<'a>(cx: &Cx<'a>) -> Option<&'a Digest> {
+    let attempt = cx.record.attempt.as_ref().map(|attempt| &attempt.target.digest);
+    attempt.or(open_trial(cx).map(|trial| &trial.target)).or_else(|| cx.pool?.revision())
+}
+
+fn phase(cx: &Cx) -> Phase {
+    match (&cx.record.attempt, open_trial(cx), revision(cx)) {
+        (Some(attempt), ..) if attempt.before.is_some() => Phase::Rebooting,
+        (Some(_), ..) => Phase::Draining,
+        (_, Some(trial), _) if trial.is_rolling_back() || (trial.ran_target && trial.on_target == Some(false)) => {
+            Phase::RollingBack
+        }
+        (_, Some(_), _) => Phase::Verifying,
+        (.., Some(digest)) if cx.is_booted(digest) => Phase::UpToDate,
+        (.., Some(digest)) if cx.record.failed.contains_key(digest) => Phase::RolledBack,
+        (.., Some(digest)) if stage::is_ready(cx, digest) => Phase::Staged,
+        (.., Some(_)) => Phase::Staging,
+        (.., None) if cx.record.trial.is_some() => Phase::RolledBack,
+        (.., None) if cx.record.staging.is_some() => Phase::Staged,
+        (.., None) => Phase::UpToDate,
+    }
+}
+
+fn fault(cx: &Cx) -> Option<Fault> {
+    let record = cx.record;
+    let lost = |error| {
+        let kept = "the file is kept in /var/lib/bootc-rollout";
+        Fault::new(Reason::RecordUnreadable, format!("state.json could not be read ({error}); {kept}"))
+    };
+    let setback = [&record.staging_setback, &record.cycle_setback].into_iter().flatten().next();
+    (record.lost.as_ref().map(lost))
+        .or_else(|| lock::fault(cx))
+        .or_else(|| open_trial(cx).and_then(|trial| trial.failure.clone()))
+        .or_else(|| revision(cx).and_then(|digest| record.failed.get(digest)).cloned())
+        .or_else(|| cx.bootc_error().map(|error| Fault::new(Reason::BootcUnavailable, error)))
+        .or_else(|| setback.map(|setback| setback.fault.clone()))
+}
+
+pub fn status_line(cx: &Cx, action: &Action) -> String {
+    let in_cycle = cx.record.attempt.is_some() || cx.record.trial.is_some();
+    let mut line = match (cx.pool, cx.node, revision(cx)) {
+        (Some(pool), _, Some(digest)) => format!("{} ({}, pool {})", phase(cx), digest.short(), pool.name),
+        (Some(pool), ..) => format!("In pool {}", pool.name),
+        _ if in_cycle => phase(cx).to_string(),
+        (_, Some(node), _) if node.is_excluded() => format!("Excluded by the annotation {}", names::EXCLUDED),
+        (_, Some(_), _) if cx.view.is_some() => "In no pool".into(),
+        _ => "Idle".into(),
+    };
+    match action {
+        Action::Wait { why: Some(why), .. } => line += &format!(": waiting for {}", text::clip(why, MESSAGE_LIMIT)),
+        Action::Inspect => line += ": asking bootc for its status",
+        Action::Refresh { .. } => line += ": reading from the API server",
+        _ => {}
+    }
+    if let Some(Fault { reason, message }) = fault(cx) {
+        line += &format!(". Degraded, {reason}: {message}");
+    }
+    line
+}

@@ -1,0 +1,87 @@
+//! The agent's picture of the cluster. It only ever moves forward, whatever order replies and events come in.
+
+use std::collections::BTreeMap;
+
+use rollout_api::{NodeView, Pool, Slot, Version};
+
+use crate::pod::Pod;
+
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    pub node_name: String,
+    /// `None` if no Node has that name.
+    pub node: Option<NodeView>,
+    pub pools: Vec<Pool>,
+    pub slots: Vec<Slot>,
+    pub pods: Vec<Pod>,
+    /// The attached volume behind each claim, by namespace and name of the claim.
+    pub volumes: BTreeMap<(String, String), String>,
+    pub versions: Versions,
+    /// Why the API server gave the Node and its pods, but refused the pools or the slots.
+    pub refused: Option<String>,
+}
+
+/// The version at which each kind was listed, if it was.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Versions {
+    pub node: Option<Version>,
+    pub pools: Option<Version>,
+    pub slots: Option<Version>,
+    pub pods: Option<Version>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Node(Change<NodeView>),
+    Pool(Box<Change<Pool>>),
+    Slot(Change<Slot>),
+    Pod(Change<Pod>),
+    /// A disruption budget in this namespace allows a disruption.
+    BudgetOpen(String),
+    /// A watch broke, so events may be missing.
+    Lost(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Change<T> {
+    pub object: T,
+    pub deleted: bool,
+}
+
+impl<T> Change<T> {
+    pub fn to(object: T) -> Self {
+        Self { object, deleted: false }
+    }
+}
+
+impl View {
+    pub(crate) fn apply(&mut self, event: Event) {
+        match event {
+            Event::Node(change) => {
+                let mut nodes = Vec::from_iter(self.node.take());
+                merge(&mut nodes, self.versions.node, change, |node| (&node.name, node.version));
+                self.node = nodes.pop();
+            }
+            Event::Pool(change) => merge(&mut self.pools, self.versions.pools, *change, |p| (&p.name, p.version)),
+            Event::Slot(change) => merge(&mut self.slots, self.versions.slots, change, |s| (&s.name, s.version)),
+            Event::Pod(change) => merge(&mut self.pods, self.versions.pods, change, |p| (&p.id.uid, p.version)),
+            Event::BudgetOpen(_) | Event::Lost(_) => {}
+        }
+    }
+
+    pub(crate) fn slot(&self, name: &str) -> Option<&Slot> {
+        self.slots.iter().find(|slot| slot.name == name)
+    }
+}
+
+fn merge<T>(items: &mut Vec<T>, listed: Option<Version>, change: Change<T>, key: impl Fn(&T) -> (&String, Version)) {
+    let Some(listed) = listed else { return };
+    let (name, version) = key(&change.object);
+    match items.iter().position(|item| key(item).0 == name) {
+        Some(index) if key(&items[index]).1 > version => {}
+        Some(index) if change.deleted => drop(items.remove(index)),
+        Some(index) => items[index] = change.object,
+        None if !change.deleted && version > listed => items.push(change.object),
+        None => {}
+    }
+}
