@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 pub const UP_TO_DATE: &str = "UpToDate";
 pub const DEGRADED: &str = "Degraded";
 pub const HALTED: &str = "RolloutHalted";
+pub const PAUSED: &str = "Paused";
+pub const INVALID_SPEC: &str = "InvalidSpec";
+/// The most characters in a condition's message.
+pub const MESSAGE_LIMIT: usize = 8000;
 
 /// How far the pool is, and what is wrong.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

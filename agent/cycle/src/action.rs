@@ -12,6 +12,7 @@ use crate::view::View;
 
 /// Any action can end in [`Outcome::Failed`]. Without a note, success is [`Outcome::Done`].
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "there is one action at a time")]
 pub enum Action {
     /// Replace the record on disk, atomically, and sync it.
     Save(Box<Record>),

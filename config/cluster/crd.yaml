@@ -1,0 +1,444 @@
+# Generated from api/src/crd.rs by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: rolloutpools.bootc-rollout.dev
+spec:
+  group: bootc-rollout.dev
+  names:
+    kind: RolloutPool
+    plural: rolloutpools
+    singular: rolloutpool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.nodeCount
+      name: Nodes
+      type: integer
+    - jsonPath: .status.updatedCount
+      name: Updated
+      type: integer
+    - jsonPath: .status.updatingCount
+      name: Updating
+      type: integer
+    - jsonPath: .status.degradedCount
+      name: Degraded
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="UpToDate")].reason
+      name: State
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Degraded")].reason
+      name: Health
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.targetDigest
+      name: Target
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="UpToDate")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A set of nodes that move to a bootc image a few at a time.
+        properties:
+          spec:
+            description: Which nodes run which image, and how carefully they move to it.
+            properties:
+              drain:
+                default:
+                  emptyDirPods: Evict
+                  excludeFromLoadBalancers: false
+                  policy: Evict
+                  timeout: 30m
+                  unmanagedPods: Evict
+                description: How a node is emptied before it reboots.
+                properties:
+                  emptyDirPods:
+                    default: Evict
+                    description: >-
+                      With `Block`, a pod that has an emptyDir volume keeps its node from taking a
+                      slot.
+                    enum:
+                    - Evict
+                    - Block
+                    type: string
+                  excludeFromLoadBalancers:
+                    default: false
+                    description: Takes the node out of external load balancers while it is cordoned.
+                    type: boolean
+                  policy:
+                    default: Evict
+                    description: "`None` cordons the node but evicts nothing, for one-node clusters."
+                    enum:
+                    - Evict
+                    - None
+                    type: string
+                  skipPodSelectors:
+                    description: Pods that stay on the node through the reboot.
+                    items:
+                      description: >-
+                        A label selector is a label query over a set of resources. The result of
+                        matchLabels and matchExpressions are ANDed. An empty label selector matches all
+                        objects. A null label selector matches no objects.
+                      properties:
+                        matchExpressions:
+                          description: >-
+                            matchExpressions is a list of label selector requirements. The requirements are
+                            ANDed.
+                          items:
+                            description: >-
+                              A label selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  operator represents a key's relationship to a set of values. Valid operators
+                                  are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: >-
+                                  values is an array of string values. If the operator is In or NotIn, the values
+                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                  array must be empty. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                            "key", the operator is "In", and the values array contains only "value". The
+                            requirements are ANDed.
+                          type: object
+                      type: object
+                    type: array
+                  timeout:
+                    default: 30m
+                    description: After this long the node uncordons, gives its slot back and tries again later.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 10m or 1h30m
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                  unmanagedPods:
+                    default: Evict
+                    description: With `Block`, a pod that has no controller keeps its node from taking a slot.
+                    enum:
+                    - Evict
+                    - Block
+                    type: string
+                  waitForPodSelectors:
+                    description: "Pods that are not evicted: the cordoned node waits for them to finish."
+                    items:
+                      description: >-
+                        A label selector is a label query over a set of resources. The result of
+                        matchLabels and matchExpressions are ANDed. An empty label selector matches all
+                        objects. A null label selector matches no objects.
+                      properties:
+                        matchExpressions:
+                          description: >-
+                            matchExpressions is a list of label selector requirements. The requirements are
+                            ANDed.
+                          items:
+                            description: >-
+                              A label selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  operator represents a key's relationship to a set of values. Valid operators
+                                  are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: >-
+                                  values is an array of string values. If the operator is In or NotIn, the values
+                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                  array must be empty. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                            "key", the operator is "In", and the values array contains only "value". The
+                            requirements are ANDed.
+                          type: object
+                      type: object
+                    type: array
+                type: object
+              health:
+                default:
+                  failurePolicy: Rollback
+                  rebootTimeout: 30m
+                  soak: 30s
+                  timeout: 10m
+                description: What a node must show after it reboots.
+                properties:
+                  failurePolicy:
+                    default: Rollback
+                    description: "`Rollback` boots the previous image again. `Hold` stays on the new image, cordoned."
+                    enum:
+                    - Rollback
+                    - Hold
+                    type: string
+                  rebootTimeout:
+                    default: 30m
+                    description: The time allowed from the commit to the first report of the new boot.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 10m or 1h30m
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                  soak:
+                    default: 30s
+                    description: How long the node must stay healthy, uncordoned, before it releases its slot.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 10m or 1h30m
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                  timeout:
+                    default: 10m
+                    description: The time allowed from the boot until the node is healthy.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 10m or 1h30m
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                  units:
+                    description: systemd units that must be active, such as `kubelet.service`.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              image:
+                description: The image to run. Without one, the pool leaves its nodes as they are.
+                nullable: true
+                properties:
+                  ref:
+                    description: "The image, by digest: `registry.example.com/os@sha256:…`."
+                    maxLength: 512
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must name a digest, as in registry.example.com/os@sha256:DIGEST (64 hex digits)
+                      rule: self.matches('^[^@ ]+@sha256:[0-9a-f]{64}$')
+                  stagingSpread:
+                    description: >-
+                      Each node starts its download at a random moment within this time. The default
+                      is 1s per member.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 10m or 1h30m
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                required:
+                - ref
+                type: object
+              nodeSelector:
+                description: The nodes of this pool. `{}` selects every node.
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              rollout:
+                default:
+                  failureThreshold: 2
+                  maxUnavailable: 1
+                  paused: false
+                description: How many nodes move at once, and when to stop.
+                properties:
+                  failureThreshold:
+                    default: 2
+                    description: The rollout halts when this many nodes have failed on the image.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  maxUnavailable:
+                    default: 1
+                    description: "How many nodes may be out at once: a number, or a percentage that is rounded up. 0 offers no slot."
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number from 0, or a percentage up to 100%
+                      rule: "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')"
+                  paused:
+                    default: false
+                    description: Starts no more reboots. Downloads go on.
+                    type: boolean
+                type: object
+            required:
+            - nodeSelector
+            type: object
+          status:
+            description: How far the pool is, and what is wrong.
+            nullable: true
+            properties:
+              conditions:
+                description: "`UpToDate` and `Degraded`."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              degradedCount:
+                default: 0
+                description: Members with a fault.
+                format: int32
+                type: integer
+              deployedDigest:
+                description: The last digest that every member ran.
+                nullable: true
+                type: string
+              excludedCount:
+                default: 0
+                description: Selected nodes that a person has excluded.
+                format: int32
+                type: integer
+              nodeCount:
+                default: 0
+                description: Members, without the excluded nodes.
+                format: int32
+                type: integer
+              observedGeneration:
+                default: 0
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              previousDigest:
+                description: The deployed digest before that one.
+                nullable: true
+                type: string
+              targetDigest:
+                description: The digest that the members are moving to.
+                nullable: true
+                type: string
+              updatedCount:
+                default: 0
+                description: Members that run the target and hold no slot.
+                format: int32
+                type: integer
+              updatingCount:
+                default: 0
+                description: Members that hold a slot and have no fault.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: RolloutPool
+        type: object
+        x-kubernetes-validations:
+        - message: a pool's name has at most 63 characters
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}

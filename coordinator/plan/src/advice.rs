@@ -1,0 +1,76 @@
+//! What a person is told about a problem: what happened, and the way out.
+
+use std::collections::BTreeMap;
+
+use rollout_api::{Reason, names, text};
+
+use crate::health::Problem;
+
+/// How many nodes a message names for one problem, before it counts the rest.
+pub const NAMES_SHOWN: usize = 10;
+/// A reason that this version does not know is text from a node.
+const LONGEST_REASON: usize = 64;
+
+/// One sentence for each reason, so that no problem hides another.
+pub fn problems(pool: &str, problems: &[Problem]) -> Vec<String> {
+    let mut by_reason: BTreeMap<&Reason, Vec<&Problem>> = BTreeMap::new();
+    for problem in problems {
+        by_reason.entry(&problem.reason).or_default().push(problem);
+    }
+    let sentence = |(reason, alike): (&Reason, Vec<&Problem>)| {
+        let nodes: Vec<&str> = alike.iter().map(|problem| problem.node).collect();
+        let first = alike[0];
+        let whose = if alike.len() > 1 && first.detail.is_some() { format!("{}: ", first.node) } else { String::new() };
+        format!(
+            "{} on {} ({whose}{}); {}",
+            text::clip(&reason.to_string(), LONGEST_REASON),
+            text::some_of(&nodes, NAMES_SHOWN),
+            text::clip(first.detail.unwrap_or(meaning(reason)), rollout_api::report::MESSAGE_LIMIT),
+            way_out(pool, first),
+        )
+    };
+    by_reason.into_iter().map(sentence).collect()
+}
+
+fn meaning(reason: &Reason) -> &'static str {
+    match reason {
+        Reason::HolderSilent => "holds a slot, and has gone silent",
+        Reason::RebootTimeout => "no report from a new boot within health.rebootTimeout",
+        Reason::HealthTimeout => "not seen healthy within health.timeout",
+        Reason::NodeDeleted => "the Node was deleted after it had committed to a reboot",
+        Reason::NotReadyAfterUpdate => "updated in this rollout, then NotReady for health.timeout",
+        Reason::SlotUnreadable => "its Lease no longer says which Node holds it, or for what",
+        _ => "marked on its Lease",
+    }
+}
+
+pub fn way_out(pool: &str, problem: &Problem) -> String {
+    let exclude = exclude(problem.node);
+    match (&problem.reason, problem.slot) {
+        (Reason::NodeDeleted, Some(slot)) => format!(
+            "set another image, or free its slot with `kubectl annotate lease -n {} {} {}=true`",
+            names::NAMESPACE,
+            slot.name,
+            names::RELEASE
+        ),
+        (Reason::HealthCheckFailed | Reason::TargetNotBooted, _) => {
+            format!("set another image, try this one again with {}, or give the node up with {exclude}", retry(pool))
+        }
+        (Reason::RecordUnreadable, _) => format!("check the host, then go on with {}", retry(pool)),
+        (Reason::DrainTimeout | Reason::StagingFailed | Reason::RebootRefused, _) => {
+            format!("remove the cause, and the node tries again later, or at once after {}", retry(pool))
+        }
+        (Reason::NotReadyAfterUpdate | Reason::RollbackFailed | Reason::HealthTimeout, _) => {
+            format!("set another image, repair the node, or give it up with {exclude}")
+        }
+        _ => format!("repair the node, or give it up with {exclude}"),
+    }
+}
+
+pub fn exclude(node: &str) -> String {
+    format!("`kubectl annotate node {node} {}=true`", names::EXCLUDED)
+}
+
+pub fn retry(pool: &str) -> String {
+    format!("`kubectl annotate --overwrite rolloutpool {pool} {}=$(date +%s)`", names::RETRY)
+}

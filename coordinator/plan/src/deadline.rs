@@ -1,0 +1,49 @@
+//! How long a holder may take. The start is stored on the Lease, so a restart of the coordinator resets nothing.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rollout_api::slot::{Clock, Deadline};
+use rollout_api::{NodeView, Reason, Retry, Settings, Slot};
+
+use crate::Plan;
+use crate::roster::Roster;
+
+/// An agent that can speak gives up by itself at `drain.timeout`. This is its time to lock, uncordon and release.
+const ABORT_GRACE: Duration = Duration::from_secs(30);
+/// The same at `health.timeout`, where the agent's own report names the cause better than a timeout can.
+const REPORT_GRACE: Duration = Duration::from_secs(10);
+
+pub fn plan(roster: &Roster, slot: &Slot, node: &NodeView, now: Timestamp, plan: &mut Plan) {
+    let (Some(pool), Some(settings)) = (roster.pool, roster.settings()) else { return };
+    if slot.degraded.is_some() || slot.is_standing_by() {
+        return;
+    }
+    let deadline = running(slot, node);
+    // A start in the future means that a clock was or is wrong, and would put the deadline off.
+    let is_ours = |clock: &Clock| clock.deadline == deadline && clock.since <= now + ABORT_GRACE;
+    let Some(clock) = slot.clock.filter(is_ours) else {
+        return plan.update(Slot { clock: Some(Clock { deadline, since: now }), ..slot.clone() }, "timed", None);
+    };
+    let (limit, reason) = limit(deadline, settings);
+    match clock.since + limit {
+        due if now < due => plan.wake_at(due),
+        _ => plan.update(slot.degraded_by(reason, Retry::of(pool, node)), "degraded, as its holder is late", None),
+    }
+}
+
+fn running(slot: &Slot, node: &NodeView) -> Deadline {
+    match (&slot.committed, node.report.get()) {
+        (None, _) => Deadline::Drain,
+        (Some(boot), Some(report)) if report.boot != *boot => Deadline::Health,
+        (Some(_), _) => Deadline::Reboot,
+    }
+}
+
+fn limit(deadline: Deadline, Settings { drain, health, .. }: &Settings) -> (Duration, Reason) {
+    match deadline {
+        Deadline::Drain => (drain.timeout + ABORT_GRACE, Reason::HolderSilent),
+        Deadline::Reboot => (health.reboot_timeout, Reason::RebootTimeout),
+        Deadline::Health => (health.timeout + health.soak + REPORT_GRACE, Reason::HealthTimeout),
+    }
+}

@@ -1,0 +1,29 @@
+//! A Lease's version guards a write against changes of that Lease only. A write that frees the way also rests on a
+//! pool and a Node, and a stale cache of either must not be enough for it.
+
+use rollout_api::{NodeView, Pool, names};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Premise {
+    pub pool: String,
+    pub node: String,
+    pool_was: Option<(String, i64, Option<String>)>,
+    node_was: Option<(String, bool, Option<String>)>,
+}
+
+impl Premise {
+    pub(crate) fn new(pool_name: &str, node_name: &str, pool: Option<&Pool>, node: Option<&NodeView>) -> Self {
+        let pool = pool.filter(|pool| !pool.deleting);
+        Self {
+            pool: pool_name.into(),
+            node: node_name.into(),
+            pool_was: pool.map(|pool| (pool.uid.clone(), pool.generation, pool.retry.clone())),
+            node_was: node.map(|it| (it.uid.clone(), it.is_excluded(), it.annotations.get(names::RETRY).cloned())),
+        }
+    }
+
+    /// Takes the pool and the Node of these names as just read, or `None` for one that does not exist.
+    pub fn holds(&self, pool: Option<&Pool>, node: Option<&NodeView>) -> bool {
+        *self == Self::new(&self.pool, &self.node, pool, node)
+    }
+}

@@ -1,0 +1,119 @@
+//! Sorts the cluster's Nodes and slots by pool.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use rollout_api::{Digest, NodeView, Pool, Report, Settings, Slot, membership};
+
+use crate::Cluster;
+
+/// Everything that goes by one pool's name.
+#[derive(Default)]
+pub struct Roster<'a> {
+    pub name: &'a str,
+    /// `None` once the pool is gone, and only its slots are left.
+    pub pool: Option<&'a Pool>,
+    pub members: Vec<Member<'a>>,
+    pub excluded: usize,
+    /// Nodes that only this pool selects, but that still hold a slot of another.
+    pub arriving: Vec<&'a str>,
+    /// For each other pool, the nodes that both select.
+    pub overlaps: BTreeMap<&'a str, BTreeSet<&'a str>>,
+    pub seats: Vec<Seat<'a>>,
+    pub free: Vec<&'a Slot>,
+}
+
+pub struct Member<'a> {
+    pub node: &'a NodeView,
+    pub slot: Option<&'a Slot>,
+}
+
+/// A held slot.
+pub struct Seat<'a> {
+    pub slot: &'a Slot,
+    pub holder: &'a str,
+    /// The Node that has the holder's name, which may be a later one.
+    pub namesake: Option<&'a NodeView>,
+}
+
+impl<'a> Seat<'a> {
+    /// The holder's Node, unless that was deleted or replaced.
+    pub fn node(&self) -> Option<&'a NodeView> {
+        let uid = self.slot.holder.as_ref()?.uid.as_ref();
+        self.namesake.filter(|node| uid.is_none_or(|uid| *uid == node.uid))
+    }
+}
+
+impl<'a> Roster<'a> {
+    pub fn of(cluster: &Cluster<'a>) -> impl Iterator<Item = Self> + use<'a> {
+        let pools = || cluster.pools.iter().copied().filter(|pool| !pool.deleting);
+        let mut rosters: BTreeMap<&str, Self> = BTreeMap::new();
+        for pool in pools() {
+            rosters.insert(&pool.name, Self { name: &pool.name, pool: Some(pool), ..Self::default() });
+        }
+
+        let nodes: HashMap<&str, &NodeView> = cluster.nodes.iter().map(|node| (node.name.as_str(), *node)).collect();
+        let mut held: HashMap<&str, &Slot> = HashMap::new();
+        for slot in cluster.slots.iter().copied().filter(|slot| !slot.pool.is_empty()) {
+            let roster = rosters.entry(&slot.pool).or_insert_with(|| Self { name: &slot.pool, ..Self::default() });
+            let Some(holder) = &slot.holder else {
+                roster.free.push(slot);
+                continue;
+            };
+            let seat = Seat { slot, holder: &holder.name, namesake: nodes.get(holder.name.as_str()).copied() };
+            held.extend(seat.node().map(|_| (seat.holder, slot)));
+            roster.seats.push(seat);
+        }
+
+        for node in cluster.nodes.iter().copied() {
+            let slot = held.get(node.name.as_str()).copied().filter(|_| !node.is_excluded());
+            let Some(own) = membership::pool_of(node, slot, pools()) else { continue };
+            let Some(roster) = rosters.get_mut(own.name.as_str()) else { continue };
+            if node.is_excluded() {
+                roster.excluded += 1;
+                continue;
+            }
+            roster.members.push(Member { node, slot });
+            let selecting: Vec<&Pool> = pools().filter(|pool| pool.selects(&node.labels)).collect();
+            for pool in &selecting {
+                let Some(roster) = rosters.get_mut(pool.name.as_str()) else { continue };
+                for other in selecting.iter().filter(|other| other.name != pool.name) {
+                    roster.overlaps.entry(&other.name).or_default().insert(&node.name);
+                }
+                if selecting.len() == 1 && pool.name != own.name {
+                    roster.arriving.push(&node.name);
+                }
+            }
+        }
+
+        // Caches have no order, and a status must not change with it.
+        rosters.into_values().map(|mut roster| {
+            roster.members.sort_by_key(|member| &member.node.name);
+            roster.seats.sort_by_key(|seat| seat.holder);
+            roster.free.sort_by_key(|slot| (slot.name.len(), &slot.name));
+            roster.arriving.sort_unstable();
+            roster
+        })
+    }
+
+    pub fn settings(&self) -> Option<&'a Settings> {
+        self.pool?.settings.as_ref().ok()
+    }
+
+    pub fn revision(&self) -> Option<&'a Digest> {
+        self.pool?.revision()
+    }
+
+    pub fn owns(&self, slot: &Slot) -> bool {
+        self.pool.is_some_and(|pool| pool.owns(slot))
+    }
+
+    /// How many nodes may be out at once.
+    pub fn allowed(&self) -> usize {
+        self.settings().map_or(0, |settings| settings.max_unavailable.of(self.members.len()))
+    }
+
+    /// The node's report, if it is about this pool.
+    pub fn report(&self, node: &'a NodeView) -> Option<&'a Report> {
+        node.report.get().filter(|report| report.pool == self.name)
+    }
+}
