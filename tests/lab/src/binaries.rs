@@ -35,8 +35,9 @@ pub(crate) fn build() -> Result<PathBuf> {
 
     let profile = output.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.args(["build", "--bins", "--profile"]).arg(profile).arg("--target-dir");
-    cargo.arg(output.parent().unwrap_or(output)).args(PACKAGES.map(|package| format!("--package={package}")));
+    // With `--workspace`, the libraries get the features that they have in `cargo test`, and are built only once.
+    cargo.args(["build", "--workspace", "--profile"]).arg(profile).arg("--target-dir");
+    cargo.arg(output.parent().unwrap_or(output)).args(PACKAGES.map(|package| format!("--bin={package}")));
     // Some build scripts watch the variables that `cargo run` sets, and would run again at every other build.
     for (name, _) in env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {

@@ -1,0 +1,56 @@
+//! One request to the API server: its deadline, and its failure in a person's words.
+
+use std::time::Duration;
+
+use kube::core::Status;
+use tokio::time::{Instant, timeout_at};
+
+/// The client library sets none, and a connection can drop packets in silence.
+pub const DEADLINE: Duration = Duration::from_secs(15);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{}", refusal(.0))]
+    Refused(Box<Status>),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl Failure {
+    /// The HTTP status, if the API server answered.
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused(status) => Some(status.code),
+            Self::Other(_) => None,
+        }
+    }
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            kube::Error::SerdeError(error) => Self::Other(format!("the API server's answer is unreadable: {error}")),
+            other => Self::Other(format!("cannot reach the API server: {}", anyhow::Error::new(other).root_cause())),
+        }
+    }
+}
+
+fn refusal(status: &Status) -> String {
+    match status.code {
+        401 => "the API server does not accept the kubelet's certificate; it may have expired".into(),
+        _ if status.message.is_empty() => format!("the API server answered {}", status.code),
+        _ => status.message.clone(),
+    }
+}
+
+pub fn deadline() -> Instant {
+    Instant::now() + DEADLINE
+}
+
+pub async fn by<T>(deadline: Instant, request: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+    match timeout_at(deadline, request).await {
+        Ok(result) => Ok(result?),
+        Err(_) => Err(Failure::Other("the API server did not answer in time".into())),
+    }
+}

@@ -1,0 +1,145 @@
+//! Watches that renew themselves, and say so when they may have missed something.
+//!
+//! They never list. A broken one ends in `Event::Lost`, and the decisions then ask for a whole new view.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use futures::future::ready;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::api::{WatchEvent, WatchParams};
+use kube::{Api, Resource, ResourceExt};
+use rollout_api::{Slot, Version};
+use rollout_cycle::Watches;
+use rollout_cycle::view::{Change, Event};
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+
+use super::call::{self, DEADLINE, Failure};
+use super::identity::Session;
+use super::pods;
+
+/// The server is asked to end each watch after this many seconds. One that outlasts them has gone silent.
+const LIFETIME: std::ops::Range<u32> = 240..290;
+/// A watch that ends sooner is not simply renewed, or a broken proxy would cause a busy loop.
+const SHORTEST_LIFE: Duration = Duration::from_secs(1);
+/// Begins with the objects as they are.
+const ANY_VERSION: Version = 0;
+
+type Events = BoxStream<'static, Event>;
+
+#[derive(Default)]
+pub struct Running {
+    node: Option<Events>,
+    pools: Option<Events>,
+    slots: Option<Events>,
+    pods: Option<Events>,
+    budgets: Option<Events>,
+}
+
+impl Running {
+    /// A watch outlasts a new list of its kind. The view drops the events that the list has overtaken.
+    pub fn follow(&mut self, session: Option<&Session>, Watches { from, budgets }: Watches) {
+        let set = |running: &mut Option<Events>, from: Option<Version>, start: fn(&Session, Version) -> Events| {
+            *running = from.and_then(|from| running.take().or_else(|| Some(start(session?, from))));
+        };
+        set(&mut self.node, from.node, |session, from| {
+            changes(session.nodes(), Some(session.own_node()), from, |it| Event::Node(map(it, Into::into)))
+        });
+        set(&mut self.pools, from.pools, |session, from| {
+            changes(session.pools(), None, from, |it| Event::Pool(Box::new(map(it, Into::into))))
+        });
+        set(&mut self.slots, from.slots, |session, from| {
+            changes(session.leases(), None, from, |it| Event::Slot(map(it, Slot::from_lease)))
+        });
+        set(&mut self.pods, from.pods, |session, from| {
+            changes(session.pods(), Some(session.own_pods()), from, |it| Event::Pod(map(it, pods::summarise)))
+        });
+        set(&mut self.budgets, budgets.then_some(ANY_VERSION), open_budgets);
+    }
+
+    pub fn streams(&mut self) -> impl Iterator<Item = &mut Events> {
+        [&mut self.node, &mut self.pools, &mut self.slots, &mut self.pods, &mut self.budgets].into_iter().flatten()
+    }
+}
+
+fn map<A, B>(change: Change<A>, convert: impl FnOnce(A) -> B) -> Change<B> {
+    Change { object: convert(change.object), deleted: change.deleted }
+}
+
+/// Refused evictions are also retried by the clock, so this watch may end without a word.
+fn open_budgets(session: &Session, from: Version) -> Events {
+    let events = changes(Api::<PodDisruptionBudget>::all(session.as_agent.clone()), None, from, |change| {
+        let is_open = change.deleted || change.object.status.as_ref().is_some_and(|it| it.disruptions_allowed > 0);
+        is_open.then(|| Event::BudgetOpen(change.object.namespace().unwrap_or_default()))
+    });
+    events.filter(|event| ready(!matches!(event, Event::Lost(_)))).boxed()
+}
+
+fn changes<K, E>(api: Api<K>, fields: Option<String>, from: Version, event: fn(Change<K>) -> E) -> Events
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+    E: Into<Option<Event>> + 'static,
+{
+    let watch = Watch { api, fields, version: from, open: None };
+    let changes = stream::try_unfold(watch, |mut watch| async { Ok(Some((watch.next().await?, watch))) });
+    let events = changes.filter_map(move |change: Result<_, Failure>| {
+        ready(change.map_or_else(|failure| Some(Event::Lost(failure.to_string())), |change| event(change).into()))
+    });
+    events.fuse().boxed()
+}
+
+struct Watch<K> {
+    api: Api<K>,
+    fields: Option<String>,
+    version: Version,
+    open: Option<Open<K>>,
+}
+
+struct Open<K> {
+    events: BoxStream<'static, kube::Result<WatchEvent<K>>>,
+    since: Instant,
+    deadline: Instant,
+}
+
+impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
+    async fn next(&mut self) -> Result<Change<K>, Failure> {
+        loop {
+            let mut open = match self.open.take() {
+                Some(open) => open,
+                None => self.start().await?,
+            };
+            let Some(event) = call::by(open.deadline, open.events.try_next()).await? else {
+                if open.since.elapsed() < SHORTEST_LIFE {
+                    return Err(Failure::Other("the API server ended a watch at once".into()));
+                }
+                continue;
+            };
+            self.open = Some(open);
+            let change = match event {
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => Change::to(object),
+                WatchEvent::Deleted(object) => Change { object, deleted: true },
+                WatchEvent::Bookmark(mark) => {
+                    self.advance(Some(&mark.metadata.resource_version));
+                    continue;
+                }
+                WatchEvent::Error(status) => return Err(Failure::Refused(status)),
+            };
+            self.advance(change.object.meta().resource_version.as_deref());
+            return Ok(change);
+        }
+    }
+
+    async fn start(&mut self) -> Result<Open<K>, Failure> {
+        let (since, seconds) = (Instant::now(), fastrand::u32(LIFETIME));
+        let params = WatchParams { field_selector: self.fields.clone(), timeout: Some(seconds), ..Default::default() };
+        let events = call::by(call::deadline(), self.api.watch(&params, &self.version.to_string())).await?.boxed();
+        Ok(Open { events, since, deadline: since + Duration::from_secs(seconds.into()) + DEADLINE })
+    }
+
+    fn advance(&mut self, version: Option<&str>) {
+        self.version = self.version.max(rollout_api::version(version));
+    }
+}

@@ -1,0 +1,184 @@
+//! `agent.toml` and its fragments.
+
+use std::path::{Path, PathBuf};
+use std::{fmt, fs, io};
+
+use serde::{Deserialize, Deserializer, de};
+
+/// A key in a later directory wins.
+pub const DIRECTORIES: [&str; 3] = ["/usr/lib/bootc-rollout", "/etc/bootc-rollout", "/run/bootc-rollout"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    pub kubeconfig: Option<PathBuf>,
+    pub node_name: Option<String>,
+    pub impersonate: Option<String>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            kubeconfig: None,
+            node_name: None,
+            impersonate: Some("system:serviceaccount:bootc-rollout:agent".into()),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Fragment {
+    #[serde(deserialize_with = "absolute_path")]
+    kubeconfig: Option<PathBuf>,
+    #[serde(deserialize_with = "node_name")]
+    node_name: Option<String>,
+    #[serde(deserialize_with = "user_name")]
+    impersonate: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Error {
+    file: PathBuf,
+    /// The line, from 1, and the key on it.
+    place: Option<(usize, String)>,
+    message: String,
+}
+
+impl std::error::Error for Error {}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (file, message) = (self.file.display(), &self.message);
+        match &self.place {
+            Some((line, key)) if key.is_empty() => write!(f, "{file}:{line}: {message}"),
+            Some((line, key)) => write!(f, "{file}:{line}: {key}: {message}"),
+            None => write!(f, "{file}: {message}"),
+        }
+    }
+}
+
+impl Config {
+    pub fn load(directories: &[impl AsRef<Path>]) -> Result<Self, Error> {
+        // As with systemd, a fragment hides those of the same name in earlier directories.
+        let fragments = liboverdrop::scan(directories, "agent.d", &["toml"], true);
+        let mut config = Self::default();
+        for directory in directories.iter().map(AsRef::as_ref) {
+            let own = fragments.values().filter(|path| path.starts_with(directory)).cloned();
+            for file in [directory.join("agent.toml")].into_iter().chain(own) {
+                config.merge(read(file)?);
+            }
+        }
+        Ok(config)
+    }
+
+    fn merge(&mut self, Fragment { kubeconfig, node_name, impersonate }: Fragment) {
+        self.kubeconfig = kubeconfig.or(self.kubeconfig.take());
+        self.node_name = node_name.or(self.node_name.take());
+        self.impersonate = impersonate.or(self.impersonate.take()).filter(|user| !user.is_empty());
+    }
+}
+
+fn read(file: PathBuf) -> Result<Fragment, Error> {
+    let text = match fs::read_to_string(&file) {
+        Ok(text) => text,
+        Err(error) => {
+            let message = match error.kind() {
+                io::ErrorKind::NotFound => return Ok(Fragment::default()),
+                io::ErrorKind::InvalidData => "is not UTF-8; save it as UTF-8".into(),
+                _ => error.to_string(),
+            };
+            return Err(Error { file, place: None, message });
+        }
+    };
+    let text = text.trim_start_matches('\u{feff}');
+    toml::from_str(text).map_err(|error| {
+        let place = error.span().map(|span| {
+            let index = text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
+            let line = text.lines().nth(index).unwrap_or_default();
+            (index + 1, rollout_api::text::clip(line.split('=').next().unwrap_or_default(), 80))
+        });
+        Error { file, place, message: error.message().into() }
+    })
+}
+
+fn checked<'de, D: Deserializer<'de>>(input: D, is_good: fn(&str) -> bool, form: &str) -> Result<String, D::Error> {
+    let text = String::deserialize(input)?;
+    if is_good(&text) { Ok(text) } else { Err(de::Error::custom(format!("{text:?} is not {form}"))) }
+}
+
+fn absolute_path<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {
+    checked(input, |text| text.starts_with('/'), "an absolute path").map(|text| Some(text.into()))
+}
+
+fn node_name<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    let is_good = |text: &str| {
+        !text.is_empty() && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
+    };
+    checked(input, is_good, "a Node's name, which has only lower-case letters, digits, - and .").map(Some)
+}
+
+fn user_name<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    checked(input, |text| text.bytes().all(|byte| byte.is_ascii_graphic()), "a user's name").map(Some)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(files: &[(&str, &[u8])]) -> Result<Config, String> {
+        let root = tempfile::tempdir().unwrap();
+        for (name, content) in files {
+            let path = root.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, content).unwrap();
+        }
+        let result = Config::load(&["usr", "etc", "run"].map(|name| root.path().join(name)));
+        result.map_err(|error| error.to_string().replace(&format!("{}/", root.path().display()), ""))
+    }
+
+    #[test]
+    fn the_shipped_file_sets_nothing_and_its_comments_show_real_keys() {
+        let shipped = include_str!("../../config/agent.toml");
+        assert_eq!(load(&[("usr/agent.toml", shipped.as_bytes())]), Ok(Config::default()));
+        let keys = shipped.lines().filter_map(|line| line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')));
+        let config = load(&[("usr/agent.toml", keys.collect::<Vec<_>>().join("\n").as_bytes())]).unwrap();
+        assert_eq!((config.node_name.as_deref(), config.impersonate), (Some("node-1"), Config::default().impersonate));
+    }
+
+    #[test]
+    fn a_later_file_wins_key_by_key() {
+        let config = load(&[
+            ("usr/agent.toml", b"kubeconfig = '/usr'\nnode_name = 'usr'"),
+            ("usr/agent.d/9.toml", b"node_name = 'fragment'"),
+            ("usr/agent.d/hidden.toml", b"kubeconfig = '/hidden'"),
+            ("etc/agent.toml", b"node_name = 'etc'"),
+            ("etc/agent.d/hidden.toml", b""),
+            ("etc/agent.d/old.toml.rpmsave", b"nonsense"),
+            ("run/agent.d/1.toml", b"impersonate = ''"),
+        ]);
+        let expected = Config { kubeconfig: Some("/usr".into()), node_name: Some("etc".into()), impersonate: None };
+        assert_eq!(config, Ok(expected));
+    }
+
+    #[test]
+    fn crlf_and_a_byte_order_mark_change_nothing() {
+        let clean = load(&[("etc/agent.toml", b"# note\nnode_name = \"a\"\n")]).unwrap();
+        assert_eq!(load(&[("etc/agent.toml", b"\xef\xbb\xbf# note\r\nnode_name = \"a\"\r\n")]), Ok(clean));
+    }
+
+    #[test]
+    fn an_error_names_file_line_and_key() {
+        for (content, start) in [
+            (&b"\nnodename = 'a'"[..], "etc/agent.toml:2: nodename: unknown field `nodename`, expected one of"),
+            (b"node_name = 7", "etc/agent.toml:1: node_name: invalid type: integer `7`, expected a string"),
+            (b"#\n\nnode_name = a", "etc/agent.toml:3: node_name: "),
+            (b"node_name = 'A'", "etc/agent.toml:1: node_name: \"A\" is not a Node's name"),
+            (b"kubeconfig = 'k.conf'", "etc/agent.toml:1: kubeconfig: \"k.conf\" is not an absolute path"),
+            (b"node_name = 'a'\nnode_name = 'b'", "etc/agent.toml:2: node_name: duplicate key"),
+            (b"\xff\xfen\0", "etc/agent.toml: is not UTF-8"),
+        ] {
+            let error = load(&[("etc/agent.toml", content)]).unwrap_err();
+            assert!(error.starts_with(start), "{error}");
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Running bootc. It has no D-Bus API, and needs more rights than the agent has, so systemd runs it.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use rollout_api::Target;
+use rollout_cycle::Op;
+use rollout_cycle::host::{Download, Images};
+
+use super::bus::Bus;
+use super::status;
+use super::systemd::{Program, Progress, Transient};
+
+const COMMAND_UNIT: &str = "bootc-rollout-command.service";
+const DOWNLOAD_UNIT: &str = "bootc-rollout-download.service";
+pub const UNITS: [&str; 2] = [COMMAND_UNIT, DOWNLOAD_UNIT];
+
+const BOOTC: &str = "/usr/bin/bootc";
+const OSTREE: &str = "/usr/bin/ostree";
+/// Unlike bootc's own lock, this needs no registry for a multi-arch image.
+const LOCK: [&str; 3] = [OSTREE, "admin", "lock-finalization"];
+
+/// `bootc status` takes seconds, unless it waits for someone else's switch.
+const STATUS_DEADLINE: Duration = Duration::from_secs(60);
+/// These may rewrite the boot loader's entries.
+const CHANGE_DEADLINE: Duration = Duration::from_secs(120);
+/// Some gigabytes over a slow link. The next try keeps the layers that are complete.
+const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(2 * 3600);
+
+pub async fn status(bus: &Bus) -> Result<Images> {
+    status::images(&command(bus, &[BOOTC, "status", "--json", "--format-version=1"], STATUS_DEADLINE).await?)
+}
+
+pub async fn run(bus: &Bus, op: Op) -> Result<()> {
+    let change = async |argv: &[&str]| command(bus, argv, CHANGE_DEADLINE).await.map(drop);
+    match op {
+        Op::Lock if change(&LOCK).await.is_ok() => Ok(()),
+        Op::Lock => change(&[BOOTC, "upgrade", "--download-only"]).await,
+        Op::Unlock => change(&[BOOTC, "upgrade", "--from-downloaded"]).await,
+        Op::Undeploy => change(&[OSTREE, "admin", "undeploy", "0"]).await,
+        Op::ToggleRollback => change(&[BOOTC, "rollback"]).await,
+    }
+}
+
+pub async fn can_switch_locked(bus: &Bus) -> bool {
+    command(bus, &[BOOTC, "switch", "--help"], STATUS_DEADLINE).await.is_ok_and(|it| it.contains("--download-only"))
+}
+
+pub async fn start_download(bus: &Bus, target: &Target, lock: bool, in_one_step: bool) -> Result<()> {
+    let target = target.to_string();
+    let mut command = vec![BOOTC, "switch", "--quiet"];
+    command.extend(in_one_step.then_some("--download-only").into_iter().chain([target.as_str()]));
+    // systemd locks, so that the image is locked even if the agent has died meanwhile.
+    let afterwards = lock.then(|| LOCK.to_vec());
+    let program = Program { command, deadline: DOWNLOAD_DEADLINE, afterwards, in_background: true };
+    Transient { bus, unit: DOWNLOAD_UNIT }.start(&program).await
+}
+
+pub async fn download(bus: &Bus) -> Result<Option<Download>> {
+    let unit = Transient { bus, unit: DOWNLOAD_UNIT };
+    Ok(unit.progress().await?.map(|progress| match progress {
+        Progress::Running => Download::Running,
+        Progress::Succeeded => Download::Succeeded,
+        Progress::Failed(ending) => status::failed_download(failure(unit, "bootc switch", &ending)),
+    }))
+}
+
+pub async fn end_download(bus: &Bus) -> Result<()> {
+    Transient { bus, unit: DOWNLOAD_UNIT }.remove().await
+}
+
+/// Runs a command to its end, and returns its output.
+async fn command(bus: &Bus, argv: &[&str], deadline: Duration) -> Result<String> {
+    let unit = Transient { bus, unit: COMMAND_UNIT };
+    // A command of the agent before this one may still be changing what this one reads.
+    if unit.finish(CHANGE_DEADLINE).await?.is_some() {
+        unit.remove().await?;
+    }
+    unit.start(&Program { command: argv.to_vec(), deadline, ..Program::default() }).await?;
+    let name = argv.join(" ");
+    let result = match unit.finish(deadline).await? {
+        Some(Progress::Succeeded) => Ok(unit.output("out")),
+        Some(Progress::Failed(ending)) => Err(anyhow!(failure(unit, &name, &ending))),
+        Some(Progress::Running) | None => Err(anyhow!("`{name}` was stopped")),
+    };
+    // If this fails, the next command tries again.
+    let _ = unit.remove().await;
+    result
+}
+
+fn failure(unit: Transient, name: &str, ending: &str) -> String {
+    let stderr = unit.output("err");
+    match status::error(&stderr) {
+        error if !error.is_empty() && ending.starts_with("exited") => format!("`{name}` {ending}: {error}"),
+        _ => format!("`{name}` {ending}"),
+    }
+}

@@ -1,0 +1,58 @@
+//! Shutdown inhibitors and the reboot.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::time::{sleep, timeout};
+
+use super::bus::{self, Bus};
+
+const WHO: &str = "bootc-rollout";
+/// Before systemd 257, root ignores inhibitors without this flag.
+const ROOT_CHECK_INHIBITORS: u64 = 1;
+/// logind notices a closed inhibitor a moment later, and announces it only if it was the last.
+const RELEASE_POLL: Duration = Duration::from_millis(20);
+const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
+
+/// Blocks shutdowns until it is dropped.
+pub type Inhibitor = zbus::OwnedFd;
+
+/// Whether a shutdown has begun, and who else would block one. A logind that fails here also fails to reboot.
+pub async fn facts(bus: &Bus) -> (bool, Option<String>) {
+    let (shutting_down, blockers) = tokio::join!(bus.logind.preparing_for_shutdown(), blockers(bus));
+    let other = blockers.into_iter().find(|(who, _)| who != WHO);
+    (shutting_down.unwrap_or(false), other.map(|(who, why)| format!("{who} ({why})")))
+}
+
+async fn blockers(bus: &Bus) -> Vec<(String, String)> {
+    let inhibitors = bus.logind.list_inhibitors().await.unwrap_or_default().into_iter();
+    let blocks = |what: &str, mode: &str| what.split(':').any(|it| it == "shutdown") && mode.starts_with("block");
+    let mut blockers: Vec<_> = inhibitors.filter(|it| blocks(&it.0, &it.3)).map(|it| (it.1, it.2)).collect();
+    blockers.sort();
+    blockers
+}
+
+pub async fn inhibit(bus: &Bus) -> Result<Inhibitor> {
+    let why = "Staging an OS image that is not locked yet";
+    let inhibitor = bus.logind.inhibit("shutdown".into(), WHO.into(), why.into(), "block".into()).await;
+    inhibitor.context("taking a shutdown inhibitor from logind")
+}
+
+/// Fails only if logind refuses: the shutdown can cut off the answer of one that agrees.
+pub async fn reboot(bus: &Bus, own: Option<Inhibitor>) -> Result<()> {
+    drop(own);
+    let released = async {
+        while blockers(bus).await.iter().any(|(who, _)| who == WHO) {
+            sleep(RELEASE_POLL).await;
+        }
+    };
+    let _ = timeout(RELEASE_DEADLINE, released).await;
+    match bus.logind.reboot_with_flags(ROOT_CHECK_INHIBITORS).await {
+        Err(error) if bus::error_name(&error).is_some_and(is_refusal) => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn is_refusal(error: &str) -> bool {
+    !["NoReply", "Disconnected", "Timeout", "OperationInProgress"].iter().any(|name| error.ends_with(name))
+}

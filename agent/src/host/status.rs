@@ -1,0 +1,153 @@
+//! Reading what bootc prints.
+
+use anyhow::{Context, Result, ensure};
+use rollout_api::Digest;
+use rollout_cycle::host::{Backend, Deployment, Download, Images};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+#[derive(Deserialize)]
+struct BootcHost {
+    status: Status,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    booted: Option<Entry>,
+    staged: Option<Entry>,
+    rollback: Option<Entry>,
+    #[serde(default)]
+    rollback_queued: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    image: Option<Image>,
+    #[serde(default)]
+    incompatible: bool,
+    composefs: Option<IgnoredAny>,
+    /// bootc has had this field, and the lock, since 1.12.
+    download_only: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Image {
+    image: Reference,
+    image_digest: Digest,
+}
+
+#[derive(Deserialize)]
+struct Reference {
+    image: String,
+}
+
+impl Entry {
+    fn deployment(self) -> Option<Deployment> {
+        self.image.map(|image| Deployment { reference: image.image.image, digest: image.image_digest })
+    }
+}
+
+/// Reads the output of `bootc status --json`.
+pub fn images(json: &str) -> Result<Images> {
+    let host: BootcHost = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
+        .context("the output of `bootc status` is unreadable")?;
+    let Status { booted, staged, rollback, rollback_queued } = host.status;
+    let booted = booted.context("bootc says that this host was not booted from a bootc image")?;
+    ensure!(!booted.incompatible, "the booted image has local changes that bootc cannot keep; see `rpm-ostree reset`");
+    let backend = if booted.composefs.is_some() { Backend::Composefs } else { Backend::Ostree };
+    // Ignoring it would hide what the next boot is.
+    let foreign = "a deployment is staged that bootc did not make; boot it, or remove it with `rpm-ostree cleanup -p`";
+    Ok(Images {
+        backend,
+        // On composefs, the command that should lock exits 0 and locks nothing.
+        can_lock: backend == Backend::Ostree && booted.download_only.is_some(),
+        staged_locked: staged.as_ref().is_some_and(|staged| staged.download_only == Some(true)),
+        booted: booted.deployment().context("bootc says that the booted deployment is not a container image")?,
+        staged: staged.map(|staged| staged.deployment().context(foreign)).transpose()?,
+        rollback: rollback.and_then(Entry::deployment),
+        rollback_queued,
+    })
+}
+
+/// The part of a failed command's stderr that says why. The line with `error: ` need be neither first nor last.
+pub fn error(stderr: &str) -> &str {
+    let line = stderr.lines().find_map(|line| line.strip_prefix("error: "));
+    line.unwrap_or(stderr).trim()
+}
+
+/// What the failure of a `bootc switch` means.
+pub fn failed_download(error: String) -> Download {
+    match error.split_once("same fs-verity digest as the existing") {
+        Some((_, which)) if which.contains("Booted") => Download::SameAsBooted,
+        Some((_, which)) if which.contains("Rollback") => Download::SameAsRollback,
+        _ => Download::Failed(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::{Path, PathBuf};
+
+    use super::*;
+
+    fn recordings() -> PathBuf {
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fake-bootc/recordings")
+    }
+
+    fn text(case: &str) -> String {
+        fs::read_to_string(recordings().join(case)).unwrap()
+    }
+
+    #[test]
+    fn recorded_statuses_say_what_the_next_boot_is() {
+        // The backend, whether it can lock, and staged, locked, rollback entry, rollback queued.
+        for (case, expected) in [
+            ("01-fresh.json", (Backend::Ostree, true, [false, false, false, false])),
+            ("02-switch-v2.json", (Backend::Ostree, true, [true, false, false, false])),
+            ("07-stage-v3-locked.json", (Backend::Ostree, true, [true, true, true, false])),
+            ("08-rollback-distinct.json", (Backend::Ostree, true, [false, false, true, true])),
+            ("composefs/c02-switch-v2.json", (Backend::Composefs, false, [true, false, false, false])),
+        ] {
+            let it = images(&text(case)).unwrap();
+            let flags = [it.staged.is_some(), it.staged_locked, it.rollback.is_some(), it.rollback_queued];
+            assert_eq!((it.backend, it.can_lock, flags), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn an_index_is_named_by_its_reference_and_not_by_its_digest() {
+        let booted = images(&text("06-reboot-into-index.json")).unwrap().booted;
+        assert_ne!(Digest::of_reference(&booted.reference).unwrap(), booted.digest);
+    }
+
+    #[test]
+    fn a_bootc_without_the_lock_is_recognised() {
+        assert!(!images(&text("01-fresh.json").replace("\"downloadOnly\":false,", "")).unwrap().can_lock);
+    }
+
+    #[test]
+    fn a_status_that_cannot_be_trusted_is_an_error() {
+        for (json, cause) in [
+            (r#"{"status":{"booted":null,"type":null}}"#.to_owned(), "not booted from a bootc image"),
+            (text("01-fresh.json").replace("\"incompatible\":false", "\"incompatible\":true"), "local changes"),
+            (text("01-fresh.json").replace("\"staged\":null", "\"staged\":{\"image\":null}"), "did not make"),
+            (text("01-fresh.json")[..200].to_owned(), "unreadable"),
+        ] {
+            let error = format!("{:#}", images(&json).unwrap_err());
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+
+    #[test]
+    fn the_recorded_refusals_of_composefs_are_recognised() {
+        let transcript = text("composefs/transcripts.md");
+        let refusals = transcript.lines().filter(|line| line.contains("same fs-verity digest"));
+        let downloads: Vec<_> = refusals.map(|line| failed_download(error(line).into())).collect();
+        assert!(downloads.contains(&Download::SameAsBooted) && downloads.contains(&Download::SameAsRollback));
+        assert_eq!(error("Deploying...done\nerror: no space\nhint"), "no space");
+    }
+}

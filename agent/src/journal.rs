@@ -1,0 +1,79 @@
+//! What the agent writes to the journal: each thing that it changes, and each new thing that it waits for.
+
+use rollout_api::text;
+use rollout_cycle::{Action, Eviction, NodeEdit, Op, Outcome};
+use tracing::{info, warn};
+
+const PODS_SHOWN: usize = 10;
+
+/// Keeps a retry from repeating its line.
+#[derive(Default)]
+pub struct Journal {
+    waiting: String,
+    failure: String,
+}
+
+impl Journal {
+    pub fn waiting(&mut self, line: &str) {
+        if self.waiting != line {
+            info!("{line}");
+            self.waiting = line.into();
+        }
+    }
+
+    /// For the actions that the agent may not live to see the end of.
+    pub fn starting(&mut self, action: &Action) {
+        match action {
+            Action::StartDownload { target, .. } => info!("Staging {target}"),
+            Action::Bootc(Op::Lock) => info!("Locking the staged image"),
+            Action::Bootc(Op::Unlock) => info!("Unlocking the staged image"),
+            Action::Bootc(Op::Undeploy) => info!("Removing the staged image"),
+            Action::Bootc(Op::ToggleRollback) => info!("Running `bootc rollback`"),
+            Action::Reboot => info!("Rebooting"),
+            _ => {}
+        }
+    }
+
+    pub fn finished(&mut self, action: &Action, outcome: &Outcome) {
+        match (action, outcome) {
+            (_, Outcome::Failed(error)) if *error != self.failure => {
+                warn!("Could not {}: {error}", verb(action));
+                self.failure = error.clone();
+            }
+            (_, Outcome::Slot(slot)) => match (&slot.holder, &slot.degraded, &slot.committed) {
+                (None, ..) => info!("Holding no slot; {} is released", slot.name),
+                (_, Some(mark), _) => warn!("Holding the slot {}, degraded: {}", slot.name, mark.reason),
+                (_, None, Some(_)) => info!("Committed the slot {}", slot.name),
+                (_, None, None) => info!("Holding the slot {}", slot.name),
+            },
+            (Action::EditNode(NodeEdit { unschedulable: Some(cordon), .. }), Outcome::Node(node)) => {
+                info!("{} {}", if *cordon { "Cordoned" } else { "Uncordoned" }, node.name);
+            }
+            (_, Outcome::Evictions(results)) => {
+                let accepted = results.iter().filter(|(_, result)| *result == Eviction::Accepted);
+                let pods: Vec<String> = accepted.map(|(pod, _)| pod.to_string()).collect();
+                if !pods.is_empty() {
+                    info!("Evicted {}", text::some_of(&pods, PODS_SHOWN));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn verb(action: &Action) -> &'static str {
+    match action {
+        Action::Save(_) | Action::SetMember(_) => "save its record",
+        Action::Inspect => "read bootc's status",
+        Action::Bootc(_) => "change the host's deployments",
+        Action::StartDownload { .. } => "start the download",
+        Action::EndDownload => "end the download",
+        Action::Reboot => "reboot",
+        Action::Refresh { .. } => "read from the cluster",
+        Action::WriteSlot(_) => "write its slot",
+        Action::EditNode(_) => "change its Node",
+        Action::Report { .. } => "report",
+        Action::Evict(_) => "evict",
+        Action::Wait { .. } => "wait",
+    }
+}

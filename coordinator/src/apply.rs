@@ -1,0 +1,174 @@
+//! Making a plan's writes.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::DynamicObject;
+use rollout_api::{NodeView, Pool, PoolStatus, Version};
+use rollout_plan::{Premise, Write};
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
+use tracing::{debug, info, warn};
+
+use crate::cache::{Apis, Caches};
+
+const FIELD_MANAGER: &str = "bootc-rollout-coordinator";
+/// For all the writes of one plan. Those that miss it are planned again.
+const DEADLINE: Duration = Duration::from_secs(15);
+/// A halt withdraws every slot, and should take about as long as one write.
+const AT_ONCE: usize = 32;
+/// After a conflict, the event that explains it is on its way.
+const AFTER_CONFLICT: Duration = Duration::from_millis(50);
+const AFTER_FAILURE: Duration = Duration::from_secs(2);
+
+pub struct Applier {
+    apis: Apis,
+    /// By pool: when its status was last written, and what its conditions were.
+    statuses: HashMap<String, (Instant, Vec<String>)>,
+    /// By object: when a write that failed may be made again.
+    resting: HashMap<String, Instant>,
+}
+
+enum Done {
+    Lease(Box<Lease>),
+    Deleted(String, Version),
+    Pool(Box<DynamicObject>),
+    /// The cache was behind.
+    Overtaken,
+}
+
+impl Applier {
+    pub fn new(apis: Apis) -> Self {
+        Self { apis, statuses: HashMap::new(), resting: HashMap::new() }
+    }
+
+    /// Returns when to plan again, if any write was made or is still owed.
+    pub async fn apply(&mut self, mut writes: Vec<Write>, caches: &mut Caches) -> Option<Instant> {
+        let now = Instant::now();
+        self.resting.retain(|_, until| now < *until);
+        let mut wakes = Vec::new();
+        writes.retain(|write| self.not_before(write).filter(|at| now < *at).map(|at| wakes.push(at)).is_none());
+
+        let apis = &self.apis;
+        let results = stream::iter(writes).map(|write| async move {
+            let result = timeout_at(now + DEADLINE, make(apis, &write)).await;
+            (write, result)
+        });
+        for (write, result) in results.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await {
+            let rest = match result {
+                Ok(Ok(Done::Overtaken)) => AFTER_CONFLICT,
+                Ok(Ok(done)) => {
+                    self.log(&write);
+                    done.enter(caches);
+                    Duration::ZERO
+                }
+                Ok(Err(error)) => failed(&write, &error.to_string()),
+                Err(_) => failed(&write, "the API server did not answer in time"),
+            };
+            self.resting.insert(object(&write), Instant::now() + rest);
+            wakes.push(Instant::now() + rest);
+        }
+        wakes.into_iter().min()
+    }
+
+    fn not_before(&self, write: &Write) -> Option<Instant> {
+        let spaced = match write {
+            Write::Status { pool, spacing, .. } => self.statuses.get(pool).map(|(at, _)| *at + *spacing),
+            _ => None,
+        };
+        spaced.max(self.resting.get(&object(write)).copied())
+    }
+
+    fn log(&mut self, write: &Write) {
+        match write {
+            Write::Offer(slot) => info!("Slot {} is on offer", slot.name),
+            Write::Delete { name, .. } => info!("Slot {name} is no longer on offer"),
+            Write::Update { slot, change: "timed", .. } => debug!("Slot {} is timed", slot.name),
+            Write::Update { slot, change, .. } => info!("Slot {} is {change}", slot.name),
+            Write::Status { pool, status, .. } => {
+                let reasons = status.conditions.iter().map(|condition| condition.reason.clone()).collect();
+                let (_, before) = self.statuses.insert(pool.clone(), (Instant::now(), reasons)).unzip();
+                for (index, it) in status.conditions.iter().enumerate() {
+                    if before.as_ref().and_then(|reasons| reasons.get(index)) != Some(&it.reason) {
+                        info!("Pool {pool}: {}={} {}: {}", it.type_, it.status, it.reason, it.message);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Done {
+    fn enter(self, caches: &mut Caches) {
+        match self {
+            Self::Lease(lease) => caches.slots.written(*lease),
+            Self::Deleted(name, version) => caches.slots.forget(&name, version),
+            Self::Pool(pool) => caches.pools.written(*pool),
+            Self::Overtaken => {}
+        }
+    }
+}
+
+fn object(write: &Write) -> String {
+    match write {
+        Write::Offer(slot) => format!("slot {}", slot.name),
+        Write::Update { slot, .. } => format!("slot {}", slot.name),
+        Write::Delete { name, .. } => format!("slot {name}"),
+        Write::Status { pool, .. } => format!("the status of pool {pool}"),
+    }
+}
+
+fn failed(write: &Write, error: &str) -> Duration {
+    warn!("Cannot write {}: {error}", object(write));
+    AFTER_FAILURE
+}
+
+async fn make(apis: &Apis, write: &Write) -> kube::Result<Done> {
+    let field_manager = Some(FIELD_MANAGER.to_owned());
+    let patching = PatchParams { field_manager: field_manager.clone(), ..PatchParams::default() };
+    let lease = |lease| Done::Lease(Box::new(lease));
+    let result = match write {
+        Write::Offer(slot) => {
+            apis.leases.create(&PostParams { field_manager, dry_run: false }, &slot.to_lease()).await.map(lease)
+        }
+        Write::Delete { name, version } => {
+            let preconditions = Some(Preconditions { resource_version: Some(version.to_string()), uid: None });
+            let deleted = apis.leases.delete(name, &DeleteParams { preconditions, ..DeleteParams::default() }).await;
+            deleted.map(|either| either.left().map_or(Done::Deleted(name.clone(), *version), lease))
+        }
+        Write::Update { premise: Some(premise), .. } if !confirm(apis, premise).await? => Ok(Done::Overtaken),
+        Write::Update { slot, .. } => {
+            apis.leases.patch(&slot.name, &patching, &Patch::Merge(slot.to_patch())).await.map(lease)
+        }
+        Write::Status { pool, version, status, .. } => {
+            let patch = Patch::Merge(status_patch(*version, status));
+            apis.pools.patch_status(pool, &patching, &patch).await.map(|pool| Done::Pool(Box::new(pool)))
+        }
+    };
+    let is_offer = matches!(write, Write::Offer(_));
+    match result {
+        // What an offer does not find is the namespace.
+        Err(kube::Error::Api(status)) if status.code == 409 || (status.code == 404 && !is_offer) => Ok(Done::Overtaken),
+        result => result,
+    }
+}
+
+async fn confirm(apis: &Apis, premise: &Premise) -> kube::Result<bool> {
+    // A damaged Lease can name a holder that no Node could be called.
+    let can_exist = |name: &str| !name.starts_with('.') && !name.contains(['/', '%']);
+    let node = async { if can_exist(&premise.node) { apis.nodes.get_opt(&premise.node).await } else { Ok(None) } };
+    let (pool, node) = tokio::try_join!(apis.pools.get_opt(&premise.pool), node)?;
+    Ok(premise.holds(pool.map(Pool::from).as_ref(), node.map(NodeView::from).as_ref()))
+}
+
+fn status_patch(version: Version, status: &PoolStatus) -> Value {
+    // A merge patch removes only what it sets to null.
+    let mut fields = json!({"targetDigest": null, "deployedDigest": null, "previousDigest": null});
+    for (key, value) in json!(status).as_object().into_iter().flatten() {
+        fields[key] = value.clone();
+    }
+    json!({"metadata": {"resourceVersion": version.max(1).to_string()}, "status": fields})
+}

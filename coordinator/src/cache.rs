@@ -1,0 +1,159 @@
+//! The coordinator's picture of the cluster, kept by watches. Only what the decisions need is stored.
+
+use std::collections::HashMap;
+use std::fmt::Debug;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
+use kube::core::{ApiResource, DynamicObject};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event, watcher};
+use kube::{Api, Client, Resource, ResourceExt};
+use rollout_api::{NodeView, Pool, RolloutPool, Slot, Version, names};
+use rollout_plan::Cluster;
+use serde::de::DeserializeOwned;
+use tracing::{info, warn};
+
+/// A Node can take 50 kB, and a page is held whole while it is read.
+const PAGE: u32 = 100;
+/// Each watch is renewed after this many seconds, which is how one that has gone silent is noticed.
+const WATCH_SECONDS: u32 = 60;
+
+#[derive(Clone)]
+pub struct Apis {
+    pub pools: Api<DynamicObject>,
+    pub nodes: Api<Node>,
+    pub leases: Api<Lease>,
+}
+
+impl Apis {
+    pub fn new(client: Client) -> Self {
+        Self {
+            pools: Api::all_with(client.clone(), &ApiResource::erase::<RolloutPool>(&())),
+            nodes: Api::all(client.clone()),
+            leases: Api::namespaced(client, names::NAMESPACE),
+        }
+    }
+}
+
+pub struct Caches {
+    pub pools: Cache<DynamicObject, Pool>,
+    pub nodes: Cache<Node, NodeView>,
+    pub slots: Cache<Lease, Slot>,
+}
+
+impl Caches {
+    pub fn watch(apis: &Apis) -> Self {
+        Self {
+            pools: Cache::watch("RolloutPools", &apis.pools, Pool::from),
+            nodes: Cache::watch("Nodes", &apis.nodes, NodeView::from),
+            slots: Cache::watch("Leases", &apis.leases, Slot::from_lease),
+        }
+    }
+
+    /// Takes in one event. Loses nothing if it is cancelled.
+    pub async fn changed(&mut self) {
+        tokio::select! {
+            () = self.pools.changed() => {}
+            () = self.nodes.changed() => {}
+            () = self.slots.changed() => {}
+        }
+    }
+
+    /// Why the caches cannot be planned from yet.
+    pub fn trouble(&self) -> Option<String> {
+        self.pools.trouble().or_else(|| self.nodes.trouble()).or_else(|| self.slots.trouble())
+    }
+
+    pub fn cluster(&self) -> Option<Cluster<'_>> {
+        Some(Cluster { pools: self.pools.items()?, nodes: self.nodes.items()?, slots: self.slots.items()? })
+    }
+}
+
+pub struct Cache<K, T> {
+    kind: &'static str,
+    events: BoxStream<'static, watcher::Result<Event<K>>>,
+    convert: fn(K) -> T,
+    items: HashMap<String, (Version, T)>,
+    /// Whether `items` is a whole list.
+    is_complete: bool,
+    /// The newest version that the list or the watch has brought.
+    watched: Version,
+    error: Option<String>,
+}
+
+impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T> Cache<K, T> {
+    fn watch(kind: &'static str, api: &Api<K>, convert: fn(K) -> T) -> Self {
+        let config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
+        let events = watcher(api.clone(), config).default_backoff().boxed();
+        Self { kind, events, convert, items: HashMap::new(), is_complete: false, watched: 0, error: None }
+    }
+
+    async fn changed(&mut self) {
+        match self.events.next().await {
+            Some(Ok(event)) => self.apply(event),
+            Some(Err(error)) => {
+                let error = error.to_string();
+                if self.error.as_ref() != Some(&error) {
+                    warn!("Cannot watch {}: {error}", self.kind);
+                }
+                self.error = Some(error);
+            }
+            None => std::future::pending().await,
+        }
+    }
+
+    fn apply(&mut self, event: Event<K>) {
+        match event {
+            Event::Init => return (self.items, self.is_complete, self.watched) = (HashMap::new(), false, 0),
+            Event::InitDone => self.is_complete = true,
+            Event::InitApply(object) | Event::Apply(object) => {
+                self.watched = self.watched.max(version(&object));
+                self.store(object);
+            }
+            Event::Delete(object) => {
+                self.watched = self.watched.max(version(&object));
+                self.forget(&object.name_any(), version(&object));
+            }
+        }
+        if self.error.take().is_some() {
+            info!("Watching {} again", self.kind);
+        }
+    }
+
+    /// Takes the answer to a write, so that the next plan does not make that write again.
+    pub fn written(&mut self, object: K) {
+        // Once the watch has passed this version, the object may be deleted already.
+        if version(&object) > self.watched {
+            self.store(object);
+        }
+    }
+
+    /// Drops an object that was deleted at or after `version`, unless a newer one has its name.
+    pub fn forget(&mut self, name: &str, version: Version) {
+        if self.items.get(name).is_some_and(|(known, _)| *known <= version) {
+            self.items.remove(name);
+        }
+    }
+
+    fn store(&mut self, object: K) {
+        let (name, version) = (object.name_any(), version(&object));
+        if self.items.get(&name).is_none_or(|(known, _)| *known <= version) {
+            self.items.insert(name, (version, (self.convert)(object)));
+        }
+    }
+
+    fn items(&self) -> Option<Vec<&T>> {
+        self.is_complete.then(|| self.items.values().map(|(_, item)| item).collect())
+    }
+
+    fn trouble(&self) -> Option<String> {
+        (!self.is_complete).then(|| format!("listing {}: {}", self.kind, self.error.as_deref().unwrap_or("under way")))
+    }
+}
+
+fn version(object: &impl Resource) -> Version {
+    rollout_api::version(object.meta().resource_version.as_deref())
+}

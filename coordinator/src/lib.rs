@@ -1,0 +1,7 @@
+//! The coordinator's adapters: they feed `rollout_plan` from watches, and make the writes that it returns.
+
+mod apply;
+mod cache;
+mod election;
+pub mod run;
+mod web;

@@ -1,0 +1,63 @@
+//! The coordinator's loop: plan whenever something changes, and apply the plan while it leads.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::FutureExt;
+use jiff::Timestamp;
+use kube::Client;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep_until};
+
+use crate::apply::Applier;
+use crate::cache::{Apis, Caches};
+use crate::election::Election;
+use crate::web::{self, Probes};
+
+/// Shows the liveness probe that the loop turns, and catches up with a clock that was set.
+const TICK: Duration = Duration::from_secs(20);
+/// Longer than a watch lasts, so that only a connection that has gone silent meets it.
+const READ_DEADLINE: Duration = Duration::from_secs(90);
+const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+
+/// Runs until SIGTERM or SIGINT.
+pub async fn run(mut config: kube::Config, listen: SocketAddr) -> Result<()> {
+    config.default_retry = false;
+    (config.connect_timeout, config.read_timeout) = (Some(CONNECT_DEADLINE), Some(READ_DEADLINE));
+    let client = Client::try_from(config).context("making a client for the cluster")?;
+    let probes = Probes::default();
+    let server = web::serve(web::bind(listen).await?, probes.clone());
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut election = Election::join(client.clone());
+    let result = tokio::select! {
+        never = coordinate(Apis::new(client), &mut election, &probes) => match never {},
+        result = server => result,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    election.leave().await;
+    result
+}
+
+async fn coordinate(apis: Apis, election: &mut Election, probes: &Probes) -> std::convert::Infallible {
+    let mut caches = Caches::watch(&apis);
+    let mut applier = Applier::new(apis);
+    loop {
+        while caches.changed().now_or_never().is_some() {}
+        probes.turned(caches.trouble());
+        let mut wake = Instant::now() + TICK;
+        if let Some(cluster) = caches.cluster().filter(|_| election.is_leader()) {
+            let now = Timestamp::now();
+            let plan = rollout_plan::plan(&cluster, now);
+            let due = plan.wake.map(|at| Instant::now() + at.duration_since(now).try_into().unwrap_or_default());
+            let again = applier.apply(plan.writes, &mut caches).await;
+            wake = [due, again].into_iter().flatten().fold(wake, Instant::min);
+        }
+        tokio::select! {
+            () = caches.changed() => {}
+            () = election.changed() => {}
+            () = sleep_until(wake) => {}
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The coordinator's HTTP server.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::get;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+/// The loop turns several times a minute, and each of its calls has a deadline.
+const STUCK_AFTER: Duration = Duration::from_secs(120);
+
+/// When the loop last turned, and what it lacked.
+#[derive(Clone)]
+pub struct Probes(watch::Sender<(Instant, Option<String>)>);
+
+impl Default for Probes {
+    fn default() -> Self {
+        Self(watch::Sender::new((Instant::now(), Some("starting".into()))))
+    }
+}
+
+impl Probes {
+    pub fn turned(&self, trouble: Option<String>) {
+        self.0.send_replace((Instant::now(), trouble));
+    }
+}
+
+pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
+    match TcpListener::bind(address).await {
+        // A kernel without IPv6 has no `[::]`.
+        Err(_) if address.is_ipv6() && address.ip().is_unspecified() => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+        }
+        result => result,
+    }
+    .with_context(|| format!("listening on {address}"))
+}
+
+pub async fn serve(listener: TcpListener, probes: Probes) -> Result<()> {
+    let router = Router::new().route("/healthz", get(alive)).route("/readyz", get(ready)).with_state(probes);
+    axum::serve(listener, router).await.context("serving HTTP")
+}
+
+async fn alive(State(probes): State<Probes>) -> (StatusCode, String) {
+    verdict((probes.0.borrow().0.elapsed() > STUCK_AFTER).then(|| "the loop is stuck".into()))
+}
+
+/// A replica that does not lead is ready too, or a rolling update would never end.
+async fn ready(State(probes): State<Probes>) -> (StatusCode, String) {
+    verdict(probes.0.borrow().1.clone())
+}
+
+fn verdict(trouble: Option<String>) -> (StatusCode, String) {
+    trouble.map_or((StatusCode::OK, "ok\n".into()), |trouble| (StatusCode::SERVICE_UNAVAILABLE, trouble + "\n"))
+}
