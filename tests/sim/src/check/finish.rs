@@ -1,0 +1,59 @@
+//! What a finished rollout looks like.
+
+use rollout_api::status::{DEGRADED, UP_TO_DATE};
+use rollout_api::{Pool, Reported, names};
+
+use super::witness::TheirCordon;
+use crate::model::machine::Power;
+use crate::{Image, World};
+
+impl World {
+    /// The first thing that keeps the rollout from being finished and clean.
+    pub fn unfinished(&self) -> Option<String> {
+        let says = |pool: &Pool, kind, status| pool.status.condition(kind).is_some_and(|it| it.status == status);
+        let is_done = |pool: &Pool| {
+            let is_current = pool.status.observed_generation == pool.generation;
+            is_current && says(pool, UP_TO_DATE, "True") && says(pool, DEGRADED, "False")
+        };
+        if let Some(pool) = self.api.pools.values().find(|pool| !is_done(pool)) {
+            return Some(format!("pool {} is not up to date and healthy", pool.name));
+        }
+        let is_in_sight = |pool: &String| self.api.pools.contains_key(pool);
+        if let Some(slot) = self.api.slots.values().find(|slot| slot.is_held() && is_in_sight(&slot.pool)) {
+            return Some(format!("{} is held", slot.name));
+        }
+        (0..self.machines.len()).find_map(|host| Some(format!("n{host} {}", self.leftover(host)?)))
+    }
+
+    fn leftover(&self, host: usize) -> Option<&'static str> {
+        let (machine, node) = (&self.machines[host], self.api.node(host)?);
+        let pool = self.api.pools.values().find(|pool| pool.selects(&node.labels));
+        // Excuse: a dead host undoes nothing, and a sick one that is in no pool stays cordoned.
+        if machine.power == Power::Dead || node.is_excluded() || (pool.is_none() && !machine.bootc.booted.is_good()) {
+            return None;
+        }
+        let witness = &machine.witness;
+        let is_cordon_right = match witness.their_cordon {
+            TheirCordon::None => !node.unschedulable,
+            TheirCordon::Before => node.unschedulable,
+            TheirCordon::During => true,
+        };
+        let guards =
+            names::AUTOSCALER_GUARDS.map(|key| node.annotations.get(key) == witness.their_annotations.get(key));
+        let is_marked =
+            node.annotations.contains_key(names::CORDON) || node.labels.contains_key(names::NO_LOAD_BALANCERS);
+        let reports =
+            node.report != Reported::Nothing || node.degraded.is_some() || node.labels.contains_key(names::PHASE);
+        let target = pool.and_then(|pool| Image::of(pool.revision()?));
+        [
+            (target.is_some_and(|target| !machine.runs(target)), "does not run the target"),
+            (self.slot_of(host).is_some(), "holds a slot"),
+            (!is_cordon_right, "is not cordoned as people left it"),
+            (is_marked || guards.contains(&false), "carries marks of a cycle"),
+            (pool.is_none() && reports, "reports to no pool"),
+            (machine.bootc.armed().is_some(), "would change its image at the next reboot"),
+        ]
+        .into_iter()
+        .find_map(|(is_so, what)| is_so.then_some(what))
+    }
+}

@@ -1,0 +1,144 @@
+//! Checks on what an agent decides, and on what it does to its host.
+
+use rollout_api::crd::DrainPolicy;
+use rollout_api::settings::any_matches;
+use rollout_cycle::Action;
+
+use super::Rule;
+use super::witness::Tries;
+use crate::milestone::Milestone;
+use crate::model::machine::Disk;
+use crate::model::workload::{App, GRACE, Placed};
+use crate::world::clock;
+use crate::{Image, Time, World, mins, secs};
+
+/// How old a read may be when the agent acts on it.
+const RECENT: Time = secs(20);
+/// Twice the agent's pause between two tries at locking.
+const RELOCK: Time = mins(2);
+
+impl World {
+    /// Excuse: a person took the slot away after the agent had last read it.
+    fn may_disrupt(&self, host: usize) -> bool {
+        let witness = &self.machines[host].witness;
+        self.slot_of(host).is_some() || (witness.overridden && witness.at_read.held)
+    }
+
+    pub(crate) fn check_decision(&mut self, host: usize, action: &Action) {
+        let (machine, slot) = (&self.machines[host], self.slot_of(host));
+        let witness = &machine.witness;
+        match action {
+            Action::Wait { .. } => self.check_rest(host),
+            Action::EditNode(edit) if edit.unschedulable == Some(false) && witness.on_trial => {
+                self.check_health(host, "uncordons");
+            }
+            Action::EditNode(_) => {
+                let allowance = slot.and_then(|slot| witness.allowance.get(&slot.pool)).copied().unwrap_or_default();
+                self.machines[host].witness.cordon_allowance = allowance.max(witness.cordon_allowance);
+            }
+            Action::Save(new) if new.trial.is_none() => {
+                if matches!(&machine.disk, Disk::Whole(old) if old.trial.as_ref().is_some_and(|it| !it.is_parked())) {
+                    self.check_health(host, "ends its cycle");
+                }
+            }
+            Action::WriteSlot(new)
+                if new.committed.is_some() && slot.is_some_and(|it| it.committed != new.committed) =>
+            {
+                let is_closed = witness.at_read.paused || witness.at_read.halted;
+                let is_current = slot.is_some_and(|slot| slot.version == new.version);
+                let (has_asked, is_open) = (witness.has_asked, !(is_closed && is_current));
+                self.require_of(host, has_asked, Rule::Halt, "commits without reading the cluster afresh");
+                self.require_of(host, is_open, Rule::Halt, "commits, though its pool was paused or halted");
+            }
+            _ => {}
+        }
+    }
+
+    fn check_health(&mut self, host: usize, act: &str) {
+        let (machine, Some(node)) = (&self.machines[host], self.api.node(host)) else { return };
+        let is_recent = node.ready_changed > Some(clock(self.now, Default::default()) - RECENT);
+        let is_ready = node.boot_id == machine.boot().id && (node.ready || is_recent);
+        let is_down = |it: &Placed| it.boot != Some(machine.boots) || machine.runs(Image::BadDaemonSet);
+        let misses_daemon = self.api.workload.on(host).any(|it| it.app == App::Daemon && it.listed && is_down(it));
+        let has_units = machine.are_units_active() || self.setup.spec.health.units.is_empty();
+        let is_well = has_units && !machine.runs(Image::NoStatus) && !(misses_daemon && machine.witness.owes_daemon);
+        // Excuse: with its record and its slot both gone, the agent cannot know what else to look for.
+        let knows_no_more = machine.witness.record_lost && !machine.witness.at_read.held;
+        let is_healthy = is_ready && (is_well || knows_no_more);
+        self.require(is_healthy, Rule::Evidence, || format!("n{host} {act} without being healthy in this boot"));
+    }
+
+    /// Excuse: the host is troubled, so that the agent may be unable to lock.
+    fn check_rest(&mut self, host: usize) {
+        let (has_slot, now) = (self.slot_of(host).is_some(), self.now);
+        let machine = &mut self.machines[host];
+        let can_lock = machine.troubles.is_empty() && machine.has_status() && !machine.witness.overridden;
+        let witness = &mut machine.witness;
+        let is_exposed = machine.bootc.armed().is_some() && !has_slot && can_lock;
+        witness.unlocked_since = is_exposed.then(|| witness.unlocked_since.unwrap_or(now));
+        witness.has_asked = false;
+        let is_brief = witness.unlocked_since.is_none_or(|since| now < since + RELOCK);
+        self.require_of(host, is_brief, Rule::OnlyTheTarget, "leaves an image unlocked outside a slot");
+    }
+
+    /// `before` is what the host was armed with until now. Excuse: bootc could not lock what it had just staged.
+    pub(crate) fn check_arming(&mut self, host: usize, before: Option<Image>, lock_failed: bool) {
+        let machine = &self.machines[host];
+        let Some(image) = machine.bootc.armed().filter(|image| Some(*image) != before) else { return };
+        if lock_failed {
+            return self.reached.add(Milestone::UnlockedGap);
+        }
+        let is_offered = machine.witness.commit.is_some_and(|commit| commit.image == Some(image));
+        // A rollback may be queued only to drop a staged image. Where it leads is checked at the reboot.
+        let is_allowed = is_offered || machine.bootc.staged.is_none();
+        let has_slot = self.slot_of(host).is_some() || machine.witness.overridden;
+        self.require_of(host, has_slot, Rule::OnlyTheTarget, "arms an image outside a slot");
+        self.require_of(host, is_allowed, Rule::OnlyTheTarget, "arms an image that it has not committed to");
+    }
+
+    pub(crate) fn check_reboot(&mut self, host: usize) {
+        self.require_of(host, self.may_disrupt(host), Rule::Budget, "reboots without a slot");
+        self.check_drained(host);
+        let machine = &mut self.machines[host];
+        let (witness, next) = (&mut machine.witness, machine.bootc.armed().map(Image::content));
+        machine.reboots += 1;
+        witness.asked_for_reboot = true;
+        let target = witness.commit.and_then(|commit| commit.image);
+        if let Some(target) = target.filter(|target| next == Some(target.content())) {
+            let tries = witness.tries.entry(target).or_default();
+            let is_retried = witness.retries > tries.retries;
+            let Tries { reboots, failed, .. } = if is_retried { Tries::default() } else { tries.clone() };
+            self.reached.add_if(tries.failed, Milestone::Retried);
+            self.reached.add_if(reboots == 1, Milestone::SecondTry);
+            self.reached.add_if(machine.bootc.rollback_queued, Milestone::TargetWasRollback);
+            *tries = Tries { reboots: reboots + 1, failed: false, retries: witness.at_read.retries };
+            return self.require_of(host, !failed && reboots < 2, Rule::NoLoops, "tries a failed image again unasked");
+        }
+        let is_back = next.is_some() && next == witness.previous.map(Image::content);
+        let (has_committed, image) = (witness.commit.is_some(), machine.bootc.booted);
+        witness.tries.entry(image).or_default().failed = true;
+        let is_rollback = machine.bootc.rollback_queued;
+        self.require_of(host, is_rollback || has_committed, Rule::Halt, "reboots without a commit");
+        self.require_of(host, is_back, Rule::OnlyTheTarget, "reboots into neither its target nor its previous image");
+        self.reached.add(if self.reaches_api(host) { Milestone::Rollback } else { Milestone::OfflineRollback });
+    }
+
+    fn check_drained(&mut self, host: usize) {
+        let (drain, witness) = (&self.setup.spec.drain, &self.machines[host].witness);
+        let may_stay = |it: &Placed| {
+            let is_exempt = it.app.is_resident() || any_matches(&drain.skip_pod_selectors, &it.pod.labels);
+            // Excuses: it came past the cordon after the last check, or it is a replacement that always would.
+            let has_intruded = it.intruder && (!it.listed || it.app == App::Tolerant);
+            // Excuse: only a silent kubelet leaves a pod beyond its grace period.
+            let is_abandoned = it.evicted_at.is_some_and(|at| at + GRACE <= self.now);
+            drain.policy == DrainPolicy::None || it.pod.finished || is_exempt || has_intruded || is_abandoned
+        };
+        let left = self.api.workload.on(host).find(|it| !may_stay(it)).map(|it| it.pod.id.to_string());
+        let (has_asked, is_out) = (witness.has_asked, witness.out || witness.overridden);
+        self.require_of(host, has_asked, Rule::Drained, "reboots without a last check");
+        self.require_of(host, is_out, Rule::Drained, "reboots while in service");
+        self.require(left.is_none(), Rule::Drained, || {
+            format!("n{host} reboots under pod {}", left.unwrap_or_default())
+        });
+    }
+}

@@ -1,0 +1,51 @@
+//! The promises, checked against the model as each thing happens. Every excuse is named where it applies.
+
+mod cluster;
+mod finish;
+mod host;
+mod witness;
+
+use std::fmt;
+
+pub(crate) use witness::Witness;
+
+use crate::{Time, World};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rule {
+    Budget,
+    Drained,
+    Halt,
+    OnlyTheTarget,
+    Clean,
+    NoLoops,
+    Evidence,
+    TruthfulStatus,
+    NoSpinning,
+    Finishes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    pub rule: Rule,
+    pub at: Time,
+    pub what: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} is broken at {:.3}s: {}", self.rule, self.at.as_secs_f64(), self.what)
+    }
+}
+
+impl World {
+    pub(crate) fn require(&mut self, holds: bool, rule: Rule, what: impl FnOnce() -> String) {
+        if !holds && self.violation.is_none() {
+            self.violation = Some(Violation { rule, at: self.now, what: what() });
+        }
+    }
+
+    fn require_of(&mut self, host: usize, holds: bool, rule: Rule, what: &str) {
+        self.require(holds, rule, || format!("n{host} {what}"));
+    }
+}

@@ -1,0 +1,213 @@
+//! The history that the checks need. No driver reads it.
+
+use std::collections::BTreeMap;
+
+use rollout_api::{Pool, Slot};
+use rollout_cycle::record::Record;
+
+use crate::milestone::Milestone;
+use crate::model::machine::Disk;
+use crate::model::watch::Kind;
+use crate::model::workload::App;
+use crate::{Edit, Image, Time, World};
+
+#[derive(Clone, Debug, Default)]
+pub struct Witness {
+    /// A cycle has the Node out of service.
+    pub out: bool,
+    pub their_cordon: TheirCordon,
+    /// What people have set on the Node.
+    pub their_annotations: BTreeMap<String, String>,
+    /// Since the last take, a person has removed the Lease by force, or has deleted or excluded the Node.
+    pub overridden: bool,
+    /// `state.json` was damaged, and no cycle has been committed since.
+    pub record_lost: bool,
+    /// The agent has tried to read the cluster since it last slept or started.
+    pub has_asked: bool,
+    pub at_read: AtRead,
+    /// The highest `maxUnavailable` of each pool since the agent last read the pools.
+    pub allowance: BTreeMap<String, usize>,
+    /// The same for the cordons that have been sent in this slot, any of which may land late.
+    pub cordon_allowance: usize,
+    pub commit: Option<Commit>,
+    pub asked_for_reboot: bool,
+    /// The image from which the last cycle started.
+    pub previous: Option<Image>,
+    /// Rebooted by a cycle, and not back in service since.
+    pub on_trial: bool,
+    pub owes_daemon: bool,
+    /// The image changed by a reboot that the agent did not ask for.
+    pub changed_unasked: bool,
+    pub unlocked_since: Option<Time>,
+    /// How many retries people have asked for.
+    pub retries: u32,
+    pub tries: BTreeMap<Image, Tries>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TheirCordon {
+    #[default]
+    None,
+    Before,
+    /// Set again after they had lifted it in mid-cycle. Nothing on the Node tells it from the agent's.
+    During,
+}
+
+/// What was true when the agent last read the cluster, whatever it made of that.
+#[derive(Clone, Debug, Default)]
+pub struct AtRead {
+    pub held: bool,
+    pub paused: bool,
+    pub halted: bool,
+    pub daemon_ready: bool,
+    pub retries: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Commit {
+    pub image: Option<Image>,
+}
+
+/// Of one image, since the last retry.
+#[derive(Clone, Debug, Default)]
+pub struct Tries {
+    pub reboots: u32,
+    pub failed: bool,
+    /// The retries that came before the last try.
+    pub retries: u32,
+}
+
+impl World {
+    pub(crate) fn held_by(&self, host: usize) -> impl Iterator<Item = &Slot> {
+        let uid = self.api.node(host).map(|node| &node.uid);
+        let is_ours = move |slot: &&Slot| {
+            let holder = slot.holder.as_ref().filter(|holder| holder.name == self.machines[host].name);
+            holder.is_some_and(|holder| holder.uid.is_none() || holder.uid.as_ref() == uid)
+        };
+        self.api.slots.values().map(|slot| &**slot).filter(is_ours)
+    }
+
+    /// The slot that the host's Node holds.
+    pub fn slot_of(&self, host: usize) -> Option<&Slot> {
+        self.held_by(host).next()
+    }
+
+    pub(super) fn pool_of_slot(&self, host: usize) -> Option<&Pool> {
+        self.api.pools.get(&self.slot_of(host)?.pool).map(|pool| &**pool)
+    }
+
+    pub(super) fn is_halted(&self, pool: &Pool) -> bool {
+        let on_target =
+            |slot: &Slot| slot.pool_uid.as_ref() == Some(&pool.uid) && slot.revision.as_ref() == pool.revision();
+        let failed = self.api.slots.values().filter(|it| it.holder.is_some() && it.degraded.is_some() && on_target(it));
+        pool.settings.as_ref().is_ok_and(|settings| failed.count() >= settings.failure_threshold)
+    }
+
+    pub(crate) fn witness_start(&mut self, host: usize) {
+        self.machines[host].witness.has_asked = false;
+        // A list that the agent did not live to act on was no check.
+        self.api.workload.pods.iter_mut().filter(|it| it.host == host).for_each(|it| it.listed = false);
+    }
+
+    pub(crate) fn witness_read(&mut self, host: usize, kind: Kind) {
+        let pool = self.pool_of_slot(host);
+        let mut at_read = self.machines[host].witness.at_read.clone();
+        match kind {
+            Kind::Nodes => at_read.retries = self.machines[host].witness.retries,
+            Kind::Pools => {
+                at_read.paused = pool.is_some_and(is_paused);
+                let allowance = self.api.pools.values().map(|pool| (pool.name.clone(), allowed(pool))).collect();
+                self.machines[host].witness.allowance = allowance;
+            }
+            Kind::Slots => {
+                (at_read.held, at_read.halted) =
+                    (self.slot_of(host).is_some(), pool.is_some_and(|it| self.is_halted(it)));
+            }
+            Kind::Pods => {
+                at_read.daemon_ready = self.api.workload.on(host).any(|it| it.app == App::Daemon && it.pod.ready);
+                self.api.workload.pods.iter_mut().filter(|it| it.host == host).for_each(|it| it.listed = true);
+            }
+        }
+        self.machines[host].witness.at_read = at_read;
+    }
+
+    pub(crate) fn witness_pool(&mut self, pool: &Pool) {
+        for witness in self.machines.iter_mut().map(|machine| &mut machine.witness) {
+            let allowance = witness.allowance.entry(pool.name.clone()).or_default();
+            *allowance = allowed(pool).max(*allowance);
+            witness.at_read.paused &= is_paused(pool);
+        }
+    }
+
+    pub(crate) fn witness_lost_record(&mut self, host: usize) {
+        self.machines[host].witness.record_lost = true;
+        self.machines[host].witness.owes_daemon = false;
+    }
+
+    /// What the agent writes down as failed counts as failed, on top of what the model sees for itself.
+    pub(crate) fn witness_save(&mut self, host: usize, old: &Disk, new: &Record) {
+        let Disk::Whole(old) = old else { return };
+        let witness = &mut self.machines[host].witness;
+        let newly_failed = new.failed.keys().filter(|digest| !old.failed.contains_key(digest) && !witness.record_lost);
+        for image in newly_failed.filter_map(Image::of) {
+            witness.tries.entry(image).or_default().failed = true;
+        }
+        let is_noted = |record: &Record| record.attempt.as_ref().is_some_and(|attempt| attempt.before.is_some());
+        if is_noted(new) && !is_noted(old) {
+            (witness.owes_daemon, witness.record_lost) = (witness.at_read.daemon_ready, false);
+        }
+        if let Some(trial) = old.trial.as_ref().filter(|trial| new.trial.is_none() && !trial.is_parked()) {
+            witness.tries.retain(|image, _| *image.digest() != trial.target);
+            self.reached.add(if trial.failure.is_some() { Milestone::Recovered } else { Milestone::Verified });
+        }
+    }
+
+    /// `left` is the image that ran until now.
+    pub(crate) fn witness_shutdown(&mut self, host: usize, left: Image) {
+        let machine = &mut self.machines[host];
+        let (witness, has_changed) = (&mut machine.witness, machine.bootc.booted != left);
+        let (was_asked, commit) = (std::mem::take(&mut witness.asked_for_reboot), witness.commit.take());
+        witness.on_trial |= was_asked || (has_changed && commit.is_some());
+        witness.changed_unasked |= has_changed && !was_asked;
+        if commit.is_some() && has_changed {
+            witness.previous = Some(left);
+        }
+        if commit.is_some() && machine.bootc.booted == Image::FallsBack {
+            witness.tries.entry(Image::FallsBack).or_default().failed = true;
+        }
+    }
+
+    pub(crate) fn witness_edit(&mut self, edit: &Edit) {
+        match *edit {
+            Edit::RetryPool(_) => self.machines.iter_mut().for_each(|machine| machine.witness.retries += 1),
+            Edit::RetryNode(host) => self.machines[host].witness.retries += 1,
+            Edit::SetExcluded(host, true) => self.machines[host].witness.overridden = true,
+            Edit::SetAnnotation(host, key, value) => {
+                self.machines[host].witness.their_annotations.insert(key.into(), value.into());
+            }
+            Edit::SetCordon(host, cordons) if self.api.node(host).is_some_and(|it| it.unschedulable != cordons) => {
+                let witness = &mut self.machines[host].witness;
+                witness.their_cordon = match (cordons, witness.out) {
+                    (false, _) => TheirCordon::None,
+                    (true, false) => TheirCordon::Before,
+                    (true, true) => TheirCordon::During,
+                };
+            }
+            Edit::DeleteNode(host, _) => {
+                let witness = &mut self.machines[host].witness;
+                (witness.out, witness.overridden, witness.their_cordon) = (false, true, TheirCordon::None);
+                witness.their_annotations.clear();
+            }
+            _ => {}
+        }
+    }
+}
+
+pub(super) fn is_paused(pool: &Pool) -> bool {
+    pool.settings.as_ref().is_ok_and(|settings| settings.paused)
+}
+
+/// A percentage is taken of the number of members that the status shows.
+pub(super) fn allowed(pool: &Pool) -> usize {
+    pool.settings.as_ref().map_or(0, |settings| settings.max_unavailable.of(pool.status.members()))
+}

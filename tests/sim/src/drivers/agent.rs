@@ -1,0 +1,217 @@
+//! The agent's loop: observe, decide, act, wait. Anything can happen between a decision and its action.
+
+use std::rc::Rc;
+
+use rollout_cycle::view::{Change, Event, View};
+use rollout_cycle::{Action, Agent, Outcome};
+
+use super::{Mishap, Pace};
+use crate::model::machine::{Power, Trouble};
+use crate::model::watch::{Inbox, Kind, Notice, Object};
+use crate::model::workload::NAMESPACE;
+use crate::world::{Actor, Task, World};
+use crate::{Image, Rule, Time, secs};
+
+const CALL_TIMEOUT: Time = secs(10);
+
+#[derive(Clone, Debug)]
+pub struct Driver {
+    /// Shared between the states of a search until it changes.
+    pub agent: Rc<Agent>,
+    pub stage: Stage,
+    pub inbox: Inbox,
+    /// What will become of the next write.
+    pub mishap: Option<Mishap>,
+    pace: Pace,
+}
+
+#[derive(Clone, Debug)]
+pub enum Stage {
+    Deciding,
+    Waiting {
+        until: Option<Time>,
+    },
+    Performing(Rc<Action>),
+    /// In a refresh, with this kind to read next.
+    Reading {
+        view: Box<View>,
+        next: Kind,
+        pods: bool,
+    },
+    TimingOut(Rc<Action>),
+}
+
+impl World {
+    pub(crate) fn start_agent(&mut self, host: usize) {
+        let seed = self.dice.seed(host);
+        let machine = &mut self.machines[host];
+        if machine.power != Power::On || machine.driver.is_some() || machine.runs(Image::NoAgent) {
+            return;
+        }
+        let agent = Agent::new(machine.disk.read(), seed).into();
+        let (inbox, pace) = Default::default();
+        machine.driver = Some(Driver { agent, stage: Stage::Deciding, inbox, mishap: None, pace });
+        self.witness_start(host);
+        self.schedule(Task::Agent(host), Time::ZERO);
+    }
+
+    pub(crate) fn stop_agent(&mut self, host: usize) {
+        self.machines[host].driver = None;
+        self.cancel(&Task::Agent(host));
+    }
+
+    /// Something on the host has changed.
+    pub(crate) fn rouse_agent(&mut self, host: usize) {
+        if let Some(driver @ Driver { stage: Stage::Waiting { .. }, .. }) = &mut self.machines[host].driver {
+            driver.stage = Stage::Deciding;
+            self.schedule(Task::Agent(host), Time::ZERO);
+        }
+    }
+
+    pub(crate) fn notify_agent(&mut self, host: usize, notice: &Notice) {
+        let Some(driver) = &mut self.machines[host].driver else { return };
+        if !matches!(notice.object, Object::OpenBudget) || driver.agent.watches().budgets {
+            driver.inbox.push(notice, self.now + self.dice.latency());
+            self.arm_agent(host);
+        }
+    }
+
+    /// Makes sure that a sleeping agent wakes for its next event.
+    pub(crate) fn arm_agent(&mut self, host: usize) {
+        if let Some(Driver { stage: Stage::Waiting { until }, inbox, .. }) = &self.machines[host].driver
+            && let Some(due) = inbox.next_due().into_iter().chain(*until).min()
+        {
+            self.schedule(Task::Agent(host), due.saturating_sub(self.now));
+        }
+    }
+
+    pub(crate) fn step_agent(&mut self, host: usize) {
+        let Some(driver) = &mut self.machines[host].driver else { return };
+        match std::mem::replace(&mut driver.stage, Stage::Deciding) {
+            Stage::Deciding | Stage::Waiting { .. } => self.decide(host),
+            Stage::Performing(action) => match *action {
+                Action::Refresh { pods } => self.read(host, Box::default(), Kind::Nodes, pods),
+                _ => match self.perform(host, &action) {
+                    Some(outcome) => self.finish(host, Rc::unwrap_or_clone(action), outcome),
+                    None => self.time_out(host, action),
+                },
+            },
+            Stage::Reading { view, next, pods } => self.read(host, view, next, pods),
+            Stage::TimingOut(action) => {
+                self.finish(host, Rc::unwrap_or_clone(action), Outcome::Failed("timed out".into()));
+            }
+        }
+    }
+
+    fn decide(&mut self, host: usize) {
+        let machine = &mut self.machines[host];
+        let Some(facts) = machine.driver.as_ref().map(|driver| machine.facts(driver.agent.units())) else { return };
+        let Some(driver) = &mut machine.driver else { return };
+        let (agent, uptime) = (Rc::make_mut(&mut driver.agent), self.now - machine.booted_at);
+        while let Some(notice) = driver.inbox.pop(self.now) {
+            agent.notice(event(notice), uptime);
+        }
+        if driver.inbox.lost_at.take_if(|at| *at <= self.now).is_some() {
+            agent.notice(Event::Lost("the watch timed out".into()), uptime);
+        }
+        let action = agent.next(&facts, uptime);
+        let from = agent.watches().from;
+        for (kind, version) in Kind::ALL.into_iter().zip([from.node, from.pools, from.slots, from.pods]) {
+            if version.is_none() {
+                driver.inbox.close(kind);
+            }
+        }
+        let (booted_at, is_spinning) = (machine.booted_at, driver.pace.is_spinning(self.now));
+        self.require(!is_spinning, Rule::NoSpinning, || format!("the agent of n{host} never rests"));
+        self.check_decision(host, &action);
+        if let Action::Wait { why, until } = action {
+            self.note_wait(host, why.as_deref());
+            self.enter(host, Stage::Waiting { until: until.map(|until| booted_at + until) }, None);
+            return self.arm_agent(host);
+        }
+        let latency = self.dice.latency();
+        self.enter(host, Stage::Performing(action.into()), Some(latency));
+    }
+
+    fn enter(&mut self, host: usize, stage: Stage, delay: Option<Time>) {
+        let Some(driver) = &mut self.machines[host].driver else { return };
+        driver.stage = stage;
+        if let Some(delay) = delay {
+            self.schedule(Task::Agent(host), delay);
+        }
+    }
+
+    fn time_out(&mut self, host: usize, action: Rc<Action>) {
+        let delay = if self.dice.chance(0.3) { self.dice.latency() } else { CALL_TIMEOUT };
+        self.enter(host, Stage::TimingOut(action), Some(delay));
+    }
+
+    fn finish(&mut self, host: usize, action: Action, outcome: Outcome) {
+        self.note_action(Actor::Agent(host), &action, &outcome);
+        let machine = &mut self.machines[host];
+        let Some(driver) = &mut machine.driver else { return };
+        Rc::make_mut(&mut driver.agent).done(action, outcome, self.now - machine.booted_at);
+        let latency = self.dice.latency();
+        self.enter(host, Stage::Deciding, Some(latency));
+    }
+
+    fn read(&mut self, host: usize, mut view: Box<View>, kind: Kind, pods: bool) {
+        self.machines[host].witness.has_asked = true;
+        if !self.reaches_api(host) {
+            return self.time_out(host, Action::Refresh { pods }.into());
+        }
+        let (api, machine) = (&self.api, &mut self.machines[host]);
+        let version = Some(api.version);
+        match kind {
+            Kind::Nodes => {
+                (view.node_name, view.versions.node) = (machine.name.clone(), version);
+                view.node = api.node(host).cloned();
+            }
+            Kind::Pools | Kind::Slots if machine.has(Trouble::ImpersonationForbidden) => {
+                view.refused = Some("forbidden: cannot impersonate".into());
+            }
+            Kind::Pools => {
+                view.pools = api.pools.values().map(|pool| (**pool).clone()).collect();
+                view.versions.pools = version;
+            }
+            Kind::Slots => {
+                view.slots = api.slots.values().map(|slot| (**slot).clone()).collect();
+                view.versions.slots = version;
+            }
+            Kind::Pods => {
+                view.pods = api.workload.on(host).map(|placed| (*placed.pod).clone()).collect();
+                let claims = view.pods.iter().flat_map(|pod| &pod.claims);
+                view.volumes = claims.map(|claim| ((NAMESPACE.into(), claim.clone()), claim.clone())).collect();
+                view.versions.pods = version;
+            }
+        }
+        if let Some(driver) = &mut machine.driver {
+            driver.inbox.open(kind);
+            driver.inbox.lost_at.take_if(|_| kind == Kind::Nodes);
+        }
+        if view.refused.is_none() || kind == Kind::Pods {
+            self.witness_read(host, kind);
+        }
+        match Kind::ALL.get(kind as usize + 1).filter(|next| pods || **next != Kind::Pods) {
+            Some(&next) => {
+                let latency = self.dice.latency();
+                self.enter(host, Stage::Reading { view, next, pods }, Some(latency));
+            }
+            None => self.finish(host, Action::Refresh { pods }, Outcome::View(view)),
+        }
+    }
+
+    pub(crate) fn reaches_api(&self, host: usize) -> bool {
+        self.machines[host].has_network() && !self.api.is_down
+    }
+}
+
+fn event(Notice { object, deleted }: Notice) -> Event {
+    match object {
+        Object::Node(node) => Event::Node(Change { object: Rc::unwrap_or_clone(node), deleted }),
+        Object::Pool(pool) => Event::Pool(Change { object: Rc::unwrap_or_clone(pool), deleted }.into()),
+        Object::Slot(slot) => Event::Slot(Change { object: Rc::unwrap_or_clone(slot), deleted }),
+        Object::Pod(pod) => Event::Pod(Change { object: Rc::unwrap_or_clone(pod), deleted }),
+        Object::OpenBudget => Event::BudgetOpen(NAMESPACE.into()),
+    }
+}

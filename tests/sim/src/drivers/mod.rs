@@ -1,0 +1,42 @@
+//! Stand-ins for the adapters: they run the shipped decisions, one step at a time.
+
+pub mod agent;
+pub mod coordinator;
+mod perform;
+
+use crate::{Time, mins};
+
+/// What becomes of a call to the API server. The caller sees the same error in each case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    RequestLost,
+    ReplyLost,
+    LandsAfter(Time),
+}
+
+/// Counts actions, to find a loop that never sleeps, or that its own writes keep waking.
+#[derive(Clone, Default)]
+pub struct Pace {
+    since: Time,
+    actions: u32,
+}
+
+impl Pace {
+    const MOST_IN_A_MINUTE: u32 = 400;
+
+    /// Counts one more.
+    pub fn is_spinning(&mut self, now: Time) -> bool {
+        if now > self.since + mins(1) {
+            *self = Self { since: now, actions: 0 };
+        }
+        self.actions += 1;
+        self.actions > Self::MOST_IN_A_MINUTE
+    }
+}
+
+/// The search tells states apart by their `Debug` text, and this count is no part of a state.
+impl std::fmt::Debug for Pace {
+    fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        Ok(())
+    }
+}

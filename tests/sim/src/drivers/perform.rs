@@ -1,0 +1,95 @@
+//! What each of the agent's actions does to its host or to the cluster.
+
+use std::rc::Rc;
+
+use rollout_cycle::host::{Backend, Download};
+use rollout_cycle::{Action, Outcome};
+
+use super::Mishap;
+use crate::model::machine::{Disk, Switch, Trouble};
+use crate::world::{Actor, Late, Task, World};
+use crate::{Image, secs};
+
+impl World {
+    /// `None` is a call that gets no answer.
+    pub(super) fn perform(&mut self, host: usize, action: &Rc<Action>) -> Option<Outcome> {
+        let machine = &mut self.machines[host];
+        let failed = |error: &str| Some(Outcome::Failed(error.into()));
+        match &**action {
+            Action::Save(_) if machine.has(Trouble::DiskFull) => return failed("no space left on device"),
+            Action::Save(record) => {
+                let old = std::mem::replace(&mut machine.disk, Disk::Whole(Rc::new((**record).clone())));
+                self.witness_save(host, &old, record);
+            }
+            Action::SetMember(member) => machine.member = *member,
+            Action::Inspect if machine.is_downloading() && machine.bootc.backend == Backend::Ostree => return None,
+            Action::Inspect if !machine.has_status() => return failed("error: the sysroot is damaged"),
+            Action::Inspect => return Some(Outcome::Images(machine.bootc.status())),
+            Action::Bootc(op) => {
+                let (before, result) = (machine.bootc.armed(), machine.run(*op));
+                self.check_arming(host, before, false);
+                if let Err(error) = result {
+                    return failed(error);
+                }
+            }
+            Action::StartDownload { .. } if machine.switch.is_some() => return failed("the unit exists already"),
+            Action::StartDownload { target, lock } => {
+                let image = Image::of(&target.digest).unwrap_or(Image::NotInRegistry);
+                machine.switch = Some(Switch { image, lock: *lock, state: Download::Running });
+                let delay = self.dice.around(secs(20));
+                self.schedule(Task::EndSwitch(host), delay);
+            }
+            Action::EndDownload => {
+                self.end_switch(host, false);
+                self.machines[host].switch = None;
+            }
+            Action::Reboot if machine.has(Trouble::RebootRefused) || machine.has(Trouble::Inhibitor) => {
+                return failed("Access denied");
+            }
+            Action::Reboot => {
+                self.check_reboot(host);
+                self.begin_shutdown(host);
+            }
+            Action::WriteSlot(_) if machine.has(Trouble::ImpersonationForbidden) => return failed("forbidden"),
+            Action::WriteSlot(_) | Action::EditNode(_) | Action::Report { .. } | Action::Evict(_) => {
+                return self.call(host, action);
+            }
+            Action::Refresh { .. } | Action::Wait { .. } => {}
+        }
+        Some(Outcome::Done)
+    }
+
+    fn call(&mut self, host: usize, action: &Rc<Action>) -> Option<Outcome> {
+        if !self.reaches_api(host) {
+            return None;
+        }
+        match self.machines[host].driver.as_mut()?.mishap.take().or_else(|| self.dice.mishap()) {
+            None => return Some(self.land(host, action)),
+            Some(Mishap::RequestLost) => {}
+            Some(Mishap::ReplyLost) => self.land_unseen(host, action),
+            Some(Mishap::LandsAfter(delay)) => self.schedule(Task::Land(Late::Agent(host, action.clone())), delay),
+        }
+        None
+    }
+
+    pub(crate) fn land_unseen(&mut self, host: usize, action: &Action) {
+        let outcome = self.land(host, action);
+        self.note_unseen(Actor::Agent(host), action, &outcome);
+    }
+
+    fn land(&mut self, host: usize, action: &Action) -> Outcome {
+        let node = |node| Outcome::Node(Rc::unwrap_or_clone(node));
+        let outcome = match action {
+            Action::WriteSlot(slot) => {
+                self.patch_slot(slot, Actor::Agent(host)).map(|slot| Outcome::Slot(Rc::unwrap_or_clone(slot)))
+            }
+            Action::EditNode(edit) => self.edit_node(host, edit).map(node),
+            Action::Report { uid, report, .. } => self.write_report(host, uid, report.as_deref()).map(node),
+            Action::Evict(pods) => {
+                Some(Outcome::Evictions(pods.iter().map(|pod| (pod.clone(), self.evict(host, pod))).collect()))
+            }
+            _ => None,
+        };
+        outcome.unwrap_or(Outcome::Conflict)
+    }
+}

@@ -1,0 +1,182 @@
+//! What people do.
+
+use std::rc::Rc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use rollout_api::crd::RolloutPoolSpec;
+use rollout_api::{Pool, PoolStatus, Reported, Slot, names};
+
+use crate::model::api::set;
+use crate::model::bootc::Bootc;
+use crate::model::machine::{Disk, Power, Trouble};
+use crate::model::watch::Object;
+use crate::model::workload::{App, Budget};
+use crate::setup::LABEL;
+use crate::world::{Actor, Task, World, clock};
+use crate::{Fault, Image, Setup, Time, secs};
+
+/// A `&str` is the name of a pool, a `String` that of a Lease, and a number is a host.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Edit {
+    /// Without an image, it is that of the setup.
+    CreatePool {
+        name: &'static str,
+        selects: &'static str,
+        image: Option<Image>,
+    },
+    DeletePool(&'static str),
+    SetImage(&'static str, Image),
+    SetMaxUnavailable(&'static str, IntOrString),
+    SetPaused(&'static str, bool),
+    SetValid(&'static str, bool),
+    RetryPool(&'static str),
+    RetryNode(usize),
+    SetPoolLabel(usize, &'static str),
+    SetLabel(usize, &'static str, &'static str),
+    SetAnnotation(usize, &'static str, &'static str),
+    SetCordon(usize, bool),
+    SetExcluded(usize, bool),
+    RemoveReport(usize),
+    /// The kubelet registers it again after this long.
+    DeleteNode(usize, Time),
+    /// A fresh machine takes the name after this long.
+    ReplaceMachine(usize, Time),
+    /// At the console, boots a host that is down or on a bad image into a good one.
+    Repair(usize),
+    DeleteLease(String),
+    /// Removes the finalizer too.
+    ForceDeleteLease(String),
+    DamageLeaseRevision(String),
+    DamageLeaseHolder(String),
+    ReleaseLease(String),
+    SetBudget(Budget),
+    StartPod(App, usize),
+    DeletePod(String),
+}
+
+impl World {
+    pub fn edit(&mut self, edit: Edit) {
+        self.trace.add(self.now, || format!("EDIT {edit:?}"));
+        self.witness_edit(&edit);
+        match edit {
+            Edit::CreatePool { name, selects, image } => self.create_pool(name, selects, image),
+            Edit::DeletePool(name) => {
+                let Some(pool) = self.api.pools.remove(name) else { return };
+                let pool = Pool { version: self.api.next_version(), ..Rc::unwrap_or_clone(pool) };
+                self.publish(Object::Pool(pool.into()), true, None);
+                self.rouse_collector();
+            }
+            Edit::SetImage(name, image) => self.change_spec(name, |spec| set_image(spec, image)),
+            Edit::SetMaxUnavailable(name, most) => self.change_spec(name, |spec| spec.rollout.max_unavailable = most),
+            Edit::SetPaused(name, paused) => self.change_spec(name, |spec| spec.rollout.paused = paused),
+            Edit::SetValid(name, is_valid) => {
+                let timeout = if is_valid { self.setup.spec.drain.timeout.clone() } else { "0s".into() };
+                self.change_spec(name, |spec| spec.drain.timeout = timeout);
+            }
+            Edit::RetryPool(name) => {
+                let Some(pool) = self.api.pools.get(name).cloned() else { return };
+                let retry = Some(self.api.next_uid());
+                self.store_pool(Pool { retry, ..Rc::unwrap_or_clone(pool) });
+            }
+            Edit::RetryNode(host) => {
+                let value = self.api.next_uid();
+                self.annotate(host, names::RETRY, Some(&value));
+            }
+            Edit::SetPoolLabel(host, value) => {
+                self.machines[host].label = value.into();
+                self.change_node(host, |node| set(&mut node.labels, LABEL, Some(value)));
+            }
+            Edit::SetLabel(host, key, value) => {
+                drop(self.change_node(host, |it| set(&mut it.labels, key, Some(value))))
+            }
+            Edit::SetAnnotation(host, key, value) => self.annotate(host, key, Some(value)),
+            Edit::SetCordon(host, cordoned) => drop(self.change_node(host, |node| node.unschedulable = cordoned)),
+            Edit::SetExcluded(host, excluded) => self.annotate(host, names::EXCLUDED, excluded.then_some("true")),
+            Edit::RemoveReport(host) => drop(self.change_node(host, |node| node.report = Reported::Nothing)),
+            Edit::DeleteNode(host, gone_for) => {
+                self.delete_node(host);
+                self.inject(Fault::Trouble(host, Trouble::Unregistered, gone_for));
+            }
+            Edit::ReplaceMachine(host, gone_for) => {
+                self.power_off(host, false, gone_for);
+                self.delete_node(host);
+                let machine = &mut self.machines[host];
+                machine.bootc = Bootc::clone(&self.setup.hosts[host]);
+                (machine.power, machine.disk, machine.witness) = (Power::Off, Disk::Missing, Default::default());
+                self.schedule(Task::Boot(host), gone_for);
+            }
+            Edit::Repair(host) => self.repair(host),
+            Edit::DeleteLease(name) => self.change_lease(&name, |slot| slot.terminating = true),
+            Edit::ForceDeleteLease(name) => {
+                self.change_lease(&name, |it| (it.terminating, it.protected) = (true, false))
+            }
+            Edit::DamageLeaseRevision(name) => self.change_lease(&name, |slot| slot.revision = None),
+            Edit::DamageLeaseHolder(name) => {
+                self.change_lease(&name, |slot| slot.holder.iter_mut().for_each(|holder| holder.uid = None));
+            }
+            Edit::ReleaseLease(name) => self.change_lease(&name, |slot| slot.release_asked = true),
+            Edit::SetBudget(budget) => {
+                self.api.workload.budget = budget;
+                self.publish(Object::OpenBudget, false, None);
+            }
+            Edit::StartPod(app, host) if self.api.node(host).is_some() => self.place(app, host, host),
+            Edit::StartPod(..) => {}
+            Edit::DeletePod(name) => self.remove_pods(|placed| placed.pod.id.to_string() == name),
+        }
+    }
+
+    pub fn change_spec(&mut self, name: &str, change: impl FnOnce(&mut RolloutPoolSpec)) {
+        let (Some(old), Some(spec)) = (self.api.pools.get(name), self.api.specs.get(name)) else { return };
+        let mut new = RolloutPoolSpec::clone(spec);
+        change(&mut new);
+        if new != **spec {
+            let Pool { selector, settings, .. } = Pool::new(&ObjectMeta::default(), Ok(&new), PoolStatus::default());
+            self.store_pool(Pool { selector, settings, generation: old.generation + 1, ..Pool::clone(old) });
+            self.api.specs.insert(name.into(), new.into());
+        }
+    }
+
+    fn create_pool(&mut self, name: &str, selects: &str, image: Option<Image>) {
+        if self.api.pools.contains_key(name) {
+            return;
+        }
+        let mut spec = RolloutPoolSpec { node_selector: Setup::selector(LABEL, selects), ..self.setup.spec.clone() };
+        image.into_iter().for_each(|image| set_image(&mut spec, image));
+        let meta = ObjectMeta {
+            name: Some(name.into()),
+            uid: Some(self.api.next_uid()),
+            generation: Some(1),
+            creation_timestamp: Some(meta::Time(clock(self.now, Default::default()))),
+            ..ObjectMeta::default()
+        };
+        self.store_pool(Pool::new(&meta, Ok(&spec), PoolStatus::default()));
+        self.api.specs.insert(name.into(), spec.into());
+    }
+
+    fn annotate(&mut self, host: usize, key: &str, value: Option<&str>) {
+        self.change_node(host, |node| set(&mut node.annotations, key, value));
+    }
+
+    fn change_lease(&mut self, name: &str, change: impl FnOnce(&mut Slot)) {
+        self.change_slot(name, Actor::Person, change);
+    }
+
+    fn repair(&mut self, host: usize) {
+        if self.machines[host].bootc.booted.is_good() {
+            return;
+        }
+        self.power_off(host, false, secs(30));
+        let bootc = &mut self.machines[host].bootc;
+        if !bootc.booted.is_good() {
+            bootc.rollback = bootc.rollback.filter(|image| image.is_good()).or(Some(Image::Old));
+            bootc.fall_back();
+        }
+        self.machines[host].witness.changed_unasked = true;
+        self.schedule(Task::Boot(host), secs(30));
+    }
+}
+
+fn set_image(spec: &mut RolloutPoolSpec, image: Image) {
+    spec.image.iter_mut().for_each(|spec| spec.reference = image.reference());
+}

@@ -1,0 +1,111 @@
+//! What goes wrong by itself.
+
+use jiff::SignedDuration;
+use rollout_api::Reported;
+
+use crate::model::machine::{Disk, Power, Trouble};
+use crate::model::watch::Kind;
+use crate::world::{Task, World};
+use crate::{Mishap, Time, secs};
+
+/// The first number is a host or a coordinator, and a `Time` is how long the fault lasts.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fault {
+    KillAgent(usize, Time),
+    PowerCut(usize, Time),
+    /// An orderly reboot that the agent did not ask for.
+    Reboot(usize),
+    Die(usize),
+    Trouble(usize, Trouble, Time),
+    /// Of the agent's next write.
+    Mishap(usize, Mishap),
+    StallWatch(usize, Kind, Time),
+    /// The watches deliver nothing more, and after this long end in an error.
+    BreakWatches(usize, Time),
+    /// From the next boot on.
+    WrongClock(usize, SignedDuration),
+    /// The agent restarts, and finds half of its record.
+    TruncateRecord(usize),
+    CorruptReport(usize),
+    StopApi(Time),
+    StopCoordinator(usize, Time),
+    DoubleCoordinator,
+    CoordinatorMishap(usize, Mishap),
+    StallCoordinatorWatch(usize, Kind, Time),
+    WrongCoordinatorClock(usize, SignedDuration),
+}
+
+impl World {
+    pub fn inject(&mut self, fault: Fault) {
+        self.trace.add(self.now, || format!("FAULT {fault:?}"));
+        let now = self.now;
+        match fault {
+            Fault::KillAgent(host, down_for) => {
+                self.stop_agent(host);
+                self.schedule(Task::StartAgent(host), down_for);
+            }
+            Fault::PowerCut(host, down_for) => self.power_off(host, false, down_for),
+            Fault::Reboot(host) => self.begin_shutdown(host),
+            Fault::Die(host) => {
+                self.power_off(host, false, Time::ZERO);
+                self.machines[host].power = Power::Dead;
+            }
+            Fault::Trouble(host, trouble, lasts) => {
+                self.machines[host].troubles.insert(trouble);
+                if trouble == Trouble::Partition {
+                    let noticed_in = self.dice.around(secs(30));
+                    self.break_watches(host, noticed_in);
+                }
+                self.schedule(Task::Recover(host, None), Time::ZERO);
+                self.schedule(Task::Recover(host, Some(trouble)), lasts);
+            }
+            Fault::Mishap(host, mishap) => {
+                self.machines[host].driver.iter_mut().for_each(|it| it.mishap = Some(mishap))
+            }
+            Fault::StallWatch(host, kind, lasts) => {
+                self.machines[host].driver.iter_mut().for_each(|it| it.inbox.stall(kind, now + lasts));
+            }
+            Fault::BreakWatches(host, noticed_in) => self.break_watches(host, noticed_in),
+            Fault::WrongClock(host, skew) => self.machines[host].skew.1 = skew,
+            Fault::TruncateRecord(host) => {
+                let machine = &mut self.machines[host];
+                if let Disk::Whole(record) = &machine.disk {
+                    machine.disk = Disk::Truncated(record.clone());
+                    self.witness_lost_record(host);
+                    self.inject(Fault::KillAgent(host, secs(1)));
+                }
+            }
+            Fault::CorruptReport(host) => drop(self.change_node(host, |node| node.report = Reported::parse(Some("{")))),
+            Fault::StopApi(lasts) => {
+                self.api.is_down = true;
+                (0..self.machines.len()).for_each(|host| self.break_watches(host, Time::ZERO));
+                for index in 0..self.coordinators.len() {
+                    self.coordinators[index].iter_mut().for_each(|it| it.inbox.cut(now));
+                    self.arm_coordinator(index);
+                }
+                self.schedule(Task::StartApi, lasts);
+            }
+            Fault::StopCoordinator(index, lasts) => {
+                if self.coordinators[index].take().is_some() {
+                    self.schedule(Task::StartCoordinator(index), lasts);
+                }
+            }
+            Fault::DoubleCoordinator => self.start_coordinator(1),
+            Fault::CoordinatorMishap(index, mishap) => {
+                self.coordinators[index].iter_mut().for_each(|it| it.mishap = Some(mishap));
+            }
+            Fault::StallCoordinatorWatch(index, kind, lasts) => {
+                self.coordinators[index].iter_mut().for_each(|it| it.inbox.stall(kind, now + lasts));
+            }
+            Fault::WrongCoordinatorClock(index, skew) => {
+                self.coordinators[index].iter_mut().for_each(|it| it.skew = skew);
+            }
+        }
+    }
+
+    fn break_watches(&mut self, host: usize, noticed_in: Time) {
+        let at = self.now + noticed_in;
+        self.machines[host].driver.iter_mut().for_each(|driver| driver.inbox.cut(at));
+        self.arm_agent(host);
+    }
+}

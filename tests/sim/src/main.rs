@@ -1,0 +1,51 @@
+//! Runs seeded simulations, or replays one.
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use clap::Parser;
+use sim::chaos;
+
+/// Drives the decisions of bootc-rollout through faults, and checks its promises at every step.
+#[derive(Parser)]
+struct Arguments {
+    /// How many seeds to run
+    #[arg(long, default_value_t = 2000)]
+    seeds: u64,
+    /// The first of them
+    #[arg(long, default_value_t = 0)]
+    from: u64,
+    /// Threads [default: one for each core]
+    #[arg(long)]
+    jobs: Option<usize>,
+    /// Run this seed alone, and print its trace
+    #[arg(long, conflicts_with_all = ["seeds", "from", "jobs"])]
+    seed: Option<u64>,
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let (text, passed) = arguments.seed.map_or_else(|| run_all(&arguments), replay);
+    // A reader such as `head` may have gone, which changes nothing about the result.
+    let _ = std::io::stdout().write_all(text.as_bytes());
+    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn replay(seed: u64) -> (String, bool) {
+    let (world, result) = chaos::run(seed, true);
+    let verdict = result.as_ref().map_or_else(ToString::to_string, |()| "no violation".into());
+    (format!("{}seed {seed}: {verdict}\n", world.trace()), result.is_ok())
+}
+
+fn run_all(&Arguments { seeds, from, jobs, .. }: &Arguments) -> (String, bool) {
+    let jobs = jobs.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+    let started = Instant::now();
+    let chaos::Summary { failures, reached } = chaos::run_all(from..from.saturating_add(seeds), jobs);
+    let seconds = started.elapsed().as_secs_f64();
+    let mut text = failures.first().map(|(seed, _)| replay(*seed).0).unwrap_or_default();
+    text.extend(reached.iter().map(|(name, runs)| format!("{runs:>8} runs reached {name}\n")));
+    text.extend(failures.iter().map(|(seed, violation)| format!("seed {seed}: {violation}\n")));
+    text += &format!("{seeds} seeds from {from} in {seconds:.1}s on {jobs} threads: {} violations\n", failures.len());
+    (text, failures.is_empty())
+}

@@ -1,0 +1,104 @@
+//! The states that the runs must keep reaching, or a green result would prove little.
+
+use std::collections::BTreeMap;
+
+use rollout_api::Reason;
+
+macro_rules! milestones {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Milestone { $($(#[$doc])* $name,)* }
+
+        impl Milestone {
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+        }
+    };
+}
+
+milestones! {
+    Verified,
+    /// A node that had failed passed Verify after all.
+    Recovered,
+    Abort,
+    AbortAfterCommit,
+    Rollback,
+    OfflineRollback,
+    SecondTry,
+    Retried,
+    /// composefs reached its target by a rollback.
+    TargetWasRollback,
+    UnlockedGap,
+    CordonedBefore,
+    CordonedAgain,
+    Halt,
+    SlotsDegraded,
+    NodeConflict,
+    Reoffer,
+    Reclaim,
+    HeldWhileTerminating,
+    FalsePremise,
+    Conflict,
+    UnseenWrite,
+    WayOut,
+}
+
+/// The reasons that some status has to name.
+pub const REASONS: [Reason; 17] = {
+    use Reason::*;
+    [
+        BootcUnavailable,
+        StagingFailed,
+        CannotLock,
+        DrainTimeout,
+        RebootRefused,
+        TargetNotBooted,
+        HealthCheckFailed,
+        RollbackFailed,
+        RecordUnreadable,
+        HolderSilent,
+        RebootTimeout,
+        HealthTimeout,
+        NodeDeleted,
+        NotReadyAfterUpdate,
+        ReportUnreadable,
+        SlotUnreadable,
+        AgentNotReporting,
+    ]
+};
+
+/// Of one run.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reached {
+    milestones: u64,
+    reasons: u64,
+}
+
+impl Reached {
+    pub(crate) fn add(&mut self, milestone: Milestone) {
+        self.add_if(true, milestone);
+    }
+
+    pub(crate) fn add_if(&mut self, is_reached: bool, milestone: Milestone) {
+        self.milestones |= u64::from(is_reached) << milestone as u32;
+    }
+
+    pub(crate) fn add_reasons(&mut self, message: &str) {
+        for (before, _) in message.match_indices(" on n").map(|(at, _)| message.split_at(at)) {
+            let word = before.rsplit(' ').next().map(Reason::from);
+            self.reasons |= REASONS.iter().position(|reason| Some(reason) == word.as_ref()).map_or(0, |at| 1 << at);
+        }
+    }
+
+    pub fn has(&self, milestone: Milestone) -> bool {
+        self.milestones & (1 << milestone as u32) != 0
+    }
+
+    /// Adds this run to the number of runs that reached each state.
+    pub fn count_into(&self, counts: &mut BTreeMap<String, u64>) {
+        let milestones = Milestone::ALL.iter().map(|milestone| (format!("{milestone:?}"), self.has(*milestone)));
+        let reasons = REASONS.iter().enumerate().map(|(at, it)| (it.to_string(), self.reasons & (1 << at) != 0));
+        for (name, is_reached) in milestones.chain(reasons) {
+            *counts.entry(name).or_default() += u64::from(is_reached);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The images in the registry, and what is wrong with each.
+
+use std::sync::LazyLock;
+
+use rollout_api::Digest;
+use rollout_cycle::host::Deployment;
+
+const REPOSITORY: &str = "registry.example/os";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Image {
+    /// What every host starts with, installed by tag.
+    Old,
+    Good,
+    Fixed,
+    /// Kept for the person who has to find a way out.
+    Rescue,
+    /// A multi-arch index whose content here is `Good`.
+    IndexOfGood,
+    IndexOfOld,
+    NoKubelet,
+    NoNetwork,
+    NeverBoots,
+    NoAgent,
+    /// A unit that `health.units` can name fails.
+    BadUnit,
+    BadDaemonSet,
+    /// `bootc status` fails.
+    NoStatus,
+    /// greenboot goes back to the previous image before the agent runs.
+    FallsBack,
+    /// Passes Verify, and loses its kubelet some minutes after each boot.
+    Silent,
+    NotInRegistry,
+}
+
+impl Image {
+    pub const ALL: [Self; 16] = {
+        use Image::*;
+        [
+            Old,
+            Good,
+            Fixed,
+            Rescue,
+            IndexOfGood,
+            IndexOfOld,
+            NoKubelet,
+            NoNetwork,
+            NeverBoots,
+            NoAgent,
+            BadUnit,
+            BadDaemonSet,
+            NoStatus,
+            FallsBack,
+            Silent,
+            NotInRegistry,
+        ]
+    };
+
+    pub fn digest(self) -> &'static Digest {
+        static DIGESTS: LazyLock<Vec<Digest>> = LazyLock::new(|| {
+            let digest = |number: usize| format!("sha256:{}", format!("{number:x}").repeat(64)).parse().ok();
+            (0..Image::ALL.len()).filter_map(digest).collect()
+        });
+        &DIGESTS[self as usize]
+    }
+
+    pub fn of(digest: &Digest) -> Option<Self> {
+        Self::ALL.into_iter().find(|image| image.digest() == digest)
+    }
+
+    pub fn reference(self) -> String {
+        format!("{REPOSITORY}@{}", self.digest())
+    }
+
+    pub fn content(self) -> Self {
+        match self {
+            Self::IndexOfGood => Self::Good,
+            Self::IndexOfOld => Self::Old,
+            image => image,
+        }
+    }
+
+    pub fn is_good(self) -> bool {
+        self.content() <= Self::Rescue
+    }
+
+    pub fn deployment(self) -> Deployment {
+        let reference = if self == Self::Old { format!("{REPOSITORY}:stable") } else { self.reference() };
+        Deployment { reference, digest: self.content().digest().clone() }
+    }
+}

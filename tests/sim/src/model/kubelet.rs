@@ -1,0 +1,114 @@
+//! The kubelet, and the controllers that act when it is silent.
+
+use jiff::SignedDuration;
+use rollout_api::NodeView;
+
+use super::machine::Trouble;
+use super::workload::App;
+use crate::setup::LABEL;
+use crate::world::{Task, World, clock};
+use crate::{Image, Time, secs};
+
+/// Until then a Node says Ready, whatever has become of its host.
+const MONITOR_GRACE: Time = secs(50);
+const DETACH: Time = secs(5);
+
+impl World {
+    pub(crate) fn sync_node(&mut self, host: usize) {
+        let machine = &mut self.machines[host];
+        if self.api.is_down {
+            return;
+        }
+        if !machine.has_kubelet(self.now) || !machine.has_network() {
+            return self.miss_heartbeat(host);
+        }
+        machine.silent_since = None;
+        if self.api.nodes[host].is_none() && !machine.has(Trouble::Unregistered) {
+            self.register(host);
+        }
+        let machine = &self.machines[host];
+        let (boot_id, now) = (machine.boot().id, Some(clock(self.now, machine.skew.0)));
+        let Some(node) = self.api.node(host) else { return };
+        if !node.ready || node.boot_id != boot_id {
+            self.change_node(host, |node| {
+                node.ready_changed = if node.ready { node.ready_changed } else { now };
+                (node.ready, node.boot_id, node.heartbeat) = (true, boot_id, now);
+            });
+            // Until the next sync, the pods still say what they said in the last boot.
+            let delay = self.dice.around(secs(3));
+            return self.schedule(Task::Kubelet(host), delay);
+        }
+        self.sync_volumes(host);
+        self.sync_pods(host);
+    }
+
+    fn register(&mut self, host: usize) {
+        let machine = &self.machines[host];
+        let (name, labels) = (machine.name.clone(), [(LABEL.into(), machine.label.clone())].into());
+        let node = NodeView { name, uid: self.api.next_uid(), labels, ..NodeView::default() };
+        self.store_node(host, node);
+        for app in self.setup.pods.clone().into_iter().filter(|app| app.is_resident()) {
+            self.place(app, host, host);
+        }
+    }
+
+    fn miss_heartbeat(&mut self, host: usize) {
+        if !self.api.node(host).is_some_and(|node| node.ready) {
+            return;
+        }
+        let due = *self.machines[host].silent_since.get_or_insert(self.now) + MONITOR_GRACE;
+        if self.now < due {
+            return self.schedule(Task::Kubelet(host), due - self.now);
+        }
+        let now = Some(clock(self.now, SignedDuration::ZERO));
+        self.change_node(host, |node| (node.ready, node.ready_changed) = (false, now));
+        for index in self.pods_of(host) {
+            self.change_pod(index, |pod| pod.ready = false);
+        }
+    }
+
+    fn pods_of(&self, host: usize) -> Vec<usize> {
+        let pods = &self.api.workload.pods;
+        (0..pods.len()).filter(|index| pods[*index].host == host && !pods[*index].pod.finished).collect()
+    }
+
+    fn sync_pods(&mut self, host: usize) {
+        let now = self.now;
+        let has_ended = move |ends_at: Option<Time>| ends_at.is_some_and(|at| at <= now);
+        let count = self.api.workload.pods.len();
+        self.remove_pods(|placed| placed.host == host && placed.evicted_at.is_some() && has_ended(placed.ends_at));
+        if self.api.workload.pods.len() < count {
+            self.schedule(Task::Kubelet(host), DETACH);
+        }
+        for index in self.pods_of(host) {
+            let (machine, placed) = (&self.machines[host], &mut self.api.workload.pods[index]);
+            let ready = !(placed.app == App::Daemon && machine.runs(Image::BadDaemonSet));
+            let ends_at = placed.ends_at;
+            if has_ended(ends_at) {
+                self.change_pod(index, |pod| (pod.finished, pod.ready) = (true, false));
+            } else if placed.boot.replace(machine.boots) != Some(machine.boots) {
+                let started = Some(clock(now, machine.skew.0));
+                self.change_pod(index, |pod| (pod.ready, pod.started) = (ready, started));
+            } else if placed.pod.ready != ready {
+                self.change_pod(index, |pod| pod.ready = ready);
+            }
+            if let Some(at) = ends_at.filter(|at| *at > now) {
+                self.schedule(Task::Kubelet(host), at - now);
+            }
+        }
+    }
+
+    /// A volume has the name of its claim.
+    fn sync_volumes(&mut self, host: usize) {
+        let mut volumes: Vec<String> = self.api.workload.on(host).flat_map(|it| it.pod.claims.clone()).collect();
+        let Some(node) = self.api.node(host) else { return };
+        if self.machines[host].has(Trouble::VolumesStick) {
+            volumes.extend(node.attached_volumes.clone());
+        }
+        volumes.sort();
+        volumes.dedup();
+        if volumes != node.attached_volumes {
+            self.change_node(host, |node| node.attached_volumes = volumes);
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! A host: its power, its disk, systemd and logind.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use jiff::SignedDuration;
+use rollout_cycle::Op;
+use rollout_cycle::host::{Boot, Download, Host, UnitState};
+use rollout_cycle::record::Record;
+
+use super::bootc::Bootc;
+use crate::check::Witness;
+use crate::drivers::agent::Driver;
+use crate::world::{Task, World, clock};
+use crate::{Image, Time, mins, secs};
+
+/// How long `Image::Silent` keeps its kubelet.
+const SILENT_FOR: Time = mins(3);
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub name: String,
+    pub power: Power,
+    pub boots: u32,
+    pub booted_at: Time,
+    /// How wrong the clock is in this boot, and will be in the next.
+    pub skew: (SignedDuration, SignedDuration),
+    pub bootc: Bootc,
+    pub switch: Option<Switch>,
+    pub disk: Disk,
+    pub member: bool,
+    pub troubles: BTreeSet<Trouble>,
+    /// The value of the pool label with which the kubelet registers.
+    pub label: String,
+    /// When the kubelet's silence began, while its Node still says Ready.
+    pub silent_since: Option<Time>,
+    /// The reboots that the agent has caused.
+    pub reboots: u32,
+    pub(crate) driver: Option<Driver>,
+    pub(crate) witness: Witness,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Power {
+    On,
+    ShuttingDown,
+    Off,
+    /// Beyond repair.
+    Dead,
+}
+
+/// The unit that runs `bootc switch`.
+#[derive(Clone, Debug)]
+pub struct Switch {
+    pub image: Image,
+    pub lock: bool,
+    pub state: Download,
+}
+
+/// `state.json`.
+#[derive(Clone, Debug)]
+pub enum Disk {
+    Missing,
+    Whole(Rc<Record>),
+    Truncated(Rc<Record>),
+}
+
+/// Something that is wrong with one host for a while.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trouble {
+    Partition,
+    KubeletDown,
+    /// The kubelet does not register its Node again.
+    Unregistered,
+    UnitDown,
+    DiskFull,
+    RegistryDown,
+    /// A switch fails after it has staged its image.
+    HalfStaging,
+    LockFails,
+    StatusFails,
+    FinalizationFails,
+    /// The boot loader ignores a queued rollback.
+    RollbackIgnored,
+    RebootRefused,
+    Inhibitor,
+    EvictionsForbidden,
+    /// The API server refuses the pools and the slots.
+    ImpersonationForbidden,
+    VolumesStick,
+}
+
+impl Disk {
+    /// Goes through the real encoding, as a restart does.
+    pub fn read(&self) -> Result<Record, String> {
+        let (record, share) = match self {
+            Self::Missing => return Ok(Record::default()),
+            Self::Whole(record) => (record, 1),
+            Self::Truncated(record) => (record, 2),
+        };
+        let bytes = record.to_json().map_err(|error| error.to_string())?;
+        Record::from_json(&bytes[..bytes.len() / share])
+    }
+}
+
+impl Machine {
+    pub fn new(name: String, label: String, bootc: Bootc) -> Self {
+        Self {
+            name,
+            power: Power::Off,
+            boots: 0,
+            booted_at: Time::ZERO,
+            skew: Default::default(),
+            bootc,
+            switch: None,
+            disk: Disk::Missing,
+            member: false,
+            troubles: BTreeSet::new(),
+            label,
+            silent_since: None,
+            reboots: 0,
+            driver: None,
+            witness: Witness::default(),
+        }
+    }
+
+    pub fn has(&self, trouble: Trouble) -> bool {
+        self.troubles.contains(&trouble)
+    }
+
+    pub fn runs(&self, image: Image) -> bool {
+        self.bootc.booted.content() == image.content()
+    }
+
+    pub fn is_up(&self) -> bool {
+        matches!(self.power, Power::On | Power::ShuttingDown)
+    }
+
+    pub fn has_network(&self) -> bool {
+        self.is_up() && !self.runs(Image::NoNetwork) && !self.has(Trouble::Partition)
+    }
+
+    pub fn has_kubelet(&self, now: Time) -> bool {
+        let has_faded = self.runs(Image::Silent) && now >= self.booted_at + SILENT_FOR;
+        self.power == Power::On && !self.runs(Image::NoKubelet) && !self.has(Trouble::KubeletDown) && !has_faded
+    }
+
+    pub fn are_units_active(&self) -> bool {
+        !self.runs(Image::BadUnit) && !self.has(Trouble::UnitDown)
+    }
+
+    pub fn has_status(&self) -> bool {
+        !self.runs(Image::NoStatus) && !self.has(Trouble::StatusFails)
+    }
+
+    pub fn is_downloading(&self) -> bool {
+        self.switch.as_ref().is_some_and(|switch| switch.state == Download::Running)
+    }
+
+    pub fn boot(&self) -> Boot {
+        Boot { id: format!("boot{}", self.boots), soft_reboots: 0, started: clock(self.booted_at, self.skew.0) }
+    }
+
+    pub fn facts(&self, units: &[String]) -> Host {
+        let state = || if self.are_units_active() { UnitState::Active } else { UnitState::Other("failed".into()) };
+        Host {
+            boot: self.boot(),
+            shutting_down: self.power == Power::ShuttingDown,
+            inhibitor: self.has(Trouble::Inhibitor).then(|| "backup".into()),
+            units: units.iter().map(|unit| (unit.clone(), state())).collect(),
+            download: self.switch.as_ref().map(|switch| switch.state.clone()),
+            member: self.member,
+        }
+    }
+
+    pub fn run(&mut self, op: Op) -> Result<(), &'static str> {
+        if op == Op::Lock && self.has(Trouble::LockFails) { Err("connection refused") } else { self.bootc.run(op) }
+    }
+}
+
+impl World {
+    /// `finished` is false for a switch that is stopped, which may yet have staged its image.
+    pub(crate) fn end_switch(&mut self, host: usize, finished: bool) {
+        let got_far = finished || self.dice.chance(0.3);
+        let machine = &mut self.machines[host];
+        let Some(mut switch) = machine.switch.take_if(|switch| switch.state == Download::Running) else { return };
+        let before = machine.bootc.armed();
+        switch.state = if got_far && machine.has_network() && !machine.has(Trouble::RegistryDown) {
+            machine.bootc.switch(switch.image)
+        } else {
+            Download::Failed("connection refused".into())
+        };
+        if switch.state == Download::Succeeded && machine.has(Trouble::HalfStaging) {
+            switch.state = Download::Failed("a bound image is missing".into());
+        }
+        let lock_failed = switch.lock && machine.run(Op::Lock).is_err();
+        machine.switch = Some(switch);
+        self.cancel(&Task::EndSwitch(host));
+        self.check_arming(host, before, lock_failed);
+        self.rouse_agent(host);
+    }
+
+    pub(crate) fn begin_shutdown(&mut self, host: usize) {
+        if self.machines[host].power == Power::On {
+            self.machines[host].power = Power::ShuttingDown;
+            let delay = self.dice.around(secs(3));
+            self.schedule(Task::PowerOff(host), delay);
+        }
+    }
+
+    pub(crate) fn power_off(&mut self, host: usize, is_orderly: bool, down_for: Time) {
+        if !self.machines[host].is_up() {
+            return;
+        }
+        if is_orderly {
+            self.end_switch(host, false);
+        }
+        self.stop_agent(host);
+        let machine = &mut self.machines[host];
+        let left = machine.bootc.booted;
+        machine.bootc.rollback_queued &= !machine.has(Trouble::RollbackIgnored);
+        machine.bootc.shut_down(is_orderly && !machine.has(Trouble::FinalizationFails));
+        (machine.power, machine.switch, machine.member) = (Power::Off, None, false);
+        self.witness_shutdown(host, left);
+        self.cancel(&Task::PowerOff(host));
+        self.cancel(&Task::EndSwitch(host));
+        self.schedule(Task::Boot(host), down_for);
+        self.rouse_kubelet(host);
+    }
+
+    pub(crate) fn boot(&mut self, host: usize) {
+        let machine = &mut self.machines[host];
+        if machine.runs(Image::FallsBack) {
+            machine.bootc.fall_back();
+        }
+        if machine.power != Power::Off || machine.runs(Image::NeverBoots) {
+            return;
+        }
+        (machine.power, machine.booted_at, machine.skew.0) = (Power::On, self.now, machine.skew.1);
+        machine.boots += 1;
+        machine.troubles.insert(Trouble::KubeletDown);
+        if machine.runs(Image::Silent) {
+            self.schedule(Task::Recover(host, None), SILENT_FOR);
+        }
+        let (agent, kubelet) = (self.dice.around(secs(2)), self.dice.around(secs(10)));
+        self.schedule(Task::StartAgent(host), agent);
+        self.schedule(Task::Recover(host, Some(Trouble::KubeletDown)), kubelet);
+    }
+}

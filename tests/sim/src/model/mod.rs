@@ -1,0 +1,9 @@
+//! The world outside the shipped code. This is the ground truth.
+
+pub mod api;
+pub mod bootc;
+pub mod image;
+mod kubelet;
+pub mod machine;
+pub mod watch;
+pub mod workload;

@@ -1,0 +1,96 @@
+//! Watches: in order within a kind, and in no order between kinds.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use rollout_api::{NodeView, Pool, Slot};
+use rollout_cycle::pod::Pod;
+
+use crate::Time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Nodes,
+    Pools,
+    Slots,
+    Pods,
+}
+
+impl Kind {
+    pub const ALL: [Self; 4] = [Self::Nodes, Self::Pools, Self::Slots, Self::Pods];
+}
+
+#[derive(Clone, Debug)]
+pub enum Object {
+    Node(Rc<NodeView>),
+    Pool(Rc<Pool>),
+    Slot(Rc<Slot>),
+    Pod(Rc<Pod>),
+    OpenBudget,
+}
+
+impl Object {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Node(_) => Kind::Nodes,
+            Self::Pool(_) => Kind::Pools,
+            Self::Slot(_) => Kind::Slots,
+            Self::Pod(_) | Self::OpenBudget => Kind::Pods,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Notice {
+    pub object: Object,
+    pub deleted: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Inbox {
+    /// `None` for a kind that is not watched.
+    queues: [Option<VecDeque<(Time, Notice)>>; 4],
+    stalled_until: [Time; 4],
+    /// When the watcher finds out that its connections are dead.
+    pub lost_at: Option<Time>,
+}
+
+impl Inbox {
+    /// Watches from the version that has just been listed.
+    pub fn open(&mut self, kind: Kind) {
+        self.queues[kind as usize] = Some(VecDeque::new());
+    }
+
+    pub fn close(&mut self, kind: Kind) {
+        self.queues[kind as usize] = None;
+    }
+
+    pub fn is_open(&self, kind: Kind) -> bool {
+        self.queues[kind as usize].is_some()
+    }
+
+    pub fn stall(&mut self, kind: Kind, until: Time) {
+        self.stalled_until[kind as usize] = until;
+    }
+
+    pub fn cut(&mut self, noticed_at: Time) {
+        if self.queues.iter().any(Option::is_some) {
+            (self.queues, self.lost_at) = (Default::default(), Some(noticed_at));
+        }
+    }
+
+    pub fn push(&mut self, notice: &Notice, due: Time) {
+        let kind = notice.object.kind() as usize;
+        if let Some(queue) = &mut self.queues[kind] {
+            queue.push_back((due.max(self.stalled_until[kind]), notice.clone()));
+        }
+    }
+
+    pub fn pop(&mut self, now: Time) -> Option<Notice> {
+        self.queues.iter_mut().flatten().find_map(|queue| queue.pop_front_if(|(due, _)| *due <= now)).map(|it| it.1)
+    }
+
+    pub fn next_due(&self) -> Option<Time> {
+        self.queues.iter().flatten().filter_map(|queue| Some(queue.front()?.0)).chain(self.lost_at).min()
+    }
+}

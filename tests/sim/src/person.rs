@@ -1,0 +1,67 @@
+//! An operator who does what the pools' conditions say, and knows nothing else but which images are good.
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use rollout_api::names;
+
+use crate::milestone::Milestone;
+use crate::model::machine::Power;
+use crate::model::workload::Budget;
+use crate::{Edit, Image, Rule, Time, Violation, World, mins};
+
+/// Longer than the deadlines of a simulated pool, so that each visit finds a status that has settled.
+const BETWEEN_VISITS: Time = mins(12);
+const VISITS: usize = 12;
+
+impl World {
+    /// Waits for the rollout to finish clean. Meanwhile the person takes the ways out that the status names.
+    pub fn see_through(&mut self, pools: &[&'static str]) -> Result<(), Violation> {
+        for _ in 0..VISITS {
+            let next_visit = self.now + BETWEEN_VISITS;
+            while self.step(next_visit)? {}
+            if self.unfinished().is_none() {
+                return Ok(());
+            }
+            for edit in pools.iter().flat_map(|pool| self.ways_out(pool)).collect::<Vec<_>>() {
+                // Leaving some out shows that the others work by themselves.
+                if !self.dice.chance(0.25) {
+                    self.reached.add(Milestone::WayOut);
+                    self.edit(edit);
+                }
+            }
+        }
+        let unfinished = self.unfinished();
+        self.require(unfinished.is_none(), Rule::Finishes, || unfinished.unwrap_or_default());
+        self.violation.clone().map_or(Ok(()), Err)
+    }
+
+    fn ways_out(&self, name: &'static str) -> Vec<Edit> {
+        let Some(pool) = self.api.pools.get(name) else { return Vec::new() };
+        let is_image_good = pool.revision().and_then(Image::of).is_some_and(Image::is_good);
+        let mut edits = Vec::new();
+        for sentence in pool.status.conditions.iter().flat_map(|condition| condition.message.split(". ")) {
+            let says = |words: &str| sentence.contains(words);
+            let words = || sentence.split([' ', ',', ';', '(', ')', ':']);
+            let after = |marker: &str| words().skip_while(|word| *word != marker).nth(1).map(str::to_owned);
+            let mut take = |is_named: bool, edit: Option<Edit>| {
+                edits.extend(edit.filter(|edit| is_named && !edits.contains(edit)));
+            };
+            let blames_image = says("set another image") || (says("remove the cause") && says("manifest unknown"));
+            take(blames_image && !is_image_good, Some(Edit::SetImage(name, Image::Rescue)));
+            take(says(names::RETRY), Some(Edit::RetryPool(name)));
+            take(says(names::RELEASE), after(names::NAMESPACE).map(Edit::ReleaseLease));
+            take(says("spec.rollout.paused"), Some(Edit::SetPaused(name, false)));
+            take(says("spec.rollout.maxUnavailable is 0"), Some(Edit::SetMaxUnavailable(name, IntOrString::Int(1))));
+            take(says("spec is invalid"), Some(Edit::SetValid(name, true)));
+            take(says("change a selector") && name != crate::POOL, Some(Edit::DeletePool(name)));
+            take(says("remove the cause") && says("disruption budget"), Some(Edit::SetBudget(Budget::Absent)));
+            take(says("is Block"), after("pod").map(Edit::DeletePod));
+            for host in words().filter_map(|word| word.strip_prefix('n')?.parse::<usize>().ok()) {
+                // Giving up any node would always finish the rollout, so it is kept for those that cannot be repaired.
+                let is_dead = self.machines[host].power == Power::Dead;
+                take(says(names::EXCLUDED) && is_dead, Some(Edit::SetExcluded(host, true)));
+                take(says("repair the node") && !is_dead, Some(Edit::Repair(host)));
+            }
+        }
+        edits
+    }
+}
