@@ -8,18 +8,25 @@ use rollout_api::{Fault, Reason, Slot, text};
 use crate::context::{Cx, Decision, Flow, wait};
 use crate::host::{Backend, Images};
 use crate::memory::{Backoff, Link};
-use crate::record::{Attempt, Before, Setback};
+use crate::record::{Attempt, Before, Record, Setback};
 use crate::{Action, Op, acquire, cordon, drain, health, lock, stage};
 
 /// logind announces a shutdown at once. One that has not begun after this long is not coming.
-pub const SHUTDOWN_WAIT: Duration = Duration::from_secs(120);
+const SHUTDOWN_WAIT: Duration = Duration::from_secs(120);
+/// The node is drained, so asking logind again costs nothing.
+const REBOOT_RETRY: Duration = Duration::from_secs(30);
 /// Each new try costs the node's pods an eviction, so tries soon become rare.
 const FIRST_REDRAIN: Duration = Duration::from_secs(300);
 const LAST_REDRAIN: Duration = Duration::from_secs(4 * 3600);
 
 pub fn run(cx: &Cx, attempt: &Attempt) -> Decision {
-    await_shutdown(cx, attempt)?;
     let revocable = !lock::is_irrevocable(cx);
+    await_shutdown(cx)?;
+    if let Some((_, refusal)) = cx.memory.reboot.as_ref().filter(|_| revocable) {
+        let why = refusal.as_deref().unwrap_or("no shutdown began");
+        return give_up(cx, attempt, Reason::RebootRefused, &format!("logind did not reboot the host: {why}"));
+    }
+    await_logind(cx)?;
     let deadline = revocable.then_some(attempt.since + attempt.drain.timeout);
     let stall = |reason: Reason, why: &str, until| match deadline {
         Some(deadline) if cx.now >= deadline => {
@@ -57,7 +64,8 @@ pub fn run(cx: &Cx, attempt: &Attempt) -> Decision {
 
     last_check(cx)?;
     let boot = cx.host.boot.name();
-    if slot.committed.as_ref() != Some(&boot) {
+    // A slot that was offered again has lost its mark. An image that cannot be taken back still needs its reboot.
+    if revocable && slot.committed.as_ref() != Some(&boot) {
         return if slot.is_withdrawn() { abort(cx) } else { Break(Action::WriteSlot(slot.committed_in(&boot))) };
     }
     if attempt.before.is_none() {
@@ -74,14 +82,21 @@ pub fn last_check(cx: &Cx) -> Flow {
     if cx.view.is_some() && cx.node.is_some() && !cx.memory.fresh.cordoned { cx.refresh() } else { Continue(()) }
 }
 
-fn await_shutdown(cx: &Cx, attempt: &Attempt) -> Flow {
+/// Goes on unless logind has accepted a reboot that may still begin.
+pub fn await_shutdown(cx: &Cx) -> Flow {
+    match cx.memory.reboot {
+        Some((at, None)) if cx.now < at + SHUTDOWN_WAIT => wait("the host to shut down", Some(at + SHUTDOWN_WAIT)),
+        _ => Continue(()),
+    }
+}
+
+/// For a reboot that cannot be called off. Goes on unless logind has just refused it.
+pub fn await_logind(cx: &Cx) -> Flow {
     match &cx.memory.reboot {
-        None => Continue(()),
-        Some((at, None)) if cx.now < *at + SHUTDOWN_WAIT => wait("the host to shut down", Some(*at + SHUTDOWN_WAIT)),
-        Some((_, refusal)) => {
-            let why = refusal.as_deref().unwrap_or("no shutdown began");
-            give_up(cx, attempt, Reason::RebootRefused, &format!("logind did not reboot the host: {why}"))
+        Some((at, Some(refusal))) if cx.now < *at + REBOOT_RETRY => {
+            wait(format!("logind to allow the reboot: {refusal}"), Some(*at + REBOOT_RETRY))
         }
+        _ => Continue(()),
     }
 }
 
@@ -108,6 +123,7 @@ fn note_commit(cx: &Cx, attempt: &Attempt, images: &Images) -> Decision {
     // A node that is not yet well again owes the pods that were Ready before its last cycle too.
     let unwell = cx.record.trial.as_ref().filter(|trial| !trial.is_parked());
     let mut residents = unwell.map(|trial| trial.before.residents.clone()).unwrap_or_default();
+    health::note_starts(cx, &mut residents);
     residents.extend(health::residents(cx));
     let target_was_rollback = cx.is_rollback(&attempt.target.digest);
     let before = Before { booted: Some(images.booted.clone()), target_was_rollback, residents };
@@ -143,12 +159,15 @@ fn arm(cx: &Cx, attempt: &Attempt, images: &Images) -> Flow {
 }
 
 fn abort<T>(cx: &Cx) -> Flow<T> {
-    cx.save(|record| record.attempt = None)
+    cx.save(Record::abort)
 }
 
 fn give_up<T>(cx: &Cx, attempt: &Attempt, reason: Reason, message: &str) -> Flow<T> {
     let setback = setback(cx, attempt, Fault::new(reason, message));
-    cx.save(|record| (record.attempt, record.cycle_setback) = (None, Some(setback)))
+    cx.save(|record| {
+        record.abort();
+        record.cycle_setback = Some(setback);
+    })
 }
 
 pub fn setback(cx: &Cx, attempt: &Attempt, fault: Fault) -> Setback {

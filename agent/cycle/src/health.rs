@@ -1,5 +1,7 @@
 //! Whether the node is healthy, on evidence from this boot alone.
 
+use std::collections::BTreeMap;
+
 use rollout_api::NodeView;
 
 use crate::context::Cx;
@@ -52,6 +54,15 @@ fn is_back(cx: &Cx, pods: &[Pod], name: &str, before: &Resident) -> bool {
     // No reboot removes a DaemonSet's pod object. Without one, the DaemonSet no longer wants this node.
     (same.peek().is_none() && !before.is_static)
         || same.any(|pod| pod.ready && pod.started != before.started && pod.started >= Some(cx.host.boot.started))
+}
+
+/// Before another reboot. If that sets the clock back, only these times tell the pods of this boot from the next.
+pub fn note_starts(cx: &Cx, residents: &mut BTreeMap<String, Resident>) {
+    for pod in cx.pods().unwrap_or_default() {
+        if let Some(resident) = pod.resident_name().and_then(|name| residents.get_mut(&name)) {
+            resident.started = pod.started;
+        }
+    }
 }
 
 /// The DaemonSet and static pods that are Ready now.

@@ -37,7 +37,7 @@ pub fn disarm(cx: &Cx) -> Flow {
     let is_over = ours.is_none() && cx.record.staging.as_ref().is_some_and(|staging| !stage::is_wanted(cx, staging));
     if cx.record.armed || is_over {
         return cx.save(|record| {
-            record.armed = false;
+            (record.armed, record.aborted) = (false, None);
             record.staging.take_if(|_| is_over);
         });
     }

@@ -28,6 +28,8 @@ pub struct Record {
     /// The agent may have left the host ready to boot another image.
     pub armed: bool,
     pub attempt: Option<Attempt>,
+    /// A committed attempt that was aborted, until the host is disarmed. A reboot before then still has to be verified.
+    pub aborted: Option<Attempt>,
     pub trial: Option<Trial>,
     /// For each controller whose pods tolerate the cordon, the pods to evict. Its later pods are replacements.
     pub tolerating: BTreeMap<String, BTreeSet<String>>,
@@ -201,23 +203,27 @@ impl Record {
             || Digest::of_reference(&deployment.reference).as_ref() == Some(digest)
     }
 
+    /// Ends the attempt before its reboot.
+    pub(crate) fn abort(&mut self) {
+        self.aborted = self.attempt.take().filter(|attempt| attempt.before.is_some());
+    }
+
     /// The record for a boot that has just been seen for the first time.
     pub(crate) fn rebooted(&mut self, boot: String, now: Uptime) {
         (self.boot, self.staging, self.armed) = (boot, None, false);
         for setback in [&mut self.staging_setback, &mut self.cycle_setback].into_iter().flatten() {
             setback.until = now;
         }
-        if let Some(Attempt { pool, target, drain, health, is_second, before: Some(before), .. }) = self.attempt.take()
-        {
+        let attempt = self.attempt.take().or(self.aborted.take());
+        if let Some(Attempt { pool, target, drain, health, is_second, before: Some(before), .. }) = attempt {
             let trial = Trial::new(pool, target.digest, drain, health, now);
             let rollback = Rollback::Available;
-            self.trial = Some(Trial { before, may_try_again: !is_second, drained: true, rollback, ..trial });
+            // If the target was the rollback entry already, a boot loader that fell back leaves no trace.
+            let may_try_again = !is_second && !before.target_was_rollback;
+            self.trial = Some(Trial { before, may_try_again, drained: true, rollback, ..trial });
             self.cycle_setback = None;
         } else if let Some(trial) = &mut self.trial {
             (trial.since, trial.on_target) = (now, None);
-            if trial.rollback == Rollback::Queued {
-                trial.rollback = Rollback::Spent;
-            }
         }
     }
 }

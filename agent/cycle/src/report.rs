@@ -7,7 +7,7 @@ use rollout_api::{Digest, Fault, NodeView, Phase, Reason, Report, Reported, name
 
 use crate::context::Cx;
 use crate::host::Deployment;
-use crate::record::Trial;
+use crate::record::{Setback, Trial};
 use crate::{Action, Op, lock, stage};
 
 /// A drain changes what it waits for with every pod. That alone is reported no more often than this.
@@ -117,7 +117,9 @@ fn fault(cx: &Cx) -> Option<Fault> {
         let kept = "the file is kept in /var/lib/bootc-rollout";
         Fault::new(Reason::RecordUnreadable, format!("state.json could not be read ({error}); {kept}"))
     };
-    let setback = [&record.staging_setback, &record.cycle_setback].into_iter().flatten().next();
+    // Trouble with staging ends with its image. Trouble with the drain or the reboot does not.
+    let stands = |it: &&Setback| it.fault.reason != Reason::StagingFailed || revision(cx) == Some(&it.digest);
+    let setback = [&record.staging_setback, &record.cycle_setback].into_iter().flatten().find(stands);
     (record.lost.as_ref().map(lost))
         .or_else(|| lock::fault(cx))
         .or_else(|| open_trial(cx).and_then(|trial| trial.failure.clone()))

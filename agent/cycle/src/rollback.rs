@@ -1,7 +1,6 @@
 //! Going back to the previous image, once, and even with the cluster out of reach.
 
 use std::ops::ControlFlow::{Break, Continue};
-use std::time::Duration;
 
 use rollout_api::crd::FailurePolicy;
 use rollout_api::{Fault, Reason};
@@ -9,10 +8,7 @@ use rollout_api::{Fault, Reason};
 use crate::context::{Cx, Decision, Flow, wait};
 use crate::host::Images;
 use crate::record::{Rollback, Trial};
-use crate::{Action, Op, commit, drain, verify};
-
-/// The node is drained and sick, so asking logind again costs nothing.
-const REBOOT_RETRY: Duration = Duration::from_secs(30);
+use crate::{Action, Op, commit, drain, health, verify};
 
 pub fn start(cx: &Cx, trial: &Trial) -> Flow {
     let wanted = trial.rollback == Rollback::Available && trial.health.failure_policy == FailurePolicy::Rollback;
@@ -24,15 +20,8 @@ pub fn start(cx: &Cx, trial: &Trial) -> Flow {
 }
 
 pub fn run(cx: &Cx, trial: &Trial) -> Decision {
-    if let Some((at, refusal)) = &cx.memory.reboot {
-        let (why, delay) = match refusal {
-            Some(refusal) => (format!("logind to allow the reboot: {refusal}"), REBOOT_RETRY),
-            None => ("the host to shut down".into(), commit::SHUTDOWN_WAIT),
-        };
-        if cx.now < *at + delay {
-            return wait(why, Some(*at + delay));
-        }
-    }
+    commit::await_shutdown(cx)?;
+    commit::await_logind(cx)?;
     if trial.health.failure_policy == FailurePolicy::Hold {
         return cx.save_trial(|trial| trial.rollback = Rollback::Available);
     }
@@ -63,7 +52,10 @@ pub fn run(cx: &Cx, trial: &Trial) -> Decision {
         return give_up(cx, trial, error);
     }
     if trial.rollback != Rollback::Queued {
-        return cx.save_trial(|trial| trial.rollback = Rollback::Queued);
+        return cx.save_trial(|trial| {
+            trial.rollback = Rollback::Queued;
+            health::note_starts(cx, &mut trial.before.residents);
+        });
     }
     Break(Action::Reboot)
 }
@@ -79,8 +71,12 @@ fn hindrance(cx: &Cx, trial: &Trial, images: &Images) -> Option<&'static str> {
     }
 }
 
-fn give_up<T>(cx: &Cx, trial: &Trial, why: &str) -> Flow<T> {
+pub fn fault(trial: &Trial, why: &str) -> Fault {
     let cause = trial.failure.as_ref().map_or("", |failure| &failure.message);
-    let fault = Fault::new(Reason::RollbackFailed, format!("{cause}; not rolled back: {why}"));
+    Fault::new(Reason::RollbackFailed, format!("{cause}; not rolled back: {why}"))
+}
+
+fn give_up<T>(cx: &Cx, trial: &Trial, why: &str) -> Flow<T> {
+    let fault = fault(trial, why);
     cx.save_trial(|trial| (trial.rollback, trial.failure) = (Rollback::Spent, Some(fault)))
 }

@@ -119,8 +119,11 @@ pub fn fail<T>(cx: &Cx, digest: &Digest, reason: Reason, error: &str) -> Flow<T>
     let fault = Fault::new(reason, format!("{} could not be staged: {error}", digest.short()));
     cx.save(|record| {
         set_state(record, StagingState::Failed);
-        match record.attempt.take() {
-            Some(attempt) => record.cycle_setback = Some(crate::commit::setback(cx, &attempt, fault)),
+        match &cx.record.attempt {
+            Some(attempt) => {
+                record.abort();
+                record.cycle_setback = Some(crate::commit::setback(cx, attempt, fault));
+            }
             None => record.staging_setback = Some(cx.setback(&record.staging_setback, digest, fault, &RESTAGE)),
         }
     })

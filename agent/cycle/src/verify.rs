@@ -62,6 +62,12 @@ fn observe(cx: &Cx, trial: &Trial) -> Flow {
         // A boot loader or greenboot that falls back leaves the target as the rollback entry.
         seen.ran_target |= on_target || (cx.is_rollback(&trial.target) && !trial.before.target_was_rollback);
         seen.may_try_again &= !seen.ran_target;
+        if seen.rollback == Rollback::Queued {
+            seen.rollback = Rollback::Spent;
+            if on_target {
+                seen.failure = Some(rollback::fault(trial, "the host booted the same image again"));
+            }
+        }
     }
     if cx.node.is_some_and(|node| !node.unschedulable || drain::has_workload(cx, &trial.drain)) {
         seen.drained = false;

@@ -26,7 +26,7 @@ pub fn problems(pool: &str, problems: &[Problem]) -> Vec<String> {
             text::clip(&reason.to_string(), LONGEST_REASON),
             text::some_of(&nodes, NAMES_SHOWN),
             text::clip(first.detail.unwrap_or(meaning(reason)), rollout_api::report::MESSAGE_LIMIT),
-            way_out(pool, first),
+            way_out(pool, &alike),
         )
     };
     by_reason.into_iter().map(sentence).collect()
@@ -44,27 +44,29 @@ fn meaning(reason: &Reason) -> &'static str {
     }
 }
 
-pub fn way_out(pool: &str, problem: &Problem) -> String {
-    let exclude = exclude(problem.node);
-    match (&problem.reason, problem.slot) {
-        (Reason::NodeDeleted, Some(slot)) => format!(
-            "set another image, or free its slot with `kubectl annotate lease -n {} {} {}=true`",
-            names::NAMESPACE,
-            slot.name,
-            names::RELEASE
-        ),
-        (Reason::HealthCheckFailed | Reason::TargetNotBooted, _) => {
-            format!("set another image, try this one again with {}, or give the node up with {exclude}", retry(pool))
+/// What answers `alike`, which are problems of one reason. The commands name the first.
+pub fn way_out(pool: &str, alike: &[&Problem]) -> String {
+    let Some(first) = alike.first() else { return String::new() };
+    let (exclude, retry) = (exclude(first.node), retry(pool));
+    let repair = format!("repair the node, or give it up with {exclude}");
+    let way = match (&first.reason, first.slot) {
+        (Reason::NodeDeleted, Some(slot)) => {
+            let (namespace, release) = (names::NAMESPACE, names::RELEASE);
+            let command = format!("`kubectl annotate lease -n {namespace} {} {release}=true`", slot.name);
+            return format!("set another image, or free its slot with {command}");
         }
-        (Reason::RecordUnreadable, _) => format!("check the host, then go on with {}", retry(pool)),
+        (Reason::RecordUnreadable, _) => format!("check the host, then go on with {retry}"),
         (Reason::DrainTimeout | Reason::StagingFailed | Reason::RebootRefused, _) => {
-            format!("remove the cause, and the node tries again later, or at once after {}", retry(pool))
+            format!("remove the cause, and the node tries again later, or at once after {retry}")
         }
-        (Reason::NotReadyAfterUpdate | Reason::RollbackFailed | Reason::HealthTimeout, _) => {
-            format!("set another image, repair the node, or give it up with {exclude}")
+        (Reason::CannotLock, _) => return format!("drain and reboot the host to apply its staged image, {repair}"),
+        _ if alike.iter().any(|problem| problem.has_failed) => {
+            return format!("set another image, try this one again with {retry}, {repair}");
         }
-        _ => format!("repair the node, or give it up with {exclude}"),
-    }
+        (Reason::NotReadyAfterUpdate | Reason::HealthTimeout, _) => return format!("set another image, {repair}"),
+        _ => return repair,
+    };
+    if alike.iter().any(|problem| problem.is_down) { format!("{way}; if it stays NotReady, {repair}") } else { way }
 }
 
 pub fn exclude(node: &str) -> String {

@@ -36,6 +36,10 @@ pub struct Problem<'a> {
     pub detail: Option<&'a str>,
     /// Whether it counts toward `failureThreshold`.
     pub counts: bool,
+    /// The node will not try the target again unless it is told to.
+    pub has_failed: bool,
+    /// The Node is not Ready, so its agent may not hear what it is told.
+    pub is_down: bool,
 }
 
 pub fn examine<'a>(roster: &Roster<'a>, now: Timestamp, plan: &mut Plan) -> Findings<'a> {
@@ -89,7 +93,9 @@ fn problem<'a>(roster: &Roster<'a>, member: &Member<'a>, now: Timestamp, plan: &
     let on_trial = slot.is_some_and(|slot| {
         !slot.is_standing_by() && slot.revision.as_ref().is_none_or(|revision| Some(revision) == pool.revision())
     });
-    let found = |reason, detail, counts| Some(Problem { node: &node.name, slot, reason, detail, counts });
+    let is_down = !node.ready;
+    let found =
+        |reason, detail, counts| Some(Problem { node: &node.name, slot, reason, detail, counts, has_failed, is_down });
 
     if let Reported::Unreadable(error) = &node.report {
         return found(Reason::ReportUnreadable, Some(error), on_trial);
@@ -133,5 +139,13 @@ fn stranger<'a>(roster: &Roster<'a>, seat: &Seat<'a>) -> Option<Problem<'a>> {
         None => (Reason::NodeDeleted, slot.revision.as_ref() == pool.revision()),
         Some(_) => (slot.degraded.as_ref()?.reason.clone(), slot.counts_against(pool)),
     };
-    Some(Problem { node: seat.holder, slot: Some(slot), reason, detail: None, counts })
+    Some(Problem {
+        node: seat.holder,
+        slot: Some(slot),
+        reason,
+        detail: None,
+        counts,
+        has_failed: false,
+        is_down: true,
+    })
 }

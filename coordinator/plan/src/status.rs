@@ -137,7 +137,7 @@ fn up_to_date(roster: &Roster, pool: &Pool, findings: &Findings) -> Verdict {
         ("NoSlots", Some("spec.rollout.maxUnavailable is 0, so no slot is on offer".into()))
     } else if let Some(first) = stuck.first().filter(|_| stuck.len() >= roster.allowed()) {
         let nodes = text::some_of(&Vec::from_iter(stuck.iter().map(|problem| problem.node)), NAMES_SHOWN);
-        let way_out = advice::way_out(&pool.name, first);
+        let way_out = advice::way_out(&pool.name, &[first]);
         ("SlotsDegraded", Some(format!("Degraded nodes hold every slot ({nodes}); {way_out}")))
     } else if silent > 0 && silent + degraded == behind {
         ("AgentNotReporting", None)
@@ -201,7 +201,9 @@ fn waits(roster: &Roster, findings: &Findings, in_progress: bool) -> Vec<String>
 
     // While slots are in use, the others only wait for those.
     let is_busy = standings().any(|(it, is)| it.slot.is_some() && is != Standing::Degraded);
-    let waiting = standings().filter(|(it, is)| in_progress && is_behind(*is) && (it.slot.is_some() || !is_busy));
+    let moving = standings().filter(|(it, is)| in_progress && is_behind(*is) && (it.slot.is_some() || !is_busy));
+    // A fault says what went wrong, which need not be what is in the way now.
+    let waiting = moving.chain(standings().filter(|(it, is)| *is == Standing::Degraded && !is_busy && it.node.ready));
     let waits = waiting.filter_map(|(it, is)| {
         let why = match is {
             Standing::Pending => "its agent to take up this revision",

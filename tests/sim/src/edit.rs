@@ -42,7 +42,7 @@ pub enum Edit {
     DeleteNode(usize, Time),
     /// A fresh machine takes the name after this long.
     ReplaceMachine(usize, Time),
-    /// At the console, boots a host that is down or on a bad image into a good one.
+    /// At the console, boots a host on a bad image into a good one, or reboots one that is stuck with an armed image.
     Repair(usize),
     DeleteLease(String),
     /// Removes the finalizer too.
@@ -163,7 +163,11 @@ impl World {
     }
 
     fn repair(&mut self, host: usize) {
-        if self.machines[host].bootc.booted.is_good() {
+        let bootc = &self.machines[host].bootc;
+        if bootc.booted.is_good() {
+            if bootc.armed().is_some() {
+                self.begin_shutdown(host);
+            }
             return;
         }
         self.power_off(host, false, secs(30));

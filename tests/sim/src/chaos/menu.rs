@@ -107,8 +107,18 @@ impl Menu {
                 ));
             }
         }
-        if self.one_in(4) {
+        if self.one_in(5) {
             world.inject(Fault::DoubleCoordinator);
+        }
+        // These matter only if they are there at one moment of a cycle.
+        if self.one_in(6) {
+            let trouble = self.pick([
+                Trouble::RollbackIgnored,
+                Trouble::FinalizationFails,
+                Trouble::RebootRefused,
+                Trouble::LockFails,
+            ]);
+            world.inject(Fault::Trouble(0, trouble, secs(self.rng.u64(60..600))));
         }
     }
 

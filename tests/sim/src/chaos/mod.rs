@@ -63,6 +63,7 @@ fn acting(world: &World) -> Option<usize> {
 fn calm(world: &mut World) {
     world.trace.add(world.now, || "CALM".into());
     world.dice.mishap_rate = 0.0;
+    world.coordinators.iter_mut().flatten().for_each(|coordinator| coordinator.skew = Default::default());
     if !world.api.pools.contains_key(POOL) {
         world.edit(Edit::CreatePool { name: POOL, selects: POOL, image: Some(Image::Fixed) });
     }

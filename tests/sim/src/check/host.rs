@@ -21,7 +21,7 @@ impl World {
     /// Excuse: a person took the slot away after the agent had last read it.
     fn may_disrupt(&self, host: usize) -> bool {
         let witness = &self.machines[host].witness;
-        self.slot_of(host).is_some() || (witness.overridden && witness.at_read.held)
+        self.is_named_in_a_slot(host) || (witness.overridden && witness.at_read.held)
     }
 
     pub(crate) fn check_decision(&mut self, host: usize, action: &Action) {
@@ -58,7 +58,12 @@ impl World {
         let (machine, Some(node)) = (&self.machines[host], self.api.node(host)) else { return };
         let is_recent = node.ready_changed > Some(clock(self.now, Default::default()) - RECENT);
         let is_ready = node.boot_id == machine.boot().id && (node.ready || is_recent);
-        let is_down = |it: &Placed| it.boot != Some(machine.boots) || machine.runs(Image::BadDaemonSet);
+        // Excuse: such a reboot set the clock back, so that a pod of the last boot seems to have started in this one.
+        let seems_new =
+            |it: &Placed| machine.witness.had_blind_reboot && it.pod.started >= Some(machine.boot().started);
+        let is_down = |it: &Placed| {
+            if it.boot == Some(machine.boots) { machine.runs(Image::BadDaemonSet) } else { !seems_new(it) }
+        };
         let misses_daemon = self.api.workload.on(host).any(|it| it.app == App::Daemon && it.listed && is_down(it));
         let has_units = machine.are_units_active() || self.setup.spec.health.units.is_empty();
         let is_well = has_units && !machine.runs(Image::NoStatus) && !(misses_daemon && machine.witness.owes_daemon);
@@ -120,7 +125,9 @@ impl World {
         let is_rollback = machine.bootc.rollback_queued;
         self.require_of(host, is_rollback || has_committed, Rule::Halt, "reboots without a commit");
         self.require_of(host, is_back, Rule::OnlyTheTarget, "reboots into neither its target nor its previous image");
-        self.reached.add(if self.reaches_api(host) { Milestone::Rollback } else { Milestone::OfflineRollback });
+        let is_online = self.reaches_api(host);
+        self.machines[host].witness.had_blind_reboot |= !is_online;
+        self.reached.add(if is_online { Milestone::Rollback } else { Milestone::OfflineRollback });
     }
 
     fn check_drained(&mut self, host: usize) {

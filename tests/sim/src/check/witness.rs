@@ -36,6 +36,8 @@ pub struct Witness {
     /// Rebooted by a cycle, and not back in service since.
     pub on_trial: bool,
     pub owes_daemon: bool,
+    /// Since the last commit, a boot has ended that the agent could not prepare for with a look at the cluster.
+    pub had_blind_reboot: bool,
     /// The image changed by a reboot that the agent did not ask for.
     pub changed_unasked: bool,
     pub unlocked_since: Option<Time>,
@@ -92,6 +94,11 @@ impl World {
         self.held_by(host).next()
     }
 
+    /// A committed slot goes on covering its host when the Node is deleted.
+    pub(super) fn is_named_in_a_slot(&self, host: usize) -> bool {
+        self.api.slots.values().any(|slot| slot.is_held_by(&self.machines[host].name))
+    }
+
     pub(super) fn pool_of_slot(&self, host: usize) -> Option<&Pool> {
         self.api.pools.get(&self.slot_of(host)?.pool).map(|pool| &**pool)
     }
@@ -121,7 +128,7 @@ impl World {
             }
             Kind::Slots => {
                 (at_read.held, at_read.halted) =
-                    (self.slot_of(host).is_some(), pool.is_some_and(|it| self.is_halted(it)));
+                    (self.is_named_in_a_slot(host), pool.is_some_and(|it| self.is_halted(it)));
             }
             Kind::Pods => {
                 at_read.daemon_ready = self.api.workload.on(host).any(|it| it.app == App::Daemon && it.pod.ready);
@@ -155,6 +162,7 @@ impl World {
         let is_noted = |record: &Record| record.attempt.as_ref().is_some_and(|attempt| attempt.before.is_some());
         if is_noted(new) && !is_noted(old) {
             (witness.owes_daemon, witness.record_lost) = (witness.at_read.daemon_ready, false);
+            witness.had_blind_reboot = false;
         }
         if let Some(trial) = old.trial.as_ref().filter(|trial| new.trial.is_none() && !trial.is_parked()) {
             witness.tries.retain(|image, _| *image.digest() != trial.target);
@@ -169,6 +177,7 @@ impl World {
         let (was_asked, commit) = (std::mem::take(&mut witness.asked_for_reboot), witness.commit.take());
         witness.on_trial |= was_asked || (has_changed && commit.is_some());
         witness.changed_unasked |= has_changed && !was_asked;
+        witness.had_blind_reboot |= !was_asked;
         if commit.is_some() && has_changed {
             witness.previous = Some(left);
         }

@@ -121,7 +121,8 @@ impl World {
                 driver.inbox.close(kind);
             }
         }
-        let (booted_at, is_spinning) = (machine.booted_at, driver.pace.is_spinning(self.now));
+        let rests = matches!(action, Action::Wait { until, .. } if until.is_none_or(|until| until > uptime));
+        let (booted_at, is_spinning) = (machine.booted_at, !rests && driver.pace.is_spinning(self.now));
         self.require(!is_spinning, Rule::NoSpinning, || format!("the agent of n{host} never rests"));
         self.check_decision(host, &action);
         if let Action::Wait { why, until } = action {

@@ -13,6 +13,7 @@ use crate::world::{Actor, Late, Task, World, clock};
 use crate::{Rule, Time, secs};
 
 const RETRY: Time = secs(5);
+const PACING: Time = secs(2);
 const KINDS: [Kind; 3] = [Kind::Nodes, Kind::Pools, Kind::Slots];
 
 #[derive(Clone, Debug, Default)]
@@ -105,8 +106,15 @@ impl World {
         if coordinator.is_waiting {
             return self.arm_coordinator(index);
         }
-        let latency = self.dice.latency();
+        let latency = self.dice.latency() + if self.are_coordinators_at_odds() { PACING } else { Time::ZERO };
         self.schedule(Task::Coordinator(index), latency);
+    }
+
+    /// Two coordinators with different clocks or caches undo each other's writes until they agree. That breaks no
+    /// promise, and only the election and the adapter's pacing limit it.
+    fn are_coordinators_at_odds(&self) -> bool {
+        let [Some(one), Some(other)] = &self.coordinators else { return false };
+        one.skew != other.skew || one.inbox.is_stalled(self.now) || other.inbox.is_stalled(self.now)
     }
 
     fn make_plan(&mut self, index: usize) {

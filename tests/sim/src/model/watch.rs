@@ -73,6 +73,10 @@ impl Inbox {
         self.stalled_until[kind as usize] = until;
     }
 
+    pub fn is_stalled(&self, now: Time) -> bool {
+        self.stalled_until.iter().any(|until| *until > now)
+    }
+
     pub fn cut(&mut self, noticed_at: Time) {
         if self.queues.iter().any(Option::is_some) {
             (self.queues, self.lost_at) = (Default::default(), Some(noticed_at));

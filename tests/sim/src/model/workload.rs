@@ -166,7 +166,7 @@ impl World {
         let (app, is_ready) = (workload.pods[index].app, workload.pods[index].pod.ready);
         let is_guarded = match app {
             App::Web => !workload.allows_disruption() && (is_ready || workload.budget == Budget::NeverMet),
-            App::LastToGo => workload.on(host).any(|it| matches!(it.app, App::Web | App::Dns | App::Database)),
+            App::LastToGo => workload.on(host).any(|it| matches!(it.app, App::Web | App::Database)),
             _ => false,
         };
         if is_guarded {
