@@ -22,7 +22,7 @@ pub const RETRY: &str = "bootc-rollout.dev/retry";
 pub const POOL: &str = "bootc-rollout.dev/pool";
 /// Lease finalizer, present while the slot is held.
 pub const HELD: &str = "bootc-rollout.dev/held";
-/// Lease annotation, set by a person: reclaim this slot, whose Node is gone.
+/// Lease annotation, set by a person: reclaim this slot, whose Node is gone or which is unreadable.
 pub const RELEASE: &str = "bootc-rollout.dev/release";
 
 /// Node annotations that keep Cluster Autoscaler and Karpenter from removing a node.

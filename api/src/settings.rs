@@ -127,7 +127,10 @@ impl Health {
 
 /// Whether any of `selectors` matches `labels`.
 pub fn any_matches(selectors: &[LabelSelector], labels: &BTreeMap<String, String>) -> bool {
-    selectors.iter().any(|selector| Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(labels)))
+    let has_labels =
+        |it: &&LabelSelector| it.match_labels.iter().flatten().all(|(key, value)| labels.get(key) == Some(value));
+    // The cheap test spares most pods the conversion.
+    selectors.iter().filter(has_labels).any(|it| Selector::try_from(it.clone()).is_ok_and(|it| it.matches(labels)))
 }
 
 pub(crate) fn selector(field: &str, selector: &LabelSelector) -> Result<Selector, String> {

@@ -4,6 +4,11 @@ use std::time::Duration;
 
 /// One line of at most `limit` characters. The middle goes first, as errors end with their cause.
 pub fn clip(text: &str, limit: usize) -> String {
+    // Nearly every text needs no change, and every plan clips many.
+    let is_plain = text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'));
+    if is_plain && text.len() <= limit && text.trim().len() == text.len() && !text.contains("  ") {
+        return text.into();
+    }
     let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
     let line: Vec<char> = words.collect::<Vec<_>>().join(" ").chars().collect();
     if line.len() <= limit {

@@ -38,6 +38,8 @@ pub struct Cx<'a> {
     /// The pool that this node belongs to.
     pub pool: Option<&'a Pool>,
     pub images: Option<&'a Images>,
+    /// Whether `pool` selects this node. One that has left it still belongs to it while it holds its slot.
+    pub is_selected: bool,
 }
 
 /// A valid pool that selects this node and names an image.
@@ -59,11 +61,12 @@ impl<'a> Cx<'a> {
         let view = (memory.link == Link::Up).then_some(&memory.view);
         let node = memory.view.node.as_ref().filter(|_| matches!(memory.link, Link::Up | Link::Partial { .. }));
         let images = memory.images.as_ref().and_then(|images| images.as_ref().ok());
-        let mut cx = Self { record, memory, host, now, view, node, slot: None, pool: None, images };
+        let mut cx = Self { record, memory, host, now, view, node, slot: None, pool: None, images, is_selected: false };
         if let Some(view) = view {
             cx.slot = record.claim.as_ref().and_then(|claim| view.slot(&claim.slot)).filter(|slot| cx.holds(slot));
             let node = node.filter(|node| !node.is_excluded());
             cx.pool = node.and_then(|node| membership::pool_of(node, cx.slot, view.pools.iter()));
+            cx.is_selected = cx.pool.zip(node).is_some_and(|(pool, node)| pool.selects(&node.labels));
         }
         cx
     }
@@ -79,7 +82,7 @@ impl<'a> Cx<'a> {
 
     pub fn goal(&self) -> Option<Goal<'a>> {
         let (view, node, pool) = (self.view?, self.node?, self.pool?);
-        let settings = pool.settings.as_ref().ok().filter(|_| pool.selects(&node.labels))?;
+        let settings = pool.settings.as_ref().ok().filter(|_| self.is_selected)?;
         Some(Goal { view, node, pool, settings, target: settings.target.as_ref()? })
     }
 

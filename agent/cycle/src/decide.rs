@@ -46,9 +46,9 @@ fn steps(cx: &Cx) -> Decision {
     if refresh_at(cx).is_some_and(|at| at <= cx.now) {
         return cx.refresh();
     }
-    lock::hold_while_armed(cx)?;
     recognise_node(cx)?;
     take_retry(cx)?;
+    lock::hold_while_armed(cx)?;
     acquire::settle_claim(cx)?;
     mark_member(cx)?;
     if let Some(attempt) = &cx.record.attempt {
@@ -123,7 +123,7 @@ fn mark_member(cx: &Cx) -> Flow {
     let (Some(view), Some(node)) = (cx.view, cx.node) else { return Continue(()) };
     let record = cx.record;
     let busy = record.attempt.is_some() || record.trial.is_some() || record.staging.is_some();
-    let member = busy || view.pools.iter().any(|pool| pool.selects(&node.labels));
+    let member = busy || cx.is_selected || view.pools.iter().any(|pool| pool.selects(&node.labels));
     if member == cx.host.member { Continue(()) } else { Break(Action::SetMember(member)) }
 }
 

@@ -57,7 +57,7 @@ fn report(cx: &Cx, old: Option<&Report>, waiting_for: Option<String>) -> Option<
     let record = cx.record;
     let cycle = record.attempt.as_ref().map(|it| &it.pool).or(record.trial.as_ref().map(|it| &it.pool));
     // A node that has left the pool still belongs to it while it holds the slot, but has nothing more to say.
-    let member = cx.pool.filter(|pool| cycle.is_some() || cx.node.is_some_and(|node| pool.selects(&node.labels)));
+    let member = cx.pool.filter(|_| cycle.is_some() || cx.is_selected);
     let name = |deployment: &Deployment| deployment.reference.clone();
     let (booted, staged, rollback) = match cx.images {
         Some(it) => (Some(name(&it.booted)), it.staged.as_ref().map(name), it.rollback.as_ref().map(name)),

@@ -174,7 +174,7 @@ fn return_to_service(cx: &Cx, trial: &Trial) -> Decision {
 
 pub fn is_soaking(cx: &Cx) -> bool {
     let trial = cx.record.trial.as_ref().filter(|trial| trial.in_service && cx.record.attempt.is_none());
-    !cx.node.is_some_and(cordon::is_out) && trial.is_some_and(|trial| health::verdict(cx, trial) == Verdict::Healthy)
+    trial.is_some_and(|trial| health::verdict(cx, trial) == Verdict::Healthy) && !cx.node.is_some_and(cordon::is_out)
 }
 
 /// In service on the old image. The slot is kept, or the bad image would go on to the next node.

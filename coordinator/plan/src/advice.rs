@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rollout_api::{Reason, names, text};
+use rollout_api::{Reason, Slot, names, text};
 
 use crate::health::Problem;
 
@@ -51,9 +51,10 @@ pub fn way_out(pool: &str, alike: &[&Problem]) -> String {
     let repair = format!("repair the node, or give it up with {exclude}");
     let way = match (&first.reason, first.slot) {
         (Reason::NodeDeleted, Some(slot)) => {
-            let (namespace, release) = (names::NAMESPACE, names::RELEASE);
-            let command = format!("`kubectl annotate lease -n {namespace} {} {release}=true`", slot.name);
-            return format!("set another image, or free its slot with {command}");
+            return format!("set another image, or free its slot with {}", release(slot));
+        }
+        (Reason::SlotUnreadable, Some(slot)) => {
+            return format!("check the node, then free its slot with {}", release(slot));
         }
         (Reason::RecordUnreadable, _) => format!("check the host, then go on with {retry}"),
         (Reason::DrainTimeout | Reason::StagingFailed | Reason::RebootRefused, _) => {
@@ -67,6 +68,10 @@ pub fn way_out(pool: &str, alike: &[&Problem]) -> String {
         _ => return repair,
     };
     if alike.iter().any(|problem| problem.is_down) { format!("{way}; if it stays NotReady, {repair}") } else { way }
+}
+
+fn release(slot: &Slot) -> String {
+    format!("`kubectl annotate lease -n {} {} {}=true`", names::NAMESPACE, slot.name, names::RELEASE)
 }
 
 pub fn exclude(node: &str) -> String {

@@ -34,7 +34,7 @@ pub fn is_reclaimable(roster: &Roster, seat: &Seat) -> bool {
     let slot = seat.slot;
     let has_moved_on = roster.settings().is_some() && slot.revision.is_some() && !is_current(roster, slot);
     match seat.node() {
-        Some(node) => node.is_excluded(),
+        Some(node) => node.is_excluded() || (slot.release_asked && slot.is_unreadable()),
         None => slot.committed.is_none() || slot.release_asked || has_moved_on || roster.pool.is_none(),
     }
 }

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use rollout_api::Reason;
-
 macro_rules! milestones {
     ($($(#[$doc:meta])* $name:ident,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,28 +41,25 @@ milestones! {
 }
 
 /// The reasons that some status has to name.
-pub const REASONS: [Reason; 17] = {
-    use Reason::*;
-    [
-        BootcUnavailable,
-        StagingFailed,
-        CannotLock,
-        DrainTimeout,
-        RebootRefused,
-        TargetNotBooted,
-        HealthCheckFailed,
-        RollbackFailed,
-        RecordUnreadable,
-        HolderSilent,
-        RebootTimeout,
-        HealthTimeout,
-        NodeDeleted,
-        NotReadyAfterUpdate,
-        ReportUnreadable,
-        SlotUnreadable,
-        AgentNotReporting,
-    ]
-};
+const REASONS: [&str; 17] = [
+    "BootcUnavailable",
+    "StagingFailed",
+    "CannotLock",
+    "DrainTimeout",
+    "RebootRefused",
+    "TargetNotBooted",
+    "HealthCheckFailed",
+    "RollbackFailed",
+    "RecordUnreadable",
+    "HolderSilent",
+    "RebootTimeout",
+    "HealthTimeout",
+    "NodeDeleted",
+    "NotReadyAfterUpdate",
+    "ReportUnreadable",
+    "SlotUnreadable",
+    "AgentNotReporting",
+];
 
 /// Of one run.
 #[derive(Clone, Copy, Debug, Default)]
@@ -84,8 +79,7 @@ impl Reached {
 
     pub(crate) fn add_reasons(&mut self, message: &str) {
         for (before, _) in message.match_indices(" on n").map(|(at, _)| message.split_at(at)) {
-            let word = before.rsplit(' ').next().map(Reason::from);
-            self.reasons |= REASONS.iter().position(|reason| Some(reason) == word.as_ref()).map_or(0, |at| 1 << at);
+            self.reasons |= REASONS.iter().position(|reason| before.ends_with(reason)).map_or(0, |at| 1 << at);
         }
     }
 

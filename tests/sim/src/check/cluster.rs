@@ -77,6 +77,9 @@ impl World {
         let machine = &self.machines[host];
         match by {
             Actor::Person => self.machines[host].witness.overridden = true,
+            Actor::Coordinator(_) if slot.release_asked && slot.is_unreadable() => {
+                self.machines[host].witness.overridden = true
+            }
             Actor::Agent(agent) if agent == host && (node.is_none() || self.slot_of(host).is_some()) => {}
             Actor::Agent(agent) if agent == host => {
                 let is_marked =

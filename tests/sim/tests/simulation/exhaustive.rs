@@ -1,0 +1,39 @@
+use std::io::Write;
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use sim::search::{Move, Search};
+use sim::{Edit, Fault, Image, Mishap, POOL, Setup, mins, secs};
+
+fn search(name: &str, mut setup: Setup, search: &Search) {
+    (setup.pods, setup.traced) = (vec![sim::model::workload::App::Web], false);
+    setup.spec.health.soak = "0s".into();
+    let extent = search.run(setup.clone().start()).unwrap_or_else(|_| {
+        let (world, violation) = *search.run(Setup { traced: true, ..setup }.start()).expect_err("it fails again");
+        panic!("{}{violation}", world.trace())
+    });
+    // Past the test harness, which would hide the figures of a test that passes.
+    let _ = writeln!(std::io::stderr(), "{name}: {} states, {} ends", extent.states, extent.ends);
+    assert!(extent.states > 1000, "the search has stopped branching");
+}
+
+fn faults(host: usize) -> Vec<Move> {
+    let faults = [
+        Fault::KillAgent(host, secs(1)),
+        Fault::PowerCut(host, secs(30)),
+        Fault::Mishap(host, Mishap::LandsAfter(secs(12))),
+    ];
+    let edits = [Edit::SetPaused(POOL, true), Edit::SetMaxUnavailable(POOL, IntOrString::Int(1))];
+    faults.map(Move::Fault).into_iter().chain(edits.map(Move::Edit)).collect()
+}
+
+#[test]
+fn two_nodes_keep_the_promises_in_every_order_with_one_fault_anywhere() {
+    let setup = Setup::new(2, 2, Image::Good);
+    search("2 nodes, 2 slots, 1 fault", setup, &Search { moves: faults, most_moves: 1, horizon: mins(3) });
+}
+
+#[test]
+fn three_nodes_keep_the_promises_in_every_order_as_a_bad_image_halts() {
+    let setup = Setup::new(3, 2, Image::NoKubelet);
+    search("3 nodes, 2 slots, bad image", setup, &Search { moves: faults, most_moves: 0, horizon: mins(8) });
+}
