@@ -1,1 +1,19 @@
+//! What the end-to-end tests and the demo share. `docs/lab.md` says how to write a test.
 
+mod api;
+mod fake;
+mod node;
+pub mod observer;
+mod pool;
+mod scene;
+mod seats;
+mod wait;
+pub mod workload;
+
+pub use api::{Api, LEASES, NODES, POOLS, items, merged, text};
+pub use fake::FakeNode;
+pub use node::Node;
+pub use observer::Rules;
+pub use pool::Pool;
+pub use scene::Scene;
+pub use wait::{mentions, same, stays, until};

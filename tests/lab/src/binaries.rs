@@ -27,8 +27,7 @@ pub fn checkout() -> Result<PathBuf> {
 
 /// Builds the programs with the profile and target directory of the running one, and returns where they are.
 pub(crate) fn build() -> Result<PathBuf> {
-    let program = env::current_exe().context("finding the running program")?;
-    let output = output_directory(&program).context("the running program is not in a target directory")?;
+    let output = &output()?;
     if env::var_os("BOOTC_ROLLOUT_LAB_NO_BUILD").is_some_and(|value| !value.is_empty() && value != "0") {
         return Ok(output.into());
     }
@@ -47,6 +46,12 @@ pub(crate) fn build() -> Result<PathBuf> {
     let status = cargo.current_dir(checkout()?).stdin(Stdio::null()).status().context("running cargo")?;
     ensure!(status.success(), "cargo build ended with {status}");
     Ok(output.into())
+}
+
+/// Where the programs are, or will be once they are built.
+pub(crate) fn output() -> Result<PathBuf> {
+    let program = env::current_exe().context("finding the running program")?;
+    output_directory(&program).map(Into::into).context("the running program is not in a target directory")
 }
 
 impl Lab {

@@ -5,12 +5,15 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::Lab;
+use crate::files::write;
 use crate::network::CONTROL_ADDRESS;
 use crate::process::Run;
 use crate::service::Service;
 use crate::setup::{daemon, kubernetes};
 
 const ETCD_URL: &str = "http://127.0.0.1:2379";
+/// A file, so that every later start of the API server has the same options.
+const UNCACHED: &str = "uncached-watches";
 
 impl Lab {
     /// Kills the API server. etcd keeps its data.
@@ -43,6 +46,10 @@ impl Lab {
         etcd.wait_for_url(&format!("{ETCD_URL}/health"))
     }
 
+    pub(crate) fn bypass_watch_cache(&self) -> Result<()> {
+        write(&self.path(UNCACHED), "")
+    }
+
     pub(crate) fn launch_api_server(&self) -> Result<()> {
         self.api_server().start(kubernetes().join("kube-apiserver"), |command| {
             command.args(["--etcd-servers", ETCD_URL, "--advertise-address", CONTROL_ADDRESS]).args([
@@ -53,6 +60,7 @@ impl Lab {
                 "--service-account-issuer=https://kubernetes.default.svc",
                 "--kubelet-preferred-address-types=InternalIP",
             ]);
+            command.args(self.path(UNCACHED).exists().then_some("--watch-cache-sizes=nodes#0,pods#0"));
             self.file_options(
                 command,
                 &[

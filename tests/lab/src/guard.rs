@@ -1,22 +1,28 @@
 //! A lab that lasts as long as a test.
 
 use std::ops::Deref;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Stdio};
 use std::thread;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::files::list;
-use crate::process::tail;
-use crate::{Lab, Options};
+use crate::process::{tail, tool};
+use crate::{Lab, Options, binaries};
 
-/// Takes its lab down when dropped. If the thread is panicking, it first prints the ends of the logs.
+/// Takes its lab down when dropped, or when this process ends in any way. If the thread is panicking, it first prints
+/// the ends of the logs.
 #[derive(Debug)]
-pub struct Guard(Lab);
+pub struct Guard {
+    lab: Lab,
+    sweeper: Child,
+}
 
 impl Lab {
     /// [`Lab::up`], with a guard. If that fails, the logs are printed and nothing is left running.
     pub fn start(self, options: &Options) -> Result<Guard> {
-        let guard = Guard(self);
+        let guard = Guard { sweeper: self.sweeper()?, lab: self };
         guard.up(options).inspect_err(|_| eprintln!("{}", guard.log_tails()))?;
         Ok(guard)
     }
@@ -38,13 +44,21 @@ impl Lab {
         }
         text
     }
+
+    /// A process that runs `lab down` once the other end of its stdin is closed. Its own group keeps Ctrl-C from it.
+    fn sweeper(&self) -> Result<Child> {
+        let mut sweeper = tool("sh");
+        sweeper.args(["-c", r#"read -r _; exec "$0" down"#]).arg(binaries::output()?.join("lab"));
+        sweeper.env("BOOTC_ROLLOUT_LAB", &self.name).process_group(0);
+        sweeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().context("starting sh")
+    }
 }
 
 impl Deref for Guard {
     type Target = Lab;
 
     fn deref(&self) -> &Lab {
-        &self.0
+        &self.lab
     }
 }
 
@@ -56,5 +70,8 @@ impl Drop for Guard {
         if let Err(error) = self.down() {
             eprintln!("lab: taking {} down: {error:#}", self.name);
         }
+        // Both calls fail only if it has ended already.
+        let _ = self.sweeper.kill();
+        let _ = self.sweeper.wait();
     }
 }

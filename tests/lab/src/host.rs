@@ -35,8 +35,11 @@ impl Lab {
 
     pub fn hosts(&self) -> Result<Vec<Host>> {
         self.ensure_up()?;
-        let count = list(&self.path("hosts"))?.len();
-        Ok((1..=count).map(|number| Host { lab: self.clone(), number }).collect())
+        let names = list(&self.path("hosts"))?;
+        let mut numbers: Vec<usize> =
+            names.iter().filter_map(|name| name.strip_prefix("node-")?.parse().ok()).collect();
+        numbers.sort_unstable();
+        Ok(numbers.into_iter().map(|number| Host { lab: self.clone(), number }).collect())
     }
 }
 
@@ -87,12 +90,17 @@ impl Host {
 
     /// How many times the host has started, the first included.
     pub fn boots(&self) -> Result<usize> {
-        Ok(read(&self.path("boots"))?.lines().count())
+        Ok(self.booted_tags()?.len())
+    }
+
+    /// The tags under which the images of all boots were pushed, in the order of the boots.
+    pub fn booted_tags(&self) -> Result<Vec<String>> {
+        Ok(read(&self.path("boots"))?.lines().map(Into::into).collect())
     }
 
     /// The tag under which the image of the latest boot was pushed.
     pub fn booted_tag(&self) -> Result<String> {
-        Ok(read(&self.path("boots"))?.lines().last().context("the host has never started")?.into())
+        self.booted_tags()?.pop().context("the host has never started")
     }
 
     /// The journal of all boots, of one unit or of all. It can be read while the host is off.

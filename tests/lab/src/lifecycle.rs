@@ -1,6 +1,7 @@
 //! Bringing a lab up, and taking it down.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -9,7 +10,7 @@ use nix::errno::Errno;
 use nix::mount::{MntFlags, umount2};
 
 use crate::boot::mount_tmpfs;
-use crate::files::{create_directory, remove_directory};
+use crate::files::{create_directory, read, remove_directory, write};
 use crate::network::MAX_HOSTS;
 use crate::setup::{ensure_root, setup};
 use crate::{Host, Lab, binaries};
@@ -20,12 +21,13 @@ pub struct Options {
     nodes: usize,
     backends: BTreeMap<String, Backend>,
     coordinator: bool,
+    resumable_watches: bool,
 }
 
 impl Options {
     /// The control plane, the coordinator, and `count` hosts with bootc's ostree backend.
     pub fn nodes(count: usize) -> Self {
-        Self { nodes: count, backends: BTreeMap::new(), coordinator: true }
+        Self { nodes: count, backends: BTreeMap::new(), coordinator: true, resumable_watches: false }
     }
 
     /// Gives the host `name` another backend.
@@ -37,6 +39,12 @@ impl Options {
     /// Leaves it to the caller to start the coordinator.
     pub fn without_coordinator(self) -> Self {
         Self { coordinator: false, ..self }
+    }
+
+    /// Lets a watch of Nodes or pods go on across a restart of the API server, with no event lost. They are then served
+    /// by etcd itself, since the API server's cache knows nothing from before its start.
+    pub fn resumable_watches(self) -> Self {
+        Self { resumable_watches: true, ..self }
     }
 }
 
@@ -54,17 +62,16 @@ impl Lab {
         self.down()?;
 
         self.create_state(&binaries)?;
+        if options.resumable_watches {
+            self.bypass_watch_cache()?;
+        }
         self.start_etcd()?;
         self.launch_api_server()?;
         // The API server takes seconds to start, which is time enough to install the hosts.
         self.start_registry()?;
         self.push_first_image()?;
-        if !hosts.is_empty() {
-            self.create_system_layer()?;
-        }
         for host in &hosts {
-            let backend = options.backends.get(&host.name()).copied().unwrap_or(Backend::Ostree);
-            host.install(backend).with_context(|| format!("installing {}", host.name()))?;
+            self.install_next_host(options.backends.get(&host.name()).copied().unwrap_or(Backend::Ostree))?;
         }
         self.wait_for_api_server()?;
 
@@ -77,6 +84,36 @@ impl Lab {
         hosts.iter().try_for_each(Host::wait_for_systemd)?;
         self.wait_for_controllers()?;
         self.wait_for_nodes()
+    }
+
+    /// Starts a new host on `v1` in the running lab, and does not wait for it.
+    pub fn add_host(&self, backend: Backend) -> Result<Host> {
+        self.ensure_up()?;
+        let host = self.install_next_host(backend)?;
+        host.launch()?;
+        Ok(host)
+    }
+
+    /// Cuts the host's power and erases its disk. Its Node stays.
+    pub fn remove_host(&self, host: &Host) -> Result<()> {
+        host.power_off()?;
+        remove_directory(&host.path(""))
+    }
+
+    /// Numbers go round, so that a new host does not meet what the cluster remembers of one just removed.
+    fn install_next_host(&self, backend: Backend) -> Result<Host> {
+        let last = self.path("last-host");
+        let lock = File::options().create(true).append(true).open(&last).context("opening the hosts' lock")?;
+        lock.lock().context("waiting for another host's installation")?;
+        let previous = read(&last)?.parse().unwrap_or(0);
+        if previous == 0 {
+            self.create_system_layer()?;
+        }
+        let hosts = (previous..previous + MAX_HOSTS).map(|it| Host { lab: self.clone(), number: it % MAX_HOSTS + 1 });
+        let host = hosts.into_iter().find(|host| !host.path("").exists()).context("the lab is full")?;
+        host.install(backend).with_context(|| format!("installing {}", host.name()))?;
+        write(&last, host.number.to_string())?;
+        Ok(host)
     }
 
     /// Removes every process, mount, cgroup, namespace and file of the lab, in whatever state it is.

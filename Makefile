@@ -1,0 +1,39 @@
+# Every target builds with --workspace, so that each library is built once, with one set of features.
+
+CARGO ?= cargo
+PROGRAMS := --bin bootc-rollout --bin bootc-rollout-coordinator --bin fake-bootc --bin lab --bin demo
+SCRIPTS := .ci/run
+# The tests limit the number of hosts themselves, and mostly wait.
+E2E_THREADS ?= $(shell echo $$((4 * $$(nproc))))
+
+.PHONY: check demo test e2e programs generate
+
+## Formatting, lints, and every test that needs no lab
+check:
+	$(CARGO) fmt --all --check
+	shellcheck $(SCRIPTS)
+	$(CARGO) clippy --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --workspace --test e2e -- -D warnings
+	$(CARGO) test --workspace
+
+## A good image, a bad one and its fix, on four hosts; needs root
+demo: programs
+	BOOTC_ROLLOUT_LAB_NO_BUILD=1 $(CARGO) run --quiet --bin demo
+
+## Everything; needs root
+test: check
+	$(MAKE) e2e
+
+## The end-to-end tests, or with ONLY=WORD those whose names hold WORD; needs root
+e2e: programs
+	BOOTC_ROLLOUT_LAB_NO_BUILD=1 $(CARGO) test --workspace --test e2e -- --test-threads=$(E2E_THREADS) $(ONLY)
+
+programs:
+	$(CARGO) build --workspace $(PROGRAMS)
+
+## The files that are made from the Rust types
+generate:
+	$(CARGO) run --quiet --example crd >config/cluster/crd.yaml.new
+	mv config/cluster/crd.yaml.new config/cluster/crd.yaml
+
+-include packaging/packaging.mk

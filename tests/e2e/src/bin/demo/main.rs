@@ -1,0 +1,153 @@
+//! `make demo`: a good image, a bad one and its fix, on four real hosts. It exits 0 only if all went as it says.
+
+mod progress;
+
+use std::process::{self, ExitCode};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+use std::{env, thread};
+
+use anyhow::{Context, Result};
+use e2e::observer::Observer;
+use e2e::workload::Workloads;
+use e2e::{Api, Node, Pool, Rules, same, stays};
+use lab::{Entry, Lab, Options};
+use rollout_api::Phase;
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+
+const HOSTS: usize = 4;
+const AT_ONCE: usize = 2;
+const REPLICAS: usize = 6;
+const MIN_AVAILABLE: usize = 4;
+/// As a shell reports a program that SIGINT ended.
+const INTERRUPTED: u8 = 130;
+
+static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+struct Demo<'a> {
+    lab: &'a Lab,
+    api: Api,
+    pool: Pool,
+    nodes: Vec<Node>,
+}
+
+fn main() -> ExitCode {
+    let start = Instant::now();
+    match run() {
+        Ok(()) => {
+            println!("\nAll went as it should, in {} s. The lab is gone.", start.elapsed().as_secs());
+            ExitCode::SUCCESS
+        }
+        Err(_) if IS_INTERRUPTED.load(Ordering::SeqCst) => INTERRUPTED.into(),
+        Err(error) => {
+            eprintln!("\nThe demo failed: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> Result<()> {
+    let lab = Lab::named(&env::var("BOOTC_ROLLOUT_LAB").unwrap_or("demo".into()))?;
+    take_down_on_interrupt(lab.clone())?;
+    println!("Starting a Kubernetes cluster of {HOSTS} hosts on image v1");
+    let lab = lab.start(&Options::nodes(HOSTS))?;
+    Demo::prepare(&lab).and_then(|demo| demo.play()).inspect_err(|_| {
+        if !IS_INTERRUPTED.load(Ordering::SeqCst) {
+            eprintln!("{}", lab.log_tails());
+        }
+    })
+}
+
+impl<'a> Demo<'a> {
+    fn prepare(lab: &'a Lab) -> Result<Self> {
+        let api = Api::connect(lab)?;
+        let nodes: Vec<_> = lab.hosts()?.into_iter().map(|host| Node::new(&api, host)).collect();
+        for node in &nodes {
+            node.patch(json!({"metadata": {"labels": {"pool": "workers", "site": "demo"}}}))?;
+        }
+        println!("Starting a Deployment of {REPLICAS} pods, with a budget that keeps {MIN_AVAILABLE} available");
+        let workloads = Workloads::create(&api, "demo")?;
+        workloads.budget("web", MIN_AVAILABLE)?;
+        workloads.controller("Deployment", "web", REPLICAS, json!({}))?;
+        let spec = json!({"rollout": {"maxUnavailable": AT_ONCE}, "health": {"soak": "2s"}});
+        let pool = Pool::create(&api, "workers", spec)?;
+        pool.wait_updated(HOSTS)?;
+        Ok(Self { lab, api, pool, nodes })
+    }
+
+    fn play(&self) -> Result<()> {
+        println!("\n1. A good image, v2, goes to {AT_ONCE} nodes at a time.\n");
+        self.roll_out("v2")?;
+
+        println!("\n2. Image v3 has a broken kubelet. A fault shows as \"!\".\n");
+        let observer = Observer::start(&self.api, &self.nodes)?;
+        let failed = self.halt()?;
+        println!("   seen: {} rolled back by themselves; the others never left v2", failed.join(" and "));
+
+        println!("\n3. Setting the fixed image, v4, is the only step needed.\n");
+        self.pool.roll_to(&self.lab.image("v4", &[])?)?;
+        self.follow_to("v4")?;
+        self.confirm(&observer, failed.iter().fold(Rules::reboots(1), |rules, node| rules.reboots_of(node, 3)))
+    }
+
+    fn roll_out(&self, tag: &str) -> Result<()> {
+        let observer = Observer::start(&self.api, &self.nodes)?;
+        self.pool.roll_to(&self.lab.image(tag, &[])?)?;
+        self.follow_to(tag)?;
+        self.confirm(&observer, Rules::reboots(1))
+    }
+
+    /// Returns the nodes that tried the image.
+    fn halt(&self) -> Result<Vec<String>> {
+        let image = self.lab.image("v3", &[Entry::mask("kubelet.service")])?;
+        self.pool.roll_with(&image, json!({"health": {"timeout": "6s"}}))?;
+        let mut failed = Vec::new();
+        let mut is_halted = || {
+            self.pool.message("Degraded", "RolloutHalted")?;
+            failed = self.pool.holders()?;
+            same(failed.len(), AT_ONCE)?;
+            for node in &self.nodes {
+                same(node.is_cordoned()?, false)?;
+                if failed.contains(&node.name) {
+                    same(node.report()?.phase, Phase::RolledBack)?;
+                    node.booted(&["v1", "v2", "v3", "v2"])?;
+                } else {
+                    node.booted(&["v1", "v2"])?;
+                }
+            }
+            Ok(())
+        };
+        progress::follow(&self.pool, &self.nodes, &mut is_halted)?;
+        stays("the pool stays halted", is_halted)?;
+        failed.sort();
+        Ok(failed)
+    }
+
+    fn follow_to(&self, tag: &str) -> Result<()> {
+        progress::follow(&self.pool, &self.nodes, || self.pool.message("UpToDate", "AllUpdated").map(drop))?;
+        self.nodes.iter().try_for_each(|node| same(node.host.booted_tag()?, tag))
+    }
+
+    fn confirm(&self, observer: &Observer, rules: Rules) -> Result<()> {
+        observer.confirm(&rules.max_unavailable(AT_ONCE).budget("web", MIN_AVAILABLE))?;
+        println!("   seen: at most {AT_ONCE} nodes out, each drained first; the budget kept; no cordon left");
+        Ok(())
+    }
+}
+
+/// The lab's guard would clean up too, but only after the shell's prompt is back.
+fn take_down_on_interrupt(lab: Lab) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let mut interrupt = runtime.block_on(async { signal(SignalKind::interrupt()) }).context("catching Ctrl-C")?;
+    thread::spawn(move || {
+        runtime.block_on(interrupt.recv());
+        IS_INTERRUPTED.store(true, Ordering::SeqCst);
+        eprintln!("\nInterrupted; taking the lab down");
+        if let Err(error) = lab.down() {
+            eprintln!("{error:#}");
+        }
+        process::exit(INTERRUPTED.into());
+    });
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! A Node with no host, whose agent is played by the test.
+
+use anyhow::{Context, Result};
+use rollout_api::report::FORMAT;
+use rollout_api::{Digest, Fault, Phase, Reason, Report, Retry, Slot, names};
+use serde_json::json;
+
+use crate::api::{Api, LEASES, NODES, text};
+use crate::pool::Pool;
+use crate::wait::until;
+
+const BOOT: &str = "first/0";
+
+pub struct FakeNode {
+    api: Api,
+    pool: Pool,
+    uid: String,
+    pub name: String,
+}
+
+impl FakeNode {
+    /// A member of `pool` that has not reported yet.
+    pub fn join(api: &Api, pool: &Pool, suffix: &str) -> Result<Self> {
+        let name = format!("{}-{suffix}", pool.name);
+        let node =
+            json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"pool": pool.name}}});
+        let uid = text(&api.create(NODES, &node)?["metadata"]["uid"]).into();
+        Ok(Self { api: api.clone(), pool: pool.clone(), uid, name })
+    }
+
+    /// An image that is in no registry. Images with different digits differ.
+    pub fn image(digit: char) -> String {
+        format!("lab.invalid/os@sha256:{}", digit.to_string().repeat(64))
+    }
+
+    /// Reports on the pool's current image.
+    pub fn report(&self, phase: Phase, fault: Option<Reason>) -> Result<()> {
+        let status = until("the pool's status", || self.pool.status())?;
+        let revision: Option<Digest> = status.target_digest.and_then(|digest| digest.parse().ok());
+        let report = Report {
+            version: FORMAT,
+            pool: self.pool.name.clone(),
+            failed: revision.iter().filter(|_| fault.is_some()).cloned().collect(),
+            revision,
+            phase,
+            waiting_for: None,
+            booted: None,
+            staged: None,
+            rollback: None,
+            slot: None,
+            boot: BOOT.into(),
+            agent_version: "0.0.0".into(),
+            fault: fault.map(|reason| Fault::new(reason, "made up")),
+            verified: None,
+            retry: Retry::default(),
+        };
+        self.annotate(names::REPORT, &json!(report).to_string())
+    }
+
+    pub fn annotate(&self, key: &str, value: &str) -> Result<()> {
+        self.api.patch(NODES, &self.name, &json!({"metadata": {"annotations": {key: value}}})).map(drop)
+    }
+
+    pub fn take(&self) -> Result<()> {
+        until(&format!("{} to take a slot", self.name), || {
+            let slot = self.pool.free_slots()?.pop().context("no slot is free")?;
+            self.write(&slot.taken(&self.name, &self.uid))
+        })?;
+        self.report(Phase::Draining, None)
+    }
+
+    pub fn commit(&self) -> Result<()> {
+        self.change_slot(|slot| slot.committed_in(BOOT))?;
+        self.report(Phase::Rebooting, None)
+    }
+
+    /// Finds the image bad, and keeps the slot.
+    pub fn fail(&self) -> Result<()> {
+        self.change_slot(|slot| slot.degraded_by(Reason::HealthCheckFailed, Retry::default()))?;
+        self.report(Phase::Verifying, Some(Reason::HealthCheckFailed))
+    }
+
+    /// Finds the image good, and releases the slot.
+    pub fn succeed(&self) -> Result<()> {
+        self.report(Phase::UpToDate, None)?;
+        self.change_slot(Slot::released)
+    }
+
+    pub fn delete(&self) -> Result<()> {
+        self.api.delete(NODES, &self.name)
+    }
+
+    pub fn slot(&self) -> Result<Slot> {
+        self.pool.slots()?.into_iter().find(|slot| slot.is_held_by(&self.name)).context("it holds no slot")
+    }
+
+    /// The coordinator writes held slots too, so a conflict is tried again.
+    fn change_slot(&self, change: impl Fn(&Slot) -> Slot) -> Result<()> {
+        until(&format!("{} to write its slot", self.name), || self.write(&change(&self.slot()?)))
+    }
+
+    fn write(&self, slot: &Slot) -> Result<()> {
+        self.api.patch(LEASES, &slot.name, &slot.to_patch()).map(drop)
+    }
+}

@@ -1,0 +1,104 @@
+//! What the observer keeps of one version of a Node or a pod.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use crate::api::{holds, items, text};
+
+const REPORT: &str = "bootc-rollout.dev/report";
+const PHASE: &str = "bootc-rollout.dev/phase";
+/// Parts of the names of the labels and annotations that a cycle may set.
+const MARKS: [&str; 4] = ["bootc-rollout.dev/cordon", "scale-down-disabled", "do-not-disrupt", "load-balancers"];
+
+#[derive(Clone, Debug)]
+pub struct Sighting {
+    pub uid: String,
+    pub version: u64,
+    pub deleted: bool,
+    pub state: State,
+}
+
+#[derive(Clone, Debug)]
+pub enum State {
+    Node(NodeState),
+    Pod(PodState),
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeState {
+    pub name: String,
+    pub cordoned: bool,
+    pub ready: bool,
+    /// The boot IDs that the kubelet and the agent give. Either may be the only one to speak in a boot.
+    pub boots: BTreeSet<String>,
+    pub phase: String,
+    pub marks: BTreeMap<String, String>,
+    pub conditions: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PodState {
+    pub name: String,
+    pub node: String,
+    pub app: String,
+    pub ready: bool,
+    pub terminating: bool,
+    /// Whether `kubectl drain` would wait for it to go.
+    pub evictable: bool,
+}
+
+impl Sighting {
+    pub fn node(node: &Value, deleted: bool) -> Self {
+        let meta = &node["metadata"];
+        let report: Value = serde_json::from_str(text(&meta["annotations"][REPORT])).unwrap_or_default();
+        let boots = [text(&node["status"]["nodeInfo"]["bootID"]), text(&report["boot"])];
+        let pairs = ["labels", "annotations"].into_iter().filter_map(|field| meta[field].as_object()).flatten();
+        let marks = pairs.filter(|(key, _)| MARKS.iter().any(|mark| key.contains(mark)));
+        let state = NodeState {
+            name: text(&meta["name"]).into(),
+            cordoned: node["spec"]["unschedulable"] == true,
+            ready: holds(node, "Ready"),
+            boots: boots
+                .iter()
+                .filter_map(|it| it.split('/').next())
+                .filter(|id| !id.is_empty())
+                .map(Into::into)
+                .collect(),
+            phase: text(&meta["labels"][PHASE]).into(),
+            marks: marks.map(|(key, value)| (key.clone(), text(value).into())).collect(),
+            conditions: items(&node["status"]["conditions"]).map(|it| text(&it["type"]).into()).collect(),
+        };
+        Self::of(node, deleted, State::Node(state))
+    }
+
+    pub fn pod(pod: &Value, deleted: bool) -> Self {
+        let meta = &pod["metadata"];
+        let stays =
+            items(&meta["ownerReferences"]).any(|owner| owner["kind"] == "DaemonSet" || owner["kind"] == "Node");
+        let state = PodState {
+            name: format!("{}/{}", text(&meta["namespace"]), text(&meta["name"])),
+            node: text(&pod["spec"]["nodeName"]).into(),
+            app: text(&meta["labels"]["app"]).into(),
+            ready: holds(pod, "Ready"),
+            terminating: !meta["deletionTimestamp"].is_null(),
+            evictable: !stays && !matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed"),
+        };
+        Self::of(pod, deleted, State::Pod(state))
+    }
+
+    pub fn node_name(&self) -> &str {
+        match &self.state {
+            State::Node(node) => &node.name,
+            State::Pod(pod) => &pod.node,
+        }
+    }
+
+    fn of(object: &Value, deleted: bool, state: State) -> Self {
+        Self { uid: text(&object["metadata"]["uid"]).into(), version: version(object), deleted, state }
+    }
+}
+
+pub fn version(object: &Value) -> u64 {
+    text(&object["metadata"]["resourceVersion"]).parse().unwrap_or(0)
+}

@@ -1,0 +1,169 @@
+//! What one test has to itself: new hosts, a pool that selects them, a namespace, and an observer.
+
+use std::process;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use anyhow::Result;
+use lab::{Backend, Guard, Lab, Options};
+use rollout_api::Phase;
+use serde_json::json;
+
+use crate::api::{Api, NODES, POOLS, items, text};
+use crate::node::Node;
+use crate::observer::{Observer, Rules};
+use crate::pool::Pool;
+use crate::seats::Seats;
+use crate::wait::until;
+use crate::workload::Workloads;
+
+/// A control plane costs about as much as this many hosts.
+const CONTROL_PLANE_SEATS: usize = 2;
+const JOURNAL_LINES: usize = 60;
+
+/// The lab that tests share, for as long as any of them holds it.
+static SHARED: Mutex<Weak<Guard>> = Mutex::new(Weak::new());
+static SERIAL: AtomicUsize = AtomicUsize::new(1);
+
+/// A scene that is dropped without a successful [`Scene::finish`] prints what a person needs to see why.
+pub struct Scene {
+    pub nodes: Vec<Node>,
+    pub pool: Pool,
+    pub workloads: Workloads,
+    pub observer: Observer,
+    pub api: Api,
+    pub lab: Arc<Guard>,
+    passed: bool,
+    _seats: Seats,
+}
+
+impl Scene {
+    /// New hosts in the shared lab. The test must leave the control plane, the coordinator and the registry running.
+    pub fn shared(hosts: usize) -> Result<Self> {
+        Self::shared_with(&vec![Backend::Ostree; hosts])
+    }
+
+    pub fn shared_with(backends: &[Backend]) -> Result<Self> {
+        let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+        let lab = shared.upgrade().map_or_else(|| start(&Options::nodes(0)), Ok)?;
+        *shared = Arc::downgrade(&lab);
+        drop(shared);
+        Self::set(lab, backends, Seats::wait_for(backends.len()))
+    }
+
+    /// A lab of the test's own, in which it may break anything.
+    pub fn alone(hosts: usize) -> Result<Self> {
+        Self::alone_with(hosts, &Options::nodes(0))
+    }
+
+    pub fn alone_with(hosts: usize, control_plane: &Options) -> Result<Self> {
+        let seats = Seats::wait_for(hosts + CONTROL_PLANE_SEATS);
+        Self::set(start(control_plane)?, &vec![Backend::Ostree; hosts], seats)
+    }
+
+    /// Runs `work`, which starts a lab of `hosts` hosts by itself, once the machine has room for it.
+    pub fn with_room_for<T>(hosts: usize, work: impl FnOnce() -> T) -> T {
+        let _seats = Seats::wait_for(hosts + CONTROL_PLANE_SEATS);
+        work()
+    }
+
+    /// Returns when every node is Ready and has reported to the pool, which has no image yet.
+    fn set(lab: Arc<Guard>, backends: &[Backend], seats: Seats) -> Result<Self> {
+        let name = format!("scene-{}", SERIAL.fetch_add(1, Ordering::Relaxed));
+        let api = Api::connect(&lab)?;
+        let (pool, workloads) = (Pool::create(&api, &name, json!({}))?, Workloads::create(&api, &name)?);
+        let observer = Observer::start(&api, &[])?;
+        let mut scene = Self { nodes: Vec::new(), pool, workloads, observer, api, lab, passed: false, _seats: seats };
+        for backend in backends {
+            scene.nodes.push(Node::new(&scene.api, scene.lab.add_host(*backend)?));
+        }
+        for node in &scene.nodes {
+            let labels = json!({"metadata": {"labels": {"pool": name, "site": name}}});
+            until(&format!("{} to register", node.name), || node.patch(labels.clone()))?;
+            node.wait_ready()?;
+            node.wait_phase(Phase::UpToDate)?;
+        }
+        scene.observe_from_here()?;
+        Ok(scene)
+    }
+
+    /// The first node.
+    pub fn node(&self) -> Node {
+        self.nodes[0].clone()
+    }
+
+    /// Pushes a good image.
+    pub fn image(&self, tag: &str) -> Result<String> {
+        self.lab.image(tag, &[])
+    }
+
+    /// Takes the Nodes as they are now for the state in which a rollout must leave them.
+    pub fn observe_from_here(&mut self) -> Result<()> {
+        self.observer = Observer::start(&self.api, &self.nodes)?;
+        Ok(())
+    }
+
+    /// Waits until every node is on the pool's image, and asks the observer.
+    pub fn finish_updated(self, rules: Rules) -> Result<()> {
+        self.pool.wait_updated(self.nodes.len())?;
+        self.finish(rules)
+    }
+
+    /// Asks the observer.
+    pub fn finish(mut self, rules: Rules) -> Result<()> {
+        self.observer.confirm(&rules)?;
+        self.passed = true;
+        Ok(())
+    }
+
+    fn describe(&self) -> Result<()> {
+        let show = |title: &str, log: Result<String>| {
+            let log = log.unwrap_or_else(|error| format!("{error:#}"));
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("==> {title}\n{}", lines[lines.len().saturating_sub(JOURNAL_LINES)..].join("\n"));
+        };
+        for node in &self.nodes {
+            show(&format!("the agent of {}, after {:?}", node.name, node.host.booted_tags()?), node.agent_journal());
+        }
+        let log = self.lab.coordinator().log();
+        let ours = [' ', '-', ':'].map(|end| format!("{}{end}", self.pool.name));
+        let lines = log.lines().filter(|line| !line.contains("scene-") || ours.iter().any(|it| line.contains(it)));
+        show("the coordinator", Ok(lines.collect::<Vec<_>>().join("\n")));
+        eprintln!("==> the slots\n{:?}", self.pool.slots()?);
+        eprintln!("==> the pool\n{}", self.api.get(POOLS, &self.pool.name)?["status"]);
+        Ok(())
+    }
+
+    /// Leaves nothing in a shared lab that costs time or could disturb another test.
+    fn clear(&self) -> Result<()> {
+        self.nodes.iter().try_for_each(|node| self.lab.remove_host(&node.host))?;
+        let names = |collection| -> Result<Vec<String>> {
+            let list = self.api.list(collection, "")?;
+            Ok(items(&list["items"]).map(|it| text(&it["metadata"]["name"]).into()).collect())
+        };
+        for collection in [POOLS, NODES] {
+            let is_ours = |name: &String| {
+                self.nodes.iter().any(|node| node.name == *name)
+                    || format!("{name}-").starts_with(&format!("{}-", self.pool.name))
+            };
+            names(collection)?.into_iter().filter(is_ours).try_for_each(|name| self.api.delete(collection, &name))?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Scene {
+    fn drop(&mut self) {
+        let described = if self.passed { Ok(()) } else { self.describe() };
+        if let Err(error) = self.clear().and(described) {
+            eprintln!("ending {}: {error:#}", self.pool.name);
+        }
+    }
+}
+
+fn start(options: &Options) -> Result<Arc<Guard>> {
+    let name = format!("e2e-{}-{}", process::id(), SERIAL.fetch_add(1, Ordering::Relaxed));
+    let lab = Lab::named(&name)?.start(options)?;
+    lab.coordinator().wait_ready()?;
+    Ok(Arc::new(lab))
+}

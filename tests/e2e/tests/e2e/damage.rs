@@ -1,0 +1,109 @@
+//! Records, reports and Leases that are damaged, or come from a newer version.
+
+use std::fs;
+
+use anyhow::Result;
+use e2e::workload::GATE;
+use e2e::{FakeNode, LEASES, Rules, Scene, mentions, same, stays, until};
+use rollout_api::{Phase, Reason, names};
+use serde_json::{Value, json};
+
+const STATE: &str = "lib/bootc-rollout";
+
+/// A scene whose one node holds a slot, and drains until the test allows more.
+fn in_mid_drain() -> Result<Scene> {
+    let scene = Scene::shared(1)?;
+    scene.workloads.block_drain(&scene.node().name)?;
+    scene.pool.roll_to(&scene.image("v2")?)?;
+    scene.node().wait_blocked_on(&[GATE])?;
+    Ok(scene)
+}
+
+#[test]
+fn a_truncated_record_is_reported_and_kept_and_reboots_nothing() -> Result<()> {
+    let scene = in_mid_drain()?;
+    let node = scene.node();
+    let directory = node.host.var().join(STATE);
+    node.agent("stop")?;
+    let mut record = fs::read(directory.join("state.json"))?;
+    record.truncate(record.len() / 2);
+    fs::write(directory.join("state.json"), &record)?;
+    scene.workloads.allow_drain()?;
+    node.agent("start")?;
+
+    mentions(&node.wait_fault(Reason::RecordUnreadable)?, &["state.json", "kept"])?;
+    scene.pool.wait_free_slots(1)?;
+    stays("the node stays in service", || same(node.is_cordoned()?, false).and(node.booted(&["v1"])))?;
+    assert_eq!(node.agent_property("NRestarts")?, "0");
+
+    scene.pool.retry()?;
+    scene.pool.wait_updated(1)?;
+    let kept = fs::read_dir(directory)?.flatten().filter(|file| fs::read(file.path()).is_ok_and(|it| it == record));
+    assert_eq!(kept.count(), 1);
+    scene.finish(Rules::reboots(1))
+}
+
+#[test]
+fn a_record_and_a_report_with_fields_of_a_newer_version_are_read() -> Result<()> {
+    let scene = in_mid_drain()?;
+    let node = scene.node();
+    node.agent("stop")?;
+    let path = node.host.var().join(STATE).join("state.json");
+    let mut record: Value = serde_json::from_slice(&fs::read(&path)?)?;
+    (record["future"], record["attempt"]["future"]) = (json!([1]), json!({"a": null}));
+    fs::write(path, record.to_string())?;
+    let mut report = json!(node.report()?);
+    (report["future"], report["waitingFor"]) = (json!(true), json!("the future"));
+    node.annotate(names::REPORT, Some(&report.to_string()))?;
+    until("the pool to quote it", || mentions(&scene.pool.message("UpToDate", "RolloutInProgress")?, &["the future"]))?;
+
+    scene.workloads.allow_drain()?;
+    node.agent("start")?;
+    scene.finish_updated(Rules::reboots(1))
+}
+
+#[test]
+fn a_corrupt_report_degrades_its_node_until_the_agent_rewrites_it() -> Result<()> {
+    let scene = Scene::shared(1)?;
+    let node = scene.node();
+    node.agent("stop")?;
+    node.annotate(names::REPORT, Some(r#"{"version": 1, "phase": "UpToD"#))?;
+    mentions(&scene.pool.wait_health("NodeDegraded")?, &["ReportUnreadable", &node.name])?;
+    assert_eq!(scene.pool.status()?.updated_count, 0);
+    node.agent("start")?;
+    scene.finish_updated(Rules::untouched())
+}
+
+#[test]
+fn a_holder_whose_lease_is_corrupted_gives_it_back_and_does_not_reboot_on_it() -> Result<()> {
+    let scene = in_mid_drain()?;
+    let node = scene.node();
+    node.agent("stop")?;
+    let garbage = json!({"bootc-rollout.dev/revision": "sha256:", "bootc-rollout.dev/holder-uid": null});
+    scene.api.patch(LEASES, &scene.pool.slots()?[0].name, &json!({"metadata": {"annotations": garbage}}))?;
+    mentions(&scene.pool.wait_health("NodeDegraded")?, &["SlotUnreadable", &node.name])?;
+
+    // No other slot is offered, so a reboot could only be on the corrupt one.
+    scene.pool.edit(json!({"rollout": {"maxUnavailable": 0}}))?;
+    scene.workloads.allow_drain()?;
+    node.agent("start")?;
+    node.wait_phase(Phase::Staged)?;
+    until("the Lease to go", || same(scene.pool.slots()?, []))?;
+    assert_eq!(node.agent_property("NRestarts")?, "0");
+    scene.finish(Rules::reboots(0))
+}
+
+#[test]
+fn a_corrupt_free_lease_is_put_right() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    scene.pool.roll_to(&FakeNode::image('a'))?;
+    scene.pool.wait_free_slots(1)?;
+    let good = scene.pool.slots()?.remove(0);
+    let garbage = json!({"bootc-rollout.dev/revision": "{", "bootc-rollout.dev/committed": "?"});
+    scene.api.patch(LEASES, &good.name, &json!({"metadata": {"annotations": garbage}}))?;
+    until("a sound offer", || {
+        let offers = scene.pool.slots()?.into_iter().map(|slot| (slot.revision, slot.committed));
+        same(Vec::from_iter(offers), [(good.revision.clone(), None)])
+    })?;
+    scene.finish(Rules::untouched())
+}
