@@ -137,6 +137,7 @@ fn note_commit(cx: &Cx, attempt: &Attempt, images: &Images) -> Decision {
 /// Goes on once the next boot is the target and nothing else.
 fn arm(cx: &Cx, attempt: &Attempt, images: &Images) -> Flow {
     let digest = &attempt.target.digest;
+    stage::note_if_booted(cx, digest, images)?;
     let op = if stage::is_trusted(cx, digest) {
         match (images.rollback_queued, images.staged_locked) {
             (true, _) => return abort(cx),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rollout_api::{Digest, Fault, Reason, Target};
 
 use crate::context::{Cx, Flow, Goal, wait};
-use crate::host::{Deployment, Download};
+use crate::host::{Deployment, Download, Images};
 use crate::memory::Backoff;
 use crate::record::{Record, Staging, StagingState};
 use crate::{Action, acquire};
@@ -65,15 +65,7 @@ pub fn ensure(cx: &Cx, goal: Goal) -> Flow {
     }
     let Some(images) = cx.images else { return wait("bootc to report its status", None) };
     if is_ready(cx, digest) {
-        if is_trusted(cx, digest) && images.staged.as_ref().is_some_and(|staged| staged.digest == images.booted.digest)
-        {
-            // The image stays ours, so that it is removed as unwanted.
-            let staging = cx.record.staging.clone();
-            return cx.save(|record| {
-                alias(record, digest, &images.booted);
-                record.staging = staging;
-            });
-        }
+        note_if_booted(cx, digest, images)?;
         return match cx.record.staging_setback {
             Some(_) => cx.save(|record| record.staging_setback = None),
             None => Continue(()),
@@ -98,6 +90,15 @@ pub fn ensure(cx: &Cx, goal: Goal) -> Flow {
         return wait("its turn to download (image.stagingSpread)", Some(start));
     }
     start_download(cx, goal.target, false)
+}
+
+/// A staged target with the content that runs now needs no reboot.
+pub fn note_if_booted(cx: &Cx, digest: &Digest, images: &Images) -> Flow {
+    if !is_trusted(cx, digest) || images.staged.as_ref().is_none_or(|staged| staged.digest != images.booted.digest) {
+        return Continue(());
+    }
+    // The image stays ours, so that it is removed as unwanted.
+    cx.save(|record| drop(record.aliases.insert(digest.clone(), images.booted.digest.clone())))
 }
 
 pub fn start_download<T>(cx: &Cx, target: &Target, in_slot: bool) -> Flow<T> {

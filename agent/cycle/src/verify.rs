@@ -95,6 +95,10 @@ fn mark_slot(cx: &Cx, trial: &Trial) -> Flow {
     let (Some(slot), Some(_)) = (cx.slot, &trial.failure) else { return Continue(()) };
     match slot.revision.as_ref().and_then(|revision| cx.record.failed.get(revision)) {
         Some(fault) if slot.degraded.is_none() => {
+            // The coordinator may have cleared the mark for a retry that the watch has yet to bring.
+            if slot.is_standing_by() {
+                cx.ask_cluster()?;
+            }
             Break(Action::WriteSlot(slot.degraded_by(fault.reason.clone(), cx.record.retry.clone())))
         }
         None if !slot.is_standing_by() => Break(Action::WriteSlot(slot.standing_by())),
