@@ -11,23 +11,28 @@ pub const NAMES_SHOWN: usize = 10;
 /// A reason that this version does not know is text from a node.
 const LONGEST_REASON: usize = 64;
 
+/// What the problems may take of a condition's message. The rest is for a halt and for conflicts.
+const ROOM: usize = rollout_api::status::MESSAGE_LIMIT * 3 / 4;
+
 /// One sentence for each reason, so that no problem hides another.
 pub fn problems(pool: &str, problems: &[Problem]) -> Vec<String> {
     let mut by_reason: BTreeMap<&Reason, Vec<&Problem>> = BTreeMap::new();
     for problem in problems {
         by_reason.entry(&problem.reason).or_default().push(problem);
     }
+    let room = ROOM / by_reason.len().max(1);
     let sentence = |(reason, alike): (&Reason, Vec<&Problem>)| {
         let nodes: Vec<&str> = alike.iter().map(|problem| problem.node).collect();
         let first = alike[0];
         let whose = if alike.len() > 1 && first.detail.is_some() { format!("{}: ", first.node) } else { String::new() };
-        format!(
+        let sentence = format!(
             "{} on {} ({whose}{}); {}",
             text::clip(&reason.to_string(), LONGEST_REASON),
             text::some_of(&nodes, NAMES_SHOWN),
             text::clip(first.detail.unwrap_or(meaning(reason)), rollout_api::report::MESSAGE_LIMIT),
             way_out(pool, &alike),
-        )
+        );
+        text::clip(&sentence, room)
     };
     by_reason.into_iter().map(sentence).collect()
 }

@@ -1,7 +1,7 @@
 //! How each member is doing, and whether the rollout must halt.
 
 use jiff::Timestamp;
-use rollout_api::{NodeView, Phase, Reason, Report, Reported, Retry, Slot};
+use rollout_api::{NodeView, Phase, Reason, Report, Reported, Retry, Slot, names};
 
 use crate::roster::{Member, Roster, Seat};
 use crate::{Plan, holders};
@@ -61,7 +61,9 @@ fn standing(roster: &Roster, Member { node, slot }: &Member) -> Standing {
         (_, Some(report)) if slot.is_some() && report.phase.is_disruptive() => Standing::In(report.phase),
         (Some(report), _) if is_from_another_boot(node, report) => Standing::Silent,
         (_, Some(report)) if report.revision.as_ref() == roster.revision() => match report.phase {
-            Phase::UpToDate if slot.is_some() => Standing::In(Phase::Verifying),
+            Phase::UpToDate if slot.is_some() || node.annotations.contains_key(names::CORDON) => {
+                Standing::In(Phase::Verifying)
+            }
             Phase::UpToDate if is_down_after_update(roster, node, report) => Standing::NotReady,
             Phase::UpToDate => Standing::Updated,
             phase => Standing::In(phase),

@@ -15,15 +15,15 @@ const VISITS: usize = 12;
 impl World {
     /// Waits for the rollout to finish clean. Meanwhile the person takes the ways out that the status names.
     pub fn see_through(&mut self, pools: &[&'static str]) -> Result<(), Violation> {
-        for _ in 0..VISITS {
+        for visit in 0..VISITS {
             let next_visit = self.now + BETWEEN_VISITS;
             while self.step(next_visit)? {}
             if self.unfinished().is_none() {
                 return Ok(());
             }
             for edit in pools.iter().flat_map(|pool| self.ways_out(pool)).collect::<Vec<_>>() {
-                // Leaving some out shows that the others work by themselves.
-                if !self.dice.chance(0.25) {
+                // Leaving some out at first shows that the others work by themselves.
+                if visit >= VISITS / 3 || !self.dice.chance(0.3) {
                     self.reached.add(Milestone::WayOut);
                     self.edit(edit);
                 }
@@ -53,7 +53,10 @@ impl World {
             take(says("spec.rollout.maxUnavailable is 0"), Some(Edit::SetMaxUnavailable(name, IntOrString::Int(1))));
             take(says("spec is invalid"), Some(Edit::SetValid(name, true)));
             take(says("change a selector") && name != crate::POOL, Some(Edit::DeletePool(name)));
-            take(says("remove the cause") && says("disruption budget"), Some(Edit::SetBudget(Budget::Absent)));
+            take(
+                (says("remove the cause") || says("waits for")) && says("disruption budget"),
+                Some(Edit::SetBudget(Budget::Absent)),
+            );
             take(says("is Block"), after("pod").map(Edit::DeletePod));
             for host in words().filter_map(|word| word.strip_prefix('n')?.parse::<usize>().ok()) {
                 // Giving up any node would always finish the rollout, so it is kept for those that cannot be repaired.

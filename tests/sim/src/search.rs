@@ -1,11 +1,11 @@
 //! An exhaustive search of a small cluster.
 //!
-//! Calls take no time here, so many tasks fall due at once. The search follows every order of those, and puts each of
-//! its moves before every step, as long as it has moves left. Every path has to keep the promises and to finish.
+//! Calls take no time here, so many fall due at once. The search follows every order of the agents' reads and writes,
+//! and puts each of its moves before every action of an agent, as long as it has moves
+//! left. Every path has to keep the promises and to finish.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fmt::{self, Write};
-use std::hash::{DefaultHasher, Hasher};
 
 use rollout_api::Version;
 use rollout_cycle::Action;
@@ -59,8 +59,8 @@ impl Search {
                 }
             };
             world.now = due;
-            for index in (0..world.agenda.len()).filter(|index| world.agenda[*index].0 == due) {
-                if let (Task::Agent(host), 1..) = (&world.agenda[index].1, moves_left) {
+            for (index, task) in due_at(&world, due) {
+                if let (Task::Agent(host), Some(Stage::Performing(_)), 1..) = (task, stage(&world, task), moves_left) {
                     for step in (self.moves)(*host) {
                         let mut next = world.clone();
                         match step {
@@ -81,11 +81,18 @@ impl Search {
     /// Steps without a choice need no state of their own.
     fn run_to_choice(&self, world: &mut World, moves_left: u32) {
         while let Some(due) = world.agenda.last().map(|(at, _)| *at).filter(|at| *at < self.horizon) {
-            let tasks = || world.agenda.iter().enumerate().filter(|(_, (at, _))| *at == due);
-            let is_open = |task: &Task| moves_left > 0 && matches!(task, Task::Agent(_));
-            let next =
-                tasks().find(|(_, (_, task))| !is_open(task) && (tasks().count() == 1 || is_private(world, task)));
-            match next.map(|(index, _)| index) {
+            let tasks = || due_at(world, due);
+            let is_alone = tasks().count() == 1;
+            let has_no_choice = |task: &Task| match stage(world, task) {
+                Some(Stage::Performing(_)) if moves_left > 0 => false,
+                Some(Stage::Performing(action)) => is_alone || is_private(action),
+                Some(Stage::Reading { .. }) => is_alone,
+                // An agent decides as early as it can, so on the oldest view that it could have.
+                Some(_) => true,
+                None => is_alone || !matches!(task, Task::Land(_)),
+            };
+            let next = tasks().find(|(_, task)| has_no_choice(task)).map(|(index, _)| index);
+            match next {
                 Some(index) if world.violation.is_none() => world.run_at(index),
                 _ => return,
             }
@@ -93,51 +100,76 @@ impl Search {
     }
 }
 
-/// A step that touches nothing outside its host gives the same result in any order.
-fn is_private(world: &World, task: &Task) -> bool {
-    let Task::Agent(host) = task else { return false };
-    match world.machines[*host].driver.as_ref().map(|driver| &driver.stage) {
-        Some(Stage::Performing(action)) => {
-            matches!(**action, Action::Save(_) | Action::SetMember(_) | Action::Inspect | Action::Bootc(_))
-        }
-        _ => false,
-    }
+/// The tasks that may run next. The coordinator lags as far as it can within one moment.
+fn due_at(world: &World, due: Time) -> impl Iterator<Item = (usize, &Task)> {
+    let tasks =
+        move || world.agenda.iter().enumerate().filter(move |(_, (at, _))| *at == due).map(|(at, it)| (at, &it.1));
+    let is_round = |task: &Task| matches!(task, Task::Coordinator(_));
+    let has_others = tasks().any(|(_, task)| !is_round(task));
+    tasks().filter(move |(_, task)| !(has_others && is_round(task)))
+}
+
+fn stage<'a>(world: &'a World, task: &Task) -> Option<&'a Stage> {
+    let Task::Agent(host) = task else { return None };
+    world.machines[*host].driver.as_ref().map(|driver| &driver.stage)
+}
+
+/// An action that no other agent can see gives them the same result in any order.
+fn is_private(action: &Action) -> bool {
+    !matches!(
+        action,
+        Action::Refresh { .. } | Action::WriteSlot(_) | Action::EditNode(_) | Action::Evict(_) | Action::Reboot
+    )
 }
 
 impl World {
     fn run_at(&mut self, index: usize) {
         let (at, task) = self.agenda.remove(index);
         self.now = at;
-        self.run(task);
+        self.run(task.clone());
+        // A round of the coordinator is one step.
+        while let Task::Coordinator(_) = task
+            && self.agenda.contains(&(at, task.clone()))
+            && self.violation.is_none()
+        {
+            self.cancel(&task);
+            self.run(task.clone());
+        }
     }
 }
 
-/// The shipped types cannot be hashed, but they can all be printed.
+/// The shipped types cannot be hashed, but they can all be printed. Each round of the coordinator begins by catching
+/// up, so its caches are no part of a state.
 fn fingerprint(world: &World) -> u64 {
     let mut agenda: Vec<String> = world.agenda.iter().map(|entry| format!("{entry:?}")).collect();
     agenda.sort();
-    let mut print = Fingerprint::default();
-    let _ = write!(print, "{:?}{:?}{:?}{agenda:?}", world.api, world.machines, world.coordinators);
-    print.hasher.finish()
+    let api = &world.api;
+    let nodes = api.nodes.iter().flatten().map(|node| node.version);
+    let versions = nodes.chain(api.pools.values().map(|it| it.version)).chain(api.slots.values().map(|it| it.version));
+    let mut print = Fingerprint { text: String::new(), current: versions.collect() };
+    let _ =
+        write!(print, "{:?}{:?}{:?}{:?}{:?}{agenda:?}", api.nodes, api.pools, api.slots, api.workload, world.machines);
+    // The standard hasher would take most of the search's time in a debug build.
+    let mix = |hash: u64, word: u64| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+    print.text.push_str("padding");
+    print.text.as_bytes().as_chunks().0.iter().fold(0, |hash, word| mix(hash, u64::from_le_bytes(*word)))
 }
 
-/// Numbers versions in the order in which they appear. Only which of them are equal tells two states apart.
-#[derive(Default)]
+/// Of a version, keeps only which object is at it now, as that decides whether a write lands.
 struct Fingerprint {
-    hasher: DefaultHasher,
-    versions: HashMap<Version, usize>,
+    text: String,
+    current: Vec<Version>,
 }
 
 impl Write for Fingerprint {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         const DIGITS: usize = FIRST_VERSION.ilog10() as usize + 1;
-        match (text.len() == DIGITS).then(|| text.parse::<Version>().ok()).flatten() {
-            Some(version) => {
-                let next = self.versions.len();
-                self.hasher.write_usize(*self.versions.entry(version).or_insert(next));
-            }
-            None => self.hasher.write(text.as_bytes()),
+        if text.len() == DIGITS
+            && let Ok(version) = text.parse::<Version>()
+        {
+            return write!(self.text, "{:?}", self.current.iter().position(|other| *other == version));
         }
+        self.text.push_str(text);
         Ok(())
     }
 }

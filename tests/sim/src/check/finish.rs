@@ -3,6 +3,8 @@
 use rollout_api::status::{DEGRADED, UP_TO_DATE};
 use rollout_api::{Pool, Reported, names};
 
+use rollout_cycle::host::Backend;
+
 use super::witness::TheirCordon;
 use crate::model::machine::Power;
 use crate::{Image, World};
@@ -28,8 +30,13 @@ impl World {
     fn leftover(&self, host: usize) -> Option<&'static str> {
         let (machine, node) = (&self.machines[host], self.api.node(host)?);
         let pool = self.api.pools.values().find(|pool| pool.selects(&node.labels));
-        // Excuse: a dead host undoes nothing, and a sick one that is in no pool stays cordoned.
-        if machine.power == Power::Dead || node.is_excluded() || (pool.is_none() && !machine.bootc.booted.is_good()) {
+        // Excuse: a dead host undoes nothing. In no pool, a host stays cordoned while it is sick or cannot disarm.
+        let bootc = &machine.bootc;
+        let is_stuck = bootc.backend == Backend::Composefs && bootc.rollback.is_none() && bootc.armed().is_some();
+        if machine.power == Power::Dead
+            || node.is_excluded()
+            || (pool.is_none() && (is_stuck || !bootc.booted.is_good()))
+        {
             return None;
         }
         let witness = &machine.witness;

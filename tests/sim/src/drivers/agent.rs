@@ -161,8 +161,8 @@ impl World {
         if !self.reaches_api(host) {
             return self.time_out(host, Action::Refresh { pods }.into());
         }
+        let version = Some(self.api.next_version());
         let (api, machine) = (&self.api, &mut self.machines[host]);
-        let version = Some(api.version);
         match kind {
             Kind::Nodes => {
                 (view.node_name, view.versions.node) = (machine.name.clone(), version);

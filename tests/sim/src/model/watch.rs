@@ -70,7 +70,7 @@ impl Inbox {
     }
 
     pub fn stall(&mut self, kind: Kind, until: Time) {
-        self.stalled_until[kind as usize] = until;
+        self.stalled_until[kind as usize] = until.max(self.stalled_until[kind as usize]);
     }
 
     pub fn is_stalled(&self, now: Time) -> bool {

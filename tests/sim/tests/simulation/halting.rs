@@ -95,14 +95,17 @@ fn one_degraded_holder_goes_on_two_halt_and_a_recovery_resumes() {
     let updated = world.api.pools[POOL].status.updated_count;
     world.until(|world| world.api.pools[POOL].status.updated_count > updated);
 
-    let second = world.first_in(Phase::Rebooting);
+    let other = |world: &World| (0..20).find(|host| *host != first && world.phase(*host) == Some(Phase::Rebooting));
+    world.until(|world| other(world).is_some());
+    let second = other(&world).unwrap();
+    world.until(|world| world.machines[second].boots == 2);
     world.inject(Fault::PowerCut(second, mins(20)));
     world.until(is_halted);
     world.pass(mins(3));
     let reboots = world.reboots();
     world.keep(mins(5), |world| world.free_slots() == 0 && world.reboots() == reboots);
     world.until(|world| !is_halted(world));
-    world.edit(Edit::RetryNode(second));
+
     world.finish();
 }
 

@@ -1,0 +1,106 @@
+//! What a pool's spec means, and who belongs to it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bootc_rollout_api::membership::pool_of;
+use bootc_rollout_api::settings::{Amount, any_matches};
+use bootc_rollout_api::{NodeView, Pool, Reported, RolloutPool, Slot};
+use kube::CustomResourceExt;
+use kube::core::DynamicObject;
+use serde_json::{Value, json};
+
+fn pool(name: &str, day: u8, mut spec: Value) -> Pool {
+    if spec["nodeSelector"].is_null() {
+        spec["nodeSelector"] = json!({});
+    }
+    let metadata = json!({"name": name, "uid": name, "creationTimestamp": format!("2026-01-0{day}T00:00:00Z")});
+    serde_json::from_value::<DynamicObject>(json!({"metadata": metadata, "spec": spec})).expect("an object").into()
+}
+
+fn labels(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
+    pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+}
+
+#[test]
+fn the_crd_in_the_manifests_is_the_generated_one() {
+    let (_header, yaml) = include_str!("../../config/cluster/crd.yaml").split_once('\n').unwrap();
+    assert!(yaml == serde_saphyr::to_string(&RolloutPool::crd()).unwrap(), "run `make generate`");
+}
+
+#[test]
+fn a_selector_alone_gives_the_documented_defaults() {
+    let settings = pool("a", 1, json!({})).settings.unwrap();
+    assert_eq!((settings.max_unavailable, settings.failure_threshold), (Amount::Nodes(1), 2));
+    let spans = [settings.drain.timeout, settings.health.reboot_timeout, settings.health.timeout, settings.health.soak];
+    assert_eq!(spans, [1800, 1800, 600, 30].map(Duration::from_secs));
+}
+
+#[test]
+fn an_invalid_spec_names_its_field() {
+    let rule = |operator: &str| json!({"matchExpressions": [{"key": "a", "operator": operator}]});
+    let image = format!("r.example/os@sha256:{}", "a".repeat(64));
+    for (spec, field) in [
+        (json!({"nodeSelector": rule("In")}), "nodeSelector.matchExpressions[0]"),
+        (json!({"image": {"ref": "r.example/os:stable"}}), "image.ref"),
+        (json!({"image": {"ref": image, "stagingSpread": "soon"}}), "image.stagingSpread"),
+        (json!({"rollout": {"maxUnavailable": -1}}), "rollout.maxUnavailable"),
+        (json!({"rollout": {"maxUnavailable": "101%"}}), "rollout.maxUnavailable"),
+        (json!({"rollout": {"failureThreshold": 0}}), "rollout.failureThreshold"),
+        (json!({"rollout": {"paused": "yes"}}), "rollout.paused"),
+        (json!({"drain": {"policy": "Delete"}}), "drain.policy"),
+        (json!({"drain": {"timeout": "0s"}}), "drain.timeout"),
+        (json!({"drain": {"skipPodSelectors": [{}, rule("Like")]}}), "drain.skipPodSelectors[1].matchExpressions[0]"),
+        (
+            json!({"drain": {"waitForPodSelectors": [rule("NotIn")]}}),
+            "drain.waitForPodSelectors[0].matchExpressions[0]",
+        ),
+        (json!({"health": {"rebootTimeout": "-5m"}}), "health.rebootTimeout"),
+        (json!({"health": {"timeout": "99999999h"}}), "health.timeout"),
+        (json!({"health": {"soak": ""}}), "health.soak"),
+        (json!({"health": {"units": ["a.service", "kubelet"]}}), "health.units[1]"),
+    ] {
+        let error = pool("a", 1, spec).settings.unwrap_err();
+        assert!(error.starts_with(&format!("spec.{field}: ")), "{field}: {error}");
+    }
+}
+
+#[test]
+fn a_percentage_is_rounded_up() {
+    assert_eq!([0, 1, 4, 5].map(|members| Amount::Percent(25).of(members)), [0, 1, 1, 2]);
+}
+
+#[test]
+fn nodes_and_pods_are_selected_as_kubernetes_does() {
+    let rule = |operator: &str, values: &[&str]| json!({"matchExpressions": [{"key": "a", "operator": operator, "values": values}]});
+    for (selector, expected) in [
+        (json!({}), [true, true, true]),
+        (json!({"matchLabels": {"a": "1"}}), [false, true, false]),
+        (rule("In", &["1", "2"]), [false, true, true]),
+        (rule("NotIn", &["1"]), [true, false, true]),
+        (rule("Exists", &[]), [false, true, true]),
+        (rule("DoesNotExist", &[]), [true, false, false]),
+        (rule("Like", &["1"]), [false, false, false]),
+    ] {
+        let sets = [labels(&[]), labels(&[("a", "1")]), labels(&[("a", "2")])];
+        let (pool, selectors) =
+            (pool("a", 1, json!({"nodeSelector": selector})), [serde_json::from_value(selector).unwrap()]);
+        assert_eq!(sets.each_ref().map(|set| pool.selects(set)), expected, "{selectors:?}");
+        assert_eq!(sets.each_ref().map(|set| any_matches(&selectors, set)), expected, "{selectors:?}");
+    }
+}
+
+#[test]
+fn a_node_belongs_to_the_pool_of_its_slot_then_of_its_report_then_the_oldest() {
+    let elsewhere = json!({"nodeSelector": {"matchLabels": {"a": "1"}}});
+    let pools = [pool("new", 3, json!({})), pool("old", 2, json!({})), pool("left", 1, elsewhere)];
+    let of = |reported: &str, slot: Option<Slot>| {
+        let report = json!({"version": 1, "pool": reported, "phase": "Staged", "boot": "b/0", "agentVersion": "1"});
+        let node = NodeView { report: Reported::parse(Some(&report.to_string())), ..NodeView::default() };
+        pool_of(&node, slot.as_ref(), pools.iter()).map(|pool| pool.name.as_str())
+    };
+    let slot = Slot::offer(&pools[2], 0);
+    assert_eq!(of("new", Some(slot.clone())), Some("left"));
+    assert_eq!(of("new", Some(Slot { pool_uid: Some("an earlier pool".into()), ..slot })), Some("new"));
+    assert_eq!(of("left", None), Some("old"));
+}
