@@ -1,5 +1,6 @@
 //! One request to the API server: its deadline, and its failure in a person's words.
 
+use std::io;
 use std::time::Duration;
 
 use kube::core::Status;
@@ -17,6 +18,10 @@ pub enum Failure {
 }
 
 impl Failure {
+    fn late() -> Self {
+        Self::Other("the API server did not answer in time".into())
+    }
+
     /// The HTTP status, if the API server answered.
     pub fn code(&self) -> Option<u16> {
         match self {
@@ -31,7 +36,14 @@ impl From<kube::Error> for Failure {
         match error {
             kube::Error::Api(status) => Self::Refused(status),
             kube::Error::SerdeError(error) => Self::Other(format!("the API server's answer is unreadable: {error}")),
-            other => Self::Other(format!("cannot reach the API server: {}", anyhow::Error::new(other).root_cause())),
+            other => {
+                let error = anyhow::Error::new(other);
+                let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+                if causes.any(|cause| cause.kind() == io::ErrorKind::TimedOut) {
+                    return Self::late();
+                }
+                Self::Other(format!("cannot reach the API server: {}", error.root_cause()))
+            }
         }
     }
 }
@@ -51,6 +63,6 @@ pub fn deadline() -> Instant {
 pub async fn by<T>(deadline: Instant, request: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
     match timeout_at(deadline, request).await {
         Ok(result) => Ok(result?),
-        Err(_) => Err(Failure::Other("the API server did not answer in time".into())),
+        Err(_) => Err(Failure::late()),
     }
 }

@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use zbus::message::Type;
 use zbus::proxy::CacheProperties;
-use zbus::{Connection, MatchRule, MessageStream};
+use zbus::{Connection, DBusError, MatchRule, MessageStream};
 use zbus_systemd::{login1, systemd1};
 
 /// zbus sets none.
@@ -91,15 +91,24 @@ fn unit_path(unit: &str) -> String {
 }
 
 /// The name of the error with which the other side answered, if it did.
-pub fn error_name(error: &zbus::Error) -> Option<&str> {
+pub fn error_name(error: &zbus::Error) -> Option<String> {
     match error {
-        zbus::Error::MethodError(name, ..) => Some(name.as_str()),
+        zbus::Error::MethodError(name, ..) => Some(name.to_string()),
+        // The names that D-Bus itself defines, such as the AccessDenied with which logind refuses a reboot.
+        zbus::Error::FDO(error) => Some(error.name().to_string()),
         _ => None,
     }
 }
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_standard_error_is_an_answer_and_a_broken_connection_is_not() {
+        let denied = zbus::fdo::Error::AccessDenied("no".into()).into();
+        assert_eq!(super::error_name(&denied).as_deref(), Some("org.freedesktop.DBus.Error.AccessDenied"));
+        assert_eq!(super::error_name(&std::io::Error::other("closed").into()), None);
+    }
+
     #[test]
     fn unit_names_are_escaped_as_systemd_does() {
         assert_eq!(super::unit_path("3k-s@1.service"), "/org/freedesktop/systemd1/unit/_33k_2ds_401_2eservice");

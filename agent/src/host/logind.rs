@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tokio::time::{sleep, timeout};
 
 use super::bus::{self, Bus};
@@ -48,11 +48,13 @@ pub async fn reboot(bus: &Bus, own: Option<Inhibitor>) -> Result<()> {
     };
     let _ = timeout(RELEASE_DEADLINE, released).await;
     match bus.logind.reboot_with_flags(ROOT_CHECK_INHIBITORS).await {
-        Err(error) if bus::error_name(&error).is_some_and(is_refusal) => Err(error.into()),
+        Err(error) if bus::error_name(&error).is_some_and(is_refusal) => {
+            bail!("{error}; `journalctl -u systemd-logind` on the host has the cause")
+        }
         _ => Ok(()),
     }
 }
 
-fn is_refusal(error: &str) -> bool {
+fn is_refusal(error: String) -> bool {
     !["NoReply", "Disconnected", "Timeout", "OperationInProgress"].iter().any(|name| error.ends_with(name))
 }

@@ -35,7 +35,7 @@ pub async fn boot(bus: &Bus, uptime: Uptime) -> Result<Boot> {
     let inferred = Timestamp::now() - uptime.saturating_sub(Duration::from_micros(began_at?));
     let soft_reboots = match soft_reboots {
         // systemd counts them since 256.
-        Err(error) if error.to_string().contains("UnknownProperty") => 0,
+        Err(error) if bus::error_name(&error).is_some_and(|name| name.ends_with(".UnknownProperty")) => 0,
         count => count?,
     };
     let started = Timestamp::from_second(recorded.min(inferred).as_second())?;
@@ -76,7 +76,7 @@ async fn loaded(bus: &Bus, unit: &str) -> Result<Option<Loaded>> {
     Ok(listed.map(|(_, _, _, state, _, _, _, job, ..)| Loaded { state, has_job: job != 0 }))
 }
 
-fn is_absence(error: &str) -> bool {
+fn is_absence(error: String) -> bool {
     error.ends_with(".NoSuchUnit") || error.ends_with(".InvalidArgs")
 }
 
