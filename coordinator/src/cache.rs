@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Debug;
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -9,6 +10,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::core::{ApiResource, DynamicObject};
 use kube::runtime::WatchStreamExt;
+use kube::runtime::utils::Backoff;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use rollout_api::{NodeView, Pool, RolloutPool, Slot, Version, names};
@@ -20,6 +22,8 @@ use tracing::{info, warn};
 const PAGE: u32 = 100;
 /// Each watch is renewed after this many seconds, which is how one that has gone silent is noticed.
 const WATCH_SECONDS: u32 = 60;
+/// Until a broken watch is back, no halt is noticed and no deadline kept. The library's own pauses grow to a minute.
+const REWATCH: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Apis {
@@ -87,7 +91,7 @@ pub struct Cache<K, T> {
 impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T> Cache<K, T> {
     fn watch(kind: &'static str, api: &Api<K>, convert: fn(K) -> T) -> Self {
         let config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
-        let events = watcher(api.clone(), config).default_backoff().boxed();
+        let events = watcher(api.clone(), config).backoff(Steady).boxed();
         Self { kind, events, convert, items: HashMap::new(), is_complete: false, watched: 0, error: None }
     }
 
@@ -95,7 +99,7 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T> Cache<K
         match self.events.next().await {
             Some(Ok(event)) => self.apply(event),
             Some(Err(error)) => {
-                let error = error.to_string();
+                let error = describe(error);
                 if self.error.as_ref() != Some(&error) {
                     warn!("Cannot watch {}: {error}", self.kind);
                 }
@@ -151,6 +155,32 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T> Cache<K
 
     fn trouble(&self) -> Option<String> {
         (!self.is_complete).then(|| format!("listing {}: {}", self.kind, self.error.as_deref().unwrap_or("under way")))
+    }
+}
+
+struct Steady;
+
+impl Iterator for Steady {
+    type Item = Duration;
+
+    fn next(&mut self) -> Option<Duration> {
+        Some(REWATCH)
+    }
+}
+
+impl Backoff for Steady {
+    fn reset(&mut self) {}
+}
+
+/// The library would print the whole of the API server's answer, field by field.
+fn describe(error: watcher::Error) -> String {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchFailed(kube::Error::Api(status))
+        | WatchError(status) => format!("the API server answered {}: {}", status.code, status.message.trim()),
+        other => other.to_string(),
     }
 }
 
