@@ -3,8 +3,8 @@
 CARGO ?= cargo
 PROGRAMS := --bin bootc-rollout --bin bootc-rollout-coordinator --bin fake-bootc --bin lab --bin demo
 SCRIPTS := .ci/run
-# The tests limit the number of hosts themselves, and mostly wait.
-E2E_THREADS ?= $(shell echo $$((4 * $$(nproc))))
+# The tests fit the number of hosts to the machine themselves, and mostly wait.
+E2E_THREADS ?= 12
 
 .PHONY: check demo test e2e programs generate
 

@@ -18,7 +18,7 @@ use crate::wait::until;
 use crate::workload::Workloads;
 
 /// A control plane costs about as much as this many hosts.
-const CONTROL_PLANE_SEATS: usize = 2;
+const CONTROL_PLANE_SEATS: usize = 1;
 const JOURNAL_LINES: usize = 60;
 
 /// The lab that tests share, for as long as any of them holds it.

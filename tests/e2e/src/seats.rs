@@ -4,7 +4,9 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread;
 
 /// A host spends most of its life waiting.
-const PER_CORE: usize = 4;
+const PER_CORE: usize = 5;
+/// All hosts share the machine's limit of inotify instances, which is 128 by default.
+const MOST: usize = 12;
 
 static QUEUE: Mutex<()> = Mutex::new(());
 static TAKEN: Mutex<usize> = Mutex::new(0);
@@ -15,7 +17,7 @@ pub(crate) struct Seats(usize);
 
 impl Seats {
     pub fn wait_for(count: usize) -> Self {
-        let room = (thread::available_parallelism().map_or(1, usize::from) * PER_CORE).max(count);
+        let room = (thread::available_parallelism().map_or(1, usize::from) * PER_CORE).min(MOST).max(count);
         // One waiter at a time, or small tests would keep a large one out for ever.
         let _turn = QUEUE.lock().unwrap_or_else(PoisonError::into_inner);
         let taken = TAKEN.lock().unwrap_or_else(PoisonError::into_inner);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use e2e::workload::GATE;
-use e2e::{Node, Rules, Scene, mentions, same, stays, until};
+use e2e::{Node, POOLS, Rules, Scene, mentions, same, stays, until};
 use rollout_api::Phase;
 use serde_json::json;
 
@@ -36,9 +36,21 @@ fn a_connection_that_drops_packets_meets_a_deadline_and_cached_data_reboots_noth
 fn a_watch_that_ends_in_410_is_followed_by_a_fresh_read() -> Result<()> {
     let scene = Scene::alone(1)?;
     let node = scene.node();
-    // The API server starts a changed CRD's cache anew and ends its watches, which then ask for too old a version.
+    let signal = |name| node.host.exec(&["systemctl", "kill", "--signal", name, "bootc-rollout.service"]);
+    // This shows that the agent's watch of the pools is open.
+    scene.pool.roll_to(&scene.lab.first_image()?)?;
+    scene.pool.wait_updated(1)?;
+    let mut witness = scene.lab.kubectl_spawn(&["get", "--raw", &format!("{POOLS}?watch=true")])?;
+    until("another watch to open", || same(witness.lines().is_empty(), false))?;
+
+    // When a CRD changes, the API server ends its watches and starts its cache anew. An agent that sleeps through that
+    // then renews its watch from a version that the cache no longer has.
+    signal("STOP")?;
     let short_name = r#"{"spec": {"names": {"shortNames": ["renamed"]}}}"#;
     scene.lab.kubectl(&["patch", "crd", "rolloutpools.bootc-rollout.dev", "--patch", short_name])?;
+    until("the watches to end", || same(witness.status()?.is_some(), true))?;
+    until("the new cache", || scene.lab.kubectl(&["get", "--raw", &format!("{POOLS}?watch=true&timeoutSeconds=1")]))?;
+    signal("CONT")?;
     until("the agent to meet the 410", || mentions(&node.agent_journal()?, &["too old resource version"]))?;
     scene.pool.roll_to(&scene.image("v2")?)?;
     scene.finish_updated(Rules::reboots(1))

@@ -30,7 +30,7 @@ fn a_refused_reboot_locks_again_uncordons_and_does_not_drain_again() -> Result<(
     let node = scene.node();
     node.host.sh("systemctl mask --runtime reboot.target")?;
     scene.pool.roll_to(&scene.image("v2")?)?;
-    mentions(&node.wait_fault(Reason::RebootRefused)?, &["reboot.target"])?;
+    mentions(&node.wait_fault(Reason::RebootRefused)?, &["AccessDenied", "journalctl -u systemd-logind"])?;
     scene.pool.wait_free_slots(1)?;
     assert_eq!(node.bootc_status()?["staged"]["downloadOnly"], true);
     stays("the node stays in service", || same((node.is_cordoned()?, scene.pool.holders()?.len()), (false, 0)))?;
