@@ -62,23 +62,40 @@ impl fmt::Debug for Digest {
     }
 }
 
-/// The image that a pool wants its members to run.
+/// The image that a pool wants its members to run, and how they get it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Target {
     pub repository: String,
     pub digest: Digest,
+    /// The name of the pull secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
+    /// Whether the host's policy must verify a signature.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub signed: bool,
 }
 
-impl FromStr for Target {
+/// `REPOSITORY[:TAG][@DIGEST]`, with a tag, a digest or both.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reference {
+    pub repository: String,
+    pub tag: Option<String>,
+    pub digest: Option<Digest>,
+}
+
+impl FromStr for Reference {
     type Err = String;
 
-    /// Reads `REPOSITORY[:TAG]@DIGEST`. The tag is only a note for people, and is dropped.
     fn from_str(text: &str) -> Result<Self, String> {
-        let wrong = |what: &str| format!("{text:?} {what}; write it as registry.example.com/os@sha256:DIGEST");
-        let (name, digest) = text.split_once('@').ok_or_else(|| wrong("has no digest"))?;
-        let repository = match name.rsplit_once(':') {
-            Some((repository, tag)) if is_word(tag) => repository,
-            _ => name,
+        let (name, digest) = text.split_once('@').map_or((text, None), |(name, digest)| (name, Some(digest)));
+        // What comes before an @ in a URL is a password.
+        let shown = if digest.is_some_and(|digest| digest.contains('/')) { "it".into() } else { format!("{text:?}") };
+        let forms = "registry.example.com/os:TAG or registry.example.com/os@sha256:DIGEST";
+        let wrong = |what: &str| format!("{shown} {what}; write it as {forms}");
+        let (repository, tag) = match name.rsplit_once(':') {
+            Some((repository, tag)) if is_word(tag) => (repository, Some(tag.to_owned())),
+            _ => (name, None),
         };
         let (registry, path) = repository.split_once('/').ok_or_else(|| wrong("names no registry"))?;
         let (host, port) = registry.split_once(':').unwrap_or((registry, "443"));
@@ -86,12 +103,30 @@ impl FromStr for Target {
         if !is_word(host) || port.parse::<u16>().is_err() || !path.split('/').all(is_component) {
             return Err(wrong("is not an image reference"));
         }
-        Ok(Self { repository: repository.into(), digest: digest.parse()? })
+        // Each host would complete a short name by its own search list.
+        if !registry.contains(['.', ':']) && registry != "localhost" {
+            return Err(wrong("names no registry"));
+        }
+        if tag.is_none() && digest.is_none() {
+            return Err(wrong("has neither a tag nor a digest"));
+        }
+        Ok(Self { repository: repository.into(), tag, digest: digest.map(str::parse).transpose()? })
+    }
+}
+
+impl FromStr for Target {
+    type Err = String;
+
+    /// Reads `REPOSITORY[:TAG]@DIGEST`. The tag is only a note for people, and is dropped.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let Reference { repository, digest, .. } = text.parse()?;
+        let digest = digest.ok_or_else(|| format!("{text:?} has no digest"))?;
+        Ok(Self { repository, digest, secret: None, signed: false })
     }
 }
 
 /// Never starts with `-`, so bootc cannot mistake a reference for a flag.
-fn is_word(text: &str) -> bool {
+pub(crate) fn is_word(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
         && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
 }

@@ -1,6 +1,8 @@
 //! What the agent and the coordinator must agree on. Nothing here does I/O.
 
 pub mod crd;
+pub mod credentials;
+pub mod expedite;
 pub mod image;
 pub mod membership;
 pub mod names;
@@ -8,10 +10,13 @@ pub mod node;
 pub mod pool;
 pub mod report;
 pub mod retry;
+pub mod revision;
+pub mod rules;
 pub mod settings;
 pub mod slot;
 pub mod status;
 pub mod text;
+pub mod window;
 
 pub use crd::RolloutPool;
 pub use image::{Digest, Target};
@@ -19,6 +24,7 @@ pub use node::NodeView;
 pub use pool::Pool;
 pub use report::{Fault, Phase, Reason, Report, Reported};
 pub use retry::Retry;
+pub use revision::Revision;
 pub use settings::Settings;
 pub use slot::Slot;
 pub use status::PoolStatus;

@@ -18,6 +18,17 @@ pub const EXCLUDED: &str = "bootc-rollout.dev/excluded";
 /// Node or pool annotation, set by a person: each new value asks for one more try.
 pub const RETRY: &str = "bootc-rollout.dev/retry";
 
+/// Pool annotation, set by a person: the same as `spec.rollout.paused`, unless its value is `false`.
+pub const PAUSED: &str = "bootc-rollout.dev/paused";
+/// Pool annotation, set by a person: `DIGEST until TIME`, to skip windows and step pauses.
+pub const EXPEDITE: &str = "bootc-rollout.dev/expedite";
+
+/// The one slot of all control-plane nodes in the cluster.
+pub const CONTROL_PLANE_SLOT: &str = "control-plane";
+/// Node labels that mark a control-plane node. k3s and RKE2 can run etcd on nodes of its own.
+pub const CONTROL_PLANE_LABELS: [&str; 3] =
+    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "node-role.kubernetes.io/etcd"];
+
 /// Lease label: the pool that the slot belongs to.
 pub const POOL: &str = "bootc-rollout.dev/pool";
 /// Lease finalizer, present while the slot is held.

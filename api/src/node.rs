@@ -13,6 +13,7 @@ pub struct NodeView {
     pub name: String,
     pub uid: String,
     pub version: Version,
+    pub created: Timestamp,
     pub deleting: bool,
     pub labels: BTreeMap<String, String>,
     /// Only those that bootc-rollout reads or sets, apart from the report.
@@ -34,6 +35,15 @@ impl NodeView {
     pub fn is_excluded(&self) -> bool {
         self.annotations.contains_key(names::EXCLUDED)
     }
+
+    pub fn is_control_plane(&self) -> bool {
+        names::CONTROL_PLANE_LABELS.iter().any(|label| self.labels.contains_key(*label))
+    }
+
+    /// The nodes that lack the label make up one zone.
+    pub fn zone(&self, key: &str) -> &str {
+        self.labels.get(key).map_or("", String::as_str)
+    }
 }
 
 impl From<Node> for NodeView {
@@ -50,6 +60,7 @@ impl From<Node> for NodeView {
             name: meta.name.unwrap_or_default(),
             uid: meta.uid.unwrap_or_default(),
             version: crate::version(meta.resource_version.as_deref()),
+            created: meta.creation_timestamp.map(|time| time.0).unwrap_or_default(),
             deleting: meta.deletion_timestamp.is_some(),
             labels: meta.labels.unwrap_or_default(),
             annotations,

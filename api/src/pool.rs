@@ -5,8 +5,14 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use kube::core::{DynamicObject, ObjectMeta, Selector, SelectorExt};
 
-use crate::crd::RolloutPoolSpec;
-use crate::{Digest, PoolStatus, Settings, Slot, Target, Version, names, settings};
+use crate::crd::{Operation, RolloutPoolSpec};
+use crate::expedite::Expedite;
+use crate::status::StepsStatus;
+use crate::window::{self, State};
+use crate::{Digest, NodeView, PoolStatus, Revision, Settings, Slot, Target, Version, names, settings};
+
+/// The sections that tell an agent how to treat its node. It must not guess at a field of these.
+const AGENT_SECTIONS: [&str; 3] = ["drain", "health", "disruption"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pool {
@@ -18,40 +24,118 @@ pub struct Pool {
     /// A pool that is being deleted counts as gone.
     pub deleting: bool,
     pub retry: Option<String>,
+    pub paused_by_annotation: bool,
+    pub expedite: Option<Result<Expedite, String>>,
     /// `None` if the selector is invalid.
     pub selector: Option<Selector>,
     /// The error names the field that is wrong.
     pub settings: Result<Settings, String>,
+    /// Fields and values of a newer version that bear on an agent's cycle.
+    pub too_new: Vec<String>,
     pub status: PoolStatus,
+    revision: Option<Revision>,
 }
 
 impl Pool {
     pub fn new(meta: &ObjectMeta, spec: Result<&RolloutPoolSpec, String>, status: PoolStatus) -> Self {
-        Self {
+        let annotation = |key: &str| meta.annotations.as_ref().and_then(|annotations| annotations.get(key));
+        let paused = annotation(names::PAUSED).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
+        let pool = Self {
             name: meta.name.clone().unwrap_or_default(),
             uid: meta.uid.clone().unwrap_or_default(),
             version: crate::version(meta.resource_version.as_deref()),
             generation: meta.generation.unwrap_or_default(),
             created: meta.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
             deleting: meta.deletion_timestamp.is_some(),
-            retry: meta.annotations.as_ref().and_then(|annotations| annotations.get(names::RETRY)).cloned(),
+            retry: annotation(names::RETRY).cloned(),
+            paused_by_annotation: paused,
+            expedite: annotation(names::EXPEDITE).map(|text| text.parse()),
             selector: spec.as_ref().ok().and_then(|spec| settings::selector("", &spec.node_selector).ok()),
-            settings: spec.and_then(Settings::new),
-            status,
-        }
+            settings: spec.and_then(Settings::new).map(|it| Settings { paused: it.paused || paused, ..it }),
+            too_new: Vec::new(),
+            status: PoolStatus::default(),
+            revision: None,
+        };
+        pool.with_status(status)
+    }
+
+    /// The status completes the spec: it says what a tag stands for, and when an operation began.
+    pub fn with_status(mut self, status: PoolStatus) -> Self {
+        self.revision = self.settings.as_mut().ok().and_then(|settings| {
+            if let Some(image) = settings.image.as_ref().filter(|image| image.reference.digest.is_none()) {
+                let resolved =
+                    status.target_digest.as_ref().filter(|_| status.resolved_ref.as_ref() == Some(&image.text));
+                settings.target = resolved.and_then(|digest| digest.parse().ok()).map(|digest| image.at(digest));
+                settings.target.as_ref()?;
+            }
+            let operation = settings.operation.as_ref().map(|operation| operation.id.clone());
+            let is_dated = operation.is_none() || operation.as_ref() == status.operation.as_ref().map(|it| &it.id);
+            is_dated.then(|| Revision { digest: settings.target.as_ref().map(|it| it.digest.clone()), operation })
+        });
+        Self { status, ..self }
     }
 
     pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
         !self.deleting && self.selector.as_ref().is_some_and(|selector| selector.matches(labels))
     }
 
+    /// What the pool wants of each member now. `None` while that is not known; see [`Pool::doubt`].
+    pub fn revision(&self) -> Option<&Revision> {
+        self.revision.as_ref()
+    }
+
+    /// Why the pool has no revision. Completes "waiting for".
+    pub fn doubt(&self) -> Option<String> {
+        match &self.settings {
+            _ if self.revision.is_some() => None,
+            Err(error) => Some(format!("a valid pool: {error}")),
+            Ok(Settings { image: Some(image), target: None, .. }) => {
+                Some(format!("the coordinator to resolve {}", image.text))
+            }
+            Ok(_) => Some("the coordinator to take up the pool's operation".into()),
+        }
+    }
+
     pub fn target(&self) -> Option<&Target> {
         self.settings.as_ref().ok()?.target.as_ref()
     }
 
-    /// What the pool wants of each member now.
-    pub fn revision(&self) -> Option<&Digest> {
-        self.target().map(|target| &target.digest)
+    /// The digest of the revision.
+    pub fn digest(&self) -> Option<&Digest> {
+        self.revision.as_ref()?.digest.as_ref()
+    }
+
+    /// The pool's operation, if `node` is old enough to owe it.
+    pub fn operation_for(&self, node: &NodeView) -> Option<&Operation> {
+        let (operation, status) = (self.settings.as_ref().ok()?.operation.as_ref()?, self.status.operation.as_ref()?);
+        (status.id == operation.id && node.created <= status.since.0).then_some(operation)
+    }
+
+    /// How far the current revision has come through the steps, if the pool has any.
+    pub fn steps(&self) -> Option<StepsStatus> {
+        self.settings.as_ref().ok()?.rules.steps.first()?;
+        let revision = self.revision.as_ref()?.to_string();
+        let stored = self.status.steps.clone().filter(|steps| steps.revision == revision);
+        Some(stored.unwrap_or(StepsStatus { revision, ..StepsStatus::default() }))
+    }
+
+    /// The index of the step that the rollout is in. `None` once the rest may go.
+    pub fn step(&self) -> Option<usize> {
+        let passed = usize::try_from(self.steps().filter(|steps| !steps.finished)?.passed).unwrap_or(0);
+        (passed < self.settings.as_ref().ok()?.rules.steps.len()).then_some(passed)
+    }
+
+    /// When the leave to skip windows and step pauses ends, if it holds now.
+    pub fn expedited_until(&self, now: Timestamp) -> Option<Timestamp> {
+        let expedite = self.expedite.as_ref()?.as_ref().ok()?;
+        (Some(&expedite.digest) == self.digest() && now < expedite.until).then_some(expedite.until)
+    }
+
+    pub fn window(&self, now: Timestamp) -> State {
+        match (&self.settings, self.expedited_until(now)) {
+            (Ok(settings), None) => window::state(&settings.rules.windows, now),
+            (_, until) => State::Open(until),
+        }
     }
 
     /// Whether `slot` was made for this pool, and not for an earlier one of the same name.
@@ -63,8 +147,18 @@ impl Pool {
 /// Pools are fetched untyped, so that one this version cannot read is invalid and does not hide the others.
 impl From<DynamicObject> for Pool {
     fn from(object: DynamicObject) -> Self {
-        let spec: Result<RolloutPoolSpec, _> = serde_path_to_error::deserialize(&object.data["spec"]);
+        let json = &object.data["spec"];
+        let mut too_new = Vec::new();
+        let mut note = |path: serde_ignored::Path| too_new.push(path.to_string().replace(".?", ""));
+        let spec: Result<RolloutPoolSpec, _> =
+            serde_path_to_error::deserialize(serde_ignored::Deserializer::new(json, &mut note));
+        too_new.extend(spec.as_ref().err().map(|error| error.path().to_string()));
+        too_new.retain(|path| path.split_once('.').is_some_and(|(section, _)| AGENT_SECTIONS.contains(&section)));
+
         let status = serde_json::from_value(object.data["status"].clone()).unwrap_or_default();
-        Self::new(&object.metadata, spec.as_ref().map_err(|error| format!("spec.{error}")), status)
+        let pool = Self::new(&object.metadata, spec.as_ref().map_err(|error| format!("spec.{error}")), status);
+        // The members of a pool that cannot be read are still its members.
+        let selector = || settings::selector("", &serde_json::from_value(json["nodeSelector"].clone()).ok()?).ok();
+        Self { too_new, selector: pool.selector.clone().or_else(selector), ..pool }
     }
 }

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Retry, text};
+use crate::{Digest, Retry, Revision, text};
 
 /// The format of the report. Adding a field, a phase or a reason does not change it.
 pub const FORMAT: u32 = 1;
@@ -18,8 +19,11 @@ pub struct Report {
     pub pool: String,
     /// The revision that the phase is about.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub revision: Option<Digest>,
+    pub revision: Option<Revision>,
     pub phase: Phase,
+    /// When the phase began, by the node's clock. It is for people, and no decision reads it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,7 +43,7 @@ pub struct Report {
     pub failed: Vec<Digest>,
     /// The revision that this node last rebooted into and found healthy.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub verified: Option<Digest>,
+    pub verified: Option<Revision>,
     /// The retries that the agent has acted on.
     #[serde(default, skip_serializing_if = "Retry::is_empty")]
     pub retry: Retry,
@@ -98,6 +102,10 @@ pub enum Reason {
     HealthCheckFailed,
     RollbackFailed,
     RecordUnreadable,
+    HookFailed,
+    OperationFailed,
+    NotAllowed,
+    AgentTooOld,
     // Found by the coordinator.
     HolderSilent,
     RebootTimeout,

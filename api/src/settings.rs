@@ -10,20 +10,63 @@ use kube::core::{Selector, SelectorExt};
 use serde::{Deserialize, Serialize};
 
 use crate::Target;
-use crate::crd::{DrainPolicy, DrainSpec, FailurePolicy, HealthSpec, PodPolicy, RolloutPoolSpec, Span};
+use crate::crd::{
+    DrainPolicy, DrainSpec, FailurePolicy, HealthSpec, ImageSpec, Operation, PodPolicy, RebootPolicy, RolloutPoolSpec,
+    SignaturePolicy, Span, TagPolicy,
+};
+use crate::image::{Reference, is_word};
+use crate::rules::Rules;
 
 /// Keeps every sum of a time and a duration far from overflowing.
 const LONGEST_SPAN: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
+    pub image: Option<Image>,
+    /// `None` also while the image's tag is not resolved.
     pub target: Option<Target>,
+    pub operation: Option<Operation>,
     pub staging_spread: Option<Duration>,
     pub max_unavailable: Amount,
     pub paused: bool,
     pub failure_threshold: usize,
     pub drain: Drain,
     pub health: Health,
+    pub rules: Rules,
+    pub allow_soft_reboot: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Image {
+    /// As written.
+    pub text: String,
+    pub reference: Reference,
+    pub follow: bool,
+    pub poll_interval: Duration,
+    pub secret: Option<String>,
+    pub signed: bool,
+}
+
+impl Image {
+    fn new(spec: &ImageSpec, secret: Option<String>) -> Result<Self, String> {
+        Ok(Self {
+            text: spec.reference.clone(),
+            reference: spec.reference.parse().map_err(|error| format!("spec.image.ref: {error}"))?,
+            follow: spec.tag_policy == TagPolicy::Follow,
+            poll_interval: deadline("image.pollInterval", &spec.poll_interval)?,
+            secret,
+            signed: spec.signature_policy == SignaturePolicy::Required,
+        })
+    }
+
+    pub fn at(&self, digest: crate::Digest) -> Target {
+        Target {
+            repository: self.reference.repository.clone(),
+            digest,
+            secret: self.secret.clone(),
+            signed: self.signed,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,10 +115,15 @@ impl Settings {
         let image = spec.image.as_ref();
         let spread = image.and_then(|image| image.staging_spread.as_ref());
         let threshold = usize::try_from(spec.rollout.failure_threshold).ok().filter(|threshold| *threshold > 0);
+        let secret = spec.pull_secret_ref.as_ref().map(|secret| secret.name.clone());
+        if let Some(name) = secret.as_ref().filter(|name| !is_object_name(name)) {
+            return Err(format!("spec.pullSecretRef.name: {name:?} is not the name of a Secret"));
+        }
+        let image = image.map(|image| Image::new(image, secret)).transpose()?;
         Ok(Self {
-            target: image
-                .map(|image| image.reference.parse().map_err(|e| format!("spec.image.ref: {e}")))
-                .transpose()?,
+            target: image.as_ref().and_then(|image| Some(image.at(image.reference.digest.clone()?))),
+            image,
+            operation: spec.operation.as_ref().map(operation).transpose()?,
             staging_spread: spread.map(|spread| duration("image.stagingSpread", spread)).transpose()?,
             max_unavailable: amount(&spec.rollout.max_unavailable)
                 .ok_or("spec.rollout.maxUnavailable: must be a number from 0, or a percentage up to 100%")?,
@@ -83,26 +131,35 @@ impl Settings {
             failure_threshold: threshold.ok_or("spec.rollout.failureThreshold: must be 1 or more")?,
             drain: Drain::new(&spec.drain)?,
             health: Health::new(&spec.health)?,
+            rules: Rules::new(&spec.rollout)?,
+            allow_soft_reboot: spec.disruption.reboot_policy == RebootPolicy::AllowSoftReboot,
         })
+    }
+}
+
+fn operation(spec: &Operation) -> Result<Operation, String> {
+    match &spec.unit {
+        _ if !is_word(&spec.id) || spec.id.len() > 63 => Err(format!(
+            "spec.operation.id: {:?} is not up to 63 letters, digits, ., _ and -, such as certs-2027-01",
+            spec.id
+        )),
+        Some(unit) if !is_unit_name(unit) => {
+            Err(format!("spec.operation.unit: {unit:?} is not a full unit name such as rotate-certs.service"))
+        }
+        None if !spec.reboot => Err("spec.operation: does nothing; give it a unit, or set reboot: true".into()),
+        _ => Ok(spec.clone()),
     }
 }
 
 impl Drain {
     fn new(spec: &DrainSpec) -> Result<Self, String> {
-        let lists =
-            [("skipPodSelectors", &spec.skip_pod_selectors), ("waitForPodSelectors", &spec.wait_for_pod_selectors)];
-        for (field, list) in lists {
-            for (index, item) in list.iter().enumerate() {
-                selector(&format!("drain.{field}[{index}]"), item)?;
-            }
-        }
         Ok(Self {
             policy: spec.policy,
             timeout: deadline("drain.timeout", &spec.timeout)?,
             unmanaged_pods: spec.unmanaged_pods,
             empty_dir_pods: spec.empty_dir_pods,
-            skip: spec.skip_pod_selectors.clone(),
-            wait_for: spec.wait_for_pod_selectors.clone(),
+            skip: selectors("drain.skipPodSelectors", &spec.skip_pod_selectors)?,
+            wait_for: selectors("drain.waitForPodSelectors", &spec.wait_for_pod_selectors)?,
             exclude_from_load_balancers: spec.exclude_from_load_balancers,
         })
     }
@@ -133,6 +190,10 @@ pub fn any_matches(selectors: &[LabelSelector], labels: &BTreeMap<String, String
     selectors.iter().filter(has_labels).any(|it| Selector::try_from(it.clone()).is_ok_and(|it| it.matches(labels)))
 }
 
+pub(crate) fn selectors(field: &str, list: &[LabelSelector]) -> Result<Vec<LabelSelector>, String> {
+    list.iter().enumerate().map(|(index, it)| selector(&format!("{field}[{index}]"), it).map(|_| it.clone())).collect()
+}
+
 pub(crate) fn selector(field: &str, selector: &LabelSelector) -> Result<Selector, String> {
     for (index, rule) in selector.match_expressions.iter().flatten().enumerate() {
         let has_values = rule.values.as_ref().is_some_and(|values| !values.is_empty());
@@ -147,14 +208,14 @@ pub(crate) fn selector(field: &str, selector: &LabelSelector) -> Result<Selector
     Selector::try_from(selector.clone()).map_err(|error| format!("spec.{field}: {error}"))
 }
 
-fn amount(value: &IntOrString) -> Option<Amount> {
+pub(crate) fn amount(value: &IntOrString) -> Option<Amount> {
     match value {
         IntOrString::Int(nodes) => usize::try_from(*nodes).ok().map(Amount::Nodes),
         IntOrString::String(text) => text.strip_suffix('%')?.parse().ok().filter(|n| *n <= 100).map(Amount::Percent),
     }
 }
 
-fn duration(field: &str, Span(text): &Span) -> Result<Duration, String> {
+pub(crate) fn duration(field: &str, Span(text): &Span) -> Result<Duration, String> {
     let parsed = text.parse::<SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
     parsed
         .filter(|duration| *duration <= LONGEST_SPAN)
@@ -169,7 +230,14 @@ fn deadline(field: &str, span: &Span) -> Result<Duration, String> {
     }
 }
 
-fn is_unit_name(name: &str) -> bool {
+/// Whether an object in the cluster can have this name.
+pub fn is_object_name(name: &str) -> bool {
+    name.len() <= 253
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
+}
+
+pub fn is_unit_name(name: &str) -> bool {
     const KINDS: [&str; 11] =
         ["service", "socket", "target", "mount", "automount", "device", "swap", "path", "timer", "slice", "scope"];
     name.len() < 256

@@ -1,6 +1,6 @@
 //! What the coordinator says about a pool.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +9,9 @@ pub const DEGRADED: &str = "Degraded";
 pub const HALTED: &str = "RolloutHalted";
 pub const PAUSED: &str = "Paused";
 pub const INVALID_SPEC: &str = "InvalidSpec";
+pub const RESOLVING_TAG: &str = "ResolvingTag";
+pub const TAG_ERROR: &str = "TagResolutionError";
+pub const WINDOW_CLOSED: &str = "WindowClosed";
 /// The most characters in a condition's message.
 pub const MESSAGE_LIMIT: usize = 8000;
 
@@ -20,14 +23,19 @@ pub struct PoolStatus {
     #[serde(default)]
     pub observed_generation: i64,
     /// The digest that the members are moving to.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub target_digest: Option<String>,
     /// The last digest that every member ran.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub deployed_digest: Option<String>,
     /// The deployed digest before that one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_digest: Option<String>,
+    /// Where the tag points now, if that is not the target.
+    pub available_digest: Option<String>,
+    /// The tag that `targetDigest` was resolved from.
+    pub resolved_ref: Option<String>,
+    /// The current operation.
+    pub operation: Option<OperationStatus>,
+    /// How far the current revision has come through `spec.rollout.steps`.
+    pub steps: Option<StepsStatus>,
     /// Members, without the excluded nodes.
     #[serde(default)]
     pub node_count: i32,
@@ -47,6 +55,30 @@ pub struct PoolStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct OperationStatus {
+    /// Its id.
+    pub id: String,
+    /// When that id appeared. Younger Nodes leave it out.
+    pub since: Time,
+    /// Every member has done it.
+    #[serde(default)]
+    pub finished: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StepsStatus {
+    /// The revision that this is about.
+    pub revision: String,
+    /// How many steps it has passed.
+    pub passed: i32,
+    /// Since when the nodes of the current step have all been healthy.
+    pub healthy_since: Option<Time>,
+    /// Every member has had this revision, so nodes that join later need no steps.
+    pub finished: bool,
 }
 
 impl PoolStatus {

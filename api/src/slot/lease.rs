@@ -4,10 +4,14 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::Resource;
 use serde_json::{Value, json};
 
-use super::{Clock, Deadline, DegradedMark, Holder, Slot};
+use super::{Clock, Deadline, DegradedMark, Holder, Slot, Terms};
 use crate::{RolloutPool, names};
 
 const REVISION: &str = "bootc-rollout.dev/revision";
+const SINGLE_USE: &str = "bootc-rollout.dev/single-use";
+const ZONE: &str = "bootc-rollout.dev/only-zone";
+const NODE: &str = "bootc-rollout.dev/only-node";
+const SPENT_BY: &str = "bootc-rollout.dev/spent-by";
 const HOLDER_UID: &str = "bootc-rollout.dev/holder-uid";
 const COMMITTED: &str = "bootc-rollout.dev/committed";
 const DEGRADED: &str = "bootc-rollout.dev/degraded";
@@ -38,6 +42,12 @@ impl Slot {
             pool: pool.unwrap_or_default(),
             pool_uid: owner.map(|owner| owner.uid),
             revision: get(REVISION).and_then(|text| text.parse().ok()),
+            terms: Terms {
+                single_use: annotations.contains_key(SINGLE_USE),
+                zone: get(ZONE).and_then(|text| text.split_once('=').map(|(key, value)| (key.into(), value.into()))),
+                node: get(NODE),
+            },
+            spent_by: get(SPENT_BY),
             holder: holder.map(|name| Holder { name, uid: get(HOLDER_UID) }),
             committed: get(COMMITTED),
             degraded: get(DEGRADED).map(|reason| DegradedMark {
@@ -61,7 +71,10 @@ impl Slot {
         let meta = &mut lease.metadata;
         meta.name = Some(self.name.clone());
         meta.labels = Some([(names::POOL.to_owned(), self.pool.clone())].into());
-        meta.annotations = self.revision.as_ref().map(|revision| [(REVISION.to_owned(), revision.to_string())].into());
+        let annotations = self.annotations();
+        let present = annotations.as_object().into_iter().flatten();
+        meta.annotations =
+            Some(present.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))).collect());
         meta.owner_references = self.pool_uid.clone().map(|uid| {
             vec![k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference {
                 api_version: RolloutPool::api_version(&()).into(),
@@ -79,9 +92,23 @@ impl Slot {
     pub fn to_patch(&self) -> Value {
         let mut finalizers: Vec<&str> = self.other_finalizers.iter().map(String::as_str).collect();
         finalizers.extend(self.protected.then_some(names::HELD));
+        // The API server takes a resourceVersion of "0" for "unconditional".
+        let version = self.version.max(1).to_string();
+        json!({
+            "metadata": {"resourceVersion": version, "annotations": self.annotations(), "finalizers": finalizers},
+            "spec": {"holderIdentity": self.holder.as_ref().map(|holder| &holder.name)},
+        })
+    }
+
+    /// With null for each that is absent.
+    fn annotations(&self) -> Value {
         let retry = self.degraded.as_ref().map(|mark| &mark.retry).filter(|retry| !retry.is_empty());
         let mut annotations = json!({
             REVISION: self.revision,
+            SINGLE_USE: self.terms.single_use.then_some("true"),
+            ZONE: self.terms.zone.as_ref().map(|(key, value)| format!("{key}={value}")),
+            NODE: self.terms.node,
+            SPENT_BY: self.spent_by,
             HOLDER_UID: self.holder.as_ref().and_then(|holder| holder.uid.as_ref()),
             COMMITTED: self.committed,
             DEGRADED: self.degraded.as_ref().map(|mark| &mark.reason),
@@ -94,12 +121,7 @@ impl Slot {
         if !self.release_asked {
             annotations[names::RELEASE] = Value::Null;
         }
-        // The API server takes a resourceVersion of "0" for "unconditional".
-        let version = self.version.max(1).to_string();
-        json!({
-            "metadata": {"resourceVersion": version, "annotations": annotations, "finalizers": finalizers},
-            "spec": {"holderIdentity": self.holder.as_ref().map(|holder| &holder.name)},
-        })
+        annotations
     }
 }
 

@@ -6,7 +6,10 @@ mod lease;
 
 use jiff::Timestamp;
 
-use crate::{Digest, Pool, Reason, Retry, Version};
+use crate::{NodeView, Pool, Reason, Retry, Revision, Version, names};
+
+/// The mark of a single-use slot that has had its holder.
+pub const USED: &str = "Used";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Slot {
@@ -15,7 +18,10 @@ pub struct Slot {
     pub pool: String,
     pub pool_uid: Option<String>,
     /// The revision on offer.
-    pub revision: Option<Digest>,
+    pub revision: Option<Revision>,
+    pub terms: Terms,
+    /// The node that committed this single-use slot, and so had one of the turns that `steps` allow.
+    pub spent_by: Option<String>,
     pub holder: Option<Holder>,
     /// The boot in which the holder committed to a reboot.
     pub committed: Option<String>,
@@ -35,6 +41,15 @@ pub struct Slot {
     pub other_finalizers: Vec<String>,
     /// Whether the Lease carries the finalizer of a held slot.
     pub protected: bool,
+}
+
+/// Who may take a slot, and how often.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    pub single_use: bool,
+    /// The topology key, and the value that a node must have for it.
+    pub zone: Option<(String, String)>,
+    pub node: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,8 +81,12 @@ pub enum Deadline {
 impl Slot {
     /// A new, free slot.
     pub fn offer(pool: &Pool, number: usize) -> Self {
+        Self::named(pool, format!("{}-slot-{number}", pool.name))
+    }
+
+    pub fn named(pool: &Pool, name: String) -> Self {
         Self {
-            name: format!("{}-slot-{number}", pool.name),
+            name,
             pool: pool.name.clone(),
             pool_uid: Some(pool.uid.clone()),
             revision: pool.revision().cloned(),
@@ -97,6 +116,21 @@ impl Slot {
         pool.owns(self) && !self.is_withdrawn() && self.revision.is_some() && self.revision.as_ref() == pool.revision()
     }
 
+    pub fn is_control_plane(&self) -> bool {
+        self.name == names::CONTROL_PLANE_SLOT
+    }
+
+    /// Whether `node` may use the slot. Terms that are looser than the pool's rules date from before an edit.
+    pub fn admits(&self, pool: &Pool, node: &NodeView) -> bool {
+        let Ok(settings) = &pool.settings else { return false };
+        let (terms, rules) = (&self.terms, &settings.rules);
+        let zone = rules.topology_key.as_ref().filter(|_| !self.is_control_plane()).map(|key| (key, node.zone(key)));
+        self.is_control_plane() == node.is_control_plane()
+            && terms.node.as_ref().is_none_or(|name| *name == node.name)
+            && zone.is_none_or(|zone| terms.zone.as_ref().is_some_and(|(key, value)| (key, value.as_str()) == zone))
+            && (terms.single_use || (rules.gates.is_empty() && pool.step().is_none()))
+    }
+
     /// Offered again, and its holder has neither committed nor failed since.
     pub fn is_standing_by(&self) -> bool {
         self.reoffered && self.committed.is_none() && self.degraded.is_none()
@@ -104,15 +138,19 @@ impl Slot {
 
     /// Whether the slot counts toward a halt of `pool`.
     pub fn counts_against(&self, pool: &Pool) -> bool {
-        self.is_held() && self.degraded.is_some() && pool.owns(self) && self.revision.as_ref() == pool.revision()
+        let (Some(mark), Some(then), Some(now)) = (&self.degraded, &self.revision, pool.revision()) else {
+            return false;
+        };
+        self.is_held() && pool.owns(self) && now.inherits(then, &mark.reason)
     }
 
     pub fn taken(&self, node: &str, uid: &str) -> Self {
-        Self { holder: Some(Holder { name: node.into(), uid: Some(uid.into()) }), protected: true, ..self.released() }
+        Self { holder: Some(Holder { name: node.into(), uid: Some(uid.into()) }), protected: true, ..self.vacated() }
     }
 
     pub fn committed_in(&self, boot: &str) -> Self {
-        Self { committed: Some(boot.into()), degraded: None, clock: None, ..self.clone() }
+        let spent_by = self.holder.as_ref().filter(|_| self.terms.single_use).map(|holder| holder.name.clone());
+        Self { committed: Some(boot.into()), spent_by, degraded: None, clock: None, ..self.clone() }
     }
 
     pub fn degraded_by(&self, reason: Reason, retry: Retry) -> Self {
@@ -128,8 +166,14 @@ impl Slot {
         Self { committed: None, degraded: None, clock: None, reoffered: true, ..self.clone() }
     }
 
-    /// Without its holder. A withdrawn slot stays withdrawn, and so is not free again.
+    /// Without its holder. A withdrawn or single-use slot is not free again.
     pub fn released(&self) -> Self {
+        let withdrawn = self.withdrawn.clone().or_else(|| self.terms.single_use.then(|| USED.into()));
+        Self { withdrawn, ..self.vacated() }
+    }
+
+    /// With no trace of a holder.
+    pub fn vacated(&self) -> Self {
         Self { holder: None, reoffered: false, release_asked: false, protected: false, ..self.standing_by() }
     }
 

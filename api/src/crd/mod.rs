@@ -1,13 +1,18 @@
 //! The `RolloutPool` resource as people write it. The doc comments become `kubectl explain`.
+//!
+//! A new field of `drain`, `health` or `disruption` must have no default: an agent that meets one that it does not
+//! know takes no slot, and only a value that a person set may hold it back.
+
+mod rollout;
 
 use std::borrow::Cow;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+pub use self::rollout::*;
 use crate::status::PoolStatus;
 
 /// Which nodes run which image, and how carefully they move to it.
@@ -33,9 +38,12 @@ use crate::status::PoolStatus;
 pub struct RolloutPoolSpec {
     /// The nodes of this pool. `{}` selects every node.
     pub node_selector: LabelSelector,
-    /// The image to run. Without one, the pool leaves its nodes as they are.
+    /// The image to run. Without one, the pool only coordinates reboots.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<ImageSpec>,
+    /// A `kubernetes.io/dockerconfigjson` Secret in the namespace bootc-rollout. Every node can read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_secret_ref: Option<SecretRef>,
     /// How many nodes move at once, and when to stop.
     #[serde(default)]
     pub rollout: RolloutSpec,
@@ -45,43 +53,65 @@ pub struct RolloutPoolSpec {
     /// What a node must show after it reboots.
     #[serde(default)]
     pub health: HealthSpec,
+    /// How a node reboots.
+    #[serde(default)]
+    pub disruption: DisruptionSpec,
+    /// Work that each member does once, on a drained node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operation: Option<Operation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretRef {
+    /// The Secret's name.
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct DisruptionSpec {
+    /// `AllowSoftReboot` restarts only userspace when the new image has the same kernel.
+    pub reboot_policy: RebootPolicy,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Operation {
+    /// Each new id runs the operation once on the Nodes that exist by then.
+    pub id: String,
+    /// A systemd unit to run. The host must list it in `allowed_operations`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
+    /// Whether to reboot afterwards.
+    #[serde(default)]
+    pub reboot: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ImageSpec {
-    /// The image, by digest: `registry.example.com/os@sha256:…`.
+    /// The image, by tag, digest or both. A digest needs no look-up in the registry.
     #[serde(rename = "ref")]
     #[schemars(length(max = 512), extend("x-kubernetes-validations" = [{
-        "rule": "self.matches('^[^@ ]+@sha256:[0-9a-f]{64}$')",
-        "message": "must name a digest, as in registry.example.com/os@sha256:DIGEST (64 hex digits)",
+        "rule": "self.matches('^[^@ ]+(@sha256:[0-9a-f]{64})?$')",
+        "message": "must be registry.example.com/os:TAG or registry.example.com/os@sha256:DIGEST (64 hex digits)",
     }]))]
     pub reference: String,
+    /// `Pin` resolves a tag once for each value of `ref`. `Follow` rolls out whenever the tag moves.
+    #[serde(default)]
+    pub tag_policy: TagPolicy,
+    /// How often the registry is asked where the tag points.
+    #[serde(default = "poll_interval")]
+    pub poll_interval: Span,
+    /// With `Required`, bootc refuses an image for which the host's policy checks no signature.
+    #[serde(default)]
+    pub signature_policy: SignaturePolicy,
     /// Each node starts its download at a random moment within this time. The default is 1s per member.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub staging_spread: Option<Span>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct RolloutSpec {
-    /// How many nodes may be out at once: a number, or a percentage that is rounded up. 0 offers no slot.
-    #[schemars(extend("x-kubernetes-validations" = [{
-        "rule": "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')",
-        "message": "must be a number from 0, or a percentage up to 100%",
-    }]))]
-    pub max_unavailable: IntOrString,
-    /// Starts no more reboots. Downloads go on.
-    pub paused: bool,
-    /// The rollout halts when this many nodes have failed on the image.
-    #[schemars(range(min = 1))]
-    pub failure_threshold: i32,
-}
-
-impl Default for RolloutSpec {
-    fn default() -> Self {
-        Self { max_unavailable: IntOrString::Int(1), paused: false, failure_threshold: 2 }
-    }
+fn poll_interval() -> Span {
+    "5m".into()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -163,6 +193,27 @@ pub enum PodPolicy {
 pub enum FailurePolicy {
     Rollback,
     Hold,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum TagPolicy {
+    #[default]
+    Pin,
+    Follow,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum SignaturePolicy {
+    #[default]
+    HostDefault,
+    Required,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RebootPolicy {
+    #[default]
+    RebootOnly,
+    AllowSoftReboot,
 }
 
 /// A duration as written, such as `90s` or `1h30m`.

@@ -1,0 +1,132 @@
+//! `spec.rollout`: which slots are on offer.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{SecretRef, Span};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RolloutSpec {
+    /// How many nodes may be out at once: a number, or a percentage that is rounded up. 0 offers no slot.
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')",
+        "message": "must be a number from 0, or a percentage up to 100%",
+    }]))]
+    pub max_unavailable: IntOrString,
+    /// Starts no more reboots. Downloads go on.
+    pub paused: bool,
+    /// The rollout halts when this many nodes have failed on the image.
+    #[schemars(range(min = 1))]
+    pub failure_threshold: i32,
+    /// With `Count`, each NotReady member uses up a slot.
+    pub not_ready_nodes: NotReadyNodes,
+    /// Canaries: the rollout stops at each step until its nodes have stayed healthy. The rest follow the last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub steps: Vec<StepSpec>,
+    /// A Node label. Only nodes with the same value of it are out at one time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topology_key: Option<String>,
+    /// Pools that must be up to date before this one reboots a node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub depends_on: Vec<Dependency>,
+    /// Reboots start only while one of these is open. With none, they start at any time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub windows: Vec<WindowSpec>,
+    /// No slot is offered while a gate's query returns a series, or cannot be answered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gates: Vec<Gate>,
+    /// A node takes no slot while such a pod runs on it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub blocking_pod_selectors: Vec<LabelSelector>,
+}
+
+impl Default for RolloutSpec {
+    fn default() -> Self {
+        Self {
+            max_unavailable: IntOrString::Int(1),
+            paused: false,
+            failure_threshold: 2,
+            not_ready_nodes: NotReadyNodes::Ignore,
+            steps: Vec::new(),
+            topology_key: None,
+            depends_on: Vec::new(),
+            windows: Vec::new(),
+            gates: Vec::new(),
+            blocking_pod_selectors: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum NotReadyNodes {
+    Ignore,
+    Count,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StepSpec {
+    /// How many nodes have had their turn by the end of this step: a number, or a percentage that is rounded up.
+    pub updated_nodes: IntOrString,
+    /// How long those nodes must stay healthy before the next step opens.
+    #[serde(default = "no_pause")]
+    pub pause: Span,
+}
+
+fn no_pause() -> Span {
+    "0s".into()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Dependency {
+    /// The other pool.
+    pub name: String,
+    /// Whether it must also have the same target digest as this one.
+    #[serde(default)]
+    pub same_image: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WindowSpec {
+    /// The days on which the window opens, such as `Saturday` or `Sat`. The default is every day.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub days: Option<Vec<String>>,
+    /// When it opens, such as `22:00`.
+    pub start: String,
+    /// When it shuts, up to `24:00`. A time before `start` is on the next day.
+    pub end: String,
+    /// An IANA name, such as `Europe/Berlin`.
+    #[serde(default = "utc")]
+    pub time_zone: String,
+}
+
+fn utc() -> String {
+    "UTC".into()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Gate {
+    /// What the status calls this gate.
+    pub name: String,
+    /// The query, and where to send it.
+    pub prometheus: PrometheusGate,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PrometheusGate {
+    /// The server, without `/api/v1`.
+    pub url: String,
+    /// An instant query. The gate is open while it returns no series.
+    pub query: String,
+    /// A Secret in the namespace bootc-rollout-system, with a bearer `token`, a `ca.crt`, or both.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<SecretRef>,
+}

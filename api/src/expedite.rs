@@ -1,0 +1,36 @@
+//! A person's leave to skip windows and step pauses, for one digest and until a stated time.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+
+use crate::{Digest, names};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Expedite {
+    pub digest: Digest,
+    pub until: Timestamp,
+}
+
+impl FromStr for Expedite {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parsed = text.split_once(" until ").and_then(|(digest, until)| {
+            Some(Self { digest: digest.trim().parse().ok()?, until: until.trim().parse().ok()? })
+        });
+        parsed.ok_or_else(|| {
+            format!(
+                "The annotation {} is ignored; write it as \"sha256:DIGEST until 2027-01-31T06:00:00Z\"",
+                names::EXPEDITE
+            )
+        })
+    }
+}
+
+impl fmt::Display for Expedite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} until {:.0}", self.digest, self.until)
+    }
+}
