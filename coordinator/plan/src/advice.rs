@@ -62,7 +62,12 @@ pub fn way_out(pool: &str, alike: &[&Problem]) -> String {
             return format!("check the node, then free its slot with {}", release(slot));
         }
         (Reason::RecordUnreadable, _) => format!("check the host, then go on with {retry}"),
-        (Reason::DrainTimeout | Reason::StagingFailed | Reason::RebootRefused, _) => {
+        (Reason::OperationFailed, _) => {
+            format!("mend the unit and run it again with {retry}, or set another operation")
+        }
+        (Reason::NotAllowed, _) => "change the pool, or the node's agent.toml".into(),
+        (Reason::AgentTooOld, _) => "remove the field until the nodes run an image with a newer agent".into(),
+        (Reason::DrainTimeout | Reason::StagingFailed | Reason::RebootRefused | Reason::HookFailed, _) => {
             format!("remove the cause, and the node tries again later, or at once after {retry}")
         }
         (Reason::CannotLock, _) => return format!("drain and reboot the host to apply its staged image, {repair}"),

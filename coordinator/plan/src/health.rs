@@ -1,7 +1,7 @@
 //! How each member is doing, and whether the rollout must halt.
 
 use jiff::Timestamp;
-use rollout_api::{NodeView, Phase, Reason, Report, Reported, Retry, Slot, names};
+use rollout_api::{Digest, NodeView, Phase, Reason, Report, Reported, Retry, Slot, names};
 
 use crate::roster::{Member, Roster, Seat};
 use crate::{Plan, holders};
@@ -42,6 +42,21 @@ pub struct Problem<'a> {
     pub is_down: bool,
 }
 
+impl Findings<'_> {
+    /// Each member with its standing.
+    pub fn of<'r, 'a>(&'r self, roster: &'r Roster<'a>) -> impl Iterator<Item = (&'r Member<'a>, Standing)> {
+        roster.members.iter().zip(self.standings.iter().copied())
+    }
+
+    pub fn count(&self, standing: Standing) -> usize {
+        self.standings.iter().filter(|it| **it == standing).count()
+    }
+
+    pub fn is_all_updated(&self) -> bool {
+        self.count(Standing::Updated) == self.standings.len()
+    }
+}
+
 pub fn examine<'a>(roster: &Roster<'a>, now: Timestamp, plan: &mut Plan) -> Findings<'a> {
     let mut findings = Findings::default();
     for member in &roster.members {
@@ -60,14 +75,16 @@ fn standing(roster: &Roster, Member { node, slot }: &Member) -> Standing {
         (None, _) => Standing::Silent,
         (_, Some(report)) if slot.is_some() && report.phase.is_disruptive() => Standing::In(report.phase),
         (Some(report), _) if is_from_another_boot(node, report) => Standing::Silent,
-        (_, Some(report)) if report.revision.as_ref() == roster.revision() => match report.phase {
-            Phase::UpToDate if slot.is_some() || node.annotations.contains_key(names::CORDON) => {
-                Standing::In(Phase::Verifying)
+        (_, Some(report)) if report.revision.is_some() && report.revision.as_ref() == roster.revision() => {
+            match report.phase {
+                Phase::UpToDate if slot.is_some() || node.annotations.contains_key(names::CORDON) => {
+                    Standing::In(Phase::Verifying)
+                }
+                Phase::UpToDate if is_down_after_update(roster, node, report) => Standing::NotReady,
+                Phase::UpToDate => Standing::Updated,
+                phase => Standing::In(phase),
             }
-            Phase::UpToDate if is_down_after_update(roster, node, report) => Standing::NotReady,
-            Phase::UpToDate => Standing::Updated,
-            phase => Standing::In(phase),
-        },
+        }
         _ => Standing::Pending,
     }
 }
@@ -78,11 +95,13 @@ fn is_from_another_boot(node: &NodeView, report: &Report) -> bool {
 
 /// Once every member has run an image, a node that goes down is no longer held against it.
 fn is_down_after_update(roster: &Roster, node: &NodeView, report: &Report) -> bool {
-    let (Some(pool), Some(target)) = (roster.pool, roster.revision()) else { return false };
+    let (Some(pool), Some(revision)) = (roster.pool, roster.revision()) else { return false };
+    let is_deployed = |digest: &Digest| pool.status.deployed_digest == Some(digest.to_string());
+    let is_done = pool.status.operation.as_ref().is_none_or(|operation| operation.finished);
     !node.ready
         && report.phase == Phase::UpToDate
-        && report.verified.as_ref() == Some(target)
-        && pool.status.deployed_digest != Some(target.to_string())
+        && report.verified.as_ref() == Some(revision)
+        && !(revision.digest.as_ref().is_none_or(is_deployed) && is_done)
 }
 
 fn problem<'a>(roster: &Roster<'a>, member: &Member<'a>, now: Timestamp, plan: &mut Plan) -> Option<Problem<'a>> {
@@ -90,7 +109,7 @@ fn problem<'a>(roster: &Roster<'a>, member: &Member<'a>, now: Timestamp, plan: &
     let report = roster.report(node);
     // An agent that has not yet seen a retry still reports the failures that the retry answers.
     let is_unanswered = report.is_some_and(|report| !Retry::of(pool, node).asked_since(&report.retry));
-    let has_failed = report.zip(pool.revision()).is_some_and(|(report, target)| report.failed.contains(target));
+    let has_failed = report.zip(pool.digest()).is_some_and(|(report, target)| report.failed.contains(target));
     let counts = slot.is_some_and(|slot| slot.counts_against(pool)) || (has_failed && is_unanswered);
     let on_trial = slot.is_some_and(|slot| {
         !slot.is_standing_by() && slot.revision.as_ref().is_none_or(|revision| Some(revision) == pool.revision())
@@ -133,12 +152,12 @@ fn problem<'a>(roster: &Roster<'a>, member: &Member<'a>, now: Timestamp, plan: &
 /// A holder that is no member: its Node is gone, or it holds a slot of an earlier pool of this name.
 fn stranger<'a>(roster: &Roster<'a>, seat: &Seat<'a>) -> Option<Problem<'a>> {
     let (pool, slot) = (roster.pool?, seat.slot);
-    let is_member = |node: &NodeView| roster.members.binary_search_by_key(&&node.name, |it| &it.node.name).is_ok();
+    let is_member = |node: &NodeView| roster.position(&node.name).is_some();
     if holders::is_reclaimable(roster, seat) || seat.node().is_some_and(is_member) {
         return None;
     }
     let (reason, counts) = match seat.node() {
-        None => (Reason::NodeDeleted, slot.revision.as_ref() == pool.revision()),
+        None => (Reason::NodeDeleted, holders::is_still_asked(roster, slot)),
         Some(_) => (slot.degraded.as_ref()?.reason.clone(), slot.counts_against(pool)),
     };
     Some(Problem {

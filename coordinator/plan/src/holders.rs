@@ -1,12 +1,23 @@
 //! What becomes of a held slot. Time alone never takes it from its holder.
 
 use jiff::Timestamp;
+use rollout_api::slot::Terms;
 use rollout_api::{NodeView, Reason, Retry, Slot};
 
 use crate::roster::{Roster, Seat};
+use crate::rules::Offer;
 use crate::{Plan, Premise, deadline};
 
-pub fn plan(roster: &Roster, seat: &Seat, closed: Option<&str>, now: Timestamp, plan: &mut Plan) {
+/// Holders that failed come first in line, so they use up turns of `offer`.
+pub fn plan(roster: &Roster, offer: &mut Offer, now: Timestamp, plan: &mut Plan) {
+    let mut seats: Vec<&Seat> = roster.seats.iter().collect();
+    seats.sort_by_key(|seat| (!seat.slot.is_control_plane(), !seat.node().is_some_and(|node| node.ready)));
+    seats.into_iter().for_each(|seat| plan_one(roster, seat, offer, now, plan));
+}
+
+fn plan_one(roster: &Roster, seat: &Seat, offer: &mut Offer, now: Timestamp, plan: &mut Plan) {
+    let is_needed = seat.slot.is_control_plane() && !offer.control_plane.can_spare(seat.holder);
+    let closed = offer.closed.or(is_needed.then_some("ControlPlaneNotReady"));
     let slot = seat.slot;
     let premise = || Some(Premise::new(roster.name, seat.holder, roster.pool, seat.namesake));
     if is_reclaimable(roster, seat) {
@@ -19,7 +30,7 @@ pub fn plan(roster: &Roster, seat: &Seat, closed: Option<&str>, now: Timestamp, 
         }
         return withdraw(slot, closed, plan);
     };
-    if let Some(again) = offered_again(roster, slot, node, closed) {
+    if let Some(again) = offered_again(roster, slot, node, closed, offer) {
         return plan.update(again, "offered again to its holder", premise());
     }
     // One write at a time, and the one that stops reboots first.
@@ -32,15 +43,17 @@ pub fn plan(roster: &Roster, seat: &Seat, closed: Option<&str>, now: Timestamp, 
 /// A committed slot outlasts its Node, or replacing failed nodes would feed the whole pool to a bad image.
 pub fn is_reclaimable(roster: &Roster, seat: &Seat) -> bool {
     let slot = seat.slot;
-    let has_moved_on = roster.settings().is_some() && slot.revision.is_some() && !is_current(roster, slot);
+    let has_moved_on = roster.revision().is_some() && slot.revision.is_some() && !is_still_asked(roster, slot);
     match seat.node() {
         Some(node) => node.is_excluded() || (slot.release_asked && slot.is_unreadable()),
         None => slot.committed.is_none() || slot.release_asked || has_moved_on || roster.pool.is_none(),
     }
 }
 
-fn is_current(roster: &Roster, slot: &Slot) -> bool {
-    slot.revision.as_ref() == roster.revision()
+/// Whether the pool still asks for what failed, or may have failed, in this slot.
+pub fn is_still_asked(roster: &Roster, slot: &Slot) -> bool {
+    let reason = slot.degraded.as_ref().map_or(&Reason::NodeDeleted, |mark| &mark.reason);
+    roster.revision().zip(slot.revision.as_ref()).is_some_and(|(now, then)| now.inherits(then, reason))
 }
 
 fn withdraw(slot: &Slot, closed: Option<&str>, plan: &mut Plan) {
@@ -50,12 +63,38 @@ fn withdraw(slot: &Slot, closed: Option<&str>, plan: &mut Plan) {
 }
 
 /// A holder that failed keeps its slot, and may use it again for a new revision or after a retry.
-fn offered_again(roster: &Roster, slot: &Slot, node: &NodeView, closed: Option<&str>) -> Option<Slot> {
+fn offered_again(
+    roster: &Roster,
+    slot: &Slot,
+    node: &NodeView,
+    closed: Option<&str>,
+    offer: &mut Offer,
+) -> Option<Slot> {
     let pool = roster.pool.filter(|pool| pool.owns(slot) && pool.revision().is_some() && !slot.terminating)?;
+    let is_current = slot.revision.as_ref() == pool.revision();
     let is_due = match &slot.degraded {
-        Some(mark) => !is_current(roster, slot) || Retry::of(pool, node).asked_since(&mark.retry),
-        None if slot.is_standing_by() => !is_current(roster, slot) || (slot.withdrawn.is_some() && closed.is_none()),
-        None => false,
+        Some(mark) => !is_still_asked(roster, slot) || Retry::of(pool, node).asked_since(&mark.retry),
+        None => slot.is_standing_by() && !(slot.is_open_for(pool) && slot.admits(pool, node)),
     };
-    is_due.then(|| Slot { revision: pool.revision().cloned(), withdrawn: closed.map(Into::into), ..slot.standing_by() })
+    if !is_due {
+        return None;
+    }
+    let zone = offer.terms.zone.as_ref().filter(|_| !slot.is_control_plane());
+    let terms = Terms {
+        single_use: offer.terms.single_use || slot.is_control_plane(),
+        zone: zone.map(|(key, _)| (key.clone(), node.zone(key).into())),
+        node: None,
+    };
+    let spent_by = slot.spent_by.clone().filter(|_| is_current);
+    let needs_turn = spent_by.is_none() && !slot.is_open_for(pool);
+    // Waiting for the control plane would never end if the holders that wait leave it no slot.
+    let yields = offer.control_plane.goes_first && !slot.is_control_plane() && roster.seats.len() < offer.allowed;
+    let waits =
+        offer.held_back || offer.undecided || yields || terms.zone.as_ref() != zone || (needs_turn && offer.turns == 0);
+    let withdrawn = closed.or(waits.then_some("Waiting")).map(String::from);
+    offer.turns -= usize::from(needs_turn && withdrawn.is_none());
+    // The reason for a withdrawal is not worth a write of its own.
+    let withdrawn = withdrawn.map(|why| slot.withdrawn.clone().unwrap_or(why));
+    Some(Slot { revision: pool.revision().cloned(), terms, spent_by, withdrawn, ..slot.standing_by() })
+        .filter(|it| it != slot)
 }

@@ -4,17 +4,22 @@
 //! independent and each is conditional, so a driver may lose any of them, plan from a stale cache, or run twice.
 
 mod advice;
+mod conditions;
 mod deadline;
 mod health;
 mod holders;
+pub mod lookups;
 mod offers;
 mod premise;
 mod roster;
+mod rules;
 mod status;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use lookups::{Answers, Ask};
 pub use premise::Premise;
 use rollout_api::{NodeView, Pool, PoolStatus, Slot, Version};
 use roster::Roster;
@@ -26,11 +31,14 @@ pub struct Cluster<'a> {
     pub nodes: Vec<&'a NodeView>,
     /// Every Lease of the namespace.
     pub slots: Vec<&'a Slot>,
+    /// By the UID of the pool.
+    pub answers: BTreeMap<&'a str, &'a Answers>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     pub writes: Vec<Write>,
+    pub asks: Vec<Ask>,
     /// When to plan again even if nothing changes.
     pub wake: Option<Timestamp>,
 }
@@ -59,18 +67,36 @@ pub enum Write {
     },
 }
 
-pub fn plan(cluster: &Cluster, now: Timestamp) -> Plan {
+pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
-    for roster in Roster::of(cluster) {
-        let findings = health::examine(&roster, now, &mut plan);
-        let closed = offers::closed(&roster, &findings);
-        offers::plan(&roster, closed, &cluster.slots, &mut plan);
-        for seat in &roster.seats {
-            holders::plan(&roster, seat, closed, now, &mut plan);
+    let live = || stored.pools.iter().copied().filter(|pool| !pool.deleting);
+    let pools: Vec<_> = live().map(|pool| lookups::complete(pool, stored.answers_for(pool), now, &mut plan)).collect();
+    let cluster = &Cluster { pools: pools.iter().map(AsRef::as_ref).collect(), ..stored.clone() };
+
+    let rosters: Vec<Roster> = Roster::of(cluster).collect();
+    let findings: Vec<_> = rosters.iter().map(|roster| health::examine(roster, now, &mut plan)).collect();
+    let pairs = || rosters.iter().zip(&findings);
+    let mut offers: Vec<_> = pairs().map(|(it, found)| rules::narrow(cluster, it, found, now, &mut plan)).collect();
+    rules::control_plane::award(&rosters, &mut offers);
+
+    for ((roster, findings), mut offer) in pairs().zip(offers) {
+        let stored = live().find(|pool| pool.name == roster.name);
+        // Agents learn of a new revision from the status, so the slots follow once that is written.
+        if stored.and_then(Pool::revision) == roster.revision() {
+            holders::plan(roster, &mut offer, now, &mut plan);
+            offers::plan(roster, &offer, &cluster.slots, &mut plan);
         }
-        status::plan(&roster, &findings, now, &mut plan);
+        if let Some(stored) = stored {
+            status::plan(roster, findings, &offer, &stored.status, now, &mut plan);
+        }
     }
     plan
+}
+
+impl<'a> Cluster<'a> {
+    fn answers_for(&self, pool: &Pool) -> &'a Answers {
+        self.answers.get(pool.uid.as_str()).copied().unwrap_or_default()
+    }
 }
 
 impl Plan {

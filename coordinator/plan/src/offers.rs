@@ -2,48 +2,90 @@
 
 use std::collections::HashSet;
 
-use rollout_api::{Slot, status};
+use rollout_api::slot::{Terms, USED};
+use rollout_api::{Pool, Slot, names};
 
-use crate::health::Findings;
 use crate::roster::Roster;
+use crate::rules::Offer;
 use crate::{Plan, Write};
 
-/// A `maxUnavailable` beyond both this and the number of members would only fill etcd with Leases.
-const MOST_SPARE_SLOTS: usize = 100;
-
-/// Why no reboot may start in this pool. It becomes the mark on the slots that are held.
-pub fn closed(roster: &Roster, findings: &Findings) -> Option<&'static str> {
-    match roster.settings() {
-        None if roster.pool.is_none() => Some("PoolDeleted"),
-        None => Some(status::INVALID_SPEC),
-        Some(_) if findings.halted => Some(status::HALTED),
-        Some(settings) if settings.paused => Some(status::PAUSED),
-        Some(_) => None,
-    }
-}
-
-pub fn plan(roster: &Roster, closed: Option<&str>, leases: &[&Slot], plan: &mut Plan) {
-    let offering = roster.pool.filter(|pool| closed.is_none() && pool.revision().is_some());
-    let allowed = offering.map_or(0, |_| roster.allowed().min(roster.members.len().max(MOST_SPARE_SLOTS)));
-    let mut wanted = allowed.saturating_sub(roster.seats.len());
+pub fn plan(roster: &Roster, offer: &Offer, leases: &[&Slot], plan: &mut Plan) {
+    let room = offer.room(roster);
+    let turn = &offer.control_plane;
+    let mut for_control_plane =
+        Kind { wanted: usize::from(room > 0 && turn.terms.is_some()), terms: turn.terms.as_ref() };
+    let mut for_workers = Kind { wanted: if turn.goes_first { 0 } else { room }, terms: Some(&offer.terms) };
+    let used: HashSet<&str> = leases.iter().map(|slot| slot.name.as_str()).collect();
+    let is_in_step = roster.pool.is_some_and(|pool| pool.step().is_some());
+    let step_prefix =
+        roster.pool.and_then(|pool| Some(format!("{}-step-{}-", pool.name, pool.revision()?.fingerprint())));
 
     for slot in roster.free.iter().copied() {
-        let keep = wanted > 0 && roster.owns(slot) && !slot.is_withdrawn();
-        wanted -= usize::from(keep);
-        if slot.released() != *slot {
+        let kind = if slot.is_control_plane() { &mut for_control_plane } else { &mut for_workers };
+        let is_step = step_prefix.as_ref().is_some_and(|prefix| slot.name.starts_with(prefix));
+        let is_usable = roster.owns(slot) && !slot.is_withdrawn() && (slot.is_control_plane() || is_step == is_in_step);
+        let terms = kind.terms.filter(|_| is_usable && kind.wanted > 0);
+        kind.wanted -= usize::from(terms.is_some());
+        if slot.vacated() != *slot {
             // Someone removed the holder by hand. The finalizer would keep the Lease from being deleted.
             plan.update(slot.released(), "cleared of its last holder's marks", None);
-        } else if !keep && !slot.terminating {
+        } else if let Some(terms) = terms {
+            let wanted = Slot { revision: roster.revision().cloned(), terms: terms.clone(), ..slot.clone() };
+            if wanted != *slot && !offer.undecided {
+                plan.update(wanted, "offered on new terms", None);
+            }
+        } else if slot.terminating || (offer.undecided && slot.is_withdrawn()) {
+            // A used slot is what shows that the gates' last answer is too old.
+        } else if !is_ledger(roster, offer, slot) {
             plan.writes.push(Write::Delete { name: slot.name.clone(), version: slot.version });
-        } else if keep && slot.revision.as_ref() != roster.revision() {
-            let offer = Slot { revision: roster.revision().cloned(), ..slot.clone() };
-            plan.update(offer, "offered for the new revision", None);
+        } else if let (true, Some(pool), Some(prefix)) = (slot.is_control_plane(), roster.pool, &step_prefix) {
+            // The next control-plane node needs this name, so the turn is entered under another.
+            let name = (1..).map(|number| format!("{prefix}{number}")).find(|name| !used.contains(name.as_str()));
+            let entry = Slot {
+                spent_by: slot.spent_by.clone(),
+                withdrawn: Some(USED.into()),
+                ..Slot::named(pool, name.unwrap_or_default())
+            };
+            plan.writes.push(Write::Offer(entry));
         }
     }
 
-    // The lowest unused names: a coordinator that has not yet seen its last offers makes the same ones again.
-    let Some(pool) = offering.filter(|_| wanted > 0) else { return };
-    let used: HashSet<&str> = leases.iter().map(|slot| slot.name.as_str()).collect();
-    let unused = (0..).map(|number| Slot::offer(pool, number)).filter(|slot| !used.contains(slot.name.as_str()));
-    plan.writes.extend(unused.take(wanted).map(Write::Offer));
+    let Some(pool) = roster.pool.filter(|_| !offer.undecided) else { return };
+    for_control_plane.offer(pool, [names::CONTROL_PLANE_SLOT.into()].into_iter(), &used, plan);
+    match step_prefix.filter(|_| is_in_step) {
+        // A used Lease that is being deleted keeps its number, so that no two coordinators offer one turn twice.
+        Some(prefix) => {
+            let kept = roster.slots().filter(|slot| slot.name.starts_with(&prefix));
+            let kept =
+                kept.filter(|slot| slot.is_held() || !slot.is_withdrawn() || roster.turn_spent_in(slot).is_some());
+            let numbers = 1..=kept.count() + for_workers.wanted;
+            for_workers.offer(pool, numbers.map(|number| format!("{prefix}{number}")), &used, plan);
+        }
+        None => for_workers.offer(pool, (0..).map(|number| Slot::offer(pool, number).name), &used, plan),
+    }
+}
+
+struct Kind<'a> {
+    wanted: usize,
+    terms: Option<&'a Terms>,
+}
+
+impl Kind<'_> {
+    /// Takes the first unused names, so that a coordinator that has not yet seen its last offers makes the same again.
+    fn offer(&self, pool: &Pool, names: impl Iterator<Item = String>, used: &HashSet<&str>, plan: &mut Plan) {
+        let Some(terms) = self.terms else { return };
+        let unused = names.filter(|name| !used.contains(name.as_str())).take(self.wanted);
+        plan.writes.extend(unused.map(|name| Write::Offer(Slot { terms: terms.clone(), ..Slot::named(pool, name) })));
+    }
+}
+
+/// Whether a spent slot has to stay, as the record of a turn in the steps.
+fn is_ledger(roster: &Roster, offer: &Offer, slot: &Slot) -> bool {
+    if roster.revision().is_none() {
+        return roster.owns(slot) && slot.spent_by.is_some();
+    }
+    let is_entered =
+        |node| roster.free.iter().any(|it| !it.is_control_plane() && roster.turn_spent_in(it) == Some(node));
+    offer.steps.as_ref().is_some_and(|steps| !steps.finished)
+        && roster.turn_spent_in(slot).is_some_and(|node| !slot.is_control_plane() || !is_entered(node))
 }

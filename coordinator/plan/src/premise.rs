@@ -1,13 +1,13 @@
 //! A Lease's version guards a write against changes of that Lease only. A write that frees the way also rests on a
 //! pool and a Node, and a stale cache of either must not be enough for it.
 
-use rollout_api::{NodeView, Pool, names};
+use rollout_api::{NodeView, Pool, Revision, names};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Premise {
     pub pool: String,
     pub node: String,
-    pool_was: Option<(String, i64, Option<String>)>,
+    pool_was: Option<(String, i64, Option<String>, Option<Revision>, bool)>,
     node_was: Option<(String, bool, Option<String>)>,
 }
 
@@ -17,7 +17,15 @@ impl Premise {
         Self {
             pool: pool_name.into(),
             node: node_name.into(),
-            pool_was: pool.map(|pool| (pool.uid.clone(), pool.generation, pool.retry.clone())),
+            pool_was: pool.map(|pool| {
+                (
+                    pool.uid.clone(),
+                    pool.generation,
+                    pool.retry.clone(),
+                    pool.revision().cloned(),
+                    pool.paused_by_annotation,
+                )
+            }),
             node_was: node.map(|it| (it.uid.clone(), it.is_excluded(), it.annotations.get(names::RETRY).cloned())),
         }
     }

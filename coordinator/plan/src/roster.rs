@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use rollout_api::{Digest, NodeView, Pool, Report, Settings, Slot, membership};
+use rollout_api::{NodeView, Phase, Pool, Report, Revision, Settings, Slot, membership};
 
 use crate::Cluster;
+use crate::lookups::Answers;
 
 /// Everything that goes by one pool's name.
 #[derive(Default)]
@@ -13,7 +14,8 @@ pub struct Roster<'a> {
     /// `None` once the pool is gone, and only its slots are left.
     pub pool: Option<&'a Pool>,
     pub members: Vec<Member<'a>>,
-    pub excluded: usize,
+    pub answers: &'a Answers,
+    pub excluded: Vec<&'a str>,
     /// Nodes that only this pool selects, but that still hold a slot of another.
     pub arriving: Vec<&'a str>,
     /// For each other pool, the nodes that both select.
@@ -48,7 +50,10 @@ impl<'a> Roster<'a> {
         let pools = || cluster.pools.iter().copied().filter(|pool| !pool.deleting);
         let mut rosters: BTreeMap<&str, Self> = BTreeMap::new();
         for pool in pools() {
-            rosters.insert(&pool.name, Self { name: &pool.name, pool: Some(pool), ..Self::default() });
+            rosters.insert(
+                &pool.name,
+                Self { name: &pool.name, pool: Some(pool), answers: cluster.answers_for(pool), ..Self::default() },
+            );
         }
 
         let nodes: HashMap<&str, &NodeView> = cluster.nodes.iter().map(|node| (node.name.as_str(), *node)).collect();
@@ -69,7 +74,7 @@ impl<'a> Roster<'a> {
             let Some(own) = membership::pool_of(node, slot, pools()) else { continue };
             let Some(roster) = rosters.get_mut(own.name.as_str()) else { continue };
             if node.is_excluded() {
-                roster.excluded += 1;
+                roster.excluded.push(&node.name);
                 continue;
             }
             roster.members.push(Member { node, slot });
@@ -99,7 +104,7 @@ impl<'a> Roster<'a> {
         self.pool?.settings.as_ref().ok()
     }
 
-    pub fn revision(&self) -> Option<&'a Digest> {
+    pub fn revision(&self) -> Option<&'a Revision> {
         self.pool?.revision()
     }
 
@@ -110,6 +115,26 @@ impl<'a> Roster<'a> {
     /// How many nodes may be out at once.
     pub fn allowed(&self) -> usize {
         self.settings().map_or(0, |settings| settings.max_unavailable.of(self.members.len()))
+    }
+
+    /// The index of the member of this name.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.members.binary_search_by_key(&name, |member| &member.node.name).ok()
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = &'a Slot> {
+        self.seats.iter().map(|seat| seat.slot).chain(self.free.iter().copied())
+    }
+
+    /// The node whose turn at the current revision this slot records. That of an excluded node goes to another.
+    pub fn turn_spent_in(&self, slot: &'a Slot) -> Option<&'a str> {
+        let is_current = self.owns(slot) && slot.revision.as_ref() == self.revision();
+        slot.spent_by.as_deref().filter(|node| is_current && !self.excluded.contains(node))
+    }
+
+    /// Whether the node says that it has what it needs to use a slot.
+    pub fn is_staged(&self, node: &'a NodeView) -> bool {
+        self.report(node).is_some_and(|it| it.phase == Phase::Staged && it.revision.as_ref() == self.revision())
     }
 
     /// The node's report, if it is about this pool.

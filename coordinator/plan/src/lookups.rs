@@ -1,0 +1,122 @@
+//! What the plan needs from outside the cluster's caches: tags, secrets and gates.
+//!
+//! The plan asks, the driver finds out in its own time, and a later plan reads the answer.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use rollout_api::crd::Gate;
+use rollout_api::settings::Image;
+use rollout_api::status::OperationStatus;
+use rollout_api::{Digest, Pool, Version};
+
+use crate::Plan;
+
+const SECRET_INTERVAL: Duration = Duration::from_secs(30);
+/// After a failure, so that a mended registry or secret is noticed soon.
+const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+
+/// A driver repeats no question of a kind for a pool while it is under way.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ask {
+    pub pool_uid: String,
+    pub stamp: Stamp,
+    pub question: Question,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Question {
+    /// Where does the image's tag point?
+    Tag(Image),
+    /// Is the pull secret of this name usable?
+    Secret(String),
+    /// Which of these gates are closed?
+    Gates(Vec<Gate>),
+}
+
+/// What was known when a question was asked. Its answer carries this back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub generation: i64,
+    pub at: Timestamp,
+    /// The version of the pool's last used slot.
+    pub after: Version,
+}
+
+/// The last answers for one pool. The texts go into its status.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Answers {
+    pub tag: Option<(Stamp, Result<Digest, String>)>,
+    pub secret: Option<(Stamp, Result<(), String>)>,
+    /// One sentence for each gate that is closed.
+    pub gates: Option<(Stamp, Vec<String>)>,
+}
+
+impl Default for &Answers {
+    fn default() -> Self {
+        &Answers { tag: None, secret: None, gates: None }
+    }
+}
+
+/// The answer, unless it is about another spec.
+pub(crate) fn current<'a, T>(pool: &Pool, answer: &'a Option<(Stamp, T)>) -> Option<&'a (Stamp, T)> {
+    answer.as_ref().filter(|(stamp, _)| stamp.generation == pool.generation)
+}
+
+impl Plan {
+    /// Asks, unless `last` was asked less than `interval` ago.
+    pub(crate) fn ask(
+        &mut self,
+        pool: &Pool,
+        stamp: Stamp,
+        last: Option<&Stamp>,
+        interval: Duration,
+        question: Question,
+    ) {
+        match last.filter(|last| last.at <= stamp.at && stamp.at < last.at + interval) {
+            Some(last) => self.wake_at(last.at + interval),
+            None => self.asks.push(Ask { pool_uid: pool.uid.clone(), stamp, question }),
+        }
+    }
+}
+
+/// The pool as it will be once its status says where its tag points and when its operation began.
+pub(crate) fn complete<'a>(pool: &'a Pool, answers: &Answers, now: Timestamp, plan: &mut Plan) -> Cow<'a, Pool> {
+    let Ok(settings) = &pool.settings else { return Cow::Borrowed(pool) };
+    let stamp = Stamp { generation: pool.generation, at: now, after: 0 };
+    if let Some(name) = settings.image.as_ref().and_then(|image| image.secret.as_ref()) {
+        let last = current(pool, &answers.secret);
+        let interval = if matches!(last, Some((_, Ok(())))) { SECRET_INTERVAL } else { RETRY_INTERVAL };
+        plan.ask(pool, stamp, last.map(|it| &it.0), interval, Question::Secret(name.clone()));
+    }
+
+    let mut status = pool.status.clone();
+    match settings.image.as_ref().filter(|image| image.reference.digest.is_none()) {
+        None => (status.resolved_ref, status.available_digest) = (None, None),
+        Some(image) => {
+            let last = current(pool, &answers.tag);
+            let found = last.and_then(|(_, result)| result.as_ref().ok()).map(ToString::to_string);
+            let interval = if found.is_some() { image.poll_interval } else { image.poll_interval.min(RETRY_INTERVAL) };
+            plan.ask(pool, stamp, last.map(|it| &it.0), interval, Question::Tag(image.clone()));
+            let is_pinned = !image.follow && settings.target.is_some();
+            match found {
+                Some(digest) if is_pinned => {
+                    status.available_digest = Some(digest).filter(|it| Some(it) != status.target_digest.as_ref());
+                }
+                Some(digest) => {
+                    (status.target_digest, status.available_digest) = (Some(digest), None);
+                    status.resolved_ref = Some(image.text.clone());
+                }
+                None if settings.target.is_none() => status.available_digest = None,
+                None => {}
+            }
+        }
+    }
+    status.operation = settings.operation.as_ref().map(|operation| {
+        let known = status.operation.take().filter(|known| known.id == operation.id);
+        known.unwrap_or_else(|| OperationStatus { id: operation.id.clone(), since: Time(now), finished: false })
+    });
+    if status == pool.status { Cow::Borrowed(pool) } else { Cow::Owned(pool.clone().with_status(status)) }
+}

@@ -1,0 +1,78 @@
+//! Control-plane nodes go one at a time in the whole cluster, only while the others are Ready, and before workers.
+
+use rollout_api::slot::Terms;
+use rollout_api::{NodeView, text};
+
+use super::{Facts, Offer};
+use crate::advice::{self, NAMES_SHOWN};
+use crate::health::Standing;
+use crate::roster::Roster;
+
+const REASON: &str = "WaitingForControlPlane";
+
+#[derive(Default)]
+pub struct Turn<'a> {
+    /// The pool's workers wait.
+    pub goes_first: bool,
+    /// The cluster's control-plane nodes that are not Ready.
+    down: Vec<&'a str>,
+    /// The terms on which this pool offers the cluster's one slot, if it does.
+    pub terms: Option<Terms>,
+}
+
+impl Turn<'_> {
+    /// Whether the control plane can do without `node`.
+    pub fn can_spare(&self, node: &str) -> bool {
+        self.down.iter().all(|down| *down == node)
+    }
+}
+
+pub fn narrow<'a>(Facts { cluster, roster, findings, .. }: Facts<'_, 'a>, offer: &mut Offer<'a>) {
+    let all = || cluster.nodes.iter().copied().filter(|node| node.is_control_plane() && !node.is_excluded());
+    let turn = &mut offer.control_plane;
+    turn.down = all().filter(|node| !node.ready).map(|node| node.name.as_str()).collect();
+    turn.down.sort_unstable();
+    let behind = findings.of(roster).filter(|(it, is)| it.node.is_control_plane() && *is != Standing::Updated);
+    let behind: Vec<&NodeView> = behind.map(|(member, _)| member.node).collect();
+    let Some(first) = behind.first() else { return };
+    turn.goes_first = true;
+
+    let is_out = |name: &str| all().any(|node| node.name == name);
+    let holder = cluster.slots.iter().find_map(|slot| {
+        slot.holder
+            .as_ref()
+            .filter(|holder| slot.is_control_plane() || is_out(&holder.name))
+            .map(|it| (&it.name, &slot.pool))
+    });
+    let mut able = behind.iter().filter(|node| turn.can_spare(&node.name)).peekable();
+    let why = if able.peek().is_none() {
+        let down = text::some_of(&turn.down, NAMES_SHOWN);
+        let exclude = advice::exclude(turn.down.iter().find(|name| **name != first.name).unwrap_or(&""));
+        format!(
+            "No control-plane node reboots while another is NotReady: {down}; repair it, or give it up with {exclude}"
+        )
+    } else if let Some((holder, pool)) = holder {
+        format!("Control-plane nodes go first and one at a time, and {holder} of pool {pool} has the turn")
+    } else {
+        // A pool with nobody ready for the slot must leave it to the others.
+        if able.any(|node| roster.is_staged(node)) {
+            turn.terms =
+                Some(Terms { single_use: true, zone: None, node: turn.down.first().map(|name| (*name).into()) });
+        }
+        let names: Vec<&str> = behind.iter().map(|node| node.name.as_str()).collect();
+        format!("Control-plane nodes go first and one at a time: {}", text::some_of(&names, NAMES_SHOWN))
+    };
+    offer.waits.push((REASON, why));
+}
+
+/// Leaves the slot to one of the pools that want it: the one that offers it now, else the first.
+pub fn award(rosters: &[Roster], offers: &mut [Offer]) {
+    let wanting =
+        (0..rosters.len()).filter(|&it| offers[it].control_plane.terms.is_some() && offers[it].room(&rosters[it]) > 0);
+    let winner = wanting.min_by_key(|&it| !rosters[it].free.iter().any(|slot| slot.is_control_plane()));
+    for (index, offer) in offers.iter_mut().enumerate().filter(|(index, _)| Some(*index) != winner) {
+        if let (Some(_), Some(winner), 1..) = (offer.control_plane.terms.take(), winner, offer.room(&rosters[index])) {
+            offer.waits.push((REASON, format!("The turn is on offer in pool {}", rosters[winner].name)));
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! `dependsOn`: no slot until the other pools are done.
+
+use rollout_api::Pool;
+use rollout_api::status::UP_TO_DATE;
+
+use super::{Facts, Offer};
+
+const REASON: &str = "WaitingForDependency";
+
+pub fn narrow(Facts { cluster, pool, settings, .. }: Facts, offer: &mut Offer) {
+    for (index, dependency) in settings.rules.depends_on.iter().enumerate() {
+        let (field, name) = (format!("spec.rollout.dependsOn[{index}].name"), &dependency.name);
+        let Some(other) = find(&cluster.pools, name) else {
+            offer.refuse(format!("{field}: there is no pool {name:?}"));
+            continue;
+        };
+        let is_current = |generation| generation == Some(other.generation);
+        if let Some(path) = path(&cluster.pools, other, &pool.name, &mut Vec::new()) {
+            offer.refuse(format!("{field}: the pools wait for each other: {} -> {path}", pool.name));
+        } else if !other
+            .status
+            .condition(UP_TO_DATE)
+            .is_some_and(|it| it.status == "True" && is_current(it.observed_generation))
+        {
+            offer.hold_back(REASON, format!("Waiting for pool {name} to be up to date (dependsOn)"));
+        } else if dependency.same_image && other.digest() != pool.digest() {
+            offer.hold_back(REASON, format!("Waiting for pool {name} to run the same digest (dependsOn.sameImage)"));
+        }
+    }
+}
+
+fn find<'a>(pools: &[&'a Pool], name: &str) -> Option<&'a Pool> {
+    pools.iter().copied().find(|pool| pool.name == name && !pool.deleting)
+}
+
+/// A chain of dependencies from `from` to the pool named `to`.
+fn path<'a>(pools: &[&'a Pool], from: &'a Pool, to: &str, seen: &mut Vec<&'a str>) -> Option<String> {
+    if from.name == to {
+        return Some(to.into());
+    }
+    if seen.contains(&from.name.as_str()) {
+        return None;
+    }
+    seen.push(&from.name);
+    let mut next = from.settings.as_ref().ok()?.rules.depends_on.iter().filter_map(|it| find(pools, &it.name));
+    next.find_map(|pool| path(pools, pool, to, seen)).map(|rest| format!("{} -> {rest}", from.name))
+}

@@ -1,0 +1,38 @@
+//! `gates`: each slot is offered on a recent answer, and no answer means no.
+
+use std::time::Duration;
+
+use super::{Facts, Offer};
+use crate::Plan;
+use crate::lookups::{self, Question, Stamp};
+
+const REASON: &str = "GateClosed";
+const INTERVAL: Duration = Duration::from_secs(5);
+/// Longer than the interval and a query's deadline together.
+const VALID_FOR: Duration = Duration::from_secs(30);
+
+pub fn narrow(Facts { roster, findings, pool, settings, now, .. }: Facts, offer: &mut Offer, plan: &mut Plan) {
+    let gates = &settings.rules.gates;
+    if gates.is_empty() {
+        return;
+    }
+    offer.terms.single_use = true;
+    if offer.closed.is_some() || findings.is_all_updated() {
+        offer.held_back = true;
+        return;
+    }
+    // What the gates said while the last node was still on its way out says nothing about the next one.
+    let after = roster.free.iter().filter(|slot| slot.is_withdrawn()).map(|slot| slot.version).max().unwrap_or(0);
+    let last = lookups::current(pool, &roster.answers.gates).filter(|(it, _)| it.at <= now && now < it.at + VALID_FOR);
+    let stamp = Stamp { generation: pool.generation, at: now, after };
+    let since_release = last.map(|(stamp, _)| stamp).filter(|stamp| stamp.after >= after);
+    plan.ask(pool, stamp, since_release, INTERVAL, Question::Gates(gates.clone()));
+    match last {
+        None => offer.hold_back(REASON, "Waiting for the gates to answer".into()),
+        Some((stamp, closed)) => {
+            plan.wake_at(stamp.at + VALID_FOR);
+            closed.iter().for_each(|why| offer.hold_back(REASON, why.clone()));
+            offer.undecided |= since_release.is_none();
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! What narrows a pool's offer. With no rule set, a pool of workers has exactly `maxUnavailable` slots.
+
+pub mod control_plane;
+mod dependencies;
+mod gates;
+mod steps;
+mod zones;
+
+use jiff::Timestamp;
+use rollout_api::slot::Terms;
+use rollout_api::status::{self, StepsStatus};
+use rollout_api::window::State;
+use rollout_api::{Pool, Settings, text};
+
+use crate::advice::NAMES_SHOWN;
+use crate::health::Findings;
+use crate::roster::Roster;
+use crate::{Cluster, Plan, lookups};
+
+/// A `maxUnavailable` beyond both this and the number of members would only fill etcd with Leases.
+const MOST_SPARE_SLOTS: usize = 100;
+
+#[derive(Default)]
+pub struct Offer<'a> {
+    /// Why no reboot may start. It becomes the mark on the slots that are held.
+    pub closed: Option<&'static str>,
+    /// Holders go on, but nobody joins them.
+    pub held_back: bool,
+    /// An answer is on its way. Until then, what is on offer stays and nothing is added.
+    pub undecided: bool,
+    /// How many nodes may be out at once.
+    pub allowed: usize,
+    /// How many more nodes may have a turn.
+    pub turns: usize,
+    /// The terms of the workers' slots.
+    pub terms: Terms,
+    pub control_plane: control_plane::Turn<'a>,
+    pub steps: Option<StepsStatus>,
+    /// A fault of the spec that shows only beside other objects.
+    pub invalid: Option<String>,
+    /// What the pool waits for: a reason, and a sentence.
+    pub waits: Vec<(&'static str, String)>,
+}
+
+/// What a rule may look at.
+#[derive(Clone, Copy)]
+pub struct Facts<'r, 'a> {
+    pub cluster: &'r Cluster<'a>,
+    pub roster: &'r Roster<'a>,
+    pub findings: &'r Findings<'a>,
+    pub pool: &'a Pool,
+    pub settings: &'a Settings,
+    pub now: Timestamp,
+}
+
+pub fn narrow<'a>(
+    cluster: &Cluster<'a>,
+    roster: &Roster<'a>,
+    findings: &Findings<'a>,
+    now: Timestamp,
+    plan: &mut Plan,
+) -> Offer<'a> {
+    let Some(pool) = roster.pool else { return Offer { closed: Some("PoolDeleted"), ..Offer::default() } };
+    let settings = match &pool.settings {
+        Ok(settings) => settings,
+        Err(error) => {
+            return Offer { closed: Some(status::INVALID_SPEC), invalid: Some(error.clone()), ..Offer::default() };
+        }
+    };
+    let facts = Facts { cluster, roster, findings, pool, settings, now };
+    let allowed = roster.allowed().min(roster.members.len().max(MOST_SPARE_SLOTS));
+    let mut offer = Offer { allowed, turns: usize::MAX, ..Offer::default() };
+    pull_secret(facts, &mut offer);
+    stop(facts, &mut offer);
+    window(facts, &mut offer, plan);
+    dependencies::narrow(facts, &mut offer);
+    not_ready_nodes(facts, &mut offer);
+    steps::narrow(facts, &mut offer, plan);
+    gates::narrow(facts, &mut offer, plan);
+    control_plane::narrow(facts, &mut offer);
+    zones::narrow(facts, &mut offer);
+    offer
+}
+
+impl Offer<'_> {
+    pub fn is_open(&self) -> bool {
+        self.closed.is_none() && !self.held_back
+    }
+
+    /// How many slots may be free.
+    pub fn room(&self, roster: &Roster) -> usize {
+        if self.is_open() { self.allowed.saturating_sub(roster.seats.len()).min(self.turns) } else { 0 }
+    }
+
+    fn hold_back(&mut self, reason: &'static str, why: String) {
+        self.held_back = true;
+        self.waits.push((reason, why));
+    }
+
+    fn refuse(&mut self, error: String) {
+        self.closed = Some(status::INVALID_SPEC);
+        self.invalid.get_or_insert(error);
+    }
+}
+
+fn pull_secret(Facts { roster, pool, settings, .. }: Facts, offer: &mut Offer) {
+    if settings.image.as_ref().is_some_and(|image| image.secret.is_some()) {
+        match lookups::current(pool, &roster.answers.secret) {
+            None => offer.undecided = true,
+            Some((_, Err(error))) => offer.refuse(format!("spec.pullSecretRef: {error}")),
+            Some((_, Ok(()))) => {}
+        }
+    }
+}
+
+fn stop(Facts { findings, pool, settings, .. }: Facts, offer: &mut Offer) {
+    let unresolved = pool.revision().is_none().then_some(status::RESOLVING_TAG);
+    let stopped = findings.halted.then_some(status::HALTED).or(settings.paused.then_some(status::PAUSED));
+    offer.closed = offer.closed.or(stopped).or(unresolved);
+}
+
+fn window(Facts { pool, now, .. }: Facts, offer: &mut Offer, plan: &mut Plan) {
+    match pool.window(now) {
+        State::Open(until) => until.into_iter().for_each(|until| plan.wake_at(until)),
+        State::Shut(opens, when) => {
+            plan.wake_at(opens);
+            offer.closed.get_or_insert(status::WINDOW_CLOSED);
+            offer.waits.push((status::WINDOW_CLOSED, format!("The next window opens on {when}")));
+        }
+    }
+}
+
+fn not_ready_nodes(Facts { roster, settings, .. }: Facts, offer: &mut Offer) {
+    let down = roster.members.iter().filter(|it| settings.rules.count_not_ready && it.slot.is_none() && !it.node.ready);
+    let down: Vec<&str> = down.map(|member| member.node.name.as_str()).collect();
+    offer.allowed = offer.allowed.saturating_sub(down.len());
+    if !down.is_empty() && offer.allowed <= roster.seats.len() {
+        let nodes = text::some_of(&down, NAMES_SHOWN);
+        offer
+            .waits
+            .push(("NotReadyNodes", format!("NotReady nodes use up the slots (notReadyNodes is Count): {nodes}")));
+    }
+}

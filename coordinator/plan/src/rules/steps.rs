@@ -1,0 +1,88 @@
+//! `steps`: only so many nodes have a turn, until they have stayed healthy for a while.
+//!
+//! The turns are counted on the Leases, which stay once they are spent. A count of reports could lag behind the slots.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use rollout_api::status::StepsStatus;
+use rollout_api::{names, text};
+
+use super::{Facts, Offer};
+use crate::Plan;
+use crate::advice::{self, NAMES_SHOWN};
+use crate::health::Standing;
+
+const REASON: &str = "WaitingForStep";
+
+pub fn narrow(facts: Facts, offer: &mut Offer, plan: &mut Plan) {
+    let Facts { roster, findings, pool, settings, now, .. } = facts;
+    let Some(progress) = pool.steps() else { return };
+    let finished = progress.finished || (findings.is_all_updated() && !roster.members.is_empty());
+    let resting = StepsStatus { finished, healthy_since: None, ..progress.clone() };
+    offer.steps = Some(resting.clone());
+    let Some(index) = pool.step() else { return };
+
+    let steps = &settings.rules.steps;
+    let limit = steps[..=index].iter().map(|step| step.updated_nodes.of(roster.members.len())).max().unwrap_or(0);
+    let ledger = roster.slots().filter_map(|slot| roster.turn_spent_in(slot));
+    let working = roster.seats.iter().filter(|seat| seat.slot.is_open_for(pool)).map(|seat| seat.holder);
+    let turns: BTreeSet<&str> = ledger.chain(working).collect();
+    (offer.terms.single_use, offer.turns) = (true, limit.saturating_sub(turns.len()));
+    if offer.turns > 0 || finished || turns.is_empty() {
+        return;
+    }
+
+    let step = format!("Step {} of {}", index + 1, steps.len());
+    let recovered = match healthy_since(facts, &turns) {
+        Ok(recovered) => recovered,
+        Err(why) => return offer.waits.push((REASON, format!("{step} waits for {why}"))),
+    };
+    // Rounded up, as the status keeps whole seconds.
+    let next_second = Timestamp::from_second(now.as_second() + 1).unwrap_or(now);
+    let stored = progress.healthy_since.map(|time| time.0).filter(|since| *since <= next_second);
+    let since = stored.unwrap_or(next_second).max(recovered);
+    let pause = if pool.expedited_until(now).is_some() { Duration::ZERO } else { steps[index].pause };
+    if pause.is_zero() || now >= since + pause {
+        offer.steps = Some(StepsStatus { passed: progress.passed.max(0) + 1, ..resting });
+    } else {
+        plan.wake_at(since + pause);
+        offer.steps = Some(StepsStatus { healthy_since: Some(Time(since)), ..resting });
+        offer.waits.push((REASON, format!("{step} pauses until {:.0}", since + pause)));
+    }
+}
+
+/// When the last of these nodes became Ready, or what is wrong with them.
+fn healthy_since(Facts { roster, findings, now, .. }: Facts, nodes: &BTreeSet<&str>) -> Result<Timestamp, String> {
+    let (mut gone, mut unwell, mut recovered) = (Vec::new(), Vec::new(), Timestamp::UNIX_EPOCH);
+    for name in nodes.iter().copied() {
+        match roster.position(name).map(|index| (roster.members[index].node, findings.standings[index])) {
+            None => gone.push(name),
+            Some((node, Standing::Updated)) if node.ready => {
+                recovered = recovered.max(node.ready_changed.filter(|at| *at <= now).unwrap_or_default());
+            }
+            Some(_) => unwell.push(name),
+        }
+    }
+    if let Some(first) = unwell.first() {
+        let (nodes, exclude) = (text::some_of(&unwell, NAMES_SHOWN), advice::exclude(first));
+        let is_working = |name: &&str| roster.seats.iter().any(|it| it.holder == *name && it.slot.degraded.is_none());
+        let way_out =
+            if unwell.iter().all(is_working) { String::new() } else { format!("; to give one up, use {exclude}") };
+        return Err(format!("{nodes} to be updated and healthy{way_out}"));
+    }
+    // An autoscaler removes a node now and then. But a canary that remediation removed is no sign of health.
+    if gone.len() * 2 >= nodes.len() {
+        let spent = roster.free.iter().filter(|slot| roster.turn_spent_in(slot).is_some_and(|it| gone.contains(&it)));
+        let leases: Vec<&str> = spent.take(NAMES_SHOWN).map(|slot| slot.name.as_str()).collect();
+        return Err(format!(
+            "a person, as {} left the pool after a turn; let others take those turns with `kubectl delete lease -n {} {}`",
+            text::some_of(&gone, NAMES_SHOWN),
+            names::NAMESPACE,
+            leases.join(" "),
+        ));
+    }
+    Ok(recovered)
+}
