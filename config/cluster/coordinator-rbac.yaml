@@ -37,6 +37,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch, create, patch, delete]
+  # Pull secrets, to resolve tags.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -50,7 +54,7 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: election
+  name: coordinator
   namespace: bootc-rollout-system
 rules:
   - apiGroups: [coordination.k8s.io]
@@ -60,12 +64,16 @@ rules:
     resources: [leases]
     resourceNames: [coordinator]
     verbs: [get, patch, update]
+  # The tokens and certificate authorities of gates.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: election
+  name: coordinator
   namespace: bootc-rollout-system
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: election}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: coordinator}
 subjects:
   - {kind: ServiceAccount, name: coordinator, namespace: bootc-rollout-system}

@@ -7,9 +7,9 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::DynamicObject;
-use rollout_api::{NodeView, Pool, PoolStatus, Version};
+use rollout_api::{NodeView, Pool, Version};
 use rollout_plan::{Premise, Write};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 use tracing::{debug, info, warn};
 
@@ -144,7 +144,8 @@ async fn make(apis: &Apis, write: &Write) -> kube::Result<Done> {
             apis.leases.patch(&slot.name, &patching, &Patch::Merge(slot.to_patch())).await.map(lease)
         }
         Write::Status { pool, version, status, .. } => {
-            let patch = Patch::Merge(status_patch(*version, status));
+            let patch =
+                Patch::Merge(json!({"metadata": {"resourceVersion": version.max(&1).to_string()}, "status": status}));
             apis.pools.patch_status(pool, &patching, &patch).await.map(|pool| Done::Pool(Box::new(pool)))
         }
     };
@@ -162,13 +163,4 @@ async fn confirm(apis: &Apis, premise: &Premise) -> kube::Result<bool> {
     let node = async { if can_exist(&premise.node) { apis.nodes.get_opt(&premise.node).await } else { Ok(None) } };
     let (pool, node) = tokio::try_join!(apis.pools.get_opt(&premise.pool), node)?;
     Ok(premise.holds(pool.map(Pool::from).as_ref(), node.map(NodeView::from).as_ref()))
-}
-
-fn status_patch(version: Version, status: &PoolStatus) -> Value {
-    // A merge patch removes only what it sets to null.
-    let mut fields = json!({"targetDigest": null, "deployedDigest": null, "previousDigest": null});
-    for (key, value) in json!(status).as_object().into_iter().flatten() {
-        fields[key] = value.clone();
-    }
-    json!({"metadata": {"resourceVersion": version.max(1).to_string()}, "status": fields})
 }

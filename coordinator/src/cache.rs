@@ -72,7 +72,12 @@ impl Caches {
     }
 
     pub fn cluster(&self) -> Option<Cluster<'_>> {
-        Some(Cluster { pools: self.pools.items()?, nodes: self.nodes.items()?, slots: self.slots.items()? })
+        Some(Cluster {
+            pools: self.pools.items()?,
+            nodes: self.nodes.items()?,
+            slots: self.slots.items()?,
+            ..Cluster::default()
+        })
     }
 }
 

@@ -3,5 +3,6 @@
 mod apply;
 mod cache;
 mod election;
+mod lookups;
 pub mod run;
 mod web;

@@ -7,12 +7,14 @@ use anyhow::{Context, Result};
 use futures::FutureExt;
 use jiff::Timestamp;
 use kube::Client;
+use rollout_plan::Cluster;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
 use crate::apply::Applier;
 use crate::cache::{Apis, Caches};
 use crate::election::Election;
+use crate::lookups::Lookups;
 use crate::web::{self, Probes};
 
 /// Shows the liveness probe that the loop turns, and catches up with a clock that was set.
@@ -21,17 +23,32 @@ const TICK: Duration = Duration::from_secs(20);
 const READ_DEADLINE: Duration = Duration::from_secs(90);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
+/// Offers and withdraws the reboot slots of bootc-rollout.
+///
+/// It reaches the cluster through KUBECONFIG, or else as the ServiceAccount of its pod.
+#[derive(clap::Parser)]
+#[command(name = "bootc-rollout-coordinator", version)]
+pub struct Options {
+    /// Where to serve HTTP
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
+    listen: SocketAddr,
+    /// A registry to ask for tags over plain HTTP; can be repeated
+    #[arg(long, value_name = "HOST[:PORT]")]
+    insecure_registry: Vec<String>,
+}
+
 /// Runs until SIGTERM or SIGINT.
-pub async fn run(mut config: kube::Config, listen: SocketAddr) -> Result<()> {
+pub async fn run(mut config: kube::Config, options: Options) -> Result<()> {
     config.default_retry = false;
     (config.connect_timeout, config.read_timeout) = (Some(CONNECT_DEADLINE), Some(READ_DEADLINE));
     let client = Client::try_from(config).context("making a client for the cluster")?;
     let probes = Probes::default();
-    let server = web::serve(web::bind(listen).await?, probes.clone());
+    let server = web::serve(web::bind(options.listen).await?, probes.clone());
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut election = Election::join(client.clone());
+    let lookups = Lookups::new(client.clone(), options.insecure_registry);
     let result = tokio::select! {
-        never = coordinate(Apis::new(client), &mut election, &probes) => match never {},
+        never = coordinate(Apis::new(client), lookups, &mut election, &probes) => match never {},
         result = server => result,
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
@@ -40,7 +57,12 @@ pub async fn run(mut config: kube::Config, listen: SocketAddr) -> Result<()> {
     result
 }
 
-async fn coordinate(apis: Apis, election: &mut Election, probes: &Probes) -> std::convert::Infallible {
+async fn coordinate(
+    apis: Apis,
+    mut lookups: Lookups,
+    election: &mut Election,
+    probes: &Probes,
+) -> std::convert::Infallible {
     let mut caches = Caches::watch(&apis);
     let mut applier = Applier::new(apis);
     loop {
@@ -49,13 +71,16 @@ async fn coordinate(apis: Apis, election: &mut Election, probes: &Probes) -> std
         let mut wake = Instant::now() + TICK;
         if let Some(cluster) = caches.cluster().filter(|_| election.is_leader()) {
             let now = Timestamp::now();
-            let plan = rollout_plan::plan(&cluster, now);
+            let plan = rollout_plan::plan(&Cluster { answers: lookups.answers(), ..cluster.clone() }, now);
+            lookups.retain(|uid| cluster.pools.iter().any(|pool| pool.uid == uid));
+            plan.asks.into_iter().for_each(|ask| lookups.ask(ask));
             let due = plan.wake.map(|at| Instant::now() + at.duration_since(now).try_into().unwrap_or_default());
             let again = applier.apply(plan.writes, &mut caches).await;
             wake = [due, again].into_iter().flatten().fold(wake, Instant::min);
         }
         tokio::select! {
             () = caches.changed() => {}
+            () = lookups.changed() => {}
             () = election.changed() => {}
             () = sleep_until(wake) => {}
         }

@@ -1,0 +1,108 @@
+//! Asking Prometheus. Only a clear, complete and empty answer opens a gate.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::join_all;
+use reqwest::Certificate;
+use rollout_api::crd::{Gate, PrometheusGate};
+use rollout_api::{names, text};
+use serde::Deserialize;
+
+use super::{cause, redact, secrets};
+
+const DEADLINE: Duration = Duration::from_secs(10);
+/// One series closes the gate, so a larger answer need not be read.
+const LARGEST_ANSWER: usize = 1 << 20;
+const TOKEN: &str = "token";
+
+#[derive(Deserialize)]
+struct Answer {
+    status: String,
+    data: Option<Data>,
+    error: Option<String>,
+    /// Thanos and remote reads answer like this when a part of the data is out of reach.
+    #[serde(default)]
+    warnings: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "resultType", content = "result", rename_all = "lowercase")]
+enum Data {
+    Vector(Vec<Series>),
+    Matrix(Vec<Series>),
+    Scalar(serde::de::IgnoredAny),
+    String(serde::de::IgnoredAny),
+}
+
+#[derive(Deserialize)]
+struct Series {
+    metric: BTreeMap<String, String>,
+}
+
+/// One sentence for each gate that is closed.
+pub async fn closed(cluster: &kube::Client, gates: &[Gate]) -> Vec<String> {
+    let verdicts = gates.iter().enumerate().map(|(index, gate)| async move {
+        let name = text::clip(&gate.name, 63);
+        match query(cluster, &gate.prometheus).await {
+            Ok(None) => None,
+            Ok(Some(series)) => Some(format!("Gate {name} is closed, as its query returns {series}")),
+            Err(error) => {
+                Some(format!("Gate {name} is closed, as spec.rollout.gates[{index}] cannot be answered: {error}"))
+            }
+        }
+    });
+    join_all(verdicts).await.into_iter().flatten().collect()
+}
+
+async fn query(cluster: &kube::Client, gate: &PrometheusGate) -> Result<Option<String>, String> {
+    let mut builder = reqwest::Client::builder().timeout(DEADLINE);
+    let mut token = None;
+    if let Some(name) = gate.secret_ref.as_ref().map(|it| &it.name) {
+        let secret =
+            secrets::read(cluster, names::SYSTEM_NAMESPACE, name).await.map_err(|it| format!("secretRef: {it}"))?;
+        token = secrets::value(&secret, TOKEN).map(|bytes| String::from_utf8_lossy(bytes).trim().to_owned());
+        match secrets::value(&secret, secrets::AUTHORITY).map(Certificate::from_pem_bundle) {
+            Some(Ok(authorities)) if !authorities.is_empty() => builder = builder.tls_certs_only(authorities),
+            Some(_) => return Err(format!("secretRef: {} of the Secret {name} is not PEM", secrets::AUTHORITY)),
+            None if token.is_some() => {}
+            None => return Err(format!("secretRef: the Secret {name} has neither {TOKEN} nor {}", secrets::AUTHORITY)),
+        }
+    }
+    let url = format!("{}/api/v1/query", gate.url.trim_end_matches('/'));
+    let mut request = builder.build().map_err(cause)?.get(url).query(&[("query", &gate.query)]);
+    if let Some(token) = &token {
+        request = request.bearer_auth(token);
+    }
+    let hide = |text: String| redact(&text, &[token.as_deref().unwrap_or_default()]);
+    let mut response = request.send().await.map_err(|error| hide(cause(error.without_url())))?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|error| hide(cause(error.without_url())))? {
+        body.extend_from_slice(&chunk);
+        if body.len() > LARGEST_ANSWER {
+            return Err("the answer is larger than 1 MiB".into());
+        }
+    }
+    judge(response.status().as_u16(), &body).map(|series| series.map(hide)).map_err(hide)
+}
+
+/// Describes the series in an answer, if there are any.
+fn judge(code: u16, body: &[u8]) -> Result<Option<String>, String> {
+    let answer: Answer =
+        serde_json::from_slice(body).map_err(|_| format!("HTTP {code}, and no answer of Prometheus"))?;
+    let series = match answer.data.filter(|_| code == 200 && answer.status == "success") {
+        Some(Data::Vector(series) | Data::Matrix(series)) => series,
+        Some(Data::Scalar(_) | Data::String(_)) => {
+            return Err("the query returns a single value, and not series".into());
+        }
+        None => return Err(answer.error.unwrap_or_else(|| format!("HTTP {code}"))),
+    };
+    match (series.first(), answer.warnings.first()) {
+        (Some(first), _) => {
+            let labels: Vec<String> = first.metric.iter().map(|(name, value)| format!("{name}={value:?}")).collect();
+            Ok(Some(format!("{} series, such as {{{}}}", series.len(), labels.join(", "))))
+        }
+        (None, Some(warning)) => Err(format!("the answer may be incomplete: {warning}")),
+        (None, None) => Ok(None),
+    }
+}

@@ -1,0 +1,100 @@
+//! Answering the plan's questions in the background, so that no slow registry or gate delays a halt.
+
+mod gates;
+mod registry;
+mod secrets;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::mem::{Discriminant, discriminant};
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use kube::Client;
+use rollout_plan::lookups::{Answers, Ask, Question};
+
+/// Enters an answer.
+type Entry = Box<dyn FnOnce(&mut Answers) + Send>;
+type Key = (String, Discriminant<Question>);
+
+pub struct Lookups {
+    client: Client,
+    insecure_registries: Arc<[String]>,
+    answers: HashMap<String, Answers>,
+    under_way: HashSet<Key>,
+    running: FuturesUnordered<BoxFuture<'static, (Key, Entry)>>,
+}
+
+impl Lookups {
+    pub fn new(client: Client, insecure_registries: Vec<String>) -> Self {
+        let insecure_registries = insecure_registries.into();
+        Self {
+            client,
+            insecure_registries,
+            answers: HashMap::new(),
+            under_way: HashSet::new(),
+            running: FuturesUnordered::new(),
+        }
+    }
+
+    /// By the UID of the pool.
+    pub fn answers(&self) -> BTreeMap<&str, &Answers> {
+        self.answers.iter().map(|(uid, answers)| (uid.as_str(), answers)).collect()
+    }
+
+    /// Drops the answers for pools that are gone.
+    pub fn retain(&mut self, exists: impl Fn(&str) -> bool) {
+        self.answers.retain(|uid, _| exists(uid));
+    }
+
+    pub fn ask(&mut self, ask: Ask) {
+        let key = (ask.pool_uid.clone(), discriminant(&ask.question));
+        if self.under_way.insert(key.clone()) {
+            // A task, so that it goes on while the loop is busy with writes.
+            let task = tokio::spawn(answer(self.client.clone(), self.insecure_registries.clone(), ask));
+            self.running.push(Box::pin(async { (key, task.await.unwrap_or_else(|_| Box::new(|_| {}))) }));
+        }
+    }
+
+    /// Takes in one answer. Loses nothing if it is cancelled.
+    pub async fn changed(&mut self) {
+        let Some((key, enter)) = self.running.next().await else { return std::future::pending().await };
+        self.under_way.remove(&key);
+        enter(self.answers.entry(key.0).or_default());
+    }
+}
+
+async fn answer(client: Client, insecure_registries: Arc<[String]>, Ask { stamp, question, .. }: Ask) -> Entry {
+    match question {
+        Question::Tag(image) => {
+            let digest = registry::resolve(&client, &image, &insecure_registries).await;
+            Box::new(move |answers| answers.tag = Some((stamp, digest)))
+        }
+        Question::Gates(gates) => {
+            let closed = gates::closed(&client, &gates).await;
+            Box::new(move |answers| answers.gates = Some((stamp, closed)))
+        }
+        Question::Secret(name) => {
+            let result = secrets::pull_secret(&client, &name).await.map(drop);
+            Box::new(move |answers| {
+                // An API server that is away for a moment has not made the spec invalid.
+                let earlier = answers.secret.take().filter(|(it, _)| it.generation == stamp.generation);
+                let kept = earlier.filter(|_| matches!(result, Err(secrets::Error::Unreachable(_))));
+                answers.secret = Some((stamp, kept.map_or(result.map_err(|error| error.to_string()), |it| it.1)));
+            })
+        }
+    }
+}
+
+/// An HTTP client's error says least at its top.
+pub(crate) fn cause(error: impl std::error::Error + Send + Sync + 'static) -> String {
+    anyhow::Error::new(error).root_cause().to_string()
+}
+
+/// A server may quote what it was sent.
+fn redact(text: &str, secrets: &[&str]) -> String {
+    let secrets = secrets.iter().filter(|secret| !secret.is_empty());
+    let text = secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"));
+    rollout_api::text::clip(&text, rollout_api::report::MESSAGE_LIMIT)
+}

@@ -1,0 +1,58 @@
+//! Where a tag points. For a multi-arch image that is the index, and each host picks its own part.
+
+use std::time::Duration;
+
+use oci_client::Reference;
+use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
+use oci_client::errors::OciDistributionError as Error;
+use oci_client::secrets::RegistryAuth;
+use rollout_api::Digest;
+use rollout_api::settings::Image;
+use tokio::time::timeout;
+
+use super::{cause, redact, secrets};
+
+const DEADLINE: Duration = Duration::from_secs(20);
+
+pub async fn resolve(cluster: &kube::Client, image: &Image, insecure: &[String]) -> Result<Digest, String> {
+    let (credentials, authority) = match &image.secret {
+        Some(name) => secrets::pull_secret(cluster, name).await.map_err(|error| error.to_string())?,
+        None => (None, None),
+    };
+    let repository = &image.reference.repository;
+    let login = credentials.as_ref().and_then(|credentials| credentials.login(repository));
+    let auth =
+        login.map_or(RegistryAuth::Anonymous, |(user, password)| RegistryAuth::Basic(user.into(), password.into()));
+    let reference: Reference = image.text.parse().map_err(|error| format!("{error}"))?;
+    let config = ClientConfig {
+        protocol: ClientProtocol::HttpsExcept(insecure.to_vec()),
+        extra_root_certificates: Vec::from_iter(
+            authority.map(|data| Certificate { encoding: CertificateEncoding::Pem, data }),
+        ),
+        ..ClientConfig::default()
+    };
+    let client =
+        oci_client::Client::try_from(config).map_err(|error| format!("cannot set up TLS: {}", cause(error)))?;
+
+    let refused = match (&image.secret, login) {
+        (None, _) => "the registry wants credentials; set spec.pullSecretRef".into(),
+        (Some(name), None) => {
+            format!("the registry wants credentials, and the Secret {name} has none for {repository}")
+        }
+        (Some(name), Some(_)) => format!("the registry refused the credentials of the Secret {name}"),
+    };
+    // The body of an answer to a request with credentials is never quoted whole.
+    let error = match timeout(DEADLINE, client.fetch_manifest_digest(&reference, &auth)).await {
+        Ok(Ok(digest)) => return digest.parse().map_err(|_| "the registry's digest is not a SHA-256".into()),
+        Ok(Err(Error::AuthenticationFailure(_) | Error::UnauthorizedError { .. })) => refused,
+        Ok(Err(Error::RegistryTokenDecodeError(_))) => "the registry's token is unreadable".into(),
+        Ok(Err(Error::ServerError { code, .. })) => format!("the registry answered {code}"),
+        Ok(Err(Error::RegistryError { envelope, .. })) => {
+            let codes: Vec<String> = envelope.errors.iter().map(|error| format!("{:?}", error.code)).collect();
+            format!("the registry answered {}", codes.join(", "))
+        }
+        Ok(Err(error)) => cause(error),
+        Err(_) => "the registry did not answer in time".into(),
+    };
+    Err(redact(&error, &[login.map_or("", |(_, password)| password)]))
+}

@@ -1,0 +1,41 @@
+//! Secrets are read anew for each look-up, which is all that their rotation needs.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client};
+pub use rollout_api::credentials::AUTHORITY;
+use rollout_api::credentials::Credentials;
+use rollout_api::names;
+use tokio::time::timeout;
+
+const DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Unusable(String),
+    #[error("the Secret cannot be read now: {0}")]
+    Unreachable(String),
+}
+
+pub async fn read(client: &Client, namespace: &str, name: &str) -> Result<Secret, Error> {
+    match timeout(DEADLINE, Api::<Secret>::namespaced(client.clone(), namespace).get_opt(name)).await {
+        Ok(Ok(Some(secret))) => Ok(secret),
+        Ok(Ok(None)) => Err(Error::Unusable(format!("there is no Secret {name} in the namespace {namespace}"))),
+        Ok(Err(kube::Error::Api(status))) if status.code == 403 => Err(Error::Unusable(status.message)),
+        Ok(Err(kube::Error::SerdeError(_))) => Err(Error::Unreachable("the answer is unreadable".into())),
+        Ok(Err(error)) => Err(Error::Unreachable(super::cause(error))),
+        Err(_) => Err(Error::Unreachable("the API server did not answer in time".into())),
+    }
+}
+
+pub fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
+    secret.data.as_ref()?.get(key).map(|bytes| bytes.0.as_slice())
+}
+
+/// The credentials, and the authority in PEM form. A secret may hold either alone.
+pub async fn pull_secret(client: &Client, name: &str) -> Result<(Option<Credentials>, Option<Vec<u8>>), Error> {
+    let secret = read(client, names::NAMESPACE, name).await?;
+    Ok((Credentials::of(&secret).map_err(Error::Unusable)?, value(&secret, AUTHORITY).map(<[u8]>::to_vec)))
+}
