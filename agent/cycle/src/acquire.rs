@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use rollout_api::crd::RolloutPoolSpec;
 use rollout_api::status::{DEGRADED, HALTED};
-use rollout_api::{Settings, Slot};
+use rollout_api::window::State;
+use rollout_api::{Settings, Slot, Target};
 
 use crate::context::{Cx, Decision, Flow, Goal, wait};
 use crate::record::{Attempt, Claim, Record, Staging, StagingState, Trial};
-use crate::{Action, cordon, drain, stage};
+use crate::{Action, cordon, drain, policy, stage};
 
 /// Waiters spread their takes over this much time for each rival, so that the first is seen before the second tries.
 const DELAY_PER_RIVAL: Duration = Duration::from_millis(20);
@@ -19,7 +20,8 @@ pub fn settle_claim(cx: &Cx) -> Flow {
     let Some(view) = cx.view else { return Continue(()) };
     match (&cx.record.claim, cx.slot) {
         (Some(Claim { tried_at: Some(_), .. }), Some(slot)) => {
-            let goal = cx.work().filter(|goal| slot.is_open_for(goal.pool) && stage::is_ready(cx, &goal.target.digest));
+            let goal =
+                cx.work().filter(|goal| may_use(*goal, slot) && goal.image.is_none_or(|it| stage::is_ready(cx, it)));
             return cx.save(|record| {
                 record.claim = Some(Claim { slot: slot.name.clone(), tried_at: None });
                 goal.into_iter().for_each(|goal| begin(cx, record, goal));
@@ -46,13 +48,17 @@ pub fn settle_claim(cx: &Cx) -> Flow {
 fn adopt(cx: &Cx, record: &mut Record, slot: &Slot) {
     record.claim = Some(Claim { slot: slot.name.clone(), tried_at: None });
     let was_used = slot.committed.is_some() || slot.degraded.is_some() || slot.reoffered;
-    let Some(target) = slot.revision.clone().filter(|_| was_used && record.trial.is_none()) else { return };
+    let Some(revision) = slot.revision.clone().filter(|_| was_used && record.trial.is_none()) else { return };
     let pool = cx.memory.view.pools.iter().find(|pool| pool.owns(slot));
     let settings = pool.and_then(|pool| pool.settings.clone().ok());
     let Some(settings) = settings.or_else(|| Settings::new(&RolloutPoolSpec::default()).ok()) else { return };
-    record.staging = Some(Staging { digest: target.clone(), state: StagingState::Failed, in_slot: true });
-    record.armed = true;
-    record.trial = Some(Trial::new(slot.pool.clone(), target, settings.drain, settings.health, cx.now));
+    let repository = settings.target.map(|target| target.repository).unwrap_or_default();
+    let target = revision.digest.clone().map(|digest| Target { repository, digest, secret: None, signed: false });
+    if let Some(Target { digest, .. }) = target.clone() {
+        record.staging = Some(Staging { digest, state: StagingState::Failed, in_slot: true, signed: false });
+        record.armed = true;
+    }
+    record.trial = Some(Trial::new(slot.pool.clone(), revision, target, settings.drain, settings.health, cx.now));
 }
 
 /// Makes sure that a take in doubt can no longer land.
@@ -75,17 +81,22 @@ pub fn advance(cx: &Cx, goal: Goal) -> Decision {
 }
 
 fn try_to_begin(cx: &Cx, goal: Goal) -> Decision {
+    if policy::refusal(cx).is_some() {
+        return wait("a pool that this node can follow", None);
+    }
     stage::ensure(cx, goal)?;
-    if let Some(why) = obstacle(cx, goal).or_else(|| drain::blocker(cx, &goal.settings.drain)) {
+    if let Some(why) = obstacle(cx, goal).or_else(|| drain::blocker(cx, goal.settings)) {
         return wait(why, None);
     }
-    if let Some(setback) = cx.record.cycle_setback.as_ref().filter(|it| it.digest == goal.target.digest)
+    if let Some(setback) = cx.record.cycle_setback.as_ref().filter(|it| it.revision == *goal.revision)
         && cx.now < setback.until
     {
         return wait("the time of its next try, or a retry", Some(setback.until));
     }
     match cx.slot {
-        Some(slot) if slot.is_open_for(goal.pool) && allowed(goal) > 0 => cx.save(|record| begin(cx, record, goal)),
+        Some(slot) if may_use(goal, slot) && allowed(goal) > 0 && !crosses_zones(goal, slot) => {
+            cx.save(|record| begin(cx, record, goal))
+        }
         Some(slot) => wait(format!("its slot {} to be offered again", slot.name), None),
         None => take(cx, goal),
     }
@@ -120,9 +131,13 @@ fn begin(cx: &Cx, record: &mut Record, goal: Goal) {
     if !is_second {
         record.tolerating.clear();
     }
+    record.cycle += 1;
+    record.ran.clear();
     record.attempt = Some(Attempt {
         pool: goal.pool.name.clone(),
-        target: goal.target.clone(),
+        revision: goal.revision.clone(),
+        target: goal.image.cloned(),
+        operation: goal.operation.cloned(),
         drain: goal.settings.drain.clone(),
         health: goal.settings.health.clone(),
         since: cx.now,
@@ -133,15 +148,20 @@ fn begin(cx: &Cx, record: &mut Record, goal: Goal) {
 
 /// What stands against a reboot now, before the take and again before the commit. Completes "waiting for".
 pub fn obstacle(cx: &Cx, goal: Goal) -> Option<String> {
-    let by_us = cx.record.armed;
+    // In a pool without an image, what the next boot runs is its owner's business.
+    let others = cx.images.filter(|_| !cx.record.armed && goal.settings.target.is_some());
     if goal.settings.paused {
         Some("the pool to be resumed".into())
     } else if is_halted(goal) {
         Some("the halt to end".into())
+    } else if let State::Shut(_, when) = goal.pool.window(cx.host.time_of_day) {
+        Some(format!("the window that opens on {when}"))
     } else if goal.node.deleting {
         Some("the deletion of this Node".into())
-    } else if !by_us && cx.images.is_some_and(|images| images.rollback_queued) {
+    } else if others.is_some_and(|images| images.rollback_queued) {
         Some("someone's queued rollback to be booted, or undone with `bootc rollback`".into())
+    } else if goal.image.is_none() && others.is_some_and(|images| images.staged.is_some() && !images.staged_locked) {
+        Some("someone's staged image to be removed, as a reboot would leave the pool's image".into())
     } else {
         cx.host.inhibitor.as_ref().map(|inhibitor| format!("a shutdown inhibitor: {inhibitor}"))
     }
@@ -156,7 +176,21 @@ pub fn is_halted(Goal { view, pool, settings, .. }: Goal) -> bool {
 
 pub fn free<'a>(goal: Goal<'a>) -> impl Iterator<Item = &'a Slot> {
     let has_room = held(goal) < allowed(goal);
-    goal.view.slots.iter().filter(move |slot| has_room && !slot.is_held() && slot.is_open_for(goal.pool))
+    let free = goal.view.slots.iter().filter(move |slot| has_room && !slot.is_held());
+    free.filter(move |slot| may_use(goal, slot) && !crosses_zones(goal, slot))
+}
+
+pub fn may_use(goal: Goal, slot: &Slot) -> bool {
+    slot.is_open_for(goal.pool) && slot.admits(goal.pool, goal.node)
+}
+
+/// Whether a node of another zone is out. An offer for the next zone can overtake the last take in this one.
+pub fn crosses_zones(goal: Goal, own: &Slot) -> bool {
+    let is_out =
+        |slot: &&Slot| slot.is_held() && slot.pool == own.pool && !(slot.is_standing_by() && slot.is_withdrawn());
+    let differs =
+        |slot: &Slot| own.terms.zone.as_ref().zip(slot.terms.zone.as_ref()).is_some_and(|(a, b)| a.0 == b.0 && a != b);
+    own.terms.zone.is_some() && goal.view.slots.iter().filter(is_out).any(differs)
 }
 
 pub fn is_over_budget(goal: Goal) -> bool {

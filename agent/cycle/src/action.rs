@@ -28,8 +28,20 @@ pub enum Action {
     },
     /// Stop the download if it still runs, and forget it.
     EndDownload,
+    /// Start `unit` afresh, with `environment` in the hooks' environment file. `key` names this run in the host's facts.
+    StartHook {
+        key: String,
+        unit: String,
+        environment: Vec<(&'static str, String)>,
+    },
+    /// Stop the hook if it has not finished, and forget it.
+    EndHook,
+    /// Forget that a reboot was asked for on the host.
+    DropRequest,
     /// Fails only if logind refuses. A lost answer is `Done`, since the shutdown may have cut it off.
     Reboot,
+    /// The same, but of userspace alone if systemd can.
+    SoftReboot,
     /// Read the Node, and after it the pools, the slots and maybe the pods, past every cache. Gives `View`.
     Refresh {
         pods: bool,
@@ -55,11 +67,30 @@ pub enum Action {
     },
 }
 
+impl Action {
+    /// Whether a failure of this action is the host's, and is only answered by trying again.
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(
+            self,
+            Self::Save(_)
+                | Self::SetMember(_)
+                | Self::EndDownload
+                | Self::StartHook { .. }
+                | Self::EndHook
+                | Self::DropRequest
+        )
+    }
+}
+
 /// A quick change of the host's deployments. Only the next `Inspect` says whether it worked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Op {
     Lock,
     Unlock,
+    /// Unlock, and mount the image as the next root if it can do without a new kernel.
+    UnlockSoft,
+    /// Undo that mount. A lock leaves it in place, and `systemctl reboot` would use it.
+    DropNextRoot,
     /// Remove the staged deployment. ostree only.
     Undeploy,
     /// `bootc rollback`: queues the rollback or takes it off the queue, and drops what is staged.

@@ -3,13 +3,14 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
-use rollout_api::{Fault, Reason, Slot, text};
+use rollout_api::{Fault, Reason, Slot, Target, text};
 
 use crate::context::{Cx, Decision, Flow, wait};
+use crate::hooks::{self, Point, Stall};
 use crate::host::{Backend, Images};
 use crate::memory::{Backoff, Link};
 use crate::record::{Attempt, Before, Record, Setback};
-use crate::{Action, Op, acquire, cordon, drain, health, lock, stage};
+use crate::{Action, Op, acquire, cordon, drain, health, lock, operation, policy, stage};
 
 /// logind announces a shutdown at once. One that has not begun after this long is not coming.
 const SHUTDOWN_WAIT: Duration = Duration::from_secs(120);
@@ -20,6 +21,9 @@ const FIRST_REDRAIN: Duration = Duration::from_secs(300);
 const LAST_REDRAIN: Duration = Duration::from_secs(4 * 3600);
 
 pub fn run(cx: &Cx, attempt: &Attempt) -> Decision {
+    if operation::is_running(cx, attempt) {
+        operation::run(cx, attempt)?;
+    }
     let revocable = !lock::is_irrevocable(cx);
     await_shutdown(cx)?;
     if let Some((_, refusal)) = cx.memory.reboot.as_ref().filter(|_| revocable) {
@@ -35,6 +39,12 @@ pub fn run(cx: &Cx, attempt: &Attempt) -> Decision {
         }
         _ => wait(why, until),
     };
+    let run_hooks = |point, units| match hooks::run(cx, point, units)? {
+        None => Continue(()),
+        Some(Stall::Running(why)) => stall(Reason::HookFailed, &why, deadline).map_continue(|never| match never {}),
+        Some(Stall::Failed(how)) => give_up(cx, attempt, Reason::HookFailed, &how),
+    };
+    let hooks = &cx.host.policy.hooks;
 
     if cx.view.is_none() && !(revocable && matches!(cx.memory.link, Link::Partial { .. })) {
         return stall(Reason::DrainTimeout, &cx.missing_view(), deadline);
@@ -46,17 +56,23 @@ pub fn run(cx: &Cx, attempt: &Attempt) -> Decision {
     if let Some(edit) = cordon::set(node, attempt.drain.exclude_from_load_balancers) {
         if !cordon::is_out(node) {
             cx.ask_cluster()?;
-            if cx.goal().is_none_or(acquire::is_over_budget) || drain::blocker(cx, &attempt.drain).is_some() {
+            let is_crowded = |goal| acquire::is_over_budget(goal) || acquire::crosses_zones(goal, slot);
+            if cx.goal().is_none_or(|goal| is_crowded(goal) || drain::blocker(cx, goal.settings).is_some()) {
                 return abort(cx);
             }
         }
         return Break(Action::EditNode(edit));
     }
+    if !cx.record.owes_after_uncordon && !hooks.after_uncordon.is_empty() {
+        return cx.save(|record| record.owes_after_uncordon = true);
+    }
+    run_hooks(Point::BeforeDrain, &hooks.before_drain)?;
     if let Some(pending) = drain::run(cx, node, &attempt.drain, deadline)? {
         return stall(Reason::DrainTimeout, &pending.why, pending.until);
     }
-    if cx.host.download.is_some() {
-        return wait(format!("the download of {}", attempt.target), None);
+    run_hooks(Point::BeforeReboot, &hooks.before_reboot)?;
+    if let (Some(_), Some(target)) = (&cx.host.download, &attempt.target) {
+        return wait(format!("the download of {target}"), None);
     }
     let Some(images) = cx.images else {
         return stall(Reason::BootcUnavailable, &format!("bootc: {}", cx.bootc_error().unwrap_or_default()), deadline);
@@ -71,8 +87,18 @@ pub fn run(cx: &Cx, attempt: &Attempt) -> Decision {
     if attempt.before.is_none() {
         return note_commit(cx, attempt, images);
     }
-    arm(cx, attempt, images)?;
-    Break(Action::Reboot)
+    operation::run(cx, attempt)?;
+    let Some(target) = &attempt.target else {
+        return if operation::needs_reboot(cx, attempt) { Break(Action::Reboot) } else { abort(cx) };
+    };
+    arm(cx, attempt, target, images)?;
+    Break(if may_be_soft(cx, attempt) && cx.host.has_next_root { Action::SoftReboot } else { Action::Reboot })
+}
+
+/// If the first try did not bring the target, the second is a full reboot.
+fn may_be_soft(cx: &Cx, attempt: &Attempt) -> bool {
+    let is_allowed = cx.host.can_soft_reboot && cx.goal().is_some_and(|goal| goal.settings.allow_soft_reboot);
+    is_allowed && !attempt.is_second && !operation::needs_full_reboot(cx, attempt)
 }
 
 /// bootc first, as it can be slow. Then the cluster, with the pods listed after the cordon was seen.
@@ -102,13 +128,17 @@ pub fn await_logind(cx: &Cx) -> Flow {
 
 /// Aborts unless the pool, the slot and the host still want this attempt, and follows edits of the pool.
 fn check(cx: &Cx, attempt: &Attempt, slot: &Slot) -> Flow {
-    let goal = cx.work().filter(|goal| goal.target.digest == attempt.target.digest && slot.is_open_for(goal.pool));
+    let goal = cx.work().filter(|goal| *goal.revision == attempt.revision && acquire::may_use(*goal, slot));
     let Some(goal) = goal else { return abort(cx) };
-    let is_unstaged = cx.images.is_some_and(|images| images.can_lock) && !stage::is_trusted(cx, &attempt.target.digest);
-    if is_unstaged {
-        return stage::fail(cx, &attempt.target.digest, Reason::StagingFailed, "something removed or replaced it");
+    let signs_more = goal.image.zip(attempt.target.as_ref()).is_some_and(|(new, old)| new.signed && !old.signed);
+    if signs_more || goal.operation.is_some_and(|operation| Some(operation) != attempt.operation.as_ref()) {
+        return abort(cx);
     }
-    if acquire::obstacle(cx, goal).is_some() {
+    let can_lock = cx.images.is_some_and(|images| images.can_lock);
+    if let Some(target) = attempt.target.as_ref().filter(|target| can_lock && !stage::is_trusted(cx, target)) {
+        return stage::fail(cx, &target.digest, Reason::StagingFailed, "something removed or replaced it");
+    }
+    if acquire::obstacle(cx, goal).is_some() || policy::refusal(cx).is_some() {
         return abort(cx);
     }
     let (drain, health) = (&goal.settings.drain, &goal.settings.health);
@@ -125,26 +155,31 @@ fn note_commit(cx: &Cx, attempt: &Attempt, images: &Images) -> Decision {
     let mut residents = unwell.map(|trial| trial.before.residents.clone()).unwrap_or_default();
     health::note_starts(cx, &mut residents);
     residents.extend(health::residents(cx));
-    let target_was_rollback = cx.is_rollback(&attempt.target.digest);
+    let target_was_rollback = attempt.target.as_ref().is_some_and(|target| cx.is_rollback(&target.digest));
     let before = Before { booted: Some(images.booted.clone()), target_was_rollback, residents };
     cx.save(|record| {
         record.attempt = Some(Attempt { before: Some(before), ..attempt.clone() });
-        record.armed = true;
-        record.cycle_setback.take_if(|setback| setback.fault.reason == Reason::DrainTimeout);
+        record.armed |= attempt.target.is_some();
+        // The new image may bring hooks of its own.
+        record.owes_after_uncordon = true;
+        record
+            .cycle_setback
+            .take_if(|setback| matches!(setback.fault.reason, Reason::DrainTimeout | Reason::HookFailed));
     })
 }
 
 /// Goes on once the next boot is the target and nothing else.
-fn arm(cx: &Cx, attempt: &Attempt, images: &Images) -> Flow {
-    let digest = &attempt.target.digest;
-    stage::note_if_booted(cx, digest, images)?;
-    let op = if stage::is_trusted(cx, digest) {
+fn arm(cx: &Cx, attempt: &Attempt, target: &Target, images: &Images) -> Flow {
+    let digest = &target.digest;
+    stage::note_if_booted(cx, target, images)?;
+    let op = if stage::is_trusted(cx, target) {
         match (images.rollback_queued, images.staged_locked) {
             (true, _) => return abort(cx),
+            (false, true) if may_be_soft(cx, attempt) => cx.run(Op::UnlockSoft).map_continue(|_| Op::Unlock)?,
             (false, true) => Op::Unlock,
             (false, false) => return Continue(()),
         }
-    } else if cx.is_staged(digest) {
+    } else if stage::is_half_staged(cx, digest) {
         return stage::fail(cx, digest, Reason::StagingFailed, "its download was cut short");
     } else if images.backend == Backend::Composefs && cx.is_rollback(digest) {
         // composefs refuses to stage the image of its rollback entry.
@@ -153,7 +188,7 @@ fn arm(cx: &Cx, attempt: &Attempt, images: &Images) -> Flow {
         }
         Op::ToggleRollback
     } else {
-        return stage::start_download(cx, &attempt.target, true);
+        return stage::start_download(cx, target, true);
     };
     let (error, _) = cx.run(op)?;
     give_up(cx, attempt, Reason::StagingFailed, &format!("{} could not be made the next boot: {error}", digest.short()))
@@ -174,5 +209,5 @@ fn give_up<T>(cx: &Cx, attempt: &Attempt, reason: Reason, message: &str) -> Flow
 pub fn setback(cx: &Cx, attempt: &Attempt, fault: Fault) -> Setback {
     let first =
         if fault.reason == Reason::DrainTimeout { attempt.drain.timeout.min(FIRST_REDRAIN) } else { FIRST_REDRAIN };
-    cx.setback(&cx.record.cycle_setback, &attempt.target.digest, fault, &Backoff { first, most: LAST_REDRAIN })
+    cx.setback(&cx.record.cycle_setback, attempt.revision.clone(), fault, &Backoff { first, most: LAST_REDRAIN })
 }

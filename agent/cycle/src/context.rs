@@ -4,13 +4,13 @@ use std::convert::Infallible;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
-use rollout_api::crd::PodPolicy;
-use rollout_api::{Digest, Fault, NodeView, Pool, Settings, Slot, Target, membership};
+use rollout_api::crd::{Operation, PodPolicy};
+use rollout_api::{Digest, Fault, NodeView, Pool, Revision, Settings, Slot, Target, membership};
 
-use crate::host::{Host, Images};
+use crate::host::{HookState, Host, Images};
 use crate::memory::{Backoff, Link, Memory, Timers};
 use crate::pod::Pod;
-use crate::record::{Record, Setback, Trial};
+use crate::record::{Progress, Record, Setback, Trial};
 use crate::view::View;
 use crate::{Action, Op, Uptime, acquire, drain, verify};
 
@@ -42,14 +42,18 @@ pub struct Cx<'a> {
     pub is_selected: bool,
 }
 
-/// A valid pool that selects this node and names an image.
+/// A pool that selects this node, and whose revision is known.
 #[derive(Clone, Copy)]
 pub struct Goal<'a> {
     pub view: &'a View,
     pub node: &'a NodeView,
     pub pool: &'a Pool,
     pub settings: &'a Settings,
-    pub target: &'a Target,
+    pub revision: &'a Revision,
+    /// The pool's target, unless it is booted.
+    pub image: Option<&'a Target>,
+    /// The pool's operation, if this node still owes it.
+    pub operation: Option<&'a Operation>,
 }
 
 pub fn wait<T>(why: impl Into<String>, until: Option<Uptime>) -> Flow<T> {
@@ -83,20 +87,26 @@ impl<'a> Cx<'a> {
     pub fn goal(&self) -> Option<Goal<'a>> {
         let (view, node, pool) = (self.view?, self.node?, self.pool?);
         let settings = pool.settings.as_ref().ok().filter(|_| self.is_selected)?;
-        Some(Goal { view, node, pool, settings, target: settings.target.as_ref()? })
+        let image = settings.target.as_ref().filter(|target| !self.is_booted(&target.digest));
+        let operation =
+            pool.operation_for(node).filter(|it| self.record.operations.get(&it.id) != Some(&Progress::Done));
+        Some(Goal { view, node, pool, settings, revision: pool.revision()?, image, operation })
+    }
+
+    /// Whether reaching `goal` takes a cycle.
+    pub fn owes(&self, goal: &Goal) -> bool {
+        goal.image.is_some() || goal.operation.is_some() || self.host.reboot_requested
     }
 
     /// The goal, if it takes a cycle that this node may start.
     pub fn work(&self) -> Option<Goal<'a>> {
-        self.goal().filter(|goal| {
-            let digest = &goal.target.digest;
-            self.record.lost.is_none() && !self.record.failed.contains_key(digest) && !self.is_booted(digest)
-        })
+        let is_free = |goal: &Goal| self.record.lost.is_none() && self.record.failure(goal.revision).is_none();
+        self.goal().filter(|goal| self.owes(goal) && is_free(goal))
     }
 
     /// Whether the pool's wishes are unknown, so that nothing should be undone on account of them.
     pub fn is_in_doubt(&self) -> bool {
-        self.view.is_none() || self.pool.is_some_and(|pool| pool.settings.is_err())
+        self.view.is_none() || self.pool.is_some_and(|pool| pool.revision().is_none())
     }
 
     pub fn is_booted(&self, digest: &Digest) -> bool {
@@ -121,10 +131,12 @@ impl<'a> Cx<'a> {
     }
 
     pub fn wants_pods(&self) -> bool {
-        let blocks = |goal: Goal| [goal.settings.drain.unmanaged_pods, goal.settings.drain.empty_dir_pods];
+        let blocks = |Settings { drain, rules, .. }: &Settings| {
+            [drain.unmanaged_pods, drain.empty_dir_pods].contains(&PodPolicy::Block) || !rules.blocking_pods.is_empty()
+        };
         self.record.attempt.is_some()
             || self.record.trial.is_some()
-            || self.work().is_some_and(|goal| blocks(goal).contains(&PodPolicy::Block))
+            || self.work().is_some_and(|goal| blocks(goal.settings))
     }
 
     /// What keeps the view, or this Node in it, from being known. Completes "waiting for".
@@ -174,10 +186,10 @@ impl<'a> Cx<'a> {
     }
 
     /// The setback that follows `earlier`.
-    pub fn setback(&self, earlier: &Option<Setback>, digest: &Digest, fault: Fault, backoff: &Backoff) -> Setback {
-        let count = earlier.as_ref().filter(|it| it.digest == *digest).map_or(0, |it| it.count).saturating_add(1);
+    pub fn setback(&self, earlier: &Option<Setback>, revision: Revision, fault: Fault, backoff: &Backoff) -> Setback {
+        let count = earlier.as_ref().filter(|it| it.revision == revision).map_or(0, |it| it.count).saturating_add(1);
         let until = self.now + backoff.after(count, self.memory.chance(self.now));
-        Setback { digest: digest.clone(), fault, count, until }
+        Setback { revision, fault, count, until }
     }
 
     pub fn timers(&self) -> Timers {
@@ -186,7 +198,7 @@ impl<'a> Cx<'a> {
             return old.clone();
         }
         let since = |holds: bool, old: Option<Uptime>| holds.then(|| old.unwrap_or(self.now));
-        let target = self.goal().map(|goal| &goal.target.digest);
+        let target = self.goal().and_then(|goal| goal.revision.digest.as_ref());
         let terminating = self.memory.view.pods.iter().filter(|pod| pod.terminating.is_some());
         Timers {
             target: match (target, &old.target) {
@@ -198,6 +210,10 @@ impl<'a> Cx<'a> {
                 .map(|pod| (pod.id.uid.clone(), old.terminating.get(&pod.id.uid).copied().unwrap_or(self.now)))
                 .collect(),
             emptied: since(drain::is_emptied(self), old.emptied),
+            hook_failed: since(
+                matches!(&self.host.hook, Some(it) if matches!(it.state, HookState::Failed(_))),
+                old.hook_failed,
+            ),
             healthy: since(verify::is_soaking(self), old.healthy),
         }
     }

@@ -3,30 +3,33 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
-use rollout_api::{Fault, Reason, Retry};
+use rollout_api::window::State;
+use rollout_api::{Fault, Phase, Pool, Reason, Retry, Slot};
 
 use crate::context::{Cx, Decision, Flow, wait};
 use crate::memory::Link;
-use crate::{Action, Uptime, acquire, commit, cordon, health, lock, stage, verify};
+use crate::record::Progress;
+use crate::{Action, Uptime, acquire, commit, cordon, health, hooks, lock, operation, stage, verify};
 
 /// Nothing announces that someone has unlocked or removed the staged image, so it is looked at this often.
 const RECHECK_STAGED: Duration = Duration::from_secs(300);
 /// A scheduled shutdown can be cancelled, and not every way of doing so is announced.
 const RECHECK_SHUTDOWN: Duration = Duration::from_secs(10);
+/// The time of day can be set, and nothing announces that.
+const RECHECK_WINDOW: Duration = Duration::from_secs(300);
 
 pub fn decide(cx: &Cx) -> Action {
     if cx.host.shutting_down {
         return Action::Wait { why: Some("the host to shut down".into()), until: Some(cx.now + RECHECK_SHUTDOWN) };
     }
     let Break(action) = steps(cx);
-    let is_local =
-        matches!(action, Action::Save(_) | Action::SetMember(_) | Action::StartDownload { .. } | Action::EndDownload);
+    let is_local = action.is_local();
     match (action, &cx.memory.local_error) {
         (_, Some((error, retry_at))) if is_local && cx.now < *retry_at => {
             Action::Wait { why: Some(format!("the host: {error}")), until: Some(*retry_at) }
         }
         (Action::Wait { why, until }, _) => {
-            let wakes = [until, inspect_at(cx), refresh_at(cx)];
+            let wakes = [until, inspect_at(cx), refresh_at(cx), window_at(cx)];
             Action::Wait { why, until: wakes.into_iter().flatten().filter(|at| *at > cx.now).min() }
         }
         (action, _) => action,
@@ -46,6 +49,7 @@ fn steps(cx: &Cx) -> Decision {
     if refresh_at(cx).is_some_and(|at| at <= cx.now) {
         return cx.refresh();
     }
+    operation::vet_request(cx)?;
     recognise_node(cx)?;
     take_retry(cx)?;
     lock::hold_while_armed(cx)?;
@@ -82,7 +86,16 @@ fn refresh_at(cx: &Cx) -> Option<Uptime> {
     }
 }
 
-/// A record without a Node is new, perhaps because the old one was lost. The report still knows what failed here.
+/// When a window opens or shuts for a node that has work to do.
+fn window_at(cx: &Cx) -> Option<Uptime> {
+    let (State::Open(Some(change)) | State::Shut(change, _)) = cx.work()?.pool.window(cx.host.time_of_day) else {
+        return None;
+    };
+    Some(cx.now + change.duration_since(cx.host.time_of_day).unsigned_abs().min(RECHECK_WINDOW))
+}
+
+/// A record without a Node is new, perhaps because the old one was lost. The report still knows what failed here,
+/// and what was done.
 fn recognise_node(cx: &Cx) -> Flow {
     let Some(node) = cx.node.filter(|node| cx.record.node_uid.as_ref() != Some(&node.uid)) else { return Continue(()) };
     cx.save(|record| {
@@ -91,6 +104,8 @@ fn recognise_node(cx: &Cx) -> Flow {
                 let fault = Fault::new(Reason::HealthCheckFailed, format!("{} failed here earlier", digest.short()));
                 record.failed.entry(digest.clone()).or_insert(fault);
             }
+            let reached = node.report.get().filter(|report| report.phase == Phase::UpToDate);
+            record.operations.extend(reached.and_then(|it| Some((it.revision.clone()?.operation?, Progress::Done))));
         }
     })
 }
@@ -100,7 +115,7 @@ fn take_retry(cx: &Cx) -> Flow {
     let retry = Retry::of(pool, node);
     // Values that were there before this node met the pool answer no failure.
     let is_new_pool = cx.record.retry_pool.as_ref() != Some(&pool.uid);
-    if !is_new_pool && (pool.settings.is_err() || !retry.asked_since(&cx.record.retry)) {
+    if !is_new_pool && (pool.revision().is_none() || !retry.asked_since(&cx.record.retry)) {
         return Continue(());
     }
     cx.save(|record| {
@@ -109,7 +124,8 @@ fn take_retry(cx: &Cx) -> Flow {
         record.retry_pool = Some(pool.uid.clone());
         if !is_new_pool {
             record.lost = None;
-            record.failed.retain(|digest, _| Some(digest) != pool.revision());
+            record.failed.retain(|digest, _| Some(digest) != pool.digest());
+            record.failed_job = None;
             record.verified.take_if(|_| !node.ready);
             for setback in [&mut record.staging_setback, &mut record.cycle_setback].into_iter().flatten() {
                 setback.until = cx.now;
@@ -129,6 +145,7 @@ fn mark_member(cx: &Cx) -> Flow {
 
 /// Ends a cycle, finished or aborted: first the Node as it was, then the slot.
 fn close(cx: &Cx) -> Flow {
+    hooks::end_others(cx)?;
     if let Some((node, edit)) = cx.node.and_then(|node| Some((node, cordon::restore(node)?))) {
         // With no claim, nothing says how the cycle that left these marks ended.
         if cx.record.claim.is_none() && cordon::is_ours(node) && !health::is_ready_in_this_boot(cx, node) {
@@ -136,7 +153,12 @@ fn close(cx: &Cx) -> Flow {
         }
         return Break(Action::EditNode(edit));
     }
-    cx.slot.map_or(Continue(()), |slot| Break(Action::WriteSlot(slot.released())))
+    hooks::after_uncordon(cx)?;
+    let Some(slot) = cx.slot else { return Continue(()) };
+    // A commit that was called off was no turn in the pool's steps.
+    let was_tried = |revision| cx.record.verified.as_ref() == Some(revision) || cx.record.failure(revision).is_some();
+    let spent_by = slot.spent_by.clone().filter(|_| slot.revision.as_ref().is_some_and(was_tried));
+    Break(Action::WriteSlot(Slot { spent_by, ..slot.released() }))
 }
 
 fn idle(cx: &Cx) -> Decision {
@@ -147,13 +169,13 @@ fn idle(cx: &Cx) -> Decision {
     if cx.view.is_none() || cx.node.is_none() {
         return wait(cx.missing_view(), None);
     }
-    if let Some(Err(error)) = cx.pool.map(|pool| &pool.settings) {
-        return wait(format!("a valid pool: {error}"), None);
+    if let Some(why) = cx.pool.and_then(Pool::doubt) {
+        return wait(why, None);
     }
     if cx.record.staging_setback.is_some() || cx.record.cycle_setback.is_some() {
         return cx.save(|record| (record.staging_setback, record.cycle_setback) = (None, None));
     }
-    let failed = cx.goal().is_some_and(|goal| cx.record.failed.contains_key(&goal.target.digest));
+    let failed = cx.goal().is_some_and(|goal| cx.record.failure(goal.revision).is_some());
     if cx.pool.is_some() && (failed || cx.record.lost.is_some()) {
         return verify::await_retry(cx);
     }

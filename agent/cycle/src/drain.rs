@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rollout_api::crd::{DrainPolicy, PodPolicy};
 use rollout_api::settings::{Drain, any_matches};
-use rollout_api::{NodeView, text};
+use rollout_api::{NodeView, Settings, text};
 
 use crate::context::{Cx, Flow};
 use crate::pod::{Owner, Pod};
@@ -76,7 +76,10 @@ fn given_up_at(cx: &Cx, pod: &Pod) -> Option<Uptime> {
 }
 
 /// A pod that keeps the node from taking a slot. Completes "waiting for".
-pub fn blocker(cx: &Cx, drain: &Drain) -> Option<String> {
+pub fn blocker(cx: &Cx, Settings { drain, rules, .. }: &Settings) -> Option<String> {
+    if let Some(pod) = cx.pods()?.iter().find(|pod| !pod.finished && any_matches(&rules.blocking_pods, &pod.labels)) {
+        return Some(format!("pod {} to finish (rollout.blockingPodSelectors)", pod.id));
+    }
     let remaining = remaining(cx, drain);
     remaining.iter().find(|(_, fate)| matches!(fate, Fate::Blocks(_))).map(|(pod, fate)| describe(cx, pod, *fate))
 }

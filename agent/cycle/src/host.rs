@@ -1,10 +1,13 @@
 //! What the agent knows about its host.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use rollout_api::Digest;
 use serde::{Deserialize, Serialize};
+
+use crate::policy::Policy;
 
 /// The facts that are cheap enough to read before every decision.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,6 +20,31 @@ pub struct Host {
     pub download: Option<Download>,
     /// Whether the file that disables bootc's own update service is there.
     pub member: bool,
+    pub time_of_day: Timestamp,
+    pub policy: Arc<Policy>,
+    pub hook: Option<Hook>,
+    /// `bootc-rollout reboot` was run in this boot.
+    pub reboot_requested: bool,
+    /// Whether systemd counts soft reboots. Without the count, nothing would show that one has happened.
+    pub can_soft_reboot: bool,
+    /// Whether `/run/nextroot` is mounted.
+    pub has_next_root: bool,
+}
+
+/// A unit that the agent has started. It outlives the agent, and stays until the agent ends it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hook {
+    pub key: String,
+    pub state: HookState,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HookState {
+    /// Also while systemd restarts it.
+    Running,
+    Succeeded,
+    /// Completes a sentence about the unit.
+    Failed(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -62,6 +90,8 @@ pub struct Images {
     pub booted: Deployment,
     pub staged: Option<Deployment>,
     pub staged_locked: bool,
+    /// Whether the staged image was pulled with its signature enforced.
+    pub staged_signed: bool,
     pub rollback: Option<Deployment>,
     pub rollback_queued: bool,
 }

@@ -11,14 +11,18 @@ mod cordon;
 mod decide;
 mod drain;
 mod health;
+mod hooks;
 pub mod host;
 mod lock;
 mod memory;
+mod operation;
 pub mod pod;
+pub mod policy;
 pub mod record;
 mod report;
 mod rollback;
 mod stage;
+mod summary;
 mod verify;
 pub mod view;
 
@@ -29,9 +33,11 @@ use context::Cx;
 use host::Host;
 use memory::Memory;
 use record::Record;
+use rollout_api::Report;
+pub use summary::Summary;
 use view::{Event, Versions};
 
-/// A moment on a clock that only moves forward within one boot. The agent never decides by the time of day.
+/// A moment on a clock that only moves forward within one boot. Only windows go by the time of day.
 pub type Uptime = Duration;
 
 #[derive(Clone, Debug)]
@@ -93,6 +99,15 @@ impl Agent {
 
     pub fn watches(&self) -> Watches {
         self.memory.watches()
+    }
+
+    pub fn summary(&self, action: &Action, host: &Host, now: Uptime) -> Summary {
+        summary::of(&Cx::new(&self.record, &self.memory, host, now), action)
+    }
+
+    /// The report that the Node last had.
+    pub fn reported(&self) -> Option<&Report> {
+        self.memory.view.node.as_ref()?.report.get()
     }
 
     /// One line for a person, on what the agent is doing or waiting for.

@@ -18,6 +18,10 @@ pub fn disarm(cx: &Cx) -> Flow {
         cx.run(Op::ToggleRollback)?;
         return Continue(());
     }
+    if cx.record.armed && cx.host.has_next_root {
+        cx.run(Op::DropNextRoot)?;
+        return Continue(());
+    }
     let ours = cx.record.staging.as_ref().filter(|staging| cx.is_staged(&staging.digest));
     let unlocked = images.staged.is_some() && !images.staged_locked;
     if unlocked && images.can_lock && (ours.is_some() || is_target_staged(cx)) {
@@ -58,7 +62,7 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
     let images = cx.images.filter(|_| !may_be_armed(cx) && cx.host.download.is_none())?;
     let ours = cx.record.staging.as_ref().is_some_and(|staging| cx.is_staged(&staging.digest));
     let unlocked = !images.staged_locked && (ours || is_target_staged(cx));
-    (unlocked || (cx.record.armed && images.rollback_queued)).then(|| {
+    (unlocked || (cx.record.armed && (images.rollback_queued || cx.host.has_next_root))).then(|| {
         let cause = cx.memory.tried.values().next().map_or("this host's bootc has no lock", |(_, error)| error);
         Fault::new(Reason::CannotLock, format!("any reboot would change this host's image: {cause}"))
     })
@@ -74,13 +78,13 @@ pub fn is_irrevocable(cx: &Cx) -> bool {
 
 fn may_be_armed(cx: &Cx) -> bool {
     match (&cx.record.attempt, &cx.record.trial) {
-        (Some(attempt), _) => attempt.before.is_some(),
+        (Some(attempt), _) => attempt.before.is_some() && attempt.target.is_some(),
         (None, trial) => trial.as_ref().is_some_and(|trial| trial.is_rolling_back()),
     }
 }
 
 fn is_target_staged(cx: &Cx) -> bool {
-    cx.goal().is_some_and(|goal| cx.is_staged(&goal.target.digest))
+    cx.goal().and_then(|goal| goal.revision.digest.as_ref()).is_some_and(|digest| cx.is_staged(digest))
 }
 
 /// composefs can drop a staged image only by queueing a rollback, which `disarm` then takes back.

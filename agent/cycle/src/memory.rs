@@ -7,7 +7,7 @@ use std::time::Duration;
 use rollout_api::Digest;
 
 use crate::host::Images;
-use crate::record::Record;
+use crate::record::{Record, StagingState};
 use crate::view::{Change, Event, View};
 use crate::{Action, Eviction, Op, Outcome, Uptime, Watches};
 
@@ -56,6 +56,8 @@ pub struct Memory {
     pub reboot: Option<(Uptime, Option<String>)>,
     /// A failed write on the host, and when to try again.
     pub local_error: Option<(String, Uptime)>,
+    /// Why the download that the record announces could not be started.
+    pub start_error: Option<String>,
     pub reported_at: Option<Uptime>,
     pub retake_at: Uptime,
     pub timers: Timers,
@@ -103,6 +105,7 @@ pub struct Timers {
     pub terminating: BTreeMap<String, Uptime>,
     pub emptied: Option<Uptime>,
     pub healthy: Option<Uptime>,
+    pub hook_failed: Option<Uptime>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -141,6 +144,7 @@ impl Memory {
     }
 
     pub fn saved(&mut self, record: &Record) {
+        self.start_error.take_if(|_| record.staging.as_ref().is_none_or(|it| it.state != StagingState::Started));
         if record.attempt.is_none() && !record.trial.as_ref().is_some_and(|trial| trial.is_rolling_back()) {
             self.reboot = None;
             self.evictions.clear();
@@ -178,8 +182,9 @@ impl Memory {
                 self.tried.insert(op, (now, error.unwrap_or_else(|| "bootc reported success".into())));
             }
             (Action::EndDownload, Outcome::Done) => self.images = None,
-            (Action::Reboot, _) => self.reboot = Some((now, error)),
-            (Action::Save(_) | Action::SetMember(_) | Action::StartDownload { .. } | Action::EndDownload, _) => {
+            (Action::Reboot | Action::SoftReboot, _) => self.reboot = Some((now, error)),
+            (Action::StartDownload { .. }, _) => self.start_error = error,
+            (action, _) if action.is_local() => {
                 self.local_error = error.map(|error| (error, now + LOCAL_RETRY));
             }
             (Action::Refresh { .. }, Outcome::View(view)) => self.refreshed(*view, now),

@@ -6,8 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use rollout_api::crd::Operation;
 use rollout_api::settings::{Drain, Health};
-use rollout_api::{Digest, Fault, Retry, Target, Version};
+use rollout_api::{Digest, Fault, Reason, Retry, Revision, Target, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::Uptime;
@@ -34,7 +35,17 @@ pub struct Record {
     /// For each controller whose pods tolerate the cordon, the pods to evict. Its later pods are replacements.
     pub tolerating: BTreeMap<String, BTreeSet<String>>,
     pub failed: BTreeMap<Digest, Fault>,
-    pub verified: Option<Digest>,
+    /// The failure of a cycle that was not about an image.
+    pub failed_job: Option<FailedJob>,
+    pub verified: Option<Revision>,
+    /// By id.
+    pub operations: BTreeMap<String, Progress>,
+    /// Counts the attempts.
+    pub cycle: u64,
+    /// The hooks that have passed in this attempt and this boot.
+    pub ran: BTreeSet<String>,
+    pub owes_after_uncordon: bool,
+    pub hook_fault: Option<Fault>,
     /// Targets that turned out to be another name for a deployment's content.
     pub aliases: BTreeMap<Digest, Digest>,
     pub staging_setback: Option<Setback>,
@@ -42,6 +53,21 @@ pub struct Record {
     pub retry: Retry,
     /// The UID of the pool on which `retry` was read.
     pub retry_pool: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailedJob {
+    pub revision: Revision,
+    pub fault: Fault,
+}
+
+/// How far an operation has come on this host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Progress {
+    Started,
+    /// Its unit has succeeded, and its reboot is still owed.
+    Ran,
+    Done,
 }
 
 /// The one slot that this node holds, or may come to hold. It stays until the slot is seen not to be ours.
@@ -61,6 +87,8 @@ pub struct Staging {
     pub state: StagingState,
     /// On a host that cannot lock, the download belongs to a committed slot.
     pub in_slot: bool,
+    #[serde(default)]
+    pub signed: bool,
 }
 
 /// A switch that fails can still leave its image staged, so only `Complete` is trusted.
@@ -76,7 +104,10 @@ pub enum StagingState {
 #[serde(rename_all = "camelCase")]
 pub struct Attempt {
     pub pool: String,
-    pub target: Target,
+    pub revision: Revision,
+    /// `None` if the image stays as it is.
+    pub target: Option<Target>,
+    pub operation: Option<Operation>,
     pub drain: Drain,
     pub health: Health,
     pub since: Uptime,
@@ -109,13 +140,17 @@ pub struct Resident {
 #[serde(rename_all = "camelCase")]
 pub struct Trial {
     pub pool: String,
-    pub target: Digest,
+    pub revision: Revision,
+    /// `None` if the cycle brought no image, and so has none to roll back.
+    pub target: Option<Target>,
+    /// The operation's unit failed, so this cycle cannot end well.
+    pub spoiled: bool,
     pub drain: Drain,
     pub health: Health,
     pub before: Before,
     /// When the agent first ran in this boot.
     pub since: Uptime,
-    /// Whether this boot runs the target, once bootc has said.
+    /// Whether this boot is what the cycle was for, once bootc has said.
     pub on_target: Option<bool>,
     /// Whether any boot of this cycle ran it.
     pub ran_target: bool,
@@ -141,17 +176,26 @@ pub enum Rollback {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Setback {
-    pub digest: Digest,
+    pub revision: Revision,
     pub fault: Fault,
     pub count: u32,
     pub until: Uptime,
 }
 
 impl Trial {
-    pub fn new(pool: String, target: Digest, drain: Drain, health: Health, since: Uptime) -> Self {
+    pub fn new(
+        pool: String,
+        revision: Revision,
+        target: Option<Target>,
+        drain: Drain,
+        health: Health,
+        since: Uptime,
+    ) -> Self {
         Self {
             pool,
+            revision,
             target,
+            spoiled: false,
             drain,
             health,
             before: Before::default(),
@@ -164,6 +208,15 @@ impl Trial {
             failure: None,
             rollback: Rollback::Spent,
         }
+    }
+
+    pub fn digest(&self) -> Option<&Digest> {
+        self.target.as_ref().map(|target| &target.digest)
+    }
+
+    fn after(attempt: Attempt, now: Uptime) -> Self {
+        let Attempt { pool, revision, target, drain, health, before, .. } = attempt;
+        Self { before: before.unwrap_or_default(), ..Self::new(pool, revision, target, drain, health, now) }
     }
 
     pub fn is_rolling_back(&self) -> bool {
@@ -203,27 +256,65 @@ impl Record {
             || Digest::of_reference(&deployment.reference).as_ref() == Some(digest)
     }
 
+    /// The failure here that keeps this node from trying `revision`.
+    pub fn failure(&self, revision: &Revision) -> Option<&Fault> {
+        let job = self.failed_job.as_ref().filter(|job| revision.inherits(&job.revision, &job.fault.reason));
+        revision.digest.as_ref().and_then(|digest| self.failed.get(digest)).or(job.map(|job| &job.fault))
+    }
+
     /// Ends the attempt before its reboot.
     pub(crate) fn abort(&mut self) {
-        self.aborted = self.attempt.take().filter(|attempt| attempt.before.is_some());
+        self.operations.retain(|_, progress| *progress != Progress::Started);
+        self.aborted = self.attempt.take().filter(|attempt| attempt.before.is_some() && attempt.target.is_some());
+    }
+
+    /// Turns an attempt that needs no reboot into its trial.
+    pub(crate) fn verify_in_this_boot(&mut self, now: Uptime) {
+        let Some(mut trial) = self.attempt.take().map(|attempt| Trial::after(attempt, now)) else { return };
+        // Nothing has to restart these pods. They only have to be Ready.
+        trial.before.residents.values_mut().for_each(|resident| resident.started = None);
+        (self.trial, self.cycle_setback) = (Some(trial), None);
+    }
+
+    /// Ends an attempt whose operation has failed. The node keeps its slot, as after a rollback.
+    pub(crate) fn spoil(&mut self, fault: Fault, now: Uptime) {
+        self.operations.retain(|_, progress| *progress != Progress::Started);
+        self.verify_in_this_boot(now);
+        if let Some(trial) = &mut self.trial {
+            self.failed_job = Some(FailedJob { revision: trial.revision.clone(), fault: fault.clone() });
+            (trial.spoiled, trial.target, trial.failure) = (true, None, Some(fault));
+        }
     }
 
     /// The record for a boot that has just been seen for the first time.
     pub(crate) fn rebooted(&mut self, boot: String, now: Uptime) {
         (self.boot, self.staging, self.armed) = (boot, None, false);
+        self.ran.clear();
         for setback in [&mut self.staging_setback, &mut self.cycle_setback].into_iter().flatten() {
             setback.until = now;
         }
-        let attempt = self.attempt.take().or(self.aborted.take());
-        if let Some(Attempt { pool, target, drain, health, is_second, before: Some(before), .. }) = attempt {
-            let trial = Trial::new(pool, target.digest, drain, health, now);
-            let rollback = Rollback::Available;
-            // If the target was the rollback entry already, a boot loader that fell back leaves no trace.
-            let may_try_again = !is_second && !before.target_was_rollback;
-            self.trial = Some(Trial { before, may_try_again, drained: true, rollback, ..trial });
-            self.cycle_setback = None;
-        } else if let Some(trial) = &mut self.trial {
-            (trial.since, trial.on_target) = (now, None);
+        let operation = self.attempt.as_ref().and_then(|attempt| attempt.operation.clone());
+        let progress = operation.as_ref().and_then(|operation| self.operations.get(&operation.id)).copied();
+        if progress == Some(Progress::Started) {
+            // Running it again could be a reboot loop, if the unit itself is what rebooted.
+            return self
+                .spoil(Fault::new(Reason::OperationFailed, "the host rebooted while the operation's unit ran"), now);
+        }
+        match self.attempt.take().or(self.aborted.take()).filter(|attempt| attempt.before.is_some()) {
+            Some(attempt) => {
+                if let Some(operation) = operation.filter(|it| it.unit.is_none() || progress.is_some()) {
+                    self.operations.insert(operation.id, Progress::Done);
+                }
+                let is_second = attempt.is_second;
+                let mut trial = Trial { drained: true, ..Trial::after(attempt, now) };
+                if trial.target.is_some() {
+                    trial.rollback = Rollback::Available;
+                    // If the target was the rollback entry already, a boot loader that fell back leaves no trace.
+                    trial.may_try_again = !is_second && !trial.before.target_was_rollback;
+                }
+                (self.trial, self.cycle_setback) = (Some(trial), None);
+            }
+            None => self.trial.iter_mut().for_each(|trial| (trial.since, trial.on_target) = (now, None)),
         }
     }
 }

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use rollout_api::report::{FORMAT, MESSAGE_LIMIT};
-use rollout_api::{Digest, Fault, NodeView, Phase, Reason, Report, Reported, names, text};
+use rollout_api::{Fault, NodeView, Phase, Reason, Report, Reported, Revision, names, text};
 
 use crate::context::Cx;
 use crate::host::Deployment;
 use crate::record::{Setback, Trial};
-use crate::{Action, Op, lock, stage};
+use crate::{Action, Op, lock, operation, policy, stage};
 
 /// A drain changes what it waits for with every pod. That alone is reported no more often than this.
 const WAITING_INTERVAL: Duration = Duration::from_secs(2);
@@ -25,9 +26,12 @@ pub fn before(cx: &Cx, action: Action) -> Action {
     let old = node.report.get();
     let waiting_for = match &action {
         Action::Wait { why, .. } => why.as_ref().map(|why| text::clip(why, MESSAGE_LIMIT)),
-        Action::WriteSlot(_) | Action::EditNode(_) | Action::Evict(_) | Action::Bootc(Op::Unlock) | Action::Reboot => {
-            old.filter(|old| old.phase == phase(cx)).and_then(|old| old.waiting_for.clone())
-        }
+        Action::WriteSlot(_)
+        | Action::EditNode(_)
+        | Action::Evict(_)
+        | Action::Bootc(Op::Unlock | Op::UnlockSoft)
+        | Action::Reboot
+        | Action::SoftReboot => old.filter(|old| old.phase == phase(cx)).and_then(|old| old.waiting_for.clone()),
         _ => return action,
     };
     let report = report(cx, old, waiting_for);
@@ -53,7 +57,7 @@ fn is_on(node: &NodeView, report: Option<&Report>) -> bool {
         && node.degraded == report.map(Report::condition)
 }
 
-fn report(cx: &Cx, old: Option<&Report>, waiting_for: Option<String>) -> Option<Report> {
+pub fn report(cx: &Cx, old: Option<&Report>, waiting_for: Option<String>) -> Option<Report> {
     let record = cx.record;
     let cycle = record.attempt.as_ref().map(|it| &it.pool).or(record.trial.as_ref().map(|it| &it.pool));
     // A node that has left the pool still belongs to it while it holds the slot, but has nothing more to say.
@@ -64,11 +68,14 @@ fn report(cx: &Cx, old: Option<&Report>, waiting_for: Option<String>) -> Option<
         None if cx.bootc_error().is_some() => (None, None, None),
         None => old.map(|old| (old.booted.clone(), old.staged.clone(), old.rollback.clone())).unwrap_or_default(),
     };
+    let (phase, revision) = (phase(cx), revision(cx));
+    let unchanged = old.filter(|old| old.phase == phase && old.revision.as_ref() == revision);
     Some(Report {
         version: FORMAT,
         pool: member.map(|pool| &pool.name).or(cycle)?.clone(),
-        revision: revision(cx).cloned(),
-        phase: phase(cx),
+        revision: revision.cloned(),
+        phase,
+        since: unchanged.and_then(|old| old.since).or(Timestamp::from_second(cx.host.time_of_day.as_second()).ok()),
         waiting_for,
         booted,
         staged,
@@ -88,42 +95,55 @@ fn open_trial<'a>(cx: &Cx<'a>) -> Option<&'a Trial> {
     cx.record.trial.as_ref().filter(|trial| !trial.is_parked())
 }
 
-fn revision<'a>(cx: &Cx<'a>) -> Option<&'a Digest> {
-    let attempt = cx.record.attempt.as_ref().map(|attempt| &attempt.target.digest);
-    attempt.or(open_trial(cx).map(|trial| &trial.target)).or_else(|| cx.pool?.revision())
+fn revision<'a>(cx: &Cx<'a>) -> Option<&'a Revision> {
+    let attempt = cx.record.attempt.as_ref().map(|attempt| &attempt.revision);
+    attempt.or(open_trial(cx).map(|trial| &trial.revision)).or_else(|| cx.pool?.revision())
 }
 
 fn phase(cx: &Cx) -> Phase {
-    match (&cx.record.attempt, open_trial(cx), revision(cx)) {
-        (Some(attempt), ..) if attempt.before.is_some() => Phase::Rebooting,
+    let owes = cx.goal().is_some_and(|goal| cx.owes(&goal));
+    let target = cx.pool.filter(|pool| pool.revision().is_some()).and_then(|pool| pool.target());
+    match (&cx.record.attempt, open_trial(cx), target) {
+        (Some(attempt), ..) if attempt.before.is_some() && operation::needs_reboot(cx, attempt) => Phase::Rebooting,
         (Some(_), ..) => Phase::Draining,
         (_, Some(trial), _) if trial.is_rolling_back() || (trial.ran_target && trial.on_target == Some(false)) => {
             Phase::RollingBack
         }
         (_, Some(_), _) => Phase::Verifying,
-        (.., Some(digest)) if cx.is_booted(digest) => Phase::UpToDate,
-        (.., Some(digest)) if cx.record.failed.contains_key(digest) => Phase::RolledBack,
-        (.., Some(digest)) if stage::is_ready(cx, digest) => Phase::Staged,
+        (.., Some(target)) if cx.is_booted(&target.digest) => {
+            if owes {
+                Phase::Staged
+            } else {
+                Phase::UpToDate
+            }
+        }
+        (.., Some(target)) if cx.record.failed.contains_key(&target.digest) => Phase::RolledBack,
+        (.., Some(target)) if stage::is_ready(cx, target) => Phase::Staged,
         (.., Some(_)) => Phase::Staging,
+        (.., None) if owes => Phase::Staged,
         (.., None) if cx.record.trial.is_some() => Phase::RolledBack,
         (.., None) if cx.record.staging.is_some() => Phase::Staged,
         (.., None) => Phase::UpToDate,
     }
 }
 
-fn fault(cx: &Cx) -> Option<Fault> {
+pub fn fault(cx: &Cx) -> Option<Fault> {
     let record = cx.record;
     let lost = |error| {
         let kept = "the file is kept in /var/lib/bootc-rollout";
         Fault::new(Reason::RecordUnreadable, format!("state.json could not be read ({error}); {kept}"))
     };
     // Trouble with staging ends with its image. Trouble with the drain or the reboot does not.
-    let stands = |it: &&Setback| it.fault.reason != Reason::StagingFailed || revision(cx) == Some(&it.digest);
+    let stands = |it: &&Setback| {
+        it.fault.reason != Reason::StagingFailed || revision(cx).is_some_and(|now| now.digest == it.revision.digest)
+    };
     let setback = [&record.staging_setback, &record.cycle_setback].into_iter().flatten().find(stands);
     (record.lost.as_ref().map(lost))
         .or_else(|| lock::fault(cx))
         .or_else(|| open_trial(cx).and_then(|trial| trial.failure.clone()))
-        .or_else(|| revision(cx).and_then(|digest| record.failed.get(digest)).cloned())
+        .or_else(|| revision(cx).and_then(|revision| record.failure(revision)).cloned())
+        .or_else(|| record.hook_fault.clone())
+        .or_else(|| policy::refusal(cx))
         .or_else(|| cx.bootc_error().map(|error| Fault::new(Reason::BootcUnavailable, error)))
         .or_else(|| setback.map(|setback| setback.fault.clone()))
 }
@@ -131,7 +151,7 @@ fn fault(cx: &Cx) -> Option<Fault> {
 pub fn status_line(cx: &Cx, action: &Action) -> String {
     let in_cycle = cx.record.attempt.is_some() || cx.record.trial.is_some();
     let mut line = match (cx.pool, cx.node, revision(cx)) {
-        (Some(pool), _, Some(digest)) => format!("{} ({}, pool {})", phase(cx), digest.short(), pool.name),
+        (Some(pool), _, Some(revision)) => format!("{} ({}, pool {})", phase(cx), revision.short(), pool.name),
         (Some(pool), ..) => format!("In pool {}", pool.name),
         _ if in_cycle => phase(cx).to_string(),
         (_, Some(node), _) if node.is_excluded() => format!("Excluded by the annotation {}", names::EXCLUDED),

@@ -62,7 +62,7 @@ pub fn run(cx: &Cx, trial: &Trial) -> Decision {
 
 fn hindrance(cx: &Cx, trial: &Trial, images: &Images) -> Option<&'static str> {
     match (&images.rollback, &trial.before.booted) {
-        _ if !cx.is_booted(&trial.target) => Some("the host no longer runs that image"),
+        _ if !trial.digest().is_some_and(|digest| cx.is_booted(digest)) => Some("the host no longer runs that image"),
         (Some(entry), Some(previous)) if entry.digest == previous.digest => {
             let failed = cx.record.failed.keys().any(|digest| cx.record.is_image(entry, digest));
             failed.then_some("the previous image failed here too")

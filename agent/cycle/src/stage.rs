@@ -38,45 +38,54 @@ pub fn follow_download(cx: &Cx) -> Flow {
 
 /// Whether the staged or downloading image still serves a purpose.
 pub fn is_wanted(cx: &Cx, staging: &Staging) -> bool {
-    let attempt = cx.record.attempt.as_ref().filter(|attempt| attempt.target.digest == staging.digest);
+    let is_it = |target: &&Target| target.digest == staging.digest && (staging.signed || !target.signed);
+    let attempt = cx.record.attempt.as_ref().and_then(|attempt| attempt.target.as_ref()).filter(is_it);
     if staging.in_slot || attempt.is_some() {
         return attempt.is_some();
     }
     !cx.record.trial.as_ref().is_some_and(|trial| trial.is_rolling_back())
-        && (cx.is_in_doubt() || cx.work().is_some_and(|goal| goal.target.digest == staging.digest))
+        && (cx.is_in_doubt() || cx.work().and_then(|goal| goal.image).filter(is_it).is_some())
 }
 
 /// Whether a cycle can start: the target is staged, or will be staged after the commit.
-pub fn is_ready(cx: &Cx, digest: &Digest) -> bool {
-    cx.host.download.is_none() && cx.images.is_some_and(|images| !images.can_lock || is_trusted(cx, digest))
+pub fn is_ready(cx: &Cx, target: &Target) -> bool {
+    cx.host.download.is_none() && cx.images.is_some_and(|images| !images.can_lock || is_trusted(cx, target))
 }
 
-/// Staged, and not by a switch of ours that failed or was cut short.
-pub fn is_trusted(cx: &Cx, digest: &Digest) -> bool {
+/// Staged as the pool demands, and not by a switch of ours that failed or was cut short.
+pub fn is_trusted(cx: &Cx, target: &Target) -> bool {
+    let is_verified = !target.signed || cx.images.is_some_and(|images| images.staged_signed);
+    is_verified && cx.is_staged(&target.digest) && !is_half_staged(cx, &target.digest)
+}
+
+pub fn is_half_staged(cx: &Cx, digest: &Digest) -> bool {
     let doubtful = |staging: &Staging| staging.digest == *digest && staging.state != StagingState::Complete;
-    cx.is_staged(digest) && !cx.record.staging.as_ref().is_some_and(doubtful)
+    cx.is_staged(digest) && cx.record.staging.as_ref().is_some_and(doubtful)
 }
 
 /// Goes on once the target is ready.
 pub fn ensure(cx: &Cx, goal: Goal) -> Flow {
-    let digest = &goal.target.digest;
-    if cx.host.download.is_some() {
-        return wait(format!("the download of {}", goal.target), None);
+    if let (Some(_), Some(target)) = (&cx.host.download, goal.image) {
+        return wait(format!("the download of {target}"), None);
     }
     let Some(images) = cx.images else { return wait("bootc to report its status", None) };
-    if is_ready(cx, digest) {
-        note_if_booted(cx, digest, images)?;
+    let Some(target) = goal.image else { return Continue(()) };
+    let digest = &target.digest;
+    if is_ready(cx, target) {
+        note_if_booted(cx, target, images)?;
         return match cx.record.staging_setback {
             Some(_) => cx.save(|record| record.staging_setback = None),
             None => Continue(()),
         };
     }
     match &cx.record.staging_setback {
-        Some(setback) if setback.digest != *digest => return cx.save(|record| record.staging_setback = None),
+        Some(setback) if setback.revision.digest.as_ref() != Some(digest) => {
+            return cx.save(|record| record.staging_setback = None);
+        }
         Some(setback) if cx.now < setback.until => return wait("the next try at staging", Some(setback.until)),
         _ => {}
     }
-    if cx.is_staged(digest) {
+    if is_half_staged(cx, digest) {
         return wait("the removal of a half-staged image; try `ostree admin undeploy 0`", None);
     }
     if acquire::is_halted(goal) {
@@ -89,22 +98,26 @@ pub fn ensure(cx: &Cx, goal: Goal) -> Flow {
     if cx.now < start && cx.slot.is_none() {
         return wait("its turn to download (image.stagingSpread)", Some(start));
     }
-    start_download(cx, goal.target, false)
+    start_download(cx, target, false)
 }
 
 /// A staged target with the content that runs now needs no reboot.
-pub fn note_if_booted(cx: &Cx, digest: &Digest, images: &Images) -> Flow {
-    if !is_trusted(cx, digest) || images.staged.as_ref().is_none_or(|staged| staged.digest != images.booted.digest) {
+pub fn note_if_booted(cx: &Cx, target: &Target, images: &Images) -> Flow {
+    if !is_trusted(cx, target) || images.staged.as_ref().is_none_or(|staged| staged.digest != images.booted.digest) {
         return Continue(());
     }
     // The image stays ours, so that it is removed as unwanted.
-    cx.save(|record| drop(record.aliases.insert(digest.clone(), images.booted.digest.clone())))
+    cx.save(|record| drop(record.aliases.insert(target.digest.clone(), images.booted.digest.clone())))
 }
 
 pub fn start_download<T>(cx: &Cx, target: &Target, in_slot: bool) -> Flow<T> {
-    let started = Staging { digest: target.digest.clone(), state: StagingState::Started, in_slot };
+    let started =
+        Staging { digest: target.digest.clone(), state: StagingState::Started, in_slot, signed: target.signed };
     match &cx.record.staging {
-        Some(staging) if *staging == started => Break(Action::StartDownload { target: target.clone(), lock: !in_slot }),
+        Some(staging) if *staging == started => match &cx.memory.start_error {
+            Some(error) => fail(cx, &target.digest, Reason::StagingFailed, error),
+            None => Break(Action::StartDownload { target: target.clone(), lock: !in_slot }),
+        },
         Some(Staging { digest, state: StagingState::Complete, .. }) if *digest == target.digest => {
             fail(cx, digest, Reason::StagingFailed, "bootc reported success, but the image is not staged")
         }
@@ -125,7 +138,10 @@ pub fn fail<T>(cx: &Cx, digest: &Digest, reason: Reason, error: &str) -> Flow<T>
                 record.abort();
                 record.cycle_setback = Some(crate::commit::setback(cx, attempt, fault));
             }
-            None => record.staging_setback = Some(cx.setback(&record.staging_setback, digest, fault, &RESTAGE)),
+            None => {
+                record.staging_setback =
+                    Some(cx.setback(&record.staging_setback, digest.clone().into(), fault, &RESTAGE))
+            }
         }
     })
 }

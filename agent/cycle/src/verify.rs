@@ -2,12 +2,13 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use rollout_api::{Fault, Reason, names, text};
+use rollout_api::{Fault, Pool, Reason, names, text};
 
-use crate::context::{Cx, Decision, Flow, wait};
+use crate::context::{Cx, Decision, Flow, Goal, wait};
 use crate::health::{self, Verdict};
-use crate::record::{Rollback, Trial};
-use crate::{Action, acquire, cordon, drain, rollback};
+use crate::hooks::{self, Point};
+use crate::record::{FailedJob, Rollback, Trial};
+use crate::{Action, Uptime, acquire, cordon, drain, rollback};
 
 pub fn run(cx: &Cx, trial: &Trial) -> Decision {
     observe(cx, trial)?;
@@ -22,10 +23,13 @@ pub fn run(cx: &Cx, trial: &Trial) -> Decision {
     if trial.is_parked() && !cx.node.is_some_and(cordon::is_out) {
         return parked(cx);
     }
-    let (why, is_seen) = match health::verdict(cx, trial) {
-        Verdict::Healthy => return return_to_service(cx, trial),
-        Verdict::Unhealthy(why) => (why, true),
-        Verdict::Unknown(why) => (why, false),
+    let (why, is_seen, rerun_at) = match health::verdict(cx, trial) {
+        Verdict::Healthy => match hooks::run_until_passed(cx, Point::Health, &cx.host.policy.hooks.health)? {
+            None => return return_to_service(cx, trial),
+            Some((why, until)) => (why, true, until),
+        },
+        Verdict::Unhealthy(why) => (why, true, None),
+        Verdict::Unknown(why) => (why, false, None),
     };
 
     // A node that was seen healthy has not failed just because the API server is away during its soak.
@@ -34,7 +38,7 @@ pub fn run(cx: &Cx, trial: &Trial) -> Decision {
     if trial.failure.is_none() && has_failed && cx.now >= deadline {
         cx.ask_cluster()?;
         let reason = if cx.bootc_error().is_some() { Reason::BootcUnavailable } else { Reason::HealthCheckFailed };
-        let (target, waited) = (trial.target.short(), text::span(trial.health.timeout));
+        let (target, waited) = (trial.revision.short(), text::span(trial.health.timeout));
         return fail(cx, trial, reason, &format!("on {target}, waited {waited} for {why}"));
     }
     if trial.failure.is_some() && trial.on_target == Some(true) && has_failed {
@@ -45,11 +49,18 @@ pub fn run(cx: &Cx, trial: &Trial) -> Decision {
     }
     keep_cordon(cx, trial)?;
     match cx.work().filter(|_| trial.failure.is_some()) {
-        Some(goal) => acquire::advance(cx, goal),
+        Some(goal) => no_later_than(rerun_at, acquire::advance(cx, goal)),
         None => {
             acquire::give_up_claim(cx)?;
-            wait(why, Some(deadline))
+            no_later_than(rerun_at, wait(why, Some(deadline).filter(|deadline| cx.now < *deadline)))
         }
+    }
+}
+
+fn no_later_than(wake: Option<Uptime>, decision: Decision) -> Decision {
+    match decision {
+        Break(Action::Wait { why, until }) => Break(Action::Wait { why, until: until.into_iter().chain(wake).min() }),
+        other => other,
     }
 }
 
@@ -57,10 +68,11 @@ pub fn run(cx: &Cx, trial: &Trial) -> Decision {
 fn observe(cx: &Cx, trial: &Trial) -> Flow {
     let mut seen = trial.clone();
     if seen.on_target.is_none() && cx.images.is_some() {
-        let on_target = cx.is_booted(&trial.target);
+        let on_target = !trial.spoiled && trial.digest().is_none_or(|digest| cx.is_booted(digest));
         seen.on_target = Some(on_target);
         // A boot loader or greenboot that falls back leaves the target as the rollback entry.
-        seen.ran_target |= on_target || (cx.is_rollback(&trial.target) && !trial.before.target_was_rollback);
+        seen.ran_target |=
+            on_target || (trial.digest().is_some_and(|it| cx.is_rollback(it)) && !trial.before.target_was_rollback);
         seen.may_try_again &= !seen.ran_target;
         if seen.rollback == Rollback::Queued {
             seen.rollback = Rollback::Spent;
@@ -81,7 +93,7 @@ fn observe(cx: &Cx, trial: &Trial) -> Flow {
 
 /// Settings that were written for another image do not judge this one.
 fn follow_pool(cx: &Cx, trial: &Trial) -> Flow {
-    let applies = |goal: &crate::context::Goal| goal.target.digest == trial.target || trial.on_target == Some(false);
+    let applies = |goal: &Goal| goal.revision.digest == trial.revision.digest || trial.on_target == Some(false);
     match cx.goal().filter(applies).map(|goal| goal.settings) {
         Some(new) if (&new.drain, &new.health) != (&trial.drain, &trial.health) => {
             cx.save_trial(|trial| (trial.drain, trial.health) = (new.drain.clone(), new.health.clone()))
@@ -93,7 +105,7 @@ fn follow_pool(cx: &Cx, trial: &Trial) -> Flow {
 /// The slot says whether a failure stands, so that other agents halt without the coordinator.
 fn mark_slot(cx: &Cx, trial: &Trial) -> Flow {
     let (Some(slot), Some(_)) = (cx.slot, &trial.failure) else { return Continue(()) };
-    match slot.revision.as_ref().and_then(|revision| cx.record.failed.get(revision)) {
+    match slot.revision.as_ref().and_then(|revision| cx.record.failure(revision)) {
         Some(fault) if slot.degraded.is_none() => {
             // The coordinator may have cleared the mark for a retry that the watch has yet to bring.
             if slot.is_standing_by() {
@@ -107,7 +119,7 @@ fn mark_slot(cx: &Cx, trial: &Trial) -> Flow {
 }
 
 fn missed_target(cx: &Cx, trial: &Trial) -> Decision {
-    let target = trial.target.short();
+    let target = trial.revision.short();
     if trial.ran_target {
         return fail(
             cx,
@@ -121,15 +133,10 @@ fn missed_target(cx: &Cx, trial: &Trial) -> Decision {
         if cx.view.is_none() {
             return wait(cx.missing_view(), Some(deadline));
         }
-        let is_open = |goal: &crate::context::Goal| cx.slot.is_some_and(|slot| slot.is_open_for(goal.pool));
-        if let Some(goal) = cx.work().filter(|goal| goal.target.digest == trial.target).filter(is_open) {
+        let is_open = |goal: &Goal| cx.slot.is_some_and(|slot| slot.is_open_for(goal.pool));
+        if let Some(goal) = cx.work().filter(|goal| *goal.revision == trial.revision).filter(is_open) {
             keep_cordon(cx, trial)?;
-            return match acquire::advance(cx, goal) {
-                Break(Action::Wait { why, until }) => {
-                    Break(Action::Wait { why, until: Some(until.map_or(deadline, |until| until.min(deadline))) })
-                }
-                other => other,
-            };
+            return no_later_than(Some(deadline), acquire::advance(cx, goal));
         }
     }
     let message = format!("the host rebooted, but not into {target}; see the end of `journalctl -b -1` there");
@@ -139,7 +146,10 @@ fn missed_target(cx: &Cx, trial: &Trial) -> Decision {
 fn fail(cx: &Cx, trial: &Trial, reason: Reason, message: &str) -> Decision {
     let fault = Fault::new(reason, message);
     cx.save(|record| {
-        record.failed.insert(trial.target.clone(), fault.clone());
+        match trial.digest() {
+            Some(digest) => drop(record.failed.insert(digest.clone(), fault.clone())),
+            None => record.failed_job = Some(FailedJob { revision: trial.revision.clone(), fault: fault.clone() }),
+        }
         record.trial = Some(Trial { failure: Some(fault), may_try_again: false, ..trial.clone() });
     })
 }
@@ -164,6 +174,7 @@ fn return_to_service(cx: &Cx, trial: &Trial) -> Decision {
         cx.ask_cluster()?;
         return Break(Action::EditNode(edit));
     }
+    hooks::after_uncordon(cx)?;
     let soaked = cx.memory.timers.healthy.unwrap_or(cx.now) + trial.health.soak;
     if cx.now < soaked {
         return wait(format!("the end of its {} soak", text::span(trial.health.soak)), Some(soaked));
@@ -171,8 +182,8 @@ fn return_to_service(cx: &Cx, trial: &Trial) -> Decision {
     cx.ask_cluster()?;
     cx.save(|record| {
         record.trial = None;
-        record.failed.remove(&trial.target);
-        record.verified = Some(trial.target.clone());
+        record.failed.retain(|digest, _| Some(digest) != trial.digest());
+        (record.failed_job, record.verified) = (None, Some(trial.revision.clone()));
     })
 }
 
@@ -183,28 +194,31 @@ pub fn is_soaking(cx: &Cx) -> bool {
 
 /// In service on the old image. The slot is kept, or the bad image would go on to the next node.
 fn parked(cx: &Cx) -> Decision {
+    hooks::end_others(cx)?;
+    hooks::after_uncordon(cx)?;
     if cx.view.is_none() || (cx.node.is_none() && cx.slot.is_some()) {
         return wait(cx.missing_view(), None);
     }
     let end = || cx.save(|record| record.trial = None);
     let Some(slot) = cx.slot else { return end() };
-    if let Some(Err(error)) = cx.pool.map(|pool| &pool.settings) {
-        return wait(format!("a valid pool: {error}"), None);
+    if let Some(why) = cx.pool.and_then(Pool::doubt) {
+        return wait(why, None);
     }
-    let Some(goal) = cx.goal().filter(|goal| goal.pool.owns(slot) && !cx.is_booted(&goal.target.digest)) else {
+    let Some(goal) = cx.goal().filter(|goal| goal.pool.owns(slot) && cx.owes(goal)) else {
         return end();
     };
     if cx.work().is_none() {
         return await_retry(cx);
     }
     // This slot can never be used again, or not without exceeding the budget.
-    if slot.terminating || slot.is_unreadable() || acquire::is_over_budget(goal) {
+    let has_changed_role = slot.is_control_plane() != goal.node.is_control_plane();
+    if slot.terminating || slot.is_unreadable() || has_changed_role || acquire::is_over_budget(goal) {
         return end();
     }
     acquire::advance(cx, goal)
 }
 
 pub fn await_retry(cx: &Cx) -> Decision {
-    let other = if cx.record.lost.is_some() { "" } else { "another image, or " };
+    let other = if cx.record.lost.is_some() { "" } else { "another image or operation, or " };
     wait(format!("{other}a new value of the annotation {} on this Node or its pool", names::RETRY), None)
 }

@@ -1,0 +1,135 @@
+//! Running systemd units at the points of a cycle, one at a time.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::time::Duration;
+
+use rollout_api::{Fault, Reason};
+
+use crate::context::{Cx, Flow, wait};
+use crate::host::{Hook, HookState};
+use crate::{Action, Uptime, cordon};
+
+/// For the hooks that are run until they pass.
+const RERUN_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Point {
+    BeforeDrain,
+    BeforeReboot,
+    Operation,
+    Health,
+    AfterUncordon,
+}
+
+impl Point {
+    fn name(self) -> &'static str {
+        match self {
+            Self::BeforeDrain => "before_drain",
+            Self::BeforeReboot => "before_reboot",
+            Self::Operation => "operation",
+            Self::Health => "health",
+            Self::AfterUncordon => "after_uncordon",
+        }
+    }
+
+    /// With the cycle in it, so that the result of an earlier one answers nothing.
+    fn prefix(self, cx: &Cx) -> String {
+        format!("{}/{}/", cx.record.cycle, self.name())
+    }
+}
+
+pub enum Stall {
+    /// Completes "waiting for".
+    Running(String),
+    /// What failed, and how.
+    Failed(String),
+}
+
+/// The unit that systemd has been asked to run at `point` of this cycle.
+pub fn at<'a>(cx: &Cx<'a>, point: Point) -> Option<&'a Hook> {
+    cx.host.hook.as_ref().filter(|hook| hook.key.starts_with(&point.prefix(cx)))
+}
+
+/// Goes on with `None` once each of `units` has succeeded.
+pub fn run(cx: &Cx, point: Point, units: &[String]) -> Flow<Option<Stall>> {
+    for unit in units {
+        let key = format!("{}{unit}", point.prefix(cx));
+        if !cx.record.ran.contains(&key) {
+            return match follow(cx, point, unit)? {
+                None => cx.save(|record| record.ran.extend([key])),
+                stall => Continue(stall),
+            };
+        }
+    }
+    Continue(None)
+}
+
+/// Starts `unit` unless that is done. Goes on with `None` once it has succeeded.
+pub fn follow(cx: &Cx, point: Point, unit: &str) -> Flow<Option<Stall>> {
+    let key = format!("{}{unit}", point.prefix(cx));
+    let what = if point == Point::Operation { "the operation".into() } else { format!("the {} hook", point.name()) };
+    match &cx.host.hook {
+        None => Break(Action::StartHook { key, unit: unit.into(), environment: environment(cx, point) }),
+        Some(hook) if hook.key != key => Break(Action::EndHook),
+        Some(hook) => Continue(match &hook.state {
+            HookState::Succeeded => None,
+            HookState::Running => Some(Stall::Running(format!("{what} {unit}"))),
+            HookState::Failed(how) => Some(Stall::Failed(format!("{what} {unit} {how}"))),
+        }),
+    }
+}
+
+/// As `run`, but a unit that fails is run again. Goes on with what to wait for, and until when.
+pub fn run_until_passed(cx: &Cx, point: Point, units: &[String]) -> Flow<Option<(String, Option<Uptime>)>> {
+    let again_at = cx.memory.timers.hook_failed.unwrap_or(cx.now) + RERUN_AFTER;
+    match run(cx, point, units)? {
+        None => Continue(None),
+        Some(Stall::Running(why)) => Continue(Some((why, None))),
+        Some(Stall::Failed(_)) if cx.now >= again_at => Break(Action::EndHook),
+        Some(Stall::Failed(how)) => Continue(Some((format!("a hook to pass, as {how}"), Some(again_at)))),
+    }
+}
+
+/// Stops what is left of a cycle's units, apart from those that follow its end.
+pub fn end_others(cx: &Cx) -> Flow {
+    let is_owed = cx.record.owes_after_uncordon && at(cx, Point::AfterUncordon).is_some();
+    if cx.host.hook.is_some() && !is_owed { Break(Action::EndHook) } else { Continue(()) }
+}
+
+/// These undo what the earlier hooks did, so they follow an abort too, and the slot is kept until they pass.
+pub fn after_uncordon(cx: &Cx) -> Flow {
+    if !cx.record.owes_after_uncordon || cx.node.is_none_or(cordon::is_out) {
+        return Continue(());
+    }
+    let units = &cx.host.policy.hooks.after_uncordon;
+    if let Some(Stall::Failed(how)) = run(cx, Point::AfterUncordon, units)? {
+        let fault = Some(Fault::new(Reason::HookFailed, how));
+        if fault != cx.record.hook_fault {
+            return cx.save(|record| record.hook_fault = fault);
+        }
+    }
+    match run_until_passed(cx, Point::AfterUncordon, units)? {
+        Some((why, until)) => wait(why, until),
+        None => cx.save(|record| (record.owes_after_uncordon, record.hook_fault) = (false, None)),
+    }
+}
+
+fn environment(cx: &Cx, point: Point) -> Vec<(&'static str, String)> {
+    let (attempt, trial) = (cx.record.attempt.as_ref(), cx.record.trial.as_ref());
+    let revision = attempt.map(|it| &it.revision).or(trial.map(|it| &it.revision));
+    let target = attempt.map_or(trial.and_then(|it| it.target.as_ref()), |it| it.target.as_ref());
+    let previous = trial.filter(|_| attempt.is_none()).and_then(|trial| trial.before.booted.as_ref());
+    let values = [
+        ("BOOTC_ROLLOUT_HOOK", Some(point.name().into())),
+        ("BOOTC_ROLLOUT_NODE", Some(cx.memory.view.node_name.clone())),
+        (
+            "BOOTC_ROLLOUT_POOL",
+            attempt.map(|it| &it.pool).or(trial.map(|it| &it.pool)).or(cx.pool.map(|it| &it.name)).cloned(),
+        ),
+        ("BOOTC_ROLLOUT_BOOTED_IMAGE", cx.images.map(|images| images.booted.reference.clone())),
+        ("BOOTC_ROLLOUT_TARGET_IMAGE", target.map(ToString::to_string)),
+        ("BOOTC_ROLLOUT_PREVIOUS_IMAGE", previous.map(|it| it.reference.clone())),
+        ("BOOTC_ROLLOUT_OPERATION", revision.and_then(|it| it.operation.clone())),
+    ];
+    values.into_iter().map(|(name, value)| (name, value.unwrap_or_default())).collect()
+}
