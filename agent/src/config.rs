@@ -3,6 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
+use rollout_api::image::Reference;
+use rollout_api::settings::is_unit_name;
+use rollout_cycle::policy::Policy;
 use serde::{Deserialize, Deserializer, de};
 
 /// A key in a later directory wins.
@@ -13,6 +16,7 @@ pub struct Config {
     pub kubeconfig: Option<PathBuf>,
     pub node_name: Option<String>,
     pub impersonate: Option<String>,
+    pub policy: Policy,
 }
 
 impl Default for Config {
@@ -21,6 +25,7 @@ impl Default for Config {
             kubeconfig: None,
             node_name: None,
             impersonate: Some("system:serviceaccount:bootc-rollout:agent".into()),
+            policy: Policy::default(),
         }
     }
 }
@@ -34,7 +39,25 @@ struct Fragment {
     node_name: Option<String>,
     #[serde(deserialize_with = "user_name")]
     impersonate: Option<String>,
+    allowed_repositories: Option<Vec<Repository>>,
+    allowed_operations: Option<Vec<Unit>>,
+    hooks: HookFragment,
 }
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct HookFragment {
+    before_drain: Option<Vec<Unit>>,
+    before_reboot: Option<Vec<Unit>>,
+    health: Option<Vec<Unit>>,
+    after_uncordon: Option<Vec<Unit>>,
+}
+
+#[derive(Deserialize)]
+struct Unit(#[serde(deserialize_with = "unit_name")] String);
+
+#[derive(Deserialize)]
+struct Repository(#[serde(deserialize_with = "repository")] String);
 
 #[derive(Debug)]
 pub struct Error {
@@ -71,7 +94,28 @@ impl Config {
         Ok(config)
     }
 
-    fn merge(&mut self, Fragment { kubeconfig, node_name, impersonate }: Fragment) {
+    /// Every unit that the agent may have to run.
+    pub fn units(&self) -> Vec<String> {
+        self.policy.units().cloned().collect()
+    }
+
+    fn merge(&mut self, fragment: Fragment) {
+        let Fragment { kubeconfig, node_name, impersonate, allowed_repositories, allowed_operations, hooks } = fragment;
+        let policy = &mut self.policy;
+        if let Some(allowed) = allowed_repositories {
+            policy.allowed_repositories = Some(allowed.into_iter().map(|it| it.0).collect());
+        }
+        for (list, units) in [
+            (&mut policy.allowed_operations, allowed_operations),
+            (&mut policy.hooks.before_drain, hooks.before_drain),
+            (&mut policy.hooks.before_reboot, hooks.before_reboot),
+            (&mut policy.hooks.health, hooks.health),
+            (&mut policy.hooks.after_uncordon, hooks.after_uncordon),
+        ] {
+            if let Some(units) = units {
+                *list = units.into_iter().map(|it| it.0).collect();
+            }
+        }
         self.kubeconfig = kubeconfig.or(self.kubeconfig.take());
         self.node_name = node_name.or(self.node_name.take());
         self.impersonate = impersonate.or(self.impersonate.take()).filter(|user| !user.is_empty());
@@ -94,7 +138,10 @@ fn read(file: PathBuf) -> Result<Fragment, Error> {
     toml::from_str(text).map_err(|error| {
         let place = error.span().map(|span| {
             let index = text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
-            let line = text.lines().nth(index).unwrap_or_default();
+            // An item of a list can be some lines below its key.
+            let above: Vec<&str> = text.lines().take(index + 1).collect();
+            let is_item = |line: &&str| line.trim_start().starts_with(['"', '\'']) && !line.contains('=');
+            let line = above.into_iter().rev().find(|line| !is_item(line)).unwrap_or_default();
             (index + 1, rollout_api::text::clip(line.split('=').next().unwrap_or_default(), 80))
         });
         Error { file, place, message: error.message().into() }
@@ -119,6 +166,15 @@ fn node_name<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::E
 
 fn user_name<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
     checked(input, |text| text.bytes().all(|byte| byte.is_ascii_graphic()), "a user's name").map(Some)
+}
+
+fn unit_name<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    checked(input, |text| is_unit_name(text) && !text.contains("@."), "a full unit name such as rotate-certs.service")
+}
+
+fn repository<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    let is_good = |text: &str| format!("{}/os:tag", text.trim_end_matches('/')).parse::<Reference>().is_ok();
+    checked(input, is_good, "a registry or a repository without a tag, such as registry.example.com/os")
 }
 
 #[cfg(test)]
@@ -156,7 +212,12 @@ mod tests {
             ("etc/agent.d/old.toml.rpmsave", b"nonsense"),
             ("run/agent.d/1.toml", b"impersonate = ''"),
         ]);
-        let expected = Config { kubeconfig: Some("/usr".into()), node_name: Some("etc".into()), impersonate: None };
+        let expected = Config {
+            kubeconfig: Some("/usr".into()),
+            node_name: Some("etc".into()),
+            impersonate: None,
+            ..Config::default()
+        };
         assert_eq!(config, Ok(expected));
     }
 

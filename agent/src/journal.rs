@@ -1,8 +1,10 @@
 //! What the agent writes to the journal: each thing that it changes, and each new thing that it waits for.
 
-use rollout_api::text;
+use rollout_api::{Report, text};
 use rollout_cycle::{Action, Eviction, NodeEdit, Op, Outcome};
 use tracing::{info, warn};
+
+use crate::news::News;
 
 const PODS_SHOWN: usize = 10;
 
@@ -21,15 +23,30 @@ impl Journal {
         }
     }
 
+    pub fn announce(&mut self, News { id, reason, message, is_warning }: &News, report: &Report) {
+        let (pool, revision) = (&report.pool, report.revision.as_ref().map(ToString::to_string));
+        if *is_warning {
+            warn!(message_id = id, pool, revision, reason, "{reason}: {message}");
+        } else {
+            info!(message_id = id, pool, revision, reason, "{message}");
+        }
+    }
+
     /// For the actions that the agent may not live to see the end of.
     pub fn starting(&mut self, action: &Action) {
         match action {
-            Action::StartDownload { target, .. } => info!("Staging {target}"),
+            Action::StartDownload { target, .. } => info!("Downloading {target}"),
             Action::Bootc(Op::Lock) => info!("Locking the staged image"),
-            Action::Bootc(Op::Unlock) => info!("Unlocking the staged image"),
+            Action::Bootc(Op::DropNextRoot) => info!("Calling off the soft reboot"),
+            Action::Bootc(Op::Unlock | Op::UnlockSoft) => info!("Unlocking the staged image"),
             Action::Bootc(Op::Undeploy) => info!("Removing the staged image"),
             Action::Bootc(Op::ToggleRollback) => info!("Running `bootc rollback`"),
+            Action::StartHook { unit, .. } => info!("Running {unit}"),
+            Action::DropRequest => {
+                warn!("Dropping the request for a reboot, as this node is no longer in the same pool")
+            }
             Action::Reboot => info!("Rebooting"),
+            Action::SoftReboot => info!("Rebooting userspace"),
             _ => {}
         }
     }
@@ -63,12 +80,14 @@ impl Journal {
 
 fn verb(action: &Action) -> &'static str {
     match action {
-        Action::Save(_) | Action::SetMember(_) => "save its record",
+        Action::Save(_) | Action::SetMember(_) | Action::DropRequest => "save its record",
         Action::Inspect => "read bootc's status",
         Action::Bootc(_) => "change the host's deployments",
         Action::StartDownload { .. } => "start the download",
         Action::EndDownload => "end the download",
-        Action::Reboot => "reboot",
+        Action::StartHook { .. } => "start a unit",
+        Action::EndHook => "stop a unit",
+        Action::Reboot | Action::SoftReboot => "reboot",
         Action::Refresh { .. } => "read from the cluster",
         Action::WriteSlot(_) => "write its slot",
         Action::EditNode(_) => "change its Node",

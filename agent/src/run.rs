@@ -4,12 +4,13 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use futures::FutureExt;
-use rollout_cycle::{Action, Agent, Uptime};
+use rollout_cycle::{Action, Agent, Outcome, Summary, Uptime};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::cluster::Cluster;
 use crate::host::Machine;
 use crate::journal::Journal;
+use crate::news;
 
 /// Well within the unit's `WatchdogSec`.
 const HEARTBEAT: Duration = Duration::from_secs(60);
@@ -25,9 +26,9 @@ pub async fn run(mut machine: impl Machine, mut cluster: Cluster, seed: u64) -> 
         let host = match machine.observe(agent.units()).await {
             Ok(host) => host,
             Err(error) => {
-                let line = format!("Waiting for systemd: {error:#}");
-                journal.waiting(&line);
-                machine.show(&line);
+                let status = format!("Waiting for systemd: {error:#}");
+                journal.waiting(&status);
+                machine.show(&Summary { status, ..Summary::default() });
                 sleep(HOST_RETRY).await;
                 continue;
             }
@@ -39,27 +40,49 @@ pub async fn run(mut machine: impl Machine, mut cluster: Cluster, seed: u64) -> 
 
         let now = machine.uptime();
         let action = agent.next(&host, now);
-        let line = agent.status_line(&action, &host, now);
-        machine.show(&line);
+        let summary = agent.summary(&action, &host, now);
+        machine.show(&summary);
         if let Action::Wait { until, .. } = action {
-            journal.waiting(&line);
+            journal.waiting(&summary.status);
             machine.rest(&host).await;
             cluster.follow(agent.watches());
-            wait(&mut agent, &mut machine, &mut cluster, &line, until).await;
+            wait(&mut agent, &mut machine, &mut cluster, &summary, until).await;
             continue;
         }
         journal.starting(&action);
-        let outcome = match cluster.perform(&action).await {
-            Some(outcome) => outcome,
-            None => machine.perform(&action).await,
-        };
+        let outcome = perform(&action, &mut machine, &mut cluster).await;
         journal.finished(&action, &outcome);
+        if let (Action::Report { report: Some(report), .. }, Outcome::Node(_)) = (&action, &outcome) {
+            for news in news::between(agent.reported(), report) {
+                journal.announce(&news, report);
+                cluster.announce(&news);
+            }
+        }
         agent.done(action, outcome, machine.uptime());
         pace.keep().await;
     }
 }
 
-async fn wait(agent: &mut Agent, machine: &mut impl Machine, cluster: &mut Cluster, line: &str, until: Option<Uptime>) {
+async fn perform(action: &Action, machine: &mut impl Machine, cluster: &mut Cluster) -> Outcome {
+    if let Action::StartDownload { target, lock } = action {
+        return match cluster.credentials(target).await {
+            Ok(credentials) => machine.start_download(target, *lock, credentials).await,
+            Err(error) => Outcome::Failed(error),
+        };
+    }
+    match cluster.perform(action).await {
+        Some(outcome) => outcome,
+        None => machine.perform(action).await,
+    }
+}
+
+async fn wait(
+    agent: &mut Agent,
+    machine: &mut impl Machine,
+    cluster: &mut Cluster,
+    summary: &Summary,
+    until: Option<Uptime>,
+) {
     loop {
         let left = until.map_or(Duration::MAX, |until| until.saturating_sub(machine.uptime()));
         tokio::select! {
@@ -67,7 +90,7 @@ async fn wait(agent: &mut Agent, machine: &mut impl Machine, cluster: &mut Clust
             () = machine.changed() => return,
             () = sleep(left.min(HEARTBEAT)) => if left <= HEARTBEAT { return },
         }
-        machine.show(line);
+        machine.show(summary);
     }
 }
 

@@ -1,17 +1,23 @@
 //! The agent's side of the API server.
 
-mod call;
+pub(crate) mod call;
+mod events;
 pub mod identity;
 mod pods;
-mod read;
+pub(crate) mod read;
 mod watch;
 mod write;
 
 use futures::StreamExt;
+use k8s_openapi::api::core::v1::Secret;
+use kube::Api;
+use rollout_api::credentials::Credentials;
+use rollout_api::{Target, names};
 use rollout_cycle::view::Event;
 use rollout_cycle::{Action, Outcome, Watches};
 
 use crate::config::Config;
+use crate::news::News;
 use call::Failure;
 use identity::Session;
 
@@ -53,6 +59,22 @@ impl Cluster {
             Action::Evict(pods) => Outcome::Evictions(pods::evict(session.await?, pods).await),
             _ => return Ok(None),
         }))
+    }
+
+    /// Reads the target's pull secret anew, so that a rotation needs nothing more.
+    pub async fn credentials(&mut self, target: &Target) -> Result<Option<Credentials>, String> {
+        let Some(name) = &target.secret else { return Ok(None) };
+        let secret = async {
+            let session = Session::current(&mut self.session, &self.config).await?;
+            call::by(call::deadline(), Api::<Secret>::namespaced(session.as_agent.clone(), names::NAMESPACE).get(name))
+                .await
+        };
+        let credentials = secret.await.map_err(|failure| failure.to_string()).and_then(|it| Credentials::of(&it));
+        credentials.map_err(|error| format!("spec.pullSecretRef: {error}"))
+    }
+
+    pub(crate) fn announce(&self, news: &News) {
+        self.session.iter().for_each(|session| events::publish(session, news));
     }
 
     /// Starts the watches that are newly wanted, and ends those that no longer are.

@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use rollout_api::Target;
+use rollout_api::credentials::Credentials;
 use rollout_cycle::Op;
 use rollout_cycle::host::{Download, Images};
 
 use super::bus::Bus;
-use super::status;
-use super::systemd::{Program, Progress, Transient};
+use super::transient::{PROGRESS_PIPE, Program, Progress, Transient};
+use super::{BOOTC, auth, progress, status};
 
 const COMMAND_UNIT: &str = "bootc-rollout-command.service";
 const DOWNLOAD_UNIT: &str = "bootc-rollout-download.service";
 pub const UNITS: [&str; 2] = [COMMAND_UNIT, DOWNLOAD_UNIT];
 
-const BOOTC: &str = "/usr/bin/bootc";
 const OSTREE: &str = "/usr/bin/ostree";
 /// Unlike bootc's own lock, this needs no registry for a multi-arch image.
 const LOCK: [&str; 3] = [OSTREE, "admin", "lock-finalization"];
@@ -37,6 +37,9 @@ pub async fn run(bus: &Bus, op: Op) -> Result<()> {
         Op::Lock if change(&LOCK).await.is_ok() => Ok(()),
         Op::Lock => change(&[BOOTC, "upgrade", "--download-only"]).await,
         Op::Unlock => change(&[BOOTC, "upgrade", "--from-downloaded"]).await,
+        Op::UnlockSoft => change(&[BOOTC, "upgrade", "--from-downloaded", "--soft-reboot=auto"]).await,
+        Op::DropNextRoot if change(&[OSTREE, "admin", "prepare-soft-reboot", "--reset"]).await.is_ok() => Ok(()),
+        Op::DropNextRoot => change(&["/usr/bin/umount", "--recursive", "/run/nextroot"]).await,
         Op::Undeploy => change(&[OSTREE, "admin", "undeploy", "0"]).await,
         Op::ToggleRollback => change(&[BOOTC, "rollback"]).await,
     }
@@ -46,14 +49,47 @@ pub async fn can_switch_locked(bus: &Bus) -> bool {
     command(bus, &[BOOTC, "switch", "--help"], STATUS_DEADLINE).await.is_ok_and(|it| it.contains("--download-only"))
 }
 
-pub async fn start_download(bus: &Bus, target: &Target, lock: bool, in_one_step: bool) -> Result<()> {
-    let target = target.to_string();
-    let mut command = vec![BOOTC, "switch", "--quiet"];
-    command.extend(in_one_step.then_some("--download-only").into_iter().chain([target.as_str()]));
-    // systemd locks, so that the image is locked even if the agent has died meanwhile.
-    let afterwards = lock.then(|| LOCK.to_vec());
-    let program = Program { command, deadline: DOWNLOAD_DEADLINE, afterwards, in_background: true };
-    Transient { bus, unit: DOWNLOAD_UNIT }.start(&program).await
+pub struct Switch<'a> {
+    pub target: &'a Target,
+    pub credentials: Option<Credentials>,
+    pub lock: bool,
+    pub lock_in_one_step: bool,
+    pub with_progress: bool,
+}
+
+pub async fn start_download(bus: &Bus, switch: Switch<'_>) -> Result<()> {
+    let auth = switch.credentials.map(|it| auth::prepare(&it, &switch.target.repository)).transpose()?;
+    let target = switch.target.to_string();
+    let program = |with_progress: bool| {
+        let options = [
+            ("--download-only", switch.lock_in_one_step),
+            ("--enforce-container-sigpolicy", switch.target.signed),
+            ("--progress-fd=3", with_progress),
+        ];
+        let options = options.into_iter().filter_map(|(option, wanted)| wanted.then_some(option));
+        // systemd locks, so that the image is locked even if the agent has died meanwhile.
+        let lock = switch.lock.then(|| LOCK.to_vec());
+        Program {
+            command: [BOOTC, "switch", "--quiet"].into_iter().chain(options).chain([target.as_str()]).collect(),
+            deadline: DOWNLOAD_DEADLINE,
+            before: auth.as_ref().map(|auth| auth.lend.clone()),
+            afterwards: lock.into_iter().chain(auth.as_ref().map(|auth| auth.take_back.clone())).collect(),
+            open_file: with_progress.then_some(progress::PIPE),
+            in_background: true,
+            ..Program::default()
+        }
+    };
+    let unit = Transient { bus, unit: DOWNLOAD_UNIT };
+    if switch.with_progress && unit.start(&program(true)).await.is_ok() {
+        Ok(())
+    } else {
+        unit.start(&program(false)).await
+    }
+}
+
+/// Whether a download failed only because it was asked for its progress.
+pub fn is_about_progress(error: &str) -> bool {
+    [PROGRESS_PIPE, "--progress-fd", "not a pipe"].iter().any(|sign| error.contains(sign))
 }
 
 pub async fn download(bus: &Bus) -> Result<Option<Download>> {
@@ -66,7 +102,7 @@ pub async fn download(bus: &Bus) -> Result<Option<Download>> {
 }
 
 pub async fn end_download(bus: &Bus) -> Result<()> {
-    Transient { bus, unit: DOWNLOAD_UNIT }.remove().await
+    Transient { bus, unit: DOWNLOAD_UNIT }.remove().await.inspect(|()| auth::forget())
 }
 
 /// Runs a command to its end, and returns its output.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::StreamExt;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
@@ -38,6 +38,10 @@ impl Drop for Listener {
 
 impl Bus {
     pub async fn connect() -> Result<Self> {
+        Self::open().await.context("connecting to the system bus")
+    }
+
+    async fn open() -> Result<Self> {
         let connection =
             timeout(DEADLINE, zbus::connection::Builder::system().method_timeout(DEADLINE).build()).await??;
         let systemd =
@@ -72,6 +76,11 @@ impl Bus {
     /// Returns at once if a signal has come since it last returned.
     pub async fn signalled(&self) {
         self.signal.notified().await;
+    }
+
+    pub async fn unit(&self, unit: &str) -> Result<systemd1::UnitProxy<'static>> {
+        let builder = systemd1::UnitProxy::builder(&self.connection).path(unit_path(unit));
+        Ok(builder.cache_properties(CacheProperties::No).build().await?)
     }
 
     pub async fn service(&self, unit: &str) -> Result<systemd1::ServiceProxy<'static>> {

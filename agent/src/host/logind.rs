@@ -10,6 +10,7 @@ use super::bus::{self, Bus};
 const WHO: &str = "bootc-rollout";
 /// Before systemd 257, root ignores inhibitors without this flag.
 const ROOT_CHECK_INHIBITORS: u64 = 1;
+const SOFT_IF_NEXT_ROOT: u64 = 8;
 /// logind notices a closed inhibitor a moment later, and announces it only if it was the last.
 const RELEASE_POLL: Duration = Duration::from_millis(20);
 const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
@@ -39,7 +40,7 @@ pub async fn inhibit(bus: &Bus) -> Result<Inhibitor> {
 }
 
 /// Fails only if logind refuses: the shutdown can cut off the answer of one that agrees.
-pub async fn reboot(bus: &Bus, own: Option<Inhibitor>) -> Result<()> {
+pub async fn reboot(bus: &Bus, own: Option<Inhibitor>, soft: bool) -> Result<()> {
     drop(own);
     let released = async {
         while blockers(bus).await.iter().any(|(who, _)| who == WHO) {
@@ -47,12 +48,13 @@ pub async fn reboot(bus: &Bus, own: Option<Inhibitor>) -> Result<()> {
         }
     };
     let _ = timeout(RELEASE_DEADLINE, released).await;
-    match bus.logind.reboot_with_flags(ROOT_CHECK_INHIBITORS).await {
+    let ask = async |flags| match bus.logind.reboot_with_flags(ROOT_CHECK_INHIBITORS | flags).await {
         Err(error) if bus::error_name(&error).is_some_and(is_refusal) => {
             bail!("{error}; `journalctl -u systemd-logind` on the host has the cause")
         }
         _ => Ok(()),
-    }
+    };
+    if soft && ask(SOFT_IF_NEXT_ROOT).await.is_ok() { Ok(()) } else { ask(0).await }
 }
 
 fn is_refusal(error: String) -> bool {

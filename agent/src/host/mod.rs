@@ -1,17 +1,29 @@
 //! The agent's side of its host.
 
+mod auth;
 mod bootc;
-mod bus;
+pub(crate) mod bus;
+pub(crate) mod display;
+mod hooks;
 mod logind;
+mod progress;
+pub(crate) mod request;
+pub(crate) mod service;
 pub mod status;
 pub mod store;
 mod system;
-mod systemd;
+pub(crate) mod systemd;
+mod transient;
 
+use rollout_api::Target;
+use rollout_api::credentials::Credentials;
 use rollout_cycle::host::Host;
 use rollout_cycle::record::Record;
-use rollout_cycle::{Action, Outcome, Uptime};
+use rollout_cycle::{Action, Outcome, Summary, Uptime};
 pub use system::System;
+
+pub(crate) const AGENT_UNIT: &str = "bootc-rollout.service";
+pub(crate) const BOOTC: &str = "/usr/bin/bootc";
 
 /// Everything that the loop needs of a host.
 #[allow(async_fn_in_trait, reason = "the agent runs on one thread")]
@@ -24,8 +36,10 @@ pub trait Machine {
     /// The host's facts now, with the states of `units`.
     async fn observe(&mut self, units: &[String]) -> anyhow::Result<Host>;
 
-    /// Takes any action that is not the cluster's, apart from `Wait`.
+    /// Takes any action that is not the cluster's, apart from `Wait` and `StartDownload`.
     async fn perform(&mut self, action: &Action) -> Outcome;
+
+    async fn start_download(&mut self, target: &Target, lock: bool, credentials: Option<Credentials>) -> Outcome;
 
     /// Called before each wait.
     async fn rest(&mut self, host: &Host);
@@ -34,5 +48,5 @@ pub trait Machine {
     async fn changed(&mut self);
 
     /// Shows a person what the agent is doing, and shows the watchdog that it is alive.
-    fn show(&mut self, line: &str);
+    fn show(&mut self, summary: &Summary);
 }

@@ -42,6 +42,7 @@ struct Image {
 #[derive(Deserialize)]
 struct Reference {
     image: String,
+    signature: Option<serde_json::Value>,
 }
 
 impl Entry {
@@ -65,6 +66,10 @@ pub fn images(json: &str) -> Result<Images> {
         // On composefs, the command that should lock exits 0 and locks nothing.
         can_lock: backend == Backend::Ostree && booted.download_only.is_some(),
         staged_locked: staged.as_ref().is_some_and(|staged| staged.download_only == Some(true)),
+        staged_signed: staged
+            .iter()
+            .flat_map(|it| &it.image)
+            .any(|it| it.image.signature == Some("containerPolicy".into())),
         booted: booted.deployment().context("bootc says that the booted deployment is not a container image")?,
         staged: staged.map(|staged| staged.deployment().context(foreign)).transpose()?,
         rollback: rollback.and_then(Entry::deployment),

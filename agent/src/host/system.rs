@@ -1,44 +1,82 @@
 //! A real host, with systemd, logind and bootc.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use nix::time::ClockId;
-use rollout_cycle::host::Host;
+use jiff::Timestamp;
+use rollout_api::Target;
+use rollout_api::credentials::Credentials;
+use rollout_cycle::host::{Download, Host};
+use rollout_cycle::policy::Policy;
 use rollout_cycle::record::Record;
-use rollout_cycle::{Action, Outcome, Uptime};
-use sd_notify::NotifyState;
+use rollout_cycle::{Action, Outcome, Summary, Uptime};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::bus::Bus;
+use super::display::Display;
 use super::store::Store;
-use super::{Machine, bootc, logind, systemd};
+use super::{Machine, bootc, hooks, logind, progress, request, systemd};
 
-#[derive(Default)]
 pub struct System {
+    policy: Arc<Policy>,
     store: Store,
+    display: Display,
     bus: Option<Bus>,
     /// Keeps a shutdown from applying an image that is staged and not yet locked.
     inhibitor: Option<logind::Inhibitor>,
+    /// `bootc-rollout reboot` sends this.
+    nudge: Option<Signal>,
+    has_progress: bool,
 }
 
 impl System {
+    pub fn new(policy: Policy) -> Self {
+        let display = Display::default();
+        Self {
+            policy: Arc::new(policy),
+            store: Store::default(),
+            has_progress: progress::follow(display.clone()).is_ok(),
+            display,
+            bus: None,
+            inhibitor: None,
+            nudge: signal(SignalKind::user_defined1()).ok(),
+        }
+    }
+
     async fn facts(&mut self, units: &[String]) -> Result<Host> {
         let bus = match &mut self.bus {
             Some(bus) => bus,
-            none => none.insert(Bus::connect().await.context("connecting to the system bus")?),
+            none => none.insert(Bus::connect().await?),
         };
-        let names: Vec<String> = units.iter().cloned().chain(bootc::UNITS.map(String::from)).collect();
-        bus.listen_to(&names).await?;
+        let own = bootc::UNITS.into_iter().chain([hooks::UNIT]).map(String::from);
+        bus.listen_to(&Vec::from_iter(units.iter().chain(self.policy.units()).cloned().chain(own))).await?;
         let bus = &*bus;
-        let (boot, stopping, units, download, (shutting_down, inhibitor)) = tokio::try_join!(
-            systemd::boot(bus, uptime()),
+        let ((boot, can_soft_reboot), stopping, units, download, hook, (shutting_down, inhibitor)) = tokio::try_join!(
+            systemd::boot(bus),
             systemd::is_stopping(bus),
             systemd::states(bus, units),
             bootc::download(bus),
+            hooks::observe(bus),
             async { Ok(logind::facts(bus).await) },
         )?;
-        let shutting_down = shutting_down || stopping;
-        Ok(Host { boot, shutting_down, inhibitor, units, download, member: self.store.is_member() })
+        if download != Some(Download::Running) {
+            self.display.show_download(None);
+        }
+        self.has_progress &= !matches!(&download, Some(Download::Failed(error)) if bootc::is_about_progress(error));
+        Ok(Host {
+            shutting_down: shutting_down || stopping,
+            inhibitor,
+            units,
+            download,
+            member: self.store.is_member(),
+            time_of_day: Timestamp::now(),
+            policy: self.policy.clone(),
+            hook,
+            reboot_requested: request::is_made(&boot),
+            can_soft_reboot,
+            has_next_root: systemd::has_next_root(),
+            boot,
+        })
     }
 
     async fn try_to_perform(&mut self, action: &Action) -> Result<Outcome> {
@@ -46,25 +84,39 @@ impl System {
         match action {
             Action::Save(record) => self.store.save(record)?,
             Action::SetMember(member) => self.store.set_member(*member)?,
+            Action::DropRequest => request::withdraw()?,
             Action::Inspect => return bootc::status(bus).await.map(Outcome::Images),
             Action::Bootc(op) => bootc::run(bus, *op).await?,
-            Action::StartDownload { target, lock } => {
-                let in_one_step = *lock && bootc::can_switch_locked(bus).await;
-                if *lock && !in_one_step && self.inhibitor.is_none() {
-                    self.inhibitor = Some(logind::inhibit(bus).await?);
-                }
-                bootc::start_download(bus, target, *lock, in_one_step).await?;
-            }
             Action::EndDownload => bootc::end_download(bus).await?,
-            Action::Reboot => logind::reboot(bus, self.inhibitor.take()).await?,
+            Action::StartHook { key, unit, environment } => {
+                hooks::start(bus, key, unit, environment, systemd::uptime()).await?
+            }
+            Action::EndHook => hooks::end(bus).await?,
+            Action::Reboot => logind::reboot(bus, self.inhibitor.take(), false).await?,
+            Action::SoftReboot => logind::reboot(bus, self.inhibitor.take(), true).await?,
             other => bail!("{other:?} is not an action on the host"),
         }
         Ok(Outcome::Done)
     }
+
+    async fn try_to_download(
+        &mut self,
+        target: &Target,
+        lock: bool,
+        credentials: Option<Credentials>,
+    ) -> Result<Outcome> {
+        let bus = self.bus.as_ref().context("the system bus is not connected")?;
+        let lock_in_one_step = lock && bootc::can_switch_locked(bus).await;
+        if lock && !lock_in_one_step && self.inhibitor.is_none() {
+            self.inhibitor = Some(logind::inhibit(bus).await?);
+        }
+        let switch = bootc::Switch { target, credentials, lock, lock_in_one_step, with_progress: self.has_progress };
+        bootc::start_download(bus, switch).await.map(|()| Outcome::Done)
+    }
 }
 
-fn uptime() -> Uptime {
-    ClockId::CLOCK_MONOTONIC.now().map_or(Duration::ZERO, Duration::from)
+fn outcome(result: Result<Outcome>) -> Outcome {
+    result.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}")))
 }
 
 impl Machine for System {
@@ -73,7 +125,7 @@ impl Machine for System {
     }
 
     fn uptime(&self) -> Uptime {
-        uptime()
+        systemd::uptime()
     }
 
     async fn observe(&mut self, units: &[String]) -> Result<Host> {
@@ -85,7 +137,11 @@ impl Machine for System {
     }
 
     async fn perform(&mut self, action: &Action) -> Outcome {
-        self.try_to_perform(action).await.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}")))
+        outcome(self.try_to_perform(action).await)
+    }
+
+    async fn start_download(&mut self, target: &Target, lock: bool, credentials: Option<Credentials>) -> Outcome {
+        outcome(self.try_to_download(target, lock, credentials).await)
     }
 
     /// The agent rests only once it has done what it can to lock a finished download.
@@ -96,12 +152,14 @@ impl Machine for System {
     }
 
     async fn changed(&mut self) {
-        if let Some(bus) = &self.bus {
-            bus.signalled().await;
+        let Some(bus) = &self.bus else { return };
+        tokio::select! {
+            () = bus.signalled() => {}
+            Some(()) = async { self.nudge.as_mut()?.recv().await } => {}
         }
     }
 
-    fn show(&mut self, line: &str) {
-        let _ = sd_notify::notify(&[NotifyState::Status(&line.replace('\n', " ")), NotifyState::Watchdog]);
+    fn show(&mut self, summary: &Summary) {
+        self.display.show(summary);
     }
 }

@@ -1,0 +1,38 @@
+//! `bootc-rollout agent`.
+
+use std::process::ExitCode;
+
+use sd_notify::NotifyState;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::cluster::Cluster;
+use crate::config::{self, Config};
+use crate::host::System;
+
+/// `EX_CONFIG`. The unit does not restart on it, as only a person can mend the file.
+const BAD_CONFIG: u8 = 78;
+
+pub async fn run() -> ExitCode {
+    start_logging();
+    let config = match Config::load(&config::DIRECTORIES) {
+        Ok(config) => config,
+        Err(error) => {
+            tracing::error!("{error}");
+            let _ = sd_notify::notify(&[NotifyState::Status(&error.to_string())]);
+            return BAD_CONFIG.into();
+        }
+    };
+    let system = System::new(config.policy.clone());
+    let _ = sd_notify::notify(&[NotifyState::Ready]);
+    match crate::run::run(system, Cluster::new(config), fastrand::u64(..)).await {}
+}
+
+fn start_logging() {
+    let filter = Targets::new().with_target("bootc_rollout", LevelFilter::INFO).with_default(LevelFilter::OFF);
+    let journal = std::env::var_os("JOURNAL_STREAM").and_then(|_| tracing_journald::layer().ok());
+    let terminal = journal.is_none().then(|| tracing_subscriber::fmt::layer().with_writer(std::io::stderr));
+    let journal = journal.map(|layer| layer.with_field_prefix(None));
+    tracing_subscriber::registry().with(journal).with(terminal).with(filter).init();
+}

@@ -1,0 +1,123 @@
+//! The doctor's checks of the agent's identity, rights and pool.
+
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use kube::api::PostParams;
+use kube::{Api, Client};
+use rollout_api::{membership, names};
+use rollout_cycle::pod::Owner;
+use rollout_cycle::view::View;
+
+use super::Findings;
+use crate::cluster::call::{self, Failure};
+use crate::cluster::identity::Session;
+use crate::cluster::read;
+use crate::config::Config;
+
+const APPLY: &str = "apply the manifests of bootc-rollout: `kubectl apply -k config/cluster`, or the Helm chart";
+
+/// The verbs, the group, the resource and the namespace.
+type Right = (&'static [&'static str], &'static str, &'static str, Option<&'static str>);
+
+/// Listing its own Node and pods is tried for real, as that right depends on the selector.
+const AS_NODE: [Right; 4] = [
+    (&["patch"], "", "nodes", None),
+    (&["patch"], "", "nodes/status", None),
+    (&["create"], "", "pods/eviction", Some("default")),
+    (&["create"], "", "events", Some("default")),
+];
+const AS_AGENT: [Right; 4] = [
+    (&["list", "watch"], "bootc-rollout.dev", "rolloutpools", None),
+    (&["list", "watch", "patch"], "coordination.k8s.io", "leases", Some(names::NAMESPACE)),
+    (&["watch"], "policy", "poddisruptionbudgets", None),
+    (&["get"], "", "secrets", Some(names::NAMESPACE)),
+];
+
+pub async fn check(config: &Config, findings: &mut Findings) {
+    let session = match Session::open(config).await {
+        Ok(session) => session,
+        Err(error) => {
+            let fix = "join the node to a cluster, or set `kubeconfig` in /etc/bootc-rollout/agent.toml";
+            return findings.problem("identity", format!("{error:#}"), fix);
+        }
+    };
+    findings.good("identity", format!("the Node {}, from {}", session.node_name, session.kubeconfig.display()));
+    let view = match read::view(&session, true, &mut Default::default()).await {
+        Ok(view) => view,
+        Err(failure) => {
+            let fix = "check that the kubelet reaches the API server, and that `node_name` is not set to another node";
+            return findings.problem("API server", failure.to_string(), fix);
+        }
+    };
+    let fix = "authorize nodes with `--authorization-mode=Node,RBAC`, or grant these to the group system:nodes";
+    rights(&session.as_node, "the node", &AS_NODE, &session.node_name, fix, findings).await;
+    let agent = config.impersonate.as_deref().unwrap_or("the node, with impersonation off,");
+    rights(&session.as_agent, agent, &AS_AGENT, &session.node_name, APPLY, findings).await;
+    pool(&view, findings);
+    for pod in view.pods.iter().filter(|pod| matches!(&pod.owner, Owner::DaemonSet { name } if name.contains("kured")))
+    {
+        let what = format!("kured ({}) reboots this host whenever an image is staged, outside any slot", pod.id);
+        findings.problem("rivals", what, "remove kured's DaemonSet, or keep it off this node");
+    }
+}
+
+async fn rights(client: &Client, who: &str, rights: &[Right], node: &str, fix: &str, findings: &mut Findings) {
+    let mut missing = Vec::new();
+    for (verb, right) in rights.iter().flat_map(|right| right.0.iter().map(move |verb| (verb, right))) {
+        match may(client, verb, right, node).await {
+            Ok(true) => {}
+            Ok(false) => missing.push(format!("{verb} {}", right.2)),
+            Err(failure) => return findings.problem("rights", failure.to_string(), fix),
+        }
+    }
+    if missing.is_empty() {
+        findings.good("rights", format!("{who} may do all that the agent needs"));
+    } else {
+        findings.problem("rights", format!("{who} may not {}", missing.join(", ")), fix);
+    }
+}
+
+async fn may(client: &Client, verb: &str, (_, group, path, namespace): &Right, node: &str) -> Result<bool, Failure> {
+    let (resource, subresource) = path.split_once('/').map_or((*path, None), |(it, sub)| (it, Some(sub.into())));
+    let attributes = ResourceAttributes {
+        verb: Some(verb.into()),
+        group: Some((*group).into()),
+        resource: Some(resource.into()),
+        subresource,
+        namespace: namespace.map(Into::into),
+        name: (resource == "nodes").then(|| node.into()),
+        ..ResourceAttributes::default()
+    };
+    let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None };
+    let (api, review) = (Api::all(client.clone()), SelfSubjectAccessReview { spec, ..Default::default() });
+    let review = call::by(call::deadline(), api.create(&PostParams::default(), &review)).await?;
+    Ok(review.status.is_some_and(|status| status.allowed))
+}
+
+fn pool(view: &View, findings: &mut Findings) {
+    let Some(node) = &view.node else {
+        return findings.problem(
+            "pool",
+            format!("there is no Node {}", view.node_name),
+            "see why the kubelet has not registered it",
+        );
+    };
+    if let Some(refusal) = &view.refused {
+        return findings.problem("pool", refusal, APPLY);
+    }
+    let held = view.slots.iter().find(|slot| slot.is_held_by(&node.name));
+    match membership::pool_of(node, held, view.pools.iter()) {
+        None => {
+            findings.warning("pool", "no RolloutPool selects this Node", "create one, or label the Node to match one")
+        }
+        Some(_) if node.is_excluded() => {
+            findings.warning("pool", "this Node is excluded", format!("`kubectl bootc-rollout include {}`", node.name));
+        }
+        Some(pool) => match pool.doubt() {
+            Some(why) => {
+                let fix = format!("see `kubectl bootc-rollout status {}`", pool.name);
+                findings.problem("pool", format!("the agent waits for {why}"), fix);
+            }
+            None => findings.good("pool", format!("a member of {}", pool.name)),
+        },
+    }
+}

@@ -1,0 +1,109 @@
+//! The doctor's checks of the host.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rollout_cycle::host::{Backend, UnitState};
+use tokio::process::Command;
+use tokio::time::timeout;
+
+use super::Findings;
+use crate::config::Config;
+use crate::host::bus::Bus;
+use crate::host::{AGENT_UNIT, BOOTC, status, systemd};
+
+const BOOTC_DEADLINE: Duration = Duration::from_secs(20);
+const STOCK_TIMER: &str = "bootc-fetch-apply-updates.timer";
+const DROP_IN: &str = "/usr/lib/systemd/system/bootc-fetch-apply-updates.service.d/50-bootc-rollout.conf";
+/// Each of these updates or reboots the host outside any slot.
+const RIVALS: [&str; 3] = ["zincati.service", "kured.service", "rpm-ostreed-automatic.timer"];
+
+pub async fn check(config: &Config, findings: &mut Findings) {
+    if let Err(error) = units(config, findings).await {
+        findings.problem("D-Bus", format!("{error:#}"), "see `systemctl status dbus`; the agent runs bootc through it");
+    }
+    if let Err(error) = bootc(findings).await {
+        let fix =
+            "run `bootc status` by hand; it waits while a download runs, and needs a host booted from a bootc image";
+        findings.problem("bootc", format!("{error:#}"), fix);
+    }
+}
+
+async fn units(config: &Config, findings: &mut Findings) -> Result<()> {
+    let bus = Bus::connect().await?;
+    findings.good("D-Bus", format!("systemd {} answers", bus.systemd.version().await?));
+    match bus.logind.list_inhibitors().await {
+        Ok(_) => findings.good("D-Bus", "logind answers"),
+        Err(error) => findings.problem("D-Bus", format!("logind: {error}"), "unmask and start systemd-logind.service"),
+    }
+    let state = async |unit: &str| systemd::state(&bus, unit).await;
+    match state(AGENT_UNIT).await? {
+        UnitState::Active => findings.good("agent", format!("{AGENT_UNIT} is running")),
+        _ => {
+            findings.problem("agent", format!("{AGENT_UNIT} is not running"), "`systemctl enable --now bootc-rollout`")
+        }
+    }
+    for unit in config.units() {
+        if state(&unit).await? == UnitState::Missing {
+            findings.problem(
+                "config",
+                format!("agent.toml names {unit}, which does not exist"),
+                "install it, or correct the name",
+            );
+        }
+    }
+
+    let before = findings.problems;
+    for rival in RIVALS {
+        if state(rival).await? == UnitState::Active {
+            let fix = format!("`systemctl mask --now {rival}`, and mask it in the image too");
+            findings.problem("rivals", format!("{rival} would update or reboot this host outside a slot"), fix);
+        }
+    }
+    let fix = format!("`systemctl mask --now {STOCK_TIMER}`, and mask it in the image too");
+    match state(STOCK_TIMER).await? {
+        UnitState::Active if Path::new(DROP_IN).exists() => {
+            findings.warning(
+                "rivals",
+                format!("{STOCK_TIMER} is on, and reboots this host whenever it is in no pool"),
+                fix,
+            );
+        }
+        UnitState::Active => findings.problem("rivals", format!("{STOCK_TIMER} is on, and {DROP_IN} is missing"), fix),
+        _ if findings.problems == before => findings.good("rivals", "no other updater runs on the host"),
+        _ => {}
+    }
+    Ok(())
+}
+
+async fn bootc(findings: &mut Findings) -> Result<()> {
+    let version = output(&["--version"]).await?;
+    let images = status::images(&output(&["status", "--json", "--format-version=1"]).await?)?;
+    let version = version.lines().next().unwrap_or_default();
+    let late = "so each download happens on a drained node";
+    match (images.backend, images.can_lock) {
+        (_, true) => findings.good("bootc", format!("{version}, with the ostree backend")),
+        (Backend::Ostree, false) => {
+            findings.warning(
+                "bootc",
+                format!("{version} cannot lock a staged image, {late}"),
+                "use bootc 1.12 or later",
+            );
+        }
+        (Backend::Composefs, false) => {
+            let what = format!("{version}, with the composefs backend, cannot lock a staged image, {late}");
+            findings.warning("bootc", what, "allow for the download in the pool's health.rebootTimeout");
+        }
+    }
+    Ok(())
+}
+
+async fn output(arguments: &[&str]) -> Result<String> {
+    let running = Command::new(BOOTC).args(arguments).kill_on_drop(true).output();
+    let name = format!("`bootc {}`", arguments.join(" "));
+    let output = timeout(BOOTC_DEADLINE, running).await.ok().with_context(|| format!("{name} does not answer"))?;
+    let output = output.with_context(|| format!("running {BOOTC}"))?;
+    ensure!(output.status.success(), "{name} failed: {}", status::error(&String::from_utf8_lossy(&output.stderr)));
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}

@@ -1,0 +1,51 @@
+//! The command line.
+
+mod agent;
+mod doctor;
+mod reboot;
+mod status;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, Subcommand};
+
+/// Moves this Kubernetes node to a new bootc image when it holds a reboot slot.
+#[derive(Parser)]
+#[command(name = "bootc-rollout", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Runs the agent; bootc-rollout.service does this
+    Agent,
+    /// Shows what the agent is doing or waiting for, even with the API server down
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Checks everything that the agent needs, and says how to mend what is wrong
+    Doctor,
+    /// Asks for one reboot of this node, under a slot and after a drain
+    Reboot {
+        /// Take the request back
+        #[arg(long)]
+        cancel: bool,
+    },
+}
+
+impl Cli {
+    pub async fn run(self) -> Result<ExitCode> {
+        ensure!(nix::unistd::geteuid().is_root(), "only root can read the agent's files; run this with sudo");
+        match self.command {
+            Command::Agent => Ok(agent::run().await),
+            Command::Status { json } => status::run(json).await,
+            Command::Doctor => doctor::run().await,
+            Command::Reboot { cancel } => reboot::run(cancel).await,
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Lending bootc a pool's credentials for one download.
+//!
+//! bootc reads only the first `auth.json` that it finds, so the host's own entries are merged in. The download's unit
+//! puts the file in place and takes it away again, as the agent cannot write there and may not be alive by then.
+
+use std::{fs, io};
+
+use anyhow::{Context, Result, anyhow};
+use rollout_api::credentials::Credentials;
+use serde_json::{Value, json};
+
+/// In the order in which bootc looks.
+const HOST_FILES: [&str; 3] = ["/run/ostree/auth.json", "/etc/ostree/auth.json", "/usr/lib/ostree/auth.json"];
+const MERGED: &str = "/run/bootc-rollout/auth.json";
+const DISPLACED: &str = "/run/bootc-rollout/auth.displaced.json";
+const INSTALL: &str = "/usr/bin/install";
+
+pub struct Commands {
+    pub lend: Vec<&'static str>,
+    pub take_back: Vec<&'static str>,
+}
+
+pub fn prepare(credentials: &Credentials, repository: &str) -> Result<Commands> {
+    let mut found = None;
+    for path in HOST_FILES {
+        match fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            content => found = Some((path, content.with_context(|| format!("reading {path}"))?)),
+        }
+        break;
+    }
+    let own = found.as_ref().map(|(path, content)| {
+        let file = serde_json::from_slice::<Value>(content).ok();
+        file.filter(|it| it.is_object() && (it["auths"].is_object() || it["auths"].is_null()))
+            .ok_or_else(|| anyhow!("{path} is not a JSON object with `auths`"))
+    });
+    let merged = merge(own.transpose()?.unwrap_or(json!({})), credentials, repository);
+    fs::write(MERGED, merged.to_string()).with_context(|| format!("writing {MERGED}"))?;
+    let take_back = match found.filter(|(path, _)| *path == HOST_FILES[0]) {
+        Some((_, content)) => {
+            fs::write(DISPLACED, content).with_context(|| format!("writing {DISPLACED}"))?;
+            vec![INSTALL, "-m600", DISPLACED, HOST_FILES[0]]
+        }
+        None => vec!["/usr/bin/rm", "-f", HOST_FILES[0]],
+    };
+    Ok(Commands { lend: vec![INSTALL, "-D", "-m600", MERGED, HOST_FILES[0]], take_back })
+}
+
+/// For when the download's unit has stopped.
+pub fn forget() {
+    for path in [MERGED, DISPLACED] {
+        let _ = fs::remove_file(path);
+    }
+}
+
+fn merge(mut file: Value, credentials: &Credentials, repository: &str) -> Value {
+    for (scope, auth) in credentials.encoded(repository) {
+        file["auths"][scope] = json!({"auth": auth});
+    }
+    file
+}

@@ -1,0 +1,53 @@
+//! Where the agent shows what it is doing: systemd's status line, and the file that `bootc-rollout status` reads.
+
+use std::fs;
+use std::io;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result};
+use rollout_cycle::Summary;
+use sd_notify::NotifyState;
+
+const FILE: &str = "/run/bootc-rollout/status.json";
+
+#[derive(Clone, Default)]
+pub struct Display(Arc<Mutex<Summary>>);
+
+impl Display {
+    pub fn show(&self, summary: &Summary) {
+        self.change(|shown| *shown = Summary { download: shown.download.take(), ..summary.clone() });
+        let _ = sd_notify::notify(&[NotifyState::Watchdog]);
+    }
+
+    /// How far the download is. It changes too often for the Node's report.
+    pub fn show_download(&self, download: Option<String>) {
+        self.change(|shown| shown.download = download);
+    }
+
+    /// Neither place matters to a cycle, so a failure to write there stops nothing.
+    fn change(&self, change: impl FnOnce(&mut Summary)) {
+        let mut shown = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let before = shown.clone();
+        change(&mut shown);
+        if *shown != before {
+            let download = shown.download.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+            let _ =
+                sd_notify::notify(&[NotifyState::Status(&format!("{}{download}", shown.status.replace('\n', " ")))]);
+            let _ = write(&shown);
+        }
+    }
+}
+
+fn write(summary: &Summary) -> io::Result<()> {
+    let draft = format!("{FILE}.new");
+    fs::write(&draft, serde_json::to_vec(summary)?)?;
+    fs::rename(draft, FILE)
+}
+
+/// What the agent last showed in this boot, if anything.
+pub fn read() -> Result<Option<Summary>> {
+    match fs::read(FILE) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        bytes => serde_json::from_slice(&bytes.with_context(|| format!("reading {FILE}"))?).context(FILE),
+    }
+}
