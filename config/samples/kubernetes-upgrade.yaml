@@ -1,0 +1,35 @@
+# An image with the next minor version of Kubernetes: the control plane first, and then the workers.
+# Change `ref` in both pools. Take a snapshot of etcd before you do.
+apiVersion: bootc-rollout.dev/v1alpha1
+kind: RolloutPool
+metadata:
+  name: control-plane
+spec:
+  nodeSelector:
+    matchExpressions:
+      - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+  image:
+    ref: registry.example.com/os:k8s-1.35
+  rollout:
+    failureThreshold: 1
+  health:
+    timeout: 20m
+    soak: 5m
+    # A rollback leaves /var alone, and the old etcd may not read what the new one wrote there.
+    failurePolicy: Hold
+---
+apiVersion: bootc-rollout.dev/v1alpha1
+kind: RolloutPool
+metadata:
+  name: workers
+spec:
+  nodeSelector:
+    matchExpressions:
+      - {key: node-role.kubernetes.io/control-plane, operator: DoesNotExist}
+  image:
+    ref: registry.example.com/os:k8s-1.35
+  rollout:
+    maxUnavailable: 25%
+    # A kubelet must not be newer than the API server.
+    dependsOn:
+      - {name: control-plane, sameImage: true}

@@ -1,0 +1,37 @@
+# Workers, with every precaution: a canary, one zone at a time, at night, and only while no critical alert fires.
+apiVersion: bootc-rollout.dev/v1alpha1
+kind: RolloutPool
+metadata:
+  name: production
+spec:
+  nodeSelector:
+    matchLabels: {pool: production}
+  image:
+    ref: registry.example.com/os:stable
+    tagPolicy: Follow
+    signaturePolicy: Required
+    stagingSpread: 30m
+  pullSecretRef: {name: os-pull}
+  rollout:
+    maxUnavailable: 10%
+    notReadyNodes: Count
+    steps:
+      - {updatedNodes: 1, pause: 30m}
+      - {updatedNodes: 10%, pause: 1h}
+    topologyKey: topology.kubernetes.io/zone
+    windows:
+      - {days: [Mon, Tue, Wed, Thu], start: "22:00", end: "05:00", timeZone: Europe/Berlin}
+    gates:
+      - name: alerts
+        prometheus:
+          url: http://prometheus.monitoring:9090
+          query: ALERTS{alertstate="firing", severity="critical"}
+    blockingPodSelectors:
+      - matchLabels: {example.com/do-not-interrupt: "true"}
+  drain:
+    timeout: 1h
+    unmanagedPods: Block
+    excludeFromLoadBalancers: true
+  health:
+    soak: 5m
+    units: [kubelet.service, chronyd.service]
