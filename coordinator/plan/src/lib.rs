@@ -36,6 +36,7 @@ pub struct Plan {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "a plan holds few writes, and not for long")]
 pub enum Write {
     /// Create the Lease of a free slot.
     Offer(Slot),

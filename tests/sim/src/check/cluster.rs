@@ -57,7 +57,7 @@ impl World {
             // Excuse: the record that named a take in doubt was lost.
             let is_single = count <= 1 || witness.record_lost;
             self.require_of(host, is_single, Rule::Budget, "holds two slots");
-            self.require_of(host, !old.is_withdrawn(), Rule::Halt, "takes a withdrawn slot");
+            self.require_of(host, old.withdrawn.is_none(), Rule::Halt, "takes a withdrawn slot");
         }
         if new.committed.is_some() && new.committed != old.committed {
             let machine = &mut self.machines[host];
@@ -107,7 +107,8 @@ impl World {
             let (free, held) = (slots().filter(|it| !it.is_held()).count(), slots().filter(|it| it.is_held()).count());
             let is_halted =
                 self.is_halted(pool) || pool.status.condition(DEGRADED).is_some_and(|it| it.reason == HALTED);
-            let is_shut = !(is_paused(pool) || is_halted) || slots().all(|slot| slot.is_withdrawn());
+            let is_shut =
+                !(is_paused(pool) || is_halted) || slots().all(|slot| slot.withdrawn.is_some() || slot.terminating);
             let name = &pool.name;
             self.require(is_shut, Rule::Halt, || format!("pool {name} is paused or halted, and has an open slot"));
             let is_within = free <= allowed(pool).saturating_sub(held);

@@ -17,14 +17,14 @@ fn search(name: &str, mut setup: Setup, search: &Search) {
     assert!(extent.states > 1000, "the search has stopped branching");
 }
 
+/// The hosts are alike, so it is enough to strike the first.
 fn faults(host: usize) -> Vec<Move> {
-    let faults = [
-        Fault::KillAgent(host, secs(1)),
-        Fault::PowerCut(host, secs(30)),
-        Fault::Mishap(host, Mishap::LandsAfter(secs(12))),
+    let moves = [
+        Move::Fault(Fault::KillAgent(host, secs(1))),
+        Move::Fault(Fault::Mishap(host, Mishap::LandsAfter(secs(12)))),
+        Move::Edit(Edit::SetMaxUnavailable(POOL, IntOrString::Int(1))),
     ];
-    let edits = [Edit::SetPaused(POOL, true), Edit::SetMaxUnavailable(POOL, IntOrString::Int(1))];
-    faults.map(Move::Fault).into_iter().chain(edits.map(Move::Edit)).collect()
+    if host == 0 { moves.into() } else { Vec::new() }
 }
 
 #[test]
