@@ -95,7 +95,7 @@ mod tests {
         store.save(&record).unwrap();
 
         let paths = fs::read_dir(directory.path()).unwrap().map(|entry| entry.unwrap().path());
-        let others: Vec<_> = paths.filter(|path| !path.ends_with(RECORD)).map(fs::read_to_string).flatten().collect();
+        let others: Vec<_> = paths.filter(|path| !path.ends_with(RECORD)).flat_map(fs::read_to_string).collect();
         assert_eq!(others, ["{\"format\": 1, \"bo"]);
         assert_eq!(store.load(), Ok(record));
     }

@@ -83,6 +83,7 @@ fn a_node_that_others_keep_writing_is_updated_and_loses_no_condition() -> Result
     let history = scene.observer.history(&node.name)?;
     assert!(history.windows(2).all(|pair| pair[0].conditions.is_subset(&pair[1].conditions)), "{history:?}");
     let object = node.object()?;
-    assert!(items(&object["status"]["conditions"]).any(|it| it["message"] == writes.to_string()), "{object}");
+    let last = writes.to_string();
+    assert!(items(&object["status"]["conditions"]).any(|it| it["message"] == last), "{object}");
     scene.finish(Rules::reboots(1))
 }
