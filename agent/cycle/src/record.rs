@@ -214,13 +214,15 @@ impl Record {
         for setback in [&mut self.staging_setback, &mut self.cycle_setback].into_iter().flatten() {
             setback.until = now;
         }
+        // Nobody has kept the node empty since an abort.
+        let drained = self.attempt.is_some();
         let attempt = self.attempt.take().or(self.aborted.take());
         if let Some(Attempt { pool, target, drain, health, is_second, before: Some(before), .. }) = attempt {
             let trial = Trial::new(pool, target.digest, drain, health, now);
             let rollback = Rollback::Available;
             // If the target was the rollback entry already, a boot loader that fell back leaves no trace.
             let may_try_again = !is_second && !before.target_was_rollback;
-            self.trial = Some(Trial { before, may_try_again, drained: true, rollback, ..trial });
+            self.trial = Some(Trial { before, may_try_again, drained, rollback, ..trial });
             self.cycle_setback = None;
         } else if let Some(trial) = &mut self.trial {
             (trial.since, trial.on_target) = (now, None);

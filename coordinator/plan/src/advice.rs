@@ -69,7 +69,9 @@ pub fn way_out(pool: &str, alike: &[&Problem]) -> String {
         _ if alike.iter().any(|problem| problem.has_failed) => {
             return format!("set another image, try this one again with {retry}, {repair}");
         }
-        (Reason::NotReadyAfterUpdate | Reason::HealthTimeout, _) => return format!("set another image, {repair}"),
+        (Reason::NotReadyAfterUpdate | Reason::RebootTimeout | Reason::HealthTimeout, _) => {
+            return format!("set another image, {repair}");
+        }
         _ => return repair,
     };
     if alike.iter().any(|problem| problem.is_down) { format!("{way}; if it stays NotReady, {repair}") } else { way }

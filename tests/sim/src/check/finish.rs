@@ -1,7 +1,7 @@
 //! What a finished rollout looks like.
 
 use rollout_api::status::{DEGRADED, UP_TO_DATE};
-use rollout_api::{Pool, Reported, names};
+use rollout_api::{Pool, Reported, Slot, names};
 
 use rollout_cycle::host::Backend;
 
@@ -20,8 +20,8 @@ impl World {
         if let Some(pool) = self.api.pools.values().find(|pool| !is_done(pool)) {
             return Some(format!("pool {} is not up to date and healthy", pool.name));
         }
-        let is_in_sight = |pool: &String| self.api.pools.contains_key(pool);
-        if let Some(slot) = self.api.slots.values().find(|slot| slot.is_held() && is_in_sight(&slot.pool)) {
+        let is_in_sight = |slot: &Slot| self.api.pools.values().any(|pool| pool.owns(slot));
+        if let Some(slot) = self.api.slots.values().find(|slot| slot.is_held() && is_in_sight(slot)) {
             return Some(format!("{} is held", slot.name));
         }
         (0..self.machines.len()).find_map(|host| Some(format!("n{host} {}", self.leftover(host)?)))

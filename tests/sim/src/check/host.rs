@@ -93,7 +93,8 @@ impl World {
         if lock_failed {
             return self.reached.add(Milestone::UnlockedGap);
         }
-        let is_offered = machine.witness.commit.is_some_and(|commit| commit.image == Some(image));
+        let is_offered =
+            machine.witness.commit.is_some_and(|commit| commit.image.map(Image::content) == Some(image.content()));
         // A rollback may be queued only to drop a staged image. Where it leads is checked at the reboot.
         let is_allowed = is_offered || machine.bootc.staged.is_none();
         let has_slot = self.slot_of(host).is_some() || machine.witness.overridden;

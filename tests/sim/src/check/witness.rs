@@ -120,6 +120,8 @@ impl World {
         let pool = self.pool_of_slot(host);
         let mut at_read = self.machines[host].witness.at_read.clone();
         match kind {
+            // A retry waits for as long as the spec is invalid.
+            Kind::Nodes if self.api.pools.values().any(|pool| pool.settings.is_err()) => {}
             Kind::Nodes => at_read.retries = self.machines[host].witness.retries,
             Kind::Pools => {
                 at_read.paused = pool.is_some_and(is_paused);
@@ -165,6 +167,7 @@ impl World {
             witness.had_blind_reboot = false;
         }
         if let Some(trial) = old.trial.as_ref().filter(|trial| new.trial.is_none() && !trial.is_parked()) {
+            witness.on_trial &= witness.out;
             witness.tries.retain(|image, _| *image.digest() != trial.target);
             self.reached.add(if trial.failure.is_some() { Milestone::Recovered } else { Milestone::Verified });
         }
