@@ -300,13 +300,15 @@ impl Record {
             return self
                 .spoil(Fault::new(Reason::OperationFailed, "the host rebooted while the operation's unit ran"), now);
         }
+        // Nobody has kept the node empty since an abort.
+        let drained = self.attempt.is_some();
         match self.attempt.take().or(self.aborted.take()).filter(|attempt| attempt.before.is_some()) {
             Some(attempt) => {
                 if let Some(operation) = operation.filter(|it| it.unit.is_none() || progress.is_some()) {
                     self.operations.insert(operation.id, Progress::Done);
                 }
                 let is_second = attempt.is_second;
-                let mut trial = Trial { drained: true, ..Trial::after(attempt, now) };
+                let mut trial = Trial { drained, ..Trial::after(attempt, now) };
                 if trial.target.is_some() {
                     trial.rollback = Rollback::Available;
                     // If the target was the rollback entry already, a boot loader that fell back leaves no trace.
