@@ -1,3 +1,4 @@
+# packaging/chart/templates/coordinator.yaml is this file with values. `make test-chart` holds the two together.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -15,22 +16,42 @@ spec:
     spec:
       serviceAccountName: coordinator
       priorityClassName: system-cluster-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      # The only node of a cluster is a control-plane node, and needs the coordinator most while it is cordoned.
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+        - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
+        - {key: CriticalAddonsOnly, operator: Exists}
+      # A drained node is the emptiest, so without this an evicted coordinator would go straight back.
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - key: bootc-rollout.dev/phase
+                    operator: NotIn
+                    values: [Draining, Rebooting, Verifying, RollingBack]
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
+        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: coordinator
           image: localhost/bootc-rollout-coordinator:0.1.0
+          imagePullPolicy: IfNotPresent
           args: ["--listen", "[::]:8080"]
           ports:
             - {name: http, containerPort: 8080}
           livenessProbe:
             httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
           readinessProbe:
             httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
           resources:
             requests: {cpu: 10m, memory: 64Mi}
           securityContext:

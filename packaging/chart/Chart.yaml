@@ -1,0 +1,6 @@
+apiVersion: v2
+name: bootc-rollout
+description: Moves Kubernetes nodes to a new bootc image, a few at a time
+type: application
+version: 0.1.0
+appVersion: 0.1.0

@@ -1,0 +1,1 @@
+../../../config/cluster/coordinator-rbac.yaml

@@ -1,0 +1,47 @@
+image:
+  # No image is published. Push the archive that `make dist` builds to a registry of yours, and name it here.
+  repository: localhost/bootc-rollout-coordinator
+  # Empty for the chart's appVersion
+  tag: ""
+  # sha256:…, to pin the image beyond its tag
+  digest: ""
+  pullPolicy: IfNotPresent
+
+# The names of Secrets in the namespace bootc-rollout-system
+imagePullSecrets: []
+
+# One replica leads, and the others stand by.
+replicas: 1
+
+# Registries to ask for tags over plain HTTP, as HOST[:PORT]
+insecureRegistries: []
+
+# More arguments and environment variables for the coordinator, such as HTTPS_PROXY
+extraArgs: []
+extraEnv: []
+
+podAnnotations: {}
+priorityClassName: system-cluster-critical
+
+resources:
+  requests: {cpu: 10m, memory: 64Mi}
+
+nodeSelector:
+  kubernetes.io/os: linux
+
+# The only node of a cluster is a control-plane node, and needs the coordinator most while it is cordoned.
+tolerations:
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
+  - {key: CriticalAddonsOnly, operator: Exists}
+
+# A drained node is the emptiest, so without this an evicted coordinator would go straight back.
+affinity:
+  nodeAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        preference:
+          matchExpressions:
+            - key: bootc-rollout.dev/phase
+              operator: NotIn
+              values: [Draining, Rebooting, Verifying, RollingBack]

@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Makes everything that is shipped. It replaces what an earlier run left in the output directory.
+source "$(dirname "$0")/common.sh"
+(($# == 2)) || die "usage: dist.sh PROGRAMS_DIRECTORY OUTPUT_DIRECTORY"
+programs=$scratch/programs new=$scratch/new plugin=kubectl-bootc_rollout
+
+mkdir "$programs" "$new"
+ln -s -t "$programs" "$(realpath "$1")"/{bootc-rollout,bootc-rollout-coordinator,"$plugin"}
+"$packaging/notices.sh" >"$programs/THIRD-PARTY"
+for format in deb rpm image; do
+    "$packaging/$format.sh" "$programs" "$new" >/dev/null
+done
+
+# Laid out as a prefix, such as ~/.local.
+install_program "$programs/$plugin" "$scratch/plugin/bin/$plugin"
+install_licences "$programs" "$scratch/plugin/share/licenses/$plugin"
+install -D -m644 -t "$scratch/plugin/share/man/man1" "$packaging"/generated/man1/*
+archive "$scratch/plugin" bin share | gzip --no-name >"$new/$plugin-$version-linux-$architecture.tar.gz"
+
+cp --recursive --dereference --no-preserve=mode "$packaging/chart" "$scratch/bootc-rollout"
+install -m644 -t "$scratch/bootc-rollout" "$checkout/LICENSE"
+archive "$scratch" bootc-rollout | gzip --no-name >"$new/bootc-rollout-chart-$version.tgz"
+
+(cd "$new" && sha256sum -- * >"$scratch/SHA256SUMS")
+mkdir -p "$2"
+rm -f "$2"/{bootc-rollout*.{deb,rpm,oci.tar,tgz},"$plugin"-*.tar.gz}
+mv -t "$2" "$new"/* "$scratch/SHA256SUMS"
+(cd "$2" && du --apparent-size --human-readable -- *)

@@ -1,0 +1,48 @@
+# Included by the Makefile.
+
+TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+SHIPPED := --bin bootc-rollout --bin bootc-rollout-coordinator --bin kubectl-bootc_rollout
+# That of CentOS Stream 9
+GLIBC_LIMIT := 2.34
+SCRIPTS += --external-sources --source-path=SCRIPTDIR packaging/*.sh packaging/tests/*.sh packaging/deb/p*
+
+.PHONY: dist test-dist test-packages test-chart test-cargo-install deny manual
+
+## The packages, the coordinator's image, the plugin and the chart, in dist/
+dist:
+	$(CARGO) build --release --locked $(SHIPPED) --package bootc-rollout --package bootc-rollout-coordinator
+	packaging/glibc.sh $(GLIBC_LIMIT) $(addprefix $(TARGET_DIR)/release/,$(filter-out --bin,$(SHIPPED)))
+	packaging/dist.sh $(TARGET_DIR)/release dist
+
+## Lints and installs what is in dist/, in roots of its own; needs root
+test-dist:
+	packaging/setup.sh
+	packaging/tests/dist.sh dist
+
+## The same for packages of the debug build; needs root
+test-packages:
+	packaging/setup.sh
+	$(CARGO) build --workspace $(SHIPPED)
+	QUICK=1 packaging/dist.sh $(TARGET_DIR)/debug $(TARGET_DIR)/debug/dist
+	packaging/tests/dist.sh $(TARGET_DIR)/debug/dist
+
+## Lints the chart, and compares it with config/cluster; needs root, to fetch kubectl as the lab does
+test-chart: programs
+	$(TARGET_DIR)/debug/lab setup
+	packaging/tests/chart.sh
+
+## `cargo install` from the checkout and from its last commit. It builds everything again, so `make test` leaves it out.
+test-cargo-install:
+	packaging/tests/cargo-install.sh $(TARGET_DIR)/cargo-install
+
+## Licences, sources, and one TLS stack
+deny:
+	"$$(packaging/tool.sh cargo-deny)" --locked check licenses bans sources
+
+manual:
+	$(CARGO) build --workspace --bin manual
+	rm -rf packaging/generated
+	$(TARGET_DIR)/debug/manual packaging/generated
+
+generate: manual
+test: deny test-chart test-packages

@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Tests the Helm chart against config/cluster.
+source "$(dirname "$0")/harness.sh"
+helm=$("$packaging/tool.sh" helm)
+kubectl=$(command -v kubectl /var/cache/bootc-rollout-lab/kubernetes-*/kubectl | tail -1) || die "kubectl is missing"
+chart=$scratch/chart
+# Helm remarks on every link that it follows.
+cp --recursive --dereference "$packaging/chart" "$chart"
+
+# Through kustomize, which sorts objects and keys and drops comments.
+rendered() {
+    mkdir -p "$scratch/rendered"
+    "$helm" template bootc-rollout "$chart" "$@" >"$scratch/rendered/all.yaml"
+    echo 'resources: [all.yaml]' >"$scratch/rendered/kustomization.yaml"
+    "$kubectl" kustomize "$scratch/rendered"
+}
+
+helm_lint_finds_nothing() {
+    "$helm" lint --strict --quiet "$chart"
+}
+
+the_default_values_give_config_cluster() {
+    local manifests
+    manifests=$("$kubectl" kustomize "$checkout/config/cluster")
+    mentions "$manifests" "image: localhost/bootc-rollout-coordinator:$version"$'\n'
+    same "$(rendered)" "$manifests"
+}
+
+the_chart_has_the_version_of_the_programs() {
+    same "$(grep -i version: "$chart/Chart.yaml" | grep -v ^api)" "version: $version"$'\n'"appVersion: $version"
+}
+
+values_reach_the_deployment() {
+    local digest
+    digest=sha256:$(printf '%064d' 0)
+    mentions "$(rendered --set "image.repository=example.com/c,image.tag=v9,image.digest=$digest,replicas=2" \
+        --set 'imagePullSecrets={pull},insecureRegistries={a:1,b},extraArgs={--more},podAnnotations.note=here' \
+        --set 'extraEnv[0].name=HTTPS_PROXY,extraEnv[0].value=proxy')" \
+        "image: example.com/c:v9@$digest" 'replicas: 2' '- name: pull' '- --insecure-registry=a:1' \
+        '- --insecure-registry=b' '- --more' 'note: here' '- name: HTTPS_PROXY'
+}
+
+wrong_values_and_our_own_namespaces_are_refused() {
+    refuses replica "$helm" template "$chart" --set replica=2
+    refuses digest "$helm" template "$chart" --set image.digest=latest
+    refuses kube-system "$helm" template "$chart" --namespace bootc-rollout
+}
+
+run_tests helm_lint_finds_nothing the_default_values_give_config_cluster the_chart_has_the_version_of_the_programs \
+    values_reach_the_deployment wrong_values_and_our_own_namespaces_are_refused
