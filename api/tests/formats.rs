@@ -40,10 +40,10 @@ fn a_report_of_format_1_is_read_in_full() {
 #[test]
 fn a_report_from_a_newer_agent_is_read_and_its_fault_kept() {
     let mut newer = parse(REPORT);
-    merge(&mut newer, &json!({"zone": [1], "phase": "Operating", "fault": {"reason": "HookFailed", "unit": "a"}}));
+    merge(&mut newer, &json!({"zone": [1], "phase": "Operating", "fault": {"reason": "Novel", "unit": "a"}}));
     let reported = Reported::parse(Some(&newer.to_string()));
     let report = reported.get().unwrap();
-    assert_eq!((report.phase, report.condition().reason.as_str()), (Phase::Unknown, "HookFailed"));
+    assert_eq!((report.phase, report.condition().reason.as_str()), (Phase::Unknown, "Novel"));
 }
 
 #[test]

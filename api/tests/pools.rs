@@ -42,7 +42,7 @@ fn an_invalid_spec_names_its_field() {
     let image = format!("r.example/os@sha256:{}", "a".repeat(64));
     for (spec, field) in [
         (json!({"nodeSelector": rule("In")}), "nodeSelector.matchExpressions[0]"),
-        (json!({"image": {"ref": "r.example/os:stable"}}), "image.ref"),
+        (json!({"image": {"ref": "r.example/os"}}), "image.ref"),
         (json!({"image": {"ref": image, "stagingSpread": "soon"}}), "image.stagingSpread"),
         (json!({"rollout": {"maxUnavailable": -1}}), "rollout.maxUnavailable"),
         (json!({"rollout": {"maxUnavailable": "101%"}}), "rollout.maxUnavailable"),

@@ -1,4 +1,4 @@
-# Generated from api/src/crd.rs by `make generate`.
+# Generated from api/src/crd by `make generate`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -49,6 +49,19 @@ spec:
           spec:
             description: Which nodes run which image, and how carefully they move to it.
             properties:
+              disruption:
+                default:
+                  rebootPolicy: RebootOnly
+                description: How a node reboots.
+                properties:
+                  rebootPolicy:
+                    default: RebootOnly
+                    description: "`AllowSoftReboot` restarts only userspace when the new image has the same kernel."
+                    enum:
+                    - RebootOnly
+                    - AllowSoftReboot
+                    type: string
+                type: object
               drain:
                 default:
                   emptyDirPods: Evict
@@ -238,16 +251,35 @@ spec:
                     type: array
                 type: object
               image:
-                description: The image to run. Without one, the pool leaves its nodes as they are.
+                description: The image to run. Without one, the pool only coordinates reboots.
                 nullable: true
                 properties:
+                  pollInterval:
+                    default: 5m
+                    description: How often the registry is asked where the tag points.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 10m or 1h30m
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   ref:
-                    description: "The image, by digest: `registry.example.com/os@sha256:…`."
+                    description: The image, by tag, digest or both. A digest needs no look-up in the registry.
                     maxLength: 512
                     type: string
                     x-kubernetes-validations:
-                    - message: must name a digest, as in registry.example.com/os@sha256:DIGEST (64 hex digits)
-                      rule: self.matches('^[^@ ]+@sha256:[0-9a-f]{64}$')
+                    - message: >-
+                        must be registry.example.com/os:TAG or registry.example.com/os@sha256:DIGEST
+                        (64 hex digits)
+                      rule: self.matches('^[^@ ]+(@sha256:[0-9a-f]{64})?$')
+                  signaturePolicy:
+                    default: HostDefault
+                    description: >-
+                      With `Required`, bootc refuses an image for which the host's policy checks no
+                      signature.
+                    enum:
+                    - HostDefault
+                    - Required
+                    type: string
                   stagingSpread:
                     description: >-
                       Each node starts its download at a random moment within this time. The default
@@ -258,6 +290,13 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration such as 90s, 10m or 1h30m
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                  tagPolicy:
+                    default: Pin
+                    description: "`Pin` resolves a tag once for each value of `ref`. `Follow` rolls out whenever the tag moves."
+                    enum:
+                    - Pin
+                    - Follow
+                    type: string
                 required:
                 - ref
                 type: object
@@ -304,19 +343,151 @@ spec:
                       requirements are ANDed.
                     type: object
                 type: object
+              operation:
+                description: Work that each member does once, on a drained node.
+                nullable: true
+                properties:
+                  id:
+                    description: Each new id runs the operation once on the Nodes that exist by then.
+                    type: string
+                  reboot:
+                    default: false
+                    description: Whether to reboot afterwards.
+                    type: boolean
+                  unit:
+                    description: A systemd unit to run. The host must list it in `allowed_operations`.
+                    nullable: true
+                    type: string
+                required:
+                - id
+                type: object
+              pullSecretRef:
+                description: >-
+                  A `kubernetes.io/dockerconfigjson` Secret in the namespace bootc-rollout. Every
+                  node can read it.
+                nullable: true
+                properties:
+                  name:
+                    description: The Secret's name.
+                    type: string
+                required:
+                - name
+                type: object
               rollout:
                 default:
                   failureThreshold: 2
                   maxUnavailable: 1
+                  notReadyNodes: Ignore
                   paused: false
                 description: How many nodes move at once, and when to stop.
                 properties:
+                  blockingPodSelectors:
+                    description: A node takes no slot while such a pod runs on it.
+                    items:
+                      description: >-
+                        A label selector is a label query over a set of resources. The result of
+                        matchLabels and matchExpressions are ANDed. An empty label selector matches all
+                        objects. A null label selector matches no objects.
+                      properties:
+                        matchExpressions:
+                          description: >-
+                            matchExpressions is a list of label selector requirements. The requirements are
+                            ANDed.
+                          items:
+                            description: >-
+                              A label selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  operator represents a key's relationship to a set of values. Valid operators
+                                  are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: >-
+                                  values is an array of string values. If the operator is In or NotIn, the values
+                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                  array must be empty. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                            "key", the operator is "In", and the values array contains only "value". The
+                            requirements are ANDed.
+                          type: object
+                      type: object
+                    type: array
+                  dependsOn:
+                    description: Pools that must be up to date before this one reboots a node.
+                    items:
+                      properties:
+                        name:
+                          description: The other pool.
+                          type: string
+                        sameImage:
+                          default: false
+                          description: Whether it must also have the same target digest as this one.
+                          type: boolean
+                      required:
+                      - name
+                      type: object
+                    type: array
                   failureThreshold:
                     default: 2
                     description: The rollout halts when this many nodes have failed on the image.
                     format: int32
                     minimum: 1.0
                     type: integer
+                  gates:
+                    description: No slot is offered while a gate's query returns a series, or cannot be answered.
+                    items:
+                      properties:
+                        name:
+                          description: What the status calls this gate.
+                          type: string
+                        prometheus:
+                          description: The query, and where to send it.
+                          properties:
+                            query:
+                              description: An instant query. The gate is open while it returns no series.
+                              type: string
+                            secretRef:
+                              description: >-
+                                A Secret in the namespace bootc-rollout-system, with a bearer `token`, a
+                                `ca.crt`, or both.
+                              nullable: true
+                              properties:
+                                name:
+                                  description: The Secret's name.
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            url:
+                              description: The server, without `/api/v1`.
+                              type: string
+                          required:
+                          - query
+                          - url
+                          type: object
+                      required:
+                      - name
+                      - prometheus
+                      type: object
+                    type: array
                   maxUnavailable:
                     default: 1
                     description: "How many nodes may be out at once: a number, or a percentage that is rounded up. 0 offers no slot."
@@ -325,10 +496,70 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a number from 0, or a percentage up to 100%
                       rule: "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')"
+                  notReadyNodes:
+                    default: Ignore
+                    description: With `Count`, each NotReady member uses up a slot.
+                    enum:
+                    - Ignore
+                    - Count
+                    type: string
                   paused:
                     default: false
                     description: Starts no more reboots. Downloads go on.
                     type: boolean
+                  steps:
+                    description: "Canaries: the rollout stops at each step until its nodes have stayed healthy. The rest follow the last."
+                    items:
+                      properties:
+                        pause:
+                          default: 0s
+                          description: How long those nodes must stay healthy before the next step opens.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration such as 90s, 10m or 1h30m
+                            rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                        updatedNodes:
+                          description: "How many nodes have had their turn by the end of this step: a number, or a percentage that is rounded up."
+                          x-kubernetes-int-or-string: true
+                      required:
+                      - updatedNodes
+                      type: object
+                    maxItems: 32
+                    type: array
+                  topologyKey:
+                    description: A Node label. Only nodes with the same value of it are out at one time.
+                    nullable: true
+                    type: string
+                  windows:
+                    description: >-
+                      Reboots start only while one of these is open. With none, they start at any
+                      time.
+                    items:
+                      properties:
+                        days:
+                          description: >-
+                            The days on which the window opens, such as `Saturday` or `Sat`. The default is
+                            every day.
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
+                        end:
+                          description: When it shuts, up to `24:00`. A time before `start` is on the next day.
+                          type: string
+                        start:
+                          description: When it opens, such as `22:00`.
+                          type: string
+                        timeZone:
+                          default: UTC
+                          description: An IANA name, such as `Europe/Berlin`.
+                          type: string
+                      required:
+                      - end
+                      - start
+                      type: object
+                    type: array
                 type: object
             required:
             - nodeSelector
@@ -337,6 +568,10 @@ spec:
             description: How far the pool is, and what is wrong.
             nullable: true
             properties:
+              availableDigest:
+                description: Where the tag points now, if that is not the target.
+                nullable: true
+                type: string
               conditions:
                 description: "`UpToDate` and `Degraded`."
                 items:
@@ -412,10 +647,57 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              operation:
+                description: The current operation.
+                nullable: true
+                properties:
+                  finished:
+                    default: false
+                    description: Every member has done it.
+                    type: boolean
+                  id:
+                    description: Its id.
+                    type: string
+                  since:
+                    description: When that id appeared. Younger Nodes leave it out.
+                    format: date-time
+                    type: string
+                required:
+                - id
+                - since
+                type: object
               previousDigest:
                 description: The deployed digest before that one.
                 nullable: true
                 type: string
+              resolvedRef:
+                description: The tag that `targetDigest` was resolved from.
+                nullable: true
+                type: string
+              steps:
+                description: How far the current revision has come through `spec.rollout.steps`.
+                nullable: true
+                properties:
+                  finished:
+                    description: Every member has had this revision, so nodes that join later need no steps.
+                    type: boolean
+                  healthySince:
+                    description: Since when the nodes of the current step have all been healthy.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  passed:
+                    description: How many steps it has passed.
+                    format: int32
+                    type: integer
+                  revision:
+                    description: The revision that this is about.
+                    type: string
+                required:
+                - finished
+                - passed
+                - revision
+                type: object
               targetDigest:
                 description: The digest that the members are moving to.
                 nullable: true

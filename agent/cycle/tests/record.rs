@@ -31,8 +31,8 @@ fn fields_and_reasons_of_a_newer_agent_are_passed_over() {
         newer.pointer_mut(path).unwrap()["novelty"] = json!({"a": [1]});
     }
     assert_eq!(read(&newer), read(&sample()));
-    newer["trial"]["failure"]["reason"] = "HookFailed".into();
-    assert_eq!(read(&newer).unwrap().trial.unwrap().failure.unwrap().reason.to_string(), "HookFailed");
+    newer["trial"]["failure"]["reason"] = "Novel".into();
+    assert_eq!(read(&newer).unwrap().trial.unwrap().failure.unwrap().reason.to_string(), "Novel");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use bootc_rollout_plan::{Cluster, Write, plan};
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use rollout_api::crd::{ImageSpec, RolloutPoolSpec};
 use rollout_api::status::MESSAGE_LIMIT;
 use rollout_api::{Fault, NodeView, Phase, Pool, PoolStatus, Reason, Report, Reported};
@@ -11,10 +12,17 @@ fn digest() -> String {
 }
 
 fn pool(change: impl FnOnce(&mut RolloutPoolSpec)) -> Pool {
-    let image = ImageSpec { reference: format!("r.example/os@{}", digest()), staging_spread: None };
+    let image = ImageSpec {
+        reference: format!("r.example/os@{}", digest()),
+        tag_policy: Default::default(),
+        poll_interval: "5m".into(),
+        signature_policy: Default::default(),
+        staging_spread: None,
+    };
     let mut spec = RolloutPoolSpec { image: Some(image), ..Default::default() };
     change(&mut spec);
-    Pool { name: "workers".into(), generation: 3, ..Pool::new(&Default::default(), Ok(&spec), PoolStatus::default()) }
+    let meta = ObjectMeta { name: Some("workers".into()), generation: Some(3), ..Default::default() };
+    Pool::new(&meta, Ok(&spec), PoolStatus::default())
 }
 
 fn node(number: usize, phase: Phase, fault: Option<Fault>) -> NodeView {
@@ -25,7 +33,7 @@ fn node(number: usize, phase: Phase, fault: Option<Fault>) -> NodeView {
 }
 
 fn status(pool: &Pool, nodes: &[NodeView]) -> Option<PoolStatus> {
-    let cluster = Cluster { pools: vec![pool], nodes: nodes.iter().collect(), slots: Vec::new() };
+    let cluster = Cluster { pools: vec![pool], nodes: nodes.iter().collect(), ..Cluster::default() };
     plan(&cluster, Timestamp::UNIX_EPOCH).writes.into_iter().find_map(|write| match write {
         Write::Status { status, .. } => Some(*status),
         _ => None,

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, ObjectMeta};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use rollout_api::crd::RolloutPoolSpec;
-use rollout_api::{Pool, PoolStatus, Reported, Slot, names};
+use rollout_api::{Pool, Reported, Slot, names};
 
 use crate::model::api::set;
 use crate::model::bootc::Bootc;
@@ -63,7 +63,8 @@ impl World {
             Edit::CreatePool { name, selects, image } => self.create_pool(name, selects, image),
             Edit::DeletePool(name) => {
                 let Some(pool) = self.api.pools.remove(name) else { return };
-                let pool = Pool { version: self.api.next_version(), ..Rc::unwrap_or_clone(pool) };
+                let mut pool = Rc::unwrap_or_clone(pool);
+                pool.version = self.api.next_version();
                 self.publish(Object::Pool(pool.into()), true, None);
                 self.rouse_collector();
             }
@@ -75,9 +76,8 @@ impl World {
                 self.change_spec(name, |spec| spec.drain.timeout = timeout);
             }
             Edit::RetryPool(name) => {
-                let Some(pool) = self.api.pools.get(name).cloned() else { return };
-                let retry = Some(self.api.next_uid());
-                self.store_pool(Pool { retry, ..Rc::unwrap_or_clone(pool) });
+                let value = self.api.next_uid();
+                self.annotate_pool(name, names::RETRY, Some(&value));
             }
             Edit::RetryNode(host) => {
                 let value = self.api.next_uid();
@@ -104,6 +104,7 @@ impl World {
                 let machine = &mut self.machines[host];
                 machine.bootc = Bootc::clone(&self.setup.hosts[host]);
                 (machine.power, machine.disk, machine.witness) = (Power::Off, Disk::Missing, Default::default());
+                machine.is_soft = false;
                 self.schedule(Task::Boot(host), gone_for);
             }
             Edit::Repair(host) => self.repair(host),
@@ -131,10 +132,26 @@ impl World {
         let mut new = RolloutPoolSpec::clone(spec);
         change(&mut new);
         if new != **spec {
-            let Pool { selector, settings, .. } = Pool::new(&ObjectMeta::default(), Ok(&new), PoolStatus::default());
-            self.store_pool(Pool { selector, settings, generation: old.generation + 1, ..Pool::clone(old) });
-            self.api.specs.insert(name.into(), new.into());
+            let meta =
+                ObjectMeta { generation: Some(old.generation + 1), ..ObjectMeta::clone(&self.api.metadata[name]) };
+            self.apply_pool(name, meta, new.into());
         }
+    }
+
+    fn annotate_pool(&mut self, name: &str, key: &str, value: Option<&str>) {
+        if self.api.pools.contains_key(name) {
+            let mut meta = ObjectMeta::clone(&self.api.metadata[name]);
+            set(meta.annotations.get_or_insert_default(), key, value);
+            self.apply_pool(name, meta, self.api.specs[name].clone());
+        }
+    }
+
+    fn apply_pool(&mut self, name: &str, meta: ObjectMeta, spec: Rc<RolloutPoolSpec>) {
+        let status = self.api.pools.get(name).map(|pool| pool.status.clone()).unwrap_or_default();
+        let pool = Pool::new(&meta, Ok(&spec), status);
+        self.api.metadata.insert(name.into(), meta.into());
+        self.api.specs.insert(name.into(), spec);
+        self.store_pool(pool);
     }
 
     fn create_pool(&mut self, name: &str, selects: &str, image: Option<Image>) {
@@ -150,8 +167,7 @@ impl World {
             creation_timestamp: Some(meta::Time(clock(self.now, Default::default()))),
             ..ObjectMeta::default()
         };
-        self.store_pool(Pool::new(&meta, Ok(&spec), PoolStatus::default()));
-        self.api.specs.insert(name.into(), spec.into());
+        self.apply_pool(name, meta, spec.into());
     }
 
     fn annotate(&mut self, host: usize, key: &str, value: Option<&str>) {
@@ -166,15 +182,19 @@ impl World {
         let bootc = &self.machines[host].bootc;
         if bootc.booted.is_good() {
             if bootc.armed().is_some() {
-                self.begin_shutdown(host);
+                self.begin_shutdown(host, true);
             }
             return;
         }
         self.power_off(host, false, secs(30));
+        let is_verifying =
+            matches!(&self.machines[host].disk, crate::model::machine::Disk::Whole(it) if it.attempt.is_some());
         let bootc = &mut self.machines[host].bootc;
         if !bootc.booted.is_good() {
             bootc.rollback = bootc.rollback.filter(|image| image.is_good()).or(Some(Image::Old));
             bootc.fall_back();
+            // A choice in the boot menu holds for one boot. The person makes it last only where no agent will.
+            bootc.rollback_queued = bootc.rollback == Some(Image::NeverBoots) && is_verifying;
         }
         self.machines[host].witness.changed_unasked = true;
         self.schedule(Task::Boot(host), secs(30));

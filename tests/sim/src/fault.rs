@@ -45,7 +45,7 @@ impl World {
                 self.schedule(Task::StartAgent(host), down_for);
             }
             Fault::PowerCut(host, down_for) => self.power_off(host, false, down_for),
-            Fault::Reboot(host) => self.begin_shutdown(host),
+            Fault::Reboot(host) => self.begin_shutdown(host, true),
             Fault::Die(host) => {
                 self.power_off(host, false, Time::ZERO);
                 self.machines[host].power = Power::Dead;

@@ -36,7 +36,7 @@ impl World {
 
     fn ways_out(&self, name: &'static str) -> Vec<Edit> {
         let Some(pool) = self.api.pools.get(name) else { return Vec::new() };
-        let is_image_good = pool.revision().and_then(Image::of).is_some_and(Image::is_good);
+        let is_image_good = pool.digest().and_then(Image::of).is_some_and(Image::is_good);
         let mut edits = Vec::new();
         for sentence in pool.status.conditions.iter().flat_map(|condition| condition.message.split(". ")) {
             let says = |words: &str| sentence.contains(words);

@@ -36,12 +36,22 @@ impl Setup {
     /// Deadlines are a few minutes, so that a run meets many of them.
     pub fn new(hosts: usize, slots: i32, image: Image) -> Self {
         let mut spec = RolloutPoolSpec { node_selector: Self::selector(LABEL, POOL), ..Default::default() };
-        spec.image = Some(ImageSpec { reference: image.reference(), staging_spread: Some("0s".into()) });
+        spec.image = Some(Self::image(image));
         spec.rollout.max_unavailable = IntOrString::Int(slots);
         spec.drain.timeout = "4m".into();
         (spec.health.reboot_timeout, spec.health.timeout) = ("5m".into(), "2m".into());
         let (hosts, pods) = (vec![Bootc::ostree(); hosts], vec![App::Web, App::Daemon]);
         Self { hosts, pods, budget: Budget::Absent, spec, seed: None, traced: true }
+    }
+
+    pub fn image(image: Image) -> ImageSpec {
+        ImageSpec {
+            reference: image.reference(),
+            tag_policy: Default::default(),
+            poll_interval: "5m".into(),
+            signature_policy: Default::default(),
+            staging_spread: Some("0s".into()),
+        }
     }
 
     pub fn selector(key: &str, value: &str) -> LabelSelector {

@@ -147,15 +147,11 @@ fn record(record: &Record) -> String {
         record.claim.as_ref().map(|it| format!(" claim({}{})", it.slot, flags([(it.tried_at.is_some(), "in doubt")])));
     let staging = record.staging.as_ref().map(|it| format!(" staging({:?} {:?})", it.digest, it.state));
     let attempt = record.attempt.as_ref().map(|it| {
-        format!(
-            " attempt({:?}{})",
-            it.target.digest,
-            flags([(it.is_second, "second"), (it.before.is_some(), "committed")])
-        )
+        format!(" attempt({:?}{})", it.revision, flags([(it.is_second, "second"), (it.before.is_some(), "committed")]))
     });
     let trial = record.trial.as_ref().map(|it| {
         let marks = flags([(it.drained, "drained"), (it.in_service, "in service"), (it.failure.is_some(), "failed")]);
-        format!(" trial({:?} on_target={:?} rollback={:?}{marks})", it.target, it.on_target, it.rollback)
+        format!(" trial({:?} on_target={:?} rollback={:?}{marks})", it.revision, it.on_target, it.rollback)
     });
     let failed = (!record.failed.is_empty()).then(|| format!(" failed{:?}", Vec::from_iter(record.failed.keys())));
     let has_setback = record.cycle_setback.is_some() || record.staging_setback.is_some();

@@ -36,6 +36,7 @@ pub enum Task {
     StartAgent(usize),
     StartCoordinator(usize),
     EndSwitch(usize),
+    EndHook(usize),
     PowerOff(usize),
     Boot(usize),
     /// The trouble ends, and everything on the host looks again.
@@ -130,6 +131,7 @@ impl World {
             Task::StartAgent(host) => self.start_agent(host),
             Task::StartCoordinator(index) => self.start_coordinator(index),
             Task::EndSwitch(host) => self.end_switch(host, true),
+            Task::EndHook(host) => self.end_hook(host),
             Task::PowerOff(host) => {
                 let down_for = self.dice.around(secs(30));
                 self.power_off(host, true, down_for);

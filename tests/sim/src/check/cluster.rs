@@ -62,7 +62,7 @@ impl World {
         if new.committed.is_some() && new.committed != old.committed {
             let machine = &mut self.machines[host];
             if machine.is_up() && new.committed == Some(machine.boot().name()) {
-                machine.witness.commit = Some(Commit { image: new.revision.as_ref().and_then(Image::of) });
+                machine.witness.commit = Some(Commit { image: new.revision.as_ref().and_then(Image::of_revision) });
             }
             let is_open = old.withdrawn.is_none() && !old.terminating;
             self.require_of(host, is_open, Rule::Halt, "commits a withdrawn slot");
@@ -122,7 +122,7 @@ impl World {
         let claims = pool.status.condition(UP_TO_DATE).is_some_and(|condition| condition.status == "True");
         let is_current = pool.status.observed_generation == pool.generation;
         self.require(is_current, Rule::TruthfulStatus, || format!("pool {} names another generation", pool.name));
-        let Some(target) = pool.revision().and_then(Image::of).filter(|_| claims) else { return };
+        let Some(target) = pool.digest().and_then(Image::of).filter(|_| claims) else { return };
         for host in 0..self.machines.len() {
             // Excuse: the Node has changed, and the watch has not yet told the coordinator.
             let Some(node) = self.api.node(host).filter(|node| seen.contains(&node.version)) else { continue };

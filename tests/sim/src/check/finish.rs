@@ -51,7 +51,7 @@ impl World {
             node.annotations.contains_key(names::CORDON) || node.labels.contains_key(names::NO_LOAD_BALANCERS);
         let reports =
             node.report != Reported::Nothing || node.degraded.is_some() || node.labels.contains_key(names::PHASE);
-        let target = pool.and_then(|pool| Image::of(pool.revision()?));
+        let target = pool.and_then(|pool| Image::of(pool.digest()?));
         [
             (target.is_some_and(|target| !machine.runs(target)), "does not run the target"),
             (self.slot_of(host).is_some(), "holds a slot"),

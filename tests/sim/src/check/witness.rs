@@ -168,7 +168,7 @@ impl World {
         }
         if let Some(trial) = old.trial.as_ref().filter(|trial| new.trial.is_none() && !trial.is_parked()) {
             witness.on_trial &= witness.out;
-            witness.tries.retain(|image, _| *image.digest() != trial.target);
+            witness.tries.retain(|image, _| Some(image.digest()) != trial.digest());
             self.reached.add(if trial.failure.is_some() { Milestone::Recovered } else { Milestone::Verified });
         }
     }

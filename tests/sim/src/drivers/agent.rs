@@ -105,9 +105,11 @@ impl World {
 
     fn decide(&mut self, host: usize) {
         let machine = &mut self.machines[host];
-        let Some(facts) = machine.driver.as_ref().map(|driver| machine.facts(driver.agent.units())) else { return };
+        let Some(facts) = machine.driver.as_ref().map(|driver| machine.facts(driver.agent.units(), self.now)) else {
+            return;
+        };
         let Some(driver) = &mut machine.driver else { return };
-        let (agent, uptime) = (Rc::make_mut(&mut driver.agent), self.now - machine.booted_at);
+        let (agent, uptime) = (Rc::make_mut(&mut driver.agent), self.now - machine.kernel_at);
         while let Some(notice) = driver.inbox.pop(self.now) {
             agent.notice(event(notice), uptime);
         }
@@ -122,12 +124,12 @@ impl World {
             }
         }
         let rests = matches!(action, Action::Wait { until, .. } if until.is_none_or(|until| until > uptime));
-        let (booted_at, is_spinning) = (machine.booted_at, !rests && driver.pace.is_spinning(self.now));
+        let (kernel_at, is_spinning) = (machine.kernel_at, !rests && driver.pace.is_spinning(self.now));
         self.require(!is_spinning, Rule::NoSpinning, || format!("the agent of n{host} never rests"));
         self.check_decision(host, &action);
         if let Action::Wait { why, until } = action {
             self.note_wait(host, why.as_deref());
-            self.enter(host, Stage::Waiting { until: until.map(|until| booted_at + until) }, None);
+            self.enter(host, Stage::Waiting { until: until.map(|until| kernel_at + until) }, None);
             return self.arm_agent(host);
         }
         let latency = self.dice.latency();
@@ -151,7 +153,7 @@ impl World {
         self.note_action(Actor::Agent(host), &action, &outcome);
         let machine = &mut self.machines[host];
         let Some(driver) = &mut machine.driver else { return };
-        Rc::make_mut(&mut driver.agent).done(action, outcome, self.now - machine.booted_at);
+        Rc::make_mut(&mut driver.agent).done(action, outcome, self.now - machine.kernel_at);
         let latency = self.dice.latency();
         self.enter(host, Stage::Deciding, Some(latency));
     }

@@ -126,6 +126,7 @@ impl World {
             pools: coordinator.pools.values().map(Rc::as_ref).collect(),
             nodes: coordinator.nodes.values().map(Rc::as_ref).collect(),
             slots: coordinator.slots.values().map(Rc::as_ref).collect(),
+            answers: BTreeMap::new(),
         };
         let now = clock(self.now, coordinator.skew);
         let mut plan = plan(&cluster, now);
@@ -194,7 +195,7 @@ impl World {
             Write::Status { pool, version, status, .. } => {
                 let pool = self.api.pools.get(pool).filter(|pool| pool.version == *version).cloned();
                 pool.map(|pool| {
-                    let pool = self.store_pool(Pool { status: (**status).clone(), ..Rc::unwrap_or_clone(pool) });
+                    let pool = self.store_pool(Rc::unwrap_or_clone(pool).with_status((**status).clone()));
                     self.check_status(&pool, &sent.nodes);
                     Notice { object: Object::Pool(pool), deleted: false }
                 })

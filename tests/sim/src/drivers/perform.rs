@@ -35,7 +35,7 @@ impl World {
             Action::StartDownload { .. } if machine.switch.is_some() => return failed("the unit exists already"),
             Action::StartDownload { target, lock } => {
                 let image = Image::of(&target.digest).unwrap_or(Image::NotInRegistry);
-                machine.switch = Some(Switch { image, lock: *lock, state: Download::Running });
+                machine.switch = Some(Switch { image, lock: *lock, signed: target.signed, state: Download::Running });
                 let delay = self.dice.around(secs(20));
                 self.schedule(Task::EndSwitch(host), delay);
             }
@@ -43,12 +43,21 @@ impl World {
                 self.end_switch(host, false);
                 self.machines[host].switch = None;
             }
-            Action::Reboot if machine.has(Trouble::RebootRefused) || machine.has(Trouble::Inhibitor) => {
+            Action::StartHook { .. } if machine.hook.is_some() => return failed("the unit exists already"),
+            Action::StartHook { key, .. } => self.start_hook(host, key),
+            Action::EndHook => {
+                machine.hook = None;
+                self.cancel(&Task::EndHook(host));
+            }
+            Action::DropRequest => machine.request = false,
+            Action::Reboot | Action::SoftReboot
+                if machine.has(Trouble::RebootRefused) || machine.has(Trouble::Inhibitor) =>
+            {
                 return failed("Access denied");
             }
-            Action::Reboot => {
+            Action::Reboot | Action::SoftReboot => {
                 self.check_reboot(host);
-                self.begin_shutdown(host);
+                self.begin_shutdown(host, **action == Action::SoftReboot);
             }
             Action::WriteSlot(_) if machine.has(Trouble::ImpersonationForbidden) => return failed("forbidden"),
             Action::WriteSlot(_) | Action::EditNode(_) | Action::Report { .. } | Action::Evict(_) => {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use rollout_api::crd::RolloutPoolSpec;
 use rollout_api::{NodeView, Pool, Report, Reported, Slot, Version, names};
 use rollout_cycle::NodeEdit;
@@ -22,6 +23,7 @@ pub struct Api {
     pub nodes: Vec<Option<Rc<NodeView>>>,
     pub pools: BTreeMap<String, Rc<Pool>>,
     pub specs: BTreeMap<String, Rc<RolloutPoolSpec>>,
+    pub metadata: BTreeMap<String, Rc<ObjectMeta>>,
     pub slots: BTreeMap<String, Rc<Slot>>,
     pub workload: Workload,
     uids: u32,
@@ -35,6 +37,7 @@ impl Api {
             nodes: vec![None; machines],
             pools: BTreeMap::new(),
             specs: BTreeMap::new(),
+            metadata: BTreeMap::new(),
             slots: BTreeMap::new(),
             workload: Workload::default(),
             uids: 0,
@@ -113,8 +116,9 @@ impl World {
         })
     }
 
-    pub(crate) fn store_pool(&mut self, pool: Pool) -> Rc<Pool> {
-        let pool = Rc::new(Pool { version: self.api.next_version(), ..pool });
+    pub(crate) fn store_pool(&mut self, mut pool: Pool) -> Rc<Pool> {
+        pool.version = self.api.next_version();
+        let pool = Rc::new(pool);
         self.api.pools.insert(pool.name.clone(), pool.clone());
         self.witness_pool(&pool);
         self.publish(Object::Pool(pool.clone()), false, None);

@@ -12,14 +12,27 @@ pub struct Bootc {
     pub booted: Image,
     pub staged: Option<Image>,
     pub locked: bool,
+    /// Whether the staged image was pulled with its signature enforced.
+    pub signed: bool,
+    /// What is mounted at `/run/nextroot`.
+    pub next_root: Option<Image>,
     pub rollback: Option<Image>,
     pub rollback_queued: bool,
 }
 
 impl Bootc {
     pub fn ostree() -> Self {
-        let (backend, booted) = (Backend::Ostree, Image::Old);
-        Self { backend, can_lock: true, booted, staged: None, locked: false, rollback: None, rollback_queued: false }
+        Self {
+            backend: Backend::Ostree,
+            can_lock: true,
+            booted: Image::Old,
+            staged: None,
+            locked: false,
+            signed: false,
+            next_root: None,
+            rollback: None,
+            rollback_queued: false,
+        }
     }
 
     pub fn composefs() -> Self {
@@ -33,6 +46,7 @@ impl Bootc {
             booted: self.booted.deployment(),
             staged: self.staged.map(Image::deployment),
             staged_locked: self.staged.is_some() && self.locked,
+            staged_signed: self.staged.is_some() && self.signed,
             rollback: self.rollback.map(Image::deployment),
             rollback_queued: self.rollback_queued,
         }
@@ -40,10 +54,15 @@ impl Bootc {
 
     /// The other deployment that an orderly reboot would start, if any.
     pub fn armed(&self) -> Option<Image> {
+        self.next_root.or(self.next_boot())
+    }
+
+    /// The same for a reboot that restarts the kernel.
+    pub fn next_boot(&self) -> Option<Image> {
         self.staged.filter(|_| !self.locked).or(self.rollback.filter(|_| self.rollback_queued))
     }
 
-    pub fn switch(&mut self, image: Image) -> Download {
+    pub fn switch(&mut self, image: Image, signed: bool) -> Download {
         let is_deployed = |other: Image| self.backend == Backend::Composefs && other.content() == image.content();
         if image == Image::NotInRegistry {
             return Download::Failed("manifest unknown".into());
@@ -51,8 +70,8 @@ impl Bootc {
             return Download::SameAsBooted;
         } else if self.rollback.is_some_and(is_deployed) {
             return Download::SameAsRollback;
-        } else if self.staged.unwrap_or(self.booted) != image {
-            (self.staged, self.locked) = (Some(image), false);
+        } else if self.staged.map_or(self.booted != image, |staged| (staged, self.signed) != (image, signed)) {
+            (self.staged, self.locked, self.signed) = (Some(image), false, signed);
         }
         Download::Succeeded
     }
@@ -61,8 +80,14 @@ impl Bootc {
         match op {
             // Where there is no lock, the command succeeds and does nothing.
             Op::Lock => self.locked = self.can_lock && self.staged.is_some(),
-            Op::Unlock if self.staged.is_none() => return Err("No staged deployment found"),
+            Op::Unlock | Op::UnlockSoft if self.staged.is_none() => return Err("No staged deployment found"),
             Op::Unlock => self.locked = false,
+            Op::UnlockSoft => {
+                self.locked = false;
+                let is_capable = self.backend == Backend::Ostree && self.booted.has_usual_kernel();
+                self.next_root = self.staged.filter(|image| is_capable && image.has_usual_kernel());
+            }
+            Op::DropNextRoot => self.next_root = None,
             Op::Undeploy if self.backend == Backend::Composefs || self.staged.is_none() => {
                 return Err("cannot undeploy");
             }
@@ -74,9 +99,9 @@ impl Bootc {
     }
 
     /// A staged image needs an orderly shutdown to be finalized. A queued rollback is on disk already.
-    pub fn shut_down(&mut self, finalizes: bool) {
+    pub fn shut_down(&mut self, finalizes: bool, is_soft: bool) {
         self.staged.take_if(|_| !finalizes);
-        if let Some(next) = self.armed() {
+        if let Some(next) = self.next_root.take().filter(|_| is_soft).or(self.next_boot()) {
             self.rollback = Some(std::mem::replace(&mut self.booted, next));
         }
         (self.staged, self.locked, self.rollback_queued) = (None, false, false);

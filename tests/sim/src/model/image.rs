@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
-use rollout_api::Digest;
+use rollout_api::{Digest, Revision};
 use rollout_cycle::host::Deployment;
 
-const REPOSITORY: &str = "registry.example/os";
+pub const REPOSITORY: &str = "registry.example/os";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Image {
@@ -67,6 +67,15 @@ impl Image {
 
     pub fn of(digest: &Digest) -> Option<Self> {
         Self::ALL.into_iter().find(|image| image.digest() == digest)
+    }
+
+    pub fn of_revision(revision: &Revision) -> Option<Self> {
+        Self::of(revision.digest.as_ref()?)
+    }
+
+    /// The others bring a kernel of their own, which a soft reboot cannot start.
+    pub fn has_usual_kernel(self) -> bool {
+        !matches!(self, Self::Rescue | Self::NeverBoots | Self::FallsBack)
     }
 
     pub fn reference(self) -> String {

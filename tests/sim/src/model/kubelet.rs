@@ -29,7 +29,8 @@ impl World {
         let machine = &self.machines[host];
         let (boot_id, now) = (machine.boot().id, Some(clock(self.now, machine.skew.0)));
         let Some(node) = self.api.node(host) else { return };
-        if !node.ready || node.boot_id != boot_id {
+        if !node.ready || node.boot_id != boot_id || machine.posted_in != machine.boots {
+            self.machines[host].posted_in = machine.boots;
             self.change_node(host, |node| {
                 node.ready_changed = if node.ready { node.ready_changed } else { now };
                 (node.ready, node.boot_id, node.heartbeat) = (true, boot_id, now);
@@ -45,7 +46,13 @@ impl World {
     fn register(&mut self, host: usize) {
         let machine = &self.machines[host];
         let (name, labels) = (machine.name.clone(), [(LABEL.into(), machine.label.clone())].into());
-        let node = NodeView { name, uid: self.api.next_uid(), labels, ..NodeView::default() };
+        let node = NodeView {
+            name,
+            uid: self.api.next_uid(),
+            labels,
+            created: clock(self.now, SignedDuration::ZERO),
+            ..NodeView::default()
+        };
         self.store_node(host, node);
         for app in self.setup.pods.clone().into_iter().filter(|app| app.is_resident()) {
             self.place(app, host, host);

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use jiff::SignedDuration;
 use rollout_cycle::Op;
-use rollout_cycle::host::{Boot, Download, Host, UnitState};
+use rollout_cycle::host::{Boot, Download, Hook, Host, UnitState};
+use rollout_cycle::policy::Policy;
 use rollout_cycle::record::Record;
 
 use super::bootc::Bootc;
@@ -21,8 +23,23 @@ const SILENT_FOR: Time = mins(3);
 pub struct Machine {
     pub name: String,
     pub power: Power,
+    /// Soft ones too.
     pub boots: u32,
+    /// Since the kernel started.
+    pub soft_reboots: u32,
     pub booted_at: Time,
+    /// Where the uptime begins.
+    pub kernel_at: Time,
+    /// The reboot under way keeps the kernel.
+    pub is_soft: bool,
+    /// The boot in which the kubelet last posted its status.
+    pub posted_in: u32,
+    pub policy: Arc<Policy>,
+    pub hook: Option<Hook>,
+    /// The keys of the hooks and operations that the agent has started.
+    pub started: Vec<String>,
+    /// `bootc-rollout reboot` was run in this boot.
+    pub request: bool,
     /// How wrong the clock is in this boot, and will be in the next.
     pub skew: (SignedDuration, SignedDuration),
     pub bootc: Bootc,
@@ -54,6 +71,7 @@ pub enum Power {
 pub struct Switch {
     pub image: Image,
     pub lock: bool,
+    pub signed: bool,
     pub state: Download,
 }
 
@@ -88,6 +106,10 @@ pub enum Trouble {
     /// The API server refuses the pools and the slots.
     ImpersonationForbidden,
     VolumesStick,
+    HookFails,
+    /// A hook fails, and systemd keeps restarting it.
+    HookRestarts,
+    OperationFails,
 }
 
 impl Disk {
@@ -109,7 +131,15 @@ impl Machine {
             name,
             power: Power::Off,
             boots: 0,
+            soft_reboots: 0,
             booted_at: Time::ZERO,
+            kernel_at: Time::ZERO,
+            is_soft: false,
+            posted_in: 0,
+            policy: Arc::default(),
+            hook: None,
+            started: Vec::new(),
+            request: false,
             skew: Default::default(),
             bootc,
             switch: None,
@@ -158,10 +188,11 @@ impl Machine {
     }
 
     pub fn boot(&self) -> Boot {
-        Boot { id: format!("boot{}", self.boots), soft_reboots: 0, started: clock(self.booted_at, self.skew.0) }
+        let id = format!("boot{}", self.boots - self.soft_reboots);
+        Boot { id, soft_reboots: self.soft_reboots, started: clock(self.booted_at, self.skew.0) }
     }
 
-    pub fn facts(&self, units: &[String]) -> Host {
+    pub fn facts(&self, units: &[String], now: Time) -> Host {
         let state = || if self.are_units_active() { UnitState::Active } else { UnitState::Other("failed".into()) };
         Host {
             boot: self.boot(),
@@ -170,6 +201,12 @@ impl Machine {
             units: units.iter().map(|unit| (unit.clone(), state())).collect(),
             download: self.switch.as_ref().map(|switch| switch.state.clone()),
             member: self.member,
+            time_of_day: clock(now, self.skew.0),
+            policy: self.policy.clone(),
+            hook: self.hook.clone(),
+            reboot_requested: self.request,
+            can_soft_reboot: true,
+            has_next_root: self.bootc.next_root.is_some(),
         }
     }
 
@@ -186,7 +223,7 @@ impl World {
         let Some(mut switch) = machine.switch.take_if(|switch| switch.state == Download::Running) else { return };
         let before = machine.bootc.armed();
         switch.state = if got_far && machine.has_network() && !machine.has(Trouble::RegistryDown) {
-            machine.bootc.switch(switch.image)
+            machine.bootc.switch(switch.image, switch.signed)
         } else {
             Download::Failed("connection refused".into())
         };
@@ -200,9 +237,11 @@ impl World {
         self.rouse_agent(host);
     }
 
-    pub(crate) fn begin_shutdown(&mut self, host: usize) {
-        if self.machines[host].power == Power::On {
-            self.machines[host].power = Power::ShuttingDown;
+    /// With `may_be_soft`, as `systemctl reboot` does it: into `/run/nextroot` if that is mounted.
+    pub(crate) fn begin_shutdown(&mut self, host: usize, may_be_soft: bool) {
+        let machine = &mut self.machines[host];
+        if machine.power == Power::On {
+            (machine.power, machine.is_soft) = (Power::ShuttingDown, may_be_soft && machine.bootc.next_root.is_some());
             let delay = self.dice.around(secs(3));
             self.schedule(Task::PowerOff(host), delay);
         }
@@ -219,10 +258,13 @@ impl World {
         let machine = &mut self.machines[host];
         let left = machine.bootc.booted;
         machine.bootc.rollback_queued &= !machine.has(Trouble::RollbackIgnored);
-        machine.bootc.shut_down(is_orderly && !machine.has(Trouble::FinalizationFails));
+        machine.is_soft &= is_orderly;
+        machine.bootc.shut_down(is_orderly && !machine.has(Trouble::FinalizationFails), machine.is_soft);
+        (machine.hook, machine.request) = (None, false);
         (machine.power, machine.switch, machine.member) = (Power::Off, None, false);
         self.witness_shutdown(host, left);
         self.cancel(&Task::PowerOff(host));
+        self.cancel(&Task::EndHook(host));
         self.cancel(&Task::EndSwitch(host));
         self.schedule(Task::Boot(host), down_for);
         self.rouse_kubelet(host);
@@ -236,7 +278,12 @@ impl World {
         if machine.power != Power::Off || machine.runs(Image::NeverBoots) {
             return;
         }
-        (machine.power, machine.booted_at, machine.skew.0) = (Power::On, self.now, machine.skew.1);
+        (machine.power, machine.booted_at) = (Power::On, self.now);
+        if std::mem::take(&mut machine.is_soft) {
+            machine.soft_reboots += 1;
+        } else {
+            (machine.soft_reboots, machine.kernel_at, machine.skew.0) = (0, self.now, machine.skew.1);
+        }
         machine.boots += 1;
         machine.troubles.insert(Trouble::KubeletDown);
         if machine.runs(Image::Silent) {

@@ -5,5 +5,6 @@ pub mod bootc;
 pub mod image;
 mod kubelet;
 pub mod machine;
+mod units;
 pub mod watch;
 pub mod workload;

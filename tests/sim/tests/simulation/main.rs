@@ -7,5 +7,6 @@ mod health;
 mod images;
 mod membership;
 mod recovery;
+mod relapses;
 mod script;
 mod seeds;
