@@ -60,7 +60,12 @@ impl Host {
 
     /// Any user may act on a root of their own.
     pub fn require_privileges(&self) -> Result<()> {
-        if self.root == Path::new("/") { privileges::require() } else { Ok(()) }
+        if self.is_real() { privileges::require() } else { Ok(()) }
+    }
+
+    /// Whether this is the running system, and not a directory that stands for one.
+    pub fn is_real(&self) -> bool {
+        self.root == Path::new("/")
     }
 
     /// A caller that may not write the log still gets its answer.

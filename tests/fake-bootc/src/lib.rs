@@ -14,7 +14,7 @@ mod state;
 mod sysroot;
 mod unpack;
 
-pub use commands::{Invocation, run};
+pub use commands::{BASE_LAYERS, Invocation, run};
 pub use install::install_into_image;
 pub use state::Backend;
 pub use sysroot::{Boot, Sysroot};

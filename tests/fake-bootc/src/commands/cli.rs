@@ -7,6 +7,8 @@ use std::os::unix::fs::FileTypeExt;
 use anyhow::{Result, anyhow, ensure};
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
 
+use super::progress::Progress;
+
 /// Manage a host that boots from a container image (a stand-in for tests)
 #[derive(Parser)]
 #[command(name = "bootc", bin_name = "bootc", version = "1.16.9")]
@@ -105,14 +107,13 @@ pub struct Output {
 }
 
 impl Output {
-    /// Refuses the progress descriptors that bootc refuses. Nothing is written to the others.
-    pub fn check(&self) -> Result<()> {
-        if let Some(descriptor) = self.progress_fd {
-            let metadata = fs::metadata(format!("/proc/self/fd/{descriptor}"));
-            let metadata = metadata.map_err(|_| anyhow!("Bad file descriptor (os error 9)"))?;
-            ensure!(metadata.file_type().is_fifo(), "not a pipe");
-        }
-        Ok(())
+    /// Refuses the progress descriptors that bootc refuses.
+    pub fn progress(&self) -> Result<Progress> {
+        let Some(descriptor) = self.progress_fd else { return Ok(Progress::default()) };
+        let path = format!("/proc/self/fd/{descriptor}");
+        let metadata = fs::metadata(&path).map_err(|_| anyhow!("Bad file descriptor (os error 9)"))?;
+        ensure!(metadata.file_type().is_fifo(), "not a pipe");
+        Ok(Progress::to(fs::File::options().write(true).open(path)?))
     }
 }
 

@@ -20,7 +20,10 @@ impl Transaction<'_> {
                  Soft reboot was required but {role} deployment is not soft-reboot capable"
             );
             match (self.is_ostree(), capable) {
-                (true, true) => println!("{title} deployment is soft-reboot capable, preparing for soft-reboot..."),
+                (true, true) => {
+                    println!("{title} deployment is soft-reboot capable, preparing for soft-reboot...");
+                    next.map(|next| self.prepare_next_root(next)).transpose()?;
+                }
                 // composefs does not fall back to a full reboot.
                 (false, false) => return Ok(()),
                 _ => {}

@@ -2,7 +2,9 @@
 
 mod cli;
 mod finish;
+mod next_root;
 mod ostree;
+mod progress;
 mod pull;
 mod rollback;
 mod stage;
@@ -20,6 +22,8 @@ use anyhow::{Context, Result};
 use crate::host::{Fault, Host};
 use crate::state::{Backend, State};
 use cli::Bootc;
+pub use next_root::BASE_LAYERS;
+use progress::Progress;
 
 /// What a process was started with.
 pub struct Invocation {
@@ -62,6 +66,7 @@ fn bootc(host: &Host, arguments: Vec<OsString>, in_container: bool) -> Result<()
 struct Transaction<'a> {
     host: &'a Host,
     state: State,
+    progress: Progress,
     _lock: File,
 }
 
@@ -69,7 +74,7 @@ impl<'a> Transaction<'a> {
     fn begin(host: &'a Host) -> Result<Self> {
         host.require_privileges()?;
         let lock = host.sysroot.lock()?;
-        Ok(Self { host, state: host.sysroot.load()?, _lock: lock })
+        Ok(Self { host, state: host.sysroot.load()?, progress: Progress::default(), _lock: lock })
     }
 
     fn is_ostree(&self) -> bool {

@@ -30,6 +30,15 @@ enum Admin {
     },
     /// Delete the deployment at this place in the list
     Undeploy { index: usize },
+    /// Call off a soft reboot
+    PrepareSoftReboot {
+        /// Unmount /run/nextroot
+        #[arg(long = "reset", required = true)]
+        _reset: bool,
+    },
+    /// Run at start-up, on both backends
+    #[command(hide = true)]
+    NoteSoftReboot,
     /// Run at shutdown, on both backends
     #[command(hide = true)]
     FinalizeStaged,
@@ -45,8 +54,10 @@ pub fn run(host: &Host, arguments: Vec<OsString>) -> Result<()> {
     let mut transaction = Transaction::begin(host)?;
     match command {
         Admin::FinalizeStaged => finalize(&mut transaction),
+        Admin::NoteSoftReboot => transaction.note_soft_reboot(),
         _ if !transaction.is_ostree() => bail!("Read-only file system"),
         Admin::LockFinalization { unlock } => lock(&mut transaction, !unlock),
+        Admin::PrepareSoftReboot { .. } => transaction.reset_next_root(),
         Admin::Undeploy { index } => undeploy(&mut transaction, index),
         Admin::Status => {
             list(&transaction.state);

@@ -71,9 +71,20 @@ impl Transaction<'_> {
             "Insufficient free space for {} (available: 0 bytes required: {size})",
             origin.reference
         );
+        // A slow pull stalls halfway.
+        let total: u64 = needed.iter().map(|layer| layer.size).sum();
+        if !needed.is_empty() {
+            self.progress.pulling(&image, &needed, total.div_ceil(2));
+        }
         self.host.wait_out(Fault::SlowPull);
-        for layer in needed {
+        for layer in &needed {
             blobs.download(&registry, layer).context("Importing")?;
+        }
+        if !needed.is_empty() {
+            self.progress.pulling(&image, &needed, total);
+        }
+        if self.is_ostree() {
+            self.progress.importing(&image);
         }
         self.state.pulled.insert(reference.canonical(), image.clone());
         self.state.updates.remove(&origin.reference);

@@ -16,7 +16,9 @@ impl Transaction<'_> {
         if locked {
             self.host.fail_on(Fault::LockFails).context("Staging: Locking finalization")?;
         }
-        if !self.is_ostree() {
+        if self.is_ostree() {
+            self.progress.staging(image);
+        } else {
             self.refuse_equal_content(image)?;
         }
         let start = Instant::now();

@@ -14,7 +14,7 @@ pub fn run(host: &Host, options: &Switch) -> Result<()> {
 }
 
 fn switch(transaction: &mut Transaction, options: &Switch) -> Result<()> {
-    options.output.check()?;
+    transaction.progress = options.output.progress()?;
     let origin = Origin { reference: options.target.clone(), enforce_policy: options.enforce_container_sigpolicy };
     // Only the text counts: not the content, not the lock, and not whether the earlier switch succeeded.
     if origin == *transaction.state.origin() {

@@ -19,7 +19,7 @@ pub fn run(host: &Host, options: &Upgrade) -> Result<()> {
 }
 
 fn upgrade(transaction: &mut Transaction, options: &Upgrade) -> Result<()> {
-    options.output.check()?;
+    transaction.progress = options.output.progress()?;
     if options.from_downloaded {
         return unlock(transaction, options);
     }
