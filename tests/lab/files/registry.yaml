@@ -4,5 +4,4 @@ log:
 storage:
   filesystem: {}
 http:
-  addr: 10.77.0.1:5000
   secret: lab

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use fake_bootc::Sysroot;
+use fake_bootc::{BASE_LAYERS, Sysroot};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::time::{ClockId, clock_gettime};
@@ -64,6 +64,9 @@ impl Host {
             .arg(format!("--directory={}", root.display()))
             .arg(format!("--bind={}:/var", self.var().display()))
             .arg(format!("--bind={}:/sysroot", self.sysroot().display()))
+            // The stand-in assembles the root of a soft reboot from these.
+            .arg(format!("--bind-ro={}:{BASE_LAYERS}/0", self.lab.path("system").display()))
+            .arg(format!("--bind-ro={}:{BASE_LAYERS}/1", host_tree().display()))
             .env("SYSTEMD_NSPAWN_UNIFIED_HIERARCHY", "1")
             .env("SYSTEMD_NSPAWN_API_VFS_WRITABLE", "network")
             .env("SYSTEMD_SECCOMP", "0");

@@ -7,7 +7,6 @@ use anyhow::Result;
 use crate::Lab;
 use crate::files::write;
 use crate::network::CONTROL_ADDRESS;
-use crate::process::Run;
 use crate::service::Service;
 use crate::setup::{daemon, kubernetes};
 
@@ -77,11 +76,7 @@ impl Lab {
     }
 
     pub(crate) fn wait_for_api_server(&self) -> Result<()> {
-        self.api_server().wait_until(|| {
-            let mut curl = self.curl()?;
-            curl.args(["--max-time", "5", "--cacert"]).arg(self.path("pki/ca.crt"));
-            curl.arg("https://127.0.0.1:6443/readyz").run().map(drop)
-        })
+        self.api_server().wait_for_url("https://127.0.0.1:6443/readyz")
     }
 
     pub(crate) fn launch_controllers(&self) -> Result<()> {

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::process::Run;
+use crate::registry::plain_registries;
 use crate::service::Service;
 use crate::{Lab, checkout};
 
@@ -49,6 +50,7 @@ impl Coordinator {
     pub fn start_with(&self, arguments: &[&str]) -> Result<()> {
         self.service.start(self.lab.binary(PROGRAM), |command| {
             command.args(["--listen", self.address]).args(arguments);
+            command.args(plain_registries().map(|registry| format!("--insecure-registry={registry}")));
             command.env("KUBECONFIG", self.lab.path("kubeconfig/coordinator"));
         })
     }

@@ -69,7 +69,8 @@ impl Lab {
 
     pub(crate) fn curl(&self) -> Result<Command> {
         let mut command = self.command("curl")?;
-        command.args(["--disable", "--fail-with-body", "--silent", "--show-error"]);
+        command.args(["--disable", "--fail-with-body", "--silent", "--show-error", "--cacert"]);
+        command.arg(self.path("pki/ca.crt"));
         Ok(command)
     }
 

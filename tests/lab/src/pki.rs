@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::files::{create_directory, read, write};
 use crate::network::CONTROL_ADDRESS;
+use crate::pod_network::SERVICE_ADDRESS;
 use crate::process::{Run, tool};
 use crate::{Lab, is_name};
 
@@ -47,6 +48,16 @@ impl Lab {
         self.certificate_kubeconfig(&format!("node.{name}"), &self.node_certificate(name, YEAR)?)
     }
 
+    /// The certificate, in PEM form, that has signed those of all the lab's servers.
+    pub fn authority(&self) -> Result<String> {
+        read(&self.path("pki/ca.crt"))
+    }
+
+    /// The certificate and key of every server on the control plane's address.
+    pub(crate) fn serving_certificate(&self) -> PathBuf {
+        self.path("pki/apiserver.pem")
+    }
+
     pub(crate) fn create_pki(&self) -> Result<()> {
         create_directory(&self.path("pki"))?;
         let in_pki = || openssl(&self.path("pki"));
@@ -54,9 +65,9 @@ impl Lab {
         in_pki().args(["req", "-x509"]).args(NEW_KEY).args(authority).run()?;
         in_pki().args(["ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", "tokens.key"]).run()?;
 
-        let names = format!("IP:{CONTROL_ADDRESS}, IP:127.0.0.1, DNS:kubernetes.default.svc");
+        let names = format!("IP:{CONTROL_ADDRESS}, IP:{SERVICE_ADDRESS}, IP:127.0.0.1, DNS:kubernetes.default.svc");
         let serving = format!("extendedKeyUsage = serverAuth\nsubjectAltName = {names}");
-        write(&self.path("pki/apiserver.pem"), self.issue("/CN=kube-apiserver", &serving, YEAR)?)?;
+        write(&self.serving_certificate(), self.issue("/CN=kube-apiserver", &serving, YEAR)?)?;
         for user in ["admin", "control-plane"] {
             self.certificate_kubeconfig(user, &self.client_certificate("system:masters", user, YEAR)?)?;
         }

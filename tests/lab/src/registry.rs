@@ -1,4 +1,6 @@
-//! The registry of OS images, which speaks plain HTTP.
+//! The registry of OS images, which speaks plain HTTP, and two more that guard the same images.
+
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -6,11 +8,18 @@ use serde_json::Value;
 use crate::Lab;
 use crate::files::write;
 use crate::oci::{Layout, MANIFEST, digest};
-use crate::process::Run;
+use crate::process::{Run, tool};
+use crate::service::Service;
 use crate::setup::daemon;
 
 /// The repository of every OS image, as the hosts and the coordinator reach it.
 pub const REPOSITORY: &str = "10.77.0.1:5000/os";
+/// The same images, after [`Lab::start_password_registry`].
+pub const PASSWORD_REPOSITORY: &str = "10.77.0.1:5001/os";
+/// The same images, after [`Lab::start_tls_registry`]. The hosts cannot pull from it.
+pub const TLS_REPOSITORY: &str = "10.77.0.1:5443/os";
+/// An address at which a test can play a registry without TLS.
+pub const SPARE_REGISTRY: &str = "10.77.0.1:5002";
 
 const API: &str = "http://10.77.0.1:5000/v2";
 
@@ -21,14 +30,43 @@ impl Lab {
     }
 
     pub fn start_registry(&self) -> Result<()> {
+        self.launch_registry("registry", REPOSITORY, &[])?.wait_for_url(&format!("{API}/"))
+    }
+
+    /// Starts a registry that admits only this user, or changes the login of the one that runs.
+    pub fn start_password_registry(&self, user: &str, password: &str) -> Result<()> {
+        // The registry accepts only bcrypt, and every Debian has Perl.
+        let hash = tool("perl").args(["-e", "print crypt(<STDIN>, '$2b$04$' . '.' x 22)"]).run_with(password)?;
+        let file = self.path("registry/htpasswd");
+        write(&file, format!("{user}:{hash}\n"))?;
+        let settings = [("AUTH_HTPASSWD_REALM", Path::new("lab")), ("AUTH_HTPASSWD_PATH", &file)];
+        let registry = self.launch_registry("password-registry", PASSWORD_REPOSITORY, &settings)?;
+        registry.wait_for_url(&format!("http://{}/", address(PASSWORD_REPOSITORY)))
+    }
+
+    pub fn stop_password_registry(&self) -> Result<()> {
+        self.service("password-registry").kill()
+    }
+
+    /// Starts a registry whose certificate is signed by [`Lab::authority`].
+    pub fn start_tls_registry(&self) -> Result<()> {
+        let identity = self.serving_certificate();
+        let settings = [("HTTP_TLS_CERTIFICATE", identity.as_path()), ("HTTP_TLS_KEY", &identity)];
+        let registry = self.launch_registry("tls-registry", TLS_REPOSITORY, &settings)?;
+        registry.wait_for_url(&format!("https://{}/", address(TLS_REPOSITORY)))
+    }
+
+    fn launch_registry(&self, name: &str, repository: &str, settings: &[(&str, &Path)]) -> Result<Service> {
         self.ensure_up()?;
-        let config = self.path("registry/config.yaml");
+        let config = self.path(format!("registry/{name}.yaml"));
         write(&config, include_str!("../files/registry.yaml"))?;
-        let registry = self.service("registry");
+        let registry = self.service(name);
         registry.start(daemon("docker-registry"), |command| {
             command.arg("serve").arg(&config).env("REGISTRY_STORAGE_FILESYSTEM_ROOTDIRECTORY", self.path("registry"));
+            command.env("REGISTRY_HTTP_ADDR", address(repository));
+            command.envs(settings.iter().map(|(key, value)| (format!("REGISTRY_{key}"), value)));
         })?;
-        registry.wait_for_url(&format!("{API}/"))
+        Ok(registry)
     }
 
     pub(crate) fn push_blob(&self, layout: &Layout, blob: &Value) -> Result<()> {
@@ -57,6 +95,15 @@ impl Lab {
         let request = ["--header", &format!("Accept: {MANIFEST}"), &format!("{API}/os/manifests/{digest}")];
         serde_json::from_str(&self.curl()?.args(request).run()?).with_context(|| format!("parsing {image}"))
     }
+}
+
+/// The registries that the coordinator has to ask without TLS.
+pub(crate) fn plain_registries() -> [&'static str; 3] {
+    [REPOSITORY, PASSWORD_REPOSITORY, SPARE_REGISTRY].map(address)
+}
+
+fn address(repository: &str) -> &str {
+    repository.split_once('/').map_or(repository, |(address, _)| address)
 }
 
 pub(crate) fn check_tag(tag: &str) -> Result<()> {

@@ -15,9 +15,10 @@ use crate::{Entry, Lab};
 /// The one image that pods can use. It holds busybox, and by default sleeps until it is told to stop.
 pub const POD_IMAGE: &str = "lab.invalid/pause:1";
 
-const UNITS: [(&str, &str); 4] = [
+const UNITS: [(&str, &str); 5] = [
     ("kubelet.service", include_str!("../files/kubelet.service")),
     ("lab-kernel.service", include_str!("../files/lab-kernel.service")),
+    ("lab-mounts.service", include_str!("../files/lab-mounts.service")),
     ("lab-network.service", include_str!("../files/lab-network.service")),
     ("lab-pod-image.service", include_str!("../files/lab-pod-image.service")),
 ];

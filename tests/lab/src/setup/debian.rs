@@ -1,4 +1,4 @@
-//! What comes from Debian's packages: tools, two daemons and the hosts' base system.
+//! What comes from Debian's packages: tools, three daemons and the hosts' base system.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -11,17 +11,20 @@ use crate::files::list;
 use crate::process::{Run, SYSTEM_PATH, tool};
 
 /// Programs and their packages.
-const TOOLS: [(&str, &str); 6] = [
+const TOOLS: [(&str, &str); 8] = [
     ("curl", "curl"),
     ("ip", "iproute2"),
     ("mmdebstrap", "mmdebstrap"),
     ("nft", "nftables"),
     ("openssl", "openssl"),
+    ("skopeo", "skopeo"),
+    ("strip", "binutils"),
     ("systemd-nspawn", "systemd-container"),
 ];
 
 /// These packages are only unpacked into the cache. Installing them would enable their services on the machine.
-const DAEMONS: [(&str, &str); 2] = [("etcd", "etcd-server"), ("docker-registry", "docker-registry")];
+const DAEMONS: [(&str, &str); 3] =
+    [("etcd", "etcd-server"), ("docker-registry", "docker-registry"), ("prometheus", "prometheus")];
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
