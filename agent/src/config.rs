@@ -222,6 +222,22 @@ mod tests {
     }
 
     #[test]
+    fn a_later_list_replaces_an_earlier_one_and_leaves_the_other_hooks() {
+        let Config { policy, .. } = load(&[
+            (
+                "usr/agent.toml",
+                b"allowed_operations = ['a.service']\nhooks = {health = ['b.service'], before_drain = ['c.service']}",
+            ),
+            ("etc/agent.toml", b"allowed_repositories = ['r.example:5000', 'r.example/os/']\nhooks.before_drain = []"),
+        ])
+        .unwrap();
+        assert_eq!(Vec::from_iter(policy.units()), ["b.service", "a.service"]);
+        assert!(policy.allows_repository("r.example/os/edge") && !policy.allows_repository("r.example/other"));
+        let nothing = load(&[("etc/agent.toml", b"allowed_repositories = []")]).unwrap();
+        assert!(!nothing.policy.allows_repository("r.example/os"));
+    }
+
+    #[test]
     fn crlf_and_a_byte_order_mark_change_nothing() {
         let clean = load(&[("etc/agent.toml", b"# note\nnode_name = \"a\"\n")]).unwrap();
         assert_eq!(load(&[("etc/agent.toml", b"\xef\xbb\xbf# note\r\nnode_name = \"a\"\r\n")]), Ok(clean));
@@ -236,6 +252,13 @@ mod tests {
             (b"node_name = 'A'", "etc/agent.toml:1: node_name: \"A\" is not a Node's name"),
             (b"kubeconfig = 'k.conf'", "etc/agent.toml:1: kubeconfig: \"k.conf\" is not an absolute path"),
             (b"node_name = 'a'\nnode_name = 'b'", "etc/agent.toml:2: node_name: duplicate key"),
+            (b"[hooks]\nbefore_drian = []", "etc/agent.toml:2: before_drian: unknown field"),
+            (b"[hooks]\nhealth = [\n'a.service',\n'b',\n]", "etc/agent.toml:4: health: \"b\" is not a full unit name"),
+            (b"allowed_operations = ['a@.service']", "etc/agent.toml:1: allowed_operations: \"a@.service\" is not"),
+            (
+                b"allowed_repositories = ['r.example/os:v1']",
+                "etc/agent.toml:1: allowed_repositories: \"r.example/os:v1",
+            ),
             (b"\xff\xfen\0", "etc/agent.toml: is not UTF-8"),
         ] {
             let error = load(&[("etc/agent.toml", content)]).unwrap_err();

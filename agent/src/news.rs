@@ -61,3 +61,40 @@ pub fn between(old: Option<&Report>, new: &Report) -> Vec<News> {
     };
     fault.into_iter().chain(step).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use rollout_api::{Fault, Reason};
+
+    use super::*;
+
+    fn report(phase: Phase, fault: Option<Reason>) -> Report {
+        let stored = serde_json::from_str(include_str!("../../api/tests/formats/report-1.json")).unwrap();
+        Report { phase, fault: fault.map(|reason| Fault::new(reason, "why")), ..stored }
+    }
+
+    /// The reasons, with a mark on each warning.
+    fn told(reports: &[Report]) -> Vec<String> {
+        let news = reports.windows(2).flat_map(|pair| between(Some(&pair[0]), &pair[1]));
+        news.map(|it| if it.is_warning { it.reason + "!" } else { it.reason }).collect()
+    }
+
+    #[test]
+    fn a_good_cycle_tells_each_step_once() {
+        use Phase::*;
+        let phases = [UpToDate, Staging, Staged, Staged, Draining, Rebooting, Verifying, Verifying, UpToDate, UpToDate];
+        let expected = ["Staging", "Staged", "Draining", "Rebooting", "Verifying", "Updated"];
+        assert_eq!(told(&phases.map(|phase| report(phase, None))), expected);
+        assert_eq!(between(None, &report(UpToDate, None)), []);
+    }
+
+    #[test]
+    fn a_fault_is_told_when_it_comes_and_when_it_clears() {
+        let (unhealthy, stuck) = (Some(Reason::HealthCheckFailed), Some(Reason::DrainTimeout));
+        let bad = [Phase::Verifying, Phase::RollingBack, Phase::RolledBack].map(|phase| report(phase, unhealthy));
+        let reports = [&[report(Phase::Verifying, None)][..], &bad].concat();
+        assert_eq!(told(&reports), ["HealthCheckFailed!", "RollingBack!", "RolledBack!"]);
+        let reports = [report(Phase::Draining, None), report(Phase::Staged, stuck), report(Phase::Staged, None)];
+        assert_eq!(told(&reports), ["DrainTimeout!", "Aborted", "Recovered"]);
+    }
+}

@@ -59,3 +59,27 @@ fn merge(mut file: Value, credentials: &Credentials, repository: &str) -> Value 
     }
     file
 }
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::ByteString;
+    use k8s_openapi::api::core::v1::Secret;
+
+    use super::*;
+
+    fn merged(own: Value) -> Value {
+        let pool = json!({"auths": {"https://r.example/v1/": {"username": "pool", "password": "pw"}}});
+        let data = [(".dockerconfigjson".into(), ByteString(pool.to_string().into()))];
+        let credentials = Credentials::of(&Secret { data: Some(data.into()), ..Secret::default() });
+        merge(own, &credentials.unwrap().unwrap(), "r.example/os")
+    }
+
+    #[test]
+    fn the_pool_wins_for_its_repository_and_the_host_keeps_the_rest() {
+        let (host, pool) = (json!({"auth": "aG9zdDpwdw=="}), json!({"auth": "cG9vbDpwdw=="}));
+        let own = json!({"credHelpers": {"a.example": "x"}, "auths": {"r.example/os": host, "b.example": host}});
+        let auths = json!({"r.example": pool, "r.example/os": pool, "b.example": host});
+        assert_eq!(merged(own), json!({"credHelpers": {"a.example": "x"}, "auths": auths}));
+        assert_eq!(merged(json!({})), json!({"auths": {"r.example": pool, "r.example/os": pool}}));
+    }
+}

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::join_all;
-use reqwest::Certificate;
 use rollout_api::crd::{Gate, PrometheusGate};
 use rollout_api::{names, text};
 use serde::Deserialize;
 
-use super::{cause, redact, secrets};
+use super::{cause, explain, redact, secrets};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// One series closes the gate, so a larger answer need not be read.
@@ -62,9 +61,8 @@ async fn query(cluster: &kube::Client, gate: &PrometheusGate) -> Result<Option<S
         let secret =
             secrets::read(cluster, names::SYSTEM_NAMESPACE, name).await.map_err(|it| format!("secretRef: {it}"))?;
         token = secrets::value(&secret, TOKEN).map(|bytes| String::from_utf8_lossy(bytes).trim().to_owned());
-        match secrets::value(&secret, secrets::AUTHORITY).map(Certificate::from_pem_bundle) {
-            Some(Ok(authorities)) if !authorities.is_empty() => builder = builder.tls_certs_only(authorities),
-            Some(_) => return Err(format!("secretRef: {} of the Secret {name} is not PEM", secrets::AUTHORITY)),
+        match secrets::authorities(&secret).map_err(|it| format!("secretRef: {it}"))? {
+            Some(authorities) => builder = builder.tls_certs_only(authorities),
             None if token.is_some() => {}
             None => return Err(format!("secretRef: the Secret {name} has neither {TOKEN} nor {}", secrets::AUTHORITY)),
         }
@@ -75,7 +73,7 @@ async fn query(cluster: &kube::Client, gate: &PrometheusGate) -> Result<Option<S
         request = request.bearer_auth(token);
     }
     let hide = |text: String| redact(&text, &[token.as_deref().unwrap_or_default()]);
-    let mut response = request.send().await.map_err(|error| hide(cause(error.without_url())))?;
+    let mut response = request.send().await.map_err(|error| hide(explain(error.without_url(), "secretRef")))?;
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(|error| hide(cause(error.without_url())))? {
         body.extend_from_slice(&chunk);
@@ -104,5 +102,44 @@ fn judge(code: u16, body: &[u8]) -> Result<Option<String>, String> {
         }
         (None, Some(warning)) => Err(format!("the answer may be incomplete: {warning}")),
         (None, None) => Ok(None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::judge;
+
+    fn success(kind: &str, result: Value) -> Value {
+        json!({"status": "success", "data": {"resultType": kind, "result": result}})
+    }
+
+    #[test]
+    fn series_are_counted_and_the_first_is_shown() {
+        let series = json!([{"metric": {"alertname": "Down", "zone": "a"}, "value": [1, "1"]}, {"metric": {}}]);
+        for kind in ["vector", "matrix"] {
+            let verdict = |result| judge(200, success(kind, result).to_string().as_bytes());
+            assert_eq!(verdict(json!([])), Ok(None));
+            assert_eq!(verdict(series.clone()), Ok(Some(r#"2 series, such as {alertname="Down", zone="a"}"#.into())));
+        }
+    }
+
+    #[test]
+    fn an_answer_that_is_not_plainly_empty_is_an_error() {
+        let mut partial = success("vector", json!([]));
+        partial["warnings"] = json!(["a store is down"]);
+        for (code, body, cause) in [
+            (200, partial, "incomplete: a store is down"),
+            (200, success("scalar", json!([1, "0"])), "a single value"),
+            (200, success("vector", Value::Null), "no answer of Prometheus"),
+            (200, json!({"status": "success"}), "HTTP 200"),
+            (200, json!("<html>Sign in</html>"), "no answer of Prometheus"),
+            (503, success("vector", json!([])), "HTTP 503"),
+            (400, json!({"status": "error", "error": "parse error"}), "parse error"),
+        ] {
+            let error = judge(code, body.to_string().as_bytes()).unwrap_err();
+            assert!(error.contains(cause), "{body}: {error}");
+        }
     }
 }

@@ -92,9 +92,38 @@ pub(crate) fn cause(error: impl std::error::Error + Send + Sync + 'static) -> St
     anyhow::Error::new(error).root_cause().to_string()
 }
 
+/// The cause of a failed request, with the remedy if that is the Secret which `field` names.
+fn explain(error: impl std::error::Error + Send + Sync + 'static, field: &str) -> String {
+    match cause(error) {
+        cause if cause.contains("UnknownIssuer") => format!(
+            "the authority of the server's certificate is unknown; add it as {} to the Secret of {field}",
+            secrets::AUTHORITY
+        ),
+        cause => cause,
+    }
+}
+
 /// A server may quote what it was sent.
 fn redact(text: &str, secrets: &[&str]) -> String {
     let secrets = secrets.iter().filter(|secret| !secret.is_empty());
     let text = secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"));
     rollout_api::text::clip(&text, rollout_api::report::MESSAGE_LIMIT)
+}
+
+#[cfg(test)]
+mod tests {
+    use rollout_api::report::MESSAGE_LIMIT;
+
+    use super::redact;
+
+    #[test]
+    fn every_mention_of_every_secret_goes() {
+        assert_eq!(redact("a pw, tok and pw", &["pw", "", "tok"]), "a [redacted], [redacted] and [redacted]");
+    }
+
+    #[test]
+    fn the_size_limit_leaves_no_start_of_a_secret() {
+        let text = redact(&format!("{}hunter-hunter-hunter", "x".repeat(MESSAGE_LIMIT - 8)), &["hunter-hunter-hunter"]);
+        assert!(!text.contains("hun") && text.chars().count() <= MESSAGE_LIMIT, "{text}");
+    }
 }

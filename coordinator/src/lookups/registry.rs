@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use oci_client::Reference;
 use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
-use oci_client::errors::OciDistributionError as Error;
+use oci_client::errors::{OciDistributionError as Error, OciErrorCode};
 use oci_client::secrets::RegistryAuth;
 use rollout_api::Digest;
 use rollout_api::settings::Image;
 use tokio::time::timeout;
 
-use super::{cause, redact, secrets};
+use super::{cause, explain, redact, secrets};
 
 const DEADLINE: Duration = Duration::from_secs(20);
 
@@ -47,11 +47,14 @@ pub async fn resolve(cluster: &kube::Client, image: &Image, insecure: &[String])
         Ok(Err(Error::AuthenticationFailure(_) | Error::UnauthorizedError { .. })) => refused,
         Ok(Err(Error::RegistryTokenDecodeError(_))) => "the registry's token is unreadable".into(),
         Ok(Err(Error::ServerError { code, .. })) => format!("the registry answered {code}"),
-        Ok(Err(Error::RegistryError { envelope, .. })) => {
-            let codes: Vec<String> = envelope.errors.iter().map(|error| format!("{:?}", error.code)).collect();
-            format!("the registry answered {}", codes.join(", "))
-        }
-        Ok(Err(error)) => cause(error),
+        Ok(Err(Error::RegistryError { envelope, .. })) => match envelope.errors.first().map(|error| &error.code) {
+            Some(OciErrorCode::ManifestUnknown) => "the registry has no such tag".into(),
+            Some(OciErrorCode::NameUnknown) => "the registry has no such repository".into(),
+            Some(OciErrorCode::Denied | OciErrorCode::Unauthorized) => refused,
+            Some(code) => format!("the registry answered {code:?}"),
+            None => "the registry refused, and gave no reason".into(),
+        },
+        Ok(Err(error)) => explain(error, "spec.pullSecretRef"),
         Err(_) => "the registry did not answer in time".into(),
     };
     Err(redact(&error, &[login.map_or("", |(_, password)| password)]))

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
+use reqwest::Certificate;
 pub use rollout_api::credentials::AUTHORITY;
 use rollout_api::credentials::Credentials;
 use rollout_api::names;
@@ -34,8 +35,20 @@ pub fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
     secret.data.as_ref()?.get(key).map(|bytes| bytes.0.as_slice())
 }
 
+/// The private certificate authorities in `secret`, if it has the key for them.
+pub fn authorities(secret: &Secret) -> Result<Option<Vec<Certificate>>, String> {
+    match value(secret, AUTHORITY).map(Certificate::from_pem_bundle) {
+        None => Ok(None),
+        Some(Ok(authorities)) if !authorities.is_empty() => Ok(Some(authorities)),
+        Some(_) => {
+            Err(format!("{AUTHORITY} of the Secret {} is not PEM", secret.metadata.name.as_deref().unwrap_or_default()))
+        }
+    }
+}
+
 /// The credentials, and the authority in PEM form. A secret may hold either alone.
 pub async fn pull_secret(client: &Client, name: &str) -> Result<(Option<Credentials>, Option<Vec<u8>>), Error> {
     let secret = read(client, names::NAMESPACE, name).await?;
+    authorities(&secret).map_err(Error::Unusable)?;
     Ok((Credentials::of(&secret).map_err(Error::Unusable)?, value(&secret, AUTHORITY).map(<[u8]>::to_vec)))
 }
