@@ -1,6 +1,11 @@
 //! A Node with no host, whose agent is played by the test.
 
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::Duration;
+
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use rollout_api::report::FORMAT;
 use rollout_api::{Digest, Fault, Phase, Reason, Report, Retry, Slot, names};
 use serde_json::json;
@@ -10,6 +15,8 @@ use crate::pool::Pool;
 use crate::wait::until;
 
 const BOOT: &str = "first/0";
+/// As often as the lab's kubelets.
+const HEARTBEAT: Duration = Duration::from_secs(2);
 
 pub struct FakeNode {
     api: Api,
@@ -56,6 +63,23 @@ impl FakeNode {
             retry: Retry::default(),
         };
         self.annotate(names::REPORT, &json!(report).to_string())
+    }
+
+    /// Plays the kubelet too, until the result is dropped.
+    pub fn keep_ready(&self) -> Sender<()> {
+        let (alive, dropped) = mpsc::channel();
+        let (api, name) = (self.api.clone(), self.name.clone());
+        thread::spawn(move || {
+            loop {
+                let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": Timestamp::now()});
+                // The next heartbeat makes up for one that is lost.
+                let _ = api.patch_status(NODES, &name, &json!({"status": {"conditions": [ready]}}));
+                if dropped.recv_timeout(HEARTBEAT) != Err(RecvTimeoutError::Timeout) {
+                    return;
+                }
+            }
+        });
+        alive
     }
 
     pub fn annotate(&self, key: &str, value: &str) -> Result<()> {

@@ -7,6 +7,8 @@ pub mod observer;
 mod pool;
 mod scene;
 mod seats;
+pub mod secrets;
+pub mod stub;
 mod wait;
 pub mod workload;
 
