@@ -159,7 +159,7 @@ pub fn obstacle(cx: &Cx, goal: Goal) -> Option<String> {
     } else if goal.node.deleting {
         Some("the deletion of this Node".into())
     } else if others.is_some_and(|images| images.rollback_queued) {
-        Some("someone's queued rollback to be booted, or undone with `bootc rollback`".into())
+        Some("someone's queued rollback to be undone with `bootc rollback`, or booted".into())
     } else if goal.image.is_none() && others.is_some_and(|images| images.staged.is_some() && !images.staged_locked) {
         Some("someone's staged image to be removed, as a reboot would leave the pool's image".into())
     } else {

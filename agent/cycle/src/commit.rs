@@ -128,6 +128,10 @@ pub fn await_logind(cx: &Cx) -> Flow {
 
 /// Aborts unless the pool, the slot and the host still want this attempt, and follows edits of the pool.
 fn check(cx: &Cx, attempt: &Attempt, slot: &Slot) -> Flow {
+    // Slow downloads can halt a pool, and the halt ends with them. Without a backoff, the drains would go on for ever.
+    if slot.is_withdrawn() && slot.degraded.is_some() && cx.host.download.is_some() {
+        return give_up(cx, attempt, Reason::StagingFailed, "its download took longer than health.rebootTimeout");
+    }
     let goal = cx.work().filter(|goal| *goal.revision == attempt.revision && acquire::may_use(*goal, slot));
     let Some(goal) = goal else { return abort(cx) };
     let signs_more = goal.image.zip(attempt.target.as_ref()).is_some_and(|(new, old)| new.signed && !old.signed);

@@ -12,7 +12,7 @@ use crate::memory::{Backoff, Link, Memory, Timers};
 use crate::pod::Pod;
 use crate::record::{Progress, Record, Setback, Trial};
 use crate::view::View;
-use crate::{Action, Op, Uptime, acquire, drain, verify};
+use crate::{Action, Op, Uptime, acquire, drain, health, verify};
 
 /// A step either breaks with the action to take, or has nothing to do and lets the next step decide.
 pub type Flow<T = ()> = ControlFlow<Action, T>;
@@ -200,6 +200,7 @@ impl<'a> Cx<'a> {
         let since = |holds: bool, old: Option<Uptime>| holds.then(|| old.unwrap_or(self.now));
         let target = self.goal().and_then(|goal| goal.revision.digest.as_ref());
         let terminating = self.memory.view.pods.iter().filter(|pod| pod.terminating.is_some());
+        let (trial, is_soaking) = (self.record.trial.as_ref(), verify::is_soaking(self));
         Timers {
             target: match (target, &old.target) {
                 (Some(new), old) if old.as_ref().is_none_or(|(old, _)| old != new) => Some((new.clone(), self.now)),
@@ -214,7 +215,10 @@ impl<'a> Cx<'a> {
                 matches!(&self.host.hook, Some(it) if matches!(it.state, HookState::Failed(_))),
                 old.hook_failed,
             ),
-            healthy: since(verify::is_soaking(self), old.healthy),
+            healthy: since(is_soaking, old.healthy),
+            relapsed: since(!is_soaking && trial.is_some_and(|trial| trial.in_service), old.relapsed),
+            daemon_gone: since(trial.is_some_and(|trial| health::has_lost_daemon(self, trial)), old.daemon_gone),
+            rollback_failed: since(self.memory.tried.contains_key(&Op::ToggleRollback), old.rollback_failed),
         }
     }
 }

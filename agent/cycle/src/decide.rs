@@ -126,6 +126,11 @@ fn take_retry(cx: &Cx) -> Flow {
             record.lost = None;
             record.failed.retain(|digest, _| Some(digest) != pool.digest());
             record.failed_job = None;
+            // An image may have removed a static pod on purpose.
+            record
+                .trial
+                .iter_mut()
+                .for_each(|it| it.before.residents.retain(|name, it| !it.is_static || !health::is_gone(cx, name)));
             record.verified.take_if(|_| !node.ready);
             for setback in [&mut record.staging_setback, &mut record.cycle_setback].into_iter().flatten() {
                 setback.until = cx.now;

@@ -1,13 +1,18 @@
 //! Whether the node is healthy, on evidence from this boot alone.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use rollout_api::NodeView;
 
+use crate::Uptime;
 use crate::context::Cx;
 use crate::host::UnitState;
 use crate::pod::{Owner, Pod};
 use crate::record::{Resident, Trial};
+
+/// A graceful shutdown fails a DaemonSet's pod, and its controller deletes it before it makes the next.
+const DAEMON_WAIT: Duration = Duration::from_secs(30);
 
 /// Each text completes "waiting for".
 #[derive(PartialEq)]
@@ -38,7 +43,7 @@ pub fn verdict(cx: &Cx, trial: &Trial) -> Verdict {
     if !is_ready_in_this_boot(cx, node) {
         return Verdict::Unhealthy("the kubelet to report the Node Ready in this boot".into());
     }
-    let absent = trial.before.residents.iter().find(|(name, before)| !is_back(cx, pods, name, before));
+    let absent = trial.before.residents.iter().find(|(name, before)| !is_back(cx, trial, pods, name, before));
     absent.map_or(Verdict::Healthy, |(name, _)| Verdict::Unhealthy(format!("{name} to be Ready")))
 }
 
@@ -49,11 +54,24 @@ pub fn is_ready_in_this_boot(cx: &Cx, node: &NodeView) -> bool {
 }
 
 /// A pod's Ready outlives a reboot, so its containers must have started since.
-fn is_back(cx: &Cx, pods: &[Pod], name: &str, before: &Resident) -> bool {
+fn is_back(cx: &Cx, trial: &Trial, pods: &[Pod], name: &str, before: &Resident) -> bool {
     let mut same = pods.iter().filter(|pod| pod.resident_name().as_deref() == Some(name)).peekable();
-    // No reboot removes a DaemonSet's pod object. Without one, the DaemonSet no longer wants this node.
-    (same.peek().is_none() && !before.is_static)
+    (same.peek().is_none() && !before.is_static && daemons_excused_at(cx, trial).is_some_and(|at| at <= cx.now))
         || same.any(|pod| pod.ready && pod.started != before.started && pod.started >= Some(cx.host.boot.started))
+}
+
+/// A DaemonSet that has had no pod here for a while no longer wants this node.
+pub fn daemons_excused_at(cx: &Cx, trial: &Trial) -> Option<Uptime> {
+    Some(cx.memory.timers.daemon_gone? + DAEMON_WAIT.min(trial.health.timeout / 2))
+}
+
+pub fn has_lost_daemon(cx: &Cx, trial: &Trial) -> bool {
+    trial.before.residents.iter().any(|(name, before)| !before.is_static && is_gone(cx, name))
+}
+
+/// Whether a resident is known to have no pod object.
+pub fn is_gone(cx: &Cx, name: &str) -> bool {
+    cx.pods().is_some_and(|pods| pods.iter().all(|pod| pod.resident_name().as_deref() != Some(name)))
 }
 
 /// Before another reboot. If that sets the clock back, only these times tell the pods of this boot from the next.

@@ -14,7 +14,7 @@ pub fn disarm(cx: &Cx) -> Flow {
     let Some(images) = cx.images.filter(|_| !may_be_armed(cx) && cx.host.download.is_none()) else {
         return Continue(());
     };
-    if cx.record.armed && images.rollback_queued {
+    if is_wrongly_queued(cx, images) {
         cx.run(Op::ToggleRollback)?;
         return Continue(());
     }
@@ -62,7 +62,7 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
     let images = cx.images.filter(|_| !may_be_armed(cx) && cx.host.download.is_none())?;
     let ours = cx.record.staging.as_ref().is_some_and(|staging| cx.is_staged(&staging.digest));
     let unlocked = !images.staged_locked && (ours || is_target_staged(cx));
-    (unlocked || (cx.record.armed && (images.rollback_queued || cx.host.has_next_root))).then(|| {
+    (unlocked || is_wrongly_queued(cx, images) || (cx.record.armed && cx.host.has_next_root)).then(|| {
         let cause = cx.memory.tried.values().next().map_or("this host's bootc has no lock", |(_, error)| error);
         Fault::new(Reason::CannotLock, format!("any reboot would change this host's image: {cause}"))
     })
@@ -74,6 +74,13 @@ pub fn is_irrevocable(cx: &Cx) -> bool {
     cx.record.staging.as_ref().is_some_and(|staging| {
         staging.in_slot && (cx.host.download.is_some() || cx.is_staged(&staging.digest)) && cx.images.is_none_or(stuck)
     })
+}
+
+/// A boot loader or a person at the console can pick the old entry for one boot. The target then stays the default,
+/// which bootc shows as a queued rollback.
+fn is_wrongly_queued(cx: &Cx, images: &Images) -> bool {
+    let target = cx.record.trial.as_ref().and_then(|trial| trial.digest());
+    images.rollback_queued && (cx.record.armed || target.is_some_and(|it| cx.is_rollback(it) && !cx.is_booted(it)))
 }
 
 fn may_be_armed(cx: &Cx) -> bool {

@@ -105,6 +105,10 @@ pub struct Timers {
     pub terminating: BTreeMap<String, Uptime>,
     pub emptied: Option<Uptime>,
     pub healthy: Option<Uptime>,
+    /// In service, and not healthy.
+    pub relapsed: Option<Uptime>,
+    pub daemon_gone: Option<Uptime>,
+    pub rollback_failed: Option<Uptime>,
     pub hook_failed: Option<Uptime>,
 }
 

@@ -150,6 +150,9 @@ pub struct Trial {
     pub before: Before,
     /// When the agent first ran in this boot.
     pub since: Uptime,
+    /// The boots after the first in which the trial was still undecided.
+    #[serde(default)]
+    pub restarts: u32,
     /// Whether this boot is what the cycle was for, once bootc has said.
     pub on_target: Option<bool>,
     /// Whether any boot of this cycle ran it.
@@ -200,6 +203,7 @@ impl Trial {
             health,
             before: Before::default(),
             since,
+            restarts: 0,
             on_target: None,
             ran_target: false,
             may_try_again: false,
@@ -316,7 +320,12 @@ impl Record {
                 }
                 (self.trial, self.cycle_setback) = (Some(trial), None);
             }
-            None => self.trial.iter_mut().for_each(|trial| (trial.since, trial.on_target) = (now, None)),
+            None => {
+                for trial in self.trial.iter_mut() {
+                    (trial.since, trial.on_target) = (now, None);
+                    trial.restarts += u32::from(trial.failure.is_none());
+                }
+            }
         }
     }
 }

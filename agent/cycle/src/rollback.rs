@@ -1,6 +1,7 @@
 //! Going back to the previous image, once, and even with the cluster out of reach.
 
 use std::ops::ControlFlow::{Break, Continue};
+use std::time::Duration;
 
 use rollout_api::crd::FailurePolicy;
 use rollout_api::{Fault, Reason};
@@ -9,6 +10,9 @@ use crate::context::{Cx, Decision, Flow, wait};
 use crate::host::Images;
 use crate::record::{Rollback, Trial};
 use crate::{Action, Op, commit, drain, health, verify};
+
+/// bootc can fail for a while, as when someone else holds its lock. After this, another image gets its chance.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 pub fn start(cx: &Cx, trial: &Trial) -> Flow {
     let wanted = trial.rollback == Rollback::Available && trial.health.failure_policy == FailurePolicy::Rollback;
@@ -48,7 +52,10 @@ pub fn run(cx: &Cx, trial: &Trial) -> Decision {
     }
     // `bootc rollback` is a toggle: a second call would undo the first. It also drops an image that would win.
     if !images.rollback_queued || (images.staged.is_some() && !images.staged_locked) {
-        let (error, _) = cx.run(Op::ToggleRollback)?;
+        let (error, retry_at) = cx.run(Op::ToggleRollback)?;
+        if cx.now < cx.memory.timers.rollback_failed.unwrap_or(cx.now) + PATIENCE {
+            return wait(format!("another try at the rollback: {error}"), Some(retry_at));
+        }
         return give_up(cx, trial, error);
     }
     if trial.rollback != Rollback::Queued {

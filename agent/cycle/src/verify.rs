@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
+use rollout_api::settings::Health;
 use rollout_api::{Fault, Pool, Reason, names, text};
 
 use crate::context::{Cx, Decision, Flow, Goal, wait};
@@ -9,6 +10,9 @@ use crate::health::{self, Verdict};
 use crate::hooks::{self, Point};
 use crate::record::{FailedJob, Rollback, Trial};
 use crate::{Action, Uptime, acquire, cordon, drain, rollback};
+
+/// Each boot starts `health.timeout` anew, so an image that keeps crashing the host would never meet it.
+const MOST_RESTARTS: u32 = 3;
 
 pub fn run(cx: &Cx, trial: &Trial) -> Decision {
     observe(cx, trial)?;
@@ -28,18 +32,27 @@ pub fn run(cx: &Cx, trial: &Trial) -> Decision {
             None => return return_to_service(cx, trial),
             Some((why, until)) => (why, true, until),
         },
-        Verdict::Unhealthy(why) => (why, true, None),
+        Verdict::Unhealthy(why) => (why, true, health::daemons_excused_at(cx, trial).filter(|at| cx.now < *at)),
         Verdict::Unknown(why) => (why, false, None),
     };
 
     // A node that was seen healthy has not failed just because the API server is away during its soak.
     let has_failed = is_seen || !trial.in_service;
-    let deadline = trial.since + trial.health.timeout;
+    let deadline = deadline(cx, trial);
     if trial.failure.is_none() && has_failed && cx.now >= deadline {
         cx.ask_cluster()?;
         let reason = if cx.bootc_error().is_some() { Reason::BootcUnavailable } else { Reason::HealthCheckFailed };
         let (target, waited) = (trial.revision.short(), text::span(trial.health.timeout));
-        return fail(cx, trial, reason, &format!("on {target}, waited {waited} for {why}"));
+        let message = match trial.restarts {
+            MOST_RESTARTS.. => {
+                format!("on {target}, the host restarted {} times before it was found healthy", trial.restarts)
+            }
+            _ if trial.in_service => {
+                format!("on {target}, did not stay healthy through its soak, and waited for {why}")
+            }
+            _ => format!("on {target}, waited {waited} for {why}"),
+        };
+        return fail(cx, trial, reason, &message);
     }
     if trial.failure.is_some() && trial.on_target == Some(true) && has_failed {
         if trial.in_service {
@@ -54,6 +67,16 @@ pub fn run(cx: &Cx, trial: &Trial) -> Decision {
             acquire::give_up_claim(cx)?;
             no_later_than(rerun_at, wait(why, Some(deadline).filter(|deadline| cx.now < *deadline)))
         }
+    }
+}
+
+/// When a node that is not healthy has failed. One that has been healthy has time to recover, but not again and again.
+fn deadline(cx: &Cx, trial: &Trial) -> Uptime {
+    let Health { timeout, soak, .. } = trial.health;
+    match cx.memory.timers.relapsed {
+        _ if trial.restarts >= MOST_RESTARTS => trial.since,
+        Some(relapsed) => relapsed.min(trial.since + soak) + timeout,
+        None => trial.since + timeout,
     }
 }
 

@@ -63,7 +63,10 @@ impl Session {
         let snapshot = |path: &Path| (path.to_owned(), fs::read(path).ok());
         let mut sources = vec![snapshot(path)];
         let kubeconfig = Kubeconfig::read_from(path).map_err(without_quotation)?;
+        let names_a_proxy = kubeconfig.clusters.iter().flat_map(|it| &it.cluster).any(|it| it.proxy_url.is_some());
         let mut node = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        // A host sets HTTPS_PROXY for its downloads, and the library would not heed NO_PROXY.
+        node.proxy_url.take_if(|_| !names_a_proxy);
         let auth = &node.auth_info;
         sources
             .extend([&auth.client_certificate, &auth.client_key].into_iter().flatten().map(|it| snapshot(it.as_ref())));

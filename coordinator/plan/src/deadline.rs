@@ -44,6 +44,7 @@ fn limit(deadline: Deadline, Settings { drain, health, .. }: &Settings) -> (Dura
     match deadline {
         Deadline::Drain => (drain.timeout + ABORT_GRACE, Reason::HolderSilent),
         Deadline::Reboot => (health.reboot_timeout, Reason::RebootTimeout),
-        Deadline::Health => (health.timeout + health.soak + REPORT_GRACE, Reason::HealthTimeout),
+        // The soak starts again after a relapse, a lost connection or a restart of the agent.
+        Deadline::Health => (health.timeout + health.soak * 2 + REPORT_GRACE, Reason::HealthTimeout),
     }
 }

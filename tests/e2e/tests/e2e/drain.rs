@@ -32,6 +32,19 @@ fn a_deployments_pod_in_kube_system_is_evicted_like_any_other() -> Result<()> {
 }
 
 #[test]
+fn the_replacement_of_a_pod_that_names_its_node_does_not_hold_the_drain_up() -> Result<()> {
+    let scene = Scene::shared(1)?;
+    let before = scene.workloads.controller("Deployment", "pinned", 1, json!({"nodeName": scene.node().name}))?;
+    let scheduled = scene.workloads.controller("Deployment", "scheduled", 1, json!({}))?;
+    scene.pool.roll_to(&scene.image("v2")?)?;
+    scene.pool.wait_updated(1)?;
+    assert_ne!(scene.workloads.wait_ready("pinned", 1)?[0]["metadata"]["uid"], before[0]["metadata"]["uid"]);
+    // The agent tells the two apart by who manages the field.
+    assert!(!scheduled[0]["metadata"]["managedFields"].to_string().contains("f:nodeName"));
+    Ok(())
+}
+
+#[test]
 fn an_impossible_budget_is_named_and_at_the_timeout_the_node_gives_its_slot_back() -> Result<()> {
     let scene = Scene::shared(1)?;
     let node = scene.node();
