@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes the agent's deb, and prints its path. QUICK=1 leaves it uncompressed.
+# Makes the agent's deb, and prints its path. QUICK=1 hardly compresses it, and QUICK=2 not at all.
 source "$(dirname "$0")/common.sh"
 (($# == 2)) || die "usage: deb.sh PROGRAMS_DIRECTORY OUTPUT_DIRECTORY"
 need dpkg-deb
@@ -22,8 +22,11 @@ Description: agent that moves a Kubernetes node to a new bootc image
 $(sed 's/^/ /' "$packaging/description.txt")
 END
 
-compression=xz
-[[ ${QUICK:-} != 1 ]] || compression=none
+case ${QUICK:-} in
+1) compression=(-Zgzip -z1) ;;
+2) compression=(-Znone) ;;
+*) compression=(-Zxz) ;;
+esac
 mkdir -p "$2"
-dpkg-deb --root-owner-group "-Z$compression" --build "$tree" "$deb" >/dev/null
+dpkg-deb --root-owner-group "${compression[@]}" --build "$tree" "$deb" >/dev/null
 echo "$deb"

@@ -43,7 +43,7 @@ awk 1 /usr/share/ca-certificates/mozilla/*.crt >"$tree$authorities"
 credit ca-certificates
 
 level=9
-[[ ${QUICK:-} != 1 ]] || level=1
+[[ -z ${QUICK:-} ]] || level=1
 archive "$tree" . >"$scratch/layer.tar"
 gzip "-$level" --no-name <"$scratch/layer.tar" >"$scratch/layer.tar.gz"
 cat >"$scratch/config" <<END

@@ -6,7 +6,7 @@ need rpmbuild
 
 "$packaging/stage.sh" "$1" "$scratch/tree"
 payload=w6.xzdio
-[[ ${QUICK:-} != 1 ]] || payload=w1.gzdio
+[[ -z ${QUICK:-} ]] || payload=w1.gzdio
 macros=(
     "_topdir $scratch/rpm" "_tmppath $scratch" "_dbpath $scratch/database" "_binary_payload $payload"
     "_buildhost reproducible" "use_source_date_epoch_as_buildtime 1" "clamp_mtime_to_source_date_epoch 1"

@@ -1,24 +1,43 @@
-//! Installs the agent into an image, as its package would.
+//! The product's own artefacts, made by the scripts that make the shipped ones.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use crate::checkout;
-use crate::files::{copy, list};
+use crate::files::{create_directory, write_tree};
 use crate::process::{Run, tool};
+use crate::{Entry, Lab, checkout};
 
-const UNIT: &str = "bootc-rollout.service";
-const PRESET: &str = "80-bootc-rollout.preset";
-
-pub(crate) fn install(root: &Path, agent: &Path) -> Result<()> {
-    let checkout = checkout()?;
-    let systemd = checkout.join("systemd");
-    copy(agent, &root.join("usr/bin/bootc-rollout"))?;
-    copy(&checkout.join("config/agent.toml"), &root.join("usr/lib/bootc-rollout/agent.toml"))?;
-    copy(&systemd.join(PRESET), &root.join("usr/lib/systemd/system-preset").join(PRESET))?;
-    for name in list(&systemd)?.into_iter().filter(|name| name == UNIT || name.ends_with(".d")) {
-        copy(&systemd.join(&name), &root.join("usr/lib/systemd/system").join(&name))?;
+impl Lab {
+    /// Pushes `v1` with the package of another `bootc-rollout`, which is in the directory `programs`, and `entries`.
+    pub fn image_with_agent(&self, tag: &str, programs: &Path, entries: &[Entry]) -> Result<String> {
+        let tree = tempfile::tempdir_in(&self.directory).context("making a directory for an image")?;
+        let root = tree.path().join("root");
+        install(&root, &programs.join("bootc-rollout"))?;
+        write_tree(&root, entries)?;
+        self.image_from_directory(tag, &root)
     }
-    tool("systemctl").arg("--root").arg(root).args(["preset", UNIT]).run().map(drop)
+
+    /// Makes the coordinator's OCI archive in `directory`, and returns its path.
+    pub fn coordinator_archive(&self, directory: &Path) -> Result<PathBuf> {
+        package("image.sh", &self.path("bin"), directory)
+    }
+}
+
+/// Installs the deb of `agent` into an image's tree.
+pub(crate) fn install(root: &Path, agent: &Path) -> Result<()> {
+    let scratch = tempfile::tempdir().context("making a directory for the package")?;
+    let deb = package("deb.sh", agent.parent().context("the agent has no directory")?, scratch.path())?;
+    create_directory(root)?;
+    // The tree is only a layer: it has neither the package's dependencies nor a shell for its scripts, and a database
+    // in it would hide the base system's.
+    let mut dpkg = tool("dpkg");
+    dpkg.arg(format!("--root={}", root.display())).arg(format!("--admindir={}", scratch.path().display()));
+    dpkg.args(["--force-depends", "--force-script-chrootless", "--force-unsafe-io"]);
+    dpkg.args(["--log=/dev/null", "--path-include=*", "--install"]).arg(deb).run().map(drop)
+}
+
+fn package(script: &str, programs: &Path, directory: &Path) -> Result<PathBuf> {
+    let script = checkout()?.join("packaging").join(script);
+    Ok(tool("bash").arg(script).arg(programs).arg(directory).env("QUICK", "2").run()?.trim().into())
 }
