@@ -43,6 +43,11 @@ spec:
           image: localhost/bootc-rollout-coordinator:0.1.0
           imagePullPolicy: IfNotPresent
           args: ["--listen", "[::]:8080"]
+          env:
+            # A webhook's URL is its password. Without this Secret, nothing is posted.
+            - name: BOOTC_ROLLOUT_WEBHOOK_URL
+              valueFrom:
+                secretKeyRef: {name: webhook, key: url, optional: true}
           ports:
             - {name: http, containerPort: 8080}
           livenessProbe:

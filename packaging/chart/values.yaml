@@ -16,6 +16,9 @@ replicas: 1
 # Registries to ask for tags over plain HTTP, as HOST[:PORT]
 insecureRegistries: []
 
+# A Secret in bootc-rollout-system. If it exists when the coordinator starts, news is posted to the URL in its key `url`.
+webhookSecret: webhook
+
 # More arguments and environment variables for the coordinator, such as HTTPS_PROXY
 extraArgs: []
 extraEnv: []

@@ -35,9 +35,9 @@ values_reach_the_deployment() {
     digest=sha256:$(printf '%064d' 0)
     mentions "$(rendered --set "image.repository=example.com/c,image.tag=v9,image.digest=$digest,replicas=2" \
         --set 'imagePullSecrets={pull},insecureRegistries={a:1,b},extraArgs={--more},podAnnotations.note=here' \
-        --set 'extraEnv[0].name=HTTPS_PROXY,extraEnv[0].value=proxy')" \
+        --set 'extraEnv[0].name=HTTPS_PROXY,extraEnv[0].value=proxy,webhookSecret=chat')" \
         "image: example.com/c:v9@$digest" 'replicas: 2' '- name: pull' '- --insecure-registry=a:1' \
-        '- --insecure-registry=b' '- --more' 'note: here' '- name: HTTPS_PROXY'
+        '- --insecure-registry=b' '- --more' 'note: here' '- name: HTTPS_PROXY' 'name: chat'
 }
 
 wrong_values_and_our_own_namespaces_are_refused() {

@@ -50,9 +50,13 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with .Values.extraEnv }}
-          env: {{ toJson . }}
-          {{- end }}
+          env:
+            - name: BOOTC_ROLLOUT_WEBHOOK_URL
+              valueFrom:
+                secretKeyRef: {name: {{ quote .Values.webhookSecret }}, key: url, optional: true}
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
           ports:
             - {name: http, containerPort: 8080}
           livenessProbe:
