@@ -14,8 +14,9 @@ use crate::{Action, Uptime};
 /// A detach takes seconds. After this long it is stuck, and keeping the node out longer will not help it.
 const DETACH_WAIT: Duration = Duration::from_secs(120);
 
+/// What a drain does about a pod.
 #[derive(Clone, Copy, PartialEq)]
-enum Fate {
+pub enum Fate {
     Stays,
     Evict,
     Terminating,
@@ -31,7 +32,8 @@ pub struct Pending {
     pub until: Option<Uptime>,
 }
 
-fn fate(cx: &Cx, drain: &Drain, pod: &Pod) -> Fate {
+/// The fate of a pod that is there when the drain begins.
+pub fn first_fate(drain: &Drain, pod: &Pod) -> Fate {
     if drain.policy == DrainPolicy::None
         || pod.finished
         || matches!(pod.owner, Owner::Static | Owner::DaemonSet { .. })
@@ -46,14 +48,17 @@ fn fate(cx: &Cx, drain: &Drain, pod: &Pod) -> Fate {
         Fate::Blocks("unmanagedPods")
     } else if pod.has_empty_dir && drain.empty_dir_pods == PodPolicy::Block {
         Fate::Blocks("emptyDirPods")
-    } else if tolerating_owner(pod)
-        .and_then(|uid| cx.record.tolerating.get(uid))
-        .is_some_and(|first| !first.contains(&pod.id.uid))
-    {
-        // Evicting a replacement that tolerates the cordon would only bring another.
-        Fate::Stays
     } else {
         Fate::Evict
+    }
+}
+
+fn fate(cx: &Cx, drain: &Drain, pod: &Pod) -> Fate {
+    let first = || tolerating_owner(pod).and_then(|uid| cx.record.tolerating.get(uid));
+    match first_fate(drain, pod) {
+        // Evicting a replacement that tolerates the cordon would only bring another.
+        Fate::Evict if first().is_some_and(|first| !first.contains(&pod.id.uid)) => Fate::Stays,
+        fate => fate,
     }
 }
 

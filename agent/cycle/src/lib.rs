@@ -30,6 +30,7 @@ use std::time::Duration;
 
 pub use action::{Action, Eviction, NodeEdit, Op, Outcome};
 use context::Cx;
+pub use drain::{Fate, first_fate};
 use host::Host;
 use memory::Memory;
 use record::Record;

@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{self as core, Toleration};
 use rollout_api::Version;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +31,7 @@ pub struct Pod {
     /// The grace period of a pod that is being deleted.
     pub terminating: Option<Duration>,
     pub has_empty_dir: bool,
+    /// By a toleration, or because it names its node and so needs no scheduler.
     pub tolerates_cordon: bool,
     pub ready: bool,
     /// When the oldest of its running containers started, by the node's clock.
@@ -60,5 +62,95 @@ impl Pod {
             Owner::DaemonSet { name } => Some(format!("DaemonSet {}/{name}", self.id.namespace)),
             Owner::Nobody | Owner::Controller { .. } => None,
         }
+    }
+}
+
+pub fn summarise(pod: core::Pod) -> Pod {
+    let (meta, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+    let name = meta.name.unwrap_or_default();
+    let is_mirror = meta.annotations.is_some_and(|it| it.contains_key("kubernetes.io/config.mirror"));
+    let owner = match meta.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true)) {
+        _ if is_mirror => Owner::Static,
+        Some(owner) if owner.kind == "DaemonSet" => Owner::DaemonSet { name: owner.name },
+        Some(owner) => Owner::Controller { uid: owner.uid },
+        None => Owner::Nobody,
+    };
+    // The scheduler binds a pod without becoming the manager of this field.
+    let mut managed = meta.managed_fields.iter().flatten().filter_map(|entry| entry.fields_v1.as_ref());
+    let names_its_node = managed.any(|fields| fields.0["f:spec"].get("f:nodeName").is_some());
+    let grace = meta.deletion_grace_period_seconds.and_then(|seconds| u32::try_from(seconds).ok()).unwrap_or(0);
+    let volumes = spec.volumes.unwrap_or_default();
+    let claims = volumes.iter().filter_map(|volume| match &volume.persistent_volume_claim {
+        Some(claim) => Some(claim.claim_name.clone()),
+        None => volume.ephemeral.as_ref().map(|_| format!("{name}-{}", volume.name)),
+    });
+    let starts = status.container_statuses.into_iter().flatten().filter_map(|it| it.state?.running?.started_at);
+    Pod {
+        version: rollout_api::version(meta.resource_version.as_deref()),
+        labels: meta.labels.unwrap_or_default(),
+        owner,
+        finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
+        terminating: meta.deletion_timestamp.map(|_| Duration::from_secs(grace.into())),
+        has_empty_dir: volumes.iter().any(|volume| volume.empty_dir.is_some()),
+        tolerates_cordon: names_its_node || spec.tolerations.iter().flatten().any(tolerates_cordon),
+        ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
+        started: starts.map(|time| time.0).min(),
+        claims: claims.collect(),
+        id: PodId { namespace: meta.namespace.unwrap_or_default(), name, uid: meta.uid.unwrap_or_default() },
+    }
+}
+
+fn tolerates_cordon(Toleration { key, operator, value, effect, .. }: &Toleration) -> bool {
+    let is_empty_or =
+        |field: &Option<String>, text: &str| field.as_deref().is_none_or(|it| it.is_empty() || it == text);
+    is_empty_or(key, "node.kubernetes.io/unschedulable")
+        && is_empty_or(effect, "NoSchedule")
+        && (operator.as_deref() == Some("Exists") || is_empty_or(value, ""))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn pod(metadata: Value, spec: Value) -> Pod {
+        summarise(serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap())
+    }
+
+    #[test]
+    fn only_a_controller_counts_as_an_owner() {
+        let owned = |kind, controller| json!({"ownerReferences": [{"apiVersion": "v1", "kind": kind, "name": "n", "uid": "u", "controller": controller}]});
+        let mut mirror = owned("Node", true);
+        mirror["annotations"] = json!({"kubernetes.io/config.mirror": "hash"});
+        for (metadata, owner) in [
+            (owned("ReplicaSet", true), Owner::Controller { uid: "u".into() }),
+            (owned("DaemonSet", true), Owner::DaemonSet { name: "n".into() }),
+            (owned("ConfigMap", false), Owner::Nobody),
+            (mirror, Owner::Static),
+        ] {
+            assert_eq!(pod(metadata, json!({"containers": []})).owner, owner);
+        }
+    }
+
+    #[test]
+    fn tolerations_are_matched_as_the_scheduler_does() {
+        for (toleration, tolerates) in [
+            (json!({"operator": "Exists"}), true),
+            (json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}), true),
+            (json!({"key": "node.kubernetes.io/unschedulable", "value": "x"}), false),
+            (json!({"operator": "Exists", "effect": "NoExecute"}), false),
+            (json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists"}), false),
+        ] {
+            let spec = json!({"containers": [], "tolerations": [toleration]});
+            assert_eq!(pod(json!({}), spec).tolerates_cordon, tolerates, "{toleration}");
+        }
+    }
+
+    #[test]
+    fn an_ephemeral_volume_is_a_claim_named_after_its_pod() {
+        let volumes =
+            json!([{"name": "a", "persistentVolumeClaim": {"claimName": "data"}}, {"name": "b", "ephemeral": {}}]);
+        assert_eq!(pod(json!({"name": "db"}), json!({"containers": [], "volumes": volumes})).claims, ["data", "db-b"]);
     }
 }
