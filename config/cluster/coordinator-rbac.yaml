@@ -1,4 +1,4 @@
-# The coordinator reads Nodes and pools, and writes only slots, pool status and its election Lease.
+# The coordinator reads Nodes and pools, and writes only slots, pool status, Events and its election Lease.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -75,5 +75,25 @@ metadata:
   name: coordinator
   namespace: bootc-rollout-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: coordinator}
+subjects:
+  - {kind: ServiceAccount, name: coordinator, namespace: bootc-rollout-system}
+---
+# The Events of cluster-scoped objects, and so of pools, are kept in the namespace default.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: bootc-rollout-coordinator
+  namespace: default
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: bootc-rollout-coordinator
+  namespace: default
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: bootc-rollout-coordinator}
 subjects:
   - {kind: ServiceAccount, name: coordinator, namespace: bootc-rollout-system}

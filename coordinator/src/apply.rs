@@ -13,6 +13,7 @@ use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 use tracing::{debug, info, warn};
 
+use crate::announce::Announcer;
 use crate::cache::{Apis, Caches};
 
 const FIELD_MANAGER: &str = "bootc-rollout-coordinator";
@@ -26,6 +27,7 @@ const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 pub struct Applier {
     apis: Apis,
+    announcer: Announcer,
     /// By pool: when its status was last written, and what its conditions were.
     statuses: HashMap<String, (Instant, Vec<String>)>,
     /// By object: when a write that failed may be made again.
@@ -41,8 +43,8 @@ enum Done {
 }
 
 impl Applier {
-    pub fn new(apis: Apis) -> Self {
-        Self { apis, statuses: HashMap::new(), resting: HashMap::new() }
+    pub fn new(apis: Apis, announcer: Announcer) -> Self {
+        Self { apis, announcer, statuses: HashMap::new(), resting: HashMap::new() }
     }
 
     /// Returns when to plan again, if any write was made or is still owed.
@@ -62,6 +64,12 @@ impl Applier {
                 Ok(Ok(Done::Overtaken)) => AFTER_CONFLICT,
                 Ok(Ok(done)) => {
                     self.log(&write);
+                    // Only one replica's write can land, so each change is announced once.
+                    if let Write::Status { pool, status, .. } = &write
+                        && let Some(before) = caches.pools.get(pool)
+                    {
+                        self.announcer.status_written(before, status);
+                    }
                     done.enter(caches);
                     Duration::ZERO
                 }
@@ -72,6 +80,10 @@ impl Applier {
             wakes.push(Instant::now() + rest);
         }
         wakes.into_iter().min()
+    }
+
+    pub fn announcer(&mut self) -> &mut Announcer {
+        &mut self.announcer
     }
 
     fn not_before(&self, write: &Write) -> Option<Instant> {

@@ -16,6 +16,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use rollout_api::{NodeView, Pool, RolloutPool, Slot, Version, names};
 use rollout_plan::Cluster;
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 /// A Node can take 50 kB, and a page is held whole while it is read.
@@ -24,6 +25,11 @@ const PAGE: u32 = 100;
 const WATCH_SECONDS: u32 = 60;
 /// Until a broken watch is back, no halt is noticed and no deadline kept. The library's own pauses grow to a minute.
 const REWATCH: Duration = Duration::from_secs(2);
+/// A watch that stays broken fails again within this time. One that is back need not bring any event.
+const STILL_BROKEN: Duration = Duration::from_secs(10);
+
+/// Hears of each change to an object that is in a cache, with the object before and after.
+type Listener<T> = Box<dyn FnMut(&T, &T) + Send>;
 
 #[derive(Clone)]
 pub struct Apis {
@@ -71,6 +77,16 @@ impl Caches {
         self.pools.trouble().or_else(|| self.nodes.trouble()).or_else(|| self.slots.trouble())
     }
 
+    /// Why the first list of a kind has failed.
+    pub fn failure(&self) -> Option<String> {
+        self.pools.failure().or_else(|| self.nodes.failure()).or_else(|| self.slots.failure())
+    }
+
+    /// Why the caches may be falling behind.
+    pub fn outage(&self) -> Option<String> {
+        self.pools.outage().or_else(|| self.nodes.outage()).or_else(|| self.slots.outage())
+    }
+
     pub fn cluster(&self) -> Option<Cluster<'_>> {
         Some(Cluster {
             pools: self.pools.items()?,
@@ -91,13 +107,24 @@ pub struct Cache<K, T> {
     /// The newest version that the list or the watch has brought.
     watched: Version,
     error: Option<String>,
+    failed_at: Instant,
+    listener: Listener<T>,
 }
 
-impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T> Cache<K, T> {
+impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T: 'static> Cache<K, T> {
     fn watch(kind: &'static str, api: &Api<K>, convert: fn(K) -> T) -> Self {
         let config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
         let events = watcher(api.clone(), config).backoff(Steady).boxed();
-        Self { kind, events, convert, items: HashMap::new(), is_complete: false, watched: 0, error: None }
+        let (items, failed_at, listener) = (HashMap::new(), Instant::now(), Box::new(|_: &T, _: &T| {}));
+        Self { kind, events, convert, items, is_complete: false, watched: 0, error: None, failed_at, listener }
+    }
+
+    pub fn listen(&mut self, listener: impl FnMut(&T, &T) + Send + 'static) {
+        self.listener = Box::new(listener);
+    }
+
+    pub fn get(&self, name: &str) -> Option<&T> {
+        self.items.get(name).map(|(_, item)| item)
     }
 
     async fn changed(&mut self) {
@@ -108,7 +135,7 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T> Cache<K
                 if self.error.as_ref() != Some(&error) {
                     warn!("Cannot watch {}: {error}", self.kind);
                 }
-                self.error = Some(error);
+                (self.error, self.failed_at) = (Some(error), Instant::now());
             }
             None => std::future::pending().await,
         }
@@ -150,12 +177,25 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T> Cache<K
     fn store(&mut self, object: K) {
         let (name, version) = (object.name_any(), version(&object));
         if self.items.get(&name).is_none_or(|(known, _)| *known <= version) {
-            self.items.insert(name, (version, (self.convert)(object)));
+            let new = (self.convert)(object);
+            if let Some((_, old)) = self.items.get(&name) {
+                (self.listener)(old, &new);
+            }
+            self.items.insert(name, (version, new));
         }
     }
 
     fn items(&self) -> Option<Vec<&T>> {
         self.is_complete.then(|| self.items.values().map(|(_, item)| item).collect())
+    }
+
+    fn failure(&self) -> Option<String> {
+        self.error.as_ref().and(self.trouble())
+    }
+
+    fn outage(&self) -> Option<String> {
+        let error = self.error.as_ref().filter(|_| self.failed_at.elapsed() < STILL_BROKEN)?;
+        Some(format!("watching {}: {error}", self.kind))
     }
 
     fn trouble(&self) -> Option<String> {
@@ -185,7 +225,7 @@ fn describe(error: watcher::Error) -> String {
         | WatchStartFailed(kube::Error::Api(status))
         | WatchFailed(kube::Error::Api(status))
         | WatchError(status) => format!("the API server answered {}: {}", status.code, status.message.trim()),
-        other => other.to_string(),
+        other => format!("the API server cannot be reached: {}", crate::lookups::cause(other)),
     }
 }
 

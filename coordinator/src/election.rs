@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-const LEASE: &str = "coordinator";
+pub const LEASE: &str = "coordinator";
 const LEASE_SECONDS: u64 = 15;
 /// The leader renews its Lease this long before it runs out.
 const GRACE_SECONDS: u64 = 5;

@@ -1,8 +1,11 @@
 //! The coordinator's adapters: they feed `rollout_plan` from watches, and make the writes that it returns.
 
+mod announce;
 mod apply;
 mod cache;
 mod election;
+mod history;
 mod lookups;
+pub mod plugin;
 pub mod run;
 mod web;

@@ -17,5 +17,5 @@ async fn main() -> Result<()> {
     let filter = Targets::new().with_target("bootc_rollout", LevelFilter::INFO).with_default(LevelFilter::ERROR);
     tracing_subscriber::registry().with(tracing_subscriber::fmt::layer().with_target(false)).with(filter).init();
     let config = kube::Config::infer().await.context("finding the cluster")?;
-    run::run(config, options).await
+    run::run(config, options, std::env::var(run::WEBHOOK_VARIABLE).ok()).await
 }

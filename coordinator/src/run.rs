@@ -11,11 +11,14 @@ use rollout_plan::Cluster;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
+use crate::announce::Announcer;
+pub use crate::announce::WEBHOOK_VARIABLE;
 use crate::apply::Applier;
 use crate::cache::{Apis, Caches};
 use crate::election::Election;
+use crate::history::History;
 use crate::lookups::Lookups;
-use crate::web::{self, Probes};
+use crate::web::{self, Probes, Requests, Snapshot};
 
 /// Shows the liveness probe that the loop turns, and catches up with a clock that was set.
 const TICK: Duration = Duration::from_secs(20);
@@ -25,11 +28,12 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
 /// Offers and withdraws the reboot slots of bootc-rollout.
 ///
-/// It reaches the cluster through KUBECONFIG, or else as the ServiceAccount of its pod.
+/// It reaches the cluster through KUBECONFIG, or else as the ServiceAccount of its pod. If BOOTC_ROLLOUT_WEBHOOK_URL is
+/// set, it posts the start, halt and end of each rollout, and each rollback, to that URL.
 #[derive(clap::Parser)]
 #[command(name = "bootc-rollout-coordinator", version)]
 pub struct Options {
-    /// Where to serve HTTP
+    /// Where to serve the cluster view, the metrics and the probes
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
     listen: SocketAddr,
     /// A registry to ask for tags over plain HTTP; can be repeated
@@ -38,17 +42,19 @@ pub struct Options {
 }
 
 /// Runs until SIGTERM or SIGINT.
-pub async fn run(mut config: kube::Config, options: Options) -> Result<()> {
+pub async fn run(mut config: kube::Config, options: Options, webhook: Option<String>) -> Result<()> {
     config.default_retry = false;
     (config.connect_timeout, config.read_timeout) = (Some(CONNECT_DEADLINE), Some(READ_DEADLINE));
     let client = Client::try_from(config).context("making a client for the cluster")?;
     let probes = Probes::default();
-    let server = web::serve(web::bind(options.listen).await?, probes.clone());
+    let (snapshots, requests) = web::snapshots();
+    let server = web::serve(web::bind(options.listen).await?, probes.clone(), snapshots);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut election = Election::join(client.clone());
     let lookups = Lookups::new(client.clone(), options.insecure_registry);
+    let announcer = Announcer::start(client.clone(), webhook);
     let result = tokio::select! {
-        never = coordinate(Apis::new(client), lookups, &mut election, &probes) => match never {},
+        never = coordinate(Apis::new(client), lookups, announcer, &mut election, &probes, requests) => match never {},
         result = server => result,
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
@@ -60,11 +66,14 @@ pub async fn run(mut config: kube::Config, options: Options) -> Result<()> {
 async fn coordinate(
     apis: Apis,
     mut lookups: Lookups,
+    announcer: Announcer,
     election: &mut Election,
     probes: &Probes,
+    mut requests: Requests,
 ) -> std::convert::Infallible {
     let mut caches = Caches::watch(&apis);
-    let mut applier = Applier::new(apis);
+    let mut applier = Applier::new(apis, announcer);
+    let history = History::of(&mut caches);
     loop {
         while caches.changed().now_or_never().is_some() {}
         probes.turned(caches.trouble());
@@ -78,7 +87,16 @@ async fn coordinate(
             let again = applier.apply(plan.writes, &mut caches).await;
             wake = [due, again].into_iter().flatten().fold(wake, Instant::min);
         }
+        for rollback in history.take_rollbacks().into_iter().filter(|_| election.is_leader()) {
+            if let Some(pool) = caches.pools.get(&rollback.pool) {
+                applier.announcer().rolled_back(pool, rollback);
+            }
+        }
         tokio::select! {
+            Some(reply) = requests.recv() => {
+                // The browser may have gone.
+                let _ = reply.send(Snapshot::take(&caches, &history, election.is_leader()));
+            }
             () = caches.changed() => {}
             () = lookups.changed() => {}
             () = election.changed() => {}

@@ -37,7 +37,7 @@ pub fn problems(pool: &str, problems: &[Problem]) -> Vec<String> {
     by_reason.into_iter().map(sentence).collect()
 }
 
-fn meaning(reason: &Reason) -> &'static str {
+pub fn meaning(reason: &Reason) -> &'static str {
     match reason {
         Reason::HolderSilent => "holds a slot, and has gone silent",
         Reason::RebootTimeout => "no report from a new boot within health.rebootTimeout",

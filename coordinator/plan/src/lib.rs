@@ -6,10 +6,13 @@
 mod advice;
 mod conditions;
 mod deadline;
+pub mod forecast;
 mod health;
 mod holders;
 pub mod lookups;
+pub mod news;
 mod offers;
+pub mod overview;
 mod premise;
 mod roster;
 mod rules;

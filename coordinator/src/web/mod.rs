@@ -1,5 +1,9 @@
 //! The coordinator's HTTP server.
 
+mod metrics;
+mod page;
+mod snapshot;
+
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
@@ -8,6 +12,8 @@ use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
+use snapshot::Snapshots;
+pub use snapshot::{Requests, Snapshot, snapshots};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -42,8 +48,10 @@ pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
     .with_context(|| format!("listening on {address}"))
 }
 
-pub async fn serve(listener: TcpListener, probes: Probes) -> Result<()> {
+pub async fn serve(listener: TcpListener, probes: Probes, snapshots: Snapshots) -> Result<()> {
     let router = Router::new().route("/healthz", get(alive)).route("/readyz", get(ready)).with_state(probes);
+    let views = page::routes().route("/metrics", get(metrics::serve)).with_state(snapshots);
+    let router = router.merge(views).layer(axum::middleware::map_response(page::confine));
     axum::serve(listener, router).await.context("serving HTTP")
 }
 

@@ -1,0 +1,151 @@
+//! What a pool would do, before it does anything.
+
+mod rehearsal;
+
+use jiff::Timestamp;
+use rollout_api::window::State;
+use rollout_api::{Digest, NodeView, Pool, PoolStatus, Reported, Settings, membership};
+use serde::Serialize;
+
+use crate::health::{self, Standing};
+use crate::lookups::{self, Answers};
+use crate::overview::{Fault, plain};
+use crate::roster::Roster;
+use crate::{Cluster, Plan, rules};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Forecast {
+    pub pool: String,
+    pub image: Option<String>,
+    pub operation: Option<String>,
+    pub members: usize,
+    /// Members that need no reboot.
+    pub unchanged: Vec<String>,
+    /// Members that would take a slot, if nothing blocked them.
+    pub changing: Vec<String>,
+    /// The first rounds. Which of the nodes that a slot admits takes it is up to them.
+    pub groups: Vec<Group>,
+    /// What the pool as a whole would wait for.
+    pub waits: Vec<String>,
+    /// What the forecast has to assume.
+    pub notes: Vec<String>,
+    pub blockers: Vec<Blocker>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Group {
+    pub nodes: Vec<String>,
+    pub control_plane: bool,
+    pub zone: Option<String>,
+    /// Counted from 1.
+    pub step: Option<usize>,
+    /// The pause that follows, in seconds.
+    pub pause: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Blocker {
+    pub node: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Blocker {
+    pub fn new(node: &str, reason: &str, message: &str) -> Self {
+        Self { node: node.into(), reason: reason.into(), message: plain(message, rollout_api::report::MESSAGE_LIMIT) }
+    }
+}
+
+/// What `proposed` would do once it and the other pools of `applied` had taken the place of those of their names.
+/// The error says why it is invalid.
+pub fn of(stored: &Cluster, applied: &[Pool], proposed: &Pool, now: Timestamp) -> Result<Forecast, String> {
+    let settings = proposed.settings.as_ref().map_err(Clone::clone)?;
+    let mut forecast = Forecast {
+        pool: proposed.name.clone(),
+        image: settings.image.as_ref().map(|image| image.text.clone()),
+        operation: settings.operation.as_ref().map(|operation| operation.id.clone()),
+        ..Forecast::default()
+    };
+    let pool = &with_revision(proposed, settings, now, &mut forecast.notes);
+    let kept = stored.pools.iter().copied().filter(|old| applied.iter().all(|new| new.name != old.name));
+    let others = kept.chain(applied).filter(|other| other.name != pool.name);
+    let cluster = Cluster { pools: others.chain([pool]).collect(), ..stored.clone() };
+    let roster = Roster::of(&cluster).find(|roster| roster.name == pool.name && roster.pool.is_some());
+    let roster = roster.ok_or("the pool is being deleted")?;
+    let findings = health::examine(&roster, now, &mut Plan::default());
+    if let Some(error) = rules::narrow(&cluster, &roster, &findings, now, &mut Plan::default()).invalid {
+        return Err(error);
+    }
+
+    let mut unheard = 0;
+    for (member, standing) in findings.of(&roster) {
+        let (node, name) = (member.node, &member.node.name);
+        let was_in_a_pool = membership::pool_of(node, None, stored.pools.iter().copied()).is_some();
+        let problem = findings.problems.iter().find(|problem| problem.node == name);
+        let mut block = |reason: &str, why: &str| forecast.blockers.push(Blocker::new(name, reason, why));
+        if standing == Standing::Silent && was_in_a_pool {
+            block("AgentNotReporting", "no agent reports from it; run `bootc-rollout doctor` on the host");
+        } else if standing == Standing::Updated || has_it(pool, node) {
+            forecast.unchanged.push(name.clone());
+        } else if problem.is_some_and(|problem| problem.has_failed) {
+            block("ImageFailed", &format!("this image failed on it; see `kubectl bootc-rollout retry node/{name}`"));
+        } else if !node.ready && (member.slot.is_none() || problem.is_some()) {
+            block("NodeNotReady", &format!("repair it, or give it up with `kubectl bootc-rollout release {name}`"));
+        } else {
+            // A new image answers the faults that a slot is held for.
+            let lasting = problem.filter(|problem| problem.slot.is_none() || problem.counts);
+            lasting.map(Fault::of).into_iter().for_each(|fault| block(&fault.reason, &fault.message));
+            unheard += usize::from(node.report == Reported::Nothing);
+            forecast.changing.push(name.clone());
+        }
+    }
+    forecast.members = roster.members.len();
+    if unheard > 0 {
+        forecast.notes.push(format!(
+            "{unheard} of the nodes are in no pool yet and so do not report; each is taken to have an agent and another image"
+        ));
+    }
+    for (other, nodes) in &roster.overlaps {
+        forecast.notes.push(format!("Pool {other} also selects {} of the nodes; each stays in one pool", nodes.len()));
+    }
+    if !forecast.changing.is_empty() {
+        forecast.waits = waits(pool, settings, now);
+        rehearsal::run(&cluster, &roster, pool, now, &mut forecast);
+    }
+    Ok(forecast)
+}
+
+/// The pool as it would be once the coordinator had taken it up.
+fn with_revision(pool: &Pool, settings: &Settings, now: Timestamp, notes: &mut Vec<String>) -> Pool {
+    let mut status = pool.status.clone();
+    if let Some(image) = settings.image.as_ref().filter(|_| settings.target.is_none()) {
+        notes.push(format!("{} is not resolved yet, and is taken to be new to every node", image.text));
+        let unknown = format!("sha256:{}", "0".repeat(64));
+        status = PoolStatus { resolved_ref: Some(image.text.clone()), target_digest: Some(unknown), ..status };
+    }
+    lookups::complete(&pool.clone().with_status(status), &Answers::default(), now, &mut Plan::default()).into_owned()
+}
+
+/// Whether the node already runs what the pool asks, whatever revision its report is about.
+fn has_it(pool: &Pool, node: &NodeView) -> bool {
+    let report = node.report.get();
+    let booted = report.and_then(|report| Digest::of_reference(report.booted.as_ref()?));
+    let done = report.and_then(|report| report.verified.as_ref()?.operation.as_ref());
+    pool.digest().is_none_or(|target| booted.as_ref() == Some(target))
+        && pool.operation_for(node).is_none_or(|operation| done == Some(&operation.id))
+}
+
+/// The rules that go by time or by the world outside the pool. The rehearsal takes them as met.
+fn waits(pool: &Pool, settings: &Settings, now: Timestamp) -> Vec<String> {
+    let mut waits = Vec::from_iter(settings.paused.then(|| "The pool is paused".to_owned()));
+    if let State::Shut(_, when) = pool.window(now) {
+        waits.push(format!("The next window opens on {when}"));
+    }
+    waits.extend(settings.rules.depends_on.iter().map(|it| format!("Pool {} must be up to date first", it.name)));
+    waits.extend(
+        settings.rules.gates.iter().map(|it| format!("Gate {} must be open for each node", plain(&it.name, 63))),
+    );
+    waits
+}

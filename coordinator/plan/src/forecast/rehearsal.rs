@@ -1,0 +1,144 @@
+//! Plays a rollout through the coordinator's own [`plan`], with nodes that do at once all that they are allowed.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rollout_api::report::FORMAT;
+use rollout_api::status::UP_TO_DATE;
+use rollout_api::{NodeView, Phase, Pool, Report, Reported, Retry, Slot, names};
+
+use super::{Forecast, Group};
+use crate::overview::plain;
+use crate::roster::Roster;
+use crate::{Cluster, Write, plan};
+
+/// Each round plans over every node, and nobody reads more groups than this.
+const MOST_GROUPS: usize = 100;
+/// A round takes two or three plans, and one more for each step that it passes.
+const MOST_PLANS: usize = 50;
+
+struct Stage {
+    pool: Pool,
+    nodes: Vec<NodeView>,
+    slots: Vec<Slot>,
+}
+
+pub fn run(cluster: &Cluster, roster: &Roster, pool: &Pool, now: Timestamp, forecast: &mut Forecast) {
+    let mut stage = Stage::set(cluster, roster, pool, forecast);
+    let mut waiting: Vec<usize> = forecast.changing.iter().filter_map(|name| roster.position(name)).collect();
+    waiting.sort_by_key(|index| roster.members[*index].slot.is_none());
+    let steps = roster.settings().map(|settings| settings.rules.steps.as_slice()).unwrap_or_default();
+    while !waiting.is_empty() && forecast.groups.len() < MOST_GROUPS {
+        stage.settle(now);
+        let Some(group) = stage.round(&mut waiting) else {
+            let why = stage.pool.status.condition(UP_TO_DATE).and_then(|it| it.message.split(". ").nth(1));
+            let why = plain(why.unwrap_or("no slot would admit them"), rollout_api::report::MESSAGE_LIMIT);
+            return forecast.waits.push(format!("{} of the nodes would get no slot: {why}", waiting.len()));
+        };
+        if let Some(last) = forecast.groups.last_mut().filter(|last| last.step != group.step) {
+            let pause = last.step.and_then(|step| steps.get(step - 1)).map(|step| step.pause.as_secs());
+            last.pause = pause.filter(|seconds| *seconds > 0 && pool.expedited_until(now).is_none());
+        }
+        forecast.groups.push(group);
+    }
+    if !waiting.is_empty() {
+        forecast.notes.push(format!("{} more nodes follow after group {MOST_GROUPS}", waiting.len()));
+    }
+}
+
+impl Stage {
+    /// The members come first in `nodes`, in the roster's order.
+    fn set(cluster: &Cluster, roster: &Roster, pool: &Pool, forecast: &Forecast) -> Self {
+        let mut pool = pool.clone();
+        if let Ok(settings) = &mut pool.settings {
+            settings.paused = false;
+            settings.image.iter_mut().for_each(|image| image.secret = None);
+            settings.rules.windows.clear();
+            settings.rules.gates.clear();
+            settings.rules.depends_on.clear();
+            settings.rules.steps.iter_mut().for_each(|step| step.pause = Duration::ZERO);
+        }
+        let (changing, unchanged): (HashSet<_>, HashSet<_>) =
+            (forecast.changing.iter().collect(), forecast.unchanged.iter().collect());
+        let members = roster.members.iter().map(|member| match member.node {
+            node if changing.contains(&node.name) => NodeView { ready: true, ..in_phase(&pool, node, Phase::Staged) },
+            node if unchanged.contains(&node.name) => in_phase(&pool, node, Phase::UpToDate),
+            node => node.clone(),
+        });
+        let peers = cluster.nodes.iter().filter(|node| node.is_control_plane() && !pool.selects(&node.labels));
+        // A blocked holder keeps its slot, and so does one whose Node is gone.
+        let stays = |slot: &&Slot| match &slot.holder {
+            Some(holder) => !changing.contains(&holder.name) && !unchanged.contains(&holder.name),
+            None => slot.spent_by.is_some(),
+        };
+        let nodes = members.chain(peers.map(|node| (*node).clone())).collect();
+        Self { nodes, slots: roster.slots().filter(stays).cloned().collect(), pool }
+    }
+
+    /// Makes the coordinator's writes until it has no more.
+    fn settle(&mut self, now: Timestamp) {
+        for _ in 0..MOST_PLANS {
+            let (nodes, slots) = (self.nodes.iter().collect(), self.slots.iter().collect());
+            let writes = plan(&Cluster { pools: vec![&self.pool], nodes, slots, ..Cluster::default() }, now).writes;
+            if writes.is_empty() {
+                return;
+            }
+            for write in writes {
+                match write {
+                    Write::Offer(slot) => self.slots.push(slot),
+                    Write::Delete { name, .. } => self.slots.retain(|slot| slot.name != name),
+                    Write::Update { slot, .. } => {
+                        self.slots.retain(|old| old.name != slot.name);
+                        self.slots.push(*slot);
+                    }
+                    Write::Status { status, .. } => self.pool = self.pool.clone().with_status(*status),
+                }
+            }
+        }
+    }
+
+    /// Takes one waiting node through its cycle in each free slot.
+    fn round(&mut self, waiting: &mut Vec<usize>) -> Option<Group> {
+        let (pool, mut group) = (&self.pool, None);
+        for slot in self.slots.iter_mut().filter(|slot| !slot.is_held() && slot.is_open_for(pool)) {
+            let Some(place) = waiting.iter().position(|index| slot.admits(pool, &self.nodes[*index])) else { continue };
+            let node = &mut self.nodes[waiting.remove(place)];
+            let group = group.get_or_insert_with(|| Group {
+                nodes: Vec::new(),
+                control_plane: slot.is_control_plane(),
+                zone: slot.terms.zone.as_ref().map(|(_, value)| value.clone()),
+                step: pool.step().map(|index| index + 1),
+                pause: None,
+            });
+            group.nodes.push(node.name.clone());
+            *slot = slot.taken(&node.name, &node.uid).committed_in(&node.boot_id).released();
+            *node = in_phase(pool, node, Phase::UpToDate);
+        }
+        group
+    }
+}
+
+fn in_phase(pool: &Pool, node: &NodeView, phase: Phase) -> NodeView {
+    let report = Report {
+        version: FORMAT,
+        pool: pool.name.clone(),
+        revision: pool.revision().cloned(),
+        phase,
+        since: None,
+        waiting_for: None,
+        booted: None,
+        staged: None,
+        rollback: None,
+        slot: None,
+        boot: node.boot_id.clone(),
+        agent_version: String::new(),
+        fault: None,
+        failed: Vec::new(),
+        verified: None,
+        retry: Retry::default(),
+    };
+    let mut node = NodeView { report: Reported::Report(report.into()), ..node.clone() };
+    node.annotations.remove(names::CORDON);
+    node
+}

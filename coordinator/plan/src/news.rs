@@ -1,0 +1,98 @@
+//! The steps of a pool that a person cares about. Each becomes an Event, and some go to the webhook.
+
+use rollout_api::status::{DEGRADED, HALTED, INVALID_SPEC, PAUSED, TAG_ERROR, UP_TO_DATE};
+use rollout_api::{Phase, PoolStatus, Report, Revision};
+
+use crate::overview::plain;
+
+pub const STARTED: &str = "RolloutStarted";
+pub const COMPLETED: &str = "RolloutCompleted";
+pub const ROLLED_BACK: &str = "NodeRolledBack";
+/// The most characters in a message.
+pub const MESSAGE_LIMIT: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct News {
+    pub reason: String,
+    pub message: String,
+    pub is_warning: bool,
+    /// A wait that can come round with every node.
+    pub is_routine: bool,
+}
+
+impl News {
+    fn normal(reason: &str, message: &str) -> Self {
+        Self { reason: reason.into(), message: plain(message, MESSAGE_LIMIT), is_warning: false, is_routine: false }
+    }
+
+    fn warning(reason: &str, message: &str) -> Self {
+        Self { is_warning: true, ..Self::normal(reason, message) }
+    }
+}
+
+/// What has happened between two statuses. `has_started` says that a rollout is known to have begun and not ended;
+/// the statuses alone cannot tell the end of a way back to the deployed image from a new member that has caught up.
+pub fn between(old: &PoolStatus, new: &PoolStatus, has_started: bool) -> Vec<News> {
+    let (Some(state), Some(health)) = (new.condition(UP_TO_DATE), new.condition(DEGRADED)) else { return Vec::new() };
+    let was = |kind| old.condition(kind).map_or("", |condition| condition.reason.as_str());
+    let (target, is_done) = (revision(new), state.status == "True");
+    let is_new = target != revision(old) && target != Revision::default();
+    let mut news = Vec::new();
+
+    if is_new && !is_done {
+        news.push(News::normal(STARTED, &format!("Rolling {} out to {} nodes", target.short(), new.node_count)));
+    }
+    if let Some(digest) = new.available_digest.as_ref().filter(|_| new.available_digest != old.available_digest) {
+        news.push(News::normal("ImageAvailable", &format!("The tag now points to {digest}; the pool stays pinned")));
+    }
+    if let (Some(old), Some(new)) = (&old.steps, &new.steps)
+        && old.revision == new.revision
+        && old.passed < new.passed
+    {
+        news.push(News::normal("StepPassed", &format!("Step {} is passed", new.passed)));
+    }
+    if health.reason != was(DEGRADED) {
+        let ended = (was(DEGRADED) == HALTED).then(|| News::normal("HaltEnded", "The rollout is no longer halted"));
+        news.extend(ended);
+        if health.status == "True" {
+            news.push(News::warning(&health.reason, &health.message));
+        } else if !was(DEGRADED).is_empty() {
+            news.push(News::normal("Recovered", &health.message));
+        }
+    }
+    if state.reason != was(UP_TO_DATE) && !is_done {
+        news.extend(
+            (was(UP_TO_DATE) == PAUSED && state.reason != HALTED)
+                .then(|| News::normal("Resumed", "The pause has ended")),
+        );
+        news.extend(match state.reason.as_str() {
+            // The other condition tells of the last four.
+            "RolloutInProgress" | HALTED | INVALID_SPEC | TAG_ERROR | "NodeDegraded" => None,
+            PAUSED => Some(News::normal(PAUSED, &state.message)),
+            "SlotsDegraded" => Some(News::warning(&state.reason, &state.message)),
+            wait => Some(News { is_routine: true, ..News::normal(wait, &state.message) }),
+        });
+    }
+    let is_finished = |status: &PoolStatus| status.operation.as_ref().is_some_and(|operation| operation.finished);
+    let has_ended = new.deployed_digest != old.deployed_digest || (is_finished(new) && !is_finished(old));
+    if is_done && new.node_count > 0 && (has_started || has_ended) {
+        news.push(News::normal(COMPLETED, &format!("All {} nodes have {}", new.node_count, target.short())));
+    }
+    news
+}
+
+/// The rollback that `node` has finished between two reports. One that has no network cannot report its start.
+pub fn rollback(node: &str, old: &Report, new: &Report) -> Option<News> {
+    (old.phase.is_disruptive() && new.phase == Phase::RolledBack).then(|| {
+        let from = new.revision.as_ref().map(Revision::short).unwrap_or_default();
+        let why = new.fault.as_ref().map(|it| format!(": {}: {}", it.reason, it.message)).unwrap_or_default();
+        News::warning(ROLLED_BACK, &format!("{node} has rolled back from {from}{why}"))
+    })
+}
+
+fn revision(status: &PoolStatus) -> Revision {
+    Revision {
+        digest: status.target_digest.as_ref().and_then(|digest| digest.parse().ok()),
+        operation: status.operation.as_ref().map(|operation| operation.id.clone()),
+    }
+}

@@ -1,0 +1,119 @@
+//! One picture of a pool for people. The plugin, the cluster view, its JSON and the metrics all show this.
+//!
+//! Nodes, slots and problems are read from the cluster as it is. Only the pool's state comes from its stored status,
+//! as that rests on answers from registries and gates which only the leading coordinator has.
+
+mod nodes;
+mod problems;
+mod state;
+
+use jiff::Timestamp;
+pub use nodes::{Fault, Node, NodeState, Slot, SlotState};
+pub use problems::Problem;
+use rollout_api::status::UP_TO_DATE;
+use rollout_api::{Pool, text};
+use serde::Serialize;
+pub use state::Outcome;
+
+use crate::roster::Roster;
+use crate::{Cluster, Plan, health};
+
+/// The most characters in a name that comes from a node.
+const LONGEST_NAME: usize = 253;
+
+/// Every text in it is one line, of bounded length and free of control characters.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Overview {
+    pub name: String,
+    /// The reason of the condition `UpToDate`, or `WaitingForCoordinator` while that is out of date.
+    pub state: String,
+    pub outcome: Outcome,
+    /// What the pool waits for.
+    pub why: Vec<String>,
+    /// What a person can do about that.
+    pub next: Vec<String>,
+    pub halted: bool,
+    pub paused: bool,
+    pub expedited_until: Option<Timestamp>,
+    pub image: Option<String>,
+    pub operation: Option<String>,
+    pub target_digest: Option<String>,
+    pub deployed_digest: Option<String>,
+    pub previous_digest: Option<String>,
+    pub available_digest: Option<String>,
+    pub updated: usize,
+    /// Only the states that some member is in.
+    pub counts: Vec<Count>,
+    /// When the rollout began or ended, or a member last became up to date.
+    pub last_progress: Option<Timestamp>,
+    pub max_unavailable: usize,
+    pub problems: Vec<Problem>,
+    pub slots: Vec<Slot>,
+    /// The members, by name.
+    pub nodes: Vec<Node>,
+    pub excluded: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Count {
+    pub state: NodeState,
+    pub nodes: usize,
+}
+
+/// One for each pool, by name.
+pub fn of(cluster: &Cluster, now: Timestamp) -> Vec<Overview> {
+    Roster::of(cluster).filter_map(|roster| Some(of_pool(&roster, roster.pool?, now))).collect()
+}
+
+fn of_pool(roster: &Roster, pool: &Pool, now: Timestamp) -> Overview {
+    let findings = health::examine(roster, now, &mut Plan::default());
+    let (nodes, settings) = (nodes::members(roster, &findings), roster.settings());
+    let count = |state| Count { state, nodes: nodes.iter().filter(|node| node.state == state).count() };
+    let state = state::of(roster, pool, &findings, &nodes);
+    let arrivals = nodes.iter().filter(|node| node.state == NodeState::UpToDate).filter_map(|node| node.since);
+    let turned = pool.status.condition(UP_TO_DATE).map(|condition| condition.last_transition_time.0);
+    let digest = |digest: &Option<String>| digest.as_deref().map(name);
+    let mut excluded: Vec<String> = roster.excluded.iter().map(|it| name(it)).collect();
+    excluded.sort_unstable();
+    Overview {
+        name: pool.name.clone(),
+        state: state.reason,
+        outcome: state.outcome,
+        why: state.why,
+        next: state.next,
+        halted: findings.halted,
+        paused: settings.map_or(pool.paused_by_annotation, |settings| settings.paused),
+        expedited_until: pool.expedited_until(now),
+        image: settings.and_then(|settings| Some(settings.image.as_ref()?.text.clone())),
+        operation: settings.and_then(|settings| Some(settings.operation.as_ref()?.id.clone())),
+        target_digest: pool.digest().map(ToString::to_string),
+        deployed_digest: digest(&pool.status.deployed_digest),
+        previous_digest: digest(&pool.status.previous_digest),
+        available_digest: digest(&pool.status.available_digest),
+        updated: count(NodeState::UpToDate).nodes,
+        counts: NodeState::ALL.into_iter().map(count).filter(|count| count.nodes > 0).collect(),
+        // A node whose clock is ahead would hide a stall.
+        last_progress: arrivals.filter(|at| *at <= now).chain(turned).max(),
+        max_unavailable: roster.allowed(),
+        problems: problems::of(roster, pool, &findings),
+        slots: nodes::slots(roster),
+        nodes,
+        excluded,
+    }
+}
+
+/// One line that shows as it reads: no control characters, and none that turn the text around.
+pub fn plain(text: &str, limit: usize) -> String {
+    let turns = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let line = text::clip(text, limit);
+    if line.contains(turns) { line.replace(turns, "") } else { line }
+}
+
+fn name(text: &str) -> String {
+    plain(text, LONGEST_NAME)
+}
+
+fn message(text: &str) -> String {
+    plain(text, rollout_api::report::MESSAGE_LIMIT)
+}

@@ -1,0 +1,94 @@
+//! What a replica has seen happen since it started. No decision reads this, so a restart may lose it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use jiff::Timestamp;
+use rollout_api::{NodeView, Phase, Slot};
+use rollout_plan::news::{self, News};
+
+use crate::cache::Caches;
+
+/// The upper bounds of the histogram of phases, in seconds.
+pub const BUCKETS: [u64; 10] = [5, 15, 30, 60, 120, 300, 600, 1800, 3600, 14_400];
+/// A report names its pool, so a broken node could name any number of them.
+const MOST_SERIES: usize = 5000;
+
+#[derive(Clone, Default)]
+pub struct History(Arc<Mutex<(Timings, Vec<Rollback>)>>);
+
+#[derive(Clone, Default)]
+pub struct Timings {
+    /// By pool and phase.
+    pub phases: BTreeMap<(String, Phase), Histogram>,
+    /// By slot: when its holder took it. The Lease has only the start of the current deadline.
+    pub taken: HashMap<String, Timestamp>,
+}
+
+#[derive(Clone, Default)]
+pub struct Histogram {
+    /// How many values were at most each of [`BUCKETS`].
+    pub at_most: [u64; BUCKETS.len()],
+    pub count: u64,
+    pub sum: u64,
+}
+
+pub struct Rollback {
+    pub pool: String,
+    pub node: String,
+    pub news: News,
+}
+
+impl History {
+    pub fn of(caches: &mut Caches) -> Self {
+        let history = Self::default();
+        let (of_nodes, of_slots) = (history.clone(), history.clone());
+        caches.nodes.listen(move |old, new| of_nodes.node_changed(old, new));
+        caches.slots.listen(move |old, new| of_slots.slot_changed(old, new));
+        history
+    }
+
+    pub fn take_rollbacks(&self) -> Vec<Rollback> {
+        std::mem::take(&mut self.lock().1)
+    }
+
+    /// Forgets the pools and slots that are gone.
+    pub fn timings(&self, caches: &Caches) -> Timings {
+        let timings = &mut self.lock().0;
+        timings.phases.retain(|(pool, _), _| caches.pools.get(pool).is_some());
+        timings.taken.retain(|slot, _| caches.slots.get(slot).is_some_and(Slot::is_held));
+        timings.clone()
+    }
+
+    fn node_changed(&self, before: &NodeView, node: &NodeView) {
+        let (Some(old), Some(new)) = (before.report.get(), node.report.get()) else { return };
+        if old.phase == new.phase || !rollout_api::settings::is_object_name(&old.pool) {
+            return;
+        }
+        let (timings, rollbacks) = &mut *self.lock();
+        let rollback = |news| Rollback { pool: new.pool.clone(), node: node.name.clone(), news };
+        rollbacks.extend(news::rollback(&node.name, old, new).map(rollback));
+
+        let key = (old.pool.clone(), old.phase);
+        let has_room = timings.phases.len() < MOST_SERIES || timings.phases.contains_key(&key);
+        let seconds =
+            old.since.zip(new.since).and_then(|(from, to)| u64::try_from(to.duration_since(from).as_secs()).ok());
+        if let Some(seconds) = seconds.filter(|_| has_room && old.phase != Phase::UpToDate) {
+            let histogram = timings.phases.entry(key).or_default();
+            histogram.at_most.iter_mut().zip(BUCKETS).for_each(|(count, bound)| *count += u64::from(seconds <= bound));
+            (histogram.count, histogram.sum) = (histogram.count + 1, histogram.sum.saturating_add(seconds));
+        }
+    }
+
+    fn slot_changed(&self, old: &Slot, new: &Slot) {
+        if old.holder != new.holder {
+            let taken = &mut self.lock().0.taken;
+            taken.remove(&new.name);
+            taken.extend(new.is_held().then(|| (new.name.clone(), Timestamp::now())));
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, (Timings, Vec<Rollback>)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,168 @@
+//! `kubectl bootc-rollout`. `Cli::command()` is the source of its man pages and completions.
+
+mod blockers;
+mod cluster;
+mod connect;
+mod plan;
+mod render;
+mod status;
+mod steer;
+mod terminal;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand, ValueEnum};
+use jiff::{SignedDuration, Timestamp};
+use rollout_plan::overview::plain;
+
+use self::steer::Change;
+
+const LONGEST_ERROR: usize = 1000;
+
+/// Shows and steers the rollouts of bootc-rollout.
+#[derive(Parser)]
+#[command(name = "kubectl-bootc_rollout", bin_name = "kubectl bootc-rollout", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// The format of the output
+    #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
+    output: Output,
+    #[command(flatten, next_help_heading = "Connection, as for kubectl")]
+    connection: connect::Flags,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Output {
+    /// For people; a large pool shows only its most telling nodes
+    Text,
+    /// The same, with every node and its agent's version
+    Wide,
+    /// For programs; one line for each change under --watch
+    Json,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Shows progress, problems, slots, and what each node waits for
+    Status {
+        /// All pools if left out
+        pool: Option<String>,
+        /// Follow the rollout; exit 0 once it is done, and 3 once it needs a person
+        #[arg(short, long)]
+        watch: bool,
+        /// Stop watching after this long, and exit 4
+        #[arg(long, requires = "watch", value_name = "DURATION", value_parser = duration)]
+        timeout: Option<Duration>,
+    },
+    /// Shows which nodes would reboot, in what groups, and what would block them; changes nothing
+    Plan {
+        /// A pool in the cluster
+        #[arg(required_unless_present = "filename", conflicts_with = "filename")]
+        pool: Option<String>,
+        /// A manifest with pools that are yet to be applied; - for stdin
+        #[arg(short, long, value_name = "FILE")]
+        filename: Option<PathBuf>,
+    },
+    /// Stops new reboots, without touching the pool's spec
+    Pause {
+        /// The pool
+        pool: String,
+    },
+    /// Ends a pause
+    Resume {
+        /// The pool
+        pool: String,
+    },
+    /// Lets the current image skip windows and step pauses for a time; never a drain or a halt
+    Expedite {
+        /// The pool
+        pool: String,
+        /// For how long
+        #[arg(long = "for", value_name = "DURATION", default_value = "4h", value_parser = duration)]
+        span: Duration,
+        /// Until when, such as 2027-01-31T06:00:00Z
+        #[arg(long, value_name = "TIME", conflicts_with = "span")]
+        until: Option<Timestamp>,
+        /// Keep to the windows and pauses again
+        #[arg(long, conflicts_with_all = ["span", "until"])]
+        cancel: bool,
+    },
+    /// Goes back to the deployed image in mid-rollout, or to the one before it after a rollout
+    Undo {
+        /// The pool
+        pool: String,
+    },
+    /// Lets a node, or every node of a pool, try again what has failed
+    Retry {
+        /// Write node/NAME or pool/NAME where a Node and a pool share a name
+        #[arg(value_name = "NODE|POOL")]
+        name: String,
+    },
+    /// Gives a node up: excludes it from its pool and frees its slot, also if its Node is gone
+    Release {
+        /// The node
+        node: String,
+    },
+    /// Takes an excluded node back into its pool
+    Include {
+        /// The node
+        node: String,
+    },
+}
+
+impl Cli {
+    /// Runs the command. A failure is one line on stderr.
+    pub async fn run(self) -> ExitCode {
+        self.try_run().await.unwrap_or_else(|error| {
+            eprintln!("error: {}", plain(&format!("{error:#}"), LONGEST_ERROR));
+            ExitCode::FAILURE
+        })
+    }
+
+    async fn try_run(self) -> Result<ExitCode> {
+        let (cluster, output) = (&self.connection.connect().await?, self.output);
+        let change: Change = match self.command {
+            Command::Status { pool, watch: false, .. } => return status::show(cluster, pool.as_deref(), output).await,
+            Command::Status { pool, timeout, .. } => {
+                return status::watch(cluster, pool.as_deref(), timeout, output).await;
+            }
+            Command::Plan { pool, filename } => return plan::run(cluster, pool, filename, output).await,
+            Command::Pause { pool } => steer::pause(cluster, &pool).await?,
+            Command::Resume { pool } => steer::resume(cluster, &pool).await?,
+            Command::Expedite { pool, span, until, cancel } => {
+                let until = until.map_or_else(|| Timestamp::now().checked_add(span), Ok)?;
+                steer::expedite(cluster, &pool, Some(until).filter(|_| !cancel)).await?
+            }
+            Command::Undo { pool } => steer::undo(cluster, &pool).await?,
+            Command::Retry { name } => steer::retry(cluster, &name).await?,
+            Command::Release { node } => steer::release(cluster, &node).await?,
+            Command::Include { node } => steer::include(cluster, &node).await?,
+        };
+        terminal::print(&match output {
+            Output::Json => serde_json::to_string_pretty(&change)?,
+            Output::Text | Output::Wide => change.message,
+        })?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// A bare number is seconds, as in kubectl.
+fn duration(text: &str) -> Result<Duration, String> {
+    let signed = text.parse::<u32>().map(|it| SignedDuration::from_secs(it.into())).or_else(|_| text.parse());
+    let duration = signed.ok().and_then(|it| Duration::try_from(it).ok()).filter(|it| it.as_secs() < u32::MAX.into());
+    duration.ok_or_else(|| "write a duration such as 90s, 10m or 1h30m".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_flags_do_not_clash() {
+        super::Cli::command().debug_assert();
+    }
+}

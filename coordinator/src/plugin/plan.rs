@@ -1,0 +1,145 @@
+//! `plan`: what a pool would do. It only reads.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::Resource;
+use kube::core::DynamicObject;
+use rollout_api::crd::RolloutPoolSpec;
+use rollout_api::settings::is_object_name;
+use rollout_api::{Pool, RolloutPool, text};
+use rollout_plan::forecast::{self, Forecast, Group};
+use serde_json::{Value, json};
+
+use super::Output;
+use super::blockers::Workloads;
+use super::cluster::{Cluster, no_pool};
+use super::render::{label, shorten};
+use super::terminal::{self, Line, Tone};
+
+/// Without `-o wide`.
+const NAMES_SHOWN: usize = 8;
+const LINES_SHOWN: usize = 30;
+
+pub async fn run(cluster: &Cluster, name: Option<String>, file: Option<PathBuf>, output: Output) -> Result<ExitCode> {
+    let manifests = file.map(|path| read(&path).with_context(|| path.display().to_string())).transpose()?;
+    let caches = cluster.load().await?;
+    let (stored, now) = (caches.cluster().context("the cluster could not be read")?, Timestamp::now());
+    let mut pools = Vec::new();
+    if let Some(name) = name {
+        pools.push(caches.pools.get(&name).with_context(|| no_pool(&name))?.clone());
+    }
+    for manifest in manifests.into_iter().flatten() {
+        let existing = manifest.metadata.name.as_ref().and_then(|name| caches.pools.get(name));
+        pools.push(as_applied(manifest, existing, now));
+    }
+    let workloads = Workloads::read(cluster).await?;
+
+    let mut forecasts = Vec::new();
+    for pool in &pools {
+        let made = forecast::of(&stored, &pools, pool, now);
+        let mut forecast = made.map_err(|error| anyhow!("pool {} is invalid: {error}", pool.name))?;
+        if let Ok(settings) = &pool.settings {
+            forecast.blockers.extend(workloads.blockers(settings, &forecast.changing));
+        }
+        forecast.blockers.sort_by(|a, b| a.node.cmp(&b.node));
+        forecasts.push(forecast);
+    }
+    if output == Output::Json {
+        terminal::print(&serde_json::to_string_pretty(&json!({"pools": forecasts}))?)?;
+    } else {
+        let blocks: Vec<_> = forecasts.iter().map(|forecast| lines(forecast, output == Output::Wide)).collect();
+        terminal::print_lines(&blocks.join(&Line::default()))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The pools in a manifest. Objects of other kinds are passed over.
+fn read(path: &Path) -> Result<Vec<DynamicObject>> {
+    let text = if path == Path::new("-") { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(path) }?;
+    let documents: Vec<Value> = serde_saphyr::from_multiple(text.trim_start_matches('\u{feff}')).map_err(|error| {
+        anyhow!(
+            "not valid YAML: {}",
+            error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ")
+        )
+    })?;
+    let objects =
+        documents.iter().flat_map(|it| it["items"].as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
+    let mut pools = Vec::new();
+    for object in objects.filter(|object| object["kind"] == *RolloutPool::kind(&())) {
+        let name = object["metadata"]["name"].as_str().filter(|name| is_object_name(name) && name.len() <= 63);
+        let name = name.context("metadata.name: must be up to 63 lower-case letters, digits, - and .")?;
+        // kubectl would refuse a misspelt field, and a plan without it would mislead. Other errors show later.
+        let mut unknown = Vec::new();
+        let note = |path: serde_ignored::Path| unknown.push(format!("spec.{path}").replace(".?", ""));
+        let _: Result<RolloutPoolSpec, _> = serde_ignored::deserialize(&object["spec"], note);
+        ensure!(unknown.is_empty(), "pool {name} has the unknown field {}", text::some_of(&unknown, NAMES_SHOWN));
+        pools.push(serde_json::from_value(object.clone())?);
+    }
+    ensure!(!pools.is_empty(), "holds no RolloutPool");
+    Ok(pools)
+}
+
+/// The pool that applying `manifest` would leave.
+fn as_applied(mut manifest: DynamicObject, existing: Option<&Pool>, now: Timestamp) -> Pool {
+    manifest.metadata.creation_timestamp = Some(Time(existing.map_or(now, |pool| pool.created)));
+    manifest.metadata.uid = existing.map(|pool| pool.uid.clone());
+    let mut pool = Pool::from(manifest).with_status(existing.map(|pool| pool.status.clone()).unwrap_or_default());
+    if let Some(existing) = existing {
+        // An apply keeps the annotations that people have set.
+        pool.retry = pool.retry.take().or(existing.retry.clone());
+        pool.expedite = pool.expedite.take().or(existing.expedite.clone());
+        pool.settings.iter_mut().for_each(|settings| settings.paused |= existing.paused_by_annotation);
+    }
+    pool
+}
+
+fn lines(it: &Forecast, wide: bool) -> Vec<Line> {
+    let (names, most) = if wide { (usize::MAX, usize::MAX) } else { (NAMES_SHOWN, LINES_SHOWN) };
+    let verb = if it.image.is_none() && it.operation.is_some() { "be drained" } else { "reboot" };
+    let title = format!("Pool {}: {} of {} nodes would {verb}", it.pool, it.changing.len(), it.members);
+    let mut lines = vec![Line::of(Tone::Strong, title)];
+    lines.extend(it.image.iter().map(|image| label("Image").and(Tone::Plain, shorten(image))));
+    lines.extend(it.operation.iter().map(|id| label("Operation").and(Tone::Plain, id)));
+    let unchanged = Some(text::some_of(&it.unchanged, names)).filter(|names| !names.is_empty());
+    lines.extend(unchanged.map(|names| label("Unchanged").and(Tone::Plain, names)));
+    lines.extend(it.waits.iter().map(|why| label("Waits").and(Tone::Warning, why)));
+    lines.extend(it.notes.iter().map(|note| label("Note").and(Tone::Plain, note)));
+
+    let groups = it.groups.iter().enumerate().map(|(index, group)| {
+        let nodes = text::some_of(&group.nodes, names);
+        label(&format!("Group {}", index + 1)).and(Tone::Plain, nodes).and(Tone::Faint, remarks(group))
+    });
+    let blockers = it.blockers.iter().map(|blocker| {
+        label("Blocked")
+            .and(Tone::Bad, &blocker.node)
+            .and(Tone::Plain, format!(": {}: {}", blocker.reason, blocker.message))
+    });
+    let mut blockers: Vec<Line> = blockers.collect();
+    if blockers.is_empty() && !it.changing.is_empty() {
+        blockers.push(Line::of(Tone::Good, "  No pod, budget or fault blocks a node now."));
+    }
+    for mut block in [groups.collect(), blockers].into_iter().filter(|block| !block.is_empty()) {
+        let more = block.len().saturating_sub(most);
+        block.truncate(most);
+        block.extend((more > 0).then(|| Line::of(Tone::Faint, format!("  and {more} more; -o wide shows all"))));
+        lines.extend([Line::default()].into_iter().chain(block));
+    }
+    lines
+}
+
+fn remarks(group: &Group) -> String {
+    let remarks = [
+        group.control_plane.then(|| "control plane".into()),
+        group.zone.as_ref().map(|zone| if zone.is_empty() { "no zone".into() } else { format!("zone {zone}") }),
+        group.step.map(|step| format!("step {step}")),
+        group.pause.map(|seconds| format!("then a pause of {}", text::span(Duration::from_secs(seconds)))),
+    ];
+    let remarks: Vec<String> = remarks.into_iter().flatten().collect();
+    if remarks.is_empty() { String::new() } else { format!("  ({})", remarks.join(", ")) }
+}

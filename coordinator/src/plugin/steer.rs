@@ -1,0 +1,208 @@
+//! The commands that change something. All but `undo` write only annotations, which GitOps tools leave alone.
+
+use std::fmt::Debug;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use kube::Api;
+use kube::api::{Patch, PatchParams};
+use rollout_api::expedite::Expedite;
+use rollout_api::{Digest, NodeView, Pool, Slot, membership, names};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::cluster::Cluster;
+
+const FIELD_MANAGER: &str = "kubectl-bootc-rollout";
+/// The coordinator's writes of the status also move a pool's version.
+const UNDO_TRIES: usize = 5;
+
+#[derive(Serialize)]
+pub struct Change {
+    /// What was written, as `KIND/NAME`.
+    changed: Vec<String>,
+    pub message: String,
+}
+
+impl Change {
+    fn of(kind: &str, name: &str, message: String) -> Self {
+        Self { changed: vec![format!("{kind}/{name}")], message }
+    }
+
+    fn none(message: String) -> Self {
+        Self { changed: Vec::new(), message }
+    }
+}
+
+pub async fn pause(cluster: &Cluster, name: &str) -> Result<Change> {
+    cluster.pool(name).await?;
+    annotate(cluster, &cluster.apis.pools, name, names::PAUSED, Some("true")).await?;
+    let message = format!("Pool {name} is paused. A node that has committed to its reboot finishes; no other starts.");
+    Ok(Change::of("rolloutpool", name, message))
+}
+
+pub async fn resume(cluster: &Cluster, name: &str) -> Result<Change> {
+    let was_paused = cluster.pool(name).await?.paused_by_annotation;
+    let pool = Pool::from(annotate(cluster, &cluster.apis.pools, name, names::PAUSED, None).await?);
+    ensure!(
+        !pool.settings.is_ok_and(|settings| settings.paused),
+        "pool {name} is still paused by spec.rollout.paused; set that to false wherever the pool's manifest is kept"
+    );
+    Ok(match was_paused {
+        true => Change::of("rolloutpool", name, format!("Pool {name} is resumed.")),
+        false => Change::none(format!("Pool {name} was not paused.")),
+    })
+}
+
+/// `None` takes the leave back.
+pub async fn expedite(cluster: &Cluster, name: &str, until: Option<Timestamp>) -> Result<Change> {
+    let pool = cluster.pool(name).await?;
+    let Some(until) = until else {
+        annotate(cluster, &cluster.apis.pools, name, names::EXPEDITE, None).await?;
+        return Ok(Change::of("rolloutpool", name, format!("Pool {name} keeps to its windows and step pauses.")));
+    };
+    ensure!(until > Timestamp::now(), "{until:.0} has passed; give a time in the future");
+    let digest = target(&pool, "expedite")?.clone();
+    let message = format!("{} skips the windows and step pauses of pool {name} until {until:.0}.", digest.short());
+    annotate(cluster, &cluster.apis.pools, name, names::EXPEDITE, Some(&Expedite { digest, until }.to_string()))
+        .await?;
+    Ok(Change::of("rolloutpool", name, message))
+}
+
+fn target<'a>(pool: &'a Pool, verb: &str) -> Result<&'a Digest> {
+    pool.digest().with_context(|| match pool.doubt() {
+        Some(why) => format!("cannot {verb} pool {} while it waits for {why}", pool.name),
+        None => format!("pool {} names no image, so there is nothing to {verb}", pool.name),
+    })
+}
+
+pub async fn undo(cluster: &Cluster, name: &str) -> Result<Change> {
+    let mut pool = cluster.pool(name).await?;
+    let nodes = cluster.list(&cluster.apis.nodes, |node| Some(NodeView::from(node))).await?;
+    let (reference, generation) = (way_back(&pool, &nodes)?, pool.generation);
+    for _ in 0..UNDO_TRIES {
+        let version = pool.version.max(1).to_string();
+        let edit = json!({"metadata": {"resourceVersion": version}, "spec": {"image": {"ref": reference}}});
+        let write = async {
+            match patch(&cluster.apis.pools, name, edit).await {
+                Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
+                result => result.map(|_| true),
+            }
+        };
+        if cluster.call(write).await? {
+            let message = format!(
+                "Pool {name} goes back to {reference}.\nIf a GitOps tool keeps this pool, set spec.image.ref there too."
+            );
+            return Ok(Change::of("rolloutpool", name, message));
+        }
+        pool = cluster.pool(name).await?;
+        if pool.generation != generation || way_back(&pool, &nodes)? != reference {
+            break;
+        }
+    }
+    bail!("pool {name} changed meanwhile, so nothing was undone; look at it again")
+}
+
+/// The reference that `undo` sets.
+fn way_back(pool: &Pool, nodes: &[NodeView]) -> Result<String> {
+    let (name, status) = (&pool.name, &pool.status);
+    let image = pool.settings.as_ref().ok().and_then(|settings| settings.image.as_ref());
+    // A tag that cannot be resolved is a rollout to undo as well.
+    let current = if image.is_some() { pool.digest() } else { Some(target(pool, "undo")?) };
+    let parse = |digest: &Option<String>| digest.as_ref().and_then(|digest| digest.parse::<Digest>().ok());
+    let (Some(image), Some(deployed)) = (image, parse(&status.deployed_digest)) else {
+        bail!("pool {name} has never had one image on all its nodes, so there is none to go back to");
+    };
+    if current != Some(&deployed) {
+        return Ok(image.at(deployed).to_string());
+    }
+    let previous = parse(&status.previous_digest).map(|digest| image.at(digest).to_string());
+    let previous = previous.with_context(|| format!("pool {name} has had no image before {}", deployed.short()))?;
+    // A second undo must not go two images back while the first is under way.
+    let reports = nodes.iter().filter(|node| !node.is_excluded()).filter_map(|node| node.report.get());
+    let mut booted = reports.filter(|it| it.pool == *name).filter_map(|it| Digest::of_reference(it.booted.as_ref()?));
+    ensure!(
+        status.target_digest == status.deployed_digest && booted.all(|digest| digest == deployed),
+        "pool {name} is still on its way to {}; to go further back, set spec.image.ref to {previous}",
+        deployed.short()
+    );
+    Ok(previous)
+}
+
+pub async fn retry(cluster: &Cluster, given: &str) -> Result<Change> {
+    let (may_be_pool, may_be_node, name) = match given.split_once('/') {
+        Some(("node" | "nodes", name)) => (false, true, name),
+        Some(("pool" | "rolloutpool" | "rolloutpools", name)) => (true, false, name),
+        _ => (true, true, given),
+    };
+    let is_pool = may_be_pool && cluster.find_pool(name).await?.is_some();
+    let is_node = may_be_node && cluster.find_node(name).await?.is_some();
+    let unique = Timestamp::now().to_string();
+    match (is_pool, is_node) {
+        (true, true) => bail!("{name} is both a pool and a Node; write pool/{name} or node/{name}"),
+        (false, false) => bail!("there is no pool or Node {given:?}; see `kubectl bootc-rollout status`"),
+        (true, false) => {
+            annotate(cluster, &cluster.apis.pools, name, names::RETRY, Some(&unique)).await?;
+            Ok(Change::of("rolloutpool", name, format!("The nodes of pool {name} try again what has failed.")))
+        }
+        (false, true) => {
+            annotate(cluster, &cluster.apis.nodes, name, names::RETRY, Some(&unique)).await?;
+            Ok(Change::of("node", name, format!("Node {name} tries again what has failed.")))
+        }
+    }
+}
+
+pub async fn release(cluster: &Cluster, name: &str) -> Result<Change> {
+    let node = cluster.find_node(name).await?;
+    // A Node that has replaced the holder under its name is not the one to give up.
+    let is_orphan = |slot: &Slot| {
+        let uid = slot.holder.as_ref().and_then(|holder| holder.uid.as_ref());
+        slot.is_held_by(name) && node.as_ref().is_none_or(|node| uid.is_some_and(|uid| *uid != node.uid))
+    };
+    let orphans = cluster.list(&cluster.apis.leases, |lease| Some(Slot::from_lease(lease)).filter(is_orphan)).await?;
+    for slot in &orphans {
+        let metadata =
+            json!({"resourceVersion": slot.version.max(1).to_string(), "annotations": {names::RELEASE: "true"}});
+        cluster.call(patch(&cluster.apis.leases, &slot.name, json!({"metadata": metadata}))).await?;
+    }
+    if let Some(slot) = orphans.first() {
+        let message = format!("The Node {name} that held {} is gone; the coordinator reclaims the slot.", slot.name);
+        return Ok(Change { changed: orphans.iter().map(|slot| format!("lease/{}", slot.name)).collect(), message });
+    }
+    let node = node.with_context(|| format!("there is no Node {name:?}, and no slot is held under that name"))?;
+    annotate(cluster, &cluster.apis.nodes, name, names::EXCLUDED, Some("true")).await?;
+    let cordon = if node.unschedulable { " It stays cordoned unless its agent lifts that." } else { "" };
+    let back = format!("Take it back with `kubectl bootc-rollout include {name}`.");
+    Ok(Change::of("node", name, format!("Node {name} is excluded, and any slot of its is reclaimed.{cordon} {back}")))
+}
+
+pub async fn include(cluster: &Cluster, name: &str) -> Result<Change> {
+    let node = cluster.find_node(name).await?.with_context(|| format!("there is no Node {name:?}"))?;
+    if !node.is_excluded() {
+        return Ok(Change::none(format!("Node {name} was not excluded.")));
+    }
+    let pools = cluster.list(&cluster.apis.pools, |pool| Some(Pool::from(pool))).await?;
+    annotate(cluster, &cluster.apis.nodes, name, names::EXCLUDED, None).await?;
+    let message = match membership::pool_of(&node, None, pools.iter()) {
+        Some(pool) => format!("Node {name} is a member of pool {} again.", pool.name),
+        None => format!("Node {name} is no longer excluded, but no pool selects it."),
+    };
+    Ok(Change::of("node", name, message))
+}
+
+/// `None` removes the annotation.
+async fn annotate<K: Clone + Debug + DeserializeOwned>(
+    cluster: &Cluster,
+    api: &Api<K>,
+    name: &str,
+    key: &str,
+    value: Option<&str>,
+) -> Result<K> {
+    cluster.call(patch(api, name, json!({"metadata": {"annotations": {key: value}}}))).await
+}
+
+async fn patch<K: Clone + Debug + DeserializeOwned>(api: &Api<K>, name: &str, patch: Value) -> kube::Result<K> {
+    let parameters = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+    api.patch(name, &parameters, &Patch::Merge(patch)).await
+}

@@ -1,0 +1,36 @@
+//! The cluster view: three static files, and the JSON that they show.
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{HeaderValue, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+
+use super::snapshot::{Snapshots, Unavailable};
+
+/// Trusted Types make the browser refuse any string as markup, should the script ever try one.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+pub fn routes() -> Router<Snapshots> {
+    let file = |kind: &'static str, body: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], body));
+    Router::new()
+        .route("/", file("text/html; charset=utf-8", include_str!("page/index.html")))
+        .route("/page.css", file("text/css; charset=utf-8", include_str!("page/page.css")))
+        .route("/page.js", file("text/javascript; charset=utf-8", include_str!("page/page.js")))
+        .route("/api/pools", get(pools))
+}
+
+async fn pools(State(snapshots): State<Snapshots>) -> Result<impl IntoResponse, Unavailable> {
+    Ok(([(header::CONTENT_TYPE, "application/json")], snapshots.get().await?.json().await))
+}
+
+/// For every answer.
+pub async fn confine(mut response: Response) -> Response {
+    response.headers_mut().extend([
+        (header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY)),
+        (header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
+        (header::CACHE_CONTROL, HeaderValue::from_static("no-store")),
+    ]);
+    response
+}
