@@ -1,7 +1,7 @@
 # Every target builds with --workspace, so that each library is built once, with one set of features.
 
 CARGO ?= cargo
-PROGRAMS := --bin bootc-rollout --bin bootc-rollout-coordinator --bin fake-bootc --bin lab --bin demo
+PROGRAMS := --bin bootc-rollout --bin bootc-rollout-coordinator --bin kubectl-bootc_rollout --bin fake-bootc --bin lab --bin demo
 SCRIPTS := .ci/run
 # The tests fit the number of hosts to the machine themselves, and mostly wait.
 E2E_THREADS ?= 12
@@ -36,4 +36,5 @@ generate:
 	$(CARGO) run --quiet --example crd >config/cluster/crd.yaml.new
 	mv config/cluster/crd.yaml.new config/cluster/crd.yaml
 
+include coordinator/page.mk
 -include packaging/packaging.mk

@@ -37,6 +37,7 @@ pub(crate) fn build() -> Result<PathBuf> {
     // With `--workspace`, the libraries get the features that they have in `cargo test`, and are built only once.
     cargo.args(["build", "--workspace", "--profile"]).arg(profile).arg("--target-dir");
     cargo.arg(output.parent().unwrap_or(output)).args(PACKAGES.map(|package| format!("--bin={package}")));
+    cargo.arg(format!("--bin={PLUGIN}"));
     // Some build scripts watch the variables that `cargo run` sets, and would run again at every other build.
     for (name, _) in env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {

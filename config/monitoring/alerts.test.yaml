@@ -1,0 +1,90 @@
+# promtool test rules config/monitoring/alerts.test.yaml
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a halt is one alert, however many replicas export it
+    interval: 1m
+    input_series:
+      - {series: 'bootc_rollout_halted{pool="a",instance="1"}', values: 0x4 1x20}
+      - {series: 'bootc_rollout_halted{pool="a",instance="2"}', values: 0x4 1x20}
+      - {series: 'bootc_rollout_stuck{pool="a"}', values: 0x4 1x20}
+      - {series: 'bootc_rollout_halted{pool="b"}', values: 0x25}
+      - {series: 'bootc_rollout_stuck{pool="b"}', values: 1x25}
+    alert_rule_test:
+      - {alertname: BootcRolloutHalted, eval_time: 4m}
+      - alertname: BootcRolloutHalted
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {pool: a, severity: critical}
+            exp_annotations: {summary: The rollout of pool a is halted; see `kubectl bootc-rollout status`.}
+      - {alertname: BootcRolloutStuck, eval_time: 9m}
+      - alertname: BootcRolloutStuck
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {pool: b, severity: warning}
+            exp_annotations: {summary: "Pool b is invalid, or degraded nodes hold all its slots."}
+
+  - name: only lasting faults and silences alert
+    interval: 1m
+    input_series:
+      - {series: 'bootc_rollout_nodes{pool="a",phase="Degraded"}', values: 2x40}
+      - {series: 'bootc_rollout_nodes{pool="a",phase="NotReporting"}', values: 1x20 0x20}
+      - {series: 'bootc_rollout_nodes{pool="b",phase="Degraded"}', values: 1x10 0x30}
+      - {series: 'bootc_rollout_nodes{pool="b",phase="NotReporting"}', values: 3x40}
+    alert_rule_test:
+      - alertname: BootcRolloutNodesDegraded
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {pool: a, severity: warning}
+            exp_annotations: {summary: Pool a has degraded nodes (2).}
+      - {alertname: BootcRolloutAgentNotReporting, eval_time: 20m}
+      - alertname: BootcRolloutAgentNotReporting
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {pool: b, severity: warning}
+            exp_annotations: {summary: Pool b has nodes with no agent (3); run `bootc-rollout doctor` there.}
+
+  - name: a slot that outlasts every deadline alerts
+    interval: 1m
+    input_series:
+      - {series: 'bootc_rollout_slot_age_seconds{pool="a",slot="a-slot-0",node="n1"}', values: 0+60x100}
+    alert_rule_test:
+      - {alertname: BootcRolloutSlotHeldLong, eval_time: 80m}
+      - alertname: BootcRolloutSlotHeldLong
+        eval_time: 91m
+        exp_alerts:
+          - exp_labels: {pool: a, node: n1, severity: warning}
+            exp_annotations: {summary: Node n1 has held a slot of pool a for over 90 minutes.}
+
+  - name: a stall alerts, and neither progress nor a window that has just opened does
+    interval: 1m
+    input_series:
+      - {series: 'bootc_rollout_last_progress_timestamp_seconds{pool="stalled"}', values: 0x200}
+      - {series: 'bootc_rollout_state{pool="stalled",reason="RolloutInProgress"}', values: 1x200}
+      - {series: 'bootc_rollout_last_progress_timestamp_seconds{pool="moving"}', values: 0+60x200}
+      - {series: 'bootc_rollout_state{pool="moving",reason="RolloutInProgress"}', values: 1x200}
+      - {series: 'bootc_rollout_last_progress_timestamp_seconds{pool="night"}', values: 0x200}
+      - {series: 'bootc_rollout_state{pool="night",reason="WindowClosed"}', values: 1x170 stale}
+      - {series: 'bootc_rollout_state{pool="night",reason="RolloutInProgress"}', values: _x171 1x30}
+    alert_rule_test:
+      - {alertname: BootcRolloutStalled, eval_time: 170m}
+      - alertname: BootcRolloutStalled
+        eval_time: 190m
+        exp_alerts:
+          - exp_labels: {pool: stalled, severity: warning}
+            exp_annotations: {summary: No node of pool stalled has become up to date for three hours.}
+
+  - name: a coordinator that is cut off, does not lead or is gone alerts
+    interval: 1m
+    input_series:
+      - {series: 'bootc_rollout_leader{instance="1"}', values: 1x29 0x10 stale}
+      - {series: 'bootc_rollout_connected{instance="1"}', values: 1x14 0x14 1x10 stale}
+    alert_rule_test:
+      - {alertname: BootcRolloutCoordinatorDown, eval_time: 14m}
+      - alertname: BootcRolloutCoordinatorDown
+        eval_time: 26m
+        exp_alerts: &down
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "No coordinator leads, so no deadline is kept and no new rollout starts."}
+      - {alertname: BootcRolloutCoordinatorDown, eval_time: 38m, exp_alerts: *down}
+      - {alertname: BootcRolloutCoordinatorDown, eval_time: 60m, exp_alerts: *down}

@@ -1,0 +1,78 @@
+// Runs the shipped health checks against statuses, in Lua 5.1 and a CEL library. Argo CD and Flux are not run.
+
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { readFileSync } from "node:fs";
+import { test } from "node:test";
+import { URL } from "node:url";
+
+import { run } from "@bufbuild/cel";
+import { parse } from "yaml";
+
+const shipped = (name) => parse(readFileSync(new URL(`../../config/gitops/${name}`, import.meta.url), "utf8"));
+const script = shipped("argocd-cm.yaml").data["resource.customizations.health.bootc-rollout.dev_RolloutPool"];
+const [expressions] = shipped("flux-kustomization.yaml").spec.healthCheckExprs;
+
+function pool(state, health, observedGeneration = 2) {
+  const condition = (type, reason, holds) => ({ type, reason, status: holds ? "True" : "False", message: type });
+  const conditions = [
+    condition("UpToDate", state, state === "AllUpdated"),
+    condition("Degraded", health, health !== "Healthy"),
+  ];
+  return { metadata: { generation: 2 }, status: { observedGeneration, conditions } };
+}
+
+function lua(value) {
+  if (typeof value !== "object") return JSON.stringify(value);
+  const field = ([key, it]) => (Array.isArray(value) ? lua(it) : `${key} = ${lua(it)}`);
+  return `{${Object.entries(value).map(field).join(", ")}}`;
+}
+
+/** Argo CD gives a script only the base library. */
+function argo(object) {
+  const input = `local check = setfenv(function() ${script} end, {obj = ${lua(object)}, ipairs = ipairs})
+    local health = check()
+    io.write(health.status, ": ", health.message)`;
+  return execFileSync("lua5.1", ["-"], { input, encoding: "utf8" });
+}
+
+/** The first expression that holds decides. */
+function flux(object) {
+  const holds = (name) => {
+    const result = run(expressions[name], object);
+    assert.equal(typeof result, "boolean", `${name}: ${result}`);
+    return result;
+  };
+  return ["inProgress", "failed", "current"].find(holds) ?? "inProgress";
+}
+
+for (const [state, health, inArgo, inFlux] of [
+  ["AllUpdated", "Healthy", "Healthy: UpToDate", "current"],
+  ["AllUpdated", "TagResolutionError", "Healthy: UpToDate", "current"],
+  ["RolloutInProgress", "Healthy", "Progressing: UpToDate", "inProgress"],
+  ["RolloutInProgress", "NodeDegraded", "Progressing: UpToDate", "inProgress"],
+  ["GateClosed", "Healthy", "Progressing: UpToDate", "inProgress"],
+  ["Paused", "Healthy", "Suspended: UpToDate", "inProgress"],
+  ["WindowClosed", "Healthy", "Suspended: UpToDate", "inProgress"],
+  ["NoSlots", "Healthy", "Suspended: UpToDate", "inProgress"],
+  ["RolloutHalted", "RolloutHalted", "Degraded: Degraded", "failed"],
+  ["SlotsDegraded", "NodeDegraded", "Degraded: Degraded", "failed"],
+  ["NodeDegraded", "NodeDegraded", "Degraded: Degraded", "failed"],
+  ["InvalidSpec", "InvalidSpec", "Degraded: Degraded", "failed"],
+  ["TagResolutionError", "TagResolutionError", "Degraded: Degraded", "failed"],
+]) {
+  test(`${state} with ${health}`, () => {
+    assert.deepEqual([argo(pool(state, health)), flux(pool(state, health))], [inArgo, inFlux]);
+  });
+}
+
+test("a status of an earlier generation is neither healthy nor failed", () => {
+  for (const stale of [pool("AllUpdated", "Healthy", 1), pool("RolloutHalted", "RolloutHalted", 1)]) {
+    assert.match(argo(stale), /^Progressing: The coordinator/);
+    assert.equal(flux(stale), "inProgress");
+  }
+});
+
+test("a pool with no status yet is progressing in Argo CD", () => {
+  assert.match(argo({ metadata: { generation: 1 } }), /^Progressing/);
+});
