@@ -144,7 +144,13 @@ fn read(file: PathBuf) -> Result<Fragment, Error> {
             let line = above.into_iter().rev().find(|line| !is_item(line)).unwrap_or_default();
             (index + 1, rollout_api::text::clip(line.split('=').next().unwrap_or_default(), 80))
         });
-        Error { file, place, message: error.message().into() }
+        // Text that was copied from a web page looks right, and the parser's words would not help.
+        let line = place.as_ref().and_then(|(number, _)| text.lines().nth(number - 1)).unwrap_or_default();
+        let is_lookalike = |c: &char| !c.is_ascii() && (c.is_whitespace() || "\u{200b}‘’“”".contains(*c));
+        let hint = line.chars().find(is_lookalike).map(|c| {
+            format!("; the line has the character U+{:04X}, so retype it with plain spaces and quotes", u32::from(c))
+        });
+        Error { file, place, message: format!("{}{}", error.message(), hint.unwrap_or_default()) }
     })
 }
 
@@ -241,6 +247,14 @@ mod tests {
     fn crlf_and_a_byte_order_mark_change_nothing() {
         let clean = load(&[("etc/agent.toml", b"# note\nnode_name = \"a\"\n")]).unwrap();
         assert_eq!(load(&[("etc/agent.toml", b"\xef\xbb\xbf# note\r\nnode_name = \"a\"\r\n")]), Ok(clean));
+    }
+
+    #[test]
+    fn a_character_that_only_looks_right_is_named() {
+        for (content, code) in [("node_name =\u{a0}'a'", "U+00A0"), ("node_name = “a”", "U+201C")] {
+            let error = load(&[("etc/agent.toml", content.as_bytes())]).unwrap_err();
+            assert!(error.starts_with("etc/agent.toml:1: node_name: ") && error.contains(code), "{error}");
+        }
     }
 
     #[test]

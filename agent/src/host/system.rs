@@ -15,7 +15,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::bus::Bus;
 use super::display::Display;
 use super::store::Store;
-use super::{Machine, bootc, hooks, logind, progress, request, systemd};
+use super::{Machine, auth, bootc, hooks, logind, progress, request, systemd};
 
 pub struct System {
     policy: Arc<Policy>,
@@ -148,6 +148,8 @@ impl Machine for System {
     async fn rest(&mut self, host: &Host) {
         if host.download.is_none() {
             self.inhibitor = None;
+            // A download that could not be started has no end at which to do this.
+            auth::forget();
         }
     }
 

@@ -3,6 +3,7 @@
 mod cluster;
 mod host;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -21,18 +22,23 @@ struct Findings {
 
 impl Findings {
     fn good(&mut self, topic: &str, what: impl AsRef<str>) {
-        println!("ok    {topic}: {}", text::clip(what.as_ref(), LONGEST_LINE));
+        say(format!("ok    {topic}: {}", text::clip(what.as_ref(), LONGEST_LINE)));
     }
 
     fn warning(&mut self, topic: &str, what: impl AsRef<str>, fix: impl AsRef<str>) {
         self.warnings += 1;
-        println!("warn  {topic}: {}\n      Fix: {}", text::clip(what.as_ref(), LONGEST_LINE), fix.as_ref());
+        say(format!("warn  {topic}: {}\n      Fix: {}", text::clip(what.as_ref(), LONGEST_LINE), fix.as_ref()));
     }
 
     fn problem(&mut self, topic: &str, what: impl AsRef<str>, fix: impl AsRef<str>) {
         self.problems += 1;
-        println!("FAIL  {topic}: {}\n      Fix: {}", text::clip(what.as_ref(), LONGEST_LINE), fix.as_ref());
+        say(format!("FAIL  {topic}: {}\n      Fix: {}", text::clip(what.as_ref(), LONGEST_LINE), fix.as_ref()));
     }
+}
+
+/// A reader such as `head` may have seen enough.
+fn say(line: String) {
+    let _ = writeln!(io::stdout(), "{line}");
 }
 
 pub async fn run() -> Result<ExitCode> {
@@ -50,6 +56,6 @@ pub async fn run() -> Result<ExitCode> {
     };
     host::check(&config, &mut findings).await;
     cluster::check(&config, &mut findings).await;
-    println!("Problems: {}. Warnings: {}.", findings.problems, findings.warnings);
+    say(format!("Problems: {}. Warnings: {}.", findings.problems, findings.warnings));
     Ok(if findings.problems == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
