@@ -105,3 +105,16 @@ fn with_nothing_staged_undeploy_0_hits_the_booted_or_the_queued_deployment() {
     assert_eq!(host.image("rollback"), None);
     assert_eq!(host.status()["rollbackQueued"], false);
 }
+
+#[test]
+fn a_prepared_soft_reboot_outlasts_a_lock_and_not_a_reset() {
+    let host = Host::new(Backend::Ostree);
+    host.succeeds(&host.switch("v2"));
+    for (undo, booted) in [("prepare-soft-reboot --reset", "v1"), ("lock-finalization", "v2")] {
+        host.succeeds("bootc upgrade --from-downloaded --soft-reboot=auto");
+        host.succeeds(&format!("ostree admin {undo}"));
+        host.succeeds("ostree admin note-soft-reboot");
+        assert_eq!(host.image("booted"), Some(booted));
+    }
+    assert_eq!((host.image("staged"), host.image("rollback")), (None, Some("v1")));
+}
