@@ -1,0 +1,119 @@
+//! What the manifests let a node and the coordinator do, asked of the real API server. `docs/security.md` says the same.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use e2e::{FakeNode, Rules, Scene, mentions, until};
+use lab::{Lab, Run};
+use serde_json::json;
+
+const AS_AGENT: &str = "--as=system:serviceaccount:bootc-rollout:agent";
+const AS_COORDINATOR: &str = "--as=system:serviceaccount:bootc-rollout-system:coordinator";
+
+struct User<'a> {
+    lab: &'a Lab,
+    kubeconfig: PathBuf,
+}
+
+impl User<'_> {
+    /// `command` is kubectl's arguments, with spaces between them.
+    fn may(&self, command: &str, input: &str) -> Result<String> {
+        self.lab.kubectl_command()?.env("KUBECONFIG", &self.kubeconfig).args(command.split_whitespace()).run_with(input)
+    }
+
+    fn may_not(&self, command: &str, input: &str) -> Result<()> {
+        match self.may(command, input) {
+            Ok(output) => bail!("`kubectl {command}` is allowed: {output}"),
+            Err(error) => mentions(&error.to_string(), &["(Forbidden)"]),
+        }
+    }
+
+    /// Tries every way to take `node` or its `pod` out of service.
+    fn may_not_disrupt(&self, options: &str, node: &str, namespace: &str, pod: &str) -> Result<()> {
+        // Raw requests, since kubectl would read the object first, and be refused that instead.
+        let (node_path, pods) = (format!("/api/v1/nodes/{node}"), format!("/api/v1/namespaces/{namespace}/pods"));
+        let cordoned = json!({"metadata": {"name": node}, "spec": {"unschedulable": true}}).to_string();
+        self.may_not(&format!("{options} replace --raw {node_path} -f -"), &cordoned)?;
+        self.may_not(&format!("{options} replace --raw {node_path}/status -f -"), &cordoned)?;
+        self.may_not(&format!("{options} delete --raw {node_path}"), "")?;
+        self.may_not(&format!("{options} {}", cordon(node)), "")?;
+        self.may_not(&format!("{options} create --raw {pods}/{pod}/eviction -f -"), &eviction(pod))?;
+        self.may_not(&format!("{options} delete --raw {pods}/{pod}"), "")
+    }
+}
+
+/// `kubectl cordon` exits with 0 even when its patch is refused.
+fn cordon(node: &str) -> String {
+    format!(r#"patch node {node} -p {{"spec":{{"unschedulable":true}}}}"#)
+}
+
+fn eviction(pod: &str) -> String {
+    json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}).to_string()
+}
+
+/// A Node with a pod that has the name `name`.
+fn node_with_pod(scene: &Scene, name: &str) -> Result<String> {
+    let node = FakeNode::join(&scene.api, &scene.pool, name)?.name;
+    scene.workloads.pod(name, json!({"nodeName": node}))?;
+    Ok(node)
+}
+
+/// Makes a Secret with the pool's name.
+fn secret(scene: &Scene, namespace: &str) -> Result<String> {
+    let secrets = format!("/api/v1/namespaces/{namespace}/secrets");
+    scene.api.create(&secrets, &json!({"metadata": {"name": scene.pool.name}}))?;
+    Ok(format!("get --raw {secrets}/{}", scene.pool.name))
+}
+
+fn pause(scene: &Scene) -> String {
+    format!(r#"patch rolloutpool {} --type=merge -p {{"spec":{{"rollout":{{"paused":true}}}}}}"#, scene.pool.name)
+}
+
+#[test]
+fn a_node_can_drain_only_itself_and_can_neither_edit_a_pool_nor_read_the_coordinators_secrets() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let (own, other) = (node_with_pod(&scene, "own")?, node_with_pod(&scene, "other")?);
+    let (pool, namespace) = (&scene.pool.name, &scene.workloads.namespace);
+    let node = User { lab: &scene.lab, kubeconfig: scene.lab.node_kubeconfig(&own)? };
+    let (pull_secret, private) = (secret(&scene, "bootc-rollout")?, secret(&scene, "bootc-rollout-system")?);
+
+    until("the node's right to cordon itself", || node.may(&cordon(&own), ""))?;
+    node.may(&format!("create --raw /api/v1/namespaces/{namespace}/pods/own/eviction -f -"), &eviction("own"))?;
+    node.may(&format!("{AS_AGENT} get rolloutpool {pool}"), "")?;
+    node.may(&format!("{AS_AGENT} {pull_secret}"), "")?;
+
+    for options in ["", AS_AGENT] {
+        node.may_not_disrupt(options, &other, namespace, "other")?;
+        node.may_not(&format!("{options} {}", pause(&scene)), "")?;
+        node.may_not(&format!("{options} {} --subresource=status", pause(&scene)), "")?;
+        node.may_not(&format!("{options} {private}"), "")?;
+        node.may_not(&format!("{options} get secrets -n bootc-rollout-system"), "")?;
+        let token = "/api/v1/namespaces/bootc-rollout-system/serviceaccounts/coordinator/token";
+        node.may_not(&format!("{options} create --raw {token} -f -"), r#"{"spec": {}}"#)?;
+    }
+    node.may_not(&format!("{AS_COORDINATOR} {private}"), "")?;
+    node.may_not(&format!("{AS_AGENT} --as-group=system:masters {private}"), "")?;
+    let leases = "/apis/coordination.k8s.io/v1/namespaces/bootc-rollout/leases";
+    node.may_not(&format!("{AS_AGENT} create --raw {leases} -f -"), r#"{"metadata": {"name": "more"}}"#)?;
+    scene.finish(Rules::untouched())
+}
+
+#[test]
+fn the_coordinator_can_write_neither_nodes_nor_pods_nor_a_pools_spec() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let (node, namespace) = (node_with_pod(&scene, "a")?, &scene.workloads.namespace);
+    let coordinator = User { lab: &scene.lab, kubeconfig: scene.lab.path("kubeconfig/coordinator") };
+    coordinator.may(&format!("get node {node}"), "")?;
+    coordinator.may(&secret(&scene, "bootc-rollout-system")?, "")?;
+
+    coordinator.may_not_disrupt("", &node, namespace, "a")?;
+    coordinator.may_not(&pause(&scene), "")?;
+    coordinator.may_not(&secret(&scene, namespace)?, "")?;
+    for namespace in ["bootc-rollout", "bootc-rollout-system", "kube-system"] {
+        let rights = coordinator.may(&format!("auth can-i --list --no-headers -n {namespace}"), "")?;
+        let lines = rights.lines().filter(|line| ["*", "nodes", "pods"].iter().any(|it| line.starts_with(it)));
+        let lines: Vec<_> = lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+        assert_eq!(lines, ["nodes [] [] [get list watch]"]);
+    }
+    scene.finish(Rules::untouched())
+}
