@@ -1,14 +1,14 @@
 //! The times at which a pool may reboot its nodes.
 
+use jiff::Timestamp;
 use jiff::civil::{Date, Time, Weekday};
 use jiff::tz::{TimeZone, TimeZoneDatabase};
-use jiff::{Timestamp, ToSpan};
 
 use crate::crd::WindowSpec;
 
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 /// A weekly window that a clock change swallows opens a week later.
-const DAYS_AHEAD: i64 = 15;
+const DAYS_AHEAD: usize = 15;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Window {
@@ -51,7 +51,7 @@ impl Window {
     /// Each time that it is open, from the day before `now` on.
     fn spans(&self, now: Timestamp) -> impl Iterator<Item = (Timestamp, Timestamp)> {
         let today = self.zone.to_datetime(now).date();
-        let dates = (-1..=DAYS_AHEAD).filter_map(move |offset| today.checked_add(offset.days()).ok());
+        let dates = std::iter::successors(today.yesterday().ok(), |date| date.tomorrow().ok()).take(DAYS_AHEAD + 2);
         // A time that a clock change skips counts as the time after the jump, and one that it repeats as the first.
         let at = |date: Date, time: Time| self.zone.to_timestamp(date.to_datetime(time)).ok();
         dates.filter(|date| self.days.contains(&date.weekday())).filter_map(move |date| {
@@ -65,8 +65,8 @@ pub fn state(windows: &[Window], now: Timestamp) -> State {
     if windows.is_empty() {
         return State::Open(None);
     }
-    let spans = windows.iter().flat_map(|window| window.spans(now).map(move |(from, to)| (from, to, window)));
-    match spans.filter(|(_, to, _)| now < *to).min_by_key(|(from, ..)| *from) {
+    let next = windows.iter().filter_map(|it| it.spans(now).find(|(_, to)| now < *to).map(|(from, to)| (from, to, it)));
+    match next.min_by_key(|(from, ..)| *from) {
         Some((from, to, _)) if from <= now => State::Open(Some(to)),
         Some((from, _, window)) => {
             State::Shut(from, from.to_zoned(window.zone.clone()).strftime("%a %Y-%m-%d %H:%M %Q").to_string())

@@ -61,11 +61,10 @@ pub fn run(cx: &Cx, attempt: &Attempt) -> Decision {
                 return abort(cx);
             }
         }
+        hooks::owe_after_uncordon(cx)?;
         return Break(Action::EditNode(edit));
     }
-    if !cx.record.owes_after_uncordon && !hooks.after_uncordon.is_empty() {
-        return cx.save(|record| record.owes_after_uncordon = true);
-    }
+    hooks::owe_after_uncordon(cx)?;
     run_hooks(Point::BeforeDrain, &hooks.before_drain)?;
     if let Some(pending) = drain::run(cx, node, &attempt.drain, deadline)? {
         return stall(Reason::DrainTimeout, &pending.why, pending.until);
@@ -135,14 +134,22 @@ fn check(cx: &Cx, attempt: &Attempt, slot: &Slot) -> Flow {
     let goal = cx.work().filter(|goal| *goal.revision == attempt.revision && acquire::may_use(*goal, slot));
     let Some(goal) = goal else { return abort(cx) };
     let signs_more = goal.image.zip(attempt.target.as_ref()).is_some_and(|(new, old)| new.signed && !old.signed);
-    if signs_more || goal.operation.is_some_and(|operation| Some(operation) != attempt.operation.as_ref()) {
+    // An index can turn out to be the booted image only now. What else the node owes then needs an attempt of its own.
+    let needs_no_image = attempt.target.is_some() && goal.image.is_none();
+    if signs_more
+        || needs_no_image
+        || goal.operation.is_some_and(|operation| Some(operation) != attempt.operation.as_ref())
+    {
         return abort(cx);
     }
     let can_lock = cx.images.is_some_and(|images| images.can_lock);
     if let Some(target) = attempt.target.as_ref().filter(|target| can_lock && !stage::is_trusted(cx, target)) {
         return stage::fail(cx, &target.digest, Reason::StagingFailed, "something removed or replaced it");
     }
-    if acquire::obstacle(cx, goal).is_some() || policy::refusal(cx).is_some() {
+    if acquire::obstacle(cx, goal).is_some()
+        || drain::blocking_pod(cx, goal.settings).is_some()
+        || policy::refusal(cx).is_some()
+    {
         return abort(cx);
     }
     let (drain, health) = (&goal.settings.drain, &goal.settings.health);

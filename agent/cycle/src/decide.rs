@@ -160,8 +160,9 @@ fn close(cx: &Cx) -> Flow {
     }
     hooks::after_uncordon(cx)?;
     let Some(slot) = cx.slot else { return Continue(()) };
-    // A commit that was called off was no turn in the pool's steps.
-    let was_tried = |revision| cx.record.verified.as_ref() == Some(revision) || cx.record.failure(revision).is_some();
+    // A commit that was called off was no turn in the pool's steps, unless the operation had run by then.
+    let has_run = cx.record.ran.contains(operation::RAN);
+    let was_tried = |it| has_run || cx.record.verified.as_ref() == Some(it) || cx.record.failure(it).is_some();
     let spent_by = slot.spent_by.clone().filter(|_| slot.revision.as_ref().is_some_and(was_tried));
     Break(Action::WriteSlot(Slot { spent_by, ..slot.released() }))
 }

@@ -81,12 +81,17 @@ fn given_up_at(cx: &Cx, pod: &Pod) -> Option<Uptime> {
 }
 
 /// A pod that keeps the node from taking a slot. Completes "waiting for".
-pub fn blocker(cx: &Cx, Settings { drain, rules, .. }: &Settings) -> Option<String> {
-    if let Some(pod) = cx.pods()?.iter().find(|pod| !pod.finished && any_matches(&rules.blocking_pods, &pod.labels)) {
+pub fn blocker(cx: &Cx, settings: &Settings) -> Option<String> {
+    if let Some(pod) = blocking_pod(cx, settings) {
         return Some(format!("pod {} to finish (rollout.blockingPodSelectors)", pod.id));
     }
-    let remaining = remaining(cx, drain);
+    let remaining = remaining(cx, &settings.drain);
     remaining.iter().find(|(_, fate)| matches!(fate, Fate::Blocks(_))).map(|(pod, fate)| describe(cx, pod, *fate))
+}
+
+/// A pod that matches `blockingPodSelectors`. One that slips in before the cordon ends the attempt.
+pub fn blocking_pod<'a>(cx: &Cx<'a>, settings: &Settings) -> Option<&'a Pod> {
+    cx.pods()?.iter().find(|pod| !pod.finished && any_matches(&settings.rules.blocking_pods, &pod.labels))
 }
 
 /// Whether pods run here that a drain would remove.

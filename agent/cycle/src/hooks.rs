@@ -96,6 +96,18 @@ pub fn end_others(cx: &Cx) -> Flow {
     if cx.host.hook.is_some() && !is_owed { Break(Action::EndHook) } else { Continue(()) }
 }
 
+/// Comes before a cordon, which may land without an answer.
+pub fn owe_after_uncordon(cx: &Cx) -> Flow {
+    if cx.record.owes_after_uncordon || cx.host.policy.hooks.after_uncordon.is_empty() {
+        return Continue(());
+    }
+    cx.save(|record| {
+        record.owes_after_uncordon = true;
+        // A rollback after the soak has begun is a second cordon in one cycle.
+        record.ran.retain(|key| !key.starts_with(&Point::AfterUncordon.prefix(cx)));
+    })
+}
+
 /// These undo what the earlier hooks did, so they follow an abort too, and the slot is kept until they pass.
 pub fn after_uncordon(cx: &Cx) -> Flow {
     if !cx.record.owes_after_uncordon || cx.node.is_none_or(cordon::is_out) {
@@ -110,6 +122,8 @@ pub fn after_uncordon(cx: &Cx) -> Flow {
     }
     match run_until_passed(cx, Point::AfterUncordon, units)? {
         Some((why, until)) => wait(why, until),
+        // Its result must not answer for the next cordon.
+        None if at(cx, Point::AfterUncordon).is_some() => Break(Action::EndHook),
         None => cx.save(|record| (record.owes_after_uncordon, record.hook_fault) = (false, None)),
     }
 }

@@ -9,6 +9,9 @@ use crate::context::{Cx, Flow, wait};
 use crate::hooks::{self, Point, Stall};
 use crate::record::{Attempt, Progress};
 
+/// In `Record::ran`: the unit has run in this attempt.
+pub const RAN: &str = "operation";
+
 /// A unit is never stopped halfway, so nothing aborts the attempt while it runs.
 pub fn is_running(cx: &Cx, attempt: &Attempt) -> bool {
     let progress = attempt.operation.as_ref().and_then(|operation| cx.record.operations.get(&operation.id));
@@ -41,6 +44,7 @@ pub fn run(cx: &Cx, attempt: &Attempt) -> Flow {
         Some(Stall::Failed(how)) => cx.save(|record| record.spoil(Fault::new(Reason::OperationFailed, how), cx.now)),
         None => cx.save(|record| {
             record.operations.insert(id, if operation.reboot { Progress::Ran } else { Progress::Done });
+            record.ran.insert(RAN.into());
             if !needs_reboot(cx, attempt) {
                 record.verify_in_this_boot(cx.now);
             }

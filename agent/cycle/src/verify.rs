@@ -180,7 +180,10 @@ fn fail(cx: &Cx, trial: &Trial, reason: Reason, message: &str) -> Decision {
 pub fn keep_cordon(cx: &Cx, trial: &Trial) -> Flow {
     let node = cx.node.filter(|node| cx.slot.is_some() && !trial.in_service && !node.is_excluded());
     match node.and_then(|node| cordon::set(node, trial.drain.exclude_from_load_balancers)) {
-        Some(edit) => Break(Action::EditNode(edit)),
+        Some(edit) => {
+            hooks::owe_after_uncordon(cx)?;
+            Break(Action::EditNode(edit))
+        }
         None => Continue(()),
     }
 }

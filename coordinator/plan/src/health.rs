@@ -133,7 +133,9 @@ fn problem<'a>(roster: &Roster<'a>, member: &Member<'a>, now: Timestamp, plan: &
     if let Some(mark) = mark {
         return found(mark.reason.clone(), None, counts);
     }
-    let is_absent = !node.ready || report.is_none_or(|report| is_from_another_boot(node, report));
+    // After a soft reboot the boot ID is the same, and only the phase shows that the agent has not come back.
+    let is_outdated = |report: &Report| is_from_another_boot(node, report) || report.phase == Phase::Rebooting;
+    let is_absent = !node.ready || report.is_none_or(is_outdated);
     if slot.is_some_and(Slot::is_standing_by) && is_absent {
         return found(Reason::HolderSilent, None, counts);
     }

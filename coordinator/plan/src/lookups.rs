@@ -114,6 +114,10 @@ pub(crate) fn complete<'a>(pool: &'a Pool, answers: &Answers, now: Timestamp, pl
             }
         }
     }
+    if status.target_digest != pool.status.target_digest {
+        // A pool that depends on this one must not take them for a word on the new digest.
+        status.conditions.iter_mut().for_each(|condition| condition.observed_generation = None);
+    }
     status.operation = settings.operation.as_ref().map(|operation| {
         let known = status.operation.take().filter(|known| known.id == operation.id);
         known.unwrap_or_else(|| OperationStatus { id: operation.id.clone(), since: Time(now), finished: false })

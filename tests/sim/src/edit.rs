@@ -4,15 +4,16 @@ use std::rc::Rc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, ObjectMeta};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use rollout_api::crd::RolloutPoolSpec;
+use rollout_api::crd::{RolloutPoolSpec, SignaturePolicy};
 use rollout_api::{Pool, Reported, Slot, names};
 
 use crate::model::api::set;
 use crate::model::bootc::Bootc;
 use crate::model::machine::{Disk, Power, Trouble};
+use crate::model::units::operation;
 use crate::model::watch::Object;
 use crate::model::workload::{App, Budget};
-use crate::setup::LABEL;
+use crate::setup::{CONTROL_PLANE, LABEL, ZONE};
 use crate::world::{Actor, Task, World, clock};
 use crate::{Fault, Image, Setup, Time, secs};
 
@@ -27,6 +28,24 @@ pub enum Edit {
     },
     DeletePool(&'static str),
     SetImage(&'static str, Image),
+    /// Names the image by the registry's tag.
+    UseTag(&'static str),
+    MoveTag(Image),
+    RemoveImage(&'static str),
+    /// By its id; see [`operation`].
+    SetOperation(&'static str, Option<&'static str>),
+    SetSignatureRequired(&'static str, bool),
+    /// Of a field of `drain` that only a newer agent knows.
+    SetNewerField(&'static str, bool),
+    RemoveDependencies(&'static str),
+    SetPausedAnnotation(&'static str, bool),
+    /// For this long.
+    Expedite(&'static str, Image, Time),
+    SetPullSecret(bool),
+    SetGateFiring(bool),
+    RequestReboot(usize),
+    SetZone(usize, &'static str),
+    SetControlPlane(usize, bool),
     SetMaxUnavailable(&'static str, IntOrString),
     SetPaused(&'static str, bool),
     SetValid(&'static str, bool),
@@ -69,6 +88,40 @@ impl World {
                 self.rouse_collector();
             }
             Edit::SetImage(name, image) => self.change_spec(name, |spec| set_image(spec, image)),
+            Edit::UseTag(name) => self.change_spec(name, |spec| {
+                spec.image.get_or_insert_with(|| Setup::image(Image::Old)).reference = Image::tag();
+            }),
+            Edit::MoveTag(image) => self.outside.tag = image,
+            Edit::RemoveImage(name) => self.change_spec(name, |spec| spec.image = None),
+            Edit::SetOperation(name, id) => self.change_spec(name, |spec| spec.operation = id.map(operation)),
+            Edit::SetSignatureRequired(name, is_required) => self.change_spec(name, |spec| {
+                let policy = if is_required { SignaturePolicy::Required } else { SignaturePolicy::HostDefault };
+                spec.image.iter_mut().for_each(|image| image.signature_policy = policy);
+            }),
+            Edit::SetNewerField(name, is_set) => {
+                if is_set {
+                    self.api.too_new.insert(name.into())
+                } else {
+                    self.api.too_new.remove(name)
+                };
+                self.change_metadata(name, |meta| meta.generation = meta.generation.map(|it| it + 1));
+            }
+            Edit::RemoveDependencies(name) => self.change_spec(name, |spec| spec.rollout.depends_on.clear()),
+            Edit::SetPausedAnnotation(name, paused) => {
+                self.annotate_pool(name, names::PAUSED, paused.then_some("true"))
+            }
+            Edit::Expedite(name, image, lasts) => {
+                let until = clock(self.now + lasts, Default::default());
+                self.annotate_pool(name, names::EXPEDITE, Some(&format!("{} until {until:.0}", image.digest())));
+            }
+            Edit::SetPullSecret(exists) => self.outside.has_secret = exists,
+            Edit::SetGateFiring(is_firing) => self.outside.is_gate_firing = is_firing,
+            Edit::RequestReboot(host) => {
+                self.machines[host].request |= self.machines[host].power == Power::On;
+                self.rouse_agent(host);
+            }
+            Edit::SetZone(host, zone) => self.relabel(host, ZONE, Some(zone)),
+            Edit::SetControlPlane(host, is_one) => self.relabel(host, CONTROL_PLANE, is_one.then_some("")),
             Edit::SetMaxUnavailable(name, most) => self.change_spec(name, |spec| spec.rollout.max_unavailable = most),
             Edit::SetPaused(name, paused) => self.change_spec(name, |spec| spec.rollout.paused = paused),
             Edit::SetValid(name, is_valid) => {
@@ -83,10 +136,7 @@ impl World {
                 let value = self.api.next_uid();
                 self.annotate(host, names::RETRY, Some(&value));
             }
-            Edit::SetPoolLabel(host, value) => {
-                self.machines[host].label = value.into();
-                self.change_node(host, |node| set(&mut node.labels, LABEL, Some(value)));
-            }
+            Edit::SetPoolLabel(host, value) => self.relabel(host, LABEL, Some(value)),
             Edit::SetLabel(host, key, value) => {
                 drop(self.change_node(host, |it| set(&mut it.labels, key, Some(value))))
             }
@@ -139,16 +189,21 @@ impl World {
     }
 
     fn annotate_pool(&mut self, name: &str, key: &str, value: Option<&str>) {
+        self.change_metadata(name, |meta| set(meta.annotations.get_or_insert_default(), key, value));
+    }
+
+    fn change_metadata(&mut self, name: &str, change: impl FnOnce(&mut ObjectMeta)) {
         if self.api.pools.contains_key(name) {
             let mut meta = ObjectMeta::clone(&self.api.metadata[name]);
-            set(meta.annotations.get_or_insert_default(), key, value);
+            change(&mut meta);
             self.apply_pool(name, meta, self.api.specs[name].clone());
         }
     }
 
     fn apply_pool(&mut self, name: &str, meta: ObjectMeta, spec: Rc<RolloutPoolSpec>) {
         let status = self.api.pools.get(name).map(|pool| pool.status.clone()).unwrap_or_default();
-        let pool = Pool::new(&meta, Ok(&spec), status);
+        let mut pool = Pool::new(&meta, Ok(&spec), status);
+        pool.too_new.extend(self.api.too_new.contains(name).then(|| "drain.novelty".into()));
         self.api.metadata.insert(name.into(), meta.into());
         self.api.specs.insert(name.into(), spec);
         self.store_pool(pool);
@@ -160,6 +215,7 @@ impl World {
         }
         let mut spec = RolloutPoolSpec { node_selector: Setup::selector(LABEL, selects), ..self.setup.spec.clone() };
         image.into_iter().for_each(|image| set_image(&mut spec, image));
+        spec.rollout.depends_on.retain(|dependency| dependency.name != name);
         let meta = ObjectMeta {
             name: Some(name.into()),
             uid: Some(self.api.next_uid()),
@@ -168,6 +224,11 @@ impl World {
             ..ObjectMeta::default()
         };
         self.apply_pool(name, meta, spec.into());
+    }
+
+    fn relabel(&mut self, host: usize, key: &str, value: Option<&str>) {
+        set(&mut self.machines[host].labels, key, value);
+        self.change_node(host, |node| set(&mut node.labels, key, value));
     }
 
     fn annotate(&mut self, host: usize, key: &str, value: Option<&str>) {
@@ -202,5 +263,5 @@ impl World {
 }
 
 fn set_image(spec: &mut RolloutPoolSpec, image: Image) {
-    spec.image.iter_mut().for_each(|spec| spec.reference = image.reference());
+    spec.image.get_or_insert_with(|| Setup::image(image)).reference = image.reference();
 }

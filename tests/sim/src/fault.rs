@@ -28,6 +28,8 @@ pub enum Fault {
     TruncateRecord(usize),
     CorruptReport(usize),
     StopApi(Time),
+    /// Neither the registry nor Prometheus answers the coordinator.
+    SilenceLookups(Time),
     StopCoordinator(usize, Time),
     DoubleCoordinator,
     CoordinatorMishap(usize, Mishap),
@@ -76,6 +78,7 @@ impl World {
                 }
             }
             Fault::CorruptReport(host) => drop(self.change_node(host, |node| node.report = Reported::parse(Some("{")))),
+            Fault::SilenceLookups(lasts) => self.outside.silent_until = now + lasts,
             Fault::StopApi(lasts) => {
                 self.api.is_down = true;
                 (0..self.machines.len()).for_each(|host| self.break_watches(host, Time::ZERO));
@@ -98,6 +101,7 @@ impl World {
                 self.coordinators[index].iter_mut().for_each(|it| it.inbox.stall(kind, now + lasts));
             }
             Fault::WrongCoordinatorClock(index, skew) => {
+                self.history.had_wrong_clock = true;
                 self.coordinators[index].iter_mut().for_each(|it| it.skew = skew);
             }
         }

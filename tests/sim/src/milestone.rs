@@ -38,10 +38,26 @@ milestones! {
     Conflict,
     UnseenWrite,
     WayOut,
+    ControlPlaneTurn,
+    AfterDependency,
+    StepPassed,
+    GatedOffer,
+    /// A commit outside every window.
+    Expedited,
+    TagFollowed,
+    /// The tag moved, and the target stayed.
+    TagPinned,
+    Operation,
+    RequestedReboot,
+    SoftReboot,
 }
 
 /// The reasons that some status has to name.
-const REASONS: [&str; 17] = [
+const REASONS: [&str; 21] = [
+    "HookFailed",
+    "OperationFailed",
+    "NotAllowed",
+    "AgentTooOld",
     "BootcUnavailable",
     "StagingFailed",
     "CannotLock",
@@ -61,11 +77,24 @@ const REASONS: [&str; 17] = [
     "AgentNotReporting",
 ];
 
+/// What `UpToDate` has to name as the thing that some pool waits for.
+const WAITS: [&str; 8] = [
+    "ResolvingTag",
+    "TagResolutionError",
+    "NotReadyNodes",
+    "WindowClosed",
+    "WaitingForDependency",
+    "WaitingForStep",
+    "GateClosed",
+    "WaitingForControlPlane",
+];
+
 /// Of one run.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reached {
     milestones: u64,
     reasons: u64,
+    waits: u64,
 }
 
 impl Reached {
@@ -83,6 +112,10 @@ impl Reached {
         }
     }
 
+    pub(crate) fn add_wait(&mut self, reason: &str) {
+        self.waits |= WAITS.iter().position(|wait| *wait == reason).map_or(0, |at| 1 << at);
+    }
+
     pub fn has(&self, milestone: Milestone) -> bool {
         self.milestones & (1 << milestone as u32) != 0
     }
@@ -91,7 +124,8 @@ impl Reached {
     pub fn count_into(&self, counts: &mut BTreeMap<String, u64>) {
         let milestones = Milestone::ALL.iter().map(|milestone| (format!("{milestone:?}"), self.has(*milestone)));
         let reasons = REASONS.iter().enumerate().map(|(at, it)| (it.to_string(), self.reasons & (1 << at) != 0));
-        for (name, is_reached) in milestones.chain(reasons) {
+        let waits = WAITS.iter().enumerate().map(|(at, it)| (it.to_string(), self.waits & (1 << at) != 0));
+        for (name, is_reached) in milestones.chain(reasons).chain(waits) {
             *counts.entry(name).or_default() += u64::from(is_reached);
         }
     }

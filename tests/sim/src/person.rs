@@ -6,7 +6,7 @@ use rollout_api::names;
 use crate::milestone::Milestone;
 use crate::model::machine::Power;
 use crate::model::workload::Budget;
-use crate::{Edit, Image, Rule, Time, Violation, World, mins};
+use crate::{Edit, Image, OTHER_POOL, Rule, Time, Violation, World, mins};
 
 /// Longer than the deadlines of a simulated pool, so that each visit finds a status that has settled.
 const BETWEEN_VISITS: Time = mins(12);
@@ -52,17 +52,31 @@ impl World {
             take(says("spec.rollout.paused"), Some(Edit::SetPaused(name, false)));
             take(says("spec.rollout.maxUnavailable is 0"), Some(Edit::SetMaxUnavailable(name, IntOrString::Int(1))));
             take(says("spec is invalid"), Some(Edit::SetValid(name, true)));
+            take(says("spec.pullSecretRef"), Some(Edit::SetPullSecret(true)));
+            take(says("there is no pool"), Some(Edit::RemoveDependencies(name)));
+            take(says("cannot be resolved") && says("manifest unknown"), Some(Edit::MoveTag(Image::Rescue)));
+            take(says(names::PAUSED), Some(Edit::SetPausedAnnotation(name, false)));
+            take(says("returns a series"), Some(Edit::SetGateFiring(false)));
+            take(says("remove the field"), Some(Edit::SetNewerField(name, false)));
+            take(says("allowed_operations"), Some(Edit::SetOperation(name, None)));
+            take(says("allowed_repositories"), Some(Edit::RemoveImage(name)));
+            for pool in [name, OTHER_POOL] {
+                take(says("dependsOn.sameImage"), Some(Edit::SetImage(pool, Image::Rescue)));
+            }
+            for lease in words().skip_while(|word| *word != names::NAMESPACE).skip(1) {
+                take(says("kubectl delete lease"), Some(Edit::DeleteLease(lease.trim_end_matches('`').into())));
+            }
             take(says("change a selector") && name != crate::POOL, Some(Edit::DeletePool(name)));
             take(
                 (says("remove the cause") || says("waits for")) && says("disruption budget"),
                 Some(Edit::SetBudget(Budget::Absent)),
             );
-            take(says("is Block"), after("pod").map(Edit::DeletePod));
+            take(says("is Block") || says("blockingPodSelectors"), after("pod").map(Edit::DeletePod));
             for host in words().filter_map(|word| word.strip_prefix('n')?.parse::<usize>().ok()) {
                 // Giving up any node would always finish the rollout, so it is kept for those that cannot be repaired.
                 let is_dead = self.machines[host].power == Power::Dead;
                 take(says(names::EXCLUDED) && is_dead, Some(Edit::SetExcluded(host, true)));
-                take(says("repair the node") && !is_dead, Some(Edit::Repair(host)));
+                take((says("repair the node") || says("repair it")) && !is_dead, Some(Edit::Repair(host)));
             }
         }
         edits

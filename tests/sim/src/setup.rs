@@ -1,31 +1,45 @@
 //! The cluster with which a run begins, and the source of its chance.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use rollout_api::crd::{ImageSpec, RolloutPoolSpec};
+use rollout_api::crd::{Gate, ImageSpec, PrometheusGate, RolloutPoolSpec, StepSpec, WindowSpec};
+use rollout_cycle::policy::Policy;
 
+use crate::check::History;
 use crate::milestone::Reached;
 use crate::model::api::Api;
 use crate::model::bootc::Bootc;
 use crate::model::machine::Machine;
+use crate::model::outside::Outside;
+use crate::model::units::OPERATION_UNIT;
 use crate::model::workload::{App, Budget};
 use crate::trace::Trace;
 use crate::{Edit, Image, Mishap, Time, World, mins, secs};
 
 /// The pool that every run begins with.
 pub const POOL: &str = "workers";
+pub const OTHER_POOL: &str = "others";
 /// The Node label that pools select by.
 pub const LABEL: &str = "pool";
+pub const ZONE: &str = "zone";
+pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub hosts: Vec<Bootc>,
+    /// A host, and a label of its Node. Unless one says otherwise, each is in the first pool.
+    pub labels: Vec<(usize, &'static str, &'static str)>,
+    /// Every host's `agent.toml`.
+    pub policy: Policy,
+    /// Where the registry's tag points at first.
+    pub tag: Image,
     /// What each node runs at first.
     pub pods: Vec<App>,
     pub budget: Budget,
-    /// Every pool of the run is made from this.
+    /// Every pool of the run is made from this, but none depends on itself.
     pub spec: RolloutPoolSpec,
     /// Without one, each thing takes its usual time, and calls take none.
     pub seed: Option<u64>,
@@ -41,7 +55,18 @@ impl Setup {
         spec.drain.timeout = "4m".into();
         (spec.health.reboot_timeout, spec.health.timeout) = ("5m".into(), "2m".into());
         let (hosts, pods) = (vec![Bootc::ostree(); hosts], vec![App::Web, App::Daemon]);
-        Self { hosts, pods, budget: Budget::Absent, spec, seed: None, traced: true }
+        let policy = Policy { allowed_operations: vec![OPERATION_UNIT.into()], ..Policy::default() };
+        Self {
+            hosts,
+            labels: Vec::new(),
+            policy,
+            tag: image,
+            pods,
+            budget: Budget::Absent,
+            spec,
+            seed: None,
+            traced: true,
+        }
     }
 
     pub fn image(image: Image) -> ImageSpec {
@@ -54,18 +79,39 @@ impl Setup {
         }
     }
 
+    pub fn gate() -> Gate {
+        let prometheus = PrometheusGate { url: "http://prometheus".into(), query: "unwell".into(), secret_ref: None };
+        Gate { name: "ceph".into(), prometheus }
+    }
+
+    /// Daily, in UTC.
+    pub fn window(start: &str, end: &str) -> WindowSpec {
+        WindowSpec { days: None, start: start.into(), end: end.into(), time_zone: "UTC".into() }
+    }
+
+    pub fn step(nodes: i32, pause: &str) -> StepSpec {
+        StepSpec { updated_nodes: IntOrString::Int(nodes), pause: pause.into() }
+    }
+
     pub fn selector(key: &str, value: &str) -> LabelSelector {
         LabelSelector { match_labels: Some([(key.into(), value.into())].into()), ..Default::default() }
     }
 
     /// A cluster that has been up for a minute, and whose pool has just been created.
     pub fn start(self) -> World {
-        let machine = |(host, bootc): (usize, &Bootc)| Machine::new(format!("n{host}"), POOL.into(), bootc.clone());
+        let policy = Arc::new(self.policy.clone());
+        let machine = |(host, bootc): (usize, &Bootc)| {
+            let own = self.labels.iter().filter(|it| it.0 == host).map(|&(_, key, value)| (key, value));
+            let labels = [(LABEL, POOL)].into_iter().chain(own).map(|(key, value)| (key.into(), value.into()));
+            Machine::new(format!("n{host}"), labels.collect(), bootc.clone(), policy.clone())
+        };
         let mut world = World {
             now: Time::ZERO,
             api: Api::new(self.hosts.len()),
             machines: self.hosts.iter().enumerate().map(machine).collect(),
+            outside: Outside { tag: self.tag, has_secret: true, is_gate_firing: false, silent_until: Time::ZERO },
             reached: Reached::default(),
+            history: History::new(self.hosts.len()),
             coordinators: Default::default(),
             agenda: Vec::new(),
             dice: Dice { rng: self.seed.map(fastrand::Rng::with_seed), mishap_rate: 0.0 },
@@ -84,6 +130,9 @@ impl Setup {
             setup.pods.iter().filter(|app| !app.is_resident()).for_each(|app| world.place(*app, host, host));
         }
         while world.step(mins(1)) == Ok(true) {}
+        if setup.labels.iter().any(|it| (it.1, it.2) == (LABEL, OTHER_POOL)) {
+            world.edit(Edit::CreatePool { name: OTHER_POOL, selects: OTHER_POOL, image: None });
+        }
         world.edit(Edit::CreatePool { name: POOL, selects: POOL, image: None });
         world
     }

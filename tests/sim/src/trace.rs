@@ -80,6 +80,7 @@ impl World {
             self.reached.add_if(condition.type_ == DEGRADED && condition.reason == HALTED, Milestone::Halt);
             self.reached.add_if(condition.reason == "SlotsDegraded", Milestone::SlotsDegraded);
             self.reached.add_if(condition.reason == "NodeConflict", Milestone::NodeConflict);
+            self.reached.add_wait(&condition.reason);
             self.reached.add_reasons(&condition.message);
         }
     }
@@ -108,6 +109,7 @@ fn describe(action: &Action) -> String {
         }
         Action::Report { report: None, .. } => "removes its report".into(),
         Action::StartDownload { target, lock } => format!("downloads {target}, lock={lock}"),
+        Action::StartHook { key, .. } => format!("starts {key}"),
         Action::Evict(pods) => format!("evicts {:?}", Vec::from_iter(pods.iter().map(ToString::to_string))),
         other => format!("{other:?}"),
     }
@@ -139,7 +141,9 @@ fn slot(slot: &Slot) -> String {
         (slot.reoffered, "reoffered"),
         (slot.terminating, "terminating"),
     ]);
-    format!("{} [{holder} for {:?}{marks}{degraded}]", slot.name, slot.revision)
+    let zone = slot.terms.zone.as_ref().map(|(_, zone)| format!(" in {zone:?}")).unwrap_or_default();
+    let spent = slot.spent_by.as_ref().map(|node| format!(" spent by {node}")).unwrap_or_default();
+    format!("{} [{holder} for {:?}{zone}{marks}{degraded}{spent}]", slot.name, slot.revision)
 }
 
 fn record(record: &Record) -> String {
@@ -154,7 +158,8 @@ fn record(record: &Record) -> String {
         format!(" trial({:?} on_target={:?} rollback={:?}{marks})", it.revision, it.on_target, it.rollback)
     });
     let failed = (!record.failed.is_empty()).then(|| format!(" failed{:?}", Vec::from_iter(record.failed.keys())));
+    let operations = (!record.operations.is_empty()).then(|| format!(" {:?}", record.operations));
     let has_setback = record.cycle_setback.is_some() || record.staging_setback.is_some();
     let marks = flags([(record.armed, "armed"), (record.lost.is_some(), "lost"), (has_setback, "setback")]);
-    [claim, staging, attempt, trial, failed, Some(marks)].into_iter().flatten().collect()
+    [claim, staging, attempt, trial, failed, operations, Some(marks)].into_iter().flatten().collect()
 }

@@ -5,10 +5,12 @@ use std::rc::Rc;
 use jiff::{SignedDuration, Timestamp};
 use rollout_cycle::Action;
 
+use crate::check::History;
 use crate::drivers::coordinator::{Coordinator, Sent};
 use crate::milestone::Reached;
 use crate::model::api::Api;
 use crate::model::machine::{Machine, Trouble};
+use crate::model::outside::Outside;
 use crate::setup::Dice;
 use crate::trace::Trace;
 use crate::{Setup, Time, Violation, secs};
@@ -18,7 +20,9 @@ pub struct World {
     pub now: Time,
     pub api: Api,
     pub machines: Vec<Machine>,
+    pub outside: Outside,
     pub reached: Reached,
+    pub(crate) history: History,
     pub(crate) coordinators: [Option<Coordinator>; 2],
     /// Latest first. Tasks of the same moment run in the order in which they were added.
     pub(crate) agenda: Vec<(Time, Task)>,
@@ -64,6 +68,7 @@ pub enum Actor {
 
 /// What a clock that is wrong by `skew` shows at `time`.
 pub fn clock(time: Time, skew: SignedDuration) -> Timestamp {
+    /// A Friday, at 08:00 UTC.
     const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
     START + time + skew
 }

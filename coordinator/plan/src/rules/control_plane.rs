@@ -34,7 +34,8 @@ pub fn narrow<'a>(Facts { cluster, roster, findings, .. }: Facts<'_, 'a>, offer:
     turn.down.sort_unstable();
     let behind = findings.of(roster).filter(|(it, is)| it.node.is_control_plane() && *is != Standing::Updated);
     let behind: Vec<&NodeView> = behind.map(|(member, _)| member.node).collect();
-    let Some(first) = behind.first() else { return };
+    let again = offer.again;
+    let Some(first) = behind.first().filter(|_| again.is_none_or(NodeView::is_control_plane)) else { return };
     turn.goes_first = true;
 
     let is_out = |name: &str| all().any(|node| node.name == name);
@@ -44,10 +45,12 @@ pub fn narrow<'a>(Facts { cluster, roster, findings, .. }: Facts<'_, 'a>, offer:
             .filter(|holder| slot.is_control_plane() || is_out(&holder.name))
             .map(|it| (&it.name, &slot.pool))
     });
-    let mut able = behind.iter().filter(|node| turn.can_spare(&node.name)).peekable();
+    let able = behind.iter().filter(|node| turn.can_spare(&node.name));
+    let mut able = able.filter(|node| again.is_none_or(|again| again.name == node.name)).peekable();
     let why = if able.peek().is_none() {
         let down = text::some_of(&turn.down, NAMES_SHOWN);
-        let exclude = advice::exclude(turn.down.iter().find(|name| **name != first.name).unwrap_or(&""));
+        let exclude =
+            advice::exclude(turn.down.iter().find(|name| **name != again.unwrap_or(first).name).unwrap_or(&""));
         format!(
             "No control-plane node reboots while another is NotReady: {down}; repair it, or give it up with {exclude}"
         )
@@ -56,8 +59,8 @@ pub fn narrow<'a>(Facts { cluster, roster, findings, .. }: Facts<'_, 'a>, offer:
     } else {
         // A pool with nobody ready for the slot must leave it to the others.
         if able.any(|node| roster.is_staged(node)) {
-            turn.terms =
-                Some(Terms { single_use: true, zone: None, node: turn.down.first().map(|name| (*name).into()) });
+            let node = offer.terms.node.clone().or(turn.down.first().map(|name| (*name).into()));
+            turn.terms = Some(Terms { single_use: true, zone: None, node });
         }
         let names: Vec<&str> = behind.iter().map(|node| node.name.as_str()).collect();
         format!("Control-plane nodes go first and one at a time: {}", text::some_of(&names, NAMES_SHOWN))

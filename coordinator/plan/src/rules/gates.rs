@@ -17,22 +17,23 @@ pub fn narrow(Facts { roster, findings, pool, settings, now, .. }: Facts, offer:
         return;
     }
     offer.terms.single_use = true;
-    if offer.closed.is_some() || findings.is_all_updated() {
-        offer.held_back = true;
-        return;
-    }
     // What the gates said while the last node was still on its way out says nothing about the next one.
     let after = roster.free.iter().filter(|slot| slot.is_withdrawn()).map(|slot| slot.version).max().unwrap_or(0);
-    let last = lookups::current(pool, &roster.answers.gates).filter(|(it, _)| it.at <= now && now < it.at + VALID_FOR);
-    let stamp = Stamp { generation: pool.generation, at: now, after };
+    let last = lookups::current(pool, &roster.answers.gates);
     let since_release = last.map(|(stamp, _)| stamp).filter(|stamp| stamp.after >= after);
-    plan.ask(pool, stamp, since_release, INTERVAL, Question::Gates(gates.clone()));
-    match last {
+    let is_outdated = after > 0 && since_release.is_none();
+    let is_needed = offer.closed.is_none() && !findings.is_all_updated();
+    offer.undecided |= is_outdated;
+    if is_needed || is_outdated {
+        let stamp = Stamp { generation: pool.generation, at: now, after };
+        plan.ask(pool, stamp, since_release, INTERVAL, Question::Gates(gates.clone()));
+    }
+    match last.filter(|(stamp, _)| stamp.at <= now && now < stamp.at + VALID_FOR) {
+        _ if !is_needed => offer.held_back = true,
         None => offer.hold_back(REASON, "Waiting for the gates to answer".into()),
         Some((stamp, closed)) => {
             plan.wake_at(stamp.at + VALID_FOR);
             closed.iter().for_each(|why| offer.hold_back(REASON, why.clone()));
-            offer.undecided |= since_release.is_none();
         }
     }
 }

@@ -10,9 +10,9 @@ use jiff::Timestamp;
 use rollout_api::slot::Terms;
 use rollout_api::status::{self, StepsStatus};
 use rollout_api::window::State;
-use rollout_api::{Pool, Settings, text};
+use rollout_api::{NodeView, Pool, Settings, text};
 
-use crate::advice::NAMES_SHOWN;
+use crate::advice::{self, NAMES_SHOWN};
 use crate::health::Findings;
 use crate::roster::Roster;
 use crate::{Cluster, Plan, lookups};
@@ -32,6 +32,8 @@ pub struct Offer<'a> {
     pub allowed: usize,
     /// How many more nodes may have a turn.
     pub turns: usize,
+    /// With no turn left: a node that has had one, and needs another slot to finish it.
+    pub again: Option<&'a NodeView>,
     /// The terms of the workers' slots.
     pub terms: Terms,
     pub control_plane: control_plane::Turn<'a>,
@@ -89,7 +91,8 @@ impl Offer<'_> {
 
     /// How many slots may be free.
     pub fn room(&self, roster: &Roster) -> usize {
-        if self.is_open() { self.allowed.saturating_sub(roster.seats.len()).min(self.turns) } else { 0 }
+        let turns = self.turns.max(self.again.is_some().into());
+        if self.is_open() { self.allowed.saturating_sub(roster.seats.len()).min(turns) } else { 0 }
     }
 
     fn hold_back(&mut self, reason: &'static str, why: String) {
@@ -135,9 +138,8 @@ fn not_ready_nodes(Facts { roster, settings, .. }: Facts, offer: &mut Offer) {
     let down: Vec<&str> = down.map(|member| member.node.name.as_str()).collect();
     offer.allowed = offer.allowed.saturating_sub(down.len());
     if !down.is_empty() && offer.allowed <= roster.seats.len() {
-        let nodes = text::some_of(&down, NAMES_SHOWN);
-        offer
-            .waits
-            .push(("NotReadyNodes", format!("NotReady nodes use up the slots (notReadyNodes is Count): {nodes}")));
+        let (nodes, exclude) = (text::some_of(&down, NAMES_SHOWN), advice::exclude(down[0]));
+        let why = format!("NotReady nodes use up the slots (notReadyNodes is Count): {nodes}");
+        offer.waits.push(("NotReadyNodes", format!("{why}; repair the node, or give it up with {exclude}")));
     }
 }

@@ -17,7 +17,7 @@ use crate::health::Standing;
 
 const REASON: &str = "WaitingForStep";
 
-pub fn narrow(facts: Facts, offer: &mut Offer, plan: &mut Plan) {
+pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>, plan: &mut Plan) {
     let Facts { roster, findings, pool, settings, now, .. } = facts;
     let Some(progress) = pool.steps() else { return };
     let finished = progress.finished || (findings.is_all_updated() && !roster.members.is_empty());
@@ -34,6 +34,11 @@ pub fn narrow(facts: Facts, offer: &mut Offer, plan: &mut Plan) {
     if offer.turns > 0 || finished || turns.is_empty() {
         return;
     }
+
+    // Its cycle was called off after its operation, it was replaced, or a reboot was asked for on it.
+    let mut members = turns.iter().filter_map(|name| roster.position(name)).map(|index| &roster.members[index]);
+    offer.again = members.find(|it| it.slot.is_none() && it.node.ready && roster.is_staged(it.node)).map(|it| it.node);
+    offer.terms.node = offer.again.map(|node| node.name.clone());
 
     let step = format!("Step {} of {}", index + 1, steps.len());
     let recovered = match healthy_since(facts, &turns) {

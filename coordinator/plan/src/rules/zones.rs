@@ -21,8 +21,6 @@ pub fn narrow(Facts { roster, findings, settings, .. }: Facts, offer: &mut Offer
         let zone = member.node.zone(key);
         (is_stuck, is_stuck && !roster.is_staged(member.node), Some(zone) != on_offer, zone)
     });
-    match held.or(next.min().map(|(.., zone)| zone)) {
-        Some(zone) => offer.terms.zone = Some((key.clone(), zone.into())),
-        None => offer.terms.zone = Some((key.clone(), on_offer.unwrap_or_default().into())),
-    }
+    let zone = held.or(offer.again.map(|node| node.zone(key))).or(next.min().map(|(.., zone)| zone)).or(on_offer);
+    offer.terms.zone = Some((key.clone(), zone.unwrap_or_default().into()));
 }

@@ -11,11 +11,11 @@ use crate::model::machine::Trouble;
 use crate::model::watch::Kind;
 use crate::model::workload::{App, Budget};
 use crate::setup::any_mishap;
-use crate::{Edit, Fault, Image, POOL, Setup, Time, World, secs};
+use crate::{Edit, Fault, Image, OTHER_POOL, POOL, Setup, Time, World, secs};
 
-pub const POOLS: [&str; 2] = [POOL, "others"];
+pub const POOLS: [&str; 2] = [POOL, OTHER_POOL];
 
-const TROUBLES: [Trouble; 15] = {
+const TROUBLES: [Trouble; 18] = {
     use Trouble::*;
     [
         Partition,
@@ -33,6 +33,9 @@ const TROUBLES: [Trouble; 15] = {
         EvictionsForbidden,
         ImpersonationForbidden,
         VolumesStick,
+        HookFails,
+        HookRestarts,
+        OperationFails,
     ]
 };
 
@@ -48,19 +51,19 @@ impl Menu {
         Self { rng, favourites }
     }
 
-    fn pick<T: Clone, const N: usize>(&mut self, items: [T; N]) -> T {
+    pub(super) fn pick<T: Clone, const N: usize>(&mut self, items: [T; N]) -> T {
         items[self.rng.usize(..N)].clone()
     }
 
-    fn one_in(&mut self, n: u32) -> bool {
+    pub(super) fn one_in(&mut self, n: u32) -> bool {
         self.rng.u32(..n) == 0
     }
 
-    fn image(&mut self) -> Image {
+    pub(super) fn image(&mut self) -> Image {
         if self.one_in(3) { self.pick([Image::Good, Image::Fixed, Image::Old]) } else { self.pick(Image::ALL) }
     }
 
-    fn lasting(&mut self) -> Time {
+    pub(super) fn lasting(&mut self) -> Time {
         let most = self.pick([2, 20, 200, 600]);
         Time::from_millis(self.rng.u64(100..most * 1000))
     }
@@ -89,6 +92,7 @@ impl Menu {
         spec.health.soak = self.pick(["0s", "30s", "30s", "4m"]).into();
         spec.health.units.extend((!self.one_in(4)).then(|| "storage.service".into()));
         spec.health.failure_policy = if self.one_in(5) { FailurePolicy::Hold } else { FailurePolicy::Rollback };
+        self.add_features(&mut setup);
         setup
     }
 
@@ -110,6 +114,9 @@ impl Menu {
         if self.one_in(5) {
             world.inject(Fault::DoubleCoordinator);
         }
+        if !world.setup.spec.rollout.windows.is_empty() && self.one_in(4) {
+            world.edit(Edit::Expedite(POOL, world.setup.tag, secs(self.rng.u64(30..400))));
+        }
         // These matter only if they are there at one moment of a cycle.
         if self.one_in(6) {
             let trouble = self.pick([
@@ -117,6 +124,8 @@ impl Menu {
                 Trouble::FinalizationFails,
                 Trouble::RebootRefused,
                 Trouble::LockFails,
+                Trouble::HookFails,
+                Trouble::OperationFails,
             ]);
             world.inject(Fault::Trouble(0, trouble, secs(self.rng.u64(60..600))));
         }
@@ -126,13 +135,10 @@ impl Menu {
     pub fn strike(&mut self, world: &mut World, host: usize) {
         let favourite = self.favourites[self.rng.usize(..self.favourites.len())];
         let choice = if self.one_in(3) { self.rng.u64(..) } else { favourite };
-        let (is_fault, choice) = (choice % 5 < 3, choice / 5);
-        if is_fault {
-            let fault = self.fault(choice, host);
-            world.inject(fault);
-        } else {
-            let edit = self.edit(choice, host, world);
-            world.edit(edit);
+        match (choice % 6, choice / 6) {
+            (0..=2, choice) => world.inject(self.fault(choice, host)),
+            (3, choice) => self.strike_features(choice, host, world),
+            (_, choice) => world.edit(self.edit(choice, host, world)),
         }
     }
 
@@ -164,7 +170,8 @@ impl Menu {
 
     fn edit(&mut self, choice: u64, host: usize, world: &World) -> Edit {
         let (pool, lasts) = (self.pick([POOL, POOL, POOL, POOL, POOL, POOLS[1]]), self.lasting());
-        let lease = world.slot_of(host).map_or_else(|| format!("{POOL}-slot-0"), |slot| slot.name.clone());
+        let lease = world.slot_of(host).map(|slot| &slot.name).or(world.api.slots.keys().next());
+        let lease = lease.cloned().unwrap_or_default();
         let Some(spec) = world.api.specs.get(pool).filter(|_| world.api.pools.contains_key(pool)) else {
             return Edit::CreatePool { name: pool, selects: self.pick([pool, POOL]), image: Some(self.image()) };
         };
@@ -190,7 +197,7 @@ impl Menu {
             31 => self.pick([Edit::DamageLeaseRevision(lease.clone()), Edit::DamageLeaseHolder(lease)]),
             32 => Edit::ReleaseLease(lease),
             33 => Edit::SetBudget(Budget::NeverMet),
-            _ => Edit::StartPod(self.pick([App::Bare, App::Tolerant, App::Cache]), host),
+            _ => Edit::StartPod(self.pick([App::Bare, App::Tolerant, App::Cache, App::Job]), host),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Seeded runs: a random cluster, a stormy stretch, and then calm, in which the rollout has to finish.
 
+mod features;
 mod menu;
 
 use std::collections::BTreeMap;

@@ -1,5 +1,6 @@
 //! Checks on the writes that land on the API server.
 
+use jiff::Timestamp;
 use rollout_api::status::{DEGRADED, HALTED, UP_TO_DATE};
 use rollout_api::{NodeView, Phase, Pool, Slot, Version, names};
 
@@ -17,6 +18,7 @@ impl World {
         let was_out = std::mem::replace(&mut witness.out, is_out);
         let (allowance, is_overridden) = (witness.cordon_allowance, witness.overridden);
         witness.on_trial &= is_out;
+        witness.owes_hook |= is_out && !was_out && !self.setup.policy.hooks.after_uncordon.is_empty();
         if old.unschedulable && !new.unschedulable {
             let was_theirs = std::mem::take(&mut witness.their_cordon) == TheirCordon::Before;
             self.require_of(host, !was_theirs, Rule::Clean, "lifts a cordon that was there before");
@@ -35,6 +37,7 @@ impl World {
             let out = out.filter(|slot| slot.pool == pool).count();
             let most = allowance.max(self.machines[host].witness.allowance.get(&pool).copied().unwrap_or_default());
             self.require(out <= most, Rule::Budget, || format!("n{host} cordons, so {out} nodes are out of {most}"));
+            self.check_company(host, &pool);
         }
     }
 
@@ -43,6 +46,10 @@ impl World {
         let (was, is) = (old.and_then(host_of), new.and_then(host_of));
         if let (Some(host), Some(old)) = (was.filter(|_| was != is), old) {
             self.check_departure(host, by, old);
+            self.witness_turn_ended(host);
+            if let Some(uid) = old.pool_uid.clone().filter(|_| old.committed.is_some() && new.is_some()) {
+                self.history.releases.push((uid, self.api.version, self.now));
+            }
         }
         // A slot that is offered again, or loses a mark, may end a halt that the agent has seen.
         if old.is_some_and(|old| old.degraded.is_some()) && new.is_none_or(|new| new.degraded.is_none()) {
@@ -54,6 +61,7 @@ impl World {
             let is_excluded = self.api.node(host).is_none_or(NodeView::is_excluded);
             let witness = &mut self.machines[host].witness;
             (witness.overridden, witness.cordon_allowance) = (is_excluded || witness.overridden && count == 0, 0);
+            witness.passed.clear();
             // Excuse: the record that named a take in doubt was lost.
             let is_single = count <= 1 || witness.record_lost;
             self.require_of(host, is_single, Rule::Budget, "holds two slots");
@@ -62,10 +70,15 @@ impl World {
         if new.committed.is_some() && new.committed != old.committed {
             let machine = &mut self.machines[host];
             if machine.is_up() && new.committed == Some(machine.boot().name()) {
-                machine.witness.commit = Some(Commit { image: new.revision.as_ref().and_then(Image::of_revision) });
+                machine.witness.commit = Some(Commit {
+                    image: new.revision.as_ref().and_then(Image::of_revision),
+                    operation: new.revision.clone().and_then(|it| it.operation),
+                });
             }
             let is_open = old.withdrawn.is_none() && !old.terminating;
             self.require_of(host, is_open, Rule::Halt, "commits a withdrawn slot");
+            self.check_order(host, new);
+            self.check_turn(host, new);
         }
         self.reached.add_if(new.reoffered && !old.reoffered, Milestone::Reoffer);
         self.reached.add_if(new.terminating && !old.terminating, Milestone::HeldWhileTerminating);
@@ -86,11 +99,17 @@ impl World {
                     machine.witness.out || node.is_some_and(|it| it.annotations.contains_key(names::CORDON));
                 // Excuse: the image was unlocked before the slot was taken, and not by a commit.
                 let is_armed = machine.bootc.armed().is_some() && machine.witness.commit.is_some();
+                let has_next_root = machine.bootc.next_root.is_some();
+                // Excuse: the record that knew of the cordon was lost.
+                let owes_hook = machine.witness.owes_hook && !machine.witness.record_lost;
                 self.reached.add_if(slot.committed.is_none() && !slot.reoffered, Milestone::Abort);
                 self.reached.add_if(machine.witness.commit.is_some(), Milestone::AbortAfterCommit);
                 self.require_of(host, !is_marked, Rule::Clean, "releases its slot before it has restored its Node");
                 self.require_of(host, !is_armed, Rule::OnlyTheTarget, "releases its slot with an image armed");
-                self.machines[host].witness.commit = None;
+                self.require_of(host, !has_next_root, Rule::SoftReboot, "releases its slot with a next root mounted");
+                self.require_of(host, !owes_hook, Rule::Hooks, "releases its slot before after_uncordon has passed");
+                let witness = &mut self.machines[host].witness;
+                (witness.commit, witness.owes_hook) = (None, false);
             }
             _ => {
                 let is_given_up = node.is_none() || machine.witness.overridden;
@@ -100,11 +119,17 @@ impl World {
         }
     }
 
-    /// Of a coordinator that has seen everything, and has nothing left to write.
-    pub(crate) fn check_offers(&mut self) {
-        for pool in self.api.pools.clone().values() {
-            let slots = || self.api.slots.values().filter(|slot| slot.pool == pool.name);
-            let (free, held) = (slots().filter(|it| !it.is_held()).count(), slots().filter(|it| it.is_held()).count());
+    /// Of a coordinator that has seen everything, and has nothing left to write. Its clock shows `now`.
+    pub(crate) fn check_offers(&mut self, now: Timestamp) {
+        let (pools, leases) =
+            (Vec::from_iter(self.api.pools.values().cloned()), Vec::from_iter(self.api.slots.values().cloned()));
+        for pool in &pools {
+            let own: Vec<&Slot> = leases.iter().map(|slot| &**slot).filter(|slot| slot.pool == pool.name).collect();
+            self.check_order_of_offers(pool, &own, allowed(pool));
+            self.check_waits_of_offers(pool, &own, now);
+            let slots = || own.iter();
+            let free = slots().filter(|it| !it.is_held() && !it.is_withdrawn()).count();
+            let held = slots().filter(|it| it.is_held()).count();
             let is_halted =
                 self.is_halted(pool) || pool.status.condition(DEGRADED).is_some_and(|it| it.reason == HALTED);
             let is_shut =
@@ -122,8 +147,8 @@ impl World {
         let claims = pool.status.condition(UP_TO_DATE).is_some_and(|condition| condition.status == "True");
         let is_current = pool.status.observed_generation == pool.generation;
         self.require(is_current, Rule::TruthfulStatus, || format!("pool {} names another generation", pool.name));
-        let Some(target) = pool.digest().and_then(Image::of).filter(|_| claims) else { return };
-        for host in 0..self.machines.len() {
+        let target = pool.digest().and_then(Image::of);
+        for host in (0..self.machines.len()).filter(|_| claims) {
             // Excuse: the Node has changed, and the watch has not yet told the coordinator.
             let Some(node) = self.api.node(host).filter(|node| seen.contains(&node.version)) else { continue };
             let is_claimed = |other: &Pool| other.selects(&node.labels) == (other.name == pool.name);
@@ -131,8 +156,10 @@ impl World {
             let is_member = is_member && node.report.get().is_none_or(|report| report.pool == pool.name);
             // Excuse: someone else changed the image, and neither the kubelet nor the agent has spoken since.
             let machine = &self.machines[host];
-            let is_unheard = machine.witness.changed_unasked && (!machine.is_up() || node.boot_id != machine.boot().id);
-            let is_true = !is_member || (machine.runs(target) && !machine.witness.out) || is_unheard;
+            let is_unheard =
+                machine.witness.changed_unasked && (!machine.is_up() || machine.posted_in != machine.boots);
+            let is_updated = target.is_none_or(|target| machine.runs(target)) && !self.owes_operation(host, pool);
+            let is_true = !is_member || (is_updated && !machine.witness.out) || is_unheard;
             self.require_of(host, is_true, Rule::TruthfulStatus, "is not updated, but its pool says UpToDate");
         }
     }

@@ -1,5 +1,6 @@
 //! What a finished rollout looks like.
 
+use rollout_api::crd::TagPolicy;
 use rollout_api::status::{DEGRADED, UP_TO_DATE};
 use rollout_api::{Pool, Reported, Slot, names};
 
@@ -19,6 +20,14 @@ impl World {
         };
         if let Some(pool) = self.api.pools.values().find(|pool| !is_done(pool)) {
             return Some(format!("pool {} is not up to date and healthy", pool.name));
+        }
+        let lags = |pool: &Pool| {
+            let image = self.api.specs[&pool.name].image.as_ref().filter(|image| image.reference == Image::tag());
+            image.is_some_and(|it| it.tag_policy == TagPolicy::Follow)
+                && pool.digest() != Some(self.outside.tag.digest())
+        };
+        if let Some(pool) = self.api.pools.values().find(|pool| lags(pool)) {
+            return Some(format!("pool {} has not followed its tag", pool.name));
         }
         let is_in_sight = |slot: &Slot| self.api.pools.values().any(|pool| pool.owns(slot));
         if let Some(slot) = self.api.slots.values().find(|slot| slot.is_held() && is_in_sight(slot)) {
@@ -54,6 +63,9 @@ impl World {
         let target = pool.and_then(|pool| Image::of(pool.digest()?));
         [
             (target.is_some_and(|target| !machine.runs(target)), "does not run the target"),
+            (pool.is_some_and(|pool| self.owes_operation(host, pool)), "has not done the operation"),
+            (machine.request, "has neither served nor dropped a request to reboot"),
+            (witness.owes_hook && !witness.ever_lost, "has not run after_uncordon"),
             (self.slot_of(host).is_some(), "holds a slot"),
             (!is_cordon_right, "is not cordoned as people left it"),
             (is_marked || guards.contains(&false), "carries marks of a cycle"),

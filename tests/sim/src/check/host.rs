@@ -19,7 +19,7 @@ const RELOCK: Time = mins(2);
 
 impl World {
     /// Excuse: a person took the slot away after the agent had last read it.
-    fn may_disrupt(&self, host: usize) -> bool {
+    pub(super) fn may_disrupt(&self, host: usize) -> bool {
         let witness = &self.machines[host].witness;
         self.is_named_in_a_slot(host) || (witness.overridden && witness.at_read.held)
     }
@@ -31,7 +31,12 @@ impl World {
             Action::Wait { .. } => self.check_rest(host),
             Action::EditNode(edit) if edit.unschedulable == Some(false) && witness.on_trial => {
                 self.check_health(host, "uncordons");
+                self.check_hook_passed(host, "health", "uncordons");
             }
+            Action::Evict(_) if !witness.on_trial && witness.previous.is_none() => {
+                self.check_hook_passed(host, "before_drain", "evicts")
+            }
+            Action::SoftReboot => self.check_soft_reboot(host),
             Action::EditNode(_) => {
                 let allowance = slot.and_then(|slot| witness.allowance.get(&slot.pool)).copied().unwrap_or_default();
                 self.machines[host].witness.cordon_allowance = allowance.max(witness.cordon_allowance);
@@ -44,11 +49,13 @@ impl World {
             Action::WriteSlot(new)
                 if new.committed.is_some() && slot.is_some_and(|it| it.committed != new.committed) =>
             {
-                let is_closed = witness.at_read.paused || witness.at_read.halted;
+                let is_closed = witness.at_read.paused || witness.at_read.halted || witness.at_read.too_new;
                 let is_current = slot.is_some_and(|slot| slot.version == new.version);
                 let (has_asked, is_open) = (witness.has_asked, !(is_closed && is_current));
                 self.require_of(host, has_asked, Rule::Halt, "commits without reading the cluster afresh");
-                self.require_of(host, is_open, Rule::Halt, "commits, though its pool was paused or halted");
+                self.require_of(host, is_open, Rule::Halt, "commits, though its pool was paused, halted or too new");
+                self.check_nothing_is_awaited(host, new);
+                self.check_hook_passed(host, "before_reboot", "commits");
             }
             _ => {}
         }
@@ -57,7 +64,8 @@ impl World {
     fn check_health(&mut self, host: usize, act: &str) {
         let (machine, Some(node)) = (&self.machines[host], self.api.node(host)) else { return };
         let is_recent = node.ready_changed > Some(clock(self.now, Default::default()) - RECENT);
-        let is_ready = node.boot_id == machine.boot().id && (node.ready || is_recent);
+        let is_ready =
+            node.boot_id == machine.boot().id && machine.posted_in == machine.boots && (node.ready || is_recent);
         // Excuse: such a reboot set the clock back, so that a pod of the last boot seems to have started in this one.
         let seems_new =
             |it: &Placed| machine.witness.had_blind_reboot && it.pod.started >= Some(machine.boot().started);
@@ -82,8 +90,11 @@ impl World {
         let is_exposed = machine.bootc.armed().is_some() && !has_slot && can_lock;
         witness.unlocked_since = is_exposed.then(|| witness.unlocked_since.unwrap_or(now));
         witness.has_asked = false;
+        let is_covered =
+            machine.bootc.next_root.is_none() || (has_slot && witness.commit.is_some()) || witness.overridden;
         let is_brief = witness.unlocked_since.is_none_or(|since| now < since + RELOCK);
         self.require_of(host, is_brief, Rule::OnlyTheTarget, "leaves an image unlocked outside a slot");
+        self.require_of(host, is_covered, Rule::SoftReboot, "has a next root outside a committed slot");
     }
 
     /// `before` is what the host was armed with until now. Excuse: bootc could not lock what it had just staged.
@@ -93,11 +104,20 @@ impl World {
         if lock_failed {
             return self.reached.add(Milestone::UnlockedGap);
         }
-        let is_offered =
-            machine.witness.commit.is_some_and(|commit| commit.image.map(Image::content) == Some(image.content()));
+        let is_offered = machine
+            .witness
+            .commit
+            .as_ref()
+            .is_some_and(|commit| commit.image.map(Image::content) == Some(image.content()));
         // A rollback may be queued only to drop a staged image. Where it leads is checked at the reboot.
         let is_allowed = is_offered || machine.bootc.staged.is_none();
         let has_slot = self.slot_of(host).is_some() || machine.witness.overridden;
+        // A download that began under the earlier policy is dropped before the reboot.
+        let is_trusted = machine.bootc.signed
+            || !machine.witness.at_read.signed
+            || !machine.bootc.can_lock
+            || machine.bootc.staged.is_none();
+        self.require_of(host, is_trusted, Rule::OnlyTheTarget, "arms an image whose signature was not checked");
         self.require_of(host, has_slot, Rule::OnlyTheTarget, "arms an image outside a slot");
         self.require_of(host, is_allowed, Rule::OnlyTheTarget, "arms an image that it has not committed to");
     }
@@ -105,11 +125,15 @@ impl World {
     pub(crate) fn check_reboot(&mut self, host: usize) {
         self.require_of(host, self.may_disrupt(host), Rule::Budget, "reboots without a slot");
         self.check_drained(host);
+        self.witness_turn_spent(host);
         let machine = &mut self.machines[host];
         let (witness, next) = (&mut machine.witness, machine.bootc.armed().map(Image::content));
         machine.reboots += 1;
         witness.asked_for_reboot = true;
-        let target = witness.commit.and_then(|commit| commit.image);
+        if next.is_none() {
+            return self.check_plain_reboot(host);
+        }
+        let target = witness.commit.as_ref().and_then(|commit| commit.image);
         if let Some(target) = target.filter(|target| next == Some(target.content())) {
             let tries = witness.tries.entry(target).or_default();
             let is_retried = witness.retries > tries.retries;
@@ -131,7 +155,7 @@ impl World {
         self.reached.add(if is_online { Milestone::Rollback } else { Milestone::OfflineRollback });
     }
 
-    fn check_drained(&mut self, host: usize) {
+    pub(super) fn check_drained(&mut self, host: usize) {
         let (drain, witness) = (&self.setup.spec.drain, &self.machines[host].witness);
         let may_stay = |it: &Placed| {
             let is_exempt = it.app.is_resident() || any_matches(&drain.skip_pod_selectors, &it.pod.labels);

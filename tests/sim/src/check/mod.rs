@@ -2,11 +2,17 @@
 
 mod cluster;
 mod finish;
+mod history;
 mod host;
+mod order;
+mod steps;
+mod units;
+mod waiting;
 mod witness;
 
 use std::fmt;
 
+pub(crate) use history::History;
 pub(crate) use witness::Witness;
 
 use crate::{Time, World};
@@ -20,6 +26,17 @@ pub enum Rule {
     Clean,
     NoLoops,
     Evidence,
+    ControlPlane,
+    Steps,
+    Zones,
+    Dependencies,
+    Windows,
+    Gates,
+    BlockingPods,
+    Tags,
+    Hooks,
+    Operations,
+    SoftReboot,
     TruthfulStatus,
     NoSpinning,
     Finishes,

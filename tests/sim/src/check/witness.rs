@@ -1,10 +1,12 @@
 //! The history that the checks need. No driver reads it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use rollout_api::expedite::Expedite;
 use rollout_api::{Pool, Slot};
-use rollout_cycle::record::Record;
+use rollout_cycle::record::{Progress, Record};
 
+use super::units::Runs;
 use crate::milestone::Milestone;
 use crate::model::machine::Disk;
 use crate::model::watch::Kind;
@@ -44,6 +46,18 @@ pub struct Witness {
     /// How many retries people have asked for.
     pub retries: u32,
     pub tries: BTreeMap<Image, Tries>,
+    /// `state.json` has been damaged at some time.
+    pub ever_lost: bool,
+    /// A person has changed the Node's role or zone, and the agent has not read it outside a slot since.
+    pub relabelled: bool,
+    /// The points of the cycle whose units have succeeded in this boot, since the last take.
+    pub passed: BTreeSet<String>,
+    /// `after_uncordon` has not passed since the last cordon.
+    pub owes_hook: bool,
+    /// By id.
+    pub operations: BTreeMap<String, Runs>,
+    /// The operation whose unit was started last.
+    pub running: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,12 +75,17 @@ pub struct AtRead {
     pub held: bool,
     pub paused: bool,
     pub halted: bool,
+    pub too_new: bool,
+    pub signed: bool,
+    /// Those of the pools then, and those that people have given since.
+    pub expedites: Vec<Expedite>,
     pub daemon_ready: bool,
     pub retries: u32,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Commit {
+    pub operation: Option<String>,
     pub image: Option<Image>,
 }
 
@@ -120,11 +139,14 @@ impl World {
         let pool = self.pool_of_slot(host);
         let mut at_read = self.machines[host].witness.at_read.clone();
         match kind {
-            // A retry waits for as long as the spec is invalid.
-            Kind::Nodes if self.api.pools.values().any(|pool| pool.settings.is_err()) => {}
+            // A retry waits for as long as the revision is unknown.
+            Kind::Nodes if self.api.pools.values().any(|pool| pool.revision().is_none()) => {}
             Kind::Nodes => at_read.retries = self.machines[host].witness.retries,
             Kind::Pools => {
                 at_read.paused = pool.is_some_and(is_paused);
+                at_read.too_new = pool.is_some_and(|pool| !pool.too_new.is_empty());
+                at_read.signed = pool.and_then(Pool::target).is_some_and(|target| target.signed);
+                at_read.expedites = self.api.pools.values().filter_map(|it| it.expedite.clone()?.ok()).collect();
                 let allowance = self.api.pools.values().map(|pool| (pool.name.clone(), allowed(pool))).collect();
                 self.machines[host].witness.allowance = allowance;
             }
@@ -137,7 +159,10 @@ impl World {
                 self.api.workload.pods.iter_mut().filter(|it| it.host == host).for_each(|it| it.listed = true);
             }
         }
-        self.machines[host].witness.at_read = at_read;
+        let is_in_cycle = self.is_named_in_a_slot(host);
+        let witness = &mut self.machines[host].witness;
+        witness.relabelled &= kind != Kind::Nodes || is_in_cycle;
+        witness.at_read = at_read;
     }
 
     pub(crate) fn witness_pool(&mut self, pool: &Pool) {
@@ -145,12 +170,16 @@ impl World {
             let allowance = witness.allowance.entry(pool.name.clone()).or_default();
             *allowance = allowed(pool).max(*allowance);
             witness.at_read.paused &= is_paused(pool);
+            witness.at_read.too_new &= !pool.too_new.is_empty();
+            witness.at_read.signed &= pool.target().is_some_and(|target| target.signed);
+            let leave = pool.expedite.clone().and_then(Result::ok);
+            witness.at_read.expedites.extend(leave.filter(|leave| !witness.at_read.expedites.contains(leave)));
         }
     }
 
     pub(crate) fn witness_lost_record(&mut self, host: usize) {
-        self.machines[host].witness.record_lost = true;
-        self.machines[host].witness.owes_daemon = false;
+        let witness = &mut self.machines[host].witness;
+        (witness.record_lost, witness.ever_lost, witness.owes_daemon) = (true, true, false);
     }
 
     /// What the agent writes down as failed counts as failed, on top of what the model sees for itself.
@@ -160,6 +189,9 @@ impl World {
         let newly_failed = new.failed.keys().filter(|digest| !old.failed.contains_key(digest) && !witness.record_lost);
         for image in newly_failed.filter_map(Image::of) {
             witness.tries.entry(image).or_default().failed = true;
+        }
+        for (id, _) in new.operations.iter().filter(|(_, progress)| **progress != Progress::Started) {
+            witness.operations.entry(id.clone()).or_default().is_noted = true;
         }
         let is_noted = |record: &Record| record.attempt.as_ref().is_some_and(|attempt| attempt.before.is_some());
         if is_noted(new) && !is_noted(old) {
@@ -178,6 +210,13 @@ impl World {
         let machine = &mut self.machines[host];
         let (witness, has_changed) = (&mut machine.witness, machine.bootc.booted != left);
         let (was_asked, commit) = (std::mem::take(&mut witness.asked_for_reboot), witness.commit.take());
+        if let Some(id) = commit.as_ref().and_then(|commit| commit.operation.clone()) {
+            let runs = witness.operations.entry(id).or_default();
+            runs.has_rebooted |= !machine.is_soft;
+            runs.was_asked |= was_asked;
+        }
+        witness.passed.clear();
+        self.history.nodes[host].left.insert(left.content(), self.api.version);
         witness.on_trial |= was_asked || (has_changed && commit.is_some());
         witness.changed_unasked |= has_changed && !was_asked;
         witness.had_blind_reboot |= !was_asked;
@@ -193,7 +232,23 @@ impl World {
         match *edit {
             Edit::RetryPool(_) => self.machines.iter_mut().for_each(|machine| machine.witness.retries += 1),
             Edit::RetryNode(host) => self.machines[host].witness.retries += 1,
-            Edit::SetExcluded(host, true) => self.machines[host].witness.overridden = true,
+            Edit::SetExcluded(host, true) => {
+                self.machines[host].witness.overridden = true;
+                self.witness_turn_given_away(host);
+            }
+            Edit::SetZone(host, _) | Edit::SetControlPlane(host, _) => self.machines[host].witness.relabelled = true,
+            Edit::DeleteLease(ref name)
+            | Edit::ForceDeleteLease(ref name)
+            | Edit::DamageLeaseRevision(ref name)
+            | Edit::DamageLeaseHolder(ref name) => {
+                // Excuse: a used Lease is what shows that the gates have to be asked again.
+                let version = self.api.slots.get(name).map(|slot| slot.version);
+                self.history.releases.retain(|(_, released, _)| Some(*released) != version);
+                let node = self.api.slots.get(name).and_then(|slot| slot.spent_by.as_ref());
+                if let Some(host) = self.machines.iter().position(|machine| Some(&machine.name) == node) {
+                    self.witness_turn_given_away(host);
+                }
+            }
             Edit::SetAnnotation(host, key, value) => {
                 self.machines[host].witness.their_annotations.insert(key.into(), value.into());
             }

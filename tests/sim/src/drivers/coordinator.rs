@@ -1,13 +1,16 @@
 //! The coordinator's loop: three caches, a plan, and writes that succeed or fail one by one.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::mem::discriminant;
 use std::rc::Rc;
 
 use jiff::SignedDuration;
 use rollout_api::{NodeView, Pool, Slot, Version};
+use rollout_plan::lookups::{Answers, Ask, Stamp};
 use rollout_plan::{Cluster, Write, plan};
 
 use super::{Mishap, Pace};
+use crate::model::outside::Answer;
 use crate::model::watch::{Inbox, Kind, Notice, Object};
 use crate::world::{Actor, Late, Task, World, clock};
 use crate::{Rule, Time, secs};
@@ -24,6 +27,11 @@ pub struct Coordinator {
     nodes: BTreeMap<String, Rc<NodeView>>,
     pools: BTreeMap<String, Rc<Pool>>,
     slots: BTreeMap<String, Rc<Slot>>,
+    answers: BTreeMap<String, Answers>,
+    /// The questions under way, each with its answer and when that arrives.
+    asked: Vec<(Time, Ask, Answer)>,
+    /// The plan from which `writes` come had seen every change up to this version.
+    heard: Version,
     writes: VecDeque<Write>,
     wake: Option<Time>,
     is_waiting: bool,
@@ -35,9 +43,33 @@ pub struct Coordinator {
 pub struct Sent {
     pub write: Write,
     pub nodes: Vec<Version>,
+    pub heard: Version,
 }
 
 impl Coordinator {
+    fn next_due(&self) -> Option<Time> {
+        self.asked.iter().map(|(at, ..)| *at).chain(self.inbox.next_due()).chain(self.wake).min()
+    }
+
+    /// Its answers without their stamps.
+    fn gist(&self) -> impl Iterator<Item = impl PartialEq> {
+        fn bare<T>(answer: &Option<(Stamp, T)>) -> Option<&T> {
+            answer.as_ref().map(|(_, answer)| answer)
+        }
+        self.answers.values().map(|it| (bare(&it.tag), bare(&it.secret), bare(&it.gates)))
+    }
+
+    fn take_answers(&mut self, now: Time) {
+        for (_, Ask { pool_uid, stamp, .. }, answer) in self.asked.extract_if(.., |(at, ..)| *at <= now) {
+            let answers = self.answers.entry(pool_uid).or_default();
+            match answer {
+                Answer::Tag(digest) => answers.tag = Some((stamp, digest)),
+                Answer::Secret(result) => answers.secret = Some((stamp, result)),
+                Answer::Gates(closed) => answers.gates = Some((stamp, closed)),
+            }
+        }
+    }
+
     fn keep(&mut self, Notice { object, deleted }: Notice) {
         fn merge<T>(cache: &mut BTreeMap<String, Rc<T>>, new: Rc<T>, deleted: bool, key: fn(&T) -> (&String, Version)) {
             let (name, version) = key(&new);
@@ -57,6 +89,7 @@ impl Coordinator {
 impl World {
     pub(crate) fn start_coordinator(&mut self, index: usize) {
         self.coordinators[index].get_or_insert_default();
+        self.history.was_doubled |= index > 0;
         self.schedule(Task::Coordinator(index), Time::ZERO);
     }
 
@@ -70,8 +103,8 @@ impl World {
     }
 
     pub(crate) fn arm_coordinator(&mut self, index: usize) {
-        if let Some(Coordinator { is_waiting: true, inbox, wake, .. }) = &self.coordinators[index]
-            && let Some(due) = inbox.next_due().into_iter().chain(*wake).min()
+        if let Some(coordinator @ Coordinator { is_waiting: true, .. }) = &self.coordinators[index]
+            && let Some(due) = coordinator.next_due()
         {
             self.schedule(Task::Coordinator(index), due.saturating_sub(self.now));
         }
@@ -110,11 +143,14 @@ impl World {
         self.schedule(Task::Coordinator(index), latency);
     }
 
-    /// Two coordinators with different clocks or caches undo each other's writes until they agree. That breaks no
+    /// Two coordinators with different clocks, caches or answers undo each other's writes until they agree. That breaks no
     /// promise, and only the election and the adapter's pacing limit it.
     fn are_coordinators_at_odds(&self) -> bool {
         let [Some(one), Some(other)] = &self.coordinators else { return false };
-        one.skew != other.skew || one.inbox.is_stalled(self.now) || other.inbox.is_stalled(self.now)
+        !one.gist().eq(other.gist())
+            || one.skew != other.skew
+            || one.inbox.is_stalled(self.now)
+            || other.inbox.is_stalled(self.now)
     }
 
     fn make_plan(&mut self, index: usize) {
@@ -122,24 +158,43 @@ impl World {
         while let Some(notice) = coordinator.inbox.pop(self.now) {
             coordinator.keep(notice);
         }
+        coordinator.take_answers(self.now);
+        coordinator.heard = coordinator.inbox.oldest().map_or(self.api.version, |version| version - 1);
         let cluster = Cluster {
             pools: coordinator.pools.values().map(Rc::as_ref).collect(),
             nodes: coordinator.nodes.values().map(Rc::as_ref).collect(),
             slots: coordinator.slots.values().map(Rc::as_ref).collect(),
-            answers: BTreeMap::new(),
+            answers: coordinator.answers.iter().map(|(uid, answers)| (uid.as_str(), answers)).collect(),
         };
         let now = clock(self.now, coordinator.skew);
         let mut plan = plan(&cluster, now);
         coordinator.wake = plan.wake.map(|at| self.now + at.duration_since(now).try_into().unwrap_or_default());
         self.dice.shuffle(&mut plan.writes);
         let is_at_rest = plan.writes.is_empty() && coordinator.inbox.next_due().is_none();
+        let heard = coordinator.heard;
+        let opening = plan.writes.iter().filter_map(|write| opened_by(write, &coordinator.slots)).cloned();
+        let opening: Vec<Slot> = opening.collect();
         coordinator.writes = plan.writes.into();
         // A plan that only answers an event is no sign of a loop.
         let goes_on = !coordinator.writes.is_empty() || coordinator.wake == Some(self.now);
         let is_spinning = goes_on && coordinator.pace.is_spinning(self.now);
         self.require(!is_spinning, Rule::NoSpinning, || "the coordinator never rests".into());
+        opening.iter().for_each(|slot| self.check_gates(slot, heard));
         if is_at_rest {
-            self.check_offers();
+            self.check_offers(now);
+        }
+        plan.asks.into_iter().for_each(|ask| self.ask(index, ask));
+    }
+
+    fn ask(&mut self, index: usize, ask: Ask) {
+        let is_same = |(_, other, _): &(Time, Ask, Answer)| {
+            other.pool_uid == ask.pool_uid && discriminant(&other.question) == discriminant(&ask.question)
+        };
+        if self.coordinators[index].as_ref().is_some_and(|coordinator| !coordinator.asked.iter().any(is_same)) {
+            let (answer, delay) = self.look_up(&ask.pool_uid, &ask.question);
+            if let Some(coordinator) = &mut self.coordinators[index] {
+                coordinator.asked.push((self.now + delay, ask, answer));
+            }
         }
     }
 
@@ -163,7 +218,11 @@ impl World {
         if mishap.is_some() {
             replan_in(RETRY);
         }
-        let sent = Sent { write, nodes: coordinator.nodes.values().map(|node| node.version).collect() };
+        let sent = Sent {
+            write,
+            nodes: coordinator.nodes.values().map(|node| node.version).collect(),
+            heard: coordinator.heard,
+        };
         let reply = match mishap {
             None => self.land_plan(index, &sent),
             Some(Mishap::RequestLost) => None,
@@ -182,6 +241,7 @@ impl World {
         let by = Actor::Coordinator(index);
         let slot_notice =
             |slot: Rc<Slot>| Notice { deleted: slot.terminating && !slot.protected, object: Object::Slot(slot) };
+        let opens = opened_by(&sent.write, &self.api.slots).map(|slot| slot.name.clone());
         let reply = match &sent.write {
             Write::Offer(slot) => self.create_slot(slot, by).map(slot_notice),
             Write::Update { slot, .. } => self.patch_slot(slot, by).map(slot_notice),
@@ -195,13 +255,28 @@ impl World {
             Write::Status { pool, version, status, .. } => {
                 let pool = self.api.pools.get(pool).filter(|pool| pool.version == *version).cloned();
                 pool.map(|pool| {
+                    self.check_progress(&pool, status, sent.heard);
                     let pool = self.store_pool(Rc::unwrap_or_clone(pool).with_status((**status).clone()));
                     self.check_status(&pool, &sent.nodes);
                     Notice { object: Object::Pool(pool), deleted: false }
                 })
             }
         };
+        self.history.opened.extend(opens.filter(|_| reply.is_some()).map(|name| (name, sent.heard)));
         self.note_write(by, &sent.write, reply.is_some());
         reply
     }
+}
+
+/// The slot that `write` puts on offer: a new one, one for another revision, or one that its holder may use again.
+fn opened_by<'a>(write: &'a Write, slots: &BTreeMap<String, Rc<Slot>>) -> Option<&'a Slot> {
+    let is_news = |new: &Slot, old: &Slot| {
+        old.withdrawn.is_some() || old.revision != new.revision || (old.degraded.is_some() && new.degraded.is_none())
+    };
+    let slot = match write {
+        Write::Offer(slot) => slot,
+        Write::Update { slot, .. } if slots.get(&slot.name).is_some_and(|old| is_news(slot, old)) => slot,
+        _ => return None,
+    };
+    slot.withdrawn.is_none().then_some(slot)
 }

@@ -8,7 +8,7 @@ use rollout_cycle::{Action, Outcome};
 use super::Mishap;
 use crate::model::machine::{Disk, Switch, Trouble};
 use crate::world::{Actor, Late, Task, World};
-use crate::{Image, secs};
+use crate::{Image, Rule, secs};
 
 impl World {
     /// `None` is a call that gets no answer.
@@ -34,6 +34,10 @@ impl World {
             }
             Action::StartDownload { .. } if machine.switch.is_some() => return failed("the unit exists already"),
             Action::StartDownload { target, lock } => {
+                let is_allowed =
+                    machine.policy.allowed_repositories.as_ref().is_none_or(|it| it.contains(&target.repository));
+                self.require(is_allowed, Rule::OnlyTheTarget, || format!("n{host} pulls from a forbidden repository"));
+                let machine = &mut self.machines[host];
                 let image = Image::of(&target.digest).unwrap_or(Image::NotInRegistry);
                 machine.switch = Some(Switch { image, lock: *lock, signed: target.signed, state: Download::Running });
                 let delay = self.dice.around(secs(20));

@@ -1,6 +1,6 @@
 //! The API server: versions, conditional writes, finalizers and the garbage collector.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -8,7 +8,7 @@ use rollout_api::crd::RolloutPoolSpec;
 use rollout_api::{NodeView, Pool, Report, Reported, Slot, Version, names};
 use rollout_cycle::NodeEdit;
 
-use super::watch::{Notice, Object};
+use super::watch::{Kind, Notice, Object};
 use super::workload::Workload;
 use crate::world::{Actor, World};
 
@@ -24,6 +24,8 @@ pub struct Api {
     pub pools: BTreeMap<String, Rc<Pool>>,
     pub specs: BTreeMap<String, Rc<RolloutPoolSpec>>,
     pub metadata: BTreeMap<String, Rc<ObjectMeta>>,
+    /// The pools that set a field of a newer version.
+    pub too_new: BTreeSet<String>,
     pub slots: BTreeMap<String, Rc<Slot>>,
     pub workload: Workload,
     uids: u32,
@@ -38,6 +40,7 @@ impl Api {
             pools: BTreeMap::new(),
             specs: BTreeMap::new(),
             metadata: BTreeMap::new(),
+            too_new: BTreeSet::new(),
             slots: BTreeMap::new(),
             workload: Workload::default(),
             uids: 0,
@@ -66,6 +69,9 @@ impl Api {
 impl World {
     /// `host` is the machine that the object belongs to, if only its agent may see it.
     pub(crate) fn publish(&mut self, object: Object, deleted: bool, host: Option<usize>) {
+        if object.kind() != Kind::Pods {
+            self.witness_cluster();
+        }
         let notice = Notice { object, deleted };
         for index in (0..self.machines.len()).filter(|index| host.is_none_or(|host| host == *index)) {
             self.notify_agent(index, &notice);

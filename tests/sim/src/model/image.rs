@@ -78,6 +78,11 @@ impl Image {
         !matches!(self, Self::Rescue | Self::NeverBoots | Self::FallsBack)
     }
 
+    /// The registry's one tag.
+    pub fn tag() -> String {
+        format!("{REPOSITORY}:next")
+    }
+
     pub fn reference(self) -> String {
         format!("{REPOSITORY}@{}", self.digest())
     }

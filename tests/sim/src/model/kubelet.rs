@@ -5,7 +5,6 @@ use rollout_api::NodeView;
 
 use super::machine::Trouble;
 use super::workload::App;
-use crate::setup::LABEL;
 use crate::world::{Task, World, clock};
 use crate::{Image, Time, secs};
 
@@ -45,7 +44,7 @@ impl World {
 
     fn register(&mut self, host: usize) {
         let machine = &self.machines[host];
-        let (name, labels) = (machine.name.clone(), [(LABEL.into(), machine.label.clone())].into());
+        let (name, labels) = (machine.name.clone(), machine.labels.clone());
         let node = NodeView {
             name,
             uid: self.api.next_uid(),

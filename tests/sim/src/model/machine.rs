@@ -1,6 +1,6 @@
 //! A host: its power, its disk, systemd and logind.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -36,7 +36,7 @@ pub struct Machine {
     pub posted_in: u32,
     pub policy: Arc<Policy>,
     pub hook: Option<Hook>,
-    /// The keys of the hooks and operations that the agent has started.
+    /// The points of the cycle at which the agent has started a unit.
     pub started: Vec<String>,
     /// `bootc-rollout reboot` was run in this boot.
     pub request: bool,
@@ -47,8 +47,8 @@ pub struct Machine {
     pub disk: Disk,
     pub member: bool,
     pub troubles: BTreeSet<Trouble>,
-    /// The value of the pool label with which the kubelet registers.
-    pub label: String,
+    /// With which the kubelet registers.
+    pub labels: BTreeMap<String, String>,
     /// When the kubelet's silence began, while its Node still says Ready.
     pub silent_since: Option<Time>,
     /// The reboots that the agent has caused.
@@ -126,7 +126,7 @@ impl Disk {
 }
 
 impl Machine {
-    pub fn new(name: String, label: String, bootc: Bootc) -> Self {
+    pub fn new(name: String, labels: BTreeMap<String, String>, bootc: Bootc, policy: Arc<Policy>) -> Self {
         Self {
             name,
             power: Power::Off,
@@ -136,7 +136,7 @@ impl Machine {
             kernel_at: Time::ZERO,
             is_soft: false,
             posted_in: 0,
-            policy: Arc::default(),
+            policy,
             hook: None,
             started: Vec::new(),
             request: false,
@@ -146,7 +146,7 @@ impl Machine {
             disk: Disk::Missing,
             member: false,
             troubles: BTreeSet::new(),
-            label,
+            labels,
             silent_since: None,
             reboots: 0,
             driver: None,

@@ -5,6 +5,7 @@ pub mod bootc;
 pub mod image;
 mod kubelet;
 pub mod machine;
-mod units;
+pub mod outside;
+pub mod units;
 pub mod watch;
 pub mod workload;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use rollout_api::{NodeView, Pool, Slot};
+use rollout_api::{NodeView, Pool, Slot, Version};
 use rollout_cycle::pod::Pod;
 
 use crate::Time;
@@ -92,6 +92,17 @@ impl Inbox {
 
     pub fn pop(&mut self, now: Time) -> Option<Notice> {
         self.queues.iter_mut().flatten().find_map(|queue| queue.pop_front_if(|(due, _)| *due <= now)).map(|it| it.1)
+    }
+
+    /// The version of the oldest change that has yet to be delivered.
+    pub fn oldest(&self) -> Option<Version> {
+        let versions = self.queues.iter().flatten().filter_map(|queue| match &queue.front()?.1.object {
+            Object::Node(it) => Some(it.version),
+            Object::Pool(it) => Some(it.version),
+            Object::Slot(it) => Some(it.version),
+            Object::Pod(_) | Object::OpenBudget => None,
+        });
+        versions.min()
     }
 
     pub fn next_due(&self) -> Option<Time> {

@@ -163,6 +163,8 @@ impl World {
         }
         let found = workload.pods.iter().position(|placed| placed.pod.id == *id && placed.evicted_at.is_none());
         let Some(index) = found else { return Eviction::Accepted };
+        self.check_eviction(host, index);
+        let workload = &self.api.workload;
         let (app, is_ready) = (workload.pods[index].app, workload.pods[index].pod.ready);
         let is_guarded = match app {
             App::Web => !workload.allows_disruption() && (is_ready || workload.budget == Budget::NeverMet),
