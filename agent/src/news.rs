@@ -91,7 +91,8 @@ mod tests {
     #[test]
     fn a_fault_is_told_when_it_comes_and_when_it_clears() {
         let (unhealthy, stuck) = (Some(Reason::HealthCheckFailed), Some(Reason::DrainTimeout));
-        let bad = [Phase::Verifying, Phase::RollingBack, Phase::RolledBack].map(|phase| report(phase, unhealthy));
+        let bad =
+            [Phase::Verifying, Phase::RollingBack, Phase::RolledBack].map(|phase| report(phase, unhealthy.clone()));
         let reports = [&[report(Phase::Verifying, None)][..], &bad].concat();
         assert_eq!(told(&reports), ["HealthCheckFailed!", "RollingBack!", "RolledBack!"]);
         let reports = [report(Phase::Draining, None), report(Phase::Staged, stuck), report(Phase::Staged, None)];
