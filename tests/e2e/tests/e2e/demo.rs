@@ -38,7 +38,8 @@ fn the_demo_rolls_out_rolls_a_broken_kubelet_back_and_rolls_out_its_fix() -> Res
     let output = Scene::with_room_for(4, || command.output()).context("starting the demo")?;
     let said = format!("{}{}", String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     ensure!(output.status.success(), "the demo ended with {}:\n{said}", output.status);
-    mentions(&said, &["node-4", "Verifying", "RolledBack !", "RolloutHalted", "AllUpdated, 4/4 updated"])?;
+    mentions(&said, &["node-4", "Verifying", "RolledBack,Degraded", "RolloutHalted", "AllUpdated, 4/4 updated"])?;
+    mentions(&said, &["status workers --watch", "The cluster view is at http://127.0.0.1:"])?;
     is_gone(&lab)
 }
 

@@ -17,6 +17,7 @@ mod marks;
 mod membership;
 mod offers;
 mod on_the_host;
+mod operating;
 mod operations;
 mod other_build;
 mod reboot;

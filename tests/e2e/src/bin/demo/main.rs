@@ -1,16 +1,16 @@
 //! `make demo`: a good image, a bad one and its fix, on four real hosts. It exits 0 only if all went as it says.
 
-mod progress;
+mod forward;
 
 use std::process::{self, ExitCode};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 use std::{env, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use e2e::observer::Observer;
 use e2e::workload::Workloads;
-use e2e::{Api, Node, Pool, Rules, same, stays};
+use e2e::{Api, Node, Pool, Rules, same, stays, until};
 use lab::{Entry, Lab, Options};
 use rollout_api::Phase;
 use serde_json::json;
@@ -20,6 +20,8 @@ const HOSTS: usize = 4;
 const AT_ONCE: usize = 2;
 const REPLICAS: usize = 6;
 const MIN_AVAILABLE: usize = 4;
+/// How `status --watch` ends on a halt.
+const STUCK: i32 = 3;
 /// As a shell reports a program that SIGINT ended.
 const INTERRUPTED: u8 = 130;
 
@@ -73,6 +75,7 @@ impl<'a> Demo<'a> {
         let spec = json!({"rollout": {"maxUnavailable": AT_ONCE}, "health": {"soak": "2s"}});
         let pool = Pool::create(&api, "workers", spec)?;
         pool.wait_updated(HOSTS)?;
+        println!("\nThe cluster view is at http://{}/ while the demo runs.", forward::to_coordinator(lab)?);
         Ok(Self { lab, api, pool, nodes })
     }
 
@@ -80,7 +83,7 @@ impl<'a> Demo<'a> {
         println!("\n1. A good image, v2, goes to {AT_ONCE} nodes at a time.\n");
         self.roll_out("v2")?;
 
-        println!("\n2. Image v3 has a broken kubelet. A fault shows as \"!\".\n");
+        println!("\n2. Image v3 has a broken kubelet.\n");
         let observer = Observer::start(&self.api, &self.nodes)?;
         let failed = self.halt()?;
         println!("   seen: {} rolled back by themselves; the others never left v2", failed.join(" and "));
@@ -118,15 +121,32 @@ impl<'a> Demo<'a> {
             }
             Ok(())
         };
-        progress::follow(&self.pool, &self.nodes, &mut is_halted)?;
+        self.status(&["--watch", "--timeout=5m"], STUCK)?;
+        println!(
+            "\n   The watch has ended with {STUCK}, which would fail a pipeline. The two nodes are rolling back.\n"
+        );
+        until("the rollbacks", &mut is_halted)?;
+        self.status(&[], 0)?;
         stays("the pool stays halted", is_halted)?;
         failed.sort();
         Ok(failed)
     }
 
     fn follow_to(&self, tag: &str) -> Result<()> {
-        progress::follow(&self.pool, &self.nodes, || self.pool.message("UpToDate", "AllUpdated").map(drop))?;
+        self.status(&["--watch", "--timeout=5m"], 0)?;
         self.nodes.iter().try_for_each(|node| same(node.host.booted_tag()?, tag))
+    }
+
+    /// Runs the plugin on the demo's own terminal.
+    fn status(&self, flags: &[&str], expected: i32) -> Result<()> {
+        let arguments = [&["bootc-rollout", "status", &self.pool.name], flags].concat();
+        println!("$ kubectl {}", arguments.join(" "));
+        let mut kubectl = self.lab.kubectl_command()?;
+        kubectl.envs(["TERM", "NO_COLOR"].into_iter().filter_map(|name| Some((name, env::var_os(name)?))));
+        let status = kubectl.args(arguments).status().context("starting kubectl")?;
+        ensure!(status.code() == Some(expected), "the plugin ended with {status}, and not with {expected}");
+        println!();
+        Ok(())
     }
 
     fn confirm(&self, observer: &Observer, rules: Rules) -> Result<()> {

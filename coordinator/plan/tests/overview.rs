@@ -1,0 +1,111 @@
+//! What people are shown: the overview, the forecast and the news.
+
+use bootc_rollout_plan::overview::{self, Outcome};
+use bootc_rollout_plan::{Cluster, Write, forecast, news, plan};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use k8s_openapi::serde_json::{from_value, json};
+use rollout_api::crd::RolloutPoolSpec;
+use rollout_api::{Fault, NodeView, Phase, Pool, PoolStatus, Reason, Report, Reported, names};
+
+const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+fn image(digit: &str) -> String {
+    format!("r.example/os@sha256:{}", digit.repeat(64))
+}
+
+fn pool(reference: &str, slots: i32) -> Pool {
+    let image = from_value(json!({"ref": reference})).ok();
+    let mut spec = RolloutPoolSpec { image, ..Default::default() };
+    spec.rollout.max_unavailable = IntOrString::Int(slots);
+    Pool::new(&ObjectMeta { name: Some("workers".into()), ..ObjectMeta::default() }, Ok(&spec), PoolStatus::default())
+}
+
+/// A node that runs the image of `digit`.
+fn node(number: usize, digit: &str, fault: Option<Fault>) -> NodeView {
+    let text = r#"{"version": 1, "pool": "workers", "phase": "UpToDate", "boot": "b/0", "agentVersion": "1"}"#;
+    let blank = Reported::parse(Some(text)).get().cloned().expect("a report");
+    let revision = format!("sha256:{}", digit.repeat(64)).parse().ok();
+    let phase = if fault.is_some() { Phase::Staged } else { Phase::UpToDate };
+    let report = Reported::Report(Report { revision, phase, booted: Some(image(digit)), fault, ..blank }.into());
+    NodeView { name: format!("n{number:04}"), ready: true, boot_id: "b".into(), report, ..NodeView::default() }
+}
+
+fn cluster<'a>(pools: &[&'a Pool], nodes: &'a [NodeView]) -> Cluster<'a> {
+    Cluster { pools: pools.to_vec(), nodes: nodes.iter().collect(), ..Cluster::default() }
+}
+
+/// With the status that the coordinator would write.
+fn seen(pool: Pool, nodes: &[NodeView]) -> Pool {
+    let status = plan(&cluster(&[&pool], nodes), NOW).writes.into_iter().find_map(|write| match write {
+        Write::Status { status, .. } => Some(*status),
+        _ => None,
+    });
+    pool.with_status(status.expect("a new status"))
+}
+
+#[test]
+fn a_thousand_degraded_nodes_make_a_few_short_problems() {
+    let reason =
+        |number: usize| if number < 900 { Reason::DrainTimeout } else { Reason::Other(format!("Odd{number}")) };
+    let fault = |number| Some(Fault { reason: reason(number), message: "long\u{1b}\u{202e} ".repeat(2000) });
+    let nodes: Vec<_> = (0..1000).map(|number| node(number, "a", fault(number))).collect();
+    let pool = seen(pool(&image("a"), 1), &nodes);
+    let problems = overview::of(&cluster(&[&pool], &nodes), NOW).remove(0).problems;
+    assert_eq!((problems.len(), problems[0].node_count, problems[0].nodes.len()), (30, 900, 10));
+    assert!(problems[0].way_out.ends_with("`kubectl bootc-rollout retry workers`"), "{}", problems[0].way_out);
+    assert!(
+        problems.iter().all(|it| it.message.chars().count() <= 600 && !it.message.contains(['\u{1b}', '\u{202e}']))
+    );
+}
+
+#[test]
+fn a_pool_is_done_only_if_its_status_and_its_nodes_agree() {
+    let (updated, behind) = ([node(0, "a", None)], [node(0, "a", None), node(1, "b", None)]);
+    let done = seen(pool(&image("a"), 1), &updated);
+    let mut edited = done.clone();
+    edited.generation += 1;
+    let outcome = |pool, nodes| overview::of(&cluster(&[pool], nodes), NOW)[0].outcome;
+    assert_eq!(outcome(&done, &updated), Outcome::Done);
+    assert_eq!(outcome(&done, &behind), Outcome::UnderWay);
+    assert_eq!(outcome(&edited, &updated), Outcome::UnderWay);
+}
+
+#[test]
+fn a_forecast_takes_the_control_plane_first_and_not_while_a_peer_is_down() {
+    let mut nodes: Vec<_> = (0..5).map(|number| node(number, "a", None)).collect();
+    nodes[3..]
+        .iter_mut()
+        .for_each(|node| node.labels = [(names::CONTROL_PLANE_LABELS[0].into(), String::new())].into());
+    let (old, new) = (pool(&image("a"), 2), pool("r.example/os:next", 2));
+    let made = |nodes: &[NodeView]| forecast::of(&cluster(&[&old], nodes), &[], &new, NOW).unwrap();
+    let groups: Vec<String> = made(&nodes).groups.iter().map(|group| group.nodes.join(" ")).collect();
+    assert_eq!(groups, ["n0003", "n0004", "n0000 n0001", "n0002"]);
+
+    nodes[4].ready = false;
+    let blocked = made(&nodes);
+    assert_eq!((blocked.groups.len(), blocked.blockers[0].reason.as_str()), (0, "NodeNotReady"));
+    assert!(blocked.waits[0].starts_with("4 of the nodes would get no slot: Control-plane"), "{:?}", blocked.waits);
+}
+
+#[test]
+fn a_forecast_for_nodes_in_no_pool_says_what_it_assumes() {
+    let nodes = [NodeView { report: Reported::Nothing, ..node(0, "a", None) }];
+    let made = forecast::of(&cluster(&[], &nodes), &[], &pool(&image("a"), 1), NOW).unwrap();
+    assert_eq!((made.groups.len(), made.blockers.len()), (1, 0));
+    assert!(made.notes[0].contains("taken to have an agent"), "{:?}", made.notes);
+}
+
+#[test]
+fn a_new_member_that_catches_up_is_no_completed_rollout() {
+    let (before, after) = ([node(0, "a", None), node(1, "b", None)], [node(0, "a", None), node(1, "a", None)]);
+    let reasons = |old: &Pool, has_started| -> Vec<String> {
+        let news = news::between(&old.status, &seen(old.clone(), &after).status, has_started);
+        news.into_iter().map(|news| news.reason).collect()
+    };
+    assert_eq!(reasons(&seen(pool(&image("a"), 1), &before), false), [news::COMPLETED]);
+    let joined = seen(seen(pool(&image("a"), 1), &before[..1]), &before);
+    assert_eq!(reasons(&joined, false), [""; 0]);
+    assert_eq!(reasons(&joined, true), [news::COMPLETED]);
+}

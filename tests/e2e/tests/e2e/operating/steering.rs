@@ -1,0 +1,89 @@
+//! The plugin's commands that write, and its refusals.
+
+use anyhow::Result;
+use e2e::{FakeNode, POOLS, Rules, Scene, mentions};
+use rollout_api::Phase;
+use serde_json::{Value, json};
+
+use super::{deployed, plugin, refusal, status_says};
+
+#[test]
+fn pause_and_resume_leave_the_spec_alone() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let (pool, [_node]) = (&scene.pool.name, deployed(&scene)?);
+    scene.pool.roll_to(&FakeNode::image('b'))?;
+    let generation = scene.pool.wait_free_slots(2).and_then(|()| scene.pool.status())?.observed_generation;
+
+    plugin(&scene, &["pause", pool])?;
+    scene.pool.wait_free_slots(0)?;
+    status_says(&scene, &["Paused", &format!("`kubectl bootc-rollout resume {pool}`")])?;
+    mentions(&plugin(&scene, &["resume", pool])?, &["is resumed"])?;
+    scene.pool.wait_free_slots(2)?;
+    assert_eq!(scene.pool.status()?.observed_generation, generation);
+
+    scene.pool.pause(true)?;
+    mentions(&refusal(&scene, &["resume", pool])?, &["still paused by spec.rollout.paused"])?;
+    scene.finish(Rules::untouched())
+}
+
+#[test]
+fn undo_goes_back_one_image_and_never_two() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let pool = &scene.pool.name;
+    let image = || -> Result<Value> { Ok(scene.api.get(POOLS, pool)?["spec"]["image"]["ref"].take()) };
+    mentions(&refusal(&scene, &["undo", pool])?, &["names no image"])?;
+    let [node] = deployed(&scene)?;
+    mentions(&refusal(&scene, &["undo", pool])?, &["has had no image before"])?;
+    scene.pool.roll_to(&FakeNode::image('b'))?;
+    node.report(Phase::UpToDate, None)?;
+    scene.pool.wait_updated(1)?;
+
+    scene.pool.roll_to(&FakeNode::image('c'))?;
+    node.report(Phase::Verifying, None)?;
+    node.amend(&scene, json!({"booted": FakeNode::image('c')}))?;
+    plugin(&scene, &["undo", pool])?;
+    assert_eq!(image()?, FakeNode::image('b'));
+    mentions(&refusal(&scene, &["undo", pool])?, &["still on its way"])?;
+
+    node.report(Phase::UpToDate, None)?;
+    scene.pool.wait_updated(1)?;
+    plugin(&scene, &["undo", pool])?;
+    assert_eq!(image()?, FakeNode::image('a'));
+    scene.finish(Rules::untouched())
+}
+
+#[test]
+fn release_frees_the_slot_of_a_node_that_is_gone() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let [gone, _other] = deployed(&scene)?;
+    scene.pool.roll_to(&FakeNode::image('b'))?;
+    gone.take()?;
+    gone.commit()?;
+    gone.delete()?;
+    status_says(&scene, &["NodeDeleted", &format!("`kubectl bootc-rollout release {}`", gone.name)])?;
+    plugin(&scene, &["release", &gone.name])?;
+    scene.pool.wait_free_slots(2)?;
+    scene.finish(Rules::untouched())
+}
+
+#[test]
+fn a_wrong_name_or_a_missing_right_is_one_line() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let pool = scene.pool.name.as_str();
+    for command in ["status", "plan", "pause", "resume", "expedite", "undo", "retry", "release", "include"] {
+        mentions(&refusal(&scene, &[command, "no/such"])?, &["there is no", "no/such"])?;
+    }
+    for (arguments, cause) in [
+        (&["status", "--watch", "nosuch"][..], "there is no pool"),
+        (&["status", "--as=nobody"], "\"nobody\" cannot list"),
+        (&["pause", pool, "--as", "nobody", "--as-group", "guests"], "forbidden"),
+        (&["status", "--token=wrong"], "401"),
+        (&["status", "--context=elsewhere"], "no context \"elsewhere\""),
+        (&["status", "--kubeconfig=/nonexistent"], "/nonexistent"),
+        (&["pause", pool, "--server=https://127.0.0.1:1"], "cannot be reached"),
+    ] {
+        mentions(&refusal(&scene, arguments)?, &[cause])?;
+    }
+    plugin(&scene, &["status", pool, "-n", "any", "--request-timeout=0"])?;
+    scene.finish(Rules::untouched())
+}
