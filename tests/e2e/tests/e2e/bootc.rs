@@ -74,7 +74,7 @@ fn a_failed_download_is_reported_holds_no_slot_and_is_tried_again() -> Result<()
 fn a_download_outlives_the_agent_and_a_new_target_cancels_it() -> Result<()> {
     let scene = Scene::shared(1)?;
     let (node, first, second) = (scene.node(), scene.image("v2")?, scene.image("v3")?);
-    let downloads = |image: &str| node.bootc_calls(&format!("bootc switch --quiet {image}"));
+    let downloads = |image: &str| node.bootc_calls(&format!("bootc switch --quiet --progress-fd=3 {image}"));
     node.break_bootc("slow-pull", "3600")?;
     scene.pool.roll_to(&first)?;
     until("the download", || same(downloads(&first)?, 1))?;
