@@ -4,7 +4,7 @@ use rollout_api::{Report, text};
 use rollout_cycle::{Action, Eviction, NodeEdit, Op, Outcome};
 use tracing::{info, warn};
 
-use crate::news::News;
+use crate::news::{self, News};
 
 const PODS_SHOWN: usize = 10;
 
@@ -13,6 +13,8 @@ const PODS_SHOWN: usize = 10;
 pub struct Journal {
     waiting: String,
     failure: String,
+    /// It is ahead of the Node's while the cluster is out of reach.
+    announced: Option<Report>,
 }
 
 impl Journal {
@@ -23,13 +25,16 @@ impl Journal {
         }
     }
 
-    pub fn announce(&mut self, News { id, reason, message, is_warning }: &News, report: &Report) {
+    pub fn announce(&mut self, on_node: Option<&Report>, report: &Report) {
         let (pool, revision) = (&report.pool, report.revision.as_ref().map(ToString::to_string));
-        if *is_warning {
-            warn!(message_id = id, pool, revision, reason, "{reason}: {message}");
-        } else {
-            info!(message_id = id, pool, revision, reason, "{message}");
+        for News { id, reason, message, is_warning } in news::between(self.announced.as_ref().or(on_node), report) {
+            if is_warning {
+                warn!(message_id = id, pool, revision, reason, "{reason}: {message}");
+            } else {
+                info!(message_id = id, pool, revision, reason, "{message}");
+            }
         }
+        self.announced = Some(report.clone());
     }
 
     /// For the actions that the agent may not live to see the end of.

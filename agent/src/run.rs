@@ -42,6 +42,9 @@ pub async fn run(mut machine: impl Machine, mut cluster: Cluster, seed: u64) -> 
         let action = agent.next(&host, now);
         let summary = agent.summary(&action, &host, now);
         machine.show(&summary);
+        if matches!(action, Action::Wait { .. } | Action::Reboot) {
+            agent.unsent_report(&host, now).iter().for_each(|report| journal.announce(agent.reported(), report));
+        }
         if let Action::Wait { until, .. } = action {
             journal.waiting(&summary.status);
             machine.rest(&host).await;
@@ -53,10 +56,8 @@ pub async fn run(mut machine: impl Machine, mut cluster: Cluster, seed: u64) -> 
         let outcome = perform(&action, &mut machine, &mut cluster).await;
         journal.finished(&action, &outcome);
         if let (Action::Report { report: Some(report), .. }, Outcome::Node(_)) = (&action, &outcome) {
-            for news in news::between(agent.reported(), report) {
-                journal.announce(&news, report);
-                cluster.announce(&news);
-            }
+            journal.announce(agent.reported(), report);
+            news::between(agent.reported(), report).iter().for_each(|news| cluster.announce(news));
         }
         agent.done(action, outcome, machine.uptime());
         pace.keep().await;

@@ -11,6 +11,8 @@ use crate::{Digest, Retry, Revision, text};
 pub const FORMAT: u32 = 1;
 /// The most characters in a fault's message, or in what a node waits for.
 pub const MESSAGE_LIMIT: usize = 600;
+/// What a node waits for when nothing of its own is in the way.
+pub const FREE_SLOT: &str = "a free slot";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -170,6 +172,11 @@ pub struct Degraded {
 }
 
 impl Report {
+    /// Staged, and yet unable to take a slot, as because of a pod or an inhibitor.
+    pub fn is_blocked(&self) -> bool {
+        self.phase == Phase::Staged && self.waiting_for.as_ref().is_some_and(|why| why != FREE_SLOT)
+    }
+
     pub fn condition(&self) -> Degraded {
         match &self.fault {
             Some(fault) => Degraded { status: true, reason: fault.reason.to_string(), message: fault.message.clone() },

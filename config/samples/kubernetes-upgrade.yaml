@@ -1,5 +1,8 @@
 # An image with the next minor version of Kubernetes: the control plane first, and then the workers.
 # Change `ref` in both pools. Take a snapshot of etcd before you do.
+#
+# With k3s, RKE2 and k0s the image holds the API server. With kubeadm it holds only the kubelet, so first run
+# `kubeadm upgrade` on every control-plane node.
 apiVersion: bootc-rollout.dev/v1alpha1
 kind: RolloutPool
 metadata:

@@ -25,7 +25,10 @@ spec:
       - name: alerts
         prometheus:
           url: http://prometheus.monitoring:9090
-          query: ALERTS{alertstate="firing", severity="critical"}
+          # A Prometheus without rules has no alerts, so the one that always fires must be there.
+          query: >-
+            ALERTS{alertstate="firing", severity="critical", alertname!~"BootcRollout.*"}
+            or absent(ALERTS{alertname="Watchdog"})
     blockingPodSelectors:
       - matchLabels: {example.com/do-not-interrupt: "true"}
   drain:

@@ -77,6 +77,9 @@ async fn coordinate(
     loop {
         while caches.changed().now_or_never().is_some() {}
         probes.turned(caches.trouble());
+        if !election.is_leader() {
+            lookups.forget();
+        }
         let mut wake = Instant::now() + TICK;
         if let Some(cluster) = caches.cluster().filter(|_| election.is_leader()) {
             let now = Timestamp::now();

@@ -4,6 +4,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use rollout_api::crd::RolloutPoolSpec;
+use rollout_api::report::FREE_SLOT;
 use rollout_api::status::{DEGRADED, HALTED};
 use rollout_api::window::State;
 use rollout_api::{Settings, Slot, Target};
@@ -113,7 +114,7 @@ fn take(cx: &Cx, goal: Goal) -> Decision {
         return Break(Action::WriteSlot(if free.contains(&slot) { taken } else { slot.fenced() }));
     }
     let Some(slot) = free.get((cx.memory.chance(cx.now) * free.len() as f64) as usize) else {
-        return wait("a free slot", None);
+        return wait(FREE_SLOT, None);
     };
     let status = &pool.status;
     let rivals = u32::try_from(status.node_count - status.updated_count - status.updating_count - 1).unwrap_or(0);
@@ -121,7 +122,7 @@ fn take(cx: &Cx, goal: Goal) -> Decision {
     let delay = (DELAY_PER_RIVAL * rivals).mul_f64(cx.memory.chance(seen) / free.len() as f64);
     let turn = cx.memory.retake_at.max(seen + delay);
     if cx.now < turn {
-        return wait("a free slot", Some(turn));
+        return wait(FREE_SLOT, Some(turn));
     }
     cx.save(|record| record.claim = Some(Claim { slot: slot.name.clone(), tried_at: Some(slot.version) }))
 }

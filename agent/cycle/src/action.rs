@@ -70,15 +70,7 @@ pub enum Action {
 impl Action {
     /// Whether a failure of this action is the host's, and is only answered by trying again.
     pub(crate) fn is_local(&self) -> bool {
-        matches!(
-            self,
-            Self::Save(_)
-                | Self::SetMember(_)
-                | Self::EndDownload
-                | Self::StartHook { .. }
-                | Self::EndHook
-                | Self::DropRequest
-        )
+        matches!(self, Self::Save(_) | Self::SetMember(_) | Self::EndDownload | Self::EndHook | Self::DropRequest)
     }
 }
 

@@ -7,12 +7,12 @@ use std::time::Duration;
 use rollout_api::crd::{Operation, PodPolicy};
 use rollout_api::{Digest, Fault, NodeView, Pool, Revision, Settings, Slot, Target, membership};
 
-use crate::host::{HookState, Host, Images};
+use crate::host::{Host, Images};
 use crate::memory::{Backoff, Link, Memory, Timers};
 use crate::pod::Pod;
 use crate::record::{Progress, Record, Setback, Trial};
 use crate::view::View;
-use crate::{Action, Op, Uptime, acquire, drain, health, verify};
+use crate::{Action, Op, Uptime, acquire, drain, health, hooks, verify};
 
 /// A step either breaks with the action to take, or has nothing to do and lets the next step decide.
 pub type Flow<T = ()> = ControlFlow<Action, T>;
@@ -211,10 +211,7 @@ impl<'a> Cx<'a> {
                 .map(|pod| (pod.id.uid.clone(), old.terminating.get(&pod.id.uid).copied().unwrap_or(self.now)))
                 .collect(),
             emptied: since(drain::is_emptied(self), old.emptied),
-            hook_failed: since(
-                matches!(&self.host.hook, Some(it) if matches!(it.state, HookState::Failed(_))),
-                old.hook_failed,
-            ),
+            hook_failed: since(hooks::has_failed(self), old.hook_failed),
             healthy: since(is_soaking, old.healthy),
             relapsed: since(!is_soaking && trial.is_some_and(|trial| trial.in_service), old.relapsed),
             daemon_gone: since(trial.is_some_and(|trial| health::has_lost_daemon(self, trial)), old.daemon_gone),

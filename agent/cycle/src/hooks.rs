@@ -50,6 +50,10 @@ pub fn at<'a>(cx: &Cx<'a>, point: Point) -> Option<&'a Hook> {
     cx.host.hook.as_ref().filter(|hook| hook.key.starts_with(&point.prefix(cx)))
 }
 
+pub fn has_failed(cx: &Cx) -> bool {
+    cx.host.hook.as_ref().map_or(cx.memory.hook_error.is_some(), |hook| matches!(hook.state, HookState::Failed(_)))
+}
+
 /// Goes on with `None` once each of `units` has succeeded.
 pub fn run(cx: &Cx, point: Point, units: &[String]) -> Flow<Option<Stall>> {
     for unit in units {
@@ -69,6 +73,9 @@ pub fn follow(cx: &Cx, point: Point, unit: &str) -> Flow<Option<Stall>> {
     let key = format!("{}{unit}", point.prefix(cx));
     let what = if point == Point::Operation { "the operation".into() } else { format!("the {} hook", point.name()) };
     match &cx.host.hook {
+        None if let Some((_, error)) = cx.memory.hook_error.as_ref().filter(|(failed, _)| *failed == key) => {
+            Continue(Some(Stall::Failed(format!("{what} {unit} could not be started: {error}"))))
+        }
         None => Break(Action::StartHook { key, unit: unit.into(), environment: environment(cx, point) }),
         Some(hook) if hook.key != key => Break(Action::EndHook),
         Some(hook) => Continue(match &hook.state {

@@ -111,6 +111,12 @@ impl Agent {
         self.memory.view.node.as_ref()?.report.get()
     }
 
+    /// What the agent would report of its cycle, if the Node is out of reach.
+    pub fn unsent_report(&self, host: &Host, now: Uptime) -> Option<Report> {
+        let cx = Cx::new(&self.record, &self.memory, host, now);
+        cx.node.is_none().then(|| report::report(&cx, None, None))?
+    }
+
     /// One line for a person, on what the agent is doing or waiting for.
     pub fn status_line(&self, action: &Action, host: &Host, now: Uptime) -> String {
         report::status_line(&Cx::new(&self.record, &self.memory, host, now), action)

@@ -58,6 +58,8 @@ pub struct Memory {
     pub local_error: Option<(String, Uptime)>,
     /// Why the download that the record announces could not be started.
     pub start_error: Option<String>,
+    /// The key of a hook that systemd would not start, and why.
+    pub hook_error: Option<(String, String)>,
     pub reported_at: Option<Uptime>,
     pub retake_at: Uptime,
     pub timers: Timers,
@@ -188,6 +190,8 @@ impl Memory {
             (Action::EndDownload, Outcome::Done) => self.images = None,
             (Action::Reboot | Action::SoftReboot, _) => self.reboot = Some((now, error)),
             (Action::StartDownload { .. }, _) => self.start_error = error,
+            (Action::StartHook { key, .. }, _) => self.hook_error = error.map(|error| (key, error)),
+            (Action::EndHook, Outcome::Done) => self.hook_error = None,
             (action, _) if action.is_local() => {
                 self.local_error = error.map(|error| (error, now + LOCAL_RETRY));
             }

@@ -3,6 +3,7 @@
 use rollout_api::{Fault, Reason, text};
 
 use crate::context::Cx;
+use crate::host::Backend;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Policy {
@@ -48,6 +49,10 @@ pub(crate) fn refusal(cx: &Cx) -> Option<Fault> {
         return Some(Fault::new(Reason::AgentTooOld, format!("agent {version} does not know {fields}")));
     }
     let (goal, policy) = (cx.goal()?, &cx.host.policy);
+    let is_composefs = cx.images.is_some_and(|images| images.backend == Backend::Composefs);
+    if is_composefs && goal.image.is_some_and(|target| target.signed) {
+        return Some(Fault::new(Reason::NotAllowed, "bootc cannot enforce spec.image.signaturePolicy on composefs"));
+    }
     let forbid =
         |what: &str, key: &str| Fault::new(Reason::NotAllowed, format!("{what} is not in {key} of agent.toml"));
     let repository = goal.image.map(|target| &target.repository).filter(|it| !policy.allows_repository(it));

@@ -21,7 +21,10 @@ pub async fn start(bus: &Bus, key: &str, unit: &str, environment: &[(&str, Strin
     let lines = environment.iter().map(|(name, value)| format!("{name}={}\n", plain(value)));
     fs::write(ENVIRONMENT_FILE, lines.collect::<String>()).with_context(|| format!("writing {ENVIRONMENT_FILE}"))?;
     // Starting a unit that has remained active since its last run would do nothing.
-    Transient { bus, unit }.remove().await?;
+    let earlier = Transient { bus, unit };
+    if earlier.progress().await?.is_some() {
+        earlier.remove().await?;
+    }
     let description = Some(format!("{key} {unit} {}", now.as_micros()));
     let program = Program { command: vec!["/usr/bin/true"], description, wants: Some(unit), ..Program::default() };
     Transient { bus, unit: UNIT }.start(&program).await

@@ -66,6 +66,8 @@ pub fn has_next_root() -> bool {
 
 pub(super) struct Loaded {
     pub state: String,
+    /// For a service that is active: whether its process still runs.
+    pub is_running: bool,
     pub has_job: bool,
 }
 
@@ -77,7 +79,11 @@ pub(super) async fn loaded(bus: &Bus, unit: &str) -> Result<Option<Loaded>> {
     };
     let listed = bus.systemd.list_units_by_names(vec![unit.into()]).await?.into_iter().next();
     let listed = listed.filter(|(_, _, load, state, ..)| load != "not-found" || state != "inactive");
-    Ok(listed.map(|(_, _, _, state, _, _, _, job, ..)| Loaded { state, has_job: job != 0 }))
+    Ok(listed.map(|(_, _, _, state, sub, _, _, job, ..)| Loaded {
+        state,
+        is_running: sub == "running",
+        has_job: job != 0,
+    }))
 }
 
 pub(super) fn is_absence(error: String) -> bool {

@@ -94,9 +94,10 @@ impl Transient<'_> {
     }
 
     pub async fn progress(self) -> Result<Option<Progress>> {
-        let Some(Loaded { state, has_job }) = loaded(self.bus, self.unit).await? else { return Ok(None) };
+        let Some(Loaded { state, is_running, has_job }) = loaded(self.bus, self.unit).await? else { return Ok(None) };
         Ok(Some(match state.as_str() {
-            _ if has_job => Progress::Running,
+            // A service of the default type is active as soon as it has started.
+            _ if has_job || is_running => Progress::Running,
             "active" => Progress::Succeeded,
             "failed" => Progress::Failed(self.ending().await?),
             "inactive" => return Ok(None),

@@ -102,7 +102,7 @@ pub struct ImageSpec {
     /// How often the registry is asked where the tag points.
     #[serde(default = "poll_interval")]
     pub poll_interval: Span,
-    /// With `Required`, bootc refuses an image for which the host's policy checks no signature.
+    /// With `Required`, bootc refuses to pull unless the host's policy rejects images by default.
     #[serde(default)]
     pub signature_policy: SignaturePolicy,
     /// Each node starts its download at a random moment within this time. The default is 1s per member.

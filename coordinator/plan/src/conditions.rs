@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rollout_api::report::FREE_SLOT;
 use rollout_api::status::{HALTED, INVALID_SPEC, PAUSED, RESOLVING_TAG, TAG_ERROR, WINDOW_CLOSED};
 use rollout_api::{Phase, Pool, names, text};
 
@@ -159,7 +160,10 @@ fn waits(roster: &Roster, findings: &Findings, in_progress: bool) -> Vec<String>
     let moving = standings().filter(|(it, is)| in_progress && is_behind(*is) && (it.slot.is_some() || !is_busy));
     // A fault says what went wrong, which need not be what is in the way now.
     let waiting = moving.chain(standings().filter(|(it, is)| *is == Standing::Degraded && !is_busy && it.node.ready));
-    let waits = waiting.filter_map(|(it, is)| {
+    let mut waiting: Vec<_> = waiting.collect();
+    waiting
+        .sort_by_key(|(it, _)| roster.report(it.node).is_some_and(|it| it.waiting_for.as_deref() == Some(FREE_SLOT)));
+    let waits = waiting.into_iter().filter_map(|(it, is)| {
         let why = match is {
             Standing::Pending => "its agent to take up this revision",
             _ => roster.report(it.node)?.waiting_for.as_ref()?,

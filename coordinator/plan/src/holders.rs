@@ -89,8 +89,11 @@ fn offered_again(
     let needs_turn = spent_by.is_none() && !slot.is_open_for(pool);
     // Waiting for the control plane would never end if the holders that wait leave it no slot.
     let yields = offer.control_plane.goes_first && !slot.is_control_plane() && roster.seats.len() < offer.allowed;
+    // A holder that is still out may be the very thing that keeps a gate closed, and takes nothing more away.
+    let is_out = !node.ready || node.unschedulable;
+    let is_held_back = if is_out { offer.awaits_dependency } else { offer.held_back };
     let waits =
-        offer.held_back || offer.undecided || yields || terms.zone.as_ref() != zone || (needs_turn && offer.turns == 0);
+        is_held_back || offer.undecided || yields || terms.zone.as_ref() != zone || (needs_turn && offer.turns == 0);
     let withdrawn = closed.or(waits.then_some("Waiting")).map(String::from);
     offer.turns -= usize::from(needs_turn && withdrawn.is_none());
     // The reason for a withdrawal is not worth a write of its own.

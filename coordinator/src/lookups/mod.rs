@@ -14,6 +14,8 @@ use futures::stream::FuturesUnordered;
 use kube::Client;
 use rollout_plan::lookups::{Answers, Ask, Question};
 
+const RETRY: std::time::Duration = std::time::Duration::from_secs(2);
+
 /// Enters an answer.
 type Entry = Box<dyn FnOnce(&mut Answers) + Send>;
 type Key = (String, Discriminant<Question>);
@@ -48,6 +50,11 @@ impl Lookups {
         self.answers.retain(|uid, _| exists(uid));
     }
 
+    /// By the time this replica leads again, another may have acted on newer answers.
+    pub fn forget(&mut self) {
+        (self.answers, self.under_way, self.running) = Default::default();
+    }
+
     pub fn ask(&mut self, ask: Ask) {
         let key = (ask.pool_uid.clone(), discriminant(&ask.question));
         if self.under_way.insert(key.clone()) {
@@ -77,11 +84,16 @@ async fn answer(client: Client, insecure_registries: Arc<[String]>, Ask { stamp,
         }
         Question::Secret(name) => {
             let result = secrets::pull_secret(&client, &name).await.map(drop);
+            let is_unreachable = matches!(result, Err(secrets::Error::Unreachable(_)));
+            if is_unreachable {
+                // With no answer, the plan asks again at once.
+                tokio::time::sleep(RETRY).await;
+            }
             Box::new(move |answers| {
                 // An API server that is away for a moment has not made the spec invalid.
                 let earlier = answers.secret.take().filter(|(it, _)| it.generation == stamp.generation);
-                let kept = earlier.filter(|_| matches!(result, Err(secrets::Error::Unreachable(_))));
-                answers.secret = Some((stamp, kept.map_or(result.map_err(|error| error.to_string()), |it| it.1)));
+                let answer = if is_unreachable { earlier.map(|it| it.1) } else { Some(result.map_err(|it| it.to_string())) };
+                answers.secret = answer.map(|answer| (stamp, answer));
             })
         }
     }

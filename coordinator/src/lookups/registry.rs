@@ -41,8 +41,13 @@ pub async fn resolve(cluster: &kube::Client, image: &Image, insecure: &[String])
         }
         (Some(name), Some(_)) => format!("the registry refused the credentials of the Secret {name}"),
     };
+    // The library would hide a failure of the token server, and go on without credentials.
+    let look_up = async {
+        client.auth(&reference, &auth, oci_client::RegistryOperation::Pull).await?;
+        client.fetch_manifest_digest(&reference, &auth).await
+    };
     // The body of an answer to a request with credentials is never quoted whole.
-    let error = match timeout(DEADLINE, client.fetch_manifest_digest(&reference, &auth)).await {
+    let error = match timeout(DEADLINE, look_up).await {
         Ok(Ok(digest)) => return digest.parse().map_err(|_| "the registry's digest is not a SHA-256".into()),
         Ok(Err(Error::AuthenticationFailure(_) | Error::UnauthorizedError { .. })) => refused,
         Ok(Err(Error::RegistryTokenDecodeError(_))) => "the registry's token is unreadable".into(),

@@ -26,6 +26,8 @@ pub struct Offer<'a> {
     pub closed: Option<&'static str>,
     /// Holders go on, but nobody joins them.
     pub held_back: bool,
+    /// That is not only the gates' doing.
+    pub awaits_dependency: bool,
     /// An answer is on its way. Until then, what is on offer stays and nothing is added.
     pub undecided: bool,
     /// How many nodes may be out at once.
@@ -76,6 +78,7 @@ pub fn narrow<'a>(
     stop(facts, &mut offer);
     window(facts, &mut offer, plan);
     dependencies::narrow(facts, &mut offer);
+    offer.awaits_dependency = offer.held_back;
     not_ready_nodes(facts, &mut offer);
     steps::narrow(facts, &mut offer, plan);
     gates::narrow(facts, &mut offer, plan);

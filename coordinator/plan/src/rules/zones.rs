@@ -1,5 +1,7 @@
 //! `topologyKey`: the slots are for one zone at a time.
 
+use rollout_api::Report;
+
 use super::{Facts, Offer};
 use crate::health::Standing;
 
@@ -17,9 +19,10 @@ pub fn narrow(Facts { roster, findings, settings, .. }: Facts, offer: &mut Offer
     // A node that cannot go now must not keep the other zones waiting.
     let behind = findings.of(roster).filter(|(it, is)| *is != Standing::Updated && !it.node.is_control_plane());
     let next = behind.map(|(member, standing)| {
-        let is_stuck = !member.node.ready || matches!(standing, Standing::Degraded | Standing::Silent);
+        let is_blocked = roster.report(member.node).is_some_and(Report::is_blocked);
+        let is_stuck = is_blocked || !member.node.ready || matches!(standing, Standing::Degraded | Standing::Silent);
         let zone = member.node.zone(key);
-        (is_stuck, is_stuck && !roster.is_staged(member.node), Some(zone) != on_offer, zone)
+        (is_stuck, is_blocked, is_stuck && !roster.is_staged(member.node), Some(zone) != on_offer, zone)
     });
     let zone = held.or(offer.again.map(|node| node.zone(key))).or(next.min().map(|(.., zone)| zone)).or(on_offer);
     offer.terms.zone = Some((key.clone(), zone.unwrap_or_default().into()));

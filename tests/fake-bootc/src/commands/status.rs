@@ -44,7 +44,7 @@ fn document(state: Option<&State>) -> Value {
         "metadata": { "name": "host" },
         "spec": {
             "bootOrder": if rollback_queued { "rollback" } else { "default" },
-            "image": state.map(|state| reference(state.origin())),
+            "image": state.map(|state| reference(state, state.origin())),
         },
         "status": {
             "booted": state.map(|state| entry(state, &state.booted, false)),
@@ -64,7 +64,7 @@ fn entry(state: &State, deployment: &Deployment, locked: bool) -> Value {
     let image = |image: &Image| {
         json!({
             "architecture": image.architecture,
-            "image": reference(origin),
+            "image": reference(state, origin),
             "imageDigest": image.digest,
             "timestamp": image.created,
             "version": image.version.as_ref().filter(|_| ostree),
@@ -90,9 +90,10 @@ fn entry(state: &State, deployment: &Deployment, locked: bool) -> Value {
     })
 }
 
-fn reference(origin: &Origin) -> Value {
+fn reference(state: &State, origin: &Origin) -> Value {
     let mut reference = json!({ "image": origin.reference, "transport": "registry" });
-    if origin.enforce_policy {
+    // On composefs, bootc accepts the option and records an unverified image.
+    if origin.enforce_policy && state.backend == Backend::Ostree {
         reference["signature"] = "containerPolicy".into();
     }
     reference

@@ -173,7 +173,12 @@ impl World {
         let is_at_rest = plan.writes.is_empty() && coordinator.inbox.next_due().is_none();
         let heard = coordinator.heard;
         let opening = plan.writes.iter().filter_map(|write| opened_by(write, &coordinator.slots)).cloned();
-        let opening: Vec<Slot> = opening.collect();
+        // Excuse: gates do not hold back the fix for a holder that is still out.
+        let is_out = |slot: &Slot| {
+            let node = slot.holder.as_ref().and_then(|holder| coordinator.nodes.get(&holder.name));
+            node.is_some_and(|node| !node.ready || node.unschedulable)
+        };
+        let opening: Vec<Slot> = opening.filter(|slot| !is_out(slot)).collect();
         coordinator.writes = plan.writes.into();
         // A plan that only answers an event is no sign of a loop.
         let goes_on = !coordinator.writes.is_empty() || coordinator.wake == Some(self.now);
