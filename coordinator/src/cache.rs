@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::fmt::Debug;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::core::{ApiResource, DynamicObject};
@@ -27,6 +27,10 @@ const WATCH_SECONDS: u32 = 60;
 const REWATCH: Duration = Duration::from_secs(2);
 /// A watch that stays broken fails again within this time. One that is back need not bring any event.
 const STILL_BROKEN: Duration = Duration::from_secs(10);
+/// In a storm of events, a plan is still made this often.
+const LONGEST_CATCH_UP: Duration = Duration::from_millis(100);
+/// How often the connections get a turn and bring nothing, before a cache counts as caught up.
+const QUIET_TURNS: usize = 3;
 
 /// Hears of each change to an object that is in a cache, with the object before and after.
 type Listener<T> = Box<dyn FnMut(&T, &T) + Send>;
@@ -69,6 +73,20 @@ impl Caches {
             () = self.pools.changed() => {}
             () = self.nodes.changed() => {}
             () = self.slots.changed() => {}
+        }
+    }
+
+    /// Takes in the events that have arrived. A connection hands over one each time that its task runs, so without
+    /// yielding to it there would be a plan for every event, and a large cluster would leave the caches far behind.
+    pub async fn catch_up(&mut self) {
+        let (start, mut quiet) = (Instant::now(), 0);
+        while quiet < QUIET_TURNS && start.elapsed() < LONGEST_CATCH_UP {
+            if self.changed().now_or_never().is_some() {
+                quiet = 0;
+            } else {
+                quiet += 1;
+                tokio::task::yield_now().await;
+            }
         }
     }
 

@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::FutureExt;
 use jiff::Timestamp;
 use kube::Client;
 use rollout_plan::Cluster;
@@ -75,7 +74,7 @@ async fn coordinate(
     let mut applier = Applier::new(apis, announcer);
     let history = History::of(&mut caches);
     loop {
-        while caches.changed().now_or_never().is_some() {}
+        caches.catch_up().await;
         probes.turned(caches.trouble());
         if !election.is_leader() {
             lookups.forget();

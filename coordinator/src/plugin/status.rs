@@ -5,11 +5,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use futures::FutureExt;
 use jiff::Timestamp;
 use rollout_plan::overview::{self, Outcome, Overview, plain};
 use serde::Serialize;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::cluster::{Cluster, no_pool};
 use super::terminal::{self, Line, Screen, Tone};
@@ -86,7 +85,6 @@ pub async fn watch(cluster: &Cluster, name: Option<&str>, limit: Option<Duration
     let mut coordinator = (Instant::now(), cluster.coordinator_warning().await);
     let (mut follower, mut allowed_at) = (Follower::new(output), Instant::now());
     loop {
-        while caches.changed().now_or_never().is_some() {}
         let outage = caches.outage();
         match outage.as_ref().filter(|why| why.contains("answered 403") || why.contains("answered 401")) {
             Some(why) => ensure!(allowed_at.elapsed() < REFUSED_FOR, "{why}"),
@@ -110,9 +108,10 @@ pub async fn watch(cluster: &Cluster, name: Option<&str>, limit: Option<Duration
         } else if limit.is_some_and(|limit| !limit.is_zero() && start.elapsed() >= limit) {
             (TIMED_OUT, Some("the rollout has not finished within --timeout".into()))
         } else {
-            sleep(FRAME).await;
             // The times on the screen move even when nothing else does.
             let _ = timeout(TICK - FRAME, caches.changed()).await;
+            let frame = Instant::now() + FRAME;
+            while Instant::now() < frame && timeout_at(frame, caches.changed()).await.is_ok() {}
             continue;
         };
         view.map_or(Ok(()), |view| follower.finish(&view))?;
