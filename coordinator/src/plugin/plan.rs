@@ -1,5 +1,6 @@
 //! `plan`: what a pool would do. It only reads.
 
+use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -115,7 +116,10 @@ fn lines(it: &Forecast, wide: bool) -> Vec<Line> {
         let nodes = text::some_of(&group.nodes, names);
         label(&format!("Group {}", index + 1)).and(Tone::Plain, nodes).and(Tone::Faint, remarks(group))
     });
-    let blockers = it.blockers.iter().map(|blocker| {
+    // The reasons take turns, so that a list that is cut still shows each.
+    let (mut blockers, mut seen) = (Vec::from_iter(&it.blockers), HashMap::new());
+    blockers.sort_by_cached_key(|it| *seen.entry(&it.reason).and_modify(|count| *count += 1).or_insert(0));
+    let blockers = blockers.into_iter().map(|blocker| {
         label("Blocked")
             .and(Tone::Bad, &blocker.node)
             .and(Tone::Plain, format!(": {}: {}", blocker.reason, blocker.message))

@@ -4,6 +4,9 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 
+/// Where the text after a label starts.
+const INDENT: usize = 12;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tone {
     Plain,
@@ -28,12 +31,31 @@ impl Line {
         self
     }
 
-    /// At most `width` characters of it.
-    pub fn text(&self, coloured: bool, mut width: usize) -> String {
-        let mut line = String::new();
+    /// Breaks the line between words where it can, and indents the rest.
+    fn wrapped(&self, width: usize) -> Vec<Self> {
+        let width = width.max(2 * INDENT);
+        let (mut lines, mut line, mut used) = (Vec::new(), Self::default(), 0);
         for (tone, text) in &self.0 {
-            let shown: String = text.chars().take(width).collect();
-            width -= shown.chars().count();
+            let words: Vec<Vec<char>> = text.split_inclusive(' ').map(|word| word.chars().collect()).collect();
+            for piece in words.iter().flat_map(|word| word.chunks(width - INDENT)) {
+                if used + piece.len() > width {
+                    lines.push(std::mem::replace(&mut line, Self::of(Tone::Plain, " ".repeat(INDENT))));
+                    used = INDENT;
+                }
+                used += piece.len();
+                match line.0.last_mut().filter(|(last, _)| last == tone) {
+                    Some((_, text)) => text.extend(piece),
+                    None => line.0.push((*tone, piece.iter().collect())),
+                }
+            }
+        }
+        lines.push(line);
+        lines
+    }
+
+    fn text(&self, coloured: bool) -> String {
+        let mut line = String::new();
+        for (tone, shown) in &self.0 {
             let code = match tone {
                 Tone::Plain => None,
                 Tone::Strong => Some(1),
@@ -59,7 +81,7 @@ fn is_coloured() -> bool {
 
 pub fn print_lines(lines: &[Line]) -> Result<()> {
     let coloured = is_coloured();
-    print(&lines.iter().map(|line| line.text(coloured, usize::MAX)).collect::<Vec<_>>().join("\n"))
+    print(&lines.iter().map(|line| line.text(coloured)).collect::<Vec<_>>().join("\n"))
 }
 
 pub fn print(text: &str) -> Result<()> {
@@ -82,14 +104,27 @@ pub struct Screen {
 }
 
 impl Screen {
-    /// Replaces the last frame. What does not fit is cut, as a frame that scrolls or wraps cannot be drawn over.
+    /// Replaces the last frame. What does not fit is cut, as a frame that scrolls cannot be drawn over.
     pub fn draw(&mut self, lines: &[Line]) -> Result<()> {
         let ((rows, columns), coloured) = (console::Term::stdout().size(), is_coloured());
-        let lines = &lines[..lines.len().min(usize::from(rows).saturating_sub(1))];
+        let lines = lines.iter().flat_map(|line| line.wrapped(columns.into()));
+        let lines: Vec<Line> = lines.take(usize::from(rows).saturating_sub(1)).collect();
         let up = if self.rows > 0 { format!("\x1b[{}A", self.rows) } else { String::new() };
-        let frame: String = lines.iter().map(|it| format!("\x1b[2K{}\n", it.text(coloured, columns.into()))).collect();
+        let frame: String = lines.iter().map(|it| format!("\x1b[2K{}\n", it.text(coloured))).collect();
         self.rows = lines.len();
         // With wrapping off, characters of double width cannot add a row either.
         write(&format!("\r{up}\x1b[?7l{frame}\x1b[?7h\x1b[J"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_line_is_broken_and_loses_nothing() {
+        let line = Line::of(Tone::Faint, "  Way out   ").and(Tone::Bad, "mend the node-with-a-long-name");
+        let rows: Vec<String> = line.wrapped(24).iter().map(|row| row.text(false)).collect();
+        assert_eq!(rows, ["  Way out   mend the", "            node-with-a-", "            long-name"]);
     }
 }

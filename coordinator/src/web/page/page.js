@@ -178,7 +178,7 @@ function slots(pool) {
 /** @param {Member} node @param {boolean} isTile */
 function square(node, isTile) {
   const [tone, glyph, words] = look(node.state);
-  const remark = node.fault?.reason ?? (node.waitingFor && `Waits for ${node.waitingFor}`);
+  const remark = node.fault?.reason ?? (node.waitingFor ? `Waits for ${node.waitingFor}` : !node.ready && "NotReady");
   const button = isTile
     ? make(
         "button",
@@ -193,7 +193,7 @@ function square(node, isTile) {
   button.title = `${node.name}: ${words}${remark ? `\n${remark}` : ""}`;
   if (!isTile) button.setAttribute("aria-label", button.title);
   button.dataset.node = node.name;
-  button.dataset.words = [node.name, node.state, words, node.phase, node.version, remark].join(" ").toLowerCase();
+  button.dataset.words = [node.name, node.state, words, node.phase, node.version, remark || ""].join(" ").toLowerCase();
   return button;
 }
 
