@@ -47,7 +47,7 @@ spec:
             # A webhook's URL is its password. Without this Secret, nothing is posted.
             - name: BOOTC_ROLLOUT_WEBHOOK_URL
               valueFrom:
-                secretKeyRef: {name: webhook, key: url, optional: true}
+                secretKeyRef: {name: webhook, key: BOOTC_ROLLOUT_WEBHOOK_URL, optional: true}
           ports:
             - {name: http, containerPort: 8080}
           livenessProbe:

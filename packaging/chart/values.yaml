@@ -16,7 +16,8 @@ replicas: 1
 # Registries to ask for tags over plain HTTP, as HOST[:PORT]
 insecureRegistries: []
 
-# A Secret in bootc-rollout-system. If it exists when the coordinator starts, news is posted to the URL in its key `url`.
+# A Secret in bootc-rollout-system. If it exists when the coordinator starts, news is posted to the URL under its key
+# BOOTC_ROLLOUT_WEBHOOK_URL.
 webhookSecret: webhook
 
 # More arguments and environment variables for the coordinator, such as HTTPS_PROXY

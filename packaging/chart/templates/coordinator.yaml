@@ -53,7 +53,7 @@ spec:
           env:
             - name: BOOTC_ROLLOUT_WEBHOOK_URL
               valueFrom:
-                secretKeyRef: {name: {{ quote .Values.webhookSecret }}, key: url, optional: true}
+                secretKeyRef: {name: {{ quote .Values.webhookSecret }}, key: BOOTC_ROLLOUT_WEBHOOK_URL, optional: true}
             {{- range .Values.extraEnv }}
             - {{ toJson . }}
             {{- end }}
