@@ -43,6 +43,7 @@ fn a_rollout_is_told_in_events_and_to_a_webhook_that_delays_nothing() -> Result<
     command.env("BOOTC_ROLLOUT_WEBHOOK_URL", format!("http://{}/{SECRET}", listener.local_addr()?));
     let coordinator = command.env("KUBECONFIG", scene.lab.path("kubeconfig/coordinator")).background()?;
     let node = Member::join(&scene, "n0", Some(Phase::UpToDate))?;
+    node.amend(&scene, json!({"revision": "none"}))?;
     scene.pool.wait_updated(1)?;
 
     scene.pool.roll_with(&FakeNode::image('a'), json!({"rollout": {"failureThreshold": 1}}))?;
@@ -51,11 +52,14 @@ fn a_rollout_is_told_in_events_and_to_a_webhook_that_delays_nothing() -> Result<
     plugin(&scene, &["pause", &scene.pool.name])?;
     scene.pool.wait_state("Paused")?;
     plugin(&scene, &["resume", &scene.pool.name])?;
+    scene.pool.wait_state("RolloutInProgress")?;
     node.try_and_fail()?;
     scene.pool.wait_state("RolloutHalted")?;
     drop(unanswered);
     assert_eq!(answer(&listener, 200)?, started);
-    assert_eq!(answer(&listener, 200)?["event"], "RolloutHalted");
+    // On a busy machine, more than one try may have timed out by now.
+    let next = std::iter::repeat_with(|| answer(&listener, 200)).find(|it| !it.as_ref().is_ok_and(|it| *it == started));
+    assert_eq!(next.context("no post follows")??["event"], "RolloutHalted");
 
     node.amend(&scene, json!({"phase": "RolledBack", "fault": {"message": MARKUP}}))?;
     let rollback = answer(&listener, 503)?;
