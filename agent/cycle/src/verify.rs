@@ -104,7 +104,9 @@ fn observe(cx: &Cx, trial: &Trial) -> Flow {
             }
         }
     }
-    if cx.node.is_some_and(|node| !node.unschedulable || drain::has_workload(cx, &trial.drain)) {
+    // What was read counts even if the link has broken since.
+    let last = Cx { node: cx.memory.view.node.as_ref(), ..*cx };
+    if last.node.is_some_and(|node| !node.unschedulable || drain::has_workload(&last, &trial.drain)) {
         seen.drained = false;
     }
     let has_lost_slot = (cx.view.is_some() && cx.slot.is_none()) || cx.node.is_some_and(|node| node.is_excluded());
@@ -238,7 +240,10 @@ fn parked(cx: &Cx) -> Decision {
     }
     // This slot can never be used again, or not without exceeding the budget.
     let has_changed_role = slot.is_control_plane() != goal.node.is_control_plane();
-    if slot.terminating || slot.is_unreadable() || has_changed_role || acquire::is_over_budget(goal) {
+    // The pool that this one waits for may need the one slot of the control plane.
+    let is_waiting = slot.is_standing_by() && slot.is_withdrawn() && !goal.settings.rules.depends_on.is_empty();
+    let is_in_the_way = is_waiting && slot.is_control_plane();
+    if slot.terminating || slot.is_unreadable() || has_changed_role || is_in_the_way || acquire::is_over_budget(goal) {
         return end();
     }
     acquire::advance(cx, goal)

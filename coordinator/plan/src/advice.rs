@@ -79,7 +79,11 @@ pub fn way_out(pool: &str, alike: &[&Problem]) -> String {
         }
         _ => return repair,
     };
-    if alike.iter().any(|problem| problem.is_down) { format!("{way}; if it stays NotReady, {repair}") } else { way }
+    if alike.iter().any(|problem| problem.is_down) {
+        format!("{way}; if it stays NotReady or silent, {repair}")
+    } else {
+        way
+    }
 }
 
 fn release(slot: &Slot) -> String {

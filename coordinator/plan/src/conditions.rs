@@ -102,7 +102,9 @@ pub fn up_to_date(roster: &Roster, pool: &Pool, findings: &Findings, offer: &Off
     sentences.extend(offer.waits.iter().map(|(_, why)| why.clone()));
     sentences.extend(offer.terms.zone.as_ref().map(|(key, value)| format!("It is the turn of {key}={value:?}")));
     sentences.extend(pool.expedite.clone().and_then(Result::err));
-    let is_moving = offer.is_open() && offer.allowed > 0 && (offer.turns > 0 || is_busy);
+    let has_turn = roster.seats.iter().any(|seat| seat.slot.is_standing_by() && !seat.slot.is_withdrawn());
+    let is_moving =
+        offer.is_open() && offer.allowed > 0 && (offer.turns > 0 || offer.again.is_some() || is_busy || has_turn);
     sentences.extend(waits(roster, findings, is_moving));
     Verdict { holds: false, reason, sentences }
 }
@@ -151,6 +153,8 @@ fn waits(roster: &Roster, findings: &Findings, in_progress: bool) -> Vec<String>
     name(down.map(|(it, _)| it.node.name.as_str()).collect(), "NotReady and not yet counted as updated:");
     let earlier = roster.seats.iter().filter(|seat| !roster.owns(seat.slot) && seat.node().is_some());
     name(earlier.map(|seat| seat.holder).collect(), "Slots of an earlier pool of this name are held by");
+    let orphans = roster.members.iter().filter(|it| it.slot.is_some_and(|slot| slot.pool != roster.name));
+    name(orphans.map(|it| it.node.name.as_str()).collect(), "Slots of a deleted pool are held by");
     if !roster.arriving.is_empty() {
         sentences.push(format!("Still in a cycle of another pool: {}", text::some_of(&roster.arriving, NAMES_SHOWN)));
     }

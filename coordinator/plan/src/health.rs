@@ -38,7 +38,7 @@ pub struct Problem<'a> {
     pub counts: bool,
     /// The node will not try the target again unless it is told to.
     pub has_failed: bool,
-    /// The Node is not Ready, so its agent may not hear what it is told.
+    /// The Node is not Ready or its report is old, so its agent may not hear what it is told.
     pub is_down: bool,
 }
 
@@ -74,7 +74,7 @@ fn standing(roster: &Roster, Member { node, slot }: &Member) -> Standing {
     match (node.report.get(), roster.report(node)) {
         (None, _) => Standing::Silent,
         (_, Some(report)) if slot.is_some() && report.phase.is_disruptive() => Standing::In(report.phase),
-        (Some(report), _) if is_from_another_boot(node, report) => Standing::Silent,
+        (Some(report), _) if is_outdated(node, report) => Standing::Silent,
         (_, Some(report)) if report.revision.is_some() && report.revision.as_ref() == roster.revision() => {
             match report.phase {
                 Phase::UpToDate if slot.is_some() || node.annotations.contains_key(names::CORDON) => {
@@ -89,8 +89,11 @@ fn standing(roster: &Roster, Member { node, slot }: &Member) -> Standing {
     }
 }
 
-fn is_from_another_boot(node: &NodeView, report: &Report) -> bool {
-    node.ready && !node.boot_id.is_empty() && report.boot.split('/').next() != Some(&node.boot_id)
+/// For a node that has no committed slot. A soft reboot keeps the boot ID, so there only the phase shows that the agent
+/// has not come back.
+fn is_outdated(node: &NodeView, report: &Report) -> bool {
+    let is_from_another_boot = !node.boot_id.is_empty() && report.boot.split('/').next() != Some(&node.boot_id);
+    node.ready && (is_from_another_boot || (report.phase == Phase::Rebooting && report.slot.is_some()))
 }
 
 /// Once every member has run an image, a node that goes down is no longer held against it.
@@ -114,7 +117,7 @@ fn problem<'a>(roster: &Roster<'a>, member: &Member<'a>, now: Timestamp, plan: &
     let on_trial = slot.is_some_and(|slot| {
         !slot.is_standing_by() && slot.revision.as_ref().is_none_or(|revision| Some(revision) == pool.revision())
     });
-    let is_down = !node.ready;
+    let is_down = !node.ready || report.is_none_or(|report| is_outdated(node, report));
     let found =
         |reason, detail, counts| Some(Problem { node: &node.name, slot, reason, detail, counts, has_failed, is_down });
 
@@ -133,10 +136,7 @@ fn problem<'a>(roster: &Roster<'a>, member: &Member<'a>, now: Timestamp, plan: &
     if let Some(mark) = mark {
         return found(mark.reason.clone(), None, counts);
     }
-    // After a soft reboot the boot ID is the same, and only the phase shows that the agent has not come back.
-    let is_outdated = |report: &Report| is_from_another_boot(node, report) || report.phase == Phase::Rebooting;
-    let is_absent = !node.ready || report.is_none_or(is_outdated);
-    if slot.is_some_and(Slot::is_standing_by) && is_absent {
+    if slot.is_some_and(Slot::is_standing_by) && is_down {
         return found(Reason::HolderSilent, None, counts);
     }
     report.filter(|report| is_down_after_update(roster, node, report))?;

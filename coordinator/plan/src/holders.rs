@@ -81,7 +81,8 @@ fn offered_again(
     }
     let zone = offer.terms.zone.as_ref().filter(|_| !slot.is_control_plane());
     let terms = Terms {
-        single_use: offer.terms.single_use || slot.is_control_plane(),
+        // A worker's slot that came free again would let the next worker pass the control plane.
+        single_use: offer.terms.single_use || slot.is_control_plane() || offer.control_plane.goes_first,
         zone: zone.map(|(key, _)| (key.clone(), node.zone(key).into())),
         node: None,
     };

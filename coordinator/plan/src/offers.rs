@@ -20,6 +20,7 @@ pub fn plan(roster: &Roster, offer: &Offer, leases: &[&Slot], plan: &mut Plan) {
     let step_prefix =
         roster.pool.and_then(|pool| Some(format!("{}-step-{}-", pool.name, pool.revision()?.fingerprint())));
 
+    let mut is_withdrawing = false;
     for slot in roster.free.iter().copied() {
         let kind = if slot.is_control_plane() { &mut for_control_plane } else { &mut for_workers };
         let is_step = step_prefix.as_ref().is_some_and(|prefix| slot.name.starts_with(prefix));
@@ -37,6 +38,7 @@ pub fn plan(roster: &Roster, offer: &Offer, leases: &[&Slot], plan: &mut Plan) {
         } else if slot.terminating || (offer.undecided && slot.is_withdrawn()) {
             // A used slot is what shows that the gates' last answer is too old.
         } else if !is_ledger(roster, offer, slot) {
+            is_withdrawing |= !slot.is_withdrawn();
             plan.writes.push(Write::Delete { name: slot.name.clone(), version: slot.version });
         } else if let (true, Some(pool), Some(prefix)) = (slot.is_control_plane(), roster.pool, &step_prefix) {
             // The next control-plane node needs this name, so the turn is entered under another.
@@ -50,7 +52,9 @@ pub fn plan(roster: &Roster, offer: &Offer, leases: &[&Slot], plan: &mut Plan) {
         }
     }
 
-    let Some(pool) = roster.pool.filter(|_| !offer.undecided) else { return };
+    // A slot that seems free may have been taken, so its turn goes to a slot of another name only once it is deleted.
+    let is_waiting = offer.undecided || (is_in_step && is_withdrawing);
+    let Some(pool) = roster.pool.filter(|_| !is_waiting) else { return };
     for_control_plane.offer(pool, [names::CONTROL_PLANE_SLOT.into()].into_iter(), &used, plan);
     match step_prefix.filter(|_| is_in_step) {
         // A used Lease that is being deleted keeps its number, so that no two coordinators offer one turn twice.

@@ -55,7 +55,10 @@ pub fn narrow<'a>(Facts { cluster, roster, findings, .. }: Facts<'_, 'a>, offer:
             "No control-plane node reboots while another is NotReady: {down}; repair it, or give it up with {exclude}"
         )
     } else if let Some((holder, pool)) = holder {
-        format!("Control-plane nodes go first and one at a time, and {holder} of pool {pool} has the turn")
+        let why = format!("Control-plane nodes go first and one at a time, and {holder} of pool {pool} has the turn");
+        // No other status speaks of a holder whose pool is gone.
+        let is_orphan = cluster.pools.iter().all(|other| other.name != *pool);
+        if is_orphan { format!("{why}; repair it, or give it up with {}", advice::exclude(holder)) } else { why }
     } else {
         // A pool with nobody ready for the slot must leave it to the others.
         if able.any(|node| roster.is_staged(node)) {

@@ -74,8 +74,11 @@ fn healthy_since(Facts { roster, findings, now, .. }: Facts, nodes: &BTreeSet<&s
     if let Some(first) = unwell.first() {
         let (nodes, exclude) = (text::some_of(&unwell, NAMES_SHOWN), advice::exclude(first));
         let is_working = |name: &&str| roster.seats.iter().any(|it| it.holder == *name && it.slot.degraded.is_none());
-        let way_out =
-            if unwell.iter().all(is_working) { String::new() } else { format!("; to give one up, use {exclude}") };
+        let way_out = if unwell.iter().all(is_working) {
+            String::new()
+        } else {
+            format!("; repair it, or give it up with {exclude}")
+        };
         return Err(format!("{nodes} to be updated and healthy{way_out}"));
     }
     // An autoscaler removes a node now and then. But a canary that remediation removed is no sign of health.
