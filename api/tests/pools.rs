@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bootc_rollout_api::crd::RolloutPoolSpec;
 use bootc_rollout_api::membership::pool_of;
 use bootc_rollout_api::settings::{Amount, any_matches};
 use bootc_rollout_api::{NodeView, Pool, Reported, RolloutPool, Slot};
@@ -40,6 +41,12 @@ fn a_selector_alone_gives_the_documented_defaults() {
 fn an_invalid_spec_names_its_field() {
     let rule = |operator: &str| json!({"matchExpressions": [{"key": "a", "operator": operator}]});
     let image = format!("r.example/os@sha256:{}", "a".repeat(64));
+    let window = |key: &str, value: Value| {
+        let mut window = json!({"start": "9:00", "end": "17:00"});
+        window[key] = value;
+        json!({"rollout": {"windows": [window]}})
+    };
+    let gate = |url: &str, query: &str| json!({"rollout": {"gates": [{"name": "g", "prometheus": {"url": url, "query": query}}]}});
     for (spec, field) in [
         (json!({"nodeSelector": rule("In")}), "nodeSelector.matchExpressions[0]"),
         (json!({"image": {"ref": "r.example/os"}}), "image.ref"),
@@ -59,9 +66,59 @@ fn an_invalid_spec_names_its_field() {
         (json!({"health": {"timeout": "99999999h"}}), "health.timeout"),
         (json!({"health": {"soak": ""}}), "health.soak"),
         (json!({"health": {"units": ["a.service", "kubelet"]}}), "health.units[1]"),
+        (json!({"image": {"ref": "os:stable"}}), "image.ref"),
+        (json!({"image": {"ref": image, "tagPolicy": "Latest"}}), "image.tagPolicy"),
+        (json!({"image": {"ref": image, "pollInterval": "0s"}}), "image.pollInterval"),
+        (json!({"image": {"ref": image, "signaturePolicy": "None"}}), "image.signaturePolicy"),
+        (json!({"pullSecretRef": {"name": "../os"}}), "pullSecretRef.name"),
+        (json!({"rollout": {"notReadyNodes": "Skip"}}), "rollout.notReadyNodes"),
+        (json!({"rollout": {"steps": [{"updatedNodes": 0}]}}), "rollout.steps[0].updatedNodes"),
+        (json!({"rollout": {"steps": [{"updatedNodes": "0%"}]}}), "rollout.steps[0].updatedNodes"),
+        (json!({"rollout": {"steps": [{"updatedNodes": 1, "pause": "1 day"}]}}), "rollout.steps[0].pause"),
+        (json!({"rollout": {"topologyKey": "a zone"}}), "rollout.topologyKey"),
+        (window("timeZone", json!("Europe/Atlantis")), "rollout.windows[0].timeZone"),
+        (window("end", json!("09:00")), "rollout.windows[0].end"),
+        (window("start", json!("9pm")), "rollout.windows[0].start"),
+        (window("days", json!([])), "rollout.windows[0].days"),
+        (window("days", json!(["Sat", "weekend"])), "rollout.windows[0].days[1]"),
+        (gate("prometheus:9090", "up"), "rollout.gates[0].prometheus.url"),
+        (gate("https://admin:hunter2@prometheus", "up"), "rollout.gates[0].prometheus.url"),
+        (gate("http://prometheus", " "), "rollout.gates[0].prometheus.query"),
+        (
+            json!({"rollout": {"blockingPodSelectors": [rule("In")]}}),
+            "rollout.blockingPodSelectors[0].matchExpressions[0]",
+        ),
+        (json!({"disruption": {"rebootPolicy": "Kexec"}}), "disruption.rebootPolicy"),
+        (json!({"operation": {"id": "a+b", "reboot": true}}), "operation.id"),
+        (json!({"operation": {"id": "a", "unit": "rotate"}}), "operation.unit"),
+        (json!({"operation": {"id": "a"}}), "operation"),
+        (json!({"image": {"ref": "https://admin:hunter2@r.example/os:v1"}}), "image.ref"),
     ] {
         let error = pool("a", 1, spec).settings.unwrap_err();
-        assert!(error.starts_with(&format!("spec.{field}: ")), "{field}: {error}");
+        assert!(error.starts_with(&format!("spec.{field}: ")) && !error.contains("hunter2"), "{field}: {error}");
+    }
+}
+
+#[test]
+fn durations_have_their_ordinary_spellings() {
+    for (text, seconds) in [("90s", 90), ("10m", 600), ("1h30m", 5400), ("1.5h", 5400), ("0s", 0)] {
+        let soak = pool("a", 1, json!({"health": {"soak": text}})).settings.unwrap().health.soak;
+        assert_eq!(soak, Duration::from_secs(seconds), "{text}");
+    }
+}
+
+#[test]
+fn only_what_is_unknown_in_an_agents_sections_is_too_new_and_the_pool_keeps_its_members() {
+    for (spec, fields) in [
+        (json!({"drain": {"order": 1}, "health": {"probes": []}}), &["drain.order", "health.probes"][..]),
+        (json!({"disruption": {"kexec": true}}), &["disruption.kexec"]),
+        (json!({"disruption": {"rebootPolicy": "Kexec"}}), &["disruption.rebootPolicy"]),
+        (json!({"rollout": {"surge": 1}, "notify": {"url": "a"}}), &[]),
+        (json!(RolloutPoolSpec::default()), &[]),
+    ] {
+        let pool = pool("a", 1, spec);
+        assert_eq!(pool.too_new, fields);
+        assert!(pool.selects(&labels(&[])));
     }
 }
 

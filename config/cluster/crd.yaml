@@ -274,8 +274,8 @@ spec:
                   signaturePolicy:
                     default: HostDefault
                     description: >-
-                      With `Required`, bootc refuses an image for which the host's policy checks no
-                      signature.
+                      With `Required`, bootc refuses to pull unless the host's policy rejects images
+                      by default.
                     enum:
                     - HostDefault
                     - Required

@@ -59,9 +59,12 @@ impl World {
             take(says("returns a series"), Some(Edit::SetGateFiring(false)));
             take(says("remove the field"), Some(Edit::SetNewerField(name, false)));
             take(says("allowed_operations"), Some(Edit::SetOperation(name, None)));
+            take(says("signaturePolicy on composefs"), Some(Edit::SetSignatureRequired(name, false)));
             take(says("allowed_repositories"), Some(Edit::RemoveImage(name)));
             for pool in [name, OTHER_POOL] {
-                take(says("dependsOn.sameImage"), Some(Edit::SetImage(pool, Image::Rescue)));
+                let may_pull = self.setup.policy.allowed_repositories.is_none();
+                let same = if may_pull { Edit::SetImage(pool, Image::Rescue) } else { Edit::RemoveImage(pool) };
+                take(says("dependsOn.sameImage"), Some(same));
             }
             for lease in words().skip_while(|word| *word != names::NAMESPACE).skip(1) {
                 take(says("kubectl delete lease"), Some(Edit::DeleteLease(lease.trim_end_matches('`').into())));

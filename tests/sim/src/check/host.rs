@@ -84,10 +84,15 @@ impl World {
     /// Excuse: the host is troubled, so that the agent may be unable to lock.
     fn check_rest(&mut self, host: usize) {
         let (has_slot, now) = (self.slot_of(host).is_some(), self.now);
+        // Excuse: with its record lost, the agent takes a staged image that is no longer the target for someone else's.
+        let staged = self.machines[host].bootc.staged.map(Image::digest);
+        let is_wanted =
+            || self.api.pools.values().any(|pool| pool.digest() == staged && self.history.nodes[host].is_in(pool));
+        let is_disowned = self.machines[host].witness.record_lost && staged.is_some() && !is_wanted();
         let machine = &mut self.machines[host];
         let can_lock = machine.troubles.is_empty() && machine.has_status() && !machine.witness.overridden;
         let witness = &mut machine.witness;
-        let is_exposed = machine.bootc.armed().is_some() && !has_slot && can_lock;
+        let is_exposed = machine.bootc.armed().is_some() && !has_slot && can_lock && !is_disowned;
         witness.unlocked_since = is_exposed.then(|| witness.unlocked_since.unwrap_or(now));
         witness.has_asked = false;
         let is_covered =

@@ -45,8 +45,12 @@ impl World {
     }
 
     pub(super) fn witness_turn_ended(&mut self, host: usize) {
-        for (_, turns) in self.history.turns.values_mut() {
-            turns.retain(|other, turn| *other != host || turn.is_spent);
+        let machine = &self.machines[host];
+        for (revision, turns) in self.history.turns.values_mut() {
+            // Excuse: a retry forgets a turn that failed, so that another node may have it.
+            let is_forgotten =
+                machine.witness.retries > 0 && Image::of_revision(revision).is_some_and(|it| !machine.runs(it));
+            turns.retain(|other, turn| *other != host || (turn.is_spent && !is_forgotten));
             turns.entry(host).and_modify(|turn| turn.ended = turn.ended.or(Some(self.now)));
         }
     }

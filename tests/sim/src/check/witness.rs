@@ -38,6 +38,8 @@ pub struct Witness {
     /// Rebooted by a cycle, and not back in service since.
     pub on_trial: bool,
     pub owes_daemon: bool,
+    /// The same for the cycle before, which resumes if this one is called off.
+    pub owed_daemon: bool,
     /// Since the last commit, a boot has ended that the agent could not prepare for with a look at the cluster.
     pub had_blind_reboot: bool,
     /// The image changed by a reboot that the agent did not ask for.
@@ -195,8 +197,15 @@ impl World {
         }
         let is_noted = |record: &Record| record.attempt.as_ref().is_some_and(|attempt| attempt.before.is_some());
         if is_noted(new) && !is_noted(old) {
+            witness.owed_daemon = witness.owes_daemon;
+            // Excuse: an id that failed is tried again if a person comes back to it after another.
+            let id = witness.commit.as_ref().and_then(|commit| commit.operation.as_ref());
+            witness.operations.iter_mut().filter(|(other, _)| Some(*other) != id).for_each(|(_, it)| it.started = None);
             (witness.owes_daemon, witness.record_lost) = (witness.at_read.daemon_ready, false);
             witness.had_blind_reboot = false;
+        }
+        if is_noted(old) && new.attempt.is_none() && new.trial.is_some() && new.trial == old.trial {
+            witness.owes_daemon &= witness.owed_daemon;
         }
         if let Some(trial) = old.trial.as_ref().filter(|trial| new.trial.is_none() && !trial.is_parked()) {
             witness.on_trial &= witness.out;

@@ -1,8 +1,9 @@
 //! The verbs of a directed test.
 
+use rollout_api::crd::RolloutPoolSpec;
 use rollout_api::status::{DEGRADED, UP_TO_DATE};
 use rollout_api::{NodeView, Phase, Reason};
-use sim::{POOL, Time, Violation, World, mins};
+use sim::{Image, POOL, Setup, Time, Violation, World, mins};
 
 pub trait Script {
     /// Fails unless `is_met` comes true within half an hour.
@@ -12,6 +13,10 @@ pub trait Script {
     fn pass(&mut self, time: Time);
     /// Fails unless the rollout finishes clean with no person's help.
     fn finish(&mut self);
+    /// Fails unless `UpToDate` comes to have this reason, and these words in its message.
+    fn until_it_says(&mut self, reason: &str, words: &str);
+    /// Fails if any node is cordoned or rebooted within this time.
+    fn stand_still(&mut self, time: Time);
     /// Runs until some node is in `phase`, and returns its host.
     fn first_in(&mut self, phase: Phase) -> usize;
     fn node(&self, host: usize) -> &NodeView;
@@ -31,6 +36,26 @@ pub fn expect(world: &World, result: Result<bool, Violation>, wanted: bool, othe
         Ok(is_met) => assert!(is_met == wanted, "{}{otherwise}", world.trace()),
         Err(violation) => panic!("{}{violation}", world.trace()),
     }
+}
+
+/// A cluster whose pool asks for a good image, and is otherwise as `change` leaves it.
+pub fn with_spec(hosts: usize, slots: i32, change: impl FnOnce(&mut RolloutPoolSpec)) -> Setup {
+    let mut setup = Setup::new(hosts, slots, Image::Good);
+    change(&mut setup.spec);
+    setup
+}
+
+/// Finishes the rollout, and returns the hosts that were cordoned together, as that changed.
+#[track_caller]
+pub fn waves(world: &mut World) -> Vec<Vec<usize>> {
+    let out = |world: &World| Vec::from_iter((0..world.machines.len()).filter(|host| world.node(*host).unschedulable));
+    let mut waves = Vec::new();
+    while world.unfinished().is_some() {
+        let wave = out(world);
+        world.until(|world| out(world) != wave || world.unfinished().is_none());
+        waves.extend(Some(wave).filter(|wave| !wave.is_empty()));
+    }
+    waves
 }
 
 pub fn condition(world: &World, pool: &str, kind: &str) -> String {
@@ -60,6 +85,17 @@ impl Script for World {
     fn finish(&mut self) {
         let result = self.run_until(mins(120), |world| world.unfinished().is_none());
         expect(self, result, true, &self.unfinished().unwrap_or_default());
+    }
+
+    #[track_caller]
+    fn until_it_says(&mut self, reason: &str, words: &str) {
+        self.until(|world| world.up_to_date().strip_prefix(reason).is_some_and(|message| message.contains(words)));
+    }
+
+    #[track_caller]
+    fn stand_still(&mut self, time: Time) {
+        let reboots = self.reboots();
+        self.keep(time, |world| world.cordoned() == 0 && world.reboots() == reboots);
     }
 
     #[track_caller]

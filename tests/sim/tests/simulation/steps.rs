@@ -1,0 +1,118 @@
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use rollout_api::Phase;
+use rollout_api::crd::StepSpec;
+use sim::{CONTROL_PLANE, Edit, Fault, Image, POOL, Setup, World, mins, secs};
+
+use crate::script::{Script, with_spec};
+
+fn canary(hosts: usize, image: Image) -> Setup {
+    let mut setup = Setup::new(hosts, 3, image);
+    setup.spec.rollout.steps = vec![Setup::step(1, "10m")];
+    setup
+}
+
+fn on(world: &World, image: Image) -> usize {
+    world.machines.iter().filter(|machine| machine.runs(image)).count()
+}
+
+/// Runs until the first step pauses, and returns its canary.
+fn until_paused(world: &mut World) -> usize {
+    world.until_it_says("WaitingForStep", "pauses until");
+    world.reboots().iter().position(|reboots| *reboots > 0).expect("a node has rebooted")
+}
+
+#[test]
+fn each_step_lets_its_number_of_nodes_go_and_pauses_until_the_time_that_it_names() {
+    let half = StepSpec { updated_nodes: IntOrString::String("50%".into()), pause: "20m".into() };
+    let mut world = with_spec(5, 5, |spec| spec.rollout.steps = vec![Setup::step(1, "10m"), half]).start();
+    for (step, nodes, pause) in [(1, 1, mins(10)), (2, 3, mins(20))] {
+        world.until_it_says("WaitingForStep", &format!("Step {step} of 2 pauses"));
+        let end = sim::clock(world.now + pause + secs(1), Default::default());
+        assert!(world.up_to_date().contains(&format!("until {end:.0}")), "{}", world.up_to_date());
+        assert_eq!(on(&world, Image::Good), nodes);
+        // The start of the pause is in the status.
+        world.inject(Fault::StopCoordinator(0, mins(2)));
+        world.stand_still(pause);
+        world.pass(secs(2));
+        assert!(world.cordoned() > 0);
+    }
+    world.finish();
+}
+
+#[test]
+fn a_bad_image_touches_only_its_canary() {
+    for image in [Image::NoKubelet, Image::NeverBoots, Image::Silent] {
+        let mut world = canary(4, image).start();
+        world.pass(mins(60));
+        assert_eq!(world.reboots().iter().filter(|reboots| **reboots > 0).count(), 1, "{}", world.trace());
+    }
+}
+
+#[test]
+fn a_control_plane_node_is_the_canary_of_its_pool() {
+    let labels = vec![(1, CONTROL_PLANE, ""), (2, CONTROL_PLANE, "")];
+    let mut world = Setup { labels, ..canary(3, Image::Good) }.start();
+    assert_ne!(until_paused(&mut world), 0);
+    world.stand_still(mins(10));
+    world.finish();
+}
+
+#[test]
+fn a_fix_after_a_halt_starts_with_its_canary() {
+    let mut setup = canary(4, Image::NoKubelet);
+    setup.spec.rollout.steps.clear();
+    let mut world = setup.start();
+    world.until(|world| (0..4).filter(|host| world.phase(*host) == Some(Phase::RolledBack)).count() == 3);
+    world.until_it_says("RolloutHalted", "");
+    world.change_spec(POOL, |spec| spec.rollout.steps = vec![Setup::step(1, "10m")]);
+    world.edit(Edit::SetImage(POOL, Image::Fixed));
+    until_paused(&mut world);
+    world.stand_still(mins(10));
+    assert_eq!(on(&world, Image::Fixed), 1);
+    world.finish();
+}
+
+#[test]
+fn a_canary_that_needs_a_second_slot_gets_it_and_no_other_node_does() {
+    let edits: [fn(usize) -> Edit; 2] = [Edit::RequestReboot, |host| Edit::ReplaceMachine(host, secs(1))];
+    for edit in edits {
+        let mut world = canary(3, Image::Good).start();
+        let host = until_paused(&mut world);
+        world.edit(edit(host));
+        world.until(|world| world.reboots()[host] == 2);
+        until_paused(&mut world);
+        assert_eq!(world.reboots().iter().sum::<u32>(), 2);
+        world.finish();
+    }
+}
+
+#[test]
+fn a_canary_that_is_deleted_stops_the_step_until_a_person_deletes_its_lease() {
+    let mut world = canary(3, Image::Good).start();
+    let host = until_paused(&mut world);
+    world.edit(Edit::DeleteNode(host, mins(600)));
+    let lease = world.api.slots.keys().next().unwrap().clone();
+    world.until_it_says("WaitingForStep", &format!("`kubectl delete lease -n bootc-rollout {lease}`"));
+    world.stand_still(mins(20));
+    world.edit(Edit::DeleteLease(lease));
+    world.finish();
+}
+
+#[test]
+fn expedite_skips_the_pause_of_a_step_but_not_its_canary() {
+    for (image, rebooted) in [(Image::Good, 3), (Image::NoKubelet, 1)] {
+        let mut world = canary(3, image).start();
+        world.edit(Edit::Expedite(POOL, image, mins(60)));
+        world.pass(mins(8));
+        assert_eq!(world.reboots().iter().filter(|reboots| **reboots > 0).count(), rebooted);
+    }
+}
+
+#[test]
+fn a_coordinator_that_has_not_heard_of_a_control_plane_turn_gives_no_worker_another() {
+    let mut world = Setup { labels: vec![(0, CONTROL_PLANE, "")], ..canary(2, Image::Good) }.start();
+    world.inject(Fault::StallCoordinatorWatch(0, sim::model::watch::Kind::Slots, mins(8)));
+    world.keep(mins(11), |world| world.slot_of(1).is_none());
+    assert_eq!(world.reboots(), [1, 0]);
+    world.finish();
+}
