@@ -3,11 +3,14 @@
 
 use rollout_api::{NodeView, Pool, Revision, names};
 
+/// Its UID, generation, retry and revision, and whether the annotation pauses it.
+type PoolFacts = (String, i64, Option<String>, Option<Revision>, bool);
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Premise {
     pub pool: String,
     pub node: String,
-    pool_was: Option<(String, i64, Option<String>, Option<Revision>, bool)>,
+    pool_was: Option<PoolFacts>,
     node_was: Option<(String, bool, Option<String>)>,
 }
 
