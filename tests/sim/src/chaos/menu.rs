@@ -129,6 +129,10 @@ impl Menu {
             ]);
             world.inject(Fault::Trouble(0, trouble, secs(self.rng.u64(60..600))));
         }
+        // Too few runs would see a rollback fail otherwise.
+        if world.setup.tag == Image::NoKubelet && self.one_in(3) {
+            world.inject(Fault::Trouble(1, Trouble::RollbackIgnored, secs(600)));
+        }
     }
 
     /// One fault or edit, on `host` if it is of a kind that hits one.
