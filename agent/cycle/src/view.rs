@@ -80,6 +80,8 @@ fn merge<T>(items: &mut Vec<T>, listed: Option<Version>, change: Change<T>, key:
     match items.iter().position(|item| key(item).0 == name) {
         Some(index) if key(&items[index]).1 > version => {}
         Some(index) if change.deleted => drop(items.remove(index)),
+        // A watch that is older than a change of the CRD brings the same version without the new fields.
+        Some(index) if key(&items[index]).1 == version => {}
         Some(index) => items[index] = change.object,
         None if !change.deleted && version > listed => items.push(change.object),
         None => {}
