@@ -138,6 +138,12 @@ fn mark_slot(cx: &Cx, trial: &Trial) -> Flow {
             }
             Break(Action::WriteSlot(slot.degraded_by(fault.reason.clone(), cx.record.retry.clone())))
         }
+        // The coordinator's mark of a silence would be held against the image, and outlast this operation.
+        Some(Fault { reason: reason @ Reason::OperationFailed, .. })
+            if slot.degraded.as_ref().is_some_and(|mark| mark.reason != *reason) =>
+        {
+            Break(Action::WriteSlot(slot.degraded_by(reason.clone(), cx.record.retry.clone())))
+        }
         None if !slot.is_standing_by() => Break(Action::WriteSlot(slot.standing_by())),
         _ => Continue(()),
     }
