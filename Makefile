@@ -21,7 +21,7 @@ demo: programs
 	BOOTC_ROLLOUT_LAB_NO_BUILD=1 $(CARGO) run --quiet --bin demo
 
 ## Everything; needs root
-test: check
+test: page-tools check
 	$(MAKE) e2e
 
 ## The end-to-end tests, or with ONLY=WORD those whose names hold WORD; needs root

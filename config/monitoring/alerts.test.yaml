@@ -88,3 +88,16 @@ tests:
             exp_annotations: {summary: "No coordinator leads, so no deadline is kept and no new rollout starts."}
       - {alertname: BootcRolloutCoordinatorDown, eval_time: 38m, exp_alerts: *down}
       - {alertname: BootcRolloutCoordinatorDown, eval_time: 60m, exp_alerts: *down}
+
+  - name: a tag that cannot be resolved alerts, and a node's fault is left to its own rule
+    interval: 1m
+    input_series:
+      - {series: 'bootc_rollout_problems{pool="a",reason="TagResolutionError"}', values: 1x70}
+      - {series: 'bootc_rollout_problems{pool="a",reason="DrainTimeout"}', values: 1x70}
+    alert_rule_test:
+      - {alertname: BootcRolloutPoolProblem, eval_time: 50m}
+      - alertname: BootcRolloutPoolProblem
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {pool: a, reason: TagResolutionError, severity: warning}
+            exp_annotations: {summary: Pool a has had a TagResolutionError for an hour.}

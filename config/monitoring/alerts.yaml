@@ -49,6 +49,14 @@ groups:
         annotations:
           summary: No node of pool {{ $labels.pool }} has become up to date for three hours.
 
+      # Such a pool can be up to date, and get no update ever again.
+      - alert: BootcRolloutPoolProblem
+        expr: max by (pool, reason) (bootc_rollout_problems{reason=~"TagResolutionError|NodeConflict"})
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} has had a {{ $labels.reason }} for an hour.
+
       - alert: BootcRolloutCoordinatorDown
         expr: absent(bootc_rollout_leader == 1 and bootc_rollout_connected == 1)
         for: 10m

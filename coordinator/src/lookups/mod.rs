@@ -92,7 +92,8 @@ async fn answer(client: Client, insecure_registries: Arc<[String]>, Ask { stamp,
             Box::new(move |answers| {
                 // An API server that is away for a moment has not made the spec invalid.
                 let earlier = answers.secret.take().filter(|(it, _)| it.generation == stamp.generation);
-                let answer = if is_unreachable { earlier.map(|it| it.1) } else { Some(result.map_err(|it| it.to_string())) };
+                let answer =
+                    if is_unreachable { earlier.map(|it| it.1) } else { Some(result.map_err(|it| it.to_string())) };
                 answers.secret = answer.map(|answer| (stamp, answer));
             })
         }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use hyper_util::client::proxy::matcher::Matcher;
 use kube::config::{
     AuthInfo, Context, KubeConfigOptions, Kubeconfig, KubeconfigError, NamedAuthInfo, NamedCluster, NamedContext,
 };
@@ -82,7 +83,7 @@ impl Flags {
     }
 
     async fn config(&self) -> Result<Config> {
-        let file = match self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+        let file = match self.kubeconfig.as_ref().map_or_else(default_kubeconfig, Kubeconfig::read_from) {
             Err(KubeconfigError::FindPath) => Kubeconfig::default(),
             Err(KubeconfigError::ReadConfig(error, _))
                 if self.kubeconfig.is_none() && error.kind() == std::io::ErrorKind::NotFound =>
@@ -120,6 +121,7 @@ impl Flags {
             };
         }
 
+        let names_a_proxy = cluster.proxy_url.is_some();
         let name = || "chosen".to_owned();
         let context = Some(Context { cluster: name(), user: Some(name()), ..Context::default() });
         let chosen = Kubeconfig {
@@ -129,8 +131,22 @@ impl Flags {
             current_context: Some(name()),
             ..Kubeconfig::default()
         };
-        Config::from_custom_kubeconfig(chosen, &KubeConfigOptions::default()).await.context("using the kubeconfig")
+        let config = Config::from_custom_kubeconfig(chosen, &KubeConfigOptions::default()).await;
+        let mut config = config.context("using the kubeconfig")?;
+        // The library takes HTTPS_PROXY, but not the exceptions that kubectl makes.
+        let is_local = matches!(config.cluster_url.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
+        if !names_a_proxy && (is_local || Matcher::from_env().intercept(&config.cluster_url).is_none()) {
+            config.proxy_url = None;
+        }
+        Ok(config)
     }
+}
+
+/// As kubectl does, this skips a file in `KUBECONFIG` that does not exist, and keeps the others.
+fn default_kubeconfig() -> Result<Kubeconfig, KubeconfigError> {
+    let Some(list) = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) else { return Kubeconfig::read() };
+    let mut files = std::env::split_paths(&list).filter(|path| path.exists());
+    files.try_fold(Kubeconfig::default(), |merged, path| merged.merge(Kubeconfig::read_from(path)?))
 }
 
 fn pick<T: Default>(

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use rollout_api::expedite::Expedite;
-use rollout_api::{Digest, NodeView, Pool, Slot, membership, names};
+use rollout_api::{Digest, NodeView, Pool, Report, Slot, membership, names};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -121,9 +121,13 @@ fn way_back(pool: &Pool, nodes: &[NodeView]) -> Result<String> {
     let previous = previous.with_context(|| format!("pool {name} has had no image before {}", deployed.short()))?;
     // A second undo must not go two images back while the first is under way.
     let reports = nodes.iter().filter(|node| !node.is_excluded()).filter_map(|node| node.report.get());
-    let mut booted = reports.filter(|it| it.pool == *name).filter_map(|it| Digest::of_reference(it.booted.as_ref()?));
+    // A node that has committed to the image that was undone still reports the old one as booted.
+    let is_settled = |it: &Report| {
+        let booted = it.booted.as_deref().and_then(Digest::of_reference);
+        it.slot.is_none() && !it.phase.is_disruptive() && booted.is_none_or(|digest| digest == deployed)
+    };
     ensure!(
-        status.target_digest == status.deployed_digest && booted.all(|digest| digest == deployed),
+        status.target_digest == status.deployed_digest && reports.filter(|it| it.pool == *name).all(is_settled),
         "pool {name} is still on its way to {}; to go further back, set spec.image.ref to {previous}",
         deployed.short()
     );

@@ -1,5 +1,6 @@
 //! The overviews in Prometheus's text format. No series is per member, so their number does not grow with the cluster.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use axum::extract::State;
@@ -40,6 +41,11 @@ fn render(Snapshot { time, warning, pools, leads, timings, .. }: &Snapshot) -> S
 
     out.family("state", "gauge", "1 for the reason of the condition UpToDate.");
     pools.iter().for_each(|pool| out.sample("", &[("pool", &pool.name), ("reason", &pool.state)], 1));
+    out.family("problems", "gauge", "1 for the reason of each current problem.");
+    for pool in pools {
+        let reasons: BTreeSet<&str> = pool.problems.iter().map(|problem| problem.reason.as_str()).collect();
+        reasons.into_iter().for_each(|reason| out.sample("", &[("pool", &pool.name), ("reason", reason)], 1));
+    }
     out.family("nodes", "gauge", "Members by phase. One with a fault counts as Degraded only.");
     for (pool, state) in pools.iter().flat_map(|pool| NodeState::ALL.map(|state| (pool, state))) {
         let nodes = pool.counts.iter().find(|count| count.state == state).map_or(0, |count| count.nodes);
