@@ -156,6 +156,13 @@ fn close(cx: &Cx) -> Flow {
         if cx.record.claim.is_none() && cordon::is_ours(node) && !health::is_ready_in_this_boot(cx, node) {
             return wait("the Node to be Ready, to lift the cordon of an earlier cycle", None);
         }
+        // A cordon whose reply was lost can land after the hooks of its cycle have run.
+        if cordon::is_out(node) && !cx.record.owes_after_uncordon && !cx.host.policy.hooks.after_uncordon.is_empty() {
+            return cx.save(|record| {
+                record.owes_after_uncordon = true;
+                record.cycle += 1;
+            });
+        }
         return Break(Action::EditNode(edit));
     }
     hooks::after_uncordon(cx)?;

@@ -79,7 +79,8 @@ pub fn way_out(pool: &str, alike: &[&Problem]) -> String {
         }
         _ => return repair,
     };
-    if alike.iter().any(|problem| problem.is_down) {
+    // A holder may have gone through a soft reboot and lost its agent, and nothing on its Node would show that.
+    if alike.iter().any(|problem| problem.is_down || problem.slot.is_some()) {
         format!("{way}; if it stays NotReady or silent, {repair}")
     } else {
         way

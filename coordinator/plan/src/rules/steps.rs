@@ -65,7 +65,8 @@ fn healthy_since(Facts { roster, findings, now, .. }: Facts, nodes: &BTreeSet<&s
     for name in nodes.iter().copied() {
         match roster.position(name).map(|index| (roster.members[index].node, findings.standings[index])) {
             None => gone.push(name),
-            Some((node, Standing::Updated)) if node.ready => {
+            // A slot that is still held in this name belongs to an earlier Node, which never finished its turn.
+            Some((node, Standing::Updated)) if node.ready && roster.seats.iter().all(|seat| seat.holder != name) => {
                 recovered = recovered.max(node.ready_changed.filter(|at| *at <= now).unwrap_or_default());
             }
             Some(_) => unwell.push(name),
