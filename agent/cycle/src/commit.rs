@@ -52,6 +52,9 @@ pub fn run(cx: &Cx, attempt: &Attempt) -> Decision {
     let (Some(node), Some(slot)) = (cx.node, cx.slot) else { return abort(cx) };
     if revocable {
         check(cx, attempt, slot)?;
+    } else if let Some(pod) = cx.pool.and_then(|pool| drain::blocking_pod(cx, pool.settings.as_ref().ok()?)) {
+        // It is too late to abort for this pod, and it must not be evicted.
+        return wait(drain::describe_blocking(pod), None);
     }
     if let Some(edit) = cordon::set(node, attempt.drain.exclude_from_load_balancers) {
         if !cordon::is_out(node) {
@@ -83,9 +86,8 @@ pub fn run(cx: &Cx, attempt: &Attempt) -> Decision {
     if revocable && slot.committed.as_ref() != Some(&boot) {
         return if slot.is_withdrawn() { abort(cx) } else { Break(Action::WriteSlot(slot.committed_in(&boot))) };
     }
-    if attempt.before.is_none() {
-        return note_commit(cx, attempt, images);
-    }
+    let Some(before) = &attempt.before else { return note_commit(cx, attempt, images) };
+    note_restarts(cx, attempt, before)?;
     operation::run(cx, attempt)?;
     let Some(target) = &attempt.target else {
         return if operation::needs_reboot(cx, attempt) { Break(Action::Reboot) } else { abort(cx) };
@@ -177,6 +179,16 @@ fn note_commit(cx: &Cx, attempt: &Attempt, images: &Images) -> Decision {
             .cycle_setback
             .take_if(|setback| matches!(setback.fault.reason, Reason::DrainTimeout | Reason::HookFailed));
     })
+}
+
+/// A pod can restart during an operation or a download, and must not seem to have started in the next boot.
+fn note_restarts(cx: &Cx, attempt: &Attempt, noted: &Before) -> Flow {
+    let mut before = noted.clone();
+    health::note_starts(cx, &mut before.residents);
+    if before == *noted {
+        return Continue(());
+    }
+    cx.save(|record| record.attempt = Some(Attempt { before: Some(before), ..attempt.clone() }))
 }
 
 /// Goes on once the next boot is the target and nothing else.

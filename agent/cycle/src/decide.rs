@@ -152,6 +152,10 @@ fn mark_member(cx: &Cx) -> Flow {
 fn close(cx: &Cx) -> Flow {
     hooks::end_others(cx)?;
     if let Some((node, edit)) = cx.node.and_then(|node| Some((node, cordon::restore(node)?))) {
+        // If the record was lost, only the slots can show that this node has yet to prove its health.
+        if cx.record.claim.is_none() && cordon::is_out(node) && cx.view.is_none() {
+            return wait(cx.missing_view(), None);
+        }
         // With no claim, nothing says how the cycle that left these marks ended.
         if cx.record.claim.is_none() && cordon::is_ours(node) && !health::is_ready_in_this_boot(cx, node) {
             return wait("the Node to be Ready, to lift the cordon of an earlier cycle", None);

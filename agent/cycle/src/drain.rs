@@ -83,7 +83,7 @@ fn given_up_at(cx: &Cx, pod: &Pod) -> Option<Uptime> {
 /// A pod that keeps the node from taking a slot. Completes "waiting for".
 pub fn blocker(cx: &Cx, settings: &Settings) -> Option<String> {
     if let Some(pod) = blocking_pod(cx, settings) {
-        return Some(format!("pod {} to finish (rollout.blockingPodSelectors)", pod.id));
+        return Some(describe_blocking(pod));
     }
     let remaining = remaining(cx, &settings.drain);
     remaining.iter().find(|(_, fate)| matches!(fate, Fate::Blocks(_))).map(|(pod, fate)| describe(cx, pod, *fate))
@@ -92,6 +92,11 @@ pub fn blocker(cx: &Cx, settings: &Settings) -> Option<String> {
 /// A pod that matches `blockingPodSelectors`. One that slips in before the cordon ends the attempt.
 pub fn blocking_pod<'a>(cx: &Cx<'a>, settings: &Settings) -> Option<&'a Pod> {
     cx.pods()?.iter().find(|pod| !pod.finished && any_matches(&settings.rules.blocking_pods, &pod.labels))
+}
+
+/// Completes "waiting for".
+pub fn describe_blocking(pod: &Pod) -> String {
+    format!("pod {} to finish (rollout.blockingPodSelectors)", pod.id)
 }
 
 /// Whether pods run here that a drain would remove.
@@ -114,6 +119,10 @@ pub fn run(cx: &Cx, node: &NodeView, drain: &Drain, deadline: Option<Uptime>) ->
     let to_evict = || remaining.iter().filter(|(_, fate)| *fate == Fate::Evict).map(|(pod, _)| *pod);
     let unnoted = |pod: &&Pod| tolerating_owner(pod).is_some_and(|owner| !cx.record.tolerating.contains_key(owner));
     if to_evict().any(|pod| unnoted(&pod)) {
+        // A pod that came just before the cordon would pass for a replacement, if the watch has yet to bring it.
+        if cx.view.is_some() && node.unschedulable && !cx.memory.fresh.cordoned {
+            return cx.refresh();
+        }
         return cx.save(|record| {
             for (owner, pod) in to_evict().filter_map(|pod| Some((tolerating_owner(pod)?, pod))) {
                 record.tolerating.entry(owner.clone()).or_default().insert(pod.id.uid.clone());

@@ -105,13 +105,18 @@ pub fn end_others(cx: &Cx) -> Flow {
 
 /// Comes before a cordon, which may land without an answer.
 pub fn owe_after_uncordon(cx: &Cx) -> Flow {
-    if cx.record.owes_after_uncordon || cx.host.policy.hooks.after_uncordon.is_empty() {
+    // A failure after the soak has begun brings a second cordon in one cycle. What ran for the first answers nothing.
+    if at(cx, Point::AfterUncordon).is_some() {
+        return Break(Action::EndHook);
+    }
+    let is_stale = |key: &String| key.starts_with(&Point::AfterUncordon.prefix(cx));
+    let is_owed = cx.record.owes_after_uncordon && !cx.record.ran.iter().any(is_stale);
+    if is_owed || cx.host.policy.hooks.after_uncordon.is_empty() {
         return Continue(());
     }
     cx.save(|record| {
         record.owes_after_uncordon = true;
-        // A rollback after the soak has begun is a second cordon in one cycle.
-        record.ran.retain(|key| !key.starts_with(&Point::AfterUncordon.prefix(cx)));
+        record.ran.retain(|key| !is_stale(key));
     })
 }
 

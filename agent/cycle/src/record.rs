@@ -293,7 +293,8 @@ impl Record {
     /// The record for a boot that has just been seen for the first time.
     pub(crate) fn rebooted(&mut self, boot: String, now: Uptime) {
         (self.boot, self.staging, self.armed) = (boot, None, false);
-        self.ran.clear();
+        // Hooks answer for one boot. An operation that has run was a turn in the steps, whatever follows.
+        self.ran.retain(|key| key == crate::operation::RAN);
         for setback in [&mut self.staging_setback, &mut self.cycle_setback].into_iter().flatten() {
             setback.until = now;
         }

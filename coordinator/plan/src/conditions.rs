@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rollout_api::report::FREE_SLOT;
 use rollout_api::status::{HALTED, INVALID_SPEC, PAUSED, RESOLVING_TAG, TAG_ERROR, WINDOW_CLOSED};
-use rollout_api::{Phase, Pool, names, text};
+use rollout_api::{Phase, Pool, Report, Retry, Slot, names, text};
 
 use crate::advice::{self, NAMES_SHOWN};
 use crate::health::{Findings, Standing};
@@ -160,7 +160,8 @@ fn waits(roster: &Roster, findings: &Findings, in_progress: bool) -> Vec<String>
     }
 
     // While slots are in use, the others only wait for those.
-    let is_busy = standings().any(|(it, is)| it.slot.is_some() && is != Standing::Degraded);
+    let is_in_use = |slot: &Slot| !(slot.is_standing_by() && slot.is_withdrawn());
+    let is_busy = standings().any(|(it, is)| it.slot.is_some_and(is_in_use) && is != Standing::Degraded);
     let moving = standings().filter(|(it, is)| in_progress && is_behind(*is) && (it.slot.is_some() || !is_busy));
     // A fault says what went wrong, which need not be what is in the way now.
     let waiting = moving.chain(standings().filter(|(it, is)| *is == Standing::Degraded && !is_busy && it.node.ready));
@@ -168,6 +169,14 @@ fn waits(roster: &Roster, findings: &Findings, in_progress: bool) -> Vec<String>
     waiting
         .sort_by_key(|(it, _)| roster.report(it.node).is_some_and(|it| it.waiting_for.as_deref() == Some(FREE_SLOT)));
     let waits = waiting.into_iter().filter_map(|(it, is)| {
+        // No deadline runs for a slot that is offered again, and a soft reboot can lose the agent without a trace.
+        let missed_retry = |(pool, report): (&Pool, &Report)| Retry::of(pool, it.node).asked_since(&report.retry);
+        let is_unheard = is == Standing::Pending || roster.pool.zip(roster.report(it.node)).is_some_and(missed_retry);
+        if is_unheard && it.slot.is_some_and(Slot::is_standing_by) {
+            let (node, exclude) = (&it.node.name, advice::exclude(&it.node.name));
+            let way_out = format!("if it stays silent, repair the node, or give it up with {exclude}");
+            return Some(format!("{node} waits for its agent to take up its slot again; {way_out}"));
+        }
         let why = match is {
             Standing::Pending => "its agent to take up this revision",
             _ => roster.report(it.node)?.waiting_for.as_ref()?,

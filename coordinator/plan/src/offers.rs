@@ -7,7 +7,7 @@ use rollout_api::{Pool, Slot, names};
 
 use crate::roster::Roster;
 use crate::rules::Offer;
-use crate::{Plan, Write};
+use crate::{Plan, Premise, Write};
 
 pub fn plan(roster: &Roster, offer: &Offer, leases: &[&Slot], plan: &mut Plan) {
     let room = offer.room(roster);
@@ -37,6 +37,8 @@ pub fn plan(roster: &Roster, offer: &Offer, leases: &[&Slot], plan: &mut Plan) {
             }
         } else if slot.terminating || (offer.undecided && slot.is_withdrawn()) {
             // A used slot is what shows that the gates' last answer is too old.
+        } else if let Some(premise) = premise_of_expiry(roster, slot) {
+            plan.update(Slot { spent_by: None, ..slot.clone() }, "cleared of an earlier rollout's turn", Some(premise));
         } else if !is_ledger(roster, offer, slot) {
             is_withdrawing |= !slot.is_withdrawn();
             plan.writes.push(Write::Delete { name: slot.name.clone(), version: slot.version });
@@ -81,6 +83,15 @@ impl Kind<'_> {
         let unused = names.filter(|name| !used.contains(name.as_str())).take(self.wanted);
         plan.writes.extend(unused.map(|name| Write::Offer(Slot { terms: terms.clone(), ..Slot::named(pool, name) })));
     }
+}
+
+/// A turn that seems to be of an earlier rollout may be of a later one, if the cache of pools is behind.
+fn premise_of_expiry(roster: &Roster, slot: &Slot) -> Option<Premise> {
+    let revision = roster.revision()?;
+    let is_current = roster.owns(slot) && slot.revision.as_ref() == Some(revision);
+    let name = slot.spent_by.as_deref().filter(|_| !is_current)?;
+    let node = roster.members[roster.position(name)?].node;
+    Some(Premise::new(roster.name, name, roster.pool, Some(node)))
 }
 
 /// Whether a spent slot has to stay, as the record of a turn in the steps.

@@ -2,6 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use rollout_api::names;
+use rollout_api::status::UP_TO_DATE;
 
 use crate::milestone::Milestone;
 use crate::model::machine::Power;
@@ -79,9 +80,22 @@ impl World {
                 // Giving up any node would always finish the rollout, so it is kept for those that cannot be repaired.
                 let is_dead = self.machines[host].power == Power::Dead;
                 take(says(names::EXCLUDED) && is_dead, Some(Edit::SetExcluded(host, true)));
-                take((says("repair the node") || says("repair it")) && !is_dead, Some(Edit::Repair(host)));
+                let repairs = (says("repair the node") || says("repair it")) && !is_dead;
+                take(repairs, Some(Edit::Repair(host)));
+                take(repairs, self.finished_on_bad_image(host).map(|pool| Edit::SetImage(pool, Image::Rescue)));
             }
         }
         edits
+    }
+
+    /// The host's pool, if that is done with a bad image. It blames the image no more, and would undo a mere repair.
+    fn finished_on_bad_image(&self, host: usize) -> Option<&'static str> {
+        [crate::POOL, OTHER_POOL].into_iter().find(|name| {
+            self.api.pools.get(*name).is_some_and(|pool| {
+                let is_done = pool.status.condition(UP_TO_DATE).is_some_and(|it| it.status == "True");
+                let is_bad = pool.digest().and_then(Image::of).is_some_and(|image| !image.is_good());
+                is_done && is_bad && self.history.nodes[host].is_in(pool)
+            })
+        })
     }
 }

@@ -68,12 +68,15 @@ impl World {
             self.require_of(host, old.withdrawn.is_none(), Rule::Halt, "takes a withdrawn slot");
         }
         if new.committed.is_some() && new.committed != old.committed {
+            // A revision names the operation even for a Node that is too young to owe it.
+            let status = self.api.pools.get(&new.pool).and_then(|pool| pool.status.operation.as_ref());
+            let spared = status.filter(|it| self.api.node(host).is_some_and(|node| node.created > it.since.0));
+            let operation = new.revision.clone().and_then(|it| it.operation);
+            let operation = operation.filter(|id| spared.is_none_or(|it| it.id != *id));
             let machine = &mut self.machines[host];
             if machine.is_up() && new.committed == Some(machine.boot().name()) {
-                machine.witness.commit = Some(Commit {
-                    image: new.revision.as_ref().and_then(Image::of_revision),
-                    operation: new.revision.clone().and_then(|it| it.operation),
-                });
+                machine.witness.commit =
+                    Some(Commit { image: new.revision.as_ref().and_then(Image::of_revision), operation });
             }
             let is_open = old.withdrawn.is_none() && !old.terminating;
             self.require_of(host, is_open, Rule::Halt, "commits a withdrawn slot");
@@ -98,7 +101,8 @@ impl World {
                 let is_marked =
                     machine.witness.out || node.is_some_and(|it| it.annotations.contains_key(names::CORDON));
                 // Excuse: the image was unlocked before the slot was taken, and not by a commit.
-                let is_armed = machine.bootc.armed().is_some() && machine.witness.commit.is_some();
+                let is_armed = machine.bootc.armed().is_some()
+                    && machine.witness.commit.as_ref().is_some_and(|it| !self.has_disowned_image(host, it.image));
                 let has_next_root = machine.bootc.next_root.is_some();
                 // Excuse: the record that knew of the cordon was lost.
                 let owes_hook = machine.witness.owes_hook && !machine.witness.record_lost;
@@ -141,8 +145,8 @@ impl World {
         }
     }
 
-    /// `seen` holds the versions of the Nodes in the writer's cache.
-    pub(crate) fn check_status(&mut self, pool: &Pool, seen: &[Version]) {
+    /// `seen` holds the versions of the Nodes in the writer's cache, which had every change up to `heard`.
+    pub(crate) fn check_status(&mut self, pool: &Pool, seen: &[Version], heard: Version) {
         self.note_status(pool);
         let claims = pool.status.condition(UP_TO_DATE).is_some_and(|condition| condition.status == "True");
         let is_current = pool.status.observed_generation == pool.generation;
@@ -154,6 +158,8 @@ impl World {
             let is_claimed = |other: &Pool| other.selects(&node.labels) == (other.name == pool.name);
             let is_member = !node.is_excluded() && self.api.pools.values().all(|other| is_claimed(other));
             let is_member = is_member && node.report.get().is_none_or(|report| report.pool == pool.name);
+            // Excuse: it has come to this pool by a change of another that the watch has yet to deliver.
+            let is_member = is_member && self.history.nodes[host].moved <= heard;
             // Excuse: someone else changed the image, and neither the kubelet nor the agent has spoken since.
             let machine = &self.machines[host];
             let is_unheard =

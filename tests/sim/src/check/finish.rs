@@ -61,6 +61,7 @@ impl World {
         let reports =
             node.report != Reported::Nothing || node.degraded.is_some() || node.labels.contains_key(names::PHASE);
         let target = pool.and_then(|pool| Image::of(pool.digest()?));
+        let is_armed = bootc.armed().is_some() && !self.has_disowned_image(host, target);
         [
             (target.is_some_and(|target| !machine.runs(target)), "does not run the target"),
             (pool.is_some_and(|pool| self.owes_operation(host, pool)), "has not done the operation"),
@@ -70,7 +71,7 @@ impl World {
             (!is_cordon_right, "is not cordoned as people left it"),
             (is_marked || guards.contains(&false), "carries marks of a cycle"),
             (pool.is_none() && reports, "reports to no pool"),
-            (machine.bootc.armed().is_some(), "would change its image at the next reboot"),
+            (is_armed, "would change its image at the next reboot"),
         ]
         .into_iter()
         .find_map(|(is_so, what)| is_so.then_some(what))

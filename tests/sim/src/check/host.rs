@@ -1,5 +1,6 @@
 //! Checks on what an agent decides, and on what it does to its host.
 
+use rollout_api::Slot;
 use rollout_api::crd::DrainPolicy;
 use rollout_api::settings::any_matches;
 use rollout_cycle::Action;
@@ -30,8 +31,11 @@ impl World {
         match action {
             Action::Wait { .. } => self.check_rest(host),
             Action::EditNode(edit) if edit.unschedulable == Some(false) && witness.on_trial => {
+                let owes_hook = !witness.knows_of_no_trial();
                 self.check_health(host, "uncordons");
-                self.check_hook_passed(host, "health", "uncordons");
+                if owes_hook {
+                    self.check_hook_passed(host, "health", "uncordons");
+                }
             }
             Action::Evict(_) if !witness.on_trial && witness.previous.is_none() => {
                 self.check_hook_passed(host, "before_drain", "evicts")
@@ -73,11 +77,12 @@ impl World {
             if it.boot == Some(machine.boots) { machine.runs(Image::BadDaemonSet) } else { !seems_new(it) }
         };
         let misses_daemon = self.api.workload.on(host).any(|it| it.app == App::Daemon && it.listed && is_down(it));
-        let has_units = machine.are_units_active() || self.setup.spec.health.units.is_empty();
+        // Excuse: only the record and the slot's pool named the units, and both are gone.
+        let is_orphan = |slot: &Slot| !self.api.pools.values().any(|pool| pool.owns(slot));
+        let are_unknown = machine.witness.record_lost && self.slot_of(host).is_some_and(is_orphan);
+        let has_units = machine.are_units_active() || self.setup.spec.health.units.is_empty() || are_unknown;
         let is_well = has_units && !machine.runs(Image::NoStatus) && !(misses_daemon && machine.witness.owes_daemon);
-        // Excuse: with its record and its slot both gone, the agent cannot know what else to look for.
-        let knows_no_more = machine.witness.record_lost && !machine.witness.at_read.held;
-        let is_healthy = is_ready && (is_well || knows_no_more);
+        let is_healthy = is_ready && (is_well || machine.witness.knows_of_no_trial());
         self.require(is_healthy, Rule::Evidence, || format!("n{host} {act} without being healthy in this boot"));
     }
 
@@ -88,7 +93,8 @@ impl World {
         let staged = self.machines[host].bootc.staged.map(Image::digest);
         let is_wanted =
             || self.api.pools.values().any(|pool| pool.digest() == staged && self.history.nodes[host].is_in(pool));
-        let is_disowned = self.machines[host].witness.record_lost && staged.is_some() && !is_wanted();
+        let is_forgotten = self.machines[host].witness.record_lost || self.has_disowned_image(host, None);
+        let is_disowned = is_forgotten && staged.is_some() && !is_wanted();
         let machine = &mut self.machines[host];
         let can_lock = machine.troubles.is_empty() && machine.has_status() && !machine.witness.overridden;
         let witness = &mut machine.witness;

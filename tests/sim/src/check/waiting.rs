@@ -4,9 +4,11 @@ use jiff::Timestamp;
 use rollout_api::crd::WindowSpec;
 use rollout_api::settings::any_matches;
 use rollout_api::{Pool, Slot, Version};
+use rollout_cycle::record::Trial;
 
 use super::Rule;
 use crate::milestone::Milestone;
+use crate::model::machine::Disk;
 use crate::model::workload::Placed;
 use crate::world::clock;
 use crate::{Time, World, secs};
@@ -35,9 +37,11 @@ impl World {
     }
 
     pub(crate) fn check_eviction(&mut self, host: usize, index: usize) {
-        let witness = &self.machines[host].witness;
-        // Excuse: a rollback waits for no pod.
-        let is_free = witness.on_trial || !self.is_blocking(&self.api.workload.pods[index]);
+        let machine = &self.machines[host];
+        // Excuse: a rollback waits for no pod, even one that begins after the node was back in service.
+        let rolls_back =
+            matches!(&machine.disk, Disk::Whole(it) if it.trial.as_ref().is_some_and(Trial::is_rolling_back));
+        let is_free = machine.witness.on_trial || rolls_back || !self.is_blocking(&self.api.workload.pods[index]);
         self.require_of(host, is_free, Rule::BlockingPods, "evicts a blocking pod");
     }
 

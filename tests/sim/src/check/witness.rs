@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rollout_api::expedite::Expedite;
 use rollout_api::{Pool, Slot};
+use rollout_cycle::host::Backend;
 use rollout_cycle::record::{Progress, Record};
 
 use super::units::Runs;
@@ -60,6 +61,13 @@ pub struct Witness {
     pub operations: BTreeMap<String, Runs>,
     /// The operation whose unit was started last.
     pub running: Option<String>,
+}
+
+impl Witness {
+    /// Excuse: with its record and its slot both gone, nothing tells the agent that a cycle has rebooted the host.
+    pub(super) fn knows_of_no_trial(&self) -> bool {
+        self.record_lost && !self.at_read.held
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -129,6 +137,14 @@ impl World {
             |slot: &Slot| slot.pool_uid.as_ref() == Some(&pool.uid) && slot.revision.as_ref() == pool.revision();
         let failed = self.api.slots.values().filter(|it| it.holder.is_some() && it.degraded.is_some() && on_target(it));
         pool.settings.as_ref().is_ok_and(|settings| failed.count() >= settings.failure_threshold)
+    }
+
+    /// Excuse: composefs cannot drop the staged image, and the record that knew it for the agent's own was lost.
+    pub(super) fn has_disowned_image(&self, host: usize, target: Option<Image>) -> bool {
+        let machine = &self.machines[host];
+        let cannot_drop = machine.bootc.backend == Backend::Composefs && machine.bootc.rollback.is_none();
+        let is_other = machine.bootc.armed().map(Image::content) != target.map(Image::content);
+        cannot_drop && is_other && machine.witness.ever_lost
     }
 
     pub(crate) fn witness_start(&mut self, host: usize) {
@@ -207,8 +223,9 @@ impl World {
         if is_noted(old) && new.attempt.is_none() && new.trial.is_some() && new.trial == old.trial {
             witness.owes_daemon &= witness.owed_daemon;
         }
+        // A Node that was registered anew has no cordon whose lifting would end the trial.
+        witness.on_trial &= witness.out || old.trial.is_none() || new.trial.is_some();
         if let Some(trial) = old.trial.as_ref().filter(|trial| new.trial.is_none() && !trial.is_parked()) {
-            witness.on_trial &= witness.out;
             witness.tries.retain(|image, _| Some(image.digest()) != trial.digest());
             self.reached.add(if trial.failure.is_some() { Milestone::Recovered } else { Milestone::Verified });
         }

@@ -262,7 +262,7 @@ impl World {
                 pool.map(|pool| {
                     self.check_progress(&pool, status, sent.heard);
                     let pool = self.store_pool(Rc::unwrap_or_clone(pool).with_status((**status).clone()));
-                    self.check_status(&pool, &sent.nodes);
+                    self.check_status(&pool, &sent.nodes, sent.heard);
                     Notice { object: Object::Pool(pool), deleted: false }
                 })
             }
