@@ -101,7 +101,10 @@ impl Pool {
     }
 
     pub fn free_slots(&self) -> Result<Vec<Slot>> {
-        Ok(self.slots()?.into_iter().filter(|slot| !slot.is_held() && !slot.is_withdrawn()).collect())
+        // A scene's pool starts without an image, and the slots of that time stay until the coordinator catches up.
+        let has_image = !self.api.get(POOLS, &self.name)?["spec"]["image"].is_null();
+        let is_early = |slot: &Slot| has_image && slot.revision.as_ref().is_some_and(|it| it.digest.is_none());
+        Ok(self.slots()?.into_iter().filter(|it| !it.is_held() && !it.is_withdrawn() && !is_early(it)).collect())
     }
 
     pub fn wait_free_slots(&self, count: usize) -> Result<()> {
