@@ -6,6 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
 use serde::Deserialize;
 
+use crate::image::covers;
+
 /// The key of a private certificate authority, for the coordinator.
 pub const AUTHORITY: &str = "ca.crt";
 const KEY: &str = ".dockerconfigjson";
@@ -46,9 +48,12 @@ impl Credentials {
 
     /// The user and the password of the entry that names `repository` most closely.
     pub fn login(&self, repository: &str) -> Option<(&str, &str)> {
-        let covers =
-            |scope: &str| repository.strip_prefix(scope).is_some_and(|it| it.is_empty() || it.starts_with('/'));
-        self.0.iter().filter(|(scope, _)| covers(scope)).max_by_key(|(scope, _)| scope.len())?.1.split_once(':')
+        self.0
+            .iter()
+            .filter(|(scope, _)| covers(scope, repository))
+            .max_by_key(|(scope, _)| scope.len())?
+            .1
+            .split_once(':')
     }
 
     /// The `auth` value of each entry, as an `auth.json` has it. `repository` gets one of its own, which no entry of

@@ -125,6 +125,12 @@ impl FromStr for Target {
     }
 }
 
+/// Whether `repository` is `scope` or lies below it: `r.example/os` covers `r.example/os/edge`, and not
+/// `r.example/os-test`.
+pub fn covers(scope: &str, repository: &str) -> bool {
+    repository.strip_prefix(scope).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
 /// Never starts with `-`, so bootc cannot mistake a reference for a flag.
 pub(crate) fn is_word(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')

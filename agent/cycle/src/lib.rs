@@ -116,9 +116,4 @@ impl Agent {
         let cx = Cx::new(&self.record, &self.memory, host, now);
         cx.node.is_none().then(|| report::report(&cx, None, None))?
     }
-
-    /// One line for a person, on what the agent is doing or waiting for.
-    pub fn status_line(&self, action: &Action, host: &Host, now: Uptime) -> String {
-        report::status_line(&Cx::new(&self.record, &self.memory, host, now), action)
-    }
 }

@@ -1,6 +1,6 @@
 //! What the host's own configuration adds to a pool's wishes, and what it forbids.
 
-use rollout_api::{Fault, Reason, text};
+use rollout_api::{Fault, Reason, image, text};
 
 use crate::context::Cx;
 use crate::host::Backend;
@@ -29,13 +29,8 @@ impl Policy {
         [before_drain, before_reboot, health, after_uncordon, &self.allowed_operations].into_iter().flatten()
     }
 
-    /// `r.example/os` covers `r.example/os/edge`, and not `r.example/os-test`.
     pub fn allows_repository(&self, repository: &str) -> bool {
-        let covers = |allowed: &String| {
-            repository
-                .strip_prefix(allowed.trim_end_matches('/'))
-                .is_some_and(|it| it.is_empty() || it.starts_with('/'))
-        };
+        let covers = |allowed: &String| image::covers(allowed.trim_end_matches('/'), repository);
         self.allowed_repositories.as_ref().is_none_or(|allowed| allowed.iter().any(covers))
     }
 }
