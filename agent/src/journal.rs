@@ -93,7 +93,7 @@ fn verb(action: &Action) -> &'static str {
         Action::StartHook { .. } => "start a unit",
         Action::EndHook => "stop a unit",
         Action::Reboot | Action::SoftReboot => "reboot",
-        Action::Refresh { .. } => "read from the cluster",
+        Action::Refresh(_) => "read from the cluster",
         Action::WriteSlot(_) => "write its slot",
         Action::EditNode(_) => "change its Node",
         Action::Report { .. } => "report",

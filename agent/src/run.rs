@@ -33,7 +33,7 @@ pub async fn run(mut machine: impl Machine, mut cluster: Cluster, seed: u64) -> 
                 continue;
             }
         };
-        cluster.follow(agent.watches());
+        cluster.unfollow(agent.watches());
         while let Some(event) = cluster.next_event().now_or_never() {
             agent.notice(event, machine.uptime());
         }

@@ -125,6 +125,11 @@ impl Pool {
         (passed < self.settings.as_ref().ok()?.rules.steps.len()).then_some(passed)
     }
 
+    /// How many members may want a slot. Counts from before an edit say nothing of that.
+    pub fn waiting(&self) -> usize {
+        if self.status.observed_generation == self.generation { self.status.waiting() } else { self.status.members() }
+    }
+
     /// When the leave to skip windows and step pauses ends, if it holds now.
     pub fn expedited_until(&self, now: Timestamp) -> Option<Timestamp> {
         let expedite = self.expedite.as_ref()?.as_ref().ok()?;

@@ -14,6 +14,8 @@ pub const TAG_ERROR: &str = "TagResolutionError";
 pub const WINDOW_CLOSED: &str = "WindowClosed";
 /// The most characters in a condition's message.
 pub const MESSAGE_LIMIT: usize = 8000;
+/// While more members than this wait for their turn, each watches only one slot.
+pub const CROWD: usize = 100;
 
 /// How far the pool is, and what is wrong.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -88,5 +90,11 @@ impl PoolStatus {
 
     pub fn members(&self) -> usize {
         usize::try_from(self.node_count).unwrap_or(0)
+    }
+
+    /// The members that have yet to take a slot.
+    pub fn waiting(&self) -> usize {
+        let served = self.updated_count.saturating_add(self.updating_count);
+        usize::try_from(self.node_count.saturating_sub(served)).unwrap_or(0)
     }
 }

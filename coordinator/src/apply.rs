@@ -8,7 +8,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::DynamicObject;
 use rollout_api::{NodeView, Pool, Version};
-use rollout_plan::{Premise, Write};
+use rollout_plan::{Premise, TIMED, Write};
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 use tracing::{debug, info, warn};
@@ -17,12 +17,14 @@ use crate::announce::Announcer;
 use crate::cache::{Apis, Caches};
 
 const FIELD_MANAGER: &str = "bootc-rollout-coordinator";
-/// For all the writes of one plan. Those that miss it are planned again.
+/// For all the writes of one kind in a plan. Those that miss it are planned again.
 const DEADLINE: Duration = Duration::from_secs(15);
 /// A halt withdraws every slot, and should take about as long as one write.
 const AT_ONCE: usize = 32;
 /// After a conflict, the event that explains it is on its way.
 const AFTER_CONFLICT: Duration = Duration::from_millis(50);
+/// A holder that is through with a step sooner is not timed, which spares it a conflict and every watcher an event.
+const UNTIMED: Duration = Duration::from_secs(1);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 pub struct Applier {
@@ -32,6 +34,8 @@ pub struct Applier {
     statuses: HashMap<String, (Instant, Vec<String>)>,
     /// By object: when a write that failed may be made again.
     resting: HashMap<String, Instant>,
+    /// By slot and version: since when its clock has been due.
+    untimed: HashMap<(String, Version), Instant>,
 }
 
 enum Done {
@@ -44,22 +48,31 @@ enum Done {
 
 impl Applier {
     pub fn new(apis: Apis, announcer: Announcer) -> Self {
-        Self { apis, announcer, statuses: HashMap::new(), resting: HashMap::new() }
+        Self { apis, announcer, statuses: HashMap::new(), resting: HashMap::new(), untimed: HashMap::new() }
     }
 
     /// Returns when to plan again, if any write was made or is still owed.
     pub async fn apply(&mut self, mut writes: Vec<Write>, caches: &mut Caches) -> Option<Instant> {
         let now = Instant::now();
         self.resting.retain(|_, until| now < *until);
+        let since = |slot| (self.untimed.get(&slot).copied().unwrap_or(now), slot);
+        self.untimed = writes.iter().filter_map(timed_slot).map(since).map(|(since, slot)| (slot, since)).collect();
         let mut wakes = Vec::new();
         writes.retain(|write| self.not_before(write).filter(|at| now < *at).map(|at| wakes.push(at)).is_none());
 
+        // A status wakes every agent, and the slots of a halt must not queue behind that.
+        let (statuses, slots): (Vec<_>, _) = writes.into_iter().partition(|it| matches!(it, Write::Status { .. }));
         let apis = &self.apis;
-        let results = stream::iter(writes).map(|write| async move {
-            let result = timeout_at(now + DEADLINE, make(apis, &write)).await;
-            (write, result)
-        });
-        for (write, result) in results.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await {
+        let mut results = Vec::new();
+        for batch in [slots, statuses] {
+            let deadline = Instant::now() + DEADLINE;
+            let made = stream::iter(batch).map(|write| async move {
+                let result = timeout_at(deadline, make(apis, &write)).await;
+                (write, result)
+            });
+            results.extend(made.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await);
+        }
+        for (write, result) in results {
             let rest = match result {
                 Ok(Ok(Done::Overtaken)) => AFTER_CONFLICT,
                 Ok(Ok(done)) => {
@@ -89,7 +102,7 @@ impl Applier {
     fn not_before(&self, write: &Write) -> Option<Instant> {
         let spaced = match write {
             Write::Status { pool, spacing, .. } => self.statuses.get(pool).map(|(at, _)| *at + *spacing),
-            _ => None,
+            _ => timed_slot(write).and_then(|slot| self.untimed.get(&slot)).map(|since| *since + UNTIMED),
         };
         spaced.max(self.resting.get(&object(write)).copied())
     }
@@ -98,7 +111,7 @@ impl Applier {
         match write {
             Write::Offer(slot) => info!("Slot {} is on offer", slot.name),
             Write::Delete { name, .. } => info!("Slot {name} is no longer on offer"),
-            Write::Update { slot, change: "timed", .. } => debug!("Slot {} is timed", slot.name),
+            Write::Update { slot, change: TIMED, .. } => debug!("Slot {} is timed", slot.name),
             Write::Update { slot, change, .. } => info!("Slot {} is {change}", slot.name),
             Write::Status { pool, status, .. } => {
                 let reasons = status.conditions.iter().map(|condition| condition.reason.clone()).collect();
@@ -122,6 +135,11 @@ impl Done {
             Self::Overtaken => {}
         }
     }
+}
+
+fn timed_slot(write: &Write) -> Option<(String, Version)> {
+    let Write::Update { slot, change: TIMED, .. } = write else { return None };
+    Some((slot.name.clone(), slot.version))
 }
 
 fn object(write: &Write) -> String {

@@ -11,10 +11,15 @@ use rollout_api::{Settings, Slot, Target};
 
 use crate::context::{Cx, Decision, Flow, Goal, wait};
 use crate::record::{Attempt, Claim, Record, Staging, StagingState, Trial};
-use crate::{Action, cordon, drain, policy, stage};
+use crate::{Action, Read, cordon, drain, lanes, policy, stage};
 
 /// Waiters spread their takes over this much time for each rival, so that the first is seen before the second tries.
 const DELAY_PER_RIVAL: Duration = Duration::from_millis(20);
+/// A larger pool keeps its API server busier, so a take is seen later.
+const MORE_PER_WAITER: Duration = Duration::from_millis(1);
+const MOST_PER_RIVAL: Duration = Duration::from_millis(150);
+/// The rivals may all be busy with something else.
+const LONGEST_DELAY: Duration = Duration::from_secs(20);
 
 /// Brings the claim in line with the slots that this node really holds.
 pub fn settle_claim(cx: &Cx) -> Flow {
@@ -104,7 +109,7 @@ fn try_to_begin(cx: &Cx, goal: Goal) -> Decision {
 }
 
 fn take(cx: &Cx, goal: Goal) -> Decision {
-    let Goal { view, node, pool, .. } = goal;
+    let Goal { view, node, .. } = goal;
     if let Some(slot) = view.slots.iter().find(|slot| slot.is_held_by(&node.name)) {
         return wait(format!("the release of {}, which an earlier Node of this name holds", slot.name), None);
     }
@@ -113,18 +118,29 @@ fn take(cx: &Cx, goal: Goal) -> Decision {
         let taken = slot.taken(&node.name, &node.uid);
         return Break(Action::WriteSlot(if free.contains(&slot) { taken } else { slot.fenced() }));
     }
+    let is_looking = lanes::is_looking(cx, goal);
+    if is_looking && !cx.memory.fresh.slots {
+        return Break(Action::Refresh(Read::Slots));
+    }
     let Some(slot) = free.get((cx.memory.chance(cx.now) * free.len() as f64) as usize) else {
         return wait(FREE_SLOT, None);
     };
-    let status = &pool.status;
-    let rivals = u32::try_from(status.node_count - status.updated_count - status.updating_count - 1).unwrap_or(0);
     let seen = cx.memory.timers.free_slot.unwrap_or(cx.now);
-    let delay = (DELAY_PER_RIVAL * rivals).mul_f64(cx.memory.chance(seen) / free.len() as f64);
+    // The slot of another lane is out of sight after a sleep.
+    let delay = if is_looking { Duration::ZERO } else { spread(cx, goal, free.len()).mul_f64(cx.memory.chance(seen)) };
     let turn = cx.memory.retake_at.max(seen + delay);
     if cx.now < turn {
         return wait(FREE_SLOT, Some(turn));
     }
     cx.save(|record| record.claim = Some(Claim { slot: slot.name.clone(), tried_at: Some(slot.version) }))
+}
+
+/// The time over which the rivals for one free slot spread their takes.
+fn spread(cx: &Cx, goal: Goal, free: usize) -> Duration {
+    let others = u32::try_from(goal.pool.waiting().saturating_sub(1)).unwrap_or(u32::MAX);
+    let slots = if lanes::lane(cx, goal).is_some() { allowed(goal) } else { free };
+    let each = (DELAY_PER_RIVAL + MORE_PER_WAITER * others).min(MOST_PER_RIVAL);
+    (each * others).div_f64(slots.max(1) as f64).min(LONGEST_DELAY)
 }
 
 fn begin(cx: &Cx, record: &mut Record, goal: Goal) {
@@ -141,6 +157,7 @@ fn begin(cx: &Cx, record: &mut Record, goal: Goal) {
         operation: goal.operation.cloned(),
         drain: goal.settings.drain.clone(),
         health: goal.settings.health.clone(),
+        blocking_pods: goal.settings.rules.blocking_pods.clone(),
         since: cx.now,
         is_second,
         before: None,
@@ -169,10 +186,22 @@ pub fn obstacle(cx: &Cx, goal: Goal) -> Option<String> {
 }
 
 /// The slots are counted here too, so that a halt holds without the coordinator.
-pub fn is_halted(Goal { view, pool, settings, .. }: Goal) -> bool {
+pub fn is_halted(goal: Goal) -> bool {
+    let pool = goal.pool;
     let status = pool.status.condition(DEGRADED).filter(|_| pool.status.observed_generation == pool.generation);
-    status.is_some_and(|condition| condition.reason == HALTED)
-        || view.slots.iter().filter(|slot| slot.counts_against(pool)).count() >= settings.failure_threshold
+    status.is_some_and(|condition| condition.reason == HALTED) || slots_halt(goal)
+}
+
+fn slots_halt(Goal { view, pool, settings, .. }: Goal) -> bool {
+    view.slots.iter().filter(|slot| slot.counts_against(pool)).count() >= settings.failure_threshold
+}
+
+/// Whether some held slot keeps this node from taking one that is free.
+pub fn is_held_up(goal: Goal) -> bool {
+    let slots = &goal.view.slots;
+    slots_halt(goal)
+        || slots.iter().any(|slot| slot.is_held_by(&goal.node.name) && slot.holder_uid() != Some(&goal.node.uid))
+        || (slots.iter().any(|slot| !slot.is_held() && may_use(goal, slot)) && free(goal).next().is_none())
 }
 
 pub fn free<'a>(goal: Goal<'a>) -> impl Iterator<Item = &'a Slot> {
@@ -203,6 +232,6 @@ fn held(goal: Goal) -> usize {
     goal.view.slots.iter().filter(|slot| slot.is_held() && slot.pool == goal.pool.name).count()
 }
 
-fn allowed(goal: Goal) -> usize {
+pub fn allowed(goal: Goal) -> usize {
     goal.settings.max_unavailable.of(goal.pool.status.members())
 }

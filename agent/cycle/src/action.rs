@@ -42,10 +42,8 @@ pub enum Action {
     Reboot,
     /// The same, but of userspace alone if systemd can.
     SoftReboot,
-    /// Read the Node, and after it the pools, the slots and maybe the pods, past every cache. Gives `View`.
-    Refresh {
-        pods: bool,
-    },
+    /// Read past every cache, the Node first. Gives `View`.
+    Refresh(Read),
     /// Gives `Slot`, or `Conflict` if the Lease has left the slot's version.
     WriteSlot(Slot),
     /// Gives `Node` or `Conflict`.
@@ -72,6 +70,16 @@ impl Action {
     pub(crate) fn is_local(&self) -> bool {
         matches!(self, Self::Save(_) | Self::SetMember(_) | Self::EndDownload | Self::EndHook | Self::DropRequest)
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Read {
+    /// The Node, the pools, the slots and maybe the pods.
+    All {
+        pods: bool,
+    },
+    NodeAndPods,
+    Slots,
 }
 
 /// A quick change of the host's deployments. Only the next `Inspect` says whether it worked.

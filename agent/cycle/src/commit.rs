@@ -50,9 +50,10 @@ pub fn run(cx: &Cx, attempt: &Attempt) -> Decision {
         return stall(Reason::DrainTimeout, &cx.missing_view(), deadline);
     }
     let (Some(node), Some(slot)) = (cx.node, cx.slot) else { return abort(cx) };
+    note_blockers(cx, attempt)?;
     if revocable {
         check(cx, attempt, slot)?;
-    } else if let Some(pod) = cx.pool.and_then(|pool| drain::blocking_pod(cx, pool.settings.as_ref().ok()?)) {
+    } else if let Some(pod) = drain::blocking_pod(cx, &attempt.blocking_pods) {
         // It is too late to abort for this pod, and it must not be evicted.
         return wait(drain::describe_blocking(pod), None);
     }
@@ -127,6 +128,15 @@ pub fn await_logind(cx: &Cx) -> Flow {
     }
 }
 
+/// A node that has lost its pool can be claimed by another, whose selectors were not written for this cycle.
+fn note_blockers(cx: &Cx, attempt: &Attempt) -> Flow {
+    let settings = cx.pool.filter(|pool| pool.name == attempt.pool).and_then(|pool| pool.settings.as_ref().ok());
+    match settings.map(|it| &it.rules.blocking_pods).filter(|selectors| **selectors != attempt.blocking_pods) {
+        Some(new) => cx.save(|record| record.attempt = Some(Attempt { blocking_pods: new.clone(), ..attempt.clone() })),
+        None => Continue(()),
+    }
+}
+
 /// Aborts unless the pool, the slot and the host still want this attempt, and follows edits of the pool.
 fn check(cx: &Cx, attempt: &Attempt, slot: &Slot) -> Flow {
     // Slow downloads can halt a pool, and the halt ends with them. Without a backoff, the drains would go on for ever.
@@ -149,7 +159,7 @@ fn check(cx: &Cx, attempt: &Attempt, slot: &Slot) -> Flow {
         return stage::fail(cx, &target.digest, Reason::StagingFailed, "something removed or replaced it");
     }
     if acquire::obstacle(cx, goal).is_some()
-        || drain::blocking_pod(cx, goal.settings).is_some()
+        || drain::blocking_pod(cx, &attempt.blocking_pods).is_some()
         || policy::refusal(cx).is_some()
     {
         return abort(cx);

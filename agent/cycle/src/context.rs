@@ -12,7 +12,7 @@ use crate::memory::{Backoff, Link, Memory, Timers};
 use crate::pod::Pod;
 use crate::record::{Progress, Record, Setback, Trial};
 use crate::view::View;
-use crate::{Action, Op, Uptime, acquire, drain, health, hooks, verify};
+use crate::{Action, Op, Read, Uptime, acquire, drain, health, hooks, verify};
 
 /// A step either breaks with the action to take, or has nothing to do and lets the next step decide.
 pub type Flow<T = ()> = ControlFlow<Action, T>;
@@ -148,7 +148,7 @@ impl<'a> Cx<'a> {
     }
 
     pub fn refresh<T>(&self) -> Flow<T> {
-        Break(Action::Refresh { pods: self.wants_pods() })
+        Break(Action::Refresh(Read::All { pods: self.wants_pods() }))
     }
 
     /// Goes on only if the cluster has just been asked. The view then holds the answer, or is missing.
@@ -156,6 +156,14 @@ impl<'a> Cx<'a> {
         match self.memory.fresh.asked_at {
             Some(at) if self.now <= at + FRESH_FOR => Continue(()),
             _ => self.refresh(),
+        }
+    }
+
+    /// The same for the Node and its pods, which are all the cluster's evidence of health.
+    pub fn ask_node(&self) -> Flow {
+        match self.memory.fresh.asked_at.max(self.memory.fresh.node_asked_at) {
+            Some(at) if self.now <= at + FRESH_FOR => Continue(()),
+            _ => Break(Action::Refresh(Read::NodeAndPods)),
         }
     }
 

@@ -7,9 +7,10 @@ use rollout_api::window::State;
 use rollout_api::{Fault, Phase, Pool, Reason, Retry, Slot};
 
 use crate::context::{Cx, Decision, Flow, wait};
+use crate::lanes::{self, Scope};
 use crate::memory::Link;
 use crate::record::Progress;
-use crate::{Action, Uptime, acquire, commit, cordon, health, hooks, lock, operation, stage, verify};
+use crate::{Action, Read, Uptime, acquire, commit, cordon, health, hooks, lock, operation, stage, verify};
 
 /// Nothing announces that someone has unlocked or removed the staged image, so it is looked at this often.
 const RECHECK_STAGED: Duration = Duration::from_secs(300);
@@ -28,6 +29,7 @@ pub fn decide(cx: &Cx) -> Action {
         (_, Some((error, retry_at))) if is_local && cx.now < *retry_at => {
             Action::Wait { why: Some(format!("the host: {error}")), until: Some(*retry_at) }
         }
+        (Action::Wait { .. }, _) if lanes::needs_list(cx) => Action::Refresh(Read::Slots),
         (Action::Wait { why, until }, _) => {
             let wakes = [until, inspect_at(cx), refresh_at(cx), window_at(cx)];
             Action::Wait { why, until: wakes.into_iter().flatten().filter(|at| *at > cx.now).min() }
@@ -48,6 +50,10 @@ fn steps(cx: &Cx) -> Decision {
     lock::disarm(cx)?;
     if refresh_at(cx).is_some_and(|at| at <= cx.now) {
         return cx.refresh();
+    }
+    let sees_too_little = cx.memory.attention.scope != Scope::All && lanes::needs_list(cx);
+    if cx.view.is_some() && (cx.memory.has_lost_race || sees_too_little) {
+        return Break(Action::Refresh(Read::Slots));
     }
     operation::vet_request(cx)?;
     recognise_node(cx)?;

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use rollout_api::crd::{DrainPolicy, PodPolicy};
 use rollout_api::settings::{Drain, any_matches};
 use rollout_api::{NodeView, Settings, text};
@@ -82,7 +83,7 @@ fn given_up_at(cx: &Cx, pod: &Pod) -> Option<Uptime> {
 
 /// A pod that keeps the node from taking a slot. Completes "waiting for".
 pub fn blocker(cx: &Cx, settings: &Settings) -> Option<String> {
-    if let Some(pod) = blocking_pod(cx, settings) {
+    if let Some(pod) = blocking_pod(cx, &settings.rules.blocking_pods) {
         return Some(describe_blocking(pod));
     }
     let remaining = remaining(cx, &settings.drain);
@@ -90,8 +91,8 @@ pub fn blocker(cx: &Cx, settings: &Settings) -> Option<String> {
 }
 
 /// A pod that matches `blockingPodSelectors`. One that slips in before the cordon ends the attempt.
-pub fn blocking_pod<'a>(cx: &Cx<'a>, settings: &Settings) -> Option<&'a Pod> {
-    cx.pods()?.iter().find(|pod| !pod.finished && any_matches(&settings.rules.blocking_pods, &pod.labels))
+pub fn blocking_pod<'a>(cx: &Cx<'a>, selectors: &[LabelSelector]) -> Option<&'a Pod> {
+    cx.pods()?.iter().find(|pod| !pod.finished && any_matches(selectors, &pod.labels))
 }
 
 /// Completes "waiting for".

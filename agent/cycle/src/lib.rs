@@ -13,6 +13,7 @@ mod drain;
 mod health;
 mod hooks;
 pub mod host;
+mod lanes;
 mod lock;
 mod memory;
 mod operation;
@@ -28,13 +29,14 @@ pub mod view;
 
 use std::time::Duration;
 
-pub use action::{Action, Eviction, NodeEdit, Op, Outcome};
+pub use action::{Action, Eviction, NodeEdit, Op, Outcome, Read};
 use context::Cx;
 pub use drain::{Fate, first_fate};
 use host::Host;
 use memory::Memory;
 use record::Record;
 use rollout_api::Report;
+use rollout_api::report::FREE_SLOT;
 pub use summary::Summary;
 use view::{Event, Versions};
 
@@ -48,10 +50,12 @@ pub struct Agent {
 }
 
 /// What the driver should watch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Watches {
     /// Where each watch starts. One without a version is not wanted.
     pub from: Versions,
+    /// Narrows the watch of the slots to the one of this name.
+    pub only_slot: Option<String>,
     pub budgets: bool,
 }
 
@@ -62,14 +66,21 @@ impl Agent {
         Self { record, memory: Memory::new(seed) }
     }
 
+    /// How many waiters are too many to watch every slot.
+    pub fn with_crowd(mut self, crowd: usize) -> Self {
+        self.memory.crowd = crowd;
+        self
+    }
+
     pub fn next(&mut self, host: &Host, now: Uptime) -> Action {
         let timers = Cx::new(&self.record, &self.memory, host, now).timers();
         self.memory.timers = timers;
         let cx = Cx::new(&self.record, &self.memory, host, now);
-        let action = report::before(&cx, decide::decide(&cx));
-        if let Action::Wait { .. } = action {
-            let wants_pods = cx.wants_pods();
-            self.memory.rest(wants_pods);
+        let mut action = report::before(&cx, decide::decide(&cx));
+        if let Action::Wait { why, until } = &mut action {
+            let (wants_pods, attention) = (cx.wants_pods(), lanes::attention(&cx, why.as_deref() == Some(FREE_SLOT)));
+            *until = until.iter().copied().chain(attention.queue.as_ref().map(|queue| queue.look_at)).min();
+            self.memory.rest(wants_pods, attention);
         }
         action
     }

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use rollout_api::Digest;
+use rollout_api::status::CROWD;
+use rollout_api::{Digest, Slot};
 
 use crate::host::Images;
+use crate::lanes::{Attention, Scope};
 use crate::record::{Record, StagingState};
 use crate::view::{Change, Event, View};
-use crate::{Action, Eviction, Op, Outcome, Uptime, Watches};
+use crate::{Action, Eviction, Op, Outcome, Read, Uptime, Watches};
 
 /// Short at first, as the network is often a moment late after a boot.
 const RECONNECT: Backoff = Backoff { first: Duration::from_millis(250), most: Duration::from_secs(10) };
@@ -21,8 +23,10 @@ const CALM: Duration = Duration::from_secs(60);
 const LOCAL_RETRY: Duration = Duration::from_secs(5);
 /// A conflict is read past at once, unless it keeps happening.
 const FREE_CONFLICTS: u32 = 5;
-/// Parts two nodes that have both given a slot back.
-const RETAKE_SPREAD: Duration = Duration::from_secs(1);
+/// Parts two nodes that have both given a slot back, and calms one whose slot is withdrawn whenever it takes it.
+const RETAKE: Backoff = Backoff { first: Duration::from_secs(1), most: Duration::from_secs(60) };
+/// Keeps those who lost one slot from all rushing to the next.
+const AFTER_LOST_RACE: Duration = Duration::from_millis(100);
 
 pub struct Backoff {
     pub first: Duration,
@@ -62,6 +66,11 @@ pub struct Memory {
     pub hook_error: Option<(String, String)>,
     pub reported_at: Option<Uptime>,
     pub retake_at: Uptime,
+    unused_slots: Streak,
+    /// A take has met a conflict, and the slots have not been read since.
+    pub has_lost_race: bool,
+    pub crowd: usize,
+    pub attention: Attention,
     pub timers: Timers,
 }
 
@@ -87,6 +96,9 @@ pub struct Fresh {
     pub images: bool,
     /// When the cluster was last asked, with or without an answer.
     pub asked_at: Option<Uptime>,
+    /// The same, for the Node and its pods alone.
+    pub node_asked_at: Option<Uptime>,
+    pub slots: bool,
     /// Whether the Node was cordoned before its pods were listed.
     pub cordoned: bool,
 }
@@ -130,7 +142,7 @@ impl Streak {
 
 impl Memory {
     pub fn new(seed: u64) -> Self {
-        Self { seed, ..Self::default() }
+        Self { seed, crowd: CROWD, ..Self::default() }
     }
 
     /// A number from 0 to 1 that differs between agents, and stays the same for the same `occasion`.
@@ -140,8 +152,16 @@ impl Memory {
         (hasher.finish() >> 11) as f64 / (1u64 << 53) as f64
     }
 
-    pub fn rest(&mut self, wants_pods: bool) {
+    pub fn rest(&mut self, wants_pods: bool, attention: Attention) {
         self.fresh = Fresh::default();
+        // What is not watched would go stale.
+        match &attention.scope {
+            Scope::All => {}
+            Scope::One(name) => self.view.slots.retain(|slot| slot.name == *name),
+            Scope::Nothing => (self.view.slots, self.view.versions.slots) = (Vec::new(), None),
+        }
+        self.timers.free_slot.take_if(|_| self.view.slots.iter().all(Slot::is_held));
+        self.attention = attention;
         if !wants_pods {
             (self.view.pods, self.view.versions.pods) = (Vec::new(), None);
         }
@@ -159,9 +179,10 @@ impl Memory {
 
     pub fn watches(&self) -> Watches {
         match self.link {
-            Link::Down { .. } => Watches { from: Default::default(), budgets: false },
+            Link::Down { .. } => Watches::default(),
             _ => Watches {
                 from: self.view.versions,
+                only_slot: if let Scope::One(name) = &self.attention.scope { Some(name.clone()) } else { None },
                 budgets: self.view.refused.is_none() && self.evictions.values().any(|asked| asked.refusal.is_some()),
             },
         }
@@ -195,14 +216,16 @@ impl Memory {
             (action, _) if action.is_local() => {
                 self.local_error = error.map(|error| (error, now + LOCAL_RETRY));
             }
-            (Action::Refresh { .. }, Outcome::View(view)) => self.refreshed(*view, now),
-            (Action::Refresh { .. }, _) => {
-                self.fresh.asked_at = Some(now);
+            (Action::Refresh(read), Outcome::View(view)) => self.refreshed(read, *view, now),
+            (Action::Refresh(read), _) => {
+                self.asked(read, now);
                 self.disconnect(error.unwrap_or_default(), now);
             }
             (_, Outcome::Slot(slot)) => {
                 if !slot.is_held() {
-                    self.retake_at = now + RETAKE_SPREAD.mul_f64(self.chance(now));
+                    let was_unused = self.view.slot(&slot.name).is_some_and(|old| old.committed.is_none());
+                    let count = if was_unused { self.unused_slots.add(now, &RETAKE) } else { 1 };
+                    self.retake_at = now + RETAKE.after(count, 0.0).mul_f64(self.chance(now));
                 } else if slot.committed.is_none() {
                     // The budget has to be checked after the take.
                     self.fresh.asked_at = None;
@@ -212,17 +235,22 @@ impl Memory {
             (action, Outcome::Node(node)) => {
                 match action {
                     Action::Report { .. } => self.reported_at = Some(now),
-                    _ => self.fresh.asked_at = None,
+                    _ => (self.fresh.asked_at, self.fresh.node_asked_at) = (None, None),
                 }
                 self.written(Event::Node(Change::to(node)));
             }
             (_, Outcome::Evictions(results)) => {
-                self.fresh.asked_at = None;
+                (self.fresh.asked_at, self.fresh.node_asked_at) = (None, None);
                 results.into_iter().for_each(|(pod, result)| self.evicted(pod.uid, pod.namespace, result, now));
             }
-            (_, Outcome::Conflict) if self.conflicts < FREE_CONFLICTS => {
+            (action, Outcome::Conflict) if self.conflicts < FREE_CONFLICTS => {
                 self.conflicts += 1;
-                self.link = Link::Stale;
+                if matches!(action, Action::WriteSlot(slot) if self.view.slot(&slot.name).is_some_and(|it| !it.is_held()))
+                {
+                    (self.has_lost_race, self.retake_at) = (true, now + AFTER_LOST_RACE.mul_f64(self.chance(now)));
+                } else {
+                    self.link = Link::Stale;
+                }
             }
             _ => self.disconnect(error.unwrap_or_else(|| "writes keep meeting conflicts".into()), now),
         }
@@ -244,11 +272,27 @@ impl Memory {
         (self.images, self.fresh.images) = (Some(images), true);
     }
 
-    fn refreshed(&mut self, view: View, now: Uptime) {
-        self.link = if view.refused.is_some() { Link::Partial { retry_at: self.reconnect_at(now) } } else { Link::Up };
-        self.fresh.asked_at = Some(now);
-        self.fresh.cordoned = view.node.as_ref().is_some_and(|node| node.unschedulable);
-        self.view = view;
+    fn asked(&mut self, read: Read, now: Uptime) {
+        match read {
+            Read::All { .. } => self.fresh.asked_at = Some(now),
+            Read::NodeAndPods => self.fresh.node_asked_at = Some(now),
+            Read::Slots => {}
+        }
+    }
+
+    fn refreshed(&mut self, read: Read, view: View, now: Uptime) {
+        self.asked(read, now);
+        if view.versions.node.is_some() {
+            self.fresh.cordoned = view.node.as_ref().is_some_and(|node| node.unschedulable);
+        }
+        if view.versions.slots.is_some() {
+            (self.fresh.slots, self.has_lost_race) = (true, false);
+        }
+        if let Read::All { .. } = read {
+            self.link =
+                if view.refused.is_some() { Link::Partial { retry_at: self.reconnect_at(now) } } else { Link::Up };
+        }
+        self.view.replace(read, view);
     }
 
     fn disconnect(&mut self, error: String, now: Uptime) {

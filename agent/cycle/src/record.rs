@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use rollout_api::crd::Operation;
 use rollout_api::settings::{Drain, Health};
 use rollout_api::{Digest, Fault, Reason, Retry, Revision, Target, Version};
@@ -110,6 +111,9 @@ pub struct Attempt {
     pub operation: Option<Operation>,
     pub drain: Drain,
     pub health: Health,
+    /// They outlast the pool, for a commit that cannot be taken back.
+    #[serde(default)]
+    pub blocking_pods: Vec<LabelSelector>,
     pub since: Uptime,
     /// The target did not boot the first time.
     pub is_second: bool,

@@ -161,7 +161,7 @@ pub fn status_line(cx: &Cx, action: &Action) -> String {
     match action {
         Action::Wait { why: Some(why), .. } => line += &format!(": waiting for {}", text::clip(why, MESSAGE_LIMIT)),
         Action::Inspect => line += ": asking bootc for its status",
-        Action::Refresh { .. } => line += ": reading from the API server",
+        Action::Refresh(_) => line += ": reading from the API server",
         _ => {}
     }
     if let Some(Fault { reason, message }) = fault(cx) {

@@ -198,14 +198,17 @@ pub fn keep_cordon(cx: &Cx, trial: &Trial) -> Flow {
 
 fn return_to_service(cx: &Cx, trial: &Trial) -> Decision {
     if !trial.in_service {
-        cx.ask_cluster()?;
+        cx.ask_node()?;
         return cx.save(|record| {
             record.trial = Some(Trial { in_service: true, drained: false, ..trial.clone() });
             record.tolerating.clear();
         });
     }
-    if let Some(edit) = cx.node.and_then(cordon::lift) {
-        cx.ask_cluster()?;
+    // With nothing to wait for in service, the patch that ends the cycle lifts the cordon too.
+    let stays =
+        trial.failure.is_some() || !trial.health.soak.is_zero() || !cx.host.policy.hooks.after_uncordon.is_empty();
+    if let Some(edit) = cx.node.filter(|_| stays).and_then(cordon::lift) {
+        cx.ask_node()?;
         return Break(Action::EditNode(edit));
     }
     hooks::after_uncordon(cx)?;
@@ -213,7 +216,7 @@ fn return_to_service(cx: &Cx, trial: &Trial) -> Decision {
     if cx.now < soaked {
         return wait(format!("the end of its {} soak", text::span(trial.health.soak)), Some(soaked));
     }
-    cx.ask_cluster()?;
+    cx.ask_node()?;
     cx.save(|record| {
         record.trial = None;
         record.failed.retain(|digest, _| Some(digest) != trial.digest());

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rollout_api::{NodeView, Pool, Slot, Version};
 
+use crate::Read;
 use crate::pod::Pod;
 
 #[derive(Clone, Debug, Default)]
@@ -55,6 +56,18 @@ impl<T> Change<T> {
 }
 
 impl View {
+    /// Takes the part that `read` asked for.
+    pub(crate) fn replace(&mut self, read: Read, new: Self) {
+        match read {
+            Read::All { .. } => *self = new,
+            Read::NodeAndPods => {
+                (self.node, self.versions.node) = (new.node, new.versions.node);
+                (self.pods, self.volumes, self.versions.pods) = (new.pods, new.volumes, new.versions.pods);
+            }
+            Read::Slots => (self.slots, self.versions.slots) = (new.slots, new.versions.slots),
+        }
+    }
+
     pub(crate) fn apply(&mut self, event: Event) {
         match event {
             Event::Node(change) => {

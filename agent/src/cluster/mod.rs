@@ -50,7 +50,7 @@ impl Cluster {
         let Self { config, session, volumes, .. } = self;
         let session = Session::current(session, config);
         Ok(Some(match action {
-            Action::Refresh { pods } => Outcome::View(Box::new(read::view(session.await?, *pods, volumes).await?)),
+            Action::Refresh(what) => Outcome::View(Box::new(read::view(session.await?, *what, volumes).await?)),
             Action::WriteSlot(slot) => write::slot(session.await?, slot).await?,
             Action::EditNode(edit) => write::node(session.await?, edit).await?,
             Action::Report { uid, report, transition } => {
@@ -77,7 +77,12 @@ impl Cluster {
         self.session.iter().for_each(|session| events::publish(session, news));
     }
 
-    /// Starts the watches that are newly wanted, and ends those that no longer are.
+    /// Ends the watches that are no longer wanted.
+    pub fn unfollow(&mut self, wanted: Watches) {
+        self.watches.follow(None, wanted);
+    }
+
+    /// Also starts those that are newly wanted. Each starts from its list, so a late start loses no event.
     pub fn follow(&mut self, wanted: Watches) {
         self.watches.follow(self.session.as_ref(), wanted);
     }

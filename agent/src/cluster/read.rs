@@ -2,24 +2,34 @@
 
 use kube::api::{ListParams, ObjectList};
 use rollout_api::{Slot, Version};
+use rollout_cycle::Read;
 use rollout_cycle::view::View;
 
 use super::call::{self, Failure};
 use super::identity::Session;
 use super::pods::{self, Volumes};
 
-pub async fn view(session: &Session, with_pods: bool, volumes: &mut Volumes) -> Result<View, Failure> {
+pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Result<View, Failure> {
     // One deadline for all, so that the first answer is still fresh when the last one arrives.
     let deadline = call::deadline();
     let everything = ListParams::default();
     let mut view = View { node_name: session.node_name.clone(), ..View::default() };
+    let slots = async |view: &mut View| {
+        let leases = call::by(deadline, session.leases().list(&everything)).await?;
+        view.versions.slots = version(&leases);
+        view.slots = leases.items.into_iter().map(Slot::from_lease).collect();
+        Ok::<_, Failure>(())
+    };
+    if read == Read::Slots {
+        return slots(&mut view).await.map(|()| view);
+    }
 
     // The Node comes first: only pods that are listed after its cordon was seen show that it is drained.
     let nodes = call::by(deadline, session.nodes().list(&everything.clone().fields(&session.own_node()))).await?;
     view.versions.node = version(&nodes);
     view.node = nodes.items.into_iter().next().map(Into::into);
 
-    if with_pods {
+    if read != (Read::All { pods: false }) {
         let pods = call::by(deadline, session.pods().list(&everything.clone().fields(&session.own_pods()))).await?;
         view.versions.pods = version(&pods);
         view.pods = pods.items.into_iter().map(pods::summarise).collect();
@@ -27,16 +37,18 @@ pub async fn view(session: &Session, with_pods: bool, volumes: &mut Volumes) -> 
             view.volumes = volumes.behind(session, &view.pods).await;
         }
     }
+    if read == Read::NodeAndPods {
+        return Ok(view);
+    }
 
     let rules = async {
         let pools = call::by(deadline, session.pools().list(&everything)).await?;
-        Ok::<_, Failure>((pools, call::by(deadline, session.leases().list(&everything)).await?))
+        slots(&mut view).await.map(|()| pools)
     };
     match rules.await {
-        Ok((pools, leases)) => {
-            (view.versions.pools, view.versions.slots) = (version(&pools), version(&leases));
+        Ok(pools) => {
+            view.versions.pools = version(&pools);
             view.pools = pools.items.into_iter().map(Into::into).collect();
-            view.slots = leases.items.into_iter().map(Slot::from_lease).collect();
         }
         Err(failure) => {
             let cause = match failure.code() {

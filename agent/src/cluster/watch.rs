@@ -35,29 +35,34 @@ pub struct Running {
     node: Option<Events>,
     pools: Option<Events>,
     slots: Option<Events>,
+    only_slot: Option<String>,
     pods: Option<Events>,
     budgets: Option<Events>,
 }
 
 impl Running {
     /// A watch outlasts a new list of its kind. The view drops the events that the list has overtaken.
-    pub fn follow(&mut self, session: Option<&Session>, Watches { from, budgets }: Watches) {
-        let set = |running: &mut Option<Events>, from: Option<Version>, start: fn(&Session, Version) -> Events| {
+    pub fn follow(&mut self, session: Option<&Session>, Watches { from, only_slot, budgets }: Watches) {
+        if only_slot != self.only_slot {
+            (self.slots, self.only_slot) = (None, only_slot);
+        }
+        let set = |running: &mut Option<Events>, from: Option<Version>, start: &dyn Fn(&Session, Version) -> Events| {
             *running = from.and_then(|from| running.take().or_else(|| Some(start(session?, from))));
         };
-        set(&mut self.node, from.node, |session, from| {
+        set(&mut self.node, from.node, &|session, from| {
             changes(session.nodes(), Some(session.own_node()), from, |it| Event::Node(map(it, Into::into)))
         });
-        set(&mut self.pools, from.pools, |session, from| {
+        set(&mut self.pools, from.pools, &|session, from| {
             changes(session.pools(), None, from, |it| Event::Pool(Box::new(map(it, Into::into))))
         });
-        set(&mut self.slots, from.slots, |session, from| {
-            changes(session.leases(), None, from, |it| Event::Slot(map(it, Slot::from_lease)))
+        set(&mut self.slots, from.slots, &|session, from| {
+            let name = self.only_slot.as_ref().map(|name| format!("metadata.name={name}"));
+            changes(session.leases(), name, from, |it| Event::Slot(map(it, Slot::from_lease)))
         });
-        set(&mut self.pods, from.pods, |session, from| {
+        set(&mut self.pods, from.pods, &|session, from| {
             changes(session.pods(), Some(session.own_pods()), from, |it| Event::Pod(map(it, pods::summarise)))
         });
-        set(&mut self.budgets, budgets.then_some(ANY_VERSION), open_budgets);
+        set(&mut self.budgets, budgets.then_some(ANY_VERSION), &open_budgets);
     }
 
     pub fn streams(&mut self) -> impl Iterator<Item = &mut Events> {

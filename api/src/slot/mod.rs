@@ -81,7 +81,11 @@ pub enum Deadline {
 impl Slot {
     /// A new, free slot.
     pub fn offer(pool: &Pool, number: usize) -> Self {
-        Self::named(pool, format!("{}-slot-{number}", pool.name))
+        Self::named(pool, Self::name_of(pool, number))
+    }
+
+    pub fn name_of(pool: &Pool, number: usize) -> String {
+        format!("{}-slot-{number}", pool.name)
     }
 
     pub fn named(pool: &Pool, name: String) -> Self {
@@ -100,6 +104,10 @@ impl Slot {
 
     pub fn is_held_by(&self, node: &str) -> bool {
         self.holder.as_ref().is_some_and(|holder| holder.name == node)
+    }
+
+    pub fn holder_uid(&self) -> Option<&String> {
+        self.holder.as_ref()?.uid.as_ref()
     }
 
     /// A held slot that does not say which Node holds it, or for what.

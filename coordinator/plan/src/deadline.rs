@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use rollout_api::slot::{Clock, Deadline};
 use rollout_api::{NodeView, Reason, Retry, Settings, Slot};
 
-use crate::Plan;
 use crate::roster::Roster;
+use crate::{Plan, TIMED};
 
 /// An agent that can speak gives up by itself at `drain.timeout`. This is its time to lock, uncordon and release.
 const ABORT_GRACE: Duration = Duration::from_secs(30);
@@ -23,7 +23,7 @@ pub fn plan(roster: &Roster, slot: &Slot, node: &NodeView, now: Timestamp, plan:
     // A start in the future means that a clock was or is wrong, and would put the deadline off.
     let is_ours = |clock: &Clock| clock.deadline == deadline && clock.since <= now + ABORT_GRACE;
     let Some(clock) = slot.clock.filter(is_ours) else {
-        return plan.update(Slot { clock: Some(Clock { deadline, since: now }), ..slot.clone() }, "timed", None);
+        return plan.update(Slot { clock: Some(Clock { deadline, since: now }), ..slot.clone() }, TIMED, None);
     };
     let (limit, reason) = limit(deadline, settings);
     match clock.since + limit {

@@ -27,6 +27,9 @@ pub use premise::Premise;
 use rollout_api::{NodeView, Pool, PoolStatus, Slot, Version};
 use roster::Roster;
 
+/// The `change` of a write that only starts a holder's clock.
+pub const TIMED: &str = "timed";
+
 /// The coordinator's caches. Each may lag behind the others.
 #[derive(Clone, Debug, Default)]
 pub struct Cluster<'a> {

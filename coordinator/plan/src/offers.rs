@@ -67,7 +67,7 @@ pub fn plan(roster: &Roster, offer: &Offer, leases: &[&Slot], plan: &mut Plan) {
             let numbers = 1..=kept.count() + for_workers.wanted;
             for_workers.offer(pool, numbers.map(|number| format!("{prefix}{number}")), &used, plan);
         }
-        None => for_workers.offer(pool, (0..).map(|number| Slot::offer(pool, number).name), &used, plan),
+        None => for_workers.offer(pool, (0..).map(|number| Slot::name_of(pool, number)), &used, plan),
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use rollout_api::status::{DEGRADED, MESSAGE_LIMIT, OperationStatus, UP_TO_DATE};
+use rollout_api::status::{CROWD, DEGRADED, MESSAGE_LIMIT, OperationStatus, UP_TO_DATE};
 use rollout_api::{Pool, PoolStatus, text};
 
 use crate::conditions::{self, Verdict};
@@ -63,7 +63,9 @@ fn spacing(old: &PoolStatus, new: &PoolStatus) -> Duration {
             conditions: Vec::new(),
             ..status.clone()
         };
-        (reasons, rest)
+        // Waiters go by their own number, so they hear at once when the crowd ends, and when they fall to a quarter.
+        let size = (status.waiting().saturating_sub(1) / (CROWD / 4)).checked_ilog(4);
+        (reasons, size, rest)
     };
     match u32::try_from(new.members()) {
         Ok(members) if new.members() > SMALL_POOL && gist(old) == gist(new) => {

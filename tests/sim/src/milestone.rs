@@ -50,6 +50,8 @@ milestones! {
     Operation,
     RequestedReboot,
     SoftReboot,
+    /// A waiter watched one slot alone.
+    InALane,
 }
 
 /// The reasons that some status has to name.

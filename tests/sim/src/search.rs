@@ -118,7 +118,7 @@ fn stage<'a>(world: &'a World, task: &Task) -> Option<&'a Stage> {
 fn is_private(action: &Action) -> bool {
     !matches!(
         action,
-        Action::Refresh { .. } | Action::WriteSlot(_) | Action::EditNode(_) | Action::Evict(_) | Action::Reboot
+        Action::Refresh(_) | Action::WriteSlot(_) | Action::EditNode(_) | Action::Evict(_) | Action::Reboot
     )
 }
 

@@ -34,6 +34,8 @@ pub struct Setup {
     pub labels: Vec<(usize, &'static str, &'static str)>,
     /// Every host's `agent.toml`.
     pub policy: Policy,
+    /// How many waiters the agents take for a crowd. A low number makes a few hosts act as a large cluster does.
+    pub crowd: usize,
     /// Where the registry's tag points at first.
     pub tag: Image,
     /// What each node runs at first.
@@ -60,6 +62,7 @@ impl Setup {
             hosts,
             labels: Vec::new(),
             policy,
+            crowd: rollout_api::status::CROWD,
             tag: image,
             pods,
             budget: Budget::Absent,

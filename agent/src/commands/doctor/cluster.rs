@@ -41,7 +41,7 @@ pub async fn check(config: &Config, findings: &mut Findings) {
         }
     };
     findings.good("identity", format!("the Node {}, from {}", session.node_name, session.kubeconfig.display()));
-    let view = match read::view(&session, true, &mut Default::default()).await {
+    let view = match read::view(&session, rollout_cycle::Read::All { pods: true }, &mut Default::default()).await {
         Ok(view) => view,
         Err(failure) => {
             let fix = "check that the kubelet reaches the API server, and that `node_name` is not set to another node";

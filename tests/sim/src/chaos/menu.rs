@@ -92,6 +92,7 @@ impl Menu {
         spec.health.soak = self.pick(["0s", "30s", "30s", "4m"]).into();
         spec.health.units.extend((!self.one_in(4)).then(|| "storage.service".into()));
         spec.health.failure_policy = if self.one_in(5) { FailurePolicy::Hold } else { FailurePolicy::Rollback };
+        setup.crowd = self.pick([setup.crowd, setup.crowd, setup.crowd, 5, 1, 0]);
         self.add_features(&mut setup);
         setup
     }

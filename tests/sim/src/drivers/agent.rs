@@ -3,9 +3,10 @@
 use std::rc::Rc;
 
 use rollout_cycle::view::{Change, Event, View};
-use rollout_cycle::{Action, Agent, Outcome};
+use rollout_cycle::{Action, Agent, Outcome, Read, Watches};
 
 use super::{Mishap, Pace};
+use crate::milestone::Milestone;
 use crate::model::machine::{Power, Trouble};
 use crate::model::watch::{Inbox, Kind, Notice, Object};
 use crate::model::workload::NAMESPACE;
@@ -36,7 +37,7 @@ pub enum Stage {
     Reading {
         view: Box<View>,
         next: Kind,
-        pods: bool,
+        read: Read,
     },
     TimingOut(Rc<Action>),
 }
@@ -48,7 +49,7 @@ impl World {
         if machine.power != Power::On || machine.driver.is_some() || machine.runs(Image::NoAgent) {
             return;
         }
-        let agent = Agent::new(machine.disk.read(), seed).into();
+        let agent = Agent::new(machine.disk.read(), seed).with_crowd(self.setup.crowd).into();
         let (inbox, pace) = Default::default();
         machine.driver = Some(Driver { agent, stage: Stage::Deciding, inbox, mishap: None, pace });
         self.witness_start(host);
@@ -90,13 +91,13 @@ impl World {
         match std::mem::replace(&mut driver.stage, Stage::Deciding) {
             Stage::Deciding | Stage::Waiting { .. } => self.decide(host),
             Stage::Performing(action) => match *action {
-                Action::Refresh { pods } => self.read(host, Box::default(), Kind::Nodes, pods),
+                Action::Refresh(read) => self.read(host, Box::default(), kinds(read)[0], read),
                 _ => match self.perform(host, &action) {
                     Some(outcome) => self.finish(host, Rc::unwrap_or_clone(action), outcome),
                     None => self.time_out(host, action),
                 },
             },
-            Stage::Reading { view, next, pods } => self.read(host, view, next, pods),
+            Stage::Reading { view, next, read } => self.read(host, view, next, read),
             Stage::TimingOut(action) => {
                 self.finish(host, Rc::unwrap_or_clone(action), Outcome::Failed("timed out".into()));
             }
@@ -117,7 +118,12 @@ impl World {
             agent.notice(Event::Lost("the watch timed out".into()), uptime);
         }
         let action = agent.next(&facts, uptime);
-        let from = agent.watches().from;
+        let Watches { from, only_slot, .. } = agent.watches();
+        let is_narrowed = matches!(action, Action::Wait { .. }) && only_slot.is_some();
+        if is_narrowed {
+            driver.inbox.narrow(only_slot);
+        }
+        self.reached.add_if(is_narrowed && agent.record().claim.is_none(), Milestone::InALane);
         for (kind, version) in Kind::ALL.into_iter().zip([from.node, from.pools, from.slots, from.pods]) {
             if version.is_none() {
                 driver.inbox.close(kind);
@@ -158,10 +164,12 @@ impl World {
         self.enter(host, Stage::Deciding, Some(latency));
     }
 
-    fn read(&mut self, host: usize, mut view: Box<View>, kind: Kind, pods: bool) {
-        self.machines[host].witness.has_asked = true;
-        if !self.reaches_api(host) {
-            return self.time_out(host, Action::Refresh { pods }.into());
+    fn read(&mut self, host: usize, mut view: Box<View>, kind: Kind, read: Read) {
+        let machine = &mut self.machines[host];
+        machine.witness.has_asked |= matches!(read, Read::All { .. });
+        let is_refused = read == Read::Slots && machine.has(Trouble::ImpersonationForbidden);
+        if is_refused || !self.reaches_api(host) {
+            return self.time_out(host, Action::Refresh(read).into());
         }
         let version = Some(self.api.next_version());
         let (api, machine) = (&self.api, &mut self.machines[host]);
@@ -190,22 +198,31 @@ impl World {
         }
         if let Some(driver) = &mut machine.driver {
             driver.inbox.open(kind);
-            driver.inbox.lost_at.take_if(|_| kind == Kind::Nodes);
+            driver.inbox.lost_at.take_if(|_| kind == Kind::Nodes && matches!(read, Read::All { .. }));
         }
         if view.refused.is_none() || kind == Kind::Pods {
             self.witness_read(host, kind);
         }
-        match Kind::ALL.get(kind as usize + 1).filter(|next| pods || **next != Kind::Pods) {
+        match kinds(read).iter().skip_while(|it| **it != kind).nth(1) {
             Some(&next) => {
                 let latency = self.dice.latency();
-                self.enter(host, Stage::Reading { view, next, pods }, Some(latency));
+                self.enter(host, Stage::Reading { view, next, read }, Some(latency));
             }
-            None => self.finish(host, Action::Refresh { pods }, Outcome::View(view)),
+            None => self.finish(host, Action::Refresh(read), Outcome::View(view)),
         }
     }
 
     pub(crate) fn reaches_api(&self, host: usize) -> bool {
         self.machines[host].has_network() && !self.api.is_down
+    }
+}
+
+fn kinds(read: Read) -> &'static [Kind] {
+    match read {
+        Read::All { pods: true } => &Kind::ALL,
+        Read::All { pods: false } => &[Kind::Nodes, Kind::Pools, Kind::Slots],
+        Read::NodeAndPods => &[Kind::Nodes, Kind::Pods],
+        Read::Slots => &[Kind::Slots],
     }
 }
 

@@ -67,7 +67,7 @@ impl World {
             Action::WriteSlot(_) | Action::EditNode(_) | Action::Report { .. } | Action::Evict(_) => {
                 return self.call(host, action);
             }
-            Action::Refresh { .. } | Action::Wait { .. } => {}
+            Action::Refresh(_) | Action::Wait { .. } => {}
         }
         Some(Outcome::Done)
     }

@@ -46,10 +46,17 @@ pub struct Notice {
     pub deleted: bool,
 }
 
+impl Notice {
+    fn passes(&self, only_slot: Option<&String>) -> bool {
+        !matches!((&self.object, only_slot), (Object::Slot(slot), Some(name)) if slot.name != *name)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Inbox {
     /// `None` for a kind that is not watched.
     queues: [Option<VecDeque<(Time, Notice)>>; 4],
+    only_slot: Option<String>,
     stalled_until: [Time; 4],
     /// When the watcher finds out that its connections are dead.
     pub lost_at: Option<Time>,
@@ -59,6 +66,14 @@ impl Inbox {
     /// Watches from the version that has just been listed.
     pub fn open(&mut self, kind: Kind) {
         self.queues[kind as usize] = Some(VecDeque::new());
+        self.only_slot.take_if(|_| kind == Kind::Slots);
+    }
+
+    /// Until the slots are next listed.
+    pub fn narrow(&mut self, only_slot: Option<String>) {
+        self.only_slot = only_slot;
+        let only_slot = self.only_slot.as_ref();
+        self.queues[Kind::Slots as usize].iter_mut().for_each(|queue| queue.retain(|(_, it)| it.passes(only_slot)));
     }
 
     pub fn close(&mut self, kind: Kind) {
@@ -85,7 +100,7 @@ impl Inbox {
 
     pub fn push(&mut self, notice: &Notice, due: Time) {
         let kind = notice.object.kind() as usize;
-        if let Some(queue) = &mut self.queues[kind] {
+        if let Some(queue) = self.queues[kind].as_mut().filter(|_| notice.passes(self.only_slot.as_ref())) {
             queue.push_back((due.max(self.stalled_until[kind]), notice.clone()));
         }
     }
