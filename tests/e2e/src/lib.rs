@@ -1,4 +1,4 @@
-//! What the end-to-end tests and the demo share. `docs/lab.md` says how to write a test.
+//! What the end-to-end tests, the demo and the benchmarks share. `docs/lab.md` says how to write a test.
 
 mod api;
 mod fake;
@@ -10,6 +10,7 @@ mod seats;
 pub mod secrets;
 pub mod stub;
 mod wait;
+mod watch;
 pub mod workload;
 
 pub use api::{Api, LEASES, NODES, POOLS, items, merged, text};
@@ -19,3 +20,4 @@ pub use observer::Rules;
 pub use pool::Pool;
 pub use scene::Scene;
 pub use wait::{mentions, same, stays, until};
+pub use watch::{Change, Watch};

@@ -13,8 +13,12 @@ const QUIET: Duration = Duration::from_secs(4);
 
 /// Calls `check` until it succeeds. After a timeout, the error names `what` and holds the last failure.
 pub fn until<T>(what: &str, check: impl FnMut() -> Result<T>) -> Result<T> {
+    lab::wait_for(what, patience(), check)
+}
+
+pub(crate) fn patience() -> Duration {
     let seconds = env::var("BOOTC_ROLLOUT_E2E_PATIENCE").ok().and_then(|seconds| seconds.parse().ok());
-    lab::wait_for(what, seconds.map_or(PATIENCE, Duration::from_secs), check)
+    seconds.map_or(PATIENCE, Duration::from_secs)
 }
 
 /// Fails if `check` does at any time in the next few seconds.

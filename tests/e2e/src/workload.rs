@@ -50,6 +50,15 @@ impl Workloads {
         self.api.create(&self.budgets(), &json!({"metadata": {"name": name}, "spec": spec})).map(drop)
     }
 
+    /// Waits until Kubernetes has counted the pods of the budget `name`, and lets `count` of them go.
+    pub fn wait_allowed(&self, name: &str, count: usize) -> Result<()> {
+        until(&format!("budget {name} to allow {count} evictions"), || {
+            let budget = self.api.get(&self.budgets(), name)?;
+            same(&budget["status"]["observedGeneration"], &budget["metadata"]["generation"])?;
+            same(&budget["status"]["disruptionsAllowed"], &json!(count))
+        })
+    }
+
     /// Holds any drain of `node` until [`Workloads::allow_drain`], with a pod whose budget can never be met.
     pub fn block_drain(&self, node: &str) -> Result<()> {
         self.budget(GATE, 2)?;

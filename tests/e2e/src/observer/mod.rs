@@ -7,25 +7,21 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use futures::TryStreamExt;
 use kube::Client;
-use kube::api::{WatchEvent, WatchParams};
-use kube::core::Request;
 use serde_json::Value;
 use tokio::task::JoinHandle;
 
 use crate::api::{Api, NODES, items};
 use crate::node::Node;
 use crate::wait::until;
+use crate::watch::{follow, version};
 pub use judge::Rules;
 pub use sighting::NodeState;
-use sighting::{Sighting, State, version};
+use sighting::{Sighting, State};
 
 const PODS: &str = "/api/v1/pods";
-const RECONNECT: Duration = Duration::from_millis(200);
 
 pub struct Observer {
     api: Api,
@@ -53,7 +49,7 @@ impl Observer {
         for collection in [NODES, PODS].into_iter().filter(|_| !nodes.is_empty()) {
             let list = api.list(collection, "")?;
             items(&list["items"]).for_each(|object| log.lock().add(collection, object, false));
-            watches.push(api.spawn(|client| follow(client, collection, version(&list), log.clone())));
+            watches.push(api.spawn(|client| record(client, collection, version(&list), log.clone())));
         }
         Ok(Self { api: api.clone(), log, watches })
     }
@@ -130,35 +126,7 @@ impl Log {
     }
 }
 
-/// Never lists again, as that would hide what happened in between.
-async fn follow(client: Client, collection: &str, mut from: u64, log: SharedLog) {
-    loop {
-        if let Ok(gap) = watch(&client, collection, &mut from, &log).await
-            && gap.is_some()
-        {
-            log.lock().gap = gap;
-            return;
-        }
-        tokio::time::sleep(RECONNECT).await;
-    }
-}
-
-/// Returns the API server's words if it no longer has the events since `from`.
-async fn watch(client: &Client, collection: &str, from: &mut u64, log: &SharedLog) -> Result<Option<String>> {
-    let request = Request::new(collection).watch(&WatchParams::default(), &from.to_string())?;
-    let mut events = std::pin::pin!(client.request_events::<Value>(request).await?);
-    while let Some(event) = events.try_next().await? {
-        let (object, deleted) = match event {
-            WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, false),
-            WatchEvent::Deleted(object) => (object, true),
-            WatchEvent::Bookmark(mark) => {
-                *from = mark.metadata.resource_version.parse()?;
-                continue;
-            }
-            WatchEvent::Error(status) => return Ok((status.code == 410).then_some(status.message)),
-        };
-        *from = version(&object);
-        log.lock().add(collection, &object, deleted);
-    }
-    Ok(None)
+async fn record(client: Client, collection: &str, from: u64, log: SharedLog) {
+    let gap = follow(client, collection, from, |it| log.lock().add(collection, &it.object, it.deleted)).await;
+    log.lock().gap = Some(gap);
 }

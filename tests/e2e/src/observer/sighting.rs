@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use crate::api::{holds, items, text};
+use crate::watch::version;
 
 const REPORT: &str = "bootc-rollout.dev/report";
 const PHASE: &str = "bootc-rollout.dev/phase";
@@ -97,8 +98,4 @@ impl Sighting {
     fn of(object: &Value, deleted: bool, state: State) -> Self {
         Self { uid: text(&object["metadata"]["uid"]).into(), version: version(object), deleted, state }
     }
-}
-
-pub fn version(object: &Value) -> u64 {
-    text(&object["metadata"]["resourceVersion"]).parse().unwrap_or(0)
 }
