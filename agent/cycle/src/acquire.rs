@@ -45,18 +45,26 @@ pub fn settle_claim(cx: &Cx) -> Flow {
     let is_claimed = |slot: &Slot| cx.record.claim.as_ref().is_some_and(|claim| claim.slot == slot.name);
     match view.slots.iter().find(|slot| cx.holds(slot) && !is_claimed(slot)) {
         Some(second) if cx.slot.is_some() => Break(Action::WriteSlot(second.released())),
-        Some(slot) => cx.save(|record| adopt(cx, record, slot)),
+        Some(slot) => match view.pools.iter().find(|pool| pool.owns(slot)).map(|pool| &pool.settings) {
+            // Only the pool can still say what healthy means.
+            Some(Err(error)) if was_used(slot) => wait(format!("a valid pool: {error}"), None),
+            settings => cx.save(|record| adopt(cx, record, slot, settings.and_then(|it| it.clone().ok()))),
+        },
         None => Continue(()),
     }
 }
 
+fn was_used(slot: &Slot) -> bool {
+    slot.committed.is_some() || slot.degraded.is_some() || slot.reoffered
+}
+
 /// A slot that no record mentions. If it may have been used, the node proves its health first, and never reboots.
-fn adopt(cx: &Cx, record: &mut Record, slot: &Slot) {
+fn adopt(cx: &Cx, record: &mut Record, slot: &Slot, settings: Option<Settings>) {
     record.claim = Some(Claim { slot: slot.name.clone(), tried_at: None });
-    let was_used = slot.committed.is_some() || slot.degraded.is_some() || slot.reoffered;
-    let Some(revision) = slot.revision.clone().filter(|_| was_used && record.trial.is_none()) else { return };
-    let pool = cx.memory.view.pools.iter().find(|pool| pool.owns(slot));
-    let settings = pool.and_then(|pool| pool.settings.clone().ok());
+    if !was_used(slot) || record.trial.is_some() {
+        return;
+    }
+    let revision = slot.revision.clone().unwrap_or_default();
     let Some(settings) = settings.or_else(|| Settings::new(&RolloutPoolSpec::default()).ok()) else { return };
     let repository = settings.target.map(|target| target.repository).unwrap_or_default();
     let target = revision.digest.clone().map(|digest| Target { repository, digest, secret: None, signed: false });

@@ -161,7 +161,7 @@ impl<'a> Cx<'a> {
 
     /// The same for the Node and its pods, which are all the cluster's evidence of health.
     pub fn ask_node(&self) -> Flow {
-        match self.memory.fresh.asked_at.max(self.memory.fresh.node_asked_at) {
+        match self.memory.fresh.node_asked_at {
             Some(at) if self.now <= at + FRESH_FOR => Continue(()),
             _ => Break(Action::Refresh(Read::NodeAndPods)),
         }

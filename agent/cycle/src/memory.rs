@@ -96,7 +96,7 @@ pub struct Fresh {
     pub images: bool,
     /// When the cluster was last asked, with or without an answer.
     pub asked_at: Option<Uptime>,
-    /// The same, for the Node and its pods alone.
+    /// The same for the Node and its pods, which the agent's own writes do not outdate.
     pub node_asked_at: Option<Uptime>,
     pub slots: bool,
     /// Whether the Node was cordoned before its pods were listed.
@@ -235,12 +235,12 @@ impl Memory {
             (action, Outcome::Node(node)) => {
                 match action {
                     Action::Report { .. } => self.reported_at = Some(now),
-                    _ => (self.fresh.asked_at, self.fresh.node_asked_at) = (None, None),
+                    _ => self.fresh.asked_at = None,
                 }
                 self.written(Event::Node(Change::to(node)));
             }
             (_, Outcome::Evictions(results)) => {
-                (self.fresh.asked_at, self.fresh.node_asked_at) = (None, None);
+                self.fresh.asked_at = None;
                 results.into_iter().for_each(|(pod, result)| self.evicted(pod.uid, pod.namespace, result, now));
             }
             (action, Outcome::Conflict) if self.conflicts < FREE_CONFLICTS => {
@@ -274,7 +274,7 @@ impl Memory {
 
     fn asked(&mut self, read: Read, now: Uptime) {
         match read {
-            Read::All { .. } => self.fresh.asked_at = Some(now),
+            Read::All { .. } => (self.fresh.asked_at, self.fresh.node_asked_at) = (Some(now), Some(now)),
             Read::NodeAndPods => self.fresh.node_asked_at = Some(now),
             Read::Slots => {}
         }

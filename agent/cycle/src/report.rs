@@ -17,7 +17,8 @@ const WAITING_INTERVAL: Duration = Duration::from_secs(2);
 /// Puts a report ahead of `action` if the Node says something else.
 ///
 /// This also fences the cordon. A cordon is conditional on a version of the Node that shows a disruptive phase, and
-/// the slot is released only after one that shows none. So a cordon that timed out cannot land after the release.
+/// the slot is released only after one that shows none. So a cordon that timed out cannot land after the release,
+/// nor after the hooks of an abort.
 pub fn before(cx: &Cx, action: Action) -> Action {
     let in_cycle = cx.record.attempt.is_some() || cx.record.trial.is_some();
     let Some(node) = cx.node.filter(|_| (cx.view.is_some() || in_cycle) && !cx.host.shutting_down) else {
@@ -29,6 +30,7 @@ pub fn before(cx: &Cx, action: Action) -> Action {
         Action::WriteSlot(_)
         | Action::EditNode(_)
         | Action::Evict(_)
+        | Action::StartHook { .. }
         | Action::Bootc(Op::Unlock | Op::UnlockSoft)
         | Action::Reboot
         | Action::SoftReboot => old.filter(|old| old.phase == phase(cx)).and_then(|old| old.waiting_for.clone()),
@@ -135,7 +137,8 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
     };
     // Trouble with staging ends with its image. Trouble with the drain or the reboot does not.
     let stands = |it: &&Setback| {
-        it.fault.reason != Reason::StagingFailed || revision(cx).is_some_and(|now| now.digest == it.revision.digest)
+        !matches!(it.fault.reason, Reason::StagingFailed | Reason::CannotLock)
+            || revision(cx).is_some_and(|now| now.digest == it.revision.digest)
     };
     let setback = [&record.staging_setback, &record.cycle_setback].into_iter().flatten().find(stands);
     (record.lost.as_ref().map(lost))

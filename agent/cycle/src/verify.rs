@@ -204,10 +204,10 @@ fn return_to_service(cx: &Cx, trial: &Trial) -> Decision {
             record.tolerating.clear();
         });
     }
-    // With nothing to wait for in service, the patch that ends the cycle lifts the cordon too.
+    // With nothing to wait for in service, one patch lifts the cordon and the guards against autoscalers.
     let stays =
         trial.failure.is_some() || !trial.health.soak.is_zero() || !cx.host.policy.hooks.after_uncordon.is_empty();
-    if let Some(edit) = cx.node.filter(|_| stays).and_then(cordon::lift) {
+    if let Some(edit) = cx.node.and_then(if stays { cordon::lift } else { cordon::restore }) {
         cx.ask_node()?;
         return Break(Action::EditNode(edit));
     }

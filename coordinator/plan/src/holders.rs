@@ -88,8 +88,10 @@ fn offered_again(
     };
     let spent_by = slot.spent_by.clone().filter(|_| is_current);
     let needs_turn = spent_by.is_none() && !slot.is_open_for(pool);
-    // Waiting for the control plane would never end if the holders that wait leave it no slot.
-    let yields = offer.control_plane.goes_first && !slot.is_control_plane() && roster.seats.len() < offer.allowed;
+    // Waiting for the control plane would never end if the holders that wait leave it no slot, or no turn.
+    let has_turn = offer.turns > 0 || offer.again.is_some() || roster.seats.iter().any(|it| it.slot.is_control_plane());
+    let can_go = has_turn && roster.seats.len() < offer.allowed;
+    let yields = offer.control_plane.goes_first && !slot.is_control_plane() && can_go;
     // A holder that is still out may be the very thing that keeps a gate closed, and takes nothing more away.
     let is_out = !node.ready || node.unschedulable;
     let is_held_back = if is_out { offer.awaits_dependency } else { offer.held_back };

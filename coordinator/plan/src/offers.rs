@@ -38,7 +38,7 @@ pub fn plan(roster: &Roster, offer: &Offer, leases: &[&Slot], plan: &mut Plan) {
         } else if slot.terminating || (offer.undecided && slot.is_withdrawn()) {
             // A used slot is what shows that the gates' last answer is too old.
         } else if let Some(premise) = premise_of_expiry(roster, slot) {
-            plan.update(Slot { spent_by: None, ..slot.clone() }, "cleared of an earlier rollout's turn", Some(premise));
+            plan.update(Slot { spent_by: None, ..slot.clone() }, "cleared of a turn that has lapsed", Some(premise));
         } else if !is_ledger(roster, offer, slot) {
             is_withdrawing |= !slot.is_withdrawn();
             plan.writes.push(Write::Delete { name: slot.name.clone(), version: slot.version });
@@ -85,12 +85,13 @@ impl Kind<'_> {
     }
 }
 
-/// A turn that seems to be of an earlier rollout may be of a later one, if the cache of pools is behind.
+/// A turn lapses with its rollout, or when its node is excluded. A cache that is behind can make either seem so.
 fn premise_of_expiry(roster: &Roster, slot: &Slot) -> Option<Premise> {
     let revision = roster.revision()?;
     let is_current = roster.owns(slot) && slot.revision.as_ref() == Some(revision);
-    let name = slot.spent_by.as_deref().filter(|_| !is_current)?;
-    let node = roster.members[roster.position(name)?].node;
+    let name = slot.spent_by.as_deref()?;
+    let member = roster.position(name).filter(|_| !is_current).map(|index| roster.members[index].node);
+    let node = member.or(roster.excluded_node(name))?;
     Some(Premise::new(roster.name, name, roster.pool, Some(node)))
 }
 

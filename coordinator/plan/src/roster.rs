@@ -15,7 +15,7 @@ pub struct Roster<'a> {
     pub pool: Option<&'a Pool>,
     pub members: Vec<Member<'a>>,
     pub answers: &'a Answers,
-    pub excluded: Vec<&'a str>,
+    pub excluded: Vec<&'a NodeView>,
     /// Nodes that only this pool selects, but that still hold a slot of another.
     pub arriving: Vec<&'a str>,
     /// For each other pool, the nodes that both select.
@@ -74,7 +74,7 @@ impl<'a> Roster<'a> {
             let Some(own) = membership::pool_of(node, slot, pools()) else { continue };
             let Some(roster) = rosters.get_mut(own.name.as_str()) else { continue };
             if node.is_excluded() {
-                roster.excluded.push(&node.name);
+                roster.excluded.push(node);
                 continue;
             }
             roster.members.push(Member { node, slot });
@@ -129,7 +129,11 @@ impl<'a> Roster<'a> {
     /// The node whose turn at the current revision this slot records. That of an excluded node goes to another.
     pub fn turn_spent_in(&self, slot: &'a Slot) -> Option<&'a str> {
         let is_current = self.owns(slot) && slot.revision.as_ref() == self.revision();
-        slot.spent_by.as_deref().filter(|node| is_current && !self.excluded.contains(node))
+        slot.spent_by.as_deref().filter(|node| is_current && self.excluded_node(node).is_none())
+    }
+
+    pub fn excluded_node(&self, name: &str) -> Option<&'a NodeView> {
+        self.excluded.iter().copied().find(|node| node.name == name)
     }
 
     /// Whether the node says that it has what it needs to use a slot.

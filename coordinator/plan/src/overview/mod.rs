@@ -74,7 +74,7 @@ fn of_pool(roster: &Roster, pool: &Pool, now: Timestamp) -> Overview {
     let arrivals = nodes.iter().filter(|node| node.state == NodeState::UpToDate).filter_map(|node| node.since);
     let turned = pool.status.condition(UP_TO_DATE).map(|condition| condition.last_transition_time.0);
     let digest = |digest: &Option<String>| digest.as_deref().map(name);
-    let mut excluded: Vec<String> = roster.excluded.iter().map(|it| name(it)).collect();
+    let mut excluded: Vec<String> = roster.excluded.iter().map(|it| name(&it.name)).collect();
     excluded.sort_unstable();
     Overview {
         name: pool.name.clone(),

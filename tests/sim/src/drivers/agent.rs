@@ -43,6 +43,10 @@ pub enum Stage {
 }
 
 impl World {
+    pub fn watches_of(&self, host: usize) -> Option<Watches> {
+        Some(self.machines[host].driver.as_ref()?.agent.watches())
+    }
+
     pub(crate) fn start_agent(&mut self, host: usize) {
         let seed = self.dice.seed(host);
         let machine = &mut self.machines[host];

@@ -1,11 +1,13 @@
 //! Every test here also fails if a promise breaks on the way.
 
+mod coincidences;
 mod drain;
 mod exhaustive;
 mod halting;
 mod health;
 mod hooks;
 mod images;
+mod lanes;
 mod membership;
 mod operations;
 mod ordering;

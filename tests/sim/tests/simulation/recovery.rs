@@ -4,14 +4,7 @@ use sim::model::machine::{Power, Trouble};
 use sim::model::workload::{App, Budget};
 use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
 
-use crate::script::Script;
-
-/// Each state that an undisturbed run goes through in its first `minutes`.
-fn each_state(setup: Setup, minutes: u64) -> Vec<World> {
-    let mut world = setup.start();
-    let limit = world.now + mins(minutes);
-    std::iter::from_fn(|| world.step(limit).expect("no promise breaks").then(|| world.clone())).collect()
-}
+use crate::script::{Script, each_state};
 
 #[test]
 fn an_agent_killed_before_or_after_any_write_finishes_clean_with_one_reboot() {

@@ -45,6 +45,13 @@ pub fn with_spec(hosts: usize, slots: i32, change: impl FnOnce(&mut RolloutPoolS
     setup
 }
 
+/// Each state that an undisturbed run goes through in its first `minutes`.
+pub fn each_state(setup: Setup, minutes: u64) -> Vec<World> {
+    let mut world = setup.start();
+    let limit = world.now + mins(minutes);
+    std::iter::from_fn(|| world.step(limit).expect("no promise breaks").then(|| world.clone())).collect()
+}
+
 /// Finishes the rollout, and returns the hosts that were cordoned together, as that changed.
 #[track_caller]
 pub fn waves(world: &mut World) -> Vec<Vec<usize>> {

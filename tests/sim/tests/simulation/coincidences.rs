@@ -1,0 +1,96 @@
+//! Faults that do harm only together, which a few thousand seeds would miss.
+
+use rollout_api::{Phase, Reason};
+use sim::model::bootc::Bootc;
+use sim::model::machine::Trouble;
+use sim::model::watch::Kind;
+use sim::model::workload::App;
+use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
+
+use crate::script::{Script, each_state, with_spec};
+
+#[test]
+fn a_node_that_lost_its_record_proves_its_health_though_its_slot_or_its_pool_is_unreadable() {
+    for damage in [Edit::DamageLeaseRevision(format!("{POOL}-slot-0")), Edit::SetValid(POOL, false)] {
+        let mut setup = Setup::new(1, 1, Image::BadUnit);
+        setup.spec.health.units.push("storage.service".into());
+        let mut world = setup.start();
+        world.until(|world| world.reboots() == [1]);
+        world.inject(Fault::TruncateRecord(0));
+        world.edit(damage);
+        world.keep(mins(10), |world| world.cordoned() == 1);
+    }
+}
+
+#[test]
+fn with_no_soak_a_power_cut_at_any_step_brings_no_uncordon_unverified() {
+    for mut world in each_state(with_spec(1, 1, |spec| spec.health.soak = "0s".into()), 4) {
+        world.inject(Fault::PowerCut(0, secs(10)));
+        world.finish();
+    }
+}
+
+#[test]
+fn a_blocking_pod_outlasts_its_pool_when_the_commit_cannot_be_taken_back() {
+    let mut setup = with_spec(1, 1, |spec| spec.rollout.blocking_pod_selectors.push(Setup::selector("app", "Bare")));
+    setup.hosts = vec![Bootc::composefs()];
+    let mut world = setup.start();
+    world.until(|world| world.machines[0].is_downloading());
+    world.edit(Edit::StartPod(App::Bare, 0));
+    world.pass(secs(5));
+    world.edit(Edit::DeletePool(POOL));
+    let runs = |world: &World| world.api.workload.on(0).any(|it| it.app == App::Bare && it.evicted_at.is_none());
+    world.keep(mins(10), |world| runs(world) && world.reboots() == [0]);
+}
+
+#[test]
+fn a_node_whose_slot_is_withdrawn_at_every_take_slows_down() {
+    let mut setup = with_spec(1, 1, |spec| spec.rollout.failure_threshold = 1);
+    setup.seed = Some(1);
+    let mut world = setup.start();
+    world.until(|world| world.machines[0].is_downloading());
+    world.inject(Fault::KillAgent(0, secs(3)));
+    world.inject(Fault::CorruptReport(0));
+    world.inject(Fault::StallCoordinatorWatch(0, Kind::Nodes, mins(10)));
+    let (end, mut takes) = (world.now + mins(9), 0);
+    while world.now < end {
+        world.until(|world| world.slot_of(0).is_some() || world.now >= end);
+        world.until(|world| world.slot_of(0).is_none());
+        takes += 1;
+    }
+    assert!((5..40).contains(&takes), "{takes} takes\n{}", world.trace());
+    world.finish();
+}
+
+#[test]
+fn a_failed_lock_is_forgotten_with_its_image() {
+    let mut world = Setup::new(1, 1, Image::Good).start();
+    world.inject(Fault::Trouble(0, Trouble::LockFails, mins(30)));
+    world.until(|world| world.fault(0) == Some(Reason::CannotLock));
+    world.edit(Edit::SetOperation(POOL, Some("run-1")));
+    world.edit(Edit::RemoveImage(POOL));
+    world.until(|world| world.phase(0) == Some(Phase::Draining));
+    assert_eq!(world.fault(0), None);
+}
+
+#[test]
+fn a_failed_canary_does_not_wait_for_a_control_plane_that_has_no_turn() {
+    let mut setup = Setup::new(2, 2, Image::NoKubelet);
+    setup.spec.rollout.steps.push(Setup::step(1, "0s"));
+    let mut world = setup.start();
+    let canary = world.first_in(Phase::RolledBack);
+    world.edit(Edit::SetControlPlane(1 - canary, true));
+    world.edit(Edit::RetryPool(POOL));
+    world.until(|world| world.reboots()[canary] == 3);
+}
+
+#[test]
+fn an_exclusion_that_only_a_stale_cache_shows_gives_no_turn_away() {
+    let mut world = with_spec(3, 1, |spec| spec.rollout.steps.push(Setup::step(1, "1h"))).start();
+    let canary = world.first_in(Phase::Verifying);
+    world.until_it_says("WaitingForStep", "pauses until");
+    world.edit(Edit::SetExcluded(canary, true));
+    world.inject(Fault::StallCoordinatorWatch(0, Kind::Nodes, mins(10)));
+    world.edit(Edit::SetExcluded(canary, false));
+    world.stand_still(mins(20));
+}

@@ -1,0 +1,56 @@
+//! A crowd of waiters, each of which watches one slot.
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use rollout_api::Phase;
+use sim::milestone::Milestone;
+use sim::model::workload::App;
+use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
+
+use crate::script::Script;
+
+fn crowd_of(hosts: usize, slots: i32, image: Image, crowd: usize) -> World {
+    let mut world = Setup { crowd, pods: vec![App::Web], seed: Some(1), ..Setup::new(hosts, slots, image) }.start();
+    world.until(|world| world.reached.has(Milestone::InALane));
+    world
+}
+
+/// How many agents hear of every slot.
+fn watching_all(world: &World) -> usize {
+    let watches = (0..world.machines.len()).filter_map(|host| world.watches_of(host));
+    watches.filter(|watches| watches.from.slots.is_some() && watches.only_slot.is_none()).count()
+}
+
+#[test]
+fn only_the_last_few_waiters_watch_every_slot() {
+    let mut world = crowd_of(12, 3, Image::Good, 4);
+    world.pass(secs(60));
+    assert_eq!(watching_all(&world), 0);
+    world.until(|world| world.api.pools[POOL].status.waiting() == 4);
+    world.pass(secs(3));
+    assert_eq!(watching_all(&world), world.api.pools[POOL].status.waiting());
+    world.finish();
+    world.pass(secs(3));
+    assert_eq!((watching_all(&world), world.reboots()), (0, vec![1; 12]));
+}
+
+#[test]
+fn the_lane_of_a_dead_holder_is_served_by_the_others_without_the_coordinator() {
+    let mut world = crowd_of(10, 2, Image::Good, 1);
+    world.until(|world| world.cordoned() == 2);
+    world.inject(Fault::StopCoordinator(0, mins(600)));
+    let dead = (0..10).find(|host| world.slot_of(*host).is_some()).unwrap();
+    world.inject(Fault::Die(dead));
+    world.pass(mins(90));
+    assert!((0..10).all(|host| host == dead || world.phase(host) == Some(Phase::UpToDate)), "{}", world.trace());
+}
+
+#[test]
+fn a_lowered_limit_holds_in_a_crowd_without_the_coordinator() {
+    let mut world = crowd_of(10, 3, Image::Good, 1);
+    world.until(|world| world.cordoned() == 3);
+    world.inject(Fault::StopCoordinator(0, mins(600)));
+    world.edit(Edit::SetMaxUnavailable(POOL, IntOrString::Int(1)));
+    world.until(|world| world.cordoned() <= 1);
+    world.keep(mins(90), |world| world.cordoned() <= 1);
+    assert_eq!(world.reboots(), [1; 10]);
+}
