@@ -12,6 +12,7 @@ use crate::files::copy;
 /// Each has a binary of its own name.
 const PACKAGES: [&str; 4] = ["bootc-rollout", "bootc-rollout-coordinator", "fake-bootc", "lab"];
 const PLUGIN: &str = "kubectl-bootc_rollout";
+const NO_BUILD: &str = "BOOTC_ROLLOUT_LAB_NO_BUILD";
 
 /// The root of the source tree.
 pub fn checkout() -> Result<PathBuf> {
@@ -27,9 +28,23 @@ pub fn checkout() -> Result<PathBuf> {
 
 /// Builds the programs with the profile and target directory of the running one, and returns where they are.
 pub(crate) fn build() -> Result<PathBuf> {
-    let output = &output()?;
-    if env::var_os("BOOTC_ROLLOUT_LAB_NO_BUILD").is_some_and(|value| !value.is_empty() && value != "0") {
-        return Ok(output.into());
+    let output = output()?;
+    build_into(&output, &[])?;
+    Ok(output)
+}
+
+/// The benchmarks' program, built for release. A lab that it starts takes the release programs beside it.
+pub fn bench_command() -> Result<Command> {
+    let output = output()?.with_file_name("release");
+    build_into(&output, &["bench"])?;
+    let mut command = Command::new(output.join("bench"));
+    command.env(NO_BUILD, "1");
+    Ok(command)
+}
+
+fn build_into(output: &Path, more_programs: &[&str]) -> Result<()> {
+    if env::var_os(NO_BUILD).is_some_and(|value| !value.is_empty() && value != "0") {
+        return Ok(());
     }
 
     let profile = output.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
@@ -37,7 +52,7 @@ pub(crate) fn build() -> Result<PathBuf> {
     // With `--workspace`, the libraries get the features that they have in `cargo test`, and are built only once.
     cargo.args(["build", "--workspace", "--profile"]).arg(profile).arg("--target-dir");
     cargo.arg(output.parent().unwrap_or(output)).args(PACKAGES.map(|package| format!("--bin={package}")));
-    cargo.arg(format!("--bin={PLUGIN}"));
+    cargo.args([PLUGIN].iter().chain(more_programs).map(|program| format!("--bin={program}")));
     // Some build scripts watch the variables that `cargo run` sets, and would run again at every other build.
     for (name, _) in env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
@@ -46,7 +61,7 @@ pub(crate) fn build() -> Result<PathBuf> {
     }
     let status = cargo.current_dir(checkout()?).stdin(Stdio::null()).status().context("running cargo")?;
     ensure!(status.success(), "cargo build ended with {status}");
-    Ok(output.into())
+    Ok(())
 }
 
 /// Where the programs are, or will be once they are built.

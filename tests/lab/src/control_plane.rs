@@ -1,5 +1,6 @@
 //! etcd, the API server, the controller manager and the scheduler.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
@@ -13,6 +14,8 @@ use crate::setup::{daemon, kubernetes};
 const ETCD_URL: &str = "http://127.0.0.1:2379";
 /// A file, so that every later start of the API server has the same options.
 const UNCACHED: &str = "uncached-watches";
+const AUDIT_POLICY: &str = "audit-policy.yaml";
+const AUDIT_LOG: &str = "audit.jsonl";
 
 impl Lab {
     /// Kills the API server. etcd keeps its data.
@@ -29,6 +32,20 @@ impl Lab {
     pub fn restart_api_server(&self) -> Result<()> {
         self.stop_api_server()?;
         self.start_api_server()
+    }
+
+    /// The process of `etcd`, `apiserver`, `controller-manager`, `scheduler` or `coordinator`, if it runs.
+    pub fn pid(&self, service: &str) -> Option<u32> {
+        self.service(service).cgroup().pids().pop()
+    }
+
+    /// One line for each request made with a node's certificate, apart from Events. Needs [`crate::Options::audit_log`].
+    pub fn audit_log(&self) -> PathBuf {
+        self.path(AUDIT_LOG)
+    }
+
+    pub(crate) fn audit_nodes(&self) -> Result<()> {
+        write(&self.path(AUDIT_POLICY), include_str!("../files/audit-policy.yaml"))
     }
 
     pub(crate) fn start_etcd(&self) -> Result<()> {
@@ -60,6 +77,11 @@ impl Lab {
                 "--kubelet-preferred-address-types=InternalIP",
             ]);
             command.args(self.path(UNCACHED).exists().then_some("--watch-cache-sizes=nodes#0,pods#0"));
+            if self.path(AUDIT_POLICY).exists() {
+                // In megabytes. Nothing turns rotation off.
+                command.arg("--audit-log-maxsize=1000000");
+                self.file_options(command, &[("--audit-policy-file", AUDIT_POLICY), ("--audit-log-path", AUDIT_LOG)]);
+            }
             self.file_options(
                 command,
                 &[
@@ -79,12 +101,17 @@ impl Lab {
         self.api_server().wait_for_url("https://127.0.0.1:6443/readyz")
     }
 
-    pub(crate) fn launch_controllers(&self) -> Result<()> {
+    pub(crate) fn launch_controllers(&self, heartbeats: bool) -> Result<()> {
         let common = ["--leader-elect=false", "--secure-port=0"];
         let kubeconfig = ("--kubeconfig", "kubeconfig/control-plane");
         self.service("controller-manager").start(kubernetes().join("kube-controller-manager"), |command| {
-            // The kubelets renew their Leases every 2 s, so a node is NotReady after six missed renewals.
-            command.args(common).args(["--node-monitor-period=1s", "--node-monitor-grace-period=12s"]);
+            command.args(common);
+            if heartbeats {
+                // The kubelets renew their Leases every 2 s, so a node is NotReady after six missed renewals.
+                command.args(["--node-monitor-period=1s", "--node-monitor-grace-period=12s"]);
+            } else {
+                command.arg("--node-monitor-grace-period=24h");
+            }
             command.args(["--kube-api-qps=200", "--kube-api-burst=400"]);
             // The default is a directory of the machine, which the controller manager would create.
             let plugins = ("--flex-volume-plugin-dir", "volume-plugins");

@@ -40,7 +40,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-pub use binaries::checkout;
+pub use binaries::{bench_command, checkout};
 pub use coordinator::Coordinator;
 pub use fake_bootc::Backend;
 pub use files::Entry;

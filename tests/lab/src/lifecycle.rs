@@ -22,12 +22,21 @@ pub struct Options {
     backends: BTreeMap<String, Backend>,
     coordinator: bool,
     resumable_watches: bool,
+    audit_log: bool,
+    heartbeats: bool,
 }
 
 impl Options {
     /// The control plane, the coordinator, and `count` hosts with bootc's ostree backend.
     pub fn nodes(count: usize) -> Self {
-        Self { nodes: count, backends: BTreeMap::new(), coordinator: true, resumable_watches: false }
+        Self {
+            nodes: count,
+            backends: BTreeMap::new(),
+            coordinator: true,
+            resumable_watches: false,
+            audit_log: false,
+            heartbeats: true,
+        }
     }
 
     /// Gives the host `name` another backend.
@@ -45,6 +54,16 @@ impl Options {
     /// by etcd itself, since the API server's cache knows nothing from before its start.
     pub fn resumable_watches(self) -> Self {
         Self { resumable_watches: true, ..self }
+    }
+
+    /// Has the API server write [`Lab::audit_log`].
+    pub fn audit_log(self) -> Self {
+        Self { audit_log: true, ..self }
+    }
+
+    /// Lets a Node with no kubelet stay Ready. The node lifecycle controller still runs, and taints a cordoned Node.
+    pub fn without_heartbeats(self) -> Self {
+        Self { heartbeats: false, ..self }
     }
 }
 
@@ -65,6 +84,9 @@ impl Lab {
         if options.resumable_watches {
             self.bypass_watch_cache()?;
         }
+        if options.audit_log {
+            self.audit_nodes()?;
+        }
         self.start_etcd()?;
         self.launch_api_server()?;
         // The API server takes seconds to start, which is time enough to install the hosts.
@@ -76,7 +98,7 @@ impl Lab {
         self.wait_for_api_server()?;
 
         self.install_manifests()?;
-        self.launch_controllers()?;
+        self.launch_controllers(options.heartbeats)?;
         hosts.iter().try_for_each(Host::launch)?;
         if options.coordinator {
             self.coordinator().start()?;

@@ -55,6 +55,12 @@ enum Cli {
     Coordinator { action: Service },
     /// Print the end of every log
     Logs,
+    /// Run a benchmark with release builds, in a lab of its own: scale, handover, drain, halt or footprint
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "NAME")]
+        arguments: Vec<OsString>,
+    },
     #[command(hide = true)]
     Supervise { node: String },
     #[command(hide = true)]
@@ -118,6 +124,7 @@ fn run(cli: Cli) -> Result<()> {
             print!("{}", lab.log_tails());
             Ok(())
         }
+        Cli::Bench { arguments } => become_program(lab::bench_command()?.args(arguments)),
         Cli::Supervise { node } => lab.host(&node)?.supervise(),
         Cli::Boot { node } => match lab.host(&node)?.boot()? {},
     }

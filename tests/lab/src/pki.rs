@@ -36,6 +36,9 @@ keyUsage = critical, digitalSignature
 ";
 
 impl Lab {
+    /// The common name of [`Lab::authority`], which is all of its subject.
+    pub const AUTHORITY_NAME: &str = "lab";
+
     /// The path of the administrator's kubeconfig. Like every other, it works only in the lab's network.
     pub fn admin_kubeconfig(&self) -> PathBuf {
         self.path("kubeconfig/admin")
@@ -53,6 +56,11 @@ impl Lab {
         read(&self.path("pki/ca.crt"))
     }
 
+    /// The key of [`Lab::authority`], in PEM form, for a caller that needs more certificates than openssl makes quickly.
+    pub fn authority_key(&self) -> Result<String> {
+        read(&self.path("pki/ca.key"))
+    }
+
     /// The certificate and key of every server on the control plane's address.
     pub(crate) fn serving_certificate(&self) -> PathBuf {
         self.path("pki/apiserver.pem")
@@ -61,7 +69,8 @@ impl Lab {
     pub(crate) fn create_pki(&self) -> Result<()> {
         create_directory(&self.path("pki"))?;
         let in_pki = || openssl(&self.path("pki"));
-        let authority = ["-days", "3650", "-subj", "/CN=lab", "-keyout", "ca.key", "-out", "ca.crt"];
+        let subject = format!("/CN={}", Self::AUTHORITY_NAME);
+        let authority = ["-days", "3650", "-subj", &subject, "-keyout", "ca.key", "-out", "ca.crt"];
         in_pki().args(["req", "-x509"]).args(NEW_KEY).args(authority).run()?;
         in_pki().args(["ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", "tokens.key"]).run()?;
 
