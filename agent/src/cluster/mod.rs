@@ -89,9 +89,19 @@ impl Cluster {
 
     /// Loses nothing if it is cancelled.
     pub async fn next_event(&mut self) -> Event {
-        match futures::stream::select_all(self.watches.streams()).next().await {
-            Some(event) => event,
-            None => std::future::pending().await,
-        }
+        let Some(event) = futures::stream::select_all(self.watches.streams()).next().await else {
+            return std::future::pending().await;
+        };
+        let kind = match event {
+            Event::Node(_) => "node",
+            Event::Pool(_) => "pool",
+            Event::Slot(_) => "slot",
+            Event::Pod(_) => "pod",
+            Event::BudgetOpen(_) => "budget",
+            Event::Lost(_) => return event,
+        };
+        // The benchmarks count these.
+        tracing::trace!(name: "watch event", "{kind}");
+        event
     }
 }

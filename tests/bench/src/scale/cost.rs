@@ -1,0 +1,59 @@
+//! Tables of where the requests, the watch events and the CPU time went.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use anyhow::{Context, Result};
+
+use super::audit::Request;
+use crate::fleet::Fleet;
+use crate::measure::rounded;
+
+/// The unit of the times in `/proc`, whatever the kernel's own tick is.
+const TICKS_PER_SECOND: f64 = 100.0;
+
+type Seconds = BTreeMap<&'static str, f64>;
+
+/// User and system time so far.
+pub fn cpu_seconds(fleet: &Fleet) -> Result<Seconds> {
+    let of = |pid: u32| {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+        let (_, fields) = stat.rsplit_once(')').context("a process has no name")?;
+        let ticks: Result<f64, _> = fields.split_whitespace().skip(11).take(2).map(str::parse::<f64>).sum();
+        anyhow::Ok(ticks? / TICKS_PER_SECOND)
+    };
+    fleet.processes()?.into_iter().map(|(name, pid)| Ok((name, of(pid)?))).collect()
+}
+
+/// Returns the differences that it prints.
+pub fn print_cpu(before: &Seconds, after: &Seconds) -> Seconds {
+    let spent: Seconds = before.values().zip(after).map(|(from, (name, to))| (*name, rounded(to - from))).collect();
+    println!("CPU seconds during the rollout");
+    spent.iter().for_each(|(name, seconds)| println!("  {seconds:>9.2}  {name}"));
+    spent
+}
+
+pub fn print_requests<'a>(title: &str, requests: impl Iterator<Item = &'a Request>, nodes: usize) {
+    let mut counts = BTreeMap::<String, usize>::new();
+    for Request { verb, resource, code, is_renewal, .. } in requests {
+        let note = match code {
+            Some(code @ 300..) => format!(" ({code})"),
+            _ if *is_renewal => " (renewal)".into(),
+            _ => String::new(),
+        };
+        *counts.entry(format!("{verb} {resource}{note}")).or_default() += 1;
+    }
+    print_per_node(&format!("Requests per node: {title}"), &counts, nodes);
+}
+
+pub fn print_watch_events(counts: &BTreeMap<String, usize>, nodes: usize) {
+    print_per_node("Watch events per node: the rollout", counts, nodes);
+}
+
+fn print_per_node(title: &str, counts: &BTreeMap<String, usize>, nodes: usize) {
+    println!("{title}");
+    for (name, count) in counts.iter().map(|(name, count)| (name.as_str(), *count)) {
+        println!("  {:>9.3}  {name}", count as f64 / nodes as f64);
+    }
+    println!("  {:>9.3}  in all", counts.values().sum::<usize>() as f64 / nodes as f64);
+}
