@@ -42,8 +42,7 @@ pub fn settle_claim(cx: &Cx) -> Flow {
         }
         _ => {}
     }
-    let is_claimed = |slot: &Slot| cx.record.claim.as_ref().is_some_and(|claim| claim.slot == slot.name);
-    match view.slots.iter().find(|slot| cx.holds(slot) && !is_claimed(slot)) {
+    match unclaimed(cx) {
         Some(second) if cx.slot.is_some() => Break(Action::WriteSlot(second.released())),
         Some(slot) => match view.pools.iter().find(|pool| pool.owns(slot)).map(|pool| &pool.settings) {
             // Only the pool can still say what healthy means.
@@ -52,6 +51,12 @@ pub fn settle_claim(cx: &Cx) -> Flow {
         },
         None => Continue(()),
     }
+}
+
+/// A slot that this node holds, and that its record does not name.
+pub fn unclaimed<'a>(cx: &Cx<'a>) -> Option<&'a Slot> {
+    let is_claimed = |slot: &Slot| cx.record.claim.as_ref().is_some_and(|claim| claim.slot == slot.name);
+    cx.view?.slots.iter().find(|slot| cx.holds(slot) && !is_claimed(slot))
 }
 
 fn was_used(slot: &Slot) -> bool {

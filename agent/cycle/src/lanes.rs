@@ -3,17 +3,19 @@
 //! Among many waiters, each watches the one slot of its lane, and now and then looks at the others. No promise rests on
 //! this: every slot is read afresh before the cordon and before the commit.
 
+use std::iter::successors;
 use std::time::Duration;
 
 use rollout_api::Slot;
 
 use crate::context::{Cx, Goal};
-use crate::{Uptime, acquire, cordon};
+use crate::{Uptime, acquire, cordon, stage};
 
 /// Up to this share of a crowd, a cluster is so small that every node watches every slot.
 const SMALL_CLUSTER: usize = 5;
-/// A lane can stand still for good, as behind a degraded holder.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// A lane can stand still for good, as behind a degraded holder. So a waiter also looks at a random time within this.
+const PATIENCE: Duration = Duration::from_secs(600);
+const SHORTEST_PATIENCE: Duration = Duration::from_secs(5);
 /// With no more rivals than about the root of this, a waiter looks around at every turn that it loses. With more it
 /// does so rarely, as no lane has run dry yet.
 const CURIOSITY: f64 = 8.0;
@@ -47,13 +49,14 @@ fn wanted(cx: &Cx) -> Scope {
     // Such a node can find that it holds any slot, or has to heed the others to use its own again.
     let is_troubled = record.lost.is_some()
         || record.trial.as_ref().is_some_and(|trial| trial.failure.is_some())
-        || (record.claim.is_none() && cx.node.is_some_and(cordon::is_marked));
-    if is_troubled || members * SMALL_CLUSTER <= cx.memory.crowd {
+        || (record.claim.is_none() && cx.node.is_some_and(cordon::is_marked))
+        || acquire::unclaimed(cx).is_some();
+    if is_troubled || (1..=cx.memory.crowd / SMALL_CLUSTER).contains(&members) {
         return Scope::All;
     }
     match (&record.claim, cx.work()) {
         (Some(claim), _) if claim.tried_at.is_none() => Scope::One(claim.slot.clone()),
-        (None, None) => Scope::Nothing,
+        (None, goal) if goal.is_none_or(|goal| stage::is_early(cx, goal)) => Scope::Nothing,
         (claim, goal) => goal
             .and_then(|goal| lane(cx, goal))
             .filter(|lane| claim.as_ref().is_none_or(|claim| claim.slot == *lane))
@@ -67,8 +70,10 @@ pub fn lane(cx: &Cx, goal: Goal) -> Option<String> {
     if !is_crowded || goal.node.is_control_plane() || goal.pool.step().is_some() || acquire::is_held_up(goal) {
         return None;
     }
-    let number = cx.memory.chance("lane") * acquire::allowed(goal) as f64;
-    Some(Slot::name_of(goal.pool, number as usize))
+    // A jump consistent hash: a pool that gains a slot moves only the waiters of the new lane.
+    let jump = |lane: &usize| Some(((*lane as f64 + 1.0) / (1.0 - cx.memory.chance(lane))) as usize);
+    let number = successors(Some(0), jump).take_while(|lane| *lane < acquire::allowed(goal)).last();
+    Some(Slot::name_of(goal.pool, number.unwrap_or(0)))
 }
 
 /// Whether another watch is due. It starts from a list, which also brings the slots that were out of sight.
@@ -92,7 +97,8 @@ pub fn attention(cx: &Cx, awaits_slot: bool) -> Attention {
     let scope = if needs_list(cx) { old.scope.clone() } else { wanted(cx) };
     let queue = (awaits_slot && matches!(scope, Scope::One(_))).then(|| {
         let pending = old.queue.as_ref().map(|queue| queue.look_at).filter(|_| !cx.memory.fresh.slots);
-        let look_at = pending.unwrap_or_else(|| cx.now + PATIENCE.mul_f64(1.0 + cx.memory.chance(cx.now)));
+        let look_at =
+            pending.unwrap_or_else(|| cx.now + PATIENCE.mul_f64(cx.memory.chance(cx.now)).max(SHORTEST_PATIENCE));
         Queue { holder: holder(cx, &scope).cloned(), look_at }
     });
     Attention { scope, queue }

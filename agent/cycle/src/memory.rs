@@ -154,6 +154,9 @@ impl Memory {
 
     pub fn rest(&mut self, wants_pods: bool, attention: Attention) {
         self.fresh = Fresh::default();
+        if self.link == Link::Up {
+            self.conflicts = 0;
+        }
         // What is not watched would go stale.
         match &attention.scope {
             Scope::All => {}

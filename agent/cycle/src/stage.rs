@@ -9,7 +9,7 @@ use crate::context::{Cx, Flow, Goal, wait};
 use crate::host::{Deployment, Download, Images};
 use crate::memory::Backoff;
 use crate::record::{Record, Staging, StagingState};
-use crate::{Action, acquire};
+use crate::{Action, Uptime, acquire};
 
 const RESTAGE: Backoff = Backoff { first: Duration::from_secs(10), most: Duration::from_secs(600) };
 const SPREAD_PER_MEMBER: Duration = Duration::from_secs(1);
@@ -91,14 +91,26 @@ pub fn ensure(cx: &Cx, goal: Goal) -> Flow {
     if acquire::is_halted(goal) {
         return wait("the halt to end", None);
     }
-    let members = u32::try_from(goal.pool.status.members()).unwrap_or(0);
-    let spread = goal.settings.staging_spread.unwrap_or(SPREAD_PER_MEMBER * members);
-    let seen = cx.memory.timers.target.as_ref().map_or(cx.now, |(_, seen)| *seen);
-    let start = seen + spread.mul_f64(cx.memory.chance(digest));
+    let start = turn(cx, goal, digest);
     if cx.now < start && cx.slot.is_none() {
         return wait("its turn to download (image.stagingSpread)", Some(start));
     }
     start_download(cx, target, false)
+}
+
+/// When this node may begin its download.
+fn turn(cx: &Cx, goal: Goal, digest: &Digest) -> Uptime {
+    let members = u32::try_from(goal.pool.status.members()).unwrap_or(0);
+    let spread = goal.settings.staging_spread.unwrap_or(SPREAD_PER_MEMBER * members);
+    let seen = cx.memory.timers.target.as_ref().map_or(cx.now, |(_, seen)| *seen);
+    seen + spread.mul_f64(cx.memory.chance(digest))
+}
+
+/// Whether the slots are of no interest yet: the target is not staged, and it is not this node's turn to download or
+/// the pool is too new to have halted.
+pub fn is_early(cx: &Cx, goal: Goal) -> bool {
+    let is_new = goal.pool.status.observed_generation == 0;
+    goal.image.is_some_and(|target| !is_ready(cx, target) && (is_new || cx.now < turn(cx, goal, &target.digest)))
 }
 
 /// A staged target with the content that runs now needs no reboot.

@@ -20,7 +20,7 @@ pub fn plan(roster: &Roster, offer: &Offer, leases: &[&Slot], plan: &mut Plan) {
     let step_prefix =
         roster.pool.and_then(|pool| Some(format!("{}-step-{}-", pool.name, pool.revision()?.fingerprint())));
 
-    let mut is_withdrawing = false;
+    let (mut is_withdrawing, mut deleted) = (false, HashSet::new());
     for slot in roster.free.iter().copied() {
         let kind = if slot.is_control_plane() { &mut for_control_plane } else { &mut for_workers };
         let is_step = step_prefix.as_ref().is_some_and(|prefix| slot.name.starts_with(prefix));
@@ -30,6 +30,8 @@ pub fn plan(roster: &Roster, offer: &Offer, leases: &[&Slot], plan: &mut Plan) {
         if slot.vacated() != *slot {
             // Someone removed the holder by hand. The finalizer would keep the Lease from being deleted.
             plan.update(slot.released(), "cleared of its last holder's marks", None);
+        } else if terms.is_some() && !is_in_step && is_stray(roster, slot, &used) {
+            plan.writes.push(Write::Delete { name: slot.name.clone(), version: slot.version });
         } else if let Some(terms) = terms {
             let wanted = Slot { revision: roster.revision().cloned(), terms: terms.clone(), ..slot.clone() };
             if wanted != *slot && !offer.undecided {
@@ -41,6 +43,7 @@ pub fn plan(roster: &Roster, offer: &Offer, leases: &[&Slot], plan: &mut Plan) {
             plan.update(Slot { spent_by: None, ..slot.clone() }, "cleared of a turn that has lapsed", Some(premise));
         } else if !is_ledger(roster, offer, slot) {
             is_withdrawing |= !slot.is_withdrawn();
+            deleted.insert(slot.name.as_str());
             plan.writes.push(Write::Delete { name: slot.name.clone(), version: slot.version });
         } else if let (true, Some(pool), Some(prefix)) = (slot.is_control_plane(), roster.pool, &step_prefix) {
             // The next control-plane node needs this name, so the turn is entered under another.
@@ -67,7 +70,12 @@ pub fn plan(roster: &Roster, offer: &Offer, leases: &[&Slot], plan: &mut Plan) {
             let numbers = 1..=kept.count() + for_workers.wanted;
             for_workers.offer(pool, numbers.map(|number| format!("{prefix}{number}")), &used, plan);
         }
-        None => for_workers.offer(pool, (0..).map(|number| Slot::name_of(pool, number)), &used, plan),
+        // Agents wait at the lowest numbers, so a name that is being deleted is worth waiting for.
+        None => {
+            let names = (0..).map(|number| Slot::name_of(pool, number));
+            let names = names.filter(|name| !used.contains(name.as_str()) || deleted.contains(name.as_str()));
+            for_workers.offer(pool, names.take(for_workers.wanted), &used, plan);
+        }
     }
 }
 
@@ -83,6 +91,13 @@ impl Kind<'_> {
         let unused = names.filter(|name| !used.contains(name.as_str())).take(self.wanted);
         plan.writes.extend(unused.map(|name| Write::Offer(Slot { terms: terms.clone(), ..Slot::named(pool, name) })));
     }
+}
+
+/// Whether a free slot has a number at which no agent waits, and can have a lower one. A lowered limit leaves such.
+fn is_stray(roster: &Roster, slot: &Slot, used: &HashSet<&str>) -> bool {
+    let number = slot.name.rsplit_once("-slot-").and_then(|(_, number)| number.parse::<usize>().ok());
+    let has_gap = |pool| (0..roster.allowed()).any(|lower| !used.contains(Slot::name_of(pool, lower).as_str()));
+    number.is_some_and(|number| number >= roster.allowed()) && roster.pool.is_some_and(has_gap)
 }
 
 /// A turn lapses with its rollout, or when its node is excluded. A cache that is behind can make either seem so.
@@ -102,6 +117,9 @@ fn is_ledger(roster: &Roster, offer: &Offer, slot: &Slot) -> bool {
     }
     let is_entered =
         |node| roster.free.iter().any(|it| !it.is_control_plane() && roster.turn_spent_in(it) == Some(node));
+    // After the last step, the numbered slots that gates use up would otherwise all stay.
+    let is_counted = slot.is_control_plane() || !slot.name.starts_with(&format!("{}-slot-", roster.name));
     offer.steps.as_ref().is_some_and(|steps| !steps.finished)
+        && (is_counted || roster.pool.is_some_and(|pool| pool.step().is_some()))
         && roster.turn_spent_in(slot).is_some_and(|node| !slot.is_control_plane() || !is_entered(node))
 }

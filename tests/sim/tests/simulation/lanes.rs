@@ -6,7 +6,7 @@ use sim::milestone::Milestone;
 use sim::model::workload::App;
 use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
 
-use crate::script::Script;
+use crate::script::{Script, with_spec};
 
 fn crowd_of(hosts: usize, slots: i32, image: Image, crowd: usize) -> World {
     let mut world = Setup { crowd, pods: vec![App::Web], seed: Some(1), ..Setup::new(hosts, slots, image) }.start();
@@ -53,4 +53,21 @@ fn a_lowered_limit_holds_in_a_crowd_without_the_coordinator() {
     world.until(|world| world.cordoned() <= 1);
     world.keep(mins(90), |world| world.cordoned() <= 1);
     assert_eq!(world.reboots(), [1; 10]);
+}
+
+#[test]
+fn slots_keep_the_numbers_at_which_agents_wait() {
+    let is_in_a_lane = |world: &World| world.api.slots.keys().all(|name| name.ends_with("-slot-0"));
+    let mut gated = with_spec(4, 1, |spec| spec.rollout.gates.push(Setup::gate())).start();
+    gated.keep(mins(20), is_in_a_lane);
+    gated.finish();
+
+    let mut lowered = Setup::new(3, 3, Image::Good).start();
+    lowered.until(|world| world.cordoned() == 3);
+    let last = (0..3).find(|host| lowered.slot_of(*host).is_some_and(|slot| slot.name.ends_with("-slot-2"))).unwrap();
+    lowered.inject(Fault::KillAgent(last, mins(3)));
+    lowered.edit(Edit::SetMaxUnavailable(POOL, IntOrString::Int(1)));
+    lowered.finish();
+    lowered.pass(secs(10));
+    assert!(is_in_a_lane(&lowered) && lowered.free_slots() == 1, "{:?}", lowered.api.slots.keys());
 }
