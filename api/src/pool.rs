@@ -125,6 +125,12 @@ impl Pool {
         (passed < self.settings.as_ref().ok()?.rules.steps.len()).then_some(passed)
     }
 
+    /// How many of `members` may have had a turn by the end of the current step.
+    pub fn step_limit(&self, members: usize) -> Option<usize> {
+        let steps = &self.settings.as_ref().ok()?.rules.steps[..=self.step()?];
+        steps.iter().map(|step| step.updated_nodes.of(members)).max()
+    }
+
     /// How many members may want a slot. Counts from before an edit say nothing of that.
     pub fn waiting(&self) -> usize {
         if self.status.observed_generation == self.generation { self.status.waiting() } else { self.status.members() }

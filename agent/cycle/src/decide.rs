@@ -137,7 +137,8 @@ fn take_retry(cx: &Cx) -> Flow {
                 .trial
                 .iter_mut()
                 .for_each(|it| it.before.residents.retain(|name, it| !it.is_static || !health::is_gone(cx, name)));
-            record.verified.take_if(|_| !node.ready);
+            // A holder still needs this to say that it has had its turn.
+            record.verified.take_if(|_| !node.ready && record.claim.is_none());
             for setback in [&mut record.staging_setback, &mut record.cycle_setback].into_iter().flatten() {
                 setback.until = cx.now;
             }

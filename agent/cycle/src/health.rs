@@ -76,7 +76,8 @@ pub fn is_gone(cx: &Cx, name: &str) -> bool {
 
 /// Before another reboot. If that sets the clock back, only these times tell the pods of this boot from the next.
 pub fn note_starts(cx: &Cx, residents: &mut BTreeMap<String, Resident>) {
-    for pod in cx.pods().unwrap_or_default() {
+    // What was read counts even if the link has broken since.
+    for pod in &cx.memory.view.pods {
         if let Some(resident) = pod.resident_name().and_then(|name| residents.get_mut(&name)) {
             resident.started = pod.started;
         }

@@ -6,7 +6,7 @@ use rollout_api::{Fault, Reason};
 
 use crate::context::{Cx, Flow, wait};
 use crate::host::{Backend, Images};
-use crate::record::StagingState;
+use crate::record::{Staging, StagingState};
 use crate::{Op, stage};
 
 /// Locks the staged target, and removes an image of ours that is doubtful, unwanted or cannot be locked.
@@ -26,8 +26,16 @@ pub fn disarm(cx: &Cx) -> Flow {
     let unlocked = images.staged.is_some() && !images.staged_locked;
     if unlocked && images.can_lock && (ours.is_some() || is_target_staged(cx)) {
         let (error, _) = cx.run(Op::Lock)?;
-        if let Some(staging) = ours.filter(|staging| staging.state == StagingState::Complete) {
-            return stage::fail(cx, &staging.digest, Reason::CannotLock, &format!("it cannot be locked: {error}"));
+        match (ours, cx.goal().and_then(|goal| goal.revision.digest.clone())) {
+            (Some(Staging { digest, state: StagingState::Complete, .. }), _) => {
+                return stage::fail(cx, digest, Reason::CannotLock, &format!("it cannot be locked: {error}"));
+            }
+            // It may be the lost record's. Once the target changes, nothing would tell it from someone else's.
+            (None, Some(digest)) if cx.record.lost.is_some() => {
+                let staging = Staging { digest, state: StagingState::Failed, in_slot: false, signed: false };
+                return cx.save(|record| record.staging = Some(staging));
+            }
+            _ => {}
         }
     }
     if let Some(staging) = ours {

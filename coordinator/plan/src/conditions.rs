@@ -170,8 +170,11 @@ fn waits(roster: &Roster, findings: &Findings, in_progress: bool) -> Vec<String>
         .sort_by_key(|(it, _)| roster.report(it.node).is_some_and(|it| it.waiting_for.as_deref() == Some(FREE_SLOT)));
     let waits = waiting.into_iter().filter_map(|(it, is)| {
         // No deadline runs for a slot that is offered again, and a soft reboot can lose the agent without a trace.
-        let missed_retry = |(pool, report): (&Pool, &Report)| Retry::of(pool, it.node).asked_since(&report.retry);
-        let is_unheard = is == Standing::Pending || roster.pool.zip(roster.report(it.node)).is_some_and(missed_retry);
+        let missed_news = |(pool, report): (&Pool, &Report)| {
+            let is_stale = report.phase == Phase::Draining && report.revision.as_ref() != pool.revision();
+            is_stale || Retry::of(pool, it.node).asked_since(&report.retry)
+        };
+        let is_unheard = is == Standing::Pending || roster.pool.zip(roster.report(it.node)).is_some_and(missed_news);
         if is_unheard && it.slot.is_some_and(Slot::is_standing_by) {
             let (node, exclude) = (&it.node.name, advice::exclude(&it.node.name));
             let way_out = format!("if it stays silent, repair the node, or give it up with {exclude}");

@@ -23,10 +23,9 @@ pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>, plan: &mut Plan) 
     let finished = progress.finished || (findings.is_all_updated() && !roster.members.is_empty());
     let resting = StepsStatus { finished, healthy_since: None, ..progress.clone() };
     offer.steps = Some(resting.clone());
-    let Some(index) = pool.step() else { return };
+    let Some((index, limit)) = pool.step().zip(pool.step_limit(roster.members.len())) else { return };
 
     let steps = &settings.rules.steps;
-    let limit = steps[..=index].iter().map(|step| step.updated_nodes.of(roster.members.len())).max().unwrap_or(0);
     let ledger = roster.slots().filter_map(|slot| roster.turn_spent_in(slot));
     let working = roster.seats.iter().filter(|seat| seat.slot.is_open_for(pool)).map(|seat| seat.holder);
     let turns: BTreeSet<&str> = ledger.chain(working).collect();

@@ -5,7 +5,7 @@ use sim::model::bootc::Bootc;
 use sim::model::machine::Trouble;
 use sim::model::watch::Kind;
 use sim::model::workload::App;
-use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
+use sim::{CONTROL_PLANE, Edit, Fault, Image, Mishap, POOL, Setup, World, mins, secs};
 
 use crate::script::{Script, each_state, with_spec};
 
@@ -93,4 +93,30 @@ fn an_exclusion_that_only_a_stale_cache_shows_gives_no_turn_away() {
     world.inject(Fault::StallCoordinatorWatch(0, Kind::Nodes, mins(10)));
     world.edit(Edit::SetExcluded(canary, false));
     world.stand_still(mins(20));
+}
+
+#[test]
+fn a_target_that_cannot_be_locked_is_removed_though_the_record_of_its_download_is_lost() {
+    let mut world = Setup::new(1, 1, Image::Good).start();
+    world.inject(Fault::Trouble(0, Trouble::LockFails, mins(10)));
+    world.until(|world| world.machines[0].bootc.armed().is_some());
+    world.inject(Fault::TruncateRecord(0));
+    world.pass(mins(1));
+    assert_eq!(world.machines[0].bootc.armed(), None);
+}
+
+#[test]
+fn an_offer_to_the_control_plane_that_lands_late_is_no_further_turn() {
+    let mut setup = with_spec(2, 1, |spec| spec.rollout.steps.push(Setup::step(1, "1h")));
+    setup.labels = vec![(0, CONTROL_PLANE, ""), (1, CONTROL_PLANE, "")];
+    let mut world = setup.start();
+    world.until(|world| world.machines.iter().all(|machine| machine.is_downloading()));
+    world.pass(secs(1));
+    world.inject(Fault::StopCoordinator(0, mins(1)));
+    world.pass(mins(1));
+    world.inject(Fault::CoordinatorMishap(0, Mishap::LandsAfter(mins(10))));
+    world.until_it_says("WaitingForStep", "pauses until");
+    world.inject(Fault::StopCoordinator(0, mins(30)));
+    world.until(|world| world.api.slots.contains_key("control-plane"));
+    world.stand_still(mins(10));
 }
