@@ -43,6 +43,7 @@ pub fn run(nodes: usize) -> Result<Value> {
         };
         (1..=SAMPLES).map(sample).collect::<Result<Vec<_>>>()
     })?;
+    fleet.tap.heard().print_warnings();
     let (p50, p99) = (percentile(&samples, 50)?, percentile(&samples, 99)?);
     println!("{SAMPLES} halts of {} held slots among {nodes} nodes: p50 {p50:.1} ms, p99 {p99:.1} ms", fleet.slots());
     Ok(json!({

@@ -98,6 +98,7 @@ impl Fleet {
             }
             started += batch.len();
             self.wait_for_count("agents have read the cluster", started, || self.count(is_up))?;
+            self.check_files(&format!("{started} agents had started"))?;
         }
         Ok(())
     }

@@ -39,6 +39,7 @@ impl Fleet {
             }
             if shown.elapsed() > PROGRESS_LINE {
                 eprintln!("bench: {state}");
+                self.check_files(&state)?;
                 shown = Instant::now();
             }
             thread::sleep(POLL);
@@ -58,6 +59,18 @@ impl Fleet {
         SERVICES.into_iter().map(service).chain([Ok(("bench", process::id()))]).collect()
     }
 
+    /// Agents that lack a socket back off and try again, which would spoil the figures without failing the run. The
+    /// lab's processes inherit this one's limit.
+    pub(super) fn check_files(&self, state: &str) -> Result<()> {
+        let (most, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        match self.processes()?.into_iter().find(|(_, pid)| open_files(*pid) as u64 >= most / 10 * 9) {
+            Some((name, _)) => {
+                bail!("{name} ran short of files when {state}; raise `ulimit -Hn`\n{}", self.diagnosis())
+            }
+            None => Ok(()),
+        }
+    }
+
     fn check_parts(&self) -> Result<()> {
         // With no file left to open, every process would look as if it had ended.
         fs::File::open("/dev/null").map_err(|error| anyhow!("the benchmark could open no file ({error})"))?;
@@ -71,7 +84,7 @@ impl Fleet {
         let most_files = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
         let _ = writeln!(text, "A process may have {most_files} files open.");
         for (name, pid) in self.processes().unwrap_or_default() {
-            let files = fs::read_dir(format!("/proc/{pid}/fd")).map_or(0, Iterator::count);
+            let files = open_files(pid);
             let _ = writeln!(text, "{name}: {files} open files, {:.0} MiB", memory_mib(pid, "VmRSS").unwrap_or(0.0));
         }
         let _ = write!(text, "Load: {}", fs::read_to_string("/proc/loadavg").unwrap_or("unknown\n".into()));
@@ -90,4 +103,8 @@ impl Fleet {
         let _ = writeln!(text, "{} warnings of agents; the last: {}", heard.warnings, heard.last_warning);
         text + &self.lab.log_tails()
     }
+}
+
+fn open_files(pid: u32) -> usize {
+    fs::read_dir(format!("/proc/{pid}/fd")).map_or(0, Iterator::count)
 }

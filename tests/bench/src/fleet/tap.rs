@@ -25,6 +25,14 @@ pub struct Heard {
     pub last_warning: String,
 }
 
+impl Heard {
+    pub fn print_warnings(&self) {
+        if self.warnings > 0 {
+            println!("The agents warned {} times, last: {}", self.warnings, self.last_warning);
+        }
+    }
+}
+
 impl Tap {
     pub fn install() -> Result<Self> {
         let tap = Self::default();

@@ -71,9 +71,7 @@ pub fn run(nodes: usize, reboot: Duration) -> Result<Value> {
     }
     cost::print_watch_events(&heard.watch_events, nodes);
     let cpu = cost::print_cpu(&cpu_before, &cpu_after);
-    if heard.warnings > 0 {
-        println!("The agents warned {} times, last: {}", heard.warnings, heard.last_warning);
-    }
+    heard.print_warnings();
     println!("{nodes} nodes in {rollout_s:.1} s, with a limit of {limit_s} s; {takes} takes, {conflicts} conflicts");
     println!("At most {held} slots were held, {out} Nodes cordoned or down, and {down} hosts in their reboot");
     Ok(json!({
