@@ -1,8 +1,10 @@
 //! The agent's side of the API server.
 
+mod budgets;
 pub(crate) mod call;
 mod events;
 pub mod identity;
+mod list;
 mod pods;
 pub(crate) mod read;
 mod watch;

@@ -6,10 +6,12 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{self as core, PersistentVolume, PersistentVolumeClaim};
 use kube::Api;
-use kube::api::{DeleteParams, EvictParams, Preconditions};
+use kube::api::{DeleteParams, EvictParams, ListParams, Preconditions};
+use rollout_api::Version;
 use rollout_cycle::Eviction;
 pub use rollout_cycle::pod::summarise;
 use rollout_cycle::pod::{Pod, PodId};
+use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::call::{self, Failure};
@@ -19,6 +21,22 @@ use super::identity::Session;
 const AT_ONCE: usize = 8;
 /// A volume that is not looked up in time only makes the drain wait for it.
 const LOOK_UP_DEADLINE: Duration = Duration::from_secs(3);
+
+#[derive(Deserialize)]
+#[serde(from = "core::Pod")]
+struct Listed(Pod);
+
+impl From<core::Pod> for Listed {
+    fn from(pod: core::Pod) -> Self {
+        Self(summarise(pod))
+    }
+}
+
+pub async fn list(session: &Session) -> kube::Result<(Vec<Pod>, Version)> {
+    let own = ListParams::default().fields(&session.own_pods());
+    let (pods, version) = super::list::lean::<core::Pod, Listed>(&session.as_node, &own).await?;
+    Ok((pods.into_iter().map(|it| it.0).collect(), version))
+}
 
 /// The name in the Node's `volumesAttached` of each claim that has been looked up.
 #[derive(Default)]

@@ -30,9 +30,8 @@ pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Resul
     view.node = nodes.items.into_iter().next().map(Into::into);
 
     if read != (Read::All { pods: false }) {
-        let pods = call::by(deadline, session.pods().list(&everything.clone().fields(&session.own_pods()))).await?;
-        view.versions.pods = version(&pods);
-        view.pods = pods.items.into_iter().map(pods::summarise).collect();
+        let (pods, version) = call::by(deadline, pods::list(session)).await?;
+        (view.pods, view.versions.pods) = (pods, Some(version));
         if view.node.as_ref().is_some_and(|node| !node.attached_volumes.is_empty()) {
             view.volumes = volumes.behind(session, &view.pods).await;
         }

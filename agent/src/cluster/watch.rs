@@ -8,9 +8,8 @@ use std::time::Duration;
 use futures::future::ready;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{WatchEvent, WatchParams};
-use kube::{Api, Resource, ResourceExt};
+use kube::{Api, Resource};
 use rollout_api::{Slot, Version};
 use rollout_cycle::Watches;
 use rollout_cycle::view::{Change, Event};
@@ -25,10 +24,8 @@ use super::pods;
 const LIFETIME: std::ops::Range<u32> = 240..290;
 /// A watch that ends sooner is not simply renewed, or a broken proxy would cause a busy loop.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
-/// Begins with the objects as they are.
-const ANY_VERSION: Version = 0;
 
-type Events = BoxStream<'static, Event>;
+pub type Events = BoxStream<'static, Event>;
 
 #[derive(Default)]
 pub struct Running {
@@ -62,7 +59,8 @@ impl Running {
         set(&mut self.pods, from.pods, &|session, from| {
             changes(session.pods(), Some(session.own_pods()), from, |it| Event::Pod(map(it, pods::summarise)))
         });
-        set(&mut self.budgets, budgets.then_some(ANY_VERSION), &open_budgets);
+        let start = || Some(super::budgets::openings(session?.as_agent.clone()));
+        self.budgets = if budgets { self.budgets.take().or_else(start) } else { None };
     }
 
     pub fn streams(&mut self) -> impl Iterator<Item = &mut Events> {
@@ -74,16 +72,7 @@ fn map<A, B>(change: Change<A>, convert: impl FnOnce(A) -> B) -> Change<B> {
     Change { object: convert(change.object), deleted: change.deleted }
 }
 
-/// Refused evictions are also retried by the clock, so this watch may end without a word.
-fn open_budgets(session: &Session, from: Version) -> Events {
-    let events = changes(Api::<PodDisruptionBudget>::all(session.as_agent.clone()), None, from, |change| {
-        let is_open = change.deleted || change.object.status.as_ref().is_some_and(|it| it.disruptions_allowed > 0);
-        is_open.then(|| Event::BudgetOpen(change.object.namespace().unwrap_or_default()))
-    });
-    events.filter(|event| ready(!matches!(event, Event::Lost(_)))).boxed()
-}
-
-fn changes<K, E>(api: Api<K>, fields: Option<String>, from: Version, event: fn(Change<K>) -> E) -> Events
+pub fn changes<K, E>(api: Api<K>, fields: Option<String>, from: Version, event: fn(Change<K>) -> E) -> Events
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
     E: Into<Option<Event>> + 'static,

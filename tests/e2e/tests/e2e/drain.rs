@@ -68,6 +68,33 @@ fn an_impossible_budget_is_named_and_at_the_timeout_the_node_gives_its_slot_back
 }
 
 #[test]
+fn a_refused_eviction_is_asked_for_again_when_its_budget_opens() -> Result<()> {
+    let scene = Scene::shared(1)?;
+    let (node, workloads) = (scene.node(), &scene.workloads);
+    let budgets = format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", workloads.namespace);
+    let names = Vec::from_iter((0..7).map(|number| format!("kept-{number}")));
+    for name in &names {
+        workloads.controller("Deployment", name, 1, json!({}))?;
+        workloads.budget(name, 1)?;
+    }
+    // Each budget opens once the pod before it is gone. Retries by the clock alone would take 135 s at the least.
+    scene.pool.edit(json!({"drain": {"timeout": "100s"}}))?;
+    scene.pool.roll_to(&scene.image("v2")?)?;
+    node.wait_blocked_on(&["the eviction of pod"])?;
+    for name in &names {
+        scene.api.delete(&budgets, name)?;
+        until(&format!("the eviction of {name}"), || {
+            let stays =
+                |pod: &Value| pod["spec"]["nodeName"].is_string() && pod["metadata"]["deletionTimestamp"].is_null();
+            ensure!(!workloads.pods(name)?.iter().any(stays), "it is still there");
+            Ok(())
+        })?;
+    }
+    scene.pool.wait_updated(1)?;
+    Ok(())
+}
+
+#[test]
 fn forbidden_evictions_name_the_missing_right_and_reboot_nothing() -> Result<()> {
     let scene = Scene::shared(1)?;
     let (node, name) = (scene.node(), &scene.workloads.namespace);

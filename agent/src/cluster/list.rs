@@ -1,0 +1,31 @@
+//! Lists that can be long. The client library would hold the answer three times, and every object in full.
+
+use futures::AsyncReadExt;
+use kube::api::ListParams;
+use kube::core::{ListMeta, Request};
+use kube::{Client, Resource};
+use rollout_api::Version;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+#[derive(Deserialize)]
+#[serde(bound = "T: DeserializeOwned")]
+struct List<T> {
+    metadata: ListMeta,
+    items: Option<Vec<T>>,
+}
+
+/// The objects of kind `K` in all namespaces, each read as a `T`, and the version of the list.
+pub async fn lean<K: Resource<DynamicType = ()>, T: DeserializeOwned>(
+    client: &Client,
+    params: &ListParams,
+) -> kube::Result<(Vec<T>, Version)> {
+    let request = Request::new(K::url_path(&(), None)).list(params).map_err(kube::Error::BuildRequest)?;
+    let mut body = Vec::new();
+    std::pin::pin!(client.request_stream(request).await?)
+        .read_to_end(&mut body)
+        .await
+        .map_err(kube::Error::ReadEvents)?;
+    let List { metadata, items } = serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?;
+    Ok((items.unwrap_or_default(), rollout_api::version(metadata.resource_version.as_deref())))
+}
