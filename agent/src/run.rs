@@ -45,6 +45,9 @@ pub async fn run(mut machine: impl Machine, mut cluster: Cluster, seed: u64) -> 
         if matches!(action, Action::Wait { .. } | Action::Reboot) {
             agent.unsent_report(&host, now).iter().for_each(|report| journal.announce(agent.reported(), report));
         }
+        if matches!(action, Action::Wait { .. } | Action::Bootc(_) | Action::Reboot | Action::SoftReboot) {
+            cluster.publish();
+        }
         if let Action::Wait { until, .. } = action {
             journal.waiting(&summary.status);
             machine.rest(&host).await;

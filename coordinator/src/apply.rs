@@ -8,7 +8,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::DynamicObject;
 use rollout_api::{NodeView, Pool, Version};
-use rollout_plan::{Premise, TIMED, Write};
+use rollout_plan::{Premise, TIMED, UNTIMED, Write};
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 use tracing::{debug, info, warn};
@@ -23,8 +23,6 @@ const DEADLINE: Duration = Duration::from_secs(15);
 const AT_ONCE: usize = 32;
 /// After a conflict, the event that explains it is on its way.
 const AFTER_CONFLICT: Duration = Duration::from_millis(50);
-/// A holder that is through with a step sooner is not timed, which spares it a conflict and every watcher an event.
-const UNTIMED: Duration = Duration::from_secs(1);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 pub struct Applier {

@@ -21,6 +21,9 @@ use crate::web::{self, Probes, Requests, Snapshot};
 
 /// Shows the liveness probe that the loop turns, and catches up with a clock that was set.
 const TICK: Duration = Duration::from_secs(20);
+/// A plan looks at every Node. In a busy cluster, this keeps them from following each other without a break.
+const REST_PER_WORK: u32 = 20;
+const LONGEST_REST: Duration = Duration::from_millis(40);
 /// Longer than a watch lasts, so that only a connection that has gone silent meets it.
 const READ_DEADLINE: Duration = Duration::from_secs(90);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
@@ -73,7 +76,11 @@ async fn coordinate(
     let mut caches = Caches::watch(&apis);
     let mut applier = Applier::new(apis, announcer);
     let history = History::of(&mut caches);
+    let mut rested = Instant::now();
     loop {
+        if Instant::now() < rested {
+            sleep_until(rested).await;
+        }
         caches.catch_up().await;
         probes.turned(caches.trouble());
         if !election.is_leader() {
@@ -81,8 +88,9 @@ async fn coordinate(
         }
         let mut wake = Instant::now() + TICK;
         if let Some(cluster) = caches.cluster().filter(|_| election.is_leader()) {
-            let now = Timestamp::now();
+            let (now, began) = (Timestamp::now(), Instant::now());
             let plan = rollout_plan::plan(&Cluster { answers: lookups.answers(), ..cluster.clone() }, now);
+            rested = began + (began.elapsed() * REST_PER_WORK).min(LONGEST_REST);
             lookups.retain(|uid| cluster.pools.iter().any(|pool| pool.uid == uid));
             plan.asks.into_iter().for_each(|ask| lookups.ask(ask));
             let due = plan.wake.map(|at| Instant::now() + at.duration_since(now).try_into().unwrap_or_default());

@@ -132,17 +132,20 @@ fn take(cx: &Cx, goal: Goal) -> Decision {
         let taken = slot.taken(&node.name, &node.uid);
         return Break(Action::WriteSlot(if free.contains(&slot) { taken } else { slot.fenced() }));
     }
-    let is_looking = lanes::is_looking(cx, goal);
+    let is_looking = lanes::is_looking(cx);
     if is_looking && !cx.memory.fresh.slots {
         return Break(Action::Refresh(Read::Slots));
     }
-    let Some(slot) = free.get((cx.memory.chance(cx.now) * free.len() as f64) as usize) else {
+    // The slot of another lane is out of sight after a sleep.
+    let spread = if is_looking { Duration::ZERO } else { spread(cx, goal) };
+    let turns = free.iter().map(|slot| {
+        let seen = cx.memory.timers.free_slots.get(&slot.name).copied().unwrap_or(cx.now);
+        let chance = cx.memory.chance((&slot.name, seen));
+        (cx.memory.retake_at.max(seen + spread.mul_f64(chance)), chance, slot)
+    });
+    let Some((turn, _, slot)) = turns.min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))) else {
         return wait(FREE_SLOT, None);
     };
-    let seen = cx.memory.timers.free_slot.unwrap_or(cx.now);
-    // The slot of another lane is out of sight after a sleep.
-    let delay = if is_looking { Duration::ZERO } else { spread(cx, goal, free.len()).mul_f64(cx.memory.chance(seen)) };
-    let turn = cx.memory.retake_at.max(seen + delay);
     if cx.now < turn {
         return wait(FREE_SLOT, Some(turn));
     }
@@ -150,11 +153,11 @@ fn take(cx: &Cx, goal: Goal) -> Decision {
 }
 
 /// The time over which the rivals for one free slot spread their takes.
-fn spread(cx: &Cx, goal: Goal, free: usize) -> Duration {
+fn spread(cx: &Cx, goal: Goal) -> Duration {
     let others = u32::try_from(goal.pool.waiting().saturating_sub(1)).unwrap_or(u32::MAX);
-    let slots = if lanes::lane(cx, goal).is_some() { allowed(goal) } else { free };
+    let lanes = if lanes::lane(cx, goal).is_some() { allowed(goal) } else { 1 };
     let each = (DELAY_PER_RIVAL + MORE_PER_WAITER * others).min(MOST_PER_RIVAL);
-    (each * others).div_f64(slots.max(1) as f64).min(LONGEST_DELAY)
+    (each * others).div_f64(lanes.max(1) as f64).min(LONGEST_DELAY)
 }
 
 fn begin(cx: &Cx, record: &mut Record, goal: Goal) {

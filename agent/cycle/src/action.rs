@@ -42,7 +42,7 @@ pub enum Action {
     Reboot,
     /// The same, but of userspace alone if systemd can.
     SoftReboot,
-    /// Read past every cache, the Node first. Gives `View`.
+    /// Read past every cache, the Node before its pods. Gives `View`.
     Refresh(Read),
     /// Gives `Slot`, or `Conflict` if the Lease has left the slot's version.
     WriteSlot(Slot),

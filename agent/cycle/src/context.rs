@@ -214,7 +214,9 @@ impl<'a> Cx<'a> {
                 (Some(new), old) if old.as_ref().is_none_or(|(old, _)| old != new) => Some((new.clone(), self.now)),
                 (_, old) => old.clone(),
             },
-            free_slot: since(self.work().is_some_and(|goal| acquire::free(goal).next().is_some()), old.free_slot),
+            free_slots: (self.work().into_iter().flat_map(acquire::free))
+                .map(|slot| (slot.name.clone(), old.free_slots.get(&slot.name).copied().unwrap_or(self.now)))
+                .collect(),
             terminating: terminating
                 .map(|pod| (pod.id.uid.clone(), old.terminating.get(&pod.id.uid).copied().unwrap_or(self.now)))
                 .collect(),

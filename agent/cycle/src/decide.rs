@@ -163,6 +163,10 @@ fn close(cx: &Cx) -> Flow {
         if cx.record.claim.is_none() && cordon::is_out(node) && cx.view.is_none() {
             return wait(cx.missing_view(), None);
         }
+        let is_unsure = |slot: &&Slot| slot.is_held_by(&node.name) && slot.holder_uid().is_none();
+        if let Some(slot) = cx.memory.view.slots.iter().find(is_unsure).filter(|_| cx.record.claim.is_none()) {
+            return wait(format!("the release of {}, which may be from a cycle of this node", slot.name), None);
+        }
         // With no claim, nothing says how the cycle that left these marks ended.
         if cx.record.claim.is_none() && cordon::is_ours(node) && !health::is_ready_in_this_boot(cx, node) {
             return wait("the Node to be Ready, to lift the cordon of an earlier cycle", None);

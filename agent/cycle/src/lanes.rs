@@ -9,16 +9,18 @@ use std::time::Duration;
 use rollout_api::Slot;
 
 use crate::context::{Cx, Goal};
-use crate::{Uptime, acquire, cordon, stage};
+use crate::{Uptime, acquire, cordon, pace, stage};
 
 /// Up to this share of a crowd, a cluster is so small that every node watches every slot.
 const SMALL_CLUSTER: usize = 5;
 /// A lane can stand still for good, as behind a degraded holder. So a waiter also looks at a random time within this.
 const PATIENCE: Duration = Duration::from_secs(600);
 const SHORTEST_PATIENCE: Duration = Duration::from_secs(5);
+/// Slots tend to come free together, and a look just then would only meet the waiters of other lanes.
+const AFTER_LOST_TURN: Duration = Duration::from_secs(5);
 /// With no more rivals than about the root of this, a waiter looks around at every turn that it loses. With more it
 /// does so rarely, as no lane has run dry yet.
-const CURIOSITY: f64 = 8.0;
+const CURIOSITY: f64 = 24.0;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Scope {
@@ -32,14 +34,22 @@ pub enum Scope {
 #[derive(Clone, Debug, Default)]
 pub struct Attention {
     pub scope: Scope,
+    pub awaits_slot: bool,
     /// While it waits for the slot of its lane.
-    pub queue: Option<Queue>,
+    queue: Option<Queue>,
+    joins_at: Option<Uptime>,
+}
+
+impl Attention {
+    pub fn wake(&self) -> Option<Uptime> {
+        self.queue.as_ref().map(|queue| queue.look_at).or(self.joins_at)
+    }
 }
 
 #[derive(Clone, Debug)]
-pub struct Queue {
+struct Queue {
     holder: Option<String>,
-    pub look_at: Uptime,
+    look_at: Uptime,
 }
 
 fn wanted(cx: &Cx) -> Scope {
@@ -56,12 +66,18 @@ fn wanted(cx: &Cx) -> Scope {
     }
     match (&record.claim, cx.work()) {
         (Some(claim), _) if claim.tried_at.is_none() => Scope::One(claim.slot.clone()),
-        (None, goal) if goal.is_none_or(|goal| stage::is_early(cx, goal)) => Scope::Nothing,
+        (None, goal) if goal.is_none_or(|goal| stage::is_early(cx, goal)) || joins_at(cx).is_some() => Scope::Nothing,
         (claim, goal) => goal
             .and_then(|goal| lane(cx, goal))
             .filter(|lane| claim.as_ref().is_none_or(|claim| claim.slot == *lane))
             .map_or(Scope::All, Scope::One),
     }
+}
+
+/// When a waiter that is not yet in its lane lists the slots to join it.
+fn joins_at(cx: &Cx) -> Option<Uptime> {
+    let is_outside = !matches!(cx.memory.attention.scope, Scope::One(_)) && !cx.memory.fresh.slots;
+    pace::put_off_until(cx).filter(|_| is_outside && cx.work().is_some_and(|goal| lane(cx, goal).is_some()))
 }
 
 /// The name of this node's slot, if it is one of a crowd that waits for numbered slots.
@@ -82,13 +98,18 @@ pub fn needs_list(cx: &Cx) -> bool {
     !cx.memory.fresh.slots && is_new(wanted(cx))
 }
 
-/// Whether to look for a free slot in a lane that has run dry. Each lost turn is a chance to, so the looks keep pace
-/// with the rollout, and cost little while it stands still.
-pub fn is_looking(cx: &Cx, goal: Goal) -> bool {
-    let Some(queue) = &cx.memory.attention.queue else { return false };
+/// Whether to look for a free slot in a lane that has run dry.
+pub fn is_looking(cx: &Cx) -> bool {
+    cx.memory.attention.queue.as_ref().is_some_and(|queue| cx.now >= queue.look_at)
+}
+
+/// Each lost turn is a chance to look, so the looks keep pace with the rollout, and are rare while it stands still.
+fn look_after_lost_turn(cx: &Cx, queue: &Queue) -> Option<Uptime> {
+    let winner = holder(cx, &cx.memory.attention.scope).filter(|holder| Some(*holder) != queue.holder.as_ref())?;
+    let goal = cx.work()?;
     let rivals = goal.pool.waiting() as f64 / acquire::allowed(goal).max(1) as f64;
-    let winner = holder(cx, &cx.memory.attention.scope).filter(|holder| Some(*holder) != queue.holder.as_ref());
-    cx.now >= queue.look_at || winner.is_some_and(|winner| cx.memory.chance(winner) * rivals * rivals < CURIOSITY)
+    let is_curious = cx.memory.chance(winner) * rivals * rivals < CURIOSITY;
+    is_curious.then(|| cx.now + AFTER_LOST_TURN.mul_f64(cx.memory.chance(cx.now)))
 }
 
 /// For the sleep that begins now.
@@ -96,12 +117,13 @@ pub fn attention(cx: &Cx, awaits_slot: bool) -> Attention {
     let old = &cx.memory.attention;
     let scope = if needs_list(cx) { old.scope.clone() } else { wanted(cx) };
     let queue = (awaits_slot && matches!(scope, Scope::One(_))).then(|| {
-        let pending = old.queue.as_ref().map(|queue| queue.look_at).filter(|_| !cx.memory.fresh.slots);
+        let pending = old.queue.as_ref().filter(|_| !cx.memory.fresh.slots);
+        let pending = pending.map(|queue| queue.look_at.min(look_after_lost_turn(cx, queue).unwrap_or(Uptime::MAX)));
         let look_at =
             pending.unwrap_or_else(|| cx.now + PATIENCE.mul_f64(cx.memory.chance(cx.now)).max(SHORTEST_PATIENCE));
         Queue { holder: holder(cx, &scope).cloned(), look_at }
     });
-    Attention { scope, queue }
+    Attention { joins_at: joins_at(cx).filter(|_| scope == Scope::Nothing), scope, awaits_slot, queue }
 }
 
 fn holder<'a>(cx: &Cx<'a>, scope: &Scope) -> Option<&'a String> {

@@ -17,6 +17,7 @@ mod lanes;
 mod lock;
 mod memory;
 mod operation;
+mod pace;
 pub mod pod;
 pub mod policy;
 pub mod record;
@@ -79,7 +80,7 @@ impl Agent {
         let mut action = report::before(&cx, decide::decide(&cx));
         if let Action::Wait { why, until } = &mut action {
             let (wants_pods, attention) = (cx.wants_pods(), lanes::attention(&cx, why.as_deref() == Some(FREE_SLOT)));
-            *until = until.iter().copied().chain(attention.queue.as_ref().map(|queue| queue.look_at)).min();
+            *until = until.iter().copied().chain(attention.wake()).min();
             self.memory.rest(wants_pods, attention);
         }
         action

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
+use rollout_api::Digest;
 use rollout_api::status::CROWD;
-use rollout_api::{Digest, Slot};
 
 use crate::host::Images;
 use crate::lanes::{Attention, Scope};
@@ -115,7 +115,7 @@ pub struct Asked {
 #[derive(Clone, Debug, Default)]
 pub struct Timers {
     pub target: Option<(Digest, Uptime)>,
-    pub free_slot: Option<Uptime>,
+    pub free_slots: BTreeMap<String, Uptime>,
     pub terminating: BTreeMap<String, Uptime>,
     pub emptied: Option<Uptime>,
     pub healthy: Option<Uptime>,
@@ -163,7 +163,8 @@ impl Memory {
             Scope::One(name) => self.view.slots.retain(|slot| slot.name == *name),
             Scope::Nothing => (self.view.slots, self.view.versions.slots) = (Vec::new(), None),
         }
-        self.timers.free_slot.take_if(|_| self.view.slots.iter().all(Slot::is_held));
+        // The race for a slot begins for this node only once nothing else is in its way.
+        self.timers.free_slots.retain(|name, _| attention.awaits_slot && self.view.slot(name).is_some());
         self.attention = attention;
         if !wants_pods {
             (self.view.pods, self.view.versions.pods) = (Vec::new(), None);

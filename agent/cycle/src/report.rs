@@ -9,7 +9,7 @@ use rollout_api::{Fault, NodeView, Phase, Reason, Report, Reported, Revision, na
 use crate::context::Cx;
 use crate::host::Deployment;
 use crate::record::{Setback, Trial};
-use crate::{Action, Op, lock, operation, policy, stage};
+use crate::{Action, Op, Uptime, lock, operation, pace, policy, stage};
 
 /// A drain changes what it waits for with every pod. That alone is reported no more often than this.
 const WAITING_INTERVAL: Duration = Duration::from_secs(2);
@@ -40,16 +40,29 @@ pub fn before(cx: &Cx, action: Action) -> Action {
     if is_on(node, report.as_ref()) {
         return action;
     }
-    if let (Some(old), Some(new), Some(at), Action::Wait { why, until }) =
-        (old, &report, cx.memory.reported_at, &action)
-        && cx.now < at + WAITING_INTERVAL
-        && is_on(node, Some(&Report { waiting_for: old.waiting_for.clone(), ..new.clone() }))
+    if let (Some(new), Action::Wait { why, until }) = (&report, &action)
+        && let Some(due) = put_off_until(cx, node, new)
     {
-        let due = at + WAITING_INTERVAL;
         return Action::Wait { why: why.clone(), until: Some(until.map_or(due, |until| until.min(due))) };
     }
     let transition = node.degraded.as_ref().map(|it| it.status) != report.as_ref().map(|it| it.fault.is_some());
     Action::Report { uid: node.uid.clone(), report: report.map(Box::new), transition }
+}
+
+/// For a report that no decision waits for.
+fn put_off_until(cx: &Cx, node: &NodeView, new: &Report) -> Option<Uptime> {
+    let old = node.report.get();
+    let only_waits_anew =
+        |old: &Report| is_on(node, Some(&Report { waiting_for: old.waiting_for.clone(), ..new.clone() }));
+    let rested = cx.memory.reported_at.map(|at| at + WAITING_INTERVAL).filter(|due| cx.now < *due);
+    // The pool must hear at once of a fault, and of a node that it would wrongly count as updated or as out.
+    let is_quiet = |report: &Report| report.fault.is_none() && !report.phase.is_disruptive();
+    let misleads = |old: &Report| old.phase == Phase::UpToDate && old.revision == new.revision;
+    let is_routine = cx.record.claim.is_none()
+        && is_quiet(new)
+        && !matches!(node.report, Reported::Unreadable(_))
+        && old.is_none_or(|old| is_quiet(old) && old.boot == new.boot && !misleads(old));
+    pace::put_off_until(cx).filter(|_| is_routine).or(rested.filter(|_| old.is_some_and(only_waits_anew)))
 }
 
 fn is_on(node: &NodeView, report: Option<&Report>) -> bool {

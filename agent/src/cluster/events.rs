@@ -10,9 +10,9 @@ use super::call;
 use super::identity::Session;
 use crate::news::News;
 
-pub fn publish(session: &Session, news: &News) {
+pub fn event(session: &Session, news: &News) -> Event {
     let (node, now) = (Some(session.node_name.clone()), Some(Time(Timestamp::now())));
-    let event = Event {
+    Event {
         metadata: ObjectMeta { generate_name: Some(format!("{}.", session.node_name)), ..ObjectMeta::default() },
         // The kubelet gives the name as the UID too, and that is what `kubectl describe node` looks for.
         involved_object: ObjectReference {
@@ -29,8 +29,15 @@ pub fn publish(session: &Session, news: &News) {
         last_timestamp: now,
         count: Some(1),
         ..Event::default()
-    };
+    }
+}
+
+pub fn publish(session: &Session, events: Vec<Event>) {
     // A node may write only the core kind of Event, and those of a Node live in this namespace.
     let api: Api<Event> = Api::namespaced(session.as_node.clone(), "default");
-    tokio::spawn(async move { call::by(call::deadline(), api.create(&PostParams::default(), &event)).await.map(drop) });
+    tokio::spawn(async move {
+        for event in events {
+            let _ = call::by(call::deadline(), api.create(&PostParams::default(), &event)).await;
+        }
+    });
 }

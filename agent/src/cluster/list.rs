@@ -21,11 +21,11 @@ pub async fn lean<K: Resource<DynamicType = ()>, T: DeserializeOwned>(
     params: &ListParams,
 ) -> kube::Result<(Vec<T>, Version)> {
     let request = Request::new(K::url_path(&(), None)).list(params).map_err(kube::Error::BuildRequest)?;
-    let mut body = Vec::new();
+    let mut body = String::new();
     std::pin::pin!(client.request_stream(request).await?)
-        .read_to_end(&mut body)
+        .read_to_string(&mut body)
         .await
         .map_err(kube::Error::ReadEvents)?;
-    let List { metadata, items } = serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?;
+    let List { metadata, items } = serde_json::from_str(&body).map_err(kube::Error::SerdeError)?;
     Ok((items.unwrap_or_default(), rollout_api::version(metadata.resource_version.as_deref())))
 }

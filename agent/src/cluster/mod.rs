@@ -11,7 +11,7 @@ mod watch;
 mod write;
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{self as core, Secret};
 use kube::Api;
 use rollout_api::credentials::Credentials;
 use rollout_api::{Target, names};
@@ -28,12 +28,14 @@ pub struct Cluster {
     session: Option<Session>,
     watches: watch::Running,
     volumes: pods::Volumes,
+    unsent: Vec<core::Event>,
 }
 
 impl Cluster {
     /// Touches nothing yet: the kubeconfig may appear long after the agent starts.
     pub fn new(config: Config) -> Self {
-        Self { config, session: None, watches: watch::Running::default(), volumes: pods::Volumes::default() }
+        let (watches, volumes, unsent) = Default::default();
+        Self { config, session: None, watches, volumes, unsent }
     }
 
     /// `None` for an action that is not the cluster's.
@@ -75,8 +77,15 @@ impl Cluster {
         credentials.map_err(|error| format!("spec.pullSecretRef: {error}"))
     }
 
-    pub(crate) fn announce(&self, news: &News) {
-        self.session.iter().for_each(|session| events::publish(session, news));
+    /// Keeps it for `publish`. Sent at once, an Event would take the connection from the cycle's next request.
+    pub(crate) fn announce(&mut self, news: &News) {
+        self.unsent.extend(self.session.as_ref().map(|session| events::event(session, news)));
+    }
+
+    pub(crate) fn publish(&mut self) {
+        if let Some(session) = self.session.as_ref().filter(|_| !self.unsent.is_empty()) {
+            events::publish(session, std::mem::take(&mut self.unsent));
+        }
     }
 
     /// Ends the watches that are no longer wanted.

@@ -7,6 +7,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{self as core, PersistentVolume, PersistentVolumeClaim};
 use kube::Api;
 use kube::api::{DeleteParams, EvictParams, ListParams, Preconditions};
+use kube::core::{ApiResource, DynamicObject};
 use rollout_api::Version;
 use rollout_cycle::Eviction;
 pub use rollout_cycle::pod::summarise;
@@ -60,11 +61,15 @@ impl Volumes {
 }
 
 async fn attached_name(session: &Session, (namespace, name): &(String, String), deadline: Instant) -> Option<String> {
-    let claims: Api<PersistentVolumeClaim> = Api::namespaced(session.as_node.clone(), namespace);
-    let volume = call::by(deadline, claims.get(name)).await.ok()?.spec?.volume_name?;
-    let volumes: Api<PersistentVolume> = Api::all(session.as_node.clone());
-    let csi = call::by(deadline, volumes.get(&volume)).await.ok()?.spec?.csi?;
-    Some(format!("kubernetes.io/csi/{}^{}", csi.driver, csi.volume_handle))
+    // Untyped, as the code to read every kind of volume would be a large part of the program.
+    let client = || session.as_node.clone();
+    let claims =
+        Api::<DynamicObject>::namespaced_with(client(), namespace, &ApiResource::erase::<PersistentVolumeClaim>(&()));
+    let claim = call::by(deadline, claims.get(name)).await.ok()?;
+    let volumes = Api::<DynamicObject>::all_with(client(), &ApiResource::erase::<PersistentVolume>(&()));
+    let volume = call::by(deadline, volumes.get(claim.data["spec"]["volumeName"].as_str()?)).await.ok()?;
+    let csi = &volume.data["spec"]["csi"];
+    Some(format!("kubernetes.io/csi/{}^{}", csi["driver"].as_str()?, csi["volumeHandle"].as_str()?))
 }
 
 pub async fn evict(session: &Session, pods: &[PodId]) -> Vec<(PodId, Eviction)> {

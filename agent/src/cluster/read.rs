@@ -4,6 +4,7 @@ use kube::api::{ListParams, ObjectList};
 use rollout_api::{Slot, Version};
 use rollout_cycle::Read;
 use rollout_cycle::view::View;
+use tokio::time::Instant;
 
 use super::call::{self, Failure};
 use super::identity::Session;
@@ -12,51 +13,56 @@ use super::pods::{self, Volumes};
 pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Result<View, Failure> {
     // One deadline for all, so that the first answer is still fresh when the last one arrives.
     let deadline = call::deadline();
-    let everything = ListParams::default();
-    let mut view = View { node_name: session.node_name.clone(), ..View::default() };
-    let slots = async |view: &mut View| {
-        let leases = call::by(deadline, session.leases().list(&everything)).await?;
-        view.versions.slots = version(&leases);
-        view.slots = leases.items.into_iter().map(Slot::from_lease).collect();
-        Ok::<_, Failure>(())
-    };
-    if read == Read::Slots {
-        return slots(&mut view).await.map(|()| view);
-    }
-
-    // The Node comes first: only pods that are listed after its cordon was seen show that it is drained.
-    let nodes = call::by(deadline, session.nodes().list(&everything.clone().fields(&session.own_node()))).await?;
-    view.versions.node = version(&nodes);
-    view.node = nodes.items.into_iter().next().map(Into::into);
-
-    if read != (Read::All { pods: false }) {
-        let (pods, version) = call::by(deadline, pods::list(session)).await?;
-        (view.pods, view.versions.pods) = (pods, Some(version));
-        if view.node.as_ref().is_some_and(|node| !node.attached_volumes.is_empty()) {
-            view.volumes = volumes.behind(session, &view.pods).await;
-        }
-    }
-    if read == Read::NodeAndPods {
-        return Ok(view);
-    }
-
-    let rules = async {
-        let pools = call::by(deadline, session.pools().list(&everything)).await?;
-        slots(&mut view).await.map(|()| pools)
-    };
-    match rules.await {
-        Ok(pools) => {
-            view.versions.pools = version(&pools);
-            view.pools = pools.items.into_iter().map(Into::into).collect();
+    // The two identities have a connection each.
+    let (own, shared) = tokio::join!(own(session, read, volumes, deadline), shared(session, read, deadline));
+    let mut view = own?;
+    match shared {
+        Ok(shared) => {
+            (view.pools, view.versions.pools) = (shared.pools, shared.versions.pools);
+            (view.slots, view.versions.slots) = (shared.slots, shared.versions.slots);
         }
         Err(failure) => {
-            let cause = match failure.code() {
+            let cause = match failure.code().filter(|_| read != Read::Slots) {
                 Some(403) => failure.to_string(),
                 Some(404) => "the RolloutPool CRD is not installed".into(),
                 _ => return Err(failure),
             };
             view.refused = Some(format!("{cause}; apply the manifests of bootc-rollout"));
         }
+    }
+    Ok(view)
+}
+
+async fn own(session: &Session, read: Read, volumes: &mut Volumes, deadline: Instant) -> Result<View, Failure> {
+    let mut view = View { node_name: session.node_name.clone(), ..View::default() };
+    // The Node comes first: only pods that are listed after its cordon was seen show that it is drained.
+    if read != Read::Slots {
+        let nodes =
+            call::by(deadline, session.nodes().list(&ListParams::default().fields(&session.own_node()))).await?;
+        view.versions.node = version(&nodes);
+        view.node = nodes.items.into_iter().next().map(Into::into);
+    }
+    if matches!(read, Read::All { pods: true } | Read::NodeAndPods) {
+        let (pods, version) = call::by(deadline, pods::list(session)).await?;
+        (view.pods, view.versions.pods) = (pods, Some(version));
+        if view.node.as_ref().is_some_and(|node| !node.attached_volumes.is_empty()) {
+            view.volumes = volumes.behind(session, &view.pods).await;
+        }
+    }
+    Ok(view)
+}
+
+async fn shared(session: &Session, read: Read, deadline: Instant) -> Result<View, Failure> {
+    let (everything, mut view) = (ListParams::default(), View::default());
+    if let Read::All { .. } = read {
+        let pools = call::by(deadline, session.pools().list(&everything)).await?;
+        view.versions.pools = version(&pools);
+        view.pools = pools.items.into_iter().map(Into::into).collect();
+    }
+    if read != Read::NodeAndPods {
+        let leases = call::by(deadline, session.leases().list(&everything)).await?;
+        view.versions.slots = version(&leases);
+        view.slots = leases.items.into_iter().map(Slot::from_lease).collect();
     }
     Ok(view)
 }

@@ -12,7 +12,7 @@ pub async fn is_running() -> Result<bool> {
 }
 
 pub async fn boot() -> Result<Boot> {
-    Ok(systemd::boot(&Bus::connect().await?).await?.0)
+    systemd::Origin::read(&Bus::connect().await?).await?.boot()
 }
 
 /// Makes the agent look at its host again.

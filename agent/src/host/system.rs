@@ -22,6 +22,7 @@ pub struct System {
     store: Store,
     display: Display,
     bus: Option<Bus>,
+    origin: Option<systemd::Origin>,
     /// Keeps a shutdown from applying an image that is staged and not yet locked.
     inhibitor: Option<logind::Inhibitor>,
     /// `bootc-rollout reboot` sends this.
@@ -38,6 +39,7 @@ impl System {
             has_progress: progress::follow(display.clone()).is_ok(),
             display,
             bus: None,
+            origin: None,
             inhibitor: None,
             nudge: signal(SignalKind::user_defined1()).ok(),
         }
@@ -51,8 +53,12 @@ impl System {
         let own = bootc::UNITS.into_iter().chain([hooks::UNIT]).map(String::from);
         bus.listen_to(&Vec::from_iter(units.iter().chain(self.policy.units()).cloned().chain(own))).await?;
         let bus = &*bus;
-        let ((boot, can_soft_reboot), stopping, units, download, hook, (shutting_down, inhibitor)) = tokio::try_join!(
-            systemd::boot(bus),
+        let origin = match &mut self.origin {
+            Some(origin) => origin,
+            none => none.insert(systemd::Origin::read(bus).await?),
+        };
+        let (boot, can_soft_reboot) = (origin.boot()?, origin.soft_reboots.is_some());
+        let (stopping, units, download, hook, (shutting_down, inhibitor)) = tokio::try_join!(
             systemd::is_stopping(bus),
             systemd::states(bus, units),
             bootc::download(bus),

@@ -16,25 +16,38 @@ pub fn uptime() -> Uptime {
     ClockId::CLOCK_MONOTONIC.now().map_or(Duration::ZERO, Duration::from)
 }
 
-/// The boot, and whether systemd counts soft reboots.
-pub async fn boot(bus: &Bus) -> Result<(Boot, bool)> {
-    let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").context("reading the boot ID")?;
-    let systemd = &bus.systemd;
-    let (began, began_at, soft_reboots) = tokio::join!(
-        systemd.userspace_timestamp(),
-        systemd.userspace_timestamp_monotonic(),
-        systemd.soft_reboots_count()
-    );
-    // The clock may have been set since, and a container may have started before that or after.
-    let recorded = Timestamp::UNIX_EPOCH + Duration::from_micros(began?);
-    let inferred = Timestamp::now() - uptime().saturating_sub(Duration::from_micros(began_at?));
-    let soft_reboots = match soft_reboots {
-        // systemd counts them since 256.
-        Err(error) if bus::error_name(&error).is_some_and(|name| name.ends_with(".UnknownProperty")) => None,
-        count => Some(count?),
-    };
-    let started = Timestamp::from_second(recorded.min(inferred).as_second())?;
-    Ok((Boot { id: id.trim().into(), soft_reboots: soft_reboots.unwrap_or(0), started }, soft_reboots.is_some()))
+/// What no process of this boot can see change.
+pub struct Origin {
+    id: String,
+    began: Timestamp,
+    began_at: Uptime,
+    /// systemd counts them since 256.
+    pub soft_reboots: Option<u32>,
+}
+
+impl Origin {
+    pub async fn read(bus: &Bus) -> Result<Self> {
+        let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").context("reading the boot ID")?;
+        let systemd = &bus.systemd;
+        let (began, began_at, soft_reboots) = tokio::join!(
+            systemd.userspace_timestamp(),
+            systemd.userspace_timestamp_monotonic(),
+            systemd.soft_reboots_count()
+        );
+        let soft_reboots = match soft_reboots {
+            Err(error) if bus::error_name(&error).is_some_and(|name| name.ends_with(".UnknownProperty")) => None,
+            count => Some(count?),
+        };
+        let (began, began_at) = (Duration::from_micros(began?), Duration::from_micros(began_at?));
+        Ok(Self { id: id.trim().into(), began: Timestamp::UNIX_EPOCH + began, began_at, soft_reboots })
+    }
+
+    pub fn boot(&self) -> Result<Boot> {
+        // The clock may have been set since, and a container may have started before that or after.
+        let inferred = Timestamp::now() - uptime().saturating_sub(self.began_at);
+        let started = Timestamp::from_second(self.began.min(inferred).as_second())?;
+        Ok(Boot { id: self.id.clone(), soft_reboots: self.soft_reboots.unwrap_or(0), started })
+    }
 }
 
 pub async fn is_stopping(bus: &Bus) -> Result<bool> {

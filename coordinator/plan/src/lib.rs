@@ -29,6 +29,9 @@ use roster::Roster;
 
 /// The `change` of a write that only starts a holder's clock.
 pub const TIMED: &str = "timed";
+/// A driver may put such a write off for this long. If the holder is through with its step by then, that spares it a
+/// conflict and every watcher an event.
+pub const UNTIMED: Duration = Duration::from_secs(1);
 
 /// The coordinator's caches. Each may lag behind the others.
 #[derive(Clone, Debug, Default)]

@@ -11,6 +11,7 @@ mod fault;
 pub mod milestone;
 pub mod model;
 mod person;
+pub mod scale;
 pub mod search;
 mod setup;
 mod trace;

@@ -1,6 +1,7 @@
 //! Runs seeded simulations, or replays one.
 
 use std::io::Write;
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -22,11 +23,21 @@ struct Arguments {
     /// Run this seed alone, and print its trace
     #[arg(long, conflicts_with_all = ["seeds", "from", "jobs"])]
     seed: Option<u64>,
+    /// Count the cost of one rollout over this many nodes, without faults
+    #[arg(long, value_name = "NODES", conflicts_with_all = ["seeds", "jobs", "seed"])]
+    scale: Option<NonZeroUsize>,
 }
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let (text, passed) = arguments.seed.map_or_else(|| run_all(&arguments), replay);
+    let (text, passed) = match (arguments.scale, arguments.seed) {
+        (Some(nodes), _) => match sim::scale::run(nodes.get(), arguments.from) {
+            Ok(figures) => (format!("{}\n", figures.to_json()), true),
+            Err(error) => (format!("{error}\n"), false),
+        },
+        (_, Some(seed)) => replay(seed),
+        _ => run_all(&arguments),
+    };
     // A reader such as `head` may have gone, which changes nothing about the result.
     let _ = std::io::stdout().write_all(text.as_bytes());
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }

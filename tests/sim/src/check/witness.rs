@@ -6,6 +6,7 @@ use rollout_api::expedite::Expedite;
 use rollout_api::{Pool, Slot};
 use rollout_cycle::host::Backend;
 use rollout_cycle::record::{Progress, Record};
+use rollout_cycle::view::View;
 
 use super::units::Runs;
 use crate::milestone::Milestone;
@@ -168,10 +169,7 @@ impl World {
                 let allowance = self.api.pools.values().map(|pool| (pool.name.clone(), allowed(pool))).collect();
                 self.machines[host].witness.allowance = allowance;
             }
-            Kind::Slots => {
-                (at_read.held, at_read.halted) =
-                    (self.is_named_in_a_slot(host), pool.is_some_and(|it| self.is_halted(it)));
-            }
+            Kind::Slots => at_read.halted = pool.is_some_and(|it| self.is_halted(it)),
             Kind::Pods => {
                 at_read.daemon_ready = self.api.workload.on(host).any(|it| it.app == App::Daemon && it.pod.ready);
                 self.api.workload.pods.iter_mut().filter(|it| it.host == host).for_each(|it| it.listed = true);
@@ -181,6 +179,14 @@ impl World {
         let witness = &mut self.machines[host].witness;
         witness.relabelled &= kind != Kind::Nodes || is_in_cycle;
         witness.at_read = at_read;
+    }
+
+    /// Of a read that has reached the agent. One that fails halfway tells it nothing.
+    pub(crate) fn witness_view(&mut self, host: usize, view: &View) {
+        let machine = &mut self.machines[host];
+        if view.versions.slots.is_some() {
+            machine.witness.at_read.held = view.slots.iter().any(|slot| slot.is_held_by(&machine.name));
+        }
     }
 
     pub(crate) fn witness_pool(&mut self, pool: &Pool) {

@@ -212,7 +212,10 @@ impl World {
                 let latency = self.dice.latency();
                 self.enter(host, Stage::Reading { view, next, read }, Some(latency));
             }
-            None => self.finish(host, Action::Refresh(read), Outcome::View(view)),
+            None => {
+                self.witness_view(host, &view);
+                self.finish(host, Action::Refresh(read), Outcome::View(view));
+            }
         }
     }
 

@@ -11,7 +11,8 @@ use crate::script::{Script, each_state, with_spec};
 
 #[test]
 fn a_node_that_lost_its_record_proves_its_health_though_its_slot_or_its_pool_is_unreadable() {
-    for damage in [Edit::DamageLeaseRevision(format!("{POOL}-slot-0")), Edit::SetValid(POOL, false)] {
+    let slot = || format!("{POOL}-slot-0");
+    for damage in [Edit::DamageLeaseRevision(slot()), Edit::DamageLeaseHolder(slot()), Edit::SetValid(POOL, false)] {
         let mut setup = Setup::new(1, 1, Image::BadUnit);
         setup.spec.health.units.push("storage.service".into());
         let mut world = setup.start();

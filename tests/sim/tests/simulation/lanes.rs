@@ -21,6 +21,16 @@ fn watching_all(world: &World) -> usize {
 }
 
 #[test]
+fn the_cost_for_each_node_does_not_grow_with_the_pool() {
+    let [small, large] = [100, 600].map(|nodes| sim::scale::run(nodes, 0).unwrap());
+    for figures in [&small, &large] {
+        assert!(figures.requests_per_node <= 35.0 && figures.conflicts_per_take <= 1.0, "{figures:?}");
+        assert!(figures.ratio_to_limit <= 1.1 && figures.peak_unavailable == figures.max_unavailable, "{figures:?}");
+    }
+    assert!(large.watch_events_per_node <= small.watch_events_per_node, "{small:?} {large:?}");
+}
+
+#[test]
 fn only_the_last_few_waiters_watch_every_slot() {
     let mut world = crowd_of(12, 3, Image::Good, 4);
     world.pass(secs(60));
