@@ -46,6 +46,9 @@ pub struct Report {
     /// The revision that this node last rebooted into and found healthy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verified: Option<Revision>,
+    /// The Node is younger than the revision's operation, and so leaves it out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spared: bool,
     /// The retries that the agent has acted on.
     #[serde(default, skip_serializing_if = "Retry::is_empty")]
     pub retry: Retry,

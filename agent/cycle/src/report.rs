@@ -101,6 +101,7 @@ pub fn report(cx: &Cx, old: Option<&Report>, waiting_for: Option<String>) -> Opt
         fault: fault(cx),
         failed: record.failed.keys().cloned().collect(),
         verified: record.verified.clone(),
+        spared: cx.goal().is_some_and(|it| it.revision.operation.is_some() && it.pool.operation_for(it.node).is_none()),
         retry: record.retry.clone(),
     })
 }

@@ -80,6 +80,10 @@ fn standing(roster: &Roster, Member { node, slot }: &Member) -> Standing {
                 Phase::UpToDate if slot.is_some() || node.annotations.contains_key(names::CORDON) => {
                     Standing::In(Phase::Verifying)
                 }
+                // A pool that is made anew dates its operation anew.
+                Phase::UpToDate if report.spared && roster.pool.is_some_and(|it| it.operation_for(node).is_some()) => {
+                    Standing::Pending
+                }
                 Phase::UpToDate if is_down_after_update(roster, node, report) => Standing::NotReady,
                 Phase::UpToDate => Standing::Updated,
                 phase => Standing::In(phase),

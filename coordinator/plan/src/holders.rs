@@ -87,7 +87,8 @@ fn offered_again(
         node: None,
     };
     let spent_by = slot.spent_by.clone().filter(|_| is_current);
-    let needs_turn = spent_by.is_none() && !slot.is_open_for(pool);
+    let has_had_turn = spent_by.is_some() || roster.slots().any(|it| roster.turn_spent_in(it) == Some(&node.name));
+    let needs_turn = !has_had_turn && !slot.is_open_for(pool);
     // Waiting for the control plane would never end if the holders that wait leave it no slot, or no turn.
     let has_turn = offer.turns > 0 || offer.again.is_some() || roster.seats.iter().any(|it| it.slot.is_control_plane());
     let can_go = has_turn && roster.seats.len() < offer.allowed;

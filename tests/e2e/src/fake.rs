@@ -60,6 +60,7 @@ impl FakeNode {
             agent_version: "0.0.0".into(),
             fault: fault.map(|reason| Fault::new(reason, "made up")),
             verified: None,
+            spared: false,
             retry: Retry::default(),
         };
         self.annotate(names::REPORT, &json!(report).to_string())

@@ -136,6 +136,7 @@ fn in_phase(pool: &Pool, node: &NodeView, phase: Phase) -> NodeView {
         fault: None,
         failed: Vec::new(),
         verified: None,
+        spared: false,
         retry: Retry::default(),
     };
     let mut node = NodeView { report: Reported::Report(report.into()), ..node.clone() };
