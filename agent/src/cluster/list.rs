@@ -12,6 +12,8 @@ use serde::de::DeserializeOwned;
 #[serde(bound = "T: DeserializeOwned")]
 struct List<T> {
     metadata: ListMeta,
+    /// It may be null. An answer without it is no list, and must not pass for a drained node.
+    #[serde(deserialize_with = "Option::deserialize")]
     items: Option<Vec<T>>,
 }
 
@@ -28,4 +30,15 @@ pub async fn lean<K: Resource<DynamicType = ()>, T: DeserializeOwned>(
         .map_err(kube::Error::ReadEvents)?;
     let List { metadata, items } = serde_json::from_str(&body).map_err(kube::Error::SerdeError)?;
     Ok((items.unwrap_or_default(), rollout_api::version(metadata.resource_version.as_deref())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::List;
+
+    #[test]
+    fn an_answer_without_items_is_not_an_empty_list() {
+        assert!(serde_json::from_str::<List<u8>>(r#"{"kind": "Status", "metadata": {}}"#).is_err());
+        assert!(serde_json::from_str::<List<u8>>(r#"{"metadata": {}, "items": null}"#).is_ok());
+    }
 }

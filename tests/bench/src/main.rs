@@ -26,6 +26,9 @@ enum Bench {
         /// How long each host is down
         #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=60))]
         reboot: u64,
+        /// How long to count requests in each idle state. The agent's slowest timer there is of five minutes.
+        #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=3600))]
+        idle: u64,
     },
     /// From one host's release to the next one's cordon
     Handover {
@@ -51,7 +54,9 @@ enum Bench {
 
 fn main() -> Result<()> {
     let figures = match Bench::parse() {
-        Bench::Scale { nodes, reboot } => scale::run(nodes, Duration::from_secs(reboot)),
+        Bench::Scale { nodes, reboot, idle } => {
+            scale::run(nodes, Duration::from_secs(reboot), Duration::from_secs(idle))
+        }
         Bench::Handover { nodes } => handover::run(nodes),
         Bench::Drain => drain::run(),
         Bench::Halt { nodes } => halt::run(nodes),

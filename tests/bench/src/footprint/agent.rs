@@ -40,6 +40,7 @@ pub fn run() -> Result<Value> {
     eprintln!("idle: {idle:.2} MiB");
     // Before the drain, whose freed memory would hide a leak.
     let growth = growth(&scene, agent)?;
+    let idle = idle.max(memory_mib(agent, "VmRSS")?);
     drain_full_node(&scene)?;
     let peak = memory_mib(agent, "VmHWM")?;
     scene.finish(Rules::reboots(0))?;

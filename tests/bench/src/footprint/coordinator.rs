@@ -50,9 +50,8 @@ pub fn run(count: usize) -> Result<Value> {
     Ok(json!({
         "coordinator_nodes": count,
         "coordinator_node_bytes": node_bytes,
-        "coordinator_rss_mib": rounded(first),
+        "coordinator_rss_mib": rounded(first.max(last)),
         "coordinator_peak_rss_mib": rounded(peak),
-        "coordinator_last_rss_mib": rounded(last),
         "coordinator_growth_mib": rounded(last - first),
     }))
 }

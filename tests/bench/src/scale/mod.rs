@@ -21,9 +21,8 @@ use audit::Log;
 
 /// For the requests that follow a node's last report. It is fixed, as a wait for silence would define idleness as 0.
 const SETTLE: Duration = Duration::from_secs(5);
-const IDLE: Duration = Duration::from_secs(30);
 
-pub fn run(nodes: usize, reboot: Duration) -> Result<Value> {
+pub fn run(nodes: usize, reboot: Duration, idle_for: Duration) -> Result<Value> {
     let fleet = Fleet::start("bench-scale", Options::nodes(0).audit_log(), nodes, reboot)?;
     let (reference, target) = image('2')?;
     eprintln!("bench: rolling out over {} slots", fleet.slots());
@@ -42,9 +41,9 @@ pub fn run(nodes: usize, reboot: Duration) -> Result<Value> {
         (ledger.takes, (last - first).as_secs_f64())
     };
 
-    let up_to_date = idle("up to date");
+    let up_to_date = idle("up to date", idle_for);
     stage_behind_a_shut_window(&fleet, &pool)?;
-    let waiting = idle("waiting for a window");
+    let waiting = idle("waiting for a window", idle_for);
     let good = fleet.count(|host| host.images.booted.digest == target && host.reboots == 1);
     ensure!(good == nodes && fleet.down().now == 0, "only {good} of {nodes} hosts run the target after one reboot");
 
@@ -74,10 +73,12 @@ pub fn run(nodes: usize, reboot: Duration) -> Result<Value> {
     heard.print_warnings();
     println!("{nodes} nodes in {rollout_s:.1} s, with a limit of {limit_s} s; {takes} takes, {conflicts} conflicts");
     println!("At most {held} slots were held, {out} Nodes cordoned or down, and {down} hosts in their reboot");
+    ensure!(held.max(out).max(down) <= fleet.slots(), "more nodes were out than the {} allowed", fleet.slots());
     Ok(json!({
         "nodes": nodes,
         "max_unavailable": fleet.slots(),
         "reboot_s": reboot.as_secs_f64(),
+        "idle_s": idle_for.as_secs_f64(),
         "limit_s": limit_s,
         "rollout_s": rounded(rollout_s),
         "ratio_to_limit": rounded(rollout_s / limit_s),
@@ -100,10 +101,10 @@ fn reporting(fleet: &Fleet, phase: Phase, digest: &Digest) -> usize {
     reports.filter(|report| report.revision.as_ref().is_some_and(|it| it.digest.as_ref() == Some(digest))).count()
 }
 
-fn idle(state: &str) -> Range<Timestamp> {
-    eprintln!("bench: counting requests for {IDLE:?} while {state}");
+fn idle(state: &str, span: Duration) -> Range<Timestamp> {
+    eprintln!("bench: counting requests for {span:?} while {state}");
     let start = Timestamp::now();
-    sleep(IDLE);
+    sleep(span);
     start..Timestamp::now()
 }
 

@@ -48,11 +48,11 @@ impl World {
         let machine = &self.machines[host];
         for (revision, turns) in self.history.turns.values_mut() {
             // Excuse: a retry forgets a turn that failed, so that another node may have it.
-            let has_failed =
-                |id| machine.witness.operations.get(id).is_some_and(|it| it.started.is_some() && !it.is_noted);
-            let is_undone = Image::of_revision(revision).is_some_and(|it| !machine.runs(it))
-                || revision.operation.as_ref().is_some_and(has_failed);
-            let is_forgotten = machine.witness.retries > 0 && is_undone;
+            let witness = &machine.witness;
+            let runs = revision.operation.as_ref().and_then(|id| witness.operations.get(id));
+            let is_forgotten = (witness.retries > 0
+                && Image::of_revision(revision).is_some_and(|it| !machine.runs(it)))
+                || runs.is_some_and(|it| !it.is_noted && it.started.is_some_and(|(then, _)| witness.retries > then));
             turns.retain(|other, turn| *other != host || (turn.is_spent && !is_forgotten));
             turns.entry(host).and_modify(|turn| turn.ended = turn.ended.or(Some(self.now)));
         }

@@ -95,7 +95,7 @@ impl World {
         match std::mem::replace(&mut driver.stage, Stage::Deciding) {
             Stage::Deciding | Stage::Waiting { .. } => self.decide(host),
             Stage::Performing(action) => match *action {
-                Action::Refresh(read) => self.read(host, Box::default(), kinds(read)[0], read),
+                Action::Refresh(read) => self.read(host, Box::default(), self.kinds(read)[0], read),
                 _ => match self.perform(host, &action) {
                     Some(outcome) => self.finish(host, Rc::unwrap_or_clone(action), outcome),
                     None => self.time_out(host, action),
@@ -175,7 +175,7 @@ impl World {
         if is_refused || !self.reaches_api(host) {
             return self.time_out(host, Action::Refresh(read).into());
         }
-        let version = Some(self.api.next_version());
+        let (version, is_first) = (Some(self.api.next_version()), self.kinds(read)[0] == kind);
         let (api, machine) = (&self.api, &mut self.machines[host]);
         match kind {
             Kind::Nodes => {
@@ -202,12 +202,12 @@ impl World {
         }
         if let Some(driver) = &mut machine.driver {
             driver.inbox.open(kind);
-            driver.inbox.lost_at.take_if(|_| kind == Kind::Nodes && matches!(read, Read::All { .. }));
+            driver.inbox.lost_at.take_if(|_| is_first && matches!(read, Read::All { .. }));
         }
         if view.refused.is_none() || kind == Kind::Pods {
             self.witness_read(host, kind);
         }
-        match kinds(read).iter().skip_while(|it| **it != kind).nth(1) {
+        match self.kinds(read).iter().skip_while(|it| **it != kind).nth(1) {
             Some(&next) => {
                 let latency = self.dice.latency();
                 self.enter(host, Stage::Reading { view, next, read }, Some(latency));
@@ -219,17 +219,21 @@ impl World {
         }
     }
 
+    /// The adapter reads the Node and its pods beside the pools and the slots, so either pair can be first.
+    fn kinds(&self, read: Read) -> &'static [Kind] {
+        let is_node_last = self.setup.seed.is_some_and(|seed| seed % 16 == 0);
+        match read {
+            Read::All { pods } if is_node_last => {
+                &[Kind::Pools, Kind::Slots, Kind::Nodes, Kind::Pods][..3 + usize::from(pods)]
+            }
+            Read::All { pods } => &Kind::ALL[..3 + usize::from(pods)],
+            Read::NodeAndPods => &[Kind::Nodes, Kind::Pods],
+            Read::Slots => &[Kind::Slots],
+        }
+    }
+
     pub(crate) fn reaches_api(&self, host: usize) -> bool {
         self.machines[host].has_network() && !self.api.is_down
-    }
-}
-
-fn kinds(read: Read) -> &'static [Kind] {
-    match read {
-        Read::All { pods: true } => &Kind::ALL,
-        Read::All { pods: false } => &[Kind::Nodes, Kind::Pools, Kind::Slots],
-        Read::NodeAndPods => &[Kind::Nodes, Kind::Pods],
-        Read::Slots => &[Kind::Slots],
     }
 }
 

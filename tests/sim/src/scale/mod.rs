@@ -23,7 +23,7 @@ use server::Server;
 
 const REBOOT: Time = secs(10);
 const PERCENT: usize = 5;
-/// The coordinator's adapter plans no more often in a storm of events.
+/// As a coordinator does in a storm of events.
 const PLAN_EVERY: Time = Time::from_millis(100);
 
 #[derive(Debug)]

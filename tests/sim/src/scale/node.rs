@@ -136,6 +136,9 @@ impl Fleet {
                 return Ok(());
             }
             Action::Reboot => {
+                // The real loop has taken these in between its actions.
+                let is_heard = |event: &Event| !matches!(event, Event::Slot(it) if !node.watches_slot(&it.object));
+                tally.events += node.inbox.iter().filter(|(_, event)| is_heard(event)).count();
                 (node.stage, node.watches, node.has_listed) = (Stage::Down, Watches::default(), false);
                 self.wake(host, now + REBOOT);
                 return Ok(());

@@ -27,6 +27,7 @@ fn the_cost_for_each_node_does_not_grow_with_the_pool() {
         assert!(figures.requests_per_node <= 35.0 && figures.conflicts_per_take <= 1.0, "{figures:?}");
         assert!(figures.ratio_to_limit <= 1.1 && figures.peak_unavailable == figures.max_unavailable, "{figures:?}");
     }
+    assert!(large.requests_per_node <= 1.25 * small.requests_per_node, "{small:?} {large:?}");
     assert!(large.watch_events_per_node <= small.watch_events_per_node, "{small:?} {large:?}");
 }
 
