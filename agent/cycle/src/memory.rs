@@ -239,7 +239,7 @@ impl Memory {
             (action, Outcome::Node(node)) => {
                 match action {
                     Action::Report { .. } => self.reported_at = Some(now),
-                    _ => self.fresh.asked_at = None,
+                    _ => (self.fresh.asked_at, self.fresh.cordoned) = (None, false),
                 }
                 self.written(Event::Node(Change::to(node)));
             }

@@ -24,7 +24,8 @@ pub fn narrow(Facts { roster, findings, pool, settings, now, .. }: Facts, offer:
     let is_outdated = after > 0 && since_release.is_none();
     let is_needed = offer.closed.is_none() && !findings.is_all_updated();
     offer.undecided |= is_outdated;
-    if is_needed || is_outdated {
+    // After the clock is set back, an old answer would count again when its time comes round.
+    if is_needed || is_outdated || last.is_some_and(|(stamp, _)| stamp.at > now) {
         let stamp = Stamp { generation: pool.generation, at: now, after };
         plan.ask(pool, stamp, since_release, INTERVAL, Question::Gates(gates.clone()));
     }
