@@ -187,7 +187,7 @@ async fn make(apis: &Apis, write: &Write) -> kube::Result<Done> {
 
 async fn confirm(apis: &Apis, premise: &Premise) -> kube::Result<bool> {
     // A damaged Lease can name a holder that no Node could be called.
-    let can_exist = |name: &str| !name.starts_with('.') && !name.contains(['/', '%']);
+    let can_exist = |name: &str| !name.is_empty() && !name.starts_with('.') && !name.contains(['/', '%']);
     let node = async { if can_exist(&premise.node) { apis.nodes.get_opt(&premise.node).await } else { Ok(None) } };
     let (pool, node) = tokio::try_join!(apis.pools.get_opt(&premise.pool), node)?;
     Ok(premise.holds(pool.map(Pool::from).as_ref(), node.map(NodeView::from).as_ref()))

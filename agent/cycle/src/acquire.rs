@@ -222,16 +222,18 @@ pub fn is_held_up(goal: Goal) -> bool {
 }
 
 pub fn free<'a>(goal: Goal<'a>) -> impl Iterator<Item = &'a Slot> {
-    let has_room = held(goal) < allowed(goal);
+    let has_room = held(goal) < allowed(goal) && !exceeds_step(goal);
     let free = goal.view.slots.iter().filter(move |slot| has_room && !slot.is_held());
-    free.filter(move |slot| may_use(goal, slot) && !crosses_zones(goal, slot) && !exceeds_step(goal, slot))
+    free.filter(move |slot| may_use(goal, slot) && !crosses_zones(goal, slot))
 }
 
-/// The control plane's slot has no name of its own for each turn, so an offer that lands late can be one too many.
-fn exceeds_step(Goal { view, node, pool, .. }: Goal, slot: &Slot) -> bool {
-    pool.step_limit(pool.status.members()).filter(|_| slot.is_control_plane()).is_some_and(|limit| {
+/// An offer that lands late can be one turn too many, if a turn was had in a slot of another name.
+fn exceeds_step(Goal { view, node, pool, .. }: Goal) -> bool {
+    pool.step_limit(pool.status.members()).is_some_and(|limit| {
         let current = view.slots.iter().filter(|slot| pool.owns(slot) && slot.revision.as_ref() == pool.revision());
-        let turns: BTreeSet<&String> = current.filter_map(|slot| slot.spent_by.as_ref()).collect();
+        let working = current.clone().filter(|slot| !slot.is_withdrawn()).filter_map(|slot| slot.holder.as_ref());
+        let spent = current.filter_map(|slot| slot.spent_by.as_ref());
+        let turns: BTreeSet<&String> = spent.chain(working.map(|holder| &holder.name)).collect();
         turns.len() >= limit && !turns.contains(&node.name)
     })
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use rollout_api::Digest;
 use rollout_api::status::CROWD;
+use rollout_api::{Digest, Revision};
 
 use crate::host::Images;
 use crate::lanes::{Attention, Scope};
@@ -67,6 +67,8 @@ pub struct Memory {
     pub reported_at: Option<Uptime>,
     pub retake_at: Uptime,
     unused_slots: Streak,
+    /// As in the record.
+    verified: Option<Revision>,
     /// A take has met a conflict, and the slots have not been read since.
     pub has_lost_race: bool,
     pub crowd: usize,
@@ -174,6 +176,7 @@ impl Memory {
     }
 
     pub fn saved(&mut self, record: &Record) {
+        self.verified.clone_from(&record.verified);
         self.start_error.take_if(|_| record.staging.as_ref().is_none_or(|it| it.state != StagingState::Started));
         if record.attempt.is_none() && !record.trial.as_ref().is_some_and(|trial| trial.is_rolling_back()) {
             self.reboot = None;
@@ -227,7 +230,8 @@ impl Memory {
             }
             (_, Outcome::Slot(slot)) => {
                 if !slot.is_held() {
-                    let was_unused = self.view.slot(&slot.name).is_some_and(|old| old.committed.is_none());
+                    let has_committed = self.view.slot(&slot.name).is_none_or(|old| old.committed.is_some());
+                    let was_unused = !has_committed || slot.revision != self.verified;
                     let count = if was_unused { self.unused_slots.add(now, &RETAKE) } else { 1 };
                     self.retake_at = now + RETAKE.after(count, 0.0).mul_f64(self.chance(now));
                 } else if slot.committed.is_none() {

@@ -100,11 +100,14 @@ fn is_stray(roster: &Roster, slot: &Slot, used: &HashSet<&str>) -> bool {
     number.is_some_and(|number| number >= roster.allowed()) && roster.pool.is_some_and(has_gap)
 }
 
-/// A turn lapses with its rollout, or when its node is excluded. A cache that is behind can make either seem so.
+/// A turn lapses with its pool or rollout, or when its node is excluded. A cache that is behind can make each seem so.
 fn premise_of_expiry(roster: &Roster, slot: &Slot) -> Option<Premise> {
+    let name = slot.spent_by.as_deref()?;
+    if roster.pool.is_none() {
+        return Some(Premise::new(roster.name, "", None, None));
+    }
     let revision = roster.revision()?;
     let is_current = roster.owns(slot) && slot.revision.as_ref() == Some(revision);
-    let name = slot.spent_by.as_deref()?;
     let member = roster.position(name).filter(|_| !is_current).map(|index| roster.members[index].node);
     let node = member.or(roster.excluded_node(name))?;
     Some(Premise::new(roster.name, name, roster.pool, Some(node)))

@@ -9,6 +9,7 @@ type PoolFacts = (String, i64, Option<String>, Option<Revision>, bool);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Premise {
     pub pool: String,
+    /// Empty if the write rests on no Node.
     pub node: String,
     pool_was: Option<PoolFacts>,
     node_was: Option<(String, bool, Option<String>)>,

@@ -94,7 +94,10 @@ impl World {
         match by {
             Actor::Person => self.machines[host].witness.overridden = true,
             Actor::Coordinator(_) if slot.release_asked && slot.is_unreadable() => {
-                self.machines[host].witness.overridden = true
+                let witness = &mut self.machines[host].witness;
+                witness.overridden = true;
+                // With the record lost too, this slot was the last sign of a cycle.
+                witness.at_read.held &= !witness.record_lost;
             }
             Actor::Agent(agent) if agent == host && (node.is_none() || self.slot_of(host).is_some()) => {}
             Actor::Agent(agent) if agent == host => {
