@@ -59,6 +59,8 @@ fn a_lease_of_format_1_is_read_in_full() {
     assert_eq!(slot.holder, Some(Holder { name: "n1".into(), uid: Some("u1".into()) }));
     assert_eq!((slot.pool.as_str(), slot.pool_uid.as_deref(), slot.version), ("workers", Some("p1"), 42));
     merge(&mut lease, &slot.to_patch());
+    // The API server stores no such list.
+    assert_eq!(lease["metadata"].as_object_mut().unwrap().remove("managedFields"), Some(json!([{}])));
     assert_eq!(lease, parse(LEASE));
 }
 

@@ -20,7 +20,7 @@ const FIELD_MANAGER: &str = "bootc-rollout-coordinator";
 /// For all the writes of one kind in a plan. Those that miss it are planned again.
 const DEADLINE: Duration = Duration::from_secs(15);
 /// A halt withdraws every slot, and should take about as long as one write.
-const AT_ONCE: usize = 32;
+const AT_ONCE: usize = 64;
 /// After a conflict, the event that explains it is on its way.
 const AFTER_CONFLICT: Duration = Duration::from_millis(50);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);

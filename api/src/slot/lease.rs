@@ -94,10 +94,11 @@ impl Slot {
         finalizers.extend(self.protected.then_some(names::HELD));
         // The API server takes a resourceVersion of "0" for "unconditional".
         let version = self.version.max(1).to_string();
-        json!({
-            "metadata": {"resourceVersion": version, "annotations": self.annotations(), "finalizers": finalizers},
-            "spec": {"holderIdentity": self.holder.as_ref().map(|holder| &holder.name)},
-        })
+        let mut metadata =
+            json!({"resourceVersion": version, "annotations": self.annotations(), "finalizers": finalizers});
+        // This clears them. They would be half of every list of slots, and much of the API server's work on a write.
+        metadata["managedFields"] = json!([{}]);
+        json!({"metadata": metadata, "spec": {"holderIdentity": self.holder.as_ref().map(|holder| &holder.name)}})
     }
 
     /// With null for each that is absent.

@@ -44,6 +44,8 @@ pub struct Witness {
     pub owed_daemon: bool,
     /// Since the last commit, a boot has ended that the agent could not prepare for with a look at the cluster.
     pub had_blind_reboot: bool,
+    /// The same for the cycle before.
+    pub had_one_before: bool,
     /// The image changed by a reboot that the agent did not ask for.
     pub changed_unasked: bool,
     pub unlocked_since: Option<Time>,
@@ -224,10 +226,11 @@ impl World {
             let id = witness.commit.as_ref().and_then(|commit| commit.operation.as_ref());
             witness.operations.iter_mut().filter(|(other, _)| Some(*other) != id).for_each(|(_, it)| it.started = None);
             (witness.owes_daemon, witness.record_lost) = (witness.at_read.daemon_ready, false);
-            witness.had_blind_reboot = false;
+            witness.had_one_before = std::mem::take(&mut witness.had_blind_reboot);
         }
         if is_noted(old) && new.attempt.is_none() && new.trial.is_some() && new.trial == old.trial {
             witness.owes_daemon &= witness.owed_daemon;
+            witness.had_blind_reboot |= witness.had_one_before;
         }
         // A Node that was registered anew has no cordon whose lifting would end the trial.
         witness.on_trial &= witness.out || old.trial.is_none() || new.trial.is_some();
