@@ -14,8 +14,6 @@ use crate::setup::{daemon, kubernetes};
 const ETCD_URL: &str = "http://127.0.0.1:2379";
 /// A file, so that every later start of the API server has the same options.
 const UNCACHED: &str = "uncached-watches";
-/// The same.
-const LARGE_HEAP: &str = "large-heap";
 const AUDIT_POLICY: &str = "audit-policy.yaml";
 const AUDIT_LOG: &str = "audit.jsonl";
 
@@ -68,10 +66,6 @@ impl Lab {
         write(&self.path(UNCACHED), "")
     }
 
-    pub(crate) fn enlarge_heap(&self) -> Result<()> {
-        write(&self.path(LARGE_HEAP), "")
-    }
-
     pub(crate) fn launch_api_server(&self) -> Result<()> {
         self.api_server().start(kubernetes().join("kube-apiserver"), |command| {
             command.args(["--etcd-servers", ETCD_URL, "--advertise-address", CONTROL_ADDRESS]).args([
@@ -83,7 +77,6 @@ impl Lab {
                 "--kubelet-preferred-address-types=InternalIP",
             ]);
             command.args(self.path(UNCACHED).exists().then_some("--watch-cache-sizes=nodes#0,pods#0"));
-            command.envs(self.path(LARGE_HEAP).exists().then_some(("GOGC", "400")));
             if self.path(AUDIT_POLICY).exists() {
                 // In megabytes. Nothing turns rotation off.
                 command.arg("--audit-log-maxsize=1000000");

@@ -24,7 +24,6 @@ pub struct Options {
     resumable_watches: bool,
     audit_log: bool,
     heartbeats: bool,
-    large_heap: bool,
 }
 
 impl Options {
@@ -37,7 +36,6 @@ impl Options {
             resumable_watches: false,
             audit_log: false,
             heartbeats: true,
-            large_heap: false,
         }
     }
 
@@ -61,11 +59,6 @@ impl Options {
     /// Has the API server write [`Lab::audit_log`].
     pub fn audit_log(self) -> Self {
         Self { audit_log: true, ..self }
-    }
-
-    /// Lets the API server collect its garbage a quarter as often, as it shares its cores with a whole cluster.
-    pub fn large_heap(self) -> Self {
-        Self { large_heap: true, ..self }
     }
 
     /// Lets a Node with no kubelet stay Ready. The node lifecycle controller still runs, and taints a cordoned Node.
@@ -93,9 +86,6 @@ impl Lab {
         }
         if options.audit_log {
             self.audit_nodes()?;
-        }
-        if options.large_heap {
-            self.enlarge_heap()?;
         }
         self.start_etcd()?;
         self.launch_api_server()?;

@@ -64,7 +64,7 @@ impl Fleet {
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).context("raising the limit of open files")?;
         eprintln!("bench: starting the lab {lab}");
-        let lab = Lab::named(lab)?.start(&options.without_heartbeats().large_heap())?;
+        let lab = Lab::named(lab)?.start(&options.without_heartbeats())?;
         lab.coordinator().wait_ready()?;
         let (api, monitor, names) = (Api::connect(&lab)?, Monitor::start(&lab)?, nodes::names(count));
         nodes::create(&api, &names, nodes::bare)?;
