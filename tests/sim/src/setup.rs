@@ -45,6 +45,8 @@ pub struct Setup {
     pub spec: RolloutPoolSpec,
     /// Without one, each thing takes its usual time, and calls take none.
     pub seed: Option<u64>,
+    /// The agents' timers fire on whole seconds, so that their random delays do not keep them from racing.
+    pub coarse_timers: bool,
     pub traced: bool,
 }
 
@@ -68,6 +70,7 @@ impl Setup {
             budget: Budget::Absent,
             spec,
             seed: None,
+            coarse_timers: false,
             traced: true,
         }
     }

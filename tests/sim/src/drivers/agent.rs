@@ -139,7 +139,9 @@ impl World {
         self.check_decision(host, &action);
         if let Action::Wait { why, until } = action {
             self.note_wait(host, why.as_deref());
-            self.enter(host, Stage::Waiting { until: until.map(|until| kernel_at + until) }, None);
+            let due = |at: Time| if self.setup.coarse_timers { secs(at.as_secs_f64().ceil() as u64) } else { at };
+            let until = until.map(|until| due(kernel_at + until));
+            self.enter(host, Stage::Waiting { until }, None);
             return self.arm_agent(host);
         }
         let latency = self.dice.latency();

@@ -6,7 +6,7 @@ use sim::search::{Move, Search};
 use sim::{Edit, Fault, Image, Mishap, POOL, Setup, mins, secs};
 
 fn search(name: &str, mut setup: Setup, search: &Search) {
-    setup.traced = false;
+    (setup.traced, setup.coarse_timers) = (false, true);
     setup.spec.health.soak = "0s".into();
     let extent = search.run(setup.clone().start()).unwrap_or_else(|_| {
         let (world, violation) = *search.run(Setup { traced: true, ..setup }.start()).expect_err("it fails again");
@@ -14,7 +14,8 @@ fn search(name: &str, mut setup: Setup, search: &Search) {
     });
     // Past the test harness, which would hide the figures of a test that passes.
     let _ = writeln!(std::io::stderr(), "{name}: {} states, {} ends", extent.states, extent.ends);
-    assert!(extent.states > 1000, "the search has stopped branching");
+    // Without a fault, only the agents' races branch.
+    assert!(extent.states > if search.most_moves > 0 { 1000 } else { 100 }, "the search has stopped branching");
 }
 
 /// The hosts are alike, so it is enough to strike the first.
