@@ -1,6 +1,6 @@
 //! The plugin's commands that write, and its refusals.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use e2e::{FakeNode, POOLS, Rules, Scene, mentions};
 use rollout_api::Phase;
 use serde_json::{Value, json};
@@ -12,14 +12,18 @@ fn pause_and_resume_leave_the_spec_alone() -> Result<()> {
     let scene = Scene::shared(0)?;
     let (pool, [_node]) = (&scene.pool.name, deployed(&scene)?);
     scene.pool.roll_to(&FakeNode::image('b'))?;
-    let generation = scene.pool.wait_free_slots(2).and_then(|()| scene.pool.status())?.observed_generation;
+    scene.pool.wait_free_slots(2)?;
+    let generation = || -> Result<i64> {
+        scene.api.get(POOLS, pool)?["metadata"]["generation"].as_i64().context("the pool has no generation")
+    };
+    let before = generation()?;
 
     plugin(&scene, &["pause", pool])?;
     scene.pool.wait_free_slots(0)?;
     status_says(&scene, &["Paused", &format!("`kubectl bootc-rollout resume {pool}`")])?;
     mentions(&plugin(&scene, &["resume", pool])?, &["is resumed"])?;
     scene.pool.wait_free_slots(2)?;
-    assert_eq!(scene.pool.status()?.observed_generation, generation);
+    assert_eq!(generation()?, before);
 
     scene.pool.pause(true)?;
     mentions(&refusal(&scene, &["resume", pool])?, &["still paused by spec.rollout.paused"])?;
