@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use rollout_api::status::{DEGRADED, UP_TO_DATE};
-use rollout_api::{PoolStatus, Slot, names};
+use rollout_api::{Digest, PoolStatus, Slot, names};
 use serde_json::{Value, json};
 
 use crate::api::{Api, LEASES, POOLS, items, merged};
@@ -101,10 +101,15 @@ impl Pool {
     }
 
     pub fn free_slots(&self) -> Result<Vec<Slot>> {
-        // A scene's pool starts without an image, and the slots of that time stay until the coordinator catches up.
-        let has_image = !self.api.get(POOLS, &self.name)?["spec"]["image"].is_null();
-        let is_early = |slot: &Slot| has_image && slot.revision.as_ref().is_some_and(|it| it.digest.is_none());
-        Ok(self.slots()?.into_iter().filter(|it| !it.is_held() && !it.is_withdrawn() && !is_early(it)).collect())
+        let pool = self.api.get(POOLS, &self.name)?;
+        let image = pool["spec"]["image"]["ref"].as_str();
+        // The slots of the image before, or of none, stay until the coordinator catches up.
+        let is_old = |slot: &Slot| match (image.map(Digest::of_reference), &slot.revision) {
+            (Some(Some(digest)), Some(revision)) => revision.digest != Some(digest),
+            (Some(None), Some(revision)) => revision.digest.is_none(),
+            _ => false,
+        };
+        Ok(self.slots()?.into_iter().filter(|it| !it.is_held() && !it.is_withdrawn() && !is_old(it)).collect())
     }
 
     pub fn wait_free_slots(&self, count: usize) -> Result<()> {

@@ -61,12 +61,13 @@ fn a_failed_download_is_reported_holds_no_slot_and_is_tried_again() -> Result<()
     mentions(&scene.pool.wait_health("NodeDegraded")?, &["StagingFailed", &node.name])?;
     scene.observer.confirm(&Rules::untouched())?;
 
-    // With a bootc that stages and locks in one step, for the sake of that path.
+    // With a bootc that stages and locks in one step, for the sake of that path. The agent also retries by itself.
     node.break_bootc("switch-has-download-only", "")?;
+    scene.pool.retry()?;
+    until("a try in one step", || same(node.bootc_calls("bootc switch --quiet --download-only")? > 0, true))?;
     node.mend_bootc("disk-full")?;
     scene.pool.retry()?;
     scene.pool.wait_updated(1)?;
-    assert_eq!(node.bootc_calls("bootc switch --quiet --download-only")?, 1);
     scene.finish(Rules::reboots(1))
 }
 

@@ -96,7 +96,12 @@ fn activity(node: &Node) -> Result<(Vec<String>, u64)> {
     Ok((sent, ticks.context("reading the agent's CPU time")?))
 }
 
+/// On a busy machine, an agent that still has an Event to post can seem to have settled. One that polls fails every try.
 fn is_idle(node: &Node) -> Result<()> {
+    settles_and_rests(node).or_else(|_| settles_and_rests(node))
+}
+
+fn settles_and_rests(node: &Node) -> Result<()> {
     let mut before = activity(node)?;
     // The report that the test waited for is followed by its own event, and a first watch may still be opening.
     until("the agent to settle", || {

@@ -59,7 +59,7 @@ fn an_impossible_budget_is_named_and_at_the_timeout_the_node_gives_its_slot_back
     node.wait_blocked_on(&["its next try"])?;
     mentions(&scene.pool.wait_health("NodeDegraded")?, &["DrainTimeout", &pod, &budget])?;
     scene.pool.wait_free_slots(1)?;
-    scene.observer.confirm(&Rules::reboots(0))?;
+    until("the node to be in service between two tries", || scene.observer.confirm(&Rules::reboots(0)))?;
 
     scene.pool.edit(json!({"drain": {"timeout": "10m"}}))?;
     scene.workloads.allow_drain()?;

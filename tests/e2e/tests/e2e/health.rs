@@ -90,6 +90,7 @@ fn an_image_whose_unit_failed_is_rolled_back_and_tried_again_only_after_a_retry(
     node.wait_blocked_on(&["check.service", "failed"])?;
     scene.pool.lose_patience()?;
     node.wait_phase(Phase::RolledBack)?;
+    until("the uncordon", || same(node.is_cordoned()?, false))?;
 
     node.host.write("/var/good", "")?;
     scene.pool.roll_to(&image)?;

@@ -13,7 +13,11 @@ fn a_rollout_under_way_finishes_with_the_coordinator_stopped() -> Result<()> {
     scene.workloads.budget("web", 2)?;
     scene.workloads.controller("Deployment", "web", 3, json!({}))?;
     scene.pool.roll_to(&scene.image("v2")?)?;
-    until("the offer", || same(scene.pool.slots()?.len(), 1))?;
+    // An agent may already hold it.
+    until("the offer of the image", || {
+        let slots = scene.pool.slots()?.into_iter();
+        same(Vec::from_iter(slots.map(|slot| slot.revision.is_some_and(|it| it.digest.is_some()))), [true])
+    })?;
     scene.lab.coordinator().stop()?;
     assert!(scene.nodes.iter().any(|node| node.booted(&["v1"]).is_ok()), "the rollout was over too soon");
 
