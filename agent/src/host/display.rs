@@ -30,10 +30,11 @@ impl Display {
         let before = shown.clone();
         change(&mut shown);
         if *shown != before {
+            // The file comes first, for a script that waits on the line and then asks for the details.
+            let _ = write(&shown);
             let download = shown.download.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
             let _ =
                 sd_notify::notify(&[NotifyState::Status(&format!("{}{download}", shown.status.replace('\n', " ")))]);
-            let _ = write(&shown);
         }
     }
 }
