@@ -13,9 +13,10 @@ use tracing::{info, warn};
 pub const LEASE: &str = "coordinator";
 const LEASE_SECONDS: u64 = 15;
 /// The leader renews its Lease this long before it runs out.
-const GRACE_SECONDS: u64 = 5;
+const GRACE_SECONDS: u64 = 10;
 const RETRY: Duration = Duration::from_secs(2);
-const LEAVE_DEADLINE: Duration = Duration::from_secs(3);
+/// After this the Lease is about to run out anyway.
+const LEAVE_DEADLINE: Duration = Duration::from_secs(GRACE_SECONDS);
 
 pub struct Election {
     leading: watch::Receiver<bool>,
