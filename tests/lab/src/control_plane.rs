@@ -36,7 +36,7 @@ impl Lab {
 
     /// The process of `etcd`, `apiserver`, `controller-manager`, `scheduler` or `coordinator`, if it runs.
     pub fn pid(&self, service: &str) -> Option<u32> {
-        self.service(service).cgroup().pids().pop()
+        self.service(service).pid()
     }
 
     /// One line for each request made with a node's certificate, apart from Events. Needs [`crate::Options::audit_log`].

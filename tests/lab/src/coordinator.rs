@@ -70,7 +70,7 @@ impl Coordinator {
     }
 
     pub fn pid(&self) -> Option<u32> {
-        self.service.cgroup().pids().pop()
+        self.service.pid()
     }
 
     /// Fetches a path such as `/metrics`.

@@ -47,6 +47,10 @@ impl Service {
         self.cgroup().destroy()
     }
 
+    pub fn pid(&self) -> Option<u32> {
+        self.cgroup().pids().pop()
+    }
+
     pub fn is_running(&self) -> bool {
         self.cgroup().is_populated()
     }
