@@ -1,17 +1,24 @@
 //! What the administrator's watches of the Leases and the Nodes have shown.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Instant;
 
 use rollout_api::{NodeView, Phase, Slot};
 
+/// One node's time in a slot.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Turn {
+    pub taken: Instant,
+    pub committed: Option<Instant>,
+    pub released: Option<Instant>,
+}
+
 #[derive(Default)]
 pub struct Ledger {
     pub slots: BTreeMap<String, Slot>,
-    pub takes: usize,
-    pub releases: usize,
-    pub first_take: Option<Instant>,
-    pub last_release: Option<Instant>,
+    /// By slot, in their order.
+    pub turns: BTreeMap<String, Vec<Turn>>,
     /// When the last open Lease went or was withdrawn, if none has opened since.
     pub all_closed: Option<Instant>,
     pub peak_held: usize,
@@ -34,18 +41,28 @@ impl Ledger {
         self.slots.values().filter(|slot| slot.withdrawn.is_none()).count()
     }
 
+    pub fn takes(&self) -> usize {
+        self.turns.values().map(Vec::len).sum()
+    }
+
+    /// From the first take to the last release.
+    pub fn span(&self) -> Option<Range<Instant>> {
+        let turns = || self.turns.values().flatten();
+        Some(turns().map(|turn| turn.taken).min()?..turns().filter_map(|turn| turn.released).max()?)
+    }
+
     pub fn see_slot(&mut self, slot: Slot, deleted: bool, now: Instant) {
         let before = self.slots.remove(&slot.name).and_then(|slot| slot.holder);
         let after = slot.holder.as_ref().filter(|_| !deleted);
+        let turns = self.turns.entry(slot.name.clone()).or_default();
         if before.as_ref() != after {
-            if before.is_some() {
-                self.releases += 1;
-                self.last_release = Some(now);
+            if let Some(turn) = turns.last_mut() {
+                turn.released.get_or_insert(now);
             }
-            if after.is_some() {
-                self.takes += 1;
-                self.first_take.get_or_insert(now);
-            }
+            turns.extend(after.map(|_| Turn { taken: now, committed: None, released: None }));
+        }
+        if let Some(turn) = turns.last_mut().filter(|_| after.is_some() && slot.committed.is_some()) {
+            turn.committed.get_or_insert(now);
         }
         if !deleted {
             self.slots.insert(slot.name.clone(), slot);
@@ -93,8 +110,9 @@ mod tests {
         for (second, slot) in (0..).zip(writes) {
             ledger.see_slot(slot, false, at(second));
         }
-        assert_eq!((ledger.takes, ledger.releases, ledger.peak_held), (2, 1, 1));
-        assert_eq!((ledger.first_take, ledger.last_release), (Some(at(1)), Some(at(3))));
+        let first = Turn { taken: at(1), committed: Some(at(2)), released: Some(at(3)) };
+        assert_eq!(ledger.turns["0"], [first, Turn { taken: at(4), committed: None, released: None }]);
+        assert_eq!(ledger.peak_held, 1);
     }
 
     #[test]

@@ -23,6 +23,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use crate::nodes;
 use host::State;
+pub use ledger::Turn;
 use life::{Down, Member};
 use monitor::Monitor;
 use tap::Tap;

@@ -1,12 +1,14 @@
-//! Tables of where the requests, the watch events and the CPU time went.
+//! Tables of where the requests, the watch events, the CPU time and the time of the slots went.
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
 use super::audit::Request;
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Turn};
 use crate::measure::rounded;
 
 /// The unit of the times in `/proc`, whatever the kernel's own tick is.
@@ -31,6 +33,39 @@ pub fn print_cpu(before: &Seconds, after: &Seconds) -> Seconds {
     println!("CPU seconds during the rollout");
     spent.iter().for_each(|(name, seconds)| println!("  {seconds:>9.2}  {name}"));
     spent
+}
+
+/// The rows add up to the time of the rollout.
+pub fn print_slot_time(slots: &BTreeMap<String, Vec<Turn>>, span: &Range<Instant>, reboot: Duration) {
+    let mut sums = [Duration::ZERO; 6];
+    let [before, between, to_commit, down, to_release, after] = &mut sums;
+    for turns in slots.values() {
+        let mut free_since = None;
+        for turn in turns {
+            let released = turn.released.unwrap_or(span.end);
+            let committed = turn.committed.unwrap_or(released);
+            match free_since.replace(released) {
+                Some(since) => *between += turn.taken - since,
+                None => *before += turn.taken - span.start,
+            }
+            *to_commit += committed - turn.taken;
+            *down += reboot.min(released - committed);
+            *to_release += (released - committed).saturating_sub(reboot);
+        }
+        *after += span.end - free_since.unwrap_or(span.start);
+    }
+    let rows = [
+        "free before its first take",
+        "free between two holders",
+        "from take to commit",
+        "reboots",
+        "from commit to release, less the reboot",
+        "free after its last release",
+    ];
+    println!("Seconds of the average slot");
+    for (name, sum) in rows.iter().zip(sums) {
+        println!("  {:>9.2}  {name}", sum.as_secs_f64() / slots.len() as f64);
+    }
 }
 
 pub fn print_requests<'a>(title: &str, requests: impl Iterator<Item = &'a Request>, nodes: usize) {

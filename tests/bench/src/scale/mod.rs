@@ -35,11 +35,11 @@ pub fn run(nodes: usize, reboot: Duration, idle_for: Duration) -> Result<Value> 
     pool.wait_updated(nodes)?;
     sleep(SETTLE);
     let (rollout, heard) = (created..Timestamp::now(), fleet.tap.heard());
-    let (takes, rollout_s) = {
+    let (takes, span, turns) = {
         let ledger = fleet.monitor.ledger();
-        let (first, last) = ledger.first_take.zip(ledger.last_release).context("no slot was taken and released")?;
-        (ledger.takes, (last - first).as_secs_f64())
+        (ledger.takes(), ledger.span().context("no slot was taken and released")?, ledger.turns.clone())
     };
+    let rollout_s = (span.end - span.start).as_secs_f64();
 
     let up_to_date = idle("up to date", idle_for);
     stage_behind_a_shut_window(&fleet, &pool)?;
@@ -70,6 +70,7 @@ pub fn run(nodes: usize, reboot: Duration, idle_for: Duration) -> Result<Value> 
     }
     cost::print_watch_events(&heard.watch_events, nodes);
     let cpu = cost::print_cpu(&cpu_before, &cpu_after);
+    cost::print_slot_time(&turns, &span, reboot);
     heard.print_warnings();
     println!("{nodes} nodes in {rollout_s:.1} s, with a limit of {limit_s} s; {takes} takes, {conflicts} conflicts");
     println!("At most {held} slots were held, {out} Nodes cordoned or down, and {down} hosts in their reboot");
