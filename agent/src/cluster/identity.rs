@@ -60,6 +60,7 @@ impl Session {
     }
 
     async fn open_at(path: &Path, config: &Config) -> Result<Self> {
+        choose_key_exchange();
         let snapshot = |path: &Path| (path.to_owned(), fs::read(path).ok());
         let mut sources = vec![snapshot(path)];
         let kubeconfig = Kubeconfig::read_from(path).map_err(without_quotation)?;
@@ -103,6 +104,16 @@ impl Session {
     pub fn own_pods(&self) -> String {
         format!("spec.nodeName={}", self.node_name)
     }
+}
+
+/// Each watch is a connection, and so a handshake. The library would begin it with P-384, which is slow at both ends.
+fn choose_key_exchange() {
+    use rustls::crypto::ring::{self, kx_group};
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the one provider that kube links")]
+    let mut provider = ring::default_provider();
+    provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    // It is installed already for every session but the first.
+    let _ = provider.install_default();
 }
 
 fn find(config: &Config) -> Result<PathBuf> {
