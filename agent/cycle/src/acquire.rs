@@ -18,7 +18,7 @@ use crate::{Action, Read, cordon, drain, lanes, policy, stage};
 const DELAY_PER_RIVAL: Duration = Duration::from_millis(20);
 /// A larger pool keeps its API server busier, so a take is seen later.
 const MORE_PER_WAITER: Duration = Duration::from_millis(1);
-const MOST_PER_RIVAL: Duration = Duration::from_millis(150);
+const MOST_PER_RIVAL: Duration = Duration::from_millis(200);
 /// The rivals may all be busy with something else.
 const LONGEST_DELAY: Duration = Duration::from_secs(20);
 

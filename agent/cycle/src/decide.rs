@@ -52,7 +52,7 @@ fn steps(cx: &Cx) -> Decision {
         return cx.refresh();
     }
     let sees_too_little = cx.memory.attention.scope != Scope::All && lanes::needs_list(cx);
-    if cx.view.is_some() && (cx.memory.has_lost_race || sees_too_little) {
+    if cx.view.is_some() && (cx.memory.lost_race.is_some() || sees_too_little) {
         return Break(Action::Refresh(Read::Slots));
     }
     operation::vet_request(cx)?;

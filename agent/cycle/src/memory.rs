@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use rollout_api::status::CROWD;
-use rollout_api::{Digest, Revision};
+use rollout_api::{Digest, Revision, Slot};
 
 use crate::host::Images;
 use crate::lanes::{Attention, Scope};
@@ -69,8 +69,8 @@ pub struct Memory {
     unused_slots: Streak,
     /// As in the record.
     verified: Option<Revision>,
-    /// A take has met a conflict, and the slots have not been read since.
-    pub has_lost_race: bool,
+    /// The slot whose take has met a conflict, until the agent has seen what became of it.
+    pub lost_race: Option<String>,
     pub crowd: usize,
     pub attention: Attention,
     pub timers: Timers,
@@ -204,6 +204,10 @@ impl Memory {
             }
             event => self.view.apply(event),
         }
+        // A busy API server causes lost races in a crowd, and a list of every slot for each would keep it busy.
+        if let Scope::One(lane) = &self.attention.scope {
+            self.lost_race.take_if(|name| name == lane && self.view.slot(lane).is_some_and(Slot::is_held));
+        }
     }
 
     pub fn done(&mut self, action: Action, outcome: Outcome, now: Uptime) {
@@ -253,9 +257,11 @@ impl Memory {
             }
             (action, Outcome::Conflict) if self.conflicts < FREE_CONFLICTS => {
                 self.conflicts += 1;
-                if matches!(action, Action::WriteSlot(slot) if self.view.slot(&slot.name).is_some_and(|it| !it.is_held()))
+                if let Action::WriteSlot(slot) = action
+                    && self.view.slot(&slot.name).is_some_and(|it| !it.is_held())
                 {
-                    (self.has_lost_race, self.retake_at) = (true, now + AFTER_LOST_RACE.mul_f64(self.chance(now)));
+                    self.lost_race = Some(slot.name);
+                    self.retake_at = now + AFTER_LOST_RACE.mul_f64(self.chance(now));
                 } else {
                     self.link = Link::Stale;
                 }
@@ -294,7 +300,7 @@ impl Memory {
             self.fresh.cordoned = view.node.as_ref().is_some_and(|node| node.unschedulable);
         }
         if view.versions.slots.is_some() {
-            (self.fresh.slots, self.has_lost_race) = (true, false);
+            (self.fresh.slots, self.lost_race) = (true, None);
         }
         if let Read::All { .. } = read {
             self.link =
@@ -318,5 +324,30 @@ impl Memory {
             Eviction::Refused(why) => (Some(why), REEVICT.after(refusals, self.chance(now))),
         };
         self.evictions.insert(uid, Asked { namespace, refusal, refusals, again_at: now + delay });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn slot(name: &str, version: u64) -> Slot {
+        Slot { name: name.into(), version, ..Slot::default() }
+    }
+
+    /// Whether an agent of the lane `own` still has to list, after it has lost `tried` and heard of its lane's winner.
+    fn lists_after_losing(tried: &str) -> bool {
+        let mut memory = Memory::new(0);
+        memory.attention.scope = Scope::One("own".into());
+        (memory.view.slots, memory.view.versions.slots) = (vec![slot("own", 1), slot("other", 2)], Some(2));
+        memory.done(Action::WriteSlot(slot(tried, 1).taken("us", "1")), Outcome::Conflict, Uptime::ZERO);
+        assert_eq!(memory.lost_race.as_deref(), Some(tried));
+        memory.notice(Event::Slot(Change::to(slot("own", 3).taken("rival", "2"))), Uptime::ZERO);
+        memory.lost_race.is_some()
+    }
+
+    #[test]
+    fn the_watch_settles_a_lost_race_in_its_own_lane_and_in_no_other() {
+        assert_eq!((lists_after_losing("own"), lists_after_losing("other")), (false, true));
     }
 }
