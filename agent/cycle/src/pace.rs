@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::Uptime;
 use crate::context::Cx;
 
-const PER_MEMBER: Duration = Duration::from_millis(20);
+const PER_MEMBER: Duration = Duration::from_millis(40);
 const SHORTEST_ROUND: Duration = Duration::from_secs(3);
 const LONGEST_ROUND: Duration = Duration::from_secs(120);
 /// Until a pool's first status, which as a rule follows at once, its size is unknown.
