@@ -341,7 +341,8 @@ mod tests {
         memory.attention.scope = Scope::One("own".into());
         (memory.view.slots, memory.view.versions.slots) = (vec![slot("own", 1), slot("other", 2)], Some(2));
         memory.done(Action::WriteSlot(slot(tried, 1).taken("us", "1")), Outcome::Conflict, Uptime::ZERO);
-        assert_eq!(memory.lost_race.as_deref(), Some(tried));
+        memory.notice(Event::Slot(Change::to(slot("own", 1))), Uptime::ZERO);
+        assert_eq!(memory.lost_race.as_deref(), Some(tried), "an event that shows no winner has settled it");
         memory.notice(Event::Slot(Change::to(slot("own", 3).taken("rival", "2"))), Uptime::ZERO);
         memory.lost_race.is_some()
     }

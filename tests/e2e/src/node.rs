@@ -123,8 +123,17 @@ impl Node {
 
     /// How many calls of bootc and ostree began with `command`.
     pub fn bootc_calls(&self, command: &str) -> Result<usize> {
+        Ok(self.calls_of(command)?.len())
+    }
+
+    /// The whole line of the last of those.
+    pub fn last_bootc_call(&self, command: &str) -> Result<String> {
+        self.calls_of(command)?.pop().with_context(|| format!("`{command}` has not run"))
+    }
+
+    fn calls_of(&self, command: &str) -> Result<Vec<String>> {
         let calls = fs::read_to_string(self.host.sysroot().join("calls.log"))?;
-        Ok(calls.lines().filter(|call| call.starts_with(command)).count())
+        Ok(calls.lines().filter(|call| call.starts_with(command)).map(Into::into).collect())
     }
 
     /// Turns on one of the stand-in's faults.

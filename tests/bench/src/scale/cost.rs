@@ -52,7 +52,10 @@ pub fn print_slot_time(slots: &BTreeMap<String, Vec<Turn>>, span: &Range<Instant
             *down += reboot.min(released - committed);
             *to_release += (released - committed).saturating_sub(reboot);
         }
-        *after += span.end - free_since.unwrap_or(span.start);
+        match free_since {
+            Some(since) => *after += span.end - since,
+            None => *before += span.end - span.start,
+        }
     }
     let rows = [
         "free before its first take",

@@ -64,10 +64,12 @@ fn a_failed_download_is_reported_holds_no_slot_and_is_tried_again() -> Result<()
     // With a bootc that stages and locks in one step, for the sake of that path. The agent also retries by itself.
     node.break_bootc("switch-has-download-only", "")?;
     scene.pool.retry()?;
-    until("a try in one step", || same(node.bootc_calls("bootc switch --quiet --download-only")? > 0, true))?;
+    let was_one_step = || mentions(&node.last_bootc_call("bootc switch --quiet")?, &["--download-only"]);
+    until("a try in one step", was_one_step)?;
     node.mend_bootc("disk-full")?;
     scene.pool.retry()?;
     scene.pool.wait_updated(1)?;
+    was_one_step()?;
     scene.finish(Rules::reboots(1))
 }
 

@@ -96,16 +96,11 @@ fn activity(node: &Node) -> Result<(Vec<String>, u64)> {
     Ok((sent, ticks.context("reading the agent's CPU time")?))
 }
 
-/// On a busy machine, an agent that still has an Event to post can seem to have settled. One that polls fails every try.
 fn is_idle(node: &Node) -> Result<()> {
-    settles_and_rests(node).or_else(|_| settles_and_rests(node))
-}
-
-fn settles_and_rests(node: &Node) -> Result<()> {
     let mut before = activity(node)?;
-    // The report that the test waited for is followed by its own event, and a first watch may still be opening.
+    // The report that the test waited for is followed by its Events and a first watch, which a busy machine delays.
     until("the agent to settle", || {
-        thread::sleep(Duration::from_secs(1));
+        thread::sleep(Duration::from_secs(4));
         same(std::mem::replace(&mut before, activity(node)?), before.clone())
     })?;
     ensure!(!before.0.is_empty(), "the agent has no connection");

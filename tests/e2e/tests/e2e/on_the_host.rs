@@ -45,7 +45,8 @@ fn a_cycle_shows_in_the_status_line_the_journal_and_the_events() -> Result<()> {
         same((code, table.find("Download")), (0, None))
     })?;
     // As a kubelet's graceful shutdown does. No reboot waits for an Event, and a lab host is down in a moment.
-    node.host.sh("systemd-run systemd-inhibit --what=shutdown --mode=delay sleep infinity")?;
+    node.host.sh("systemd-run systemd-inhibit --what=shutdown --mode=delay --why=lingering sleep infinity")?;
+    until("the inhibitor", || mentions(&node.host.sh("systemd-inhibit --list")?, &["lingering"]))?;
     scene.pool.pause(false)?;
     scene.pool.wait_updated(1)?;
 
