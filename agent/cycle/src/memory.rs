@@ -260,7 +260,8 @@ impl Memory {
                 if let Action::WriteSlot(slot) = action
                     && self.view.slot(&slot.name).is_some_and(|it| !it.is_held())
                 {
-                    self.lost_race = Some(slot.name);
+                    // The winner may be this node's own earlier take, and the budget has to be checked after that.
+                    (self.lost_race, self.fresh.asked_at) = (Some(slot.name), None);
                     self.retake_at = now + AFTER_LOST_RACE.mul_f64(self.chance(now));
                 } else {
                     self.link = Link::Stale;
@@ -350,5 +351,13 @@ mod tests {
     #[test]
     fn the_watch_settles_a_lost_race_in_its_own_lane_and_in_no_other() {
         assert_eq!((lists_after_losing("own"), lists_after_losing("other")), (false, true));
+    }
+
+    #[test]
+    fn a_read_from_before_a_lost_race_is_not_fresh() {
+        let mut memory = Memory::new(0);
+        (memory.view.slots, memory.fresh.asked_at) = (vec![slot("own", 1)], Some(Uptime::ZERO));
+        memory.done(Action::WriteSlot(slot("own", 1).taken("us", "1")), Outcome::Conflict, Uptime::ZERO);
+        assert_eq!(memory.fresh.asked_at, None);
     }
 }
