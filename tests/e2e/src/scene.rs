@@ -14,7 +14,7 @@ use crate::node::Node;
 use crate::observer::{Observer, Rules};
 use crate::pool::Pool;
 use crate::seats::Seats;
-use crate::wait::until;
+use crate::wait::{same, until};
 use crate::workload::Workloads;
 
 /// A control plane costs about as much as this many hosts.
@@ -109,8 +109,13 @@ impl Scene {
         self.finish(rules)
     }
 
-    /// Asks the observer.
+    /// Asks the observer, once no host holds a slot. A node reports the end of its cycle before it restores its Node,
+    /// and releases the slot last.
     pub fn finish(mut self, rules: Rules) -> Result<()> {
+        until("the hosts to release their slots", || {
+            let holders = self.pool.holders()?;
+            same(self.nodes.iter().map(|node| &node.name).find(|name| holders.contains(name)), None)
+        })?;
         self.observer.confirm(&rules)?;
         self.passed = true;
         Ok(())
