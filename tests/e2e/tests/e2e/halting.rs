@@ -71,7 +71,10 @@ fn a_holder_that_never_reports_again_is_degraded_and_keeps_its_slot() -> Result<
     scene.pool.edit(json!({"health": {"rebootTimeout": "2s"}}))?;
     mentions(&scene.pool.wait_health("NodeDegraded")?, &["RebootTimeout", &silent.name])?;
     mentions(&scene.pool.wait_state("SlotsDegraded")?, &[names::EXCLUDED])?;
-    stays("the one slot stays with its holder", || same(scene.pool.slots()?, [silent.slot()?]))?;
+    stays("the one slot stays with its holder", || {
+        same(scene.pool.slots()?.len(), 1)?;
+        same(scene.pool.holders()?, [silent.name.as_str()])
+    })?;
     scene.finish(Rules::untouched())
 }
 

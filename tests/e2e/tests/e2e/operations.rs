@@ -44,6 +44,8 @@ fn a_reboot_that_the_host_asks_for_takes_a_slot_happens_once_and_can_be_taken_ba
     let scene = Scene::shared(1)?;
     let (node, pool) = (scene.node(), &scene.pool);
     pool.pause(true)?;
+    pool.wait_updated(1)?;
+    pool.wait_free_slots(0)?;
     mentions(&node.host.sh("bootc-rollout reboot")?, &[&pool.name])?;
     node.wait_blocked_on(&["resumed"])?;
     mentions(&node.host.sh("bootc-rollout status")?, &["reboot --cancel"])?;
