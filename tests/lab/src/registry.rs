@@ -1,13 +1,14 @@
 //! The registry of OS images, which speaks plain HTTP, and two more that guard the same images.
 
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::Lab;
 use crate::files::write;
-use crate::oci::{Layout, MANIFEST, digest};
+use crate::oci::{INDEX, Layout, MANIFEST, digest};
 use crate::process::{Run, tool};
 use crate::service::Service;
 use crate::setup::daemon;
@@ -22,6 +23,10 @@ pub const TLS_REPOSITORY: &str = "10.77.0.1:5443/os";
 pub const SPARE_REGISTRY: &str = "10.77.0.1:5002";
 
 const API: &str = "http://10.77.0.1:5000/v2";
+
+/// The registry rewrites its links in place, and a pull that meets an empty link fails. So tests that share a lab
+/// push in turn, and only what is new.
+static PUSHING: Mutex<()> = Mutex::new(());
 
 impl Lab {
     /// Kills the registry, so that connections to it are refused. It keeps its images.
@@ -70,6 +75,10 @@ impl Lab {
     }
 
     pub(crate) fn push_blob(&self, layout: &Layout, blob: &Value) -> Result<()> {
+        let _turn = PUSHING.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.serves(&format!("{API}/os/blobs/{}", digest(blob)), blob)? {
+            return Ok(());
+        }
         let begin = ["--request", "POST", "--dump-header", "-", &format!("{API}/os/blobs/uploads/")];
         let headers = self.curl()?.args(begin).run()?;
         let location = headers.lines().find_map(|line| line.strip_prefix("Location: "));
@@ -80,11 +89,23 @@ impl Lab {
 
     /// Pushes a manifest or an index under a tag or its own digest, and returns its reference by digest.
     pub(crate) fn push_manifest(&self, layout: &Layout, manifest: &Value, version: &str) -> Result<String> {
-        let content_type = format!("Content-Type: {}", manifest["mediaType"].as_str().unwrap_or(MANIFEST));
-        let mut curl = self.curl()?;
-        curl.args(["--header", &content_type, "--upload-file"]).arg(layout.blob(manifest));
-        curl.arg(format!("{API}/os/manifests/{version}")).run()?;
+        let _turn = PUSHING.lock().unwrap_or_else(PoisonError::into_inner);
+        let url = format!("{API}/os/manifests/{version}");
+        if !self.serves(&url, manifest)? {
+            let content_type = format!("Content-Type: {}", manifest["mediaType"].as_str().unwrap_or(MANIFEST));
+            self.curl()?
+                .args(["--header", &content_type, "--upload-file"])
+                .arg(layout.blob(manifest))
+                .arg(url)
+                .run()?;
+        }
         Ok(format!("{REPOSITORY}@{}", digest(manifest)))
+    }
+
+    /// Whether the registry has `content` at `url`. If it does not answer, the push that follows says why.
+    fn serves(&self, url: &str, content: &Value) -> Result<bool> {
+        let headers = self.curl()?.args(["--head", "--header", &format!("Accept: {MANIFEST}, {INDEX}"), url]).run();
+        Ok(headers.is_ok_and(|headers| headers.contains(&format!("Docker-Content-Digest: {}", digest(content)))))
     }
 
     /// The manifest of `image`, a reference by digest. The lab writes JSON in one way only, so writing it again
