@@ -49,7 +49,7 @@ impl Rules {
     }
 
     /// The test itself has taken `node` down or off the network once. That excuses one more boot, drained or not. And
-    /// as Ready then says nothing about the rollout, only cordons and evictions are held against it.
+    /// as Ready then says nothing about the rollout, only cordons and evictions of Ready pods are held against it.
     pub fn outage(mut self, node: &str) -> Self {
         *self.outages.entry(node.into()).or_default() += 1;
         self
@@ -73,13 +73,16 @@ struct Judge<'a> {
     nodes: BTreeMap<&'a str, NodeTrack<'a>>,
     pods: BTreeMap<&'a str, PodTrack<'a>>,
     budget_was_met: bool,
+    /// Pods that an outage made unready, and that were then evicted and not yet replaced. Kubernetes charges no budget
+    /// for them, and the budget's status, which an outage leaves stale, may still count them.
+    uncharged: usize,
     breaches: Vec<String>,
 }
 
 /// One sentence for each breach.
 pub fn judge(rules: &Rules, sightings: &[Sighting]) -> Vec<String> {
     let (nodes, pods, breaches) = Default::default();
-    let mut judge = Judge { rules, nodes, pods, budget_was_met: false, breaches };
+    let mut judge = Judge { rules, nodes, pods, budget_was_met: false, uncharged: 0, breaches };
     for sighting in sightings {
         match &sighting.state {
             State::Node(node) => judge.see_node(node),
@@ -127,15 +130,22 @@ impl<'a> Judge<'a> {
     }
 
     fn see_pod(&mut self, uid: &'a str, pod: &'a PodState, deleted: bool) {
-        let was_ready = pod.ready || self.pods.remove(uid).is_some_and(|before| before.was_ready);
-        self.pods.insert(uid, PodTrack { last: pod, was_ready });
-        if deleted {
-            self.pods.remove(uid);
+        let before = self.pods.remove(uid);
+        let was_ready = before.as_ref().is_some_and(|it| it.was_ready);
+        if !deleted {
+            self.pods.insert(uid, PodTrack { last: pod, was_ready: was_ready || pod.ready });
         }
-        let Some((app, least)) = &self.rules.budget else { return };
-        let is_ready = |it: &PodTrack| if self.rules.outages.is_empty() { it.last.ready } else { it.was_ready };
+        let Some((app, least)) = self.rules.budget.as_ref().filter(|(app, _)| *app == pod.app) else { return };
+        let has_outage = !self.rules.outages.is_empty();
+        let is_evicted = (pod.terminating || deleted) && before.is_some_and(|it| !it.last.terminating);
+        if has_outage && is_evicted && was_ready && !pod.ready {
+            self.uncharged += 1;
+        } else if pod.ready && !was_ready && !pod.terminating {
+            self.uncharged = self.uncharged.saturating_sub(1);
+        }
+        let is_ready = |it: &PodTrack| if has_outage { it.was_ready } else { it.last.ready };
         let available = self.pods.values().filter(|it| it.last.app == *app && !it.last.terminating && is_ready(it));
-        match available.count() {
+        match available.count() + self.uncharged {
             count if count >= *least => self.budget_was_met = true,
             count if self.budget_was_met => self.object(format!("{app} fell to {count} pods, and needs {least}")),
             _ => {}

@@ -148,12 +148,25 @@ fn a_mark_left_behind_is_seen() {
 }
 
 #[test]
-fn an_outage_excuses_one_boot_and_no_eviction() {
+fn an_outage_excuses_one_boot_and_no_eviction_of_a_ready_pod() {
     let rules = Rules::untouched().outage("a");
     let cut = [up("a", "1"), running("p", "a"), node("a", "1", not_ready()), pod("p", "a", not_ready()), up("a", "2")];
     assert_eq!(judge(&rules.clone().budget("web", 1), &cut), CONTENT);
-    let evicted = [&cut[..], &[gone("p", "a")]].concat();
+    let evicted = [&cut[..], &[running("p", "a"), gone("p", "a")]].concat();
     assert_eq!(judge(&rules.clone().budget("web", 1), &evicted), ["web fell to 0 pods, and needs 1"]);
     let twice = [up("a", "1"), up("a", "2"), up("a", "3")];
     assert_eq!(judge(&rules, &twice), ["a rebooted without a cordon", "a rebooted 2 times, and not 0"]);
+}
+
+#[test]
+fn a_pod_that_an_outage_made_unready_counts_until_it_is_replaced() {
+    let rules = Rules::untouched().outage("a").budget("web", 2);
+    let evicted = merged(not_ready(), &json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}));
+    let start = [running("p", "a"), running("q", "a"), pod("p", "a", not_ready()), pod("p", "a", evicted.clone())];
+    let start = [&start[..], &[Sighting { deleted: true, ..pod("p", "a", evicted) }]].concat();
+    assert_eq!(judge(&rules, &start), CONTENT);
+    assert_eq!(judge(&Rules::untouched().budget("web", 2), &start), ["web fell to 1 pods, and needs 2"]);
+    for then in [vec![stopping("q", "a")], vec![running("r", "a"), stopping("q", "a")]] {
+        assert_eq!(judge(&rules, &[&start[..], &then].concat()), ["web fell to 1 pods, and needs 2"]);
+    }
 }
