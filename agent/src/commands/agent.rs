@@ -13,13 +13,17 @@ use crate::host::System;
 
 /// `EX_CONFIG`. The unit does not restart on it, as only a person can mend the file.
 const BAD_CONFIG: u8 = 78;
+/// journald reads this at the start of a line.
+const ERROR_PRIORITY: &str = "<3>";
 
 pub async fn run() -> ExitCode {
-    start_logging();
+    let has_journal = std::env::var_os("JOURNAL_STREAM").is_some();
+    start_logging(has_journal);
     let config = match Config::load(&config::DIRECTORIES) {
         Ok(config) => config,
         Err(error) => {
-            tracing::error!("{error}");
+            // journald finds the unit of a datagram from its sender, which is about to exit. It knows that of stderr.
+            eprintln!("{}{error}", if has_journal { ERROR_PRIORITY } else { "" });
             let _ = sd_notify::notify(&[NotifyState::Status(&error.to_string())]);
             return BAD_CONFIG.into();
         }
@@ -29,9 +33,9 @@ pub async fn run() -> ExitCode {
     match crate::run::run(system, Cluster::new(config), fastrand::u64(..)).await {}
 }
 
-fn start_logging() {
+fn start_logging(has_journal: bool) {
     let filter = Targets::new().with_target("bootc_rollout", LevelFilter::INFO).with_default(LevelFilter::OFF);
-    let journal = std::env::var_os("JOURNAL_STREAM").and_then(|_| tracing_journald::layer().ok());
+    let journal = has_journal.then(tracing_journald::layer).and_then(Result::ok);
     let terminal = journal.is_none().then(|| tracing_subscriber::fmt::layer().with_writer(std::io::stderr));
     let journal = journal.map(|layer| layer.with_field_prefix(None));
     tracing_subscriber::registry().with(journal).with(terminal).with(filter).init();

@@ -9,7 +9,11 @@ fn a_bad_agent_toml_gives_file_line_and_key_and_no_restart_loop() -> Result<()> 
     let scene = Scene::shared(1)?;
     let node = scene.node();
     node.host.write("/etc/bootc-rollout/agent.toml", "# a note\nkube_config = \"/etc/kubelet.conf\"\n")?;
-    assert!(node.agent("restart").is_err());
+    // On a busy host, the agent is gone before the journal reads its message.
+    node.host.sh("systemctl kill --signal=STOP systemd-journald")?;
+    let restart = node.agent("restart");
+    node.host.sh("systemctl kill --signal=CONT systemd-journald")?;
+    assert!(restart.is_err());
     let place = "/etc/bootc-rollout/agent.toml:2: kube_config:";
     until("the journal to name the mistake", || mentions(&node.agent_journal()?, &[place]))?;
     stays("the agent stays down", || same(node.agent_property("ActiveState")?, "failed"))?;
