@@ -66,6 +66,8 @@ struct NodeTrack<'a> {
 struct PodTrack<'a> {
     last: &'a PodState,
     was_ready: bool,
+    /// After an outage, the scheduler may not know of a cordon. Such a pod can come after the agent's last check.
+    passed_cordon: bool,
 }
 
 struct Judge<'a> {
@@ -73,8 +75,8 @@ struct Judge<'a> {
     nodes: BTreeMap<&'a str, NodeTrack<'a>>,
     pods: BTreeMap<&'a str, PodTrack<'a>>,
     budget_was_met: bool,
-    /// Pods that an outage made unready, and that were then evicted and not yet replaced. Kubernetes charges no budget
-    /// for them, and the budget's status, which an outage leaves stale, may still count them.
+    /// Pods that an outage made unready, and that were then evicted and not yet replaced. A budget's stale status may
+    /// still count them, and while it says that the budget is met, Kubernetes lets them go without a charge.
     uncharged: usize,
     breaches: Vec<String>,
 }
@@ -96,7 +98,7 @@ pub fn judge(rules: &Rules, sightings: &[Sighting]) -> Vec<String> {
 impl<'a> Judge<'a> {
     fn see_node(&mut self, node: &'a NodeState) {
         let name = &node.name;
-        let pods = self.pods.values().map(|pod| pod.last);
+        let pods = self.pods.values().filter(|pod| !pod.passed_cordon).map(|pod| pod.last);
         let left = pods.filter(|pod| pod.node == *name && pod.evictable && !self.rules.staying.contains(&pod.app));
         let left: Vec<_> = left.map(|pod| &pod.name).collect();
         let excuses = self.rules.outages.get(name).copied().unwrap_or(0);
@@ -132,11 +134,13 @@ impl<'a> Judge<'a> {
     fn see_pod(&mut self, uid: &'a str, pod: &'a PodState, deleted: bool) {
         let before = self.pods.remove(uid);
         let was_ready = before.as_ref().is_some_and(|it| it.was_ready);
+        let has_outage = !self.rules.outages.is_empty();
+        let is_cordoned = self.nodes.get(pod.node.as_str()).is_some_and(|node| node.last.cordoned);
+        let passed_cordon = before.as_ref().map_or(has_outage && is_cordoned, |it| it.passed_cordon);
         if !deleted {
-            self.pods.insert(uid, PodTrack { last: pod, was_ready: was_ready || pod.ready });
+            self.pods.insert(uid, PodTrack { last: pod, was_ready: was_ready || pod.ready, passed_cordon });
         }
         let Some((app, least)) = self.rules.budget.as_ref().filter(|(app, _)| *app == pod.app) else { return };
-        let has_outage = !self.rules.outages.is_empty();
         let is_evicted = (pod.terminating || deleted) && before.is_some_and(|it| !it.last.terminating);
         if has_outage && is_evicted && was_ready && !pod.ready {
             self.uncharged += 1;

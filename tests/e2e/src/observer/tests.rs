@@ -104,8 +104,18 @@ fn a_reboot_with_a_running_or_stopping_pod_is_seen() {
 fn a_pod_that_goes_only_after_the_reboot_is_announced_is_seen() {
     let labels = json!({"bootc-rollout.dev/phase": "Rebooting"});
     let announced = node("a", "1", json!({"metadata": {"labels": labels}, "spec": {"unschedulable": true}}));
-    let stream = cycle(&[stopping("p", "a"), announced, gone("p", "a")]);
+    let drain = cycle(&[stopping("p", "a"), announced, gone("p", "a")]);
+    let stream = [&[running("p", "a")], &drain[..]].concat();
     assert_eq!(judge(&Rules::reboots(1).outage("a"), &stream), [r#"a rebooted with ["n/p"] still on it"#]);
+}
+
+#[test]
+fn only_an_outage_excuses_a_pod_that_got_past_the_cordon() {
+    let labels = json!({"bootc-rollout.dev/phase": "Rebooting"});
+    let announced = node("a", "1", json!({"metadata": {"labels": labels}, "spec": {"unschedulable": true}}));
+    let stream = cycle(&[running("p", "a"), announced]);
+    assert_eq!(judge(&Rules::reboots(1), &stream), [r#"a rebooted with ["n/p"] still on it"#]);
+    assert_eq!(judge(&Rules::reboots(1).outage("a"), &stream), CONTENT);
 }
 
 #[test]

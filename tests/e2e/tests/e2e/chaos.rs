@@ -30,7 +30,8 @@ fn a_rollout_survives_killed_agents_power_cuts_and_api_server_restarts() -> Resu
 
     let scene = Scene::alone_with(HOSTS, &Options::nodes(0).resumable_watches())?;
     scene.workloads.budget("web", 2)?;
-    scene.workloads.controller("Deployment", "web", 4, json!({}))?;
+    // Longer than an outage, as the agent does not wait beyond it for a pod whose Node is NotReady.
+    scene.workloads.controller("Deployment", "web", 4, json!({"terminationGracePeriodSeconds": 90}))?;
     // The soak keeps the rollout going for about as long as the mishaps do.
     let spec = json!({"rollout": {"maxUnavailable": 2}, "health": {"soak": "4s"}});
     scene.pool.roll_with(&scene.image("v2")?, spec)?;
@@ -57,7 +58,11 @@ fn a_rollout_survives_killed_agents_power_cuts_and_api_server_restarts() -> Resu
         }
     }
 
-    scene.nodes.iter().try_for_each(|node| node.wait_ready())?;
+    // An eviction that the API server's death cut short stays charged to the budget for two minutes.
+    for node in &scene.nodes {
+        until(&format!("{} to boot v2", node.name), || same(node.host.booted_tag()?, "v2"))?;
+        node.wait_ready()?;
+    }
     scene.pool.wait_updated(HOSTS)?;
     scene.pool.wait_health("Healthy")?;
     scene.workloads.wait_ready("web", 4)?;
