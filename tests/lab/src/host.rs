@@ -17,6 +17,9 @@ use crate::setup::host_tree;
 use crate::{Entry, Lab, REPOSITORY};
 
 const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+/// Forks into the host's PID namespace, also for a command that the shell has built in. nsenter would fork too, but it
+/// stops for good when its child is stopped, as by a shutdown, and the host then never goes down.
+const FORK: &str = r#"shift; (exec "$@"); exit"#;
 
 #[derive(Clone, Debug)]
 pub struct Host {
@@ -70,7 +73,8 @@ impl Host {
         let mut command = self.lab.clients()?.command();
         // `--all` would skip a namespace that it cannot open, and the command must never run on the machine itself.
         command.args(["nsenter", "--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup", "--time"]);
-        command.args(["--root", "--wd", &format!("--target={init}"), "--"]).env("HOME", "/root");
+        command.args(["--root", "--wd", "--no-fork", &format!("--target={init}"), "--"]);
+        command.args(["/bin/sh", "-c", FORK, "sh", "--"]).env("HOME", "/root");
         Ok(command)
     }
 

@@ -78,7 +78,7 @@ impl Background {
 
 impl Drop for Background {
     fn drop(&mut self) {
-        // The whole group, because a program on a host is a child of nsenter.
+        // The whole group, because a program on a host is the child of a shell.
         if let Ok(None) = self.child.try_wait() {
             // Both calls fail only if the program has just ended.
             let _ = killpg(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGKILL);

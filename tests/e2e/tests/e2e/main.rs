@@ -13,6 +13,7 @@ mod health;
 mod hooks;
 mod install;
 mod invalid_pools;
+mod lab_hosts;
 mod marks;
 mod membership;
 mod offers;
