@@ -17,8 +17,8 @@ use crate::setup::host_tree;
 use crate::{Entry, Lab, REPOSITORY};
 
 const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
-/// Forks into the host's PID namespace, also for a command that the shell has built in. nsenter would fork too, but it
-/// stops for good when its child is stopped, as by a shutdown, and the host then never goes down.
+/// Forks into the host's PID namespace; without the last `exit`, the shell might skip the fork. nsenter would fork too,
+/// but it stops for good when its child is stopped, as by a shutdown, and the host then never goes down.
 const FORK: &str = r#"shift; (exec "$@"); exit"#;
 
 #[derive(Clone, Debug)]

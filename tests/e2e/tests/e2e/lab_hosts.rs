@@ -8,6 +8,7 @@ use lab::Run;
 fn a_command_runs_inside_the_host_and_ends_even_if_a_shutdown_stops_it_first() -> Result<()> {
     let scene = Scene::shared(1)?;
     let host = &scene.node().host;
+    assert_eq!(host.sh("uname -n")?.trim(), host.name());
     assert_eq!(host.sh("readlink /proc/$$/ns/pid")?, host.sh("readlink /proc/1/ns/pid")?);
 
     // A shutdown stops every process before it ends them.
