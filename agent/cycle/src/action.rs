@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use rollout_api::{NodeView, Report, Slot, Target, Version};
 
-use crate::Uptime;
 use crate::host::Images;
 use crate::pod::PodId;
 use crate::record::Record;
 use crate::view::View;
+use crate::{Premise, Uptime};
 
 /// Any action can end in [`Outcome::Failed`]. Without a note, success is [`Outcome::Done`].
 #[derive(Clone, Debug, PartialEq)]
@@ -97,10 +97,12 @@ pub enum Op {
     ToggleRollback,
 }
 
-/// One patch of the Node, conditional on `version`. A `None` value removes its key.
+/// One patch of the Node, conditional on `premise` if there is one, and else on `version`.
+/// A `None` value removes its key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeEdit {
     pub version: Version,
+    pub premise: Option<Premise>,
     pub unschedulable: Option<bool>,
     pub labels: BTreeMap<String, Option<String>>,
     pub annotations: BTreeMap<String, Option<String>>,

@@ -20,6 +20,7 @@ mod operation;
 mod pace;
 pub mod pod;
 pub mod policy;
+mod premise;
 pub mod record;
 mod report;
 mod rollback;
@@ -35,6 +36,7 @@ use context::Cx;
 pub use drain::{Fate, first_fate};
 use host::Host;
 use memory::Memory;
+pub use premise::Premise;
 use record::Record;
 use rollout_api::Report;
 use rollout_api::report::FREE_SLOT;
@@ -78,6 +80,11 @@ impl Agent {
         self.memory.timers = timers;
         let cx = Cx::new(&self.record, &self.memory, host, now);
         let mut action = report::before(&cx, decide::decide(&cx));
+        if let Action::EditNode(edit) = &mut action
+            && self.memory.is_outrun()
+        {
+            edit.premise = cx.node.and_then(Premise::of);
+        }
         if let Action::Wait { why, until } = &mut action {
             let (wants_pods, attention) = (cx.wants_pods(), lanes::attention(&cx, why.as_deref() == Some(FREE_SLOT)));
             *until = until.iter().copied().chain(attention.wake()).min();

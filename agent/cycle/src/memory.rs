@@ -23,6 +23,8 @@ const CALM: Duration = Duration::from_secs(60);
 const LOCAL_RETRY: Duration = Duration::from_secs(5);
 /// A conflict is read past at once, unless it keeps happening.
 const FREE_CONFLICTS: u32 = 5;
+/// Of this many tries to edit the Node, the last rests on a premise. The others rest on its version, which is stricter.
+const EDIT_ROUND: u32 = 3;
 /// Parts two nodes that have both given a slot back, and calms one whose slot is withdrawn whenever it takes it.
 const RETAKE: Backoff = Backoff { first: Duration::from_secs(1), most: Duration::from_secs(60) };
 /// Keeps those who lost one slot from all rushing to the next.
@@ -47,6 +49,8 @@ pub struct Memory {
     pub link: Link,
     link_failures: Streak,
     conflicts: u32,
+    /// Edits of the Node in a row that have met a conflict.
+    lost_edits: u32,
     pub images: Option<Result<Images, String>>,
     /// When `images` was read, or if it is an error, when to read again.
     pub images_at: Uptime,
@@ -154,6 +158,10 @@ impl Memory {
         (hasher.finish() >> 11) as f64 / (1u64 << 53) as f64
     }
 
+    pub fn is_outrun(&self) -> bool {
+        self.lost_edits % EDIT_ROUND == EDIT_ROUND - 1
+    }
+
     pub fn rest(&mut self, wants_pods: bool, attention: Attention) {
         self.fresh = Fresh::default();
         if self.link == Link::Up {
@@ -212,6 +220,9 @@ impl Memory {
 
     pub fn done(&mut self, action: Action, outcome: Outcome, now: Uptime) {
         let error = if let Outcome::Failed(error) = &outcome { Some(error.clone()) } else { None };
+        if let Action::EditNode(_) = action {
+            self.lost_edits = if matches!(outcome, Outcome::Conflict) { self.lost_edits + 1 } else { 0 };
+        }
         match (action, outcome) {
             (Action::Inspect, Outcome::Images(images)) => self.inspected(Ok(images), now),
             (Action::Inspect, _) => self.inspected(Err(error.unwrap_or_default()), now),

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::call::{self, Failure};
 use super::identity::Session;
+use super::node_patch;
 
 fn params() -> PatchParams {
     PatchParams { field_manager: Some("bootc-rollout".into()), ..PatchParams::default() }
@@ -35,15 +36,14 @@ pub async fn slot(session: &Session, slot: &Slot) -> Result<Outcome, Failure> {
 }
 
 pub async fn node(session: &Session, edit: &NodeEdit) -> Result<Outcome, Failure> {
-    // The API server takes a resourceVersion of "0" for "unconditional".
-    let version = edit.version.max(1).to_string();
-    let mut patch =
-        json!({"metadata": {"resourceVersion": version, "labels": edit.labels, "annotations": edit.annotations}});
-    if let Some(unschedulable) = edit.unschedulable {
-        patch["spec"] = json!({"unschedulable": unschedulable});
+    let patch = node_patch::of(edit);
+    match conditional(session.nodes().patch(&session.node_name, &params(), &patch), |it| Outcome::Node(it.into())).await
+    {
+        Err(Failure::Refused(status)) if edit.premise.is_some() && node_patch::is_failed_test(&status) => {
+            Ok(Outcome::Conflict)
+        }
+        result => result,
     }
-    let patch = Patch::Merge(patch);
-    conditional(session.nodes().patch(&session.node_name, &params(), &patch), |it| Outcome::Node(it.into())).await
 }
 
 /// A strategic merge touches only our condition, so it needs no version and never conflicts with the kubelet.

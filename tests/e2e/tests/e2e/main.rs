@@ -21,6 +21,7 @@ mod on_the_host;
 mod operating;
 mod operations;
 mod other_build;
+mod premises;
 mod reboot;
 mod refusals;
 mod rights;

@@ -15,10 +15,14 @@ use crate::world::Task;
 use crate::{Edit, Image, POOL, Setup, Time, Violation, World, mins};
 use menu::{Menu, POOLS};
 
+/// In one run of this many, others keep writing every Node to the end.
+const OUTRUN_EVERY: u64 = 8;
+
 /// With `traced`, the world that is returned tells the story of the run. The run is the same either way.
 pub fn run(seed: u64, traced: bool) -> (World, Result<(), Violation>) {
     let mut menu = Menu::new(Rng::with_seed(seed));
     let mut world = Setup { traced, ..menu.setup() }.start();
+    world.machines.iter_mut().for_each(|machine| machine.is_outrun = seed.is_multiple_of(OUTRUN_EVERY));
     let result = storm(&mut world, &mut menu).and_then(|()| {
         calm(&mut world);
         world.see_through(&POOLS)

@@ -6,10 +6,11 @@ use std::rc::Rc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use rollout_api::crd::RolloutPoolSpec;
 use rollout_api::{NodeView, Pool, Report, Reported, Slot, Version, names};
-use rollout_cycle::NodeEdit;
+use rollout_cycle::{NodeEdit, Premise};
 
 use super::watch::{Kind, Notice, Object};
 use super::workload::Workload;
+use crate::milestone::Milestone;
 use crate::world::{Actor, World};
 
 /// Larger than any other number in a state, so that the search can tell versions from the rest.
@@ -103,7 +104,15 @@ impl World {
     }
 
     pub(crate) fn edit_node(&mut self, host: usize, edit: &NodeEdit) -> Option<Rc<NodeView>> {
-        let old = self.api.nodes[host].clone().filter(|node| node.version == edit.version)?;
+        let mut old = self.api.nodes[host].clone()?;
+        if self.machines[host].is_outrun {
+            old = self.store_node(host, NodeView::clone(&old));
+        }
+        let holds = |premise: &Premise| Premise::of(&old).as_ref() == Some(premise);
+        if !edit.premise.as_ref().map_or(old.version == edit.version, holds) {
+            return None;
+        }
+        self.reached.add_if(old.version != edit.version, Milestone::EditOnPremise);
         let new = self.change_node(host, |node| {
             node.unschedulable = edit.unschedulable.unwrap_or(node.unschedulable);
             edit.labels.iter().for_each(|(key, value)| set(&mut node.labels, key, value.as_deref()));

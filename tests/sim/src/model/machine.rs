@@ -47,6 +47,8 @@ pub struct Machine {
     pub disk: Disk,
     pub member: bool,
     pub troubles: BTreeSet<Trouble>,
+    /// Someone else writes its Node just before each edit by its agent.
+    pub is_outrun: bool,
     /// With which the kubelet registers.
     pub labels: BTreeMap<String, String>,
     /// When the kubelet's silence began, while its Node still says Ready.
@@ -146,6 +148,7 @@ impl Machine {
             disk: Disk::Missing,
             member: false,
             troubles: BTreeSet::new(),
+            is_outrun: false,
             labels,
             silent_since: None,
             reboots: 0,

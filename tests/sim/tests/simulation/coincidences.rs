@@ -121,3 +121,23 @@ fn an_offer_to_the_control_plane_that_lands_late_is_no_further_turn() {
     world.until(|world| world.api.slots.contains_key("control-plane"));
     world.stand_still(mins(10));
 }
+
+#[test]
+fn on_a_node_that_others_keep_writing_a_cordon_that_timed_out_does_not_land_after_the_abort() {
+    let mut world = with_spec(1, 1, |_| {}).start();
+    world.machines[0].is_outrun = true;
+    let (start, mut states) = (world.clone(), 0);
+    while world.cordoned() == 0 {
+        assert!(world.step(start.now + mins(30)).expect("no promise breaks"), "the node is never cordoned");
+        if world.phase(0) == Some(Phase::Draining) && world.cordoned() == 0 {
+            let mut late = world.clone();
+            late.inject(Fault::Mishap(0, Mishap::LandsAfter(secs(50))));
+            late.edit(Edit::SetPaused(POOL, true));
+            late.until(|world| world.slot_of(0).is_none());
+            late.stand_still(mins(2));
+            states += 1;
+        }
+    }
+    assert!(states >= 3, "each try of the cordon is a state");
+    world.finish();
+}
