@@ -63,7 +63,7 @@ impl FakeNode {
             spared: false,
             retry: Retry::default(),
         };
-        self.annotate(names::REPORT, &serde_json::to_string(&report)?)
+        self.annotate(names::REPORT, &json!(report).to_string())
     }
 
     /// Plays the kubelet too, until the result is dropped.
