@@ -6,8 +6,8 @@ use rollout_api::{NodeView, Reported, names};
 
 /// The fields that an edit must find unchanged. A `None` value is a key that must be absent.
 ///
-/// The agent changes its report before it releases a slot or turns to anything else. So the report keeps an edit that
-/// timed out from landing late, as the Node's version does otherwise.
+/// The agent changes its report before it releases a slot. So the report keeps an edit that timed out from landing
+/// after that, as the Node's version does otherwise.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Premise {
     pub uid: String,

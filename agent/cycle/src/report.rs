@@ -16,9 +16,8 @@ const WAITING_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Puts a report ahead of `action` if the Node says something else.
 ///
-/// This also fences the cordon. A cordon is conditional on a version of the Node that shows a disruptive phase, and
-/// the slot is released only after one that shows none. So a cordon that timed out cannot land after the release,
-/// nor after the hooks of an abort.
+/// This also fences the cordon. A cordon's version or premise is of a Node that shows a disruptive phase, and the slot
+/// is released only once it shows none. So a cordon that timed out cannot land after the release.
 pub fn before(cx: &Cx, action: Action) -> Action {
     let in_cycle = cx.record.attempt.is_some() || cx.record.trial.is_some();
     let Some(node) = cx.node.filter(|_| (cx.view.is_some() || in_cycle) && !cx.host.shutting_down) else {

@@ -18,6 +18,12 @@ pub fn of(edit: &NodeEdit) -> Patch<Value> {
     }
 }
 
+/// The API server tests a string against the bytes of its own JSON, which escapes more than ours.
+pub fn escape_as_go_does(json: &[u8]) -> Vec<u8> {
+    let escape = |json: String, it: char| json.replace(it, &format!("\\u{:04x}", u32::from(it)));
+    ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(String::from_utf8_lossy(json).into(), escape).into()
+}
+
 /// The API server does not say which test of a JSON patch has failed. Validation and admission give their reasons.
 pub fn is_failed_test(status: &Status) -> bool {
     status.code == 422 && status.message.starts_with("the server rejected our request")
@@ -34,7 +40,7 @@ fn at_version(edit: &NodeEdit) -> Value {
     patch
 }
 
-/// To the API server an absent field equals null, and it leaves out an `unschedulable` that is false.
+/// Unlike RFC 6902, the API server takes an absent field for null. It leaves out an `unschedulable` that is false.
 fn tests(premise: &Premise) -> impl Iterator<Item = PatchOperation> {
     let fields = [
         (PointerBuf::from_tokens(["metadata", "uid"]), json!(premise.uid)),

@@ -1,8 +1,10 @@
 //! The agent's writes to its slot and its Node.
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{Patch, PatchParams};
+use kube::core::Request;
 use rollout_api::{Report, Slot, names};
 use rollout_cycle::{NodeEdit, Outcome};
 use serde_json::json;
@@ -36,9 +38,10 @@ pub async fn slot(session: &Session, slot: &Slot) -> Result<Outcome, Failure> {
 }
 
 pub async fn node(session: &Session, edit: &NodeEdit) -> Result<Outcome, Failure> {
-    let patch = node_patch::of(edit);
-    match conditional(session.nodes().patch(&session.node_name, &params(), &patch), |it| Outcome::Node(it.into())).await
-    {
+    let request =
+        Request::new(session.nodes().resource_url()).patch(&session.node_name, &params(), &node_patch::of(edit));
+    let request = request.map_err(kube::Error::BuildRequest)?.map(|body| node_patch::escape_as_go_does(&body));
+    match conditional(session.as_node.request::<Node>(request), |it| Outcome::Node(it.into())).await {
         Err(Failure::Refused(status)) if edit.premise.is_some() && node_patch::is_failed_test(&status) => {
             Ok(Outcome::Conflict)
         }

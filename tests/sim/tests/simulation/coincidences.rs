@@ -138,6 +138,6 @@ fn on_a_node_that_others_keep_writing_a_cordon_that_timed_out_does_not_land_afte
             states += 1;
         }
     }
-    assert!(states >= 3, "each try of the cordon is a state");
+    assert!(states >= 3, "the pause came at only {states} moments");
     world.finish();
 }
