@@ -8,7 +8,7 @@ use rollout_api::{Fault, Reason, Slot, Target, text};
 use crate::context::{Cx, Decision, Flow, wait};
 use crate::hooks::{self, Point, Stall};
 use crate::host::{Backend, Images};
-use crate::memory::{Backoff, Link};
+use crate::memory::Backoff;
 use crate::record::{Attempt, Before, Record, Setback};
 use crate::{Action, Op, acquire, cordon, drain, health, lock, operation, policy, stage};
 
@@ -16,6 +16,8 @@ use crate::{Action, Op, acquire, cordon, drain, health, lock, operation, policy,
 const SHUTDOWN_WAIT: Duration = Duration::from_secs(120);
 /// The node is drained, so asking logind again costs nothing.
 const REBOOT_RETRY: Duration = Duration::from_secs(30);
+/// An API server that has just started refuses everyone until it has read its roles. Longer means they are gone.
+const REFUSAL_WAIT: Duration = Duration::from_secs(30);
 /// Each new try costs the node's pods an eviction, so tries soon become rare.
 const FIRST_REDRAIN: Duration = Duration::from_secs(300);
 const LAST_REDRAIN: Duration = Duration::from_secs(4 * 3600);
@@ -46,8 +48,9 @@ pub fn run(cx: &Cx, attempt: &Attempt) -> Decision {
     };
     let hooks = &cx.host.policy.hooks;
 
-    if cx.view.is_none() && !(revocable && matches!(cx.memory.link, Link::Partial { .. })) {
-        return stall(Reason::DrainTimeout, &cx.missing_view(), deadline);
+    let abort_at = cx.memory.timers.refused.filter(|_| revocable).map(|since| since + REFUSAL_WAIT);
+    if cx.view.is_none() && abort_at.is_none_or(|at| cx.now < at) {
+        return stall(Reason::DrainTimeout, &cx.missing_view(), deadline.into_iter().chain(abort_at).min());
     }
     let (Some(node), Some(slot)) = (cx.node, cx.slot) else { return abort(cx) };
     note_blockers(cx, attempt)?;

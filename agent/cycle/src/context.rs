@@ -222,6 +222,7 @@ impl<'a> Cx<'a> {
                 .collect(),
             emptied: since(drain::is_emptied(self), old.emptied),
             hook_failed: since(hooks::has_failed(self), old.hook_failed),
+            refused: since(matches!(self.memory.link, Link::Partial { .. }), old.refused),
             healthy: since(is_soaking, old.healthy),
             relapsed: since(!is_soaking && trial.is_some_and(|trial| trial.in_service), old.relapsed),
             daemon_gone: since(trial.is_some_and(|trial| health::has_lost_daemon(self, trial)), old.daemon_gone),

@@ -130,6 +130,8 @@ pub struct Timers {
     pub daemon_gone: Option<Uptime>,
     pub rollback_failed: Option<Uptime>,
     pub hook_failed: Option<Uptime>,
+    /// The link is partial.
+    pub refused: Option<Uptime>,
 }
 
 #[derive(Clone, Debug, Default)]

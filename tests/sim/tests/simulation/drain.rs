@@ -146,6 +146,23 @@ fn forbidden_evictions_start_no_reboot_and_the_missing_right_is_named() {
 }
 
 #[test]
+fn a_drain_outlasts_a_brief_loss_of_rights_and_a_lasting_one_uncordons() {
+    let mut world = one_node(&[App::Web], |_| {});
+    world.edit(Edit::SetBudget(Budget::NeverMet));
+    world.until(|world| world.cordoned() == 1);
+    for (refused, cordoned) in [(secs(5), 1), (mins(10), 0)] {
+        world.inject(Fault::Trouble(0, Trouble::ImpersonationForbidden, refused));
+        world.inject(Fault::KillAgent(0, secs(1)));
+        world.keep(secs(30), |world| world.cordoned() == 1);
+        world.pass(secs(3));
+        assert_eq!(world.cordoned(), cordoned);
+    }
+    world.edit(Edit::SetBudget(Budget::Absent));
+    world.finish();
+    assert_eq!(world.reboots(), [1]);
+}
+
+#[test]
 fn the_reboot_waits_for_a_slow_pod_and_leaves_its_namesake_elsewhere_alone() {
     let mut world = Setup { pods: vec![App::Database], ..Setup::new(2, 1, Image::Good) }.start();
     let host = world.first_in(Phase::Draining);

@@ -118,6 +118,18 @@ fn a_finalization_that_always_fails_is_tried_twice_and_not_rolled_back() {
 }
 
 #[test]
+fn a_brief_loss_of_rights_does_not_cost_the_second_try() {
+    let mut world = one_node(Image::Good, |_| {});
+    world.inject(Fault::Trouble(0, Trouble::FinalizationFails, mins(600)));
+    world.until(|world| world.machines[0].boots == 2 && world.phase(0) == Some(Phase::Verifying));
+    world.first_in(Phase::Draining);
+    world.inject(Fault::Trouble(0, Trouble::ImpersonationForbidden, secs(5)));
+    world.inject(Fault::KillAgent(0, secs(1)));
+    world.until(|world| world.fault(0) == Some(Reason::TargetNotBooted));
+    assert_eq!(world.reboots(), [2]);
+}
+
+#[test]
 fn a_refused_reboot_locks_uncordons_reports_and_backs_off() {
     let mut world = one_node(Image::Good, |_| {});
     world.inject(Fault::Trouble(0, Trouble::RebootRefused, mins(600)));
