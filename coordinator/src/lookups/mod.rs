@@ -84,17 +84,13 @@ async fn answer(client: Client, insecure_registries: Arc<[String]>, Ask { stamp,
         }
         Question::Secret(name) => {
             let result = secrets::pull_secret(&client, &name).await.map(drop);
-            let is_unreachable = matches!(result, Err(secrets::Error::Unreachable(_)));
-            if is_unreachable {
+            if matches!(result, Err(secrets::Error::Unreachable(_))) {
                 // With no answer, the plan asks again at once.
                 tokio::time::sleep(RETRY).await;
             }
             Box::new(move |answers| {
-                // An API server that is away for a moment has not made the spec invalid.
                 let earlier = answers.secret.take().filter(|(it, _)| it.generation == stamp.generation);
-                let answer =
-                    if is_unreachable { earlier.map(|it| it.1) } else { Some(result.map_err(|it| it.to_string())) };
-                answers.secret = answer.map(|answer| (stamp, answer));
+                answers.secret = secrets::verdict(earlier.map(|it| it.1), result).map(|answer| (stamp, answer));
             })
         }
     }

@@ -16,6 +16,8 @@ const DEADLINE: Duration = Duration::from_secs(10);
 pub enum Error {
     #[error("{0}")]
     Unusable(String),
+    #[error("{0}")]
+    Refused(String),
     #[error("the Secret cannot be read now: {0}")]
     Unreachable(String),
 }
@@ -24,7 +26,7 @@ pub async fn read(client: &Client, namespace: &str, name: &str) -> Result<Secret
     match timeout(DEADLINE, Api::<Secret>::namespaced(client.clone(), namespace).get_opt(name)).await {
         Ok(Ok(Some(secret))) => Ok(secret),
         Ok(Ok(None)) => Err(Error::Unusable(format!("there is no Secret {name} in the namespace {namespace}"))),
-        Ok(Err(kube::Error::Api(status))) if status.code == 403 => Err(Error::Unusable(status.message)),
+        Ok(Err(kube::Error::Api(status))) if status.code == 403 => Err(Error::Refused(status.message)),
         Ok(Err(kube::Error::SerdeError(_))) => Err(Error::Unreachable("the answer is unreadable".into())),
         Ok(Err(error)) => Err(Error::Unreachable(super::cause(error))),
         Err(_) => Err(Error::Unreachable("the API server did not answer in time".into())),
@@ -51,4 +53,34 @@ pub async fn pull_secret(client: &Client, name: &str) -> Result<(Option<Credenti
     let secret = read(client, names::NAMESPACE, name).await?;
     authorities(&secret).map_err(Error::Unusable)?;
     Ok((Credentials::of(&secret).map_err(Error::Unusable)?, value(&secret, AUTHORITY).map(<[u8]>::to_vec)))
+}
+
+/// What is known of a pull secret after another read. An API server that is away for a moment has not made the spec
+/// invalid, and neither has one that has just started and honours no role yet.
+pub fn verdict(earlier: Option<Result<(), String>>, read: Result<(), Error>) -> Option<Result<(), String>> {
+    match read {
+        Err(Error::Unreachable(_)) => earlier,
+        Err(Error::Refused(why)) => earlier.or(Some(Err(why))),
+        read => Some(read.map_err(|error| error.to_string())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Error, verdict};
+
+    #[test]
+    fn only_an_answer_about_the_secret_overturns_an_earlier_verdict() {
+        let after_success = |error: fn(String) -> Error| verdict(Some(Ok(())), Err(error("why".into())));
+        assert_eq!(after_success(Error::Unreachable), Some(Ok(())));
+        assert_eq!(after_success(Error::Refused), Some(Ok(())));
+        assert_eq!(after_success(Error::Unusable), Some(Err("why".into())));
+    }
+
+    #[test]
+    fn a_refused_first_read_is_shown_until_one_succeeds() {
+        let first = verdict(None, Err(Error::Refused("forbidden".into())));
+        assert_eq!(first, Some(Err("forbidden".into())));
+        assert_eq!(verdict(first, Ok(())), Some(Ok(())));
+    }
 }
