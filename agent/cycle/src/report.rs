@@ -19,7 +19,8 @@ const WAITING_INTERVAL: Duration = Duration::from_secs(2);
 /// This also fences the cordon. A cordon's version or premise is of a Node that shows a disruptive phase, and the slot
 /// is released only once it shows none. So a cordon that timed out cannot land after the release.
 pub fn before(cx: &Cx, action: Action) -> Action {
-    let in_cycle = cx.record.attempt.is_some() || cx.record.trial.is_some();
+    // Outside a cycle, only the pool can say which revision a report is about.
+    let in_cycle = cx.record.attempt.is_some() || open_trial(cx).is_some();
     let Some(node) = cx.node.filter(|_| (cx.view.is_some() || in_cycle) && !cx.host.shutting_down) else {
         return action;
     };
@@ -154,10 +155,11 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
             || revision(cx).is_some_and(|now| now.digest == it.revision.digest)
     };
     let setback = [&record.staging_setback, &record.cycle_setback].into_iter().flatten().find(stands);
+    let last_tried = record.trial.as_ref().filter(|_| cx.view.is_none()).map(|trial| &trial.revision);
     (record.lost.as_ref().map(lost))
         .or_else(|| lock::fault(cx))
         .or_else(|| open_trial(cx).and_then(|trial| trial.failure.clone()))
-        .or_else(|| revision(cx).and_then(|revision| record.failure(revision)).cloned())
+        .or_else(|| revision(cx).or(last_tried).and_then(|revision| record.failure(revision)).cloned())
         .or_else(|| record.hook_fault.clone())
         .or_else(|| policy::refusal(cx))
         .or_else(|| cx.bootc_error().map(|error| Fault::new(Reason::BootcUnavailable, error)))

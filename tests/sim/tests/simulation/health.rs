@@ -130,6 +130,16 @@ fn a_brief_loss_of_rights_does_not_cost_the_second_try() {
 }
 
 #[test]
+fn a_loss_of_rights_does_not_clear_the_fault_of_a_node_that_has_rolled_back() {
+    let mut world = one_node(Image::BadUnit, with_unit);
+    world.first_in(Phase::RolledBack);
+    world.pass(mins(1));
+    world.inject(Fault::Trouble(0, Trouble::ImpersonationForbidden, mins(2)));
+    world.inject(Fault::KillAgent(0, secs(1)));
+    world.keep(mins(3), |world| world.fault(0) == Some(Reason::HealthCheckFailed));
+}
+
+#[test]
 fn a_refused_reboot_locks_uncordons_reports_and_backs_off() {
     let mut world = one_node(Image::Good, |_| {});
     world.inject(Fault::Trouble(0, Trouble::RebootRefused, mins(600)));
