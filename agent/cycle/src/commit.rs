@@ -16,7 +16,7 @@ use crate::{Action, Op, acquire, cordon, drain, health, lock, operation, policy,
 const SHUTDOWN_WAIT: Duration = Duration::from_secs(120);
 /// The node is drained, so asking logind again costs nothing.
 const REBOOT_RETRY: Duration = Duration::from_secs(30);
-/// An API server that has just started refuses everyone until it has read its roles. Longer means they are gone.
+/// An API server that has just started honours no role until it has read them all. Longer means ours are gone.
 const REFUSAL_WAIT: Duration = Duration::from_secs(30);
 /// Each new try costs the node's pods an eviction, so tries soon become rare.
 const FIRST_REDRAIN: Duration = Duration::from_secs(300);
@@ -49,8 +49,11 @@ pub fn run(cx: &Cx, attempt: &Attempt) -> Decision {
     let hooks = &cx.host.policy.hooks;
 
     let abort_at = cx.memory.timers.refused.filter(|_| revocable).map(|since| since + REFUSAL_WAIT);
-    if cx.view.is_none() && abort_at.is_none_or(|at| cx.now < at) {
-        return stall(Reason::DrainTimeout, &cx.missing_view(), deadline.into_iter().chain(abort_at).min());
+    if cx.view.is_none() {
+        if abort_at.is_none_or(|at| cx.now < at) {
+            return stall(Reason::DrainTimeout, &cx.missing_view(), deadline.into_iter().chain(abort_at).min());
+        }
+        cx.ask_cluster()?;
     }
     let (Some(node), Some(slot)) = (cx.node, cx.slot) else { return abort(cx) };
     note_blockers(cx, attempt)?;

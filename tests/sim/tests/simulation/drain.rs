@@ -163,6 +163,18 @@ fn a_drain_outlasts_a_brief_loss_of_rights_and_a_lasting_one_uncordons() {
 }
 
 #[test]
+fn rights_that_return_while_the_agent_backs_off_keep_its_drain() {
+    for outage in (60..160).map(secs) {
+        let mut world = one_node(&[App::Web], |_| {});
+        world.edit(Edit::SetBudget(Budget::NeverMet));
+        world.until(|world| world.cordoned() == 1);
+        world.inject(Fault::StopApi(outage));
+        world.inject(Fault::Trouble(0, Trouble::ImpersonationForbidden, outage + secs(28)));
+        world.keep(outage + mins(1), |world| world.cordoned() == 1);
+    }
+}
+
+#[test]
 fn the_reboot_waits_for_a_slow_pod_and_leaves_its_namesake_elsewhere_alone() {
     let mut world = Setup { pods: vec![App::Database], ..Setup::new(2, 1, Image::Good) }.start();
     let host = world.first_in(Phase::Draining);
