@@ -11,6 +11,8 @@ packaging=$checkout/packaging
 version=$(sed -n 's/^version = "\(.*\)"$/\1/p' "$checkout/Cargo.toml")
 # Both formats want an address. Whoever publishes the packages sets their own.
 packager=${PACKAGER:-bootc-rollout developers <packages@bootc-rollout.example>}
+# The file beside a signed RPM that holds its key. The Containerfile has the name too.
+public_key=RPM-GPG-KEY-bootc-rollout
 # Every date in an artefact is this one, so that the same programs give the same bytes.
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git -C "$checkout" log -1 --format=%ct 2>/dev/null || stat -c %Y "$checkout/Cargo.toml")}
 export SOURCE_DATE_EPOCH

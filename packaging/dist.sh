@@ -7,7 +7,7 @@ programs=$scratch/programs new=$scratch/new plugin=kubectl-bootc_rollout
 mkdir "$programs" "$new"
 ln -s -t "$programs" "$(realpath "$1")"/{bootc-rollout,bootc-rollout-coordinator,"$plugin"}
 "$packaging/notices.sh" >"$programs/THIRD-PARTY"
-for format in deb rpm image; do
+for format in rpm deb image; do
     "$packaging/$format.sh" "$programs" "$new" >/dev/null
 done
 
@@ -23,6 +23,6 @@ archive "$scratch" bootc-rollout | gzip --no-name >"$new/bootc-rollout-chart-$ve
 
 (cd "$new" && sha256sum -- * >"$scratch/SHA256SUMS")
 mkdir -p "$2"
-rm -f "$2"/{bootc-rollout*.{deb,rpm,oci.tar,tgz},"$plugin"-*.tar.gz}
+rm -f "$2"/{bootc-rollout*.{deb,rpm,oci.tar,tgz},"$plugin"-*.tar.gz,"$public_key"}
 mv -t "$2" "$new"/* "$scratch/SHA256SUMS"
 (cd "$2" && du --apparent-size --human-readable -- *)

@@ -8,7 +8,7 @@ SCRIPTS += --external-sources --source-path=SCRIPTDIR packaging/*.sh packaging/t
 
 .PHONY: dist test-dist test-packages test-chart test-cargo-install deny manual
 
-## The packages, the coordinator's image, the plugin and the chart, in dist/
+## The packages, the coordinator's image, the plugin and the chart, in dist/; RPM_SIGNING_KEY=KEY signs the RPM
 dist:
 	$(CARGO) build --release --locked $(SHIPPED) --package bootc-rollout --package bootc-rollout-coordinator
 	packaging/glibc.sh $(GLIBC_LIMIT) $(addprefix $(TARGET_DIR)/release/,$(filter-out --bin,$(SHIPPED)))
@@ -18,13 +18,15 @@ dist:
 test-dist:
 	packaging/setup.sh
 	packaging/tests/dist.sh dist
+	packaging/tests/signing.sh dist
 
 ## The same for packages of the debug build; needs root
 test-packages:
 	packaging/setup.sh
 	$(CARGO) build --workspace $(SHIPPED)
-	QUICK=1 packaging/dist.sh $(TARGET_DIR)/debug $(TARGET_DIR)/debug/dist
+	QUICK=1 RPM_SIGNING_KEY= packaging/dist.sh $(TARGET_DIR)/debug $(TARGET_DIR)/debug/dist
 	packaging/tests/dist.sh $(TARGET_DIR)/debug/dist
+	packaging/tests/signing.sh $(TARGET_DIR)/debug/dist
 
 ## Lints the chart, and compares it with config/cluster; needs root, to fetch kubectl as the lab does
 test-chart: programs

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Makes the agent's RPM, and prints its path. QUICK=1 hardly compresses it.
+# With a GnuPG key in RPM_SIGNING_KEY, it signs the package and puts the public key beside it.
 source "$(dirname "$0")/common.sh"
 (($# == 2)) || die "usage: rpm.sh PROGRAMS_DIRECTORY OUTPUT_DIRECTORY"
 need rpmbuild
@@ -18,5 +19,11 @@ rpmbuild -bb "${macros[@]/#/--define=}" "$packaging/rpm/bootc-rollout.spec" >"$s
     die "rpmbuild failed: $(cat "$scratch/log")"
 
 rpm=$(find "$scratch/rpm/RPMS" -name '*.rpm')
+if [[ -n ${RPM_SIGNING_KEY:-} ]]; then
+    "$packaging/sign.sh" "$RPM_SIGNING_KEY" "$rpm" >"$scratch/$public_key"
+    install -D -m644 -t "$2" "$scratch/$public_key"
+else
+    rm -f "$2/$public_key"
+fi
 install -D -m644 -t "$2" "$rpm"
 echo "$2/${rpm##*/}"
