@@ -40,6 +40,9 @@ pub struct Report {
     pub agent_version: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<Fault>,
+    /// What a person should mend, though it stops nothing and degrades nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<Fault>,
     /// Digests that failed on this node and wait for a retry.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed: Vec<Digest>,
@@ -111,6 +114,9 @@ pub enum Reason {
     OperationFailed,
     NotAllowed,
     AgentTooOld,
+    RollbackQueued,
+    /// Only ever a warning.
+    RivalUpdater,
     // Found by the coordinator.
     HolderSilent,
     RebootTimeout,
@@ -183,7 +189,14 @@ impl Report {
     pub fn condition(&self) -> Degraded {
         match &self.fault {
             Some(fault) => Degraded { status: true, reason: fault.reason.to_string(), message: fault.message.clone() },
-            None => Degraded { status: false, reason: "Healthy".into(), message: "The agent reports no fault".into() },
+            None => {
+                let warning = self.warning.as_ref().map(|it| format!(", but {}", it.message)).unwrap_or_default();
+                Degraded {
+                    status: false,
+                    reason: "Healthy".into(),
+                    message: format!("The agent reports no fault{warning}"),
+                }
+            }
         }
     }
 }

@@ -12,7 +12,7 @@ use rollout_api::{Settings, Slot, Target};
 
 use crate::context::{Cx, Decision, Flow, Goal, wait};
 use crate::record::{Attempt, Claim, Record, Staging, StagingState, Trial};
-use crate::{Action, Read, cordon, drain, lanes, policy, stage};
+use crate::{Action, Read, cordon, drain, lanes, lock, policy, stage};
 
 /// Waiters spread their takes over this much time for each rival, so that the first is seen before the second tries.
 const DELAY_PER_RIVAL: Duration = Duration::from_millis(20);
@@ -193,7 +193,7 @@ pub fn obstacle(cx: &Cx, goal: Goal) -> Option<String> {
         Some(format!("the window that opens on {when}"))
     } else if goal.node.deleting {
         Some("the deletion of this Node".into())
-    } else if others.is_some_and(|images| images.rollback_queued) {
+    } else if lock::has_foreign_rollback(cx) {
         Some("someone's queued rollback to be undone with `bootc rollback`, or booted".into())
     } else if goal.image.is_none() && others.is_some_and(|images| images.staged.is_some() && !images.staged_locked) {
         Some("someone's staged image to be removed, as a reboot would leave the pool's image".into())

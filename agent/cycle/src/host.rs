@@ -29,6 +29,7 @@ pub struct Host {
     pub can_soft_reboot: bool,
     /// Whether `/run/nextroot` is mounted.
     pub has_next_root: bool,
+    pub has_greenboot: bool,
 }
 
 /// A unit that the agent has started. It outlives the agent, and stays until the agent ends it.
@@ -94,6 +95,8 @@ pub struct Images {
     pub staged_signed: bool,
     pub rollback: Option<Deployment>,
     pub rollback_queued: bool,
+    /// Why the last shutdown did not apply the staged image, in ostree's words.
+    pub finalize_error: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

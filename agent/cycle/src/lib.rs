@@ -23,6 +23,7 @@ pub mod policy;
 mod premise;
 pub mod record;
 mod report;
+pub mod rivals;
 mod rollback;
 mod stage;
 mod summary;

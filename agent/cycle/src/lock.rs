@@ -76,6 +76,12 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
     })
 }
 
+/// Whether someone else has queued a rollback. In a pool without an image, that is the owner's business.
+pub fn has_foreign_rollback(cx: &Cx) -> bool {
+    let has_image = cx.goal().is_some_and(|goal| goal.settings.target.is_some());
+    has_image && !cx.record.armed && cx.images.is_some_and(|images| images.rollback_queued)
+}
+
 /// Whether an abort could not take back what has been staged.
 pub fn is_irrevocable(cx: &Cx) -> bool {
     let stuck = |images: &Images| images.backend == Backend::Composefs && images.rollback.is_none();

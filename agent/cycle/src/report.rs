@@ -9,7 +9,7 @@ use rollout_api::{Fault, NodeView, Phase, Reason, Report, Reported, Revision, na
 use crate::context::Cx;
 use crate::host::Deployment;
 use crate::record::{Setback, Trial};
-use crate::{Action, Op, Uptime, lock, operation, pace, policy, stage};
+use crate::{Action, Op, Uptime, lock, operation, pace, policy, rivals, stage};
 
 /// A drain changes what it waits for with every pod. That alone is reported no more often than this.
 const WAITING_INTERVAL: Duration = Duration::from_secs(2);
@@ -99,6 +99,7 @@ pub fn report(cx: &Cx, old: Option<&Report>, waiting_for: Option<String>) -> Opt
         boot: cx.host.boot.name(),
         agent_version: env!("CARGO_PKG_VERSION").into(),
         fault: fault(cx),
+        warning: warning(cx),
         failed: record.failed.keys().cloned().collect(),
         verified: record.verified.clone(),
         spared: cx.goal().is_some_and(|it| it.revision.operation.is_some() && it.pool.operation_for(it.node).is_none()),
@@ -162,8 +163,13 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
         .or_else(|| revision(cx).or(last_tried).and_then(|revision| record.failure(revision)).cloned())
         .or_else(|| record.hook_fault.clone())
         .or_else(|| policy::refusal(cx))
+        .or_else(|| lock::has_foreign_rollback(cx).then(|| rivals::queued_rollback(cx.host.has_greenboot)))
         .or_else(|| cx.bootc_error().map(|error| Fault::new(Reason::BootcUnavailable, error)))
         .or_else(|| setback.map(|setback| setback.fault.clone()))
+}
+
+pub fn warning(cx: &Cx) -> Option<Fault> {
+    cx.host.has_greenboot.then(rivals::greenboot)
 }
 
 pub fn status_line(cx: &Cx, action: &Action) -> String {

@@ -28,6 +28,7 @@ pub struct Summary {
     pub rollback: Option<String>,
     pub reboot_requested: bool,
     pub fault: Option<Fault>,
+    pub warning: Option<Fault>,
 }
 
 pub fn of(cx: &Cx, action: &Action) -> Summary {
@@ -60,5 +61,6 @@ pub fn of(cx: &Cx, action: &Action) -> Summary {
         rollback,
         reboot_requested: cx.host.reboot_requested,
         fault: report::fault(cx),
+        warning: report::warning(cx),
     }
 }

@@ -170,8 +170,9 @@ fn missed_target(cx: &Cx, trial: &Trial) -> Decision {
             return no_later_than(Some(deadline), acquire::advance(cx, goal));
         }
     }
-    let message = format!("the host rebooted, but not into {target}; see the end of `journalctl -b -1` there");
-    fail(cx, trial, Reason::TargetNotBooted, &message)
+    let cause = cx.images.and_then(|images| images.finalize_error.as_deref());
+    let cause = cause.unwrap_or("see the end of `journalctl -b -1` there");
+    fail(cx, trial, Reason::TargetNotBooted, &format!("the host rebooted, but not into {target}; {cause}"))
 }
 
 fn fail(cx: &Cx, trial: &Trial, reason: Reason, message: &str) -> Decision {

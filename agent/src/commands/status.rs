@@ -47,6 +47,7 @@ fn table(it: Summary) -> String {
         ("Rollback", it.rollback),
         ("Request", it.reboot_requested.then(|| "a reboot; take it back with `bootc-rollout reboot --cancel`".into())),
         ("Fault", it.fault.map(|fault| format!("{}: {}", fault.reason, fault.message))),
+        ("Warning", it.warning.map(|warning| format!("{}: {}", warning.reason, warning.message))),
     ];
     let line =
         |(name, value): (&str, Option<String>)| Some(format!("{name:>8}: {}\n", text::clip(&value?, LONGEST_VALUE)));

@@ -9,12 +9,14 @@ use rollout_cycle::Op;
 use rollout_cycle::host::{Download, Images};
 
 use super::bus::Bus;
-use super::transient::{PROGRESS_PIPE, Program, Progress, Transient};
+use super::transient::{Program, Progress, Transient};
 use super::{BOOTC, auth, progress, status};
 
 const COMMAND_UNIT: &str = "bootc-rollout-command.service";
 const DOWNLOAD_UNIT: &str = "bootc-rollout-download.service";
-pub const UNITS: [&str; 2] = [COMMAND_UNIT, DOWNLOAD_UNIT];
+/// Fails, in ostree's words, if the last shutdown could not apply the staged image.
+const BOOT_COMPLETE_UNIT: &str = "ostree-boot-complete.service";
+pub const UNITS: [&str; 4] = [COMMAND_UNIT, DOWNLOAD_UNIT, BOOT_COMPLETE_UNIT, progress::UNIT];
 
 const OSTREE: &str = "/usr/bin/ostree";
 /// Unlike bootc's own lock, this needs no registry for a multi-arch image.
@@ -28,7 +30,16 @@ const CHANGE_DEADLINE: Duration = Duration::from_secs(120);
 const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 
 pub async fn status(bus: &Bus) -> Result<Images> {
-    status::images(&command(bus, &[BOOTC, "status", "--json", "--format-version=1"], STATUS_DEADLINE).await?)
+    let json = command(bus, &[BOOTC, "status", "--json", "--format-version=1"], STATUS_DEADLINE).await?;
+    // It only explains a fault, so it causes none.
+    Ok(Images { finalize_error: finalize_error(bus).await.unwrap_or_default(), ..status::images(&json)? })
+}
+
+async fn finalize_error(bus: &Bus) -> Result<Option<String>> {
+    let unit = Transient { bus, unit: BOOT_COMPLETE_UNIT };
+    let Some(Progress::Failed(_)) = unit.finish(Duration::ZERO).await? else { return Ok(None) };
+    let journal = ["/usr/bin/journalctl", "--boot", "--output=cat", "--unit", BOOT_COMPLETE_UNIT];
+    Ok(Some(status::error(&command(bus, &journal, STATUS_DEADLINE).await?).into()))
 }
 
 pub async fn run(bus: &Bus, op: Op) -> Result<()> {
@@ -71,7 +82,7 @@ pub async fn start_download(bus: &Bus, switch: Switch<'_>) -> Result<()> {
         let lock = switch.lock.then(|| LOCK.to_vec());
         Program {
             command: [BOOTC, "switch", "--quiet"].into_iter().chain(options).chain([target.as_str()]).collect(),
-            deadline: DOWNLOAD_DEADLINE,
+            deadline: Some(DOWNLOAD_DEADLINE),
             before: auth.as_ref().map(|auth| auth.lend.clone()),
             afterwards: lock.into_iter().chain(auth.as_ref().map(|auth| auth.take_back.clone())).collect(),
             open_file: with_progress.then_some(progress::PIPE),
@@ -80,16 +91,12 @@ pub async fn start_download(bus: &Bus, switch: Switch<'_>) -> Result<()> {
         }
     };
     let unit = Transient { bus, unit: DOWNLOAD_UNIT };
-    if switch.with_progress && unit.start(&program(true)).await.is_ok() {
+    if switch.with_progress && progress::follow(bus).await.is_ok() && unit.start(&program(true)).await.is_ok() {
         Ok(())
     } else {
+        progress::end(bus).await?;
         unit.start(&program(false)).await
     }
-}
-
-/// Whether a download failed only because it was asked for its progress.
-pub fn is_about_progress(error: &str) -> bool {
-    [PROGRESS_PIPE, "--progress-fd", "not a pipe"].iter().any(|sign| error.contains(sign))
 }
 
 pub async fn download(bus: &Bus) -> Result<Option<Download>> {
@@ -102,7 +109,9 @@ pub async fn download(bus: &Bus) -> Result<Option<Download>> {
 }
 
 pub async fn end_download(bus: &Bus) -> Result<()> {
-    Transient { bus, unit: DOWNLOAD_UNIT }.remove().await.inspect(|()| auth::forget())
+    Transient { bus, unit: DOWNLOAD_UNIT }.remove().await?;
+    auth::forget();
+    progress::end(bus).await
 }
 
 /// Runs a command to its end, and returns its output.
@@ -112,7 +121,7 @@ async fn command(bus: &Bus, argv: &[&str], deadline: Duration) -> Result<String>
     if unit.finish(CHANGE_DEADLINE).await?.is_some() {
         unit.remove().await?;
     }
-    unit.start(&Program { command: argv.to_vec(), deadline, ..Program::default() }).await?;
+    unit.start(&Program { command: argv.to_vec(), deadline: Some(deadline), ..Program::default() }).await?;
     let name = argv.join(" ");
     let result = match unit.finish(deadline).await? {
         Some(Progress::Succeeded) => Ok(unit.output("out")),

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use rollout_cycle::Summary;
@@ -10,28 +9,28 @@ use sd_notify::NotifyState;
 
 const FILE: &str = "/run/bootc-rollout/status.json";
 
-#[derive(Clone, Default)]
-pub struct Display(Arc<Mutex<Summary>>);
+#[derive(Default)]
+pub struct Display(Summary);
 
 impl Display {
-    pub fn show(&self, summary: &Summary) {
+    pub fn show(&mut self, summary: &Summary) {
         self.change(|shown| *shown = Summary { download: shown.download.take(), ..summary.clone() });
         let _ = sd_notify::notify(&[NotifyState::Watchdog]);
     }
 
     /// How far the download is. It changes too often for the Node's report.
-    pub fn show_download(&self, download: Option<String>) {
+    pub fn show_download(&mut self, download: Option<String>) {
         self.change(|shown| shown.download = download);
     }
 
     /// Neither place matters to a cycle, so a failure to write there stops nothing.
-    fn change(&self, change: impl FnOnce(&mut Summary)) {
-        let mut shown = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+    fn change(&mut self, change: impl FnOnce(&mut Summary)) {
+        let shown = &mut self.0;
         let before = shown.clone();
-        change(&mut shown);
+        change(shown);
         if *shown != before {
             // The file comes first, for a script that waits on the line and then asks for the details.
-            let _ = write(&shown);
+            let _ = write(shown);
             let download = shown.download.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
             let _ =
                 sd_notify::notify(&[NotifyState::Status(&format!("{}{download}", shown.status.replace('\n', " ")))]);

@@ -1,16 +1,21 @@
 //! How far a download is. bootc tells only a pipe, which systemd can open for it since 253. Nothing depends on this.
 
-use std::io;
+use std::fs;
+use std::time::Duration;
 
+use anyhow::Result;
 use nix::errno::Errno;
 use nix::sys::stat::Mode;
 use serde::Deserialize;
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::net::unix::pipe;
 
-use super::display::Display;
+use super::bus::Bus;
+use super::transient::{PROGRESS_PIPE, Program, Progress, Transient};
 
+pub const UNIT: &str = "bootc-rollout-progress.service";
 pub const PIPE: &str = "/run/bootc-rollout/progress";
+pub const INTERVAL: Duration = Duration::from_secs(1);
+const LATEST: &str = "/run/bootc-rollout/progress.json";
+const KEEP_LATEST: &str = r#"while read -r event; do printf %s "$event" >"$2" || :; done <"$1""#;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,22 +25,36 @@ struct Event {
     bytes_total: Option<u64>,
 }
 
-/// Reads the pipe for as long as the agent runs. A download of the agent before this one may still be writing to it.
-pub fn follow(display: Display) -> io::Result<()> {
+/// Starts a unit that empties the pipe. If the agent did that itself, a download would block while the agent is stopped.
+pub async fn follow(bus: &Bus) -> Result<()> {
+    end(bus).await?;
     match nix::unistd::mkfifo(PIPE, Mode::S_IRUSR | Mode::S_IWUSR) {
         Ok(()) | Err(Errno::EEXIST) => {}
         Err(error) => return Err(error.into()),
     }
-    // Open for writing too, so that it does not end with each download.
-    let mut lines = BufReader::new(pipe::OpenOptions::new().read_write(true).open_receiver(PIPE)?).split(b'\n');
-    tokio::spawn(async move {
-        while let Ok(Some(line)) = lines.next_segment().await {
-            if let Some(text) = describe(&line) {
-                display.show_download(Some(text));
-            }
-        }
-    });
-    Ok(())
+    fs::write(LATEST, "")?;
+    let command = vec!["/bin/sh", "-ec", KEEP_LATEST, "sh", PIPE, LATEST];
+    let description = Some("The progress of bootc's download".into());
+    Transient { bus, unit: UNIT }.start(&Program { command, description, ..Program::default() }).await
+}
+
+pub async fn end(bus: &Bus) -> Result<()> {
+    Transient { bus, unit: UNIT }.remove().await
+}
+
+/// Whether a running download would block on its pipe in the end.
+pub async fn has_lost_reader(bus: &Bus) -> Result<bool> {
+    Ok(matches!(Transient { bus, unit: UNIT }.progress().await?, Some(Progress::Failed(_))))
+}
+
+/// Whether a download failed only because it was asked for its progress, as under SELinux or with an old bootc.
+pub fn is_cause_of(error: &str) -> bool {
+    [PROGRESS_PIPE, "--progress-fd", "not a pipe"].iter().any(|sign| error.contains(sign))
+}
+
+/// `None` also while the file is being replaced.
+pub fn latest() -> Option<String> {
+    describe(&fs::read(LATEST).ok()?)
 }
 
 fn describe(line: &[u8]) -> Option<String> {

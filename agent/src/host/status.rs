@@ -6,6 +6,9 @@ use rollout_cycle::host::{Backend, Deployment, Download, Images};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+const AS_NOBODY: &str = "under systemd, bootc before 1.16.4 pulls as the user nobody, who must be able to read the \
+    registry's certificates and the signing keys";
+
 #[derive(Deserialize)]
 struct BootcHost {
     status: Status,
@@ -74,6 +77,7 @@ pub fn images(json: &str) -> Result<Images> {
         staged: staged.map(|staged| staged.deployment().context(foreign)).transpose()?,
         rollback: rollback.and_then(Entry::deployment),
         rollback_queued,
+        finalize_error: None,
     })
 }
 
@@ -88,6 +92,8 @@ pub fn failed_download(error: String) -> Download {
     match error.split_once("same fs-verity digest as the existing") {
         Some((_, which)) if which.contains("Booted") => Download::SameAsBooted,
         Some((_, which)) if which.contains("Rollback") => Download::SameAsRollback,
+        // First, as a long message loses its end.
+        _ if error.to_lowercase().contains("permission denied") => Download::Failed(format!("({AS_NOBODY}) {error}")),
         _ => Download::Failed(error),
     }
 }
@@ -145,6 +151,14 @@ mod tests {
             let error = format!("{:#}", images(&json).unwrap_err());
             assert!(error.contains(cause), "{error}");
         }
+    }
+
+    #[test]
+    fn a_key_that_cannot_be_read_is_explained() {
+        let error = "open /etc/pki/containers/os.pub: permission denied";
+        let Download::Failed(message) = failed_download(error.into()) else { panic!("not a failure") };
+        assert!(message.contains("pulls as the user nobody") && message.ends_with(error), "{message}");
+        assert_eq!(failed_download("manifest unknown".into()), Download::Failed("manifest unknown".into()));
     }
 
     #[test]

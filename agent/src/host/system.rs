@@ -11,6 +11,7 @@ use rollout_cycle::policy::Policy;
 use rollout_cycle::record::Record;
 use rollout_cycle::{Action, Outcome, Summary, Uptime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::sleep;
 
 use super::bus::Bus;
 use super::display::Display;
@@ -27,17 +28,19 @@ pub struct System {
     inhibitor: Option<logind::Inhibitor>,
     /// `bootc-rollout reboot` sends this.
     nudge: Option<Signal>,
+    /// No download has suffered from being asked for it.
     has_progress: bool,
+    is_downloading: bool,
 }
 
 impl System {
     pub fn new(policy: Policy) -> Self {
-        let display = Display::default();
         Self {
             policy: Arc::new(policy),
             store: Store::default(),
-            has_progress: progress::follow(display.clone()).is_ok(),
-            display,
+            has_progress: true,
+            is_downloading: false,
+            display: Display::default(),
             bus: None,
             origin: None,
             inhibitor: None,
@@ -50,7 +53,7 @@ impl System {
             Some(bus) => bus,
             none => none.insert(Bus::connect().await?),
         };
-        let own = bootc::UNITS.into_iter().chain([hooks::UNIT]).map(String::from);
+        let own = bootc::UNITS.into_iter().chain([hooks::UNIT, systemd::GREENBOOT]).map(String::from);
         bus.listen_to(&Vec::from_iter(units.iter().chain(self.policy.units()).cloned().chain(own))).await?;
         let bus = &*bus;
         let origin = match &mut self.origin {
@@ -58,17 +61,28 @@ impl System {
             none => none.insert(systemd::Origin::read(bus).await?),
         };
         let (boot, can_soft_reboot) = (origin.boot()?, origin.soft_reboots.is_some());
-        let (stopping, units, download, hook, (shutting_down, inhibitor)) = tokio::try_join!(
+        let (stopping, units, mut download, hook, has_greenboot, (shutting_down, inhibitor)) = tokio::try_join!(
             systemd::is_stopping(bus),
             systemd::states(bus, units),
             bootc::download(bus),
             hooks::observe(bus),
+            systemd::has_greenboot(bus),
             async { Ok(logind::facts(bus).await) },
         )?;
-        if download != Some(Download::Running) {
+        let suffers_from_progress = match &download {
+            Some(Download::Running) => progress::has_lost_reader(bus).await?,
+            Some(Download::Failed(error)) => progress::is_cause_of(error),
+            _ => false,
+        };
+        // The decisions see a download that has yet to start, and ask for it again.
+        if self.has_progress && suffers_from_progress {
+            bootc::end_download(bus).await?;
+            (self.has_progress, download) = (false, None);
+        }
+        self.is_downloading = download == Some(Download::Running);
+        if !self.is_downloading {
             self.display.show_download(None);
         }
-        self.has_progress &= !matches!(&download, Some(Download::Failed(error)) if bootc::is_about_progress(error));
         Ok(Host {
             shutting_down: shutting_down || stopping,
             inhibitor,
@@ -80,6 +94,7 @@ impl System {
             hook,
             reboot_requested: request::is_made(&boot),
             can_soft_reboot,
+            has_greenboot,
             has_next_root: systemd::has_next_root(),
             boot,
         })
@@ -161,9 +176,15 @@ impl Machine for System {
 
     async fn changed(&mut self) {
         let Some(bus) = &self.bus else { return };
-        tokio::select! {
-            () = bus.signalled() => {}
-            Some(()) = async { self.nudge.as_mut()?.recv().await } => {}
+        loop {
+            if let Some(text) = self.is_downloading.then(progress::latest).flatten() {
+                self.display.show_download(Some(text));
+            }
+            tokio::select! {
+                () = bus.signalled() => return,
+                Some(()) = async { self.nudge.as_mut()?.recv().await } => return,
+                () = sleep(progress::INTERVAL), if self.is_downloading => {}
+            }
         }
     }
 

@@ -12,6 +12,8 @@ use rollout_cycle::host::{Boot, UnitState};
 
 use super::bus::{self, Bus};
 
+pub const GREENBOOT: &str = "greenboot-healthcheck.service";
+
 pub fn uptime() -> Uptime {
     ClockId::CLOCK_MONOTONIC.now().map_or(Duration::ZERO, Duration::from)
 }
@@ -69,6 +71,12 @@ pub async fn state(bus: &Bus, unit: &str) -> Result<UnitState> {
         None if bus.systemd.get_unit_file_state(unit.into()).await.is_ok() => UnitState::Other("inactive".into()),
         None => UnitState::Missing,
     })
+}
+
+/// Whether it is enabled, since what it does happens at the next shutdown and boot.
+pub async fn has_greenboot(bus: &Bus) -> Result<bool> {
+    Ok(loaded(bus, GREENBOOT).await?.is_some()
+        && bus.unit(GREENBOOT).await?.unit_file_state().await?.starts_with("enabled"))
 }
 
 /// Whether a soft reboot would change to another root.

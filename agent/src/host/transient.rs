@@ -29,8 +29,7 @@ pub struct Program<'a> {
     pub command: Vec<&'a str>,
     /// The default is the command.
     pub description: Option<String>,
-    /// Zero for none.
-    pub deadline: Duration,
+    pub deadline: Option<Duration>,
     pub before: Option<Vec<&'a str>>,
     /// These run however the command ends, at once and again when the unit is removed, and may fail.
     pub afterwards: Vec<Vec<&'a str>>,
@@ -67,7 +66,8 @@ impl Transient<'_> {
             ("Type", "oneshot".into()),
             ("RemainAfterExit", true.into()),
             ("ExecStart", commands(std::slice::from_ref(&program.command), false)),
-            ("TimeoutStartUSec", micros(program.deadline)),
+            // Over D-Bus, zero means no time at all, and the largest value means no limit.
+            ("TimeoutStartUSec", micros(program.deadline.unwrap_or(Duration::MAX))),
             ("TimeoutStopUSec", micros(STOP_DEADLINE)),
             ("StandardOutputFileToAppend", self.new_output("out")?.into()),
             ("StandardErrorFileToAppend", self.new_output("err")?.into()),

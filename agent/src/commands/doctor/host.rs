@@ -1,10 +1,13 @@
 //! The doctor's checks of the host.
 
+use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::statvfs::statvfs;
 use rollout_cycle::host::{Backend, UnitState};
+use rollout_cycle::rivals;
 use tokio::process::Command;
 use tokio::time::timeout;
 
@@ -28,6 +31,33 @@ pub async fn check(config: &Config, findings: &mut Findings) {
             "run `bootc status` by hand; it waits while a download runs, and needs a host booted from a bootc image";
         findings.problem("bootc", format!("{error:#}"), fix);
     }
+    if let Err(error) = boot_space(findings) {
+        findings.warning("/boot", format!("{error:#}"), "see `findmnt /boot` and `ls /usr/lib/modules`");
+    }
+}
+
+/// ostree copies a new kernel and initramfs only at shutdown, when the node is drained already. Those of the running
+/// image are the best guess at their size.
+fn boot_space(findings: &mut Findings) -> Result<()> {
+    let kernels = fs::read_dir("/usr/lib/modules").into_iter().flatten().flatten();
+    let files = kernels.flat_map(|kernel| ["vmlinuz", "initramfs.img"].map(|name| kernel.path().join(name)));
+    let needed: u64 = files.filter_map(|file| Some(file.metadata().ok()?.len())).sum();
+    let space = statvfs("/boot").context("asking for its free space")?;
+    // root may use the reserved blocks too.
+    let free = space.blocks_free() * space.fragment_size();
+    let (free_mib, needed_mib) = (free >> 20, needed.div_ceil(1 << 20));
+    if free >= needed {
+        findings.good("/boot", format!("{free_mib} MiB are free"));
+    } else {
+        findings.warning(
+            "/boot",
+            format!(
+                "{free_mib} MiB are free, and an image with a new kernel or initramfs needs about {needed_mib} MiB"
+            ),
+            "remove what does not belong there, or an old deployment with `ostree admin undeploy`, or enlarge it",
+        );
+    }
+    Ok(())
 }
 
 async fn units(config: &Config, findings: &mut Findings) -> Result<()> {
@@ -60,6 +90,9 @@ async fn units(config: &Config, findings: &mut Findings) -> Result<()> {
             let fix = format!("`systemctl mask --now {rival}`, and mask it in the image too");
             findings.problem("rivals", format!("{rival} would update or reboot this host outside a slot"), fix);
         }
+    }
+    if systemd::has_greenboot(&bus).await? {
+        findings.problem("rivals", rivals::GREENBOOT, rivals::GREENBOOT_FIX);
     }
     let fix = format!("`systemctl mask --now {STOCK_TIMER}`, and mask it in the image too");
     match state(STOCK_TIMER).await? {

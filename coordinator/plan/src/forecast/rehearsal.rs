@@ -134,6 +134,7 @@ fn in_phase(pool: &Pool, node: &NodeView, phase: Phase) -> NodeView {
         boot: node.boot_id.clone(),
         agent_version: String::new(),
         fault: None,
+        warning: None,
         failed: Vec::new(),
         verified: None,
         spared: false,

@@ -41,6 +41,7 @@ impl State {
             staged_signed: false,
             rollback: None,
             rollback_queued: false,
+            finalize_error: None,
         };
         let (summary, record) = Default::default();
         Self { images, reboots: 0, summary, has_rested: false, record, member: false }

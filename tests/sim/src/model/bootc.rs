@@ -49,6 +49,7 @@ impl Bootc {
             staged_signed: self.staged.is_some() && self.signed,
             rollback: self.rollback.map(Image::deployment),
             rollback_queued: self.rollback_queued,
+            finalize_error: None,
         }
     }
 

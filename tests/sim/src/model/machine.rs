@@ -209,6 +209,7 @@ impl Machine {
             hook: self.hook.clone(),
             reboot_requested: self.request,
             can_soft_reboot: true,
+            has_greenboot: false,
             has_next_root: self.bootc.next_root.is_some(),
         }
     }
