@@ -2,18 +2,18 @@
 
 CARGO ?= cargo
 PROGRAMS := --bin bootc-rollout --bin bootc-rollout-coordinator --bin kubectl-bootc_rollout --bin fake-bootc --bin lab --bin demo
-SCRIPTS := .ci/run
+SCRIPTS := .ci/run tests/lab/files/virtual/*.sh
 # The tests fit the number of hosts to the machine themselves, and mostly wait.
 E2E_THREADS ?= 12
 
-.PHONY: check demo test e2e programs generate
+.PHONY: check demo test e2e vm programs generate
 
 ## Formatting, lints, and every test that needs no lab
 check:
 	$(CARGO) fmt --all --check
 	shellcheck $(SCRIPTS)
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
-	$(CARGO) clippy --workspace --test e2e -- -D warnings
+	$(CARGO) clippy --workspace --test e2e --test vm -- -D warnings
 	$(CARGO) test --workspace
 
 ## A good image, a bad one and its fix, on four hosts; needs root
@@ -27,6 +27,12 @@ test: page-tools check
 ## The end-to-end tests, or with ONLY=WORD those whose names hold WORD; needs root
 e2e: programs
 	BOOTC_ROLLOUT_LAB_NO_BUILD=1 $(CARGO) test --workspace --test e2e -- --test-threads=$(E2E_THREADS) $(ONLY)
+
+## The same on virtual hosts, with the shipped package and the real bootc; needs root and BOOTC_ROLLOUT_LAB_BOOTC
+vm: programs
+	$(CARGO) run --quiet --bin lab -- setup --vm
+	BOOTC_ROLLOUT_LAB_NO_BUILD=1 BOOTC_ROLLOUT_E2E_PATIENCE=$${BOOTC_ROLLOUT_E2E_PATIENCE:-900} \
+		$(CARGO) test --workspace --test vm -- --test-threads=$(E2E_THREADS) $(ONLY)
 
 programs:
 	$(CARGO) build --workspace $(PROGRAMS)

@@ -59,6 +59,7 @@ impl FakeNode {
             boot: BOOT.into(),
             agent_version: "0.0.0".into(),
             fault: fault.map(|reason| Fault::new(reason, "made up")),
+            warning: None,
             verified: None,
             spared: false,
             retry: Retry::default(),

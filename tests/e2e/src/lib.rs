@@ -8,6 +8,7 @@ mod pool;
 mod scene;
 mod seats;
 pub mod secrets;
+pub mod stories;
 pub mod stub;
 mod wait;
 mod watch;

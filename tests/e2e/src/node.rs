@@ -117,6 +117,12 @@ impl Node {
         same(self.host.booted_tags()?, tags).with_context(|| format!("the boots of {}", self.name))
     }
 
+    /// The tag of the image that runs, and the soft reboots since the kernel started.
+    pub fn running(&self) -> Result<String> {
+        let script = "echo $(cat /usr/lib/lab/image) $(systemctl show --value --property=SoftRebootsCount)";
+        Ok(self.host.sh(script)?.trim().into())
+    }
+
     pub fn bootc_status(&self) -> Result<Value> {
         Ok(serde_json::from_str::<Value>(&self.host.exec(&["bootc", "status", "--json"])?)?["status"].take())
     }

@@ -1,11 +1,11 @@
 //! What one test has to itself: new hosts, a pool that selects them, a namespace, and an observer.
 
-use std::process;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::{env, process};
 
 use anyhow::Result;
-use lab::{Backend, Guard, Lab, Options};
+use lab::{Guard, Kind, Lab, Model, Options, Systemd};
 use rollout_api::Phase;
 use serde_json::json;
 
@@ -23,6 +23,7 @@ const JOURNAL_LINES: usize = 60;
 
 /// The lab that tests share, for as long as any of them holds it.
 static SHARED: Mutex<Weak<Guard>> = Mutex::new(Weak::new());
+static SHARED_VIRTUAL: Mutex<Weak<Guard>> = Mutex::new(Weak::new());
 static SERIAL: AtomicUsize = AtomicUsize::new(1);
 
 /// A scene that is dropped without a successful [`Scene::finish`] prints what a person needs to see why.
@@ -40,15 +41,22 @@ pub struct Scene {
 impl Scene {
     /// New hosts in the shared lab. The test must leave the control plane, the coordinator and the registry running.
     pub fn shared(hosts: usize) -> Result<Self> {
-        Self::shared_with(&vec![Backend::Ostree; hosts])
+        Self::shared_with(&vec![Model::from_env()?; hosts])
     }
 
-    pub fn shared_with(backends: &[Backend]) -> Result<Self> {
-        let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-        let lab = shared.upgrade().map_or_else(|| start(&Options::nodes(0)), Ok)?;
-        *shared = Arc::downgrade(&lab);
-        drop(shared);
-        Self::set(lab, backends, Seats::wait_for(backends.len()))
+    /// One such host, for a test of what depends on the version.
+    pub fn under(systemd: Systemd) -> Result<Self> {
+        Self::shared_with(&[Model::ostree(systemd)])
+    }
+
+    pub fn shared_with(models: &[Model]) -> Result<Self> {
+        Self::set(shared_lab(&SHARED, Kind::Container)?, models, Seats::wait_for(models.len())?)
+    }
+
+    /// One new virtual host, in a lab that is shared in the same way.
+    pub fn on_a_virtual_host() -> Result<Self> {
+        let kind = Kind::Virtual { kvm: env::var("BOOTC_ROLLOUT_E2E_KVM").is_ok_and(|value| value == "1") };
+        Self::set(shared_lab(&SHARED_VIRTUAL, kind)?, &[Model::from_env()?], Seats::wait_for(kind.weight())?)
     }
 
     /// A lab of the test's own, in which it may break anything.
@@ -57,25 +65,25 @@ impl Scene {
     }
 
     pub fn alone_with(hosts: usize, control_plane: &Options) -> Result<Self> {
-        let seats = Seats::wait_for(hosts + CONTROL_PLANE_SEATS);
-        Self::set(start(control_plane)?, &vec![Backend::Ostree; hosts], seats)
+        let seats = Seats::wait_for(hosts + CONTROL_PLANE_SEATS)?;
+        Self::set(start(control_plane)?, &vec![Model::from_env()?; hosts], seats)
     }
 
     /// Runs `work`, which starts a lab of `hosts` hosts by itself, once the machine has room for it.
-    pub fn with_room_for<T>(hosts: usize, work: impl FnOnce() -> T) -> T {
-        let _seats = Seats::wait_for(hosts + CONTROL_PLANE_SEATS);
+    pub fn with_room_for<T>(hosts: usize, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _seats = Seats::wait_for(hosts + CONTROL_PLANE_SEATS)?;
         work()
     }
 
     /// Returns when every node is Ready and has reported to the pool, which has no image yet.
-    fn set(lab: Arc<Guard>, backends: &[Backend], seats: Seats) -> Result<Self> {
+    fn set(lab: Arc<Guard>, models: &[Model], seats: Seats) -> Result<Self> {
         let name = format!("scene-{}", SERIAL.fetch_add(1, Ordering::Relaxed));
         let api = Api::connect(&lab)?;
         let (pool, workloads) = (Pool::create(&api, &name, json!({}))?, Workloads::create(&api, &name)?);
         let observer = Observer::start(&api, &[])?;
         let mut scene = Self { nodes: Vec::new(), pool, workloads, observer, api, lab, passed: false, _seats: seats };
-        for backend in backends {
-            scene.nodes.push(Node::new(&scene.api, scene.lab.add_host(*backend)?));
+        for model in models {
+            scene.nodes.push(Node::new(&scene.api, scene.lab.add_host(*model)?));
         }
         for node in &scene.nodes {
             let labels = json!({"metadata": {"labels": {"pool": name, "site": name}}});
@@ -164,6 +172,13 @@ impl Drop for Scene {
             eprintln!("ending {}: {error:#}", self.pool.name);
         }
     }
+}
+
+fn shared_lab(shared: &Mutex<Weak<Guard>>, kind: Kind) -> Result<Arc<Guard>> {
+    let mut shared = shared.lock().unwrap_or_else(PoisonError::into_inner);
+    let lab = shared.upgrade().map_or_else(|| start(&Options::nodes(0).kind(kind)), Ok)?;
+    *shared = Arc::downgrade(&lab);
+    Ok(lab)
 }
 
 fn start(options: &Options) -> Result<Arc<Guard>> {

@@ -1,19 +1,11 @@
-//! Keeps tests that run side by side from starting more hosts than the machine can carry.
+//! Has tests that run side by side wait for room, where the lab would refuse their hosts.
 
-use std::sync::{Condvar, Mutex, PoisonError};
-use std::{fs, thread};
+use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 
-/// A host spends most of its life waiting.
-const PER_CORE: usize = 5;
-const MOST: usize = 12;
+use anyhow::Result;
 
-/// All hosts share the machine's limit of inotify instances.
-const INOTIFY_LIMIT: &str = "/proc/sys/fs/inotify/max_user_instances";
-const INOTIFY_DEFAULT: usize = 128;
-const INOTIFY_PER_HOST: usize = 14;
-/// For the shared control plane and the machine's own programs.
-const INOTIFY_SPARE: usize = 24;
-
+/// What the machine could carry before the first test began.
+static ROOM: OnceLock<usize> = OnceLock::new();
 static QUEUE: Mutex<()> = Mutex::new(());
 static TAKEN: Mutex<usize> = Mutex::new(0);
 static FREED: Condvar = Condvar::new();
@@ -22,13 +14,15 @@ static FREED: Condvar = Condvar::new();
 pub(crate) struct Seats(usize);
 
 impl Seats {
-    pub fn wait_for(count: usize) -> Self {
-        let room = room().max(count);
+    pub fn wait_for(count: usize) -> Result<Self> {
+        let now = lab::room()?;
+        // A test that can never fit gets its turn alone, and the lab's own refusal.
+        let room = count.max(*ROOM.get_or_init(|| now));
         // One waiter at a time, or small tests would keep a large one out for ever.
         let _turn = QUEUE.lock().unwrap_or_else(PoisonError::into_inner);
         let taken = TAKEN.lock().unwrap_or_else(PoisonError::into_inner);
         *FREED.wait_while(taken, |taken| *taken + count > room).unwrap_or_else(PoisonError::into_inner) += count;
-        Self(count)
+        Ok(Self(count))
     }
 }
 
@@ -37,11 +31,4 @@ impl Drop for Seats {
         *TAKEN.lock().unwrap_or_else(PoisonError::into_inner) -= self.0;
         FREED.notify_all();
     }
-}
-
-fn room() -> usize {
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    let inotify = fs::read_to_string(INOTIFY_LIMIT).ok().and_then(|limit| limit.trim().parse().ok());
-    let watched = inotify.unwrap_or(INOTIFY_DEFAULT).saturating_sub(INOTIFY_SPARE) / INOTIFY_PER_HOST;
-    (cores * PER_CORE).min(watched).min(MOST)
 }

@@ -13,6 +13,9 @@ use crate::privileges;
 use crate::state::Deployment;
 use crate::sysroot::Sysroot;
 
+/// Where a host has the layers below its image, as `0`, `1` and so on from the top. systemd leaves the mounts in
+/// `/run/host` alone when it shuts down.
+pub const BASE_LAYERS: &str = "/run/host/base-layers";
 const IMAGE_FAULTS: &str = "usr/lib/fake-bootc/faults";
 /// How soon a waiting command notices that its fault is gone.
 const FAULT_POLL: Duration = Duration::from_millis(20);
@@ -50,8 +53,13 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn new(root: PathBuf) -> Self {
-        Self { sysroot: Sysroot::new(root.join("sysroot")), root }
+    /// Refuses a running system that is no lab host, since commands mount, write to `/sysroot` and reboot.
+    pub fn at(root: &Path) -> Result<Self> {
+        let root = root.canonicalize().with_context(|| format!("finding the root {root:?}"))?;
+        let host = Self { sysroot: Sysroot::new(root.join("sysroot")), root };
+        let is_ours = !host.is_real() || Path::new(BASE_LAYERS).exists();
+        ensure!(is_ours, "this is a stand-in for bootc, and runs only on a container host of the lab");
+        Ok(host)
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {

@@ -9,8 +9,10 @@ use anyhow::{Context, Result};
 use crate::unpack::remove;
 
 const FINALIZE_UNIT: &str = "ostree-finalize-staged.service";
+const BOOT_COMPLETE_UNIT: &str = "ostree-boot-complete.service";
 
-const UNITS: [(&str, &str); 3] = [
+const UNITS: [(&str, &str); 4] = [
+    (BOOT_COMPLETE_UNIT, include_str!("../units/ostree-boot-complete.service")),
     (FINALIZE_UNIT, include_str!("../units/ostree-finalize-staged.service")),
     ("bootc-fetch-apply-updates.service", include_str!("../units/bootc-fetch-apply-updates.service")),
     ("bootc-fetch-apply-updates.timer", include_str!("../units/bootc-fetch-apply-updates.timer")),
@@ -39,7 +41,7 @@ fn install(root: &Path, binary: &Path) -> Result<()> {
     for (name, text) in UNITS {
         fs::write(units.join(name), text)?;
     }
-    link(&format!("../{FINALIZE_UNIT}"), &wants.join(FINALIZE_UNIT))
+    [FINALIZE_UNIT, BOOT_COMPLETE_UNIT].into_iter().try_for_each(|unit| link(&format!("../{unit}"), &wants.join(unit)))
 }
 
 fn link(target: &str, path: &Path) -> Result<()> {

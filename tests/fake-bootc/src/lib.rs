@@ -14,7 +14,8 @@ mod state;
 mod sysroot;
 mod unpack;
 
-pub use commands::{BASE_LAYERS, Invocation, run};
+pub use commands::{Invocation, run};
+pub use host::BASE_LAYERS;
 pub use install::install_into_image;
 pub use state::Backend;
 pub use sysroot::{Boot, Sysroot};

@@ -42,25 +42,35 @@ pub fn bench_command() -> Result<Command> {
     Ok(command)
 }
 
-fn build_into(output: &Path, more_programs: &[&str]) -> Result<()> {
-    if env::var_os(NO_BUILD).is_some_and(|value| !value.is_empty() && value != "0") {
-        return Ok(());
-    }
+/// Makes the packages that are shipped.
+pub(crate) fn build_release() -> Result<()> {
+    run_build(Command::new("sh").args(["-ec", "packaging/setup.sh; make dist"]))
+}
 
+fn build_into(output: &Path, more_programs: &[&str]) -> Result<()> {
     let profile = output.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     // With `--workspace`, the libraries get the features that they have in `cargo test`, and are built only once.
     cargo.args(["build", "--workspace", "--profile"]).arg(profile).arg("--target-dir");
     cargo.arg(output.parent().unwrap_or(output)).args(PACKAGES.map(|package| format!("--bin={package}")));
     cargo.args([PLUGIN].iter().chain(more_programs).map(|program| format!("--bin={program}")));
+    run_build(&mut cargo)
+}
+
+fn run_build(build: &mut Command) -> Result<()> {
+    if crate::variable(NO_BUILD).is_some_and(|value| value != "0") {
+        return Ok(());
+    }
     // Some build scripts watch the variables that `cargo run` sets, and would run again at every other build.
     for (name, _) in env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
-            cargo.env_remove(name);
+            build.env_remove(name);
         }
     }
-    let status = cargo.current_dir(checkout()?).stdin(Stdio::null()).status().context("running cargo")?;
-    ensure!(status.success(), "cargo build ended with {status}");
+    let program = build.get_program().display().to_string();
+    let status = build.current_dir(checkout()?).stdin(Stdio::null()).status();
+    let status = status.with_context(|| format!("running {program}"))?;
+    ensure!(status.success(), "{program} ended with {status}");
     Ok(())
 }
 

@@ -1,4 +1,5 @@
-//! Every process of a lab lives below one cgroup, which is how the lab finds and ends them, even after a crash.
+//! Every process of a lab lives below one cgroup, which is how the lab limits them, and finds and ends them even after
+//! a crash.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,13 +7,36 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use crate::Lab;
-use crate::files::list;
+use crate::files::{list, write};
+use crate::limits::Share;
 use crate::process::{SYSTEM_PATH, wait_for};
+use crate::{Kind, Lab};
 
-/// Moves the shell into each cgroup named before `--`, then becomes the program named after it.
-const JOIN: &str = r#"until [ "$1" = -- ]; do echo $$ >"$1/cgroup.procs" || exit 125; shift; done; shift; exec "$@""#;
+/// Moves the shell into each cgroup named before `--`, then becomes the program named after it. If the machine runs out
+/// of memory all the same, the kernel ends these processes before its own.
+const JOIN: &str = r#"until [ "$1" = -- ]; do echo $$ >"$1/cgroup.procs" || exit 125; shift; done; shift
+    echo 500 >/proc/self/oom_score_adj; exec "$@""#;
+
+const TOP: &str = "/sys/fs/cgroup";
+const ALL_LABS: &str = "bootc-rollout-lab";
+/// Making a node is harmless, and opening one is allowed for null, zero, full, random, urandom, tty, ptmx, the
+/// terminals and tun.
+const DEVICES: [&str; 11] = [
+    "b *:* m",
+    "c *:* m",
+    "c 1:3 rw",
+    "c 1:5 rw",
+    "c 1:7 rw",
+    "c 1:8 rw",
+    "c 1:9 rw",
+    "c 5:0 rw",
+    "c 5:2 rw",
+    "c 136:* rw",
+    "c 10:200 rw",
+];
+const KVM: &str = "c 10:232 rw";
 
 /// Killed processes still have to take their mounts and namespaces apart.
 const KILL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -22,30 +46,77 @@ const REAP_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Cgroup {
+    /// The path below the top.
+    name: String,
     unified: PathBuf,
     /// The twin in the `name=systemd` hierarchy, which nspawn also uses on a machine with the hybrid layout.
     legacy: Option<PathBuf>,
+    /// With that layout the limits are in hierarchies of their own, where the whole lab has one cgroup.
+    limiting: Vec<PathBuf>,
 }
 
 impl Lab {
     pub(crate) fn cgroup(&self) -> Cgroup {
-        let top = Path::new("/sys/fs/cgroup");
-        let root = if top.join("cgroup.controllers").exists() {
-            Cgroup { unified: top.into(), legacy: None }
-        } else {
-            Cgroup { unified: top.join("unified"), legacy: Some(top.join("systemd")).filter(|path| path.exists()) }
-        };
-        root.child(&format!("bootc-rollout-lab.{}", self.name))
+        // No file in a cgroup has this ending.
+        Cgroup::named(format!("{ALL_LABS}/{}.lab", self.name))
+    }
+
+    /// Makes the lab's cgroup, with its limits and those that all labs share.
+    pub(crate) fn create_cgroup(&self) -> Result<()> {
+        let (all, own) = (Cgroup::named(ALL_LABS.into()), self.cgroup());
+        own.create()?;
+        if own.limiting.is_empty() {
+            write(&all.unified.join("cgroup.subtree_control"), "+memory +pids")?;
+        }
+        all.limit(Share::of_all_labs()?)?;
+        own.limit(Share::of_one_lab()?)?;
+        if let [_, _, devices] = own.limiting.as_slice() {
+            write(&devices.join("devices.deny"), "a")?;
+            let kvm = (self.kind() == Kind::Virtual { kvm: true }).then_some(KVM);
+            DEVICES.into_iter().chain(kvm).try_for_each(|rule| write(&devices.join("devices.allow"), rule))?;
+        }
+        Ok(())
     }
 }
 
 impl Cgroup {
+    fn named(name: String) -> Self {
+        let top = Path::new(TOP);
+        if top.join("cgroup.controllers").exists() {
+            return Self { unified: top.join(&name), legacy: None, limiting: Vec::new(), name };
+        }
+        Self {
+            unified: top.join("unified").join(&name),
+            legacy: top.join("systemd").exists().then(|| top.join("systemd").join(&name)),
+            limiting: ["memory", "pids", "devices"].map(|hierarchy| top.join(hierarchy).join(&name)).into(),
+            name,
+        }
+    }
+
     pub fn child(&self, name: &str) -> Self {
-        Self { unified: self.unified.join(name), legacy: self.legacy.as_ref().map(|path| path.join(name)) }
+        Self {
+            name: format!("{}/{name}", self.name),
+            unified: self.unified.join(name),
+            legacy: self.legacy.as_ref().map(|path| path.join(name)),
+            limiting: self.limiting.clone(),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn limit(&self, share: Share) -> Result<()> {
+        let (memory, pids) = match self.limiting.as_slice() {
+            [memory, pids, _] => (memory.join("memory.limit_in_bytes"), pids),
+            _ => (self.unified.join("memory.max"), &self.unified),
+        };
+        write(&memory, share.memory.to_string())?;
+        write(&pids.join("pids.max"), share.tasks.to_string())
     }
 
     pub fn create(&self) -> Result<()> {
-        for path in self.paths() {
+        for path in self.paths().chain(&self.limiting) {
             fs::create_dir_all(path).with_context(|| format!("creating the cgroup {}", path.display()))?;
         }
         ensure!(self.unified.join("cgroup.kill").exists(), "the lab needs cgroup v2 and Linux 5.14 or later");
@@ -62,11 +133,19 @@ impl Cgroup {
         text.lines().filter_map(|line| line.parse().ok()).collect()
     }
 
+    /// Signals a process in this cgroup itself, and never a later one that has its number.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        let pid = self.pids().pop().with_context(|| format!("nothing runs in {}", self.name))?;
+        let process = pidfd_open(Pid::from_raw(pid.cast_signed()).context("it has no number")?, PidfdFlags::empty())?;
+        ensure!(self.pids().contains(&pid), "the process in {} has ended", self.name);
+        Ok(pidfd_send_signal(process, signal)?)
+    }
+
     /// A command whose arguments are a program to run in this cgroup. None of the caller's environment is passed
     /// on, so that its proxies and kubeconfig cannot reach into the lab.
     pub fn command(&self) -> Command {
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", JOIN, "lab"]).args(self.paths()).arg("--");
+        command.args(["-c", JOIN, "lab"]).args(self.paths()).args(&self.limiting).arg("--");
         command.env_clear().env("PATH", SYSTEM_PATH);
         command
     }
@@ -81,10 +160,12 @@ impl Cgroup {
         })
     }
 
-    /// [`Cgroup::destroy`], and a wait for the machine's init to collect the dead, which `ps` lists until then.
+    /// For a whole lab: [`Cgroup::destroy`], its limits too, and a wait for the machine's init to collect the dead,
+    /// which `ps` lists until then.
     pub fn destroy_and_await_reaping(&self) -> Result<()> {
         let pids = self.pids_below();
         self.destroy()?;
+        wait_for("the limits to be free", KILL_TIMEOUT, || self.limiting.iter().try_for_each(|path| remove(path)))?;
         // An init that never collects them, as in some containers, is no failure of the lab.
         let _ = wait_for("init", REAP_TIMEOUT, || {
             let mut states = pids.iter().filter_map(|pid| fs::read_to_string(format!("/proc/{pid}/status")).ok());

@@ -5,11 +5,11 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::Lab;
 use crate::files::write;
 use crate::network::CONTROL_ADDRESS;
 use crate::service::Service;
 use crate::setup::{daemon, kubernetes};
+use crate::{Kind, Lab};
 
 const ETCD_URL: &str = "http://127.0.0.1:2379";
 /// A file, so that every later start of the API server has the same options.
@@ -106,11 +106,11 @@ impl Lab {
         let kubeconfig = ("--kubeconfig", "kubeconfig/control-plane");
         self.service("controller-manager").start(kubernetes().join("kube-controller-manager"), |command| {
             command.args(common);
-            if heartbeats {
+            if !heartbeats {
+                command.arg("--node-monitor-grace-period=24h");
+            } else if self.kind() == Kind::Container {
                 // The kubelets renew their Leases every 2 s, so a node is NotReady after six missed renewals.
                 command.args(["--node-monitor-period=1s", "--node-monitor-grace-period=12s"]);
-            } else {
-                command.arg("--node-monitor-grace-period=24h");
             }
             command.args(["--kube-api-qps=200", "--kube-api-burst=400"]);
             // The default is a directory of the machine, which the controller manager would create.

@@ -1,6 +1,7 @@
 //! The coordinator, run beside the control plane with the rights of its ServiceAccount.
 
 use anyhow::Result;
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::process::Run;
@@ -58,6 +59,11 @@ impl Coordinator {
     /// Kills the coordinator, which gets no chance to give up its election Lease.
     pub fn stop(&self) -> Result<()> {
         self.service.kill()
+    }
+
+    /// Sends the coordinator SIGTERM, and does not wait for it.
+    pub fn ask_to_stop(&self) -> Result<()> {
+        self.service.cgroup().signal(Signal::TERM)
     }
 
     /// Waits for `/readyz`. Fails at once if the coordinator ends.

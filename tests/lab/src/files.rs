@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use nix::mount::{MsFlags, mount};
 
 use crate::process::{Run, tool};
 
@@ -83,6 +84,12 @@ pub(crate) fn remove_directory(path: &Path) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         result => result.with_context(|| format!("removing {}", path.display())),
     }
+}
+
+pub(crate) fn mount_tmpfs(target: &Path, size: u64) -> Result<()> {
+    create_directory(target)?;
+    mount(Some("lab"), target, Some("tmpfs"), MsFlags::empty(), Some(format!("mode=0700,size={size}").as_str()))
+        .with_context(|| format!("mounting a tmpfs on {}", target.display()))
 }
 
 pub(crate) fn read(path: &Path) -> Result<String> {

@@ -1,14 +1,16 @@
-//! OS images. They hold only what lies on top of the hosts' base system, which is never pushed.
+//! OS images. For container hosts they hold only what lies on top of the base system, which is never pushed.
 
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::files::{copy, read, write, write_tree};
+use crate::files::{copy, list, read, write, write_tree};
 use crate::oci::{self, INDEX, Layout, MANIFEST, architecture};
 use crate::registry::check_tag;
-use crate::{Entry, Lab, product};
+use crate::setup::system_tree;
+use crate::{Entry, Kind, Lab, product};
 
 /// Every image has its tag in this file.
 pub(crate) const TAG_FILE: &str = "usr/lib/lab/image";
@@ -34,6 +36,17 @@ impl Lab {
         self.push_on_first_image(tag, |tree| copy(directory, tree))
     }
 
+    /// Pushes `v1` with another initramfs, which needs room of its own in `/boot`. For virtual hosts.
+    pub fn image_with_new_initramfs(&self, tag: &str) -> Result<String> {
+        let modules = Path::new("usr/lib/modules");
+        let kernel = list(&system_tree(self).join(modules))?.pop().context("the base system has no kernel")?;
+        let path = modules.join(kernel).join("initramfs.img");
+        let mut bytes = fs::read(system_tree(self).join(&path)).context("reading the initramfs")?;
+        // The kernel skips zeros after an archive.
+        bytes.extend([0; 512]);
+        self.image(tag, &[Entry::file(path, bytes)])
+    }
+
     /// The reference by digest of the image that the hosts were installed with.
     pub fn first_image(&self) -> Result<String> {
         self.ensure_up()?;
@@ -56,10 +69,16 @@ impl Lab {
     }
 
     pub(crate) fn push_first_image(&self) -> Result<()> {
-        let image = self.push("v1", Vec::new(), |tree| {
-            fake_bootc::install_into_image(tree, self.binary("fake-bootc"))?;
-            product::install(tree, &self.binary("bootc-rollout"))
-        })?;
+        let image = match self.kind() {
+            Kind::Container => self.push("v1", Vec::new(), |tree| {
+                fake_bootc::install_into_image(tree, self.binary("fake-bootc"))?;
+                product::install(tree, &self.binary("bootc-rollout"))
+            }),
+            Kind::Virtual { .. } => {
+                let layers = vec![self.push_layer(&system_tree(self))?, self.push_layer(&self.path("system"))?];
+                self.push("v1", layers, |tree| product::install_deb(tree, &product::shipped_deb()?))
+            }
+        }?;
         write(&self.path("first-image"), image)
     }
 
@@ -77,10 +96,14 @@ impl Lab {
         for name in MERGED_INTO_USR {
             ensure!(!tree.join(name).exists(), "/{name} is a link on the hosts; put its files in /usr/{name}");
         }
-        let layer = layout.layer(&tree)?;
-        self.push_blob(&layout, &layer)?;
-        layers.push(layer);
+        layers.push(self.push_layer(&tree)?);
         self.push_manifest(&layout, &self.os_manifest(&layout, architecture(), tag, &layers)?, tag)
+    }
+
+    fn push_layer(&self, tree: &Path) -> Result<Value> {
+        let layout = Layout::new(&self.directory)?;
+        let layer = layout.layer(tree)?;
+        self.push_blob(&layout, &layer).map(|()| layer)
     }
 
     /// Pushes the configuration of a bootable image, and returns its manifest.

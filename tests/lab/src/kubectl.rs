@@ -47,7 +47,7 @@ impl Lab {
 
     /// Waits until every host that has power is a Ready Node on which pods can be scheduled, cordons aside.
     pub fn wait_for_nodes(&self) -> Result<()> {
-        wait_for("the nodes to be Ready", START_TIMEOUT, || {
+        wait_for("the nodes to be Ready", self.kind().start_timeout(), || {
             let nodes = self.kubectl_json(&["get", "nodes"])?;
             for host in self.hosts()?.iter().filter(|host| host.is_on()) {
                 let name = host.name();

@@ -13,7 +13,6 @@
 //! ```
 
 mod binaries;
-mod boot;
 mod cgroup;
 mod control_plane;
 mod coordinator;
@@ -23,6 +22,7 @@ mod host;
 mod image;
 mod kubectl;
 mod lifecycle;
+mod limits;
 mod network;
 mod oci;
 mod pki;
@@ -45,12 +45,13 @@ pub use coordinator::Coordinator;
 pub use fake_bootc::Backend;
 pub use files::Entry;
 pub use guard::Guard;
-pub use host::Host;
+pub use host::{Host, Kind, Model, Systemd};
 pub use lifecycle::Options;
+pub use limits::room;
 pub use process::{Background, Run, wait_for};
 pub use prometheus::PROMETHEUS;
 pub use registry::{PASSWORD_REPOSITORY, REPOSITORY, SPARE_REGISTRY, TLS_REPOSITORY};
-pub use setup::setup;
+pub use setup::{setup, setup_virtual};
 pub use system::POD_IMAGE;
 
 const STATE: &str = "/var/lib/bootc-rollout-lab";
@@ -71,7 +72,7 @@ impl Lab {
 
     /// The lab that `BOOTC_ROLLOUT_LAB` names, or `default`.
     pub fn from_env() -> Result<Self> {
-        Self::named(&env::var("BOOTC_ROLLOUT_LAB").ok().filter(|name| !name.is_empty()).unwrap_or("default".into()))
+        Self::named(&variable("BOOTC_ROLLOUT_LAB").unwrap_or("default".into()))
     }
 
     pub fn name(&self) -> &str {
@@ -82,6 +83,11 @@ impl Lab {
     pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
         self.directory.join(relative)
     }
+}
+
+/// An empty variable counts as unset.
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 /// Whether `name` is safe in a path, a mount option and a certificate's subject.

@@ -9,16 +9,16 @@ use fake_bootc::Backend;
 use nix::errno::Errno;
 use nix::mount::{MntFlags, umount2};
 
-use crate::boot::mount_tmpfs;
-use crate::files::{create_directory, read, remove_directory, write};
+use crate::files::{create_directory, mount_tmpfs, read, remove_directory, write};
 use crate::network::MAX_HOSTS;
-use crate::setup::{ensure_root, setup};
-use crate::{Host, Lab, binaries};
+use crate::setup::{ensure_root, set_system_tree, setup, setup_virtual};
+use crate::{Host, Kind, Lab, Model, binaries, limits};
 
 /// What [`Lab::up`] starts.
 #[derive(Clone, Debug)]
 pub struct Options {
     nodes: usize,
+    kind: Kind,
     backends: BTreeMap<String, Backend>,
     coordinator: bool,
     resumable_watches: bool,
@@ -27,10 +27,11 @@ pub struct Options {
 }
 
 impl Options {
-    /// The control plane, the coordinator, and `count` hosts with bootc's ostree backend.
+    /// The control plane, the coordinator, and `count` container hosts with bootc's ostree backend.
     pub fn nodes(count: usize) -> Self {
         Self {
             nodes: count,
+            kind: Kind::Container,
             backends: BTreeMap::new(),
             coordinator: true,
             resumable_watches: false,
@@ -39,7 +40,12 @@ impl Options {
         }
     }
 
-    /// Gives the host `name` another backend.
+    /// Makes every host of the lab one of this kind.
+    pub fn kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// Gives the container host `name` another backend.
     pub fn backend(mut self, name: &str, backend: Backend) -> Self {
         self.backends.insert(name.into(), backend);
         self
@@ -71,16 +77,22 @@ impl Lab {
     /// Starts a new cluster in place of any that has this name, and returns when its Nodes are Ready. The health of
     /// the agents and the coordinator is not checked. After a failure the lab stays as it is, for its logs.
     pub fn up(&self, options: &Options) -> Result<()> {
-        ensure!(options.nodes <= MAX_HOSTS, "a lab has room for {MAX_HOSTS} hosts");
+        ensure_root()?;
+        limits::admit(self, options.nodes, options.kind)?;
         let hosts: Vec<_> = (1..=options.nodes).map(|number| Host { lab: self.clone(), number }).collect();
         for name in options.backends.keys() {
             ensure!(hosts.iter().any(|host| host.name() == *name), "{name} has a backend but is not among the hosts");
         }
-        setup()?;
+        let model = Model::from_env()?;
+        let bootable = match options.kind {
+            Kind::Container => setup().map(|()| None)?,
+            Kind::Virtual { .. } => Some(setup_virtual()?),
+        };
         let binaries = binaries::build()?;
         self.down()?;
 
-        self.create_state(&binaries)?;
+        self.create_state(options.kind, &binaries)?;
+        bootable.iter().try_for_each(|tree| set_system_tree(self, tree))?;
         if options.resumable_watches {
             self.bypass_watch_cache()?;
         }
@@ -91,9 +103,11 @@ impl Lab {
         self.launch_api_server()?;
         // The API server takes seconds to start, which is time enough to install the hosts.
         self.start_registry()?;
+        self.create_system_layer()?;
         self.push_first_image()?;
         for host in &hosts {
-            self.install_next_host(options.backends.get(&host.name()).copied().unwrap_or(Backend::Ostree))?;
+            let backend = options.backends.get(&host.name()).copied().unwrap_or(model.backend);
+            self.install_next_host(Model { backend, ..model })?;
         }
         self.wait_for_api_server()?;
 
@@ -109,9 +123,9 @@ impl Lab {
     }
 
     /// Starts a new host on `v1` in the running lab, and does not wait for it.
-    pub fn add_host(&self, backend: Backend) -> Result<Host> {
+    pub fn add_host(&self, model: Model) -> Result<Host> {
         self.ensure_up()?;
-        let host = self.install_next_host(backend)?;
+        let host = self.install_next_host(model)?;
         host.launch()?;
         Ok(host)
     }
@@ -123,17 +137,17 @@ impl Lab {
     }
 
     /// Numbers go round, so that a new host does not meet what the cluster remembers of one just removed.
-    fn install_next_host(&self, backend: Backend) -> Result<Host> {
+    fn install_next_host(&self, model: Model) -> Result<Host> {
         let last = self.path("last-host");
         let lock = File::options().create(true).append(true).open(&last).context("opening the hosts' lock")?;
         lock.lock().context("waiting for another host's installation")?;
         let previous = read(&last)?.parse().unwrap_or(0);
-        if previous == 0 {
-            self.create_system_layer()?;
-        }
         let hosts = (previous..previous + MAX_HOSTS).map(|it| Host { lab: self.clone(), number: it % MAX_HOSTS + 1 });
         let host = hosts.into_iter().find(|host| !host.path("").exists()).context("the lab is full")?;
-        host.install(backend).with_context(|| format!("installing {}", host.name()))?;
+        let admission = limits::admit(self, self.hosts()?.len() + 1, self.kind())?;
+        create_directory(&host.path(""))?;
+        drop(admission);
+        host.install(model).with_context(|| format!("installing {}", host.name()))?;
         write(&last, host.number.to_string())?;
         Ok(host)
     }
@@ -150,8 +164,10 @@ impl Lab {
     }
 
     /// The state is in memory: syncs cost nothing, and none of it is left when the machine has gone down.
-    fn create_state(&self, binaries: &Path) -> Result<()> {
-        mount_tmpfs(&self.directory)?;
+    fn create_state(&self, kind: Kind, binaries: &Path) -> Result<()> {
+        mount_tmpfs(&self.directory, limits::state_size()?)?;
+        self.set_kind(kind)?;
+        self.create_cgroup()?;
         for name in ["home", "hosts", "logs"] {
             create_directory(&self.path(name))?;
         }

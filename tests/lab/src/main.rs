@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
-use lab::{Backend, Lab, Options};
+use lab::{Backend, Kind, Lab, Options};
 use nix::sys::stat::{Mode, umask};
 
 /// What an interactive program needs of the caller's environment.
@@ -21,12 +21,22 @@ const TERMINAL_VARIABLES: [&str; 8] =
 #[command(bin_name = "cargo lab")]
 enum Cli {
     /// Install and fetch what the lab needs; `up` does this too
-    Setup,
+    Setup {
+        /// Also what virtual hosts need, the release packages included
+        #[arg(long)]
+        vm: bool,
+    },
     /// Start a new cluster, in place of a running one, and wait until its nodes are Ready
     Up {
-        /// The number of hosts; 0 gives only the control plane
-        #[arg(long, default_value_t = 3)]
+        /// The number of hosts; 0 gives only the control plane [default: 3, or 1 with --vm]
+        #[arg(long, default_value_t = 3, default_value_if("vm", "true", "1"), hide_default_value = true)]
         nodes: usize,
+        /// Start virtual machines, with the real bootc from the folder that BOOTC_ROLLOUT_LAB_BOOTC names
+        #[arg(long, conflicts_with = "composefs")]
+        vm: bool,
+        /// Run them with KVM, and not under emulation
+        #[arg(long, requires = "vm")]
+        kvm: bool,
         /// Give this host bootc's composefs backend; may be repeated
         #[arg(long, value_name = "NODE")]
         composefs: Vec<String>,
@@ -100,8 +110,11 @@ fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<()> {
     let lab = Lab::from_env()?;
     match cli {
-        Cli::Setup => lab::setup(),
-        Cli::Up { nodes, composefs } => up(&lab, nodes, &composefs),
+        Cli::Setup { vm: false } => lab::setup(),
+        Cli::Setup { vm: true } => lab::setup_virtual().map(drop),
+        Cli::Up { nodes, vm, kvm, composefs } => {
+            up(&lab, Options::nodes(nodes).kind(if vm { Kind::Virtual { kvm } } else { Kind::Container }), &composefs)
+        }
         Cli::Down => lab.down(),
         Cli::Kubectl { arguments } => become_program(lab.kubectl_command()?.args(arguments)),
         Cli::Exec { node, command } => become_program(lab.host(&node)?.command()?.args(command)),
@@ -130,10 +143,9 @@ fn run(cli: Cli) -> Result<()> {
     }
 }
 
-fn up(lab: &Lab, nodes: usize, composefs: &[String]) -> Result<()> {
+fn up(lab: &Lab, options: Options, composefs: &[String]) -> Result<()> {
     let started = Instant::now();
-    let options =
-        composefs.iter().fold(Options::nodes(nodes), |options, name| options.backend(name, Backend::Composefs));
+    let options = composefs.iter().fold(options, |options, name| options.backend(name, Backend::Composefs));
     lab.up(&options).context("the lab did not come up (`cargo lab down` removes what is left of it)")?;
     if let Err(error) = lab.coordinator().wait_ready() {
         eprintln!("lab: warning: {error:#}");

@@ -117,14 +117,23 @@ impl Host {
 
     /// Links the caller's network namespace to the bridge, as `eth0`. The host has to bring that up itself.
     pub(crate) fn plug_in(&self) -> Result<()> {
-        let (port, number, pid) = (self.name(), self.number, std::process::id());
-        // The kernel removes the last boot's link with its namespace, but in its own time.
-        let _ = self.lab.command("ip")?.args(["link", "delete", &port]).run();
+        let (port, address, pid) = (self.name(), self.hardware_address(), std::process::id());
+        self.unplug()?;
         let script = format!(
-            "link add {port} type veth peer name eth0 address 02:00:00:00:01:{number:02x} netns {pid}
+            "link add {port} type veth peer name eth0 address {address} netns {pid}
              link set {port} master lab up\n"
         );
         self.lab.command("ip")?.args(["-batch", "-"]).run_with(&script).map(drop)
+    }
+
+    /// Removes the last boot's link, if it is still there.
+    pub(crate) fn unplug(&self) -> Result<()> {
+        let _ = self.lab.command("ip")?.args(["link", "delete", &self.name()]).run();
+        Ok(())
+    }
+
+    pub(crate) fn hardware_address(&self) -> String {
+        format!("02:00:00:00:01:{:02x}", self.number)
     }
 
     fn change_cut(&self, verbs: &[&str]) -> Result<()> {

@@ -78,7 +78,8 @@ impl Background {
 
 impl Drop for Background {
     fn drop(&mut self) {
-        // The whole group, because a program on a host is the child of a shell.
+        // The whole group, because a program on a host is the child of a shell. Until the child is collected, no
+        // other process or group can have its number.
         if let Ok(None) = self.child.try_wait() {
             // Both calls fail only if the program has just ended.
             let _ = killpg(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGKILL);
@@ -130,7 +131,7 @@ fn describe(command: &Command) -> String {
     let words = [command.get_program()].into_iter().chain(command.get_args());
     let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
     let mut words = words.as_slice();
-    while matches!(words.first().map(AsRef::as_ref), Some("/bin/sh" | "nsenter"))
+    while matches!(words.first().map(AsRef::as_ref), Some("/bin/sh" | "/bin/bash" | "bwrap" | "nsenter" | "setpriv"))
         && let Some(end) = words.iter().position(|word| word == "--")
     {
         words = &words[end + 1..];

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::files::{create_directory, write_tree};
+use crate::oci::architecture;
 use crate::process::{Run, tool};
 use crate::{Entry, Lab, checkout};
 
@@ -28,6 +29,19 @@ impl Lab {
 pub(crate) fn install(root: &Path, agent: &Path) -> Result<()> {
     let scratch = tempfile::tempdir().context("making a directory for the package")?;
     let deb = package("deb.sh", agent.parent().context("the agent has no directory")?, scratch.path())?;
+    install_deb(root, &deb)
+}
+
+/// The deb that `make dist` made.
+pub(crate) fn shipped_deb() -> Result<PathBuf> {
+    let name = format!("dist/bootc-rollout_{}-1_{}.deb", env!("CARGO_PKG_VERSION"), architecture());
+    let deb = checkout()?.join(name);
+    ensure!(deb.exists(), "{} is missing; make it with `make dist`", deb.display());
+    Ok(deb)
+}
+
+pub(crate) fn install_deb(root: &Path, deb: &Path) -> Result<()> {
+    let scratch = tempfile::tempdir().context("making a directory for dpkg's database")?;
     create_directory(root)?;
     // The tree is only a layer: it has neither the package's dependencies nor a shell for its scripts, and a database
     // in it would hide the base system's.

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::Lab;
 use crate::cgroup::Cgroup;
-use crate::process::{Run, START_TIMEOUT, tail, wait_for};
+use crate::process::{Run, tail, wait_for};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Service {
@@ -57,7 +57,8 @@ impl Service {
 
     /// Waits for `check` to pass, and gives up at once if the service ends.
     pub fn wait_until<T>(&self, mut check: impl FnMut() -> Result<T>) -> Result<T> {
-        let waited = wait_for(&self.name, START_TIMEOUT, || self.is_running().then(&mut check).transpose());
+        let timeout = self.lab.kind().start_timeout();
+        let waited = wait_for(&self.name, timeout, || self.is_running().then(&mut check).transpose());
         waited
             .and_then(|value| value.with_context(|| format!("{} is not running", self.name)))
             .map_err(|error| anyhow!("{error:#}\nThe end of {}:\n{}", self.log_path().display(), tail(&self.log(), 20)))

@@ -10,28 +10,44 @@ use crate::files::{copy, write, write_tree};
 use crate::oci::{self, Layout, architecture};
 use crate::process::Run;
 use crate::setup::{host_tree, kubernetes};
-use crate::{Entry, Lab};
+use crate::{Entry, Kind, Lab, Systemd};
 
 /// The one image that pods can use. It holds busybox, and by default sleeps until it is told to stop.
 pub const POD_IMAGE: &str = "lab.invalid/pause:1";
 
-const UNITS: [(&str, &str); 5] = [
-    ("kubelet.service", include_str!("../files/kubelet.service")),
-    ("lab-kernel.service", include_str!("../files/lab-kernel.service")),
-    ("lab-mounts.service", include_str!("../files/lab-mounts.service")),
-    ("lab-network.service", include_str!("../files/lab-network.service")),
-    ("lab-pod-image.service", include_str!("../files/lab-pod-image.service")),
+/// A unit's name, the target that wants it, and its text.
+type Unit = (&'static str, &'static str, &'static str);
+
+const UNITS: [Unit; 3] = [
+    ("kubelet.service", "multi-user", include_str!("../files/kubelet.service")),
+    ("lab-network.service", "multi-user", include_str!("../files/lab-network.service")),
+    ("lab-pod-image.service", "multi-user", include_str!("../files/lab-pod-image.service")),
+];
+const CONTAINER_UNITS: [Unit; 2] = [
+    ("lab-kernel.service", "multi-user", include_str!("../files/container/lab-kernel.service")),
+    ("lab-mounts.service", "multi-user", include_str!("../files/container/lab-mounts.service")),
+];
+const VIRTUAL_UNITS: [Unit; 2] = [
+    ("lab-announce.service", "sysinit", include_str!("../files/virtual/lab-announce.service")),
+    ("lab-shell.service", "sysinit", include_str!("../files/virtual/lab-shell.service")),
 ];
 
-const FILES: [(&str, &str); 4] = [
-    ("etc/containerd/config.toml", include_str!("../files/containerd.toml")),
-    ("usr/lib/systemd/system/containerd.service.d/lab.conf", include_str!("../files/containerd.conf")),
+const CONTAINER_FILES: [(&str, &str); 5] = [
+    ("etc/containerd/config.toml", include_str!("../files/container/containerd.toml")),
+    ("usr/lib/systemd/system/containerd.service.d/lab.conf", include_str!("../files/container/containerd.conf")),
+    ("usr/lib/systemd/system/kubelet.service.d/lab.conf", "[Unit]\nRequires=lab-kernel.service\n"),
     ("usr/lib/systemd/system.conf.d/lab.conf", "[Manager]\nDefaultTimeoutStopSec=10s\nStatusUnitFormat=name\n"),
     ("usr/lib/systemd/journald.conf.d/lab.conf", "[Journal]\nStorage=persistent\nSystemMaxUse=64M\nReadKMsg=no\n"),
 ];
+const VIRTUAL_FILES: [(&str, &str); 2] = [
+    ("etc/containerd/config.toml", include_str!("../files/virtual/containerd.toml")),
+    ("usr/lib/systemd/journald.conf.d/lab.conf", "[Journal]\nStorage=persistent\nSystemMaxUse=64M\n"),
+];
 
-/// Units that would act on the machine's kernel, and Debian's housekeeping.
-const MASKED: [&str; 11] = [
+/// Debian's housekeeping.
+const MASKED: [&str; 4] = ["fstrim.timer", "apt-daily.timer", "apt-daily-upgrade.timer", "dpkg-db-backup.timer"];
+/// Units that would act on the machine's kernel.
+const CONTAINER_MASKED: [&str; 7] = [
     "systemd-modules-load.service",
     "modprobe@.service",
     "systemd-sysctl.service",
@@ -39,22 +55,24 @@ const MASKED: [&str; 11] = [
     "sys-kernel-debug.mount",
     "sys-kernel-tracing.mount",
     "console-getty.service",
-    "fstrim.timer",
-    "apt-daily.timer",
-    "apt-daily-upgrade.timer",
-    "dpkg-db-backup.timer",
 ];
+/// Units that only cost time under emulation.
+const VIRTUAL_MASKED: [&str; 5] =
+    ["getty.target", "ldconfig.service", "e2scrub_reap.service", "e2scrub_all.timer", "podman-restart.service"];
 
 impl Lab {
     pub(crate) fn create_system_layer(&self) -> Result<()> {
         let root = self.path("system");
-        let mut entries = Vec::from(FILES.map(|(path, text)| Entry::file(path, text)));
-        entries.extend(MASKED.map(Entry::mask));
-        for (name, text) in UNITS {
-            let units = Path::new("/usr/lib/systemd/system");
-            entries.push(Entry::file(units.join(name), text));
-            entries
-                .push(Entry::symlink(format!("etc/systemd/system/multi-user.target.wants/{name}"), units.join(name)));
+        let (units, files, masked): (_, &[_], &[_]) = match self.kind() {
+            Kind::Container => (CONTAINER_UNITS, &CONTAINER_FILES, &CONTAINER_MASKED),
+            Kind::Virtual { .. } => (VIRTUAL_UNITS, &VIRTUAL_FILES, &VIRTUAL_MASKED),
+        };
+        let mut entries = Vec::from_iter(files.iter().map(|(path, text)| Entry::file(path, *text)));
+        entries.extend(MASKED.iter().chain(masked).map(|unit| Entry::mask(unit)));
+        for (name, target, text) in UNITS.into_iter().chain(units) {
+            let path = Path::new("/usr/lib/systemd/system").join(name);
+            entries.push(Entry::file(&path, text));
+            entries.push(Entry::symlink(format!("etc/systemd/system/{target}.target.wants/{name}"), path));
         }
         // Debian's tree has the resolver of the machine that built it, which no host can reach.
         entries.push(Entry::file("etc/resolv.conf", ""));
@@ -65,7 +83,7 @@ impl Lab {
 
     fn write_pod_image(&self, archive: &Path) -> Result<()> {
         let scratch = Layout::new(&self.directory)?;
-        let busybox = host_tree().join("usr/bin/busybox");
+        let busybox = host_tree(Systemd::V257).join("usr/bin/busybox");
         let applets = Command::new(&busybox).arg("--list").run()?;
         let links = applets.lines().filter(|name| *name != "busybox");
         let tree = scratch.path().join("tree");

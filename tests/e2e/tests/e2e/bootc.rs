@@ -3,13 +3,13 @@
 use anyhow::Result;
 use e2e::workload::GATE;
 use e2e::{Rules, Scene, mentions, same, until};
-use lab::Backend;
+use lab::{Model, Systemd};
 use rollout_api::{Phase, Reason};
 use serde_json::json;
 
 #[test]
 fn an_index_of_the_booted_content_needs_no_reboot() -> Result<()> {
-    let scene = Scene::shared_with(&[Backend::Ostree, Backend::Composefs])?;
+    let scene = Scene::shared_with(&[Model::from_env()?, Model::from_env()?.composefs()])?;
     scene.pool.roll_to(&scene.lab.index("v1-index", &scene.lab.first_image()?)?)?;
     scene.pool.wait_updated(2)?;
     for node in &scene.nodes {
@@ -75,7 +75,7 @@ fn a_failed_download_is_reported_holds_no_slot_and_is_tried_again() -> Result<()
 
 #[test]
 fn a_download_outlives_the_agent_and_a_new_target_cancels_it() -> Result<()> {
-    let scene = Scene::shared(1)?;
+    let scene = Scene::under(Systemd::V257)?;
     let (node, first, second) = (scene.node(), scene.image("v2")?, scene.image("v3")?);
     let downloads = |image: &str| node.bootc_calls(&format!("bootc switch --quiet --progress-fd=3 {image}"));
     node.break_bootc("slow-pull", "3600")?;
@@ -95,7 +95,7 @@ fn a_download_outlives_the_agent_and_a_new_target_cancels_it() -> Result<()> {
 
 #[test]
 fn composefs_stages_only_in_its_slot_and_can_go_back() -> Result<()> {
-    let scene = Scene::shared_with(&[Backend::Composefs])?;
+    let scene = Scene::shared_with(&[Model::from_env()?.composefs()])?;
     let node = scene.node();
     scene.workloads.block_drain(&node.name)?;
     scene.pool.roll_to(&scene.image("v2")?)?;

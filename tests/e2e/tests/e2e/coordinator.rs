@@ -1,9 +1,7 @@
 //! Two replicas of the coordinator.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use e2e::{FakeNode, Rules, Scene, mentions, same, stays, until};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use serde_json::json;
 
 const ELECTION: &str = "/apis/coordination.k8s.io/v1/namespaces/bootc-rollout-system/leases";
@@ -32,7 +30,7 @@ fn one_of_two_ready_replicas_writes_and_the_other_takes_over() -> Result<()> {
     assert_ne!(successor, killed);
 
     // A replica that is asked to stop does not make the next one wait for its Lease to run out.
-    kill(Pid::from_raw(second.pid().context("it has ended")?.cast_signed()), Signal::SIGTERM)?;
+    second.ask_to_stop()?;
     until("the replica to end", || same(second.is_running(), false))?;
     assert_ne!(leader()?, successor);
     scene.finish(Rules::untouched())

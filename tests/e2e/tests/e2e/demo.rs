@@ -26,6 +26,7 @@ fn signalled(signal: Signal) -> Result<(Lab, Option<i32>)> {
     Scene::with_room_for(1, || {
         let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let started = until("the lab to start", || lab.first_image());
+        // The child has not been collected, so the number is still its own.
         kill(Pid::from_raw(child.id().cast_signed()), signal)?;
         let code = child.wait()?.code();
         started.map(|_| (lab, code))
@@ -35,7 +36,7 @@ fn signalled(signal: Signal) -> Result<(Lab, Option<i32>)> {
 #[test]
 fn the_demo_rolls_out_rolls_a_broken_kubelet_back_and_rolls_out_its_fix() -> Result<()> {
     let (mut command, lab) = demo("demo")?;
-    let output = Scene::with_room_for(4, || command.output()).context("starting the demo")?;
+    let output = Scene::with_room_for(4, || command.output().context("starting the demo"))?;
     let said = format!("{}{}", String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     ensure!(output.status.success(), "the demo ended with {}:\n{said}", output.status);
     mentions(&said, &["node-4", "Verifying", "RolledBack,Degraded", "RolloutHalted", "AllUpdated, 4/4 updated"])?;

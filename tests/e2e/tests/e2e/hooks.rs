@@ -54,6 +54,7 @@ fn hooks_run_in_order_and_once_through_a_restart_by_systemd_and_a_killed_agent()
     assert_eq!(notes(&node)?.len(), 4);
     scene.workloads.allow_drain()?;
     node.wait_blocked_on(&["before_reboot", "slow.service"])?;
+    same(node.host.sh("systemctl show --value -p TimeoutStartUSec bootc-rollout-hook.service")?.trim(), "infinity")?;
     node.host.sh("systemctl kill --signal=KILL bootc-rollout")?;
     until("the agent to be back", || same(node.agent_property("NRestarts")?, "1"))?;
     node.wait_status_line(&["slow.service"])?;

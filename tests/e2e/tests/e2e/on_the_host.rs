@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use e2e::{Node, Rules, Scene, items, mentions, same, text, until};
+use lab::Systemd;
 use serde_json::{Value, json};
 
 use crate::hooks::configure;
@@ -17,7 +18,7 @@ fn status(node: &Node) -> Result<Value> {
 }
 
 /// Each finding comes with its fix.
-fn doctor_finds(node: &Node, findings: &[(&str, &str)]) -> Result<()> {
+pub fn doctor_finds(node: &Node, findings: &[(&str, &str)]) -> Result<()> {
     until("the doctor's findings", || {
         let (code, output) = run(node, &["doctor"])?;
         let lines: Vec<&str> = output.lines().collect();
@@ -31,7 +32,7 @@ fn doctor_finds(node: &Node, findings: &[(&str, &str)]) -> Result<()> {
 
 #[test]
 fn a_cycle_shows_in_the_status_line_the_journal_and_the_events() -> Result<()> {
-    let scene = Scene::shared(1)?;
+    let scene = Scene::under(Systemd::V257)?;
     let (node, image) = (scene.node(), scene.image("v2")?);
     node.break_bootc("slow-pull", "")?;
     scene.pool.roll_with(&image, json!({"rollout": {"paused": true}}))?;
@@ -88,6 +89,9 @@ fn doctor_names_each_kind_of_trouble_and_status_needs_neither_cluster_nor_agent(
     configure(&node, "[hooks]\nhealth = ['absent.service']")?;
     node.host.sh("systemd-run --unit=zincati sleep infinity; systemctl start bootc-fetch-apply-updates.timer")?;
     node.break_bootc("status-fails", "")?;
+    node.host.sh(
+        "mount -t tmpfs -o size=2M boot /boot; mkdir -p /usr/lib/modules/1; truncate -s 9M /usr/lib/modules/1/vmlinuz",
+    )?;
     doctor_finds(
         &node,
         &[
@@ -96,6 +100,7 @@ fn doctor_names_each_kind_of_trouble_and_status_needs_neither_cluster_nor_agent(
             ("FAIL  bootc", "Input/output error"),
             ("FAIL  rivals", "kured"),
             ("FAIL  rivals", "zincati.service"),
+            ("warn  /boot", "2 MiB are free, and an image with a new kernel or initramfs needs about 9 MiB"),
             ("warn  rivals", "bootc-fetch-apply-updates.timer"),
         ],
     )?;

@@ -1,7 +1,7 @@
 //! Reboots that are not allowed, and reboots that do not bring the image.
 
 use anyhow::Result;
-use e2e::{Rules, Scene, mentions, same, stays, until};
+use e2e::{Rules, Scene, mentions, same, stays, stories, until};
 use lab::Entry;
 use rollout_api::Reason;
 
@@ -41,12 +41,19 @@ fn a_refused_reboot_locks_again_uncordons_and_does_not_drain_again() -> Result<(
 }
 
 #[test]
+fn a_power_cut_after_the_commit_costs_one_more_try_in_the_same_slot() -> Result<()> {
+    let scene = Scene::shared(1)?;
+    stories::a_power_cut_after_the_commit(&scene)?;
+    scene.finish(Rules::reboots(2))
+}
+
+#[test]
 fn a_failing_finalization_gets_two_attempts_and_no_rollback() -> Result<()> {
     let scene = Scene::shared(1)?;
     let node = scene.node();
     node.break_bootc("finalize-fails", "")?;
     scene.pool.roll_to(&scene.image("v2")?)?;
-    node.wait_fault(Reason::TargetNotBooted)?;
+    mentions(&node.wait_fault(Reason::TargetNotBooted)?, &["failed on previous boot", "Input/output error"])?;
     mentions(&scene.pool.wait_state("SlotsDegraded")?, &[&node.name])?;
     until("the uncordon", || same(node.is_cordoned()?, false))?;
     stays("there is no third attempt", || node.booted(&["v1", "v1", "v1"]))?;

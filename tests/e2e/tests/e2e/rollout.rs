@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use e2e::workload::GATE;
-use e2e::{Rules, Scene, mentions, same, stays, until};
+use e2e::{Rules, Scene, mentions, same, stays, stories, until};
 use lab::Run;
 use rollout_api::{Digest, Phase};
 use serde_json::json;
@@ -55,17 +55,7 @@ fn a_pause_stops_a_drain_and_new_takes_with_the_coordinator_stopped() -> Result<
 fn a_paused_pool_stages_its_image_locked_and_offers_no_slot() -> Result<()> {
     let scene = Scene::shared(1)?;
     let node = scene.node();
-    scene.pool.roll_with(&scene.image("v2")?, json!({"rollout": {"paused": true}}))?;
-    node.wait_phase(Phase::Staged)?;
-    mentions(&scene.pool.wait_state("Paused")?, &["spec.rollout.paused"])?;
-    assert_eq!(scene.pool.slots()?, []);
-
-    node.host.reboot()?;
-    node.booted(&["v1", "v1"])?;
-    node.wait_ready()?;
-    scene.pool.pause(false)?;
-    scene.pool.wait_updated(1)?;
-    node.booted(&["v1", "v1", "v2"])?;
+    stories::a_stray_reboot_while_staged(&scene)?;
     scene.finish(Rules::reboots(1).outage(&node.name))
 }
 

@@ -1,26 +1,18 @@
 //! Reboots of userspace alone.
 
 use anyhow::Result;
-use e2e::{Node, Rules, Scene, same};
-use lab::Entry;
+use e2e::{Rules, Scene, same, stories};
+use lab::{Entry, Systemd};
 use rollout_api::Reason;
 use serde_json::json;
 
-/// The image that runs, and the soft reboots since the kernel started.
-fn running(node: &Node) -> Result<String> {
-    let script = "echo $(cat /usr/lib/lab/image) $(systemctl show --value --property=SoftRebootsCount)";
-    Ok(node.host.sh(script)?.trim().into())
-}
-
 #[test]
 fn a_soft_reboot_keeps_the_boot_id_can_be_aborted_and_falls_back_to_a_full_one() -> Result<()> {
-    let scene = Scene::shared(1)?;
+    let scene = Scene::under(Systemd::V257)?;
     let (node, pool) = (scene.node(), &scene.pool);
     let boot_id = node.host.boot_id()?;
     scene.workloads.controller("DaemonSet", "resident", 1, json!({}))?;
-    pool.roll_with(&scene.image("v2")?, json!({"disruption": {"rebootPolicy": "AllowSoftReboot"}}))?;
-    pool.wait_updated(1)?;
-    same(running(&node)?, "v2 1")?;
+    stories::a_soft_reboot(&scene)?;
 
     node.host.sh("systemctl mask --runtime reboot.target soft-reboot.target")?;
     pool.roll_to(&scene.image("v3")?)?;
@@ -33,7 +25,7 @@ fn a_soft_reboot_keeps_the_boot_id_can_be_aborted_and_falls_back_to_a_full_one()
     node.host.sh("systemctl unmask --runtime reboot.target soft-reboot.target")?;
     pool.retry()?;
     pool.wait_updated(1)?;
-    same(running(&node)?, "v3 2")?;
+    same(node.running()?, "v3 2")?;
     assert_eq!(node.host.boot_id()?, boot_id);
     scene.observer.confirm(&Rules::reboots(0))?;
 
@@ -44,7 +36,7 @@ fn a_soft_reboot_keeps_the_boot_id_can_be_aborted_and_falls_back_to_a_full_one()
     let arguments = Entry::file("/usr/lib/bootc/kargs.d/10-quiet.toml", "kargs = [\"quiet\"]\n");
     pool.roll_to(&scene.lab.image("kargs", &[arguments])?)?;
     pool.wait_updated(1)?;
-    same(running(&node)?, "kargs 0")?;
+    same(node.running()?, "kargs 0")?;
     node.booted(&["v1", "v4", "kargs"])?;
     scene.finish(Rules::reboots(2))
 }

@@ -22,7 +22,6 @@ use anyhow::{Context, Result};
 use crate::host::{Fault, Host};
 use crate::state::{Backend, State};
 use cli::Bootc;
-pub use next_root::BASE_LAYERS;
 use progress::Progress;
 
 /// What a process was started with.
@@ -37,13 +36,13 @@ pub struct Invocation {
 /// Runs bootc, or ostree if that is the program's name.
 pub fn run(invocation: Invocation) -> ExitCode {
     let Invocation { arguments, root, in_container } = invocation;
-    let host = Host::new(root.unwrap_or_else(|| "/".into()));
-    let is_ostree = arguments.first().is_some_and(|program| Path::new(program).ends_with("ostree"));
-    let program = if is_ostree { "ostree" } else { "bootc" };
-    let rest = arguments.iter().skip(1).map(|argument| format!(" {}", argument.to_string_lossy()));
-    host.log_call(&format!("{program}{}", rest.collect::<String>()));
-
-    let result = if is_ostree { ostree::run(&host, arguments) } else { bootc(&host, arguments, in_container) };
+    let result = Host::at(&root.unwrap_or_else(|| "/".into())).and_then(|host| {
+        let is_ostree = arguments.first().is_some_and(|program| Path::new(program).ends_with("ostree"));
+        let program = if is_ostree { "ostree" } else { "bootc" };
+        let rest = arguments.iter().skip(1).map(|argument| format!(" {}", argument.to_string_lossy()));
+        host.log_call(&format!("{program}{}", rest.collect::<String>()));
+        if is_ostree { ostree::run(&host, arguments) } else { bootc(&host, arguments, in_container) }
+    });
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -8,12 +8,10 @@ use anyhow::{Context, Result};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
 use super::Transaction;
+use crate::host::BASE_LAYERS;
 use crate::state::Deployment;
 use crate::sysroot::Boot;
 
-/// Where a host has the layers below its image, as `0`, `1` and so on from the top. systemd leaves the mounts in
-/// `/run/host` alone when it shuts down.
-pub const BASE_LAYERS: &str = "/run/host/base-layers";
 const NEXT_ROOT: &str = "run/nextroot";
 /// Names the deployment that is mounted there.
 const MARKER: &str = "run/ostree/nextroot-booted";

@@ -1,6 +1,7 @@
 //! The few `ostree admin` commands that concern a staged deployment.
 
 use std::ffi::OsString;
+use std::fs;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, Subcommand};
@@ -8,6 +9,9 @@ use clap::{Parser, Subcommand};
 use super::Transaction;
 use crate::host::{Fault, Host};
 use crate::state::State;
+
+/// The real one is in `/boot/ostree`.
+const FAILURE_STAMP: &str = "finalize-failure.stamp";
 
 /// Manage deployments (a stand-in for tests)
 #[derive(Parser)]
@@ -42,6 +46,9 @@ enum Admin {
     /// Run at shutdown, on both backends
     #[command(hide = true)]
     FinalizeStaged,
+    /// Run at start-up, after a finalization has failed
+    #[command(hide = true)]
+    BootComplete,
 }
 
 pub fn run(host: &Host, arguments: Vec<OsString>) -> Result<()> {
@@ -53,7 +60,10 @@ pub fn run(host: &Host, arguments: Vec<OsString>) -> Result<()> {
     };
     let mut transaction = Transaction::begin(host)?;
     match command {
-        Admin::FinalizeStaged => finalize(&mut transaction),
+        Admin::FinalizeStaged => finalize(&mut transaction).inspect_err(|error| {
+            let _ = fs::write(host.sysroot.join(FAILURE_STAMP), format!("{error:#}"));
+        }),
+        Admin::BootComplete => complete_boot(host),
         Admin::NoteSoftReboot => transaction.note_soft_reboot(),
         _ if !transaction.is_ostree() => bail!("Read-only file system"),
         Admin::LockFinalization { unlock } => lock(&mut transaction, !unlock),
@@ -122,4 +132,11 @@ fn finalize(transaction: &mut Transaction) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn complete_boot(host: &Host) -> Result<()> {
+    let stamp = host.sysroot.join(FAILURE_STAMP);
+    let Ok(cause) = fs::read_to_string(&stamp) else { return Ok(()) };
+    fs::remove_file(stamp)?;
+    bail!("ostree-finalize-staged.service failed on previous boot: {cause}")
 }

@@ -80,6 +80,8 @@ fn the_old_image_boots_when_finalization_fails() {
     host.succeeds(&host.switch("v2"));
     host.set_fault("finalize-fails");
     host.fails("ostree admin finalize-staged", 1, "finalize-fails");
+    host.fails("ostree admin boot-complete", 1, "failed on previous boot: Finalizing the staged deployment");
+    host.succeeds("ostree admin boot-complete");
     host.cut_power();
     assert_eq!(["booted", "staged", "rollback"].map(|role| host.image(role)), [Some("v1"), None, None]);
 }

@@ -118,3 +118,15 @@ fn a_prepared_soft_reboot_outlasts_a_lock_and_not_a_reset() {
     }
     assert_eq!((host.image("staged"), host.image("rollback")), (None, Some("v1")));
 }
+
+#[test]
+fn outside_a_lab_host_it_refuses_to_run() {
+    let host = Host::new(Backend::Ostree);
+    for root in [None, Some("/"), Some("/usr/..")] {
+        let mut command = host.command("bootc status --json");
+        let output =
+            command.env_remove("FAKE_BOOTC_ROOT").envs(root.map(|it| ("FAKE_BOOTC_ROOT", it))).output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("only on a container host of the lab"), "{root:?}");
+    }
+}

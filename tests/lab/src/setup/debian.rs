@@ -7,11 +7,13 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::{CACHE, cached, find};
+use crate::Systemd;
 use crate::files::list;
 use crate::process::{Run, SYSTEM_PATH, tool};
 
-/// Programs and their packages.
-const TOOLS: [(&str, &str); 8] = [
+/// Files and their packages.
+const TOOLS: [(&str, &str); 9] = [
+    (KEYRING, "debian-archive-keyring"),
     ("curl", "curl"),
     ("ip", "iproute2"),
     ("mmdebstrap", "mmdebstrap"),
@@ -28,12 +30,19 @@ const DAEMONS: [(&str, &str); 3] =
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
-const HOST_PACKAGES: &str =
+pub(super) const HOST_PACKAGES: &str =
     "systemd,systemd-sysv,dbus,containerd,runc,containernetworking-plugins,iptables,iproute2,busybox-static,procps";
 
-/// The hosts' base system. Raise the number whenever its recipe changes.
-pub(crate) fn host_tree() -> PathBuf {
-    Path::new(CACHE).join("trixie-1")
+/// The container hosts' base system. Raise the number whenever its recipe changes.
+pub(crate) fn host_tree(systemd: Systemd) -> PathBuf {
+    Path::new(CACHE).join(format!("{}-1", release(systemd)))
+}
+
+fn release(systemd: Systemd) -> &'static str {
+    match systemd {
+        Systemd::V252 => "bookworm",
+        Systemd::V257 => "trixie",
+    }
 }
 
 /// The path of one of [`DAEMONS`].
@@ -42,24 +51,9 @@ pub(crate) fn daemon(program: &str) -> PathBuf {
 }
 
 pub(super) fn install_packages() -> Result<()> {
-    let is_installed = |program: &str| env::split_paths(SYSTEM_PATH).any(|directory| directory.join(program).exists());
-    let missing = TOOLS.into_iter().filter(|(program, _)| !is_installed(program));
-    let mut packages: Vec<_> = missing.map(|(_, package)| package).collect();
-    if !Path::new(KEYRING).exists() {
-        packages.push("debian-archive-keyring");
-    }
-    if packages.is_empty() && DAEMONS.iter().all(|(program, _)| daemon(program).exists()) {
-        return Ok(());
-    }
-
-    ensure!(find("apt-get").is_some(), "the lab sets itself up with apt-get, so it needs Debian or a derivative");
-    if let Err(error) = apt_get().arg("update").run() {
-        // One broken source fails the update, though the others may have all that the lab needs.
-        eprintln!("lab: warning: {error:#}");
-    }
-    if !packages.is_empty() {
-        eprintln!("lab: installing {}", packages.join(", "));
-        apt_get().args(["install", "--no-install-recommends"]).args(packages).run()?;
+    install(&TOOLS)?;
+    if DAEMONS.iter().any(|(program, _)| !daemon(program).exists()) {
+        update()?;
     }
     for (program, package) in DAEMONS {
         cached(&Path::new(CACHE).join(program), &format!("unpacking {package}"), |directory| {
@@ -71,15 +65,44 @@ pub(super) fn install_packages() -> Result<()> {
     Ok(())
 }
 
-pub(super) fn build_host_tree() -> Result<()> {
-    cached(&host_tree(), "building the hosts' base system, which takes about a minute", |directory| {
+/// Installs the package of each file that is missing. A relative one is a program.
+pub(super) fn install(files: &[(&str, &str)]) -> Result<()> {
+    let is_installed = |file: &str| env::split_paths(SYSTEM_PATH).any(|directory| directory.join(file).exists());
+    let packages: Vec<_> = files.iter().filter(|(file, _)| !is_installed(file)).map(|(_, package)| *package).collect();
+    if !packages.is_empty() {
+        update()?;
+        eprintln!("lab: installing {}", packages.join(", "));
+        apt_get().args(["install", "--no-install-recommends"]).args(packages).run()?;
+    }
+    Ok(())
+}
+
+fn update() -> Result<()> {
+    ensure!(find("apt-get").is_some(), "the lab sets itself up with apt-get, so it needs Debian or a derivative");
+    if let Err(error) = apt_get().arg("update").run() {
+        // One broken source fails the update, though the others may have all that the lab needs.
+        eprintln!("lab: warning: {error:#}");
+    }
+    Ok(())
+}
+
+pub(super) fn build_host_trees() -> Result<()> {
+    let build = |systemd| bootstrap(&host_tree(systemd), release(systemd), HOST_PACKAGES, &[]);
+    [Systemd::V257, Systemd::V252].into_iter().try_for_each(build)
+}
+
+pub(super) fn bootstrap(tree: &Path, release: &str, packages: &str, options: &[String]) -> Result<()> {
+    cached(tree, &format!("building a base system from Debian {release}, which takes about a minute"), |directory| {
         // In a mount namespace of its own, an interrupted run leaves no /dev or /proc mounted in the tree.
         tool("unshare")
             .args(["--mount", "mmdebstrap", "--mode=root", "--variant=apt"])
-            .args([format!("--keyring={KEYRING}"), format!("--include={HOST_PACKAGES}")])
-            .arg("trixie")
+            .args([format!("--keyring={KEYRING}"), format!("--include={packages}")])
+            .args(options)
+            .arg(release)
             .arg(directory)
-            .arg("deb http://deb.debian.org/debian trixie main")
+            .arg(format!("deb http://deb.debian.org/debian {release} main"))
+            // A kernel's package would make an initramfs for this machine.
+            .env("INITRD", "No")
             .run()
             .map(drop)
     })

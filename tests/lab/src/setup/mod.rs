@@ -1,5 +1,6 @@
 //! Fetches what the lab needs, once per machine.
 
+mod bootable;
 mod debian;
 mod kubernetes;
 
@@ -9,9 +10,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::binaries;
 use crate::files::{create_directory, remove_directory};
 use crate::process::SYSTEM_PATH;
 
+pub(crate) use bootable::{in_tree, set_system_tree, system_tree};
 pub(crate) use debian::{daemon, host_tree};
 pub(crate) use kubernetes::kubernetes;
 
@@ -19,13 +22,26 @@ const CACHE: &str = "/var/cache/bootc-rollout-lab";
 
 /// Installs or fetches whatever is missing. With nothing missing, it needs no network and takes no time.
 pub fn setup() -> Result<()> {
+    let _lock = lock()?;
+    debian::install_packages()?;
+    kubernetes::fetch()?;
+    debian::build_host_trees()
+}
+
+/// The same for virtual hosts, and the release packages. Returns where their base system is.
+pub fn setup_virtual() -> Result<PathBuf> {
+    let folder = bootable::bootc_folder()?;
+    setup()?;
+    binaries::build_release()?;
+    bootable::build(&folder)
+}
+
+fn lock() -> Result<File> {
     ensure_root()?;
     create_directory(Path::new(CACHE))?;
     let lock = File::create(Path::new(CACHE).join("lock")).context("opening the cache's lock")?;
     lock.lock().context("waiting for another set-up")?;
-    debian::install_packages()?;
-    kubernetes::fetch()?;
-    debian::build_host_tree()
+    Ok(lock)
 }
 
 pub(crate) fn ensure_root() -> Result<()> {

@@ -1,4 +1,4 @@
-//! A host's firmware and bootloader. Both run as processes of their own, from the lab's copy of its binary.
+//! A container host's firmware and bootloader. Both run as processes of their own, from the lab's copy of its binary.
 
 use std::convert::Infallible;
 use std::os::unix::process::CommandExt;
@@ -12,13 +12,26 @@ use nix::time::{ClockId, clock_gettime};
 
 use crate::Host;
 use crate::cgroup::Cgroup;
-use crate::files::{create_directory, read, remove_directory, write};
+use crate::files::{create_directory, mount_tmpfs, read, remove_directory, write};
 use crate::image::TAG_FILE;
 use crate::process::tool;
-use crate::setup::host_tree;
 
 /// How nspawn says that its container asked for a reboot.
 const REBOOT_STATUS: i32 = 133;
+
+/// The fourteen that containerd gives every pod, then those that systemd, the kubelet and the agent's unit need. In a
+/// PID namespace, `sys_boot` ends only that namespace.
+#[rustfmt::skip]
+pub(super) const CAPABILITIES: [&str; 19] = [
+    "audit_write", "chown", "dac_override", "fowner", "fsetid", "kill", "mknod", "net_bind_service", "net_raw",
+    "setfcap", "setgid", "setpcap", "setuid", "sys_chroot",
+    "dac_read_search", "net_admin", "sys_admin", "sys_boot", "sys_ptrace",
+];
+/// What else nspawn would grant.
+const DROPPED: &str = "CAP_AUDIT_CONTROL,CAP_IPC_OWNER,CAP_LEASE,CAP_LINUX_IMMUTABLE,CAP_NET_BROADCAST,CAP_SYS_NICE,\
+    CAP_SYS_RESOURCE,CAP_SYS_TTY_CONFIG";
+/// The room for what a boot writes outside `/etc`, `/var` and systemd's own tmpfs mounts.
+const SCRATCH_SIZE: u64 = 64 << 20;
 
 impl Host {
     /// Boots the host, and again after each reboot, until it shuts down.
@@ -48,7 +61,7 @@ impl Host {
         self.plug_in()?;
         let root = self.mount_root()?;
         // nspawn keeps files here under the host's name, which other labs use too.
-        mount_tmpfs(Path::new("/run"))?;
+        mount_tmpfs(Path::new("/run"), SCRATCH_SIZE)?;
 
         // A time namespace lets the host's uptime begin at its boot.
         let mut command = tool("unshare");
@@ -56,9 +69,12 @@ impl Host {
         for (option, clock) in [("monotonic", ClockId::CLOCK_MONOTONIC), ("boottime", ClockId::CLOCK_BOOTTIME)] {
             command.arg(format!("--{option}=-{}", clock_gettime(clock)?.tv_sec()));
         }
+        // nspawn's own filter allows a list of system calls, without those for modules, kexec, swap, clocks and BPF.
         command
             .args(["systemd-nspawn", "--boot", "--quiet", "--register=no", "--keep-unit", "--settings=no"])
-            .args(["--network-namespace-path=/proc/self/ns/net", "--capability=all", "--console=read-only"])
+            .args(["--network-namespace-path=/proc/self/ns/net", "--console=read-only"])
+            .arg(format!("--capability=CAP_{}", CAPABILITIES.join(",CAP_").to_uppercase()))
+            .arg(format!("--drop-capability={DROPPED}"))
             .args(["--resolv-conf=off", "--timezone=off", "--link-journal=no"])
             .arg(format!("--machine={}", self.name()))
             .arg(format!("--directory={}", root.display()))
@@ -66,10 +82,9 @@ impl Host {
             .arg(format!("--bind={}:/sysroot", self.sysroot().display()))
             // The stand-in assembles the root of a soft reboot from these.
             .arg(format!("--bind-ro={}:{BASE_LAYERS}/0", self.lab.path("system").display()))
-            .arg(format!("--bind-ro={}:{BASE_LAYERS}/1", host_tree().display()))
+            .arg(format!("--bind-ro={}:{BASE_LAYERS}/1", self.base().display()))
             .env("SYSTEMD_NSPAWN_UNIFIED_HIERARCHY", "1")
-            .env("SYSTEMD_NSPAWN_API_VFS_WRITABLE", "network")
-            .env("SYSTEMD_SECCOMP", "0");
+            .env("SYSTEMD_NSPAWN_API_VFS_WRITABLE", "network");
         Err(command.exec()).context("starting systemd-nspawn")
     }
 
@@ -84,9 +99,9 @@ impl Host {
         write(&self.path("boots"), read(&self.path("boots"))? + &tag)?;
 
         let scratch = self.path("boot");
-        mount_tmpfs(&scratch)?;
+        mount_tmpfs(&scratch, SCRATCH_SIZE)?;
         let root = scratch.join("root");
-        let layers = [deployment.tree, self.lab.path("system"), host_tree()];
+        let layers = [deployment.tree, self.lab.path("system"), self.base()];
         mount_overlay(&layers, &scratch.join("upper"), &scratch.join("work"), &root)?;
         // After a power cut, the kernel may not be done with the last boot's work directory.
         remove_directory(&deployment.etc_work)?;
@@ -94,12 +109,6 @@ impl Host {
         mount_overlay(&etc, &deployment.etc_upper, &deployment.etc_work, &root.join("etc"))?;
         Ok(root)
     }
-}
-
-pub(crate) fn mount_tmpfs(target: &Path) -> Result<()> {
-    create_directory(target)?;
-    mount(Some("lab"), target, Some("tmpfs"), MsFlags::empty(), Some("mode=0700"))
-        .with_context(|| format!("mounting a tmpfs on {}", target.display()))
 }
 
 fn mount_overlay(layers: &[PathBuf], upper: &Path, work: &Path, target: &Path) -> Result<()> {
