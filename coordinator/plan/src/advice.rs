@@ -66,6 +66,7 @@ pub fn way_out(pool: &str, alike: &[&Problem]) -> String {
             format!("mend the unit and run it again with {retry}, or set another operation")
         }
         (Reason::NotAllowed, _) => "change the pool, or the node's agent.toml".into(),
+        (Reason::RollbackQueued, _) => "take it back with `bootc rollback` on the host, or reboot into it".into(),
         (Reason::AgentTooOld, _) => "remove the field until the nodes run an image with a newer agent".into(),
         (Reason::DrainTimeout | Reason::StagingFailed | Reason::RebootRefused | Reason::HookFailed, _) => {
             format!("remove the cause, and the node tries again later, or at once after {retry}")

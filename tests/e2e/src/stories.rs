@@ -54,8 +54,9 @@ pub fn a_stray_reboot_while_staged(scene: &Scene) -> Result<()> {
 pub fn a_power_cut_after_the_commit(scene: &Scene) -> Result<()> {
     let (node, pool) = (scene.node(), &scene.pool);
     booting(&node, &[".", "cut-off"], || {
-        // It holds the shutdown up before ostree can apply the image.
+        // It holds the shutdown up before ostree can apply the image, and before a virtual host's shell ends.
         node.host.sh("systemd-run --unit=lingering --remain-after-exit --property=TimeoutStopSec=infinity \
+             --property=After=lab-shell.service \
              --property='ExecStop=sh -c \"echo lingering >/run/lingering; sleep infinity\"' true")?;
         pool.roll_to(&scene.image("cut-off")?)?;
         node.wait_phase(Phase::Rebooting)?;
