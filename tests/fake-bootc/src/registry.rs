@@ -40,6 +40,8 @@ struct Config {
     architecture: String,
     created: Option<String>,
     config: Option<RuntimeConfig>,
+    #[serde(default)]
+    history: Vec<Value>,
 }
 
 #[derive(Deserialize)]
@@ -77,6 +79,7 @@ impl Registry {
             labels.contains_key("containers.bootc") || labels.contains_key("ostree.bootable"),
             "Target image does not have ostree.bootable label"
         );
+        ensure!(config.history.len() >= layers.len(), "Truncated history");
         let Config { architecture, created, .. } = config;
         ensure!(architecture == native(), "Image has architecture {architecture}; expected {}", native());
         let version = labels.get("org.opencontainers.image.version").cloned();

@@ -43,7 +43,7 @@ impl Layout {
         let rootfs = json!({"type": "layers", "diff_ids": layers.iter().map(digest).collect::<Vec<_>>()});
         let config = json!({
             "architecture": architecture, "os": "linux", "created": "2025-01-01T00:00:00Z",
-            "config": runtime, "rootfs": rootfs,
+            "config": runtime, "rootfs": rootfs, "history": vec![json!({"created_by": "lab"}); layers.len()],
         });
         self.document(CONFIG, &config)
     }

@@ -33,6 +33,7 @@ pub fn push_all(registry: &Registry) -> BTreeMap<&'static str, String> {
             labels["containers.bootc"] = "1".into();
         }
         let config = json!({
+            "history": [{}, {}, {}],
             "architecture": if name == "arm64" { FOREIGN } else { NATIVE },
             "created": format!("2026-12-{number:02}T00:00:00Z"),
             "config": { "Labels": labels },
