@@ -113,3 +113,20 @@ fn downloads_start_within_the_staging_spread() {
     world.pass(mins(16));
     assert_eq!(staged(&world), 8);
 }
+
+#[test]
+fn the_other_nodes_go_on_while_one_cannot_stage() {
+    let mut world = Setup::new(3, 1, Image::Good).start();
+    world.inject(Fault::Trouble(0, Trouble::RegistryDown, mins(40)));
+    world.until(|world| world.up_to_date().starts_with("NodeDegraded: 2/3 updated"));
+    assert_eq!((world.fault(0), world.reboots()), (Some(Reason::StagingFailed), vec![0, 1, 1]));
+    world.finish();
+}
+
+#[test]
+fn a_digest_that_the_registry_lacks_costs_no_slot() {
+    let mut world = Setup::new(2, 1, Image::NotInRegistry).start();
+    world.keep(mins(30), |world| world.api.slots.values().all(|slot| !slot.is_held()) && world.cordoned() == 0);
+    assert!(world.degraded().contains("StagingFailed on n0, n1") && world.degraded().contains("manifest unknown"));
+    assert_eq!(world.free_slots(), 1);
+}

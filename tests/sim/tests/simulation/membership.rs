@@ -155,3 +155,27 @@ fn a_member_without_an_agent_keeps_the_pool_from_being_up_to_date() {
     world.keep(mins(9), |world| !world.up_to_date().starts_with("AllUpdated"));
     assert!(world.up_to_date().contains("AgentNotReporting on n0"), "{}", world.up_to_date());
 }
+
+#[test]
+fn a_contested_node_passes_to_the_second_pool_when_the_first_lets_go() {
+    let mut world = Setup::new(1, 1, Image::Good).start();
+    world.finish();
+    world.edit(Edit::CreatePool { name: "others", selects: POOL, image: Some(Image::Fixed) });
+    world.until(|world| condition(world, "others", DEGRADED).starts_with("NodeConflict"));
+    world.stand_still(mins(10));
+    world.edit(Edit::DeletePool(POOL));
+    world.until(|world| world.node(0).report.get().is_some_and(|report| report.pool == "others"));
+    world.finish();
+    assert!(world.machines[0].runs(Image::Fixed));
+}
+
+#[test]
+fn a_pool_recovers_from_an_invalid_spec() {
+    let mut world = Setup::new(2, 1, Image::Good).start();
+    world.edit(Edit::SetValid(POOL, false));
+    world.until(|world| world.up_to_date().starts_with("InvalidSpec") && world.degraded().starts_with("InvalidSpec"));
+    world.stand_still(mins(10));
+    world.edit(Edit::SetValid(POOL, true));
+    world.finish();
+    assert_eq!(world.reboots(), [1, 1]);
+}
