@@ -28,6 +28,9 @@ pub struct Report {
     pub since: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<String>,
+    /// Read it through [`Report::waits`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_reason: Option<WaitReason>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub booted: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -83,6 +86,16 @@ impl fmt::Display for Phase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, f)
     }
+}
+
+/// What a node waits for, as far as a program acts on it. The most telling come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum WaitReason {
+    FreeSlot,
+    RefusedEviction,
+    BlockingPod,
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -183,7 +196,13 @@ pub struct Degraded {
 impl Report {
     /// Staged, and yet unable to take a slot, as because of a pod or an inhibitor.
     pub fn is_blocked(&self) -> bool {
-        self.phase == Phase::Staged && self.waiting_for.as_ref().is_some_and(|why| why != FREE_SLOT)
+        self.phase == Phase::Staged && self.waits().is_some_and(|reason| reason != WaitReason::FreeSlot)
+    }
+
+    /// An agent that gives no reason has one fixed text for the wait that decisions rest on.
+    pub fn waits(&self) -> Option<WaitReason> {
+        let implied = |text: &String| if text == FREE_SLOT { WaitReason::FreeSlot } else { WaitReason::Other };
+        self.wait_reason.or(self.waiting_for.as_ref().map(implied))
     }
 
     pub fn condition(&self) -> Degraded {

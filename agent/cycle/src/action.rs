@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use rollout_api::{NodeView, Report, Slot, Target, Version};
 
+use crate::Uptime;
 use crate::host::Images;
 use crate::pod::PodId;
 use crate::record::Record;
-use crate::view::View;
-use crate::{Premise, Uptime};
+use crate::view::{Read, View};
+use crate::wait::Wait;
 
 /// Any action can end in [`Outcome::Failed`]. Without a note, success is [`Outcome::Done`].
 #[derive(Clone, Debug, PartialEq)]
@@ -59,8 +60,8 @@ pub enum Action {
     Evict(Vec<PodId>),
     /// Sleep until an event, a change on the host, or `until`.
     Wait {
-        /// Completes "waiting for". `None` when there is nothing to do.
-        why: Option<String>,
+        /// `None` when there is nothing to do.
+        why: Option<Wait>,
         until: Option<Uptime>,
     },
 }
@@ -70,16 +71,6 @@ impl Action {
     pub(crate) fn is_local(&self) -> bool {
         matches!(self, Self::Save(_) | Self::SetMember(_) | Self::EndDownload | Self::EndHook | Self::DropRequest)
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Read {
-    /// The Node, the pools, the slots and maybe the pods.
-    All {
-        pods: bool,
-    },
-    NodeAndPods,
-    Slots,
 }
 
 /// A quick change of the host's deployments. Only the next `Inspect` says whether it worked.
@@ -97,12 +88,10 @@ pub enum Op {
     ToggleRollback,
 }
 
-/// One patch of the Node, conditional on `premise` if there is one, and else on `version`.
-/// A `None` value removes its key.
+/// One patch of the Node, conditional on `version`. A `None` value removes its key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeEdit {
     pub version: Version,
-    pub premise: Option<Premise>,
     pub unschedulable: Option<bool>,
     pub labels: BTreeMap<String, Option<String>>,
     pub annotations: BTreeMap<String, Option<String>>,

@@ -8,16 +8,20 @@ use rollout_api::crd::{Operation, PodPolicy};
 use rollout_api::{Digest, Fault, NodeView, Pool, Revision, Settings, Slot, Target, membership};
 
 use crate::host::{Host, Images};
-use crate::memory::{Backoff, Link, Memory, Timers};
+use crate::memory::{Backoff, Link, Memory};
 use crate::pod::Pod;
-use crate::record::{Progress, Record, Setback, Trial};
+use crate::record::{Progress, Record, Setback};
+use crate::state::{Attempt, Check, Cycle};
 use crate::view::View;
-use crate::{Action, Op, Read, Uptime, acquire, drain, health, hooks, verify};
+use crate::wait::Wait;
+use crate::{Action, Op, Read, Uptime};
 
 /// A step either breaks with the action to take, or has nothing to do and lets the next step decide.
 pub type Flow<T = ()> = ControlFlow<Action, T>;
 /// A step that always has an action, if only to wait.
 pub type Decision = Flow<Infallible>;
+/// What an unfinished step waits for, and when to look again.
+pub type Pending = (Wait, Option<Uptime>);
 
 /// A read of the cluster older than this is no longer a check.
 const FRESH_FOR: Duration = Duration::from_secs(10);
@@ -56,8 +60,13 @@ pub struct Goal<'a> {
     pub operation: Option<&'a Operation>,
 }
 
-pub fn wait<T>(why: impl Into<String>, until: Option<Uptime>) -> Flow<T> {
-    Break(Action::Wait { why: Some(why.into()), until })
+pub fn wait<T>(why: Wait, until: Option<Uptime>) -> Flow<T> {
+    Break(Action::Wait { why: Some(why), until })
+}
+
+pub fn no_later_than(wake: Option<Uptime>, decision: Decision) -> Decision {
+    let Break(Action::Wait { why, until }) = decision else { return decision };
+    Break(Action::Wait { why, until: until.into_iter().chain(wake).min() })
 }
 
 impl<'a> Cx<'a> {
@@ -134,16 +143,14 @@ impl<'a> Cx<'a> {
         let blocks = |Settings { drain, rules, .. }: &Settings| {
             [drain.unmanaged_pods, drain.empty_dir_pods].contains(&PodPolicy::Block) || !rules.blocking_pods.is_empty()
         };
-        self.record.attempt.is_some()
-            || self.record.trial.is_some()
-            || self.work().is_some_and(|goal| blocks(goal.settings))
+        self.record.cycle.job().is_some() || self.work().is_some_and(|goal| blocks(goal.settings))
     }
 
-    /// What keeps the view, or this Node in it, from being known. Completes "waiting for".
-    pub fn missing_view(&self) -> String {
+    /// What keeps the view, or this Node in it, from being known.
+    pub fn missing_view(&self) -> Wait {
         match (&self.memory.link, &self.memory.view.refused) {
-            (Link::Down { error, .. }, _) | (_, Some(error)) => format!("the cluster: {error}"),
-            _ => format!("the Node {} to be registered", self.memory.view.node_name),
+            (Link::Down { error, .. }, _) | (_, Some(error)) => Wait::Cluster(error.clone()),
+            _ => Wait::Registration(self.memory.view.node_name.clone()),
         }
     }
 
@@ -189,8 +196,23 @@ impl<'a> Cx<'a> {
         Break(Action::Save(Box::new(record)))
     }
 
-    pub fn save_trial<T>(&self, change: impl FnOnce(&mut Trial)) -> Flow<T> {
-        self.save(|record| record.trial.as_mut().map_or((), change))
+    pub fn enter<T>(&self, cycle: Cycle) -> Flow<T> {
+        self.save(|record| record.cycle = cycle)
+    }
+
+    /// Goes on if `change` changes nothing.
+    pub fn update_attempt(&self, change: impl FnOnce(&mut Attempt)) -> Flow {
+        self.update(|cycle| cycle.attempt_mut().map_or((), change))
+    }
+
+    pub fn update_check(&self, change: impl FnOnce(&mut Check)) -> Flow {
+        self.update(|cycle| cycle.check_mut().map_or((), change))
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Cycle)) -> Flow {
+        let mut cycle = self.record.cycle.clone();
+        change(&mut cycle);
+        if cycle == self.record.cycle { Continue(()) } else { self.enter(cycle) }
     }
 
     /// The setback that follows `earlier`.
@@ -198,35 +220,5 @@ impl<'a> Cx<'a> {
         let count = earlier.as_ref().filter(|it| it.revision == revision).map_or(0, |it| it.count).saturating_add(1);
         let until = self.now + backoff.after(count, self.memory.chance(self.now));
         Setback { revision, fault, count, until }
-    }
-
-    pub fn timers(&self) -> Timers {
-        let old = &self.memory.timers;
-        if self.memory.link == Link::Stale {
-            return old.clone();
-        }
-        let since = |holds: bool, old: Option<Uptime>| holds.then(|| old.unwrap_or(self.now));
-        let target = self.goal().and_then(|goal| goal.revision.digest.as_ref());
-        let terminating = self.memory.view.pods.iter().filter(|pod| pod.terminating.is_some());
-        let (trial, is_soaking) = (self.record.trial.as_ref(), verify::is_soaking(self));
-        Timers {
-            target: match (target, &old.target) {
-                (Some(new), old) if old.as_ref().is_none_or(|(old, _)| old != new) => Some((new.clone(), self.now)),
-                (_, old) => old.clone(),
-            },
-            free_slots: (self.work().into_iter().flat_map(acquire::free))
-                .map(|slot| (slot.name.clone(), old.free_slots.get(&slot.name).copied().unwrap_or(self.now)))
-                .collect(),
-            terminating: terminating
-                .map(|pod| (pod.id.uid.clone(), old.terminating.get(&pod.id.uid).copied().unwrap_or(self.now)))
-                .collect(),
-            emptied: since(drain::is_emptied(self), old.emptied),
-            hook_failed: since(hooks::has_failed(self), old.hook_failed),
-            refused: since(matches!(self.memory.link, Link::Partial { .. }), old.refused),
-            healthy: since(is_soaking, old.healthy),
-            relapsed: since(!is_soaking && trial.is_some_and(|trial| trial.in_service), old.relapsed),
-            daemon_gone: since(trial.is_some_and(|trial| health::has_lost_daemon(self, trial)), old.daemon_gone),
-            rollback_failed: since(self.memory.tried.contains_key(&Op::ToggleRollback), old.rollback_failed),
-        }
     }
 }

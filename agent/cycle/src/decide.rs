@@ -1,16 +1,19 @@
-//! The order in which the steps get their turn.
+//! One decision: bring the facts and the record up to date, then ask the state.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
+use rollout_api::Retry;
 use rollout_api::window::State;
-use rollout_api::{Fault, Phase, Pool, Reason, Retry, Slot};
 
-use crate::context::{Cx, Decision, Flow, wait};
-use crate::lanes::{self, Scope};
-use crate::memory::Link;
-use crate::record::Progress;
-use crate::{Action, Read, Uptime, acquire, commit, cordon, health, hooks, lock, operation, stage, verify};
+use crate::context::{Cx, Decision, Flow};
+use crate::memory::{Link, Scope};
+use crate::record::{OPERATION_RAN, Record};
+use crate::state::{Cycle, Running, Service};
+use crate::states::{attempt, committed, disarming, draining, failed, idle, rolling_back, verifying};
+use crate::steps::{health, stage};
+use crate::wait::Wait;
+use crate::{Action, Read, Uptime, lanes, queue, recover};
 
 /// Nothing announces that someone has unlocked or removed the staged image, so it is looked at this often.
 const RECHECK_STAGED: Duration = Duration::from_secs(300);
@@ -21,13 +24,13 @@ const RECHECK_WINDOW: Duration = Duration::from_secs(300);
 
 pub fn decide(cx: &Cx) -> Action {
     if cx.host.shutting_down {
-        return Action::Wait { why: Some("the host to shut down".into()), until: Some(cx.now + RECHECK_SHUTDOWN) };
+        return Action::Wait { why: Some(Wait::Shutdown), until: Some(cx.now + RECHECK_SHUTDOWN) };
     }
-    let Break(action) = steps(cx);
+    let Break(action) = dispatch(cx);
     let is_local = action.is_local();
     match (action, &cx.memory.local_error) {
         (_, Some((error, retry_at))) if is_local && cx.now < *retry_at => {
-            Action::Wait { why: Some(format!("the host: {error}")), until: Some(*retry_at) }
+            Action::Wait { why: Some(Wait::HostError(error.clone())), until: Some(*retry_at) }
         }
         (Action::Wait { .. }, _) if lanes::needs_list(cx) => Action::Refresh(Read::Slots),
         (Action::Wait { why, until }, _) => {
@@ -38,16 +41,31 @@ pub fn decide(cx: &Cx) -> Action {
     }
 }
 
-fn steps(cx: &Cx) -> Decision {
-    let boot = cx.host.boot.name();
-    if cx.record.boot != boot {
-        return cx.save(|record| record.rebooted(boot, cx.now));
+fn dispatch(cx: &Cx) -> Decision {
+    catch_up(cx)?;
+    match &cx.record.cycle {
+        Cycle::Idle => idle::run(cx),
+        Cycle::Draining(attempt) => draining::run(cx, attempt),
+        Cycle::Committed(attempt, before) => committed::run(cx, attempt, before),
+        Cycle::Disarming(..) => disarming::run(cx),
+        Cycle::Verifying(check) => verifying::run(cx, check),
+        Cycle::Failed(check, fault) => failed::run(cx, check, fault),
+        Cycle::RollingBack(check, fault, rollback) => rolling_back::run(cx, check, fault, *rollback),
     }
-    stage::follow_download(cx)?;
+}
+
+/// What every state needs first.
+fn catch_up(cx: &Cx) -> Flow {
+    if cx.record.boot != cx.host.boot.name() {
+        return cx.save(|record| begin_boot(record, cx.host.boot.name(), cx.now));
+    }
+    if let Some(failure) = stage::follow_download(cx, |staging| disarming::is_wanted(cx, staging))? {
+        return attempt::fail_staging(cx, failure);
+    }
     if inspect_at(cx).is_some_and(|at| at <= cx.now) {
         return Break(Action::Inspect);
     }
-    lock::disarm(cx)?;
+    disarming::disarm(cx)?;
     if refresh_at(cx).is_some_and(|at| at <= cx.now) {
         return cx.refresh();
     }
@@ -55,20 +73,35 @@ fn steps(cx: &Cx) -> Decision {
     if cx.view.is_some() && (cx.memory.lost_race.is_some() || sees_too_little) {
         return Break(Action::Refresh(Read::Slots));
     }
-    operation::vet_request(cx)?;
-    recognise_node(cx)?;
+    vet_request(cx)?;
+    recover::recognise_node(cx)?;
     take_retry(cx)?;
-    lock::hold_while_armed(cx)?;
-    acquire::settle_claim(cx)?;
-    mark_member(cx)?;
-    if let Some(attempt) = &cx.record.attempt {
-        return commit::run(cx, attempt);
+    // A rollback that was given up, or an image that was dropped, can leave the host armed too.
+    if cx.record.armed && !disarming::may_be_armed(cx) {
+        match disarming::run(cx)? {}
     }
-    if let Some(trial) = &cx.record.trial {
-        return verify::run(cx, trial);
+    queue::settle_claim(cx)?;
+    recover::adopt_slot(cx)?;
+    mark_member(cx)
+}
+
+/// The record for a boot that has just been seen for the first time.
+fn begin_boot(record: &mut Record, boot: String, now: Uptime) {
+    (record.boot, record.staging, record.armed) = (boot, None, false);
+    // Hooks answer for one boot. An operation that has run was a turn in the steps, whatever follows.
+    record.ran.retain(|key| key == OPERATION_RAN);
+    record.end_backoffs(now);
+    record.cycle = match std::mem::take(&mut record.cycle) {
+        Cycle::Committed(it, before) => return committed::rebooted(record, it, before, Service::Drained, now),
+        Cycle::Disarming(it, before) => return committed::rebooted(record, it, before, Service::Undrained, now),
+        Cycle::Draining(attempt) => attempt.called_off(),
+        other => other,
+    };
+    let has_no_verdict = record.cycle.failure().is_none();
+    if let Some(check) = record.cycle.check_mut() {
+        (check.since, check.running) = (now, Running::Unknown(check.target_run()));
+        check.restarts += u32::from(has_no_verdict);
     }
-    close(cx)?;
-    idle(cx)
 }
 
 fn inspect_at(cx: &Cx) -> Option<Uptime> {
@@ -100,20 +133,12 @@ fn window_at(cx: &Cx) -> Option<Uptime> {
     Some(cx.now + change.duration_since(cx.host.time_of_day).unsigned_abs().min(RECHECK_WINDOW))
 }
 
-/// A record without a Node is new, perhaps because the old one was lost. The report still knows what failed here,
-/// and what was done.
-fn recognise_node(cx: &Cx) -> Flow {
-    let Some(node) = cx.node.filter(|node| cx.record.node_uid.as_ref() != Some(&node.uid)) else { return Continue(()) };
-    cx.save(|record| {
-        if record.node_uid.replace(node.uid.clone()).is_none() {
-            for digest in node.report.get().iter().flat_map(|report| &report.failed) {
-                let fault = Fault::new(Reason::HealthCheckFailed, format!("{} failed here earlier", digest.short()));
-                record.failed.entry(digest.clone()).or_insert(fault);
-            }
-            let reached = node.report.get().filter(|report| report.phase == Phase::UpToDate);
-            record.operations.extend(reached.and_then(|it| Some((it.revision.clone()?.operation?, Progress::Done))));
-        }
-    })
+/// A request is for the Node and the pool that the agent knew when it was made.
+fn vet_request(cx: &Cx) -> Flow {
+    let (true, Some(_), Some(node)) = (cx.host.reboot_requested, cx.view, cx.node) else { return Continue(()) };
+    let is_known = cx.record.node_uid.as_ref() == Some(&node.uid)
+        && cx.pool.is_some_and(|pool| cx.is_selected && cx.record.retry_pool.as_ref() == Some(&pool.uid));
+    if is_known { Continue(()) } else { Break(Action::DropRequest) }
 }
 
 fn take_retry(cx: &Cx) -> Flow {
@@ -133,15 +158,12 @@ fn take_retry(cx: &Cx) -> Flow {
             record.failed.retain(|digest, _| Some(digest) != pool.digest());
             record.failed_job = None;
             // An image may have removed a static pod on purpose.
-            record
-                .trial
-                .iter_mut()
-                .for_each(|it| it.before.residents.retain(|name, it| !it.is_static || !health::is_gone(cx, name)));
+            if let Some(check) = record.cycle.check_mut() {
+                check.before.residents.retain(|name, it| !it.is_static || !health::is_gone(cx.pods(), name));
+            }
             // A holder still needs this to say that it has had its turn.
             record.verified.take_if(|_| !node.ready && record.claim.is_none());
-            for setback in [&mut record.staging_setback, &mut record.cycle_setback].into_iter().flatten() {
-                setback.until = cx.now;
-            }
+            record.end_backoffs(cx.now);
         }
     })
 }
@@ -149,63 +171,7 @@ fn take_retry(cx: &Cx) -> Flow {
 /// bootc's own timer would unlock and reboot. It stays off while a pool selects the node, excluded or not.
 fn mark_member(cx: &Cx) -> Flow {
     let (Some(view), Some(node)) = (cx.view, cx.node) else { return Continue(()) };
-    let record = cx.record;
-    let busy = record.attempt.is_some() || record.trial.is_some() || record.staging.is_some();
+    let busy = cx.record.cycle != Cycle::Idle || cx.record.staging.is_some();
     let member = busy || cx.is_selected || view.pools.iter().any(|pool| pool.selects(&node.labels));
     if member == cx.host.member { Continue(()) } else { Break(Action::SetMember(member)) }
-}
-
-/// Ends a cycle, finished or aborted: first the Node as it was, then the slot.
-fn close(cx: &Cx) -> Flow {
-    hooks::end_others(cx)?;
-    if let Some((node, edit)) = cx.node.and_then(|node| Some((node, cordon::restore(node)?))) {
-        // If the record was lost, only the slots can show that this node has yet to prove its health.
-        if cx.record.claim.is_none() && cordon::is_out(node) && cx.view.is_none() {
-            return wait(cx.missing_view(), None);
-        }
-        let is_unsure = |slot: &&Slot| slot.is_held_by(&node.name) && slot.holder_uid().is_none();
-        if let Some(slot) = cx.memory.view.slots.iter().find(is_unsure).filter(|_| cx.record.claim.is_none()) {
-            return wait(format!("the release of {}, which may be from a cycle of this node", slot.name), None);
-        }
-        // With no claim, nothing says how the cycle that left these marks ended.
-        if cx.record.claim.is_none() && cordon::is_ours(node) && !health::is_ready_in_this_boot(cx, node) {
-            return wait("the Node to be Ready, to lift the cordon of an earlier cycle", None);
-        }
-        // A cordon whose reply was lost can land after the hooks of its cycle have run.
-        if cordon::is_out(node) && !cx.record.owes_after_uncordon && !cx.host.policy.hooks.after_uncordon.is_empty() {
-            return cx.save(|record| {
-                record.owes_after_uncordon = true;
-                record.cycle += 1;
-            });
-        }
-        return Break(Action::EditNode(edit));
-    }
-    hooks::after_uncordon(cx)?;
-    let Some(slot) = cx.slot else { return Continue(()) };
-    // A commit that was called off was no turn in the pool's steps, unless the operation had run by then.
-    let has_run = cx.record.ran.contains(operation::RAN);
-    let was_tried = |it| has_run || cx.record.verified.as_ref() == Some(it) || cx.record.failure(it).is_some();
-    let spent_by = slot.spent_by.clone().filter(|_| slot.revision.as_ref().is_some_and(was_tried));
-    Break(Action::WriteSlot(Slot { spent_by, ..slot.released() }))
-}
-
-fn idle(cx: &Cx) -> Decision {
-    if let Some(goal) = cx.work() {
-        return acquire::advance(cx, goal);
-    }
-    acquire::give_up_claim(cx)?;
-    if cx.view.is_none() || cx.node.is_none() {
-        return wait(cx.missing_view(), None);
-    }
-    if let Some(why) = cx.pool.and_then(Pool::doubt) {
-        return wait(why, None);
-    }
-    if cx.record.staging_setback.is_some() || cx.record.cycle_setback.is_some() {
-        return cx.save(|record| (record.staging_setback, record.cycle_setback) = (None, None));
-    }
-    let failed = cx.goal().is_some_and(|goal| cx.record.failure(goal.revision).is_some());
-    if cx.pool.is_some() && (failed || cx.record.lost.is_some()) {
-        return verify::await_retry(cx);
-    }
-    Break(Action::Wait { why: None, until: None })
 }

@@ -9,6 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::Policy;
 
+/// The agent goes on beside greenboot, which some distributions need, and only warns.
+pub const GREENBOOT: &str = "greenboot is enabled, and runs `bootc rollback` by itself: after a reboot with a locked image, or to undo the agent's";
+/// Its second unit is required by ostree's finalization, so a mask would keep every image from booting.
+pub const GREENBOOT_FIX: &str =
+    "run `systemctl disable greenboot-healthcheck.service`, in the image too; do not mask it";
+
 /// The facts that are cheap enough to read before every decision.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Host {

@@ -9,7 +9,9 @@ use std::time::Duration;
 use rollout_api::Slot;
 
 use crate::context::{Cx, Goal};
-use crate::{Uptime, acquire, cordon, pace, stage};
+use crate::memory::{Attention, Scope};
+use crate::steps::{cordon, slots, stage};
+use crate::{Uptime, recover};
 
 /// Up to this share of a crowd, a cluster is so small that every node watches every slot.
 const SMALL_CLUSTER: usize = 5;
@@ -20,36 +22,26 @@ const SHORTEST_PATIENCE: Duration = Duration::from_secs(5);
 const AFTER_LOST_TURN: Duration = Duration::from_secs(5);
 /// With no more rivals than about the root of this, a waiter looks around at every turn that it loses. With more it
 /// does so rarely, as no lane has run dry yet.
-const CURIOSITY: f64 = 24.0;
+const FEW_RIVALS_SQUARED: f64 = 24.0;
+const ROUND_PER_MEMBER: Duration = Duration::from_millis(40);
+const SHORTEST_ROUND: Duration = Duration::from_secs(3);
+const LONGEST_ROUND: Duration = Duration::from_secs(120);
+/// Until a pool's first status, which as a rule follows at once, its size is unknown.
+const NEW_POOL_ROUND: Duration = Duration::from_secs(10);
+const MOMENT: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Scope {
-    #[default]
-    All,
-    One(String),
-    Nothing,
-}
-
-/// What a sleeping agent attends to.
-#[derive(Clone, Debug, Default)]
-pub struct Attention {
-    pub scope: Scope,
-    pub awaits_slot: bool,
-    /// While it waits for the slot of its lane.
-    queue: Option<Queue>,
-    joins_at: Option<Uptime>,
-}
-
-impl Attention {
-    pub fn wake(&self) -> Option<Uptime> {
-        self.queue.as_ref().map(|queue| queue.look_at).or(self.joins_at)
-    }
-}
-
-#[derive(Clone, Debug)]
-struct Queue {
-    holder: Option<String>,
-    look_at: Uptime,
+/// What all members of a large pool would otherwise ask at once, each asks in its own moment. This is when that next
+/// comes: `None` if it is now, or if the pool is small.
+pub fn put_off_until(cx: &Cx) -> Option<Uptime> {
+    let status = &cx.pool?.status;
+    let round = match u32::try_from(status.members()).unwrap_or(u32::MAX) {
+        _ if status.observed_generation == 0 => NEW_POOL_ROUND,
+        _ if status.members() <= cx.memory.crowd => return None,
+        members => (ROUND_PER_MEMBER * members).clamp(SHORTEST_ROUND, LONGEST_ROUND),
+    };
+    let shifted = cx.now + round.mul_f64(cx.memory.chance("moment"));
+    let since = Duration::from_nanos_u128(shifted.as_nanos() % round.as_nanos());
+    (since >= MOMENT).then(|| cx.now + round - since)
 }
 
 fn wanted(cx: &Cx) -> Scope {
@@ -58,9 +50,9 @@ fn wanted(cx: &Cx) -> Scope {
     let members: usize = view.pools.iter().map(|pool| pool.status.members()).sum();
     // Such a node can find that it holds any slot, or has to heed the others to use its own again.
     let is_troubled = record.lost.is_some()
-        || record.trial.as_ref().is_some_and(|trial| trial.failure.is_some())
+        || record.cycle.failure().is_some()
         || (record.claim.is_none() && cx.node.is_some_and(cordon::is_marked))
-        || acquire::unclaimed(cx).is_some();
+        || recover::unclaimed(cx).is_some();
     if is_troubled || (1..=cx.memory.crowd / SMALL_CLUSTER).contains(&members) {
         return Scope::All;
     }
@@ -77,18 +69,18 @@ fn wanted(cx: &Cx) -> Scope {
 /// When a waiter that is not yet in its lane lists the slots to join it.
 fn joins_at(cx: &Cx) -> Option<Uptime> {
     let is_outside = !matches!(cx.memory.attention.scope, Scope::One(_)) && !cx.memory.fresh.slots;
-    pace::put_off_until(cx).filter(|_| is_outside && cx.work().is_some_and(|goal| lane(cx, goal).is_some()))
+    put_off_until(cx).filter(|_| is_outside && cx.work().is_some_and(|goal| lane(cx, goal).is_some()))
 }
 
 /// The name of this node's slot, if it is one of a crowd that waits for numbered slots.
 pub fn lane(cx: &Cx, goal: Goal) -> Option<String> {
     let is_crowded = goal.pool.waiting() > cx.memory.crowd;
-    if !is_crowded || goal.node.is_control_plane() || goal.pool.step().is_some() || acquire::is_held_up(goal) {
+    if !is_crowded || goal.node.is_control_plane() || goal.pool.step().is_some() || slots::is_held_up(goal) {
         return None;
     }
     // A jump consistent hash: a pool that gains a slot moves only the waiters of the new lane.
     let jump = |lane: &usize| Some(((*lane as f64 + 1.0) / (1.0 - cx.memory.chance(lane))) as usize);
-    let number = successors(Some(0), jump).take_while(|lane| *lane < acquire::allowed(goal)).last();
+    let number = successors(Some(0), jump).take_while(|lane| *lane < slots::allowed(goal)).last();
     Some(Slot::name_of(goal.pool, number.unwrap_or(0)))
 }
 
@@ -100,30 +92,31 @@ pub fn needs_list(cx: &Cx) -> bool {
 
 /// Whether to look for a free slot in a lane that has run dry.
 pub fn is_looking(cx: &Cx) -> bool {
-    cx.memory.attention.queue.as_ref().is_some_and(|queue| cx.now >= queue.look_at)
+    cx.memory.attention.lane.as_ref().is_some_and(|(_, look_at)| cx.now >= *look_at)
 }
 
 /// Each lost turn is a chance to look, so the looks keep pace with the rollout, and are rare while it stands still.
-fn look_after_lost_turn(cx: &Cx, queue: &Queue) -> Option<Uptime> {
-    let winner = holder(cx, &cx.memory.attention.scope).filter(|holder| Some(*holder) != queue.holder.as_ref())?;
+fn look_after_lost_turn(cx: &Cx, last: &Option<String>) -> Option<Uptime> {
+    let winner = holder(cx, &cx.memory.attention.scope).filter(|holder| Some(*holder) != last.as_ref())?;
     let goal = cx.work()?;
-    let rivals = goal.pool.waiting() as f64 / acquire::allowed(goal).max(1) as f64;
-    let is_curious = cx.memory.chance(winner) * rivals * rivals < CURIOSITY;
-    is_curious.then(|| cx.now + AFTER_LOST_TURN.mul_f64(cx.memory.chance(cx.now)))
+    let rivals = goal.pool.waiting() as f64 / slots::allowed(goal).max(1) as f64;
+    let looks = cx.memory.chance(winner) * rivals * rivals < FEW_RIVALS_SQUARED;
+    looks.then(|| cx.now + AFTER_LOST_TURN.mul_f64(cx.memory.chance(cx.now)))
 }
 
 /// For the sleep that begins now.
 pub fn attention(cx: &Cx, awaits_slot: bool) -> Attention {
     let old = &cx.memory.attention;
     let scope = if needs_list(cx) { old.scope.clone() } else { wanted(cx) };
-    let queue = (awaits_slot && matches!(scope, Scope::One(_))).then(|| {
-        let pending = old.queue.as_ref().filter(|_| !cx.memory.fresh.slots);
-        let pending = pending.map(|queue| queue.look_at.min(look_after_lost_turn(cx, queue).unwrap_or(Uptime::MAX)));
-        let look_at =
-            pending.unwrap_or_else(|| cx.now + PATIENCE.mul_f64(cx.memory.chance(cx.now)).max(SHORTEST_PATIENCE));
-        Queue { holder: holder(cx, &scope).cloned(), look_at }
+    let lane = (awaits_slot && matches!(scope, Scope::One(_))).then(|| {
+        let look_at = match old.lane.as_ref().filter(|_| !cx.memory.fresh.slots) {
+            Some((last, at)) => look_after_lost_turn(cx, last).map_or(*at, |sooner| sooner.min(*at)),
+            None => cx.now + PATIENCE.mul_f64(cx.memory.chance(cx.now)).max(SHORTEST_PATIENCE),
+        };
+        (holder(cx, &scope).cloned(), look_at)
     });
-    Attention { joins_at: joins_at(cx).filter(|_| scope == Scope::Nothing), scope, awaits_slot, queue }
+    let wake = lane.as_ref().map(|(_, look_at)| *look_at).or(joins_at(cx).filter(|_| scope == Scope::Nothing));
+    Attention { scope, awaits_slot, lane, wake }
 }
 
 fn holder<'a>(cx: &Cx<'a>, scope: &Scope) -> Option<&'a String> {

@@ -3,46 +3,40 @@
 //! A driver asks [`Agent::next`] for one action, performs it, and hands the result to [`Agent::done`]. Each action is
 //! at most one write, and each decision starts again from the facts, so the driver may die between any two.
 
-mod acquire;
 mod action;
-mod commit;
 mod context;
-mod cordon;
 mod decide;
-mod drain;
-mod health;
-mod hooks;
 pub mod host;
 mod lanes;
-mod lock;
 mod memory;
-mod operation;
-mod pace;
 pub mod pod;
 pub mod policy;
-mod premise;
+mod queue;
 pub mod record;
+mod recover;
 mod report;
-pub mod rivals;
-mod rollback;
-mod stage;
+pub mod state;
+mod states;
+mod steps;
+mod stored;
 mod summary;
-mod verify;
+mod timers;
 pub mod view;
+mod wait;
 
 use std::time::Duration;
 
-pub use action::{Action, Eviction, NodeEdit, Op, Outcome, Read};
+pub use action::{Action, Eviction, NodeEdit, Op, Outcome};
 use context::Cx;
-pub use drain::{Fate, first_fate};
 use host::Host;
 use memory::Memory;
-pub use premise::Premise;
 use record::Record;
 use rollout_api::Report;
-use rollout_api::report::FREE_SLOT;
+pub use steps::drain::{Fate, first_fate};
 pub use summary::Summary;
+pub use view::Read;
 use view::{Event, Versions};
+pub use wait::Wait;
 
 /// A moment on a clock that only moves forward within one boot. Only windows go by the time of day.
 pub type Uptime = Duration;
@@ -77,18 +71,12 @@ impl Agent {
     }
 
     pub fn next(&mut self, host: &Host, now: Uptime) -> Action {
-        let timers = Cx::new(&self.record, &self.memory, host, now).timers();
-        self.memory.timers = timers;
+        self.memory.timers = timers::now(&Cx::new(&self.record, &self.memory, host, now));
         let cx = Cx::new(&self.record, &self.memory, host, now);
         let mut action = report::before(&cx, decide::decide(&cx));
-        if let Action::EditNode(edit) = &mut action
-            && self.memory.is_outrun()
-        {
-            edit.premise = cx.node.and_then(Premise::of);
-        }
         if let Action::Wait { why, until } = &mut action {
-            let (wants_pods, attention) = (cx.wants_pods(), lanes::attention(&cx, why.as_deref() == Some(FREE_SLOT)));
-            *until = until.iter().copied().chain(attention.wake()).min();
+            let (wants_pods, attention) = (cx.wants_pods(), lanes::attention(&cx, *why == Some(Wait::FreeSlot)));
+            *until = until.iter().copied().chain(attention.wake).min();
             self.memory.rest(wants_pods, attention);
         }
         action
@@ -115,7 +103,7 @@ impl Agent {
 
     /// The units whose state [`Host::units`] has to hold.
     pub fn units(&self) -> &[String] {
-        self.record.trial.as_ref().map_or(&[], |trial| &trial.health.units)
+        self.record.cycle.check().map_or(&[], |check| &check.job.health.units)
     }
 
     pub fn watches(&self) -> Watches {

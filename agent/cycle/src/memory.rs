@@ -8,7 +8,6 @@ use rollout_api::status::CROWD;
 use rollout_api::{Digest, Revision, Slot};
 
 use crate::host::Images;
-use crate::lanes::{Attention, Scope};
 use crate::record::{Record, StagingState};
 use crate::view::{Change, Event, View};
 use crate::{Action, Eviction, Op, Outcome, Read, Uptime, Watches};
@@ -23,8 +22,6 @@ const CALM: Duration = Duration::from_secs(60);
 const LOCAL_RETRY: Duration = Duration::from_secs(5);
 /// A conflict is read past at once, unless it keeps happening.
 const FREE_CONFLICTS: u32 = 5;
-/// Of this many tries to edit the Node, the last rests on a premise. The others rest on its version, which is stricter.
-const EDIT_ROUND: u32 = 3;
 /// Parts two nodes that have both given a slot back, and calms one whose slot is withdrawn whenever it takes it.
 const RETAKE: Backoff = Backoff { first: Duration::from_secs(1), most: Duration::from_secs(60) };
 /// Keeps those who lost one slot from all rushing to the next.
@@ -49,8 +46,6 @@ pub struct Memory {
     pub link: Link,
     link_failures: Streak,
     conflicts: u32,
-    /// Edits of the Node in a row that have met a conflict.
-    lost_edits: u32,
     pub images: Option<Result<Images, String>>,
     /// When `images` was read, or if it is an error, when to read again.
     pub images_at: Uptime,
@@ -94,6 +89,25 @@ pub enum Link {
         error: String,
         retry_at: Uptime,
     },
+}
+
+/// Which slots are watched.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Scope {
+    #[default]
+    All,
+    One(String),
+    Nothing,
+}
+
+/// What a sleeping agent attends to.
+#[derive(Clone, Debug, Default)]
+pub struct Attention {
+    pub scope: Scope,
+    pub awaits_slot: bool,
+    /// While it waits for the slot of its lane: who holds that, and when to look at the others.
+    pub lane: Option<(Option<String>, Uptime)>,
+    pub wake: Option<Uptime>,
 }
 
 /// What has been read since the agent last slept. Only that counts as a check.
@@ -160,10 +174,6 @@ impl Memory {
         (hasher.finish() >> 11) as f64 / (1u64 << 53) as f64
     }
 
-    pub fn is_outrun(&self) -> bool {
-        self.lost_edits % EDIT_ROUND == EDIT_ROUND - 1
-    }
-
     pub fn rest(&mut self, wants_pods: bool, attention: Attention) {
         self.fresh = Fresh::default();
         if self.link == Link::Up {
@@ -188,7 +198,7 @@ impl Memory {
     pub fn saved(&mut self, record: &Record) {
         self.verified.clone_from(&record.verified);
         self.start_error.take_if(|_| record.staging.as_ref().is_none_or(|it| it.state != StagingState::Started));
-        if record.attempt.is_none() && !record.trial.as_ref().is_some_and(|trial| trial.is_rolling_back()) {
+        if record.cycle.attempt().is_none() && !record.cycle.is_rolling_back() {
             self.reboot = None;
             self.evictions.clear();
         }
@@ -222,9 +232,6 @@ impl Memory {
 
     pub fn done(&mut self, action: Action, outcome: Outcome, now: Uptime) {
         let error = if let Outcome::Failed(error) = &outcome { Some(error.clone()) } else { None };
-        if let Action::EditNode(_) = action {
-            self.lost_edits = if matches!(outcome, Outcome::Conflict) { self.lost_edits + 1 } else { 0 };
-        }
         match (action, outcome) {
             (Action::Inspect, Outcome::Images(images)) => self.inspected(Ok(images), now),
             (Action::Inspect, _) => self.inspected(Err(error.unwrap_or_default()), now),

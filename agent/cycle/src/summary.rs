@@ -52,7 +52,7 @@ pub fn of(cx: &Cx, action: &Action) -> Summary {
         pool: report.as_ref().map(|it| it.pool.clone()),
         revision: report.as_ref().and_then(|it| it.revision.clone()),
         phase: report.as_ref().map(|it| it.phase),
-        waiting_for: if let Action::Wait { why, .. } = action { why.clone() } else { None },
+        waiting_for: if let Action::Wait { why, .. } = action { why.as_ref().map(ToString::to_string) } else { None },
         download: None,
         slot: report.and_then(|it| it.slot),
         booted,

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use rollout_api::{NodeView, Pool, Slot, Version};
 
-use crate::Read;
 use crate::pod::Pod;
 
 #[derive(Clone, Debug, Default)]
@@ -20,6 +19,16 @@ pub struct View {
     pub versions: Versions,
     /// Why the API server gave the Node and its pods, but refused the pools or the slots.
     pub refused: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Read {
+    /// The Node, the pools, the slots and maybe the pods.
+    All {
+        pods: bool,
+    },
+    NodeAndPods,
+    Slots,
 }
 
 /// The version at which each kind was listed, if it was.

@@ -5,7 +5,6 @@ pub(crate) mod call;
 mod events;
 pub mod identity;
 mod list;
-mod node_patch;
 mod pods;
 pub(crate) mod read;
 mod watch;

@@ -1,17 +1,14 @@
 //! The agent's writes to its slot and its Node.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{Patch, PatchParams};
-use kube::core::Request;
 use rollout_api::{Report, Slot, names};
 use rollout_cycle::{NodeEdit, Outcome};
 use serde_json::json;
 
 use super::call::{self, Failure};
 use super::identity::Session;
-use super::node_patch;
 
 fn params() -> PatchParams {
     PatchParams { field_manager: Some("bootc-rollout".into()), ..PatchParams::default() }
@@ -38,15 +35,13 @@ pub async fn slot(session: &Session, slot: &Slot) -> Result<Outcome, Failure> {
 }
 
 pub async fn node(session: &Session, edit: &NodeEdit) -> Result<Outcome, Failure> {
-    let request =
-        Request::new(session.nodes().resource_url()).patch(&session.node_name, &params(), &node_patch::of(edit));
-    let request = request.map_err(kube::Error::BuildRequest)?.map(|body| node_patch::escape_as_go_does(&body));
-    match conditional(session.as_node.request::<Node>(request), |it| Outcome::Node(it.into())).await {
-        Err(Failure::Refused(status)) if edit.premise.is_some() && node_patch::is_failed_test(&status) => {
-            Ok(Outcome::Conflict)
-        }
-        result => result,
-    }
+    // The API server takes a resourceVersion of "0" for "unconditional".
+    let version = edit.version.max(1).to_string();
+    let patch = Patch::Merge(json!({
+        "metadata": {"resourceVersion": version, "labels": edit.labels, "annotations": edit.annotations},
+        "spec": edit.unschedulable.map_or(json!({}), |it| json!({"unschedulable": it})),
+    }));
+    conditional(session.nodes().patch(&session.node_name, &params(), &patch), |it| Outcome::Node(it.into())).await
 }
 
 /// A strategic merge touches only our condition, so it needs no version and never conflicts with the kubelet.

@@ -52,8 +52,6 @@ milestones! {
     SoftReboot,
     /// A waiter watched one slot alone.
     InALane,
-    /// An edit of a Node landed although its version had moved on.
-    EditOnPremise,
 }
 
 /// The reasons that some status has to name.

@@ -3,7 +3,8 @@
 use rollout_api::status::{DEGRADED, HALTED};
 use rollout_api::{Pool, Slot};
 use rollout_cycle::record::Record;
-use rollout_cycle::{Action, Outcome};
+use rollout_cycle::state::Cycle;
+use rollout_cycle::{Action, Outcome, Wait};
 use rollout_plan::Write;
 
 use crate::milestone::Milestone;
@@ -41,9 +42,10 @@ impl World {
     }
 
     /// A wait is told only when it differs from the last thing that this agent did.
-    pub(crate) fn note_wait(&mut self, host: usize, why: Option<&str>) {
+    pub(crate) fn note_wait(&mut self, host: usize, why: Option<&Wait>) {
         let Some(lines) = &mut self.trace.0 else { return };
-        let (name, line) = (format!("n{host} "), format!("n{host} waits for {}", why.unwrap_or("nothing")));
+        let (name, line) =
+            (format!("n{host} "), format!("n{host} waits for {}", why.map_or("nothing".into(), Wait::to_string)));
         if lines.iter().rev().find(|(_, line)| line.starts_with(&name)).is_none_or(|(_, last)| *last != line) {
             lines.push((self.now, line));
         }
@@ -150,16 +152,22 @@ fn record(record: &Record) -> String {
     let claim =
         record.claim.as_ref().map(|it| format!(" claim({}{})", it.slot, flags([(it.tried_at.is_some(), "in doubt")])));
     let staging = record.staging.as_ref().map(|it| format!(" staging({:?} {:?})", it.digest, it.state));
-    let attempt = record.attempt.as_ref().map(|it| {
-        format!(" attempt({:?}{})", it.revision, flags([(it.is_second, "second"), (it.before.is_some(), "committed")]))
-    });
-    let trial = record.trial.as_ref().map(|it| {
-        let marks = flags([(it.drained, "drained"), (it.in_service, "in service"), (it.failure.is_some(), "failed")]);
-        format!(" trial({:?} on_target={:?} rollback={:?}{marks})", it.revision, it.on_target, it.rollback)
+    let state = match &record.cycle {
+        Cycle::Idle => "Idle".into(),
+        Cycle::Draining(it) => format!("Draining({:?}{})", it.job.revision, flags([(it.is_second, "second")])),
+        Cycle::Committed(it, _) => format!("Committed({:?})", it.job.revision),
+        Cycle::Disarming(..) => "Disarming".into(),
+        Cycle::Verifying(_) => "Verifying".into(),
+        Cycle::Failed(_, fault) => format!("Failed({})", fault.reason),
+        Cycle::RollingBack(.., rollback) => format!("RollingBack({rollback:?})"),
+    };
+    let check = record.cycle.check().map(|it| {
+        let way_back = flags([(it.may_roll_back, "may roll back")]);
+        format!(" check({:?} {:?} {:?}{way_back})", it.job.revision, it.running, it.service)
     });
     let failed = (!record.failed.is_empty()).then(|| format!(" failed{:?}", Vec::from_iter(record.failed.keys())));
     let operations = (!record.operations.is_empty()).then(|| format!(" {:?}", record.operations));
     let has_setback = record.cycle_setback.is_some() || record.staging_setback.is_some();
     let marks = flags([(record.armed, "armed"), (record.lost.is_some(), "lost"), (has_setback, "setback")]);
-    [claim, staging, attempt, trial, failed, operations, Some(marks)].into_iter().flatten().collect()
+    [Some(format!(" {state}")), check, claim, staging, failed, operations, Some(marks)].into_iter().flatten().collect()
 }

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::statvfs::statvfs;
-use rollout_cycle::host::{Backend, UnitState};
-use rollout_cycle::rivals;
+use rollout_cycle::host::{Backend, GREENBOOT, GREENBOOT_FIX, UnitState};
 use tokio::process::Command;
 use tokio::time::timeout;
 
@@ -92,7 +91,7 @@ async fn units(config: &Config, findings: &mut Findings) -> Result<()> {
         }
     }
     if systemd::has_greenboot(&bus).await? {
-        findings.problem("rivals", rivals::GREENBOOT, rivals::GREENBOOT_FIX);
+        findings.problem("rivals", GREENBOOT, GREENBOOT_FIX);
     }
     let fix = format!("`systemctl mask --now {STOCK_TIMER}`, and mask it in the image too");
     match state(STOCK_TIMER).await? {

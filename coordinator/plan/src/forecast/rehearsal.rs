@@ -127,6 +127,7 @@ fn in_phase(pool: &Pool, node: &NodeView, phase: Phase) -> NodeView {
         phase,
         since: None,
         waiting_for: None,
+        wait_reason: None,
         booted: None,
         staged: None,
         rollback: None,

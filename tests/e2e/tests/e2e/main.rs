@@ -21,7 +21,6 @@ mod on_the_host;
 mod operating;
 mod operations;
 mod other_build;
-mod premises;
 mod progress;
 mod reboot;
 mod refusals;

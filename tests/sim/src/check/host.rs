@@ -45,8 +45,8 @@ impl World {
                 let allowance = slot.and_then(|slot| witness.allowance.get(&slot.pool)).copied().unwrap_or_default();
                 self.machines[host].witness.cordon_allowance = allowance.max(witness.cordon_allowance);
             }
-            Action::Save(new) if new.trial.is_none() => {
-                if matches!(&machine.disk, Disk::Whole(old) if old.trial.as_ref().is_some_and(|it| !it.is_parked())) {
+            Action::Save(new) if new.cycle.check().is_none() => {
+                if matches!(&machine.disk, Disk::Whole(old) if old.cycle.open_check().is_some()) {
                     self.check_health(host, "ends its cycle");
                 }
             }

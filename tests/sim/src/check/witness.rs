@@ -6,6 +6,7 @@ use rollout_api::expedite::Expedite;
 use rollout_api::{Pool, Slot};
 use rollout_cycle::host::Backend;
 use rollout_cycle::record::{Progress, Record};
+use rollout_cycle::state::Cycle;
 use rollout_cycle::view::View;
 
 use super::units::Runs;
@@ -219,7 +220,7 @@ impl World {
         for (id, _) in new.operations.iter().filter(|(_, progress)| **progress != Progress::Started) {
             witness.operations.entry(id.clone()).or_default().is_noted = true;
         }
-        let is_noted = |record: &Record| record.attempt.as_ref().is_some_and(|attempt| attempt.before.is_some());
+        let is_noted = |record: &Record| matches!(record.cycle, Cycle::Committed(..));
         if is_noted(new) && !is_noted(old) {
             witness.owed_daemon = witness.owes_daemon;
             // Excuse: an id that failed is tried again if a person comes back to it after another.
@@ -228,15 +229,16 @@ impl World {
             (witness.owes_daemon, witness.record_lost) = (witness.at_read.daemon_ready, false);
             witness.had_one_before = std::mem::take(&mut witness.had_blind_reboot);
         }
-        if is_noted(old) && new.attempt.is_none() && new.trial.is_some() && new.trial == old.trial {
+        let resumes = new.cycle.check().is_some() && new.cycle.verdict() == old.cycle.verdict();
+        if is_noted(old) && new.cycle.attempt().is_none() && resumes {
             witness.owes_daemon &= witness.owed_daemon;
             witness.had_blind_reboot |= witness.had_one_before;
         }
         // A Node that was registered anew has no cordon whose lifting would end the trial.
-        witness.on_trial &= witness.out || old.trial.is_none() || new.trial.is_some();
-        if let Some(trial) = old.trial.as_ref().filter(|trial| new.trial.is_none() && !trial.is_parked()) {
-            witness.tries.retain(|image, _| Some(image.digest()) != trial.digest());
-            self.reached.add(if trial.failure.is_some() { Milestone::Recovered } else { Milestone::Verified });
+        witness.on_trial &= witness.out || old.cycle.check().is_none() || new.cycle.check().is_some();
+        if let Some(check) = old.cycle.open_check().filter(|_| new.cycle.check().is_none()) {
+            witness.tries.retain(|image, _| Some(image.digest()) != check.job.digest());
+            self.reached.add(if old.cycle.failure().is_some() { Milestone::Recovered } else { Milestone::Verified });
         }
     }
 

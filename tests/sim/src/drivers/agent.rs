@@ -138,7 +138,7 @@ impl World {
         self.require(!is_spinning, Rule::NoSpinning, || format!("the agent of n{host} never rests"));
         self.check_decision(host, &action);
         if let Action::Wait { why, until } = action {
-            self.note_wait(host, why.as_deref());
+            self.note_wait(host, why.as_ref());
             let due = |at: Time| if self.setup.coarse_timers { secs(at.as_secs_f64().ceil() as u64) } else { at };
             let until = until.map(|until| due(kernel_at + until));
             self.enter(host, Stage::Waiting { until }, None);

@@ -6,11 +6,10 @@ use std::rc::Rc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use rollout_api::crd::RolloutPoolSpec;
 use rollout_api::{NodeView, Pool, Report, Reported, Slot, Version, names};
-use rollout_cycle::{NodeEdit, Premise};
+use rollout_cycle::NodeEdit;
 
 use super::watch::{Kind, Notice, Object};
 use super::workload::Workload;
-use crate::milestone::Milestone;
 use crate::world::{Actor, World};
 
 /// Larger than any other number in a state, so that the search can tell versions from the rest.
@@ -105,14 +104,12 @@ impl World {
 
     pub(crate) fn edit_node(&mut self, host: usize, edit: &NodeEdit) -> Option<Rc<NodeView>> {
         let mut old = self.api.nodes[host].clone()?;
-        if self.machines[host].is_outrun {
+        if self.machines[host].is_outrun && !self.dice.chance(0.2) {
             old = self.store_node(host, NodeView::clone(&old));
         }
-        let holds = |premise: &Premise| Premise::of(&old).as_ref() == Some(premise);
-        if !edit.premise.as_ref().map_or(old.version == edit.version, holds) {
+        if old.version != edit.version {
             return None;
         }
-        self.reached.add_if(old.version != edit.version, Milestone::EditOnPremise);
         let new = self.change_node(host, |node| {
             node.unschedulable = edit.unschedulable.unwrap_or(node.unschedulable);
             edit.labels.iter().for_each(|(key, value)| set(&mut node.labels, key, value.as_deref()));

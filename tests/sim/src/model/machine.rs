@@ -47,7 +47,7 @@ pub struct Machine {
     pub disk: Disk,
     pub member: bool,
     pub troubles: BTreeSet<Trouble>,
-    /// Someone else writes its Node just before each edit by its agent.
+    /// Someone else writes its Node just before four of five edits by its agent.
     pub is_outrun: bool,
     /// With which the kubelet registers.
     pub labels: BTreeMap<String, String>,

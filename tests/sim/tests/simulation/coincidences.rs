@@ -124,7 +124,7 @@ fn an_offer_to_the_control_plane_that_lands_late_is_no_further_turn() {
 
 #[test]
 fn on_a_node_that_others_keep_writing_a_cordon_that_timed_out_does_not_land_after_the_abort() {
-    let mut world = with_spec(1, 1, |_| {}).start();
+    let mut world = Setup { seed: Some(1), ..Setup::new(1, 1, Image::Good) }.start();
     world.machines[0].is_outrun = true;
     let (start, mut states) = (world.clone(), 0);
     while world.cordoned() == 0 {

@@ -15,8 +15,6 @@ struct Marks {
     /// What each changed annotation and label held before, `None` if it was absent.
     annotations: BTreeMap<String, Option<String>>,
     labels: BTreeMap<String, Option<String>>,
-    /// Tells a second cordon from the first, so that a late patch whose premise is the first does not lift it.
-    lifts: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -75,7 +73,6 @@ pub fn set(node: &NodeView, exclude_from_load_balancers: bool) -> Option<NodeEdi
 pub fn lift(node: &NodeView) -> Option<NodeEdit> {
     let mut marks = marks(node).filter(|marks| marks.cordon != Cordon::Lifted)?;
     let edit = back_in_service(node, &mut marks);
-    marks.lifts = marks.lifts.wrapping_add(1);
     Some(with_marks(edit, Some(&marks)))
 }
 
@@ -98,26 +95,4 @@ fn back_in_service(node: &NodeView, marks: &mut Marks) -> NodeEdit {
 fn with_marks(mut edit: NodeEdit, marks: Option<&Marks>) -> NodeEdit {
     edit.annotations.insert(names::CORDON.into(), marks.map(|marks| serde_json::json!(marks).to_string()));
     edit
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Premise;
-
-    fn apply(node: &NodeView, edit: Option<NodeEdit>) -> NodeView {
-        let (edit, mut node) = (edit.unwrap(), node.clone());
-        node.unschedulable = edit.unschedulable.unwrap();
-        node.annotations.extend(edit.annotations.into_iter().map(|(key, value)| (key, value.unwrap())));
-        node
-    }
-
-    #[test]
-    fn a_node_that_is_cordoned_again_does_not_meet_the_premise_of_the_earlier_lift() {
-        let first = apply(&NodeView::default(), set(&NodeView::default(), false));
-        let lifted = apply(&first, lift(&first));
-        let second = apply(&lifted, set(&lifted, false));
-        assert!(is_ours(&first) && is_ours(&second));
-        assert_ne!(Premise::of(&first), Premise::of(&second));
-    }
 }

@@ -5,46 +5,54 @@ use std::time::Duration;
 
 use rollout_api::{Digest, Fault, Reason, Target};
 
+use super::slots;
 use crate::context::{Cx, Flow, Goal, wait};
 use crate::host::{Deployment, Download, Images};
 use crate::memory::Backoff;
 use crate::record::{Record, Staging, StagingState};
-use crate::{Action, Uptime, acquire};
+use crate::wait::Wait;
+use crate::{Action, Uptime};
 
 const RESTAGE: Backoff = Backoff { first: Duration::from_secs(10), most: Duration::from_secs(600) };
 const SPREAD_PER_MEMBER: Duration = Duration::from_secs(1);
 
+/// Why an image could not be staged.
+pub struct Failure {
+    digest: Digest,
+    pub fault: Fault,
+}
+
+impl Failure {
+    pub fn new(digest: &Digest, error: &str) -> Self {
+        let fault = Fault::new(Reason::StagingFailed, format!("{} could not be staged: {error}", digest.short()));
+        Self { digest: digest.clone(), fault }
+    }
+}
+
 /// Notes how a download ended, and cancels one that is no longer wanted.
-pub fn follow_download(cx: &Cx) -> Flow {
-    let Some(download) = &cx.host.download else { return Continue(()) };
+pub fn follow_download(cx: &Cx, is_wanted: impl Fn(&Staging) -> bool) -> Flow<Option<Failure>> {
+    let Some(download) = &cx.host.download else { return Continue(None) };
     let Some(staging) = cx.record.staging.as_ref().filter(|staging| staging.state == StagingState::Started) else {
         return Break(Action::EndDownload);
     };
-    let digest = &staging.digest;
     let same_as = |deployment: Option<&Deployment>| match deployment {
-        Some(deployment) => cx.save(|record| alias(record, digest, deployment)),
+        Some(deployment) => cx.save(|record| {
+            record.aliases.insert(staging.digest.clone(), deployment.digest.clone());
+            record.staging = None;
+        }),
         // The status was never read, so the next download has to find this out again.
         None => Break(Action::EndDownload),
     };
     match download {
-        Download::Running if is_wanted(cx, staging) => Continue(()),
+        Download::Running if is_wanted(staging) => Continue(None),
         Download::Running => Break(Action::EndDownload),
-        Download::Succeeded => cx.save(|record| set_state(record, StagingState::Complete)),
+        Download::Succeeded => {
+            cx.save(|it| it.staging = Some(Staging { state: StagingState::Complete, ..staging.clone() }))
+        }
         Download::SameAsBooted => same_as(cx.images.map(|images| &images.booted)),
         Download::SameAsRollback => same_as(cx.images.and_then(|images| images.rollback.as_ref())),
-        Download::Failed(error) => fail(cx, digest, Reason::StagingFailed, error),
+        Download::Failed(error) => Continue(Some(Failure::new(&staging.digest, error))),
     }
-}
-
-/// Whether the staged or downloading image still serves a purpose.
-pub fn is_wanted(cx: &Cx, staging: &Staging) -> bool {
-    let is_it = |target: &&Target| target.digest == staging.digest && (staging.signed || !target.signed);
-    let attempt = cx.record.attempt.as_ref().and_then(|attempt| attempt.target.as_ref()).filter(is_it);
-    if staging.in_slot || attempt.is_some() {
-        return attempt.is_some();
-    }
-    !cx.record.trial.as_ref().is_some_and(|trial| trial.is_rolling_back())
-        && (cx.is_in_doubt() || cx.work().and_then(|goal| goal.image).filter(is_it).is_some())
 }
 
 /// Whether a cycle can start: the target is staged, or will be staged after the commit.
@@ -66,9 +74,9 @@ pub fn is_half_staged(cx: &Cx, digest: &Digest) -> bool {
 /// Goes on once the target is ready.
 pub fn ensure(cx: &Cx, goal: Goal) -> Flow {
     if let (Some(_), Some(target)) = (&cx.host.download, goal.image) {
-        return wait(format!("the download of {target}"), None);
+        return wait(Wait::Download(target.clone()), None);
     }
-    let Some(images) = cx.images else { return wait("bootc to report its status", None) };
+    let Some(images) = cx.images else { return wait(Wait::Bootc(None), None) };
     let Some(target) = goal.image else { return Continue(()) };
     let digest = &target.digest;
     if is_ready(cx, target) {
@@ -82,20 +90,20 @@ pub fn ensure(cx: &Cx, goal: Goal) -> Flow {
         Some(setback) if setback.revision.digest.as_ref() != Some(digest) => {
             return cx.save(|record| record.staging_setback = None);
         }
-        Some(setback) if cx.now < setback.until => return wait("the next try at staging", Some(setback.until)),
+        Some(setback) if cx.now < setback.until => return wait(Wait::StagingRetry, Some(setback.until)),
         _ => {}
     }
     if is_half_staged(cx, digest) {
-        return wait("the removal of a half-staged image; try `ostree admin undeploy 0`", None);
+        return wait(Wait::HalfStagedImage, None);
     }
-    if acquire::is_halted(goal) {
-        return wait("the halt to end", None);
+    if slots::is_halted(goal) {
+        return wait(Wait::HaltEnd, None);
     }
     let start = turn(cx, goal, digest);
     if cx.now < start && cx.slot.is_none() {
-        return wait("its turn to download (image.stagingSpread)", Some(start));
+        return wait(Wait::DownloadTurn, Some(start));
     }
-    start_download(cx, target, false)
+    back_off(cx, start_download(cx, target, false)?)
 }
 
 /// When this node may begin its download.
@@ -122,16 +130,17 @@ pub fn note_if_booted(cx: &Cx, target: &Target, images: &Images) -> Flow {
     cx.save(|record| drop(record.aliases.insert(target.digest.clone(), images.booted.digest.clone())))
 }
 
-pub fn start_download<T>(cx: &Cx, target: &Target, in_slot: bool) -> Flow<T> {
+/// Goes on only if that has failed.
+pub fn start_download(cx: &Cx, target: &Target, in_slot: bool) -> Flow<Failure> {
     let started =
         Staging { digest: target.digest.clone(), state: StagingState::Started, in_slot, signed: target.signed };
     match &cx.record.staging {
         Some(staging) if *staging == started => match &cx.memory.start_error {
-            Some(error) => fail(cx, &target.digest, Reason::StagingFailed, error),
+            Some(error) => Continue(Failure::new(&target.digest, error)),
             None => Break(Action::StartDownload { target: target.clone(), lock: !in_slot }),
         },
         Some(Staging { digest, state: StagingState::Complete, .. }) if *digest == target.digest => {
-            fail(cx, digest, Reason::StagingFailed, "bootc reported success, but the image is not staged")
+            Continue(Failure::new(digest, "bootc reported success, but the image is not staged"))
         }
         _ => {
             cx.ask_bootc()?;
@@ -140,31 +149,13 @@ pub fn start_download<T>(cx: &Cx, target: &Target, in_slot: bool) -> Flow<T> {
     }
 }
 
-/// Marks what is staged as untrusted, and backs off. In a slot this aborts, and backs off as a drain does.
-pub fn fail<T>(cx: &Cx, digest: &Digest, reason: Reason, error: &str) -> Flow<T> {
-    let fault = Fault::new(reason, format!("{} could not be staged: {error}", digest.short()));
+pub fn back_off<T>(cx: &Cx, Failure { digest, fault }: Failure) -> Flow<T> {
     cx.save(|record| {
-        set_state(record, StagingState::Failed);
-        match &cx.record.attempt {
-            Some(attempt) => {
-                record.abort();
-                record.cycle_setback = Some(crate::commit::setback(cx, attempt, fault));
-            }
-            None => {
-                record.staging_setback =
-                    Some(cx.setback(&record.staging_setback, digest.clone().into(), fault, &RESTAGE))
-            }
-        }
+        distrust(record);
+        record.staging_setback = Some(cx.setback(&record.staging_setback, digest.into(), fault, &RESTAGE));
     })
 }
 
-fn set_state(record: &mut Record, state: StagingState) {
-    if let Some(staging) = &mut record.staging {
-        staging.state = state;
-    }
-}
-
-fn alias(record: &mut Record, digest: &Digest, deployment: &Deployment) {
-    record.aliases.insert(digest.clone(), deployment.digest.clone());
-    record.staging = None;
+pub fn distrust(record: &mut Record) {
+    record.staging.iter_mut().for_each(|staging| staging.state = StagingState::Untrusted);
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use rollout_api::crd::{DrainPolicy, PodPolicy};
 use rollout_api::settings::{Drain, any_matches};
-use rollout_api::{NodeView, Settings, text};
+use rollout_api::{NodeView, Settings};
 
-use crate::context::{Cx, Flow};
+use crate::context::{Cx, Flow, Pending};
 use crate::pod::{Owner, Pod};
+use crate::wait::Wait;
 use crate::{Action, Uptime};
 
 /// A detach takes seconds. After this long it is stuck, and keeping the node out longer will not help it.
@@ -25,12 +26,6 @@ pub enum Fate {
     Finishes,
     /// The named field of the pool says `Block`.
     Blocks(&'static str),
-}
-
-/// What an unfinished drain waits for.
-pub struct Pending {
-    pub why: String,
-    pub until: Option<Uptime>,
 }
 
 /// The fate of a pod that is there when the drain begins.
@@ -81,23 +76,17 @@ fn given_up_at(cx: &Cx, pod: &Pod) -> Option<Uptime> {
     Some(*cx.memory.timers.terminating.get(&pod.id.uid)? + pod.terminating?)
 }
 
-/// A pod that keeps the node from taking a slot. Completes "waiting for".
-pub fn blocker(cx: &Cx, settings: &Settings) -> Option<String> {
-    if let Some(pod) = blocking_pod(cx, &settings.rules.blocking_pods) {
-        return Some(describe_blocking(pod));
-    }
-    let remaining = remaining(cx, &settings.drain);
-    remaining.iter().find(|(_, fate)| matches!(fate, Fate::Blocks(_))).map(|(pod, fate)| describe(cx, pod, *fate))
+/// A pod that keeps the node from taking a slot.
+pub fn blocker(cx: &Cx, settings: &Settings) -> Option<Wait> {
+    let blocks = |(pod, fate)| matches!(fate, Fate::Blocks(_)).then(|| awaited(cx, pod, fate));
+    blocking_pod(cx, &settings.rules.blocking_pods)
+        .or_else(|| remaining(cx, &settings.drain).into_iter().find_map(blocks))
 }
 
 /// A pod that matches `blockingPodSelectors`. One that slips in before the cordon ends the attempt.
-pub fn blocking_pod<'a>(cx: &Cx<'a>, selectors: &[LabelSelector]) -> Option<&'a Pod> {
-    cx.pods()?.iter().find(|pod| !pod.finished && any_matches(selectors, &pod.labels))
-}
-
-/// Completes "waiting for".
-pub fn describe_blocking(pod: &Pod) -> String {
-    format!("pod {} to finish (rollout.blockingPodSelectors)", pod.id)
+pub fn blocking_pod(cx: &Cx, selectors: &[LabelSelector]) -> Option<Wait> {
+    let pod = cx.pods()?.iter().find(|pod| !pod.finished && any_matches(selectors, &pod.labels))?;
+    Some(Wait::PodEnd(pod.id.clone(), "rollout.blockingPodSelectors"))
 }
 
 /// Whether pods run here that a drain would remove.
@@ -105,10 +94,8 @@ pub fn has_workload(cx: &Cx, drain: &Drain) -> bool {
     remaining(cx, drain).iter().any(|(_, fate)| *fate != Fate::Terminating)
 }
 
-pub fn is_emptied(cx: &Cx) -> bool {
-    let trial = cx.record.trial.as_ref().filter(|trial| trial.is_rolling_back());
-    let drain = cx.record.attempt.as_ref().map(|attempt| &attempt.drain).or(trial.map(|trial| &trial.drain));
-    cx.pods().is_some() && drain.is_some_and(|drain| remaining(cx, drain).is_empty())
+pub fn is_emptied(cx: &Cx, drain: &Drain) -> bool {
+    cx.pods().is_some() && remaining(cx, drain).is_empty()
 }
 
 /// Evicts what is due, unless `deadline` has passed. Goes on with `None` once the node is drained.
@@ -140,29 +127,28 @@ pub fn run(cx: &Cx, node: &NodeView, drain: &Drain, deadline: Option<Uptime>) ->
     let until = to_evict().filter_map(again_at).chain(given_up).chain(deadline).min();
     // Those that will not go by themselves come first, as the message has room for few.
     remaining.sort_by_key(|(pod, fate)| (refusal(cx, pod).is_none(), *fate == Fate::Terminating, &pod.id));
-    let pods: Vec<String> = remaining.iter().map(|(pod, fate)| describe(cx, pod, *fate)).collect();
-    Continue(Some(Pending { why: text::some_of(&pods, 2), until }))
+    Continue(Some((Wait::Pods(remaining.iter().map(|(pod, fate)| awaited(cx, pod, *fate)).collect()), until)))
 }
 
 fn volumes(cx: &Cx, node: &NodeView, drain: &Drain, deadline: Option<Uptime>) -> Option<Pending> {
     let staying = cx.pods()?.iter().filter(|pod| !pod.finished && fate(cx, drain, pod) == Fate::Stays);
     let claims = staying.flat_map(|pod| pod.claims.iter().map(|claim| (pod.id.namespace.clone(), claim.clone())));
     let kept: Vec<&String> = claims.filter_map(|claim| cx.memory.view.volumes.get(&claim)).collect();
-    let attached: Vec<&String> = node.attached_volumes.iter().filter(|volume| !kept.contains(volume)).collect();
+    let attached: Vec<String> = node.attached_volumes.iter().filter(|it| !kept.contains(it)).cloned().collect();
     let until = (cx.memory.timers.emptied.unwrap_or(cx.now) + DETACH_WAIT).min(deadline.unwrap_or(Uptime::MAX));
     (drain.policy == DrainPolicy::Evict && !attached.is_empty() && cx.now < until)
-        .then(|| Pending { why: format!("volumes to detach: {}", text::some_of(&attached, 2)), until: Some(until) })
+        .then_some((Wait::Volumes(attached), Some(until)))
 }
 
 fn refusal<'a>(cx: &Cx<'a>, pod: &Pod) -> Option<&'a String> {
     cx.memory.evictions.get(&pod.id.uid).filter(|_| pod.terminating.is_none())?.refusal.as_ref()
 }
 
-fn describe(cx: &Cx, pod: &Pod, fate: Fate) -> String {
+fn awaited(cx: &Cx, pod: &Pod, fate: Fate) -> Wait {
     match (fate, refusal(cx, pod)) {
-        (Fate::Blocks(field), _) => format!("pod {} to go (drain.{field} is Block)", pod.id),
-        (Fate::Finishes, _) => format!("pod {} to finish (drain.waitForPodSelectors)", pod.id),
-        (_, Some(refusal)) => format!("the eviction of pod {} ({refusal})", pod.id),
-        (_, None) => format!("pod {} to stop", pod.id),
+        (Fate::Blocks(field), _) => Wait::PodRemoval(pod.id.clone(), field),
+        (Fate::Finishes, _) => Wait::PodEnd(pod.id.clone(), "drain.waitForPodSelectors"),
+        (_, Some(refusal)) => Wait::Eviction(pod.id.clone(), refusal.clone()),
+        (_, None) => Wait::PodStop(pod.id.clone()),
     }
 }

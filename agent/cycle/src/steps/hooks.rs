@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use rollout_api::{Fault, Reason};
 
-use crate::context::{Cx, Flow, wait};
+use super::cordon;
+use crate::Action;
+use crate::context::{Cx, Flow, Pending, wait};
 use crate::host::{Hook, HookState};
-use crate::{Action, Uptime, cordon};
+use crate::wait::Wait;
 
 /// For the hooks that are run until they pass.
 const RERUN_AFTER: Duration = Duration::from_secs(10);
@@ -34,13 +36,12 @@ impl Point {
 
     /// With the cycle in it, so that the result of an earlier one answers nothing.
     fn prefix(self, cx: &Cx) -> String {
-        format!("{}/{}/", cx.record.cycle, self.name())
+        format!("{}/{}/", cx.record.attempts, self.name())
     }
 }
 
 pub enum Stall {
-    /// Completes "waiting for".
-    Running(String),
+    Running(Wait),
     /// What failed, and how.
     Failed(String),
 }
@@ -80,20 +81,20 @@ pub fn follow(cx: &Cx, point: Point, unit: &str) -> Flow<Option<Stall>> {
         Some(hook) if hook.key != key => Break(Action::EndHook),
         Some(hook) => Continue(match &hook.state {
             HookState::Succeeded => None,
-            HookState::Running => Some(Stall::Running(format!("{what} {unit}"))),
+            HookState::Running => Some(Stall::Running(Wait::Hook(format!("{what} {unit}")))),
             HookState::Failed(how) => Some(Stall::Failed(format!("{what} {unit} {how}"))),
         }),
     }
 }
 
-/// As `run`, but a unit that fails is run again. Goes on with what to wait for, and until when.
-pub fn run_until_passed(cx: &Cx, point: Point, units: &[String]) -> Flow<Option<(String, Option<Uptime>)>> {
+/// As `run`, but a unit that fails is run again.
+pub fn run_until_passed(cx: &Cx, point: Point, units: &[String]) -> Flow<Option<Pending>> {
     let again_at = cx.memory.timers.hook_failed.unwrap_or(cx.now) + RERUN_AFTER;
     match run(cx, point, units)? {
         None => Continue(None),
         Some(Stall::Running(why)) => Continue(Some((why, None))),
         Some(Stall::Failed(_)) if cx.now >= again_at => Break(Action::EndHook),
-        Some(Stall::Failed(how)) => Continue(Some((format!("a hook to pass, as {how}"), Some(again_at)))),
+        Some(Stall::Failed(how)) => Continue(Some((Wait::FailedHook(how), Some(again_at)))),
     }
 }
 
@@ -141,21 +142,16 @@ pub fn after_uncordon(cx: &Cx) -> Flow {
 }
 
 fn environment(cx: &Cx, point: Point) -> Vec<(&'static str, String)> {
-    let (attempt, trial) = (cx.record.attempt.as_ref(), cx.record.trial.as_ref());
-    let revision = attempt.map(|it| &it.revision).or(trial.map(|it| &it.revision));
-    let target = attempt.map_or(trial.and_then(|it| it.target.as_ref()), |it| it.target.as_ref());
-    let previous = trial.filter(|_| attempt.is_none()).and_then(|trial| trial.before.booted.as_ref());
+    let (cycle, job) = (&cx.record.cycle, cx.record.cycle.job());
+    let previous = cycle.check().filter(|_| cycle.attempt().is_none()).and_then(|check| check.before.booted.as_ref());
     let values = [
         ("BOOTC_ROLLOUT_HOOK", Some(point.name().into())),
         ("BOOTC_ROLLOUT_NODE", Some(cx.memory.view.node_name.clone())),
-        (
-            "BOOTC_ROLLOUT_POOL",
-            attempt.map(|it| &it.pool).or(trial.map(|it| &it.pool)).or(cx.pool.map(|it| &it.name)).cloned(),
-        ),
+        ("BOOTC_ROLLOUT_POOL", job.map(|it| &it.pool).or(cx.pool.map(|it| &it.name)).cloned()),
         ("BOOTC_ROLLOUT_BOOTED_IMAGE", cx.images.map(|images| images.booted.reference.clone())),
-        ("BOOTC_ROLLOUT_TARGET_IMAGE", target.map(ToString::to_string)),
+        ("BOOTC_ROLLOUT_TARGET_IMAGE", job.and_then(|it| Some(it.target.as_ref()?.to_string()))),
         ("BOOTC_ROLLOUT_PREVIOUS_IMAGE", previous.map(|it| it.reference.clone())),
-        ("BOOTC_ROLLOUT_OPERATION", revision.and_then(|it| it.operation.clone())),
+        ("BOOTC_ROLLOUT_OPERATION", job.and_then(|it| it.revision.operation.clone())),
     ];
     values.into_iter().map(|(name, value)| (name, value.unwrap_or_default())).collect()
 }

@@ -1,0 +1,64 @@
+//! The node has rebooted, and there is no verdict yet.
+
+use rollout_api::{Fault, Reason, text};
+
+use super::check::{self, MOST_RESTARTS, Unwell};
+use crate::context::{Cx, Decision, Goal, no_later_than, wait};
+use crate::queue;
+use crate::record::FailedJob;
+use crate::state::{Check, Cycle, Running, Service, TargetRun};
+
+pub fn run(cx: &Cx, check: &Check) -> Decision {
+    check::keep_up(cx, check)?;
+    if let Running::Other(run) = check.running {
+        return missed_target(cx, check, run);
+    }
+    let Unwell { why, counts, look_again } = check::pass(cx, check)?;
+    let deadline = check::deadline(cx, check);
+    if counts && cx.now >= deadline {
+        cx.ask_cluster()?;
+        let reason = if cx.bootc_error().is_some() { Reason::BootcUnavailable } else { Reason::HealthCheckFailed };
+        let how = match (check.restarts, check.service) {
+            (times @ MOST_RESTARTS.., _) => format!("the host restarted {times} times before it was found healthy"),
+            (_, Service::Restored) => format!("did not stay healthy through its soak, and waited for {why}"),
+            _ => format!("waited {} for {why}", text::span(check.job.health.timeout)),
+        };
+        return fail(cx, check, Fault::new(reason, format!("on {}, {how}", check.job.revision.short())));
+    }
+    check::keep_cordon(cx, check)?;
+    queue::give_up_claim(cx)?;
+    no_later_than(look_again, wait(why, Some(deadline).filter(|deadline| cx.now < *deadline)))
+}
+
+fn missed_target(cx: &Cx, check: &Check, run: TargetRun) -> Decision {
+    let (target, deadline) = (check.job.revision.short(), check.since + check.job.health.timeout);
+    if run == TargetRun::Earlier {
+        let message = format!("{target} was installed, but the host left it again");
+        return fail(cx, check, Fault::new(Reason::HealthCheckFailed, message));
+    }
+    if run == TargetRun::OneTryLeft && cx.now < deadline {
+        if cx.view.is_none() {
+            return wait(cx.missing_view(), Some(deadline));
+        }
+        let is_open = |goal: &Goal| cx.slot.is_some_and(|slot| slot.is_open_for(goal.pool));
+        if let Some(goal) = cx.work().filter(|goal| *goal.revision == check.job.revision).filter(is_open) {
+            check::keep_cordon(cx, check)?;
+            return no_later_than(Some(deadline), queue::advance(cx, goal));
+        }
+    }
+    let cause = cx.images.and_then(|images| images.finalize_error.as_deref());
+    let cause = cause.unwrap_or("see the end of `journalctl -b -1` there");
+    fail(cx, check, Fault::new(Reason::TargetNotBooted, format!("the host rebooted, but not into {target}; {cause}")))
+}
+
+fn fail(cx: &Cx, check: &Check, fault: Fault) -> Decision {
+    let mut check = check.clone();
+    check.give_up_second_try();
+    cx.save(|record| {
+        match check.job.digest() {
+            Some(digest) => drop(record.failed.insert(digest.clone(), fault.clone())),
+            None => record.failed_job = Some(FailedJob { revision: check.job.revision.clone(), fault: fault.clone() }),
+        }
+        record.cycle = Cycle::Failed(check, fault);
+    })
+}

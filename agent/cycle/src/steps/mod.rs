@@ -1,0 +1,10 @@
+//! What the states are made of. A step answers a question or returns an action, and never changes the state.
+
+pub mod cordon;
+pub mod drain;
+pub mod health;
+pub mod hooks;
+pub mod obstacles;
+pub mod reboot;
+pub mod slots;
+pub mod stage;

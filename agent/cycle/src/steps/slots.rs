@@ -1,0 +1,70 @@
+//! Which slots a node may use, by its own count.
+
+use std::collections::BTreeSet;
+
+use rollout_api::Slot;
+use rollout_api::status::{DEGRADED, HALTED};
+
+use crate::context::Goal;
+
+/// The slots are counted here too, so that a halt holds without the coordinator.
+pub fn is_halted(goal: Goal) -> bool {
+    let pool = goal.pool;
+    let status = pool.status.condition(DEGRADED).filter(|_| pool.status.observed_generation == pool.generation);
+    status.is_some_and(|condition| condition.reason == HALTED) || slots_halt(goal)
+}
+
+fn slots_halt(Goal { view, pool, settings, .. }: Goal) -> bool {
+    view.slots.iter().filter(|slot| slot.counts_against(pool)).count() >= settings.failure_threshold
+}
+
+/// Whether some held slot keeps this node from taking one that is free.
+pub fn is_held_up(goal: Goal) -> bool {
+    let slots = &goal.view.slots;
+    slots_halt(goal)
+        || slots.iter().any(|slot| slot.is_held_by(&goal.node.name) && slot.holder_uid() != Some(&goal.node.uid))
+        || (slots.iter().any(|slot| !slot.is_held() && may_use(goal, slot)) && free(goal).next().is_none())
+}
+
+pub fn free<'a>(goal: Goal<'a>) -> impl Iterator<Item = &'a Slot> {
+    let has_room = held(goal) < allowed(goal) && !exceeds_step(goal);
+    let free = goal.view.slots.iter().filter(move |slot| has_room && !slot.is_held());
+    free.filter(move |slot| may_use(goal, slot) && !crosses_zones(goal, slot))
+}
+
+/// An offer that lands late can be one turn too many, if a turn was had in a slot of another name.
+fn exceeds_step(Goal { view, node, pool, .. }: Goal) -> bool {
+    pool.step_limit(pool.status.members()).is_some_and(|limit| {
+        let current = view.slots.iter().filter(|slot| pool.owns(slot) && slot.revision.as_ref() == pool.revision());
+        let working = current.clone().filter(|slot| !slot.is_withdrawn()).filter_map(|slot| slot.holder.as_ref());
+        let spent = current.filter_map(|slot| slot.spent_by.as_ref());
+        let turns: BTreeSet<&String> = spent.chain(working.map(|holder| &holder.name)).collect();
+        turns.len() >= limit && !turns.contains(&node.name)
+    })
+}
+
+pub fn may_use(goal: Goal, slot: &Slot) -> bool {
+    slot.is_open_for(goal.pool) && slot.admits(goal.pool, goal.node)
+}
+
+/// Whether a node of another zone is out. An offer for the next zone can overtake the last take in this one.
+pub fn crosses_zones(goal: Goal, own: &Slot) -> bool {
+    let is_out =
+        |slot: &&Slot| slot.is_held() && slot.pool == own.pool && !(slot.is_standing_by() && slot.is_withdrawn());
+    let differs =
+        |slot: &Slot| own.terms.zone.as_ref().zip(slot.terms.zone.as_ref()).is_some_and(|(a, b)| a.0 == b.0 && a != b);
+    own.terms.zone.is_some() && goal.view.slots.iter().filter(is_out).any(differs)
+}
+
+pub fn is_over_budget(goal: Goal) -> bool {
+    held(goal) > allowed(goal)
+}
+
+/// The slots of an earlier pool of this name count too, as their holders are still out.
+fn held(goal: Goal) -> usize {
+    goal.view.slots.iter().filter(|slot| slot.is_held() && slot.pool == goal.pool.name).count()
+}
+
+pub fn allowed(goal: Goal) -> usize {
+    goal.settings.max_unavailable.of(goal.pool.status.members())
+}
