@@ -1,5 +1,7 @@
 //! What the agent writes to the journal: each thing that it changes, and each new thing that it waits for.
 
+use std::collections::HashMap;
+
 use rollout_api::{Report, text};
 use rollout_cycle::{Action, Eviction, NodeEdit, Op, Outcome};
 use tracing::{info, warn};
@@ -12,7 +14,8 @@ const PODS_SHOWN: usize = 10;
 #[derive(Default)]
 pub struct Journal {
     waiting: String,
-    failure: String,
+    /// By what was being done.
+    failures: HashMap<&'static str, String>,
     /// It is ahead of the Node's while the cluster is out of reach.
     announced: Option<Report>,
 }
@@ -56,12 +59,18 @@ impl Journal {
         }
     }
 
+    fn new_failure<'a>(&mut self, action: &Action, outcome: &'a Outcome) -> Option<&'a String> {
+        let last = self.failures.remove(verb(action));
+        let Outcome::Failed(error) = outcome else { return None };
+        self.failures.insert(verb(action), error.clone());
+        Some(error).filter(|error| Some(*error) != last.as_ref())
+    }
+
     pub fn finished(&mut self, action: &Action, outcome: &Outcome) {
+        if let Some(error) = self.new_failure(action, outcome) {
+            warn!("Could not {}: {error}", verb(action));
+        }
         match (action, outcome) {
-            (_, Outcome::Failed(error)) if *error != self.failure => {
-                warn!("Could not {}: {error}", verb(action));
-                self.failure = error.clone();
-            }
             (_, Outcome::Slot(slot)) => match (&slot.holder, &slot.degraded, &slot.committed) {
                 (None, ..) => info!("Holding no slot; {} is released", slot.name),
                 (_, Some(mark), _) => warn!("Holding the slot {}, degraded: {}", slot.name, mark.reason),
@@ -100,4 +109,12 @@ fn verb(action: &Action) -> &'static str {
         Action::Evict(_) => "evict",
         Action::Wait { .. } => "wait",
     }
+}
+
+#[test]
+fn an_error_that_comes_back_after_a_recovery_is_logged_again() {
+    let (mut journal, failed) = (Journal::default(), Outcome::Failed("no".into()));
+    let logged =
+        [&failed, &failed, &Outcome::Done, &failed].map(|it| journal.new_failure(&Action::Inspect, it).is_some());
+    assert_eq!(logged, [true, false, false, true]);
 }

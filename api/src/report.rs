@@ -37,6 +37,9 @@ pub struct Report {
     pub staged: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollback: Option<String>,
+    /// The image that this cycle may still go back to. The agent reads it back if its record is lost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback_to: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slot: Option<String>,
     pub boot: String,
@@ -123,6 +126,7 @@ pub enum Reason {
     HealthCheckFailed,
     RollbackFailed,
     RecordUnreadable,
+    RecordUnwritable,
     HookFailed,
     OperationFailed,
     NotAllowed,

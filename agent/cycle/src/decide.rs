@@ -34,7 +34,7 @@ pub fn decide(cx: &Cx) -> Action {
         }
         (Action::Wait { .. }, _) if lanes::needs_list(cx) => Action::Refresh(Read::Slots),
         (Action::Wait { why, until }, _) => {
-            let wakes = [until, inspect_at(cx), refresh_at(cx), window_at(cx)];
+            let wakes = [until, inspect_at(cx), refresh_at(cx), window_at(cx), recover::save_again_at(cx)];
             Action::Wait { why, until: wakes.into_iter().flatten().filter(|at| *at > cx.now).min() }
         }
         (action, _) => action,
@@ -59,6 +59,9 @@ fn catch_up(cx: &Cx) -> Flow {
     if cx.record.boot != cx.host.boot.name() {
         return cx.save(|record| begin_boot(record, cx.host.boot.name(), cx.now));
     }
+    if recover::save_again_at(cx).is_some_and(|at| at <= cx.now) {
+        return cx.save(|_| ());
+    }
     if let Some(failure) = stage::follow_download(cx, |staging| disarming::is_wanted(cx, staging))? {
         return attempt::fail_staging(cx, failure);
     }
@@ -75,6 +78,7 @@ fn catch_up(cx: &Cx) -> Flow {
     }
     vet_request(cx)?;
     recover::recognise_node(cx)?;
+    recover::recall_rollback(cx)?;
     take_retry(cx)?;
     // A rollback that was given up, or an image that was dropped, can leave the host armed too.
     if cx.record.armed && !disarming::may_be_armed(cx) {
@@ -158,7 +162,7 @@ fn take_retry(cx: &Cx) -> Flow {
             record.failed.retain(|digest, _| Some(digest) != pool.digest());
             record.failed_job = None;
             // An image may have removed a static pod on purpose.
-            if let Some(check) = record.cycle.check_mut() {
+            if let Some(check) = record.cycle.check_mut().filter(|_| cx.record.cycle.failure().is_some()) {
                 check.before.residents.retain(|name, it| !it.is_static || !health::is_gone(cx.pods(), name));
             }
             // A holder still needs this to say that it has had its turn.

@@ -36,6 +36,8 @@ pub struct Host {
     /// Whether `/run/nextroot` is mounted.
     pub has_next_root: bool,
     pub has_greenboot: bool,
+    /// Why the record is kept only until the next reboot, which then finds an older one.
+    pub unsaved: Option<String>,
 }
 
 /// A unit that the agent has started. It outlives the agent, and stays until the agent ends it.

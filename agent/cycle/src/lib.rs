@@ -87,7 +87,7 @@ impl Agent {
         match (action, outcome) {
             (Action::Save(record), Outcome::Done) => {
                 self.record = *record;
-                self.memory.saved(&self.record);
+                self.memory.saved(&self.record, now);
             }
             (action, outcome) => self.memory.done(action, outcome, now),
         }

@@ -19,7 +19,7 @@ const REINSPECT: Backoff = Backoff { first: Duration::from_secs(2), most: Durati
 const REEVICT: Backoff = Backoff { first: Duration::from_secs(3), most: Duration::from_secs(30) };
 /// Failures further apart than this do not add to a backoff.
 const CALM: Duration = Duration::from_secs(60);
-const LOCAL_RETRY: Duration = Duration::from_secs(5);
+pub const LOCAL_RETRY: Duration = Duration::from_secs(5);
 /// A conflict is read past at once, unless it keeps happening.
 const FREE_CONFLICTS: u32 = 5;
 /// Parts two nodes that have both given a slot back, and calms one whose slot is withdrawn whenever it takes it.
@@ -63,6 +63,7 @@ pub struct Memory {
     pub start_error: Option<String>,
     /// The key of a hook that systemd would not start, and why.
     pub hook_error: Option<(String, String)>,
+    pub saved_at: Uptime,
     pub reported_at: Option<Uptime>,
     pub retake_at: Uptime,
     unused_slots: Streak,
@@ -195,7 +196,8 @@ impl Memory {
         self.evictions.retain(|uid, _| pods.iter().any(|pod| pod.id.uid == *uid && pod.terminating.is_none()));
     }
 
-    pub fn saved(&mut self, record: &Record) {
+    pub fn saved(&mut self, record: &Record, now: Uptime) {
+        self.saved_at = now;
         self.verified.clone_from(&record.verified);
         self.start_error.take_if(|_| record.staging.as_ref().is_none_or(|it| it.state != StagingState::Started));
         if record.cycle.attempt().is_none() && !record.cycle.is_rolling_back() {
@@ -331,7 +333,7 @@ impl Memory {
     }
 
     fn disconnect(&mut self, error: String, now: Uptime) {
-        self.link = Link::Down { error, retry_at: self.reconnect_at(now) };
+        (self.link, self.conflicts) = (Link::Down { error, retry_at: self.reconnect_at(now) }, 0);
     }
 
     fn reconnect_at(&mut self, now: Uptime) -> Uptime {

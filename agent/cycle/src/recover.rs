@@ -1,15 +1,37 @@
-//! What the agent makes of a record that is lost. The Node's report and the slot still know some of it.
+//! What the agent makes of a record that is lost or unsaved. The Node's report and the slot still know some of it.
 
 use std::ops::ControlFlow::{Break, Continue};
 
 use rollout_api::crd::RolloutPoolSpec;
 use rollout_api::{Fault, Phase, Reason, Settings, Slot, Target};
 
-use crate::Action;
 use crate::context::{Cx, Flow, wait};
+use crate::memory::LOCAL_RETRY;
 use crate::record::{Claim, Progress, Record, Staging, StagingState};
 use crate::state::{Before, Check, Cycle, Job};
 use crate::wait::Wait;
+use crate::{Action, Uptime};
+
+pub fn fault(cx: &Cx) -> Option<Fault> {
+    let kept = "the file is kept in /var/lib/bootc-rollout";
+    let lost = |error| Fault::new(Reason::RecordUnreadable, format!("state.json could not be read ({error}); {kept}"));
+    cx.host.unsaved.as_ref().map(|error| Fault::new(Reason::RecordUnwritable, error)).or(cx
+        .record
+        .lost
+        .as_ref()
+        .map(lost))
+}
+
+pub fn save_again_at(cx: &Cx) -> Option<Uptime> {
+    cx.host.unsaved.as_ref().map(|_| cx.memory.saved_at + LOCAL_RETRY)
+}
+
+/// An unsaved record knows nothing of a rollback in the last boot, and there must be no second.
+pub fn recall_rollback(cx: &Cx) -> Flow {
+    let report = cx.node.and_then(|node| node.report.get()).filter(|_| cx.host.unsaved.is_some());
+    let was_tried = report.is_some_and(|it| it.phase == Phase::RollingBack && it.boot != cx.record.boot);
+    if was_tried { cx.update_check(|check| check.may_roll_back = false) } else { Continue(()) }
+}
 
 /// A record without a Node is new, perhaps because the old one was lost. The report still knows what failed here,
 /// and what was done.
@@ -48,14 +70,16 @@ pub fn adopt_slot(cx: &Cx) -> Flow {
     cx.save(|record| {
         record.claim = Some(Claim { slot: slot.name.clone(), tried_at: None });
         let settings = pool.map_or_else(|| Settings::new(&RolloutPoolSpec::default()), |pool| pool.settings.clone());
-        if let (Ok(settings), true, None) = (settings, was_used, record.cycle.check()) {
-            verify_again(cx, record, slot, settings);
+        if let (Ok(settings), true, None) = (settings, was_used, record.cycle.job()) {
+            // With the pool gone, its policy may have been to hold.
+            verify_again(cx, record, slot, settings, pool.is_some());
         }
     })
 }
 
 /// The host may have rebooted in this slot, so the node proves its health first.
-fn verify_again(cx: &Cx, record: &mut Record, slot: &Slot, Settings { target, drain, health, .. }: Settings) {
+fn verify_again(cx: &Cx, record: &mut Record, slot: &Slot, settings: Settings, may_roll_back: bool) {
+    let Settings { target, drain, health, .. } = settings;
     let revision = slot.revision.clone().unwrap_or_default();
     let repository = target.map(|target| target.repository).unwrap_or_default();
     let target = revision.digest.clone().map(|digest| Target { repository, digest, secret: None, signed: false });
@@ -63,6 +87,13 @@ fn verify_again(cx: &Cx, record: &mut Record, slot: &Slot, Settings { target, dr
         record.staging = Some(Staging { digest, state: StagingState::Untrusted, in_slot: true, signed: false });
         record.armed = true;
     }
+    // A report from the boot of the commit shows the image before, and a later one names it.
+    let report = cx.node.and_then(|node| node.report.get()).filter(|it| it.revision == slot.revision);
+    let previous = report
+        .and_then(|it| if slot.committed.as_ref() == Some(&it.boot) { &it.booted } else { &it.rollback_to }.as_ref());
+    let booted = cx.images.and_then(|it| it.rollback.clone()).filter(|entry| Some(&entry.reference) == previous);
     let job = Job { pool: slot.pool.clone(), revision, target, drain, health };
-    record.cycle = Cycle::Verifying(Check::new(job, Before::default(), cx.now));
+    let may_roll_back = may_roll_back && job.target.is_some();
+    record.cycle =
+        Cycle::Verifying(Check { may_roll_back, ..Check::new(job, Before { booted, ..Before::default() }, cx.now) });
 }

@@ -9,10 +9,10 @@ use rollout_api::{Fault, NodeView, Phase, Reason, Report, Reported, Revision, na
 use crate::context::Cx;
 use crate::host::{Deployment, GREENBOOT, GREENBOOT_FIX};
 use crate::record::Setback;
-use crate::state::{Cycle, Job, Running, TargetRun};
+use crate::state::{Cycle, Job, Rollback, Running, TargetRun};
 use crate::states::{committed, disarming};
 use crate::steps::{obstacles, stage};
-use crate::{Action, Op, Uptime, lanes};
+use crate::{Action, Op, Uptime, lanes, recover};
 
 /// A drain changes what it waits for with every pod. That alone is reported no more often than this.
 const WAITING_INTERVAL: Duration = Duration::from_secs(2);
@@ -93,6 +93,8 @@ pub fn report(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>)
         None => old.map(|old| (old.booted.clone(), old.staged.clone(), old.rollback.clone())).unwrap_or_default(),
     };
     let (phase, revision) = (phase(cx), revision(cx));
+    let is_used = matches!(record.cycle, Cycle::RollingBack(.., Rollback::Queued));
+    let way_back = record.cycle.check().filter(|check| check.may_roll_back && !is_used);
     let unchanged = old.filter(|old| old.phase == phase && old.revision.as_ref() == revision);
     Some(Report {
         version: FORMAT,
@@ -105,6 +107,7 @@ pub fn report(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>)
         booted,
         staged,
         rollback,
+        rollback_to: way_back.and_then(|check| check.before.booted.as_ref()).map(name),
         slot: cycle.and(record.claim.as_ref()).filter(|claim| claim.tried_at.is_none()).map(|claim| claim.slot.clone()),
         boot: cx.host.boot.name(),
         agent_version: env!("CARGO_PKG_VERSION").into(),
@@ -149,10 +152,11 @@ fn phase(cx: &Cx) -> Phase {
 
 pub fn fault(cx: &Cx) -> Option<Fault> {
     let record = cx.record;
-    let lost = |error| {
-        let kept = "the file is kept in /var/lib/bootc-rollout";
-        Fault::new(Reason::RecordUnreadable, format!("state.json could not be read ({error}); {kept}"))
-    };
+    let failure = record.cycle.open_check().and(record.cycle.failure());
+    if let Some(of_record) = recover::fault(cx) {
+        let both = |it: &Fault| Fault::new(it.reason.clone(), format!("{}; {}", it.message, of_record.message));
+        return failure.map(both).or(Some(of_record));
+    }
     // Trouble with staging ends with its image. Trouble with the drain or the reboot does not.
     let stands = |it: &&Setback| {
         !matches!(it.fault.reason, Reason::StagingFailed | Reason::CannotLock)
@@ -160,9 +164,8 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
     };
     let setback = [&record.staging_setback, &record.cycle_setback].into_iter().flatten().find(stands);
     let last_tried = record.cycle.check().filter(|_| cx.view.is_none()).map(|check| &check.job.revision);
-    (record.lost.as_ref().map(lost))
-        .or_else(|| disarming::fault(cx))
-        .or_else(|| record.cycle.open_check().and(record.cycle.failure()).cloned())
+    disarming::fault(cx)
+        .or_else(|| failure.cloned())
         .or_else(|| revision(cx).or(last_tried).and_then(|revision| record.failure(revision)).cloned())
         .or_else(|| record.hook_fault.clone())
         .or_else(|| obstacles::refusal(cx))

@@ -14,6 +14,7 @@ pub enum Wait {
     // The host
     Shutdown,
     HostError(String),
+    SavedRecord,
     Bootc(Option<String>),
     Inhibitor(String),
     Logind(String),
@@ -82,6 +83,7 @@ impl fmt::Display for Wait {
         match self {
             Self::Shutdown => write!(f, "the host to shut down"),
             Self::HostError(error) => write!(f, "the host: {error}"),
+            Self::SavedRecord => write!(f, "its record to be saved"),
             Self::Bootc(None) => write!(f, "bootc to report its status"),
             Self::Bootc(Some(error)) => write!(f, "bootc: {error}"),
             Self::Inhibitor(who) => write!(f, "a shutdown inhibitor: {who}"),

@@ -1,36 +1,36 @@
-//! The agent's files in `/var/lib/bootc-rollout`.
+//! The agent's files. A record that `/var` cannot take is kept in `/run`, where it outlasts the agent but not the boot.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use rollout_cycle::record::Record;
 
+pub const DIRECTORY: &str = "/var/lib/bootc-rollout";
 const RECORD: &str = "state.json";
 /// The drop-in for bootc's update service names this file.
 const MEMBER: &str = "member";
 
 pub struct Store {
     directory: PathBuf,
+    spare: PathBuf,
     /// The record on disk could not be read, and has not been put aside yet.
     unreadable: bool,
-}
-
-impl Default for Store {
-    fn default() -> Self {
-        Self::at("/var/lib/bootc-rollout".into())
-    }
+    /// Why the record is at `spare`.
+    pub unsaved: Option<String>,
 }
 
 impl Store {
-    pub fn at(directory: PathBuf) -> Self {
-        Self { directory, unreadable: false }
+    pub fn at(directory: impl Into<PathBuf>, runtime: &Path) -> Self {
+        Self { directory: directory.into(), spare: runtime.join(RECORD), unreadable: false, unsaved: None }
     }
 
     pub fn load(&mut self) -> Result<Record, String> {
-        let record = match fs::read(self.directory.join(RECORD)) {
+        let path = self.directory.join(RECORD);
+        self.unsaved = self.spare.exists().then(|| format!("{} could not be written", path.display()));
+        let record = match fs::read(if self.unsaved.is_some() { &self.spare } else { &path }) {
             Ok(bytes) => Record::from_json(&bytes),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Record::default()),
             Err(error) => Err(error.to_string()),
@@ -40,14 +40,27 @@ impl Store {
     }
 
     pub fn save(&mut self, record: &Record) -> Result<()> {
-        let path = self.directory.join(RECORD);
+        let (path, json) = (self.directory.join(RECORD), record.to_json()?);
+        let result = self.keep_unreadable(&path).and_then(|()| replace(&path, &json));
+        self.unsaved = result.err().map(|error| format!("{} could not be written: {error}", path.display()));
+        match self.unsaved {
+            Some(_) => replace(&self.spare, &json),
+            None if self.spare.exists() => fs::remove_file(&self.spare),
+            None => Ok(()),
+        }
+        .with_context(|| format!("changing {}", self.spare.display()))
+    }
+
+    /// As a link, so that no crash leaves the host without a record, which would look like a clean start.
+    fn keep_unreadable(&mut self, path: &Path) -> io::Result<()> {
         if self.unreadable && path.exists() {
-            // A link, so that no crash leaves the host without a record, which would look like a clean start.
-            let kept = self.directory.join(format!("{RECORD}.unreadable-{}", Timestamp::now().as_millisecond()));
-            fs::hard_link(&path, &kept).with_context(|| format!("keeping {} for inspection", path.display()))?;
+            fs::hard_link(
+                path,
+                path.with_added_extension(format!("unreadable-{}", Timestamp::now().as_millisecond())),
+            )?;
         }
         self.unreadable = false;
-        self.replace(RECORD, &record.to_json()?).with_context(|| format!("writing {}", path.display()))
+        Ok(())
     }
 
     pub fn is_member(&self) -> bool {
@@ -56,18 +69,18 @@ impl Store {
 
     pub fn set_member(&self, member: bool) -> Result<()> {
         let path = self.directory.join(MEMBER);
-        let result = if member { self.replace(MEMBER, b"") } else { fs::remove_file(&path) };
+        let result = if member { replace(&path, b"") } else { fs::remove_file(&path) };
         result.with_context(|| format!("changing {}", path.display()))
     }
+}
 
-    fn replace(&self, name: &str, content: &[u8]) -> io::Result<()> {
-        let draft = self.directory.join(format!(".{name}.new"));
-        let mut file = File::create(&draft)?;
-        file.write_all(content)?;
-        file.sync_all()?;
-        fs::rename(draft, self.directory.join(name))?;
-        File::open(&self.directory)?.sync_all()
-    }
+fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let draft = path.with_added_extension("new");
+    let mut file = File::create(&draft)?;
+    file.write_all(content)?;
+    file.sync_all()?;
+    fs::rename(draft, path)?;
+    File::open(path.parent().unwrap_or(path))?.sync_all()
 }
 
 #[cfg(test)]
@@ -77,7 +90,7 @@ mod tests {
     #[test]
     fn a_record_comes_back_as_it_was_saved() {
         let directory = tempfile::tempdir().unwrap();
-        let mut store = Store::at(directory.path().into());
+        let mut store = Store::at(directory.path(), &directory.path().join("run"));
         assert_eq!(store.load(), Ok(Record::default()));
         let record = Record { boot: "b/0".into(), armed: true, ..Record::default() };
         store.save(&record).unwrap();
@@ -88,7 +101,7 @@ mod tests {
     fn an_unreadable_record_is_kept_once_beside_its_successor() {
         let directory = tempfile::tempdir().unwrap();
         fs::write(directory.path().join(RECORD), "{\"format\": 1, \"bo").unwrap();
-        let mut store = Store::at(directory.path().into());
+        let mut store = Store::at(directory.path(), &directory.path().join("run"));
         assert!(store.load().unwrap_err().contains("EOF"));
         let record = Record { boot: "b/0".into(), ..Record::default() };
         store.save(&record).unwrap();

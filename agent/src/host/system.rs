@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use super::bus::Bus;
 use super::display::Display;
-use super::store::Store;
+use super::store::{self, Store};
 use super::{Machine, auth, bootc, hooks, logind, progress, request, systemd};
 
 pub struct System {
@@ -37,7 +37,7 @@ impl System {
     pub fn new(policy: Policy) -> Self {
         Self {
             policy: Arc::new(policy),
-            store: Store::default(),
+            store: Store::at(store::DIRECTORY, "/run/bootc-rollout".as_ref()),
             has_progress: true,
             is_downloading: false,
             display: Display::default(),
@@ -95,6 +95,7 @@ impl System {
             reboot_requested: request::is_made(&boot),
             can_soft_reboot,
             has_greenboot,
+            unsaved: self.store.unsaved.clone(),
             has_next_root: systemd::has_next_root(),
             boot,
         })

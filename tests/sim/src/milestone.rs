@@ -55,7 +55,8 @@ milestones! {
 }
 
 /// The reasons that some status has to name.
-const REASONS: [&str; 21] = [
+const REASONS: [&str; 22] = [
+    "RecordUnwritable",
     "HookFailed",
     "OperationFailed",
     "NotAllowed",

@@ -24,7 +24,7 @@ pub fn run(cx: &Cx, attempt: &Attempt, before: &Before) -> Decision {
         let why = refusal.as_deref().unwrap_or("no shutdown began");
         return give_up(cx, Fault::new(Reason::RebootRefused, format!("logind did not reboot the host: {why}")));
     }
-    let images = attempt::commit(cx, attempt, attempt.job.drain.timeout)?;
+    let images = attempt::commit(cx, attempt, attempt.job.health.reboot_timeout)?;
     // A pod can restart during an operation or a download, and must not seem to have started in the next boot.
     let mut seen = before.clone();
     health::note_starts(&cx.memory.view.pods, &mut seen.residents);

@@ -46,6 +46,10 @@ pub fn disarm(cx: &Cx) -> Flow {
         }
     }
     if ours.is_some_and(|staging| staging.state != StagingState::Complete || !is_wanted(cx, staging)) {
+        // If it is wanted again once it is gone, the record must not say that it is staged.
+        if ours.is_some_and(|staging| staging.state == StagingState::Complete) {
+            return cx.save(stage::distrust);
+        }
         discard(cx, images)?;
     }
     let is_over = ours.is_none() && cx.record.staging.as_ref().is_some_and(|staging| !is_wanted(cx, staging));

@@ -15,7 +15,7 @@ pub fn run(cx: &Cx, attempt: &Attempt) -> Decision {
     let target_was_rollback = attempt.job.digest().is_some_and(|digest| cx.is_rollback(digest));
     let before = Before { booted: Some(images.booted.clone()), target_was_rollback, residents };
     cx.save(|record| {
-        record.cycle = Cycle::Committed(attempt.clone(), before);
+        record.cycle = Cycle::Committed(Attempt { since: cx.now, ..attempt.clone() }, before);
         record.armed |= attempt.job.target.is_some();
         // The new image may bring hooks of its own.
         record.owes_after_uncordon = true;

@@ -80,6 +80,7 @@ fn hindrance(cx: &Cx, check: &Check, images: &Images) -> Option<&'static str> {
             let failed = cx.record.failed.keys().any(|digest| cx.record.is_image(entry, digest));
             failed.then_some("the previous image failed here too")
         }
+        (_, None) => Some("nothing shows which image ran before"),
         _ => Some("bootc's rollback entry is not the image that ran before"),
     }
 }

@@ -46,7 +46,9 @@ pub fn verdict(cx: &Cx, check: &Check) -> Verdict {
         return Verdict::Unhealthy(Wait::NodeReady);
     }
     let absent = check.before.residents.iter().find(|(name, before)| !is_back(cx, check, pods, name, before));
-    absent.map_or(Verdict::Healthy, |(name, _)| Verdict::Unhealthy(Wait::Resident(name.clone())))
+    // Otherwise the next boot could find a record that calls a node in service drained.
+    let unsaved = cx.host.unsaved.as_ref().map(|_| Wait::SavedRecord);
+    absent.map(|(name, _)| Wait::Resident(name.clone())).or(unsaved).map_or(Verdict::Healthy, Verdict::Unhealthy)
 }
 
 /// A soft reboot keeps the boot ID, so there only the time of the heartbeat tells the boots apart.

@@ -12,7 +12,9 @@ use crate::wait::Wait;
 pub fn first(cx: &Cx, goal: Goal) -> Option<Wait> {
     // In a pool without an image, what the next boot runs is its owner's business.
     let others = cx.images.filter(|_| !cx.record.armed && goal.settings.target.is_some());
-    if goal.settings.paused {
+    if cx.host.unsaved.is_some() {
+        Some(Wait::SavedRecord)
+    } else if goal.settings.paused {
         Some(Wait::Resume)
     } else if slots::is_halted(goal) {
         Some(Wait::HaltEnd)

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::statvfs::statvfs;
+use nix::sys::statvfs::{FsFlags, statvfs};
 use rollout_cycle::host::{Backend, GREENBOOT, GREENBOOT_FIX, UnitState};
 use tokio::process::Command;
 use tokio::time::timeout;
@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::Findings;
 use crate::config::Config;
 use crate::host::bus::Bus;
-use crate::host::{AGENT_UNIT, BOOTC, status, systemd};
+use crate::host::{AGENT_UNIT, BOOTC, status, store, systemd};
 
 const BOOTC_DEADLINE: Duration = Duration::from_secs(20);
 const STOCK_TIMER: &str = "bootc-fetch-apply-updates.timer";
@@ -29,6 +29,13 @@ pub async fn check(config: &Config, findings: &mut Findings) {
         let fix =
             "run `bootc status` by hand; it waits while a download runs, and needs a host booted from a bootc image";
         findings.problem("bootc", format!("{error:#}"), fix);
+    }
+    // The directory appears with the agent's first start.
+    if let Ok(disk) = statvfs(store::DIRECTORY)
+        && (disk.flags().contains(FsFlags::ST_RDONLY) || disk.blocks_available() == 0)
+    {
+        let what = format!("the disk of {} is full or read-only, so this node starts no cycle", store::DIRECTORY);
+        findings.problem("record", what, "make room there, or mount it for writing");
     }
     if let Err(error) = boot_space(findings) {
         findings.warning("/boot", format!("{error:#}"), "see `findmnt /boot` and `ls /usr/lib/modules`");

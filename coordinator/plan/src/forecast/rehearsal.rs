@@ -131,6 +131,7 @@ fn in_phase(pool: &Pool, node: &NodeView, phase: Phase) -> NodeView {
         booted: None,
         staged: None,
         rollback: None,
+        rollback_to: None,
         slot: None,
         boot: node.boot_id.clone(),
         agent_version: String::new(),

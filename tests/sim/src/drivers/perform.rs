@@ -16,8 +16,13 @@ impl World {
         let machine = &mut self.machines[host];
         let failed = |error: &str| Some(Outcome::Failed(error.into()));
         match &**action {
-            Action::Save(_) if machine.has(Trouble::DiskFull) => return failed("no space left on device"),
+            // In a quarter of the runs, `/run` is full too.
+            Action::Save(_) if machine.has(Trouble::DiskFull) && self.setup.seed.is_some_and(|seed| seed % 4 == 1) => {
+                return failed("no space left on device");
+            }
             Action::Save(record) => {
+                let durable = machine.durable.take().unwrap_or_else(|| machine.disk.clone());
+                machine.durable = machine.has(Trouble::DiskFull).then_some(durable);
                 let old = std::mem::replace(&mut machine.disk, Disk::Whole(Rc::new((**record).clone())));
                 self.witness_save(host, &old, record);
             }

@@ -45,6 +45,8 @@ pub struct Machine {
     pub bootc: Bootc,
     pub switch: Option<Switch>,
     pub disk: Disk,
+    /// While the record is only in `/run`: the one that the next boot finds.
+    pub durable: Option<Disk>,
     pub member: bool,
     pub troubles: BTreeSet<Trouble>,
     /// Someone else writes its Node just before four of five edits by its agent.
@@ -146,6 +148,7 @@ impl Machine {
             bootc,
             switch: None,
             disk: Disk::Missing,
+            durable: None,
             member: false,
             troubles: BTreeSet::new(),
             is_outrun: false,
@@ -210,6 +213,7 @@ impl Machine {
             reboot_requested: self.request,
             can_soft_reboot: true,
             has_greenboot: false,
+            unsaved: self.durable.as_ref().map(|_| "no space left on device".into()),
             has_next_root: self.bootc.next_root.is_some(),
         }
     }
@@ -265,6 +269,9 @@ impl World {
         machine.is_soft &= is_orderly;
         machine.bootc.shut_down(is_orderly && !machine.has(Trouble::FinalizationFails), machine.is_soft);
         (machine.hook, machine.request) = (None, false);
+        if let Some(durable) = machine.durable.take_if(|_| !machine.is_soft) {
+            machine.disk = durable;
+        }
         (machine.power, machine.switch, machine.member) = (Power::Off, None, false);
         self.witness_shutdown(host, left);
         self.cancel(&Task::PowerOff(host));

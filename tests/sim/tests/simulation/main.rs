@@ -11,6 +11,7 @@ mod lanes;
 mod membership;
 mod operations;
 mod ordering;
+mod record;
 mod recovery;
 mod relapses;
 mod script;
