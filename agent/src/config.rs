@@ -1,8 +1,9 @@
 //! `agent.toml` and its fragments.
 
 use std::path::{Path, PathBuf};
-use std::{fmt, fs, io};
+use std::{fs, io};
 
+use anyhow::{Result, anyhow, bail};
 use rollout_api::image::Reference;
 use rollout_api::settings::is_unit_name;
 use rollout_cycle::policy::Policy;
@@ -11,23 +12,13 @@ use serde::{Deserialize, Deserializer, de};
 /// A key in a later directory wins.
 pub const DIRECTORIES: [&str; 3] = ["/usr/lib/bootc-rollout", "/etc/bootc-rollout", "/run/bootc-rollout"];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, smart_default::SmartDefault)]
 pub struct Config {
     pub kubeconfig: Option<PathBuf>,
     pub node_name: Option<String>,
+    #[default(Some("system:serviceaccount:bootc-rollout:agent".into()))]
     pub impersonate: Option<String>,
     pub policy: Policy,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            kubeconfig: None,
-            node_name: None,
-            impersonate: Some("system:serviceaccount:bootc-rollout:agent".into()),
-            policy: Policy::default(),
-        }
-    }
 }
 
 #[derive(Default, Deserialize)]
@@ -59,44 +50,18 @@ struct Unit(#[serde(deserialize_with = "unit_name")] String);
 #[derive(Deserialize)]
 struct Repository(#[serde(deserialize_with = "repository")] String);
 
-#[derive(Debug)]
-pub struct Error {
-    file: PathBuf,
-    /// The line, from 1, and the key on it.
-    place: Option<(usize, String)>,
-    message: String,
-}
-
-impl std::error::Error for Error {}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (file, message) = (self.file.display(), &self.message);
-        match &self.place {
-            Some((line, key)) if key.is_empty() => write!(f, "{file}:{line}: {message}"),
-            Some((line, key)) => write!(f, "{file}:{line}: {key}: {message}"),
-            None => write!(f, "{file}: {message}"),
-        }
-    }
-}
-
 impl Config {
-    pub fn load(directories: &[impl AsRef<Path>]) -> Result<Self, Error> {
+    pub fn load(directories: &[impl AsRef<Path>]) -> Result<Self> {
         // As with systemd, a fragment hides those of the same name in earlier directories.
         let fragments = liboverdrop::scan(directories, "agent.d", &["toml"], true);
         let mut config = Self::default();
         for directory in directories.iter().map(AsRef::as_ref) {
             let own = fragments.values().filter(|path| path.starts_with(directory)).cloned();
             for file in [directory.join("agent.toml")].into_iter().chain(own) {
-                config.merge(read(file)?);
+                config.merge(read(&file)?);
             }
         }
         Ok(config)
-    }
-
-    /// Every unit that the agent may have to run.
-    pub fn units(&self) -> Vec<String> {
-        self.policy.units().cloned().collect()
     }
 
     fn merge(&mut self, fragment: Fragment) {
@@ -122,36 +87,22 @@ impl Config {
     }
 }
 
-fn read(file: PathBuf) -> Result<Fragment, Error> {
-    let text = match fs::read_to_string(&file) {
-        Ok(text) => text,
-        Err(error) => {
-            let message = match error.kind() {
-                io::ErrorKind::NotFound => return Ok(Fragment::default()),
-                io::ErrorKind::InvalidData => "is not UTF-8; save it as UTF-8".into(),
-                _ => error.to_string(),
-            };
-            return Err(Error { file, place: None, message });
-        }
+fn read(file: &Path) -> Result<Fragment> {
+    let name = file.display();
+    let text = match fs::read_to_string(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Fragment::default()),
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => bail!("{name}: is not UTF-8; save it as UTF-8"),
+        text => text.map_err(|error| anyhow!("{name}: {error}"))?,
     };
-    let text = text.trim_start_matches('\u{feff}');
-    toml::from_str(text).map_err(|error| {
-        let place = error.span().map(|span| {
-            let index = text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
-            // An item of a list can be some lines below its key.
-            let above: Vec<&str> = text.lines().take(index + 1).collect();
-            let is_item = |line: &&str| line.trim_start().starts_with(['"', '\'']) && !line.contains('=');
-            let line = above.into_iter().rev().find(|line| !is_item(line)).unwrap_or_default();
-            (index + 1, rollout_api::text::clip(line.split('=').next().unwrap_or_default(), 80))
-        });
-        // Text that was copied from a web page looks right, and the parser's words would not help.
-        let line = place.as_ref().and_then(|(number, _)| text.lines().nth(number - 1)).unwrap_or_default();
-        let is_lookalike = |c: &char| !c.is_ascii() && (c.is_whitespace() || "\u{200b}‘’“”".contains(*c));
-        let hint = line.chars().find(is_lookalike).map(|c| {
-            format!("; the line has the character U+{:04X}, so retype it with plain spaces and quotes", u32::from(c))
-        });
-        Error { file, place, message: format!("{}{}", error.message(), hint.unwrap_or_default()) }
-    })
+    let wrong = |what: String, error: &toml::de::Error| {
+        let line = text.bytes().take(error.span().unwrap_or_default().start).filter(|byte| *byte == b'\n').count() + 1;
+        anyhow!("{name}:{line}: {what}: {}", error.message())
+    };
+    // Escaped, so that a character shows that only looks like a space or a quote.
+    let quote =
+        |error: &toml::de::Error| text.get(error.span().unwrap_or_default()).unwrap_or_default().escape_default();
+    let parsed = toml::Deserializer::parse(&text).map_err(|error| wrong(quote(&error).take(80).collect(), &error))?;
+    serde_path_to_error::deserialize(parsed).map_err(|error| wrong(error.path().to_string(), error.inner()))
 }
 
 fn checked<'de, D: Deserializer<'de>>(input: D, is_good: fn(&str) -> bool, form: &str) -> Result<String, D::Error> {
@@ -251,9 +202,9 @@ mod tests {
 
     #[test]
     fn a_character_that_only_looks_right_is_named() {
-        for (content, code) in [("node_name =\u{a0}'a'", "U+00A0"), ("node_name = “a”", "U+201C")] {
+        for (content, code) in [("node_name =\u{a0}'a'", r"\u{a0}"), ("node_name = “a”", r"\u{201c}")] {
             let error = load(&[("etc/agent.toml", content.as_bytes())]).unwrap_err();
-            assert!(error.starts_with("etc/agent.toml:1: node_name: ") && error.contains(code), "{error}");
+            assert!(error.starts_with("etc/agent.toml:1: ") && error.contains(code), "{error}");
         }
     }
 
@@ -262,16 +213,19 @@ mod tests {
         for (content, start) in [
             (&b"\nnodename = 'a'"[..], "etc/agent.toml:2: nodename: unknown field `nodename`, expected one of"),
             (b"node_name = 7", "etc/agent.toml:1: node_name: invalid type: integer `7`, expected a string"),
-            (b"#\n\nnode_name = a", "etc/agent.toml:3: node_name: "),
+            (b"#\n\nnode_name = a", "etc/agent.toml:3: a: string values must be quoted"),
             (b"node_name = 'A'", "etc/agent.toml:1: node_name: \"A\" is not a Node's name"),
             (b"kubeconfig = 'k.conf'", "etc/agent.toml:1: kubeconfig: \"k.conf\" is not an absolute path"),
             (b"node_name = 'a'\nnode_name = 'b'", "etc/agent.toml:2: node_name: duplicate key"),
-            (b"[hooks]\nbefore_drian = []", "etc/agent.toml:2: before_drian: unknown field"),
-            (b"[hooks]\nhealth = [\n'a.service',\n'b',\n]", "etc/agent.toml:4: health: \"b\" is not a full unit name"),
-            (b"allowed_operations = ['a@.service']", "etc/agent.toml:1: allowed_operations: \"a@.service\" is not"),
+            (b"[hooks]\nbefore_drian = []", "etc/agent.toml:2: hooks.before_drian: unknown field"),
+            (
+                b"[hooks]\nhealth = [\n'a.service',\n'b',\n]",
+                "etc/agent.toml:4: hooks.health[1]: \"b\" is not a full unit name",
+            ),
+            (b"allowed_operations = ['a@.service']", "etc/agent.toml:1: allowed_operations[0]: \"a@.service\" is not"),
             (
                 b"allowed_repositories = ['r.example/os:v1']",
-                "etc/agent.toml:1: allowed_repositories: \"r.example/os:v1",
+                "etc/agent.toml:1: allowed_repositories[0]: \"r.example/os:v1",
             ),
             (b"\xff\xfen\0", "etc/agent.toml: is not UTF-8"),
         ] {

@@ -2,21 +2,9 @@
 
 use rollout_api::{Phase, Report};
 
-/// The IDs are a public contract; `docs/operating.md` lists them.
-const STAGING: &str = "7c1e0b5a9d3f4e2b8a6c41d0f5e39b71";
-const STAGED: &str = "e2a94f6c0b8d47a1b3c5d7e9f1024a63";
-const DRAINING: &str = "3b8d2f71c6a04e59a7d1e0c4b9f2685d";
-const REBOOTING: &str = "91f4c7a2e5b34d08b6e3a1c8d7052f4e";
-const VERIFYING: &str = "5d0a6e3b8f2c4971a4b7c9e1d3f6082a";
-const UPDATED: &str = "c84b1d9e7a054f36b2d8e6a0c1f7493b";
-const ABORTED: &str = "0f6e8c2d4b7a41e3a95c3d1b7e8f2064";
-const ROLLING_BACK: &str = "a7d35e90c1b84f62b0e4f8a2d6c9137e";
-const ROLLED_BACK: &str = "48c2f0b6d9e74a15b8a3e7d1c5f0926c";
-const DEGRADED: &str = "d1b79a4e3c6f4580a2e9b5c7f3d8046f";
-const RECOVERED: &str = "6e5f3a8c2d1b4c97b1f0a4e6d8b3275a";
-
 #[derive(Debug, PartialEq, Eq)]
 pub struct News {
+    /// A public contract; `docs/operating.md` lists them.
     pub id: &'static str,
     pub reason: String,
     pub message: String,
@@ -25,38 +13,40 @@ pub struct News {
 
 /// What has happened between two reports.
 pub fn between(old: Option<&Report>, new: &Report) -> Vec<News> {
-    let news = |id, reason: &str, message| News {
-        id,
-        reason: reason.into(),
-        message,
-        is_warning: [ROLLING_BACK, ROLLED_BACK, DEGRADED].contains(&id),
-    };
+    use Phase::*;
+    let normal = |id, reason: &str, message| Some(News { id, reason: reason.into(), message, is_warning: false });
+    let warning = |id, reason: &str, message| Some(News { id, reason: reason.into(), message, is_warning: true });
     let what = format!("{} of pool {}", new.revision.as_ref().map(|it| it.short()).unwrap_or_default(), new.pool);
     let (slot, booted) = (new.slot.as_deref().unwrap_or_default(), new.booted.as_deref().unwrap_or("its image"));
+    let phase = &new.phase.to_string();
     let step = match (old.map(|old| old.phase), new.phase) {
         (Some(was), is) if was == is && old.is_some_and(|old| old.revision == new.revision) => None,
-        (Some(Phase::Verifying), Phase::UpToDate | Phase::Staging | Phase::Staged) if new.fault.is_none() => {
-            Some(news(UPDATED, "Updated", format!("Healthy on {booted}")))
+        (Some(Verifying), UpToDate | Staging | Staged) if new.fault.is_none() => {
+            normal("c84b1d9e7a054f36b2d8e6a0c1f7493b", "Updated", format!("Healthy on {booted}"))
         }
-        (Some(Phase::Draining | Phase::Rebooting), Phase::UpToDate | Phase::Staging | Phase::Staged) => {
-            Some(news(ABORTED, "Aborted", "Ending its cycle without a reboot".into()))
+        (Some(Draining | Rebooting), UpToDate | Staging | Staged) => {
+            normal("0f6e8c2d4b7a41e3a95c3d1b7e8f2064", "Aborted", "Ending its cycle without a reboot".into())
         }
-        (_, Phase::Staging) => Some(news(STAGING, "Staging", format!("Staging {what}"))),
-        (_, Phase::Staged) => Some(news(STAGED, "Staged", format!("Ready for {what}"))),
-        (_, Phase::Draining) => {
-            Some(news(DRAINING, "Draining", format!("Took the slot {slot}, and drains for {what}")))
+        (_, Staging) => normal("7c1e0b5a9d3f4e2b8a6c41d0f5e39b71", phase, format!("Staging {what}")),
+        (_, Staged) => normal("e2a94f6c0b8d47a1b3c5d7e9f1024a63", phase, format!("Ready for {what}")),
+        (_, Draining) => {
+            normal("3b8d2f71c6a04e59a7d1e0c4b9f2685d", phase, format!("Took the slot {slot}, and drains for {what}"))
         }
-        (_, Phase::Rebooting) => Some(news(REBOOTING, "Rebooting", format!("Drained, and committed to {what}"))),
-        (_, Phase::Verifying) => Some(news(VERIFYING, "Verifying", format!("Checking its health on {booted}"))),
-        (_, Phase::RollingBack) => Some(news(ROLLING_BACK, "RollingBack", format!("Rolling back from {what}"))),
-        (_, Phase::RolledBack) => Some(news(ROLLED_BACK, "RolledBack", format!("In service again on {booted}"))),
-        (_, Phase::UpToDate | Phase::Unknown) => None,
+        (_, Rebooting) => {
+            normal("91f4c7a2e5b34d08b6e3a1c8d7052f4e", phase, format!("Drained, and committed to {what}"))
+        }
+        (_, Verifying) => normal("5d0a6e3b8f2c4971a4b7c9e1d3f6082a", phase, format!("Checking its health on {booted}")),
+        (_, RollingBack) => warning("a7d35e90c1b84f62b0e4f8a2d6c9137e", phase, format!("Rolling back from {what}")),
+        (_, RolledBack) => warning("48c2f0b6d9e74a15b8a3e7d1c5f0926c", phase, format!("In service again on {booted}")),
+        (_, UpToDate | Unknown) => None,
     };
     let fault = match (old.and_then(|old| old.fault.as_ref()), &new.fault) {
         (was, Some(is)) if was.is_none_or(|was| was.reason != is.reason) => {
-            Some(news(DEGRADED, &is.reason.to_string(), is.message.clone()))
+            warning("d1b79a4e3c6f4580a2e9b5c7f3d8046f", &is.reason.to_string(), is.message.clone())
         }
-        (Some(was), None) => Some(news(RECOVERED, "Recovered", format!("The fault {} has cleared", was.reason))),
+        (Some(was), None) => {
+            normal("6e5f3a8c2d1b4c97b1f0a4e6d8b3275a", "Recovered", format!("The fault {} has cleared", was.reason))
+        }
         _ => None,
     };
     fault.into_iter().chain(step).collect()

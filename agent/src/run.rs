@@ -4,8 +4,9 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use futures::FutureExt;
+use leaky_bucket::RateLimiter;
 use rollout_cycle::{Action, Agent, Outcome, Summary, Uptime};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::sleep;
 
 use crate::cluster::Cluster;
 use crate::host::Machine;
@@ -16,12 +17,17 @@ use crate::news;
 const HEARTBEAT: Duration = Duration::from_secs(60);
 const HOST_RETRY: Duration = Duration::from_secs(2);
 /// A whole cycle takes fewer decisions than this. More in a second mean a fight with another controller.
-const MOST_ACTIONS_PER_SECOND: u32 = 100;
+const PER_SECOND: usize = 100;
 
 pub async fn run(mut machine: impl Machine, mut cluster: Cluster, seed: u64) -> Infallible {
     let mut agent = Agent::new(machine.load(), seed);
     let mut journal = Journal::default();
-    let mut pace = Pace { since: Instant::now(), actions: 0 };
+    let pace = RateLimiter::builder()
+        .initial(PER_SECOND)
+        .max(PER_SECOND)
+        .refill(PER_SECOND)
+        .interval(Duration::from_secs(1))
+        .build();
     loop {
         let host = match machine.observe(agent.units()).await {
             Ok(host) => host,
@@ -63,7 +69,7 @@ pub async fn run(mut machine: impl Machine, mut cluster: Cluster, seed: u64) -> 
             news::between(agent.reported(), report).iter().for_each(|news| cluster.announce(news));
         }
         agent.done(action, outcome, machine.uptime());
-        pace.keep().await;
+        pace.acquire_one().await;
     }
 }
 
@@ -95,20 +101,5 @@ async fn wait(
             () = sleep(left.min(HEARTBEAT)) => if left <= HEARTBEAT { return },
         }
         machine.show(summary);
-    }
-}
-
-struct Pace {
-    since: Instant,
-    actions: u32,
-}
-
-impl Pace {
-    async fn keep(&mut self) {
-        self.actions += 1;
-        if self.actions == MOST_ACTIONS_PER_SECOND {
-            sleep_until(self.since + Duration::from_secs(1)).await;
-            *self = Self { since: Instant::now(), actions: 0 };
-        }
     }
 }

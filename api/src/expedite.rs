@@ -1,13 +1,13 @@
 //! A person's leave to skip windows and step pauses, for one digest and until a stated time.
 
-use std::fmt;
 use std::str::FromStr;
 
 use jiff::Timestamp;
 
 use crate::{Digest, names};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{digest} until {until:.0}")]
 pub struct Expedite {
     pub digest: Digest,
     pub until: Timestamp,
@@ -20,17 +20,7 @@ impl FromStr for Expedite {
         let parsed = text.split_once(" until ").and_then(|(digest, until)| {
             Some(Self { digest: digest.trim().parse().ok()?, until: until.trim().parse().ok()? })
         });
-        parsed.ok_or_else(|| {
-            format!(
-                "The annotation {} is ignored; write it as \"sha256:DIGEST until 2027-01-31T06:00:00Z\"",
-                names::EXPEDITE
-            )
-        })
-    }
-}
-
-impl fmt::Display for Expedite {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} until {:.0}", self.digest, self.until)
+        let form = "sha256:DIGEST until 2027-01-31T06:00:00Z";
+        parsed.ok_or_else(|| format!("The annotation {} is ignored; write it as {form:?}", names::EXPEDITE))
     }
 }

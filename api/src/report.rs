@@ -1,7 +1,5 @@
 //! What an agent says about its node.
 
-use std::fmt;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -14,46 +12,35 @@ pub const MESSAGE_LIMIT: usize = 600;
 /// What a node waits for when nothing of its own is in the way.
 pub const FREE_SLOT: &str = "a free slot";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     pub version: u32,
     pub pool: String,
     /// The revision that the phase is about.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<Revision>,
     pub phase: Phase,
     /// When the phase began, by the node's clock. It is for people, and no decision reads it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<String>,
     /// Read it through [`Report::waits`].
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub wait_reason: Option<WaitReason>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub booted: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub staged: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rollback: Option<String>,
     /// The image that this cycle may still go back to. The agent reads it back if its record is lost.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rollback_to: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub slot: Option<String>,
     pub boot: String,
     pub agent_version: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<Fault>,
     /// What a person should mend, though it stops nothing and degrades nothing.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<Fault>,
     /// Digests that failed on this node and wait for a retry.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed: Vec<Digest>,
     /// The revision that this node last rebooted into and found healthy.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub verified: Option<Revision>,
     /// The Node is younger than the revision's operation, and so leaves it out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -63,7 +50,7 @@ pub struct Report {
     pub retry: Retry,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 pub enum Phase {
     UpToDate,
     Staging,
@@ -74,6 +61,7 @@ pub enum Phase {
     RollingBack,
     RolledBack,
     /// A phase of a newer agent.
+    #[default]
     #[serde(other)]
     Unknown,
 }
@@ -82,12 +70,6 @@ impl Phase {
     /// The phases in which the agent may cordon its node.
     pub fn is_disruptive(self) -> bool {
         matches!(self, Self::Draining | Self::Rebooting | Self::Verifying | Self::RollingBack)
-    }
-}
-
-impl fmt::Display for Phase {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
     }
 }
 
@@ -114,7 +96,7 @@ impl Fault {
 }
 
 /// Why a node or a slot is degraded. `docs/failures.md` explains each.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 pub enum Reason {
     // Found by the agent.
     BootcUnavailable,
@@ -145,21 +127,13 @@ pub enum Reason {
     AgentNotReporting,
     /// A reason of a newer version.
     #[serde(untagged)]
+    #[strum(transparent)]
     Other(String),
 }
 
 impl From<&str> for Reason {
     fn from(text: &str) -> Self {
         serde_json::from_value(text.into()).unwrap_or_else(|_| Self::Other(text.into()))
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Other(reason) => f.write_str(reason),
-            known => fmt::Debug::fmt(known, f),
-        }
     }
 }
 
@@ -198,6 +172,10 @@ pub struct Degraded {
 }
 
 impl Report {
+    pub fn new(pool: &str, revision: Option<Revision>, phase: Phase, boot: &str) -> Self {
+        Self { version: FORMAT, pool: pool.into(), revision, phase, boot: boot.into(), ..Self::default() }
+    }
+
     /// Staged, and yet unable to take a slot, as because of a pod or an inhibitor.
     pub fn is_blocked(&self) -> bool {
         self.phase == Phase::Staged && self.waits().is_some_and(|reason| reason != WaitReason::FreeSlot)

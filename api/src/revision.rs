@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Reason};
 
-#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, derive_more::Debug)]
+#[debug("{}", self.short())]
 #[serde(try_from = "String", into = "String")]
 pub struct Revision {
     /// `None` in a pool without an image.
@@ -55,12 +56,6 @@ impl fmt::Display for Revision {
             None => f.write_str("none")?,
         }
         self.operation.iter().try_for_each(|id| write!(f, "+{id}"))
-    }
-}
-
-impl fmt::Debug for Revision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.short())
     }
 }
 

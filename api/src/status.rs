@@ -11,6 +11,8 @@ pub const PAUSED: &str = "Paused";
 pub const INVALID_SPEC: &str = "InvalidSpec";
 pub const RESOLVING_TAG: &str = "ResolvingTag";
 pub const TAG_ERROR: &str = "TagResolutionError";
+pub const SLOTS_DEGRADED: &str = "SlotsDegraded";
+pub const GATE_CLOSED: &str = "GateClosed";
 pub const WINDOW_CLOSED: &str = "WindowClosed";
 /// The most characters in a condition's message.
 pub const MESSAGE_LIMIT: usize = 8000;
@@ -53,10 +55,24 @@ pub struct PoolStatus {
     /// Selected nodes that a person has excluded.
     #[serde(default)]
     pub excluded_count: i32,
+    /// What the coordinator was told when it asked outside the pool, if that is in the way.
+    pub lookup_errors: Option<LookupErrors>,
     /// `UpToDate` and `Degraded`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LookupErrors {
+    /// Why the tag cannot be resolved.
+    pub tag: Option<String>,
+    /// Why the pull secret cannot be used.
+    pub pull_secret: Option<String>,
+    /// Why each of the first ten closed gates is closed.
+    #[serde(default)]
+    pub gates: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

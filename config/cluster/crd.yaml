@@ -637,6 +637,27 @@ spec:
                 description: Selected nodes that a person has excluded.
                 format: int32
                 type: integer
+              lookupErrors:
+                description: >-
+                  What the coordinator was told when it asked outside the pool, if that is in the
+                  way.
+                nullable: true
+                properties:
+                  gates:
+                    default: []
+                    description: Why each of the first ten closed gates is closed.
+                    items:
+                      type: string
+                    type: array
+                  pullSecret:
+                    description: Why the pull secret cannot be used.
+                    nullable: true
+                    type: string
+                  tag:
+                    description: Why the tag cannot be resolved.
+                    nullable: true
+                    type: string
+                type: object
               nodeCount:
                 default: 0
                 description: Members, without the excluded nodes.

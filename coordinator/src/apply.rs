@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use tracing::{debug, info, warn};
 
 use crate::announce::Announcer;
-use crate::cache::{Apis, Caches};
+use rollout_view::cache::{Apis, Caches};
 
 const FIELD_MANAGER: &str = "bootc-rollout-coordinator";
 /// For all the writes of one kind in a plan. Those that miss it are planned again.
@@ -27,9 +27,9 @@ const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 pub struct Applier {
     apis: Apis,
-    announcer: Announcer,
-    /// By pool: when its status was last written, and what its conditions were.
-    statuses: HashMap<String, (Instant, Vec<String>)>,
+    pub announcer: Announcer,
+    /// By pool: when its status was last written.
+    statuses: HashMap<String, Instant>,
     /// By object: when a write that failed may be made again.
     resting: HashMap<String, Instant>,
     /// By slot and version: since when its clock has been due.
@@ -40,8 +40,6 @@ enum Done {
     Lease(Box<Lease>),
     Deleted(String, Version),
     Pool(Box<DynamicObject>),
-    /// The cache was behind.
-    Overtaken,
 }
 
 impl Applier {
@@ -72,16 +70,14 @@ impl Applier {
         }
         for (write, result) in results {
             let rest = match result {
-                Ok(Ok(Done::Overtaken)) => AFTER_CONFLICT,
-                Ok(Ok(done)) => {
-                    self.log(&write);
-                    // Only one replica's write can land, so each change is announced once.
-                    if let Write::Status { pool, status, .. } = &write
-                        && let Some(before) = caches.pools.get(pool)
-                    {
-                        self.announcer.status_written(before, status);
+                Ok(Ok(None)) => AFTER_CONFLICT,
+                Ok(Ok(Some(done))) => {
+                    self.tell(&write, caches);
+                    match done {
+                        Done::Lease(lease) => caches.slots.written(*lease),
+                        Done::Deleted(name, version) => caches.slots.forget(&name, version),
+                        Done::Pool(pool) => caches.pools.written(*pool),
                     }
-                    done.enter(caches);
                     Duration::ZERO
                 }
                 Ok(Err(error)) => failed(&write, &error.to_string()),
@@ -93,44 +89,31 @@ impl Applier {
         wakes.into_iter().min()
     }
 
-    pub fn announcer(&mut self) -> &mut Announcer {
-        &mut self.announcer
-    }
-
     fn not_before(&self, write: &Write) -> Option<Instant> {
         let spaced = match write {
-            Write::Status { pool, spacing, .. } => self.statuses.get(pool).map(|(at, _)| *at + *spacing),
+            Write::Status { pool, spacing, .. } => self.statuses.get(pool).map(|at| *at + *spacing),
             _ => timed_slot(write).and_then(|slot| self.untimed.get(&slot)).map(|since| *since + UNTIMED),
         };
         spaced.max(self.resting.get(&object(write)).copied())
     }
 
-    fn log(&mut self, write: &Write) {
+    /// Only one replica's write can land, so each change is told once.
+    fn tell(&mut self, write: &Write, caches: &Caches) {
         match write {
             Write::Offer(slot) => info!("Slot {} is on offer", slot.name),
             Write::Delete { name, .. } => info!("Slot {name} is no longer on offer"),
             Write::Update { slot, change: TIMED, .. } => debug!("Slot {} is timed", slot.name),
             Write::Update { slot, change, .. } => info!("Slot {} is {change}", slot.name),
             Write::Status { pool, status, .. } => {
-                let reasons = status.conditions.iter().map(|condition| condition.reason.clone()).collect();
-                let (_, before) = self.statuses.insert(pool.clone(), (Instant::now(), reasons)).unzip();
-                for (index, it) in status.conditions.iter().enumerate() {
-                    if before.as_ref().and_then(|reasons| reasons.get(index)) != Some(&it.reason) {
+                self.statuses.insert(pool.clone(), Instant::now());
+                let Some(before) = caches.pools.get(pool) else { return };
+                for it in &status.conditions {
+                    if before.status.condition(&it.type_).is_none_or(|old| old.reason != it.reason) {
                         info!("Pool {pool}: {}={} {}: {}", it.type_, it.status, it.reason, it.message);
                     }
                 }
+                self.announcer.status_written(before, status);
             }
-        }
-    }
-}
-
-impl Done {
-    fn enter(self, caches: &mut Caches) {
-        match self {
-            Self::Lease(lease) => caches.slots.written(*lease),
-            Self::Deleted(name, version) => caches.slots.forget(&name, version),
-            Self::Pool(pool) => caches.pools.written(*pool),
-            Self::Overtaken => {}
         }
     }
 }
@@ -154,7 +137,8 @@ fn failed(write: &Write, error: &str) -> Duration {
     AFTER_FAILURE
 }
 
-async fn make(apis: &Apis, write: &Write) -> kube::Result<Done> {
+/// `None` if the cache was behind.
+async fn make(apis: &Apis, write: &Write) -> kube::Result<Option<Done>> {
     let field_manager = Some(FIELD_MANAGER.to_owned());
     let patching = PatchParams { field_manager: field_manager.clone(), ..PatchParams::default() };
     let lease = |lease| Done::Lease(Box::new(lease));
@@ -167,7 +151,7 @@ async fn make(apis: &Apis, write: &Write) -> kube::Result<Done> {
             let deleted = apis.leases.delete(name, &DeleteParams { preconditions, ..DeleteParams::default() }).await;
             deleted.map(|either| either.left().map_or(Done::Deleted(name.clone(), *version), lease))
         }
-        Write::Update { premise: Some(premise), .. } if !confirm(apis, premise).await? => Ok(Done::Overtaken),
+        Write::Update { premise: Some(premise), .. } if !confirm(apis, premise).await? => return Ok(None),
         Write::Update { slot, .. } => {
             apis.leases.patch(&slot.name, &patching, &Patch::Merge(slot.to_patch())).await.map(lease)
         }
@@ -180,8 +164,8 @@ async fn make(apis: &Apis, write: &Write) -> kube::Result<Done> {
     let is_offer = matches!(write, Write::Offer(_));
     match result {
         // What an offer does not find is the namespace.
-        Err(kube::Error::Api(status)) if status.code == 409 || (status.code == 404 && !is_offer) => Ok(Done::Overtaken),
-        result => result,
+        Err(kube::Error::Api(status)) if status.code == 409 || (status.code == 404 && !is_offer) => Ok(None),
+        result => result.map(Some),
     }
 }
 

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
+use backon::Retryable;
 use kube::Client;
-use kube_lease_manager::{LeaseManager, LeaseManagerBuilder};
+use kube_lease_manager::{LeaseManagerBuilder, Result};
 use rollout_api::names;
+use rollout_view::ELECTION as LEASE;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tracing::{info, warn};
 
-pub const LEASE: &str = "coordinator";
 const LEASE_SECONDS: u64 = 15;
 /// The leader renews its Lease this long before it runs out.
 const GRACE_SECONDS: u64 = 10;
@@ -47,40 +48,25 @@ impl Election {
 }
 
 async fn take_part(client: Client, leading: watch::Sender<bool>) {
-    let manager = tokio::select! {
-        manager = enter(client) => manager,
-        () = leading.closed() => return,
+    // In a pod this is its name, which tells a person who leads.
+    let identity = format!("{}_{:08x}", std::env::var("HOSTNAME").unwrap_or(LEASE.into()), fastrand::u32(..));
+    let join = || {
+        let builder = LeaseManagerBuilder::new(client.clone(), LEASE).with_namespace(names::SYSTEM_NAMESPACE);
+        builder.with_identity(&identity).with_duration(LEASE_SECONDS).with_grace(GRACE_SECONDS).build()
     };
-    loop {
-        let change = tokio::select! {
-            change = manager.changed() => change,
-            () = leading.closed() => break,
-        };
-        match change {
-            Ok(is_leader) => {
-                info!("This replica {}", if is_leader { "leads" } else { "no longer leads" });
-                leading.send_replace(is_leader);
-            }
-            Err(error) => complain(error).await,
-        }
+    let Some(manager) = persist(join, &leading).await else { return };
+    while let Some(is_leader) = persist(|| manager.changed(), &leading).await {
+        info!("This replica {}", if is_leader { "leads" } else { "no longer leads" });
+        leading.send_replace(is_leader);
     }
     let _ = manager.release().await;
 }
 
-async fn enter(client: Client) -> LeaseManager {
-    // In a pod this is its name, which tells a person who leads.
-    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| LEASE.into());
-    let identity = format!("{host}_{:08x}", fastrand::u32(..));
-    loop {
-        let builder = LeaseManagerBuilder::new(client.clone(), LEASE).with_namespace(names::SYSTEM_NAMESPACE);
-        match builder.with_identity(&identity).with_duration(LEASE_SECONDS).with_grace(GRACE_SECONDS).build().await {
-            Ok(manager) => return manager,
-            Err(error) => complain(error).await,
-        }
+/// Tries until it works, or until the coordinator stops.
+async fn persist<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F, leading: &watch::Sender<bool>) -> Option<T> {
+    let complain = |error: &_, _| warn!("Cannot use the election Lease {}/{LEASE}: {error}", names::SYSTEM_NAMESPACE);
+    tokio::select! {
+        result = call.retry(std::iter::repeat(RETRY)).notify(complain) => result.ok(),
+        () = leading.closed() => None,
     }
-}
-
-async fn complain(error: impl std::fmt::Display) {
-    warn!("Cannot use the election Lease {}/{LEASE}: {error}", names::SYSTEM_NAMESPACE);
-    sleep(RETRY).await;
 }

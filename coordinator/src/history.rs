@@ -1,16 +1,18 @@
 //! What a replica has seen happen since it started. No decision reads this, so a restart may lose it.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
+use prometheus::{Histogram, histogram_opts};
 use rollout_api::{NodeView, Phase, Slot};
 use rollout_plan::news::{self, News};
 
-use crate::cache::Caches;
+use rollout_view::cache::Caches;
 
 /// The upper bounds of the histogram of phases, in seconds.
-pub const BUCKETS: [u64; 10] = [5, 15, 30, 60, 120, 300, 600, 1800, 3600, 14_400];
+const BUCKETS: [f64; 10] = [5., 15., 30., 60., 120., 300., 600., 1800., 3600., 14_400.];
 /// A report names its pool, so a broken node could name any number of them.
 const MOST_SERIES: usize = 5000;
 
@@ -23,14 +25,6 @@ pub struct Timings {
     pub phases: BTreeMap<(String, Phase), Histogram>,
     /// By slot: when its holder took it. The Lease has only the start of the current deadline.
     pub taken: HashMap<String, Timestamp>,
-}
-
-#[derive(Clone, Default)]
-pub struct Histogram {
-    /// How many values were at most each of [`BUCKETS`].
-    pub at_most: [u64; BUCKETS.len()],
-    pub count: u64,
-    pub sum: u64,
 }
 
 pub struct Rollback {
@@ -69,15 +63,16 @@ impl History {
         let rollback = |news| Rollback { pool: new.pool.clone(), node: node.name.clone(), news };
         rollbacks.extend(news::rollback(&node.name, old, new).map(rollback));
 
+        let seconds = old.since.zip(new.since).map(|(from, to)| to.duration_since(from).as_secs());
+        let Some(seconds) = seconds.filter(|it| *it >= 0 && old.phase != Phase::UpToDate) else { return };
         let key = (old.pool.clone(), old.phase);
-        let has_room = timings.phases.len() < MOST_SERIES || timings.phases.contains_key(&key);
-        let seconds =
-            old.since.zip(new.since).and_then(|(from, to)| u64::try_from(to.duration_since(from).as_secs()).ok());
-        if let Some(seconds) = seconds.filter(|_| has_room && old.phase != Phase::UpToDate) {
-            let histogram = timings.phases.entry(key).or_default();
-            histogram.at_most.iter_mut().zip(BUCKETS).for_each(|(count, bound)| *count += u64::from(seconds <= bound));
-            (histogram.count, histogram.sum) = (histogram.count + 1, histogram.sum.saturating_add(seconds));
+        if let (true, Entry::Vacant(entry)) = (timings.phases.len() < MOST_SERIES, timings.phases.entry(key.clone())) {
+            let help = "How long members have spent in a phase that they left.";
+            let options = histogram_opts!("phase_duration_seconds", help, BUCKETS.into());
+            let options = options.const_label("pool", &old.pool).const_label("phase", old.phase.to_string());
+            Histogram::with_opts(options).map(|histogram| entry.insert(histogram)).ok();
         }
+        timings.phases.get(&key).into_iter().for_each(|histogram| histogram.observe(seconds as f64));
     }
 
     fn slot_changed(&self, old: &Slot, new: &Slot) {

@@ -2,10 +2,8 @@
 
 mod announce;
 mod apply;
-mod cache;
 mod election;
 mod history;
 mod lookups;
-pub mod plugin;
 pub mod run;
 mod web;

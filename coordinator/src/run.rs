@@ -13,11 +13,11 @@ use tokio::time::{Instant, sleep_until};
 use crate::announce::Announcer;
 pub use crate::announce::WEBHOOK_VARIABLE;
 use crate::apply::Applier;
-use crate::cache::{Apis, Caches};
 use crate::election::Election;
 use crate::history::History;
 use crate::lookups::Lookups;
 use crate::web::{self, Probes, Requests, Snapshot};
+use rollout_view::cache::{Apis, Caches};
 
 /// Shows the liveness probe that the loop turns, and catches up with a clock that was set.
 const TICK: Duration = Duration::from_secs(20);
@@ -48,7 +48,7 @@ pub async fn run(mut config: kube::Config, options: Options, webhook: Option<Str
     config.default_retry = false;
     (config.connect_timeout, config.read_timeout) = (Some(CONNECT_DEADLINE), Some(READ_DEADLINE));
     let client = Client::try_from(config).context("making a client for the cluster")?;
-    let probes = Probes::default();
+    let probes = Probes::new((Instant::now(), Some("starting".into())));
     let (snapshots, requests) = web::snapshots();
     let server = web::serve(web::bind(options.listen).await?, probes.clone(), snapshots);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -82,7 +82,7 @@ async fn coordinate(
             sleep_until(rested).await;
         }
         caches.catch_up().await;
-        probes.turned(caches.trouble());
+        probes.send_replace((Instant::now(), caches.trouble()));
         if !election.is_leader() {
             lookups.forget();
         }
@@ -99,7 +99,7 @@ async fn coordinate(
         }
         for rollback in history.take_rollbacks().into_iter().filter(|_| election.is_leader()) {
             if let Some(pool) = caches.pools.get(&rollback.pool) {
-                applier.announcer().rolled_back(pool, rollback);
+                applier.announcer.rolled_back(pool, rollback);
             }
         }
         tokio::select! {

@@ -1,24 +1,18 @@
 //! The part of a pod that the decisions need.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, Toleration};
 use rollout_api::Version;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{namespace}/{name}")]
 pub struct PodId {
     pub namespace: String,
     pub name: String,
     pub uid: String,
-}
-
-impl fmt::Display for PodId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

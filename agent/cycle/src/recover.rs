@@ -15,11 +15,8 @@ use crate::{Action, Uptime};
 pub fn fault(cx: &Cx) -> Option<Fault> {
     let kept = "the file is kept in /var/lib/bootc-rollout";
     let lost = |error| Fault::new(Reason::RecordUnreadable, format!("state.json could not be read ({error}); {kept}"));
-    cx.host.unsaved.as_ref().map(|error| Fault::new(Reason::RecordUnwritable, error)).or(cx
-        .record
-        .lost
-        .as_ref()
-        .map(lost))
+    let unsaved = cx.host.unsaved.as_ref().map(|error| Fault::new(Reason::RecordUnwritable, error));
+    unsaved.or(cx.record.lost.as_ref().map(lost))
 }
 
 pub fn save_again_at(cx: &Cx) -> Option<Uptime> {

@@ -93,18 +93,20 @@ pub struct Check {
 }
 
 /// Whether this boot is what the cycle was for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, smart_default::SmartDefault)]
 pub enum Running {
     /// bootc has yet to say.
+    #[default]
     Unknown(TargetRun),
     Target,
     Other(TargetRun),
 }
 
 /// Whether another boot of this cycle ran the target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TargetRun {
     OneTryLeft,
+    #[default]
     Never,
     Earlier,
 }
@@ -124,12 +126,6 @@ pub enum Rollback {
     Started,
     /// Queued in bootc. The next boot uses it up.
     Queued,
-}
-
-impl Default for Running {
-    fn default() -> Self {
-        Self::Unknown(TargetRun::Never)
-    }
 }
 
 impl Cycle {

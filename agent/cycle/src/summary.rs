@@ -4,8 +4,7 @@ use rollout_api::{Fault, Phase, Revision};
 use serde::{Deserialize, Serialize};
 
 use crate::context::Cx;
-use crate::memory::Link;
-use crate::{Action, report};
+use crate::{Action, Wait, report};
 
 /// The output of `bootc-rollout status --json`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,11 +43,7 @@ pub fn of(cx: &Cx, action: &Action) -> Summary {
     Summary {
         status: report::status_line(cx, action),
         node: Some(view.node_name.clone()).filter(|name| !name.is_empty()),
-        cluster_error: if let Link::Down { error, .. } = &cx.memory.link {
-            Some(error.clone())
-        } else {
-            view.refused.clone()
-        },
+        cluster_error: if let Wait::Cluster(error) = cx.missing_view() { Some(error) } else { None },
         pool: report.as_ref().map(|it| it.pool.clone()),
         revision: report.as_ref().and_then(|it| it.revision.clone()),
         phase: report.as_ref().map(|it| it.phase),

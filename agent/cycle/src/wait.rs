@@ -1,6 +1,5 @@
 //! Everything that the agent can wait for, and the words for each.
 
-use std::fmt;
 use std::time::Duration;
 
 use rollout_api::report::{FREE_SLOT, WaitReason};
@@ -9,60 +8,102 @@ use rollout_api::{Target, names, text};
 use crate::pod::PodId;
 
 /// Its text completes "waiting for".
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
 pub enum Wait {
     // The host
+    #[display("the host to shut down")]
     Shutdown,
+    #[display("the host: {_0}")]
     HostError(String),
+    #[display("its record to be saved")]
     SavedRecord,
-    Bootc(Option<String>),
+    #[display("bootc to report its status")]
+    BootcStatus,
+    #[display("bootc: {_0}")]
+    Bootc(String),
+    #[display("a shutdown inhibitor: {_0}")]
     Inhibitor(String),
+    #[display("logind to allow the reboot: {_0}")]
     Logind(String),
+    #[display("the next boot to be set back to the running image")]
     Disarmed,
     Hook(String),
+    #[display("a hook to pass, as {_0}")]
     FailedHook(String),
+    #[display("another try at the rollback: {_0}")]
     RollbackRetry(String),
     // The cluster and the pool
+    #[display("the cluster: {_0}")]
     Cluster(String),
+    #[display("the Node {_0} to be registered")]
     Registration(String),
+    #[display("the deletion of this Node")]
     NodeDeletion,
     /// In the words of `Pool::doubt`.
     Revision(String),
+    #[display("a pool that this node can follow")]
     AllowedPool,
+    #[display("the pool to be resumed")]
     Resume,
+    #[display("the halt to end")]
     HaltEnd,
+    #[display("the window that opens on {_0}")]
     Window(String),
+    #[display("a new value of the annotation {} on this Node or its pool", names::RETRY)]
     Retry,
+    #[display("another image or operation, or {}", Self::Retry)]
     RetryOrRevision,
     // The image
+    #[display("its turn to download (image.stagingSpread)")]
     DownloadTurn,
+    #[display("the download of {_0}")]
     Download(Target),
+    #[display("the next try at staging")]
     StagingRetry,
+    #[display("the removal of a half-staged image; try `ostree admin undeploy 0`")]
     HalfStagedImage,
+    #[display("someone's staged image to be removed, as a reboot would leave the pool's image")]
     ForeignImage,
+    #[display("someone's queued rollback to be undone with `bootc rollback`, or booted")]
     ForeignRollback,
     // A slot
+    #[display("{FREE_SLOT}")]
     FreeSlot,
+    #[display("the time of its next try, or a retry")]
     NextTry,
+    #[display("its slot {_0} to be offered again")]
     Reoffer(String),
+    #[display("the release of {_0}, which an earlier Node of this name holds")]
     SlotOfEarlierNode(String),
+    #[display("the release of {_0}, which may be from a cycle of this node")]
     DoubtfulSlot(String),
     // The drain
+    #[display("{}", text::some_of(&Vec::from_iter(_0.iter().map(Self::to_string)), 2))]
     Pods(Vec<Wait>),
+    #[display("pod {_0} to stop")]
     PodStop(PodId),
-    /// With the field of the pool that asks for this.
+    #[display("pod {_0} to finish ({_1})")]
     PodEnd(PodId, &'static str),
+    #[display("pod {_0} to go (drain.{_1} is Block)")]
     PodRemoval(PodId, &'static str),
+    #[display("the eviction of pod {_0} ({_1})")]
     Eviction(PodId, String),
+    #[display("volumes to detach: {}", text::some_of(_0, 2))]
     Volumes(Vec<String>),
+    #[display("a new drain, which needs {_0}")]
     NewDrain(Box<Wait>),
     // Health
+    #[display("the state of {_0}")]
     UnitState(String),
-    /// With what is wrong with it.
+    #[display("{_0}, which {_1}")]
     Unit(String, String),
+    #[display("the kubelet to report the Node Ready in this boot")]
     NodeReady,
+    #[display("the Node to be Ready, to lift the cordon of an earlier cycle")]
     NodeReadyToUncordon,
+    #[display("{_0} to be Ready")]
     Resident(String),
+    #[display("the end of its {} soak", text::span(*_0))]
     Soak(Duration),
 }
 
@@ -74,63 +115,6 @@ impl Wait {
             Self::PodEnd(..) | Self::PodRemoval(..) => WaitReason::BlockingPod,
             Self::Pods(pods) => pods.iter().map(Self::reason).min().unwrap_or(WaitReason::Other),
             _ => WaitReason::Other,
-        }
-    }
-}
-
-impl fmt::Display for Wait {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Shutdown => write!(f, "the host to shut down"),
-            Self::HostError(error) => write!(f, "the host: {error}"),
-            Self::SavedRecord => write!(f, "its record to be saved"),
-            Self::Bootc(None) => write!(f, "bootc to report its status"),
-            Self::Bootc(Some(error)) => write!(f, "bootc: {error}"),
-            Self::Inhibitor(who) => write!(f, "a shutdown inhibitor: {who}"),
-            Self::Logind(refusal) => write!(f, "logind to allow the reboot: {refusal}"),
-            Self::Disarmed => write!(f, "the next boot to be set back to the running image"),
-            Self::Hook(what) | Self::Revision(what) => f.write_str(what),
-            Self::FailedHook(how) => write!(f, "a hook to pass, as {how}"),
-            Self::RollbackRetry(error) => write!(f, "another try at the rollback: {error}"),
-            Self::Cluster(error) => write!(f, "the cluster: {error}"),
-            Self::Registration(node) => write!(f, "the Node {node} to be registered"),
-            Self::NodeDeletion => write!(f, "the deletion of this Node"),
-            Self::AllowedPool => write!(f, "a pool that this node can follow"),
-            Self::Resume => write!(f, "the pool to be resumed"),
-            Self::HaltEnd => write!(f, "the halt to end"),
-            Self::Window(when) => write!(f, "the window that opens on {when}"),
-            Self::Retry => write!(f, "a new value of the annotation {} on this Node or its pool", names::RETRY),
-            Self::RetryOrRevision => write!(f, "another image or operation, or {}", Self::Retry),
-            Self::DownloadTurn => write!(f, "its turn to download (image.stagingSpread)"),
-            Self::Download(target) => write!(f, "the download of {target}"),
-            Self::StagingRetry => write!(f, "the next try at staging"),
-            Self::HalfStagedImage => write!(f, "the removal of a half-staged image; try `ostree admin undeploy 0`"),
-            Self::ForeignImage => {
-                write!(f, "someone's staged image to be removed, as a reboot would leave the pool's image")
-            }
-            Self::ForeignRollback => {
-                write!(f, "someone's queued rollback to be undone with `bootc rollback`, or booted")
-            }
-            Self::FreeSlot => f.write_str(FREE_SLOT),
-            Self::NextTry => write!(f, "the time of its next try, or a retry"),
-            Self::Reoffer(slot) => write!(f, "its slot {slot} to be offered again"),
-            Self::SlotOfEarlierNode(slot) => {
-                write!(f, "the release of {slot}, which an earlier Node of this name holds")
-            }
-            Self::DoubtfulSlot(slot) => write!(f, "the release of {slot}, which may be from a cycle of this node"),
-            Self::Pods(pods) => f.write_str(&text::some_of(&Vec::from_iter(pods.iter().map(Self::to_string)), 2)),
-            Self::PodStop(pod) => write!(f, "pod {pod} to stop"),
-            Self::PodEnd(pod, field) => write!(f, "pod {pod} to finish ({field})"),
-            Self::PodRemoval(pod, field) => write!(f, "pod {pod} to go (drain.{field} is Block)"),
-            Self::Eviction(pod, refusal) => write!(f, "the eviction of pod {pod} ({refusal})"),
-            Self::Volumes(volumes) => write!(f, "volumes to detach: {}", text::some_of(volumes, 2)),
-            Self::NewDrain(view) => write!(f, "a new drain, which needs {view}"),
-            Self::UnitState(unit) => write!(f, "the state of {unit}"),
-            Self::Unit(unit, how) => write!(f, "{unit}, which {how}"),
-            Self::NodeReady => write!(f, "the kubelet to report the Node Ready in this boot"),
-            Self::NodeReadyToUncordon => write!(f, "the Node to be Ready, to lift the cordon of an earlier cycle"),
-            Self::Resident(name) => write!(f, "{name} to be Ready"),
-            Self::Soak(soak) => write!(f, "the end of its {} soak", text::span(*soak)),
         }
     }
 }

@@ -12,15 +12,11 @@ use crate::news::News;
 
 pub fn event(session: &Session, news: &News) -> Event {
     let (node, now) = (Some(session.node_name.clone()), Some(Time(Timestamp::now())));
+    // The kubelet gives the name as the UID too, and that is what `kubectl describe node` looks for.
+    let object = ObjectReference { kind: Some("Node".into()), name: node.clone(), uid: node.clone(), ..<_>::default() };
     Event {
         metadata: ObjectMeta { generate_name: Some(format!("{}.", session.node_name)), ..ObjectMeta::default() },
-        // The kubelet gives the name as the UID too, and that is what `kubectl describe node` looks for.
-        involved_object: ObjectReference {
-            kind: Some("Node".into()),
-            name: node.clone(),
-            uid: node.clone(),
-            ..Default::default()
-        },
+        involved_object: object,
         type_: Some(if news.is_warning { "Warning" } else { "Normal" }.into()),
         reason: Some(news.reason.clone()),
         message: Some(news.message.clone()),

@@ -4,7 +4,6 @@ mod budgets;
 pub(crate) mod call;
 mod events;
 pub mod identity;
-mod list;
 mod pods;
 pub(crate) mod read;
 mod watch;

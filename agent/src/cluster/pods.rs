@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::{AsyncReadExt, StreamExt, stream};
 use k8s_openapi::api::core::v1::{self as core, PersistentVolume, PersistentVolumeClaim};
-use kube::Api;
 use kube::api::{DeleteParams, EvictParams, ListParams, Preconditions};
-use kube::core::{ApiResource, DynamicObject};
+use kube::core::{ApiResource, DynamicObject, ListMeta, Request};
+use kube::{Api, Error};
 use rollout_api::Version;
 use rollout_cycle::Eviction;
 pub use rollout_cycle::pod::summarise;
 use rollout_cycle::pod::{Pod, PodId};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use tokio::time::Instant;
 
 use super::call::{self, Failure};
@@ -24,19 +24,28 @@ const AT_ONCE: usize = 8;
 const LOOK_UP_DEADLINE: Duration = Duration::from_secs(3);
 
 #[derive(Deserialize)]
-#[serde(from = "core::Pod")]
-struct Listed(Pod);
-
-impl From<core::Pod> for Listed {
-    fn from(pod: core::Pod) -> Self {
-        Self(summarise(pod))
-    }
+struct List {
+    metadata: ListMeta,
+    /// It may be null. An answer without it is no list, and must not pass for a drained node.
+    #[serde(deserialize_with = "Option::deserialize")]
+    items: Option<Vec<Listed>>,
 }
 
+#[derive(Deserialize)]
+struct Listed(#[serde(deserialize_with = "summary")] Pod);
+
+fn summary<'de, D: Deserializer<'de>>(input: D) -> Result<Pod, D::Error> {
+    core::Pod::deserialize(input).map(summarise)
+}
+
+/// The client library would hold the answer three times, and every pod in full.
 pub async fn list(session: &Session) -> kube::Result<(Vec<Pod>, Version)> {
-    let own = ListParams::default().fields(&session.own_pods());
-    let (pods, version) = super::list::lean::<core::Pod, Listed>(&session.as_node, &own).await?;
-    Ok((pods.into_iter().map(|it| it.0).collect(), version))
+    let own = Request::new("/api/v1/pods").list(&ListParams::default().fields(&session.own_pods()));
+    let (answer, mut body) = (session.as_node.request_stream(own.map_err(Error::BuildRequest)?).await?, String::new());
+    std::pin::pin!(answer).read_to_string(&mut body).await.map_err(Error::ReadEvents)?;
+    let List { metadata, items } = serde_json::from_str(&body).map_err(Error::SerdeError)?;
+    let pods = items.into_iter().flatten().map(|it| it.0).collect();
+    Ok((pods, rollout_api::version(metadata.resource_version.as_deref())))
 }
 
 /// The name in the Node's `volumesAttached` of each claim that has been looked up.
@@ -95,5 +104,16 @@ fn interpret(failure: Failure) -> Eviction {
         (429, Some(budget)) => Eviction::Refused(budget.message.clone()),
         (403, _) => Eviction::Refused(format!("the node needs the right to create pods/eviction: {failure}")),
         _ => Eviction::Refused(failure.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::List;
+
+    #[test]
+    fn an_answer_without_items_is_not_an_empty_list() {
+        assert!(serde_json::from_str::<List>(r#"{"kind": "Status", "metadata": {}}"#).is_err());
+        assert!(serde_json::from_str::<List>(r#"{"metadata": {}, "items": null}"#).is_ok());
     }
 }

@@ -5,7 +5,6 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
-use futures::future::ready;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use kube::api::{WatchEvent, WatchParams};
@@ -72,17 +71,13 @@ fn map<A, B>(change: Change<A>, convert: impl FnOnce(A) -> B) -> Change<B> {
     Change { object: convert(change.object), deleted: change.deleted }
 }
 
-pub fn changes<K, E>(api: Api<K>, fields: Option<String>, from: Version, event: fn(Change<K>) -> E) -> Events
+fn changes<K>(api: Api<K>, fields: Option<String>, from: Version, event: fn(Change<K>) -> Event) -> Events
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-    E: Into<Option<Event>> + 'static,
 {
     let watch = Watch { api, fields, version: from, open: None };
     let changes = stream::try_unfold(watch, |mut watch| async { Ok(Some((watch.next().await?, watch))) });
-    let events = changes.filter_map(move |change: Result<_, Failure>| {
-        ready(change.map_or_else(|failure| Some(Event::Lost(failure.to_string())), |change| event(change).into()))
-    });
-    events.fuse().boxed()
+    changes.map(move |it| it.map_or_else(|failure: Failure| Event::Lost(failure.to_string()), event)).fuse().boxed()
 }
 
 struct Watch<K> {

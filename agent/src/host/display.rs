@@ -1,7 +1,6 @@
 //! Where the agent shows what it is doing: systemd's status line, and the file that `bootc-rollout status` reads.
 
-use std::fs;
-use std::io;
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 use rollout_cycle::Summary;
@@ -30,18 +29,12 @@ impl Display {
         change(shown);
         if *shown != before {
             // The file comes first, for a script that waits on the line and then asks for the details.
-            let _ = write(shown);
+            let _ = super::store::replace(FILE.as_ref(), &serde_json::to_vec(shown).unwrap_or_default());
             let download = shown.download.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
             let _ =
                 sd_notify::notify(&[NotifyState::Status(&format!("{}{download}", shown.status.replace('\n', " ")))]);
         }
     }
-}
-
-fn write(summary: &Summary) -> io::Result<()> {
-    let draft = format!("{FILE}.new");
-    fs::write(&draft, serde_json::to_vec(summary)?)?;
-    fs::rename(draft, FILE)
 }
 
 /// What the agent last showed in this boot, if anything.

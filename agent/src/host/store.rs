@@ -54,10 +54,8 @@ impl Store {
     /// As a link, so that no crash leaves the host without a record, which would look like a clean start.
     fn keep_unreadable(&mut self, path: &Path) -> io::Result<()> {
         if self.unreadable && path.exists() {
-            fs::hard_link(
-                path,
-                path.with_added_extension(format!("unreadable-{}", Timestamp::now().as_millisecond())),
-            )?;
+            let kept = path.with_added_extension(format!("unreadable-{}", Timestamp::now().as_millisecond()));
+            fs::hard_link(path, kept)?;
         }
         self.unreadable = false;
         Ok(())
@@ -74,7 +72,7 @@ impl Store {
     }
 }
 
-fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+pub(super) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let draft = path.with_added_extension("new");
     let mut file = File::create(&draft)?;
     file.write_all(content)?;

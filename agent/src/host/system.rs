@@ -121,12 +121,7 @@ impl System {
         Ok(Outcome::Done)
     }
 
-    async fn try_to_download(
-        &mut self,
-        target: &Target,
-        lock: bool,
-        credentials: Option<Credentials>,
-    ) -> Result<Outcome> {
+    async fn download(&mut self, target: &Target, lock: bool, credentials: Option<Credentials>) -> Result<Outcome> {
         let bus = self.bus.as_ref().context("the system bus is not connected")?;
         let lock_in_one_step = lock && bootc::can_switch_locked(bus).await;
         if lock && !lock_in_one_step && self.inhibitor.is_none() {
@@ -163,7 +158,7 @@ impl Machine for System {
     }
 
     async fn start_download(&mut self, target: &Target, lock: bool, credentials: Option<Credentials>) -> Outcome {
-        outcome(self.try_to_download(target, lock, credentials).await)
+        outcome(self.download(target, lock, credentials).await)
     }
 
     /// The agent rests only once it has done what it can to lock a finished download.

@@ -5,12 +5,12 @@
 
 mod rollout;
 
-use std::borrow::Cow;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+use smart_default::SmartDefault;
 
 pub use self::rollout::*;
 use crate::status::PoolStatus;
@@ -86,6 +86,7 @@ pub struct Operation {
     pub reboot: bool,
 }
 
+#[serde_inline_default]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ImageSpec {
@@ -100,7 +101,7 @@ pub struct ImageSpec {
     #[serde(default)]
     pub tag_policy: TagPolicy,
     /// How often the registry is asked where the tag points.
-    #[serde(default = "poll_interval")]
+    #[serde_inline_default("5m".into())]
     pub poll_interval: Span,
     /// With `Required`, bootc refuses to pull unless the host's policy rejects images by default.
     #[serde(default)]
@@ -110,16 +111,13 @@ pub struct ImageSpec {
     pub staging_spread: Option<Span>,
 }
 
-fn poll_interval() -> Span {
-    "5m".into()
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, SmartDefault)]
 #[serde(rename_all = "camelCase", default)]
 pub struct DrainSpec {
     /// `None` cordons the node but evicts nothing, for one-node clusters.
     pub policy: DrainPolicy,
     /// After this long the node uncordons, gives its slot back and tries again later.
+    #[default("30m".into())]
     pub timeout: Span,
     /// With `Block`, a pod that has no controller keeps its node from taking a slot.
     pub unmanaged_pods: PodPolicy,
@@ -135,28 +133,17 @@ pub struct DrainSpec {
     pub exclude_from_load_balancers: bool,
 }
 
-impl Default for DrainSpec {
-    fn default() -> Self {
-        Self {
-            policy: DrainPolicy::Evict,
-            timeout: "30m".into(),
-            unmanaged_pods: PodPolicy::Evict,
-            empty_dir_pods: PodPolicy::Evict,
-            skip_pod_selectors: Vec::new(),
-            wait_for_pod_selectors: Vec::new(),
-            exclude_from_load_balancers: false,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, SmartDefault)]
 #[serde(rename_all = "camelCase", default)]
 pub struct HealthSpec {
     /// The time allowed from the commit to the first report of the new boot.
+    #[default("30m".into())]
     pub reboot_timeout: Span,
     /// The time allowed from the boot until the node is healthy.
+    #[default("10m".into())]
     pub timeout: Span,
     /// How long the node must stay healthy, uncordoned, before it releases its slot.
+    #[default("30s".into())]
     pub soak: Span,
     /// systemd units that must be active, such as `kubelet.service`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -165,32 +152,23 @@ pub struct HealthSpec {
     pub failure_policy: FailurePolicy,
 }
 
-impl Default for HealthSpec {
-    fn default() -> Self {
-        Self {
-            reboot_timeout: "30m".into(),
-            timeout: "10m".into(),
-            soak: "30s".into(),
-            units: Vec::new(),
-            failure_policy: FailurePolicy::Rollback,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum DrainPolicy {
+    #[default]
     Evict,
     None,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum PodPolicy {
+    #[default]
     Evict,
     Block,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum FailurePolicy {
+    #[default]
     Rollback,
     Hold,
 }
@@ -217,28 +195,15 @@ pub enum RebootPolicy {
 }
 
 /// A duration as written, such as `90s` or `1h30m`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(description = "", extend("maxLength" = 32, "x-kubernetes-validations" = [{
+    "rule": "self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')",
+    "message": "must be a duration such as 90s, 10m or 1h30m",
+}]))]
 pub struct Span(pub String);
 
 impl From<&str> for Span {
     fn from(text: &str) -> Self {
         Self(text.into())
-    }
-}
-
-impl JsonSchema for Span {
-    fn schema_name() -> Cow<'static, str> {
-        "Span".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({
-            "type": "string",
-            "maxLength": 32,
-            "x-kubernetes-validations": [{
-                "rule": "self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')",
-                "message": "must be a duration such as 90s, 10m or 1h30m",
-            }],
-        })
     }
 }

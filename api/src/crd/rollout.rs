@@ -4,10 +4,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
 
 use super::{SecretRef, Span};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde_with::apply(Vec => #[serde(skip_serializing_if = "Vec::is_empty")])]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, smart_default::SmartDefault)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RolloutSpec {
     /// How many nodes may be out at once: a number, or a percentage that is rounded up. 0 offers no slot.
@@ -15,70 +17,48 @@ pub struct RolloutSpec {
         "rule": "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')",
         "message": "must be a number from 0, or a percentage up to 100%",
     }]))]
+    #[default(IntOrString::Int(1))]
     pub max_unavailable: IntOrString,
     /// Starts no more reboots. Downloads go on.
     pub paused: bool,
     /// The rollout halts when this many nodes have failed on the image.
     #[schemars(range(min = 1))]
+    #[default(2)]
     pub failure_threshold: i32,
     /// With `Count`, each NotReady member uses up a slot.
     pub not_ready_nodes: NotReadyNodes,
     /// Canaries: the rollout stops at each step until its nodes have stayed healthy. The rest follow the last.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub steps: Vec<StepSpec>,
     /// A Node label. Only nodes with the same value of it are out at one time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topology_key: Option<String>,
     /// Pools that must be up to date before this one reboots a node.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<Dependency>,
     /// Reboots start only while one of these is open. With none, they start at any time.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub windows: Vec<WindowSpec>,
     /// No slot is offered while a gate's query returns a series, or cannot be answered.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gates: Vec<Gate>,
     /// A node takes no slot while such a pod runs on it.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blocking_pod_selectors: Vec<LabelSelector>,
 }
 
-impl Default for RolloutSpec {
-    fn default() -> Self {
-        Self {
-            max_unavailable: IntOrString::Int(1),
-            paused: false,
-            failure_threshold: 2,
-            not_ready_nodes: NotReadyNodes::Ignore,
-            steps: Vec::new(),
-            topology_key: None,
-            depends_on: Vec::new(),
-            windows: Vec::new(),
-            gates: Vec::new(),
-            blocking_pod_selectors: Vec::new(),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum NotReadyNodes {
+    #[default]
     Ignore,
     Count,
 }
 
+#[serde_inline_default]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StepSpec {
     /// How many nodes have had their turn by the end of this step: a number, or a percentage that is rounded up.
     pub updated_nodes: IntOrString,
     /// How long those nodes must stay healthy before the next step opens.
-    #[serde(default = "no_pause")]
+    #[serde_inline_default("0s".into())]
     pub pause: Span,
-}
-
-fn no_pause() -> Span {
-    "0s".into()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -91,6 +71,7 @@ pub struct Dependency {
     pub same_image: bool,
 }
 
+#[serde_inline_default]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WindowSpec {
@@ -102,12 +83,8 @@ pub struct WindowSpec {
     /// When it shuts, up to `24:00`. A time before `start` is on the next day.
     pub end: String,
     /// An IANA name, such as `Europe/Berlin`.
-    #[serde(default = "utc")]
+    #[serde_inline_default("UTC".into())]
     pub time_zone: String,
-}
-
-fn utc() -> String {
-    "UTC".into()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

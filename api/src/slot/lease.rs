@@ -4,7 +4,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::Resource;
 use serde_json::{Value, json};
 
-use super::{Clock, Deadline, DegradedMark, Holder, Slot, Terms};
+use super::{Clock, DegradedMark, Holder, Slot, Terms};
 use crate::{RolloutPool, names};
 
 const REVISION: &str = "bootc-rollout.dev/revision";
@@ -75,16 +75,9 @@ impl Slot {
         let present = annotations.as_object().into_iter().flatten();
         meta.annotations =
             Some(present.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))).collect());
-        meta.owner_references = self.pool_uid.clone().map(|uid| {
-            vec![k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference {
-                api_version: RolloutPool::api_version(&()).into(),
-                kind: RolloutPool::kind(&()).into(),
-                name: self.pool.clone(),
-                uid,
-                controller: Some(true),
-                ..Default::default()
-            }]
-        });
+        let mut pool = RolloutPool::new(&self.pool, Default::default());
+        pool.metadata.uid.clone_from(&self.pool_uid);
+        meta.owner_references = pool.controller_owner_ref(&()).map(|owner| vec![owner]);
         lease
     }
 
@@ -129,12 +122,6 @@ impl Slot {
 impl Clock {
     fn parse(text: &str) -> Option<Self> {
         let (deadline, since) = text.split_once(' ')?;
-        let deadline = match deadline {
-            "Drain" => Deadline::Drain,
-            "Reboot" => Deadline::Reboot,
-            "Health" => Deadline::Health,
-            _ => return None,
-        };
-        Some(Self { deadline, since: since.parse().ok()? })
+        Some(Self { deadline: deadline.parse().ok()?, since: since.parse().ok()? })
     }
 }

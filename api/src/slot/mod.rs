@@ -71,7 +71,7 @@ pub struct Clock {
     pub since: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
 pub enum Deadline {
     Drain,
     Reboot,

@@ -3,29 +3,58 @@
 use jiff::Timestamp;
 use rollout_api::{Digest, NodeView, Phase, Reason, Report, Reported, Retry, Slot, names};
 
+use crate::Plan;
 use crate::roster::{Member, Roster, Seat};
-use crate::{Plan, holders};
 
 #[derive(Default)]
 pub struct Findings<'a> {
     /// One for each member, in the roster's order.
-    pub standings: Vec<Standing>,
+    pub states: Vec<NodeState>,
     /// At most one for each node.
     pub problems: Vec<Problem<'a>>,
     pub halted: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
-    Updated,
+/// The phase of a member as its pool counts it, in the order of a progress bar.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, strum::VariantArray)]
+pub enum NodeState {
+    UpToDate,
+    Verifying,
+    Rebooting,
+    Draining,
+    Staged,
+    Staging,
     /// Its report is about another revision.
     Pending,
-    In(Phase),
+    Unknown,
+    /// It has no report, or none from the boot that its kubelet is in.
+    NotReporting,
     /// Updated in this rollout, but NotReady since.
     NotReady,
-    /// It has no report, or none from the boot that its kubelet is in.
-    Silent,
+    RollingBack,
+    RolledBack,
     Degraded,
+}
+
+impl NodeState {
+    fn of(phase: Phase) -> Self {
+        match phase {
+            Phase::UpToDate => Self::UpToDate,
+            Phase::Staging => Self::Staging,
+            Phase::Staged => Self::Staged,
+            Phase::Draining => Self::Draining,
+            Phase::Rebooting => Self::Rebooting,
+            Phase::Verifying => Self::Verifying,
+            Phase::RollingBack => Self::RollingBack,
+            Phase::RolledBack => Self::RolledBack,
+            Phase::Unknown => Self::Unknown,
+        }
+    }
+
+    /// Not updated yet, with no fault and a report.
+    pub fn is_behind(self) -> bool {
+        !matches!(self, Self::UpToDate | Self::NotReporting | Self::Degraded)
+    }
 }
 
 pub struct Problem<'a> {
@@ -43,17 +72,17 @@ pub struct Problem<'a> {
 }
 
 impl Findings<'_> {
-    /// Each member with its standing.
-    pub fn of<'r, 'a>(&'r self, roster: &'r Roster<'a>) -> impl Iterator<Item = (&'r Member<'a>, Standing)> {
-        roster.members.iter().zip(self.standings.iter().copied())
+    /// Each member with its state.
+    pub fn of<'r, 'a>(&'r self, roster: &'r Roster<'a>) -> impl Iterator<Item = (&'r Member<'a>, NodeState)> {
+        roster.members.iter().zip(self.states.iter().copied())
     }
 
-    pub fn count(&self, standing: Standing) -> usize {
-        self.standings.iter().filter(|it| **it == standing).count()
+    pub fn count(&self, state: NodeState) -> usize {
+        self.states.iter().filter(|it| **it == state).count()
     }
 
     pub fn is_all_updated(&self) -> bool {
-        self.count(Standing::Updated) == self.standings.len()
+        self.count(NodeState::UpToDate) == self.states.len()
     }
 }
 
@@ -61,7 +90,7 @@ pub fn examine<'a>(roster: &Roster<'a>, now: Timestamp, plan: &mut Plan) -> Find
     let mut findings = Findings::default();
     for member in &roster.members {
         let problem = problem(roster, member, now, plan);
-        findings.standings.push(if problem.is_some() { Standing::Degraded } else { standing(roster, member) });
+        findings.states.push(if problem.is_some() { NodeState::Degraded } else { state(roster, member) });
         findings.problems.extend(problem);
     }
     findings.problems.extend(roster.seats.iter().filter_map(|seat| stranger(roster, seat)));
@@ -70,26 +99,25 @@ pub fn examine<'a>(roster: &Roster<'a>, now: Timestamp, plan: &mut Plan) -> Find
     findings
 }
 
-fn standing(roster: &Roster, Member { node, slot }: &Member) -> Standing {
+fn state(roster: &Roster, Member { node, slot }: &Member) -> NodeState {
     match (node.report.get(), roster.report(node)) {
-        (None, _) => Standing::Silent,
-        (_, Some(report)) if slot.is_some() && report.phase.is_disruptive() => Standing::In(report.phase),
-        (Some(report), _) if is_outdated(node, report) => Standing::Silent,
+        (None, _) => NodeState::NotReporting,
+        (_, Some(report)) if slot.is_some() && report.phase.is_disruptive() => NodeState::of(report.phase),
+        (Some(report), _) if is_outdated(node, report) => NodeState::NotReporting,
         (_, Some(report)) if report.revision.is_some() && report.revision.as_ref() == roster.revision() => {
             match report.phase {
                 Phase::UpToDate if slot.is_some() || node.annotations.contains_key(names::CORDON) => {
-                    Standing::In(Phase::Verifying)
+                    NodeState::Verifying
                 }
                 // A pool that is made anew dates its operation anew.
                 Phase::UpToDate if report.spared && roster.pool.is_some_and(|it| it.operation_for(node).is_some()) => {
-                    Standing::Pending
+                    NodeState::Pending
                 }
-                Phase::UpToDate if is_down_after_update(roster, node, report) => Standing::NotReady,
-                Phase::UpToDate => Standing::Updated,
-                phase => Standing::In(phase),
+                Phase::UpToDate if is_down_after_update(roster, node, report) => NodeState::NotReady,
+                phase => NodeState::of(phase),
             }
         }
-        _ => Standing::Pending,
+        _ => NodeState::Pending,
     }
 }
 
@@ -159,11 +187,11 @@ fn problem<'a>(roster: &Roster<'a>, member: &Member<'a>, now: Timestamp, plan: &
 fn stranger<'a>(roster: &Roster<'a>, seat: &Seat<'a>) -> Option<Problem<'a>> {
     let (pool, slot) = (roster.pool?, seat.slot);
     let is_member = |node: &NodeView| roster.position(&node.name).is_some();
-    if holders::is_reclaimable(roster, seat) || seat.node().is_some_and(is_member) {
+    if roster.is_reclaimable(seat) || seat.node().is_some_and(is_member) {
         return None;
     }
     let (reason, counts) = match seat.node() {
-        None => (Reason::NodeDeleted, holders::is_still_asked(roster, slot)),
+        None => (Reason::NodeDeleted, roster.is_still_asked(slot)),
         Some(_) => (slot.degraded.as_ref()?.reason.clone(), slot.counts_against(pool)),
     };
     Some(Problem {

@@ -20,7 +20,7 @@ fn plan_one(roster: &Roster, seat: &Seat, offer: &mut Offer, now: Timestamp, pla
     let closed = offer.closed.or(is_needed.then_some("ControlPlaneNotReady"));
     let slot = seat.slot;
     let premise = || Some(Premise::new(roster.name, seat.holder, roster.pool, seat.namesake));
-    if is_reclaimable(roster, seat) {
+    if roster.is_reclaimable(seat) {
         return plan.update(slot.released().withdrawn_for("Reclaimed"), "reclaimed", premise());
     }
     let Some(node) = seat.node() else {
@@ -40,22 +40,6 @@ fn plan_one(roster: &Roster, seat: &Seat, offer: &mut Offer, now: Timestamp, pla
     deadline::plan(roster, slot, node, now, plan);
 }
 
-/// A committed slot outlasts its Node, or replacing failed nodes would feed the whole pool to a bad image.
-pub fn is_reclaimable(roster: &Roster, seat: &Seat) -> bool {
-    let slot = seat.slot;
-    let has_moved_on = roster.revision().is_some() && slot.revision.is_some() && !is_still_asked(roster, slot);
-    match seat.node() {
-        Some(node) => node.is_excluded() || (slot.release_asked && slot.is_unreadable()),
-        None => slot.committed.is_none() || slot.release_asked || has_moved_on || roster.pool.is_none(),
-    }
-}
-
-/// Whether the pool still asks for what failed, or may have failed, in this slot.
-pub fn is_still_asked(roster: &Roster, slot: &Slot) -> bool {
-    let reason = slot.degraded.as_ref().map_or(&Reason::NodeDeleted, |mark| &mark.reason);
-    roster.revision().zip(slot.revision.as_ref()).is_some_and(|(now, then)| now.inherits(then, reason))
-}
-
 fn withdraw(slot: &Slot, closed: Option<&str>, plan: &mut Plan) {
     if let Some(why) = closed.filter(|_| slot.withdrawn.is_none()) {
         plan.update(slot.withdrawn_for(why), "withdrawn", None);
@@ -73,7 +57,7 @@ fn offered_again(
     let pool = roster.pool.filter(|pool| pool.owns(slot) && pool.revision().is_some() && !slot.terminating)?;
     let is_current = slot.revision.as_ref() == pool.revision();
     let is_due = match &slot.degraded {
-        Some(mark) => !is_still_asked(roster, slot) || Retry::of(pool, node).asked_since(&mark.retry),
+        Some(mark) => !roster.is_still_asked(slot) || Retry::of(pool, node).asked_since(&mark.retry),
         None => slot.is_standing_by() && !(slot.is_open_for(pool) && slot.admits(pool, node)),
     };
     if !is_due {

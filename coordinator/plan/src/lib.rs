@@ -3,20 +3,19 @@
 //! [`plan`] compares the cluster with what it should be, and returns the writes that would close the gap. They are
 //! independent and each is conditional, so a driver may lose any of them, plan from a stale cache, or run twice.
 
-mod advice;
 mod conditions;
 mod deadline;
-pub mod forecast;
-mod health;
+pub mod health;
 mod holders;
 pub mod lookups;
 pub mod news;
 mod offers;
-pub mod overview;
 mod premise;
-mod roster;
+pub mod roster;
 mod rules;
 mod status;
+pub mod wait;
+pub mod words;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -25,7 +24,7 @@ use jiff::Timestamp;
 use lookups::{Answers, Ask};
 pub use premise::Premise;
 use rollout_api::{NodeView, Pool, PoolStatus, Slot, Version};
-use roster::Roster;
+pub use rules::{Assessment, assess};
 
 /// The `change` of a write that only starts a holder's clock.
 pub const TIMED: &str = "timed";
@@ -83,21 +82,16 @@ pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
     let pools: Vec<_> = live().map(|pool| lookups::complete(pool, stored.answers_for(pool), now, &mut plan)).collect();
     let cluster = &Cluster { pools: pools.iter().map(AsRef::as_ref).collect(), ..stored.clone() };
 
-    let rosters: Vec<Roster> = Roster::of(cluster).collect();
-    let findings: Vec<_> = rosters.iter().map(|roster| health::examine(roster, now, &mut plan)).collect();
-    let pairs = || rosters.iter().zip(&findings);
-    let mut offers: Vec<_> = pairs().map(|(it, found)| rules::narrow(cluster, it, found, now, &mut plan)).collect();
-    rules::control_plane::award(&rosters, &mut offers);
-
-    for ((roster, findings), mut offer) in pairs().zip(offers) {
+    for mut it in assess(cluster, now, &mut plan) {
+        let Assessment { roster, offer, .. } = &mut it;
         let stored = live().find(|pool| pool.name == roster.name);
         // Agents learn of a new revision from the status, so the slots follow once that is written.
         if stored.and_then(Pool::revision) == roster.revision() {
-            holders::plan(roster, &mut offer, now, &mut plan);
-            offers::plan(roster, &offer, &cluster.slots, &mut plan);
+            holders::plan(roster, offer, now, &mut plan);
+            offers::plan(roster, offer, &cluster.slots, &mut plan);
         }
         if let Some(stored) = stored {
-            status::plan(roster, findings, &offer, &stored.status, now, &mut plan);
+            status::plan(&it, &stored.status, now, &mut plan);
         }
     }
     plan

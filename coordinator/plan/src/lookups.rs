@@ -9,11 +9,14 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rollout_api::crd::Gate;
 use rollout_api::settings::Image;
-use rollout_api::status::OperationStatus;
+use rollout_api::status::{GATE_CLOSED, LookupErrors, OperationStatus, UP_TO_DATE};
 use rollout_api::{Digest, Pool, Version};
 
 use crate::Plan;
+use crate::wait::Wait;
 
+/// Every agent receives the status.
+const GATES_KEPT: usize = 10;
 const SECRET_INTERVAL: Duration = Duration::from_secs(30);
 /// After a failure, so that a mended registry or secret is noticed soon.
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
@@ -60,6 +63,31 @@ impl Default for &Answers {
     }
 }
 
+impl Answers {
+    /// For whoever is not the leading coordinator: the answers as far as the pool's status has them.
+    pub fn stored_in(pool: &Pool, now: Timestamp) -> Self {
+        let stamp = Stamp { generation: pool.status.observed_generation, at: now, after: Version::MAX };
+        let LookupErrors { tag, pull_secret, gates } = pool.status.lookup_errors.clone().unwrap_or_default();
+        let is_closed = pool.status.condition(UP_TO_DATE).is_some_and(|it| it.reason == GATE_CLOSED);
+        Self {
+            tag: tag.map(|error| (stamp, Err(error))),
+            secret: Some((stamp, pull_secret.map_or(Ok(()), Err))),
+            gates: (!is_closed || !gates.is_empty()).then_some((stamp, gates)),
+        }
+    }
+}
+
+/// What the status keeps of the answers.
+pub(crate) fn errors(pool: &Pool, answers: &Answers, waits: &[Wait]) -> Option<LookupErrors> {
+    let gates = waits.iter().filter_map(|wait| if let Wait::Gate(why) = wait { Some((*why).into()) } else { None });
+    let errors = LookupErrors {
+        tag: current(pool, &answers.tag).and_then(|it| it.1.clone().err()),
+        pull_secret: current(pool, &answers.secret).and_then(|it| it.1.clone().err()),
+        gates: gates.take(GATES_KEPT).collect(),
+    };
+    (errors != LookupErrors::default()).then_some(errors)
+}
+
 /// The answer, unless it is about another spec.
 pub(crate) fn current<'a, T>(pool: &Pool, answer: &'a Option<(Stamp, T)>) -> Option<&'a (Stamp, T)> {
     answer.as_ref().filter(|(stamp, _)| stamp.generation == pool.generation)
@@ -83,7 +111,7 @@ impl Plan {
 }
 
 /// The pool as it will be once its status says where its tag points and when its operation began.
-pub(crate) fn complete<'a>(pool: &'a Pool, answers: &Answers, now: Timestamp, plan: &mut Plan) -> Cow<'a, Pool> {
+pub fn complete<'a>(pool: &'a Pool, answers: &Answers, now: Timestamp, plan: &mut Plan) -> Cow<'a, Pool> {
     let Ok(settings) = &pool.settings else { return Cow::Borrowed(pool) };
     let stamp = Stamp { generation: pool.generation, at: now, after: 0 };
     if let Some(name) = settings.image.as_ref().and_then(|image| image.secret.as_ref()) {

@@ -18,18 +18,13 @@ pub struct Premise {
 impl Premise {
     pub(crate) fn new(pool_name: &str, node_name: &str, pool: Option<&Pool>, node: Option<&NodeView>) -> Self {
         let pool = pool.filter(|pool| !pool.deleting);
+        let facts = |it: &Pool| {
+            (it.uid.clone(), it.generation, it.retry.clone(), it.revision().cloned(), it.paused_by_annotation)
+        };
         Self {
             pool: pool_name.into(),
             node: node_name.into(),
-            pool_was: pool.map(|pool| {
-                (
-                    pool.uid.clone(),
-                    pool.generation,
-                    pool.retry.clone(),
-                    pool.revision().cloned(),
-                    pool.paused_by_annotation,
-                )
-            }),
+            pool_was: pool.map(facts),
             node_was: node.map(|it| (it.uid.clone(), it.is_excluded(), it.annotations.get(names::RETRY).cloned())),
         }
     }

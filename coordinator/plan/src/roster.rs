@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use rollout_api::{NodeView, Phase, Pool, Report, Revision, Settings, Slot, membership};
+use rollout_api::{NodeView, Phase, Pool, Reason, Report, Revision, Settings, Slot, membership};
 
 use crate::Cluster;
 use crate::lookups::Answers;
@@ -110,6 +110,22 @@ impl<'a> Roster<'a> {
 
     pub fn owns(&self, slot: &Slot) -> bool {
         self.pool.is_some_and(|pool| pool.owns(slot))
+    }
+
+    /// A committed slot outlasts its Node, or replacing failed nodes would feed the whole pool to a bad image.
+    pub fn is_reclaimable(&self, seat: &Seat) -> bool {
+        let slot = seat.slot;
+        let has_moved_on = self.revision().is_some() && slot.revision.is_some() && !self.is_still_asked(slot);
+        match seat.node() {
+            Some(node) => node.is_excluded() || (slot.release_asked && slot.is_unreadable()),
+            None => slot.committed.is_none() || slot.release_asked || has_moved_on || self.pool.is_none(),
+        }
+    }
+
+    /// Whether the pool still asks for what failed, or may have failed, in this slot.
+    pub fn is_still_asked(&self, slot: &Slot) -> bool {
+        let reason = slot.degraded.as_ref().map_or(&Reason::NodeDeleted, |mark| &mark.reason);
+        self.revision().zip(slot.revision.as_ref()).is_some_and(|(now, then)| now.inherits(then, reason))
     }
 
     /// How many nodes may be out at once.

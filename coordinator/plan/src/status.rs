@@ -7,26 +7,36 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use rollout_api::status::{CROWD, DEGRADED, MESSAGE_LIMIT, OperationStatus, UP_TO_DATE};
 use rollout_api::{Pool, PoolStatus, text};
 
-use crate::conditions::{self, Verdict};
-use crate::health::{Findings, Standing};
-use crate::roster::Roster;
-use crate::rules::Offer;
-use crate::{Plan, Write};
+use crate::conditions::Verdict;
+use crate::health::NodeState;
+use crate::rules::Assessment;
+use crate::wait::Wait;
+use crate::words::{self, Words};
+use crate::{Plan, Write, lookups};
 
 /// Every agent receives each status, so above this size a mere change of counts waits its turn.
 const SMALL_POOL: usize = 20;
 const SPACING_PER_MEMBER: Duration = Duration::from_millis(50);
 const LONGEST_SPACING: Duration = Duration::from_secs(30);
+/// What the nodes' faults may take of a message. The rest is for a halt and for conflicts.
+const ROOM: usize = MESSAGE_LIMIT * 3 / 4;
 
-pub fn plan(roster: &Roster, findings: &Findings, offer: &Offer, stored: &PoolStatus, now: Timestamp, plan: &mut Plan) {
+pub fn plan(assessment: &Assessment, stored: &PoolStatus, now: Timestamp, plan: &mut Plan) {
+    let Assessment { roster, findings, offer } = assessment;
     let Some(pool) = roster.pool else { return };
     let old = &pool.status;
-    let up_to_date = conditions::up_to_date(roster, pool, findings, offer);
+    let (up_to_date, degraded) = (assessment.up_to_date(pool), assessment.degraded(pool));
+    let words = Words { roster, pool, has_plugin: false };
+    let state = match up_to_date.why.as_slice() {
+        [Wait::Invalid(error)] => vec![format!("Nothing reboots until the spec is valid: {error}")],
+        [wait @ (Wait::Resolving(_) | Wait::TagError(..))] => vec![words.sentence(wait)],
+        why => [words::progress(findings)].into_iter().chain(why.iter().map(|it| words.sentence(it))).collect(),
+    };
     let is_done = up_to_date.holds && !roster.members.is_empty();
     let target = pool.revision().map_or(old.target_digest.clone(), |_| pool.digest().map(ToString::to_string));
     let is_newly_deployed = is_done && target.is_some() && target != old.deployed_digest;
     let number = |count: usize| i32::try_from(count).unwrap_or(i32::MAX);
-    let updating = findings.of(roster).filter(|(it, is)| it.slot.is_some() && *is != Standing::Degraded);
+    let updating = findings.of(roster).filter(|(it, is)| it.slot.is_some() && *is != NodeState::Degraded);
     let status = PoolStatus {
         observed_generation: pool.generation,
         deployed_digest: if is_newly_deployed { &target } else { &old.deployed_digest }.clone(),
@@ -37,13 +47,14 @@ pub fn plan(roster: &Roster, findings: &Findings, offer: &Offer, stored: &PoolSt
         operation: old.operation.clone().map(|it| OperationStatus { finished: it.finished || is_done, ..it }),
         steps: if pool.revision().is_some() { &offer.steps } else { &old.steps }.clone(),
         node_count: number(roster.members.len()),
-        updated_count: number(findings.count(Standing::Updated)),
+        updated_count: number(findings.count(NodeState::UpToDate)),
         updating_count: number(updating.count()),
-        degraded_count: number(findings.count(Standing::Degraded)),
+        degraded_count: number(findings.count(NodeState::Degraded)),
         excluded_count: number(roster.excluded.len()),
+        lookup_errors: lookups::errors(pool, roster.answers, &offer.waits),
         conditions: vec![
-            condition(pool, UP_TO_DATE, up_to_date, now),
-            condition(pool, DEGRADED, conditions::degraded(roster, pool, findings, offer), now),
+            condition(pool, UP_TO_DATE, &up_to_date, &state, now),
+            condition(pool, DEGRADED, &degraded, &troubles(words, &degraded.why), now),
         ],
     };
     if status != *stored {
@@ -53,6 +64,16 @@ pub fn plan(roster: &Roster, findings: &Findings, offer: &Offer, stored: &PoolSt
     }
 }
 
+/// Each reason has its share of the message, so that no problem hides another.
+fn troubles(words: Words, why: &[Wait]) -> Vec<String> {
+    let reasons = why.iter().filter(|it| matches!(it, Wait::Faults(_))).count();
+    let sentence = |wait: &Wait| match wait {
+        Wait::Faults(_) => text::clip(&words.sentence(wait), ROOM / reasons),
+        _ => words.wait(wait),
+    };
+    if why.is_empty() { vec!["No node has a fault".into()] } else { why.iter().map(sentence).collect() }
+}
+
 fn spacing(old: &PoolStatus, new: &PoolStatus) -> Duration {
     let gist = |status: &PoolStatus| {
         let reasons: Vec<String> = status.conditions.iter().map(|condition| condition.reason.clone()).collect();
@@ -60,6 +81,7 @@ fn spacing(old: &PoolStatus, new: &PoolStatus) -> Duration {
             updated_count: 0,
             updating_count: 0,
             degraded_count: 0,
+            lookup_errors: None,
             conditions: Vec::new(),
             ..status.clone()
         };
@@ -75,14 +97,14 @@ fn spacing(old: &PoolStatus, new: &PoolStatus) -> Duration {
     }
 }
 
-fn condition(pool: &Pool, kind: &str, verdict: Verdict, now: Timestamp) -> Condition {
+fn condition(pool: &Pool, kind: &str, verdict: &Verdict, sentences: &[String], now: Timestamp) -> Condition {
     let status = if verdict.holds { "True" } else { "False" };
     let unchanged = pool.status.condition(kind).filter(|old| old.status == status);
     Condition {
         type_: kind.into(),
         status: status.into(),
         reason: verdict.reason.into(),
-        message: text::clip(&verdict.sentences.join(". "), MESSAGE_LIMIT),
+        message: text::clip(&sentences.join(". "), MESSAGE_LIMIT),
         observed_generation: Some(pool.generation),
         last_transition_time: unchanged.map_or(Time(now), |old| old.last_transition_time.clone()),
     }

@@ -31,16 +31,11 @@ pub async fn publish(client: Client, mut queue: Receiver<Item>) {
 }
 
 fn event(Item { pool, pool_uid, at, news, .. }: &Item) -> Event {
+    let owner = RolloutPool::new(pool, Default::default());
     Event {
         // Timestamps have whole seconds, so the name is what keeps a list of Events in order.
         metadata: ObjectMeta { name: Some(format!("{pool}.{:x}", at.as_nanosecond())), ..ObjectMeta::default() },
-        involved_object: ObjectReference {
-            api_version: Some(RolloutPool::api_version(&()).into()),
-            kind: Some(RolloutPool::kind(&()).into()),
-            name: Some(pool.clone()),
-            uid: Some(pool_uid.clone()),
-            ..ObjectReference::default()
-        },
+        involved_object: ObjectReference { uid: Some(pool_uid.clone()), ..owner.object_ref(&()) },
         type_: Some(if news.is_warning { "Warning" } else { "Normal" }.into()),
         reason: Some(news.reason.clone()),
         message: Some(news.message.clone()),

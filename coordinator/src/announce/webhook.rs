@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use tracing::{error, warn};
 
 use super::{Item, WEBHOOK_VARIABLE};
-use crate::lookups::cause;
+use rollout_view::cause;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// The seconds to wait before each try.

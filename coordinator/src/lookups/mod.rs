@@ -13,6 +13,7 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use kube::Client;
 use rollout_plan::lookups::{Answers, Ask, Question};
+use rollout_view::cause;
 
 const RETRY: std::time::Duration = std::time::Duration::from_secs(2);
 
@@ -30,14 +31,8 @@ pub struct Lookups {
 
 impl Lookups {
     pub fn new(client: Client, insecure_registries: Vec<String>) -> Self {
-        let insecure_registries = insecure_registries.into();
-        Self {
-            client,
-            insecure_registries,
-            answers: HashMap::new(),
-            under_way: HashSet::new(),
-            running: FuturesUnordered::new(),
-        }
+        let (answers, under_way, running) = Default::default();
+        Self { client, insecure_registries: insecure_registries.into(), answers, under_way, running }
     }
 
     /// By the UID of the pool.
@@ -94,11 +89,6 @@ async fn answer(client: Client, insecure_registries: Arc<[String]>, Ask { stamp,
             })
         }
     }
-}
-
-/// An HTTP client's error says least at its top.
-pub(crate) fn cause(error: impl std::error::Error + Send + Sync + 'static) -> String {
-    anyhow::Error::new(error).root_cause().to_string()
 }
 
 /// The cause of a failed request, with the remedy if that is the Secret which `field` names.

@@ -22,20 +22,7 @@ use tokio::time::Instant;
 const STUCK_AFTER: Duration = Duration::from_secs(120);
 
 /// When the loop last turned, and what it lacked.
-#[derive(Clone)]
-pub struct Probes(watch::Sender<(Instant, Option<String>)>);
-
-impl Default for Probes {
-    fn default() -> Self {
-        Self(watch::Sender::new((Instant::now(), Some("starting".into()))))
-    }
-}
-
-impl Probes {
-    pub fn turned(&self, trouble: Option<String>) {
-        self.0.send_replace((Instant::now(), trouble));
-    }
-}
+pub type Probes = watch::Sender<(Instant, Option<String>)>;
 
 pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
     match TcpListener::bind(address).await {
@@ -56,12 +43,12 @@ pub async fn serve(listener: TcpListener, probes: Probes, snapshots: Snapshots) 
 }
 
 async fn alive(State(probes): State<Probes>) -> (StatusCode, String) {
-    verdict((probes.0.borrow().0.elapsed() > STUCK_AFTER).then(|| "the loop is stuck".into()))
+    verdict((probes.borrow().0.elapsed() > STUCK_AFTER).then(|| "the loop is stuck".into()))
 }
 
 /// A replica that does not lead is ready too, or a rolling update would never end.
 async fn ready(State(probes): State<Probes>) -> (StatusCode, String) {
-    verdict(probes.0.borrow().1.clone())
+    verdict(probes.borrow().1.clone())
 }
 
 fn verdict(trouble: Option<String>) -> (StatusCode, String) {

@@ -5,14 +5,12 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::http::StatusCode;
-use jiff::Timestamp;
-use rollout_plan::overview::{self, Overview};
-use serde::Serialize;
+use rollout_view::View;
 use tokio::sync::{Mutex, OnceCell, mpsc, oneshot};
 use tokio::time::Instant;
 
-use crate::cache::Caches;
 use crate::history::{History, Timings};
+use rollout_view::cache::Caches;
 
 /// However many browsers are open, the loop is asked no more often than this.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -21,32 +19,23 @@ pub type Requests = mpsc::Receiver<Reply>;
 type Reply = oneshot::Sender<Result<Snapshot, String>>;
 pub type Unavailable = (StatusCode, String);
 
-#[derive(Serialize)]
 pub struct Snapshot {
-    pub time: Timestamp,
-    /// Why the pools may be out of date.
-    pub warning: Option<String>,
-    pub pools: Vec<Overview>,
-    #[serde(skip)]
+    pub view: View,
     pub leads: bool,
-    #[serde(skip)]
     pub timings: Timings,
-    #[serde(skip)]
     json: OnceCell<Bytes>,
 }
 
 impl Snapshot {
     pub fn take(caches: &Caches, history: &History, leads: bool) -> Result<Self, String> {
-        let cluster = caches.cluster().ok_or_else(|| caches.trouble().unwrap_or_default())?;
-        let (time, warning) =
-            (Timestamp::now(), caches.outage().map(|why| format!("The coordinator has trouble {why}")));
-        let (pools, timings) = (overview::of(&cluster, time), history.timings(caches));
-        Ok(Self { time, warning, pools, leads, timings, json: OnceCell::new() })
+        let warning = caches.outage().map(|it| format!("The coordinator has trouble watching {}: {}", it.kind, it.why));
+        let view = View::of(caches, warning).ok_or_else(|| caches.trouble().unwrap_or_default())?;
+        Ok(Self { view, leads, timings: history.timings(caches), json: OnceCell::new() })
     }
 
     /// All answers share one copy.
     pub async fn json(&self) -> Bytes {
-        self.json.get_or_init(async || serde_json::to_vec(self).unwrap_or_default().into()).await.clone()
+        self.json.get_or_init(async || serde_json::to_vec(&self.view).unwrap_or_default().into()).await.clone()
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use bootc_rollout_coordinator::{plugin, run};
+use bootc_rollout_coordinator::run;
 use clap::{Command, CommandFactory};
 use clap_complete::{Generator, Shell};
 use clap_mangen::Man;
@@ -25,7 +25,7 @@ fn main() -> Result<()> {
 
 fn files() -> Result<Files> {
     let agent = bootc_rollout::commands::Cli::command;
-    let programs = [(agent(), "8"), (run::Options::command(), "1"), (plugin::Cli::command(), "1")];
+    let programs = [(agent(), "8"), (run::Options::command(), "1"), (rollout_plugin::Cli::command(), "1")];
     let mut files = Files::new();
     for (program, section) in programs {
         let mut program = program.disable_help_subcommand(true);

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use rollout_api::report::FORMAT;
 use rollout_api::{Digest, Fault, Phase, Reason, Report, Retry, Slot, names};
 use serde_json::json;
 
@@ -45,24 +44,10 @@ impl FakeNode {
         let status = until("the pool's status", || self.pool.status())?;
         let revision: Option<Digest> = status.target_digest.and_then(|digest| digest.parse().ok());
         let report = Report {
-            version: FORMAT,
-            pool: self.pool.name.clone(),
             failed: revision.iter().filter(|_| fault.is_some()).cloned().collect(),
-            revision: revision.map(Into::into),
-            since: None,
-            phase,
-            waiting_for: None,
-            booted: None,
-            staged: None,
-            rollback: None,
-            slot: None,
-            boot: BOOT.into(),
             agent_version: "0.0.0".into(),
             fault: fault.map(|reason| Fault::new(reason, "made up")),
-            warning: None,
-            verified: None,
-            spared: false,
-            retry: Retry::default(),
+            ..Report::new(&self.pool.name, revision.map(Into::into), phase, BOOT)
         };
         self.annotate(names::REPORT, &json!(report).to_string())
     }

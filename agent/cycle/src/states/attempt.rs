@@ -72,7 +72,8 @@ pub fn commit<'a>(cx: &Cx<'a>, attempt: &Attempt, timeout: Duration) -> Flow<&'a
         return wait(Wait::Download(target.clone()), None);
     }
     let Some(images) = cx.images else {
-        return stall(Reason::BootcUnavailable, Wait::Bootc(cx.bootc_error().map(Into::into)), deadline);
+        let why = cx.bootc_error().map_or(Wait::BootcStatus, |error| Wait::Bootc(error.into()));
+        return stall(Reason::BootcUnavailable, why, deadline);
     };
 
     reboot::last_check(cx)?;

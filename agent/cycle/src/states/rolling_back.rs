@@ -45,7 +45,7 @@ pub fn run(cx: &Cx, check: &Check, fault: &Fault, rollback: Rollback) -> Decisio
     } else if check.service != Service::Drained {
         return wait(Wait::NewDrain(cx.missing_view().into()), None);
     }
-    let Some(images) = cx.images else { return wait(Wait::Bootc(None), None) };
+    let Some(images) = cx.images else { return wait(Wait::BootcStatus, None) };
 
     reboot::last_check(cx)?;
     cx.update_check(|check| check.service = Service::Drained)?;

@@ -25,7 +25,7 @@ pub enum Verdict {
 
 pub fn verdict(cx: &Cx, check: &Check) -> Verdict {
     if let Some(error) = cx.bootc_error() {
-        return Verdict::Unhealthy(Wait::Bootc(Some(error.into())));
+        return Verdict::Unhealthy(Wait::Bootc(error.into()));
     }
     for unit in &check.job.health.units {
         match cx.host.units.get(unit) {

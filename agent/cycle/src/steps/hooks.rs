@@ -14,7 +14,8 @@ use crate::wait::Wait;
 /// For the hooks that are run until they pass.
 const RERUN_AFTER: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 pub enum Point {
     BeforeDrain,
     BeforeReboot,
@@ -24,19 +25,9 @@ pub enum Point {
 }
 
 impl Point {
-    fn name(self) -> &'static str {
-        match self {
-            Self::BeforeDrain => "before_drain",
-            Self::BeforeReboot => "before_reboot",
-            Self::Operation => "operation",
-            Self::Health => "health",
-            Self::AfterUncordon => "after_uncordon",
-        }
-    }
-
     /// With the cycle in it, so that the result of an earlier one answers nothing.
     fn prefix(self, cx: &Cx) -> String {
-        format!("{}/{}/", cx.record.attempts, self.name())
+        format!("{}/{self}/", cx.record.attempts)
     }
 }
 
@@ -72,7 +63,7 @@ pub fn run(cx: &Cx, point: Point, units: &[String]) -> Flow<Option<Stall>> {
 /// Starts `unit` unless that is done. Goes on with `None` once it has succeeded.
 pub fn follow(cx: &Cx, point: Point, unit: &str) -> Flow<Option<Stall>> {
     let key = format!("{}{unit}", point.prefix(cx));
-    let what = if point == Point::Operation { "the operation".into() } else { format!("the {} hook", point.name()) };
+    let what = if point == Point::Operation { "the operation".into() } else { format!("the {point} hook") };
     match &cx.host.hook {
         None if let Some((_, error)) = cx.memory.hook_error.as_ref().filter(|(failed, _)| *failed == key) => {
             Continue(Some(Stall::Failed(format!("{what} {unit} could not be started: {error}"))))
@@ -145,7 +136,7 @@ fn environment(cx: &Cx, point: Point) -> Vec<(&'static str, String)> {
     let (cycle, job) = (&cx.record.cycle, cx.record.cycle.job());
     let previous = cycle.check().filter(|_| cycle.attempt().is_none()).and_then(|check| check.before.booted.as_ref());
     let values = [
-        ("BOOTC_ROLLOUT_HOOK", Some(point.name().into())),
+        ("BOOTC_ROLLOUT_HOOK", Some(point.to_string())),
         ("BOOTC_ROLLOUT_NODE", Some(cx.memory.view.node_name.clone())),
         ("BOOTC_ROLLOUT_POOL", job.map(|it| &it.pool).or(cx.pool.map(|it| &it.name)).cloned()),
         ("BOOTC_ROLLOUT_BOOTED_IMAGE", cx.images.map(|images| images.booted.reference.clone())),

@@ -76,7 +76,7 @@ pub fn ensure(cx: &Cx, goal: Goal) -> Flow {
     if let (Some(_), Some(target)) = (&cx.host.download, goal.image) {
         return wait(Wait::Download(target.clone()), None);
     }
-    let Some(images) = cx.images else { return wait(Wait::Bootc(None), None) };
+    let Some(images) = cx.images else { return wait(Wait::BootcStatus, None) };
     let Some(target) = goal.image else { return Continue(()) };
     let digest = &target.digest;
     if is_ready(cx, target) {

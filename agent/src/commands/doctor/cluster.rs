@@ -95,11 +95,8 @@ async fn may(client: &Client, verb: &str, (_, group, path, namespace): &Right, n
 
 fn pool(view: &View, findings: &mut Findings) {
     let Some(node) = &view.node else {
-        return findings.problem(
-            "pool",
-            format!("there is no Node {}", view.node_name),
-            "see why the kubelet has not registered it",
-        );
+        let what = format!("there is no Node {}", view.node_name);
+        return findings.problem("pool", what, "see why the kubelet has not registered it");
     };
     if let Some(refusal) = &view.refused {
         return findings.problem("pool", refusal, APPLY);

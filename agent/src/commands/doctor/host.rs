@@ -55,13 +55,9 @@ fn boot_space(findings: &mut Findings) -> Result<()> {
     if free >= needed {
         findings.good("/boot", format!("{free_mib} MiB are free"));
     } else {
-        findings.warning(
-            "/boot",
-            format!(
-                "{free_mib} MiB are free, and an image with a new kernel or initramfs needs about {needed_mib} MiB"
-            ),
-            "remove what does not belong there, or an old deployment with `ostree admin undeploy`, or enlarge it",
-        );
+        let what = format!("{free_mib} MiB are free, and an image with a new kernel or initramfs needs about");
+        let fix = "remove what does not belong there, or an old deployment with `ostree admin undeploy`, or enlarge it";
+        findings.warning("/boot", format!("{what} {needed_mib} MiB"), fix);
     }
     Ok(())
 }
@@ -80,13 +76,10 @@ async fn units(config: &Config, findings: &mut Findings) -> Result<()> {
             findings.problem("agent", format!("{AGENT_UNIT} is not running"), "`systemctl enable --now bootc-rollout`")
         }
     }
-    for unit in config.units() {
-        if state(&unit).await? == UnitState::Missing {
-            findings.problem(
-                "config",
-                format!("agent.toml names {unit}, which does not exist"),
-                "install it, or correct the name",
-            );
+    for unit in config.policy.units() {
+        if state(unit).await? == UnitState::Missing {
+            let what = format!("agent.toml names {unit}, which does not exist");
+            findings.problem("config", what, "install it, or correct the name");
         }
     }
 
@@ -103,11 +96,8 @@ async fn units(config: &Config, findings: &mut Findings) -> Result<()> {
     let fix = format!("`systemctl mask --now {STOCK_TIMER}`, and mask it in the image too");
     match state(STOCK_TIMER).await? {
         UnitState::Active if Path::new(DROP_IN).exists() => {
-            findings.warning(
-                "rivals",
-                format!("{STOCK_TIMER} is on, and reboots this host whenever it is in no pool"),
-                fix,
-            );
+            let what = format!("{STOCK_TIMER} is on, and reboots this host whenever it is in no pool");
+            findings.warning("rivals", what, fix);
         }
         UnitState::Active => findings.problem("rivals", format!("{STOCK_TIMER} is on, and {DROP_IN} is missing"), fix),
         _ if findings.problems == before => findings.good("rivals", "no other updater runs on the host"),
@@ -120,18 +110,12 @@ async fn bootc(findings: &mut Findings) -> Result<()> {
     let version = output(&["--version"]).await?;
     let images = status::images(&output(&["status", "--json", "--format-version=1"]).await?)?;
     let version = version.lines().next().unwrap_or_default();
-    let late = "so each download happens on a drained node";
+    let late = "cannot lock a staged image, so each download happens on a drained node";
     match (images.backend, images.can_lock) {
         (_, true) => findings.good("bootc", format!("{version}, with the ostree backend")),
-        (Backend::Ostree, false) => {
-            findings.warning(
-                "bootc",
-                format!("{version} cannot lock a staged image, {late}"),
-                "use bootc 1.12 or later",
-            );
-        }
+        (Backend::Ostree, false) => findings.warning("bootc", format!("{version} {late}"), "use bootc 1.12 or later"),
         (Backend::Composefs, false) => {
-            let what = format!("{version}, with the composefs backend, cannot lock a staged image, {late}");
+            let what = format!("{version}, with the composefs backend, {late}");
             findings.warning("bootc", what, "allow for the download in the pool's health.rebootTimeout");
         }
     }

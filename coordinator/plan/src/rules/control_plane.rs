@@ -1,14 +1,11 @@
 //! Control-plane nodes go one at a time in the whole cluster, only while the others are Ready, and before workers.
 
+use rollout_api::NodeView;
 use rollout_api::slot::Terms;
-use rollout_api::{NodeView, text};
 
-use super::{Facts, Offer};
-use crate::advice::{self, NAMES_SHOWN};
-use crate::health::Standing;
-use crate::roster::Roster;
-
-const REASON: &str = "WaitingForControlPlane";
+use super::{Assessment, Facts, Offer};
+use crate::health::NodeState;
+use crate::wait::{ControlPlane, Wait};
 
 #[derive(Default)]
 pub struct Turn<'a> {
@@ -32,7 +29,7 @@ pub fn narrow<'a>(Facts { cluster, roster, findings, .. }: Facts<'_, 'a>, offer:
     let turn = &mut offer.control_plane;
     turn.down = all().filter(|node| !node.ready).map(|node| node.name.as_str()).collect();
     turn.down.sort_unstable();
-    let behind = findings.of(roster).filter(|(it, is)| it.node.is_control_plane() && *is != Standing::Updated);
+    let behind = findings.of(roster).filter(|(it, is)| it.node.is_control_plane() && *is != NodeState::UpToDate);
     let behind: Vec<&NodeView> = behind.map(|(member, _)| member.node).collect();
     let again = offer.again;
     let Some(first) = behind.first().filter(|_| again.is_none_or(NodeView::is_control_plane)) else { return };
@@ -48,37 +45,29 @@ pub fn narrow<'a>(Facts { cluster, roster, findings, .. }: Facts<'_, 'a>, offer:
     let able = behind.iter().filter(|node| turn.can_spare(&node.name));
     let mut able = able.filter(|node| again.is_none_or(|again| again.name == node.name)).peekable();
     let why = if able.peek().is_none() {
-        let down = text::some_of(&turn.down, NAMES_SHOWN);
-        let exclude =
-            advice::exclude(turn.down.iter().find(|name| **name != again.unwrap_or(first).name).unwrap_or(&""));
-        format!(
-            "No control-plane node reboots while another is NotReady: {down}; repair it, or give it up with {exclude}"
-        )
+        let culprit = turn.down.iter().find(|name| **name != again.unwrap_or(first).name);
+        ControlPlane::Down(culprit.unwrap_or(&""), turn.down.clone())
     } else if let Some((holder, pool)) = holder {
-        let why = format!("Control-plane nodes go first and one at a time, and {holder} of pool {pool} has the turn");
-        // No other status speaks of a holder whose pool is gone.
-        let is_orphan = cluster.pools.iter().all(|other| other.name != *pool);
-        if is_orphan { format!("{why}; repair it, or give it up with {}", advice::exclude(holder)) } else { why }
+        ControlPlane::Held { holder, pool, is_orphan: cluster.pools.iter().all(|other| other.name != *pool) }
     } else {
         // A pool with nobody ready for the slot must leave it to the others.
         if able.any(|node| roster.is_staged(node)) {
             let node = offer.terms.node.clone().or(turn.down.first().map(|name| (*name).into()));
             turn.terms = Some(Terms { single_use: true, zone: None, node });
         }
-        let names: Vec<&str> = behind.iter().map(|node| node.name.as_str()).collect();
-        format!("Control-plane nodes go first and one at a time: {}", text::some_of(&names, NAMES_SHOWN))
+        ControlPlane::Next(behind.iter().map(|node| node.name.as_str()).collect())
     };
-    offer.waits.push((REASON, why));
+    offer.waits.push(Wait::ControlPlane(why));
 }
 
 /// Leaves the slot to one of the pools that want it: the one that offers it now, else the first.
-pub fn award(rosters: &[Roster], offers: &mut [Offer]) {
-    let wanting =
-        (0..rosters.len()).filter(|&it| offers[it].control_plane.terms.is_some() && offers[it].room(&rosters[it]) > 0);
-    let winner = wanting.min_by_key(|&it| !rosters[it].free.iter().any(|slot| slot.is_control_plane()));
-    for (index, offer) in offers.iter_mut().enumerate().filter(|(index, _)| Some(*index) != winner) {
-        if let (Some(_), Some(winner), 1..) = (offer.control_plane.terms.take(), winner, offer.room(&rosters[index])) {
-            offer.waits.push((REASON, format!("The turn is on offer in pool {}", rosters[winner].name)));
+pub fn award(pools: &mut [Assessment]) {
+    let wanting = pools.iter().filter(|it| it.offer.control_plane.terms.is_some() && it.offer.room(&it.roster) > 0);
+    let winner = wanting.min_by_key(|it| !it.roster.free.iter().any(|slot| slot.is_control_plane()));
+    let winner = winner.map(|it| it.roster.name);
+    for Assessment { roster, offer, .. } in pools.iter_mut().filter(|it| Some(it.roster.name) != winner) {
+        if let (Some(_), Some(winner), 1..) = (offer.control_plane.terms.take(), winner, offer.room(roster)) {
+            offer.waits.push(Wait::ControlPlane(ControlPlane::OfferedIn(winner)));
         }
     }
 }

@@ -4,10 +4,9 @@ use rollout_api::Pool;
 use rollout_api::status::UP_TO_DATE;
 
 use super::{Facts, Offer};
+use crate::wait::Wait;
 
-const REASON: &str = "WaitingForDependency";
-
-pub fn narrow(Facts { cluster, pool, settings, .. }: Facts, offer: &mut Offer) {
+pub fn narrow<'a>(Facts { cluster, pool, settings, .. }: Facts<'_, 'a>, offer: &mut Offer<'a>) {
     for (index, dependency) in settings.rules.depends_on.iter().enumerate() {
         let (field, name) = (format!("spec.rollout.dependsOn[{index}].name"), &dependency.name);
         let Some(other) = find(&cluster.pools, name) else {
@@ -22,9 +21,9 @@ pub fn narrow(Facts { cluster, pool, settings, .. }: Facts, offer: &mut Offer) {
             .condition(UP_TO_DATE)
             .is_some_and(|it| it.status == "True" && is_current(it.observed_generation))
         {
-            offer.hold_back(REASON, format!("Waiting for pool {name} to be up to date (dependsOn)"));
+            offer.hold_back(Wait::Dependency(name));
         } else if dependency.same_image && other.digest() != pool.digest() {
-            offer.hold_back(REASON, format!("Waiting for pool {name} to run the same digest (dependsOn.sameImage)"));
+            offer.hold_back(Wait::SameImage(name));
         }
     }
 }

@@ -5,13 +5,14 @@ use std::time::Duration;
 use super::{Facts, Offer};
 use crate::Plan;
 use crate::lookups::{self, Question, Stamp};
+use crate::wait::Wait;
 
-const REASON: &str = "GateClosed";
 const INTERVAL: Duration = Duration::from_secs(5);
 /// Longer than the interval and a query's deadline together.
 const VALID_FOR: Duration = Duration::from_secs(30);
 
-pub fn narrow(Facts { roster, findings, pool, settings, now, .. }: Facts, offer: &mut Offer, plan: &mut Plan) {
+pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>, plan: &mut Plan) {
+    let Facts { roster, findings, pool, settings, now, .. } = facts;
     let gates = &settings.rules.gates;
     if gates.is_empty() {
         return;
@@ -31,10 +32,10 @@ pub fn narrow(Facts { roster, findings, pool, settings, now, .. }: Facts, offer:
     }
     match last.filter(|(stamp, _)| stamp.at <= now && now < stamp.at + VALID_FOR) {
         _ if !is_needed => offer.held_back = true,
-        None => offer.hold_back(REASON, "Waiting for the gates to answer".into()),
+        None => offer.hold_back(Wait::GateAnswer),
         Some((stamp, closed)) => {
             plan.wake_at(stamp.at + VALID_FOR);
-            closed.iter().for_each(|why| offer.hold_back(REASON, why.clone()));
+            closed.iter().for_each(|why| offer.hold_back(Wait::Gate(why)));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What narrows a pool's offer. With no rule set, a pool of workers has exactly `maxUnavailable` slots.
 
-pub mod control_plane;
+mod control_plane;
 mod dependencies;
 mod gates;
 mod steps;
@@ -10,11 +10,11 @@ use jiff::Timestamp;
 use rollout_api::slot::Terms;
 use rollout_api::status::{self, StepsStatus};
 use rollout_api::window::State;
-use rollout_api::{NodeView, Pool, Settings, text};
+use rollout_api::{NodeView, Pool, Settings};
 
-use crate::advice::{self, NAMES_SHOWN};
-use crate::health::Findings;
+use crate::health::{self, Findings};
 use crate::roster::Roster;
+use crate::wait::Wait;
 use crate::{Cluster, Plan, lookups};
 
 /// A `maxUnavailable` beyond both this and the number of members would only fill etcd with Leases.
@@ -42,8 +42,7 @@ pub struct Offer<'a> {
     pub steps: Option<StepsStatus>,
     /// A fault of the spec that shows only beside other objects.
     pub invalid: Option<String>,
-    /// What the pool waits for: a reason, and a sentence.
-    pub waits: Vec<(&'static str, String)>,
+    pub waits: Vec<Wait<'a>>,
 }
 
 /// What a rule may look at.
@@ -57,7 +56,25 @@ pub struct Facts<'r, 'a> {
     pub now: Timestamp,
 }
 
-pub fn narrow<'a>(
+/// One pool: who is in it, how they are, and what it may offer.
+pub struct Assessment<'a> {
+    pub roster: Roster<'a>,
+    pub findings: Findings<'a>,
+    pub offer: Offer<'a>,
+}
+
+/// One for each name that a pool or a slot goes by.
+pub fn assess<'a>(cluster: &Cluster<'a>, now: Timestamp, plan: &mut Plan) -> Vec<Assessment<'a>> {
+    let assess = |roster| {
+        let findings = health::examine(&roster, now, plan);
+        Assessment { offer: narrow(cluster, &roster, &findings, now, plan), roster, findings }
+    };
+    let mut pools: Vec<_> = Roster::of(cluster).map(assess).collect();
+    control_plane::award(&mut pools);
+    pools
+}
+
+fn narrow<'a>(
     cluster: &Cluster<'a>,
     roster: &Roster<'a>,
     findings: &Findings<'a>,
@@ -87,7 +104,7 @@ pub fn narrow<'a>(
     offer
 }
 
-impl Offer<'_> {
+impl<'a> Offer<'a> {
     pub fn is_open(&self) -> bool {
         self.closed.is_none() && !self.held_back
     }
@@ -98,9 +115,9 @@ impl Offer<'_> {
         if self.is_open() { self.allowed.saturating_sub(roster.seats.len()).min(turns) } else { 0 }
     }
 
-    fn hold_back(&mut self, reason: &'static str, why: String) {
+    fn hold_back(&mut self, wait: Wait<'a>) {
         self.held_back = true;
-        self.waits.push((reason, why));
+        self.waits.push(wait);
     }
 
     fn refuse(&mut self, error: String) {
@@ -131,18 +148,16 @@ fn window(Facts { pool, now, .. }: Facts, offer: &mut Offer, plan: &mut Plan) {
         State::Shut(opens, when) => {
             plan.wake_at(opens);
             offer.closed.get_or_insert(status::WINDOW_CLOSED);
-            offer.waits.push((status::WINDOW_CLOSED, format!("The next window opens on {when}")));
+            offer.waits.push(Wait::Window(when));
         }
     }
 }
 
-fn not_ready_nodes(Facts { roster, settings, .. }: Facts, offer: &mut Offer) {
+fn not_ready_nodes<'a>(Facts { roster, settings, .. }: Facts<'_, 'a>, offer: &mut Offer<'a>) {
     let down = roster.members.iter().filter(|it| settings.rules.count_not_ready && it.slot.is_none() && !it.node.ready);
     let down: Vec<&str> = down.map(|member| member.node.name.as_str()).collect();
     offer.allowed = offer.allowed.saturating_sub(down.len());
     if !down.is_empty() && offer.allowed <= roster.seats.len() {
-        let (nodes, exclude) = (text::some_of(&down, NAMES_SHOWN), advice::exclude(down[0]));
-        let why = format!("NotReady nodes use up the slots (notReadyNodes is Count): {nodes}");
-        offer.waits.push(("NotReadyNodes", format!("{why}; repair the node, or give it up with {exclude}")));
+        offer.waits.push(Wait::NotReadyNodes(down));
     }
 }

@@ -8,14 +8,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rollout_api::status::StepsStatus;
-use rollout_api::{names, text};
 
 use super::{Facts, Offer};
 use crate::Plan;
-use crate::advice::{self, NAMES_SHOWN};
-use crate::health::Standing;
-
-const REASON: &str = "WaitingForStep";
+use crate::health::NodeState;
+use crate::wait::{Step, Wait};
 
 pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>, plan: &mut Plan) {
     let Facts { roster, findings, pool, settings, now, .. } = facts;
@@ -39,10 +36,9 @@ pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>, plan: &mut Plan) 
     offer.again = members.find(|it| it.slot.is_none() && it.node.ready && roster.is_staged(it.node)).map(|it| it.node);
     offer.terms.node = offer.again.map(|node| node.name.clone());
 
-    let step = format!("Step {} of {}", index + 1, steps.len());
     let recovered = match healthy_since(facts, &turns) {
         Ok(recovered) => recovered,
-        Err(why) => return offer.waits.push((REASON, format!("{step} waits for {why}"))),
+        Err(why) => return offer.waits.push(Wait::Step(index, why)),
     };
     // Rounded up, as the status keeps whole seconds.
     let next_second = Timestamp::from_second(now.as_second() + 1).unwrap_or(now);
@@ -54,43 +50,33 @@ pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>, plan: &mut Plan) 
     } else {
         plan.wake_at(since + pause);
         offer.steps = Some(StepsStatus { healthy_since: Some(Time(since)), ..resting });
-        offer.waits.push((REASON, format!("{step} pauses until {:.0}", since + pause)));
+        offer.waits.push(Wait::Step(index, Step::Pause(since + pause)));
     }
 }
 
 /// When the last of these nodes became Ready, or what is wrong with them.
-fn healthy_since(Facts { roster, findings, now, .. }: Facts, nodes: &BTreeSet<&str>) -> Result<Timestamp, String> {
+fn healthy_since<'a>(facts: Facts<'_, 'a>, nodes: &BTreeSet<&'a str>) -> Result<Timestamp, Step<'a>> {
+    let Facts { roster, findings, now, .. } = facts;
     let (mut gone, mut unwell, mut recovered) = (Vec::new(), Vec::new(), Timestamp::UNIX_EPOCH);
     for name in nodes.iter().copied() {
-        match roster.position(name).map(|index| (roster.members[index].node, findings.standings[index])) {
+        match roster.position(name).map(|index| (roster.members[index].node, findings.states[index])) {
             None => gone.push(name),
             // A slot that is still held in this name belongs to an earlier Node, which never finished its turn.
-            Some((node, Standing::Updated)) if node.ready && roster.seats.iter().all(|seat| seat.holder != name) => {
+            Some((node, NodeState::UpToDate)) if node.ready && roster.seats.iter().all(|seat| seat.holder != name) => {
                 recovered = recovered.max(node.ready_changed.filter(|at| *at <= now).unwrap_or_default());
             }
             Some(_) => unwell.push(name),
         }
     }
-    if let Some(first) = unwell.first() {
-        let (nodes, exclude) = (text::some_of(&unwell, NAMES_SHOWN), advice::exclude(first));
+    if !unwell.is_empty() {
         let is_working = |name: &&str| roster.seats.iter().any(|it| it.holder == *name && it.slot.degraded.is_none());
-        let way_out = if unwell.iter().all(is_working) {
-            String::new()
-        } else {
-            format!("; repair it, or give it up with {exclude}")
-        };
-        return Err(format!("{nodes} to be updated and healthy{way_out}"));
+        return Err(if unwell.iter().all(is_working) { Step::Working(unwell) } else { Step::Unwell(unwell) });
     }
     // An autoscaler removes a node now and then. But a canary that remediation removed is no sign of health.
     if gone.len() * 2 >= nodes.len() {
         let spent = roster.free.iter().filter(|slot| roster.turn_spent_in(slot).is_some_and(|it| gone.contains(&it)));
-        let leases: Vec<&str> = spent.take(NAMES_SHOWN).map(|slot| slot.name.as_str()).collect();
-        return Err(format!(
-            "a person, as {} left the pool after a turn; let others take those turns with `kubectl delete lease -n {} {}`",
-            text::some_of(&gone, NAMES_SHOWN),
-            names::NAMESPACE,
-            leases.join(" "),
-        ));
+        let leases = spent.map(|slot| slot.name.as_str()).collect();
+        return Err(Step::Gone(gone, leases));
     }
     Ok(recovered)
 }

@@ -3,7 +3,7 @@
 use rollout_api::Report;
 
 use super::{Facts, Offer};
-use crate::health::Standing;
+use crate::health::NodeState;
 
 pub fn narrow(Facts { roster, findings, settings, .. }: Facts, offer: &mut Offer) {
     let Some(key) = &settings.rules.topology_key else { return };
@@ -17,10 +17,11 @@ pub fn narrow(Facts { roster, findings, settings, .. }: Facts, offer: &mut Offer
     });
 
     // A node that cannot go now must not keep the other zones waiting.
-    let behind = findings.of(roster).filter(|(it, is)| *is != Standing::Updated && !it.node.is_control_plane());
-    let next = behind.map(|(member, standing)| {
+    let behind = findings.of(roster).filter(|(it, is)| *is != NodeState::UpToDate && !it.node.is_control_plane());
+    let next = behind.map(|(member, state)| {
         let is_blocked = roster.report(member.node).is_some_and(Report::is_blocked);
-        let is_stuck = is_blocked || !member.node.ready || matches!(standing, Standing::Degraded | Standing::Silent);
+        let is_stuck =
+            is_blocked || !member.node.ready || matches!(state, NodeState::Degraded | NodeState::NotReporting);
         let zone = member.node.zone(key);
         (is_stuck, is_blocked, is_stuck && !roster.is_staged(member.node), Some(zone) != on_offer, zone)
     });

@@ -1,4 +1,4 @@
-// What /api/pools answers, as far as the page reads it. The source is the overview in coordinator/plan.
+// What /api/pools answers, as far as the page reads it. The source is the overview in coordinator/view.
 
 interface View {
   time: string;

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::cluster::Cluster;
+use crate::cluster::Cluster;
 
 const FIELD_MANAGER: &str = "kubectl-bootc-rollout";
 /// The coordinator's writes of the status also move a pool's version.

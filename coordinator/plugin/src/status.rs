@@ -5,15 +5,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use jiff::Timestamp;
-use rollout_plan::overview::{self, Outcome, Overview, plain};
-use serde::Serialize;
+use rollout_plan::words::plain;
+use rollout_view::View;
+use rollout_view::overview::{Outcome, Overview};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::cluster::{Cluster, no_pool};
-use super::terminal::{self, Line, Screen, Tone};
-use super::{LONGEST_ERROR, Output, render};
-use crate::cache::Caches;
+use crate::cluster::{Cluster, no_pool};
+use crate::terminal::{self, Line, Screen, Tone};
+use crate::{LONGEST_ERROR, Output, render};
+use rollout_view::cache::Caches;
 
 const STUCK: u8 = 3;
 const TIMED_OUT: u8 = 4;
@@ -24,58 +24,45 @@ const COORDINATOR_INTERVAL: Duration = Duration::from_secs(10);
 /// An API server that is starting refuses everybody for a moment.
 const REFUSED_FOR: Duration = Duration::from_secs(15);
 
-/// The same document as the cluster view's `/api/pools`.
-#[derive(Serialize)]
-struct View {
-    time: Timestamp,
-    warning: Option<String>,
-    pools: Vec<Overview>,
+fn view(caches: &Caches, name: Option<&str>, warning: Option<String>) -> Result<Option<View>> {
+    let Some(mut view) = View::of(caches, warning) else { return Ok(None) };
+    if let Some(name) = name {
+        view.pools.retain(|pool| pool.name == name);
+        ensure!(!view.pools.is_empty(), no_pool(name));
+    }
+    Ok(Some(view))
 }
 
-impl View {
-    /// `None` while a list is being read again.
-    fn of(caches: &Caches, name: Option<&str>, warning: Option<String>) -> Result<Option<Self>> {
-        let (Some(cluster), time) = (caches.cluster(), Timestamp::now()) else { return Ok(None) };
-        let mut pools = overview::of(&cluster, time);
-        pools.retain(|pool| name.is_none_or(|name| pool.name == name));
-        if let Some(name) = name {
-            ensure!(!pools.is_empty(), no_pool(name));
-        }
-        Ok(Some(Self { time, warning, pools }))
-    }
+fn lines(view: &View, wide: bool) -> Vec<Line> {
+    let warning = view.warning.iter().map(|warning| vec![Line::of(Tone::Warning, format!("Warning: {warning}"))]);
+    let none = view.pools.is_empty().then(|| vec![Line::of(Tone::Plain, "There is no RolloutPool yet.")]);
+    let pools = view.pools.iter().map(|pool| render::pool(pool, view.time, wide));
+    warning.chain(none).chain(pools).collect::<Vec<_>>().join(&Line::default())
+}
 
-    fn lines(&self, wide: bool) -> Vec<Line> {
-        let warning = self.warning.iter().map(|warning| vec![Line::of(Tone::Warning, format!("Warning: {warning}"))]);
-        let none = self.pools.is_empty().then(|| vec![Line::of(Tone::Plain, "There is no RolloutPool yet.")]);
-        let pools = self.pools.iter().map(|pool| render::pool(pool, self.time, wide));
-        warning.chain(none).chain(pools).collect::<Vec<_>>().join(&Line::default())
+/// What a log of the rollout says. Each is printed when it becomes true.
+fn facts(view: &View) -> Vec<String> {
+    let mut facts = Vec::from_iter(view.warning.iter().map(|warning| format!("Warning: {warning}")));
+    for pool @ Overview { name, .. } in &view.pools {
+        facts.extend(pool.nodes.iter().map(|node| {
+            let waits = node.waiting_for.as_ref().filter(|_| node.slot.is_some());
+            let waits = waits.map(|why| format!(", waiting for {why}")).unwrap_or_default();
+            format!("  {}: {}{waits}", node.name, render::phase(node))
+        }));
+        facts.push(format!("{name}: {}, {}/{} updated", pool.state, pool.updated, pool.nodes.len()));
+        facts.extend(pool.why.iter().chain(&pool.next).map(|sentence| format!("{name}: {sentence}")));
+        let problems = pool.problems.iter();
+        facts.extend(problems.map(|it| format!("{name}: {}: {}; {}", render::headline(it), it.message, it.way_out)));
     }
-
-    /// What a log of the rollout says. Each is printed when it becomes true.
-    fn facts(&self) -> Vec<String> {
-        let mut facts = Vec::from_iter(self.warning.iter().map(|warning| format!("Warning: {warning}")));
-        for pool @ Overview { name, .. } in &self.pools {
-            facts.extend(pool.nodes.iter().map(|node| {
-                let waits = node.waiting_for.as_ref().filter(|_| node.slot.is_some());
-                let waits = waits.map(|why| format!(", waiting for {why}")).unwrap_or_default();
-                format!("  {}: {}{waits}", node.name, render::phase(node))
-            }));
-            facts.push(format!("{name}: {}, {}/{} updated", pool.state, pool.updated, pool.nodes.len()));
-            facts.extend(pool.why.iter().chain(&pool.next).map(|sentence| format!("{name}: {sentence}")));
-            let problems = pool.problems.iter();
-            facts
-                .extend(problems.map(|it| format!("{name}: {}: {}; {}", render::headline(it), it.message, it.way_out)));
-        }
-        facts
-    }
+    facts
 }
 
 pub async fn show(cluster: &Cluster, name: Option<&str>, output: Output) -> Result<ExitCode> {
     let (caches, warning) = tokio::join!(cluster.load(), cluster.coordinator_warning());
-    let Some(view) = View::of(&caches?, name, warning)? else { bail!("the cluster could not be read") };
+    let Some(view) = view(&caches?, name, warning)? else { bail!("the cluster could not be read") };
     match output {
         Output::Json => terminal::print(&serde_json::to_string_pretty(&view)?)?,
-        Output::Text | Output::Wide => terminal::print_lines(&view.lines(output == Output::Wide))?,
+        Output::Text | Output::Wide => terminal::print_lines(&lines(&view, output == Output::Wide))?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -86,15 +73,16 @@ pub async fn watch(cluster: &Cluster, name: Option<&str>, limit: Option<Duration
     let (mut follower, mut allowed_at) = (Follower::new(output), Instant::now());
     loop {
         let outage = caches.outage();
-        match outage.as_ref().filter(|why| why.contains("answered 403") || why.contains("answered 401")) {
-            Some(why) => ensure!(allowed_at.elapsed() < REFUSED_FOR, "{why}"),
+        match outage.filter(|it| matches!(it.code, Some(401 | 403))) {
+            Some(it) => ensure!(allowed_at.elapsed() < REFUSED_FOR, "watching {}: {}", it.kind, it.why),
             None => allowed_at = Instant::now(),
         }
         if outage.is_none() && coordinator.0.elapsed() > COORDINATOR_INTERVAL {
             coordinator = (Instant::now(), cluster.coordinator_warning().await);
         }
-        let warning = outage.map(|why| plain(&format!("This may be out of date; {why}"), LONGEST_ERROR));
-        let view = View::of(&caches, name, warning.or(coordinator.1.clone()))?;
+        let warning = outage.map(|it| format!("This may be out of date; watching {}: {}", it.kind, it.why));
+        let warning = warning.map(|warning| plain(&warning, LONGEST_ERROR));
+        let view = view(&caches, name, warning.or(coordinator.1.clone()))?;
         if let Some(view) = &view {
             ensure!(!view.pools.is_empty(), "there is no RolloutPool to watch");
             follower.show(view)?;
@@ -148,9 +136,9 @@ impl Follower {
 
     fn show(&mut self, view: &View) -> Result<()> {
         match self {
-            Self::Screen { screen, wide } => screen.draw(&view.lines(*wide)),
+            Self::Screen { screen, wide } => screen.draw(&lines(view, *wide)),
             Self::Log { start, said, .. } => {
-                let (facts, seconds) = (view.facts(), start.elapsed().as_secs());
+                let (facts, seconds) = (facts(view), start.elapsed().as_secs());
                 let mut new = facts.iter().filter(|fact| !said.contains(*fact));
                 new.try_for_each(|fact| terminal::print(&format!("{seconds:>4}s  {fact}")))?;
                 *said = facts.into_iter().collect();
@@ -167,8 +155,8 @@ impl Follower {
     /// Leaves the last view behind, uncut.
     fn finish(&mut self, view: &View) -> Result<()> {
         match self {
-            Self::Screen { screen, wide } => screen.draw(&[]).and_then(|()| terminal::print_lines(&view.lines(*wide))),
-            Self::Log { wide, .. } => terminal::print("").and_then(|()| terminal::print_lines(&view.lines(*wide))),
+            Self::Screen { screen, wide } => screen.draw(&[]).and_then(|()| terminal::print_lines(&lines(view, *wide))),
+            Self::Log { wide, .. } => terminal::print("").and_then(|()| terminal::print_lines(&lines(view, *wide))),
             Self::Json { .. } => Ok(()),
         }
     }

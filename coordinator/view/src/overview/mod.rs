@@ -1,22 +1,24 @@
 //! One picture of a pool for people. The plugin, the cluster view, its JSON and the metrics all show this.
 //!
-//! Nodes, slots and problems are read from the cluster as it is. Only the pool's state comes from its stored status,
-//! as that rests on answers from registries and gates which only the leading coordinator has.
+//! Nodes, slots and problems are read from the cluster as it is. The pool's state and the answers of registries
+//! and gates come from its stored status, as only the leading coordinator has those.
 
 mod nodes;
 mod problems;
 mod state;
 
 use jiff::Timestamp;
-pub use nodes::{Fault, Node, NodeState, Slot, SlotState};
+pub use nodes::{Node, Slot, SlotState, fault};
 pub use problems::Problem;
+use rollout_api::Pool;
 use rollout_api::status::UP_TO_DATE;
-use rollout_api::{Pool, text};
+pub use rollout_plan::health::NodeState;
+use rollout_plan::lookups::Answers;
+use rollout_plan::words::{Words, plain};
+use rollout_plan::{Assessment, Cluster, Plan, assess};
 use serde::Serialize;
 pub use state::Outcome;
-
-use crate::roster::Roster;
-use crate::{Cluster, Plan, health};
+use strum::VariantArray;
 
 /// The most characters in a name that comes from a node.
 const LONGEST_NAME: usize = 253;
@@ -63,14 +65,20 @@ pub struct Count {
 
 /// One for each pool, by name.
 pub fn of(cluster: &Cluster, now: Timestamp) -> Vec<Overview> {
-    Roster::of(cluster).filter_map(|roster| Some(of_pool(&roster, roster.pool?, now))).collect()
+    let stored: Vec<_> = cluster.pools.iter().map(|it| (it.uid.as_str(), Answers::stored_in(it, now))).collect();
+    let cluster = Cluster { answers: stored.iter().map(|(uid, answers)| (*uid, answers)).collect(), ..cluster.clone() };
+    assess(&cluster, now, &mut Plan::default())
+        .iter()
+        .filter_map(|it| Some(of_pool(it, it.roster.pool?, now)))
+        .collect()
 }
 
-fn of_pool(roster: &Roster, pool: &Pool, now: Timestamp) -> Overview {
-    let findings = health::examine(roster, now, &mut Plan::default());
-    let (nodes, settings) = (nodes::members(roster, &findings), roster.settings());
+fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
+    let Assessment { roster, findings, .. } = assessment;
+    let words = Words { roster, pool, has_plugin: true };
+    let (nodes, settings) = (nodes::members(roster, findings), roster.settings());
     let count = |state| Count { state, nodes: nodes.iter().filter(|node| node.state == state).count() };
-    let state = state::of(roster, pool, &findings, &nodes);
+    let state = state::of(assessment, words);
     let arrivals = nodes.iter().filter(|node| node.state == NodeState::UpToDate).filter_map(|node| node.since);
     let turned = pool.status.condition(UP_TO_DATE).map(|condition| condition.last_transition_time.0);
     let digest = |digest: &Option<String>| digest.as_deref().map(name);
@@ -92,22 +100,15 @@ fn of_pool(roster: &Roster, pool: &Pool, now: Timestamp) -> Overview {
         previous_digest: digest(&pool.status.previous_digest),
         available_digest: digest(&pool.status.available_digest),
         updated: count(NodeState::UpToDate).nodes,
-        counts: NodeState::ALL.into_iter().map(count).filter(|count| count.nodes > 0).collect(),
+        counts: NodeState::VARIANTS.iter().copied().map(count).filter(|count| count.nodes > 0).collect(),
         // A node whose clock is ahead would hide a stall.
         last_progress: arrivals.filter(|at| *at <= now).chain(turned).max(),
         max_unavailable: roster.allowed(),
-        problems: problems::of(roster, pool, &findings),
+        problems: problems::of(assessment, words),
         slots: nodes::slots(roster),
         nodes,
         excluded,
     }
-}
-
-/// One line that shows as it reads: no control characters, and none that turn the text around.
-pub fn plain(text: &str, limit: usize) -> String {
-    let turns = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let line = text::clip(text, limit);
-    if line.contains(turns) { line.replace(turns, "") } else { line }
 }
 
 fn name(text: &str) -> String {

@@ -3,6 +3,7 @@
 mod blockers;
 mod cluster;
 mod connect;
+pub mod forecast;
 mod plan;
 mod render;
 mod status;
@@ -16,7 +17,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, Subcommand, ValueEnum};
 use jiff::{SignedDuration, Timestamp};
-use rollout_plan::overview::plain;
+use rollout_plan::words::plain;
 
 use self::steer::Change;
 

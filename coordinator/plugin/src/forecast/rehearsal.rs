@@ -4,14 +4,12 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rollout_api::report::FORMAT;
-use rollout_api::status::UP_TO_DATE;
-use rollout_api::{NodeView, Phase, Pool, Report, Reported, Retry, Slot, names};
+use rollout_api::{NodeView, Phase, Pool, Report, Reported, Slot, names};
+use rollout_plan::roster::Roster;
+use rollout_plan::words::{Words, plain};
+use rollout_plan::{Cluster, Plan, Write, assess, plan};
 
 use super::{Forecast, Group};
-use crate::overview::plain;
-use crate::roster::Roster;
-use crate::{Cluster, Write, plan};
 
 /// Each round plans over every node, and nobody reads more groups than this.
 const MOST_GROUPS: usize = 100;
@@ -32,8 +30,7 @@ pub fn run(cluster: &Cluster, roster: &Roster, pool: &Pool, now: Timestamp, fore
     while !waiting.is_empty() && forecast.groups.len() < MOST_GROUPS {
         stage.settle(now);
         let Some(group) = stage.round(&mut waiting) else {
-            let why = stage.pool.status.condition(UP_TO_DATE).and_then(|it| it.message.split(". ").nth(1));
-            let why = plain(why.unwrap_or("no slot would admit them"), rollout_api::report::MESSAGE_LIMIT);
+            let why = stage.why(now).unwrap_or("no slot would admit them".into());
             return forecast.waits.push(format!("{} of the nodes would get no slot: {why}", waiting.len()));
         };
         if let Some(last) = forecast.groups.last_mut().filter(|last| last.step != group.step) {
@@ -76,11 +73,22 @@ impl Stage {
         Self { nodes, slots: roster.slots().filter(stays).cloned().collect(), pool }
     }
 
+    fn cluster(&self) -> Cluster<'_> {
+        let (nodes, slots) = (self.nodes.iter().collect(), self.slots.iter().collect());
+        Cluster { pools: vec![&self.pool], nodes, slots, ..Cluster::default() }
+    }
+
+    /// The first thing that the pool waits for.
+    fn why(&self, now: Timestamp) -> Option<String> {
+        let it = assess(&self.cluster(), now, &mut Plan::default()).pop()?;
+        let words = Words { roster: &it.roster, pool: &self.pool, has_plugin: false };
+        Some(plain(&words.sentence(it.up_to_date(&self.pool).why.first()?), rollout_api::report::MESSAGE_LIMIT))
+    }
+
     /// Makes the coordinator's writes until it has no more.
     fn settle(&mut self, now: Timestamp) {
         for _ in 0..MOST_PLANS {
-            let (nodes, slots) = (self.nodes.iter().collect(), self.slots.iter().collect());
-            let writes = plan(&Cluster { pools: vec![&self.pool], nodes, slots, ..Cluster::default() }, now).writes;
+            let writes = plan(&self.cluster(), now).writes;
             if writes.is_empty() {
                 return;
             }
@@ -120,28 +128,7 @@ impl Stage {
 }
 
 fn in_phase(pool: &Pool, node: &NodeView, phase: Phase) -> NodeView {
-    let report = Report {
-        version: FORMAT,
-        pool: pool.name.clone(),
-        revision: pool.revision().cloned(),
-        phase,
-        since: None,
-        waiting_for: None,
-        wait_reason: None,
-        booted: None,
-        staged: None,
-        rollback: None,
-        rollback_to: None,
-        slot: None,
-        boot: node.boot_id.clone(),
-        agent_version: String::new(),
-        fault: None,
-        warning: None,
-        failed: Vec::new(),
-        verified: None,
-        spared: false,
-        retry: Retry::default(),
-    };
+    let report = Report::new(&pool.name, pool.revision().cloned(), phase, &node.boot_id);
     let mut node = NodeView { report: Reported::Report(report.into()), ..node.clone() };
     node.annotations.remove(names::CORDON);
     node

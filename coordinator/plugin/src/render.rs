@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rollout_api::text;
-use rollout_plan::overview::{Node, NodeState, Outcome, Overview, Problem, SlotState};
+use rollout_view::overview::{Node, NodeState, Outcome, Overview, Problem, SlotState};
 
-use super::terminal::{Line, Tone};
+use crate::terminal::{Line, Tone};
 
 const BAR: usize = 30;
 /// Without `-o wide`.

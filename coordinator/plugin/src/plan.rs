@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use crate::forecast::{self, Forecast, Group};
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -14,14 +15,13 @@ use kube::core::DynamicObject;
 use rollout_api::crd::RolloutPoolSpec;
 use rollout_api::settings::is_object_name;
 use rollout_api::{Pool, RolloutPool, text};
-use rollout_plan::forecast::{self, Forecast, Group};
 use serde_json::{Value, json};
 
-use super::Output;
-use super::blockers::Workloads;
-use super::cluster::{Cluster, no_pool};
-use super::render::{label, shorten};
-use super::terminal::{self, Line, Tone};
+use crate::Output;
+use crate::blockers::Workloads;
+use crate::cluster::{Cluster, no_pool};
+use crate::render::{label, shorten};
+use crate::terminal::{self, Line, Tone};
 
 /// Without `-o wide`.
 const NAMES_SHOWN: usize = 8;

@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
-use bootc_rollout_coordinator::plugin::Cli;
 use clap::Parser;
+use rollout_plugin::Cli;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use crate::forecast::Blocker;
 use anyhow::Result;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget as Budget;
@@ -10,9 +11,8 @@ use rollout_api::Settings;
 use rollout_api::settings::any_matches;
 use rollout_cycle::pod::{self, Pod};
 use rollout_cycle::{Fate, first_fate};
-use rollout_plan::forecast::Blocker;
 
-use super::cluster::Cluster;
+use crate::cluster::Cluster;
 
 pub struct Workloads {
     pods: Vec<Placed>,

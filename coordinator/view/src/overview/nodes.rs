@@ -3,72 +3,15 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use rollout_api::{Digest, Phase};
+use rollout_api::{Digest, Fault, Phase, Reason};
+use rollout_plan::health::{Findings, NodeState, Problem};
+use rollout_plan::roster::Roster;
+use rollout_plan::words::{self, LONGEST_REASON as LONGEST_WORD, plain};
 use serde::Serialize;
 
-use super::{message, name, plain};
-use crate::advice;
-use crate::health::{Findings, Problem, Standing};
-use crate::roster::Roster;
+use super::{message, name};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
-const LONGEST_WORD: usize = 64;
-
-/// The phase of a member as its pool counts it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum NodeState {
-    UpToDate,
-    Verifying,
-    Rebooting,
-    Draining,
-    Staged,
-    Staging,
-    /// Its agent has not yet taken up the revision.
-    Pending,
-    Unknown,
-    NotReporting,
-    NotReady,
-    RollingBack,
-    RolledBack,
-    Degraded,
-}
-
-impl NodeState {
-    /// In the order of a progress bar.
-    pub const ALL: [Self; 13] = [
-        Self::UpToDate,
-        Self::Verifying,
-        Self::Rebooting,
-        Self::Draining,
-        Self::Staged,
-        Self::Staging,
-        Self::Pending,
-        Self::Unknown,
-        Self::NotReporting,
-        Self::NotReady,
-        Self::RollingBack,
-        Self::RolledBack,
-        Self::Degraded,
-    ];
-
-    fn of(standing: Standing) -> Self {
-        match standing {
-            Standing::Updated | Standing::In(Phase::UpToDate) => Self::UpToDate,
-            Standing::Pending => Self::Pending,
-            Standing::In(Phase::Staging) => Self::Staging,
-            Standing::In(Phase::Staged) => Self::Staged,
-            Standing::In(Phase::Draining) => Self::Draining,
-            Standing::In(Phase::Rebooting) => Self::Rebooting,
-            Standing::In(Phase::Verifying) => Self::Verifying,
-            Standing::In(Phase::RollingBack) => Self::RollingBack,
-            Standing::In(Phase::RolledBack) => Self::RolledBack,
-            Standing::In(Phase::Unknown) => Self::Unknown,
-            Standing::NotReady => Self::NotReady,
-            Standing::Silent => Self::NotReporting,
-            Standing::Degraded => Self::Degraded,
-        }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -89,32 +32,18 @@ pub struct Node {
     pub fault: Option<Fault>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Fault {
-    pub reason: String,
-    pub message: String,
+pub fn fault(problem: &Problem) -> Fault {
+    let reason = Reason::Other(plain(&problem.reason.to_string(), LONGEST_WORD));
+    Fault { reason, message: message(words::detail(problem)) }
 }
 
-impl Fault {
-    pub(crate) fn of(problem: &Problem) -> Self {
-        Self {
-            reason: plain(&problem.reason.to_string(), LONGEST_WORD),
-            message: message(problem.detail.unwrap_or(advice::meaning(&problem.reason))),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::VariantArray)]
 pub enum SlotState {
     Free,
     Held,
     Committed,
     Withdrawn,
     Degraded,
-}
-
-impl SlotState {
-    pub const ALL: [Self; 5] = [Self::Free, Self::Held, Self::Committed, Self::Withdrawn, Self::Degraded];
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -129,13 +58,13 @@ pub struct Slot {
 pub fn members(roster: &Roster, findings: &Findings) -> Vec<Node> {
     let key = roster.settings().and_then(|settings| settings.rules.topology_key.as_deref()).unwrap_or(ZONE);
     let problems: HashMap<&str, &Problem> = findings.problems.iter().map(|problem| (problem.node, problem)).collect();
-    let nodes = findings.of(roster).map(|(member, standing)| {
+    let nodes = findings.of(roster).map(|(member, state)| {
         let (node, report) = (member.node, roster.report(member.node));
-        let is_current = !matches!(standing, Standing::Pending | Standing::Silent);
+        let is_current = !matches!(state, NodeState::Pending | NodeState::NotReporting);
         let current = report.filter(|_| is_current);
         Node {
             name: node.name.clone(),
-            state: NodeState::of(standing),
+            state: state,
             phase: report.map(|report| report.phase),
             since: current.and_then(|report| report.since),
             ready: node.ready,
@@ -143,12 +72,12 @@ pub fn members(roster: &Roster, findings: &Findings) -> Vec<Node> {
             version: node.report.get().and_then(|report| report.booted.as_deref()).map(version),
             agent_version: node.report.get().map(|report| plain(&report.agent_version, LONGEST_WORD)),
             slot: member.slot.map(|slot| slot.name.clone()),
-            waiting_for: match standing {
-                Standing::Pending => Some("its agent to take up this revision".into()),
-                Standing::Silent => Some("a report from its agent".into()),
+            waiting_for: match state {
+                NodeState::Pending => Some(words::TAKING_UP.into()),
+                NodeState::NotReporting => Some("a report from its agent".into()),
                 _ => current.and_then(|report| report.waiting_for.as_deref()).map(message),
             },
-            fault: problems.get(node.name.as_str()).filter(|_| standing == Standing::Degraded).map(|it| Fault::of(it)),
+            fault: problems.get(node.name.as_str()).filter(|_| state == NodeState::Degraded).map(|it| fault(it)),
         }
     });
     nodes.collect()

@@ -5,13 +5,12 @@ mod rehearsal;
 use jiff::Timestamp;
 use rollout_api::window::State;
 use rollout_api::{Digest, NodeView, Pool, PoolStatus, Reported, Settings, membership};
+use rollout_plan::health::NodeState;
+use rollout_plan::lookups::{self, Answers};
+use rollout_plan::words::plain;
+use rollout_plan::{Assessment, Cluster, Plan, assess};
+use rollout_view::overview::fault;
 use serde::Serialize;
-
-use crate::health::{self, Standing};
-use crate::lookups::{self, Answers};
-use crate::overview::{Fault, plain};
-use crate::roster::Roster;
-use crate::{Cluster, Plan, rules};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -72,22 +71,22 @@ pub fn of(stored: &Cluster, applied: &[Pool], proposed: &Pool, now: Timestamp) -
     let kept = stored.pools.iter().copied().filter(|old| applied.iter().all(|new| new.name != old.name));
     let others = kept.chain(applied).filter(|other| other.name != pool.name);
     let cluster = Cluster { pools: others.chain([pool]).collect(), ..stored.clone() };
-    let roster = Roster::of(&cluster).find(|roster| roster.name == pool.name && roster.pool.is_some());
-    let roster = roster.ok_or("the pool is being deleted")?;
-    let findings = health::examine(&roster, now, &mut Plan::default());
-    if let Some(error) = rules::narrow(&cluster, &roster, &findings, now, &mut Plan::default()).invalid {
+    let own = assess(&cluster, now, &mut Plan::default()).into_iter().find(|it| it.roster.name == pool.name);
+    let own = own.filter(|it| it.roster.pool.is_some());
+    let Assessment { roster, findings, offer } = own.ok_or("the pool is being deleted")?;
+    if let Some(error) = offer.invalid {
         return Err(error);
     }
 
     let mut unheard = 0;
-    for (member, standing) in findings.of(&roster) {
+    for (member, state) in findings.of(&roster) {
         let (node, name) = (member.node, &member.node.name);
         let was_in_a_pool = membership::pool_of(node, None, stored.pools.iter().copied()).is_some();
         let problem = findings.problems.iter().find(|problem| problem.node == name);
         let mut block = |reason: &str, why: &str| forecast.blockers.push(Blocker::new(name, reason, why));
-        if standing == Standing::Silent && was_in_a_pool {
+        if state == NodeState::NotReporting && was_in_a_pool {
             block("AgentNotReporting", "no agent reports from it; run `bootc-rollout doctor` on the host");
-        } else if standing == Standing::Updated || has_it(pool, node) {
+        } else if state == NodeState::UpToDate || has_it(pool, node) {
             forecast.unchanged.push(name.clone());
         } else if problem.is_some_and(|problem| problem.has_failed) {
             block("ImageFailed", &format!("this image failed on it; see `kubectl bootc-rollout retry node/{name}`"));
@@ -96,7 +95,7 @@ pub fn of(stored: &Cluster, applied: &[Pool], proposed: &Pool, now: Timestamp) -
         } else {
             // A new image answers the faults that a slot is held for.
             let lasting = problem.filter(|problem| problem.slot.is_none() || problem.counts);
-            lasting.map(Fault::of).into_iter().for_each(|fault| block(&fault.reason, &fault.message));
+            lasting.map(fault).into_iter().for_each(|it| block(&it.reason.to_string(), &it.message));
             unheard += usize::from(node.report == Reported::Nothing);
             forecast.changing.push(name.clone());
         }

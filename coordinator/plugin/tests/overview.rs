@@ -1,13 +1,14 @@
 //! What people are shown: the overview, the forecast and the news.
 
-use bootc_rollout_plan::overview::{self, Outcome};
-use bootc_rollout_plan::{Cluster, Write, forecast, news, plan};
+use bootc_rollout_plugin::forecast;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use k8s_openapi::serde_json::{from_value, json};
 use rollout_api::crd::RolloutPoolSpec;
 use rollout_api::{Fault, NodeView, Phase, Pool, PoolStatus, Reason, Report, Reported, names};
+use rollout_plan::{Cluster, Write, news, plan};
+use rollout_view::overview::{self, Outcome};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 

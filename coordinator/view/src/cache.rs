@@ -10,7 +10,6 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::core::{ApiResource, DynamicObject};
 use kube::runtime::WatchStreamExt;
-use kube::runtime::utils::Backoff;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use rollout_api::{NodeView, Pool, RolloutPool, Slot, Version, names};
@@ -95,13 +94,8 @@ impl Caches {
         self.pools.trouble().or_else(|| self.nodes.trouble()).or_else(|| self.slots.trouble())
     }
 
-    /// Why the first list of a kind has failed.
-    pub fn failure(&self) -> Option<String> {
-        self.pools.failure().or_else(|| self.nodes.failure()).or_else(|| self.slots.failure())
-    }
-
     /// Why the caches may be falling behind.
-    pub fn outage(&self) -> Option<String> {
+    pub fn outage(&self) -> Option<&Outage> {
         self.pools.outage().or_else(|| self.nodes.outage()).or_else(|| self.slots.outage())
     }
 
@@ -115,6 +109,14 @@ impl Caches {
     }
 }
 
+#[derive(PartialEq)]
+pub struct Outage {
+    pub kind: &'static str,
+    /// The status of the API server's answer, if it gave one.
+    pub code: Option<u16>,
+    pub why: String,
+}
+
 pub struct Cache<K, T> {
     kind: &'static str,
     events: BoxStream<'static, watcher::Result<Event<K>>>,
@@ -124,7 +126,7 @@ pub struct Cache<K, T> {
     is_complete: bool,
     /// The newest version that the list or the watch has brought.
     watched: Version,
-    error: Option<String>,
+    error: Option<Outage>,
     failed_at: Instant,
     listener: Listener<T>,
 }
@@ -132,7 +134,8 @@ pub struct Cache<K, T> {
 impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T: 'static> Cache<K, T> {
     fn watch(kind: &'static str, api: &Api<K>, convert: fn(K) -> T) -> Self {
         let config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
-        let events = watcher(api.clone(), config).backoff(Steady).boxed();
+        let steady = backon::ExponentialBuilder::new().with_min_delay(REWATCH).with_factor(1.0).without_max_times();
+        let events = watcher(api.clone(), config).backoff(watcher::ExponentialBackoff::from(steady)).boxed();
         let (items, failed_at, listener) = (HashMap::new(), Instant::now(), Box::new(|_: &T, _: &T| {}));
         Self { kind, events, convert, items, is_complete: false, watched: 0, error: None, failed_at, listener }
     }
@@ -149,9 +152,9 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T: 'static
         match self.events.next().await {
             Some(Ok(event)) => self.apply(event),
             Some(Err(error)) => {
-                let error = describe(error);
+                let error = describe(self.kind, error);
                 if self.error.as_ref() != Some(&error) {
-                    warn!("Cannot watch {}: {error}", self.kind);
+                    warn!("Cannot watch {}: {}", self.kind, error.why);
                 }
                 (self.error, self.failed_at) = (Some(error), Instant::now());
             }
@@ -207,44 +210,29 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T: 'static
         self.is_complete.then(|| self.items.values().map(|(_, item)| item).collect())
     }
 
-    fn failure(&self) -> Option<String> {
-        self.error.as_ref().and(self.trouble())
-    }
-
-    fn outage(&self) -> Option<String> {
-        let error = self.error.as_ref().filter(|_| self.failed_at.elapsed() < STILL_BROKEN)?;
-        Some(format!("watching {}: {error}", self.kind))
+    fn outage(&self) -> Option<&Outage> {
+        self.error.as_ref().filter(|_| self.failed_at.elapsed() < STILL_BROKEN)
     }
 
     fn trouble(&self) -> Option<String> {
-        (!self.is_complete).then(|| format!("listing {}: {}", self.kind, self.error.as_deref().unwrap_or("under way")))
+        let why = self.error.as_ref().map_or("under way", |error| &error.why);
+        (!self.is_complete).then(|| format!("listing {}: {why}", self.kind))
     }
-}
-
-struct Steady;
-
-impl Iterator for Steady {
-    type Item = Duration;
-
-    fn next(&mut self) -> Option<Duration> {
-        Some(REWATCH)
-    }
-}
-
-impl Backoff for Steady {
-    fn reset(&mut self) {}
 }
 
 /// The library would print the whole of the API server's answer, field by field.
-fn describe(error: watcher::Error) -> String {
+fn describe(kind: &'static str, error: watcher::Error) -> Outage {
     use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-    match error {
+    let (code, why) = match error {
         InitialListFailed(kube::Error::Api(status))
         | WatchStartFailed(kube::Error::Api(status))
         | WatchFailed(kube::Error::Api(status))
-        | WatchError(status) => format!("the API server answered {}: {}", status.code, status.message.trim()),
-        other => format!("the API server cannot be reached: {}", crate::lookups::cause(other)),
-    }
+        | WatchError(status) => {
+            (Some(status.code), format!("the API server answered {}: {}", status.code, status.message.trim()))
+        }
+        other => (None, format!("the API server cannot be reached: {}", crate::cause(other))),
+    };
+    Outage { kind, code, why }
 }
 
 fn version(object: &impl Resource) -> Version {

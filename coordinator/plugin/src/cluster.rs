@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::ListParams;
@@ -13,9 +13,8 @@ use rollout_api::{NodeView, Pool, names};
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use crate::cache::{Apis, Caches};
-use crate::election;
-use crate::lookups::cause;
+use rollout_view::cache::{Apis, Caches, Outage};
+use rollout_view::cause;
 
 const PAGE: u32 = 500;
 /// Twice what the election Lease lasts, as this machine's clock may be a little ahead.
@@ -83,10 +82,9 @@ impl Cluster {
         let mut caches = Caches::watch(&self.apis);
         while caches.trouble().is_some() {
             self.in_time(caches.changed()).await?;
-            match caches.failure() {
-                Some(why) if why.contains("answered 404") => bail!("bootc-rollout is not installed in this cluster"),
-                Some(why) => bail!(why),
-                None => {}
+            if let Some(Outage { kind, code, why }) = caches.outage() {
+                ensure!(*code != Some(404), "bootc-rollout is not installed in this cluster");
+                bail!("listing {kind}: {why}");
             }
         }
         Ok(caches)
@@ -95,7 +93,7 @@ impl Cluster {
     /// Says so if no coordinator leads. Someone who may not read its Lease is told nothing.
     pub async fn coordinator_warning(&self) -> Option<String> {
         let leases: Api<Lease> = Api::namespaced(self.client.clone(), names::SYSTEM_NAMESPACE);
-        let lease = self.call(leases.get_opt(election::LEASE)).await.ok()?;
+        let lease = self.call(leases.get_opt(rollout_view::ELECTION)).await.ok()?;
         let spec = lease.and_then(|lease| lease.spec).unwrap_or_default();
         let is_renewed = spec.renew_time.is_some_and(|at| Timestamp::now().duration_since(at.0) < SILENT_AFTER);
         (!is_renewed || spec.holder_identity.is_none_or(|holder| holder.is_empty())).then(|| {

@@ -1,0 +1,208 @@
+//! The sentences for a pool's waits and remedies. Nothing reads them back.
+
+use std::collections::BTreeMap;
+
+use rollout_api::report::MESSAGE_LIMIT;
+use rollout_api::settings::is_object_name;
+use rollout_api::{Pool, Reason, Slot, names, text};
+
+use crate::health::{Findings, NodeState, Problem};
+use crate::roster::{Roster, Seat};
+use crate::wait::{ControlPlane, Remedy, Step, Wait};
+
+/// How many nodes a message names for one problem, before it counts the rest.
+pub const NAMES_SHOWN: usize = 10;
+/// A reason that this version does not know is text from a node.
+pub const LONGEST_REASON: usize = 64;
+pub const TAKING_UP: &str = "its agent to take up this revision";
+
+#[derive(Clone, Copy)]
+pub struct Words<'a> {
+    pub roster: &'a Roster<'a>,
+    pub pool: &'a Pool,
+    /// A pool's status names commands that need only kubectl. The plugin and the page name the plugin's shorter ones.
+    pub has_plugin: bool,
+}
+
+impl Words<'_> {
+    /// The wait, and its remedy.
+    pub fn sentence(self, wait: &Wait) -> String {
+        self.wait(wait) + &wait.remedy().map(|it| format!("; {}", self.remedy(&it))).unwrap_or_default()
+    }
+
+    pub fn wait(self, wait: &Wait) -> String {
+        match wait {
+            Wait::Invalid(error) => format!("The spec is invalid: {error}"),
+            Wait::Resolving(image) => format!("Asking the registry for {image}"),
+            Wait::TagError(image, error) => format!("spec.image.ref: {}", self.tag_error(image, error)),
+            Wait::Halt(failed) => {
+                let target = self.pool.revision().map(|revision| revision.short()).unwrap_or_default();
+                format!("The rollout is halted, as {target} failed on {}", some(failed))
+            }
+            Wait::Paused if self.pool.paused_by_annotation => {
+                format!("The pool is paused by the annotation {}", names::PAUSED)
+            }
+            Wait::Paused => "The pool is paused by spec.rollout.paused".into(),
+            Wait::NoSlots => "spec.rollout.maxUnavailable is 0, so no slot is on offer".into(),
+            Wait::NoMembers => "The pool has no members".into(),
+            Wait::NoImage => "The pool names no image".into(),
+            Wait::SlotsDegraded(holders) => format!("Degraded nodes hold every slot ({})", some(&nodes(holders))),
+            Wait::Overlap(other, nodes) => {
+                format!("NodeConflict: pool {other} also selects {}; change a selector", some(nodes))
+            }
+            Wait::Expedite(text) | Wait::Gate(text) => (*text).into(),
+            Wait::Window(when) => format!("The next window opens on {when}"),
+            Wait::Dependency(pool) => format!("Waiting for pool {pool} to be up to date (dependsOn)"),
+            Wait::SameImage(pool) => format!("Waiting for pool {pool} to run the same digest (dependsOn.sameImage)"),
+            Wait::NotReadyNodes(nodes) => {
+                format!("NotReady nodes use up the slots (notReadyNodes is Count): {}", some(nodes))
+            }
+            Wait::Step(index, wait) => {
+                let steps = self.roster.settings().map_or(0, |settings| settings.rules.steps.len());
+                format!("Step {} of {steps} {}", index + 1, step(wait))
+            }
+            Wait::GateAnswer => "Waiting for the gates to answer".into(),
+            Wait::ControlPlane(wait) => control_plane(wait),
+            Wait::Zone(key, value) => format!("It is the turn of {key}={value:?}"),
+            Wait::EarlierPool(nodes) => format!("Slots of an earlier pool of this name are held by {}", some(nodes)),
+            Wait::DeletedPool(nodes) => format!("Slots of a deleted pool are held by {}", some(nodes)),
+            Wait::Arriving(nodes) => format!("Still in a cycle of another pool: {}", some(nodes)),
+            Wait::OnlyDegraded => "Only degraded nodes are left; see the condition Degraded".into(),
+            Wait::Faults(alike) => faults(alike),
+            Wait::Silent(nodes) => format!("AgentNotReporting on {}", some(nodes)),
+            Wait::Down(nodes) => format!("NotReady and not yet counted as updated: {}", some(nodes)),
+            Wait::Unheard(node) => format!("{node} waits for its agent to take up its slot again"),
+            Wait::Node(node, why) => {
+                format!("{node} waits for {}", text::clip(why.unwrap_or(TAKING_UP), MESSAGE_LIMIT))
+            }
+        }
+    }
+
+    pub fn remedy(self, remedy: &Remedy) -> String {
+        let repair = |node| format!("repair the node, or give it up with {}", self.exclude(node));
+        let retry = match &self.pool.name {
+            pool if self.has_plugin => format!("`kubectl bootc-rollout retry {pool}`"),
+            pool => format!("`kubectl annotate --overwrite rolloutpool {pool} {}=$(date +%s)`", names::RETRY),
+        };
+        match remedy {
+            Remedy::Repair(node) => repair(node),
+            Remedy::RepairIt(node) => format!("repair it, or give it up with {}", self.exclude(node)),
+            Remedy::RepairIfSilent(node) => format!("if it stays silent, {}", repair(node)),
+            Remedy::OrRepair(first, node) => {
+                format!("{}; if it stays NotReady or silent, {}", self.remedy(first), repair(node))
+            }
+            Remedy::Replace(node) => format!("set another image, {}", repair(node)),
+            Remedy::ReplaceOrRetry(None) => format!("set another image, or use {retry}"),
+            Remedy::ReplaceOrRetry(Some(node)) => {
+                format!("set another image, try this one again with {retry}, {}", repair(node))
+            }
+            Remedy::ReplaceOrFree(slot) => format!("set another image, or free its slot with {}", self.release(slot)),
+            Remedy::CheckAndFree(slot) => format!("check the node, then free its slot with {}", self.release(slot)),
+            Remedy::CheckAndRetry => format!("check the host, then go on with {retry}"),
+            Remedy::MendUnit => format!("mend the unit and run it again with {retry}, or set another operation"),
+            Remedy::Allow => "change the pool, or the node's agent.toml".into(),
+            Remedy::UndoRollback => "take it back with `bootc rollback` on the host, or reboot into it".into(),
+            Remedy::RemoveField => "remove the field until the nodes run an image with a newer agent".into(),
+            Remedy::RemoveCause => {
+                format!("remove the cause, and the node tries again later, or at once after {retry}")
+            }
+            Remedy::RebootByHand(node) => {
+                format!("drain and reboot the host to apply its staged image, {}", repair(node))
+            }
+            Remedy::DeleteTurns(leases) => {
+                let leases = leases[..leases.len().min(NAMES_SHOWN)].join(" ");
+                format!("let others take those turns with `kubectl delete lease -n {} {leases}`", names::NAMESPACE)
+            }
+        }
+    }
+
+    pub fn tag_error(self, image: &str, error: &str) -> String {
+        let meanwhile = if self.pool.revision().is_some() { "the last target stays" } else { "nothing reboots" };
+        format!("{image} cannot be resolved, so {meanwhile}: {error}")
+    }
+
+    pub fn exclude(self, node: &str) -> String {
+        match self.has_plugin {
+            true => format!("`kubectl bootc-rollout release {node}`"),
+            false => format!("`kubectl annotate node {node} {}=true`", names::EXCLUDED),
+        }
+    }
+
+    fn release(self, slot: &Slot) -> String {
+        // Where the holder's Node is still there, the plugin's `release` would exclude it, which is more than is meant.
+        let is_gone = |it: &&Seat| it.slot.name == slot.name && it.node().is_none() && is_object_name(it.holder);
+        match self.roster.seats.iter().find(is_gone).filter(|_| self.has_plugin) {
+            Some(seat) => self.exclude(seat.holder),
+            None => format!("`kubectl annotate lease -n {} {} {}=true`", names::NAMESPACE, slot.name, names::RELEASE),
+        }
+    }
+}
+
+fn step(wait: &Step) -> String {
+    match wait {
+        Step::Working(nodes) | Step::Unwell(nodes) => format!("waits for {} to be updated and healthy", some(nodes)),
+        Step::Gone(nodes, _) => format!("waits for a person, as {} left the pool after a turn", some(nodes)),
+        Step::Pause(until) => format!("pauses until {until:.0}"),
+    }
+}
+
+fn control_plane(wait: &ControlPlane) -> String {
+    let rule = "Control-plane nodes go first and one at a time";
+    match wait {
+        ControlPlane::Down(_, all) => format!("No control-plane node reboots while another is NotReady: {}", some(all)),
+        ControlPlane::Held { holder, pool, .. } => format!("{rule}, and {holder} of pool {pool} has the turn"),
+        ControlPlane::Next(nodes) => format!("{rule}: {}", some(nodes)),
+        ControlPlane::OfferedIn(pool) => format!("The turn is on offer in pool {pool}"),
+    }
+}
+
+fn faults(alike: &[&Problem]) -> String {
+    let Some(first) = alike.first() else { return String::new() };
+    let whose = if alike.len() > 1 && first.detail.is_some() { format!("{}: ", first.node) } else { String::new() };
+    let reason = text::clip(&first.reason.to_string(), LONGEST_REASON);
+    format!("{reason} on {} ({whose}{})", some(&nodes(alike)), text::clip(detail(first), MESSAGE_LIMIT))
+}
+
+pub fn detail<'a>(problem: &Problem<'a>) -> &'a str {
+    problem.detail.unwrap_or(match problem.reason {
+        Reason::HolderSilent => "holds a slot, and has gone silent",
+        Reason::RebootTimeout => "no report from a new boot within health.rebootTimeout",
+        Reason::HealthTimeout => "not seen healthy within health.timeout",
+        Reason::NodeDeleted => "the Node was deleted after it had committed to a reboot",
+        Reason::NotReadyAfterUpdate => "updated in this rollout, then NotReady for health.timeout",
+        Reason::SlotUnreadable => "its Lease no longer says which Node holds it, or for what",
+        _ => "marked on its Lease",
+    })
+}
+
+/// "7/10 updated; 2 staged, 1 rebooting".
+pub fn progress(findings: &Findings) -> String {
+    let mut counts: BTreeMap<NodeState, usize> = BTreeMap::new();
+    findings.states.iter().for_each(|state| *counts.entry(*state).or_default() += 1);
+    let updated = format!("{}/{} updated", counts.remove(&NodeState::UpToDate).unwrap_or(0), findings.states.len());
+    let word = |state| match state {
+        NodeState::RollingBack => "rolling back".into(),
+        NodeState::RolledBack => "rolled back".into(),
+        NodeState::Unknown => "in an unknown phase".into(),
+        NodeState::NotReady => "NotReady".into(),
+        NodeState::NotReporting => "not reporting".into(),
+        _ => format!("{state:?}").to_lowercase(),
+    };
+    let troubled = counts.split_off(&NodeState::Unknown);
+    let rest =
+        Vec::from_iter(counts.into_iter().rev().chain(troubled).map(|(state, n)| format!("{n} {}", word(state))));
+    if rest.is_empty() { updated } else { format!("{updated}; {}", rest.join(", ")) }
+}
+
+pub fn nodes<'a>(problems: &[&Problem<'a>]) -> Vec<&'a str> {
+    problems.iter().map(|problem| problem.node).collect()
+}
+
+fn some(names: &[&str]) -> String {
+    text::some_of(names, NAMES_SHOWN)
+}
+
+/// One line that shows as it reads: no control characters, and none that turn the text around.
+pub fn plain(text: &str, limit: usize) -> String {
+    text::clip(text, limit).replace(|c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'), "")
+}

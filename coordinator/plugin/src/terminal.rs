@@ -1,0 +1,82 @@
+//! Lines with colours, and a screen that is drawn over and over.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Context, Result};
+
+/// Where the text after a label starts.
+const INDENT: &str = "            ";
+
+/// With its ANSI code.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tone {
+    Plain = 0,
+    Strong = 1,
+    Faint = 2,
+    Bad = 31,
+    Good = 32,
+    Warning = 33,
+    Busy = 36,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Line(String);
+
+impl Line {
+    pub fn of(tone: Tone, text: impl AsRef<str>) -> Self {
+        Self::default().and(tone, text)
+    }
+
+    pub fn and(self, tone: Tone, text: impl AsRef<str>) -> Self {
+        match (self.0, text.as_ref()) {
+            (line, text) if tone == Tone::Plain || !is_coloured() => Self(line + text),
+            (line, text) => Self(format!("{line}\x1b[{}m{text}\x1b[0m", tone as u8)),
+        }
+    }
+}
+
+pub fn is_interactive() -> bool {
+    io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+fn is_coloured() -> bool {
+    is_interactive() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+pub fn print_lines(lines: &[Line]) -> Result<()> {
+    print(&lines.iter().map(|line| line.0.trim_end()).collect::<Vec<_>>().join("\n"))
+}
+
+pub fn print(text: &str) -> Result<()> {
+    write(&format!("{text}\n"))
+}
+
+fn write(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        // A reader such as `head` has seen enough.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("writing the output"),
+    }
+}
+
+/// The part of the terminal that the last frame covers.
+#[derive(Default)]
+pub struct Screen {
+    rows: usize,
+}
+
+impl Screen {
+    /// Replaces the last frame. What does not fit is cut, as a frame that scrolls cannot be drawn over.
+    pub fn draw(&mut self, lines: &[Line]) -> Result<()> {
+        let (rows, columns) = console::Term::stdout().size();
+        let layout = textwrap::Options::new(usize::from(columns).max(2 * INDENT.len())).subsequent_indent(INDENT);
+        let lines = lines.iter().flat_map(|line| textwrap::wrap(&line.0, &layout));
+        let lines: Vec<_> = lines.take(usize::from(rows).saturating_sub(1)).collect();
+        let up = if self.rows > 0 { format!("\x1b[{}A", self.rows) } else { String::new() };
+        let frame: String = lines.iter().map(|line| format!("\x1b[2K{line}\n")).collect();
+        self.rows = lines.len();
+        // With wrapping off, characters of double width cannot add a row either.
+        write(&format!("\r{up}\x1b[?7l{frame}\x1b[0m\x1b[?7h\x1b[J"))
+    }
+}

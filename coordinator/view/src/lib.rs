@@ -1,0 +1,31 @@
+//! The picture of the cluster that the coordinator, its page and the kubectl plugin share.
+
+pub mod cache;
+pub mod overview;
+
+use jiff::Timestamp;
+
+/// The coordinators' election Lease.
+pub const ELECTION: &str = "coordinator";
+
+/// What `/api/pools` and `status -o json` give.
+#[derive(serde::Serialize)]
+pub struct View {
+    pub time: Timestamp,
+    /// Why the pools may be out of date.
+    pub warning: Option<String>,
+    pub pools: Vec<overview::Overview>,
+}
+
+impl View {
+    /// `None` while a list is being read.
+    pub fn of(caches: &cache::Caches, warning: Option<String>) -> Option<Self> {
+        let time = Timestamp::now();
+        Some(Self { time, warning, pools: overview::of(&caches.cluster()?, time) })
+    }
+}
+
+/// An HTTP client's error says least at its top.
+pub fn cause(error: impl std::error::Error + Send + Sync + 'static) -> String {
+    anyhow::Error::new(error).root_cause().to_string()
+}

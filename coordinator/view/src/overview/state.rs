@@ -1,0 +1,108 @@
+//! Where a pool stands. The stored status is believed only as far as the Nodes and slots bear it out.
+
+use rollout_api::report::WaitReason;
+use rollout_api::status::{HALTED, INVALID_SPEC, MESSAGE_LIMIT, PAUSED, SLOTS_DEGRADED, UP_TO_DATE};
+use rollout_api::{Pool, Report, Retry};
+use rollout_plan::Assessment;
+use rollout_plan::health::{NodeState, Problem};
+use rollout_plan::roster::Roster;
+use rollout_plan::wait::{Step, Wait};
+use rollout_plan::words::{Words, plain};
+use serde::Serialize;
+
+const BEHIND: &str = "WaitingForCoordinator";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Outcome {
+    Done,
+    /// Moving, or waiting for something that may well come.
+    UnderWay,
+    /// Halted, invalid, or with a degraded holder in every slot. It takes a person.
+    Stuck,
+}
+
+pub struct State {
+    pub reason: String,
+    pub outcome: Outcome,
+    pub why: Vec<String>,
+    pub next: Vec<String>,
+}
+
+pub fn of(assessment: &Assessment, words: Words) -> State {
+    let (Assessment { roster, findings, .. }, pool) = (assessment, words.pool);
+    let behind = |what: &str| State {
+        reason: BEHIND.into(),
+        outcome: Outcome::UnderWay,
+        why: vec![format!("The coordinator has not caught up with {what}")],
+        next: Vec::new(),
+    };
+    let Some(stored) = pool.status.condition(UP_TO_DATE).filter(|it| it.observed_generation == Some(pool.generation))
+    else {
+        return behind(&format!("generation {} of this pool", pool.generation));
+    };
+    let (reason, is_paused) = (stored.reason.as_str(), roster.settings().is_some_and(|settings| settings.paused));
+    let outcome = match reason {
+        _ if stored.status == "True" && findings.is_all_updated() => Outcome::Done,
+        _ if stored.status == "True" => return behind("the pool's nodes"),
+        HALTED | SLOTS_DEGRADED if is_retry_pending(roster, pool) => return behind("a retry"),
+        HALTED if !findings.halted => return behind("the end of the halt"),
+        PAUSED if !is_paused => return behind("the end of the pause"),
+        HALTED | INVALID_SPEC => Outcome::Stuck,
+        SLOTS_DEGRADED if findings.problems.iter().filter(|it| holds_on(it)).count() >= roster.allowed() => {
+            Outcome::Stuck
+        }
+        _ => Outcome::UnderWay,
+    };
+    let mut waits = assessment.up_to_date(pool).why;
+    let next = waits.iter().find(|wait| wait.reason() == reason).and_then(|wait| next_step(pool, wait));
+    let next = next.into_iter().chain(held_up(assessment)).collect();
+    // The problems and the table of nodes have these.
+    waits.retain(|it| !matches!(it, Wait::Invalid(_) | Wait::OnlyDegraded | Wait::Silent(_) | Wait::Down(_)));
+    waits.retain(|it| !matches!(it, Wait::Unheard(_) | Wait::Node(..)));
+    let why = waits.iter().map(|wait| plain(&words.sentence(wait), MESSAGE_LIMIT)).collect();
+    State { reason: super::name(reason), outcome, why, next }
+}
+
+/// A holder reports its old fault for a moment after a new image or a retry has answered it.
+fn holds_on(problem: &Problem) -> bool {
+    problem.slot.is_some_and(|slot| problem.counts || problem.is_down || slot.is_unreadable())
+}
+
+fn is_retry_pending(roster: &Roster, pool: &Pool) -> bool {
+    let mut marks = roster.seats.iter().filter_map(|seat| Some((seat.node()?, seat.slot.degraded.as_ref()?)));
+    marks.any(|(node, mark)| Retry::of(pool, node).asked_since(&mark.retry))
+}
+
+fn next_step(pool: &Pool, wait: &Wait) -> Option<String> {
+    let command = |verb: &str| format!("`kubectl bootc-rollout {verb} {}`", pool.name);
+    let has_image = pool.digest().is_some();
+    Some(match wait {
+        Wait::Halt(_) | Wait::SlotsDegraded(_) if has_image && pool.status.deployed_digest.is_some() => {
+            format!("To go back to the last good image, use {}", command("undo"))
+        }
+        Wait::Paused if pool.paused_by_annotation => format!("Go on with {}", command("resume")),
+        Wait::Paused => "To go on, set spec.rollout.paused to false".into(),
+        Wait::Window(_) if has_image => format!("Wait for the window, or skip it with {}", command("expedite")),
+        Wait::Window(_) => "Wait for the window, or change spec.rollout.windows".into(),
+        Wait::Step(_, Step::Pause(_)) if has_image => format!("Wait, or skip the pause with {}", command("expedite")),
+        Wait::Gate(_) | Wait::GateAnswer => "Clear what the gate's query finds, or change spec.rollout.gates".into(),
+        Wait::Dependency(_) | Wait::SameImage(_) => "See the other pool with `kubectl bootc-rollout status`".into(),
+        Wait::NoSlots => "To go on, raise spec.rollout.maxUnavailable".into(),
+        _ => return None,
+    })
+}
+
+/// What to do about the first node that a budget holds up, and the first that a pod does.
+fn held_up(Assessment { roster, findings, .. }: &Assessment) -> impl Iterator<Item = String> {
+    let first = |reason| {
+        let mut heard =
+            findings.of(roster).filter(|(_, is)| !matches!(is, NodeState::Pending | NodeState::NotReporting));
+        heard.find(|(it, _)| roster.report(it.node).and_then(Report::waits) == Some(reason)).map(|it| &it.0.node.name)
+    };
+    let refused = first(WaitReason::RefusedEviction).map(|node| {
+        format!("An eviction on {node} is refused; if that lasts, scale the pod's workload up or relax its budget")
+    });
+    let blocked =
+        first(WaitReason::BlockingPod).map(|node| format!("A pod holds {node} up; let it finish, or delete it"));
+    refused.into_iter().chain(blocked)
+}
