@@ -2,11 +2,11 @@
 
 CARGO ?= cargo
 PROGRAMS := --bin bootc-rollout --bin bootc-rollout-coordinator --bin kubectl-bootc_rollout --bin fake-bootc --bin lab --bin demo
-SCRIPTS := .ci/run tests/lab/files/virtual/*.sh
+SCRIPTS := .ci/run tests/e2e/released.sh tests/lab/files/virtual/*.sh
 # The tests fit the number of hosts to the machine themselves, and mostly wait.
 E2E_THREADS ?= 12
 
-.PHONY: check demo test e2e vm programs generate
+.PHONY: check demo test e2e vm programs released generate
 
 ## Formatting, lints, and every test that needs no lab
 check:
@@ -25,8 +25,17 @@ test: page-tools check
 	$(MAKE) e2e
 
 ## The end-to-end tests, or with ONLY=WORD those whose names hold WORD; needs root
-e2e: programs
-	BOOTC_ROLLOUT_LAB_NO_BUILD=1 $(CARGO) test --workspace --test e2e -- --test-threads=$(E2E_THREADS) $(ONLY)
+e2e: programs released
+	BOOTC_ROLLOUT_LAB_NO_BUILD=1 BOOTC_ROLLOUT_E2E_RELEASED=$(abspath $(TARGET_DIR)/released) \
+		$(CARGO) test --workspace --test e2e -- --test-threads=$(E2E_THREADS) $(SKIP) $(ONLY)
+
+released:
+ifeq ($(wildcard .git),)
+	@echo "SKIPPING the tests released::, as this is no git checkout and so cannot build the last release"
+SKIP := --skip released::
+else
+	tests/e2e/released.sh $(TARGET_DIR)/released
+endif
 
 ## The same on virtual hosts, with the shipped package and the real bootc; needs root and BOOTC_ROLLOUT_LAB_BOOTC
 vm: programs

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Makes the coordinator's image as an OCI archive, and prints its path. QUICK=1 hardly compresses it.
+# Makes the coordinator's image as an OCI archive, and prints its path.
 #
 # There is no base image. The program, the libraries that it loads and the certificate authorities are this machine's.
 source "$(dirname "$0")/common.sh"
 (($# == 2)) || die "usage: image.sh PROGRAMS_DIRECTORY OUTPUT_DIRECTORY"
-need dpkg-query
+need dpkg-query umoci jq
 name=bootc-rollout-coordinator
 tree=$scratch/tree layout=$scratch/layout output=$2/$name-$version-$architecture.oci.tar
 authorities=/etc/ssl/certs/ca-certificates.crt
@@ -16,14 +16,6 @@ credit() {
     install -D -m644 -t "$tree/usr/share/doc/$1" "/usr/share/doc/$1/copyright"
     dpkg-query --status "$1:$architecture" 2>/dev/null >"$scratch/status" || dpkg-query --status "$1" >"$scratch/status"
     install -D -m644 "$scratch/status" "$tree/var/lib/dpkg/status.d/$1"
-}
-
-# Stores the file $2 as a blob of the type $1, and prints the fields of its descriptor.
-blob() {
-    local digest
-    digest=$(sha256sum <"$2" | cut -d' ' -f1)
-    install -D -m644 "$2" "$layout/blobs/sha256/$digest"
-    echo "\"mediaType\": \"application/vnd.oci.image.$1\", \"digest\": \"sha256:$digest\", \"size\": $(stat -c %s "$2")"
 }
 
 install_program "$1/$name" "$tree/usr/bin/$name"
@@ -42,49 +34,20 @@ mkdir -p "$tree${authorities%/*}"
 awk 1 /usr/share/ca-certificates/mozilla/*.crt >"$tree$authorities"
 credit ca-certificates
 
-level=9
-[[ -z ${QUICK:-} ]] || level=1
+reference=localhost/$name:$version
+image=(--image "$layout:$reference")
 archive "$tree" . >"$scratch/layer.tar"
-gzip "-$level" --no-name <"$scratch/layer.tar" >"$scratch/layer.tar.gz"
-cat >"$scratch/config" <<END
-{
-  "architecture": "$architecture",
-  "os": "linux",
-  "created": "$(date --utc --date="@$SOURCE_DATE_EPOCH" +%FT%TZ)",
-  "config": {
-    "User": "65532:65532",
-    "Entrypoint": ["/usr/bin/$name"],
-    "Env": ["SSL_CERT_FILE=$authorities"],
-    "Labels": {
-      "org.opencontainers.image.title": "$name",
-      "org.opencontainers.image.version": "$version",
-      "org.opencontainers.image.licenses": "Apache-2.0"
-    }
-  },
-  "rootfs": {"type": "layers", "diff_ids": ["sha256:$(sha256sum <"$scratch/layer.tar" | cut -d' ' -f1)"]}
-}
-END
-cat >"$scratch/manifest" <<END
-{
-  "schemaVersion": 2,
-  "mediaType": "application/vnd.oci.image.manifest.v1+json",
-  "config": {$(blob config.v1+json "$scratch/config")},
-  "layers": [{$(blob layer.v1.tar+gzip "$scratch/layer.tar.gz")}]
-}
-END
-cat >"$layout/index.json" <<END
-{
-  "schemaVersion": 2,
-  "manifests": [{
-    $(blob manifest.v1+json "$scratch/manifest"),
-    "annotations": {
-      "io.containerd.image.name": "localhost/$name:$version",
-      "org.opencontainers.image.ref.name": "localhost/$name:$version"
-    }
-  }]
-}
-END
-echo '{"imageLayoutVersion": "1.0.0"}' >"$layout/oci-layout"
+umoci init --layout "$layout"
+umoci new "${image[@]}"
+created=$(date --utc --date="@$SOURCE_DATE_EPOCH" +%FT%TZ)
+umoci raw add-layer "${image[@]}" --history.created "$created" "$scratch/layer.tar"
+umoci config "${image[@]}" --no-history --created "$created" \
+    --config.user 65532:65532 --config.entrypoint "/usr/bin/$name" --config.env "SSL_CERT_FILE=$authorities" \
+    --config.label=org.opencontainers.image.{"title=$name","version=$version",licenses=Apache-2.0}
+umoci gc --layout "$layout"
+# containerd and Docker name an imported image by this.
+jq --arg name "$reference" '.manifests[0].annotations["io.containerd.image.name"] = $name' "$layout/index.json" >"$scratch/index"
+install -m644 "$scratch/index" "$layout/index.json"
 mkdir -p "$2"
 archive "$layout" blobs index.json oci-layout >"$output"
 echo "$output"

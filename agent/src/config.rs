@@ -94,15 +94,15 @@ fn read(file: &Path) -> Result<Fragment> {
         Err(error) if error.kind() == io::ErrorKind::InvalidData => bail!("{name}: is not UTF-8; save it as UTF-8"),
         text => text.map_err(|error| anyhow!("{name}: {error}"))?,
     };
-    let wrong = |what: String, error: &toml::de::Error| {
-        let line = text.bytes().take(error.span().unwrap_or_default().start).filter(|byte| *byte == b'\n').count() + 1;
-        anyhow!("{name}:{line}: {what}: {}", error.message())
+    let wrong = |error: &toml::de::Error, key: Option<String>| {
+        let index = text.bytes().take(error.span().unwrap_or_default().start).filter(|byte| *byte == b'\n').count();
+        let line = text.lines().nth(index).unwrap_or_default().chars().take(80);
+        let line = line.map(|c| if c.is_ascii() { c.to_string() } else { c.escape_unicode().to_string() });
+        anyhow!("{name}:{}: {}: {}", index + 1, key.unwrap_or_else(|| line.collect()), error.message())
     };
-    // Escaped, so that a character shows that only looks like a space or a quote.
-    let quote =
-        |error: &toml::de::Error| text.get(error.span().unwrap_or_default()).unwrap_or_default().escape_default();
-    let parsed = toml::Deserializer::parse(&text).map_err(|error| wrong(quote(&error).take(80).collect(), &error))?;
-    serde_path_to_error::deserialize(parsed).map_err(|error| wrong(error.path().to_string(), error.inner()))
+    // The line is escaped, so that a character shows that only looks like a space or a quote.
+    let parsed = toml::Deserializer::parse(&text).map_err(|error| wrong(&error, None))?;
+    serde_path_to_error::deserialize(parsed).map_err(|error| wrong(error.inner(), Some(error.path().to_string())))
 }
 
 fn checked<'de, D: Deserializer<'de>>(input: D, is_good: fn(&str) -> bool, form: &str) -> Result<String, D::Error> {
@@ -204,7 +204,7 @@ mod tests {
     fn a_character_that_only_looks_right_is_named() {
         for (content, code) in [("node_name =\u{a0}'a'", r"\u{a0}"), ("node_name = “a”", r"\u{201c}")] {
             let error = load(&[("etc/agent.toml", content.as_bytes())]).unwrap_err();
-            assert!(error.starts_with("etc/agent.toml:1: ") && error.contains(code), "{error}");
+            assert!(error.starts_with("etc/agent.toml:1: node_name =") && error.contains(code), "{error}");
         }
     }
 
@@ -213,10 +213,10 @@ mod tests {
         for (content, start) in [
             (&b"\nnodename = 'a'"[..], "etc/agent.toml:2: nodename: unknown field `nodename`, expected one of"),
             (b"node_name = 7", "etc/agent.toml:1: node_name: invalid type: integer `7`, expected a string"),
-            (b"#\n\nnode_name = a", "etc/agent.toml:3: a: string values must be quoted"),
+            (b"#\n\nnode_name = a", "etc/agent.toml:3: node_name = a: string values must be quoted"),
             (b"node_name = 'A'", "etc/agent.toml:1: node_name: \"A\" is not a Node's name"),
             (b"kubeconfig = 'k.conf'", "etc/agent.toml:1: kubeconfig: \"k.conf\" is not an absolute path"),
-            (b"node_name = 'a'\nnode_name = 'b'", "etc/agent.toml:2: node_name: duplicate key"),
+            (b"node_name = 'a'\nnode_name = 'b'", "etc/agent.toml:2: node_name = 'b': duplicate key"),
             (b"[hooks]\nbefore_drian = []", "etc/agent.toml:2: hooks.before_drian: unknown field"),
             (
                 b"[hooks]\nhealth = [\n'a.service',\n'b',\n]",

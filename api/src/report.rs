@@ -188,16 +188,11 @@ impl Report {
     }
 
     pub fn condition(&self) -> Degraded {
-        match &self.fault {
-            Some(fault) => Degraded { status: true, reason: fault.reason.to_string(), message: fault.message.clone() },
-            None => {
-                let warning = self.warning.as_ref().map(|it| format!(", but {}", it.message)).unwrap_or_default();
-                Degraded {
-                    status: false,
-                    reason: "Healthy".into(),
-                    message: format!("The agent reports no fault{warning}"),
-                }
-            }
-        }
+        let warning = self.warning.as_ref().map(|it| format!(", but {}", it.message)).unwrap_or_default();
+        let (reason, message) = match &self.fault {
+            Some(fault) => (fault.reason.to_string(), fault.message.clone()),
+            None => ("Healthy".into(), format!("The agent reports no fault{warning}")),
+        };
+        Degraded { status: self.fault.is_some(), reason, message }
     }
 }

@@ -60,12 +60,8 @@ impl Image {
     }
 
     pub fn at(&self, digest: crate::Digest) -> Target {
-        Target {
-            repository: self.reference.repository.clone(),
-            digest,
-            secret: self.secret.clone(),
-            signed: self.signed,
-        }
+        let repository = self.reference.repository.clone();
+        Target { repository, digest, secret: self.secret.clone(), signed: self.signed }
     }
 }
 

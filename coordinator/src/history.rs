@@ -2,9 +2,10 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use prometheus::{Histogram, histogram_opts};
 use rollout_api::{NodeView, Phase, Slot};
 use rollout_plan::news::{self, News};
@@ -43,12 +44,12 @@ impl History {
     }
 
     pub fn take_rollbacks(&self) -> Vec<Rollback> {
-        std::mem::take(&mut self.lock().1)
+        std::mem::take(&mut self.0.lock().1)
     }
 
     /// Forgets the pools and slots that are gone.
     pub fn timings(&self, caches: &Caches) -> Timings {
-        let timings = &mut self.lock().0;
+        let timings = &mut self.0.lock().0;
         timings.phases.retain(|(pool, _), _| caches.pools.get(pool).is_some());
         timings.taken.retain(|slot, _| caches.slots.get(slot).is_some_and(Slot::is_held));
         timings.clone()
@@ -59,7 +60,7 @@ impl History {
         if old.phase == new.phase || !rollout_api::settings::is_object_name(&old.pool) {
             return;
         }
-        let (timings, rollbacks) = &mut *self.lock();
+        let (timings, rollbacks) = &mut *self.0.lock();
         let rollback = |news| Rollback { pool: new.pool.clone(), node: node.name.clone(), news };
         rollbacks.extend(news::rollback(&node.name, old, new).map(rollback));
 
@@ -77,13 +78,9 @@ impl History {
 
     fn slot_changed(&self, old: &Slot, new: &Slot) {
         if old.holder != new.holder {
-            let taken = &mut self.lock().0.taken;
+            let taken = &mut self.0.lock().0.taken;
             taken.remove(&new.name);
             taken.extend(new.is_held().then(|| (new.name.clone(), Timestamp::now())));
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, (Timings, Vec<Rollback>)> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -108,8 +108,8 @@ the_image_runs_its_one_program_as_a_user_and_has_authorities() {
 
 the_same_program_gives_the_same_image() {
     local first second
-    first=$(QUICK=1 "$packaging/image.sh" "$scratch/image/usr/bin" "$scratch/first")
-    second=$(QUICK=1 "$packaging/image.sh" "$scratch/image/usr/bin" "$scratch/second")
+    first=$("$packaging/image.sh" "$scratch/image/usr/bin" "$scratch/first")
+    second=$("$packaging/image.sh" "$scratch/image/usr/bin" "$scratch/second")
     cmp "$first" "$second"
 }
 

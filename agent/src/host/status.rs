@@ -64,15 +64,13 @@ pub fn images(json: &str) -> Result<Images> {
     let backend = if booted.composefs.is_some() { Backend::Composefs } else { Backend::Ostree };
     // Ignoring it would hide what the next boot is.
     let foreign = "a deployment is staged that bootc did not make; boot it, or remove it with `rpm-ostree cleanup -p`";
+    let signature = staged.as_ref().and_then(|it| it.image.as_ref()?.image.signature.as_ref());
     Ok(Images {
         backend,
         // On composefs, the command that should lock exits 0 and locks nothing.
         can_lock: backend == Backend::Ostree && booted.download_only.is_some(),
         staged_locked: staged.as_ref().is_some_and(|staged| staged.download_only == Some(true)),
-        staged_signed: staged
-            .iter()
-            .flat_map(|it| &it.image)
-            .any(|it| it.image.signature == Some("containerPolicy".into())),
+        staged_signed: signature == Some(&"containerPolicy".into()),
         booted: booted.deployment().context("bootc says that the booted deployment is not a container image")?,
         staged: staged.map(|staged| staged.deployment().context(foreign)).transpose()?,
         rollback: rollback.and_then(Entry::deployment),

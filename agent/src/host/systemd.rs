@@ -100,11 +100,7 @@ pub(super) async fn loaded(bus: &Bus, unit: &str) -> Result<Option<Loaded>> {
     };
     let listed = bus.systemd.list_units_by_names(vec![unit.into()]).await?.into_iter().next();
     let listed = listed.filter(|(_, _, load, state, ..)| load != "not-found" || state != "inactive");
-    Ok(listed.map(|(_, _, _, state, sub, _, _, job, ..)| Loaded {
-        state,
-        is_running: sub == "running",
-        has_job: job != 0,
-    }))
+    Ok(listed.map(|(.., state, sub, _, _, job, _, _)| Loaded { state, is_running: sub == "running", has_job: job > 0 }))
 }
 
 pub(super) fn is_absence(error: String) -> bool {

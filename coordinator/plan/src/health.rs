@@ -194,13 +194,6 @@ fn stranger<'a>(roster: &Roster<'a>, seat: &Seat<'a>) -> Option<Problem<'a>> {
         None => (Reason::NodeDeleted, roster.is_still_asked(slot)),
         Some(_) => (slot.degraded.as_ref()?.reason.clone(), slot.counts_against(pool)),
     };
-    Some(Problem {
-        node: seat.holder,
-        slot: Some(slot),
-        reason,
-        detail: None,
-        counts,
-        has_failed: false,
-        is_down: true,
-    })
+    let (node, slot) = (seat.holder, Some(slot));
+    Some(Problem { node, slot, reason, detail: None, counts, has_failed: false, is_down: true })
 }

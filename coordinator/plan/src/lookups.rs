@@ -13,10 +13,7 @@ use rollout_api::status::{GATE_CLOSED, LookupErrors, OperationStatus, UP_TO_DATE
 use rollout_api::{Digest, Pool, Version};
 
 use crate::Plan;
-use crate::wait::Wait;
 
-/// Every agent receives the status.
-const GATES_KEPT: usize = 10;
 const SECRET_INTERVAL: Duration = Duration::from_secs(30);
 /// After a failure, so that a mended registry or secret is noticed soon.
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
@@ -75,17 +72,6 @@ impl Answers {
             gates: (!is_closed || !gates.is_empty()).then_some((stamp, gates)),
         }
     }
-}
-
-/// What the status keeps of the answers.
-pub(crate) fn errors(pool: &Pool, answers: &Answers, waits: &[Wait]) -> Option<LookupErrors> {
-    let gates = waits.iter().filter_map(|wait| if let Wait::Gate(why) = wait { Some((*why).into()) } else { None });
-    let errors = LookupErrors {
-        tag: current(pool, &answers.tag).and_then(|it| it.1.clone().err()),
-        pull_secret: current(pool, &answers.secret).and_then(|it| it.1.clone().err()),
-        gates: gates.take(GATES_KEPT).collect(),
-    };
-    (errors != LookupErrors::default()).then_some(errors)
 }
 
 /// The answer, unless it is about another spec.

@@ -50,10 +50,8 @@ impl<'a> Roster<'a> {
         let pools = || cluster.pools.iter().copied().filter(|pool| !pool.deleting);
         let mut rosters: BTreeMap<&str, Self> = BTreeMap::new();
         for pool in pools() {
-            rosters.insert(
-                &pool.name,
-                Self { name: &pool.name, pool: Some(pool), answers: cluster.answers_for(pool), ..Self::default() },
-            );
+            let answers = cluster.answers_for(pool);
+            rosters.insert(&pool.name, Self { name: &pool.name, pool: Some(pool), answers, ..Self::default() });
         }
 
         let nodes: HashMap<&str, &NodeView> = cluster.nodes.iter().map(|node| (node.name.as_str(), *node)).collect();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use rollout_api::status::{CROWD, DEGRADED, MESSAGE_LIMIT, OperationStatus, UP_TO_DATE};
+use rollout_api::status::{CROWD, DEGRADED, LookupErrors, MESSAGE_LIMIT, OperationStatus, UP_TO_DATE};
 use rollout_api::{Pool, PoolStatus, text};
 
 use crate::conditions::Verdict;
@@ -37,6 +37,12 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, now: Timestamp, plan: 
     let is_newly_deployed = is_done && target.is_some() && target != old.deployed_digest;
     let number = |count: usize| i32::try_from(count).unwrap_or(i32::MAX);
     let updating = findings.of(roster).filter(|(it, is)| it.slot.is_some() && *is != NodeState::Degraded);
+    let gates = offer.waits.iter().filter_map(|it| if let Wait::Gate(why) = it { Some((*why).into()) } else { None });
+    let errors = LookupErrors {
+        tag: lookups::current(pool, &roster.answers.tag).and_then(|it| it.1.clone().err()),
+        pull_secret: lookups::current(pool, &roster.answers.secret).and_then(|it| it.1.clone().err()),
+        gates: gates.take(words::NAMES_SHOWN).collect(),
+    };
     let status = PoolStatus {
         observed_generation: pool.generation,
         deployed_digest: if is_newly_deployed { &target } else { &old.deployed_digest }.clone(),
@@ -51,7 +57,7 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, now: Timestamp, plan: 
         updating_count: number(updating.count()),
         degraded_count: number(findings.count(NodeState::Degraded)),
         excluded_count: number(roster.excluded.len()),
-        lookup_errors: lookups::errors(pool, roster.answers, &offer.waits),
+        lookup_errors: (errors != LookupErrors::default()).then_some(errors),
         conditions: vec![
             condition(pool, UP_TO_DATE, &up_to_date, &state, now),
             condition(pool, DEGRADED, &degraded, &troubles(words, &degraded.why), now),
@@ -77,14 +83,8 @@ fn troubles(words: Words, why: &[Wait]) -> Vec<String> {
 fn spacing(old: &PoolStatus, new: &PoolStatus) -> Duration {
     let gist = |status: &PoolStatus| {
         let reasons: Vec<String> = status.conditions.iter().map(|condition| condition.reason.clone()).collect();
-        let rest = PoolStatus {
-            updated_count: 0,
-            updating_count: 0,
-            degraded_count: 0,
-            lookup_errors: None,
-            conditions: Vec::new(),
-            ..status.clone()
-        };
+        let mut rest = PoolStatus { conditions: Vec::new(), lookup_errors: None, ..status.clone() };
+        (rest.updated_count, rest.updating_count, rest.degraded_count) = (0, 0, 0);
         // Waiters go by their own number, so they hear at once when the crowd ends, and when they fall to a quarter.
         let size = (status.waiting().saturating_sub(1) / (CROWD / 4)).checked_ilog(4);
         (reasons, size, rest)

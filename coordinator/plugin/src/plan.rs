@@ -63,12 +63,9 @@ pub async fn run(cluster: &Cluster, name: Option<String>, file: Option<PathBuf>,
 /// The pools in a manifest. Objects of other kinds are passed over.
 fn read(path: &Path) -> Result<Vec<DynamicObject>> {
     let text = if path == Path::new("-") { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(path) }?;
-    let documents: Vec<Value> = serde_saphyr::from_multiple(text.trim_start_matches('\u{feff}')).map_err(|error| {
-        anyhow!(
-            "not valid YAML: {}",
-            error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ")
-        )
-    })?;
+    let documents = serde_saphyr::from_multiple(text.trim_start_matches('\u{feff}')).map_err(|it| it.to_string());
+    let first_line = |error: String| error.lines().next().unwrap_or_default().replace("error: ", "");
+    let documents: Vec<Value> = documents.map_err(|error| anyhow!("not valid YAML: {}", first_line(error)))?;
     let objects =
         documents.iter().flat_map(|it| it["items"].as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
     let mut pools = Vec::new();

@@ -74,14 +74,13 @@ pub async fn watch(cluster: &Cluster, name: Option<&str>, limit: Option<Duration
     loop {
         let outage = caches.outage();
         match outage.filter(|it| matches!(it.code, Some(401 | 403))) {
-            Some(it) => ensure!(allowed_at.elapsed() < REFUSED_FOR, "watching {}: {}", it.kind, it.why),
+            Some(it) => ensure!(allowed_at.elapsed() < REFUSED_FOR, "{it}"),
             None => allowed_at = Instant::now(),
         }
         if outage.is_none() && coordinator.0.elapsed() > COORDINATOR_INTERVAL {
             coordinator = (Instant::now(), cluster.coordinator_warning().await);
         }
-        let warning = outage.map(|it| format!("This may be out of date; watching {}: {}", it.kind, it.why));
-        let warning = warning.map(|warning| plain(&warning, LONGEST_ERROR));
+        let warning = outage.map(|it| plain(&format!("This may be out of date; {it}"), LONGEST_ERROR));
         let view = view(&caches, name, warning.or(coordinator.1.clone()))?;
         if let Some(view) = &view {
             ensure!(!view.pools.is_empty(), "there is no RolloutPool to watch");

@@ -28,7 +28,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn take(caches: &Caches, history: &History, leads: bool) -> Result<Self, String> {
-        let warning = caches.outage().map(|it| format!("The coordinator has trouble watching {}: {}", it.kind, it.why));
+        let warning = caches.outage().map(|it| format!("The coordinator has trouble {it}"));
         let view = View::of(caches, warning).ok_or_else(|| caches.trouble().unwrap_or_default())?;
         Ok(Self { view, leads, timings: history.timings(caches), json: OnceCell::new() })
     }

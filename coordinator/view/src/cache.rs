@@ -109,7 +109,8 @@ impl Caches {
     }
 }
 
-#[derive(PartialEq)]
+#[derive(PartialEq, derive_more::Display)]
+#[display("watching {kind}: {why}")]
 pub struct Outage {
     pub kind: &'static str,
     /// The status of the API server's answer, if it gave one.

@@ -115,10 +115,8 @@ fn arm(cx: &Cx, target: &Target, images: &Images, may_be_soft: bool) -> Flow {
         return fail_staging(cx, stage::start_download(cx, target, true)?);
     };
     let (error, _) = cx.run(op)?;
-    give_up(
-        cx,
-        Fault::new(Reason::StagingFailed, format!("{} could not be made the next boot: {error}", digest.short())),
-    )
+    let message = format!("{} could not be made the next boot: {error}", digest.short());
+    give_up(cx, Fault::new(Reason::StagingFailed, message))
 }
 
 /// Begins the check of a new boot. Nobody has kept the node empty since an abort, which `service` then says.

@@ -13,14 +13,10 @@ pub fn narrow<'a>(Facts { cluster, pool, settings, .. }: Facts<'_, 'a>, offer: &
             offer.refuse(format!("{field}: there is no pool {name:?}"));
             continue;
         };
-        let is_current = |generation| generation == Some(other.generation);
+        let state = other.status.condition(UP_TO_DATE).filter(|it| it.observed_generation == Some(other.generation));
         if let Some(path) = path(&cluster.pools, other, &pool.name, &mut Vec::new()) {
             offer.refuse(format!("{field}: the pools wait for each other: {} -> {path}", pool.name));
-        } else if !other
-            .status
-            .condition(UP_TO_DATE)
-            .is_some_and(|it| it.status == "True" && is_current(it.observed_generation))
-        {
+        } else if state.is_none_or(|it| it.status != "True") {
             offer.hold_back(Wait::Dependency(name));
         } else if dependency.same_image && other.digest() != pool.digest() {
             offer.hold_back(Wait::SameImage(name));

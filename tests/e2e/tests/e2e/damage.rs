@@ -5,6 +5,7 @@ use std::fs;
 use anyhow::Result;
 use e2e::workload::GATE;
 use e2e::{FakeNode, LEASES, Rules, Scene, mentions, same, stays, until};
+use lab::Entry;
 use rollout_api::{Phase, Reason, names};
 use serde_json::{Value, json};
 
@@ -41,6 +42,48 @@ fn a_truncated_record_is_reported_and_kept_and_reboots_nothing() -> Result<()> {
     let kept = fs::read_dir(directory)?.flatten().filter(|file| fs::read(file.path()).is_ok_and(|it| it == record));
     assert_eq!(kept.count(), 1);
     scene.finish(Rules::reboots(1))
+}
+
+#[test]
+fn a_bad_image_that_cannot_write_its_record_is_rolled_back_and_the_disk_is_named() -> Result<()> {
+    let scene = Scene::shared(1)?;
+    let node = scene.node();
+    let (units, directory) = ("usr/lib/systemd/system", "/var/lib/bootc-rollout");
+    let mount = format!("[Service]\nType=oneshot\nExecStart=mount --bind -o ro {directory} {directory}\n");
+    let first = "[Unit]\nWants=read-only.service\nAfter=read-only.service\n";
+    let entries = [
+        Entry::file(format!("{units}/read-only.service"), mount),
+        Entry::file(format!("{units}/bootc-rollout.service.d/read-only.conf"), first),
+    ];
+    scene.pool.roll_to(&scene.lab.image("read-only", &entries)?)?;
+
+    mentions(&node.wait_fault(Reason::RecordUnwritable)?, &["/var/lib/bootc-rollout/state.json", "Read-only"])?;
+    mentions(&scene.pool.wait_health("NodeDegraded")?, &["RecordUnwritable", "Read-only"])?;
+    mentions(&node.host.sh("bootc-rollout doctor || :")?, &["FAIL  record", "full or read-only"])?;
+    scene.pool.lose_patience()?;
+    node.wait_phase(Phase::RolledBack)?;
+    until("the uncordon", || same(node.is_cordoned()?, false))?;
+    node.booted(&["v1", "read-only", "v1"])?;
+    scene.pool.roll_to(&scene.lab.first_image()?)?;
+    scene.finish_updated(Rules::reboots(2))
+}
+
+#[test]
+fn a_disk_that_fills_in_mid_drain_ends_the_cycle_and_the_node_goes_on_once_there_is_room() -> Result<()> {
+    let scene = in_mid_drain()?;
+    let node = scene.node();
+    node.agent("stop")?;
+    node.host.sh("cd /var/lib; cp -a bootc-rollout kept; mount -t tmpfs -o size=64k,mode=700 small bootc-rollout
+        cp -a kept/. bootc-rollout; ! cp /dev/zero bootc-rollout/filler")?;
+    node.agent("start")?;
+    scene.pool.pause(true)?;
+
+    mentions(&node.wait_fault(Reason::RecordUnwritable)?, &["No space left on device"])?;
+    until("the uncordon", || same(node.is_cordoned()?, false))?;
+    mentions(&node.host.sh("bootc-rollout doctor || :")?, &["FAIL  record"])?;
+    node.host.sh("rm /var/lib/bootc-rollout/filler")?;
+    scene.pool.wait_health("Healthy")?;
+    scene.finish(Rules::reboots(0))
 }
 
 #[test]

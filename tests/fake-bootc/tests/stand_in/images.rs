@@ -25,6 +25,7 @@ pub fn push_all(registry: &Registry) -> BTreeMap<&'static str, String> {
         ("bound", 9, Some("usr/lib/fake-bootc/faults/bound-image-missing")),
         ("nokernel", 9, Some("usr/lib/.wh.modules")),
         ("nolabel", 1, None),
+        ("nohistory", 2, None),
         ("app", 2, None),
         ("arm64", 1, None),
     ] {
@@ -33,7 +34,7 @@ pub fn push_all(registry: &Registry) -> BTreeMap<&'static str, String> {
             labels["containers.bootc"] = "1".into();
         }
         let config = json!({
-            "history": [{}, {}, {}],
+            "history": if name == "nohistory" { json!([]) } else { json!([{}, {}]) },
             "architecture": if name == "arm64" { FOREIGN } else { NATIVE },
             "created": format!("2026-12-{number:02}T00:00:00Z"),
             "config": { "Labels": labels },

@@ -12,16 +12,18 @@ use crate::files::list;
 use crate::process::{Run, SYSTEM_PATH, tool};
 
 /// Files and their packages.
-const TOOLS: [(&str, &str); 9] = [
+const TOOLS: [(&str, &str); 11] = [
     (KEYRING, "debian-archive-keyring"),
     ("curl", "curl"),
     ("ip", "iproute2"),
+    ("jq", "jq"),
     ("mmdebstrap", "mmdebstrap"),
     ("nft", "nftables"),
     ("openssl", "openssl"),
     ("skopeo", "skopeo"),
     ("strip", "binutils"),
     ("systemd-nspawn", "systemd-container"),
+    ("umoci", "umoci"),
 ];
 
 /// These packages are only unpacked into the cache. Installing them would enable their services on the machine.

@@ -1,0 +1,80 @@
+//! The agent of the last release beside today's: each finishes what the other began, under today's coordinator.
+
+use std::env;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use e2e::{Node, Rules, Scene, mentions, same, until};
+use lab::Entry;
+use rollout_api::{Phase, Reason};
+use serde_json::json;
+
+/// Pushes an image that has the released agent.
+pub fn image(scene: &Scene, tag: &str, entries: &[Entry]) -> Result<String> {
+    let programs = env::var_os("BOOTC_ROLLOUT_E2E_RELEASED").context("run this test with `make e2e`")?;
+    scene.lab.image_with_agent(tag, Path::new(&programs), entries)
+}
+
+/// The checksum of the program that is running as the agent.
+fn running_agent(node: &Node) -> Result<String> {
+    node.host.sh(&format!("cksum </proc/{}/exe", node.agent_property("MainPID")?))
+}
+
+/// Returns the agent that decided to roll back, and the one that finished.
+fn fail_on(scene: &Scene, image: &str) -> Result<[String; 2]> {
+    let node = scene.node();
+    scene.pool.roll_to(image)?;
+    node.wait_phase(Phase::Verifying)?;
+    let deciding = running_agent(&node)?;
+    scene.pool.lose_patience()?;
+    node.wait_phase(Phase::RolledBack)?;
+    node.wait_fault(Reason::HealthCheckFailed)?;
+    until("the uncordon", || same(node.is_cordoned()?, false))?;
+    Ok([deciding, running_agent(&node)?])
+}
+
+#[test]
+fn a_node_goes_to_the_released_agent_and_on_to_today_s_and_each_rolls_back_to_the_other() -> Result<()> {
+    let scene = Scene::shared(1)?;
+    let (node, broken) = (scene.node(), [Entry::mask("kubelet.service")]);
+    let today = running_agent(&node)?;
+    let [released, finishing] = fail_on(&scene, &image(&scene, "released-bad", &broken)?)?;
+    assert_ne!(released, today);
+    assert_eq!(finishing, today);
+
+    scene.pool.roll_to(&image(&scene, "released", &[])?)?;
+    scene.pool.wait_updated(1)?;
+    assert_eq!(fail_on(&scene, &scene.lab.image("today-bad", &broken)?)?, [today.clone(), released]);
+
+    scene.pool.roll_to(&scene.image("today")?)?;
+    scene.pool.wait_updated(1)?;
+    assert_eq!(running_agent(&node)?, today);
+    node.booted(&["v1", "released-bad", "v1", "released", "today-bad", "released", "today"])?;
+    scene.finish(Rules::reboots(4))
+}
+
+#[test]
+fn today_s_coordinator_takes_released_agents_through_steps_and_halts_them() -> Result<()> {
+    let scene = Scene::shared(2)?;
+    let pool = &scene.pool;
+    pool.roll_with(&image(&scene, "released-1", &[])?, json!({"rollout": {"maxUnavailable": 2}}))?;
+    pool.wait_updated(2)?;
+
+    let canary = json!({"rollout": {"steps": [{"updatedNodes": 1, "pause": "1h"}]}});
+    let good = image(&scene, "released-2", &[])?;
+    pool.roll_with(&good, canary)?;
+    until("the step's pause", || mentions(&pool.message("UpToDate", "WaitingForStep")?, &["1/2 updated", "pauses"]))?;
+    pool.edit(json!({"rollout": {"steps": null}}))?;
+    pool.wait_updated(2)?;
+
+    pool.roll_to(&image(&scene, "released-3", &[Entry::mask("kubelet.service")])?)?;
+    scene.nodes.iter().try_for_each(|node| node.wait_phase(Phase::Verifying).map(drop))?;
+    pool.lose_patience()?;
+    mentions(&pool.wait_state("RolloutHalted")?, &[&scene.nodes[0].name, &scene.nodes[1].name])?;
+    pool.roll_to(&good)?;
+    pool.wait_updated(2)?;
+    for node in &scene.nodes {
+        node.booted(&["v1", "released-1", "released-2", "released-3", "released-2"])?;
+    }
+    scene.finish(Rules::reboots(3).max_unavailable(2))
+}
