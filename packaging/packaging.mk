@@ -1,6 +1,7 @@
 # Included by the Makefile.
 
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+DIST ?= dist
 SHIPPED := --bin bootc-rollout --bin bootc-rollout-coordinator --bin kubectl-bootc_rollout
 # That of CentOS Stream 9
 GLIBC_LIMIT := 2.34
@@ -12,7 +13,7 @@ SCRIPTS += --external-sources --source-path=SCRIPTDIR packaging/*.sh packaging/t
 dist:
 	$(CARGO) build --release --locked $(SHIPPED) --package bootc-rollout --package bootc-rollout-coordinator
 	packaging/glibc.sh $(GLIBC_LIMIT) $(addprefix $(TARGET_DIR)/release/,$(filter-out --bin,$(SHIPPED)))
-	packaging/dist.sh $(TARGET_DIR)/release dist
+	packaging/dist.sh $(TARGET_DIR)/release $(DIST)
 
 ## Lints and installs what is in dist/, in roots of its own; needs root
 test-dist:

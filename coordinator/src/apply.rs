@@ -24,6 +24,7 @@ const AT_ONCE: usize = 64;
 /// After a conflict, the event that explains it is on its way.
 const AFTER_CONFLICT: Duration = Duration::from_millis(50);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
+const OLD_CRD: &str = "the API server drops some of its fields; apply the CRD of this version";
 
 pub struct Applier {
     apis: Apis,
@@ -71,6 +72,7 @@ impl Applier {
         for (write, result) in results {
             let rest = match result {
                 Ok(Ok(None)) => AFTER_CONFLICT,
+                Ok(Ok(Some(Done::Pool(pool)))) if is_at(&pool, &write) => failed(&write, OLD_CRD),
                 Ok(Ok(Some(done))) => {
                     self.tell(&write, caches);
                     match done {
@@ -116,6 +118,10 @@ impl Applier {
             }
         }
     }
+}
+
+fn is_at(pool: &DynamicObject, write: &Write) -> bool {
+    matches!(write, Write::Status { version, .. } if pool.metadata.resource_version == Some(version.to_string()))
 }
 
 fn timed_slot(write: &Write) -> Option<(String, Version)> {

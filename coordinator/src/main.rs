@@ -9,10 +9,7 @@ use tracing_subscriber::prelude::*;
 async fn main() -> Result<()> {
     let options = Options::parse();
     // kube brings its own choice, but the clients for registries and gates look for this one.
-    #[allow(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but it is the one provider that kube links here"
-    )]
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the one provider that kube links")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let filter = Targets::new().with_target("bootc_rollout", LevelFilter::INFO).with_default(LevelFilter::ERROR);
     tracing_subscriber::registry().with(tracing_subscriber::fmt::layer().with_target(false)).with(filter).init();

@@ -99,7 +99,7 @@ async fn coordinate(
         }
         for rollback in history.take_rollbacks().into_iter().filter(|_| election.is_leader()) {
             if let Some(pool) = caches.pools.get(&rollback.pool) {
-                applier.announcer.rolled_back(pool, rollback);
+                applier.announcer.send(pool, &pool.status, Some(rollback.node), rollback.news);
             }
         }
         tokio::select! {

@@ -154,6 +154,10 @@ impl<'a> Cx<'a> {
         }
     }
 
+    pub fn missing_retry(&self) -> Wait {
+        if self.record.lost.is_some() { Wait::Retry } else { Wait::RetryOrRevision }
+    }
+
     pub fn refresh<T>(&self) -> Flow<T> {
         Break(Action::Refresh(Read::All { pods: self.wants_pods() }))
     }

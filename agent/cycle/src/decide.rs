@@ -175,7 +175,7 @@ fn take_retry(cx: &Cx) -> Flow {
 /// bootc's own timer would unlock and reboot. It stays off while a pool selects the node, excluded or not.
 fn mark_member(cx: &Cx) -> Flow {
     let (Some(view), Some(node)) = (cx.view, cx.node) else { return Continue(()) };
-    let busy = cx.record.cycle != Cycle::Idle || cx.record.staging.is_some();
+    let busy = cx.record.cycle != Cycle::Idle || cx.record.staging.is_some() || cx.record.claim.is_some();
     let member = busy || cx.is_selected || view.pools.iter().any(|pool| pool.selects(&node.labels));
-    if member == cx.host.member { Continue(()) } else { Break(Action::SetMember(member)) }
+    if member == cx.host.member || cx.host.unsaved.is_some() { Continue(()) } else { Break(Action::SetMember(member)) }
 }

@@ -38,10 +38,6 @@ pub fn settle_claim(cx: &Cx) -> Flow {
     }
 }
 
-pub fn await_retry(cx: &Cx) -> Decision {
-    wait(if cx.record.lost.is_some() { Wait::Retry } else { Wait::RetryOrRevision }, None)
-}
-
 /// Makes sure that a take in doubt can no longer land.
 pub fn give_up_claim(cx: &Cx) -> Flow {
     in_doubt(cx).map_or(Continue(()), |slot| Break(Action::WriteSlot(slot.fenced())))

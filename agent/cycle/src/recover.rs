@@ -26,8 +26,9 @@ pub fn save_again_at(cx: &Cx) -> Option<Uptime> {
 /// An unsaved record knows nothing of a rollback in the last boot, and there must be no second.
 pub fn recall_rollback(cx: &Cx) -> Flow {
     let report = cx.node.and_then(|node| node.report.get()).filter(|_| cx.host.unsaved.is_some());
-    let was_tried = report.is_some_and(|it| it.phase == Phase::RollingBack && it.boot != cx.record.boot);
-    if was_tried { cx.update_check(|check| check.may_roll_back = false) } else { Continue(()) }
+    let report = report.filter(|it| it.phase == Phase::RollingBack && it.boot != cx.record.boot);
+    let was_queued = report.is_some_and(|it| it.rollback_to.is_none());
+    if was_queued { cx.update_check(|check| check.may_roll_back = false) } else { Continue(()) }
 }
 
 /// A record without a Node is new, perhaps because the old one was lost. The report still knows what failed here,

@@ -28,6 +28,7 @@ pub enum Cycle {
 
 /// What a cycle is for, and the pool's settings for it. They outlast the pool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Job {
     pub pool: String,
     pub revision: Revision,
@@ -75,6 +76,7 @@ pub struct Resident {
 
 /// A cycle from the reboot to the release.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Check {
     #[serde(flatten)]
     pub job: Job,

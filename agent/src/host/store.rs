@@ -9,7 +9,8 @@ use jiff::Timestamp;
 use rollout_cycle::record::Record;
 
 pub const DIRECTORY: &str = "/var/lib/bootc-rollout";
-const RECORD: &str = "state.json";
+pub const RUNTIME: &str = "/run/bootc-rollout";
+pub const RECORD: &str = "state.json";
 /// The drop-in for bootc's update service names this file.
 const MEMBER: &str = "member";
 
@@ -30,13 +31,9 @@ impl Store {
     pub fn load(&mut self) -> Result<Record, String> {
         let path = self.directory.join(RECORD);
         self.unsaved = self.spare.exists().then(|| format!("{} could not be written", path.display()));
-        let record = match fs::read(if self.unsaved.is_some() { &self.spare } else { &path }) {
-            Ok(bytes) => Record::from_json(&bytes),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Record::default()),
-            Err(error) => Err(error.to_string()),
-        };
+        let record = read(&path);
         self.unreadable = record.is_err();
-        record
+        if self.unsaved.is_some() { read(&self.spare) } else { record }
     }
 
     pub fn save(&mut self, record: &Record) -> Result<()> {
@@ -69,6 +66,13 @@ impl Store {
         let path = self.directory.join(MEMBER);
         let result = if member { replace(&path, b"") } else { fs::remove_file(&path) };
         result.with_context(|| format!("changing {}", path.display()))
+    }
+}
+
+fn read(path: &Path) -> Result<Record, String> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Record::default()),
+        bytes => Record::from_json(&bytes.map_err(|error| error.to_string())?),
     }
 }
 

@@ -37,7 +37,7 @@ impl System {
     pub fn new(policy: Policy) -> Self {
         Self {
             policy: Arc::new(policy),
-            store: Store::at(store::DIRECTORY, "/run/bootc-rollout".as_ref()),
+            store: Store::at(store::DIRECTORY, store::RUNTIME.as_ref()),
             has_progress: true,
             is_downloading: false,
             display: Display::default(),

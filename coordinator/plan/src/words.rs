@@ -99,6 +99,7 @@ impl Words<'_> {
             Remedy::ReplaceOrFree(slot) => format!("set another image, or free its slot with {}", self.release(slot)),
             Remedy::CheckAndFree(slot) => format!("check the node, then free its slot with {}", self.release(slot)),
             Remedy::CheckAndRetry => format!("check the host, then go on with {retry}"),
+            Remedy::MakeRoom => "make room on that disk, or mount it for writing".into(),
             Remedy::MendUnit => format!("mend the unit and run it again with {retry}, or set another operation"),
             Remedy::Allow => "change the pool, or the node's agent.toml".into(),
             Remedy::UndoRollback => "take it back with `bootc rollback` on the host, or reboot into it".into(),

@@ -35,6 +35,10 @@ impl Line {
     }
 }
 
+fn layout(columns: u16) -> textwrap::Options<'static> {
+    textwrap::Options::new(usize::from(columns).max(2 * INDENT.len())).subsequent_indent(INDENT)
+}
+
 pub fn is_interactive() -> bool {
     io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
@@ -70,13 +74,22 @@ impl Screen {
     /// Replaces the last frame. What does not fit is cut, as a frame that scrolls cannot be drawn over.
     pub fn draw(&mut self, lines: &[Line]) -> Result<()> {
         let (rows, columns) = console::Term::stdout().size();
-        let layout = textwrap::Options::new(usize::from(columns).max(2 * INDENT.len())).subsequent_indent(INDENT);
-        let lines = lines.iter().flat_map(|line| textwrap::wrap(&line.0, &layout));
+        let lines = lines.iter().flat_map(|line| textwrap::wrap(&line.0, layout(columns)));
         let lines: Vec<_> = lines.take(usize::from(rows).saturating_sub(1)).collect();
         let up = if self.rows > 0 { format!("\x1b[{}A", self.rows) } else { String::new() };
         let frame: String = lines.iter().map(|line| format!("\x1b[2K{line}\n")).collect();
         self.rows = lines.len();
         // With wrapping off, characters of double width cannot add a row either.
         write(&format!("\r{up}\x1b[?7l{frame}\x1b[0m\x1b[?7h\x1b[J"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_long_line_is_broken_and_loses_nothing() {
+        let rows = textwrap::wrap("  Way out   \x1b[31mmend the node-with-a-long-name\x1b[0m", super::layout(24));
+        let rows = Vec::from_iter(rows.iter().map(|row| row.replace("\x1b[31m", "").replace("\x1b[0m", "")));
+        assert_eq!(rows, ["  Way out   mend the", "            node-with-a-", "            long-name"]);
     }
 }

@@ -15,8 +15,6 @@ use tokio::sync::mpsc::{self, Sender};
 use tokio::time::Instant;
 use tracing::warn;
 
-use crate::history::Rollback;
-
 pub const WEBHOOK_VARIABLE: &str = "BOOTC_ROLLOUT_WEBHOOK_URL";
 const QUEUE: usize = 256;
 /// A gate can close after each of a thousand nodes.
@@ -73,11 +71,7 @@ impl Announcer {
         }
     }
 
-    pub fn rolled_back(&self, pool: &Pool, Rollback { node, news, .. }: Rollback) {
-        self.send(pool, &pool.status, Some(node), news);
-    }
-
-    fn send(&self, pool: &Pool, status: &PoolStatus, node: Option<String>, news: News) {
+    pub fn send(&self, pool: &Pool, status: &PoolStatus, node: Option<String>, news: News) {
         let is_major = [STARTED, HALTED, ROLLED_BACK, COMPLETED].contains(&news.reason.as_str());
         let (digest, at) = (status.target_digest.clone(), Timestamp::now());
         let item = Item { pool: pool.name.clone(), pool_uid: pool.uid.clone(), digest, node, at, news };

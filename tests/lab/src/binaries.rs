@@ -42,9 +42,16 @@ pub fn bench_command() -> Result<Command> {
     Ok(command)
 }
 
+/// Not `dist/`, which may hold a signed release.
+pub(crate) fn shipped() -> Result<PathBuf> {
+    Ok(output()?.with_file_name("release").join("dist"))
+}
+
 /// Makes the packages that are shipped.
 pub(crate) fn build_release() -> Result<()> {
-    run_build(Command::new("sh").args(["-ec", "packaging/setup.sh; make dist"]))
+    run_build(
+        Command::new("sh").args(["-ec", "packaging/setup.sh; make dist RPM_SIGNING_KEY= DIST=\"$0\""]).arg(shipped()?),
+    )
 }
 
 fn build_into(output: &Path, more_programs: &[&str]) -> Result<()> {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::binaries::shipped;
 use crate::files::{create_directory, write_tree};
 use crate::oci::architecture;
 use crate::process::{Run, tool};
@@ -34,9 +35,8 @@ pub(crate) fn install(root: &Path, agent: &Path) -> Result<()> {
 
 /// The deb that `make dist` made.
 pub(crate) fn shipped_deb() -> Result<PathBuf> {
-    let name = format!("dist/bootc-rollout_{}-1_{}.deb", env!("CARGO_PKG_VERSION"), architecture());
-    let deb = checkout()?.join(name);
-    ensure!(deb.exists(), "{} is missing; make it with `make dist`", deb.display());
+    let deb = shipped()?.join(format!("bootc-rollout_{}-1_{}.deb", env!("CARGO_PKG_VERSION"), architecture()));
+    ensure!(deb.exists(), "{} is missing; make it with `cargo lab setup --vm`", deb.display());
     Ok(deb)
 }
 

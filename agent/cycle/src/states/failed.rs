@@ -44,7 +44,7 @@ fn in_service_on_another_image(cx: &Cx) -> Decision {
         return cx.enter(Cycle::Idle);
     };
     if cx.work().is_none() {
-        return queue::await_retry(cx);
+        return wait(cx.missing_retry(), None);
     }
     // This slot can never be used again, or not without exceeding the budget.
     let has_changed_role = slot.is_control_plane() != goal.node.is_control_plane();

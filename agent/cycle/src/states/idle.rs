@@ -27,7 +27,7 @@ pub fn run(cx: &Cx) -> Decision {
     }
     let failed = cx.goal().is_some_and(|goal| cx.record.failure(goal.revision).is_some());
     if cx.pool.is_some() && (failed || cx.record.lost.is_some()) {
-        return queue::await_retry(cx);
+        return wait(cx.missing_retry(), None);
     }
     Break(Action::Wait { why: None, until: None })
 }

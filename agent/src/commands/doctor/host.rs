@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::sys::statvfs::statvfs;
 use rollout_cycle::host::{Backend, GREENBOOT, GREENBOOT_FIX, UnitState};
 use tokio::process::Command;
 use tokio::time::timeout;
@@ -30,10 +30,7 @@ pub async fn check(config: &Config, findings: &mut Findings) {
             "run `bootc status` by hand; it waits while a download runs, and needs a host booted from a bootc image";
         findings.problem("bootc", format!("{error:#}"), fix);
     }
-    // The directory appears with the agent's first start.
-    if let Ok(disk) = statvfs(store::DIRECTORY)
-        && (disk.flags().contains(FsFlags::ST_RDONLY) || disk.blocks_available() == 0)
-    {
+    if Path::new(store::RUNTIME).join(store::RECORD).exists() {
         let what = format!("the disk of {} is full or read-only, so this node starts no cycle", store::DIRECTORY);
         findings.problem("record", what, "make room there, or mount it for writing");
     }

@@ -16,6 +16,12 @@ fn a_fault_counts_in_the_sysroot_and_in_the_booted_image() {
 }
 
 #[test]
+fn an_image_with_less_history_than_layers_is_refused() {
+    let host = Host::new(Backend::Ostree);
+    host.fails(&host.switch("nohistory"), 1, "Truncated history");
+}
+
+#[test]
 fn a_hanging_status_answers_once_the_fault_is_gone() {
     let host = Host::new(Backend::Ostree);
     host.set_fault("status-hangs");

@@ -69,10 +69,11 @@ impl Host {
         for (option, clock) in [("monotonic", ClockId::CLOCK_MONOTONIC), ("boottime", ClockId::CLOCK_BOOTTIME)] {
             command.arg(format!("--{option}=-{}", clock_gettime(clock)?.tv_sec()));
         }
-        // nspawn's own filter allows a list of system calls, without those for modules, kexec, swap, clocks and BPF.
+        // nspawn's own filter allows a list of system calls, without those for modules, kexec, swap and clocks.
+        // runc needs BPF to confine a pod's devices.
         command
             .args(["systemd-nspawn", "--boot", "--quiet", "--register=no", "--keep-unit", "--settings=no"])
-            .args(["--network-namespace-path=/proc/self/ns/net", "--console=read-only"])
+            .args(["--network-namespace-path=/proc/self/ns/net", "--console=read-only", "--system-call-filter=bpf"])
             .arg(format!("--capability=CAP_{}", CAPABILITIES.join(",CAP_").to_uppercase()))
             .arg(format!("--drop-capability={DROPPED}"))
             .args(["--resolv-conf=off", "--timezone=off", "--link-journal=no"])

@@ -55,8 +55,10 @@ pub(super) fn install(host: &Host, Model { backend, systemd }: Model) -> Result<
     // Copying an installation is much quicker than pulling and unpacking the image again.
     let template = host.lab.path(format!("installed/{backend:?}"));
     if !template.exists() {
-        create_directory(&template)?;
-        host.lab.with_network(|| Sysroot::new(&template).install(&format!("{REPOSITORY}:v1"), backend))?;
+        let draft = tempfile::tempdir_in(host.lab.path("")).context("making a directory for an installation")?;
+        host.lab.with_network(|| Sysroot::new(draft.path()).install(&format!("{REPOSITORY}:v1"), backend))?;
+        create_directory(&host.lab.path("installed"))?;
+        fs::rename(draft.keep(), &template).context("keeping the installation")?;
     }
     copy(&template, &host.sysroot())?;
     write_tree(&host.path(""), &[Entry::symlink("base", host_tree(systemd))])?;
@@ -78,7 +80,7 @@ pub(super) fn command(host: &Host) -> Result<Command> {
         .wait_until(|| scope.pids().into_iter().find(|pid| is_init(*pid)).context("it has no init"))?;
     let mut command = host.lab.clients()?.command();
     command.args(["/bin/sh", "-c", PIN, "sh", &init.to_string(), scope.name(), "--"]);
-    // It has what the host's own processes have, but for the right to call reboot(2).
+    // It has the capabilities of the host's own processes, but for that to call reboot(2).
     let kept = CAPABILITIES.iter().filter(|name| **name != "sys_boot").map(|name| format!(",+{name}"));
     command.args(["setpriv", &format!("--bounding-set=-all{}", kept.collect::<String>()), "--"]);
     command.arg("nsenter").args(NAMESPACES.map(|namespace| format!("--{namespace}")));

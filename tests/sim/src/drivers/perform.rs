@@ -26,6 +26,7 @@ impl World {
                 let old = std::mem::replace(&mut machine.disk, Disk::Whole(Rc::new((**record).clone())));
                 self.witness_save(host, &old, record);
             }
+            Action::SetMember(_) if machine.has(Trouble::DiskFull) => return failed("read-only file system"),
             Action::SetMember(member) => machine.member = *member,
             Action::Inspect if machine.is_downloading() && machine.bootc.backend == Backend::Ostree => return None,
             Action::Inspect if !machine.has_status() => return failed("error: the sysroot is damaged"),

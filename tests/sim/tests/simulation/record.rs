@@ -49,6 +49,16 @@ fn a_disk_that_fills_in_mid_drain_ends_the_cycle_with_its_cause() {
 }
 
 #[test]
+fn a_node_that_leaves_its_pool_with_a_full_disk_is_still_uncordoned() {
+    let mut world = Setup { budget: Budget::NeverMet, ..Setup::new(1, 1, Image::Good) }.start();
+    world.until(|world| world.cordoned() == 1);
+    world.inject(Fault::Trouble(0, Trouble::DiskFull, mins(20)));
+    world.edit(Edit::SetPoolLabel(0, "none"));
+    world.pass(mins(2));
+    assert_eq!((world.cordoned(), world.free_slots()), (0, 1), "{}", world.trace());
+}
+
+#[test]
 fn a_disk_that_fills_at_any_step_breaks_no_promise_across_a_power_cut() {
     for mut world in each_state(Setup::new(1, 1, Image::Good), 5) {
         world.inject(Fault::Trouble(0, Trouble::DiskFull, mins(30)));
