@@ -16,7 +16,7 @@ fn booting(node: &Node, tags: &[&str], story: impl FnOnce() -> Result<()>) -> Re
     node.booted(&Vec::from_iter(earlier.iter().map(String::as_str).chain(later)))
 }
 
-/// Three boots, of which the Node shows two.
+/// Three boots.
 pub fn a_broken_kubelet_and_its_fix(scene: &Scene) -> Result<()> {
     let (node, pool) = (scene.node(), &scene.pool);
     booting(&node, &["no-kubelet", ".", "mended"], || {

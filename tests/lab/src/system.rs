@@ -32,7 +32,8 @@ const VIRTUAL_UNITS: [Unit; 2] = [
     ("lab-shell.service", "sysinit", include_str!("../files/virtual/lab-shell.service")),
 ];
 
-const CONTAINER_FILES: [(&str, &str); 5] = [
+const CONTAINER_FILES: [(&str, &str); 6] = [
+    ("usr/lib/systemd/system/bootc-rollout.service.d/lab.conf", include_str!("../files/container/agent.conf")),
     ("etc/containerd/config.toml", include_str!("../files/container/containerd.toml")),
     ("usr/lib/systemd/system/containerd.service.d/lab.conf", include_str!("../files/container/containerd.conf")),
     ("usr/lib/systemd/system/kubelet.service.d/lab.conf", "[Unit]\nRequires=lab-kernel.service\n"),

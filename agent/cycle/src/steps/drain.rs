@@ -10,6 +10,7 @@ use rollout_api::{NodeView, Settings};
 
 use crate::context::{Cx, Flow, Pending};
 use crate::pod::{Owner, Pod};
+use crate::state::Cycle;
 use crate::wait::Wait;
 use crate::{Action, Uptime};
 
@@ -136,8 +137,8 @@ fn volumes(cx: &Cx, node: &NodeView, drain: &Drain, deadline: Option<Uptime>) ->
     let kept: Vec<&String> = claims.filter_map(|claim| cx.memory.view.volumes.get(&claim)).collect();
     let attached: Vec<String> = node.attached_volumes.iter().filter(|it| !kept.contains(it)).cloned().collect();
     let until = (cx.memory.timers.emptied.unwrap_or(cx.now) + DETACH_WAIT).min(deadline.unwrap_or(Uptime::MAX));
-    (drain.policy == DrainPolicy::Evict && !attached.is_empty() && cx.now < until)
-        .then_some((Wait::Volumes(attached), Some(until)))
+    let is_due = drain.policy == DrainPolicy::Evict && !matches!(cx.record.cycle, Cycle::Committed(..));
+    (is_due && !attached.is_empty() && cx.now < until).then_some((Wait::Volumes(attached), Some(until)))
 }
 
 fn refusal<'a>(cx: &Cx<'a>, pod: &Pod) -> Option<&'a String> {

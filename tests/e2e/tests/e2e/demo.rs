@@ -23,7 +23,7 @@ fn is_gone(lab: &Lab) -> Result<()> {
 /// Returns the lab and the exit code of a demo that got `signal` while its lab was coming up.
 fn signalled(signal: Signal) -> Result<(Lab, Option<i32>)> {
     let (mut command, lab) = demo(signal.as_str())?;
-    Scene::with_room_for(1, || {
+    Scene::with_room_for(4, || {
         let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let started = until("the lab to start", || lab.first_image());
         // The child has not been collected, so the number is still its own.

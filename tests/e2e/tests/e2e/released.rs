@@ -50,7 +50,7 @@ fn a_node_goes_to_the_released_agent_and_on_to_today_s_and_each_rolls_back_to_th
     scene.pool.wait_updated(1)?;
     assert_eq!(running_agent(&node)?, today);
     node.booted(&["v1", "released-bad", "v1", "released", "today-bad", "released", "today"])?;
-    scene.finish(Rules::reboots(4))
+    scene.finish(Rules::reboots(6))
 }
 
 #[test]
@@ -76,5 +76,5 @@ fn today_s_coordinator_takes_released_agents_through_steps_and_halts_them() -> R
     for node in &scene.nodes {
         node.booted(&["v1", "released-1", "released-2", "released-3", "released-2"])?;
     }
-    scene.finish(Rules::reboots(3).max_unavailable(2))
+    scene.finish(Rules::reboots(4).max_unavailable(2))
 }

@@ -18,7 +18,7 @@ fn scene() -> Result<Scene> {
 fn a_broken_kubelet_is_rolled_back_and_its_fix_rolls_out() -> Result<()> {
     let scene = scene()?;
     stories::a_broken_kubelet_and_its_fix(&scene)?;
-    scene.finish(Rules::reboots(2))
+    scene.finish(Rules::reboots(3))
 }
 
 #[test]

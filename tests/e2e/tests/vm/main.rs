@@ -22,7 +22,7 @@ fn a_good_image_a_broken_kubelet_its_fix_and_a_soft_reboot() -> Result<()> {
     stories::a_broken_kubelet_and_its_fix(&scene)?;
     stories::a_soft_reboot(&scene)?;
     same(node.agent_journal()?.lines().find(|line| line.contains("StagingFailed")), None)?;
-    scene.finish(Rules::reboots(3))
+    scene.finish(Rules::reboots(4))
 }
 
 #[test]

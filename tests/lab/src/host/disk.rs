@@ -20,8 +20,11 @@ pub(super) fn install(host: &Host) -> Result<()> {
     // One deployment serves every host, since their disks are made in turn.
     let installed = lab.path("installed");
     if !installed.exists() {
-        create_directory(&installed)?;
-        run(include_str!("../../files/virtual/deploy.sh"), &installed).context("deploying the image v1")?;
+        let draft = lab.path("installing");
+        remove_directory(&draft)?;
+        create_directory(&draft)?;
+        run(include_str!("../../files/virtual/deploy.sh"), &draft).context("deploying the image v1")?;
+        std::fs::rename(draft, &installed).context("keeping the deployment")?;
     }
     let stateroot = installed.join("root/ostree/deploy/default");
     let deployment = list(&stateroot.join("deploy"))?.into_iter().next().context("bootc deployed nothing")?;
