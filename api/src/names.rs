@@ -23,6 +23,9 @@ pub const PAUSED: &str = "bootc-rollout.dev/paused";
 /// Pool annotation, set by a person: `DIGEST until TIME`, to skip windows and step pauses.
 pub const EXPEDITE: &str = "bootc-rollout.dev/expedite";
 
+/// Writes the annotations that people set. Flux removes those of every manager whose name starts with `kubectl`.
+pub const PERSON: &str = "bootc-rollout-plugin";
+
 /// The one slot of all control-plane nodes in the cluster.
 pub const CONTROL_PLANE_SLOT: &str = "control-plane";
 /// Node labels that mark a control-plane node. k3s and RKE2 can run etcd on nodes of its own.

@@ -13,6 +13,14 @@ use crate::{Digest, NodeView, PoolStatus, Revision, Settings, Slot, Target, Vers
 
 /// The sections that tell an agent how to treat its node. It must not guess at a field of these.
 const AGENT_SECTIONS: [&str; 3] = ["drain", "health", "disruption"];
+const GIT_MARKS: [&str; 4] = [
+    "argocd.argoproj.io/tracking-id",
+    "argocd.argoproj.io/instance",
+    "kustomize.toolkit.fluxcd.io/name",
+    "helm.toolkit.fluxcd.io/name",
+];
+const GIT_MANAGERS: [&str; 4] =
+    ["argocd-controller", "argocd-application-controller", "kustomize-controller", "helm-controller"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pool {
@@ -25,6 +33,8 @@ pub struct Pool {
     pub deleting: bool,
     pub retry: Option<String>,
     pub paused_by_annotation: bool,
+    /// Argo CD or Flux applies it, and would revert an edit of its spec.
+    pub is_from_git: bool,
     pub expedite: Option<Result<Expedite, String>>,
     /// `None` if the selector is invalid.
     pub selector: Option<Selector>,
@@ -40,6 +50,8 @@ impl Pool {
     pub fn new(meta: &ObjectMeta, spec: Result<&RolloutPoolSpec, String>, status: PoolStatus) -> Self {
         let annotation = |key: &str| meta.annotations.as_ref().and_then(|annotations| annotations.get(key));
         let paused = annotation(names::PAUSED).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
+        let mut marks = meta.labels.iter().chain(&meta.annotations).flatten();
+        let mut managers = meta.managed_fields.iter().flatten().filter_map(|entry| entry.manager.as_deref());
         let pool = Self {
             name: meta.name.clone().unwrap_or_default(),
             uid: meta.uid.clone().unwrap_or_default(),
@@ -49,6 +61,8 @@ impl Pool {
             deleting: meta.deletion_timestamp.is_some(),
             retry: annotation(names::RETRY).cloned(),
             paused_by_annotation: paused,
+            is_from_git: marks.any(|(key, _)| GIT_MARKS.contains(&key.as_str()))
+                || managers.any(|manager| GIT_MANAGERS.contains(&manager)),
             expedite: annotation(names::EXPEDITE).map(|text| text.parse()),
             selector: spec.as_ref().ok().and_then(|spec| settings::selector("", &spec.node_selector).ok()),
             settings: spec.and_then(Settings::new).map(|it| Settings { paused: it.paused || paused, ..it }),

@@ -27,6 +27,8 @@ pub struct Report {
     /// Read it through [`Report::waits`].
     pub wait_reason: Option<WaitReason>,
     pub booted: Option<String>,
+    /// The digest of that image, if its reference has none.
+    pub booted_digest: Option<Digest>,
     pub staged: Option<String>,
     pub rollback: Option<String>,
     /// The image that this cycle may still go back to. The agent reads it back if its record is lost.

@@ -6,6 +6,10 @@ use serde::{Deserialize, Serialize};
 
 pub const UP_TO_DATE: &str = "UpToDate";
 pub const DEGRADED: &str = "Degraded";
+pub const READY: &str = "Ready";
+pub const RECONCILING: &str = "Reconciling";
+pub const STALLED: &str = "Stalled";
+pub const STEP_FAILED: &str = "StepFailed";
 pub const HALTED: &str = "RolloutHalted";
 pub const PAUSED: &str = "Paused";
 pub const INVALID_SPEC: &str = "InvalidSpec";
@@ -32,6 +36,13 @@ pub struct PoolStatus {
     pub deployed_digest: Option<String>,
     /// The deployed digest before that one.
     pub previous_digest: Option<String>,
+    /// The newest digest, other than the target, that did not halt and that every Ready member ran.
+    pub last_good_digest: Option<String>,
+    /// The last ten revisions, newest first.
+    #[serde(default)]
+    pub history: Vec<Rollout>,
+    /// The value of the pool's retry annotation that this status has taken up.
+    pub observed_retry: Option<String>,
     /// Where the tag points now, if that is not the target.
     pub available_digest: Option<String>,
     /// The tag that `targetDigest` was resolved from.
@@ -57,7 +68,7 @@ pub struct PoolStatus {
     pub excluded_count: i32,
     /// What the coordinator was told when it asked outside the pool, if that is in the way.
     pub lookup_errors: Option<LookupErrors>,
-    /// `UpToDate` and `Degraded`.
+    /// `UpToDate` and `Degraded`, and for GitOps tools `Ready`, `Reconciling` and `Stalled`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -73,6 +84,46 @@ pub struct LookupErrors {
     /// Why each of the first ten closed gates is closed.
     #[serde(default)]
     pub gates: Vec<String>,
+    /// Why the pool's ledger cannot be written.
+    pub ledger: Option<String>,
+}
+
+/// What became of one revision.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollout {
+    /// Its image.
+    pub digest: Option<String>,
+    /// The id of its operation.
+    pub operation: Option<String>,
+    /// When it became the target.
+    pub started_at: Time,
+    /// When it was completed, halted or superseded.
+    pub ended_at: Option<Time>,
+    /// `Completed` means that every Ready member ran it.
+    pub outcome: Outcome,
+    /// The first ten nodes that failed on its image.
+    #[serde(default)]
+    pub failed: Vec<FailedNode>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Outcome {
+    InProgress,
+    Completed,
+    Halted,
+    Superseded,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct FailedNode {
+    /// The Node's name.
+    pub node: String,
+    /// The reason of its fault.
+    pub reason: String,
+    /// It is healthy again on another image.
+    #[serde(default)]
+    pub recovered: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

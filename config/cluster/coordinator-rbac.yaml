@@ -1,4 +1,4 @@
-# The coordinator reads Nodes and pools, and writes only slots, pool status, Events and its election Lease.
+# The coordinator reads Nodes and pools, and writes only slots, pool status, ledgers, Events and its election Lease.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -64,6 +64,10 @@ rules:
     resources: [leases]
     resourceNames: [coordinator]
     verbs: [get, patch, update]
+  # The pools' ledgers.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch, create, update]
   # The tokens and certificate authorities of gates.
   - apiGroups: [""]
     resources: [secrets]

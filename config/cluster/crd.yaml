@@ -123,11 +123,13 @@ spec:
                                   array must be empty. This array is replaced during a strategic merge patch.
                                 items:
                                   type: string
+                                maxItems: 10000
                                 type: array
                             required:
                             - key
                             - operator
                             type: object
+                          maxItems: 128
                           type: array
                         matchLabels:
                           additionalProperties:
@@ -139,6 +141,7 @@ spec:
                             requirements are ANDed.
                           type: object
                       type: object
+                    maxItems: 128
                     type: array
                   timeout:
                     default: 30m
@@ -187,11 +190,13 @@ spec:
                                   array must be empty. This array is replaced during a strategic merge patch.
                                 items:
                                   type: string
+                                maxItems: 10000
                                 type: array
                             required:
                             - key
                             - operator
                             type: object
+                          maxItems: 128
                           type: array
                         matchLabels:
                           additionalProperties:
@@ -203,6 +208,7 @@ spec:
                             requirements are ANDed.
                           type: object
                       type: object
+                    maxItems: 128
                     type: array
                 type: object
               health:
@@ -248,6 +254,7 @@ spec:
                     description: systemd units that must be active, such as `kubelet.service`.
                     items:
                       type: string
+                    maxItems: 128
                     type: array
                 type: object
               image:
@@ -327,11 +334,13 @@ spec:
                             array must be empty. This array is replaced during a strategic merge patch.
                           items:
                             type: string
+                          maxItems: 10000
                           type: array
                       required:
                       - key
                       - operator
                       type: object
+                    maxItems: 128
                     type: array
                   matchLabels:
                     additionalProperties:
@@ -413,11 +422,13 @@ spec:
                                   array must be empty. This array is replaced during a strategic merge patch.
                                 items:
                                   type: string
+                                maxItems: 10000
                                 type: array
                             required:
                             - key
                             - operator
                             type: object
+                          maxItems: 128
                           type: array
                         matchLabels:
                           additionalProperties:
@@ -429,6 +440,7 @@ spec:
                             requirements are ANDed.
                           type: object
                       type: object
+                    maxItems: 128
                     type: array
                   dependsOn:
                     description: Pools that must be up to date before this one reboots a node.
@@ -444,6 +456,7 @@ spec:
                       required:
                       - name
                       type: object
+                    maxItems: 128
                     type: array
                   failureThreshold:
                     default: 2
@@ -487,6 +500,7 @@ spec:
                       - name
                       - prometheus
                       type: object
+                    maxItems: 128
                     type: array
                   maxUnavailable:
                     default: 1
@@ -543,6 +557,7 @@ spec:
                             every day.
                           items:
                             type: string
+                          maxItems: 128
                           nullable: true
                           type: array
                         end:
@@ -559,6 +574,7 @@ spec:
                       - end
                       - start
                       type: object
+                    maxItems: 128
                     type: array
                 type: object
             required:
@@ -573,7 +589,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: "`UpToDate` and `Degraded`."
+                description: "`UpToDate` and `Degraded`, and for GitOps tools `Ready`, `Reconciling` and `Stalled`."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -637,6 +653,64 @@ spec:
                 description: Selected nodes that a person has excluded.
                 format: int32
                 type: integer
+              history:
+                default: []
+                description: The last ten revisions, newest first.
+                items:
+                  description: What became of one revision.
+                  properties:
+                    digest:
+                      description: Its image.
+                      nullable: true
+                      type: string
+                    endedAt:
+                      description: When it was completed, halted or superseded.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    failed:
+                      default: []
+                      description: The first ten nodes that failed on its image.
+                      items:
+                        properties:
+                          node:
+                            description: The Node's name.
+                            type: string
+                          reason:
+                            description: The reason of its fault.
+                            type: string
+                        required:
+                        - node
+                        - reason
+                        type: object
+                      type: array
+                    operation:
+                      description: The id of its operation.
+                      nullable: true
+                      type: string
+                    outcome:
+                      description: "`Completed` means that every Ready member ran it."
+                      enum:
+                      - InProgress
+                      - Completed
+                      - Halted
+                      - Superseded
+                      type: string
+                    startedAt:
+                      description: When it became the target.
+                      format: date-time
+                      type: string
+                  required:
+                  - outcome
+                  - startedAt
+                  type: object
+                type: array
+              lastGoodDigest:
+                description: >-
+                  The newest digest, other than the target, that did not halt and that every
+                  Ready member ran.
+                nullable: true
+                type: string
               lookupErrors:
                 description: >-
                   What the coordinator was told when it asked outside the pool, if that is in the
@@ -649,6 +723,10 @@ spec:
                     items:
                       type: string
                     type: array
+                  ledger:
+                    description: Why the pool's ledger cannot be written.
+                    nullable: true
+                    type: string
                   pullSecret:
                     description: Why the pull secret cannot be used.
                     nullable: true
@@ -668,6 +746,10 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              observedRetry:
+                description: The value of the pool's retry annotation that this status has taken up.
+                nullable: true
+                type: string
               operation:
                 description: The current operation.
                 nullable: true

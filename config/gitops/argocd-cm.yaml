@@ -20,7 +20,7 @@ data:
     local failed = {
       RolloutHalted = true, SlotsDegraded = true, NodeDegraded = true, InvalidSpec = true, TagResolutionError = true,
     }
-    if failed[state.reason] then
+    if failed[state.reason] or (conditions.Stalled ~= nil and conditions.Stalled.status == "True") then
       local cause = faults ~= nil and faults.status == "True" and faults or state
       return {status = "Degraded", message = cause.message}
     end

@@ -19,6 +19,6 @@ spec:
       kind: RolloutPool
       inProgress: status.observedGeneration != metadata.generation
       failed: >-
-        status.conditions.exists(c, c.type == 'UpToDate' && c.reason in
-        ['RolloutHalted', 'SlotsDegraded', 'NodeDegraded', 'InvalidSpec', 'TagResolutionError'])
+        status.conditions.exists(c, (c.type == 'Stalled' && c.status == 'True') || (c.type == 'UpToDate' && c.reason in
+        ['RolloutHalted', 'SlotsDegraded', 'NodeDegraded', 'InvalidSpec', 'TagResolutionError']))
       current: status.conditions.exists(c, c.type == 'UpToDate' && c.status == 'True')

@@ -17,12 +17,12 @@ tests:
         exp_alerts:
           - exp_labels: {pool: a, severity: critical}
             exp_annotations: {summary: The rollout of pool a is halted; see `kubectl bootc-rollout status`.}
-      - {alertname: BootcRolloutStuck, eval_time: 9m}
+      - {alertname: BootcRolloutStuck, eval_time: 1m}
       - alertname: BootcRolloutStuck
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {pool: b, severity: warning}
-            exp_annotations: {summary: "Pool b is invalid, or degraded nodes hold all its slots."}
+          - exp_labels: {pool: b, severity: critical}
+            exp_annotations: {summary: Pool b cannot go on without a person; see `kubectl bootc-rollout status`.}
 
   - name: only lasting faults and silences alert
     interval: 1m

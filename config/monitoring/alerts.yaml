@@ -12,10 +12,10 @@ groups:
 
       - alert: BootcRolloutStuck
         expr: max by (pool) (bootc_rollout_stuck) == 1 unless max by (pool) (bootc_rollout_halted) == 1
-        for: 10m
-        labels: {severity: warning}
+        for: 2m
+        labels: {severity: critical}
         annotations:
-          summary: Pool {{ $labels.pool }} is invalid, or degraded nodes hold all its slots.
+          summary: Pool {{ $labels.pool }} cannot go on without a person; see `kubectl bootc-rollout status`.
 
       - alert: BootcRolloutNodesDegraded
         expr: max by (pool) (bootc_rollout_nodes{phase="Degraded"}) > 0
@@ -43,7 +43,7 @@ groups:
         expr: >-
           time() - max by (pool) (bootc_rollout_last_progress_timestamp_seconds) > 2 * 3600
           and on (pool)
-          bootc_rollout_state{reason=~"RolloutInProgress|GateClosed|NotReadyNodes|WaitingForControlPlane|TagResolutionError"}
+          bootc_rollout_state{reason=~"RolloutInProgress|GateClosed|NotReadyNodes|WaitingForControlPlane|TagResolutionError|LedgerUnwritable"}
         for: 1h
         labels: {severity: warning}
         annotations:

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::DynamicObject;
-use rollout_api::{NodeView, Pool, Version};
+use rollout_api::report::MESSAGE_LIMIT;
+use rollout_api::{NodeView, Pool, Version, text};
 use rollout_plan::{Premise, TIMED, UNTIMED, Write};
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
@@ -31,6 +33,8 @@ pub struct Applier {
     pub announcer: Announcer,
     /// By pool: when its status was last written.
     statuses: HashMap<String, Instant>,
+    /// By pool: why its ledger, which has to be written, could not be.
+    pub unwritten: HashMap<String, String>,
     /// By object: when a write that failed may be made again.
     resting: HashMap<String, Instant>,
     /// By slot and version: since when its clock has been due.
@@ -41,11 +45,13 @@ enum Done {
     Lease(Box<Lease>),
     Deleted(String, Version),
     Pool(Box<DynamicObject>),
+    Ledger(Box<ConfigMap>),
 }
 
 impl Applier {
     pub fn new(apis: Apis, announcer: Announcer) -> Self {
-        Self { apis, announcer, statuses: HashMap::new(), resting: HashMap::new(), untimed: HashMap::new() }
+        let (statuses, unwritten, resting, untimed) = Default::default();
+        Self { apis, announcer, statuses, unwritten, resting, untimed }
     }
 
     /// Returns when to plan again, if any write was made or is still owed.
@@ -54,7 +60,8 @@ impl Applier {
         self.resting.retain(|_, until| now < *until);
         let since = |slot| (self.untimed.get(&slot).copied().unwrap_or(now), slot);
         self.untimed = writes.iter().filter_map(timed_slot).map(since).map(|(since, slot)| (slot, since)).collect();
-        let mut wakes = Vec::new();
+        let is_owed = |name: &String| writes.iter().any(|it| matches!(it, Write::Ledger { pool, .. } if pool == name));
+        let mut wakes = Vec::from_iter(self.unwritten.extract_if(|pool, _| !is_owed(pool)).map(|_| now));
         writes.retain(|write| self.not_before(write).filter(|at| now < *at).map(|at| wakes.push(at)).is_none());
 
         // A status wakes every agent, and the slots of a halt must not queue behind that.
@@ -72,23 +79,33 @@ impl Applier {
         for (write, result) in results {
             let rest = match result {
                 Ok(Ok(None)) => AFTER_CONFLICT,
-                Ok(Ok(Some(Done::Pool(pool)))) if is_at(&pool, &write) => failed(&write, OLD_CRD),
+                Ok(Ok(Some(Done::Pool(pool)))) if is_at(&pool, &write) => self.failed(&write, OLD_CRD),
                 Ok(Ok(Some(done))) => {
                     self.tell(&write, caches);
                     match done {
                         Done::Lease(lease) => caches.slots.written(*lease),
                         Done::Deleted(name, version) => caches.slots.forget(&name, version),
                         Done::Pool(pool) => caches.pools.written(*pool),
+                        Done::Ledger(map) => caches.ledgers.as_mut().map_or((), |ledgers| ledgers.written(*map)),
                     }
                     Duration::ZERO
                 }
-                Ok(Err(error)) => failed(&write, &error.to_string()),
-                Err(_) => failed(&write, "the API server did not answer in time"),
+                Ok(Err(kube::Error::Api(status))) => self.failed(&write, &status.message),
+                Ok(Err(error)) => self.failed(&write, &error.to_string()),
+                Err(_) => self.failed(&write, "the API server did not answer in time"),
             };
             self.resting.insert(object(&write), Instant::now() + rest);
             wakes.push(Instant::now() + rest);
         }
         wakes.into_iter().min()
+    }
+
+    fn failed(&mut self, write: &Write, error: &str) -> Duration {
+        warn!("Cannot write {}: {error}", object(write));
+        if let Write::Ledger { pool, .. } = write {
+            self.unwritten.insert(pool.clone(), text::clip(error, MESSAGE_LIMIT));
+        }
+        AFTER_FAILURE
     }
 
     fn not_before(&self, write: &Write) -> Option<Instant> {
@@ -106,10 +123,12 @@ impl Applier {
             Write::Delete { name, .. } => info!("Slot {name} is no longer on offer"),
             Write::Update { slot, change: TIMED, .. } => debug!("Slot {} is timed", slot.name),
             Write::Update { slot, change, .. } => info!("Slot {} is {change}", slot.name),
+            Write::Ledger { pool, .. } => debug!("The ledger of pool {pool} is written"),
             Write::Status { pool, status, .. } => {
                 self.statuses.insert(pool.clone(), Instant::now());
                 let Some(before) = caches.pools.get(pool) else { return };
-                for it in &status.conditions {
+                // The others only repeat these.
+                for it in status.conditions.iter().take(2) {
                     if before.status.condition(&it.type_).is_none_or(|old| old.reason != it.reason) {
                         info!("Pool {pool}: {}={} {}: {}", it.type_, it.status, it.reason, it.message);
                     }
@@ -134,13 +153,9 @@ fn object(write: &Write) -> String {
         Write::Offer(slot) => format!("slot {}", slot.name),
         Write::Update { slot, .. } => format!("slot {}", slot.name),
         Write::Delete { name, .. } => format!("slot {name}"),
+        Write::Ledger { pool, .. } => format!("the ledger of pool {pool}"),
         Write::Status { pool, .. } => format!("the status of pool {pool}"),
     }
-}
-
-fn failed(write: &Write, error: &str) -> Duration {
-    warn!("Cannot write {}: {error}", object(write));
-    AFTER_FAILURE
 }
 
 /// `None` if the cache was behind.
@@ -161,16 +176,19 @@ async fn make(apis: &Apis, write: &Write) -> kube::Result<Option<Done>> {
         Write::Update { slot, .. } => {
             apis.leases.patch(&slot.name, &patching, &Patch::Merge(slot.to_patch())).await.map(lease)
         }
+        Write::Ledger { pool, ledger, over } => {
+            crate::ledgers::write(&apis.ledgers, pool, ledger, over.as_ref()).await.map(|map| Done::Ledger(map.into()))
+        }
         Write::Status { pool, version, status, .. } => {
             let patch =
                 Patch::Merge(json!({"metadata": {"resourceVersion": version.max(&1).to_string()}, "status": status}));
             apis.pools.patch_status(pool, &patching, &patch).await.map(|pool| Done::Pool(Box::new(pool)))
         }
     };
-    let is_offer = matches!(write, Write::Offer(_));
+    let is_new = matches!(write, Write::Offer(_) | Write::Ledger { over: None, .. });
     match result {
-        // What an offer does not find is the namespace.
-        Err(kube::Error::Api(status)) if status.code == 409 || (status.code == 404 && !is_offer) => Ok(None),
+        // What a new object does not find is the namespace.
+        Err(kube::Error::Api(status)) if status.code == 409 || (status.code == 404 && !is_new) => Ok(None),
         result => result.map(Some),
     }
 }

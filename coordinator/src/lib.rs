@@ -4,6 +4,7 @@ mod announce;
 mod apply;
 mod election;
 mod history;
+mod ledgers;
 mod lookups;
 pub mod run;
 mod web;

@@ -17,7 +17,7 @@ use crate::election::Election;
 use crate::history::History;
 use crate::lookups::Lookups;
 use crate::web::{self, Probes, Requests, Snapshot};
-use rollout_view::cache::{Apis, Caches};
+use rollout_view::cache::{Apis, Cache, Caches};
 
 /// Shows the liveness probe that the loop turns, and catches up with a clock that was set.
 const TICK: Duration = Duration::from_secs(20);
@@ -74,6 +74,7 @@ async fn coordinate(
     mut requests: Requests,
 ) -> std::convert::Infallible {
     let mut caches = Caches::watch(&apis);
+    caches.ledgers = Some(Cache::watch("ledgers", &apis.ledgers, crate::ledgers::read));
     let mut applier = Applier::new(apis, announcer);
     let history = History::of(&mut caches);
     let mut rested = Instant::now();
@@ -87,7 +88,7 @@ async fn coordinate(
             lookups.forget();
         }
         let mut wake = Instant::now() + TICK;
-        if let Some(cluster) = caches.cluster().filter(|_| election.is_leader()) {
+        if let Some(cluster) = caches.cluster().filter(|_| election.is_leader() && caches.outage().is_none()) {
             let (now, began) = (Timestamp::now(), Instant::now());
             let plan = rollout_plan::plan(&Cluster { answers: lookups.answers(), ..cluster.clone() }, now);
             rested = began + (began.elapsed() * REST_PER_WORK).min(LONGEST_REST);
@@ -95,6 +96,9 @@ async fn coordinate(
             plan.asks.into_iter().for_each(|ask| lookups.ask(ask));
             let due = plan.wake.map(|at| Instant::now() + at.duration_since(now).try_into().unwrap_or_default());
             let again = applier.apply(plan.writes, &mut caches).await;
+            for pool in caches.pools.items().unwrap_or_default() {
+                lookups.note_ledger(&pool.uid, applier.unwritten.get(&pool.name));
+            }
             wake = [due, again].into_iter().flatten().fold(wake, Instant::min);
         }
         for rollback in history.take_rollbacks().into_iter().filter(|_| election.is_leader()) {

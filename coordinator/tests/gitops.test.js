@@ -18,6 +18,7 @@ function pool(state, health, observedGeneration = 2) {
   const conditions = [
     condition("UpToDate", state, state === "AllUpdated"),
     condition("Degraded", health, health !== "Healthy"),
+    condition("Stalled", state, state === "StepFailed"),
   ];
   return { metadata: { generation: 2 }, status: { observedGeneration, conditions } };
 }
@@ -57,6 +58,7 @@ for (const [state, health, inArgo, inFlux] of [
   ["NoSlots", "Healthy", "Suspended: UpToDate", "inProgress"],
   ["RolloutHalted", "RolloutHalted", "Degraded: Degraded", "failed"],
   ["SlotsDegraded", "NodeDegraded", "Degraded: Degraded", "failed"],
+  ["StepFailed", "NodeDegraded", "Degraded: Degraded", "failed"],
   ["NodeDegraded", "NodeDegraded", "Degraded: Degraded", "failed"],
   ["InvalidSpec", "InvalidSpec", "Degraded: Degraded", "failed"],
   ["TagResolutionError", "TagResolutionError", "Degraded: Degraded", "failed"],

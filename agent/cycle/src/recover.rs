@@ -59,7 +59,8 @@ pub fn adopt_slot(cx: &Cx) -> Flow {
     if cx.slot.is_some() {
         return Break(Action::WriteSlot(slot.released()));
     }
-    let was_used = slot.committed.is_some() || slot.degraded.is_some() || slot.reoffered;
+    // A record that knows of a cycle would know of this one too. The slot is then stale, as after a restore of etcd.
+    let was_used = (slot.committed.is_some() || slot.degraded.is_some() || slot.reoffered) && cx.record.attempts == 0;
     let pool = view.pools.iter().find(|pool| pool.owns(slot));
     // Only the pool can still say what healthy means.
     if let Some(why) = pool.filter(|pool| was_used && pool.settings.is_err()).and_then(|pool| pool.doubt()) {

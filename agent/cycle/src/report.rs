@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rollout_api::report::{FORMAT, MESSAGE_LIMIT, WaitReason};
-use rollout_api::{Fault, NodeView, Phase, Reason, Report, Reported, Revision, names, text};
+use rollout_api::{Digest, Fault, NodeView, Phase, Reason, Report, Reported, Revision, names, text};
 
 use crate::context::Cx;
 use crate::host::{Deployment, GREENBOOT, GREENBOOT_FIX};
@@ -104,6 +104,10 @@ pub fn report(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>)
         since: unchanged.and_then(|old| old.since).or(Timestamp::from_second(cx.host.time_of_day.as_second()).ok()),
         waiting_for,
         wait_reason,
+        booted_digest: match cx.images.map(|images| &images.booted) {
+            Some(it) => Digest::of_reference(&it.reference).is_none().then(|| it.digest.clone()),
+            None => old.filter(|_| booted.is_some()).and_then(|old| old.booted_digest.clone()),
+        },
         booted,
         staged,
         rollback,

@@ -7,7 +7,8 @@ mod rollout;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
-use schemars::JsonSchema;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 use smart_default::SmartDefault;
@@ -35,6 +36,7 @@ use crate::status::PoolStatus;
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"UpToDate\")].message"}"#
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = RecursiveTransform(limit_lists))]
 pub struct RolloutPoolSpec {
     /// The nodes of this pool. `{}` selects every node.
     pub node_selector: LabelSelector,
@@ -59,6 +61,15 @@ pub struct RolloutPoolSpec {
     /// Work that each member does once, on a drained node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub operation: Option<Operation>,
+}
+
+/// Only the API server knows these limits, so a pool that was stored with a longer list still works.
+fn limit_lists(schema: &mut Schema) {
+    let properties = schema.get_mut("properties").and_then(|it| it.as_object_mut()).into_iter().flatten();
+    for (name, list) in properties.filter(|(_, it)| it.get("items").is_some() && it.get("maxItems").is_none()) {
+        // A selector may name every node.
+        list["maxItems"] = if name == "values" { 10_000 } else { 128 }.into();
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,16 +1,17 @@
-//! What a pool's two conditions say.
+//! What a pool's conditions say.
 
 use std::collections::BTreeMap;
 
 use rollout_api::report::WaitReason;
+use rollout_api::status::STEP_FAILED;
 use rollout_api::{Phase, Pool, Reason, Report, Retry, Slot};
 
+use crate::Assessment;
 use crate::health::NodeState::{Draining, Rebooting, RollingBack, Verifying};
 use crate::health::{NodeState, Problem};
 use crate::lookups;
 use crate::roster::Member;
-use crate::rules::Assessment;
-use crate::wait::Wait;
+use crate::wait::{Step, Wait};
 
 /// How many nodes may say in the message what they wait for.
 const WAITS_SHOWN: usize = 3;
@@ -34,7 +35,7 @@ impl<'a> Assessment<'a> {
     }
 
     pub fn up_to_date(&'a self, pool: &'a Pool) -> Verdict<'a> {
-        let Self { roster, findings, offer } = self;
+        let Self { roster, findings, offer, .. } = self;
         let unmet = |wait: Wait<'a>| Verdict { holds: false, reason: wait.reason(), why: vec![wait] };
         let settings = match (&pool.settings, &offer.invalid) {
             (Err(error), _) | (_, Some(error)) => return unmet(Wait::Invalid(error.clone())),
@@ -54,11 +55,13 @@ impl<'a> Assessment<'a> {
         let is_out = |is: NodeState| matches!(is, Draining | Rebooting | Verifying | RollingBack);
         let is_busy = findings.of(roster).any(|(it, is)| it.slot.is_some() && is_out(is));
         let stuck: Vec<_> = findings.problems.iter().filter(|problem| problem.slot.is_some()).collect();
+        let failed_step = offer.waits.iter().find(|wait| wait.reason() == STEP_FAILED);
         let stops = [
             self.halt(),
             settings.paused.then_some(Wait::Paused),
             (roster.allowed() == 0 && !roster.members.is_empty()).then_some(Wait::NoSlots),
             (stuck.len() >= roster.allowed().max(1)).then_some(Wait::SlotsDegraded(stuck)),
+            failed_step.cloned(),
             (degraded > 0 && degraded == behind).then_some(Wait::OnlyDegraded),
         ];
         let mut why = Vec::from_iter(stops.into_iter().flatten().next());
@@ -68,7 +71,7 @@ impl<'a> Assessment<'a> {
             (_, Some(wait)) if !is_busy || matches!(wait, Wait::Window(_)) => wait.reason(),
             _ => "RolloutInProgress",
         };
-        why.extend(offer.waits.iter().cloned());
+        why.extend(offer.waits.iter().filter(|wait| reason != STEP_FAILED || wait.reason() != reason).cloned());
         why.extend(offer.terms.zone.as_ref().map(|(key, value)| Wait::Zone(key, value)));
         why.extend(pool.expedite.as_ref().and_then(|it| Some(Wait::Expedite(it.as_ref().err()?))));
         why.extend(self.absentees());
@@ -78,9 +81,23 @@ impl<'a> Assessment<'a> {
         Verdict { holds: false, reason, why }
     }
 
-    fn halt(&self) -> Option<Wait<'a>> {
-        let failed = self.findings.problems.iter().filter(|it| it.counts).map(|it| it.node);
-        self.findings.halted.then(|| Wait::Halt(failed.collect()))
+    /// Why only a person can move the rollout, if that is so.
+    pub fn stall<'v>(&self, up_to_date: &'v Verdict<'a>) -> Option<(&'static str, &'v Wait<'a>)> {
+        // A holder reports its old fault for a moment after a new image or a retry has answered it.
+        let holds_on = |it: &&&Problem| it.counts || it.is_down || it.slot.is_some_and(Slot::is_unreadable);
+        let wait = up_to_date.why.iter().find(|wait| wait.reason() == up_to_date.reason)?;
+        let reason = match wait {
+            Wait::Halt(_) | Wait::Invalid(_) => wait.reason(),
+            Wait::Step(_, Step::Failed(_) | Step::Gone(..)) => STEP_FAILED,
+            Wait::SlotsDegraded(all) if all.iter().filter(holds_on).count() >= self.roster.allowed() => wait.reason(),
+            Wait::OnlyDegraded if self.findings.problems.iter().all(|it| it.counts) => wait.reason(),
+            _ => return None,
+        };
+        Some((reason, wait))
+    }
+
+    fn halt(&'a self) -> Option<Wait<'a>> {
+        Some(Wait::Halt(self.halt.as_ref()?.iter().map(String::as_str).collect()))
     }
 
     fn tag_error(&self, pool: &Pool) -> Option<Wait<'a>> {
@@ -95,10 +112,12 @@ impl<'a> Assessment<'a> {
             findings.of(roster).filter(|(it, is)| test(it, *is)).map(|(it, _)| it.node.name.as_str()).collect()
         };
         let some = |wait: fn(_) -> Wait<'a>, nodes: Vec<&'a str>| (!nodes.is_empty()).then(|| wait(nodes));
+        let is_named = self.offer.waits.iter().any(|wait| matches!(wait, Wait::Slotless(_)));
+        let is_down = |it: &Member| !it.node.ready && !(is_named && findings.slotless.contains(&it.node.name.as_str()));
         let earlier = roster.seats.iter().filter(|seat| !roster.owns(seat.slot) && seat.node().is_some());
         let waits = [
             some(Wait::Silent, members(&|_, is| is == NodeState::NotReporting)),
-            some(Wait::Down, members(&|it, is| is.is_behind() && it.slot.is_none() && !it.node.ready)),
+            some(Wait::Down, members(&|it, is| is.is_behind() && it.slot.is_none() && is_down(it))),
             some(Wait::EarlierPool, earlier.map(|seat| seat.holder).collect()),
             some(Wait::DeletedPool, members(&|it, _| it.slot.is_some_and(|slot| slot.pool != roster.name))),
             some(Wait::Arriving, roster.arriving.clone()),

@@ -1,9 +1,10 @@
-//! How each member is doing, and whether the rollout must halt.
+//! How each member is doing.
 
 use jiff::Timestamp;
 use rollout_api::{Digest, NodeView, Phase, Reason, Report, Reported, Retry, Slot, names};
 
 use crate::Plan;
+use crate::evidence::is_outdated;
 use crate::roster::{Member, Roster, Seat};
 
 #[derive(Default)]
@@ -12,7 +13,8 @@ pub struct Findings<'a> {
     pub states: Vec<NodeState>,
     /// At most one for each node.
     pub problems: Vec<Problem<'a>>,
-    pub halted: bool,
+    /// Members that are out of service in a cycle whose slot is gone.
+    pub slotless: Vec<&'a str>,
 }
 
 /// The phase of a member as its pool counts it, in the order of a progress bar.
@@ -94,9 +96,16 @@ pub fn examine<'a>(roster: &Roster<'a>, now: Timestamp, plan: &mut Plan) -> Find
         findings.problems.extend(problem);
     }
     findings.problems.extend(roster.seats.iter().filter_map(|seat| stranger(roster, seat)));
-    let failures = findings.problems.iter().filter(|problem| problem.counts).count();
-    findings.halted = roster.settings().is_some_and(|settings| failures >= settings.failure_threshold);
+    findings.slotless =
+        roster.members.iter().filter(|it| is_slotless(roster, it)).map(|it| it.node.name.as_str()).collect();
     findings
+}
+
+/// A report that still names a slot may only be behind the release, so its Node must be down too.
+fn is_slotless(roster: &Roster, Member { node, slot }: &Member) -> bool {
+    let is_out =
+        |it: &Report| it.phase.is_disruptive() && it.phase != Phase::Draining && (it.slot.is_none() || !node.ready);
+    slot.is_none() && roster.report(node).is_some_and(is_out) && roster.seats.iter().all(|it| it.holder != node.name)
 }
 
 fn state(roster: &Roster, Member { node, slot }: &Member) -> NodeState {
@@ -119,13 +128,6 @@ fn state(roster: &Roster, Member { node, slot }: &Member) -> NodeState {
         }
         _ => NodeState::Pending,
     }
-}
-
-/// For a node that has no committed slot. A soft reboot keeps the boot ID, so there only the phase shows that the agent
-/// has not come back.
-fn is_outdated(node: &NodeView, report: &Report) -> bool {
-    let is_from_another_boot = !node.boot_id.is_empty() && report.boot.split('/').next() != Some(&node.boot_id);
-    node.ready && (is_from_another_boot || (report.phase == Phase::Rebooting && report.slot.is_some()))
 }
 
 /// Once every member has run an image, a node that goes down is no longer held against it.

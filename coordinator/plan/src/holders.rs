@@ -9,17 +9,21 @@ use crate::rules::Offer;
 use crate::{Plan, Premise, deadline};
 
 /// Holders that failed come first in line, so they use up turns of `offer`.
-pub fn plan(roster: &Roster, offer: &mut Offer, now: Timestamp, plan: &mut Plan) {
+pub fn plan(roster: &Roster, offer: &mut Offer, is_recorded: bool, now: Timestamp, plan: &mut Plan) {
     let mut seats: Vec<&Seat> = roster.seats.iter().collect();
     seats.sort_by_key(|seat| (!seat.slot.is_control_plane(), !seat.node().is_some_and(|node| node.ready)));
-    seats.into_iter().for_each(|seat| plan_one(roster, seat, offer, now, plan));
+    seats.into_iter().for_each(|seat| plan_one(roster, seat, offer, is_recorded, now, plan));
 }
 
-fn plan_one(roster: &Roster, seat: &Seat, offer: &mut Offer, now: Timestamp, plan: &mut Plan) {
+fn plan_one(roster: &Roster, seat: &Seat, offer: &mut Offer, is_recorded: bool, now: Timestamp, plan: &mut Plan) {
     let is_needed = seat.slot.is_control_plane() && !offer.control_plane.can_spare(seat.holder);
     let closed = offer.closed.or(is_needed.then_some("ControlPlaneNotReady"));
     let slot = seat.slot;
+    let closed = closed.or((offer.is_overfull && slot.committed.is_none() && !slot.reoffered).then_some("OverBudget"));
     let premise = || Some(Premise::new(roster.name, seat.holder, roster.pool, seat.namesake));
+    if !is_recorded && slot.degraded.is_some() {
+        return withdraw(slot, closed, plan);
+    }
     if roster.is_reclaimable(seat) {
         return plan.update(slot.released().withdrawn_for("Reclaimed"), "reclaimed", premise());
     }

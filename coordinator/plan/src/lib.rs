@@ -3,14 +3,18 @@
 //! [`plan`] compares the cluster with what it should be, and returns the writes that would close the gap. They are
 //! independent and each is conditional, so a driver may lose any of them, plan from a stale cache, or run twice.
 
+mod assessment;
 mod conditions;
 mod deadline;
+pub mod evidence;
 pub mod health;
 mod holders;
+pub mod ledger;
 pub mod lookups;
 pub mod news;
 mod offers;
 mod premise;
+pub mod remedy;
 pub mod roster;
 mod rules;
 mod status;
@@ -20,11 +24,12 @@ pub mod words;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use assessment::{Assessment, assess};
 use jiff::Timestamp;
+use ledger::{Ledger, Stored};
 use lookups::{Answers, Ask};
 pub use premise::Premise;
 use rollout_api::{NodeView, Pool, PoolStatus, Slot, Version};
-pub use rules::{Assessment, assess};
 
 /// The `change` of a write that only starts a holder's clock.
 pub const TIMED: &str = "timed";
@@ -39,6 +44,8 @@ pub struct Cluster<'a> {
     pub nodes: Vec<&'a NodeView>,
     /// Every Lease of the namespace.
     pub slots: Vec<&'a Slot>,
+    /// `None` for a reader without the right to them. Each is then taken from its pool's status, and is not written.
+    pub ledgers: Option<Vec<&'a Stored>>,
     /// By the UID of the pool.
     pub answers: BTreeMap<&'a str, &'a Answers>,
 }
@@ -66,6 +73,8 @@ pub enum Write {
         /// To be confirmed first, past every cache.
         premise: Option<Box<Premise>>,
     },
+    /// Store the pool's ledger, if what is stored is still `over`.
+    Ledger { pool: String, ledger: Ledger, over: Option<Stored> },
     /// Replace the pool's status, if the pool is still at `version`.
     Status {
         pool: String,
@@ -83,14 +92,16 @@ pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
     let cluster = &Cluster { pools: pools.iter().map(AsRef::as_ref).collect(), ..stored.clone() };
 
     for mut it in assess(cluster, now, &mut plan) {
-        let Assessment { roster, offer, .. } = &mut it;
+        let Assessment { roster, offer, is_recorded, .. } = &mut it;
         let stored = live().find(|pool| pool.name == roster.name);
         // Agents learn of a new revision from the status, so the slots follow once that is written.
         if stored.and_then(Pool::revision) == roster.revision() {
-            holders::plan(roster, offer, now, &mut plan);
+            holders::plan(roster, offer, *is_recorded, now, &mut plan);
+            offer.undecided |= !*is_recorded;
             offers::plan(roster, offer, &cluster.slots, &mut plan);
         }
-        if let Some(stored) = stored {
+        // What the status says is in the ledger by then, unless the status has to say why it is not.
+        if let Some(stored) = stored.filter(|_| *is_recorded || roster.answers.ledger.is_some()) {
             status::plan(&it, &stored.status, now, &mut plan);
         }
     }

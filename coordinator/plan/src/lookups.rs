@@ -52,11 +52,13 @@ pub struct Answers {
     pub secret: Option<(Stamp, Result<(), String>)>,
     /// One sentence for each gate that is closed.
     pub gates: Option<(Stamp, Vec<String>)>,
+    /// Why the last write of the ledger failed, if it did.
+    pub ledger: Option<String>,
 }
 
 impl Default for &Answers {
     fn default() -> Self {
-        &Answers { tag: None, secret: None, gates: None }
+        &Answers { tag: None, secret: None, gates: None, ledger: None }
     }
 }
 
@@ -64,12 +66,13 @@ impl Answers {
     /// For whoever is not the leading coordinator: the answers as far as the pool's status has them.
     pub fn stored_in(pool: &Pool, now: Timestamp) -> Self {
         let stamp = Stamp { generation: pool.status.observed_generation, at: now, after: Version::MAX };
-        let LookupErrors { tag, pull_secret, gates } = pool.status.lookup_errors.clone().unwrap_or_default();
+        let LookupErrors { tag, pull_secret, gates, ledger } = pool.status.lookup_errors.clone().unwrap_or_default();
         let is_closed = pool.status.condition(UP_TO_DATE).is_some_and(|it| it.reason == GATE_CLOSED);
         Self {
             tag: tag.map(|error| (stamp, Err(error))),
             secret: Some((stamp, pull_secret.map_or(Ok(()), Err))),
             gates: (!is_closed || !gates.is_empty()).then_some((stamp, gates)),
+            ledger,
         }
     }
 }

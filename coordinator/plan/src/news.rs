@@ -1,6 +1,6 @@
 //! The steps of a pool that a person cares about. Each becomes an Event, and some go to the webhook.
 
-use rollout_api::status::{DEGRADED, HALTED, INVALID_SPEC, PAUSED, SLOTS_DEGRADED, TAG_ERROR, UP_TO_DATE};
+use rollout_api::status::{DEGRADED, HALTED, INVALID_SPEC, PAUSED, SLOTS_DEGRADED, STEP_FAILED, TAG_ERROR, UP_TO_DATE};
 use rollout_api::{Phase, PoolStatus, Report, Revision};
 
 use crate::words::plain;
@@ -69,7 +69,7 @@ pub fn between(old: &PoolStatus, new: &PoolStatus, has_started: bool) -> Vec<New
             // The other condition tells of the last four.
             "RolloutInProgress" | HALTED | INVALID_SPEC | TAG_ERROR | "NodeDegraded" => None,
             PAUSED => Some(News::normal(PAUSED, &state.message)),
-            SLOTS_DEGRADED => Some(News::warning(&state.reason, &state.message)),
+            SLOTS_DEGRADED | STEP_FAILED => Some(News::warning(&state.reason, &state.message)),
             wait => Some(News { is_routine: true, ..News::normal(wait, &state.message) }),
         });
     }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use rollout_api::{NodeView, Phase, Pool, Reason, Report, Revision, Settings, Slot, membership};
 
-use crate::Cluster;
 use crate::lookups::Answers;
+use crate::{Cluster, evidence};
 
 /// Everything that goes by one pool's name.
 #[derive(Default)]
@@ -114,9 +114,13 @@ impl<'a> Roster<'a> {
     pub fn is_reclaimable(&self, seat: &Seat) -> bool {
         let slot = seat.slot;
         let has_moved_on = self.revision().is_some() && slot.revision.is_some() && !self.is_still_asked(slot);
+        // The same host under a Node that was registered anew.
+        let has_passed = seat.namesake.filter(|node| evidence::is_in_service(node)).and_then(|node| node.report.get());
+        let has_passed = has_passed
+            .is_some_and(|it| it.phase == Phase::UpToDate && it.verified.is_some() && it.verified == slot.revision);
         match seat.node() {
             Some(node) => node.is_excluded() || (slot.release_asked && slot.is_unreadable()),
-            None => slot.committed.is_none() || slot.release_asked || has_moved_on || self.pool.is_none(),
+            None => slot.committed.is_none() || slot.release_asked || has_moved_on || self.pool.is_none() || has_passed,
         }
     }
 
@@ -144,6 +148,11 @@ impl<'a> Roster<'a> {
     pub fn turn_spent_in(&self, slot: &'a Slot) -> Option<&'a str> {
         let is_current = self.owns(slot) && slot.revision.as_ref() == self.revision();
         slot.spent_by.as_deref().filter(|node| is_current && self.excluded_node(node).is_none())
+    }
+
+    /// The member or the excluded node of this name.
+    pub fn node(&self, name: &str) -> Option<&'a NodeView> {
+        self.position(name).map(|index| self.members[index].node).or_else(|| self.excluded_node(name))
     }
 
     pub fn excluded_node(&self, name: &str) -> Option<&'a NodeView> {

@@ -5,14 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use rollout_api::status::{CROWD, DEGRADED, LookupErrors, MESSAGE_LIMIT, OperationStatus, UP_TO_DATE};
+use rollout_api::status::{READY, RECONCILING, STALLED};
 use rollout_api::{Pool, PoolStatus, text};
 
 use crate::conditions::Verdict;
 use crate::health::NodeState;
-use crate::rules::Assessment;
 use crate::wait::Wait;
 use crate::words::{self, Words};
-use crate::{Plan, Write, lookups};
+use crate::{Assessment, Plan, Write, lookups};
 
 /// Every agent receives each status, so above this size a mere change of counts waits its turn.
 const SMALL_POOL: usize = 20;
@@ -20,13 +20,14 @@ const SPACING_PER_MEMBER: Duration = Duration::from_millis(50);
 const LONGEST_SPACING: Duration = Duration::from_secs(30);
 /// What the nodes' faults may take of a message. The rest is for a halt and for conflicts.
 const ROOM: usize = MESSAGE_LIMIT * 3 / 4;
+const GIST: usize = 400;
 
 pub fn plan(assessment: &Assessment, stored: &PoolStatus, now: Timestamp, plan: &mut Plan) {
-    let Assessment { roster, findings, offer } = assessment;
+    let Assessment { roster, findings, ledger, offer, .. } = assessment;
     let Some(pool) = roster.pool else { return };
     let old = &pool.status;
     let (up_to_date, degraded) = (assessment.up_to_date(pool), assessment.degraded(pool));
-    let words = Words { roster, pool, has_plugin: false };
+    let words = Words { assessment, pool, has_plugin: false };
     let state = match up_to_date.why.as_slice() {
         [Wait::Invalid(error)] => vec![format!("Nothing reboots until the spec is valid: {error}")],
         [wait @ (Wait::Resolving(_) | Wait::TagError(..))] => vec![words.sentence(wait)],
@@ -42,12 +43,21 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, now: Timestamp, plan: 
         tag: lookups::current(pool, &roster.answers.tag).and_then(|it| it.1.clone().err()),
         pull_secret: lookups::current(pool, &roster.answers.secret).and_then(|it| it.1.clone().err()),
         gates: gates.take(words::NAMES_SHOWN).collect(),
+        ledger: roster.answers.ledger.clone(),
     };
+    // The other three follow kstatus. Every agent receives them, so they are short.
+    let stall = assessment.stall(&up_to_date);
+    let (reason, gist) = stall.map_or((up_to_date.reason, String::new()), |(reason, wait)| (reason, words.wait(wait)));
+    let gist = [if gist.is_empty() { "See the condition UpToDate".into() } else { text::clip(&gist, GIST) }];
+    let like = |holds| Verdict { holds, reason, why: Vec::new() };
     let status = PoolStatus {
         observed_generation: pool.generation,
         deployed_digest: if is_newly_deployed { &target } else { &old.deployed_digest }.clone(),
         previous_digest: if is_newly_deployed { &old.deployed_digest } else { &old.previous_digest }.clone(),
         target_digest: target,
+        last_good_digest: ledger.last_good(pool).map(ToString::to_string),
+        history: if assessment.is_recorded { &ledger.history } else { &old.history }.clone(),
+        observed_retry: ledger.retry.clone(),
         available_digest: old.available_digest.clone(),
         resolved_ref: old.resolved_ref.clone(),
         operation: old.operation.clone().map(|it| OperationStatus { finished: it.finished || is_done, ..it }),
@@ -61,6 +71,9 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, now: Timestamp, plan: 
         conditions: vec![
             condition(pool, UP_TO_DATE, &up_to_date, &state, now),
             condition(pool, DEGRADED, &degraded, &troubles(words, &degraded.why), now),
+            condition(pool, READY, &like(up_to_date.holds), &gist, now),
+            condition(pool, RECONCILING, &like(!up_to_date.holds && stall.is_none()), &gist, now),
+            condition(pool, STALLED, &like(stall.is_some()), &gist, now),
         ],
     };
     if status != *stored {
@@ -71,18 +84,18 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, now: Timestamp, plan: 
 }
 
 /// Each reason has its share of the message, so that no problem hides another.
-fn troubles(words: Words, why: &[Wait]) -> Vec<String> {
+fn troubles<'a>(words: Words<'a>, why: &[Wait<'a>]) -> Vec<String> {
     let reasons = why.iter().filter(|it| matches!(it, Wait::Faults(_))).count();
-    let sentence = |wait: &Wait| match wait {
+    let sentence = |wait: &Wait<'a>| match wait {
         Wait::Faults(_) => text::clip(&words.sentence(wait), ROOM / reasons),
-        _ => words.wait(wait),
+        _ => words.sentence(wait),
     };
     if why.is_empty() { vec!["No node has a fault".into()] } else { why.iter().map(sentence).collect() }
 }
 
 fn spacing(old: &PoolStatus, new: &PoolStatus) -> Duration {
     let gist = |status: &PoolStatus| {
-        let reasons: Vec<String> = status.conditions.iter().map(|condition| condition.reason.clone()).collect();
+        let reasons = Vec::from_iter(status.conditions.iter().map(|it| (it.reason.clone(), it.status.clone())));
         let mut rest = PoolStatus { conditions: Vec::new(), lookup_errors: None, ..status.clone() };
         (rest.updated_count, rest.updating_count, rest.degraded_count) = (0, 0, 0);
         // Waiters go by their own number, so they hear at once when the crowd ends, and when they fall to a quarter.

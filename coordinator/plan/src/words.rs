@@ -6,9 +6,11 @@ use rollout_api::report::MESSAGE_LIMIT;
 use rollout_api::settings::is_object_name;
 use rollout_api::{Pool, Reason, Slot, names, text};
 
+use crate::Assessment;
 use crate::health::{Findings, NodeState, Problem};
-use crate::roster::{Roster, Seat};
-use crate::wait::{ControlPlane, Remedy, Step, Wait};
+use crate::remedy::{Image, Remedy};
+use crate::roster::Seat;
+use crate::wait::{ControlPlane, Step, Wait};
 
 /// How many nodes a message names for one problem, before it counts the rest.
 pub const NAMES_SHOWN: usize = 10;
@@ -18,16 +20,25 @@ pub const TAKING_UP: &str = "its agent to take up this revision";
 
 #[derive(Clone, Copy)]
 pub struct Words<'a> {
-    pub roster: &'a Roster<'a>,
+    pub assessment: &'a Assessment<'a>,
     pub pool: &'a Pool,
     /// A pool's status names commands that need only kubectl. The plugin and the page name the plugin's shorter ones.
     pub has_plugin: bool,
 }
 
-impl Words<'_> {
+impl<'a> Words<'a> {
     /// The wait, and its remedy.
-    pub fn sentence(self, wait: &Wait) -> String {
-        self.wait(wait) + &wait.remedy().map(|it| format!("; {}", self.remedy(&it))).unwrap_or_default()
+    pub fn sentence(self, wait: &Wait<'a>) -> String {
+        self.wait(wait) + &self.way_out(wait).map(|it| format!("; {it}")).unwrap_or_default()
+    }
+
+    pub fn way_out(self, wait: &Wait<'a>) -> Option<String> {
+        let remedies = self.assessment.remedies(self.pool, wait);
+        let rest = remedies.iter().skip(1).map(|remedy| {
+            let joint = if matches!(remedy, Remedy::IfSilent(_)) { ";" } else { "; or" };
+            format!("{joint} {}", self.remedy(remedy))
+        });
+        Some(self.remedy(remedies.first()?) + &rest.collect::<String>())
     }
 
     pub fn wait(self, wait: &Wait) -> String {
@@ -39,6 +50,7 @@ impl Words<'_> {
                 let target = self.pool.revision().map(|revision| revision.short()).unwrap_or_default();
                 format!("The rollout is halted, as {target} failed on {}", some(failed))
             }
+            Wait::Ledger(error) => format!("No slot is offered while the pool's ledger cannot be written: {error}"),
             Wait::Paused if self.pool.paused_by_annotation => {
                 format!("The pool is paused by the annotation {}", names::PAUSED)
             }
@@ -57,8 +69,11 @@ impl Words<'_> {
             Wait::NotReadyNodes(nodes) => {
                 format!("NotReady nodes use up the slots (notReadyNodes is Count): {}", some(nodes))
             }
+            Wait::Slotless(nodes) => {
+                format!("Nodes that lost their slots in mid-cycle still use them up: {}", some(nodes))
+            }
             Wait::Step(index, wait) => {
-                let steps = self.roster.settings().map_or(0, |settings| settings.rules.steps.len());
+                let steps = self.assessment.roster.settings().map_or(0, |settings| settings.rules.steps.len());
                 format!("Step {} of {steps} {}", index + 1, step(wait))
             }
             Wait::GateAnswer => "Waiting for the gates to answer".into(),
@@ -78,25 +93,15 @@ impl Words<'_> {
         }
     }
 
-    pub fn remedy(self, remedy: &Remedy) -> String {
-        let repair = |node| format!("repair the node, or give it up with {}", self.exclude(node));
-        let retry = match &self.pool.name {
-            pool if self.has_plugin => format!("`kubectl bootc-rollout retry {pool}`"),
-            pool => format!("`kubectl annotate --overwrite rolloutpool {pool} {}=$(date +%s)`", names::RETRY),
-        };
+    fn remedy(self, remedy: &Remedy) -> String {
+        let retry = self.annotate("retry", &format!("{}=$(date +%s)", names::RETRY));
         match remedy {
-            Remedy::Repair(node) => repair(node),
-            Remedy::RepairIt(node) => format!("repair it, or give it up with {}", self.exclude(node)),
-            Remedy::RepairIfSilent(node) => format!("if it stays silent, {}", repair(node)),
-            Remedy::OrRepair(first, node) => {
-                format!("{}; if it stays NotReady or silent, {}", self.remedy(first), repair(node))
-            }
-            Remedy::Replace(node) => format!("set another image, {}", repair(node)),
-            Remedy::ReplaceOrRetry(None) => format!("set another image, or use {retry}"),
-            Remedy::ReplaceOrRetry(Some(node)) => {
-                format!("set another image, try this one again with {retry}, {}", repair(node))
-            }
-            Remedy::ReplaceOrFree(slot) => format!("set another image, or free its slot with {}", self.release(slot)),
+            Remedy::Replace(image) => self.replace(image),
+            Remedy::RetryImage => format!("try this one again with {retry}"),
+            Remedy::Repair => "repair the node".into(),
+            Remedy::RepairOrGiveUp(node) => format!("repair the node, or give it up with {}", self.exclude(node)),
+            Remedy::IfSilent(remedy) => format!("if it stays NotReady or silent, {}", self.remedy(remedy)),
+            Remedy::Free(slot) => format!("free its slot with {}", self.release(slot)),
             Remedy::CheckAndFree(slot) => format!("check the node, then free its slot with {}", self.release(slot)),
             Remedy::CheckAndRetry => format!("check the host, then go on with {retry}"),
             Remedy::MakeRoom => "make room on that disk, or mount it for writing".into(),
@@ -107,13 +112,36 @@ impl Words<'_> {
             Remedy::RemoveCause => {
                 format!("remove the cause, and the node tries again later, or at once after {retry}")
             }
-            Remedy::RebootByHand(node) => {
-                format!("drain and reboot the host to apply its staged image, {}", repair(node))
-            }
+            Remedy::RebootByHand => "drain and reboot the host to apply its staged image".into(),
             Remedy::DeleteTurns(leases) => {
                 let leases = leases[..leases.len().min(NAMES_SHOWN)].join(" ");
                 format!("let others take those turns with `kubectl delete lease -n {} {leases}`", names::NAMESPACE)
             }
+        }
+    }
+
+    fn replace(self, image: &Image) -> String {
+        let spec = self.assessment.roster.settings().and_then(|settings| settings.image.as_ref());
+        let which = match (image, spec) {
+            (Image::LastGood(digest), Some(it)) => format!(" (the last good one is {})", it.at((*digest).clone())),
+            (Image::Moved(digest), Some(it)) => {
+                format!(" (the tag has moved, and {}@{digest} takes its new digest)", it.text)
+            }
+            _ => String::new(),
+        };
+        if !self.pool.is_from_git {
+            return format!("set another image{which}");
+        }
+        let pause = format!("pause the pool with {}, and ", self.annotate("pause", &format!("{}=true", names::PAUSED)));
+        format!("{}set another image in Git{which}", if self.pool.paused_by_annotation { "" } else { &pause })
+    }
+
+    /// The plugin's `command`, or the annotation of the pool that it stands for.
+    fn annotate(self, command: &str, annotation: &str) -> String {
+        let (pool, manager) = (&self.pool.name, format!(" --field-manager={}", names::PERSON));
+        match (self.has_plugin, if self.pool.is_from_git { &manager } else { "" }) {
+            (true, _) => format!("`kubectl bootc-rollout {command} {pool}`"),
+            (false, manager) => format!("`kubectl annotate --overwrite rolloutpool {pool} {annotation}{manager}`"),
         }
     }
 
@@ -132,7 +160,7 @@ impl Words<'_> {
     fn release(self, slot: &Slot) -> String {
         // Where the holder's Node is still there, the plugin's `release` would exclude it, which is more than is meant.
         let is_gone = |it: &&Seat| it.slot.name == slot.name && it.node().is_none() && is_object_name(it.holder);
-        match self.roster.seats.iter().find(is_gone).filter(|_| self.has_plugin) {
+        match self.assessment.roster.seats.iter().find(is_gone).filter(|_| self.has_plugin) {
             Some(seat) => self.exclude(seat.holder),
             None => format!("`kubectl annotate lease -n {} {} {}=true`", names::NAMESPACE, slot.name, names::RELEASE),
         }
@@ -142,6 +170,7 @@ impl Words<'_> {
 fn step(wait: &Step) -> String {
     match wait {
         Step::Working(nodes) | Step::Unwell(nodes) => format!("waits for {} to be updated and healthy", some(nodes)),
+        Step::Failed(nodes) => format!("has failed on {}", some(nodes)),
         Step::Gone(nodes, _) => format!("waits for a person, as {} left the pool after a turn", some(nodes)),
         Step::Pause(until) => format!("pauses until {until:.0}"),
     }

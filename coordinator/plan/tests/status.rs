@@ -48,10 +48,9 @@ fn says(pool: &Pool, nodes: &[NodeView]) -> [String; 2] {
 
 #[test]
 fn progress_counts_the_phases() {
-    let phases = [Phase::UpToDate, Phase::Staged, Phase::Staged, Phase::Rebooting];
+    let phases = [Phase::UpToDate, Phase::Staged, Phase::Staged, Phase::Draining];
     let nodes: Vec<_> = phases.into_iter().enumerate().map(|(number, phase)| node(number, phase, None)).collect();
-    let expected =
-        ["False RolloutInProgress: 1/4 updated; 2 staged, 1 rebooting", "False Healthy: No node has a fault"];
+    let expected = ["False RolloutInProgress: 1/4 updated; 2 staged, 1 draining", "False Healthy: No node has a fault"];
     assert_eq!(says(&pool(|_| {}), &nodes), expected);
 }
 

@@ -4,11 +4,13 @@ mod blockers;
 mod cluster;
 mod connect;
 pub mod forecast;
+mod history;
 mod plan;
 mod render;
 mod status;
 mod steer;
 mod terminal;
+mod undo;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -92,11 +94,13 @@ enum Command {
         #[arg(long, conflicts_with_all = ["span", "until"])]
         cancel: bool,
     },
-    /// Goes back to the deployed image in mid-rollout, or to the one before it after a rollout
-    Undo {
+    /// Shows what became of the pool's last ten revisions, and its last good image
+    History {
         /// The pool
         pool: String,
     },
+    /// Goes back to the last good image, and says how many nodes will reboot
+    Undo(undo::Options),
     /// Lets a node, or every node of a pool, try again what has failed
     Retry {
         /// Write node/NAME or pool/NAME where a Node and a pool share a name
@@ -138,7 +142,8 @@ impl Cli {
                 let until = until.map_or_else(|| Timestamp::now().checked_add(span), Ok)?;
                 steer::expedite(cluster, &pool, Some(until).filter(|_| !cancel)).await?
             }
-            Command::Undo { pool } => steer::undo(cluster, &pool).await?,
+            Command::History { pool } => return history::run(cluster, &pool, output).await,
+            Command::Undo(options) => undo::run(cluster, options).await?,
             Command::Retry { name } => steer::retry(cluster, &name).await?,
             Command::Release { node } => steer::release(cluster, &node).await?,
             Command::Include { node } => steer::include(cluster, &node).await?,

@@ -1,4 +1,4 @@
-//! The commands that change something. All but `undo` write only annotations, which GitOps tools leave alone.
+//! The commands that write annotations, which GitOps tools leave alone.
 
 use std::fmt::Debug;
 
@@ -7,31 +7,34 @@ use jiff::Timestamp;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use rollout_api::expedite::Expedite;
-use rollout_api::{Digest, NodeView, Pool, Report, Slot, membership, names};
+use rollout_api::{Digest, Pool, Slot, membership, names};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
 
-const FIELD_MANAGER: &str = "kubectl-bootc-rollout";
-/// The coordinator's writes of the status also move a pool's version.
-const UNDO_TRIES: usize = 5;
-
 #[derive(Serialize)]
 pub struct Change {
     /// What was written, as `KIND/NAME`.
     changed: Vec<String>,
     pub message: String,
+    /// Of `undo`: how many nodes will reboot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reboots: Option<usize>,
 }
 
 impl Change {
-    fn of(kind: &str, name: &str, message: String) -> Self {
-        Self { changed: vec![format!("{kind}/{name}")], message }
+    pub fn of(kind: &str, name: &str, message: String) -> Self {
+        Self { changed: vec![format!("{kind}/{name}")], message, reboots: None }
     }
 
-    fn none(message: String) -> Self {
-        Self { changed: Vec::new(), message }
+    pub fn rebooting(self, reboots: Option<usize>) -> Self {
+        Self { reboots, ..self }
+    }
+
+    pub fn none(message: String) -> Self {
+        Self { changed: Vec::new(), message, reboots: None }
     }
 }
 
@@ -70,68 +73,11 @@ pub async fn expedite(cluster: &Cluster, name: &str, until: Option<Timestamp>) -
     Ok(Change::of("rolloutpool", name, message))
 }
 
-fn target<'a>(pool: &'a Pool, verb: &str) -> Result<&'a Digest> {
+pub fn target<'a>(pool: &'a Pool, verb: &str) -> Result<&'a Digest> {
     pool.digest().with_context(|| match pool.doubt() {
         Some(why) => format!("cannot {verb} pool {} while it waits for {why}", pool.name),
         None => format!("pool {} names no image, so there is nothing to {verb}", pool.name),
     })
-}
-
-pub async fn undo(cluster: &Cluster, name: &str) -> Result<Change> {
-    let mut pool = cluster.pool(name).await?;
-    let nodes = cluster.list(&cluster.apis.nodes, |node| Some(NodeView::from(node))).await?;
-    let (reference, generation) = (way_back(&pool, &nodes)?, pool.generation);
-    for _ in 0..UNDO_TRIES {
-        let version = pool.version.max(1).to_string();
-        let edit = json!({"metadata": {"resourceVersion": version}, "spec": {"image": {"ref": reference}}});
-        let write = async {
-            match patch(&cluster.apis.pools, name, edit).await {
-                Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
-                result => result.map(|_| true),
-            }
-        };
-        if cluster.call(write).await? {
-            let message = format!(
-                "Pool {name} goes back to {reference}.\nIf a GitOps tool keeps this pool, set spec.image.ref there too."
-            );
-            return Ok(Change::of("rolloutpool", name, message));
-        }
-        pool = cluster.pool(name).await?;
-        if pool.generation != generation || way_back(&pool, &nodes)? != reference {
-            break;
-        }
-    }
-    bail!("pool {name} changed meanwhile, so nothing was undone; look at it again")
-}
-
-/// The reference that `undo` sets.
-fn way_back(pool: &Pool, nodes: &[NodeView]) -> Result<String> {
-    let (name, status) = (&pool.name, &pool.status);
-    let image = pool.settings.as_ref().ok().and_then(|settings| settings.image.as_ref());
-    // A tag that cannot be resolved is a rollout to undo as well.
-    let current = if image.is_some() { pool.digest() } else { Some(target(pool, "undo")?) };
-    let parse = |digest: &Option<String>| digest.as_ref().and_then(|digest| digest.parse::<Digest>().ok());
-    let (Some(image), Some(deployed)) = (image, parse(&status.deployed_digest)) else {
-        bail!("pool {name} has never had one image on all its nodes, so there is none to go back to");
-    };
-    if current != Some(&deployed) {
-        return Ok(image.at(deployed).to_string());
-    }
-    let previous = parse(&status.previous_digest).map(|digest| image.at(digest).to_string());
-    let previous = previous.with_context(|| format!("pool {name} has had no image before {}", deployed.short()))?;
-    // A second undo must not go two images back while the first is under way.
-    let reports = nodes.iter().filter(|node| !node.is_excluded()).filter_map(|node| node.report.get());
-    // A node that has committed to the image that was undone still reports the old one as booted.
-    let is_settled = |it: &Report| {
-        let booted = it.booted.as_deref().and_then(Digest::of_reference);
-        it.slot.is_none() && !it.phase.is_disruptive() && booted.is_none_or(|digest| digest == deployed)
-    };
-    ensure!(
-        status.target_digest == status.deployed_digest && reports.filter(|it| it.pool == *name).all(is_settled),
-        "pool {name} is still on its way to {}; to go further back, set spec.image.ref to {previous}",
-        deployed.short()
-    );
-    Ok(previous)
 }
 
 pub async fn retry(cluster: &Cluster, given: &str) -> Result<Change> {
@@ -172,7 +118,8 @@ pub async fn release(cluster: &Cluster, name: &str) -> Result<Change> {
     }
     if let Some(slot) = orphans.first() {
         let message = format!("The Node {name} that held {} is gone; the coordinator reclaims the slot.", slot.name);
-        return Ok(Change { changed: orphans.iter().map(|slot| format!("lease/{}", slot.name)).collect(), message });
+        let changed = orphans.iter().map(|slot| format!("lease/{}", slot.name)).collect();
+        return Ok(Change { changed, ..Change::none(message) });
     }
     let node = node.with_context(|| format!("there is no Node {name:?}, and no slot is held under that name"))?;
     annotate(cluster, &cluster.apis.nodes, name, names::EXCLUDED, Some("true")).await?;
@@ -206,7 +153,7 @@ async fn annotate<K: Clone + Debug + DeserializeOwned>(
     cluster.call(patch(api, name, json!({"metadata": {"annotations": {key: value}}}))).await
 }
 
-async fn patch<K: Clone + Debug + DeserializeOwned>(api: &Api<K>, name: &str, patch: Value) -> kube::Result<K> {
-    let parameters = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+pub async fn patch<K: Clone + Debug + DeserializeOwned>(api: &Api<K>, name: &str, patch: Value) -> kube::Result<K> {
+    let parameters = PatchParams { field_manager: Some(names::PERSON.into()), ..PatchParams::default() };
     api.patch(name, &parameters, &Patch::Merge(patch)).await
 }

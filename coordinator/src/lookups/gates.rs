@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::{StreamExt, stream};
 use rollout_api::crd::{Gate, PrometheusGate};
 use rollout_api::{names, text};
 use serde::Deserialize;
 
-use super::{cause, explain, redact, secrets};
+use tokio::time::timeout;
+
+use super::{explain, http, redact, secrets};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// One series closes the gate, so a larger answer need not be read.
-const LARGEST_ANSWER: usize = 1 << 20;
+const LARGEST_ANSWER_MIB: usize = 1;
+const AT_ONCE: usize = 128;
 const TOKEN: &str = "token";
 
 #[derive(Deserialize)]
@@ -41,9 +44,11 @@ struct Series {
 
 /// One sentence for each gate that is closed.
 pub async fn closed(cluster: &kube::Client, gates: &[Gate]) -> Vec<String> {
-    let verdicts = gates.iter().enumerate().map(|(index, gate)| async move {
+    let verdicts = stream::iter(0..gates.len()).map(|index| async move {
+        let gate = &gates[index];
         let name = text::clip(&gate.name, 63);
-        match query(cluster, &gate.prometheus).await {
+        let answer = timeout(DEADLINE, query(cluster, &gate.prometheus)).await;
+        match answer.unwrap_or_else(|_| Err("the query timed out".into())) {
             Ok(None) => None,
             Ok(Some(series)) => Some(format!("Gate {name} is closed, as its query returns {series}")),
             Err(error) => {
@@ -51,37 +56,31 @@ pub async fn closed(cluster: &kube::Client, gates: &[Gate]) -> Vec<String> {
             }
         }
     });
-    join_all(verdicts).await.into_iter().flatten().collect()
+    verdicts.buffered(AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten().collect()
 }
 
 async fn query(cluster: &kube::Client, gate: &PrometheusGate) -> Result<Option<String>, String> {
-    let mut builder = reqwest::Client::builder().timeout(DEADLINE);
-    let mut token = None;
+    let (mut token, mut authorities) = (None, None);
     if let Some(name) = gate.secret_ref.as_ref().map(|it| &it.name) {
         let secret =
             secrets::read(cluster, names::SYSTEM_NAMESPACE, name).await.map_err(|it| format!("secretRef: {it}"))?;
         token = secrets::value(&secret, TOKEN).map(|bytes| String::from_utf8_lossy(bytes).trim().to_owned());
-        match secrets::authorities(&secret).map_err(|it| format!("secretRef: {it}"))? {
-            Some(authorities) => builder = builder.tls_certs_only(authorities),
-            None if token.is_some() => {}
-            None => return Err(format!("secretRef: the Secret {name} has neither {TOKEN} nor {}", secrets::AUTHORITY)),
+        authorities = secrets::authorities(&secret).map_err(|it| format!("secretRef: {it}"))?;
+        if token.is_none() && authorities.is_none() {
+            return Err(format!("secretRef: the Secret {name} has neither {TOKEN} nor {}", secrets::AUTHORITY));
         }
     }
     let url = format!("{}/api/v1/query", gate.url.trim_end_matches('/'));
-    let mut request = builder.build().map_err(cause)?.get(url).query(&[("query", &gate.query)]);
+    let mut request = http::client(authorities, true)?.get(url).query(&[("query", &gate.query)]);
     if let Some(token) = &token {
         request = request.bearer_auth(token);
     }
     let hide = |text: String| redact(&text, &[token.as_deref().unwrap_or_default()]);
-    let mut response = request.send().await.map_err(|error| hide(explain(error.without_url(), "secretRef")))?;
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|error| hide(cause(error.without_url())))? {
-        body.extend_from_slice(&chunk);
-        if body.len() > LARGEST_ANSWER {
-            return Err("the answer is larger than 1 MiB".into());
-        }
-    }
-    judge(response.status().as_u16(), &body).map(|series| series.map(hide)).map_err(hide)
+    let response = request.send().await.map_err(|error| hide(explain(error.without_url(), "secretRef")))?;
+    let code = response.status().as_u16();
+    judge(code, &http::body(response, LARGEST_ANSWER_MIB).await.map_err(hide)?)
+        .map(|series| series.map(hide))
+        .map_err(hide)
 }
 
 /// Describes the series in an answer, if there are any.

@@ -1,6 +1,7 @@
 //! Answering the plan's questions in the background, so that no slow registry or gate delays a halt.
 
 mod gates;
+mod http;
 mod registry;
 mod secrets;
 
@@ -38,6 +39,10 @@ impl Lookups {
     /// By the UID of the pool.
     pub fn answers(&self) -> BTreeMap<&str, &Answers> {
         self.answers.iter().map(|(uid, answers)| (uid.as_str(), answers)).collect()
+    }
+
+    pub fn note_ledger(&mut self, pool_uid: &str, error: Option<&String>) {
+        self.answers.entry(pool_uid.into()).or_default().ledger = error.cloned();
     }
 
     /// Drops the answers for pools that are gone.

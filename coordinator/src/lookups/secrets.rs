@@ -48,11 +48,13 @@ pub fn authorities(secret: &Secret) -> Result<Option<Vec<Certificate>>, String> 
     }
 }
 
-/// The credentials, and the authority in PEM form. A secret may hold either alone.
-pub async fn pull_secret(client: &Client, name: &str) -> Result<(Option<Credentials>, Option<Vec<u8>>), Error> {
+/// The credentials, and the authorities. A secret may hold either alone.
+pub async fn pull_secret(
+    client: &Client,
+    name: &str,
+) -> Result<(Option<Credentials>, Option<Vec<Certificate>>), Error> {
     let secret = read(client, names::NAMESPACE, name).await?;
-    authorities(&secret).map_err(Error::Unusable)?;
-    Ok((Credentials::of(&secret).map_err(Error::Unusable)?, value(&secret, AUTHORITY).map(<[u8]>::to_vec)))
+    Ok((Credentials::of(&secret).map_err(Error::Unusable)?, authorities(&secret).map_err(Error::Unusable)?))
 }
 
 /// What is known of a pull secret after another read. An API server that is away for a moment has not made the spec

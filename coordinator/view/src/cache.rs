@@ -5,17 +5,17 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, stream};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::core::{ApiResource, DynamicObject};
-use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use rollout_api::{NodeView, Pool, RolloutPool, Slot, Version, names};
 use rollout_plan::Cluster;
+use rollout_plan::ledger::Stored;
 use serde::de::DeserializeOwned;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 /// A Node can take 50 kB, and a page is held whole while it is read.
@@ -24,8 +24,6 @@ const PAGE: u32 = 100;
 const WATCH_SECONDS: u32 = 60;
 /// Until a broken watch is back, no halt is noticed and no deadline kept. The library's own pauses grow to a minute.
 const REWATCH: Duration = Duration::from_secs(2);
-/// A watch that stays broken fails again within this time. One that is back need not bring any event.
-const STILL_BROKEN: Duration = Duration::from_secs(10);
 /// In a storm of events, a plan is still made this often.
 const LONGEST_CATCH_UP: Duration = Duration::from_millis(100);
 /// How often the connections get a turn and bring nothing, before a cache counts as caught up.
@@ -39,6 +37,7 @@ pub struct Apis {
     pub pools: Api<DynamicObject>,
     pub nodes: Api<Node>,
     pub leases: Api<Lease>,
+    pub ledgers: Api<ConfigMap>,
 }
 
 impl Apis {
@@ -46,6 +45,7 @@ impl Apis {
         Self {
             pools: Api::all_with(client.clone(), &ApiResource::erase::<RolloutPool>(&())),
             nodes: Api::all(client.clone()),
+            ledgers: Api::namespaced(client.clone(), names::SYSTEM_NAMESPACE),
             leases: Api::namespaced(client, names::NAMESPACE),
         }
     }
@@ -55,6 +55,8 @@ pub struct Caches {
     pub pools: Cache<DynamicObject, Pool>,
     pub nodes: Cache<Node, NodeView>,
     pub slots: Cache<Lease, Slot>,
+    /// Only the coordinator may read them.
+    pub ledgers: Option<Cache<ConfigMap, Stored>>,
 }
 
 impl Caches {
@@ -63,6 +65,7 @@ impl Caches {
             pools: Cache::watch("RolloutPools", &apis.pools, Pool::from),
             nodes: Cache::watch("Nodes", &apis.nodes, NodeView::from),
             slots: Cache::watch("Leases", &apis.leases, Slot::from_lease),
+            ledgers: None,
         }
     }
 
@@ -72,6 +75,7 @@ impl Caches {
             () = self.pools.changed() => {}
             () = self.nodes.changed() => {}
             () = self.slots.changed() => {}
+            Some(()) = async { self.ledgers.as_mut()?.changed().await.into() } => {}
         }
     }
 
@@ -91,12 +95,20 @@ impl Caches {
 
     /// Why the caches cannot be planned from yet.
     pub fn trouble(&self) -> Option<String> {
-        self.pools.trouble().or_else(|| self.nodes.trouble()).or_else(|| self.slots.trouble())
+        self.pools
+            .trouble()
+            .or_else(|| self.nodes.trouble())
+            .or_else(|| self.slots.trouble())
+            .or_else(|| self.ledgers.as_ref()?.trouble())
     }
 
-    /// Why the caches may be falling behind.
+    /// Why the caches may be behind, or from before a restore.
     pub fn outage(&self) -> Option<&Outage> {
-        self.pools.outage().or_else(|| self.nodes.outage()).or_else(|| self.slots.outage())
+        self.pools
+            .outage()
+            .or_else(|| self.nodes.outage())
+            .or_else(|| self.slots.outage())
+            .or_else(|| self.ledgers.as_ref()?.outage())
     }
 
     pub fn cluster(&self) -> Option<Cluster<'_>> {
@@ -104,6 +116,7 @@ impl Caches {
             pools: self.pools.items()?,
             nodes: self.nodes.items()?,
             slots: self.slots.items()?,
+            ledgers: self.ledgers.as_ref().map_or(Some(None), |ledgers| ledgers.items().map(Some))?,
             ..Cluster::default()
         })
     }
@@ -123,22 +136,34 @@ pub struct Cache<K, T> {
     events: BoxStream<'static, watcher::Result<Event<K>>>,
     convert: fn(K) -> T,
     items: HashMap<String, (Version, T)>,
+    /// The list that is being read. Until it is whole, `items` is the last one.
+    listing: HashMap<String, (Version, T)>,
     /// Whether `items` is a whole list.
     is_complete: bool,
     /// The newest version that the list or the watch has brought.
     watched: Version,
     error: Option<Outage>,
-    failed_at: Instant,
     listener: Listener<T>,
 }
 
 impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T: 'static> Cache<K, T> {
-    fn watch(kind: &'static str, api: &Api<K>, convert: fn(K) -> T) -> Self {
-        let config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
-        let steady = backon::ExponentialBuilder::new().with_min_delay(REWATCH).with_factor(1.0).without_max_times();
-        let events = watcher(api.clone(), config).backoff(watcher::ExponentialBackoff::from(steady)).boxed();
-        let (items, failed_at, listener) = (HashMap::new(), Instant::now(), Box::new(|_: &T, _: &T| {}));
-        Self { kind, events, convert, items, is_complete: false, watched: 0, error: None, failed_at, listener }
+    pub fn watch(kind: &'static str, api: &Api<K>, convert: fn(K) -> T) -> Self {
+        let (api, config) = (api.clone(), watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS));
+        // The library would go on from its last version. After a restore of etcd it would wait for that for ever, and an
+        // API server does not come back from a restore without breaking its watches. So each break leads to a new list.
+        let watches = stream::iter([Duration::ZERO]).chain(stream::repeat(REWATCH)).then(move |pause| {
+            let events = watcher(api.clone(), config.clone());
+            let until_broken = stream::unfold(Some(events.boxed()), async |events| {
+                let mut events = events?;
+                let event = events.next().await?;
+                let is_sound = event.is_ok();
+                Some((event, is_sound.then_some(events)))
+            });
+            sleep(pause).map(|()| until_broken)
+        });
+        let (items, listing, watched, error) = Default::default();
+        let (events, listener) = (watches.flatten().boxed(), Box::new(|_: &T, _: &T| {}));
+        Self { kind, events, convert, items, listing, is_complete: false, watched, error, listener }
     }
 
     pub fn listen(&mut self, listener: impl FnMut(&T, &T) + Send + 'static) {
@@ -157,7 +182,7 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T: 'static
                 if self.error.as_ref() != Some(&error) {
                     warn!("Cannot watch {}: {}", self.kind, error.why);
                 }
-                (self.error, self.failed_at) = (Some(error), Instant::now());
+                self.error = Some(error);
             }
             None => std::future::pending().await,
         }
@@ -165,9 +190,18 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T: 'static
 
     fn apply(&mut self, event: Event<K>) {
         match event {
-            Event::Init => return (self.items, self.is_complete, self.watched) = (HashMap::new(), false, 0),
-            Event::InitDone => self.is_complete = true,
-            Event::InitApply(object) | Event::Apply(object) => {
+            Event::Init => return self.listing.clear(),
+            Event::InitApply(object) => {
+                self.listing.insert(object.name_any(), (version(&object), (self.convert)(object)));
+                return;
+            }
+            Event::InitDone => {
+                let old = std::mem::replace(&mut self.items, std::mem::take(&mut self.listing));
+                let changed = old.iter().filter_map(|(name, (_, old))| Some((old, &self.items.get(name)?.1)));
+                changed.for_each(|(old, new)| (self.listener)(old, new));
+                (self.watched, self.is_complete) = (self.items.values().map(|it| it.0).max().unwrap_or(0), true);
+            }
+            Event::Apply(object) => {
                 self.watched = self.watched.max(version(&object));
                 self.store(object);
             }
@@ -207,12 +241,12 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T: 'static
         }
     }
 
-    fn items(&self) -> Option<Vec<&T>> {
+    pub fn items(&self) -> Option<Vec<&T>> {
         self.is_complete.then(|| self.items.values().map(|(_, item)| item).collect())
     }
 
     fn outage(&self) -> Option<&Outage> {
-        self.error.as_ref().filter(|_| self.failed_at.elapsed() < STILL_BROKEN)
+        self.error.as_ref()
     }
 
     fn trouble(&self) -> Option<String> {

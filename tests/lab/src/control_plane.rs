@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::files::write;
+use crate::files::{copy, remove_directory, write};
 use crate::network::CONTROL_ADDRESS;
 use crate::service::Service;
 use crate::setup::{daemon, kubernetes};
@@ -31,6 +31,27 @@ impl Lab {
 
     pub fn restart_api_server(&self) -> Result<()> {
         self.stop_api_server()?;
+        self.start_api_server()
+    }
+
+    /// Copies etcd's data, with etcd and the API server stopped meanwhile.
+    pub fn back_up_etcd(&self) -> Result<()> {
+        self.copy_etcd("etcd", "etcd-backup")
+    }
+
+    /// Puts that copy back. Its revision is not bumped, and of the clients only Kubernetes' own controllers restart.
+    pub fn restore_etcd(&self) -> Result<()> {
+        self.copy_etcd("etcd-backup", "etcd")?;
+        ["controller-manager", "scheduler"].into_iter().try_for_each(|name| self.service(name).kill())?;
+        self.launch_controllers(true)
+    }
+
+    fn copy_etcd(&self, from: &str, to: &str) -> Result<()> {
+        self.stop_api_server()?;
+        self.service("etcd").kill()?;
+        remove_directory(&self.path(to))?;
+        copy(&self.path(from), &self.path(to))?;
+        self.start_etcd()?;
         self.start_api_server()
     }
 

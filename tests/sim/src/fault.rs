@@ -28,6 +28,9 @@ pub enum Fault {
     TruncateRecord(usize),
     CorruptReport(usize),
     StopApi(Time),
+    BackUp,
+    /// Nodes, pools, Leases and ledgers go back to the last backup, while the API server is stopped.
+    Restore(Time),
     /// Neither the registry nor Prometheus answers the coordinator.
     SilenceLookups(Time),
     StopCoordinator(usize, Time),
@@ -87,6 +90,11 @@ impl World {
                     self.arm_coordinator(index);
                 }
                 self.schedule(Task::StartApi, lasts);
+            }
+            Fault::BackUp => self.back_up(),
+            Fault::Restore(lasts) => {
+                self.inject(Fault::StopApi(lasts));
+                self.restore();
             }
             Fault::StopCoordinator(index, lasts) => {
                 if self.coordinators[index].take().is_some() {

@@ -52,6 +52,11 @@ milestones! {
     SoftReboot,
     /// A waiter watched one slot alone.
     InALane,
+    Restore,
+    HaltOutlastedPool,
+    HaltOutlastedRelease,
+    GoodWithANodeDown,
+    AdviceFollowed,
 }
 
 /// The reasons that some status has to name.
@@ -81,13 +86,14 @@ const REASONS: [&str; 22] = [
 ];
 
 /// What `UpToDate` has to name as the thing that some pool waits for.
-const WAITS: [&str; 8] = [
+const WAITS: [&str; 9] = [
     "ResolvingTag",
     "TagResolutionError",
     "NotReadyNodes",
     "WindowClosed",
     "WaitingForDependency",
     "WaitingForStep",
+    "StepFailed",
     "GateClosed",
     "WaitingForControlPlane",
 ];

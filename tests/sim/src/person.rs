@@ -35,11 +35,25 @@ impl World {
         self.violation.clone().map_or(Ok(()), Err)
     }
 
+    /// All that the status advises but a retry, for someone who does not know which images and hosts are good.
+    pub fn advice(&self, name: &'static str) -> Vec<Edit> {
+        let mut edits = self.ways_out(name);
+        edits.retain(|edit| !matches!(edit, Edit::RetryPool(_) | Edit::SetImage(..)));
+        let conditions = self.api.pools.get(name).into_iter().flat_map(|pool| &pool.status.conditions);
+        for message in conditions.map(|condition| &condition.message) {
+            let gives_up = |host: &usize| message.contains(&format!("annotate node n{host} {}", names::EXCLUDED));
+            edits.extend((0..self.machines.len()).filter(gives_up).map(|host| Edit::SetExcluded(host, true)));
+            let is_named = |image: &Image| message.contains(&format!("@{}", image.digest()));
+            edits.extend(Image::ALL.into_iter().filter(is_named).map(|image| Edit::SetImage(name, image)));
+        }
+        edits
+    }
+
     fn ways_out(&self, name: &'static str) -> Vec<Edit> {
         let Some(pool) = self.api.pools.get(name) else { return Vec::new() };
         let is_image_good = pool.digest().and_then(Image::of).is_some_and(Image::is_good);
         let mut edits = Vec::new();
-        for sentence in pool.status.conditions.iter().flat_map(|condition| condition.message.split(". ")) {
+        for sentence in pool.status.conditions.iter().take(2).flat_map(|condition| condition.message.split(". ")) {
             let says = |words: &str| sentence.contains(words);
             let words = || sentence.split([' ', ',', ';', '(', ')', ':']);
             let after = |marker: &str| words().skip_while(|word| *word != marker).nth(1).map(str::to_owned);
@@ -48,6 +62,10 @@ impl World {
             };
             let blames_image = says("set another image") || (says("remove the cause") && says("manifest unknown"));
             take(blames_image && !is_image_good, Some(Edit::SetImage(name, Image::Rescue)));
+            // A good image that has halted, or whose one failed node is dead, is not advised to go on.
+            let is_stuck = says("set another image") && !says(names::RETRY) && !says(names::EXCLUDED);
+            let other = if pool.digest() == Some(Image::Rescue.digest()) { Image::Fixed } else { Image::Rescue };
+            take(is_stuck && is_image_good, Some(Edit::SetImage(name, other)));
             take(says(names::RETRY), Some(Edit::RetryPool(name)));
             take(says(names::RELEASE), after(names::NAMESPACE).map(Edit::ReleaseLease));
             take(says("spec.rollout.paused"), Some(Edit::SetPaused(name, false)));

@@ -118,6 +118,7 @@ impl Setup {
             outside: Outside { tag: self.tag, has_secret: true, is_gate_firing: false, silent_until: Time::ZERO },
             reached: Reached::default(),
             history: History::new(self.hosts.len()),
+            backup: None,
             coordinators: Default::default(),
             agenda: Vec::new(),
             dice: Dice { rng: self.seed.map(fastrand::Rng::with_seed), mishap_rate: 0.0 },

@@ -68,8 +68,15 @@ impl World {
                 Write::Offer(offer) => format!("offers {}", slot(offer)),
                 Write::Delete { name, .. } => format!("deletes {name}"),
                 Write::Update { slot: new, change, .. } => format!("writes {} ({change})", slot(new)),
+                Write::Ledger { pool, ledger, .. } => {
+                    let suspects = ledger.suspects.iter().map(|it| {
+                        (&it.digest, it.halted, Vec::from_iter(it.failures.iter().map(|it| (&it.node, it.stage))))
+                    });
+                    format!("notes of {pool}: good {:?}, failed {:?}", ledger.good, Vec::from_iter(suspects))
+                }
                 Write::Status { pool, status, .. } => {
-                    let conditions = status.conditions.iter().map(|it| format!("{}: {}", it.reason, it.message));
+                    let conditions =
+                        status.conditions.iter().take(2).map(|it| format!("{}: {}", it.reason, it.message));
                     format!("says of {pool}: {}", conditions.collect::<Vec<_>>().join(" | "))
                 }
             };
@@ -78,7 +85,7 @@ impl World {
     }
 
     pub(crate) fn note_status(&mut self, pool: &Pool) {
-        for condition in &pool.status.conditions {
+        for condition in pool.status.conditions.iter().take(2) {
             self.reached.add_if(condition.type_ == DEGRADED && condition.reason == HALTED, Milestone::Halt);
             self.reached.add_if(condition.reason == "SlotsDegraded", Milestone::SlotsDegraded);
             self.reached.add_if(condition.reason == "NodeConflict", Milestone::NodeConflict);

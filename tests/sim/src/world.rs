@@ -5,7 +5,7 @@ use std::rc::Rc;
 use jiff::{SignedDuration, Timestamp};
 use rollout_cycle::Action;
 
-use crate::check::History;
+use crate::check::{Backup, History};
 use crate::drivers::coordinator::{Coordinator, Sent};
 use crate::milestone::Reached;
 use crate::model::api::Api;
@@ -23,6 +23,7 @@ pub struct World {
     pub outside: Outside,
     pub reached: Reached,
     pub(crate) history: History,
+    pub(crate) backup: Option<Rc<Backup>>,
     pub(crate) coordinators: [Option<Coordinator>; 2],
     /// Latest first. Tasks of the same moment run in the order in which they were added.
     pub(crate) agenda: Vec<(Time, Task)>,

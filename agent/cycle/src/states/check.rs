@@ -40,8 +40,10 @@ pub fn observed(cx: &Cx, check: &Check) -> Check {
     if check.service == Service::Drained && has_pods() {
         seen.service = Service::Undrained;
     }
-    let has_lost_slot = (cx.view.is_some() && cx.slot.is_none()) || cx.node.is_some_and(|node| node.is_excluded());
-    seen.may_roll_back &= !has_lost_slot && !matches!(seen.running, Running::Other(_));
+    // A node that is still out costs the pool nothing more by going back, so that needs no slot.
+    let needs_slot = check.service == Service::Restored && cx.view.is_some() && cx.slot.is_none();
+    let is_excluded = cx.node.is_some_and(|node| node.is_excluded());
+    seen.may_roll_back &= !needs_slot && !is_excluded && !matches!(seen.running, Running::Other(_));
     seen
 }
 
@@ -123,7 +125,8 @@ pub fn deadline(cx: &Cx, check: &Check) -> Uptime {
 }
 
 pub fn keep_cordon(cx: &Cx, check: &Check) -> Flow {
-    let node = cx.node.filter(|node| cx.slot.is_some() && check.service != Service::Restored && !node.is_excluded());
+    let may_cordon = cx.slot.is_some() || cx.record.cycle.is_rolling_back();
+    let node = cx.node.filter(|node| may_cordon && check.service != Service::Restored && !node.is_excluded());
     let Some(edit) = node.and_then(|node| cordon::set(node, check.job.drain.exclude_from_load_balancers)) else {
         return Continue(());
     };

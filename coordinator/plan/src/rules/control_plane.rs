@@ -3,8 +3,9 @@
 use rollout_api::NodeView;
 use rollout_api::slot::Terms;
 
-use super::{Assessment, Facts, Offer};
+use super::{Facts, Offer};
 use crate::health::NodeState;
+use crate::roster::Roster;
 use crate::wait::{ControlPlane, Wait};
 
 #[derive(Default)]
@@ -61,11 +62,11 @@ pub fn narrow<'a>(Facts { cluster, roster, findings, .. }: Facts<'_, 'a>, offer:
 }
 
 /// Leaves the slot to one of the pools that want it: the one that offers it now, else the first.
-pub fn award(pools: &mut [Assessment]) {
-    let wanting = pools.iter().filter(|it| it.offer.control_plane.terms.is_some() && it.offer.room(&it.roster) > 0);
-    let winner = wanting.min_by_key(|it| !it.roster.free.iter().any(|slot| slot.is_control_plane()));
-    let winner = winner.map(|it| it.roster.name);
-    for Assessment { roster, offer, .. } in pools.iter_mut().filter(|it| Some(it.roster.name) != winner) {
+pub fn award<'a>(mut pools: Vec<(&Roster<'a>, &mut Offer<'a>)>) {
+    let wanting = pools.iter().filter(|(roster, offer)| offer.control_plane.terms.is_some() && offer.room(roster) > 0);
+    let winner = wanting.min_by_key(|(roster, _)| !roster.free.iter().any(|slot| slot.is_control_plane()));
+    let winner = winner.map(|(roster, _)| roster.name);
+    for (roster, offer) in pools.iter_mut().filter(|(roster, _)| Some(roster.name) != winner) {
         if let (Some(_), Some(winner), 1..) = (offer.control_plane.terms.take(), winner, offer.room(roster)) {
             offer.waits.push(Wait::ControlPlane(ControlPlane::OfferedIn(winner)));
         }

@@ -1,18 +1,19 @@
 //! What narrows a pool's offer. With no rule set, a pool of workers has exactly `maxUnavailable` slots.
 
-mod control_plane;
+pub mod control_plane;
 mod dependencies;
 mod gates;
 mod steps;
 mod zones;
 
 use jiff::Timestamp;
+use rollout_api::report::WaitReason;
 use rollout_api::slot::Terms;
 use rollout_api::status::{self, StepsStatus};
 use rollout_api::window::State;
-use rollout_api::{NodeView, Pool, Settings};
+use rollout_api::{NodeView, Pool, Report, Settings};
 
-use crate::health::{self, Findings};
+use crate::health::Findings;
 use crate::roster::Roster;
 use crate::wait::Wait;
 use crate::{Cluster, Plan, lookups};
@@ -32,9 +33,11 @@ pub struct Offer<'a> {
     pub undecided: bool,
     /// How many nodes may be out at once.
     pub allowed: usize,
+    /// Someone has taken the slot that a node which is still out has lost.
+    pub is_overfull: bool,
     /// How many more nodes may have a turn.
     pub turns: usize,
-    /// With no turn left: a node that has had one, and needs another slot to finish it.
+    /// A node that has had its turn, and needs another slot to finish it.
     pub again: Option<&'a NodeView>,
     /// The terms of the workers' slots.
     pub terms: Terms,
@@ -56,28 +59,11 @@ pub struct Facts<'r, 'a> {
     pub now: Timestamp,
 }
 
-/// One pool: who is in it, how they are, and what it may offer.
-pub struct Assessment<'a> {
-    pub roster: Roster<'a>,
-    pub findings: Findings<'a>,
-    pub offer: Offer<'a>,
-}
-
-/// One for each name that a pool or a slot goes by.
-pub fn assess<'a>(cluster: &Cluster<'a>, now: Timestamp, plan: &mut Plan) -> Vec<Assessment<'a>> {
-    let assess = |roster| {
-        let findings = health::examine(&roster, now, plan);
-        Assessment { offer: narrow(cluster, &roster, &findings, now, plan), roster, findings }
-    };
-    let mut pools: Vec<_> = Roster::of(cluster).map(assess).collect();
-    control_plane::award(&mut pools);
-    pools
-}
-
-fn narrow<'a>(
+pub fn narrow<'a>(
     cluster: &Cluster<'a>,
     roster: &Roster<'a>,
     findings: &Findings<'a>,
+    is_halted: bool,
     now: Timestamp,
     plan: &mut Plan,
 ) -> Offer<'a> {
@@ -92,11 +78,12 @@ fn narrow<'a>(
     let allowed = roster.allowed().min(roster.members.len().max(MOST_SPARE_SLOTS));
     let mut offer = Offer { allowed, turns: usize::MAX, ..Offer::default() };
     pull_secret(facts, &mut offer);
-    stop(facts, &mut offer);
+    stop(facts, is_halted, &mut offer);
     window(facts, &mut offer, plan);
     dependencies::narrow(facts, &mut offer);
     offer.awaits_dependency = offer.held_back;
-    not_ready_nodes(facts, &mut offer);
+    roster.answers.ledger.iter().for_each(|error| offer.hold_back(Wait::Ledger(error)));
+    nodes_that_are_out(facts, &mut offer);
     steps::narrow(facts, &mut offer, plan);
     gates::narrow(facts, &mut offer, plan);
     control_plane::narrow(facts, &mut offer);
@@ -136,9 +123,9 @@ fn pull_secret(Facts { roster, pool, settings, .. }: Facts, offer: &mut Offer) {
     }
 }
 
-fn stop(Facts { findings, pool, settings, .. }: Facts, offer: &mut Offer) {
+fn stop(Facts { pool, settings, .. }: Facts, is_halted: bool, offer: &mut Offer) {
     let unresolved = pool.revision().is_none().then_some(status::RESOLVING_TAG);
-    let stopped = findings.halted.then_some(status::HALTED).or(settings.paused.then_some(status::PAUSED));
+    let stopped = is_halted.then_some(status::HALTED).or(settings.paused.then_some(status::PAUSED));
     offer.closed = offer.closed.or(stopped).or(unresolved);
 }
 
@@ -153,11 +140,18 @@ fn window(Facts { pool, now, .. }: Facts, offer: &mut Offer, plan: &mut Plan) {
     }
 }
 
-fn not_ready_nodes<'a>(Facts { roster, settings, .. }: Facts<'_, 'a>, offer: &mut Offer<'a>) {
+fn nodes_that_are_out<'a>(Facts { roster, findings, settings, .. }: Facts<'_, 'a>, offer: &mut Offer<'a>) {
     let down = roster.members.iter().filter(|it| settings.rules.count_not_ready && it.slot.is_none() && !it.node.ready);
-    let down: Vec<&str> = down.map(|member| member.node.name.as_str()).collect();
-    offer.allowed = offer.allowed.saturating_sub(down.len());
-    if !down.is_empty() && offer.allowed <= roster.seats.len() {
-        offer.waits.push(Wait::NotReadyNodes(down));
+    let down = Vec::from_iter(down.map(|it| it.node.name.as_str()).filter(|name| !findings.slotless.contains(name)));
+    // One that needs a slot to be mended gets the one that it uses up.
+    let mut slotless = findings.slotless.iter().filter_map(|name| roster.node(name));
+    offer.again = slotless.find(|node| node.report.get().and_then(Report::waits) == Some(WaitReason::FreeSlot));
+    offer.terms.node = offer.again.map(|node| node.name.clone());
+    let out = down.len() + findings.slotless.len() - usize::from(offer.again.is_some());
+    offer.allowed = offer.allowed.saturating_sub(out);
+    offer.is_overfull = !findings.slotless.is_empty() && roster.seats.len() > offer.allowed;
+    if offer.allowed <= roster.seats.len() {
+        offer.waits.extend((!down.is_empty()).then_some(Wait::NotReadyNodes(down)));
+        offer.waits.extend((!findings.slotless.is_empty()).then(|| Wait::Slotless(findings.slotless.clone())));
     }
 }

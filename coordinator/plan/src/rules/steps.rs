@@ -33,7 +33,8 @@ pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>, plan: &mut Plan) 
 
     // Its cycle was called off after its operation, it was replaced, or a reboot was asked for on it.
     let mut members = turns.iter().filter_map(|name| roster.position(name)).map(|index| &roster.members[index]);
-    offer.again = members.find(|it| it.slot.is_none() && it.node.ready && roster.is_staged(it.node)).map(|it| it.node);
+    let again = members.find(|it| it.slot.is_none() && it.node.ready && roster.is_staged(it.node));
+    offer.again = offer.again.or(again.map(|it| it.node));
     offer.terms.node = offer.again.map(|node| node.name.clone());
 
     let recovered = match healthy_since(facts, &turns) {
@@ -69,6 +70,10 @@ fn healthy_since<'a>(facts: Facts<'_, 'a>, nodes: &BTreeSet<&'a str>) -> Result<
         }
     }
     if !unwell.is_empty() {
+        let failed = findings.problems.iter().filter(|it| it.counts && unwell.contains(&it.node)).map(|it| it.node);
+        if let failed @ [_, ..] = failed.collect::<Vec<_>>().as_slice() {
+            return Err(Step::Failed(failed.to_vec()));
+        }
         let is_working = |name: &&str| roster.seats.iter().any(|it| it.holder == *name && it.slot.degraded.is_none());
         return Err(if unwell.iter().all(is_working) { Step::Working(unwell) } else { Step::Unwell(unwell) });
     }

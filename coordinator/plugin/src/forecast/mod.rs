@@ -73,7 +73,7 @@ pub fn of(stored: &Cluster, applied: &[Pool], proposed: &Pool, now: Timestamp) -
     let cluster = Cluster { pools: others.chain([pool]).collect(), ..stored.clone() };
     let own = assess(&cluster, now, &mut Plan::default()).into_iter().find(|it| it.roster.name == pool.name);
     let own = own.filter(|it| it.roster.pool.is_some());
-    let Assessment { roster, findings, offer } = own.ok_or("the pool is being deleted")?;
+    let Assessment { roster, findings, offer, .. } = own.ok_or("the pool is being deleted")?;
     if let Some(error) = offer.invalid {
         return Err(error);
     }

@@ -81,7 +81,7 @@ impl Stage {
     /// The first thing that the pool waits for.
     fn why(&self, now: Timestamp) -> Option<String> {
         let it = assess(&self.cluster(), now, &mut Plan::default()).pop()?;
-        let words = Words { roster: &it.roster, pool: &self.pool, has_plugin: false };
+        let words = Words { assessment: &it, pool: &self.pool, has_plugin: false };
         Some(plain(&words.sentence(it.up_to_date(&self.pool).why.first()?), rollout_api::report::MESSAGE_LIMIT))
     }
 
@@ -100,6 +100,7 @@ impl Stage {
                         self.slots.retain(|old| old.name != slot.name);
                         self.slots.push(*slot);
                     }
+                    Write::Ledger { .. } => {}
                     Write::Status { status, .. } => self.pool = self.pool.clone().with_status(*status),
                 }
             }

@@ -44,6 +44,7 @@ pub struct Overview {
     pub deployed_digest: Option<String>,
     pub previous_digest: Option<String>,
     pub available_digest: Option<String>,
+    pub last_good_digest: Option<String>,
     pub updated: usize,
     /// Only the states that some member is in.
     pub counts: Vec<Count>,
@@ -74,8 +75,8 @@ pub fn of(cluster: &Cluster, now: Timestamp) -> Vec<Overview> {
 }
 
 fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
-    let Assessment { roster, findings, .. } = assessment;
-    let words = Words { roster, pool, has_plugin: true };
+    let Assessment { roster, findings, ledger, .. } = assessment;
+    let words = Words { assessment, pool, has_plugin: true };
     let (nodes, settings) = (nodes::members(roster, findings), roster.settings());
     let count = |state| Count { state, nodes: nodes.iter().filter(|node| node.state == state).count() };
     let state = state::of(assessment, words);
@@ -90,7 +91,7 @@ fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
         outcome: state.outcome,
         why: state.why,
         next: state.next,
-        halted: findings.halted,
+        halted: assessment.halt.is_some(),
         paused: settings.map_or(pool.paused_by_annotation, |settings| settings.paused),
         expedited_until: pool.expedited_until(now),
         image: settings.and_then(|settings| Some(settings.image.as_ref()?.text.clone())),
@@ -99,6 +100,7 @@ fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
         deployed_digest: digest(&pool.status.deployed_digest),
         previous_digest: digest(&pool.status.previous_digest),
         available_digest: digest(&pool.status.available_digest),
+        last_good_digest: ledger.last_good(pool).map(ToString::to_string),
         updated: count(NodeState::UpToDate).nodes,
         counts: NodeState::VARIANTS.iter().copied().map(count).filter(|count| count.nodes > 0).collect(),
         // A node whose clock is ahead would hide a stall.

@@ -22,7 +22,7 @@ pub struct Problem {
     pub way_out: String,
 }
 
-pub fn of(assessment: &Assessment, words: Words) -> Vec<Problem> {
+pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>) -> Vec<Problem> {
     let mut waits = assessment.degraded(words.pool).why;
     waits.extend(assessment.absentees());
     waits.sort_by_key(|wait| match wait {
@@ -37,7 +37,7 @@ pub fn of(assessment: &Assessment, words: Words) -> Vec<Problem> {
     waits.iter().filter_map(|wait| problem(wait, words)).collect()
 }
 
-fn problem(wait: &Wait, words: Words) -> Option<Problem> {
+fn problem<'a>(wait: &Wait<'a>, words: Words<'a>) -> Option<Problem> {
     let make = |reason: &str, nodes: &[&str], what: &str, way_out: &str| Problem {
         reason: reason.into(),
         nodes: nodes.iter().take(NAMES_SHOWN).map(|node| name(node)).collect(),
@@ -45,7 +45,7 @@ fn problem(wait: &Wait, words: Words) -> Option<Problem> {
         message: message(what),
         way_out: message(way_out),
     };
-    let (reason, remedy) = (wait.reason(), wait.remedy().map(|it| words.remedy(&it)));
+    let (reason, remedy) = (wait.reason(), words.way_out(wait));
     Some(match wait {
         Wait::Invalid(error) => {
             let edit = format!("`kubectl edit rolloutpool {}`", words.pool.name);

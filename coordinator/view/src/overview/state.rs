@@ -1,10 +1,11 @@
 //! Where a pool stands. The stored status is believed only as far as the Nodes and slots bear it out.
 
 use rollout_api::report::WaitReason;
-use rollout_api::status::{HALTED, INVALID_SPEC, MESSAGE_LIMIT, PAUSED, SLOTS_DEGRADED, UP_TO_DATE};
+use rollout_api::status::{HALTED, INVALID_SPEC, MESSAGE_LIMIT, PAUSED, SLOTS_DEGRADED, STEP_FAILED, UP_TO_DATE};
 use rollout_api::{Pool, Report, Retry};
 use rollout_plan::Assessment;
-use rollout_plan::health::{NodeState, Problem};
+use rollout_plan::health::NodeState;
+use rollout_plan::remedy::{Image, Remedy};
 use rollout_plan::roster::Roster;
 use rollout_plan::wait::{Step, Wait};
 use rollout_plan::words::{Words, plain};
@@ -17,7 +18,7 @@ pub enum Outcome {
     Done,
     /// Moving, or waiting for something that may well come.
     UnderWay,
-    /// Halted, invalid, or with a degraded holder in every slot. It takes a person.
+    /// It takes a person, as the condition `Stalled` says.
     Stuck,
 }
 
@@ -28,7 +29,7 @@ pub struct State {
     pub next: Vec<String>,
 }
 
-pub fn of(assessment: &Assessment, words: Words) -> State {
+pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>) -> State {
     let (Assessment { roster, findings, .. }, pool) = (assessment, words.pool);
     let behind = |what: &str| State {
         reason: BEHIND.into(),
@@ -41,20 +42,20 @@ pub fn of(assessment: &Assessment, words: Words) -> State {
         return behind(&format!("generation {} of this pool", pool.generation));
     };
     let (reason, is_paused) = (stored.reason.as_str(), roster.settings().is_some_and(|settings| settings.paused));
+    let verdict = assessment.up_to_date(pool);
     let outcome = match reason {
         _ if stored.status == "True" && findings.is_all_updated() => Outcome::Done,
         _ if stored.status == "True" => return behind("the pool's nodes"),
-        HALTED | SLOTS_DEGRADED if is_retry_pending(roster, pool) => return behind("a retry"),
-        HALTED if !findings.halted => return behind("the end of the halt"),
+        HALTED | SLOTS_DEGRADED | STEP_FAILED if is_retry_pending(roster, pool) => return behind("a retry"),
+        HALTED if assessment.halt.is_none() => return behind("the end of the halt"),
         PAUSED if !is_paused => return behind("the end of the pause"),
-        HALTED | INVALID_SPEC => Outcome::Stuck,
-        SLOTS_DEGRADED if findings.problems.iter().filter(|it| holds_on(it)).count() >= roster.allowed() => {
+        _ if reason == INVALID_SPEC || (reason == verdict.reason && assessment.stall(&verdict).is_some()) => {
             Outcome::Stuck
         }
         _ => Outcome::UnderWay,
     };
-    let mut waits = assessment.up_to_date(pool).why;
-    let next = waits.iter().find(|wait| wait.reason() == reason).and_then(|wait| next_step(pool, wait));
+    let mut waits = verdict.why;
+    let next = waits.iter().find(|wait| wait.reason() == reason).and_then(|wait| next_step(assessment, pool, wait));
     let next = next.into_iter().chain(held_up(assessment)).collect();
     // The problems and the table of nodes have these.
     waits.retain(|it| !matches!(it, Wait::Invalid(_) | Wait::OnlyDegraded | Wait::Silent(_) | Wait::Down(_)));
@@ -63,21 +64,19 @@ pub fn of(assessment: &Assessment, words: Words) -> State {
     State { reason: super::name(reason), outcome, why, next }
 }
 
-/// A holder reports its old fault for a moment after a new image or a retry has answered it.
-fn holds_on(problem: &Problem) -> bool {
-    problem.slot.is_some_and(|slot| problem.counts || problem.is_down || slot.is_unreadable())
-}
-
 fn is_retry_pending(roster: &Roster, pool: &Pool) -> bool {
     let mut marks = roster.seats.iter().filter_map(|seat| Some((seat.node()?, seat.slot.degraded.as_ref()?)));
     marks.any(|(node, mark)| Retry::of(pool, node).asked_since(&mark.retry))
 }
 
-fn next_step(pool: &Pool, wait: &Wait) -> Option<String> {
+fn next_step<'a>(assessment: &'a Assessment<'a>, pool: &'a Pool, wait: &Wait<'a>) -> Option<String> {
     let command = |verb: &str| format!("`kubectl bootc-rollout {verb} {}`", pool.name);
     let has_image = pool.digest().is_some();
+    // Git would revert it.
+    let goes_back = |remedy: &Remedy| matches!(remedy, Remedy::Replace(Image::LastGood(_)));
+    let can_undo = !pool.is_from_git && assessment.remedies(pool, wait).iter().any(goes_back);
     Some(match wait {
-        Wait::Halt(_) | Wait::SlotsDegraded(_) if has_image && pool.status.deployed_digest.is_some() => {
+        Wait::Halt(_) | Wait::SlotsDegraded(_) | Wait::Step(_, Step::Failed(_)) if can_undo => {
             format!("To go back to the last good image, use {}", command("undo"))
         }
         Wait::Paused if pool.paused_by_annotation => format!("Go on with {}", command("resume")),

@@ -88,3 +88,25 @@ fn a_gate_sends_its_token_never_shows_it_and_closes_when_the_server_is_gone() ->
     scene.kept_secret(&["wrong-token", "right-token"])?;
     scene.finish(Rules::untouched())
 }
+
+#[test]
+fn a_pool_with_too_many_gates_is_refused_and_one_that_is_stored_already_works_and_delays_no_other() -> Result<()> {
+    let scene = Scene::alone(0)?;
+    let gates = |count| json!({"rollout": {"gates": vec![&gate("http://127.0.0.1:1", QUERY, None)["rollout"]["gates"][0]; count]}});
+    mentions(&format!("{:#}", scene.pool.edit(gates(129)).unwrap_err()), &["spec.rollout.gates", "at most 128"])?;
+    let limit = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/rollout/properties/gates/maxItems";
+    let set_limit = |most: u32| {
+        let patch = json!([{"op": "replace", "path": limit, "value": most}]).to_string();
+        scene.lab.kubectl(&["patch", "crd", "rolloutpools.bootc-rollout.dev", "--type=json", "--patch", &patch])
+    };
+    set_limit(1000)?;
+    until("a thousand gates", || scene.pool.edit(gates(1000)))?;
+    set_limit(128)?;
+    scene.pool.roll_to(&FakeNode::image('a'))?;
+    FakeNode::join(&scene.api, &scene.pool, "n0")?.report(Phase::Staged, None)?;
+    wait_closed(&scene.pool, &["Gate ceph is closed"])?;
+
+    let other = Pool::create(&scene.api, "other", json!({"image": {"ref": FakeNode::image('a')}}))?;
+    other.wait_free_slots(1)?;
+    scene.finish(Rules::untouched())
+}

@@ -70,7 +70,7 @@ fn a_holder_that_never_reports_again_is_degraded_and_keeps_its_slot() -> Result<
     let [silent, _] = rolling(&scene, 1, 1)?;
     scene.pool.edit(json!({"health": {"rebootTimeout": "2s"}}))?;
     mentions(&scene.pool.wait_health("NodeDegraded")?, &["RebootTimeout", &silent.name])?;
-    mentions(&scene.pool.wait_state("SlotsDegraded")?, &[names::EXCLUDED])?;
+    mentions(&scene.pool.wait_state("SlotsDegraded")?, &["set another image"])?;
     stays("the one slot stays with its holder", || {
         same(scene.pool.slots()?.len(), 1)?;
         same(scene.pool.holders()?, [silent.name.as_str()])

@@ -24,6 +24,7 @@ mod progress;
 mod reboot;
 mod refusals;
 mod released;
+mod restore;
 mod rights;
 mod rivals;
 mod rollout;

@@ -4,7 +4,7 @@ use std::env;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use e2e::{Node, Rules, Scene, mentions, same, until};
+use e2e::{FakeNode, Node, Rules, Scene, mentions, same, stays, until};
 use lab::Entry;
 use rollout_api::{Phase, Reason};
 use serde_json::json;
@@ -71,10 +71,31 @@ fn today_s_coordinator_takes_released_agents_through_steps_and_halts_them() -> R
     scene.nodes.iter().try_for_each(|node| node.wait_phase(Phase::Verifying).map(drop))?;
     pool.lose_patience()?;
     mentions(&pool.wait_state("RolloutHalted")?, &[&scene.nodes[0].name, &scene.nodes[1].name])?;
+    scene.nodes.iter().try_for_each(|node| node.wait_phase(Phase::RolledBack).map(drop))?;
     pool.roll_to(&good)?;
     pool.wait_updated(2)?;
     for node in &scene.nodes {
         node.booted(&["v1", "released-1", "released-2", "released-3", "released-2"])?;
     }
     scene.finish(Rules::reboots(4).max_unavailable(2))
+}
+
+#[test]
+fn the_ledger_holds_a_released_agent_back_from_an_image_whose_failure_it_cannot_see() -> Result<()> {
+    let scene = Scene::shared(1)?;
+    let (node, pool) = (scene.node(), &scene.pool);
+    pool.roll_to(&image(&scene, "released-4", &[])?)?;
+    pool.wait_updated(1)?;
+    node.agent("stop")?;
+    pool.roll_with(&scene.image("halted")?, json!({"rollout": {"failureThreshold": 1}}))?;
+    let failed = FakeNode::join(&scene.api, pool, "failed")?;
+    failed.report(Phase::RolledBack, Some(Reason::HealthCheckFailed))?;
+    pool.wait_state("RolloutHalted")?;
+    failed.delete()?;
+
+    node.agent("start")?;
+    node.wait_blocked_on(&["the halt to end"])?;
+    stays("no slot is on offer", || same(pool.slots()?, []))?;
+    pool.retry()?;
+    scene.finish_updated(Rules::reboots(2))
 }

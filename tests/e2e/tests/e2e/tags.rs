@@ -1,5 +1,7 @@
 //! Tags, and the registries and secrets behind them.
 
+use std::sync::{Arc, Mutex};
+
 use anyhow::{Context, Result};
 use e2e::secrets::{docker_config, encoded_login};
 use e2e::stub::{Response, Stub};
@@ -90,7 +92,8 @@ fn a_moved_tag_behind_a_password_only_shows_under_pin_and_rolls_out_under_follow
 fn a_tag_is_resolved_with_a_token_and_a_refusal_is_not_quoted() -> Result<()> {
     let scene = Scene::shared(0)?;
     let (pool, image, repository) = (&scene.pool, FakeNode::image('a'), format!("{SPARE_REGISTRY}/os"));
-    let found = format!("Docker-Content-Digest: {}", digest(&image)?);
+    let found =
+        format!("Docker-Content-Digest: {}\r\nContent-Type: application/vnd.oci.image.index.v1+json", digest(&image)?);
     let _registry = Stub::start_at(&scene.lab, SPARE_REGISTRY, move |request| {
         let challenge = format!(r#"WWW-Authenticate: Bearer realm="http://{SPARE_REGISTRY}/token",service="lab""#);
         match (request.path.starts_with("/token"), request.authorization) {
@@ -131,5 +134,25 @@ fn a_private_authority_comes_from_the_secret_and_an_index_keeps_its_own_digest()
     pool.roll_to(&format!("{REPOSITORY}:never-pushed"))?;
     wait_error(pool, &["nothing reboots", "no such tag"])?;
     pool.wait_free_slots(0)?;
+    scene.finish(Rules::untouched())
+}
+
+#[test]
+fn an_answer_that_is_no_manifest_or_too_large_is_an_error_and_the_last_target_stays() -> Result<()> {
+    let scene = Scene::alone(0)?;
+    let (pool, manifest) = (&scene.pool, r#"{"schemaVersion":2,"manifests":[]}"#);
+    let answer = Arc::new(Mutex::new(manifest.to_owned()));
+    let served = answer.clone();
+    let _proxy = Stub::start_at(&scene.lab, SPARE_REGISTRY, move |_| Response::text(200, served.lock().unwrap()))?;
+    let spec = json!({"image": {"pollInterval": "1s", "tagPolicy": "Follow"}});
+    pool.roll_with(&format!("{SPARE_REGISTRY}/os:stable"), spec)?;
+    let target = "os@sha256:bc5857ac9458293d5111ab85c952172cd7f56bceb4e3014ddc4cafac8927b313";
+    wait_target(pool, target)?;
+    for (body, cause) in [("<html>Sign in</html>".into(), "not a manifest"), (" ".repeat(5 << 20) + manifest, "4 MiB")]
+    {
+        *answer.lock().unwrap() = body;
+        wait_error(pool, &["the last target stays", cause])?;
+        wait_target(pool, target)?;
+    }
     scene.finish(Rules::untouched())
 }

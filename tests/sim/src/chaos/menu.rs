@@ -112,6 +112,7 @@ impl Menu {
                 ));
             }
         }
+        world.inject(Fault::BackUp);
         if self.one_in(5) {
             world.inject(Fault::DoubleCoordinator);
         }
@@ -163,12 +164,14 @@ impl Menu {
             30 => Fault::WrongClock(host, skew),
             31 => Fault::TruncateRecord(host),
             32 => Fault::CorruptReport(host),
-            33 => Fault::StopApi(lasts),
+            33 => self.pick([Fault::StopApi(lasts), Fault::StopApi(lasts), Fault::BackUp, Fault::Restore(lasts)]),
             34..=35 => Fault::StopCoordinator(coordinator, lasts),
             36 => Fault::CoordinatorMishap(coordinator, any_mishap(&mut self.rng)),
-            37..=38 => {
-                Fault::StallCoordinatorWatch(coordinator, self.pick([Kind::Nodes, Kind::Pools, Kind::Slots]), lasts)
-            }
+            37..=38 => Fault::StallCoordinatorWatch(
+                coordinator,
+                self.pick([Kind::Nodes, Kind::Pools, Kind::Slots, Kind::Ledgers]),
+                lasts,
+            ),
             _ => Fault::WrongCoordinatorClock(coordinator, skew),
         }
     }

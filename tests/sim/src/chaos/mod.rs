@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use fastrand::Rng;
 
 use crate::drivers::agent::Stage;
+use crate::milestone::Milestone;
 use crate::model::machine::Power;
 use crate::world::Task;
 use crate::{Edit, Image, POOL, Setup, Time, Violation, World, mins};
@@ -23,7 +24,7 @@ pub fn run(seed: u64, traced: bool) -> (World, Result<(), Violation>) {
     let mut menu = Menu::new(Rng::with_seed(seed));
     let mut world = Setup { traced, ..menu.setup() }.start();
     world.machines.iter_mut().for_each(|machine| machine.is_outrun = seed.is_multiple_of(OUTRUN_EVERY));
-    let result = storm(&mut world, &mut menu).and_then(|()| {
+    let result = storm(&mut world, &mut menu).and_then(|()| meddle(&mut world, &mut menu)).and_then(|()| {
         calm(&mut world);
         world.see_through(&POOLS)
     });
@@ -51,6 +52,31 @@ fn storm(world: &mut World, menu: &mut Menu) -> Result<(), Violation> {
         }
         let host = menu.rng.usize(..world.machines.len());
         menu.strike(world, host);
+    }
+    Ok(())
+}
+
+/// In a third of the runs, an operator who knows nothing takes any advice but a retry, and makes the pool anew.
+fn meddle(world: &mut World, menu: &mut Menu) -> Result<(), Violation> {
+    for _ in 0..menu.pick([0, 0, 5]) {
+        let next = world.now + menu.lasting();
+        while world.step(next)? {}
+        let advice = world.advice(POOL);
+        let target = world.api.pools.get(POOL).and_then(|pool| Image::of(pool.digest()?));
+        match menu.rng.usize(..advice.len() + 2) {
+            0 if target.is_some() => {
+                world.edit(Edit::DeletePool(POOL));
+                let later = world.now + menu.lasting() / 10;
+                while world.step(later)? {}
+                world.edit(Edit::CreatePool { name: POOL, selects: POOL, image: target });
+            }
+            // Git puts the first image back.
+            0 | 1 => world.edit(Edit::SetImage(POOL, world.setup.tag)),
+            choice => {
+                world.reached.add(Milestone::AdviceFollowed);
+                world.edit(advice[choice - 2].clone());
+            }
+        }
     }
     Ok(())
 }

@@ -80,6 +80,7 @@ impl World {
             }
             let is_open = old.withdrawn.is_none() && !old.terminating;
             self.require_of(host, is_open, Rule::Halt, "commits a withdrawn slot");
+            self.check_still_bad(host, new);
             self.check_order(host, new);
             self.check_turn(host, new);
         }

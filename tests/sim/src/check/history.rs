@@ -10,6 +10,7 @@ use rollout_api::status::UP_TO_DATE;
 use rollout_api::{Digest, Pool, Revision, Version, membership};
 
 use super::steps::Turn;
+use super::verdicts::Verdicts;
 use crate::setup::CONTROL_PLANE;
 use crate::{Image, Time, World};
 
@@ -26,6 +27,8 @@ pub struct History {
     pub releases: Vec<(String, Version, Time)>,
     /// Who has had a turn at the current revision, by the UID of the pool.
     pub turns: BTreeMap<String, (Revision, BTreeMap<usize, Turn>)>,
+    pub verdicts: Verdicts,
+    pub was_restored: bool,
     pub had_wrong_clock: bool,
     pub was_doubled: bool,
 }
@@ -92,6 +95,7 @@ impl World {
             pools.values().any(|pool| pool.uid == *uid && pool.revision().is_none_or(|it| it == revision))
         };
         self.history.turns.retain(|uid, (revision, _)| is_current(uid, revision));
+        self.witness_verdicts();
     }
 }
 

@@ -21,8 +21,10 @@ const RELOCK: Time = mins(2);
 impl World {
     /// Excuse: a person took the slot away after the agent had last read it.
     pub(super) fn may_disrupt(&self, host: usize) -> bool {
-        let witness = &self.machines[host].witness;
-        self.is_named_in_a_slot(host) || (witness.overridden && witness.at_read.held)
+        let (witness, bootc) = (&self.machines[host].witness, &self.machines[host].bootc);
+        // A node that has lost its slot before it was back in service still rolls back.
+        let goes_back = witness.on_trial && bootc.rollback_queued && witness.commit.is_none();
+        self.is_named_in_a_slot(host) || (witness.overridden && (witness.at_read.held || goes_back))
     }
 
     pub(crate) fn check_decision(&mut self, host: usize, action: &Action) {
@@ -174,7 +176,14 @@ impl World {
             let has_intruded = it.intruder && (!it.listed || it.app == App::Tolerant);
             // Excuse: only a silent kubelet leaves a pod beyond its grace period.
             let is_abandoned = it.evicted_at.is_some_and(|at| at + GRACE <= self.now);
-            drain.policy == DrainPolicy::None || it.pod.finished || is_exempt || has_intruded || is_abandoned
+            // Excuse: a restore has lifted the cordon of a node that cannot reach the API server to find that out.
+            let is_unseen = self.history.was_restored && witness.overridden && !witness.out && !it.listed;
+            is_unseen
+                || drain.policy == DrainPolicy::None
+                || it.pod.finished
+                || is_exempt
+                || has_intruded
+                || is_abandoned
         };
         let left = self.api.workload.on(host).find(|it| !may_stay(it)).map(|it| it.pod.id.to_string());
         let (has_asked, is_out) = (witness.has_asked, witness.out || witness.overridden);

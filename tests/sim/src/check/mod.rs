@@ -5,14 +5,17 @@ mod finish;
 mod history;
 mod host;
 mod order;
+mod restore;
 mod steps;
 mod units;
+mod verdicts;
 mod waiting;
 mod witness;
 
 use std::fmt;
 
 pub(crate) use history::History;
+pub(crate) use restore::Backup;
 pub(crate) use witness::Witness;
 
 use crate::{Time, World};
@@ -26,6 +29,8 @@ pub enum Rule {
     Clean,
     NoLoops,
     Evidence,
+    StaysBad,
+    Undo,
     ControlPlane,
     Steps,
     Zones,
@@ -57,7 +62,7 @@ impl fmt::Display for Violation {
 
 impl World {
     pub(crate) fn require(&mut self, holds: bool, rule: Rule, what: impl FnOnce() -> String) {
-        if !holds && self.violation.is_none() {
+        if !holds && self.violation.is_none() && !self.is_excused_by_restore(rule) {
             self.violation = Some(Violation { rule, at: self.now, what: what() });
         }
     }

@@ -87,7 +87,8 @@ impl World {
         self.require(is_met || free == 0, Rule::Dependencies, || format!("pool {name} offers a slot too early"));
 
         let idle = down.iter().filter(|host| self.history.nodes[**host].is_in(pool) && self.slot_of(**host).is_none());
-        let used = idle.count() + slots.iter().filter(|slot| slot.is_held()).count();
+        let is_for = |host: &usize| open().any(|slot| slot.terms.node.as_ref() == Some(&self.machines[*host].name));
+        let used = idle.filter(|host| !is_for(host)).count() + slots.iter().filter(|slot| slot.is_held()).count();
         let is_within = spec.rollout.not_ready_nodes == NotReadyNodes::Ignore || free <= most.saturating_sub(used);
         self.require(is_within, Rule::Budget, || format!("pool {name} does not count its NotReady members"));
     }

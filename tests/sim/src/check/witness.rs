@@ -173,6 +173,7 @@ impl World {
                 self.machines[host].witness.allowance = allowance;
             }
             Kind::Slots => at_read.halted = pool.is_some_and(|it| self.is_halted(it)),
+            Kind::Ledgers => {}
             Kind::Pods => {
                 at_read.daemon_ready = self.api.workload.on(host).any(|it| it.app == App::Daemon && it.pod.ready);
                 self.api.workload.pods.iter_mut().filter(|it| it.host == host).for_each(|it| it.listed = true);
@@ -266,6 +267,7 @@ impl World {
     }
 
     pub(crate) fn witness_edit(&mut self, edit: &Edit) {
+        self.witness_way_out(edit);
         match *edit {
             Edit::RetryPool(_) => self.machines.iter_mut().for_each(|machine| machine.witness.retries += 1),
             Edit::RetryNode(host) => self.machines[host].witness.retries += 1,

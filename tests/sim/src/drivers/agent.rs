@@ -75,7 +75,8 @@ impl World {
 
     pub(crate) fn notify_agent(&mut self, host: usize, notice: &Notice) {
         let Some(driver) = &mut self.machines[host].driver else { return };
-        if !matches!(notice.object, Object::OpenBudget) || driver.agent.watches().budgets {
+        let is_watched = notice.object.kind() != Kind::Ledgers;
+        if is_watched && (!matches!(notice.object, Object::OpenBudget) || driver.agent.watches().budgets) {
             driver.inbox.push(notice, self.now + self.dice.latency());
             self.arm_agent(host);
         }
@@ -195,6 +196,7 @@ impl World {
                 view.slots = api.slots.values().map(|slot| (**slot).clone()).collect();
                 view.versions.slots = version;
             }
+            Kind::Ledgers => {}
             Kind::Pods => {
                 view.pods = api.workload.on(host).map(|placed| (*placed.pod).clone()).collect();
                 let claims = view.pods.iter().flat_map(|pod| &pod.claims);
@@ -245,6 +247,7 @@ fn event(Notice { object, deleted }: Notice) -> Event {
         Object::Pool(pool) => Event::Pool(Change { object: Rc::unwrap_or_clone(pool), deleted }.into()),
         Object::Slot(slot) => Event::Slot(Change { object: Rc::unwrap_or_clone(slot), deleted }),
         Object::Pod(pod) => Event::Pod(Change { object: Rc::unwrap_or_clone(pod), deleted }),
+        Object::Ledger(_) => unreachable!("no agent watches the ledgers"),
         Object::OpenBudget => Event::BudgetOpen(NAMESPACE.into()),
     }
 }

@@ -1,4 +1,4 @@
-//! The coordinator's loop: three caches, a plan, and writes that succeed or fail one by one.
+//! The coordinator's loop: four caches, a plan, and writes that succeed or fail one by one.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::discriminant;
@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use jiff::SignedDuration;
 use rollout_api::{NodeView, Pool, Slot, Version};
+use rollout_plan::ledger::Stored;
 use rollout_plan::lookups::{Answers, Ask, Stamp};
 use rollout_plan::{Cluster, Write, plan};
 
@@ -17,7 +18,7 @@ use crate::{Rule, Time, secs};
 
 const RETRY: Time = secs(5);
 const PACING: Time = secs(2);
-const KINDS: [Kind; 3] = [Kind::Nodes, Kind::Pools, Kind::Slots];
+const KINDS: [Kind; 4] = [Kind::Nodes, Kind::Pools, Kind::Slots, Kind::Ledgers];
 
 #[derive(Clone, Debug, Default)]
 pub struct Coordinator {
@@ -27,6 +28,7 @@ pub struct Coordinator {
     nodes: BTreeMap<String, Rc<NodeView>>,
     pools: BTreeMap<String, Rc<Pool>>,
     slots: BTreeMap<String, Rc<Slot>>,
+    ledgers: BTreeMap<String, Rc<Stored>>,
     answers: BTreeMap<String, Answers>,
     /// The questions under way, each with its answer and when that arrives.
     asked: Vec<(Time, Ask, Answer)>,
@@ -81,6 +83,7 @@ impl Coordinator {
             Object::Node(node) => merge(&mut self.nodes, node, deleted, |it| (&it.name, it.version)),
             Object::Pool(pool) => merge(&mut self.pools, pool, deleted, |it| (&it.name, it.version)),
             Object::Slot(slot) => merge(&mut self.slots, slot, deleted, |it| (&it.name, it.version)),
+            Object::Ledger(it) => merge(&mut self.ledgers, it, deleted, |it| (&it.pool, it.version)),
             Object::Pod(_) | Object::OpenBudget => {}
         }
     }
@@ -124,6 +127,7 @@ impl World {
             coordinator.inbox.open(kind);
             match kind {
                 Kind::Pools => coordinator.pools = self.api.pools.clone(),
+                Kind::Ledgers => coordinator.ledgers = self.api.ledgers.clone(),
                 Kind::Slots => coordinator.slots = self.api.slots.clone(),
                 _ => {
                     coordinator.nodes =
@@ -164,6 +168,7 @@ impl World {
             pools: coordinator.pools.values().map(Rc::as_ref).collect(),
             nodes: coordinator.nodes.values().map(Rc::as_ref).collect(),
             slots: coordinator.slots.values().map(Rc::as_ref).collect(),
+            ledgers: Some(coordinator.ledgers.values().map(Rc::as_ref).collect()),
             answers: coordinator.answers.iter().map(|(uid, answers)| (uid.as_str(), answers)).collect(),
         };
         let now = clock(self.now, coordinator.skew);
@@ -187,6 +192,7 @@ impl World {
         opening.iter().for_each(|slot| self.check_gates(slot, heard));
         if is_at_rest {
             self.check_offers(now);
+            self.check_verdicts();
         }
         plan.asks.into_iter().for_each(|ask| self.ask(index, ask));
     }
@@ -255,6 +261,17 @@ impl World {
                 slot.map(|slot| {
                     self.change_slot(name, by, |slot| slot.terminating = true);
                     Notice { object: Object::Slot(slot), deleted: true }
+                })
+            }
+            Write::Ledger { pool, ledger, over } => {
+                let is_current = self.api.ledgers.get(pool).map(|it| it.version) == over.as_ref().map(|it| it.version);
+                is_current.then(|| {
+                    self.witness_ledger(pool, ledger);
+                    let (version, ledger) = (self.api.next_version(), Ok(ledger.clone()));
+                    let stored = Rc::new(Stored { pool: pool.clone(), version, ledger });
+                    self.api.ledgers.insert(pool.clone(), stored.clone());
+                    self.publish(Object::Ledger(stored.clone()), false, None);
+                    Notice { object: Object::Ledger(stored), deleted: false }
                 })
             }
             Write::Status { pool, version, status, .. } => {

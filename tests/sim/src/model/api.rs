@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use rollout_api::crd::RolloutPoolSpec;
 use rollout_api::{NodeView, Pool, Report, Reported, Slot, Version, names};
 use rollout_cycle::NodeEdit;
+use rollout_plan::ledger::Stored;
 
 use super::watch::{Kind, Notice, Object};
 use super::workload::Workload;
@@ -27,6 +28,7 @@ pub struct Api {
     /// The pools that set a field of a newer version.
     pub too_new: BTreeSet<String>,
     pub slots: BTreeMap<String, Rc<Slot>>,
+    pub ledgers: BTreeMap<String, Rc<Stored>>,
     pub workload: Workload,
     uids: u32,
 }
@@ -42,6 +44,7 @@ impl Api {
             metadata: BTreeMap::new(),
             too_new: BTreeSet::new(),
             slots: BTreeMap::new(),
+            ledgers: BTreeMap::new(),
             workload: Workload::default(),
             uids: 0,
         }
@@ -50,6 +53,12 @@ impl Api {
     pub fn next_version(&mut self) -> Version {
         self.version += 1;
         self.version
+    }
+
+    /// Versions and UIDs go on rising, and the pods stay as they are.
+    pub fn restore(&mut self, backup: &Self) {
+        let workload = std::mem::take(&mut self.workload);
+        *self = Self { version: self.version, is_down: self.is_down, uids: self.uids, workload, ..backup.clone() };
     }
 
     pub fn next_uid(&mut self) -> String {

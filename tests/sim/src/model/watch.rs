@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use rollout_api::{NodeView, Pool, Slot, Version};
 use rollout_cycle::pod::Pod;
+use rollout_plan::ledger::Stored;
 
 use crate::Time;
 
@@ -14,9 +15,11 @@ pub enum Kind {
     Pools,
     Slots,
     Pods,
+    Ledgers,
 }
 
 impl Kind {
+    /// Those that an agent watches.
     pub const ALL: [Self; 4] = [Self::Nodes, Self::Pools, Self::Slots, Self::Pods];
 }
 
@@ -27,6 +30,7 @@ pub enum Object {
     Slot(Rc<Slot>),
     Pod(Rc<Pod>),
     OpenBudget,
+    Ledger(Rc<Stored>),
 }
 
 impl Object {
@@ -36,6 +40,7 @@ impl Object {
             Self::Pool(_) => Kind::Pools,
             Self::Slot(_) => Kind::Slots,
             Self::Pod(_) | Self::OpenBudget => Kind::Pods,
+            Self::Ledger(_) => Kind::Ledgers,
         }
     }
 }
@@ -55,9 +60,9 @@ impl Notice {
 #[derive(Clone, Debug, Default)]
 pub struct Inbox {
     /// `None` for a kind that is not watched.
-    queues: [Option<VecDeque<(Time, Notice)>>; 4],
+    queues: [Option<VecDeque<(Time, Notice)>>; 5],
     only_slot: Option<String>,
-    stalled_until: [Time; 4],
+    stalled_until: [Time; 5],
     /// When the watcher finds out that its connections are dead.
     pub lost_at: Option<Time>,
 }
@@ -115,6 +120,7 @@ impl Inbox {
             Object::Node(it) => Some(it.version),
             Object::Pool(it) => Some(it.version),
             Object::Slot(it) => Some(it.version),
+            Object::Ledger(it) => Some(it.version),
             Object::Pod(_) | Object::OpenBudget => None,
         });
         versions.min()

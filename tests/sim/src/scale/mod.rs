@@ -154,6 +154,7 @@ impl Fleet {
                 Write::Offer(slot) => drop(self.store_slot(slot, false)),
                 Write::Update { slot, .. } => drop(self.store_slot(*slot, false)),
                 Write::Delete { name, .. } => drop(self.store_slot(self.server.slots[&name].clone(), true)),
+                Write::Ledger { .. } => {}
                 Write::Status { spacing, .. } if self.now < self.status_at + spacing => {}
                 Write::Status { status, .. } => {
                     self.status_at = self.now;

@@ -19,3 +19,4 @@ mod seeds;
 mod steps;
 mod tags;
 mod waiting;
+mod ways_out;

@@ -79,6 +79,7 @@ fn nobody_takes_the_slot_of_a_silent_holder_however_the_clocks_differ() {
 #[test]
 fn excluding_a_dead_holder_frees_its_slot() {
     let mut world = Setup::new(3, 1, Image::Good).start();
+    world.until(|world| world.api.pools[POOL].status.updated_count == 1);
     let host = world.first_in(Phase::Rebooting);
     world.inject(Fault::Die(host));
     world.until(|world| world.up_to_date().starts_with("SlotsDegraded"));

@@ -6,6 +6,7 @@ mod plan;
 mod status;
 mod steering;
 mod view;
+mod ways_out;
 
 use std::ops::Deref;
 use std::sync::mpsc::Sender;

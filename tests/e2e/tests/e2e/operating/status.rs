@@ -75,7 +75,7 @@ fn a_degraded_holder_of_the_only_slot_ends_the_watch_on_a_terminal() -> Result<(
     watch.says(&["░░░", "0/2 updated"])?;
     first.try_and_fail()?;
     assert_eq!(watch.code()?, STUCK);
-    watch.says(&["\u{1b}[2K", "!!!", "SlotsDegraded", &format!("bootc-rollout release {}", first.name)])?;
+    watch.says(&["\u{1b}[2K", "!!!", "SlotsDegraded", &first.name, "bootc-rollout undo"])?;
     scene.finish(Rules::untouched())
 }
 

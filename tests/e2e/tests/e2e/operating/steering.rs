@@ -63,11 +63,12 @@ fn undo_goes_back_one_image_and_never_two() -> Result<()> {
 #[test]
 fn release_frees_the_slot_of_a_node_that_is_gone() -> Result<()> {
     let scene = Scene::shared(0)?;
-    let [gone, _other] = deployed(&scene)?;
+    let [gone, other] = deployed(&scene)?;
     scene.pool.roll_to(&FakeNode::image('b'))?;
     gone.take()?;
     gone.commit()?;
     gone.delete()?;
+    other.report(Phase::UpToDate, None)?;
     status_says(&scene, &["NodeDeleted", &format!("`kubectl bootc-rollout release {}`", gone.name)])?;
     plugin(&scene, &["release", &gone.name])?;
     scene.pool.wait_free_slots(2)?;
@@ -78,7 +79,7 @@ fn release_frees_the_slot_of_a_node_that_is_gone() -> Result<()> {
 fn a_wrong_name_or_a_missing_right_is_one_line() -> Result<()> {
     let scene = Scene::shared(0)?;
     let pool = scene.pool.name.as_str();
-    for command in ["status", "plan", "pause", "resume", "expedite", "undo", "retry", "release", "include"] {
+    for command in ["status", "plan", "pause", "resume", "expedite", "history", "undo", "retry", "release", "include"] {
         mentions(&refusal(&scene, &[command, "no/such"])?, &["there is no", "no/such"])?;
     }
     for (arguments, cause) in [

@@ -1,0 +1,95 @@
+//! What became of each revision, and which images are known to be good.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use rollout_api::status::{FailedNode, Outcome, Rollout};
+use rollout_api::{Digest, Report, Revision};
+
+use super::{Ledger, Stage};
+use crate::evidence;
+use crate::health::{Findings, NodeState};
+use crate::roster::Roster;
+
+/// Of revisions, of good digests, and of the failed nodes of one revision.
+const KEPT: usize = 10;
+
+impl Ledger {
+    pub(super) fn follow_history(&mut self, roster: &Roster, revision: &Revision, findings: &Findings, now: Timestamp) {
+        if *revision == Revision::default() {
+            return;
+        }
+        // A machine that is off cannot take part. One that is in its reboot does.
+        let taking_part = || {
+            let states = findings.of(roster);
+            states.filter(|(it, is)| it.node.ready || (it.slot.is_some() && *is != NodeState::Degraded))
+        };
+        let has_witness = roster.members.iter().any(|it| it.node.ready);
+        let is_complete = has_witness && taking_part().all(|(_, is)| is == NodeState::UpToDate);
+        if let Some(reports) =
+            taking_part().map(|(it, _)| roster.report(it.node)).collect::<Option<Vec<_>>>().filter(|_| has_witness)
+        {
+            self.learn_earlier_image(roster, &reports, revision);
+        }
+
+        // Stored times have whole seconds.
+        let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
+        let (digest, operation) = (revision.digest.as_ref().map(Digest::to_string), revision.operation.clone());
+        if self.history.first().is_none_or(|it| (&it.digest, &it.operation) != (&digest, &operation)) {
+            if let Some(last) = self.history.first_mut().filter(|it| it.outcome == Outcome::InProgress) {
+                (last.outcome, last.ended_at) = (Outcome::Superseded, Some(now.clone()));
+            }
+            let (started_at, outcome) = (now.clone(), Outcome::InProgress);
+            self.history
+                .insert(0, Rollout { digest, operation, started_at, ended_at: None, outcome, failed: Vec::new() });
+            self.history.truncate(KEPT);
+        }
+        let outcome = match self.history[0].outcome {
+            _ if self.is_halted(revision.digest.as_ref()) => Outcome::Halted,
+            was if is_complete || was == Outcome::Completed => Outcome::Completed,
+            _ => Outcome::InProgress,
+        };
+        let failures = self.suspect(revision.digest.as_ref()).into_iter().flat_map(|it| &it.failures).take(KEPT);
+        self.history[0].failed = failures
+            .map(|it| FailedNode {
+                node: it.node.clone(),
+                reason: it.reason.to_string(),
+                recovered: it.stage == Stage::Back,
+            })
+            .collect();
+        if std::mem::replace(&mut self.history[0].outcome, outcome) != outcome {
+            self.history[0].ended_at = (outcome != Outcome::InProgress).then_some(now);
+            revision.digest.iter().filter(|_| outcome == Outcome::Completed).for_each(|it| self.note_good(it.clone()));
+        }
+    }
+
+    /// An image that all have run is good even if no coordinator saw its rollout end, as that of the installation is.
+    fn learn_earlier_image(&mut self, roster: &Roster, reports: &[&Report], revision: &Revision) {
+        // While some node runs the newest good image, any other that all have run is older.
+        let newest = self.good.first();
+        if newest.is_some_and(|newest| reports.iter().any(|it| evidence::image(it).as_ref() == Some(newest))) {
+            return;
+        }
+        // `undo` will look for it in the pool's repository.
+        let Some(repository) = roster.settings().and_then(|it| Some(&it.image.as_ref()?.reference.repository)) else {
+            return;
+        };
+        let is_ours = |it: &&&Report| {
+            it.booted.as_ref().and_then(|it| it.strip_prefix(repository)).is_some_and(|it| it.starts_with([':', '@']))
+        };
+        let running: BTreeSet<Digest> = reports.iter().filter(is_ours).filter_map(|it| evidence::image(it)).collect();
+        let is_new = |digest: &Digest| Some(digest) != revision.digest.as_ref() && !self.good.contains(digest);
+        if let Some(digest) =
+            running.into_iter().find(|it| is_new(it) && reports.iter().all(|report| evidence::has_run(report, it)))
+        {
+            self.note_good(digest);
+        }
+    }
+
+    pub(super) fn note_good(&mut self, digest: Digest) {
+        self.good.retain(|it| *it != digest);
+        self.good.insert(0, digest);
+        self.good.truncate(KEPT);
+    }
+}

@@ -1,0 +1,121 @@
+//! What a person can do about a wait. A remedy is offered only if it would work on this pool now, and, apart from a
+//! retry, would hand no failed digest to another node. `words` has the sentences.
+
+use rollout_api::{Digest, Pool, Reason, Slot};
+
+use crate::Assessment;
+use crate::health::{NodeState, Problem};
+use crate::ledger::Stage;
+use crate::wait::{ControlPlane, Step, Wait};
+
+pub enum Remedy<'a> {
+    Replace(Image<'a>),
+    RetryImage,
+    Repair,
+    /// Or give up the node of this name.
+    RepairOrGiveUp(&'a str),
+    Free(&'a Slot),
+    CheckAndFree(&'a Slot),
+    CheckAndRetry,
+    MakeRoom,
+    MendUnit,
+    Allow,
+    UndoRollback,
+    RemoveField,
+    RemoveCause,
+    RebootByHand,
+    DeleteTurns(Vec<&'a str>),
+    /// For a node whose agent may not hear the other remedies.
+    IfSilent(Box<Remedy<'a>>),
+}
+
+/// The image to set in place of one that has failed.
+pub enum Image<'a> {
+    Unknown,
+    LastGood(&'a Digest),
+    /// Where the pinned tag points now.
+    Moved(&'a str),
+}
+
+impl<'a> Assessment<'a> {
+    /// Any one of them will do.
+    pub fn remedies(&'a self, pool: &'a Pool, wait: &Wait<'a>) -> Vec<Remedy<'a>> {
+        let own = self.own_remedies(pool, wait);
+        // A node that may not be given up and cannot be repaired would leave no way out.
+        let is_dead_end = matches!(own.as_slice(), [Remedy::Repair]);
+        self.other_image(pool).take(is_dead_end.into()).chain(own).collect()
+    }
+
+    fn own_remedies(&'a self, pool: &'a Pool, wait: &Wait<'a>) -> Vec<Remedy<'a>> {
+        let repair = |nodes: &[&'a str]| Vec::from_iter(nodes.first().map(|node| self.repair(pool, node)));
+        match wait {
+            Wait::Halt(_) => self.other_image(pool).collect(),
+            Wait::SlotsDegraded(holders) => self.answers(pool, &holders[..holders.len().min(1)]),
+            Wait::Faults(alike) => self.answers(pool, alike),
+            Wait::Step(_, Step::Failed(nodes)) => {
+                self.answers(pool, self.findings.problems.iter().find(|it| nodes.contains(&it.node)).as_slice())
+            }
+            Wait::NotReadyNodes(nodes) | Wait::Silent(nodes) | Wait::Down(nodes) => repair(nodes),
+            Wait::EarlierPool(nodes) | Wait::DeletedPool(nodes) | Wait::Step(_, Step::Unwell(nodes)) => repair(nodes),
+            Wait::Step(_, Step::Gone(_, leases)) => vec![Remedy::DeleteTurns(leases.clone())],
+            Wait::ControlPlane(ControlPlane::Down(node, _)) => repair(&[node]),
+            Wait::ControlPlane(ControlPlane::Held { holder, is_orphan: true, .. }) => repair(&[holder]),
+            // Excluded, it would not roll back.
+            Wait::Slotless(nodes) => repair(nodes).into_iter().map(|it| Remedy::IfSilent(it.into())).collect(),
+            Wait::Unheard(node) => vec![Remedy::IfSilent(self.repair(pool, node).into())],
+            _ => Vec::new(),
+        }
+    }
+
+    /// What answers problems of one reason. It names the first.
+    fn answers(&'a self, pool: &'a Pool, alike: &[&'a Problem<'a>]) -> Vec<Remedy<'a>> {
+        use Reason::*;
+        let Some(Problem { node, reason, slot, .. }) = alike.first() else { return Vec::new() };
+        let (repair, replace) = (self.repair(pool, node), || self.other_image(pool).take(1));
+        let remedy = match (reason, slot) {
+            (NodeDeleted, Some(slot)) => {
+                return replace().chain(self.may_give_up(pool, node).then_some(Remedy::Free(slot))).collect();
+            }
+            (SlotUnreadable, Some(slot)) => return vec![Remedy::CheckAndFree(slot)],
+            (RecordUnreadable, _) => Remedy::CheckAndRetry,
+            (RecordUnwritable, _) => Remedy::MakeRoom,
+            (OperationFailed, _) => Remedy::MendUnit,
+            (NotAllowed, _) => Remedy::Allow,
+            (RollbackQueued, _) => Remedy::UndoRollback,
+            (AgentTooOld, _) => Remedy::RemoveField,
+            (DrainTimeout | StagingFailed | RebootRefused | HookFailed, _) => Remedy::RemoveCause,
+            (CannotLock, _) => return vec![Remedy::RebootByHand, repair],
+            _ if alike.iter().any(|it| it.has_failed) => return self.other_image(pool).chain([repair]).collect(),
+            (NotReadyAfterUpdate | RebootTimeout | HealthTimeout, _) => return replace().chain([repair]).collect(),
+            _ => return vec![repair],
+        };
+        // A holder may have gone through a soft reboot and lost its agent, and nothing on its Node would show that.
+        let may_be_deaf = alike.iter().any(|it| it.is_down || it.slot.is_some());
+        [remedy].into_iter().chain(may_be_deaf.then(|| Remedy::IfSilent(repair.into()))).collect()
+    }
+
+    /// A retry would boot the pinned digest again, and not the fix that its tag has moved to.
+    fn other_image(&'a self, pool: &'a Pool) -> impl Iterator<Item = Remedy<'a>> {
+        let is_untried = |digest: &&str| self.ledger.suspect(digest.parse().ok().as_ref()).is_none();
+        let moved = pool.status.available_digest.as_deref().filter(is_untried);
+        let image = moved.map(Image::Moved).or(self.ledger.last_good(pool).map(Image::LastGood));
+        [Remedy::Replace(image.unwrap_or(Image::Unknown))]
+            .into_iter()
+            .chain(moved.is_none().then_some(Remedy::RetryImage))
+    }
+
+    fn repair(&self, pool: &Pool, node: &'a str) -> Remedy<'a> {
+        if self.may_give_up(pool, node) { Remedy::RepairOrGiveUp(node) } else { Remedy::Repair }
+    }
+
+    /// Giving up a node that failed passes its turn on. That is advised only where the machine may be what is broken:
+    /// it never came back, it is the only one, and the image runs well on another.
+    fn may_give_up(&self, pool: &Pool, node: &str) -> bool {
+        let failures = self.ledger.suspect(pool.digest()).map_or(&[][..], |it| &it.failures);
+        match failures {
+            _ if failures.iter().all(|failure| failure.node != node) => true,
+            [only] => only.stage != Stage::Back && self.findings.count(NodeState::UpToDate) > 0,
+            _ => false,
+        }
+    }
+}

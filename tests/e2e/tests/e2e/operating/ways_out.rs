@@ -1,0 +1,161 @@
+//! `undo`, `history` and the advice of a pool that has stopped, with and without Git.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use e2e::{FakeNode, POOLS, Pool, Rules, Scene, items, mentions, same, text, until};
+use lab::Run;
+use rollout_api::status::STALLED;
+use rollout_api::{Phase, names};
+use serde_json::{Value, json};
+
+use super::{Member, STUCK, Watch, annotation, deployed, plugin, plugin_json, refusal, status_says};
+
+fn image(scene: &Scene) -> Result<Value> {
+    Ok(scene.api.get(POOLS, &scene.pool.name)?["spec"]["image"]["ref"].take())
+}
+
+fn says(scene: &Scene, member: &Member, phase: Phase, booted: char) -> Result<()> {
+    member.report(phase, None)?;
+    member.amend(scene, json!({"booted": FakeNode::image(booted)}))
+}
+
+/// It fails on the pool's image, and is healthy again on `booted`.
+fn rolls_back(scene: &Scene, member: &Member, booted: char) -> Result<()> {
+    member.try_and_fail()?;
+    member.amend(scene, json!({"phase": "RolledBack", "booted": FakeNode::image(booted)}))
+}
+
+#[test]
+fn with_one_machine_off_undo_goes_one_image_back_and_a_pool_that_is_made_anew_remembers() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let (pool, members @ [_, _, _]) = (&scene.pool.name, deployed(&scene)?);
+    FakeNode::join(&scene.api, &scene.pool, "off")?.report(Phase::UpToDate, None)?;
+    scene.pool.roll_to(&FakeNode::image('b'))?;
+    members.iter().try_for_each(|member| says(&scene, member, Phase::UpToDate, 'b'))?;
+    until("the others to have it", || same(scene.pool.status()?.updated_count, 3))?;
+    scene.pool.roll_to(&FakeNode::image('c'))?;
+    members[..2].iter().try_for_each(|member| rolls_back(&scene, member, 'b'))?;
+    scene.pool.wait_state("RolloutHalted")?;
+
+    // Nothing but the ledger knows of the failures now.
+    members[..2].iter().try_for_each(|member| member.delete())?;
+    scene.pool.delete()?;
+    until("its slots to go", || same(scene.pool.slots()?, []))?;
+    Pool::create(&scene.api, pool, json!({"image": {"ref": FakeNode::image('c')}}))?;
+    scene.pool.wait_state("RolloutHalted")?;
+    let failed = format!("HealthCheckFailed on {}", members[0].name);
+    mentions(
+        &plugin(&scene, &["history", pool])?,
+        &["Last good sha256:bbbb", "cccc  Halted", &failed, "aaaa  Completed"],
+    )?;
+    assert_eq!(plugin_json(&scene, &["history", pool])?["history"][1]["outcome"], "Completed");
+
+    mentions(
+        &plugin(&scene, &["undo", pool, "--dry-run"])?,
+        &[&FakeNode::image('b'), "0 of 2 nodes", "1 more once Ready"],
+    )?;
+    mentions(&plugin(&scene, &["undo", pool, "--dry-run", "--to", "aaa"])?, &[&FakeNode::image('a'), "1 of 2 nodes"])?;
+    mentions(&refusal(&scene, &["undo", pool, "--to", "sha256:ccc"])?, &["has halted on sha256:ccc"])?;
+    mentions(&refusal(&scene, &["undo", pool, "--to", "v2"])?, &["neither a digest"])?;
+    assert_eq!(image(&scene)?, FakeNode::image('c'));
+    assert_eq!(plugin_json(&scene, &["undo", pool])?["reboots"], 0);
+    assert_eq!(image(&scene)?, FakeNode::image('b'));
+    scene.finish(Rules::untouched())
+}
+
+#[test]
+fn undo_asks_on_a_terminal_and_is_refused_while_the_way_back_lasts() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let (pool, members @ [_, _]) = (&scene.pool.name, deployed(&scene)?);
+    scene.pool.roll_to(&FakeNode::image('b'))?;
+    members.iter().try_for_each(|member| says(&scene, member, Phase::UpToDate, 'b'))?;
+    scene.pool.wait_updated(2)?;
+    let (program, kubeconfig) = (scene.lab.binary("kubectl-bootc_rollout"), scene.lab.admin_kubeconfig());
+    for (answer, target) in [("n", 'b'), ("y", 'a')] {
+        let undo = format!("{} undo {pool} --kubeconfig {}", program.display(), kubeconfig.display());
+        let said =
+            scene.lab.command("sh")?.args(["-c", &format!("echo {answer} | script -qc '{undo}' /dev/null")]).run()?;
+        mentions(&said, &["2 of 2 nodes will reboot", "[y/N]"])?;
+        assert_eq!(image(&scene)?, FakeNode::image(target));
+    }
+    says(&scene, &members[0], Phase::UpToDate, 'a')?;
+    mentions(&refusal(&scene, &["undo", pool])?, &["still on its way to sha256:aaa"])?;
+    scene.finish(Rules::untouched())
+}
+
+#[test]
+fn a_dead_holder_is_no_reason_for_a_second_undo() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let (pool, [member]) = (&scene.pool.name, deployed(&scene)?);
+    scene.pool.roll_with(&FakeNode::image('b'), json!({"rollout": {"maxUnavailable": 1}}))?;
+    says(&scene, &member, Phase::UpToDate, 'b')?;
+    scene.pool.wait_updated(1)?;
+    scene.pool.roll_with(&FakeNode::image('c'), json!({"health": {"rebootTimeout": "1s"}}))?;
+    let dead = FakeNode::join(&scene.api, &scene.pool, "dead")?;
+    dead.take().and_then(|()| dead.commit())?;
+    status_says(&scene, &["RebootTimeout", "bootc-rollout undo"])?;
+    plugin(&scene, &["undo", pool])?;
+
+    let said =
+        status_says(&scene, &["SlotsDegraded", "HolderSilent", &format!("bootc-rollout release {}", dead.name)])?;
+    assert!(!said.contains("undo"), "{said}");
+    mentions(&refusal(&scene, &["undo", pool])?, &["still on its way to sha256:bbb"])?;
+    scene.finish(Rules::untouched())
+}
+
+#[test]
+fn a_failed_canary_ends_the_watch() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let [canary, _other] = deployed(&scene)?;
+    scene.pool.roll_with(&FakeNode::image('b'), json!({"rollout": {"steps": [{"updatedNodes": 1}]}}))?;
+    let mut watch = Watch::start(&scene, &[])?;
+    rolls_back(&scene, &canary, 'a')?;
+    assert_eq!(watch.code()?, STUCK);
+    until("the stall", || mentions(&scene.pool.message(STALLED, "StepFailed")?, &[&canary.name]))?;
+    assert!(!status_says(&scene, &["StepFailed", "bootc-rollout undo"])?.contains("bootc-rollout release"));
+    scene.finish(Rules::untouched())
+}
+
+/// Applies as Flux does: it first takes over the fields of every manager whose name starts with `kubectl`.
+fn flux_applies(scene: &Scene, image: &str) -> Result<()> {
+    let (pool, mut managers) = (&scene.pool.name, Vec::new());
+    for mut entry in items(&scene.api.get(POOLS, pool)?["metadata"]["managedFields"]).cloned() {
+        if text(&entry["manager"]).starts_with("kubectl") {
+            (entry["manager"], entry["operation"]) = (json!("kustomize-controller"), json!("Apply"));
+            managers.retain(|it: &Value| it["manager"] != "kustomize-controller");
+        }
+        managers.push(entry);
+    }
+    scene.api.patch(POOLS, pool, &json!({"metadata": {"managedFields": managers}}))?;
+    let spec = json!({"nodeSelector": {"matchLabels": {"pool": pool}}, "image": {"ref": image}, "rollout": {"maxUnavailable": 2}});
+    let manifest = json!({"apiVersion": "bootc-rollout.dev/v1alpha1", "kind": "RolloutPool", "metadata": {"name": pool}, "spec": spec});
+    let path = scene.lab.path(format!("{pool}.json"));
+    fs::write(&path, manifest.to_string())?;
+    let path = path.to_str().context("the path is not text")?;
+    scene
+        .lab
+        .kubectl(&["apply", "--server-side", "--force-conflicts", "--field-manager=kustomize-controller", "-f", path])
+        .map(drop)
+}
+
+#[test]
+fn a_pool_from_git_is_told_to_pause_and_commit_and_the_pause_outlasts_flux() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let (pool, members @ [_, _]) = (&scene.pool.name, deployed(&scene)?);
+    flux_applies(&scene, &FakeNode::image('b'))?;
+    members.iter().try_for_each(|member| rolls_back(&scene, member, 'a'))?;
+    let commit = format!("in Git (the last good one is {})", FakeNode::image('a'));
+    mentions(&scene.pool.wait_state("RolloutHalted")?, &[names::PAUSED, names::PERSON, &commit])?;
+    assert!(!status_says(&scene, &[&format!("`kubectl bootc-rollout pause {pool}`"), &commit])?.contains("undo"));
+    mentions(&plugin(&scene, &["undo", pool])?, &["Git keeps this pool", &FakeNode::image('a')])?;
+
+    plugin(&scene, &["pause", pool])?;
+    scene.lab.kubectl(&["annotate", "rolloutpool", pool, "by-hand=true"])?;
+    flux_applies(&scene, &FakeNode::image('b'))?;
+    assert_eq!(image(&scene)?, FakeNode::image('b'));
+    assert_eq!(annotation(&scene, POOLS, pool, "by-hand")?, Value::Null);
+    assert_eq!(annotation(&scene, POOLS, pool, names::PAUSED)?, "true");
+    scene.pool.wait_state("RolloutHalted")?;
+    scene.finish(Rules::untouched())
+}
