@@ -40,7 +40,8 @@ const CONTAINER_FILES: [(&str, &str); 6] = [
     ("usr/lib/systemd/system.conf.d/lab.conf", "[Manager]\nDefaultTimeoutStopSec=10s\nStatusUnitFormat=name\n"),
     ("usr/lib/systemd/journald.conf.d/lab.conf", "[Journal]\nStorage=persistent\nSystemMaxUse=64M\nReadKMsg=no\n"),
 ];
-const VIRTUAL_FILES: [(&str, &str); 2] = [
+const VIRTUAL_FILES: [(&str, &str); 3] = [
+    ("usr/lib/systemd/system/lab-network.service.d/lab.conf", include_str!("../files/virtual/network.conf")),
     ("etc/containerd/config.toml", include_str!("../files/virtual/containerd.toml")),
     ("usr/lib/systemd/journald.conf.d/lab.conf", "[Journal]\nStorage=persistent\nSystemMaxUse=64M\n"),
 ];
