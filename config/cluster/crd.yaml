@@ -679,6 +679,10 @@ spec:
                           reason:
                             description: The reason of its fault.
                             type: string
+                          recovered:
+                            default: false
+                            description: It is healthy again on another image.
+                            type: boolean
                         required:
                         - node
                         - reason

@@ -113,7 +113,8 @@ impl<'a> Assessment<'a> {
         };
         let some = |wait: fn(_) -> Wait<'a>, nodes: Vec<&'a str>| (!nodes.is_empty()).then(|| wait(nodes));
         let is_named = self.offer.waits.iter().any(|wait| matches!(wait, Wait::Slotless(_)));
-        let is_down = |it: &Member| !it.node.ready && !(is_named && findings.slotless.contains(&it.node.name.as_str()));
+        let is_told = |it: &Member| is_named && findings.slotless.contains(&it.node.name.as_str());
+        let is_down = |it: &Member| !it.node.ready && !is_told(it);
         let earlier = roster.seats.iter().filter(|seat| !roster.owns(seat.slot) && seat.node().is_some());
         let waits = [
             some(Wait::Silent, members(&|_, is| is == NodeState::NotReporting)),

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Debug;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, stream};
 use k8s_openapi::api::coordination::v1::Lease;
@@ -75,7 +76,7 @@ impl Caches {
             () = self.pools.changed() => {}
             () = self.nodes.changed() => {}
             () = self.slots.changed() => {}
-            Some(()) = async { self.ledgers.as_mut()?.changed().await.into() } => {}
+            Some(()) = OptionFuture::from(self.ledgers.as_mut().map(Cache::changed)) => {}
         }
     }
 

@@ -64,7 +64,7 @@ pub fn members(roster: &Roster, findings: &Findings) -> Vec<Node> {
         let current = report.filter(|_| is_current);
         Node {
             name: node.name.clone(),
-            state: state,
+            state,
             phase: report.map(|report| report.phase),
             since: current.and_then(|report| report.since),
             ready: node.ready,

@@ -1,5 +1,6 @@
 #!/bin/sh
 # Turns the Debian system in which it runs into a bootc image.
+[ "${LAB_IMAGE_TREE:-}" = 1 ] || { echo "this ruins the system in which it runs, so only the lab may start it" >&2; exit 1; }
 ldconfig
 kernel=$(ls /usr/lib/modules)
 printf '[composefs]\nenabled = true\n[sysroot]\nreadonly = true\n' >/usr/lib/ostree/prepare-root.conf
@@ -14,6 +15,7 @@ printf '[[registry]]\nlocation = "%s"\ninsecure = true\n' "$1" >/etc/containers/
 : >/etc/machine-id
 
 # ostree takes /usr/etc for its own.
+# shellcheck disable=SC2114
 rm -rf /boot /home /root /usr/etc /var/cache/* /var/lib/apt /var/lib/dpkg
 mkdir -p /boot /sysroot /var/home /var/roothome
 ln -s sysroot/ostree /ostree

@@ -63,7 +63,8 @@ pub(super) fn build(folder: &Path) -> Result<PathBuf> {
     cached(&tree, &format!("making a bootc image with {}", folder.display()), |tree| {
         copy(&debian, tree)?;
         copy(&folder.join("usr"), &tree.join("usr"))?;
-        in_tree(&mut tool("bwrap"), tree, true).args(["--", "sh", "-ec", RECIPE, "sh", REPOSITORY]).run().map(drop)
+        let recipe = ["--setenv", "LAB_IMAGE_TREE", "1", "--", "sh", "-ec", RECIPE, "sh", REPOSITORY];
+        in_tree(&mut tool("bwrap"), tree, true).args(recipe).run().map(drop)
     })?;
     Ok(tree)
 }
