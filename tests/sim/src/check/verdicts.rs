@@ -52,7 +52,10 @@ impl World {
 
     pub(super) fn witness_way_out(&mut self, edit: &Edit) {
         if let Edit::RetryPool(_) | Edit::RetryNode(_) = edit {
-            self.history.verdicts.halts.values_mut().for_each(|halt| halt.is_retried = true);
+            let target = |name: &String| Image::of(self.api.pools.get(name)?.digest()?);
+            let halts = &mut self.history.verdicts.halts;
+            halts.retain(|(name, image), _| target(name) != Some(*image));
+            halts.values_mut().for_each(|halt| halt.is_retried = true);
         }
     }
 
