@@ -41,6 +41,7 @@ fn one_degraded_holder_goes_on_two_halt_and_a_recovery_resumes() -> Result<()> {
         same(Vec::from_iter(pool.slots()?.iter().map(|it| it.is_held() && it.is_withdrawn())), [true, true])
     })?;
 
+    let _kubelet = second.keep_ready();
     second.succeed()?;
     pool.wait_health("NodeDegraded")?;
     pool.wait_free_slots(2)?;

@@ -24,7 +24,7 @@ fn a_bad_image_with_a_first_step_of_one_node_touches_exactly_one() -> Result<()>
     pool.lose_patience()?;
     canary.wait_phase(Phase::RolledBack)?;
 
-    mentions(&pool.wait_state("WaitingForStep")?, &[&canary.name])?;
+    mentions(&pool.wait_state("StepFailed")?, &[&canary.name])?;
     other.wait_blocked_on(&["a free slot"])?;
     stays("no second node goes", || same(pool.holders()?, [canary.name.as_str()]))?;
     canary.booted(&["v1", "bad", "v1"])?;

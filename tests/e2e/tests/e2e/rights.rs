@@ -88,7 +88,8 @@ fn a_node_can_drain_only_itself_and_can_neither_edit_a_pool_nor_read_the_coordin
         node.may_not(&format!("{options} {} --subresource=status", pause(&scene)), "")?;
         node.may_not(&format!("{options} {private}"), "")?;
         node.may_not(&format!("{options} get secrets -n bootc-rollout-system"), "")?;
-        node.may_not(&format!("{options} create configmap ledger-any -n bootc-rollout-system"), "")?;
+        let ledgers = "/api/v1/namespaces/bootc-rollout-system/configmaps";
+        node.may_not(&format!("{options} create --raw {ledgers} -f -"), r#"{"metadata": {"name": "ledger-any"}}"#)?;
         let token = "/api/v1/namespaces/bootc-rollout-system/serviceaccounts/coordinator/token";
         node.may_not(&format!("{options} create --raw {token} -f -"), r#"{"spec": {}}"#)?;
     }
