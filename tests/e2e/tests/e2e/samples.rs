@@ -27,7 +27,7 @@ fn each_sample_is_accepted_and_lacks_only_its_registry() -> Result<()> {
         same(items(&pools["items"]).count(), manifests.matches("kind: RolloutPool").count())?;
         for pool in items(&pools["items"]) {
             let reasons: Vec<_> = items(&pool["status"]["conditions"]).map(|it| text(&it["reason"])).collect();
-            same(reasons, ["TagResolutionError"; 2])?;
+            same(reasons, ["TagResolutionError"; 5])?;
             mentions(&pool["status"].to_string(), &["refused"])?;
         }
         Ok(())
