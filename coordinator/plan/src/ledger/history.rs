@@ -60,7 +60,10 @@ impl Ledger {
             .collect();
         if std::mem::replace(&mut self.history[0].outcome, outcome) != outcome {
             self.history[0].ended_at = (outcome != Outcome::InProgress).then_some(now);
-            revision.digest.iter().filter(|_| outcome == Outcome::Completed).for_each(|it| self.note_good(it.clone()));
+        }
+        // Also long after the end, as the nodes may have been on another pool's image meanwhile.
+        if let Some(digest) = revision.digest.clone().filter(|_| is_complete && outcome == Outcome::Completed) {
+            self.note_good(digest);
         }
     }
 
@@ -75,10 +78,12 @@ impl Ledger {
         let Some(repository) = roster.settings().and_then(|it| Some(&it.image.as_ref()?.reference.repository)) else {
             return;
         };
-        let is_ours = |it: &&&Report| {
+        let is_ours = |it: &&Report| {
             it.booted.as_ref().and_then(|it| it.strip_prefix(repository)).is_some_and(|it| it.starts_with([':', '@']))
         };
-        let running: BTreeSet<Digest> = reports.iter().filter(is_ours).filter_map(|it| evidence::image(it)).collect();
+        // Nodes may all have been down on an image, so one must be seen Ready on it.
+        let ready = roster.members.iter().filter(|it| it.node.ready).filter_map(|it| roster.report(it.node));
+        let running: BTreeSet<Digest> = ready.filter(is_ours).filter_map(evidence::image).collect();
         let is_new = |digest: &Digest| Some(digest) != revision.digest.as_ref() && !self.good.contains(digest);
         if let Some(digest) =
             running.into_iter().find(|it| is_new(it) && reports.iter().all(|report| evidence::has_run(report, it)))
