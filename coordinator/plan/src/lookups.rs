@@ -3,6 +3,7 @@
 //! The plan asks, the driver finds out in its own time, and a later plan reads the answer.
 
 use std::borrow::Cow;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -40,9 +41,27 @@ pub enum Question {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     pub generation: i64,
+    /// After a restore of etcd, another spec can have the same generation.
+    subject: u64,
     pub at: Timestamp,
     /// The version of the pool's last used slot.
     pub after: Version,
+}
+
+impl Stamp {
+    pub(crate) fn new(pool: &Pool, at: Timestamp, after: Version) -> Self {
+        Self { generation: pool.generation, subject: subject(pool), at, after }
+    }
+}
+
+/// Stands for the parts of the spec that the questions are about.
+fn subject(pool: &Pool) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    if let Ok(settings) = &pool.settings {
+        settings.image.as_ref().map(|image| (&image.text, &image.secret)).hash(&mut hasher);
+        settings.rules.gates.iter().for_each(|gate| (&gate.prometheus.url, &gate.prometheus.query).hash(&mut hasher));
+    }
+    hasher.finish()
 }
 
 /// The last answers for one pool. The texts go into its status.
@@ -65,7 +84,7 @@ impl Default for &Answers {
 impl Answers {
     /// For whoever is not the leading coordinator: the answers as far as the pool's status has them.
     pub fn stored_in(pool: &Pool, now: Timestamp) -> Self {
-        let stamp = Stamp { generation: pool.status.observed_generation, at: now, after: Version::MAX };
+        let stamp = Stamp { generation: pool.status.observed_generation, ..Stamp::new(pool, now, Version::MAX) };
         let LookupErrors { tag, pull_secret, gates, ledger } = pool.status.lookup_errors.clone().unwrap_or_default();
         let is_closed = pool.status.condition(UP_TO_DATE).is_some_and(|it| it.reason == GATE_CLOSED);
         Self {
@@ -79,7 +98,7 @@ impl Answers {
 
 /// The answer, unless it is about another spec.
 pub(crate) fn current<'a, T>(pool: &Pool, answer: &'a Option<(Stamp, T)>) -> Option<&'a (Stamp, T)> {
-    answer.as_ref().filter(|(stamp, _)| stamp.generation == pool.generation)
+    answer.as_ref().filter(|(stamp, _)| stamp.generation == pool.generation && stamp.subject == subject(pool))
 }
 
 impl Plan {
@@ -102,7 +121,7 @@ impl Plan {
 /// The pool as it will be once its status says where its tag points and when its operation began.
 pub fn complete<'a>(pool: &'a Pool, answers: &Answers, now: Timestamp, plan: &mut Plan) -> Cow<'a, Pool> {
     let Ok(settings) = &pool.settings else { return Cow::Borrowed(pool) };
-    let stamp = Stamp { generation: pool.generation, at: now, after: 0 };
+    let stamp = Stamp::new(pool, now, 0);
     if let Some(name) = settings.image.as_ref().and_then(|image| image.secret.as_ref()) {
         let last = current(pool, &answers.secret);
         let interval = if matches!(last, Some((_, Ok(())))) { SECRET_INTERVAL } else { RETRY_INTERVAL };

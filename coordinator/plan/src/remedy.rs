@@ -40,10 +40,16 @@ pub enum Image<'a> {
 impl<'a> Assessment<'a> {
     /// Any one of them will do.
     pub fn remedies(&'a self, pool: &'a Pool, wait: &Wait<'a>) -> Vec<Remedy<'a>> {
-        let own = self.own_remedies(pool, wait);
+        let mut remedies = self.own_remedies(pool, wait);
         // A node that may not be given up and cannot be repaired would leave no way out.
-        let is_dead_end = matches!(own.as_slice(), [Remedy::Repair]);
-        self.other_image(pool).take(is_dead_end.into()).chain(own).collect()
+        let repair = remedies.iter().position(|it| match it {
+            Remedy::IfSilent(it) => matches!(**it, Remedy::Repair),
+            it => matches!(it, Remedy::Repair),
+        });
+        if let Some(at) = repair.filter(|_| !remedies.iter().any(|it| matches!(it, Remedy::Replace(_)))) {
+            remedies.splice(at..at, self.other_image(pool).take(1));
+        }
+        remedies
     }
 
     fn own_remedies(&'a self, pool: &'a Pool, wait: &Wait<'a>) -> Vec<Remedy<'a>> {

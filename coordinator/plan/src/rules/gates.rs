@@ -27,7 +27,7 @@ pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>, plan: &mut Plan) 
     offer.undecided |= is_outdated;
     // After the clock is set back, an old answer would count again when its time comes round.
     if is_needed || is_outdated || last.is_some_and(|(stamp, _)| stamp.at > now) {
-        let stamp = Stamp { generation: pool.generation, at: now, after };
+        let stamp = Stamp::new(pool, now, after);
         plan.ask(pool, stamp, since_release, INTERVAL, Question::Gates(gates.clone()));
     }
     match last.filter(|(stamp, _)| stamp.at <= now && now < stamp.at + VALID_FOR) {

@@ -22,8 +22,8 @@ impl World {
     /// Excuse: a person took the slot away after the agent had last read it.
     pub(super) fn may_disrupt(&self, host: usize) -> bool {
         let (witness, bootc) = (&self.machines[host].witness, &self.machines[host].bootc);
-        // A node that has lost its slot before it was back in service still rolls back.
-        let goes_back = witness.on_trial && bootc.rollback_queued && witness.commit.is_none();
+        // A node that has lost its slot while it was out of service still rolls back.
+        let goes_back = (witness.on_trial || witness.out) && bootc.rollback_queued && witness.commit.is_none();
         self.is_named_in_a_slot(host) || (witness.overridden && (witness.at_read.held || goes_back))
     }
 

@@ -3,7 +3,7 @@
 use rollout_api::crd::FailurePolicy;
 use rollout_api::status::{Outcome, READY, RECONCILING, STALLED};
 use rollout_api::{Phase, Reason, names};
-use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
+use sim::{Edit, Fault, Image, OTHER_POOL, POOL, Setup, Trouble, World, mins, secs};
 
 use crate::script::{Script, condition};
 
@@ -197,4 +197,44 @@ fn a_node_that_registers_again_healthy_on_the_target_frees_its_slot() {
     world.edit(Edit::DeleteNode(host, secs(20)));
     world.finish();
     assert_eq!((world.reboots(), outcomes(&world)), (vec![1, 1], vec![Outcome::Completed]));
+}
+
+#[test]
+fn what_was_found_out_about_a_spec_that_a_restore_took_back_says_nothing_of_the_next() {
+    let mut world = Setup::new(2, 1, Image::Good).start();
+    world.finish();
+    world.inject(Fault::BackUp);
+    world.inject(Fault::SilenceLookups(mins(60)));
+    world.edit(Edit::UseTag(POOL));
+    world.until(|world| world.degraded().starts_with("TagResolutionError"));
+    world.inject(Fault::Restore(secs(1)));
+    world.pass(mins(2));
+    world.edit(Edit::SetImage(POOL, Image::Fixed));
+    world.finish();
+}
+
+#[test]
+fn a_failed_node_that_dies_with_a_full_disk_leaves_a_way_out() {
+    let mut world = Setup::new(2, 1, Image::Good).start();
+    let host = world.first_in(Phase::Rebooting);
+    world.until(|world| !world.machines[host].is_up());
+    world.inject(Fault::Trouble(host, Trouble::DiskFull, mins(60)));
+    world.until(|world| world.fault(host) == Some(Reason::RecordUnwritable));
+    world.inject(Fault::Die(host));
+    assert_eq!(world.see_through(&[POOL]), Ok(()), "{}", world.trace());
+}
+
+#[test]
+fn an_image_that_all_run_again_after_another_pools_is_the_last_good_one() {
+    let mut world = Setup::new(2, 1, Image::Good).start();
+    world.finish();
+    for (old, new, image) in [(POOL, OTHER_POOL, Image::Fixed), (OTHER_POOL, POOL, Image::Good)] {
+        world.edit(Edit::DeletePool(old));
+        world.edit(Edit::CreatePool { name: new, selects: POOL, image: Some(image) });
+        world.until(|world| world.machines.iter().all(|machine| machine.runs(image)));
+        world.finish();
+    }
+    world.edit(Edit::SetImage(POOL, Image::NoKubelet));
+    world.until_it_says("SlotsDegraded", "");
+    assert_eq!(last_good(&world), Some(Image::Good));
 }
