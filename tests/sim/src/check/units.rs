@@ -14,6 +14,8 @@ pub struct Runs {
     /// The agent has written that down.
     pub is_noted: bool,
     pub has_rebooted: bool,
+    /// The node was too young to owe it when its record was lost.
+    pub was_spared: bool,
     /// The reboot was the agent's.
     pub was_asked: bool,
 }
@@ -86,6 +88,6 @@ impl World {
     pub(super) fn owes_operation(&self, host: usize, pool: &rollout_api::Pool) -> bool {
         let Some(wanted) = self.api.node(host).and_then(|node| pool.operation_for(node)) else { return false };
         let runs = self.machines[host].witness.operations.get(&wanted.id).cloned().unwrap_or_default();
-        (wanted.unit.is_some() && !runs.has_succeeded) || (wanted.reboot && !runs.has_rebooted)
+        !runs.was_spared && ((wanted.unit.is_some() && !runs.has_succeeded) || (wanted.reboot && !runs.has_rebooted))
     }
 }

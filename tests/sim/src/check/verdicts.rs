@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rollout_api::status::Outcome;
-use rollout_api::{Phase, Pool, Retry, Slot, Version};
+use rollout_api::{Digest, Phase, Pool, Retry, Slot, Version};
 
 use super::Rule;
 use crate::milestone::Milestone;
@@ -82,7 +82,9 @@ impl World {
                     })
             };
             let first = members.first().map(|host| self.machines[*host].bootc.booted.content());
-            for image in first.into_iter().chain(pool.digest().and_then(Image::of).map(Image::content)).filter(ran) {
+            let reported = members.first().and_then(said).and_then(Digest::of_reference);
+            let named = [pool.digest(), reported.as_ref()].map(|it| it.and_then(Image::of).map(Image::content));
+            for image in first.into_iter().chain(named.into_iter().flatten()).filter(ran) {
                 verdicts.all_ran.insert((pool.name.clone(), image), self.api.version);
             }
         }

@@ -206,7 +206,13 @@ impl World {
     }
 
     pub(crate) fn witness_lost_record(&mut self, host: usize) {
-        let witness = &mut self.machines[host].witness;
+        // Its report does not say whether it did an operation or was too young to owe it.
+        let (node, witness) = (self.api.node(host), &mut self.machines[host].witness);
+        for pool in self.api.pools.values().filter(|pool| node.is_some_and(|it| pool.operation_for(it).is_none())) {
+            if let Some(operation) = &pool.status.operation {
+                witness.operations.entry(operation.id.clone()).or_default().was_spared = true;
+            }
+        }
         (witness.record_lost, witness.ever_lost, witness.owes_daemon) = (true, true, false);
     }
 

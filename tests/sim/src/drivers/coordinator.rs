@@ -253,6 +253,10 @@ impl World {
         let slot_notice =
             |slot: Rc<Slot>| Notice { deleted: slot.terminating && !slot.protected, object: Object::Slot(slot) };
         let opens = opened_by(&sent.write, &self.api.slots).map(|slot| slot.name.clone());
+        let new_terms = match &sent.write {
+            Write::Update { slot, .. } => self.api.slots.get(&slot.name).filter(|old| old.terms != slot.terms).cloned(),
+            _ => None,
+        };
         let reply = match &sent.write {
             Write::Offer(slot) => self.create_slot(slot, by).map(slot_notice),
             Write::Update { slot, .. } => self.patch_slot(slot, by).map(slot_notice),
@@ -285,6 +289,11 @@ impl World {
             }
         };
         self.history.opened.extend(opens.filter(|_| reply.is_some()).map(|name| (name, sent.heard)));
+        // An offer rests on what the coordinator that set its terms had heard, too.
+        if let Some(heard) = new_terms.filter(|_| reply.is_some()).and_then(|it| self.history.opened.get_mut(&it.name))
+        {
+            *heard = sent.heard.min(*heard);
+        }
         self.note_write(by, &sent.write, reply.is_some());
         reply
     }
