@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use rollout_api::crd::RolloutPoolSpec;
-use rollout_api::{Fault, Phase, Reason, Settings, Slot, Target};
+use rollout_api::{Digest, Fault, Phase, Reason, Settings, Slot, Target};
 
 use crate::context::{Cx, Flow, wait};
 use crate::memory::LOCAL_RETRY;
@@ -82,7 +82,10 @@ fn verify_again(cx: &Cx, record: &mut Record, slot: &Slot, settings: Settings, m
     let revision = slot.revision.clone().unwrap_or_default();
     let repository = target.map(|target| target.repository).unwrap_or_default();
     let target = revision.digest.clone().map(|digest| Target { repository, digest, secret: None, signed: false });
-    if let Some(digest) = revision.digest.clone() {
+    // A damaged Lease does not say what was unlocked in it.
+    let unlocked =
+        cx.images.filter(|it| slot.revision.is_none() && !it.staged_locked).and_then(|it| it.staged.as_ref());
+    if let Some(digest) = revision.digest.clone().or(unlocked.and_then(|it| Digest::of_reference(&it.reference))) {
         record.staging = Some(Staging { digest, state: StagingState::Untrusted, in_slot: true, signed: false });
         record.armed = true;
     }

@@ -8,7 +8,7 @@ use rollout_cycle::Action;
 use super::Rule;
 use super::witness::Tries;
 use crate::milestone::Milestone;
-use crate::model::machine::Disk;
+use crate::model::machine::{Disk, Trouble};
 use crate::model::workload::{App, GRACE, Placed};
 use crate::world::clock;
 use crate::{Image, Time, World, mins, secs};
@@ -140,6 +140,7 @@ impl World {
         self.check_drained(host);
         self.witness_turn_spent(host);
         let machine = &mut self.machines[host];
+        let can_note = !machine.has(Trouble::DiskFull);
         let (witness, next) = (&mut machine.witness, machine.bootc.armed().map(Image::content));
         machine.reboots += 1;
         witness.asked_for_reboot = true;
@@ -154,7 +155,9 @@ impl World {
             self.reached.add_if(tries.failed, Milestone::Retried);
             self.reached.add_if(reboots == 1, Milestone::SecondTry);
             self.reached.add_if(machine.bootc.rollback_queued, Milestone::TargetWasRollback);
-            *tries = Tries { reboots: reboots + 1, failed: false, retries: witness.at_read.retries };
+            // Excuse: a retry during this try that the agent could not write down.
+            let retries = if can_note || tries.failed { witness.at_read.retries } else { tries.retries };
+            *tries = Tries { reboots: reboots + 1, failed: false, retries };
             return self.require_of(host, !failed && reboots < 2, Rule::NoLoops, "tries a failed image again unasked");
         }
         let is_back = next.is_some() && next == witness.previous.map(Image::content);
@@ -176,8 +179,9 @@ impl World {
             let has_intruded = it.intruder && (!it.listed || it.app == App::Tolerant);
             // Excuse: only a silent kubelet leaves a pod beyond its grace period.
             let is_abandoned = it.evicted_at.is_some_and(|at| at + GRACE <= self.now);
-            // Excuse: a restore has lifted the cordon of a node that cannot reach the API server to find that out.
-            let is_unseen = self.history.was_restored && witness.overridden && !witness.out && !it.listed;
+            // Excuse: a restore lifted the cordon. The node cannot find that out, or the pod is such a replacement.
+            let is_lifted = self.history.was_restored && witness.overridden;
+            let is_unseen = is_lifted && ((!witness.out && !it.listed) || it.app == App::Tolerant);
             is_unseen
                 || drain.policy == DrainPolicy::None
                 || it.pod.finished

@@ -130,3 +130,13 @@ fn the_timeout_of_the_drain_ends_at_the_commit() {
     world.keep(mins(10), |world| world.fault(0).is_none());
     assert_eq!((world.unfinished(), world.reboots()), (None, vec![1]));
 }
+
+#[test]
+fn a_record_and_a_lease_that_are_both_damaged_at_any_step_leave_no_image_armed() {
+    for mut world in each_state(Setup::new(1, 1, Image::Good), 5) {
+        let Some(slot) = world.slot_of(0).map(|slot| slot.name.clone()) else { continue };
+        world.edit(Edit::DamageLeaseRevision(slot));
+        world.inject(Fault::TruncateRecord(0));
+        assert_eq!(world.see_through(&[POOL]), Ok(()), "{}", world.trace());
+    }
+}

@@ -3,7 +3,8 @@
 use rollout_api::crd::FailurePolicy;
 use rollout_api::status::{Outcome, READY, RECONCILING, STALLED};
 use rollout_api::{Phase, Reason, names};
-use sim::{Edit, Fault, Image, OTHER_POOL, POOL, Setup, Trouble, World, mins, secs};
+use sim::model::machine::Trouble;
+use sim::{Edit, Fault, Image, OTHER_POOL, POOL, Setup, World, mins, secs};
 
 use crate::script::{Script, condition};
 
