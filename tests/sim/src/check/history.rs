@@ -39,6 +39,8 @@ pub struct NodeHistory {
     pub place: Option<(String, Option<String>, bool)>,
     /// When `place` last changed.
     pub moved: Version,
+    /// The pool that its report names, and since when.
+    pub reports_to: (Option<String>, Version),
     /// The last version at which the control plane did not miss it.
     pub spared: Version,
     /// The last version at which it ran each content.
@@ -81,6 +83,10 @@ impl World {
             let history = &mut self.history.nodes[host];
             if let Some(place) = place {
                 (history.place, history.moved) = (place, self.api.version);
+            }
+            let reports_to = node.and_then(|node| node.report.get()).map(|report| &report.pool);
+            if history.reports_to.0.as_ref() != reports_to {
+                history.reports_to = (reports_to.cloned(), self.api.version);
             }
             let is_missed = history.is_control_plane() && node.is_some_and(|node| !node.ready);
             follow(&mut history.spared, !is_missed);

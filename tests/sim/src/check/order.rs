@@ -46,8 +46,11 @@ impl World {
                 let (history, machine) = (&self.history.nodes[other], &self.machines[other]);
                 let has_run = machine.runs(image) || history.left.get(&image.content()).is_some_and(|at| *at >= heard);
                 let is_due = history.is_control_plane() && history.is_in(&pool) && history.moved <= heard;
+                // Excuse: two pools select it, and the coordinator had yet to hear which of them it reports to.
+                let is_contested = self.api.pools.values().filter(|it| it.selects(&machine.labels)).count() > 1;
+                let is_unplaced = is_contested && history.reports_to.1 > heard;
                 // Excuse: someone else changed its image, which its report may not say yet.
-                is_due && !has_run && !machine.witness.changed_unasked
+                is_due && !has_run && !is_unplaced && !machine.witness.changed_unasked
             };
             // Excuse: a worker that failed may use its slot again first, or none might be left for the control plane.
             // So may a canary that needs a second slot, as the control plane waits for its step.
