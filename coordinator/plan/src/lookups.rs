@@ -52,6 +52,11 @@ impl Stamp {
     pub(crate) fn new(pool: &Pool, at: Timestamp, after: Version) -> Self {
         Self { generation: pool.generation, subject: subject(pool), at, after }
     }
+
+    /// Whether both questions were about the same spec.
+    pub fn is_about_same(&self, other: &Self) -> bool {
+        (self.generation, self.subject) == (other.generation, other.subject)
+    }
 }
 
 /// Stands for the parts of the spec that the questions are about.
@@ -59,7 +64,10 @@ fn subject(pool: &Pool) -> u64 {
     let mut hasher = DefaultHasher::new();
     if let Ok(settings) = &pool.settings {
         settings.image.as_ref().map(|image| (&image.text, &image.secret)).hash(&mut hasher);
-        settings.rules.gates.iter().for_each(|gate| (&gate.prometheus.url, &gate.prometheus.query).hash(&mut hasher));
+        for Gate { name, prometheus } in &settings.rules.gates {
+            let secret = prometheus.secret_ref.as_ref().map(|it| &it.name);
+            (name, &prometheus.url, &prometheus.query, secret).hash(&mut hasher);
+        }
     }
     hasher.finish()
 }
@@ -98,7 +106,7 @@ impl Answers {
 
 /// The answer, unless it is about another spec.
 pub(crate) fn current<'a, T>(pool: &Pool, answer: &'a Option<(Stamp, T)>) -> Option<&'a (Stamp, T)> {
-    answer.as_ref().filter(|(stamp, _)| stamp.generation == pool.generation && stamp.subject == subject(pool))
+    answer.as_ref().filter(|(stamp, _)| stamp.is_about_same(&Stamp::new(pool, stamp.at, stamp.after)))
 }
 
 impl Plan {

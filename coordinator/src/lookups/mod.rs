@@ -89,7 +89,7 @@ async fn answer(client: Client, insecure_registries: Arc<[String]>, Ask { stamp,
                 tokio::time::sleep(RETRY).await;
             }
             Box::new(move |answers| {
-                let earlier = answers.secret.take().filter(|(it, _)| it.generation == stamp.generation);
+                let earlier = answers.secret.take().filter(|(it, _)| it.is_about_same(&stamp));
                 answers.secret = secrets::verdict(earlier.map(|it| it.1), result).map(|answer| (stamp, answer));
             })
         }
