@@ -66,6 +66,10 @@ pub fn adopt_slot(cx: &Cx) -> Flow {
     if let Some(why) = pool.filter(|pool| was_used && pool.settings.is_err()).and_then(|pool| pool.doubt()) {
         return wait(Wait::Revision(why), None);
     }
+    // Only bootc can still say what was unlocked in a slot whose Lease is damaged.
+    if was_used && slot.revision.is_none() && cx.images.is_none() {
+        return wait(Wait::BootcStatus, None);
+    }
     cx.save(|record| {
         record.claim = Some(Claim { slot: slot.name.clone(), tried_at: None });
         let settings = pool.map_or_else(|| Settings::new(&RolloutPoolSpec::default()), |pool| pool.settings.clone());

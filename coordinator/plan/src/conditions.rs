@@ -113,12 +113,13 @@ impl<'a> Assessment<'a> {
         };
         let some = |wait: fn(_) -> Wait<'a>, nodes: Vec<&'a str>| (!nodes.is_empty()).then(|| wait(nodes));
         let is_named = self.offer.waits.iter().any(|wait| matches!(wait, Wait::Slotless(_)));
-        let is_told = |it: &Member| is_named && findings.slotless.contains(&it.node.name.as_str());
-        let is_down = |it: &Member| !it.node.ready && !is_told(it);
+        let is_slotless = |it: &Member| findings.slotless.contains(&it.node.name.as_str());
+        let is_down = |it: &Member| !(it.node.ready || (is_named && is_slotless(it)));
         let earlier = roster.seats.iter().filter(|seat| !roster.owns(seat.slot) && seat.node().is_some());
         let waits = [
             some(Wait::Silent, members(&|_, is| is == NodeState::NotReporting)),
             some(Wait::Down, members(&|it, is| is.is_behind() && it.slot.is_none() && is_down(it))),
+            some(Wait::Slotless, members(&|it, _| !is_named && it.node.ready && is_slotless(it))),
             some(Wait::EarlierPool, earlier.map(|seat| seat.holder).collect()),
             some(Wait::DeletedPool, members(&|it, _| it.slot.is_some_and(|slot| slot.pool != roster.name))),
             some(Wait::Arriving, roster.arriving.clone()),

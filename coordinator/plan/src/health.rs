@@ -103,8 +103,11 @@ pub fn examine<'a>(roster: &Roster<'a>, now: Timestamp, plan: &mut Plan) -> Find
 
 /// A report that still names a slot may only be behind the release, so its Node must be down too.
 fn is_slotless(roster: &Roster, Member { node, slot }: &Member) -> bool {
-    let is_out =
-        |it: &Report| it.phase.is_disruptive() && it.phase != Phase::Draining && (it.slot.is_none() || !node.ready);
+    let is_out = |it: &Report| match it.phase {
+        // A report's write is not conditional, so a late one can hide a cycle. Its cordon still shows it.
+        Phase::Staging | Phase::Staged => node.unschedulable && node.annotations.contains_key(names::CORDON),
+        phase => phase.is_disruptive() && phase != Phase::Draining && (it.slot.is_none() || !node.ready),
+    };
     slot.is_none() && roster.report(node).is_some_and(is_out) && roster.seats.iter().all(|it| it.holder != node.name)
 }
 

@@ -47,7 +47,9 @@ impl<'a> Assessment<'a> {
             it => matches!(it, Remedy::Repair),
         });
         if let Some(at) = repair.filter(|_| !remedies.iter().any(|it| matches!(it, Remedy::Replace(_)))) {
-            remedies.splice(at..at, self.other_image(pool).take(1));
+            let is_conditional = matches!(remedies[at], Remedy::IfSilent(_));
+            let alike = |remedy: Remedy<'a>| if is_conditional { Remedy::IfSilent(remedy.into()) } else { remedy };
+            remedies.splice(at..at, self.other_image(pool).take(1).map(alike));
         }
         remedies
     }

@@ -1,8 +1,8 @@
 //! An operator who does what the pools' conditions say, and knows nothing else but which images are good.
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use rollout_api::names;
 use rollout_api::status::UP_TO_DATE;
-use rollout_api::{Report, names};
 
 use crate::milestone::Milestone;
 use crate::model::machine::Power;
@@ -22,10 +22,7 @@ impl World {
             if self.unfinished().is_none() {
                 return Ok(());
             }
-            let mut edits = Vec::from_iter(pools.iter().flat_map(|pool| self.ways_out(pool)));
-            let hosts = (0..self.machines.len()).filter(|host| visit == VISITS / 2 && self.is_lost_unseen(*host));
-            edits.extend(hosts.map(Edit::Repair));
-            for edit in edits {
+            for edit in Vec::from_iter(pools.iter().flat_map(|pool| self.ways_out(pool))) {
                 // Leaving some out at first shows that the others work by themselves.
                 if visit >= VISITS / 3 || !self.dice.chance(0.3) {
                     self.reached.add(Milestone::WayOut);
@@ -36,16 +33,6 @@ impl World {
         let unfinished = self.unfinished();
         self.require(unfinished.is_none(), Rule::Finishes, || unfinished.unwrap_or_default());
         self.violation.clone().map_or(Ok(()), Err)
-    }
-
-    /// Excuse: it lost its agent in a soft reboot, it has no slot, and a late write put an earlier report back. Nothing
-    /// in the cluster shows that, so a person has to look at the host.
-    fn is_lost_unseen(&self, host: usize) -> bool {
-        let (machine, report) = (&self.machines[host], self.api.node(host).and_then(|it| it.report.get()));
-        let is_stale = |it: &Report| {
-            it.boot != machine.boot().name() && it.boot.starts_with(&machine.boot().id) && !it.phase.is_disruptive()
-        };
-        machine.is_up() && machine.driver.is_none() && self.slot_of(host).is_none() && report.is_some_and(is_stale)
     }
 
     /// All that the status advises but a retry, for someone who does not know which images and hosts are good.

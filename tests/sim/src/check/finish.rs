@@ -61,8 +61,8 @@ impl World {
         let reports =
             node.report != Reported::Nothing || node.degraded.is_some() || node.labels.contains_key(names::PHASE);
         let target = pool.and_then(|pool| Image::of(pool.digest()?));
-        // Excuse: it was never committed to, the record that knew it for the agent's own is lost, and nothing replaces it.
-        let is_forgotten = witness.ever_lost && witness.commit.is_none() && target.is_none() && bootc.staged.is_some();
+        // Excuse: bootc failed to lock it, the record that knew it for the agent's own is lost, and nothing replaces it.
+        let is_forgotten = witness.ever_lost && witness.lock_failed && target.is_none() && bootc.staged.is_some();
         let is_armed = bootc.armed().is_some() && !is_forgotten && !self.has_disowned_image(host, target);
         [
             (target.is_some_and(|target| !machine.runs(target)), "does not run the target"),

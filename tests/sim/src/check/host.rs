@@ -114,6 +114,8 @@ impl World {
     pub(crate) fn check_arming(&mut self, host: usize, before: Option<Image>, lock_failed: bool) {
         let machine = &self.machines[host];
         let Some(image) = machine.bootc.armed().filter(|image| Some(*image) != before) else { return };
+        self.machines[host].witness.lock_failed = lock_failed;
+        let machine = &self.machines[host];
         if lock_failed {
             return self.reached.add(Milestone::UnlockedGap);
         }
@@ -156,7 +158,7 @@ impl World {
             self.reached.add_if(reboots == 1, Milestone::SecondTry);
             self.reached.add_if(machine.bootc.rollback_queued, Milestone::TargetWasRollback);
             // Excuse: a retry during this try that the agent could not write down.
-            let retries = if can_note || tries.failed { witness.at_read.retries } else { tries.retries };
+            let retries = if can_note || tries.failed { witness.at_read.retries } else { witness.saved_retries };
             *tries = Tries { reboots: reboots + 1, failed: false, retries };
             return self.require_of(host, !failed && reboots < 2, Rule::NoLoops, "tries a failed image again unasked");
         }

@@ -51,12 +51,16 @@ impl World {
     }
 
     pub(super) fn witness_way_out(&mut self, edit: &Edit) {
-        if let Edit::RetryPool(_) | Edit::RetryNode(_) = edit {
-            let target = |name: &String| Image::of(self.api.pools.get(name)?.digest()?);
-            let halts = &mut self.history.verdicts.halts;
-            halts.retain(|(name, image), _| target(name) != Some(*image));
-            halts.values_mut().for_each(|halt| halt.is_retried = true);
-        }
+        let target = |name: &String| Image::of(self.api.pools.get(name)?.digest()?);
+        self.history.verdicts.halts.retain(|(name, image), halt| {
+            let is_meant = match edit {
+                Edit::RetryPool(pool) => pool == name,
+                Edit::RetryNode(host) => halt.hosts.contains_key(host),
+                _ => false,
+            };
+            halt.is_retried |= is_meant;
+            !is_meant || target(name) != Some(*image)
+        });
     }
 
     /// After each change in the cluster.

@@ -50,6 +50,10 @@ pub struct Witness {
     /// The image changed by a reboot that the agent did not ask for.
     pub changed_unasked: bool,
     pub unlocked_since: Option<Time>,
+    /// bootc did not lock the image that it staged last.
+    pub lock_failed: bool,
+    /// The retries that the agent had read when it last wrote to its disk.
+    pub saved_retries: u32,
     /// How many retries people have asked for.
     pub retries: u32,
     pub tries: BTreeMap<Image, Tries>,
@@ -208,8 +212,8 @@ impl World {
     pub(crate) fn witness_lost_record(&mut self, host: usize) {
         // Its report does not say whether it did an operation or was too young to owe it.
         let (node, witness) = (self.api.node(host), &mut self.machines[host].witness);
-        for pool in self.api.pools.values().filter(|pool| node.is_some_and(|it| pool.operation_for(it).is_none())) {
-            if let Some(operation) = &pool.status.operation {
+        for operation in self.api.pools.values().filter_map(|pool| pool.status.operation.as_ref()) {
+            if node.is_some_and(|node| node.created > operation.since.0) {
                 witness.operations.entry(operation.id.clone()).or_default().was_spared = true;
             }
         }
@@ -218,6 +222,10 @@ impl World {
 
     /// What the agent writes down as failed counts as failed, on top of what the model sees for itself.
     pub(crate) fn witness_save(&mut self, host: usize, old: &Disk, new: &Record) {
+        let machine = &mut self.machines[host];
+        if machine.durable.is_none() {
+            machine.witness.saved_retries = machine.witness.at_read.retries;
+        }
         let Disk::Whole(old) = old else { return };
         let witness = &mut self.machines[host].witness;
         let newly_failed = new.failed.keys().filter(|digest| !old.failed.contains_key(digest) && !witness.record_lost);
