@@ -32,6 +32,7 @@ struct Fragment {
     impersonate: Option<String>,
     allowed_repositories: Option<Vec<Repository>>,
     allowed_operations: Option<Vec<Unit>>,
+    boot_guard: Option<bool>,
     hooks: HookFragment,
 }
 
@@ -65,8 +66,17 @@ impl Config {
     }
 
     fn merge(&mut self, fragment: Fragment) {
-        let Fragment { kubeconfig, node_name, impersonate, allowed_repositories, allowed_operations, hooks } = fragment;
+        let Fragment {
+            kubeconfig,
+            node_name,
+            impersonate,
+            allowed_repositories,
+            allowed_operations,
+            boot_guard,
+            hooks,
+        } = fragment;
         let policy = &mut self.policy;
+        policy.boot_guard = boot_guard.unwrap_or(policy.boot_guard);
         if let Some(allowed) = allowed_repositories {
             policy.allowed_repositories = Some(allowed.into_iter().map(|it| it.0).collect());
         }

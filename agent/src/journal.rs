@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use rollout_api::{Report, text};
-use rollout_cycle::{Action, Eviction, NodeEdit, Op, Outcome};
+use rollout_cycle::{Action, Eviction, GuardOp, NodeEdit, Op, Outcome};
 use tracing::{info, warn};
 
 use crate::news::{self, News};
@@ -47,7 +47,10 @@ impl Journal {
             Action::Bootc(Op::Lock) => info!("Locking the staged image"),
             Action::Bootc(Op::DropNextRoot) => info!("Calling off the soft reboot"),
             Action::Bootc(Op::Unlock | Op::UnlockSoft) => info!("Unlocking the staged image"),
-            Action::Bootc(Op::Undeploy) => info!("Removing the staged image"),
+            Action::Bootc(Op::Undeploy) => info!("Removing the staged or failed image"),
+            Action::Bootc(Op::DropRollback) => info!("Removing the image before the one that runs"),
+            Action::Guard(GuardOp::Set(flag)) => info!("The one try of {} is now {}", flag.digest.short(), flag.state),
+            Action::Guard(GuardOp::Clear) => info!("Disarming the boot guard"),
             Action::Bootc(Op::ToggleRollback) => info!("Running `bootc rollback`"),
             Action::StartHook { unit, .. } => info!("Running {unit}"),
             Action::DropRequest => {
@@ -97,6 +100,7 @@ fn verb(action: &Action) -> &'static str {
         Action::Save(_) | Action::SetMember(_) | Action::DropRequest => "save its record",
         Action::Inspect => "read bootc's status",
         Action::Bootc(_) => "change the host's deployments",
+        Action::Guard(_) => "change the boot guard",
         Action::StartDownload { .. } => "start the download",
         Action::EndDownload => "end the download",
         Action::StartHook { .. } => "start a unit",

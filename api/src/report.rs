@@ -39,6 +39,11 @@ pub struct Report {
     pub fault: Option<Fault>,
     /// What a person should mend, though it stops nothing and degrades nothing.
     pub warning: Option<Fault>,
+    /// What would protect the node from its next image.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<Layer>,
+    /// Why the other layers are missing. An agent that knows of none gives neither field.
+    pub unprotected: Option<String>,
     /// Digests that failed on this node and wait for a retry.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed: Vec<Digest>,
@@ -73,6 +78,17 @@ impl Phase {
     pub fn is_disruptive(self) -> bool {
         matches!(self, Self::Draining | Self::Rebooting | Self::Verifying | Self::RollingBack)
     }
+}
+
+/// `docs/way-back.md` explains each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+pub enum Layer {
+    Inspection,
+    Timer,
+    OneTry,
+    /// A layer of a newer agent.
+    #[serde(other)]
+    Unknown,
 }
 
 /// What a node waits for, as far as a program acts on it. The most telling come first.
@@ -116,6 +132,9 @@ pub enum Reason {
     NotAllowed,
     AgentTooOld,
     RollbackQueued,
+    ImageUnfit,
+    GuardFailed,
+    BootFailed,
     /// Only ever a warning.
     RivalUpdater,
     // Found by the coordinator.

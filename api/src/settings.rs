@@ -27,6 +27,7 @@ pub struct Settings {
     pub target: Option<Target>,
     pub operation: Option<Operation>,
     pub staging_spread: Option<Duration>,
+    pub inspect: bool,
     pub max_unavailable: Amount,
     pub paused: bool,
     pub failure_threshold: usize,
@@ -121,6 +122,7 @@ impl Settings {
             image,
             operation: spec.operation.as_ref().map(operation).transpose()?,
             staging_spread: spread.map(|spread| duration("image.stagingSpread", spread)).transpose()?,
+            inspect: spec.image.as_ref().and_then(|image| image.inspect).unwrap_or(true),
             max_unavailable: amount(&spec.rollout.max_unavailable)
                 .ok_or("spec.rollout.maxUnavailable: must be a number from 0, or a percentage up to 100%")?,
             paused: spec.rollout.paused,

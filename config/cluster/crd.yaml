@@ -261,6 +261,12 @@ spec:
                 description: The image to run. Without one, the pool only coordinates reboots.
                 nullable: true
                 properties:
+                  inspect:
+                    description: >-
+                      Unless this is false, a node takes no slot for an image that lacks the agent or
+                      bootc, or does not fit in /boot.
+                    nullable: true
+                    type: boolean
                   pollInterval:
                     default: 5m
                     description: How often the registry is asked where the tag points.

@@ -1,11 +1,13 @@
 //! What the agent asks its driver to do, and what can come of it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use rollout_api::{NodeView, Report, Slot, Target, Version};
+use serde::{Deserialize, Serialize};
 
 use crate::Uptime;
-use crate::host::Images;
+use crate::host::{Flag, Images};
 use crate::pod::PodId;
 use crate::record::Record;
 use crate::view::{Read, View};
@@ -22,6 +24,7 @@ pub enum Action {
     /// Run `bootc status`. Gives `Images`.
     Inspect,
     Bootc(Op),
+    Guard(GuardOp),
     /// Start `bootc switch` in the background. With `lock`, the host locks whatever is staged when it ends.
     StartDownload {
         target: Target,
@@ -82,10 +85,25 @@ pub enum Op {
     UnlockSoft,
     /// Undo that mount. A lock leaves it in place, and `systemctl reboot` would use it.
     DropNextRoot,
-    /// Remove the staged deployment. ostree only.
+    /// Remove the first deployment: the staged one, or else the default that the boot loader passed over. ostree only.
     Undeploy,
+    /// Remove the rollback entry, while an image is staged. ostree only.
+    DropRollback,
     /// `bootc rollback`: queues the rollback or takes it off the queue, and drops what is staged.
     ToggleRollback,
+}
+
+/// A change of the guard.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GuardOp {
+    /// Write the timer and the boot loader's lines. Both act only in the boot that the flag gives.
+    Install(Duration),
+    Set(Flag),
+    /// Start the timer's time anew.
+    PutOff,
+    Clear,
+    /// Stop the timer, and remove it.
+    Remove,
 }
 
 /// One patch of the Node, conditional on `version`. A `None` value removes its key.

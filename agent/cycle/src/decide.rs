@@ -6,11 +6,11 @@ use std::time::Duration;
 use rollout_api::Retry;
 use rollout_api::window::State;
 
-use crate::context::{Cx, Decision, Flow};
+use crate::context::{Cx, Decision, Flow, wait};
 use crate::memory::{Link, Scope};
 use crate::record::{OPERATION_RAN, Record};
 use crate::state::{Cycle, Running, Service};
-use crate::states::{attempt, committed, disarming, draining, failed, idle, rolling_back, verifying};
+use crate::states::{attempt, committed, disarming, draining, failed, guarding, idle, rolling_back, verifying};
 use crate::steps::{health, stage};
 use crate::wait::Wait;
 use crate::{Action, Read, Uptime, lanes, queue, recover};
@@ -35,7 +35,8 @@ pub fn decide(cx: &Cx) -> Action {
         (Action::Wait { .. }, _) if lanes::needs_list(cx) => Action::Refresh(Read::Slots),
         (Action::Wait { why, until }, _) => {
             let wakes = [until, inspect_at(cx), refresh_at(cx), window_at(cx), recover::save_again_at(cx)];
-            Action::Wait { why, until: wakes.into_iter().flatten().filter(|at| *at > cx.now).min() }
+            let wakes = wakes.into_iter().chain([guarding::put_off_at(cx)]);
+            Action::Wait { why, until: wakes.flatten().filter(|at| *at > cx.now).min() }
         }
         (action, _) => action,
     }
@@ -68,7 +69,10 @@ fn catch_up(cx: &Cx) -> Flow {
     if inspect_at(cx).is_some_and(|at| at <= cx.now) {
         return Break(Action::Inspect);
     }
-    disarming::disarm(cx)?;
+    let guarded = guarding::settle(cx)?;
+    if guarded.is_none() {
+        disarming::disarm(cx)?;
+    }
     if refresh_at(cx).is_some_and(|at| at <= cx.now) {
         return cx.refresh();
     }
@@ -80,6 +84,7 @@ fn catch_up(cx: &Cx) -> Flow {
     recover::recognise_node(cx)?;
     recover::recall_rollback(cx)?;
     take_retry(cx)?;
+    guarded.map_or(Continue(()), |(why, until)| wait(why, until))?;
     // A rollback that was given up, or an image that was dropped, can leave the host armed too.
     if cx.record.armed && !disarming::may_be_armed(cx) {
         match disarming::run(cx)? {}

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use rollout_api::Digest;
+use rollout_api::report::Layer;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Policy;
@@ -38,6 +40,91 @@ pub struct Host {
     pub has_greenboot: bool,
     /// Why the record is kept only until the next reboot, which then finds an older one.
     pub unsaved: Option<String>,
+    pub guard: Guard,
+}
+
+/// What is there of the way back from an image that does not come up.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Guard {
+    /// After this long, it reboots the host.
+    pub timer: Option<Duration>,
+    pub flag: Option<Flag>,
+}
+
+/// The boot loader's note of the one try.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Flag {
+    /// Of the content that is tried.
+    pub digest: Digest,
+    pub state: Try,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Try {
+    /// The next boot is of the first entry, with the timer, and spends the try.
+    Armed,
+    /// Each boot is of the second entry, if there is one.
+    Spent,
+    /// The same, after the agent's own verdict. This outlasts a record that the failed image could not save.
+    Failed,
+}
+
+/// Why a host lacks a layer of protection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+pub enum Gap {
+    #[display("no layer works without the ostree backend of bootc 1.12 or later")]
+    NoView,
+    #[display("image.inspect is false")]
+    InspectionOff,
+    #[display("boot_guard is false in agent.toml")]
+    GuardOff,
+    #[display("health.failurePolicy is Hold")]
+    Hold,
+    #[display("greenboot is enabled")]
+    Greenboot,
+    #[display("the staged image has no agent that can disarm the guard")]
+    OldAgent,
+    #[display("the boot loader is not a GRUB that reads grubenv, custom.cfg and ostree's entries")]
+    OtherLoader,
+    #[display("GRUB cannot write grubenv on RAID, LVM or btrfs")]
+    UnwritableBoot,
+    #[display("a pinned or third deployment could be taken for the way back")]
+    KeptDeployment,
+    #[display("/etc is transient, so no timer reaches the new image")]
+    TransientEtc,
+}
+
+impl Gap {
+    pub fn costs(self, layer: Layer) -> bool {
+        match self {
+            Self::NoView => true,
+            Self::InspectionOff => layer == Layer::Inspection,
+            Self::TransientEtc => layer == Layer::Timer,
+            _ => layer != Layer::Inspection,
+        }
+    }
+}
+
+/// What the files of the staged image show.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Inspection {
+    pub flaws: Vec<Flaw>,
+    /// Why the guard must not be armed for it.
+    pub gap: Option<Gap>,
+}
+
+/// What the staged image lacks, and the booted one has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+pub enum Flaw {
+    #[display("lacks {_0}")]
+    Lacks(&'static str),
+    #[display("masks bootc-rollout.service")]
+    Masked,
+    #[display("does not enable bootc-rollout.service")]
+    NotEnabled,
+    #[display("needs {needed} MiB in /boot for its kernel and initramfs, where there is room for {room} MiB")]
+    TooLarge { needed: u64, room: u64 },
 }
 
 /// A unit that the agent has started. It outlives the agent, and stays until the agent ends it.
@@ -105,6 +192,32 @@ pub struct Images {
     pub rollback_queued: bool,
     /// Why the last shutdown did not apply the staged image, in ostree's words.
     pub finalize_error: Option<String>,
+    /// What this host itself lacks for a way back.
+    pub gap: Option<Gap>,
+    /// `None` if nothing is staged, or it cannot be seen.
+    pub inspection: Option<Inspection>,
+    /// What the journal has of a boot that the guard has ended.
+    pub failed_boot: Option<String>,
+}
+
+impl Images {
+    /// A host with nothing but its booted image, whose files are out of sight.
+    pub fn only(booted: Deployment, backend: Backend, can_lock: bool) -> Self {
+        Self {
+            backend,
+            can_lock,
+            booted,
+            staged: None,
+            staged_locked: false,
+            staged_signed: false,
+            rollback: None,
+            rollback_queued: false,
+            finalize_error: None,
+            gap: Some(Gap::NoView),
+            inspection: None,
+            failed_boot: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

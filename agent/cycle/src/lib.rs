@@ -11,6 +11,7 @@ mod lanes;
 mod memory;
 pub mod pod;
 pub mod policy;
+pub mod protection;
 mod queue;
 pub mod record;
 mod recover;
@@ -26,7 +27,7 @@ mod wait;
 
 use std::time::Duration;
 
-pub use action::{Action, Eviction, NodeEdit, Op, Outcome};
+pub use action::{Action, Eviction, GuardOp, NodeEdit, Op, Outcome};
 use context::Cx;
 use host::Host;
 use memory::Memory;

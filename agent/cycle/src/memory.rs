@@ -10,7 +10,7 @@ use rollout_api::{Digest, Revision, Slot};
 use crate::host::Images;
 use crate::record::{Record, StagingState};
 use crate::view::{Change, Event, View};
-use crate::{Action, Eviction, Op, Outcome, Read, Uptime, Watches};
+use crate::{Action, Eviction, GuardOp, Op, Outcome, Read, Uptime, Watches};
 
 /// Short at first, as the network is often a moment late after a boot.
 const RECONNECT: Backoff = Backoff { first: Duration::from_millis(250), most: Duration::from_secs(10) };
@@ -53,6 +53,9 @@ pub struct Memory {
     /// Operations that have changed nothing, with the time and bootc's error.
     pub tried: BTreeMap<Op, (Uptime, String)>,
     before_op: Option<Images>,
+    /// The last change of the guard, its time, and what to say if it turns out not to have worked.
+    pub guard_op: Option<(GuardOp, Uptime, String)>,
+    pub timer_put_off: Option<Uptime>,
     pub fresh: Fresh,
     pub evictions: BTreeMap<String, Asked>,
     /// When the reboot was asked for, and logind's refusal if any.
@@ -240,6 +243,10 @@ impl Memory {
             (Action::Bootc(op), _) => {
                 self.before_op = self.images.take().and_then(Result::ok);
                 self.tried.insert(op, (now, error.unwrap_or_else(|| "bootc reported success".into())));
+            }
+            (Action::Guard(GuardOp::PutOff), _) => self.timer_put_off = Some(now),
+            (Action::Guard(op), _) => {
+                self.guard_op = Some((op, now, error.unwrap_or_else(|| "nothing changed".into())))
             }
             (Action::EndDownload, Outcome::Done) => self.images = None,
             (Action::Reboot | Action::SoftReboot, _) => self.reboot = Some((now, error)),

@@ -2,13 +2,15 @@
 
 use rollout_api::image;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, smart_default::SmartDefault)]
 pub struct Policy {
     /// Repositories, or paths above them. `None` allows all.
     pub allowed_repositories: Option<Vec<String>>,
     /// The units that an operation may run.
     pub allowed_operations: Vec<String>,
     pub hooks: Hooks,
+    #[default(true)]
+    pub boot_guard: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use crate::record::Setback;
 use crate::state::{Cycle, Job, Rollback, Running, TargetRun};
 use crate::states::{committed, disarming};
 use crate::steps::{obstacles, stage};
-use crate::{Action, Op, Uptime, lanes, recover};
+use crate::{Action, Op, Uptime, lanes, protection, recover};
 
 /// A drain changes what it waits for with every pod. That alone is reported no more often than this.
 const WAITING_INTERVAL: Duration = Duration::from_secs(2);
@@ -96,6 +96,11 @@ pub fn report(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>)
     let is_used = matches!(record.cycle, Cycle::RollingBack(.., Rollback::Queued));
     let way_back = record.cycle.check().filter(|check| check.may_roll_back && !is_used);
     let unchanged = old.filter(|old| old.phase == phase && old.revision.as_ref() == revision);
+    let settings = cx.pool.and_then(|pool| pool.settings.as_ref().ok());
+    let (layers, unprotected) = match cx.images.map(|images| protection::gaps(cx.host, images, settings)) {
+        Some(gaps) => (protection::layers(&gaps), protection::why(&gaps)),
+        None => old.map(|old| (old.layers.clone(), old.unprotected.clone())).unwrap_or_default(),
+    };
     Some(Report {
         version: FORMAT,
         pool: member.map(|pool| &pool.name).or(cycle)?.clone(),
@@ -117,6 +122,8 @@ pub fn report(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>)
         agent_version: env!("CARGO_PKG_VERSION").into(),
         fault: fault(cx),
         warning: warning(cx),
+        layers,
+        unprotected,
         failed: record.failed.keys().cloned().collect(),
         verified: record.verified.clone(),
         spared: cx.goal().is_some_and(|it| it.revision.operation.is_some() && it.pool.operation_for(it.node).is_none()),
@@ -173,6 +180,7 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
         .or_else(|| revision(cx).or(last_tried).and_then(|revision| record.failure(revision)).cloned())
         .or_else(|| record.hook_fault.clone())
         .or_else(|| obstacles::refusal(cx))
+        .or_else(|| obstacles::unfit(cx))
         .or_else(|| obstacles::foreign_rollback(cx))
         .or_else(|| cx.bootc_error().map(|error| Fault::new(Reason::BootcUnavailable, error)))
         .or_else(|| setback.map(|setback| setback.fault.clone()))

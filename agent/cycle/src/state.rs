@@ -86,6 +86,12 @@ pub struct Check {
     /// The boots after the first in which there was no verdict yet.
     #[serde(default)]
     pub restarts: u32,
+    /// The attempt was the first of two that the target may have.
+    #[serde(default)]
+    pub is_first: bool,
+    /// What is known of a boot of the target from which the guard has led back.
+    #[serde(default)]
+    pub failed_boot: Option<String>,
     #[serde(skip)]
     pub running: Running,
     #[serde(skip)]
@@ -209,7 +215,17 @@ impl Attempt {
 impl Check {
     pub(crate) fn new(job: Job, before: Before, since: Uptime) -> Self {
         let (running, service) = Default::default();
-        Self { job, before, since, restarts: 0, running, service, may_roll_back: false }
+        Self {
+            job,
+            before,
+            since,
+            restarts: 0,
+            is_first: false,
+            failed_boot: None,
+            running,
+            service,
+            may_roll_back: false,
+        }
     }
 
     pub(crate) fn target_run(&self) -> TargetRun {

@@ -27,6 +27,8 @@ pub enum Wait {
     Logind(String),
     #[display("the next boot to be set back to the running image")]
     Disarmed,
+    #[display("a change of the boot guard: {_0}")]
+    Guard(String),
     Hook(String),
     #[display("a hook to pass, as {_0}")]
     FailedHook(String),
@@ -60,6 +62,8 @@ pub enum Wait {
     Download(Target),
     #[display("the next try at staging")]
     StagingRetry,
+    #[display("an image that passes inspection")]
+    FitImage,
     #[display("the removal of a half-staged image; try `ostree admin undeploy 0`")]
     HalfStagedImage,
     #[display("someone's staged image to be removed, as a reboot would leave the pool's image")]

@@ -10,6 +10,8 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 
+use crate::host::guard;
+
 /// Moves this Kubernetes node to a new bootc image when it holds a reboot slot.
 #[derive(Parser)]
 #[command(name = "bootc-rollout", version)]
@@ -36,6 +38,9 @@ enum Command {
         #[arg(long)]
         cancel: bool,
     },
+    /// Changes the boot guard for the agent, outside its sandbox
+    #[command(hide = true)]
+    Guard { op: String },
 }
 
 impl Cli {
@@ -46,6 +51,7 @@ impl Cli {
             Command::Status { json } => status::run(json).await,
             Command::Doctor => doctor::run().await,
             Command::Reboot { cancel } => reboot::run(cancel).await,
+            Command::Guard { op } => guard::change(&serde_json::from_str(&op)?).map(|()| ExitCode::SUCCESS),
         }
     }
 }

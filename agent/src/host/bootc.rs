@@ -5,22 +5,24 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use rollout_api::Target;
 use rollout_api::credentials::Credentials;
-use rollout_cycle::Op;
 use rollout_cycle::host::{Download, Images};
+use rollout_cycle::{GuardOp, Op};
 
 use super::bus::Bus;
 use super::transient::{Program, Progress, Transient};
-use super::{BOOTC, auth, progress, status};
+use super::{BOOTC, OSTREE, auth, guard, inspect, progress, status};
 
 const COMMAND_UNIT: &str = "bootc-rollout-command.service";
 const DOWNLOAD_UNIT: &str = "bootc-rollout-download.service";
 /// Fails, in ostree's words, if the last shutdown could not apply the staged image.
 const BOOT_COMPLETE_UNIT: &str = "ostree-boot-complete.service";
-pub const UNITS: [&str; 4] = [COMMAND_UNIT, DOWNLOAD_UNIT, BOOT_COMPLETE_UNIT, progress::UNIT];
+pub const UNITS: [&str; 5] = [COMMAND_UNIT, DOWNLOAD_UNIT, BOOT_COMPLETE_UNIT, progress::UNIT, guard::TIMER];
 
-const OSTREE: &str = "/usr/bin/ostree";
 /// Unlike bootc's own lock, this needs no registry for a multi-arch image.
 const LOCK: [&str; 3] = [OSTREE, "admin", "lock-finalization"];
+
+/// On a tight `/boot`, ostree would make room for the staged kernel during an `undeploy`, and lose the staged image.
+const NO_PRUNING: &str = "OSTREE_SYSROOT_OPTS=no-early-prune";
 
 /// `bootc status` takes seconds, unless it waits for someone else's switch.
 const STATUS_DEADLINE: Duration = Duration::from_secs(60);
@@ -31,8 +33,30 @@ const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 
 pub async fn status(bus: &Bus) -> Result<Images> {
     let json = command(bus, &[BOOTC, "status", "--json", "--format-version=1"], STATUS_DEADLINE).await?;
-    // It only explains a fault, so it causes none.
-    Ok(Images { finalize_error: finalize_error(bus).await.unwrap_or_default(), ..status::images(&json)? })
+    let mut images = inspect::images(&json)?;
+    // These only explain a fault, so they cause none.
+    images.finalize_error = finalize_error(bus).await.unwrap_or_default();
+    if images.rollback_queued {
+        images.failed_boot = failed_boot(bus).await.unwrap_or_default();
+    }
+    Ok(images)
+}
+
+async fn failed_boot(bus: &Bus) -> Result<Option<String>> {
+    let Some(boot) = guard::arming_boot() else { return Ok(None) };
+    Ok(guard::gist(&command(bus, &guard::journal_query(), STATUS_DEADLINE).await?, &boot))
+}
+
+/// The agent's sandbox cannot write to `/etc` or `/boot`, so the agent's program runs once more outside it.
+pub async fn change_guard(bus: &Bus, op: &GuardOp) -> Result<()> {
+    let (timer, mode) = (guard::TIMER.to_owned(), "replace".to_owned());
+    match op {
+        GuardOp::PutOff => return Ok(bus.systemd.try_restart_unit(timer, mode).await.map(drop)?),
+        GuardOp::Remove => Transient { bus, unit: guard::TIMER }.remove().await?,
+        GuardOp::Install(_) | GuardOp::Set(_) | GuardOp::Clear => {}
+    }
+    let (program, op) = (std::env::current_exe()?, serde_json::to_string(op)?);
+    command(bus, &[&program.to_string_lossy(), "guard", &op], CHANGE_DEADLINE).await.map(drop)
 }
 
 async fn finalize_error(bus: &Bus) -> Result<Option<String>> {
@@ -52,6 +76,7 @@ pub async fn run(bus: &Bus, op: Op) -> Result<()> {
         Op::DropNextRoot if change(&[OSTREE, "admin", "prepare-soft-reboot", "--reset"]).await.is_ok() => Ok(()),
         Op::DropNextRoot => change(&["/usr/bin/umount", "--recursive", "/run/nextroot"]).await,
         Op::Undeploy => change(&[OSTREE, "admin", "undeploy", "0"]).await,
+        Op::DropRollback => change(&[OSTREE, "admin", "undeploy", "2"]).await,
         Op::ToggleRollback => change(&[BOOTC, "rollback"]).await,
     }
 }
@@ -121,7 +146,8 @@ async fn command(bus: &Bus, argv: &[&str], deadline: Duration) -> Result<String>
     if unit.finish(CHANGE_DEADLINE).await?.is_some() {
         unit.remove().await?;
     }
-    unit.start(&Program { command: argv.to_vec(), deadline: Some(deadline), ..Program::default() }).await?;
+    let variable = Some(NO_PRUNING);
+    unit.start(&Program { command: argv.to_vec(), deadline: Some(deadline), variable, ..Program::default() }).await?;
     let name = argv.join(" ");
     let result = match unit.finish(deadline).await? {
         Some(Progress::Succeeded) => Ok(unit.output("out")),

@@ -4,7 +4,10 @@ mod auth;
 mod bootc;
 pub(crate) mod bus;
 pub(crate) mod display;
+mod grub;
+pub(crate) mod guard;
 mod hooks;
+pub(crate) mod inspect;
 mod logind;
 mod progress;
 pub(crate) mod request;
@@ -24,6 +27,7 @@ pub use system::System;
 
 pub(crate) const AGENT_UNIT: &str = "bootc-rollout.service";
 pub(crate) const BOOTC: &str = "/usr/bin/bootc";
+const OSTREE: &str = "/usr/bin/ostree";
 
 /// Everything that the loop needs of a host.
 #[allow(async_fn_in_trait, reason = "the agent runs on one thread")]

@@ -1,5 +1,7 @@
 //! Reading what bootc prints.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use rollout_api::Digest;
 use rollout_cycle::host::{Backend, Deployment, Download, Images};
@@ -22,6 +24,8 @@ struct Status {
     rollback: Option<Entry>,
     #[serde(default)]
     rollback_queued: bool,
+    #[serde(default)]
+    other_deployments: Vec<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -33,6 +37,17 @@ struct Entry {
     composefs: Option<IgnoredAny>,
     /// bootc has had this field, and the lock, since 1.12.
     download_only: Option<bool>,
+    #[serde(default)]
+    pinned: bool,
+    ostree: Option<Checkout>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Checkout {
+    stateroot: Option<String>,
+    checksum: String,
+    deploy_serial: u32,
 }
 
 #[derive(Deserialize)]
@@ -49,34 +64,49 @@ struct Reference {
 }
 
 impl Entry {
+    fn tree(&self) -> Option<PathBuf> {
+        let Checkout { stateroot, checksum, deploy_serial } = self.ostree.as_ref()?;
+        Some(format!("/sysroot/ostree/deploy/{}/deploy/{checksum}.{deploy_serial}", stateroot.as_ref()?).into())
+    }
+
     fn deployment(self) -> Option<Deployment> {
         self.image.map(|image| Deployment { reference: image.image.image, digest: image.image_digest })
     }
 }
 
+/// Where ostree keeps the files of the deployments.
+pub struct Trees {
+    pub booted: Option<PathBuf>,
+    pub staged: Option<PathBuf>,
+    /// Whether one stays through an update: it is pinned, or neither of the usual two.
+    pub has_kept: bool,
+}
+
 /// Reads the output of `bootc status --json`.
-pub fn images(json: &str) -> Result<Images> {
+pub fn parse(json: &str) -> Result<(Images, Trees)> {
     let host: BootcHost = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
         .context("the output of `bootc status` is unreadable")?;
-    let Status { booted, staged, rollback, rollback_queued } = host.status;
+    let Status { booted, staged, rollback, rollback_queued, other_deployments } = host.status;
     let booted = booted.context("bootc says that this host was not booted from a bootc image")?;
     ensure!(!booted.incompatible, "the booted image has local changes that bootc cannot keep; see `rpm-ostree reset`");
     let backend = if booted.composefs.is_some() { Backend::Composefs } else { Backend::Ostree };
     // Ignoring it would hide what the next boot is.
     let foreign = "a deployment is staged that bootc did not make; boot it, or remove it with `rpm-ostree cleanup -p`";
     let signature = staged.as_ref().and_then(|it| it.image.as_ref()?.image.signature.as_ref());
-    Ok(Images {
-        backend,
-        // On composefs, the command that should lock exits 0 and locks nothing.
-        can_lock: backend == Backend::Ostree && booted.download_only.is_some(),
+    // On composefs, the command that should lock exits 0 and locks nothing.
+    let can_lock = backend == Backend::Ostree && booted.download_only.is_some();
+    let has_kept = !other_deployments.is_empty() || rollback.as_ref().is_some_and(|entry| entry.pinned);
+    let trees = Trees { booted: booted.tree(), staged: staged.as_ref().and_then(Entry::tree), has_kept };
+    let booted = booted.deployment().context("bootc says that the booted deployment is not a container image")?;
+    let images = Images {
         staged_locked: staged.as_ref().is_some_and(|staged| staged.download_only == Some(true)),
         staged_signed: signature == Some(&"containerPolicy".into()),
-        booted: booted.deployment().context("bootc says that the booted deployment is not a container image")?,
         staged: staged.map(|staged| staged.deployment().context(foreign)).transpose()?,
         rollback: rollback.and_then(Entry::deployment),
         rollback_queued,
-        finalize_error: None,
-    })
+        ..Images::only(booted, backend, can_lock)
+    };
+    Ok((images, trees))
 }
 
 /// The part of a failed command's stderr that says why. The line with `error: ` need be neither first nor last.
@@ -99,12 +129,31 @@ pub fn failed_download(error: String) -> Download {
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::path::{Path, PathBuf};
+    use std::path::Path;
 
     use super::*;
 
     fn recordings() -> PathBuf {
         Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fake-bootc/recordings")
+    }
+
+    fn images(json: &str) -> Result<Images> {
+        Ok(parse(json)?.0)
+    }
+
+    #[test]
+    fn the_staged_deployment_is_found_by_its_stateroot_checksum_and_serial() {
+        let tree = parse(&text("07-stage-v3-locked.json")).unwrap().1.staged.unwrap();
+        let name = "aa828f2b7ecbf3c2906147fe1a98e7f03a53ba693d689fb564a6d155bc480968.0";
+        assert_eq!(tree, Path::new("/sysroot/ostree/deploy/default/deploy").join(name));
+    }
+
+    #[test]
+    fn a_pinned_or_third_deployment_is_noticed() {
+        let usual = text("07-stage-v3-locked.json");
+        let third = usual.replace("\"readOnly\"", "\"otherDeployments\":[{}],\"readOnly\"");
+        let statuses = [usual.replace("\"pinned\":false", "\"pinned\":true"), third, usual];
+        assert_eq!(statuses.map(|json| parse(&json).unwrap().1.has_kept), [true, true, false]);
     }
 
     fn text(case: &str) -> String {

@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use super::bus::Bus;
 use super::display::Display;
 use super::store::{self, Store};
-use super::{Machine, auth, bootc, hooks, logind, progress, request, systemd};
+use super::{Machine, auth, bootc, guard, hooks, logind, progress, request, systemd};
 
 pub struct System {
     policy: Arc<Policy>,
@@ -97,6 +97,7 @@ impl System {
             has_greenboot,
             unsaved: self.store.unsaved.clone(),
             has_next_root: systemd::has_next_root(),
+            guard: guard::observe(),
             boot,
         })
     }
@@ -109,6 +110,7 @@ impl System {
             Action::DropRequest => request::withdraw()?,
             Action::Inspect => return bootc::status(bus).await.map(Outcome::Images),
             Action::Bootc(op) => bootc::run(bus, *op).await?,
+            Action::Guard(op) => bootc::change_guard(bus, op).await?,
             Action::EndDownload => bootc::end_download(bus).await?,
             Action::StartHook { key, unit, environment } => {
                 hooks::start(bus, key, unit, environment, systemd::uptime()).await?

@@ -30,6 +30,8 @@ pub struct Program<'a> {
     /// The default is the command.
     pub description: Option<String>,
     pub deadline: Option<Duration>,
+    /// `NAME=VALUE`.
+    pub variable: Option<&'a str>,
     pub before: Option<Vec<&'a str>>,
     /// These run however the command ends, at once and again when the unit is removed, and may fail.
     pub afterwards: Vec<Vec<&'a str>>,
@@ -74,6 +76,7 @@ impl Transient<'_> {
         ];
         properties
             .extend(program.before.is_some().then(|| ("ExecStartPre", commands(program.before.as_slice(), false))));
+        properties.extend(program.variable.map(|variable| ("Environment", vec![variable].into())));
         properties.extend(program.wants.map(|unit| ("Wants", vec![unit].into())));
         properties.extend(program.open_file.map(|path| ("OpenFile", vec![(path, "progress", 0u64)].into())));
         if !program.afterwards.is_empty() {

@@ -120,6 +120,9 @@ pub struct ImageSpec {
     /// Each node starts its download at a random moment within this time. The default is 1s per member.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub staging_spread: Option<Span>,
+    /// Unless this is false, a node takes no slot for an image that lacks the agent or bootc, or does not fit in /boot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inspect: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, SmartDefault)]

@@ -85,12 +85,15 @@ impl<'a> Assessment<'a> {
     pub fn stall<'v>(&self, up_to_date: &'v Verdict<'a>) -> Option<(&'static str, &'v Wait<'a>)> {
         // A holder reports its old fault for a moment after a new image or a retry has answered it.
         let holds_on = |it: &&&Problem| it.counts || it.is_down || it.slot.is_some_and(Slot::is_unreadable);
+        let is_current =
+            |node| self.roster.node(node).and_then(|it| it.report.get()?.revision.as_ref()) == self.roster.revision();
+        let lasts = |it: &Problem<'a>| it.counts || (it.reason == Reason::ImageUnfit && is_current(it.node));
         let wait = up_to_date.why.iter().find(|wait| wait.reason() == up_to_date.reason)?;
         let reason = match wait {
             Wait::Halt(_) | Wait::Invalid(_) => wait.reason(),
             Wait::Step(_, Step::Failed(_) | Step::Gone(..)) => STEP_FAILED,
             Wait::SlotsDegraded(all) if all.iter().filter(holds_on).count() >= self.roster.allowed() => wait.reason(),
-            Wait::OnlyDegraded if self.findings.problems.iter().all(|it| it.counts) => wait.reason(),
+            Wait::OnlyDegraded if self.findings.problems.iter().all(lasts) => wait.reason(),
             _ => return None,
         };
         Some((reason, wait))

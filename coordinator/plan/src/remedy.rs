@@ -23,6 +23,7 @@ pub enum Remedy<'a> {
     UndoRollback,
     RemoveField,
     RemoveCause,
+    SkipInspection,
     RebootByHand,
     DeleteTurns(Vec<&'a str>),
     /// For a node whose agent may not hear the other remedies.
@@ -80,6 +81,8 @@ impl<'a> Assessment<'a> {
         use Reason::*;
         let Some(Problem { node, reason, slot, .. }) = alike.first() else { return Vec::new() };
         let (repair, replace) = (self.repair(pool, node), || self.other_image(pool).take(1));
+        // A holder may have gone through a soft reboot and lost its agent, and nothing on its Node would show that.
+        let may_be_deaf = alike.iter().any(|it| it.is_down || it.slot.is_some());
         let remedy = match (reason, slot) {
             (NodeDeleted, Some(slot)) => {
                 return replace().chain(self.may_give_up(pool, node).then_some(Remedy::Free(slot))).collect();
@@ -91,14 +94,18 @@ impl<'a> Assessment<'a> {
             (NotAllowed, _) => Remedy::Allow,
             (RollbackQueued, _) => Remedy::UndoRollback,
             (AgentTooOld, _) => Remedy::RemoveField,
-            (DrainTimeout | StagingFailed | RebootRefused | HookFailed, _) => Remedy::RemoveCause,
+            (DrainTimeout | StagingFailed | RebootRefused | HookFailed | GuardFailed, _) => Remedy::RemoveCause,
+            // The report of a node that is down may be about an image that the pool has left.
+            (ImageUnfit, _) if alike.iter().all(|it| it.is_down) => return vec![repair],
+            (ImageUnfit, _) => {
+                let if_deaf = may_be_deaf.then(|| Remedy::IfSilent(repair.into()));
+                return replace().chain([Remedy::SkipInspection]).chain(if_deaf).collect();
+            }
             (CannotLock, _) => return vec![Remedy::RebootByHand, repair],
             _ if alike.iter().any(|it| it.has_failed) => return self.other_image(pool).chain([repair]).collect(),
             (NotReadyAfterUpdate | RebootTimeout | HealthTimeout, _) => return replace().chain([repair]).collect(),
             _ => return vec![repair],
         };
-        // A holder may have gone through a soft reboot and lost its agent, and nothing on its Node would show that.
-        let may_be_deaf = alike.iter().any(|it| it.is_down || it.slot.is_some());
         [remedy].into_iter().chain(may_be_deaf.then(|| Remedy::IfSilent(repair.into()))).collect()
     }
 

@@ -112,6 +112,7 @@ impl<'a> Words<'a> {
             Remedy::RemoveCause => {
                 format!("remove the cause, and the node tries again later, or at once after {retry}")
             }
+            Remedy::SkipInspection => "if the image is meant to be so, set spec.image.inspect to false".into(),
             Remedy::RebootByHand => "drain and reboot the host to apply its staged image".into(),
             Remedy::DeleteTurns(leases) => {
                 let leases = leases[..leases.len().min(NAMES_SHOWN)].join(" ");

@@ -18,6 +18,7 @@ fn pool(change: impl FnOnce(&mut RolloutPoolSpec)) -> Pool {
         poll_interval: "5m".into(),
         signature_policy: Default::default(),
         staging_spread: None,
+        inspect: None,
     };
     let mut spec = RolloutPoolSpec { image: Some(image), ..Default::default() };
     change(&mut spec);

@@ -108,6 +108,11 @@ fn lines(it: &Forecast, wide: bool) -> Vec<Line> {
     lines.extend(unchanged.map(|names| label("Unchanged").and(Tone::Plain, names)));
     lines.extend(it.waits.iter().map(|why| label("Waits").and(Tone::Warning, why)));
     lines.extend(it.notes.iter().map(|note| label("Note").and(Tone::Plain, note)));
+    for (why, nodes) in it.unprotected.iter().take(most) {
+        lines.push(
+            label("Exposed").and(Tone::Warning, text::some_of(nodes, names)).and(Tone::Plain, format!(": {why}")),
+        );
+    }
 
     let groups = it.groups.iter().enumerate().map(|(index, group)| {
         let nodes = text::some_of(&group.nodes, names);

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use rollout_api::expedite::Expedite;
-use rollout_api::{Digest, Pool, Slot, membership, names};
+use rollout_api::report::Layer;
+use rollout_api::{Digest, Pool, Report, Slot, membership, names};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -124,6 +125,12 @@ pub async fn release(cluster: &Cluster, name: &str) -> Result<Change> {
     let node = node.with_context(|| format!("there is no Node {name:?}, and no slot is held under that name"))?;
     annotate(cluster, &cluster.apis.nodes, name, names::EXCLUDED, Some("true")).await?;
     let cordon = if node.unschedulable { " It stays cordoned unless its agent lifts that." } else { "" };
+    let is_guarded = |it: &Report| it.layers.contains(&Layer::OneTry) && it.phase.is_disruptive();
+    let guard = match node.report.get().is_some_and(is_guarded) && node.unschedulable {
+        true => " Do not uncordon it while its agent is down: its boot guard may yet reboot it.",
+        false => "",
+    };
+    let cordon = format!("{cordon}{guard}");
     let back = format!("Take it back with `kubectl bootc-rollout include {name}`.");
     Ok(Change::of("node", name, format!("Node {name} is excluded, and any slot of its is reclaimed.{cordon} {back}")))
 }

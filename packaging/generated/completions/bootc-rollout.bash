@@ -22,6 +22,9 @@ _bootc__rollout() {
             bootc__rollout,doctor)
                 cmd="bootc__rollout__subcmd__doctor"
                 ;;
+            bootc__rollout,guard)
+                cmd="bootc__rollout__subcmd__guard"
+                ;;
             bootc__rollout,help)
                 cmd="bootc__rollout__subcmd__help"
                 ;;
@@ -36,6 +39,9 @@ _bootc__rollout() {
                 ;;
             bootc__rollout__subcmd__help,doctor)
                 cmd="bootc__rollout__subcmd__help__subcmd__doctor"
+                ;;
+            bootc__rollout__subcmd__help,guard)
+                cmd="bootc__rollout__subcmd__help__subcmd__guard"
                 ;;
             bootc__rollout__subcmd__help,help)
                 cmd="bootc__rollout__subcmd__help__subcmd__help"
@@ -53,7 +59,7 @@ _bootc__rollout() {
 
     case "${cmd}" in
         bootc__rollout)
-            opts="-h -V --help --version agent status doctor reboot help"
+            opts="-h -V --help --version agent status doctor reboot guard help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -94,8 +100,22 @@ _bootc__rollout() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        bootc__subcmd__rollout__subcmd__guard)
+            opts="-h --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         bootc__subcmd__rollout__subcmd__help)
-            opts="agent status doctor reboot help"
+            opts="agent status doctor reboot guard help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -123,6 +143,20 @@ _bootc__rollout() {
             return 0
             ;;
         bootc__subcmd__rollout__subcmd__help__subcmd__doctor)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        bootc__subcmd__rollout__subcmd__help__subcmd__guard)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )

@@ -12,6 +12,7 @@ pub mod stories;
 pub mod stub;
 mod wait;
 mod watch;
+pub mod way_back;
 pub mod workload;
 
 pub use api::{Api, LEASES, NODES, POOLS, items, merged, text};

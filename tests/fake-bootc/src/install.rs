@@ -37,6 +37,7 @@ fn install(root: &Path, binary: &Path) -> Result<()> {
     fs::set_permissions(&bootc, Permissions::from_mode(0o755))?;
     link("bootc", &root.join("usr/bin/ostree"))?;
     link("sysroot/ostree", &root.join("ostree"))?;
+    link("sysroot/boot", &root.join("boot"))?;
 
     for (name, text) in UNITS {
         fs::write(units.join(name), text)?;

@@ -7,6 +7,7 @@ mod blobs;
 mod commands;
 mod host;
 mod install;
+mod loader;
 mod privileges;
 mod reference;
 mod registry;

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::blobs::{Blobs, sha256};
+use crate::loader::Choice;
 use crate::reference::Reference;
 use crate::registry::Registry;
 use crate::state::{Backend, Deployment, Image, Origin, State};
 use crate::unpack::{apply_layer, is_hidden, remove};
+
+/// Where ostree has each deployment's files. Here, each is a link to its tree.
+const CHECKOUTS: &str = "ostree/deploy/default/deploy";
 
 /// The directory that a host sees as `/sysroot`.
 #[derive(Clone, Debug)]
@@ -29,6 +33,8 @@ pub struct Boot {
     pub etc_upper: PathBuf,
     /// The work directory of that overlay.
     pub etc_work: PathBuf,
+    /// What the boot loader adds to the kernel's arguments for this boot.
+    pub arguments: String,
 }
 
 impl Sysroot {
@@ -46,24 +52,26 @@ impl Sysroot {
     pub fn boot(&self) -> Result<Boot> {
         let mut state = self.load()?;
         state.staged = None;
-        if std::mem::take(&mut state.rollback_queued)
-            && let Some(next) = &mut state.rollback
-        {
-            std::mem::swap(&mut state.booted, next);
+        let Choice { takes_second, arguments } = self.run_loader()?;
+        if let Some(other) = state.rollback.as_mut().filter(|_| state.rollback_queued != takes_second) {
+            std::mem::swap(&mut state.booted, other);
         }
+        // The first entry stays the default.
+        state.rollback_queued = takes_second && state.rollback.is_some();
         self.save(&state)?;
-        Ok(self.directories(&state.booted.id()))
+        Ok(Boot { arguments, ..self.directories(&state.booted.id()) })
     }
 
     fn first_deployment(&self, image_ref: &str, backend: Backend) -> Result<()> {
         ensure!(!self.join("state.json").exists(), "it already holds an installation");
-        for directory in ["blobs", "deploy", "faults", "ostree"] {
+        for directory in ["blobs", "deploy", "faults", CHECKOUTS] {
             fs::create_dir_all(self.join(directory))?;
         }
+        self.install_loader()?;
         if backend == Backend::Composefs {
             fs::create_dir_all(self.join("composefs/bootc"))?;
             remove(&self.join("ostree/bootc"))?;
-            std::os::unix::fs::symlink("../composefs/bootc", self.join("ostree/bootc"))?;
+            symlink("../composefs/bootc", self.join("ostree/bootc"))?;
         }
         let reference = Reference::parse(image_ref)?;
         let registry = Registry::new(&reference, None);
@@ -121,8 +129,9 @@ impl Sysroot {
         });
         let serial = serials.max().map_or(0, |highest| highest + 1);
 
-        let Boot { tree, etc_upper, etc_work } = self.directories(&format!("{checksum}.{serial}"));
-        for directory in [&tree, &tree.join("etc"), &etc_upper, &etc_work] {
+        let id = format!("{checksum}.{serial}");
+        let Boot { tree, etc_upper, etc_work, .. } = self.directories(&id);
+        for directory in [&tree, &tree.join("etc"), &tree.join("usr"), &etc_upper, &etc_work] {
             fs::create_dir_all(directory)?;
             // These modes become those of `/` and `/etc`, which must not depend on the caller's umask.
             fs::set_permissions(directory, Permissions::from_mode(0o755))?;
@@ -135,6 +144,14 @@ impl Sysroot {
             !is_hidden(&tree.join("usr/lib/modules")),
             "Initializing deployment: Failed to find kernel in /usr/lib/modules, /usr/lib/ostree-boot or /boot"
         );
+        ensure!(!tree.join("usr").is_symlink(), "/usr is a link");
+        let checkout = self.join(CHECKOUTS).join(&id);
+        for (target, link) in
+            [("../etc".into(), tree.join("usr/etc")), (format!("../../../../deploy/{id}/tree"), checkout)]
+        {
+            remove(&link)?;
+            symlink(target, link)?;
+        }
         let kernel_arguments = digest_of_files(&tree.join("usr/lib/bootc/kargs.d"))?;
         Ok(Deployment { origin: origin.clone(), image: image.clone(), checksum, serial, kernel_arguments })
     }
@@ -157,6 +174,7 @@ impl Sysroot {
         self.save(state)?;
         for id in self.ids_on_disk()? {
             if !state.deployments().iter().any(|deployment| deployment.id() == id) {
+                remove(&self.join(CHECKOUTS).join(&id))?;
                 remove(&self.join("deploy").join(&id)).with_context(|| format!("deleting deployment {id}"))?;
             }
         }
@@ -170,7 +188,8 @@ impl Sysroot {
 
     pub(crate) fn directories(&self, id: &str) -> Boot {
         let directory = self.join("deploy").join(id);
-        Boot { tree: directory.join("tree"), etc_upper: directory.join("etc"), etc_work: directory.join("work") }
+        let [tree, etc_upper, etc_work] = ["tree", "etc", "work"].map(|name| directory.join(name));
+        Boot { tree, etc_upper, etc_work, arguments: String::new() }
     }
 }
 

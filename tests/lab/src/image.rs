@@ -37,13 +37,12 @@ impl Lab {
     }
 
     /// Pushes `v1` with another initramfs, which needs room of its own in `/boot`. For virtual hosts.
-    pub fn image_with_new_initramfs(&self, tag: &str) -> Result<String> {
+    pub fn image_with_initramfs(&self, tag: &str, change: impl FnOnce(&mut Vec<u8>)) -> Result<String> {
         let modules = Path::new("usr/lib/modules");
         let kernel = list(&system_tree(self).join(modules))?.pop().context("the base system has no kernel")?;
         let path = modules.join(kernel).join("initramfs.img");
         let mut bytes = fs::read(system_tree(self).join(&path)).context("reading the initramfs")?;
-        // The kernel skips zeros after an archive.
-        bytes.extend([0; 512]);
+        change(&mut bytes);
         self.image(tag, &[Entry::file(path, bytes)])
     }
 

@@ -241,6 +241,10 @@ impl World {
 
     fn repair(&mut self, host: usize) {
         let bootc = &self.machines[host].bootc;
+        // The guard needs no help.
+        if bootc.guard.flag.is_some() {
+            return;
+        }
         if bootc.booted.is_good() {
             if bootc.armed().is_some() {
                 self.begin_shutdown(host, true);

@@ -1,7 +1,7 @@
 //! Runs seeded simulations, or replays one.
 
 use std::io::Write;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -17,6 +17,9 @@ struct Arguments {
     /// The first of them
     #[arg(long, default_value_t = 0)]
     from: u64,
+    /// Run only each Nth of them; those that 3 divides have the boot guard
+    #[arg(long, value_name = "N", default_value_t = NonZeroU64::MIN)]
+    every: NonZeroU64,
     /// Threads [default: one for each core]
     #[arg(long)]
     jobs: Option<usize>,
@@ -49,10 +52,11 @@ fn replay(seed: u64) -> (String, bool) {
     (format!("{}seed {seed}: {verdict}\n", world.trace()), result.is_ok())
 }
 
-fn run_all(&Arguments { seeds, from, jobs, .. }: &Arguments) -> (String, bool) {
+fn run_all(&Arguments { seeds, from, every, jobs, .. }: &Arguments) -> (String, bool) {
     let jobs = jobs.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
     let started = Instant::now();
-    let chaos::Summary { failures, reached } = chaos::run_all(from..from.saturating_add(seeds), jobs);
+    let chaos::Summary { failures, reached } = chaos::run_all(from..from.saturating_add(seeds), every.get(), jobs);
+    let seeds = seeds.div_ceil(every.get());
     let seconds = started.elapsed().as_secs_f64();
     let mut text = failures.first().map(|(seed, _)| replay(*seed).0).unwrap_or_default();
     text.extend(reached.iter().map(|(name, runs)| format!("{runs:>8} runs reached {name}\n")));

@@ -57,10 +57,14 @@ milestones! {
     HaltOutlastedRelease,
     GoodWithANodeDown,
     AdviceFollowed,
+    TimerFired,
+    PanicEnded,
 }
 
 /// The reasons that some status has to name.
-const REASONS: [&str; 22] = [
+const REASONS: [&str; 24] = [
+    "ImageUnfit",
+    "BootFailed",
     "RecordUnwritable",
     "HookFailed",
     "OperationFailed",

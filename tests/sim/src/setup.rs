@@ -82,6 +82,7 @@ impl Setup {
             poll_interval: "5m".into(),
             signature_policy: Default::default(),
             staging_spread: Some("0s".into()),
+            inspect: None,
         }
     }
 

@@ -44,6 +44,7 @@ pub enum Task {
     EndHook(usize),
     PowerOff(usize),
     Boot(usize),
+    GuardTimer(usize),
     /// The trouble ends, and everything on the host looks again.
     Recover(usize, Option<Trouble>),
     Kubelet(usize),
@@ -137,6 +138,7 @@ impl World {
             Task::StartAgent(host) => self.start_agent(host),
             Task::StartCoordinator(index) => self.start_coordinator(index),
             Task::EndSwitch(host) => self.end_switch(host, true),
+            Task::GuardTimer(host) => self.fire_timer(host),
             Task::EndHook(host) => self.end_hook(host),
             Task::PowerOff(host) => {
                 let down_for = self.dice.around(secs(30));

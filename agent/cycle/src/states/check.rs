@@ -9,7 +9,7 @@ use crate::context::{Cx, Decision, Flow, Goal, wait};
 use crate::state::{self, Check, Cycle, Running, Service, TargetRun};
 use crate::steps::health::{self, Verdict};
 use crate::steps::hooks::{self, Point};
-use crate::steps::{cordon, drain};
+use crate::steps::{cordon, drain, guard};
 use crate::wait::Wait;
 use crate::{Action, Uptime};
 
@@ -90,6 +90,7 @@ pub fn pass(cx: &Cx, check: &Check) -> Flow<Unwell> {
 fn return_to_service(cx: &Cx, check @ Check { job, .. }: &Check) -> Decision {
     if check.service != Service::Restored {
         cx.ask_node()?;
+        guard::disarm(cx)?.map(guard::pending).map_or(Continue(()), |(why, until)| wait(why, until))?;
         return cx.save(|record| {
             record.cycle.check_mut().into_iter().for_each(|check| check.service = Service::Restored);
             record.tolerating.clear();

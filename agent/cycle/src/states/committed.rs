@@ -10,7 +10,7 @@ use crate::host::{Backend, Images};
 use crate::record::{FailedJob, OPERATION_RAN, Progress, Record};
 use crate::state::{Attempt, Before, Check, Cycle, Running, Service, TargetRun};
 use crate::steps::hooks::{self, Point, Stall};
-use crate::steps::{health, reboot, stage};
+use crate::steps::{guard, health, reboot, stage};
 use crate::{Action, Op, Uptime};
 
 pub fn run(cx: &Cx, attempt: &Attempt, before: &Before) -> Decision {
@@ -28,6 +28,7 @@ pub fn run(cx: &Cx, attempt: &Attempt, before: &Before) -> Decision {
     // A pod can restart during an operation or a download, and must not seem to have started in the next boot.
     let mut seen = before.clone();
     health::note_starts(&cx.memory.view.pods, &mut seen.residents);
+    seen.target_was_rollback &= attempt.job.digest().is_some_and(|digest| cx.is_rollback(digest));
     if seen != *before {
         return cx.enter(Cycle::Committed(attempt.clone(), seen));
     }
@@ -38,6 +39,9 @@ pub fn run(cx: &Cx, attempt: &Attempt, before: &Before) -> Decision {
     // If the first try did not bring the target, the second is a full reboot.
     let is_allowed = cx.host.can_soft_reboot && cx.goal().is_some_and(|goal| goal.settings.allow_soft_reboot);
     let may_be_soft = is_allowed && !attempt.is_second && !needs_new_kernel(cx, attempt);
+    if let Some(error) = guard::arm(cx, images, &attempt.job.health)? {
+        return give_up(cx, Fault::new(Reason::GuardFailed, format!("the boot guard could not be armed: {error}")));
+    }
     arm(cx, target, images, may_be_soft)?;
     Break(if may_be_soft && cx.host.has_next_root { Action::SoftReboot } else { Action::Reboot })
 }
@@ -132,6 +136,7 @@ pub fn rebooted(record: &mut Record, attempt: Attempt, before: Before, service: 
     // If the target was the rollback entry already, a boot loader that fell back leaves no trace.
     let may_try_again = has_image && !attempt.is_second && !before.target_was_rollback;
     let running = Running::Unknown(if may_try_again { TargetRun::OneTryLeft } else { TargetRun::Never });
-    let check = Check { running, service, may_roll_back: has_image, ..Check::new(attempt.job, before, now) };
+    let check = Check::new(attempt.job, before, now);
+    let check = Check { running, service, may_roll_back: has_image, is_first: may_try_again, ..check };
     (record.cycle, record.cycle_setback) = (Cycle::Verifying(check), None);
 }

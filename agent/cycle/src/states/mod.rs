@@ -1,4 +1,5 @@
-//! A file for each variant of `Cycle`. `attempt` has what those before the reboot share, and `check` those after it.
+//! A file for each variant of `Cycle`. `attempt` has what those before the reboot share, and `check` and
+//! `guarding` what those after it do.
 
 pub mod attempt;
 pub mod check;
@@ -6,6 +7,7 @@ pub mod committed;
 pub mod disarming;
 pub mod draining;
 pub mod failed;
+pub mod guarding;
 pub mod idle;
 pub mod rolling_back;
 pub mod verifying;

@@ -8,11 +8,11 @@ use rollout_api::{Fault, Reason};
 
 use super::check;
 use crate::context::{Cx, Decision, Flow, wait};
-use crate::host::Images;
+use crate::host::{Flag, Images, Try};
 use crate::state::{Check, Cycle, Rollback, Running, Service};
-use crate::steps::{drain, health, reboot};
+use crate::steps::{drain, guard, health, reboot};
 use crate::wait::Wait;
-use crate::{Action, Op};
+use crate::{Action, GuardOp, Op};
 
 /// bootc can fail for a while, as when someone else holds its lock. After this, another image gets its chance.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -52,11 +52,19 @@ pub fn run(cx: &Cx, check: &Check, fault: &Fault, rollback: Rollback) -> Decisio
     if let Some(why) = hindrance(cx, check, images) {
         return give_up(cx, check, fault, why);
     }
-    if !cx.record.armed {
+    if let Some(flag) = cx.host.guard.flag.as_ref().filter(|_| guard::leads_back(cx, images)) {
+        // The reboot alone leads back, so no step needs this image to work, and none leaves it without the guard.
+        if flag.state != Try::Failed {
+            let (why, until) =
+                guard::pending(guard::run(cx, GuardOp::Set(Flag { state: Try::Failed, ..flag.clone() }))?);
+            if flag.state == Try::Armed {
+                return wait(why, until);
+            }
+        }
+    } else if !cx.record.armed {
         return cx.save(|record| record.armed = true);
-    }
-    // `bootc rollback` is a toggle: a second call would undo the first. It also drops an image that would win.
-    if !images.rollback_queued || (images.staged.is_some() && !images.staged_locked) {
+    } else if !images.rollback_queued || (images.staged.is_some() && !images.staged_locked) {
+        // `bootc rollback` is a toggle: a second call would undo the first. It also drops an image that would win.
         let (error, retry_at) = cx.run(Op::ToggleRollback)?;
         if cx.now < cx.memory.timers.rollback_failed.unwrap_or(cx.now) + PATIENCE {
             return wait(Wait::RollbackRetry(error.into()), Some(retry_at));

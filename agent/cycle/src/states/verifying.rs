@@ -46,6 +46,10 @@ fn missed_target(cx: &Cx, check: &Check, run: TargetRun) -> Decision {
             return no_later_than(Some(deadline), queue::advance(cx, goal));
         }
     }
+    if let Some(cause) = &check.failed_boot {
+        let message = format!("{target} did not come up, and the boot loader went back; {cause}");
+        return fail(cx, check, Fault::new(Reason::BootFailed, message));
+    }
     let cause = cx.images.and_then(|images| images.finalize_error.as_deref());
     let cause = cause.unwrap_or("see the end of `journalctl -b -1` there");
     fail(cx, check, Fault::new(Reason::TargetNotBooted, format!("the host rebooted, but not into {target}; {cause}")))

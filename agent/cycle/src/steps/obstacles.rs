@@ -3,7 +3,7 @@
 use rollout_api::window::State;
 use rollout_api::{Fault, Reason, text};
 
-use super::slots;
+use super::{slots, stage};
 use crate::context::{Cx, Goal};
 use crate::host::{Backend, GREENBOOT_FIX};
 use crate::wait::Wait;
@@ -14,6 +14,8 @@ pub fn first(cx: &Cx, goal: Goal) -> Option<Wait> {
     let others = cx.images.filter(|_| !cx.record.armed && goal.settings.target.is_some());
     if cx.host.unsaved.is_some() {
         Some(Wait::SavedRecord)
+    } else if unfit(cx).is_some() {
+        Some(Wait::FitImage)
     } else if goal.settings.paused {
         Some(Wait::Resume)
     } else if slots::is_halted(goal) {
@@ -29,6 +31,13 @@ pub fn first(cx: &Cx, goal: Goal) -> Option<Wait> {
     } else {
         cx.host.inhibitor.clone().map(Wait::Inhibitor)
     }
+}
+
+pub fn unfit(cx: &Cx) -> Option<Fault> {
+    let flaws = &cx.images?.inspection.as_ref().filter(|it| !it.flaws.is_empty())?.flaws;
+    let target = cx.goal().filter(|goal| goal.settings.inspect)?.image.filter(|it| stage::is_trusted(cx, it))?;
+    let flaws = Vec::from_iter(flaws.iter().map(ToString::to_string)).join(", and ");
+    Some(Fault::new(Reason::ImageUnfit, format!("{} {flaws}", target.digest.short())))
 }
 
 pub fn foreign_rollback(cx: &Cx) -> Option<Fault> {

@@ -1,19 +1,19 @@
 //! The doctor's checks of the host.
 
-use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::statvfs::statvfs;
-use rollout_cycle::host::{Backend, GREENBOOT, GREENBOOT_FIX, UnitState};
+use rollout_cycle::host::{Backend, GREENBOOT, GREENBOOT_FIX, Host, Images, UnitState};
+use rollout_cycle::protection;
 use tokio::process::Command;
 use tokio::time::timeout;
 
 use super::Findings;
 use crate::config::Config;
 use crate::host::bus::Bus;
-use crate::host::{AGENT_UNIT, BOOTC, status, store, systemd};
+use crate::host::{AGENT_UNIT, BOOTC, inspect, status, store, systemd};
 
 const BOOTC_DEADLINE: Duration = Duration::from_secs(20);
 const STOCK_TIMER: &str = "bootc-fetch-apply-updates.timer";
@@ -25,7 +25,7 @@ pub async fn check(config: &Config, findings: &mut Findings) {
     if let Err(error) = units(config, findings).await {
         findings.problem("D-Bus", format!("{error:#}"), "see `systemctl status dbus`; the agent runs bootc through it");
     }
-    if let Err(error) = bootc(findings).await {
+    if let Err(error) = bootc(config, findings).await {
         let fix =
             "run `bootc status` by hand; it waits while a download runs, and needs a host booted from a bootc image";
         findings.problem("bootc", format!("{error:#}"), fix);
@@ -42,9 +42,7 @@ pub async fn check(config: &Config, findings: &mut Findings) {
 /// ostree copies a new kernel and initramfs only at shutdown, when the node is drained already. Those of the running
 /// image are the best guess at their size.
 fn boot_space(findings: &mut Findings) -> Result<()> {
-    let kernels = fs::read_dir("/usr/lib/modules").into_iter().flatten().flatten();
-    let files = kernels.flat_map(|kernel| ["vmlinuz", "initramfs.img"].map(|name| kernel.path().join(name)));
-    let needed: u64 = files.filter_map(|file| Some(file.metadata().ok()?.len())).sum();
+    let needed: u64 = inspect::kernel_files(Path::new("/")).iter().map(|file| file.len()).sum();
     let space = statvfs("/boot").context("asking for its free space")?;
     // root may use the reserved blocks too.
     let free = space.blocks_free() * space.fragment_size();
@@ -103,9 +101,9 @@ async fn units(config: &Config, findings: &mut Findings) -> Result<()> {
     Ok(())
 }
 
-async fn bootc(findings: &mut Findings) -> Result<()> {
+async fn bootc(config: &Config, findings: &mut Findings) -> Result<()> {
     let version = output(&["--version"]).await?;
-    let images = status::images(&output(&["status", "--json", "--format-version=1"]).await?)?;
+    let images = inspect::images(&output(&["status", "--json", "--format-version=1"]).await?)?;
     let version = version.lines().next().unwrap_or_default();
     let late = "cannot lock a staged image, so each download happens on a drained node";
     match (images.backend, images.can_lock) {
@@ -116,7 +114,25 @@ async fn bootc(findings: &mut Findings) -> Result<()> {
             findings.warning("bootc", what, "allow for the download in the pool's health.rebootTimeout");
         }
     }
+    way_back(config, &images, findings).await;
     Ok(())
+}
+
+async fn way_back(config: &Config, images: &Images, findings: &mut Findings) {
+    // The checks of D-Bus and of the rivals have named any error.
+    let has_greenboot = async { systemd::has_greenboot(&Bus::connect().await?).await }.await.unwrap_or_default();
+    let host = Host { policy: config.policy.clone().into(), has_greenboot, ..Host::default() };
+    let gaps = protection::gaps(&host, images, None);
+    let layers = Vec::from_iter(protection::layers(&gaps).iter().map(ToString::to_string)).join(", ");
+    let has = format!("this host has {}", if layers.is_empty() { "no layer of protection" } else { &layers });
+    match protection::why(&gaps) {
+        None => findings.good("way back", has),
+        Some(why) => findings.warning(
+            "way back",
+            format!("{has}, as {why}"),
+            "see docs/way-back.md, or keep a console within reach",
+        ),
+    }
 }
 
 async fn output(arguments: &[&str]) -> Result<String> {

@@ -121,7 +121,7 @@ fn shown(roster: &Roster, pool: &Pool, findings: &Findings, digest: &Digest, is_
         let booted = seat.node().and_then(|node| Digest::of_reference(node.report.get()?.booted.as_ref()?));
         let was_tried = was_tried && !(is_good && booted.as_ref() == Some(digest));
         // With the coordinator away, a node can fail, come back and be excluded unseen. Its agent's mark is what is left.
-        let is_back = mark.reason == Reason::HealthCheckFailed
+        let is_back = matches!(mark.reason, Reason::HealthCheckFailed | Reason::BootFailed)
             && seat.node().is_some_and(|it| it.is_excluded() && it.report.get().is_none() && it.ready);
         let stage = if is_back { Stage::Back } else { Stage::Missing };
         (was_tried && pool.owns(seat.slot) && !is_answered)

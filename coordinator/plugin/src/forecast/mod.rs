@@ -2,9 +2,15 @@
 
 mod rehearsal;
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
+use rollout_api::crd::FailurePolicy;
+use rollout_api::report::MESSAGE_LIMIT;
 use rollout_api::window::State;
-use rollout_api::{Digest, NodeView, Pool, PoolStatus, Reported, Settings, membership};
+use rollout_api::{Digest, NodeView, Pool, PoolStatus, Report, Reported, Settings, membership};
+use rollout_cycle::host::Gap;
+use rollout_cycle::protection;
 use rollout_plan::health::NodeState;
 use rollout_plan::lookups::{self, Answers};
 use rollout_plan::words::plain;
@@ -30,6 +36,8 @@ pub struct Forecast {
     /// What the forecast has to assume.
     pub notes: Vec<String>,
     pub blockers: Vec<Blocker>,
+    /// The nodes that would change without every layer of protection, by the reason.
+    pub unprotected: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -53,7 +61,7 @@ pub struct Blocker {
 
 impl Blocker {
     pub fn new(node: &str, reason: &str, message: &str) -> Self {
-        Self { node: node.into(), reason: reason.into(), message: plain(message, rollout_api::report::MESSAGE_LIMIT) }
+        Self { node: node.into(), reason: reason.into(), message: plain(message, MESSAGE_LIMIT) }
     }
 }
 
@@ -98,6 +106,8 @@ pub fn of(stored: &Cluster, applied: &[Pool], proposed: &Pool, now: Timestamp) -
             lasting.map(fault).into_iter().for_each(|it| block(&it.reason.to_string(), &it.message));
             unheard += usize::from(node.report == Reported::Nothing);
             forecast.changing.push(name.clone());
+            let gap = node.report.get().filter(|_| settings.image.is_some()).and_then(|it| gap(it, settings));
+            gap.into_iter().for_each(|why| forecast.unprotected.entry(why).or_default().push(name.clone()));
         }
     }
     forecast.members = roster.members.len();
@@ -114,6 +124,19 @@ pub fn of(stored: &Cluster, applied: &[Pool], proposed: &Pool, now: Timestamp) -
         rehearsal::run(&cluster, &roster, pool, now, &mut forecast);
     }
     Ok(forecast)
+}
+
+/// The report speaks of the stored pool, and `settings` may take more away.
+fn gap(report: &Report, settings: &Settings) -> Option<String> {
+    let reported = report
+        .unprotected
+        .as_deref()
+        .or(report.layers.is_empty().then_some("the agent is too old to know of any layer"));
+    let proposed = [
+        (!settings.inspect).then_some(Gap::InspectionOff),
+        (settings.health.failure_policy == FailurePolicy::Hold).then_some(Gap::Hold),
+    ];
+    reported.map(|why| plain(why, MESSAGE_LIMIT)).or(protection::why(&Vec::from_iter(proposed.into_iter().flatten())))
 }
 
 /// The pool as it would be once the coordinator had taken it up.

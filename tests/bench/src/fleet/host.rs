@@ -32,17 +32,7 @@ pub struct State {
 
 impl State {
     pub fn on(reference: &str, digest: Digest) -> Self {
-        let images = Images {
-            backend: Backend::Ostree,
-            can_lock: true,
-            booted: Deployment { reference: reference.into(), digest },
-            staged: None,
-            staged_locked: false,
-            staged_signed: false,
-            rollback: None,
-            rollback_queued: false,
-            finalize_error: None,
-        };
+        let images = Images::only(Deployment { reference: reference.into(), digest }, Backend::Ostree, true);
         let (summary, record) = Default::default();
         Self { images, reboots: 0, summary, has_rested: false, record, member: false }
     }

@@ -33,3 +33,4 @@ mod soft_reboot;
 mod start_up;
 mod systemd_252;
 mod tags;
+mod way_back;

@@ -1,7 +1,7 @@
 //! The agent of the last release beside today's: each finishes what the other began, under today's coordinator.
 
-use std::env;
 use std::path::Path;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use e2e::{FakeNode, Node, Rules, Scene, mentions, same, stays, until};
@@ -12,7 +12,9 @@ use serde_json::json;
 /// Pushes an image that has the released agent.
 pub fn image(scene: &Scene, tag: &str, entries: &[Entry]) -> Result<String> {
     let programs = env::var_os("BOOTC_ROLLOUT_E2E_RELEASED").context("run this test with `make e2e`")?;
-    scene.lab.image_with_agent(tag, Path::new(&programs), entries)
+    let unit = fs::read(Path::new(&programs).join("bootc-rollout.service"))?;
+    let entries = [&[Entry::file("usr/lib/systemd/system/bootc-rollout.service", unit)], entries].concat();
+    scene.lab.image_with_agent(tag, Path::new(&programs), &entries)
 }
 
 /// The checksum of the program that is running as the agent.

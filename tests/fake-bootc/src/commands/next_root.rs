@@ -57,7 +57,7 @@ impl Transaction<'_> {
 }
 
 /// The same mounts as the lab makes for a full boot.
-fn assemble(Boot { tree, etc_upper, etc_work }: Boot, root: &Path) -> Result<()> {
+fn assemble(Boot { tree, etc_upper, etc_work, .. }: Boot, root: &Path) -> Result<()> {
     let base = (0..).map(|number| Path::new(BASE_LAYERS).join(number.to_string())).take_while(|it| it.exists());
     let layers: Vec<PathBuf> = [tree].into_iter().chain(base).collect();
     let scratch = tempfile::Builder::new().prefix("fake-bootc-root.").tempdir_in("/run")?.keep();

@@ -34,6 +34,9 @@ enum Admin {
     },
     /// Delete the deployment at this place in the list
     Undeploy { index: usize },
+    /// Change the kernel's arguments
+    #[command(subcommand)]
+    Kargs(Kargs),
     /// Call off a soft reboot
     PrepareSoftReboot {
         /// Unmount /run/nextroot
@@ -49,6 +52,15 @@ enum Admin {
     /// Run at start-up, after a finalization has failed
     #[command(hide = true)]
     BootComplete,
+}
+
+#[derive(Subcommand)]
+enum Kargs {
+    /// In every deployment
+    EditInPlace {
+        #[arg(long)]
+        append_if_missing: String,
+    },
 }
 
 pub fn run(host: &Host, arguments: Vec<OsString>) -> Result<()> {
@@ -69,6 +81,7 @@ pub fn run(host: &Host, arguments: Vec<OsString>) -> Result<()> {
         Admin::LockFinalization { unlock } => lock(&mut transaction, !unlock),
         Admin::PrepareSoftReboot { .. } => transaction.reset_next_root(),
         Admin::Undeploy { index } => undeploy(&mut transaction, index),
+        Admin::Kargs(Kargs::EditInPlace { append_if_missing }) => host.sysroot.add_argument(&append_if_missing),
         Admin::Status => {
             list(&transaction.state);
             Ok(())

@@ -59,7 +59,7 @@ impl Host {
         mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)
             .context("making the host's mounts private")?;
         self.plug_in()?;
-        let root = self.mount_root()?;
+        let (root, arguments) = self.mount_root()?;
         // nspawn keeps files here under the host's name, which other labs use too.
         mount_tmpfs(Path::new("/run"), SCRATCH_SIZE)?;
 
@@ -84,6 +84,8 @@ impl Host {
             // The stand-in assembles the root of a soft reboot from these.
             .arg(format!("--bind-ro={}:{BASE_LAYERS}/0", self.lab.path("system").display()))
             .arg(format!("--bind-ro={}:{BASE_LAYERS}/1", self.base().display()))
+            // In a container, systemd takes its own arguments for the kernel's. The rest is about a kernel and an initramfs.
+            .args(arguments.split(' ').filter(|argument| argument.starts_with("bootc_rollout.")))
             .env("SYSTEMD_NSPAWN_UNIFIED_HIERARCHY", "1")
             .env("SYSTEMD_NSPAWN_API_VFS_WRITABLE", "network");
         Err(command.exec()).context("starting systemd-nspawn")
@@ -93,7 +95,8 @@ impl Host {
         self.supervisor().cgroup().child("boot")
     }
 
-    fn mount_root(&self) -> Result<PathBuf> {
+    /// Returns it with what the boot loader adds to the kernel's arguments.
+    fn mount_root(&self) -> Result<(PathBuf, String)> {
         let deployment = Sysroot::new(self.sysroot()).boot()?;
         let tag = read(&deployment.tree.join(TAG_FILE)).unwrap_or("unknown\n".into());
         eprintln!("lab: booting {}", tag.trim());
@@ -108,7 +111,7 @@ impl Host {
         remove_directory(&deployment.etc_work)?;
         let etc = layers.map(|layer| layer.join("etc"));
         mount_overlay(&etc, &deployment.etc_upper, &deployment.etc_work, &root.join("etc"))?;
-        Ok(root)
+        Ok((root, deployment.arguments))
     }
 }
 

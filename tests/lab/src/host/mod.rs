@@ -178,6 +178,11 @@ impl Host {
         journalctl.args(unit.map(|unit| format!("--unit={unit}"))).run()
     }
 
+    /// What the host has written to its console.
+    pub fn console(&self) -> String {
+        self.supervisor().log()
+    }
+
     pub fn is_on(&self) -> bool {
         self.supervisor().is_running()
     }

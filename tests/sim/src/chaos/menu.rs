@@ -68,11 +68,15 @@ impl Menu {
         Time::from_millis(self.rng.u64(100..most * 1000))
     }
 
-    pub fn setup(&mut self) -> Setup {
-        let mut setup = Setup::new(self.rng.usize(2..=4), self.pick([1, 2, 2, 3]), self.image());
+    pub fn setup(&mut self, has_grub: bool) -> Setup {
+        let (hosts, slots, mut image) = (self.rng.usize(2..=4), self.pick([1, 2, 2, 3]), self.image());
+        if has_grub && self.one_in(3) {
+            image = self.pick([Image::NeverBoots, Image::NoAgent, Image::NoAgent, Image::NoStatus, Image::Good]);
+        }
+        let mut setup = Setup::new(hosts, slots, image);
         setup.seed = Some(self.rng.u64(..));
-        let kinds =
-            [Bootc::ostree(), Bootc::ostree(), Bootc::composefs(), Bootc { can_lock: false, ..Bootc::ostree() }];
+        let usual = Bootc { has_grub, ..Bootc::ostree() };
+        let kinds = [usual.clone(), usual, Bootc::composefs(), Bootc { can_lock: false, ..Bootc::ostree() }];
         setup.hosts.fill_with(|| self.pick(kinds.clone()));
         let apps = {
             use App::*;
@@ -83,6 +87,7 @@ impl Menu {
         let spec = &mut setup.spec;
         spec.rollout.failure_threshold = self.pick([1, 2, 2]);
         spec.image.iter_mut().for_each(|image| image.staging_spread = self.pick([None, Some("20s".into())]));
+        spec.image.iter_mut().for_each(|image| image.inspect = setup.seed.map(|seed| seed % 5 < 2));
         spec.drain.policy = if self.one_in(20) { DrainPolicy::None } else { DrainPolicy::Evict };
         spec.drain.unmanaged_pods = if self.one_in(6) { PodPolicy::Block } else { PodPolicy::Evict };
         spec.drain.empty_dir_pods = if self.one_in(6) { PodPolicy::Block } else { PodPolicy::Evict };
@@ -142,7 +147,14 @@ impl Menu {
         let favourite = self.favourites[self.rng.usize(..self.favourites.len())];
         let choice = if self.one_in(3) { self.rng.u64(..) } else { favourite };
         match (choice % 6, choice / 6) {
-            (0..=2, choice) => world.inject(self.fault(choice, host)),
+            (0..=2, choice) => world.inject(match self.fault(choice, host) {
+                Fault::Trouble(_, Trouble::RollbackIgnored, lasts)
+                    if world.machines[host].bootc.guard.timer.is_some() =>
+                {
+                    Fault::Trouble(host, Trouble::BootUnwritable, lasts)
+                }
+                fault => fault,
+            }),
             (3, choice) => self.strike_features(choice, host, world),
             (_, choice) => world.edit(self.edit(choice, host, world)),
         }

@@ -18,11 +18,13 @@ use menu::{Menu, POOLS};
 
 /// In one run of this many, others keep writing every Node to the end.
 const OUTRUN_EVERY: u64 = 8;
+/// In one run of this many, the hosts that can lock an image can also inspect it and arm their guard.
+const GUARDED_EVERY: u64 = 3;
 
 /// With `traced`, the world that is returned tells the story of the run. The run is the same either way.
 pub fn run(seed: u64, traced: bool) -> (World, Result<(), Violation>) {
     let mut menu = Menu::new(Rng::with_seed(seed));
-    let mut world = Setup { traced, ..menu.setup() }.start();
+    let mut world = Setup { traced, ..menu.setup(seed.is_multiple_of(GUARDED_EVERY)) }.start();
     world.machines.iter_mut().for_each(|machine| machine.is_outrun = seed.is_multiple_of(OUTRUN_EVERY));
     let result = storm(&mut world, &mut menu).and_then(|()| meddle(&mut world, &mut menu)).and_then(|()| {
         calm(&mut world);
@@ -113,11 +115,12 @@ pub struct Summary {
     pub reached: BTreeMap<String, u64>,
 }
 
-pub fn run_all(seeds: Range<u64>, jobs: usize) -> Summary {
+pub fn run_all(seeds: Range<u64>, step: u64, jobs: usize) -> Summary {
     let next = AtomicU64::new(seeds.start);
     let work = || {
         let mut summary = Summary::default();
-        for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|it| *it < seeds.end) {
+        for seed in std::iter::repeat_with(|| next.fetch_add(step, Ordering::Relaxed)).take_while(|it| *it < seeds.end)
+        {
             let (world, result) = run(seed, false);
             world.reached.count_into(&mut summary.reached);
             summary.failures.extend(result.err().map(|violation| (seed, violation)));

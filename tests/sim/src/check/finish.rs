@@ -73,6 +73,7 @@ impl World {
             (!is_cordon_right, "is not cordoned as people left it"),
             (is_marked || guards.contains(&false), "carries marks of a cycle"),
             (pool.is_none() && reports, "reports to no pool"),
+            (bootc.guard != Default::default(), "has its guard armed"),
             (is_armed, "would change its image at the next reboot"),
         ]
         .into_iter()

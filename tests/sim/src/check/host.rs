@@ -23,11 +23,17 @@ impl World {
     pub(super) fn may_disrupt(&self, host: usize) -> bool {
         let (witness, bootc) = (&self.machines[host].witness, &self.machines[host].bootc);
         // A node that has lost its slot while it was out of service still rolls back.
-        let goes_back = (witness.on_trial || witness.out) && bootc.rollback_queued && witness.commit.is_none();
+        let goes_back = (witness.on_trial || witness.out)
+            && (bootc.rollback_queued || bootc.is_spent())
+            && witness.commit.is_none();
         self.is_named_in_a_slot(host) || (witness.overridden && (witness.at_read.held || goes_back))
     }
 
     pub(crate) fn check_decision(&mut self, host: usize, action: &Action) {
+        self.witness_surroundings(host);
+        if matches!(action, Action::EditNode(edit) if edit.unschedulable == Some(false)) {
+            self.check_disarmed(host);
+        }
         let (machine, slot) = (&self.machines[host], self.slot_of(host));
         let witness = &machine.witness;
         match action {
@@ -165,7 +171,7 @@ impl World {
         let is_back = next.is_some() && next == witness.previous.map(Image::content);
         let (has_committed, image) = (witness.commit.is_some(), machine.bootc.booted);
         witness.tries.entry(image).or_default().failed = true;
-        let is_rollback = machine.bootc.rollback_queued;
+        let is_rollback = machine.bootc.rollback_queued || machine.bootc.is_spent();
         self.require_of(host, is_rollback || has_committed, Rule::Halt, "reboots without a commit");
         self.require_of(host, is_back, Rule::OnlyTheTarget, "reboots into neither its target nor its previous image");
         let is_online = self.reaches_api(host);

@@ -10,6 +10,7 @@ mod steps;
 mod units;
 mod verdicts;
 mod waiting;
+mod way_back;
 mod witness;
 
 use std::fmt;
@@ -31,6 +32,7 @@ pub enum Rule {
     Evidence,
     StaysBad,
     Undo,
+    WayBack,
     ControlPlane,
     Steps,
     Zones,

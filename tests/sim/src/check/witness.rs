@@ -10,6 +10,7 @@ use rollout_cycle::state::Cycle;
 use rollout_cycle::view::View;
 
 use super::units::Runs;
+use super::way_back::Promise;
 use crate::milestone::Milestone;
 use crate::model::machine::Disk;
 use crate::model::watch::Kind;
@@ -69,6 +70,14 @@ pub struct Witness {
     pub operations: BTreeMap<String, Runs>,
     /// The operation whose unit was started last.
     pub running: Option<String>,
+    pub promise: Option<Promise>,
+    /// Since the last commit, the Node was open or had pods while its guard was armed.
+    pub was_disturbed: bool,
+    /// The same for an inhibitor.
+    pub was_inhibited: bool,
+    /// The same for a record that could not be saved.
+    pub was_unsaved: bool,
+    pub ever_failed: BTreeSet<Image>,
 }
 
 impl Witness {
@@ -227,16 +236,20 @@ impl World {
             machine.witness.saved_retries = machine.witness.at_read.retries;
         }
         let Disk::Whole(old) = old else { return };
+        let is_unsaved = self.machines[host].durable.is_some();
         let witness = &mut self.machines[host].witness;
+        witness.was_unsaved |= is_unsaved;
         let newly_failed = new.failed.keys().filter(|digest| !old.failed.contains_key(digest) && !witness.record_lost);
         for image in newly_failed.filter_map(Image::of) {
             witness.tries.entry(image).or_default().failed = true;
+            witness.ever_failed.insert(image.content());
         }
         for (id, _) in new.operations.iter().filter(|(_, progress)| **progress != Progress::Started) {
             witness.operations.entry(id.clone()).or_default().is_noted = true;
         }
         let is_noted = |record: &Record| matches!(record.cycle, Cycle::Committed(..));
         if is_noted(new) && !is_noted(old) {
+            (witness.was_disturbed, witness.was_inhibited, witness.was_unsaved) = (false, false, is_unsaved);
             witness.owed_daemon = witness.owes_daemon;
             // Excuse: an id that failed is tried again if a person comes back to it after another.
             let id = witness.commit.as_ref().and_then(|commit| commit.operation.as_ref());

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use rollout_cycle::host::{Backend, Download};
-use rollout_cycle::{Action, Outcome};
+use rollout_cycle::{Action, Op, Outcome};
 
 use super::Mishap;
 use crate::model::machine::{Disk, Switch, Trouble};
@@ -35,6 +35,15 @@ impl World {
                 let (before, result) = (machine.bootc.armed(), machine.run(*op));
                 self.check_arming(host, before, false);
                 if let Err(error) = result {
+                    return failed(error);
+                }
+                if matches!(op, Op::Unlock | Op::UnlockSoft) {
+                    self.witness_unlock(host);
+                }
+                self.check_resets(host);
+            }
+            Action::Guard(op) => {
+                if let Err(error) = self.change_guard(host, op) {
                     return failed(error);
                 }
             }

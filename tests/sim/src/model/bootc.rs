@@ -1,7 +1,7 @@
 //! bootc's deployments, as its recordings show them on both backends.
 
 use rollout_cycle::Op;
-use rollout_cycle::host::{Backend, Download, Images};
+use rollout_cycle::host::{Backend, Download, Gap, Guard, Images};
 
 use crate::Image;
 
@@ -18,6 +18,11 @@ pub struct Bootc {
     pub next_root: Option<Image>,
     pub rollback: Option<Image>,
     pub rollback_queued: bool,
+    /// Whether the agent can inspect an image, and arm its guard.
+    pub has_grub: bool,
+    pub guard: Guard,
+    /// Whether the conditions of the guard's timer hold.
+    pub is_tried: bool,
 }
 
 impl Bootc {
@@ -32,7 +37,14 @@ impl Bootc {
             next_root: None,
             rollback: None,
             rollback_queued: false,
+            has_grub: false,
+            guard: Guard::default(),
+            is_tried: false,
         }
+    }
+
+    pub fn guarded() -> Self {
+        Self { has_grub: true, ..Self::ostree() }
     }
 
     pub fn composefs() -> Self {
@@ -41,15 +53,14 @@ impl Bootc {
 
     pub fn status(&self) -> Images {
         Images {
-            backend: self.backend,
-            can_lock: self.can_lock,
-            booted: self.booted.deployment(),
             staged: self.staged.map(Image::deployment),
             staged_locked: self.staged.is_some() && self.locked,
             staged_signed: self.staged.is_some() && self.signed,
             rollback: self.rollback.map(Image::deployment),
             rollback_queued: self.rollback_queued,
-            finalize_error: None,
+            gap: (!self.has_grub).then_some(Gap::NoView),
+            inspection: self.inspect(),
+            ..Images::only(self.booted.deployment(), self.backend, self.can_lock)
         }
     }
 
@@ -60,6 +71,14 @@ impl Bootc {
 
     /// The same for a reboot that restarts the kernel.
     pub fn next_boot(&self) -> Option<Image> {
+        match self.first_entry() {
+            first if self.is_spent() => self.rollback.filter(|_| first.is_none()),
+            first => first,
+        }
+    }
+
+    /// The same without the guard.
+    fn first_entry(&self) -> Option<Image> {
         self.staged.filter(|_| !self.locked).or(self.rollback.filter(|_| self.rollback_queued))
     }
 
@@ -89,6 +108,11 @@ impl Bootc {
                 self.next_root = self.staged.filter(|image| is_capable && image.has_usual_kernel());
             }
             Op::DropNextRoot => self.next_root = None,
+            Op::DropRollback if self.staged.is_none() || self.rollback_queued => return Err("cannot undeploy"),
+            Op::DropRollback => self.rollback = None,
+            Op::Undeploy if self.staged.is_none() && self.rollback_queued && self.backend == Backend::Ostree => {
+                (self.rollback, self.rollback_queued) = (None, false);
+            }
             Op::Undeploy if self.backend == Backend::Composefs || self.staged.is_none() => {
                 return Err("cannot undeploy");
             }
@@ -102,10 +126,13 @@ impl Bootc {
     /// A staged image needs an orderly shutdown to be finalized. A queued rollback is on disk already.
     pub fn shut_down(&mut self, finalizes: bool, is_soft: bool) {
         self.staged.take_if(|_| !finalizes);
-        if let Some(next) = self.next_root.take().filter(|_| is_soft).or(self.next_boot()) {
+        if let Some(next) = self.next_root.take().filter(|_| is_soft).or(self.first_entry()) {
             self.rollback = Some(std::mem::replace(&mut self.booted, next));
         }
         (self.staged, self.locked, self.rollback_queued) = (None, false, false);
+        if !is_soft {
+            self.load();
+        }
     }
 
     /// The boot loader starts the other entry.

@@ -13,6 +13,7 @@ use rollout_cycle::record::Record;
 use super::bootc::Bootc;
 use crate::check::Witness;
 use crate::drivers::agent::Driver;
+use crate::milestone::Milestone;
 use crate::world::{Task, World, clock};
 use crate::{Image, Time, mins, secs};
 
@@ -114,6 +115,7 @@ pub enum Trouble {
     /// A hook fails, and systemd keeps restarting it.
     HookRestarts,
     OperationFails,
+    BootUnwritable,
 }
 
 impl Disk {
@@ -215,6 +217,7 @@ impl Machine {
             has_greenboot: false,
             unsaved: self.durable.as_ref().map(|_| "no space left on device".into()),
             has_next_root: self.bootc.next_root.is_some(),
+            guard: self.bootc.guard.clone(),
         }
     }
 
@@ -265,7 +268,7 @@ impl World {
         self.stop_agent(host);
         let machine = &mut self.machines[host];
         let left = machine.bootc.booted;
-        machine.bootc.rollback_queued &= !machine.has(Trouble::RollbackIgnored);
+        machine.bootc.rollback_queued &= !machine.has(Trouble::RollbackIgnored) || machine.bootc.guard.flag.is_some();
         machine.is_soft &= is_orderly;
         machine.bootc.shut_down(is_orderly && !machine.has(Trouble::FinalizationFails), machine.is_soft);
         (machine.hook, machine.request) = (None, false);
@@ -275,6 +278,7 @@ impl World {
         (machine.power, machine.switch, machine.member) = (Power::Off, None, false);
         self.witness_shutdown(host, left);
         self.cancel(&Task::PowerOff(host));
+        self.cancel(&Task::GuardTimer(host));
         self.cancel(&Task::EndHook(host));
         self.cancel(&Task::EndSwitch(host));
         self.schedule(Task::Boot(host), down_for);
@@ -285,6 +289,12 @@ impl World {
         let machine = &mut self.machines[host];
         if machine.runs(Image::FallsBack) {
             machine.bootc.fall_back();
+        }
+        // With the arguments of the one try, a panic ends in a reset.
+        if machine.power == Power::Off && machine.runs(Image::NeverBoots) && machine.bootc.is_tried {
+            machine.bootc.shut_down(false, false);
+            self.reached.add(Milestone::PanicEnded);
+            return self.schedule(Task::Boot(host), secs(30));
         }
         if machine.power != Power::Off || machine.runs(Image::NeverBoots) {
             return;
@@ -300,6 +310,7 @@ impl World {
         if machine.runs(Image::Silent) {
             self.schedule(Task::Recover(host, None), SILENT_FOR);
         }
+        self.start_timer(host);
         let (agent, kubelet) = (self.dice.around(secs(2)), self.dice.around(secs(10)));
         self.schedule(Task::StartAgent(host), agent);
         self.schedule(Task::Recover(host, Some(Trouble::KubeletDown)), kubelet);

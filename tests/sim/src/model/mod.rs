@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod bootc;
+mod guard;
 pub mod image;
 mod kubelet;
 pub mod machine;

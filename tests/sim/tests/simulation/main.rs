@@ -19,4 +19,5 @@ mod seeds;
 mod steps;
 mod tags;
 mod waiting;
+mod way_back;
 mod ways_out;

@@ -3,7 +3,7 @@ use sim::chaos;
 #[test]
 fn two_thousand_seeds_keep_the_promises_and_reach_every_milestone() {
     let jobs = std::thread::available_parallelism().map_or(1, usize::from);
-    let summary = chaos::run_all(0..2000, jobs);
+    let summary = chaos::run_all(0..2000, 1, jobs);
     if let Some((seed, violation)) = summary.failures.first() {
         let (trace, count) = (chaos::run(*seed, true).0.trace(), summary.failures.len());
         panic!(

@@ -1,7 +1,7 @@
 //! The plugin's commands that write, and its refusals.
 
 use anyhow::{Context, Result};
-use e2e::{FakeNode, POOLS, Rules, Scene, mentions};
+use e2e::{FakeNode, NODES, POOLS, Rules, Scene, mentions, same};
 use rollout_api::Phase;
 use serde_json::{Value, json};
 
@@ -94,5 +94,19 @@ fn a_wrong_name_or_a_missing_right_is_one_line() -> Result<()> {
         mentions(&refusal(&scene, arguments)?, &[cause])?;
     }
     plugin(&scene, &["status", pool, "-n", "any", "--request-timeout=0"])?;
+    scene.finish(Rules::untouched())
+}
+
+#[test]
+fn release_warns_of_a_boot_guard_that_may_still_act() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let [guarded, plain] = deployed(&scene)?;
+    for member in [&guarded, &plain] {
+        member.amend(&scene, json!({"phase": "Rebooting"}))?;
+        scene.api.patch(NODES, &member.name, &json!({"spec": {"unschedulable": true}}))?;
+    }
+    guarded.amend(&scene, json!({"layers": ["Timer", "OneTry"]}))?;
+    let warns = |name: &str| anyhow::Ok(plugin(&scene, &["release", name])?.contains("boot guard"));
+    same((warns(&guarded.name)?, warns(&plain.name)?), (true, false))?;
     scene.finish(Rules::untouched())
 }

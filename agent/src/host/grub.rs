@@ -1,0 +1,163 @@
+//! The guard's one try, in GRUB: a flag in `grubenv`, and the lines in `custom.cfg` that act on it.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::statvfs::{FsFlags, statvfs};
+use rollout_cycle::host::{Flag, Gap, Try};
+
+use super::{OSTREE, store};
+
+const CONFIG: &str = "/boot/grub2/grub.cfg";
+const CUSTOM: &str = "/boot/grub2/custom.cfg";
+const ENVIRONMENT: &str = "/boot/grub2/grubenv";
+const ENTRIES: &str = "/boot/loader/entries";
+/// Begins the name of each of our variables.
+const PREFIX: &str = "bootc_rollout_";
+/// In each entry's options. GRUB expands it as it reads the entries, before `custom.cfg` empties it for the next boot.
+const ARGUMENTS: &str = "$bootc_rollout_arguments";
+const LINES: &str = include_str!("guard/custom.cfg");
+
+pub fn gap() -> Option<Gap> {
+    let config = fs::read_to_string(CONFIG).unwrap_or_default();
+    let is_known = ["load_env", "blscfg", "custom.cfg"].iter().all(|word| config.contains(word))
+        && fs::symlink_metadata(ENVIRONMENT).is_ok_and(|it| it.is_file())
+        && Path::new(ENTRIES).join("ostree-1.conf").exists();
+    match is_known {
+        true => {
+            is_unwritable(&fs::read_to_string("/proc/self/mounts").unwrap_or_default()).then_some(Gap::UnwritableBoot)
+        }
+        false => Some(Gap::OtherLoader),
+    }
+}
+
+fn is_unwritable(mounts: &str) -> bool {
+    mounts.lines().any(|mount| match Vec::from_iter(mount.split(' '))[..] {
+        [device, "/boot", kind, ..] => {
+            ["/dev/md", "/dev/mapper/", "/dev/dm-"].iter().any(|it| device.starts_with(it)) || kind == "btrfs"
+        }
+        _ => false,
+    })
+}
+
+pub fn flag() -> Option<Flag> {
+    flag_in(&String::from_utf8_lossy(&fs::read(ENVIRONMENT).ok()?))
+}
+
+fn flag_in(block: &str) -> Option<Flag> {
+    let value = |name: &str| block.lines().find_map(|line| line.strip_prefix(PREFIX)?.strip_prefix(name));
+    Some(Flag { state: value("try=")?.parse().ok()?, digest: value("image=")?.parse().ok()? })
+}
+
+/// Both changes stay for good. Without the flag they do nothing, and each write to `/boot` is a risk.
+pub fn install() -> Result<()> {
+    let mut entries = fs::read_dir(ENTRIES).with_context(|| format!("listing {ENTRIES}"))?;
+    if !entries.all(|entry| entry.and_then(|it| fs::read_to_string(it.path())).is_ok_and(|it| it.contains(ARGUMENTS))) {
+        let mut ostree = Command::new(OSTREE);
+        ostree.args(["admin", "kargs", "edit-in-place", &format!("--append-if-missing={ARGUMENTS}")]);
+        ensure!(ostree.status().context("running ostree")?.success(), "ostree did not add a kernel argument");
+        nix::unistd::syncfs(File::open(ENTRIES)?).context("syncing /boot")?;
+    }
+    let old = match fs::read_to_string(CUSTOM) {
+        Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+        text => text.with_context(|| format!("reading {CUSTOM}"))?,
+    };
+    if !old.contains(LINES) {
+        open_boot()?;
+        store::replace(CUSTOM.as_ref(), with_lines(&old).as_bytes()).with_context(|| format!("writing {CUSTOM}"))?;
+    }
+    Ok(())
+}
+
+/// `text` with our lines at its end, in place of those of another version.
+fn with_lines(text: &str) -> String {
+    let [begin, end] = [LINES.lines().next(), LINES.lines().last()].map(Option::unwrap_or_default);
+    let around = text.split_once(begin).and_then(|(before, rest)| Some([before, rest.split_once(end)?.1]));
+    let theirs = around.unwrap_or([text, ""]).map(str::trim).into_iter().filter(|part| !part.is_empty());
+    Vec::from_iter(theirs.chain([LINES])).join("\n")
+}
+
+/// `boot` is the word that starts the timer, and how long a boot may take.
+pub fn set(flag: Option<&Flag>, boot: (&str, Duration)) -> Result<()> {
+    let write = || {
+        let block = with_flag(&fs::read_to_string(ENVIRONMENT)?, flag, boot)?;
+        open_boot()?;
+        // In place, as GRUB itself does it: GRUB replays no journal, so after a power cut it would not see a new file.
+        let mut file = File::options().write(true).open(ENVIRONMENT)?;
+        file.write_all(block.as_bytes())?;
+        anyhow::Ok(file.sync_all()?)
+    };
+    write().with_context(|| format!("writing {ENVIRONMENT}"))
+}
+
+fn with_flag(block: &str, flag: Option<&Flag>, (word, timeout): (&str, Duration)) -> Result<String> {
+    ensure!(block.starts_with("# GRUB Environment Block\n"), "it is damaged; make a new one with `grub2-editenv`");
+    let theirs = block.trim_end_matches('#').split_inclusive('\n').filter(|line| !line.starts_with(PREFIX));
+    let mut text = String::from_iter(theirs);
+    if let Some(Flag { digest, state }) = flag {
+        text += &format!("{PREFIX}try={state}\n{PREFIX}image={digest}\n");
+        if *state == Try::Armed {
+            // dracut powers off or waits at a prompt unless it has both `rd.shell` and `rd.emergency`.
+            let reboots = "panic=10 systemd.crash_reboot rd.shell=0 rd.emergency=reboot";
+            text += &format!("{PREFIX}arguments={word} {reboots} rd.timeout={}\n", timeout.as_secs());
+        }
+    }
+    let padding = block.len().checked_sub(text.len()).context("it has no room for the flag")?;
+    Ok(text + &"#".repeat(padding))
+}
+
+/// For this process alone.
+fn open_boot() -> Result<()> {
+    if statvfs("/boot")?.flags().contains(FsFlags::ST_RDONLY) {
+        unshare(CloneFlags::CLONE_NEWNS)?;
+        mount(None::<&str>, "/boot", None::<&str>, MsFlags::MS_REMOUNT, None::<&str>).context("remounting /boot")?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BOOT: (&str, Duration) = ("word", Duration::from_secs(900));
+
+    fn block(variables: &str) -> String {
+        format!("{:#<1024}", format!("# GRUB Environment Block\n{variables}"))
+    }
+
+    #[test]
+    fn a_flag_is_read_back_and_leaves_the_block_as_it_was() {
+        let old = block("boot_success=1\nnote=ends in #\n");
+        for state in [Try::Armed, Try::Spent, Try::Failed] {
+            let flag = Flag { digest: format!("sha256:{}", "a".repeat(64)).parse().unwrap(), state };
+            let new = with_flag(&old, Some(&flag), BOOT).unwrap();
+            assert_eq!((new.len(), new.contains("word panic=10")), (1024, state == Try::Armed));
+            assert_eq!(flag_in(&new), Some(flag.clone()));
+            assert_eq!(with_flag(&new, None, BOOT).unwrap(), old);
+            let full = with_flag(&block(&format!("a={}\n", "b".repeat(950))), Some(&flag), BOOT);
+            assert!(full.unwrap_err().to_string().contains("no room"));
+        }
+        assert!(with_flag("", None, BOOT).unwrap_err().to_string().contains("damaged"));
+    }
+
+    #[test]
+    fn only_our_own_lines_are_replaced() {
+        let earlier = LINES.replace("fallback", "other");
+        assert_eq!(with_lines(""), LINES);
+        assert_eq!(with_lines("set a=1"), format!("set a=1\n{LINES}"));
+        assert_eq!(with_lines(&format!("set a=1\n{earlier}set b=2\n")), format!("set a=1\nset b=2\n{LINES}"));
+    }
+
+    #[test]
+    fn raid_lvm_and_btrfs_count_only_under_boot() {
+        let mounts = ["/dev/md127 /boot ext4 ro", "/dev/mapper/a-b /boot xfs ro", "/dev/sda2 /boot btrfs ro"];
+        assert_eq!(mounts.map(is_unwritable), [true; 3]);
+        assert!(!is_unwritable("/dev/mapper/root /sysroot xfs ro\n/dev/nvme0n1p3 /boot ext4 ro"));
+    }
+}

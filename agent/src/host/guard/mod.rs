@@ -1,0 +1,128 @@
+//! The boot guard on the host. Its timer is left in `/etc`, which the shutdown carries into the new image, and needs
+//! no program, D-Bus or `/var` there.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rollout_cycle::GuardOp;
+use rollout_cycle::host::Guard;
+use serde_json::Value;
+
+use super::{grub, store};
+
+pub const TIMER: &str = "bootc-rollout-guard.timer";
+const SERVICE: &str = "bootc-rollout-guard.service";
+const UNITS: &str = "/etc/systemd/system";
+const WANTED_BY: [&str; 2] = ["sysinit.target.wants", "emergency.target.wants"];
+const TIMEOUT_KEY: &str = "OnActiveSec=";
+const BOOT_KEY: &str = "X-ArmedInBoot=";
+/// The timer's conditions name these three. A soft reboot keeps `/run`, and the kernel's arguments.
+const ARGUMENT: &str = "bootc_rollout.try";
+const ON: &str = "/run/bootc-rollout/guard.on";
+const OFF: &str = "/run/bootc-rollout/guard.off";
+const LINES_SHOWN: usize = 5;
+
+fn unit(name: &str) -> PathBuf {
+    Path::new(UNITS).join(name)
+}
+
+fn setting(key: &str) -> Option<String> {
+    Some(
+        fs::read_to_string(unit(TIMER))
+            .ok()?
+            .lines()
+            .find_map(|line| line.strip_prefix(key))
+            .unwrap_or_default()
+            .into(),
+    )
+}
+
+pub fn observe() -> Guard {
+    let timer = setting(TIMEOUT_KEY).map(|seconds| Duration::from_secs(seconds.parse().unwrap_or(0)));
+    Guard { timer, flag: grub::flag() }
+}
+
+/// Outside the agent's sandbox.
+pub fn change(op: &GuardOp) -> Result<()> {
+    let boot = (ARGUMENT, observe().timer.unwrap_or_default());
+    match op {
+        GuardOp::Install(timeout) => {
+            grub::install()?;
+            install(*timeout).with_context(|| format!("writing {TIMER} in {UNITS}"))
+        }
+        GuardOp::Set(flag) => grub::set(Some(flag), boot),
+        GuardOp::Clear => grub::set(None, boot),
+        GuardOp::Remove => remove().with_context(|| format!("removing {TIMER} from {UNITS}")),
+        GuardOp::PutOff => bail!("only systemd can put the timer off"),
+    }
+}
+
+/// The timer's own file is the last to come and to go, so that it stands for the rest.
+fn install(timeout: Duration) -> io::Result<()> {
+    File::create(ON)?;
+    unless(ErrorKind::NotFound, fs::remove_file(OFF))?;
+    store::replace(&unit(SERVICE), include_bytes!("bootc-rollout-guard.service"))?;
+    for directory in WANTED_BY.map(unit) {
+        fs::create_dir_all(&directory)?;
+        unless(ErrorKind::AlreadyExists, symlink(unit(TIMER), directory.join(TIMER)))?;
+    }
+    let (seconds, boot) = (timeout.as_secs(), fs::read_to_string("/proc/sys/kernel/random/boot_id")?);
+    let timer = format!("{}{TIMEOUT_KEY}{seconds}\n{BOOT_KEY}{boot}", include_str!("bootc-rollout-guard.timer"));
+    store::replace(&unit(TIMER), timer.as_bytes())
+}
+
+fn remove() -> io::Result<()> {
+    File::create(OFF)?;
+    let links = WANTED_BY.map(|directory| unit(directory).join(TIMER));
+    let mut files = links.into_iter().chain([ON.into(), unit(SERVICE), unit(TIMER)]);
+    files.try_for_each(|file| unless(ErrorKind::NotFound, fs::remove_file(file)))
+}
+
+fn unless(harmless: ErrorKind, result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == harmless { Ok(()) } else { Err(error) })
+}
+
+/// Asks for the troubles of the last boot.
+pub fn journal_query() -> Vec<&'static str> {
+    let query = "/usr/bin/journalctl --boot=-1 --lines=200 --output=json --output-fields=MESSAGE \
+        _PID=1 PRIORITY=0 PRIORITY=1 PRIORITY=2 PRIORITY=3 PRIORITY=4 + UNIT=emergency.target + \
+        _SYSTEMD_UNIT=bootc-rollout.service";
+    query.split(' ').collect()
+}
+
+/// The boot in which the guard was armed, if it is.
+pub fn arming_boot() -> Option<String> {
+    Some(setting(BOOT_KEY)?.replace('-', ""))
+}
+
+/// The first different lines. If the failed boot left no journal, the last one is that in which the guard was armed.
+pub fn gist(journal: &str, arming_boot: &str) -> Option<String> {
+    let entries = journal.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let mut lines: Vec<String> = Vec::new();
+    for entry in entries.filter(|entry| entry["_BOOT_ID"] != arming_boot) {
+        lines.extend(entry["MESSAGE"].as_str().map(String::from).filter(|line| !lines.contains(line)));
+    }
+    lines.truncate(LINES_SHOWN);
+    (!lines.is_empty()).then(|| lines.join(" | "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_timer_s_file_has_the_names_that_the_code_uses() {
+        let timer = include_str!("bootc-rollout-guard.timer");
+        assert!([ARGUMENT, ON, OFF].iter().all(|name| timer.contains(&format!("{name}\n"))));
+    }
+
+    #[test]
+    fn only_lines_of_a_guarded_boot_explain_its_failure() {
+        let journal = ["a", "b", "a"].map(|it| format!(r#"{{"_BOOT_ID": "1", "MESSAGE": "{it}"}}"#)).join("\n");
+        assert_eq!([gist(&journal, "1"), gist(&journal, "0"), gist("", "0")], [None, Some("a | b".into()), None]);
+    }
+}
