@@ -64,6 +64,10 @@ pub fn wait<T>(why: Wait, until: Option<Uptime>) -> Flow<T> {
     Break(Action::Wait { why: Some(why), until })
 }
 
+pub fn wait_out(pending: Option<Pending>) -> Flow {
+    pending.map_or(Continue(()), |(why, until)| wait(why, until))
+}
+
 pub fn no_later_than(wake: Option<Uptime>, decision: Decision) -> Decision {
     let Break(Action::Wait { why, until }) = decision else { return decision };
     Break(Action::Wait { why, until: until.into_iter().chain(wake).min() })

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rollout_api::Retry;
 use rollout_api::window::State;
 
-use crate::context::{Cx, Decision, Flow, wait};
+use crate::context::{Cx, Decision, Flow, wait_out};
 use crate::memory::{Link, Scope};
 use crate::record::{OPERATION_RAN, Record};
 use crate::state::{Cycle, Running, Service};
@@ -84,7 +84,7 @@ fn catch_up(cx: &Cx) -> Flow {
     recover::recognise_node(cx)?;
     recover::recall_rollback(cx)?;
     take_retry(cx)?;
-    guarded.map_or(Continue(()), |(why, until)| wait(why, until))?;
+    wait_out(guarded)?;
     // A rollback that was given up, or an image that was dropped, can leave the host armed too.
     if cx.record.armed && !disarming::may_be_armed(cx) {
         match disarming::run(cx)? {}

@@ -70,10 +70,9 @@ fn try_to_begin(cx: &Cx, goal: Goal) -> Decision {
     {
         return wait(Wait::NextTry, Some(setback.until));
     }
+    let has_turn = |slot| allowed(goal) > 0 && !slots::crosses_zones(goal, slot) && !slots::exceeds_step(goal);
     match cx.slot {
-        Some(slot) if may_use(goal, slot) && allowed(goal) > 0 && !slots::crosses_zones(goal, slot) => {
-            cx.save(|record| begin(cx, record, goal))
-        }
+        Some(slot) if may_use(goal, slot) && has_turn(slot) => cx.save(|record| begin(cx, record, goal)),
         Some(slot) => wait(Wait::Reoffer(slot.name.clone()), None),
         None => take(cx, goal),
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use rollout_api::crd::Operation;
+use rollout_api::crd::{FailurePolicy, Operation};
 use rollout_api::settings::{Drain, Health};
 use rollout_api::{Digest, Fault, Reason, Revision, Target};
 use serde::{Deserialize, Serialize};
@@ -226,6 +226,10 @@ impl Check {
             service,
             may_roll_back: false,
         }
+    }
+
+    pub(crate) fn wants_rollback(&self) -> bool {
+        self.may_roll_back && self.job.health.failure_policy == FailurePolicy::Rollback
     }
 
     pub(crate) fn target_run(&self) -> TargetRun {

@@ -54,13 +54,13 @@ fn compare(booted: &Path, staged: &Path, room: Option<u64>) -> Inspection {
 
 /// What `/boot` has free, and what ostree's kernels take there. It removes older ones to make room.
 fn spare_room() -> Option<u64> {
-    let space = statvfs("/boot").ok()?;
     let files = children(Path::new("/boot/ostree")).flat_map(|directory| children(&directory));
-    // root may use the reserved blocks too.
-    Some(
-        space.blocks_free() * space.fragment_size()
-            + files.filter_map(|it| Some(it.metadata().ok()?.len())).sum::<u64>(),
-    )
+    Some(free_in_boot().ok()? + files.filter_map(|it| Some(it.metadata().ok()?.len())).sum::<u64>())
+}
+
+/// root may use the reserved blocks too.
+pub fn free_in_boot() -> nix::Result<u64> {
+    statvfs("/boot").map(|space| space.blocks_free() * space.fragment_size())
 }
 
 pub fn kernel_files(tree: &Path) -> Vec<Metadata> {

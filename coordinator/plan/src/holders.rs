@@ -60,9 +60,10 @@ fn offered_again(
 ) -> Option<Slot> {
     let pool = roster.pool.filter(|pool| pool.owns(slot) && pool.revision().is_some() && !slot.terminating)?;
     let is_current = slot.revision.as_ref() == pool.revision();
+    let has_its_turn = slot.is_open_for(pool) && !offer.exceeds_step;
     let is_due = match &slot.degraded {
         Some(mark) => !roster.is_still_asked(slot) || Retry::of(pool, node).asked_since(&mark.retry),
-        None => slot.is_standing_by() && !(slot.is_open_for(pool) && slot.admits(pool, node)),
+        None => slot.is_standing_by() && !(has_its_turn && slot.admits(pool, node)),
     };
     if !is_due {
         return None;
@@ -76,7 +77,7 @@ fn offered_again(
     };
     let spent_by = slot.spent_by.clone().filter(|_| is_current);
     let has_had_turn = spent_by.is_some() || roster.slots().any(|it| roster.turn_spent_in(it) == Some(&node.name));
-    let needs_turn = !has_had_turn && !slot.is_open_for(pool);
+    let needs_turn = !has_had_turn && !has_its_turn;
     // Waiting for the control plane would never end if the holders that wait leave it no slot, or no turn.
     let has_turn = offer.turns > 0 || offer.again.is_some() || roster.seats.iter().any(|it| it.slot.is_control_plane());
     let can_go = has_turn && roster.seats.len() < offer.allowed;

@@ -235,7 +235,7 @@ impl World {
         self.change_node(host, |node| set(&mut node.annotations, key, value));
     }
 
-    fn change_lease(&mut self, name: &str, change: impl FnOnce(&mut Slot)) {
+    pub fn change_lease(&mut self, name: &str, change: impl FnOnce(&mut Slot)) {
         self.change_slot(name, Actor::Person, change);
     }
 

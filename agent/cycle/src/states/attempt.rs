@@ -105,7 +105,7 @@ fn reconsider(cx: &Cx, Attempt { job, operation, blocking_pods, .. }: &Attempt, 
         return give_up(cx, Fault::new(Reason::StagingFailed, "its download took longer than health.rebootTimeout"));
     }
     let goal = cx.work().filter(|goal| *goal.revision == job.revision && slots::may_use(*goal, slot));
-    let Some(goal) = goal else { return abort(cx) };
+    let Some(goal) = goal.filter(|goal| !slots::exceeds_step(*goal)) else { return abort(cx) };
     // An index can turn out to be the booted image only now. What else the node owes then needs an attempt of its own.
     let is_outdated = job.target.as_ref().is_some_and(|old| goal.image.is_none_or(|new| new.signed && !old.signed));
     if is_outdated || goal.operation.is_some_and(|new| Some(new) != operation.as_ref()) {

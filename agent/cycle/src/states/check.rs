@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use rollout_api::settings::Health;
 use rollout_api::{Fault, Reason};
 
-use crate::context::{Cx, Decision, Flow, Goal, wait};
+use crate::context::{Cx, Decision, Flow, Goal, wait, wait_out};
 use crate::state::{self, Check, Cycle, Running, Service, TargetRun};
 use crate::steps::health::{self, Verdict};
 use crate::steps::hooks::{self, Point};
@@ -90,7 +90,7 @@ pub fn pass(cx: &Cx, check: &Check) -> Flow<Unwell> {
 fn return_to_service(cx: &Cx, check @ Check { job, .. }: &Check) -> Decision {
     if check.service != Service::Restored {
         cx.ask_node()?;
-        guard::disarm(cx)?.map(guard::pending).map_or(Continue(()), |(why, until)| wait(why, until))?;
+        wait_out(guard::disarm(cx)?.map(guard::pending))?;
         return cx.save(|record| {
             record.cycle.check_mut().into_iter().for_each(|check| check.service = Service::Restored);
             record.tolerating.clear();

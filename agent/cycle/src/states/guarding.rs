@@ -3,8 +3,6 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use rollout_api::crd::FailurePolicy;
-
 use super::check;
 use crate::context::{Cx, Flow, Pending};
 use crate::host::{Images, Try};
@@ -43,9 +41,9 @@ fn on_trial<'a>(cx: &Cx<'a>) -> Option<&'a Check> {
     let (Cycle::Verifying(check) | Cycle::Failed(check, _) | Cycle::RollingBack(check, ..)) = &cx.record.cycle else {
         return None;
     };
-    let is_wanted = check.may_roll_back && check.job.health.failure_policy == FailurePolicy::Rollback;
     let is_set = cx.host.guard.flag.is_some() && cx.images.is_none_or(|images| guard::leads_back(cx, images));
-    (is_wanted && is_set && check.service == Service::Drained && cx.host.policy.boot_guard).then_some(check)
+    (check.wants_rollback() && is_set && check.service == Service::Drained && cx.host.policy.boot_guard)
+        .then_some(check)
 }
 
 /// An agent that keeps crashing gets here too, so the timer is put off only until the verdict is due.

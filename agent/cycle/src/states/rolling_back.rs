@@ -7,7 +7,7 @@ use rollout_api::crd::FailurePolicy;
 use rollout_api::{Fault, Reason};
 
 use super::check;
-use crate::context::{Cx, Decision, Flow, wait};
+use crate::context::{Cx, Decision, Flow, wait, wait_out};
 use crate::host::{Flag, Images, Try};
 use crate::state::{Check, Cycle, Rollback, Running, Service};
 use crate::steps::{drain, guard, health, reboot};
@@ -18,8 +18,7 @@ use crate::{Action, GuardOp, Op};
 const PATIENCE: Duration = Duration::from_secs(300);
 
 pub fn start(cx: &Cx, check: &Check, fault: &Fault) -> Flow {
-    let is_wanted = check.may_roll_back && check.job.health.failure_policy == FailurePolicy::Rollback;
-    match cx.images.filter(|_| is_wanted).map(|images| hindrance(cx, check, images)) {
+    match cx.images.filter(|_| check.wants_rollback()).map(|images| hindrance(cx, check, images)) {
         None => Continue(()),
         Some(Some(why)) => give_up(cx, check, fault, why),
         Some(None) => cx.enter(Cycle::RollingBack(check.clone(), fault.clone(), Rollback::Started)),
@@ -41,7 +40,7 @@ pub fn run(cx: &Cx, check: &Check, fault: &Fault, rollback: Rollback) -> Decisio
     }
     if let Some(node) = cx.view.and(cx.node) {
         check::keep_cordon(cx, check)?;
-        drain::run(cx, node, &check.job.drain, None)?.map_or(Continue(()), |(why, until)| wait(why, until))?;
+        wait_out(drain::run(cx, node, &check.job.drain, None)?)?;
     } else if check.service != Service::Drained {
         return wait(Wait::NewDrain(cx.missing_view().into()), None);
     }

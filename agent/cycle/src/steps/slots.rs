@@ -32,13 +32,15 @@ pub fn free<'a>(goal: Goal<'a>) -> impl Iterator<Item = &'a Slot> {
     free.filter(move |slot| may_use(goal, slot) && !crosses_zones(goal, slot))
 }
 
-/// An offer that lands late can be one turn too many, if a turn was had in a slot of another name.
-fn exceeds_step(Goal { view, node, pool, .. }: Goal) -> bool {
+/// An offer that lands late, or that a second coordinator makes, can be one turn too many. Holders that see each other
+/// both stand back, as either may have committed by now.
+pub fn exceeds_step(Goal { view, node, pool, .. }: Goal) -> bool {
     pool.step_limit(pool.status.members()).is_some_and(|limit| {
         let current = view.slots.iter().filter(|slot| pool.owns(slot) && slot.revision.as_ref() == pool.revision());
         let working = current.clone().filter(|slot| !slot.is_withdrawn()).filter_map(|slot| slot.holder.as_ref());
         let spent = current.filter_map(|slot| slot.spent_by.as_ref());
-        let turns: BTreeSet<&String> = spent.chain(working.map(|holder| &holder.name)).collect();
+        let others = working.map(|holder| &holder.name).filter(|name| **name != node.name);
+        let turns: BTreeSet<&String> = spent.chain(others).collect();
         turns.len() >= limit && !turns.contains(&node.name)
     })
 }

@@ -4,7 +4,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::statvfs::statvfs;
 use rollout_cycle::host::{Backend, GREENBOOT, GREENBOOT_FIX, Host, Images, UnitState};
 use rollout_cycle::protection;
 use tokio::process::Command;
@@ -43,9 +42,7 @@ pub async fn check(config: &Config, findings: &mut Findings) {
 /// image are the best guess at their size.
 fn boot_space(findings: &mut Findings) -> Result<()> {
     let needed: u64 = inspect::kernel_files(Path::new("/")).iter().map(|file| file.len()).sum();
-    let space = statvfs("/boot").context("asking for its free space")?;
-    // root may use the reserved blocks too.
-    let free = space.blocks_free() * space.fragment_size();
+    let free = inspect::free_in_boot().context("asking for its free space")?;
     let (free_mib, needed_mib) = (free >> 20, needed.div_ceil(1 << 20));
     if free >= needed {
         findings.good("/boot", format!("{free_mib} MiB are free"));

@@ -74,6 +74,11 @@ impl Ledger {
         if newest.is_some_and(|newest| reports.iter().any(|it| evidence::image(it).as_ref() == Some(newest))) {
             return;
         }
+        // The nodes of another pool can be on their way here, and the first to arrive does not speak for them.
+        let mut selected = roster.overlaps.values().flatten().chain(&roster.arriving);
+        if selected.any(|name| roster.position(name).is_none()) {
+            return;
+        }
         // `undo` will look for it in the pool's repository.
         let Some(repository) = roster.settings().and_then(|it| Some(&it.image.as_ref()?.reference.repository)) else {
             return;

@@ -37,6 +37,8 @@ pub struct Offer<'a> {
     pub is_overfull: bool,
     /// How many more nodes may have a turn.
     pub turns: usize,
+    /// More have been given than the step has.
+    pub exceeds_step: bool,
     /// A node that has had its turn, and needs another slot to finish it.
     pub again: Option<&'a NodeView>,
     /// The terms of the workers' slots.

@@ -219,16 +219,5 @@ impl World {
     pub(crate) fn witness_ledger(&mut self, pool: &str, ledger: &rollout_plan::ledger::Ledger) {
         let halted = ledger.suspects.iter().filter(|it| it.halted).filter_map(|it| Image::of(&it.digest));
         self.history.verdicts.ever_halted.extend(halted.map(|image| (pool.into(), image)));
-
-        // Excuse: nodes are coming from a pool of whose deletion the coordinator has yet to hear, so it sees only some.
-        let mut known = self.coordinators.iter().flatten().flat_map(|it| it.known_pools());
-        let is_behind = known.any(|name| !self.api.pools.contains_key(name));
-        let before = self.api.ledgers.get(pool).and_then(|it| it.ledger.as_ref().ok()?.good.first());
-        let learnt = ledger.good.first().filter(|it| is_behind && Some(*it) != before).and_then(Image::of);
-        if let Some((image, pool)) = learnt.zip(self.api.pools.get(pool))
-            && self.live_members(pool).iter().any(|host| self.machines[*host].runs(image))
-        {
-            self.history.verdicts.all_ran.insert((pool.name.clone(), image.content()), self.api.version);
-        }
     }
 }

@@ -49,10 +49,6 @@ pub struct Sent {
 }
 
 impl Coordinator {
-    pub(crate) fn known_pools(&self) -> impl Iterator<Item = &String> {
-        self.pools.keys()
-    }
-
     fn next_due(&self) -> Option<Time> {
         self.asked.iter().map(|(at, ..)| *at).chain(self.inbox.next_due()).chain(self.wake).min()
     }

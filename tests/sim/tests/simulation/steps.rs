@@ -116,3 +116,19 @@ fn a_coordinator_that_has_not_heard_of_a_control_plane_turn_gives_no_worker_anot
     assert_eq!(world.reboots(), [1, 0]);
     world.finish();
 }
+
+#[test]
+fn two_failed_holders_that_are_both_offered_the_canarys_turn_do_not_both_take_it() {
+    let mut world = Setup::new(2, 2, Image::NoKubelet).start();
+    world.until(|world| (0..2).all(|host| world.phase(host) == Some(Phase::RolledBack)));
+    world.change_spec(POOL, |spec| spec.rollout.steps = vec![Setup::step(1, "10m")]);
+    world.edit(Edit::SetImage(POOL, Image::Fixed));
+    world.until(|world| world.api.slots.values().all(|slot| slot.is_standing_by()));
+    world.inject(Fault::StopCoordinator(0, mins(5)));
+    // What a second coordinator writes, if it has not heard of the first one's choice.
+    let waiting = world.api.slots.values().find(|slot| slot.is_withdrawn()).expect("one holder waits").name.clone();
+    world.change_lease(&waiting, |slot| slot.withdrawn = None);
+    world.keep(mins(14), |world| on(world, Image::Fixed) < 2);
+    assert_eq!(on(&world, Image::Fixed), 1);
+    world.finish();
+}
