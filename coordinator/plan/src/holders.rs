@@ -59,11 +59,18 @@ fn offered_again(
     offer: &mut Offer,
 ) -> Option<Slot> {
     let pool = roster.pool.filter(|pool| pool.owns(slot) && pool.revision().is_some() && !slot.terminating)?;
+    if slot.degraded.is_none() && !slot.is_standing_by() {
+        return None;
+    }
     let is_current = slot.revision.as_ref() == pool.revision();
-    let has_its_turn = slot.is_open_for(pool) && !offer.exceeds_step;
+    let spent_by = slot.spent_by.clone().filter(|_| is_current);
+    let has_had_turn = spent_by.is_some() || roster.slots().any(|it| roster.turn_spent_in(it) == Some(&node.name));
+    let is_surplus = offer.surplus > 0 && !has_had_turn && slot.is_standing_by() && slot.is_open_for(pool);
+    offer.surplus -= usize::from(is_surplus);
+    let has_its_turn = slot.is_open_for(pool) && !is_surplus;
     let is_due = match &slot.degraded {
         Some(mark) => !roster.is_still_asked(slot) || Retry::of(pool, node).asked_since(&mark.retry),
-        None => slot.is_standing_by() && !(has_its_turn && slot.admits(pool, node)),
+        None => !(has_its_turn && slot.admits(pool, node)),
     };
     if !is_due {
         return None;
@@ -75,8 +82,6 @@ fn offered_again(
         zone: zone.map(|(key, _)| (key.clone(), node.zone(key).into())),
         node: None,
     };
-    let spent_by = slot.spent_by.clone().filter(|_| is_current);
-    let has_had_turn = spent_by.is_some() || roster.slots().any(|it| roster.turn_spent_in(it) == Some(&node.name));
     let needs_turn = !has_had_turn && !has_its_turn;
     // Waiting for the control plane would never end if the holders that wait leave it no slot, or no turn.
     let has_turn = offer.turns > 0 || offer.again.is_some() || roster.seats.iter().any(|it| it.slot.is_control_plane());

@@ -80,7 +80,8 @@ pub fn commit<'a>(cx: &Cx<'a>, attempt: &Attempt, timeout: Duration) -> Flow<&'a
     let boot = cx.host.boot.name();
     // A slot that was offered again has lost its mark. An image that cannot be taken back still needs its reboot.
     if revocable && slot.committed.as_ref() != Some(&boot) {
-        return if slot.is_withdrawn() { abort(cx) } else { Break(Action::WriteSlot(slot.committed_in(&boot))) };
+        let is_off = slot.is_withdrawn() || cx.goal().is_some_and(slots::exceeds_step);
+        return if is_off { abort(cx) } else { Break(Action::WriteSlot(slot.committed_in(&boot))) };
     }
     Continue(images)
 }
@@ -105,7 +106,7 @@ fn reconsider(cx: &Cx, Attempt { job, operation, blocking_pods, .. }: &Attempt, 
         return give_up(cx, Fault::new(Reason::StagingFailed, "its download took longer than health.rebootTimeout"));
     }
     let goal = cx.work().filter(|goal| *goal.revision == job.revision && slots::may_use(*goal, slot));
-    let Some(goal) = goal.filter(|goal| !slots::exceeds_step(*goal)) else { return abort(cx) };
+    let Some(goal) = goal else { return abort(cx) };
     // An index can turn out to be the booted image only now. What else the node owes then needs an attempt of its own.
     let is_outdated = job.target.as_ref().is_some_and(|old| goal.image.is_none_or(|new| new.signed && !old.signed));
     if is_outdated || goal.operation.is_some_and(|new| Some(new) != operation.as_ref()) {

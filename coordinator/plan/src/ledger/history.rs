@@ -75,8 +75,9 @@ impl Ledger {
             return;
         }
         // The nodes of another pool can be on their way here, and the first to arrive does not speak for them.
-        let mut selected = roster.overlaps.values().flatten().chain(&roster.arriving);
-        if selected.any(|name| roster.position(name).is_none()) {
+        let is_here = |name: &&str| roster.position(name).is_some();
+        let is_split = |nodes: &BTreeSet<&str>| nodes.iter().any(is_here) && !nodes.iter().all(is_here);
+        if !roster.arriving.is_empty() || roster.overlaps.values().any(is_split) {
             return;
         }
         // `undo` will look for it in the pool's repository.

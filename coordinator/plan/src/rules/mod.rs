@@ -37,8 +37,8 @@ pub struct Offer<'a> {
     pub is_overfull: bool,
     /// How many more nodes may have a turn.
     pub turns: usize,
-    /// More have been given than the step has.
-    pub exceeds_step: bool,
+    /// How many turns have been given beyond those of the step.
+    pub surplus: usize,
     /// A node that has had its turn, and needs another slot to finish it.
     pub again: Option<&'a NodeView>,
     /// The terms of the workers' slots.

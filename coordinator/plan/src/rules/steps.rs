@@ -27,7 +27,7 @@ pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>, plan: &mut Plan) 
     let working = roster.seats.iter().filter(|seat| seat.slot.is_open_for(pool)).map(|seat| seat.holder);
     let turns: BTreeSet<&str> = ledger.chain(working).collect();
     (offer.terms.single_use, offer.turns) = (true, limit.saturating_sub(turns.len()));
-    offer.exceeds_step = turns.len() > limit;
+    offer.surplus = turns.len().saturating_sub(limit);
     if offer.turns > 0 || finished || turns.is_empty() {
         return;
     }
