@@ -29,7 +29,7 @@ pub async fn run(mut machine: impl Machine, mut cluster: Cluster, seed: u64) -> 
         .interval(Duration::from_secs(1))
         .build();
     loop {
-        let host = match machine.observe(agent.units()).await {
+        let host = match machine.observe(&agent.units()).await {
             Ok(host) => host,
             Err(error) => {
                 let status = format!("Waiting for systemd: {error:#}");

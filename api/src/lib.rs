@@ -17,6 +17,7 @@ pub mod slot;
 pub mod status;
 pub mod text;
 pub mod window;
+pub mod workload;
 
 pub use crd::RolloutPool;
 pub use image::{Digest, Target};

@@ -44,3 +44,5 @@ pub const AUTOSCALER_GUARDS: [&str; 2] =
     ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
 /// Node label that takes a node out of external load balancers.
 pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// Node label that keeps medik8s from remediating a node.
+pub const NO_REMEDIATION: &str = "remediation.medik8s.io/exclude-from-remediation";

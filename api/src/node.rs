@@ -27,6 +27,12 @@ pub struct NodeView {
     /// The boot in which the kubelet last posted its status.
     pub boot_id: String,
     pub attached_volumes: Vec<String>,
+    /// The type and status of each condition, but bootc-rollout's own.
+    pub conditions: Vec<(String, String)>,
+    /// The extended resources and hugepages of which some are allocatable.
+    pub resources: BTreeMap<String, u64>,
+    /// The keys of those that keep pods away, but the cordon's.
+    pub taints: Vec<String>,
     pub report: Reported,
     pub degraded: Option<Degraded>,
 }
@@ -40,6 +46,10 @@ impl NodeView {
         names::CONTROL_PLANE_LABELS.iter().any(|label| self.labels.contains_key(*label))
     }
 
+    pub fn condition(&self, kind: &str) -> Option<&str> {
+        self.conditions.iter().find(|(it, _)| it == kind).map(|(_, status)| status.as_str())
+    }
+
     /// The nodes that lack the label make up one zone.
     pub fn zone(&self, key: &str) -> &str {
         self.labels.get(key).map_or("", String::as_str)
@@ -48,7 +58,7 @@ impl NodeView {
 
 impl From<Node> for NodeView {
     fn from(node: Node) -> Self {
-        let (meta, status) = (node.metadata, node.status.unwrap_or_default());
+        let (meta, spec, status) = (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
         let mut annotations = meta.annotations.unwrap_or_default();
         let report = Reported::parse(annotations.get(names::REPORT).map(String::as_str));
         annotations.retain(|key, _| {
@@ -56,7 +66,15 @@ impl From<Node> for NodeView {
         });
         let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
         let ready = condition("Ready");
+        let conditions = status.conditions.iter().flatten().filter(|it| it.type_ != names::DEGRADED_CONDITION);
+        let allocatable = status.allocatable.into_iter().flatten();
+        let special = allocatable.filter(|(name, _)| name.contains('/') || name.starts_with("hugepages-"));
+        let amounts = special.filter_map(|(name, amount)| Some((name, parse_size::parse_size(amount.0).ok()?)));
+        let taints = spec.taints.into_iter().flatten().filter(|taint| taint.effect != "PreferNoSchedule");
         Self {
+            conditions: conditions.map(|it| (it.type_.clone(), it.status.clone())).collect(),
+            resources: amounts.filter(|(_, amount)| *amount > 0).collect(),
+            taints: taints.map(|taint| taint.key).filter(|key| key != "node.kubernetes.io/unschedulable").collect(),
             name: meta.name.unwrap_or_default(),
             uid: meta.uid.unwrap_or_default(),
             version: crate::version(meta.resource_version.as_deref()),
@@ -64,7 +82,7 @@ impl From<Node> for NodeView {
             deleting: meta.deletion_timestamp.is_some(),
             labels: meta.labels.unwrap_or_default(),
             annotations,
-            unschedulable: node.spec.and_then(|spec| spec.unschedulable).unwrap_or(false),
+            unschedulable: spec.unschedulable.unwrap_or(false),
             ready: ready.is_some_and(|ready| ready.status == "True"),
             ready_changed: ready.and_then(|ready| ready.last_transition_time.as_ref()).map(|time| time.0),
             heartbeat: ready.and_then(|ready| ready.last_heartbeat_time.as_ref()).map(|time| time.0),

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use kube::core::{DynamicObject, ObjectMeta, Selector, SelectorExt};
 
-use crate::crd::{Operation, RolloutPoolSpec};
+use crate::crd::{Gate, Operation, RolloutPoolSpec};
 use crate::expedite::Expedite;
-use crate::status::StepsStatus;
+use crate::status::{StepsStatus, Undone};
 use crate::window::{self, State};
 use crate::{Digest, NodeView, PoolStatus, Revision, Settings, Slot, Target, Version, names, settings};
 
@@ -44,6 +44,7 @@ pub struct Pool {
     pub too_new: Vec<String>,
     pub status: PoolStatus,
     revision: Option<Revision>,
+    is_undone: bool,
 }
 
 impl Pool {
@@ -69,17 +70,24 @@ impl Pool {
             too_new: Vec::new(),
             status: PoolStatus::default(),
             revision: None,
+            is_undone: false,
         };
         pool.with_status(status)
     }
 
-    /// The status completes the spec: it says what a tag stands for, and when an operation began.
+    /// The status completes the spec: it says what a tag stands for, when an operation began, and what was undone.
     pub fn with_status(mut self, status: PoolStatus) -> Self {
+        self.is_undone = false;
         self.revision = self.settings.as_mut().ok().and_then(|settings| {
-            if let Some(image) = settings.image.as_ref().filter(|image| image.reference.digest.is_none()) {
-                let resolved =
-                    status.target_digest.as_ref().filter(|_| status.resolved_ref.as_ref() == Some(&image.text));
-                settings.target = resolved.and_then(|digest| digest.parse().ok()).map(|digest| image.at(digest));
+            if let Some(image) = &settings.image {
+                let undone = status.undone.as_ref().filter(|it| it.reference == image.text);
+                let stands = |it: &&Undone| settings.may_undo() && (self.retry.is_none() || self.retry == it.retry);
+                let back = undone.filter(stands).and_then(|it| it.to.parse().ok());
+                let resolved = undone.map(|it| &it.from).or(status.target_digest.as_ref());
+                let resolved = resolved.filter(|_| status.resolved_ref.as_ref() == Some(&image.text));
+                self.is_undone = back.is_some();
+                let digest = back.or(image.reference.digest.clone()).or_else(|| resolved?.parse().ok());
+                settings.target = digest.map(|digest| image.at(digest));
                 settings.target.as_ref()?;
             }
             let operation = settings.operation.as_ref().map(|operation| operation.id.clone());
@@ -119,6 +127,16 @@ impl Pool {
         self.revision.as_ref()?.digest.as_ref()
     }
 
+    /// Why the target is not the spec's, if it is not. The way back has no steps, gates or windows.
+    pub fn undone(&self) -> Option<&Undone> {
+        self.status.undone.as_ref().filter(|_| self.is_undone)
+    }
+
+    /// The gates that are in force.
+    pub fn gates(&self) -> &[Gate] {
+        self.settings.as_ref().ok().filter(|_| !self.is_undone).map_or(&[], |settings| &settings.rules.gates)
+    }
+
     /// The pool's operation, if `node` is old enough to owe it.
     pub fn operation_for(&self, node: &NodeView) -> Option<&Operation> {
         let (operation, status) = (self.settings.as_ref().ok()?.operation.as_ref()?, self.status.operation.as_ref()?);
@@ -127,7 +145,7 @@ impl Pool {
 
     /// How far the current revision has come through the steps, if the pool has any.
     pub fn steps(&self) -> Option<StepsStatus> {
-        self.settings.as_ref().ok()?.rules.steps.first()?;
+        self.settings.as_ref().ok()?.rules.steps.first().filter(|_| !self.is_undone)?;
         let revision = self.revision.as_ref()?.to_string();
         let stored = self.status.steps.clone().filter(|steps| steps.revision == revision);
         Some(stored.unwrap_or(StepsStatus { revision, ..StepsStatus::default() }))
@@ -158,7 +176,7 @@ impl Pool {
 
     pub fn window(&self, now: Timestamp) -> State {
         match (&self.settings, self.expedited_until(now)) {
-            (Ok(settings), None) => window::state(&settings.rules.windows, now),
+            (Ok(settings), None) if !self.is_undone => window::state(&settings.rules.windows, now),
             (_, until) => State::Open(until),
         }
     }

@@ -3,10 +3,13 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::workload::Workload;
 use crate::{Digest, Retry, Revision, text};
 
 /// The format of the report. Adding a field, a phase or a reason does not change it.
 pub const FORMAT: u32 = 1;
+/// What an agent can do. From 1 on it obeys `failureRate` and `onHalt`.
+pub const LEVEL: u32 = 1;
 /// The most characters in a fault's message, or in what a node waits for.
 pub const MESSAGE_LIMIT: usize = 600;
 /// What a node waits for when nothing of its own is in the way.
@@ -17,6 +20,8 @@ pub const FREE_SLOT: &str = "a free slot";
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     pub version: u32,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub level: u32,
     pub pool: String,
     /// The revision that the phase is about.
     pub revision: Option<Revision>,
@@ -47,6 +52,11 @@ pub struct Report {
     /// Digests that failed on this node and wait for a retry.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed: Vec<Digest>,
+    /// Digests whose try here has shown nothing about them, and that get one more.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub untried: Vec<Digest>,
+    /// Absent while there is nothing against the image.
+    pub probation: Option<Box<Doubts>>,
     /// The revision that this node last rebooted into and found healthy.
     pub verified: Option<Revision>,
     /// The Node is younger than the revision's operation, and so leaves it out.
@@ -55,6 +65,34 @@ pub struct Report {
     /// The retries that the agent has acted on.
     #[serde(default, skip_serializing_if = "Retry::is_empty")]
     pub retry: Retry,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+/// What a node has found against an image since it passed Verify on it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Doubts {
+    pub digest: Digest,
+    /// What Verify checked has stopped being true.
+    pub fault: Option<Fault>,
+    pub suspects: Vec<Suspect>,
+}
+
+/// A workload whose pods fail on one node. Only the coordinator can see whether they work elsewhere.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Suspect {
+    pub workload: Workload,
+    /// They have failed for long enough to count. Until then the suspect is open.
+    pub lasting: bool,
+    pub message: String,
+}
+
+impl Doubts {
+    pub fn is_empty(&self) -> bool {
+        self.fault.is_none() && self.suspects.is_empty()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
@@ -135,6 +173,8 @@ pub enum Reason {
     ImageUnfit,
     GuardFailed,
     BootFailed,
+    NoVerdict,
+    FailedInProbation,
     /// Only ever a warning.
     RivalUpdater,
     // Found by the coordinator.
@@ -146,6 +186,7 @@ pub enum Reason {
     ReportUnreadable,
     SlotUnreadable,
     AgentNotReporting,
+    GateFailed,
     /// A reason of a newer version.
     #[serde(untagged)]
     #[strum(transparent)]
@@ -194,7 +235,11 @@ pub struct Degraded {
 
 impl Report {
     pub fn new(pool: &str, revision: Option<Revision>, phase: Phase, boot: &str) -> Self {
-        Self { version: FORMAT, pool: pool.into(), revision, phase, boot: boot.into(), ..Self::default() }
+        Self { version: FORMAT, level: LEVEL, pool: pool.into(), revision, phase, boot: boot.into(), ..Self::default() }
+    }
+
+    pub fn doubts(&self, digest: &Digest) -> Option<&Doubts> {
+        self.probation.as_deref().filter(|doubts| doubts.digest == *digest)
     }
 
     /// Staged, and yet unable to take a slot, as because of a pod or an inhibitor.

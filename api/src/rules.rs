@@ -1,12 +1,16 @@
 //! The fields of `spec.rollout` that narrow the offer, checked and turned into values.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-use crate::crd::{Dependency, Gate, NotReadyNodes, RolloutSpec};
+use crate::crd::{Dependency, Gate, NotReadyNodes, OnHalt, RolloutSpec};
 use crate::settings::{Amount, amount, duration, is_object_name, selectors};
 use crate::window::Window;
+
+const PROBATION: Duration = Duration::from_secs(600);
+const MILLION: u64 = 1_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rules {
@@ -16,7 +20,13 @@ pub struct Rules {
     pub depends_on: Vec<Dependency>,
     pub windows: Vec<Window>,
     pub gates: Vec<Gate>,
+    /// By the name of the gate.
+    pub fail_after: BTreeMap<String, Duration>,
     pub blocking_pods: Vec<LabelSelector>,
+    /// In millionths.
+    pub failure_rate: Option<u64>,
+    pub probation: Duration,
+    pub undoes: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,8 +56,14 @@ impl Rules {
                 "spec.rollout.topologyKey: {key:?} is not a label's key, such as topology.kubernetes.io/zone"
             ));
         }
+        let mut fail_after = BTreeMap::new();
         for (index, gate) in spec.gates.iter().enumerate() {
             check_gate(gate).map_err(|error| format!("spec.rollout.gates[{index}].prometheus.{error}"))?;
+            let Some(span) = &gate.fail_after else { continue };
+            if spec.gates.iter().filter(|other| other.name == gate.name).count() > 1 {
+                return Err(format!("spec.rollout.gates[{index}].name: a gate with failAfter needs a name of its own"));
+            }
+            fail_after.insert(gate.name.clone(), duration(&format!("rollout.gates[{index}].failAfter"), span)?);
         }
         Ok(Self {
             count_not_ready: spec.not_ready_nodes == NotReadyNodes::Count,
@@ -57,8 +73,23 @@ impl Rules {
             windows: windows.collect::<Result<_, _>>()?,
             gates: spec.gates.clone(),
             blocking_pods: selectors("rollout.blockingPodSelectors", &spec.blocking_pod_selectors)?,
+            fail_after,
+            failure_rate: spec.failure_rate.as_deref().map(rate).transpose()?,
+            probation: spec.probation.as_ref().map_or(Ok(PROBATION), |span| duration("rollout.probation", span))?,
+            undoes: spec.on_halt == Some(OnHalt::Undo),
         })
     }
+
+    /// Whether `failed` of `turns` nodes are below the `failureRate`. Without one, no failure is.
+    pub fn tolerates(&self, failed: usize, turns: usize) -> bool {
+        self.failure_rate.is_some_and(|rate| failed as u64 * MILLION < rate * turns as u64)
+    }
+}
+
+fn rate(text: &str) -> Result<u64, &'static str> {
+    let percent = text.strip_suffix('%').and_then(|it| it.parse::<f64>().ok()).filter(|it| (0.0..=100.0).contains(it));
+    let percent = percent.ok_or("spec.rollout.failureRate: must be a percentage up to 100%, such as 2% or 0.5%")?;
+    Ok((percent * (MILLION / 100) as f64).round() as u64)
 }
 
 /// The URL is not quoted, as it may hold a password.

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Target;
 use crate::crd::{
-    DrainPolicy, DrainSpec, FailurePolicy, HealthSpec, ImageSpec, Operation, PodPolicy, RebootPolicy, RolloutPoolSpec,
-    SignaturePolicy, Span, TagPolicy,
+    DrainPolicy, DrainSpec, FailurePolicy, HealthSpec, ImageSpec, NodeCondition, Operation, PodPolicy, RebootPolicy,
+    RolloutPoolSpec, SignaturePolicy, Span, TagPolicy,
 };
 use crate::image::{Reference, is_word};
 use crate::rules::Rules;
@@ -102,6 +102,8 @@ pub struct Health {
     pub timeout: Duration,
     pub soak: Duration,
     pub units: Vec<String>,
+    #[serde(default)]
+    pub conditions: Vec<NodeCondition>,
     pub failure_policy: FailurePolicy,
 }
 
@@ -132,6 +134,16 @@ impl Settings {
             rules: Rules::new(&spec.rollout)?,
             allow_soft_reboot: spec.disruption.reboot_policy == RebootPolicy::AllowSoftReboot,
         })
+    }
+
+    /// Whether the rollout halts if `failed` nodes have failed, of the `turns` that have had a turn.
+    pub fn halts(&self, failed: usize, turns: usize) -> bool {
+        failed >= self.failure_threshold && !self.rules.tolerates(failed, turns)
+    }
+
+    /// Whether the pool's author lets the coordinator go back to another image.
+    pub fn may_undo(&self) -> bool {
+        self.rules.undoes && self.health.failure_policy == FailurePolicy::Rollback
     }
 }
 
@@ -170,11 +182,16 @@ impl Health {
                 "spec.health.units[{index}]: {unit:?} is not a full unit name such as kubelet.service"
             ));
         }
+        let is_sound = |it: &NodeCondition| !it.kind.is_empty() && ["True", "False"].contains(&it.status.as_str());
+        if let Some(index) = spec.conditions.iter().position(|it| !is_sound(it)) {
+            return Err(format!("spec.health.conditions[{index}]: needs a type, and the status \"True\" or \"False\""));
+        }
         Ok(Self {
             reboot_timeout: deadline("health.rebootTimeout", &spec.reboot_timeout)?,
             timeout: deadline("health.timeout", &spec.timeout)?,
             soak: duration("health.soak", &spec.soak)?,
             units: spec.units.clone(),
+            conditions: spec.conditions.clone(),
             failure_policy: spec.failure_policy,
         })
     }

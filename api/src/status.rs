@@ -11,6 +11,8 @@ pub const RECONCILING: &str = "Reconciling";
 pub const STALLED: &str = "Stalled";
 pub const STEP_FAILED: &str = "StepFailed";
 pub const HALTED: &str = "RolloutHalted";
+pub const UNDONE: &str = "RolloutUndone";
+pub const WAITING_FOR_WORKLOADS: &str = "WaitingForWorkloads";
 pub const PAUSED: &str = "Paused";
 pub const INVALID_SPEC: &str = "InvalidSpec";
 pub const RESOLVING_TAG: &str = "ResolvingTag";
@@ -36,8 +38,10 @@ pub struct PoolStatus {
     pub deployed_digest: Option<String>,
     /// The deployed digest before that one.
     pub previous_digest: Option<String>,
-    /// The newest digest, other than the target, that did not halt and that every Ready member ran.
+    /// The newest digest, other than that of the spec, that did not halt and that every Ready member ran.
     pub last_good_digest: Option<String>,
+    /// Set while `onHalt: Undo` has put another target in the place of the spec's.
+    pub undone: Option<Undone>,
     /// The last ten revisions, newest first.
     #[serde(default)]
     pub history: Vec<Rollout>,
@@ -86,6 +90,25 @@ pub struct LookupErrors {
     pub gates: Vec<String>,
     /// Why the pool's ledger cannot be written.
     pub ledger: Option<String>,
+    /// Why workloads are not judged.
+    pub workloads: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Undone {
+    /// The digest that failed.
+    pub from: String,
+    /// The last good digest then, which is now the target.
+    pub to: String,
+    /// `spec.image.ref` then. Another one ends the undo.
+    #[serde(rename = "ref")]
+    pub reference: String,
+    /// The pool's retry annotation then. Another value ends the undo.
+    pub retry: Option<String>,
+    /// When it began.
+    pub since: Time,
+    /// What failed.
+    pub cause: String,
 }
 
 /// What became of one revision.
@@ -117,7 +140,7 @@ pub enum Outcome {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FailedNode {
-    /// The Node's name.
+    /// The Node's name, or `gate/NAME` for a gate that has failed the image.
     pub node: String,
     /// The reason of its fault.
     pub reason: String,

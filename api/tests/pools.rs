@@ -35,6 +35,15 @@ fn a_selector_alone_gives_the_documented_defaults() {
     assert_eq!((settings.max_unavailable, settings.failure_threshold), (Amount::Nodes(1), 2));
     let spans = [settings.drain.timeout, settings.health.reboot_timeout, settings.health.timeout, settings.health.soak];
     assert_eq!(spans, [1800, 1800, 600, 30].map(Duration::from_secs));
+    assert_eq!((settings.rules.probation.as_secs(), settings.may_undo()), (600, false));
+    assert!(settings.halts(2, 5000));
+}
+
+#[test]
+fn a_failure_rate_is_a_second_condition_of_the_halt() {
+    let settings = pool("a", 1, json!({"rollout": {"failureRate": "2%"}})).settings.unwrap();
+    let cases = [(1, 1), (2, 10), (2, 100), (2, 101), (59, 3000), (60, 3000)];
+    assert_eq!(cases.map(|(failed, turns)| settings.halts(failed, turns)), [false, true, true, false, false, true]);
 }
 
 #[test]
@@ -47,6 +56,8 @@ fn an_invalid_spec_names_its_field() {
         json!({"rollout": {"windows": [window]}})
     };
     let gate = |url: &str, query: &str| json!({"rollout": {"gates": [{"name": "g", "prometheus": {"url": url, "query": query}}]}});
+    let failing =
+        |span: &str| json!({"name": "g", "failAfter": span, "prometheus": {"url": "http://p", "query": "up"}});
     for (spec, field) in [
         (json!({"nodeSelector": rule("In")}), "nodeSelector.matchExpressions[0]"),
         (json!({"image": {"ref": "r.example/os"}}), "image.ref"),
@@ -66,6 +77,14 @@ fn an_invalid_spec_names_its_field() {
         (json!({"health": {"timeout": "99999999h"}}), "health.timeout"),
         (json!({"health": {"soak": ""}}), "health.soak"),
         (json!({"health": {"units": ["a.service", "kubelet"]}}), "health.units[1]"),
+        (json!({"health": {"conditions": [{"type": "A", "status": "true"}]}}), "health.conditions[0]"),
+        (json!({"health": {"conditions": [{"type": "A", "status": true}]}}), "health.conditions[0].status"),
+        (json!({"rollout": {"failureRate": "2"}}), "rollout.failureRate"),
+        (json!({"rollout": {"failureRate": "NaN%"}}), "rollout.failureRate"),
+        (json!({"rollout": {"probation": "-1m"}}), "rollout.probation"),
+        (json!({"rollout": {"onHalt": "Revert"}}), "rollout.onHalt"),
+        (json!({"rollout": {"gates": [failing("soon")]}}), "rollout.gates[0].failAfter"),
+        (json!({"rollout": {"gates": [failing("1m"), failing("2m")]}}), "rollout.gates[0].name"),
         (json!({"image": {"ref": "os:stable"}}), "image.ref"),
         (json!({"image": {"ref": image, "tagPolicy": "Latest"}}), "image.tagPolicy"),
         (json!({"image": {"ref": image, "pollInterval": "0s"}}), "image.pollInterval"),

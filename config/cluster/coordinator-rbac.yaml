@@ -1,4 +1,5 @@
 # The coordinator reads Nodes and pools, and writes only slots, pool status, ledgers, Events and its election Lease.
+# Its right to list pods is in coordinator-pods-rbac.yaml.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

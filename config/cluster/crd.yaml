@@ -219,6 +219,25 @@ spec:
                   timeout: 10m
                 description: What a node must show after it reboots.
                 properties:
+                  conditions:
+                    description: Node conditions that must have the given status.
+                    items:
+                      properties:
+                        status:
+                          description: "`\"True\"` or `\"False\"`, in quotes."
+                          enum:
+                          - "True"
+                          - "False"
+                          type: string
+                        type:
+                          description: The condition's type, such as `GpuHealthy`.
+                          type: string
+                      required:
+                      - status
+                      - type
+                      type: object
+                    maxItems: 128
+                    type: array
                   failurePolicy:
                     default: Rollback
                     description: "`Rollback` boots the previous image again. `Hold` stays on the new image, cordoned."
@@ -464,6 +483,14 @@ spec:
                       type: object
                     maxItems: 128
                     type: array
+                  failureRate:
+                    description: "A second condition of the halt: the failed nodes are at least this share of those that had a turn, as `2%`."
+                    maxLength: 16
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a percentage up to 100%, such as 2% or 0.5%
+                      rule: self.matches('^(100|[1-9]?[0-9]([.][0-9]{1,4})?)%$')
                   failureThreshold:
                     default: 2
                     description: The rollout halts when this many nodes have failed on the image.
@@ -474,6 +501,16 @@ spec:
                     description: No slot is offered while a gate's query returns a series, or cannot be answered.
                     items:
                       properties:
+                        failAfter:
+                          description: >-
+                            Halts the rollout if the gate was open at its start, and returns a series for
+                            this long once a node is updated.
+                          maxLength: 32
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration such as 90s, 10m or 1h30m
+                            rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                         name:
                           description: What the status calls this gate.
                           type: string
@@ -523,10 +560,30 @@ spec:
                     - Ignore
                     - Count
                     type: string
+                  onHalt:
+                    description: >-
+                      With `Undo`, a halt or a failed step takes the pool back to its last good
+                      image. The default is `Stay`.
+                    enum:
+                    - Stay
+                    - Undo
+                    - null
+                    nullable: true
+                    type: string
                   paused:
                     default: false
                     description: Starts no more reboots. Downloads go on.
                     type: boolean
+                  probation:
+                    description: >-
+                      For how long a node and its pods are watched after it has released its slot.
+                      The default is 10m; 0s is off.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 10m or 1h30m
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   steps:
                     description: "Canaries: the rollout stops at each step until its nodes have stayed healthy. The rest follow the last."
                     items:
@@ -680,7 +737,7 @@ spec:
                       items:
                         properties:
                           node:
-                            description: The Node's name.
+                            description: The Node's name, or `gate/NAME` for a gate that has failed the image.
                             type: string
                           reason:
                             description: The reason of its fault.
@@ -717,8 +774,8 @@ spec:
                 type: array
               lastGoodDigest:
                 description: >-
-                  The newest digest, other than the target, that did not halt and that every
-                  Ready member ran.
+                  The newest digest, other than that of the spec, that did not halt and that
+                  every Ready member ran.
                 nullable: true
                 type: string
               lookupErrors:
@@ -743,6 +800,10 @@ spec:
                     type: string
                   tag:
                     description: Why the tag cannot be resolved.
+                    nullable: true
+                    type: string
+                  workloads:
+                    description: Why workloads are not judged.
                     nullable: true
                     type: string
                 type: object
@@ -815,6 +876,37 @@ spec:
                 description: The digest that the members are moving to.
                 nullable: true
                 type: string
+              undone:
+                description: "Set while `onHalt: Undo` has put another target in the place of the spec's."
+                nullable: true
+                properties:
+                  cause:
+                    description: What failed.
+                    type: string
+                  from:
+                    description: The digest that failed.
+                    type: string
+                  ref:
+                    description: "`spec.image.ref` then. Another one ends the undo."
+                    type: string
+                  retry:
+                    description: The pool's retry annotation then. Another value ends the undo.
+                    nullable: true
+                    type: string
+                  since:
+                    description: When it began.
+                    format: date-time
+                    type: string
+                  to:
+                    description: The last good digest then, which is now the target.
+                    type: string
+                required:
+                - cause
+                - from
+                - ref
+                - since
+                - to
+                type: object
               updatedCount:
                 default: 0
                 description: Members that run the target and hold no slot.

@@ -5,4 +5,5 @@ resources:
   - namespaces.yaml
   - agent-rbac.yaml
   - coordinator-rbac.yaml
+  - coordinator-pods-rbac.yaml
   - coordinator.yaml

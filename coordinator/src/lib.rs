@@ -6,5 +6,6 @@ mod election;
 mod history;
 mod ledgers;
 mod lookups;
+mod outage;
 pub mod run;
 mod web;

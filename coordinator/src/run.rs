@@ -56,7 +56,7 @@ pub async fn run(mut config: kube::Config, options: Options, webhook: Option<Str
     let lookups = Lookups::new(client.clone(), options.insecure_registry);
     let announcer = Announcer::start(client.clone(), webhook);
     let result = tokio::select! {
-        never = coordinate(Apis::new(client), lookups, announcer, &mut election, &probes, requests) => match never {},
+        never = coordinate(client, lookups, announcer, &mut election, &probes, requests) => match never {},
         result = server => result,
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
@@ -66,13 +66,14 @@ pub async fn run(mut config: kube::Config, options: Options, webhook: Option<Str
 }
 
 async fn coordinate(
-    apis: Apis,
+    client: Client,
     mut lookups: Lookups,
     announcer: Announcer,
     election: &mut Election,
     probes: &Probes,
     mut requests: Requests,
 ) -> std::convert::Infallible {
+    let (apis, mut outage) = (Apis::new(client.clone()), crate::outage::watch(client));
     let mut caches = Caches::watch(&apis);
     caches.ledgers = Some(Cache::watch("ledgers", &apis.ledgers, crate::ledgers::read));
     let mut applier = Applier::new(apis, announcer);
@@ -90,7 +91,8 @@ async fn coordinate(
         let mut wake = Instant::now() + TICK;
         if let Some(cluster) = caches.cluster().filter(|_| election.is_leader() && caches.outage().is_none()) {
             let (now, began) = (Timestamp::now(), Instant::now());
-            let plan = rollout_plan::plan(&Cluster { answers: lookups.answers(), ..cluster.clone() }, now);
+            let known = Cluster { answers: lookups.answers(), outage: *outage.borrow(), ..cluster.clone() };
+            let plan = rollout_plan::plan(&known, now);
             rested = began + (began.elapsed() * REST_PER_WORK).min(LONGEST_REST);
             lookups.retain(|uid| cluster.pools.iter().any(|pool| pool.uid == uid));
             plan.asks.into_iter().for_each(|ask| lookups.ask(ask));
@@ -114,6 +116,7 @@ async fn coordinate(
             () = caches.changed() => {}
             () = lookups.changed() => {}
             () = election.changed() => {}
+            Ok(()) = outage.changed() => {}
             () = sleep_until(wake) => {}
         }
     }

@@ -13,6 +13,9 @@ imagePullSecrets: []
 # One replica leads, and the others stand by.
 replicas: 1
 
+# Lets the coordinator list pods in every namespace, to tell an image that breaks a workload from a broken workload
+judgeWorkloads: true
+
 # Registries to ask for tags over plain HTTP, as HOST[:PORT]
 insecureRegistries: []
 

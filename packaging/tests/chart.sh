@@ -40,6 +40,10 @@ values_reach_the_deployment() {
         '- --insecure-registry=b' '- --more' 'note: here' '- name: HTTPS_PROXY' 'name: chat'
 }
 
+the_right_to_list_pods_can_be_withheld() {
+    same "$(rendered | grep -c -- '- pods$') $(rendered --set judgeWorkloads=false | grep -c -- '- pods$' || true)" "1 0"
+}
+
 wrong_values_and_our_own_namespaces_are_refused() {
     refuses replica "$helm" template "$chart" --set replica=2
     refuses digest "$helm" template "$chart" --set image.digest=latest
@@ -47,4 +51,4 @@ wrong_values_and_our_own_namespaces_are_refused() {
 }
 
 run_tests helm_lint_finds_nothing the_default_values_give_config_cluster the_chart_has_the_version_of_the_programs \
-    values_reach_the_deployment wrong_values_and_our_own_namespaces_are_refused
+    values_reach_the_deployment the_right_to_list_pods_can_be_withheld wrong_values_and_our_own_namespaces_are_refused

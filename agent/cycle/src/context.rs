@@ -10,7 +10,7 @@ use rollout_api::{Digest, Fault, NodeView, Pool, Revision, Settings, Slot, Targe
 use crate::host::{Host, Images};
 use crate::memory::{Backoff, Link, Memory};
 use crate::pod::Pod;
-use crate::record::{Progress, Record, Setback};
+use crate::record::{Probation, Progress, Record, Setback};
 use crate::state::{Attempt, Check, Cycle};
 use crate::view::View;
 use crate::wait::Wait;
@@ -117,6 +117,12 @@ impl<'a> Cx<'a> {
         self.goal().filter(|goal| self.owes(goal) && is_free(goal))
     }
 
+    /// The probation, while it runs: the node is in no cycle, and its pool still wants that image.
+    pub fn probation(&self) -> Option<(&'a Probation, Goal<'a>)> {
+        let probation = self.record.probation.as_deref().filter(|_| self.record.cycle == Cycle::Idle)?;
+        Some((probation, self.goal().filter(|goal| goal.revision.digest.as_ref() == Some(&probation.doubts.digest))?))
+    }
+
     /// Whether the pool's wishes are unknown, so that nothing should be undone on account of them.
     pub fn is_in_doubt(&self) -> bool {
         self.view.is_none() || self.pool.is_some_and(|pool| pool.revision().is_none())
@@ -147,7 +153,9 @@ impl<'a> Cx<'a> {
         let blocks = |Settings { drain, rules, .. }: &Settings| {
             [drain.unmanaged_pods, drain.empty_dir_pods].contains(&PodPolicy::Block) || !rules.blocking_pods.is_empty()
         };
-        self.record.cycle.job().is_some() || self.work().is_some_and(|goal| blocks(goal.settings))
+        self.record.cycle.job().is_some()
+            || self.probation().is_some()
+            || self.work().is_some_and(|goal| blocks(goal.settings))
     }
 
     /// What keeps the view, or this Node in it, from being known.

@@ -11,7 +11,7 @@ use crate::memory::{Link, Scope};
 use crate::record::{OPERATION_RAN, Record};
 use crate::state::{Cycle, Running, Service};
 use crate::states::{attempt, committed, disarming, draining, failed, guarding, idle, rolling_back, verifying};
-use crate::steps::{health, stage};
+use crate::steps::{health, probation, stage};
 use crate::wait::Wait;
 use crate::{Action, Read, Uptime, lanes, queue, recover};
 
@@ -35,7 +35,7 @@ pub fn decide(cx: &Cx) -> Action {
         (Action::Wait { .. }, _) if lanes::needs_list(cx) => Action::Refresh(Read::Slots),
         (Action::Wait { why, until }, _) => {
             let wakes = [until, inspect_at(cx), refresh_at(cx), window_at(cx), recover::save_again_at(cx)];
-            let wakes = wakes.into_iter().chain([guarding::put_off_at(cx)]);
+            let wakes = wakes.into_iter().chain([guarding::put_off_at(cx), probation::look_again_at(cx)]);
             Action::Wait { why, until: wakes.flatten().filter(|at| *at > cx.now).min() }
         }
         (action, _) => action,
@@ -91,6 +91,7 @@ fn catch_up(cx: &Cx) -> Flow {
     }
     queue::settle_claim(cx)?;
     recover::adopt_slot(cx)?;
+    probation::follow(cx)?;
     mark_member(cx)
 }
 
@@ -100,6 +101,7 @@ fn begin_boot(record: &mut Record, boot: String, now: Uptime) {
     // Hooks answer for one boot. An operation that has run was a turn in the steps, whatever follows.
     record.ran.retain(|key| key == OPERATION_RAN);
     record.end_backoffs(now);
+    record.probation.iter_mut().for_each(|probation| probation.since = now);
     record.cycle = match std::mem::take(&mut record.cycle) {
         Cycle::Committed(it, before) => return committed::rebooted(record, it, before, Service::Drained, now),
         Cycle::Disarming(it, before) => return committed::rebooted(record, it, before, Service::Undrained, now),
@@ -165,10 +167,11 @@ fn take_retry(cx: &Cx) -> Flow {
         if !is_new_pool {
             record.lost = None;
             record.failed.retain(|digest, _| Some(digest) != pool.digest());
+            record.untried.retain(|digest| Some(digest) != pool.digest());
+            record.probation.take_if(|it| Some(&it.doubts.digest) == pool.digest() && !it.doubts.is_empty());
             record.failed_job = None;
-            // An image may have removed a static pod on purpose.
             if let Some(check) = record.cycle.check_mut().filter(|_| cx.record.cycle.failure().is_some()) {
-                check.before.residents.retain(|name, it| !it.is_static || !health::is_gone(cx.pods(), name));
+                health::forget_what_is_gone(cx, node, &mut check.before);
             }
             // A holder still needs this to say that it has had its turn.
             record.verified.take_if(|_| !node.ready && record.claim.is_none());

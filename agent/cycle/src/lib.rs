@@ -19,6 +19,7 @@ mod report;
 pub mod state;
 mod states;
 mod steps;
+mod stopwatch;
 mod stored;
 mod summary;
 mod timers;
@@ -33,6 +34,7 @@ use host::Host;
 use memory::Memory;
 use record::Record;
 use rollout_api::Report;
+use state::Cycle;
 pub use steps::drain::{Fate, first_fate};
 pub use summary::Summary;
 pub use view::Read;
@@ -103,8 +105,13 @@ impl Agent {
     }
 
     /// The units whose state [`Host::units`] has to hold.
-    pub fn units(&self) -> &[String] {
-        self.record.cycle.check().map_or(&[], |check| &check.job.health.units)
+    pub fn units(&self) -> Vec<String> {
+        let Record { cycle, probation, .. } = &self.record;
+        let check = cycle.check().map(|check| (&check.job.health, &check.before));
+        let watched = check.or(probation.as_ref().map(|it| (&it.health, &it.before)));
+        let units = watched.into_iter().flat_map(|(health, before)| health.units.iter().chain(&before.kubelet));
+        let is_unknown = matches!(cycle, Cycle::Committed(_, before) if before.kubelet.is_none());
+        units.cloned().chain(steps::health::KUBELETS.into_iter().filter(|_| is_unknown).map(Into::into)).collect()
     }
 
     pub fn watches(&self) -> Watches {

@@ -5,10 +5,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use rollout_api::status::CROWD;
-use rollout_api::{Digest, Revision, Slot};
+use rollout_api::{Revision, Slot};
 
 use crate::host::Images;
 use crate::record::{Record, StagingState};
+use crate::stopwatch::Timers;
 use crate::view::{Change, Event, View};
 use crate::{Action, Eviction, GuardOp, Op, Outcome, Read, Uptime, Watches};
 
@@ -45,6 +46,11 @@ pub struct Memory {
     pub view: View,
     pub link: Link,
     link_failures: Streak,
+    /// When the last outage of the link ended.
+    pub reconnected_at: Uptime,
+    /// Of all those outages together.
+    pub downtime: Duration,
+    down_since: Option<Uptime>,
     conflicts: u32,
     pub images: Option<Result<Images, String>>,
     /// When `images` was read, or if it is an error, when to read again.
@@ -133,23 +139,6 @@ pub struct Asked {
     pub refusal: Option<String>,
     refusals: u32,
     pub again_at: Uptime,
-}
-
-/// When each state was first seen, for as long as it lasts.
-#[derive(Clone, Debug, Default)]
-pub struct Timers {
-    pub target: Option<(Digest, Uptime)>,
-    pub free_slots: BTreeMap<String, Uptime>,
-    pub terminating: BTreeMap<String, Uptime>,
-    pub emptied: Option<Uptime>,
-    pub healthy: Option<Uptime>,
-    /// In service, and not healthy.
-    pub relapsed: Option<Uptime>,
-    pub daemon_gone: Option<Uptime>,
-    pub rollback_failed: Option<Uptime>,
-    pub hook_failed: Option<Uptime>,
-    /// The link is partial.
-    pub refused: Option<Uptime>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -333,6 +322,9 @@ impl Memory {
             (self.fresh.slots, self.lost_race) = (true, None);
         }
         if let Read::All { .. } = read {
+            if let Some(since) = self.down_since.take() {
+                (self.reconnected_at, self.downtime) = (now, self.downtime + now.saturating_sub(since));
+            }
             self.link =
                 if view.refused.is_some() { Link::Partial { retry_at: self.reconnect_at(now) } } else { Link::Up };
         }
@@ -340,6 +332,7 @@ impl Memory {
     }
 
     fn disconnect(&mut self, error: String, now: Uptime) {
+        self.down_since.get_or_insert(now);
         (self.link, self.conflicts) = (Link::Down { error, retry_at: self.reconnect_at(now) }, 0);
     }
 

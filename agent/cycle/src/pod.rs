@@ -1,11 +1,13 @@
 //! The part of a pod that the decisions need.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, Toleration};
 use rollout_api::Version;
+use rollout_api::workload::{Runs, Workload};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 #[display("{namespace}/{name}")]
@@ -32,6 +34,8 @@ pub struct Pod {
     pub started: Option<Timestamp>,
     /// The names of its PersistentVolumeClaims.
     pub claims: Vec<String>,
+    pub workload: Option<Arc<Workload>>,
+    pub runs: Runs,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -49,6 +53,11 @@ pub enum Owner {
 }
 
 impl Pod {
+    /// Its workload, if the pod is meant to run and could.
+    pub fn judged_as(&self) -> Option<&Workload> {
+        self.workload.as_deref().filter(|_| !self.finished && self.terminating.is_none() && !self.runs.lacks_image)
+    }
+
     /// For a pod that belongs to its node: a name that it keeps when it is replaced.
     pub fn resident_name(&self) -> Option<String> {
         match &self.owner {
@@ -61,6 +70,7 @@ impl Pod {
 
 pub fn summarise(pod: core::Pod) -> Pod {
     let (meta, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+    let (workload, runs) = (Workload::of(&meta).map(Arc::new), Runs::of(&status));
     let name = meta.name.unwrap_or_default();
     let is_mirror = meta.annotations.is_some_and(|it| it.contains_key("kubernetes.io/config.mirror"));
     let owner = match meta.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true)) {
@@ -90,6 +100,8 @@ pub fn summarise(pod: core::Pod) -> Pod {
         ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
         started: starts.map(|time| time.0).min(),
         claims: claims.collect(),
+        workload,
+        runs,
         id: PodId { namespace: meta.namespace.unwrap_or_default(), name, uid: meta.uid.unwrap_or_default() },
     }
 }

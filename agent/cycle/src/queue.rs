@@ -7,7 +7,7 @@ use rollout_api::Slot;
 
 use crate::context::{Cx, Decision, Flow, Goal, wait};
 use crate::record::{Claim, Record};
-use crate::state::{Attempt, Cycle, Job};
+use crate::state::{Attempt, Check, Cycle, Job, TargetRun};
 use crate::steps::slots::{self, allowed, may_use};
 use crate::steps::{cordon, drain, obstacles, stage};
 use crate::wait::Wait;
@@ -117,7 +117,9 @@ fn spread(cx: &Cx, goal: Goal) -> Duration {
 }
 
 fn begin(cx: &Cx, record: &mut Record, Goal { pool, revision, image, operation, settings, .. }: Goal) {
-    let is_second = record.cycle.check_mut().is_some_and(|check| check.give_up_second_try());
+    let is_owed = |it: &Check| it.target_run() == TargetRun::OneTryLeft && it.job.revision == *revision;
+    let is_second = record.cycle.check().is_some_and(is_owed)
+        || image.is_some_and(|target| record.untried.contains(&target.digest));
     if !is_second {
         record.tolerating.clear();
     }
@@ -130,6 +132,8 @@ fn begin(cx: &Cx, record: &mut Record, Goal { pool, revision, image, operation, 
         blocking_pods: settings.rules.blocking_pods.clone(),
         since: cx.now,
         is_second,
+        from_rollback: image.is_some_and(|target| stage::is_way_back(cx, target)),
+        found: record.cycle.open_check().map(|check| check.before.found.clone()).unwrap_or_default(),
         earlier: record.cycle.verdict().map(|(check, failure)| Box::new((check.clone(), failure.cloned()))),
     });
 }

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rollout_api::report::Doubts;
+use rollout_api::settings::Health;
 use rollout_api::{Digest, Fault, Retry, Revision, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::Uptime;
 use crate::host::Deployment;
-use crate::state::Cycle;
+use crate::state::{Before, Cycle};
 
 /// In `Record::ran`: the operation's unit has run in this attempt.
 pub(crate) const OPERATION_RAN: &str = "operation";
@@ -29,6 +31,9 @@ pub struct Record {
     /// For each controller whose pods tolerate the cordon, the pods to evict. Its later pods are replacements.
     pub tolerating: BTreeMap<String, BTreeSet<String>>,
     pub failed: BTreeMap<Digest, Fault>,
+    /// Digests that have had a try without a verdict. Whatever comes of the next one counts.
+    pub untried: BTreeSet<Digest>,
+    pub probation: Option<Box<Probation>>,
     /// The failure of a cycle that was not about an image.
     pub failed_job: Option<FailedJob>,
     pub verified: Option<Revision>,
@@ -53,6 +58,15 @@ pub struct Record {
 pub struct FailedJob {
     pub revision: Revision,
     pub fault: Fault,
+}
+
+/// The watch over an image that has passed Verify.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Probation {
+    pub doubts: Doubts,
+    pub health: Health,
+    pub before: Before,
+    pub since: Uptime,
 }
 
 /// How far an operation has come on this host.

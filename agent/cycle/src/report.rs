@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rollout_api::report::{FORMAT, MESSAGE_LIMIT, WaitReason};
+use rollout_api::report::{FORMAT, LEVEL, MESSAGE_LIMIT, WaitReason};
 use rollout_api::{Digest, Fault, NodeView, Phase, Reason, Report, Reported, Revision, names, text};
 
 use crate::context::Cx;
@@ -61,7 +61,8 @@ fn put_off_until(cx: &Cx, node: &NodeView, new: &Report) -> Option<Uptime> {
     };
     let rested = cx.memory.reported_at.map(|at| at + WAITING_INTERVAL).filter(|due| cx.now < *due);
     // The pool must hear at once of a fault, and of a node that it would wrongly count as updated or as out.
-    let is_quiet = |report: &Report| report.fault.is_none() && !report.phase.is_disruptive();
+    let is_quiet =
+        |report: &Report| report.fault.is_none() && report.probation.is_none() && !report.phase.is_disruptive();
     let misleads = |old: &Report| old.phase == Phase::UpToDate && old.revision == new.revision;
     let is_routine = cx.record.claim.is_none()
         && is_quiet(new)
@@ -103,6 +104,7 @@ pub fn report(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>)
     };
     Some(Report {
         version: FORMAT,
+        level: LEVEL,
         pool: member.map(|pool| &pool.name).or(cycle)?.clone(),
         revision: revision.cloned(),
         phase,
@@ -125,6 +127,8 @@ pub fn report(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>)
         layers,
         unprotected,
         failed: record.failed.keys().cloned().collect(),
+        untried: record.untried.iter().filter(|digest| !record.failed.contains_key(digest)).cloned().collect(),
+        probation: record.probation.as_ref().filter(|it| !it.doubts.is_empty()).map(|it| it.doubts.clone().into()),
         verified: record.verified.clone(),
         spared: cx.goal().is_some_and(|it| it.revision.operation.is_some() && it.pool.operation_for(it.node).is_none()),
         retry: record.retry.clone(),
@@ -178,6 +182,7 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
     disarming::fault(cx)
         .or_else(|| failure.cloned())
         .or_else(|| revision(cx).or(last_tried).and_then(|revision| record.failure(revision)).cloned())
+        .or_else(|| cx.probation()?.0.doubts.fault.clone())
         .or_else(|| record.hook_fault.clone())
         .or_else(|| obstacles::refusal(cx))
         .or_else(|| obstacles::unfit(cx))

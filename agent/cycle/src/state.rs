@@ -1,6 +1,6 @@
 //! Where in its cycle a node is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -51,9 +51,24 @@ pub struct Attempt {
     pub since: Uptime,
     /// The target did not boot the first time.
     pub is_second: bool,
+    /// The target is reached through bootc's rollback entry, with no download.
+    #[serde(default)]
+    pub from_rollback: bool,
+    #[serde(default)]
+    pub found: Found,
     /// The last cycle, if it did not end well, and its fault. An abort goes back to it.
     #[serde(skip)]
     pub earlier: Option<Box<(Check, Option<Fault>)>>,
+}
+
+/// The node's pods as they were before the cordon.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Found {
+    /// The UIDs of the controllers whose pods were not Ready.
+    pub ailing: BTreeSet<String>,
+    /// Those that the drain removes have no other node to go to.
+    pub are_stranded: bool,
 }
 
 /// The host as it was just before its reboot.
@@ -65,6 +80,12 @@ pub struct Before {
     pub target_was_rollback: bool,
     /// The DaemonSet and static pods that were Ready.
     pub residents: BTreeMap<String, Resident>,
+    pub resources: BTreeMap<String, u64>,
+    /// `None` if they are not known.
+    pub taints: Option<Vec<String>>,
+    /// The unit in which the kubelet ran.
+    pub kubelet: Option<String>,
+    pub found: Found,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,12 +113,27 @@ pub struct Check {
     /// What is known of a boot of the target from which the guard has led back.
     #[serde(default)]
     pub failed_boot: Option<String>,
+    /// What the target lacked when it failed.
+    #[serde(default)]
+    pub lack: Option<Lack>,
     #[serde(skip)]
     pub running: Running,
     #[serde(skip)]
     pub service: Service,
     #[serde(skip)]
     pub may_roll_back: bool,
+}
+
+/// What a node can lack in Verify, as far as two boots can be compared by it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lack {
+    Cluster,
+    Kubelet,
+    Network,
+    Hook,
+    /// A unit, a pod, a resource or a condition.
+    #[serde(untagged)]
+    Named(String),
 }
 
 /// Whether this boot is what the cycle was for.
@@ -125,6 +161,8 @@ pub enum Service {
     Drained,
     #[default]
     Undrained,
+    /// The cluster's only schedulable node is to be uncordoned, so that it can become healthy.
+    Opened,
     /// The node was found healthy, and is to be uncordoned.
     Restored,
 }
@@ -222,6 +260,7 @@ impl Check {
             restarts: 0,
             is_first: false,
             failed_boot: None,
+            lack: None,
             running,
             service,
             may_roll_back: false,
@@ -237,10 +276,8 @@ impl Check {
         run
     }
 
-    /// Returns whether there was a try to give up.
-    pub(crate) fn give_up_second_try(&mut self) -> bool {
-        let (Running::Unknown(run) | Running::Other(run)) = &mut self.running else { return false };
-        *run == TargetRun::OneTryLeft && std::mem::replace(run, TargetRun::Never) != *run
+    pub(crate) fn is_in_service(&self) -> bool {
+        matches!(self.service, Service::Opened | Service::Restored)
     }
 }
 

@@ -39,6 +39,8 @@ struct StoredCheck {
     may_try_again: bool,
     drained: bool,
     in_service: bool,
+    #[serde(default)]
+    opened: bool,
     failure: Option<Fault>,
     rollback: StoredRollback,
 }
@@ -68,6 +70,7 @@ impl Record {
             may_try_again: check.target_run() == TargetRun::OneTryLeft,
             drained: check.service == Service::Drained,
             in_service: check.service == Service::Restored,
+            opened: check.service == Service::Opened,
             failure: failure.cloned(),
             rollback: match self.cycle {
                 Cycle::RollingBack(.., Rollback::Started) => StoredRollback::Started,
@@ -102,10 +105,11 @@ impl StoredCheck {
         let untried = if self.may_try_again { TargetRun::OneTryLeft } else { TargetRun::Never };
         let run = if self.ran_target { TargetRun::Earlier } else { untried };
         let known = |on_target| if on_target { Running::Target } else { Running::Other(run) };
-        let out = if self.drained { Service::Drained } else { Service::Undrained };
+        let services =
+            [(self.in_service, Service::Restored), (self.opened, Service::Opened), (self.drained, Service::Drained)];
         let check = Check {
             running: self.on_target.map_or(Running::Unknown(run), known),
-            service: if self.in_service { Service::Restored } else { out },
+            service: services.into_iter().find(|(is, _)| *is).map_or(Service::Undrained, |(_, service)| service),
             may_roll_back: self.rollback != StoredRollback::Spent,
             ..self.check
         };

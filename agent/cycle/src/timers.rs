@@ -1,10 +1,11 @@
 //! When each condition that has a deadline began.
 
 use crate::context::Cx;
-use crate::memory::{Link, Timers};
-use crate::state::Service;
+use crate::memory::Link;
+use crate::state::{Check, Cycle, Lack, Running, Service};
 use crate::steps::health::{self, Verdict};
-use crate::steps::{cordon, drain, hooks, slots};
+use crate::steps::{cordon, drain, hooks, probation, slots, suspects};
+use crate::stopwatch::Timers;
 use crate::{Op, Uptime};
 
 pub fn now(cx: &Cx) -> Timers {
@@ -21,7 +22,16 @@ pub fn now(cx: &Cx) -> Timers {
         restored.is_some_and(|it| cycle.attempt().is_none() && health::verdict(cx, it) == Verdict::Healthy);
     let is_soaking = is_healthy && !cx.node.is_some_and(cordon::is_out);
     let draining = cycle.job().filter(|_| cycle.attempt().is_some() || cycle.is_rolling_back());
+    let has_pods = cx.record.probation.is_some() || check.is_some_and(Check::is_in_service);
+    let is_blind = has_pods && cx.pods().is_none();
     Timers {
+        fails_alike: since(matches!(cycle, Cycle::Failed(check, _) if fails_alike(cx, check)), old.fails_alike),
+        lacking: if is_blind { old.lacking } else { since(probation::is_lacking(cx), old.lacking) },
+        ailments: match (has_pods, is_blind) {
+            (_, true) => old.ailments.clone(),
+            (true, _) => suspects::ailments(cx),
+            _ => Default::default(),
+        },
         target: match (target, &old.target) {
             (Some(new), old) if old.as_ref().is_none_or(|(old, _)| old != new) => Some((new.clone(), cx.now)),
             (_, old) => old.clone(),
@@ -37,7 +47,17 @@ pub fn now(cx: &Cx) -> Timers {
         refused: since(matches!(cx.memory.link, Link::Partial { .. }), old.refused),
         healthy: since(is_soaking, old.healthy),
         relapsed: since(!is_soaking && restored.is_some(), old.relapsed),
-        daemon_gone: since(check.is_some_and(|it| health::has_lost_daemon(cx.pods(), &it.before)), old.daemon_gone),
+        daemon_gone: since(check.is_some_and(|it| health::has_lost_daemon(cx, &it.before)), old.daemon_gone),
         rollback_failed: since(cx.memory.tried.contains_key(&Op::ToggleRollback), old.rollback_failed),
     }
+}
+
+fn fails_alike(cx: &Cx, check: &Check) -> bool {
+    let lack = || match health::verdict(cx, check) {
+        Verdict::Unhealthy(why) | Verdict::Unknown(why) => why.lack(),
+        // Only its hook can keep such a node out of service.
+        Verdict::Healthy => Some(Lack::Hook),
+    };
+    let is_control = matches!(check.running, Running::Other(_)) && check.service != Service::Restored;
+    is_control && check.lack.is_some() && lack() == check.lack
 }

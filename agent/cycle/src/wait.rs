@@ -6,6 +6,7 @@ use rollout_api::report::{FREE_SLOT, WaitReason};
 use rollout_api::{Target, names, text};
 
 use crate::pod::PodId;
+use crate::state::Lack;
 
 /// Its text completes "waiting for".
 #[derive(Clone, Debug, PartialEq, derive_more::Display)]
@@ -107,11 +108,34 @@ pub enum Wait {
     NodeReadyToUncordon,
     #[display("{_0} to be Ready")]
     Resident(String),
+    #[display("a pod of {_0}, which the new taint {_1} may keep away")]
+    Tainted(String, String),
+    #[display("the kubelet's unit {_0}, which is {_1}")]
+    Kubelet(String, String),
+    #[display("the pod network, as the Node has the condition NetworkUnavailable")]
+    Network,
+    #[display("{_0}, of which {_1} are allocatable and {_2} were")]
+    Resource(String, u64, u64),
+    #[display("the Node's condition {_0} to be {_1}")]
+    Condition(String, String),
     #[display("the end of its {} soak", text::span(*_0))]
     Soak(Duration),
 }
 
 impl Wait {
+    /// `None` for a wait that is about the agent's own means, or not about health.
+    pub(crate) fn lack(&self) -> Option<Lack> {
+        Some(match self {
+            Self::Cluster(_) | Self::Registration(_) => Lack::Cluster,
+            Self::NodeReady | Self::Kubelet(..) => Lack::Kubelet,
+            Self::Network => Lack::Network,
+            Self::Hook(_) | Self::FailedHook(_) => Lack::Hook,
+            Self::Unit(name, _) | Self::Resident(name) | Self::Tainted(name, _) => Lack::Named(name.clone()),
+            Self::Resource(name, ..) | Self::Condition(name, _) => Lack::Named(name.clone()),
+            _ => return None,
+        })
+    }
+
     pub(crate) fn reason(&self) -> WaitReason {
         match self {
             Self::FreeSlot => WaitReason::FreeSlot,

@@ -162,8 +162,21 @@ pub struct HealthSpec {
     /// systemd units that must be active, such as `kubelet.service`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub units: Vec<String>,
+    /// Node conditions that must have the given status.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<NodeCondition>,
     /// `Rollback` boots the previous image again. `Hold` stays on the new image, cordoned.
     pub failure_policy: FailurePolicy,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeCondition {
+    /// The condition's type, such as `GpuHealthy`.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// `"True"` or `"False"`, in quotes.
+    #[schemars(extend("enum" = ["True", "False"]))]
+    pub status: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

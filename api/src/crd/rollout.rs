@@ -25,6 +25,19 @@ pub struct RolloutSpec {
     #[schemars(range(min = 1))]
     #[default(2)]
     pub failure_threshold: i32,
+    /// A second condition of the halt: the failed nodes are at least this share of those that had a turn, as `2%`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 16), extend("x-kubernetes-validations" = [{
+        "rule": "self.matches('^(100|[1-9]?[0-9]([.][0-9]{1,4})?)%$')",
+        "message": "must be a percentage up to 100%, such as 2% or 0.5%",
+    }]))]
+    pub failure_rate: Option<String>,
+    /// For how long a node and its pods are watched after it has released its slot. The default is 10m; 0s is off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probation: Option<Span>,
+    /// With `Undo`, a halt or a failed step takes the pool back to its last good image. The default is `Stay`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_halt: Option<OnHalt>,
     /// With `Count`, each NotReady member uses up a slot.
     pub not_ready_nodes: NotReadyNodes,
     /// Canaries: the rollout stops at each step until its nodes have stayed healthy. The rest follow the last.
@@ -48,6 +61,12 @@ pub enum NotReadyNodes {
     #[default]
     Ignore,
     Count,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnHalt {
+    Stay,
+    Undo,
 }
 
 #[serde_inline_default]
@@ -94,6 +113,9 @@ pub struct Gate {
     pub name: String,
     /// The query, and where to send it.
     pub prometheus: PrometheusGate,
+    /// Halts the rollout if the gate was open at its start, and returns a series for this long once a node is updated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fail_after: Option<Span>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

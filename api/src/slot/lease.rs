@@ -11,6 +11,8 @@ const REVISION: &str = "bootc-rollout.dev/revision";
 const SINGLE_USE: &str = "bootc-rollout.dev/single-use";
 const ZONE: &str = "bootc-rollout.dev/only-zone";
 const NODE: &str = "bootc-rollout.dev/only-node";
+const ONLY_SCHEDULABLE: &str = "bootc-rollout.dev/only-schedulable";
+const INTERRUPTED: &str = "bootc-rollout.dev/interrupted";
 const SPENT_BY: &str = "bootc-rollout.dev/spent-by";
 const HOLDER_UID: &str = "bootc-rollout.dev/holder-uid";
 const COMMITTED: &str = "bootc-rollout.dev/committed";
@@ -46,6 +48,7 @@ impl Slot {
                 single_use: annotations.contains_key(SINGLE_USE),
                 zone: get(ZONE).and_then(|text| text.split_once('=').map(|(key, value)| (key.into(), value.into()))),
                 node: get(NODE),
+                only_schedulable: get(ONLY_SCHEDULABLE),
             },
             spent_by: get(SPENT_BY),
             holder: holder.map(|name| Holder { name, uid: get(HOLDER_UID) }),
@@ -57,6 +60,7 @@ impl Slot {
             withdrawn: get(WITHDRAWN),
             reoffered: annotations.contains_key(REOFFERED),
             clock: get(CLOCK).and_then(|text| Clock::parse(&text)),
+            interrupted: annotations.contains_key(INTERRUPTED),
             fence: get(FENCE).and_then(|text| text.parse().ok()),
             terminating: meta.deletion_timestamp.is_some(),
             release_asked: annotations.contains_key(names::RELEASE),
@@ -102,6 +106,8 @@ impl Slot {
             SINGLE_USE: self.terms.single_use.then_some("true"),
             ZONE: self.terms.zone.as_ref().map(|(key, value)| format!("{key}={value}")),
             NODE: self.terms.node,
+            ONLY_SCHEDULABLE: self.terms.only_schedulable,
+            INTERRUPTED: self.interrupted.then_some("true"),
             SPENT_BY: self.spent_by,
             HOLDER_UID: self.holder.as_ref().and_then(|holder| holder.uid.as_ref()),
             COMMITTED: self.committed,

@@ -10,6 +10,8 @@ use crate::{NodeView, Pool, Reason, Retry, Revision, Version, names};
 
 /// The mark of a single-use slot that has had its holder.
 pub const USED: &str = "Used";
+/// For how long a node that is back in service still heeds the mark of an outage.
+pub const AFTER_OUTAGE: std::time::Duration = std::time::Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Slot {
@@ -32,6 +34,8 @@ pub struct Slot {
     pub reoffered: bool,
     /// The start of the holder's current deadline, by the coordinator's clock.
     pub clock: Option<Clock>,
+    /// The coordinator has seen the API server away since the holder committed.
+    pub interrupted: bool,
     /// Changes when the slot must get a new version and nothing else about it changes.
     pub fence: Option<Version>,
     pub terminating: bool,
@@ -50,6 +54,8 @@ pub struct Terms {
     /// The topology key, and the value that a node must have for it.
     pub zone: Option<(String, String)>,
     pub node: Option<String>,
+    /// The cluster's only schedulable node, if it has just one. Pods that it evicts can only come back to it.
+    pub only_schedulable: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -136,7 +142,7 @@ impl Slot {
         self.is_control_plane() == node.is_control_plane()
             && terms.node.as_ref().is_none_or(|name| *name == node.name)
             && zone.is_none_or(|zone| terms.zone.as_ref().is_some_and(|(key, value)| (key, value.as_str()) == zone))
-            && (terms.single_use || (rules.gates.is_empty() && pool.step().is_none()))
+            && (terms.single_use || (pool.gates().is_empty() && pool.step().is_none()))
     }
 
     /// Offered again, and its holder has neither committed nor failed since.
@@ -158,7 +164,7 @@ impl Slot {
 
     pub fn committed_in(&self, boot: &str) -> Self {
         let spent_by = self.holder.as_ref().filter(|_| self.terms.single_use).map(|holder| holder.name.clone());
-        Self { committed: Some(boot.into()), spent_by, degraded: None, clock: None, ..self.clone() }
+        Self { committed: Some(boot.into()), spent_by, degraded: None, clock: None, interrupted: false, ..self.clone() }
     }
 
     pub fn degraded_by(&self, reason: Reason, retry: Retry) -> Self {
@@ -171,7 +177,7 @@ impl Slot {
 
     /// Kept by its holder for another try, with the marks of the last one cleared.
     pub fn standing_by(&self) -> Self {
-        Self { committed: None, degraded: None, clock: None, reoffered: true, ..self.clone() }
+        Self { committed: None, degraded: None, clock: None, interrupted: false, reoffered: true, ..self.clone() }
     }
 
     /// Without its holder. A withdrawn or single-use slot is not free again.

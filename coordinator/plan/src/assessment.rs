@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use rollout_api::Pool;
 
-use crate::health::{self, Findings};
+use crate::health::{self, Findings, Problem};
 use crate::ledger::Ledger;
 use crate::roster::Roster;
 use crate::rules::{self, Offer};
@@ -29,7 +29,7 @@ pub fn assess<'a>(cluster: &Cluster<'a>, now: Timestamp, plan: &mut Plan) -> Vec
         let recorded = roster.pool.map(|pool| record(cluster, &roster, pool, &findings, now, plan));
         let (ledger, is_recorded) = recorded.unwrap_or((Ledger::default(), true));
         let halt = halt(&roster, &findings, &ledger);
-        let offer = rules::narrow(cluster, &roster, &findings, halt.is_some(), now, plan);
+        let offer = rules::narrow(cluster, &roster, &findings, &ledger, halt.is_some(), now, plan);
         Assessment { roster, findings, ledger, is_recorded, halt, offer }
     };
     let mut pools: Vec<_> = Roster::of(cluster).map(assess).collect();
@@ -64,9 +64,13 @@ fn record(
 
 /// A fault that says nothing about the image counts too, for as long as it lasts.
 fn halt(roster: &Roster, findings: &Findings, ledger: &Ledger) -> Option<Vec<String>> {
-    let (digest, threshold) = (roster.pool?.digest(), roster.settings()?.failure_threshold);
+    let digest = roster.pool.filter(|pool| pool.settings.is_ok())?.digest();
     let recorded = ledger.suspect(digest).into_iter().flat_map(|it| &it.failures).map(|it| it.node.as_str());
     let failed: BTreeSet<&str> =
         findings.problems.iter().filter(|it| it.counts).map(|it| it.node).chain(recorded).collect();
-    (failed.len() >= threshold || ledger.is_halted(digest)).then(|| failed.into_iter().map(Into::into).collect())
+    let is_current =
+        |it: &&Problem| it.counts && it.slot.is_some_and(|slot| slot.revision.as_ref() == roster.revision());
+    let in_slots = findings.problems.iter().filter(is_current).count();
+    let is_halted = roster.halts(failed.len()) || roster.halts_operation(in_slots) || ledger.is_halted(digest);
+    is_halted.then(|| failed.into_iter().map(Into::into).collect())
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rollout_api::report::WaitReason;
-use rollout_api::status::STEP_FAILED;
+use rollout_api::status::{HALTED, INVALID_SPEC, PAUSED, STEP_FAILED, UNDONE};
 use rollout_api::{Phase, Pool, Reason, Report, Retry, Slot};
 
 use crate::Assessment;
@@ -25,7 +25,9 @@ pub struct Verdict<'a> {
 impl<'a> Assessment<'a> {
     pub fn degraded(&'a self, pool: &'a Pool) -> Verdict<'a> {
         let invalid = self.offer.invalid.clone().map(Wait::Invalid);
-        let mut why = Vec::from_iter([self.halt(), invalid, self.tag_error(pool)].into_iter().flatten());
+        let mut why = Vec::from_iter(
+            [self.halt(), invalid, pool.undone().map(Wait::Undone), self.tag_error(pool)].into_iter().flatten(),
+        );
         let overlaps = self.roster.overlaps.iter();
         why.extend(overlaps.map(|(other, nodes)| Wait::Overlap(other, nodes.iter().copied().collect())));
         let mut by_reason: BTreeMap<&Reason, Vec<&Problem>> = BTreeMap::new();
@@ -35,6 +37,16 @@ impl<'a> Assessment<'a> {
     }
 
     pub fn up_to_date(&'a self, pool: &'a Pool) -> Verdict<'a> {
+        let mut verdict = self.progress(pool);
+        if let Some(undone) = pool.undone().filter(|_| ![HALTED, INVALID_SPEC, PAUSED].contains(&verdict.reason)) {
+            verdict.why.insert(0, Wait::Undone(undone));
+            (verdict.holds, verdict.reason) = (false, UNDONE);
+        }
+        verdict.why.extend(self.way_back(pool).and_then(Result::err).map(Wait::NoUndo));
+        verdict
+    }
+
+    fn progress(&'a self, pool: &'a Pool) -> Verdict<'a> {
         let Self { roster, findings, offer, .. } = self;
         let unmet = |wait: Wait<'a>| Verdict { holds: false, reason: wait.reason(), why: vec![wait] };
         let settings = match (&pool.settings, &offer.invalid) {
@@ -45,7 +57,7 @@ impl<'a> Assessment<'a> {
             return unmet(self.tag_error(pool).unwrap_or(Wait::Resolving(&image.text)));
         }
         let behind = roster.members.len() - findings.count(NodeState::UpToDate);
-        if behind == 0 && roster.arriving.is_empty() {
+        if behind == 0 && roster.arriving.is_empty() && !self.ledger.has_failed_gate(pool) {
             let mut why = Vec::from_iter(roster.members.is_empty().then_some(Wait::NoMembers));
             why.extend(settings.target.is_none().then_some(Wait::NoImage));
             return Verdict { holds: true, reason: "AllUpdated", why };
@@ -74,7 +86,7 @@ impl<'a> Assessment<'a> {
         why.extend(offer.waits.iter().filter(|wait| reason != STEP_FAILED || wait.reason() != reason).cloned());
         why.extend(offer.terms.zone.as_ref().map(|(key, value)| Wait::Zone(key, value)));
         why.extend(pool.expedite.as_ref().and_then(|it| Some(Wait::Expedite(it.as_ref().err()?))));
-        why.extend(self.absentees());
+        why.extend(self.absentees().chain(self.left_behind()).chain(self.findings.unjudged.map(Wait::Unjudged)));
         let has_turn = roster.seats.iter().any(|seat| seat.slot.is_standing_by() && !seat.slot.is_withdrawn());
         let has_turn = has_turn || offer.turns > 0 || offer.again.is_some() || is_busy;
         why.extend(self.members_waits(pool, offer.is_open() && offer.allowed > 0 && has_turn));
@@ -88,9 +100,15 @@ impl<'a> Assessment<'a> {
         let is_current =
             |node| self.roster.node(node).and_then(|it| it.report.get()?.revision.as_ref()) == self.roster.revision();
         let lasts = |it: &Problem<'a>| it.counts || (it.reason == Reason::ImageUnfit && is_current(it.node));
+        let will_undo = || self.roster.pool.and_then(|pool| self.way_back(pool)).is_some_and(|it| it.is_ok());
         let wait = up_to_date.why.iter().find(|wait| wait.reason() == up_to_date.reason)?;
         let reason = match wait {
+            Wait::Halt(_) | Wait::Step(_, Step::Failed(_)) if will_undo() => return None,
             Wait::Halt(_) | Wait::Invalid(_) => wait.reason(),
+            Wait::Undone(_) if self.is_undo_over() => wait.reason(),
+            Wait::OldAgents(old) if old.len() == self.findings.states.iter().filter(|is| is.is_behind()).count() => {
+                wait.reason()
+            }
             Wait::Step(_, Step::Failed(_) | Step::Gone(..)) => STEP_FAILED,
             Wait::SlotsDegraded(all) if all.iter().filter(holds_on).count() >= self.roster.allowed() => wait.reason(),
             Wait::OnlyDegraded if self.findings.problems.iter().all(lasts) => wait.reason(),

@@ -7,7 +7,7 @@ use rollout_api::slot::{Clock, Deadline};
 use rollout_api::{NodeView, Reason, Retry, Settings, Slot};
 
 use crate::roster::Roster;
-use crate::{Plan, TIMED};
+use crate::{Plan, Premise, TIMED};
 
 /// An agent that can speak gives up by itself at `drain.timeout`. This is its time to lock, uncordon and release.
 const ABORT_GRACE: Duration = Duration::from_secs(30);
@@ -16,10 +16,16 @@ const REPORT_GRACE: Duration = Duration::from_secs(10);
 
 pub fn plan(roster: &Roster, slot: &Slot, node: &NodeView, now: Timestamp, plan: &mut Plan) {
     let (Some(pool), Some(settings)) = (roster.pool, roster.settings()) else { return };
+    let deadline = running(slot, node);
+    // While the API server is away, no holder can say how it is.
+    let began = slot.clock.map_or(now - ABORT_GRACE, |clock| clock.since);
+    if roster.outage.is_some_and(|at| began < at && at <= now) && !slot.is_standing_by() {
+        let (clock, interrupted) = (Some(Clock { deadline, since: now }), slot.committed.is_some());
+        return plan.update(Slot { clock, interrupted, ..slot.clone() }, "timed anew after an outage", None);
+    }
     if slot.degraded.is_some() || slot.is_standing_by() {
         return;
     }
-    let deadline = running(slot, node);
     // A start in the future means that a clock was or is wrong, and would put the deadline off.
     let is_ours = |clock: &Clock| clock.deadline == deadline && clock.since <= now + ABORT_GRACE;
     let Some(clock) = slot.clock.filter(is_ours) else {
@@ -28,7 +34,15 @@ pub fn plan(roster: &Roster, slot: &Slot, node: &NodeView, now: Timestamp, plan:
     let (limit, reason) = limit(deadline, settings);
     match clock.since + limit {
         due if now < due => plan.wake_at(due),
-        _ => plan.update(slot.degraded_by(reason, Retry::of(pool, node)), "degraded, as its holder is late", None),
+        _ => {
+            // The premise keeps the mark from waiting at an API server that has just frozen.
+            let premise = Premise::new(roster.name, &node.name, Some(pool), Some(node));
+            plan.update(
+                slot.degraded_by(reason, Retry::of(pool, node)),
+                "degraded, as its holder is late",
+                Some(premise),
+            );
+        }
     }
 }
 

@@ -1,10 +1,12 @@
 //! How each member is doing.
 
 use jiff::Timestamp;
+use rollout_api::report::Suspect;
 use rollout_api::{Digest, NodeView, Phase, Reason, Report, Reported, Retry, Slot, names};
 
 use crate::Plan;
 use crate::evidence::is_outdated;
+use crate::probation::{self, Open};
 use crate::roster::{Member, Roster, Seat};
 
 #[derive(Default)]
@@ -15,6 +17,8 @@ pub struct Findings<'a> {
     pub problems: Vec<Problem<'a>>,
     /// Members that are out of service in a cycle whose slot is gone.
     pub slotless: Vec<&'a str>,
+    pub(crate) open: Vec<Open<'a>>,
+    pub(crate) unjudged: Option<&'a str>,
 }
 
 /// The phase of a member as its pool counts it, in the order of a progress bar.
@@ -89,9 +93,10 @@ impl Findings<'_> {
 }
 
 pub fn examine<'a>(roster: &Roster<'a>, now: Timestamp, plan: &mut Plan) -> Findings<'a> {
-    let mut findings = Findings::default();
+    let judged = probation::judge(roster, now, plan);
+    let mut findings = Findings { open: judged.open, unjudged: judged.unjudged, ..Findings::default() };
     for member in &roster.members {
-        let problem = problem(roster, member, now, plan);
+        let problem = problem(roster, member, judged.evidence.get(member.node.name.as_str()).copied(), now, plan);
         findings.states.push(if problem.is_some() { NodeState::Degraded } else { state(roster, member) });
         findings.problems.extend(problem);
     }
@@ -111,11 +116,12 @@ fn is_slotless(roster: &Roster, Member { node, slot }: &Member) -> bool {
     slot.is_none() && roster.report(node).is_some_and(is_out) && roster.seats.iter().all(|it| it.holder != node.name)
 }
 
-fn state(roster: &Roster, Member { node, slot }: &Member) -> NodeState {
+fn state<'a>(roster: &Roster<'a>, Member { node, slot }: &Member<'a>) -> NodeState {
     match (node.report.get(), roster.report(node)) {
         (None, _) => NodeState::NotReporting,
         (_, Some(report)) if slot.is_some() && report.phase.is_disruptive() => NodeState::of(report.phase),
         (Some(report), _) if is_outdated(node, report) => NodeState::NotReporting,
+        _ if slot.is_none() && roster.is_back_unawares(node) => NodeState::UpToDate,
         (_, Some(report)) if report.revision.is_some() && report.revision.as_ref() == roster.revision() => {
             match report.phase {
                 Phase::UpToDate if slot.is_some() || node.annotations.contains_key(names::CORDON) => {
@@ -144,8 +150,14 @@ fn is_down_after_update(roster: &Roster, node: &NodeView, report: &Report) -> bo
         && !(revision.digest.as_ref().is_none_or(is_deployed) && is_done)
 }
 
-fn problem<'a>(roster: &Roster<'a>, member: &Member<'a>, now: Timestamp, plan: &mut Plan) -> Option<Problem<'a>> {
-    let (pool, node, slot) = (roster.pool?, member.node, member.slot);
+fn problem<'a>(
+    roster: &Roster<'a>,
+    member: &Member<'a>,
+    evidence: Option<&'a Suspect>,
+    now: Timestamp,
+    plan: &mut Plan,
+) -> Option<Problem<'a>> {
+    let (pool, node, slot) = (roster.pool.filter(|_| !roster.is_back_unawares(member.node))?, member.node, member.slot);
     let report = roster.report(node);
     // An agent that has not yet seen a retry still reports the failures that the retry answers.
     let is_unanswered = report.is_some_and(|report| !Retry::of(pool, node).asked_since(&report.retry));
@@ -167,7 +179,17 @@ fn problem<'a>(roster: &Roster<'a>, member: &Member<'a>, now: Timestamp, plan: &
     let mark = slot.and_then(|slot| slot.degraded.as_ref());
     // The mark of a silence is newer than anything that the node has said.
     let is_silent = mark.is_some_and(|mark| matches!(mark.reason, Reason::HolderSilent | Reason::RebootTimeout));
-    if let Some(fault) = report.and_then(|report| report.fault.as_ref()).filter(|_| !is_silent || has_failed) {
+    // The coordinator sees for itself that a Node is down, even if its agent cannot say so.
+    let has_relapsed = report.is_some_and(|report| is_down_after_update(roster, node, report));
+    let doubts =
+        report.zip(pool.digest()).and_then(|(report, target)| report.doubts(target)).filter(|_| slot.is_none());
+    let against = doubts.and_then(|it| it.fault.as_ref()).map(|it| &it.message).or(evidence.map(|it| &it.message));
+    if let Some(message) = against.filter(|_| !has_relapsed) {
+        return found(Reason::FailedInProbation, Some(message), is_unanswered);
+    }
+    let fault =
+        report.and_then(|it| it.fault.as_ref()).filter(|it| !has_relapsed || it.reason != Reason::FailedInProbation);
+    if let Some(fault) = fault.filter(|_| !is_silent || has_failed) {
         return found(fault.reason.clone(), Some(&fault.message), counts);
     }
     if let Some(mark) = mark {
@@ -176,7 +198,7 @@ fn problem<'a>(roster: &Roster<'a>, member: &Member<'a>, now: Timestamp, plan: &
     if slot.is_some_and(Slot::is_standing_by) && is_down {
         return found(Reason::HolderSilent, None, counts);
     }
-    report.filter(|report| is_down_after_update(roster, node, report))?;
+    has_relapsed.then_some(())?;
     // The kubelet's clock may have written this time, so one far in the future is no reason to wait.
     let timeout = roster.settings()?.health.timeout;
     match node.ready_changed.filter(|since| now.duration_since(*since).unsigned_abs() < timeout) {

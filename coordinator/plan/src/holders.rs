@@ -81,6 +81,7 @@ fn offered_again(
         single_use: offer.terms.single_use || slot.is_control_plane() || offer.control_plane.goes_first,
         zone: zone.map(|(key, _)| (key.clone(), node.zone(key).into())),
         node: None,
+        only_schedulable: offer.terms.only_schedulable.clone(),
     };
     let needs_turn = !has_had_turn && !has_its_turn;
     // Waiting for the control plane would never end if the holders that wait leave it no slot, or no turn.

@@ -14,10 +14,12 @@ pub mod lookups;
 pub mod news;
 mod offers;
 mod premise;
+mod probation;
 pub mod remedy;
 pub mod roster;
 mod rules;
 mod status;
+mod undo;
 pub mod wait;
 pub mod words;
 
@@ -37,6 +39,9 @@ pub const TIMED: &str = "timed";
 /// conflict and every watcher an event.
 pub const UNTIMED: Duration = Duration::from_secs(1);
 
+/// An API server that is away for less is only busy. Each outage starts the holders' deadlines anew.
+pub const SHORTEST_OUTAGE: Duration = Duration::from_secs(10);
+
 /// The coordinator's caches. Each may lag behind the others.
 #[derive(Clone, Debug, Default)]
 pub struct Cluster<'a> {
@@ -48,6 +53,8 @@ pub struct Cluster<'a> {
     pub ledgers: Option<Vec<&'a Stored>>,
     /// By the UID of the pool.
     pub answers: BTreeMap<&'a str, &'a Answers>,
+    /// When this coordinator last found the API server away.
+    pub outage: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

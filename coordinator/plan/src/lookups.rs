@@ -1,8 +1,9 @@
-//! What the plan needs from outside the cluster's caches: tags, secrets and gates.
+//! What the plan needs from outside the cluster's caches: tags, secrets, gates and pods.
 //!
 //! The plan asks, the driver finds out in its own time, and a later plan reads the answer.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
@@ -10,7 +11,8 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rollout_api::crd::Gate;
 use rollout_api::settings::Image;
-use rollout_api::status::{GATE_CLOSED, LookupErrors, OperationStatus, UP_TO_DATE};
+use rollout_api::status::{GATE_CLOSED, LookupErrors, OperationStatus, UP_TO_DATE, WAITING_FOR_WORKLOADS};
+use rollout_api::workload::Workload;
 use rollout_api::{Digest, Pool, Version};
 
 use crate::Plan;
@@ -18,6 +20,8 @@ use crate::Plan;
 const SECRET_INTERVAL: Duration = Duration::from_secs(30);
 /// After a failure, so that a mended registry or secret is noticed soon.
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+/// Longer than the time between two questions and the deadline of one together.
+pub(crate) const VALID_FOR: Duration = Duration::from_secs(30);
 
 /// A driver repeats no question of a kind for a pool while it is under way.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,7 +39,27 @@ pub enum Question {
     Secret(String),
     /// Which of these gates are closed?
     Gates(Vec<Gate>),
+    /// Where do the pods of these run, and how? With none: may the coordinator ask that?
+    Pods(Vec<Workload>),
 }
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClosedGate {
+    pub name: String,
+    /// Otherwise it could not be answered.
+    pub has_series: bool,
+    pub why: String,
+}
+
+/// The nodes of a workload's pods. One that is only starting or stopping is in neither list.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Placement {
+    pub working: Vec<String>,
+    /// With the time at which the pod was made.
+    pub failing: Vec<(String, Timestamp)>,
+}
+
+pub type Placements = BTreeMap<Workload, Placement>;
 
 /// What was known when a question was asked. Its answer carries this back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +88,7 @@ fn subject(pool: &Pool) -> u64 {
     let mut hasher = DefaultHasher::new();
     if let Ok(settings) = &pool.settings {
         settings.image.as_ref().map(|image| (&image.text, &image.secret)).hash(&mut hasher);
-        for Gate { name, prometheus } in &settings.rules.gates {
+        for Gate { name, prometheus, .. } in &settings.rules.gates {
             let secret = prometheus.secret_ref.as_ref().map(|it| &it.name);
             (name, &prometheus.url, &prometheus.query, secret).hash(&mut hasher);
         }
@@ -77,15 +101,16 @@ fn subject(pool: &Pool) -> u64 {
 pub struct Answers {
     pub tag: Option<(Stamp, Result<Digest, String>)>,
     pub secret: Option<(Stamp, Result<(), String>)>,
-    /// One sentence for each gate that is closed.
-    pub gates: Option<(Stamp, Vec<String>)>,
+    pub gates: Option<(Stamp, Vec<ClosedGate>)>,
+    /// The error is the API server's refusal.
+    pub pods: Option<(Stamp, Result<Placements, String>)>,
     /// Why the last write of the ledger failed, if it did.
     pub ledger: Option<String>,
 }
 
 impl Default for &Answers {
     fn default() -> Self {
-        &Answers { tag: None, secret: None, gates: None, ledger: None }
+        &Answers { tag: None, secret: None, gates: None, pods: None, ledger: None }
     }
 }
 
@@ -93,12 +118,17 @@ impl Answers {
     /// For whoever is not the leading coordinator: the answers as far as the pool's status has them.
     pub fn stored_in(pool: &Pool, now: Timestamp) -> Self {
         let stamp = Stamp { generation: pool.status.observed_generation, ..Stamp::new(pool, now, Version::MAX) };
-        let LookupErrors { tag, pull_secret, gates, ledger } = pool.status.lookup_errors.clone().unwrap_or_default();
-        let is_closed = pool.status.condition(UP_TO_DATE).is_some_and(|it| it.reason == GATE_CLOSED);
+        let LookupErrors { tag, pull_secret, gates, ledger, workloads } =
+            pool.status.lookup_errors.clone().unwrap_or_default();
+        let says = |reason| pool.status.condition(UP_TO_DATE).is_some_and(|it| it.reason == reason);
+        let gates =
+            Vec::from_iter(gates.into_iter().map(|why| ClosedGate { name: String::new(), has_series: false, why }));
         Self {
             tag: tag.map(|error| (stamp, Err(error))),
             secret: Some((stamp, pull_secret.map_or(Ok(()), Err))),
-            gates: (!is_closed || !gates.is_empty()).then_some((stamp, gates)),
+            gates: (!says(GATE_CLOSED) || !gates.is_empty()).then_some((stamp, gates)),
+            // Without the pods, only a status that waits for them shows a suspect to be open.
+            pods: (!says(WAITING_FOR_WORKLOADS)).then(|| (stamp, Err(workloads.unwrap_or_default()))),
             ledger,
         }
     }
@@ -107,6 +137,11 @@ impl Answers {
 /// The answer, unless it is about another spec.
 pub(crate) fn current<'a, T>(pool: &Pool, answer: &'a Option<(Stamp, T)>) -> Option<&'a (Stamp, T)> {
     answer.as_ref().filter(|(stamp, _)| stamp.is_about_same(&Stamp::new(pool, stamp.at, stamp.after)))
+}
+
+/// The same, unless it is too old to act on.
+pub(crate) fn recent<'a, T>(pool: &Pool, answer: &'a Option<(Stamp, T)>, now: Timestamp) -> Option<&'a (Stamp, T)> {
+    current(pool, answer).filter(|(stamp, _)| stamp.at <= now && now < stamp.at + VALID_FOR)
 }
 
 impl Plan {
@@ -137,6 +172,9 @@ pub fn complete<'a>(pool: &'a Pool, answers: &Answers, now: Timestamp, plan: &mu
     }
 
     let mut status = pool.status.clone();
+    // A tag is followed from the digest that it stood for.
+    let undone = status.undone.take();
+    status.target_digest = undone.as_ref().map(|it| it.from.clone()).or(status.target_digest);
     match settings.image.as_ref().filter(|image| image.reference.digest.is_none()) {
         None => (status.resolved_ref, status.available_digest) = (None, None),
         Some(image) => {
@@ -158,6 +196,8 @@ pub fn complete<'a>(pool: &'a Pool, answers: &Answers, now: Timestamp, plan: &mu
             }
         }
     }
+    status.undone = undone.filter(|it| pool.undone().is_some() && status.target_digest.as_ref() == Some(&it.from));
+    status.target_digest = status.undone.as_ref().map(|it| it.to.clone()).or(status.target_digest);
     if status.target_digest != pool.status.target_digest {
         // A pool that depends on this one must not take them for a word on the new digest.
         status.conditions.iter_mut().for_each(|condition| condition.observed_generation = None);

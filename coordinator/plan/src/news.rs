@@ -1,6 +1,8 @@
 //! The steps of a pool that a person cares about. Each becomes an Event, and some go to the webhook.
 
-use rollout_api::status::{DEGRADED, HALTED, INVALID_SPEC, PAUSED, SLOTS_DEGRADED, STEP_FAILED, TAG_ERROR, UP_TO_DATE};
+use rollout_api::status::{
+    DEGRADED, HALTED, INVALID_SPEC, PAUSED, SLOTS_DEGRADED, STEP_FAILED, TAG_ERROR, UNDONE, UP_TO_DATE,
+};
 use rollout_api::{Phase, PoolStatus, Report, Revision};
 
 use crate::words::plain;
@@ -66,8 +68,8 @@ pub fn between(old: &PoolStatus, new: &PoolStatus, has_started: bool) -> Vec<New
                 .then(|| News::normal("Resumed", "The pause has ended")),
         );
         news.extend(match state.reason.as_str() {
-            // The other condition tells of the last four.
-            "RolloutInProgress" | HALTED | INVALID_SPEC | TAG_ERROR | "NodeDegraded" => None,
+            // The other condition tells of the last five.
+            "RolloutInProgress" | HALTED | UNDONE | INVALID_SPEC | TAG_ERROR | "NodeDegraded" => None,
             PAUSED => Some(News::normal(PAUSED, &state.message)),
             SLOTS_DEGRADED | STEP_FAILED => Some(News::warning(&state.reason, &state.message)),
             wait => Some(News { is_routine: true, ..News::normal(wait, &state.message) }),

@@ -11,6 +11,8 @@ use crate::wait::{ControlPlane, Step, Wait};
 pub enum Remedy<'a> {
     Replace(Image<'a>),
     RetryImage,
+    RetryUndone,
+    RaiseThreshold,
     Repair,
     /// Or give up the node of this name.
     RepairOrGiveUp(&'a str),
@@ -59,6 +61,12 @@ impl<'a> Assessment<'a> {
         let repair = |nodes: &[&'a str]| Vec::from_iter(nodes.first().map(|node| self.repair(pool, node)));
         match wait {
             Wait::Halt(_) => self.other_image(pool).collect(),
+            Wait::Undone(_) => {
+                let retry = pool.status.available_digest.is_none().then_some(Remedy::RetryUndone);
+                self.other_image(pool).chain(retry).collect()
+            }
+            Wait::OldAgents(_) => vec![Remedy::RaiseThreshold],
+            Wait::LeftBehind(_) => self.other_image(pool).take(1).collect(),
             Wait::SlotsDegraded(holders) => self.answers(pool, &holders[..holders.len().min(1)]),
             Wait::Faults(alike) => self.answers(pool, alike),
             Wait::Step(_, Step::Failed(nodes)) => {
@@ -102,6 +110,8 @@ impl<'a> Assessment<'a> {
                 return replace().chain([Remedy::SkipInspection]).chain(if_deaf).collect();
             }
             (CannotLock, _) => return vec![Remedy::RebootByHand, repair],
+            (FailedInProbation, _) => return self.other_image(pool).chain([repair]).collect(),
+            (NoVerdict, _) => return [repair].into_iter().chain(self.other_image(pool)).collect(),
             _ if alike.iter().any(|it| it.has_failed) => return self.other_image(pool).chain([repair]).collect(),
             (NotReadyAfterUpdate | RebootTimeout | HealthTimeout, _) => return replace().chain([repair]).collect(),
             _ => return vec![repair],
@@ -116,7 +126,7 @@ impl<'a> Assessment<'a> {
         let image = moved.map(Image::Moved).or(self.ledger.last_good(pool).map(Image::LastGood));
         [Remedy::Replace(image.unwrap_or(Image::Unknown))]
             .into_iter()
-            .chain(moved.is_none().then_some(Remedy::RetryImage))
+            .chain((moved.is_none() && pool.undone().is_none()).then_some(Remedy::RetryImage))
     }
 
     fn repair(&self, pool: &Pool, node: &'a str) -> Remedy<'a> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use jiff::Timestamp;
 use rollout_api::{NodeView, Phase, Pool, Reason, Report, Revision, Settings, Slot, membership};
 
 use crate::lookups::Answers;
@@ -22,6 +23,7 @@ pub struct Roster<'a> {
     pub overlaps: BTreeMap<&'a str, BTreeSet<&'a str>>,
     pub seats: Vec<Seat<'a>>,
     pub free: Vec<&'a Slot>,
+    pub outage: Option<Timestamp>,
 }
 
 pub struct Member<'a> {
@@ -51,7 +53,10 @@ impl<'a> Roster<'a> {
         let mut rosters: BTreeMap<&str, Self> = BTreeMap::new();
         for pool in pools() {
             let answers = cluster.answers_for(pool);
-            rosters.insert(&pool.name, Self { name: &pool.name, pool: Some(pool), answers, ..Self::default() });
+            rosters.insert(
+                &pool.name,
+                Self { name: &pool.name, pool: Some(pool), answers, outage: cluster.outage, ..Self::default() },
+            );
         }
 
         let nodes: HashMap<&str, &NodeView> = cluster.nodes.iter().map(|node| (node.name.as_str(), *node)).collect();
@@ -111,17 +116,57 @@ impl<'a> Roster<'a> {
     }
 
     /// A committed slot outlasts its Node, or replacing failed nodes would feed the whole pool to a bad image.
-    pub fn is_reclaimable(&self, seat: &Seat) -> bool {
+    pub fn is_reclaimable(&self, seat: &Seat<'a>) -> bool {
         let slot = seat.slot;
         let has_moved_on = self.revision().is_some() && slot.revision.is_some() && !self.is_still_asked(slot);
         // The same host under a Node that was registered anew.
         let has_passed = seat.namesake.filter(|node| evidence::is_in_service(node)).and_then(|node| node.report.get());
         let has_passed = has_passed
             .is_some_and(|it| it.phase == Phase::UpToDate && it.verified.is_some() && it.verified == slot.revision);
+        // An agent that knows no undo would keep its slot, to wait for a retry.
+        let is_done =
+            |node| self.is_back_unawares(node) && self.report(node).is_some_and(|it| it.phase == Phase::RolledBack);
         match seat.node() {
-            Some(node) => node.is_excluded() || (slot.release_asked && slot.is_unreadable()),
+            Some(node) => node.is_excluded() || (slot.release_asked && slot.is_unreadable()) || is_done(node),
             None => slot.committed.is_none() || slot.release_asked || has_moved_on || self.pool.is_none() || has_passed,
         }
+    }
+
+    /// Whether the pool is undone, and the node's agent too old to know.
+    pub fn misses_undo(&self, node: &'a NodeView) -> bool {
+        self.pool.is_some_and(|pool| pool.undone().is_some())
+            && self.report(node).is_some_and(|it| it.level == 0 && it.revision.as_ref() != self.revision())
+    }
+
+    /// Whether such a node runs the target all the same.
+    pub fn is_back_unawares(&self, node: &'a NodeView) -> bool {
+        let digest = self.pool.and_then(Pool::digest).filter(|_| self.misses_undo(node));
+        digest.is_some_and(|digest| evidence::runs_well(node, digest).is_some())
+    }
+
+    /// How many members have had a turn at the target.
+    pub fn turns(&self) -> usize {
+        self.turns_at(|revision| self.revision().is_some_and(|it| it.digest == revision.digest))
+    }
+
+    /// Whether this many failures of the operation halt the rollout. All may have had a turn at its image long ago.
+    pub fn halts_operation(&self, failed: usize) -> bool {
+        let turns = || self.turns_at(|revision| Some(revision) == self.revision());
+        self.settings().is_some_and(|it| failed >= it.failure_threshold && it.halts(failed, turns()))
+    }
+
+    fn turns_at(&self, is_meant: impl Fn(&Revision) -> bool) -> usize {
+        let is_target = |it: Option<&Revision>| it.is_some_and(&is_meant);
+        let has_had_one = |Member { node, slot }: &&Member<'a>| {
+            slot.is_some_and(|slot| slot.committed.is_some() && is_target(slot.revision.as_ref()))
+                || self.report(node).is_some_and(|report| is_target(report.verified.as_ref()))
+        };
+        self.members.iter().filter(has_had_one).count()
+    }
+
+    /// Whether this many failed nodes halt the rollout.
+    pub fn halts(&self, failed: usize) -> bool {
+        self.settings().is_some_and(|it| failed >= it.failure_threshold && it.halts(failed, self.turns()))
     }
 
     /// Whether the pool still asks for what failed, or may have failed, in this slot.

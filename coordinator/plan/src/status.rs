@@ -5,12 +5,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use rollout_api::status::{CROWD, DEGRADED, LookupErrors, MESSAGE_LIMIT, OperationStatus, UP_TO_DATE};
-use rollout_api::status::{READY, RECONCILING, STALLED};
-use rollout_api::{Pool, PoolStatus, text};
+use rollout_api::status::{READY, RECONCILING, STALLED, Undone};
+use rollout_api::{Digest, Pool, PoolStatus, text};
 
 use crate::conditions::Verdict;
 use crate::health::NodeState;
-use crate::wait::Wait;
+use crate::wait::{Step, Wait};
 use crate::words::{self, Words};
 use crate::{Assessment, Plan, Write, lookups};
 
@@ -21,6 +21,7 @@ const LONGEST_SPACING: Duration = Duration::from_secs(30);
 /// What the nodes' faults may take of a message. The rest is for a halt and for conflicts.
 const ROOM: usize = MESSAGE_LIMIT * 3 / 4;
 const GIST: usize = 400;
+const CAUSE: usize = 1000;
 
 pub fn plan(assessment: &Assessment, stored: &PoolStatus, now: Timestamp, plan: &mut Plan) {
     let Assessment { roster, findings, ledger, offer, .. } = assessment;
@@ -33,7 +34,8 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, now: Timestamp, plan: 
         [wait @ (Wait::Resolving(_) | Wait::TagError(..))] => vec![words.sentence(wait)],
         why => [words::progress(findings)].into_iter().chain(why.iter().map(|it| words.sentence(it))).collect(),
     };
-    let is_done = up_to_date.holds && !roster.members.is_empty();
+    let is_done =
+        (up_to_date.holds || (pool.undone().is_some() && findings.is_all_updated())) && !roster.members.is_empty();
     let target = pool.revision().map_or(old.target_digest.clone(), |_| pool.digest().map(ToString::to_string));
     let is_newly_deployed = is_done && target.is_some() && target != old.deployed_digest;
     let number = |count: usize| i32::try_from(count).unwrap_or(i32::MAX);
@@ -44,17 +46,20 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, now: Timestamp, plan: 
         pull_secret: lookups::current(pool, &roster.answers.secret).and_then(|it| it.1.clone().err()),
         gates: gates.take(words::NAMES_SHOWN).collect(),
         ledger: roster.answers.ledger.clone(),
+        workloads: findings.unjudged.map(Into::into),
     };
     // The other three follow kstatus. Every agent receives them, so they are short.
     let stall = assessment.stall(&up_to_date);
     let (reason, gist) = stall.map_or((up_to_date.reason, String::new()), |(reason, wait)| (reason, words.wait(wait)));
     let gist = [if gist.is_empty() { "See the condition UpToDate".into() } else { text::clip(&gist, GIST) }];
     let like = |holds| Verdict { holds, reason, why: Vec::new() };
+    let undone = assessment.undo_now(pool, now, plan).and_then(|to| undone(words, to, &up_to_date, &degraded, now));
     let status = PoolStatus {
         observed_generation: pool.generation,
         deployed_digest: if is_newly_deployed { &target } else { &old.deployed_digest }.clone(),
         previous_digest: if is_newly_deployed { &old.deployed_digest } else { &old.previous_digest }.clone(),
-        target_digest: target,
+        target_digest: undone.as_ref().map(|it| it.to.clone()).or(target),
+        undone: undone.or(old.undone.clone()),
         last_good_digest: ledger.last_good(pool).map(ToString::to_string),
         history: if assessment.is_recorded { &ledger.history } else { &old.history }.clone(),
         observed_retry: ledger.retry.clone(),
@@ -81,6 +86,26 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, now: Timestamp, plan: 
         let (pool, version) = (pool.name.clone(), pool.version);
         plan.writes.push(Write::Status { pool, version, status: Box::new(status), spacing });
     }
+}
+
+fn undone(words: Words, to: &Digest, up_to_date: &Verdict, degraded: &Verdict, now: Timestamp) -> Option<Undone> {
+    let (pool, roster) = (words.pool, &words.assessment.roster);
+    let stop = up_to_date
+        .why
+        .iter()
+        .chain(&degraded.why)
+        .find(|wait| matches!(wait, Wait::Halt(_) | Wait::Step(_, Step::Failed(_))));
+    let faults =
+        degraded.why.iter().filter(|wait| matches!(wait, Wait::Faults(alike) if alike.iter().any(|it| it.counts)));
+    let cause = Vec::from_iter(stop.into_iter().chain(faults).map(|wait| words.wait(wait))).join(": ");
+    Some(Undone {
+        from: pool.digest()?.to_string(),
+        to: to.to_string(),
+        reference: roster.settings()?.image.as_ref()?.text.clone(),
+        retry: pool.retry.clone(),
+        since: Time(Timestamp::from_second(now.as_second()).ok()?),
+        cause: text::clip(&cause, CAUSE),
+    })
 }
 
 /// Each reason has its share of the message, so that no problem hides another.

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use rollout_api::status::{GATE_CLOSED, HALTED, INVALID_SPEC, PAUSED, RESOLVING_TAG, SLOTS_DEGRADED};
-use rollout_api::status::{STEP_FAILED, TAG_ERROR, WINDOW_CLOSED};
+use rollout_api::status::{STEP_FAILED, TAG_ERROR, UNDONE, Undone, WAITING_FOR_WORKLOADS, WINDOW_CLOSED};
 
 use crate::health::Problem;
 
@@ -15,7 +15,10 @@ pub enum Wait<'a> {
     Resolving(&'a str),
     TagError(&'a str, &'a str),
     Halt(Names<'a>),
+    Undone(&'a Undone),
+    NoUndo(NoUndo),
     Ledger(&'a str),
+    Unjudged(&'a str),
     Paused,
     NoSlots,
     NoMembers,
@@ -31,6 +34,10 @@ pub enum Wait<'a> {
     Slotless(Names<'a>),
     /// With the index of the step.
     Step(usize, Step<'a>),
+    /// A node, and what it says of a workload.
+    Suspect(&'a str, &'a str),
+    NoVerdict(Names<'a>),
+    OldAgents(Names<'a>),
     GateAnswer,
     Gate(&'a str),
     ControlPlane(ControlPlane<'a>),
@@ -45,9 +52,19 @@ pub enum Wait<'a> {
     Faults(Vec<&'a Problem<'a>>),
     Silent(Names<'a>),
     Down(Names<'a>),
+    LeftBehind(Names<'a>),
     Unheard(&'a str),
     /// With what its agent waits for, once that has taken up the revision.
     Node(&'a str, Option<&'a str>),
+}
+
+#[derive(Clone, Copy)]
+pub enum NoUndo {
+    Once,
+    Hold,
+    Operation,
+    NotTheImage,
+    NothingGood,
 }
 
 #[derive(Clone)]
@@ -82,6 +99,9 @@ impl<'a> Wait<'a> {
             Self::Resolving(_) => RESOLVING_TAG,
             Self::TagError(..) => TAG_ERROR,
             Self::Halt(_) => HALTED,
+            Self::Undone(_) => UNDONE,
+            Self::Suspect(..) => WAITING_FOR_WORKLOADS,
+            Self::OldAgents(_) => "AgentTooOld",
             Self::Paused => PAUSED,
             Self::NoSlots => "NoSlots",
             Self::SlotsDegraded(_) => SLOTS_DEGRADED,
@@ -94,7 +114,7 @@ impl<'a> Wait<'a> {
             Self::Step(..) => "WaitingForStep",
             Self::GateAnswer | Self::Gate(_) => GATE_CLOSED,
             Self::ControlPlane(_) => "WaitingForControlPlane",
-            Self::OnlyDegraded | Self::Faults(_) => "NodeDegraded",
+            Self::OnlyDegraded | Self::NoVerdict(_) | Self::Faults(_) => "NodeDegraded",
             Self::Silent(_) => "AgentNotReporting",
             _ => "RolloutInProgress",
         }

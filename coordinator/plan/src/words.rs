@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use rollout_api::report::MESSAGE_LIMIT;
 use rollout_api::settings::is_object_name;
-use rollout_api::{Pool, Reason, Slot, names, text};
+use rollout_api::{Digest, Pool, Reason, Slot, names, text};
 
 use crate::Assessment;
 use crate::health::{Findings, NodeState, Problem};
 use crate::remedy::{Image, Remedy};
 use crate::roster::Seat;
-use crate::wait::{ControlPlane, Step, Wait};
+use crate::wait::{ControlPlane, NoUndo, Step, Wait};
 
 /// How many nodes a message names for one problem, before it counts the rest.
 pub const NAMES_SHOWN: usize = 10;
@@ -50,6 +50,29 @@ impl<'a> Words<'a> {
                 let target = self.pool.revision().map(|revision| revision.short()).unwrap_or_default();
                 format!("The rollout is halted, as {target} failed on {}", some(failed))
             }
+            Wait::Undone(it) => {
+                let short =
+                    |text: &str| text.parse().map(|digest: Digest| digest.short().to_owned()).unwrap_or_default();
+                format!(
+                    "The pool has left {} for its last good image, {}: {}",
+                    short(&it.from),
+                    short(&it.to),
+                    it.cause
+                )
+            }
+            Wait::NoUndo(why) => format!("The pool does not go back by itself, as {}", no_undo(*why)),
+            Wait::LeftBehind(nodes) => format!("Agents that are too old to go back leave {} behind", some(nodes)),
+            Wait::OldAgents(nodes) => {
+                format!("Agents that are too old for failureRate stop at failureThreshold, on {}", some(nodes))
+            }
+            Wait::Suspect(node, what) => {
+                format!(
+                    "Waiting to see whether the image breaks a workload on {node} ({})",
+                    text::clip(what, MESSAGE_LIMIT)
+                )
+            }
+            Wait::NoVerdict(nodes) => format!("No other node starts while these fail on both images: {}", some(nodes)),
+            Wait::Unjudged(why) => format!("Workloads are not judged: {why}"),
             Wait::Ledger(error) => format!("No slot is offered while the pool's ledger cannot be written: {error}"),
             Wait::Paused if self.pool.paused_by_annotation => {
                 format!("The pool is paused by the annotation {}", names::PAUSED)
@@ -94,10 +117,18 @@ impl<'a> Words<'a> {
     }
 
     fn remedy(self, remedy: &Remedy) -> String {
-        let retry = self.annotate("retry", &format!("{}=$(date +%s)", names::RETRY));
+        let value = format!("{}=$(date +%s)", names::RETRY);
+        // A retry of the pool would end its undo, and so ask for the image that has failed.
+        let retry = match (self.pool.undone(), self.has_plugin) {
+            (None, _) => self.annotate("retry", &value),
+            (Some(_), true) => "`kubectl bootc-rollout retry NODE`".into(),
+            (Some(_), false) => format!("`kubectl annotate --overwrite node NODE {value}`"),
+        };
         match remedy {
             Remedy::Replace(image) => self.replace(image),
             Remedy::RetryImage => format!("try this one again with {retry}"),
+            Remedy::RetryUndone => format!("try the one that failed again with {}", self.annotate("retry", &value)),
+            Remedy::RaiseThreshold => "raise spec.rollout.failureThreshold, or give the failed nodes up".into(),
             Remedy::Repair => "repair the node".into(),
             Remedy::RepairOrGiveUp(node) => format!("repair the node, or give it up with {}", self.exclude(node)),
             Remedy::IfSilent(remedy) => format!("if it stays NotReady or silent, {}", self.remedy(remedy)),
@@ -133,6 +164,9 @@ impl<'a> Words<'a> {
         if !self.pool.is_from_git {
             return format!("set another image{which}");
         }
+        if self.pool.undone().is_some() {
+            return format!("set another image in Git{which}");
+        }
         let pause = format!("pause the pool with {}, and ", self.annotate("pause", &format!("{}=true", names::PAUSED)));
         format!("{}set another image in Git{which}", if self.pool.paused_by_annotation { "" } else { &pause })
     }
@@ -165,6 +199,16 @@ impl<'a> Words<'a> {
             Some(seat) => self.exclude(seat.holder),
             None => format!("`kubectl annotate lease -n {} {} {}=true`", names::NAMESPACE, slot.name, names::RELEASE),
         }
+    }
+}
+
+fn no_undo(why: NoUndo) -> &'static str {
+    match why {
+        NoUndo::Once => "it is on its way back already",
+        NoUndo::Hold => "health.failurePolicy is Hold",
+        NoUndo::Operation => "an operation cannot be undone",
+        NoUndo::NotTheImage => "too few of the faults are about the image",
+        NoUndo::NothingGood => "no good image is known",
     }
 }
 

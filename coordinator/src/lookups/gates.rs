@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use rollout_api::crd::{Gate, PrometheusGate};
 use rollout_api::{names, text};
+use rollout_plan::lookups::ClosedGate;
 use serde::Deserialize;
 
 use tokio::time::timeout;
@@ -42,19 +43,17 @@ struct Series {
     metric: BTreeMap<String, String>,
 }
 
-/// One sentence for each gate that is closed.
-pub async fn closed(cluster: &kube::Client, gates: &[Gate]) -> Vec<String> {
+pub async fn closed(cluster: &kube::Client, gates: &[Gate]) -> Vec<ClosedGate> {
     let verdicts = stream::iter(0..gates.len()).map(|index| async move {
         let gate = &gates[index];
         let name = text::clip(&gate.name, 63);
         let answer = timeout(DEADLINE, query(cluster, &gate.prometheus)).await;
-        match answer.unwrap_or_else(|_| Err("the query timed out".into())) {
-            Ok(None) => None,
-            Ok(Some(series)) => Some(format!("Gate {name} is closed, as its query returns {series}")),
-            Err(error) => {
-                Some(format!("Gate {name} is closed, as spec.rollout.gates[{index}] cannot be answered: {error}"))
-            }
-        }
+        let answer = answer.unwrap_or_else(|_| Err("the query timed out".into())).transpose()?;
+        let why = match &answer {
+            Ok(series) => format!("Gate {name} is closed, as its query returns {series}"),
+            Err(error) => format!("Gate {name} is closed, as spec.rollout.gates[{index}] cannot be answered: {error}"),
+        };
+        Some(ClosedGate { name: gate.name.clone(), has_series: answer.is_ok(), why })
     });
     verdicts.buffered(AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten().collect()
 }

@@ -2,6 +2,7 @@
 
 mod gates;
 mod http;
+mod pods;
 mod registry;
 mod secrets;
 
@@ -81,6 +82,13 @@ async fn answer(client: Client, insecure_registries: Arc<[String]>, Ask { stamp,
         Question::Gates(gates) => {
             let closed = gates::closed(&client, &gates).await;
             Box::new(move |answers| answers.gates = Some((stamp, closed)))
+        }
+        Question::Pods(workloads) => {
+            let found = pods::placements(&client, workloads).await;
+            if found.is_none() {
+                tokio::time::sleep(RETRY).await;
+            }
+            Box::new(move |answers| answers.pods = found.map(|found| (stamp, found)).or(answers.pods.take()))
         }
         Question::Secret(name) => {
             let result = secrets::pull_secret(&client, &name).await.map(drop);

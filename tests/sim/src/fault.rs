@@ -27,6 +27,8 @@ pub enum Fault {
     /// The agent restarts, and finds half of its record.
     TruncateRecord(usize),
     CorruptReport(usize),
+    /// The Node is NotReady until its kubelet next posts, as after an outage of the control plane.
+    Flicker(usize),
     StopApi(Time),
     BackUp,
     /// Nodes, pools, Leases and ledgers go back to the last backup, while the API server is stopped.
@@ -56,7 +58,9 @@ impl World {
                 self.machines[host].power = Power::Dead;
             }
             Fault::Trouble(host, trouble, lasts) => {
-                self.machines[host].troubles.insert(trouble);
+                let machine = &mut self.machines[host];
+                machine.troubles.insert(trouble);
+                machine.witness.troubled_until = machine.witness.troubled_until.max(now + lasts);
                 if trouble == Trouble::Partition {
                     let noticed_in = self.dice.around(secs(30));
                     self.break_watches(host, noticed_in);
@@ -81,9 +85,14 @@ impl World {
                 }
             }
             Fault::CorruptReport(host) => drop(self.change_node(host, |node| node.report = Reported::parse(Some("{")))),
+            Fault::Flicker(host) => {
+                let at = Some(crate::clock(now, Default::default()));
+                self.change_node(host, |node| (node.ready, node.ready_changed) = (false, at));
+                self.schedule(Task::Kubelet(host), secs(2));
+            }
             Fault::SilenceLookups(lasts) => self.outside.silent_until = now + lasts,
             Fault::StopApi(lasts) => {
-                self.api.is_down = true;
+                (self.api.is_down, self.history.had_outage) = (true, true);
                 (0..self.machines.len()).for_each(|host| self.break_watches(host, Time::ZERO));
                 for index in 0..self.coordinators.len() {
                     self.coordinators[index].iter_mut().for_each(|it| it.inbox.cut(now));

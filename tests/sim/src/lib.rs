@@ -10,6 +10,7 @@ mod edit;
 mod fault;
 pub mod milestone;
 pub mod model;
+pub mod odds;
 mod person;
 pub mod scale;
 pub mod search;

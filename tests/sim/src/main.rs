@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use clap::Parser;
 use sim::chaos;
+use sim::odds::Odds;
 
 /// Drives the decisions of bootc-rollout through faults, and checks its promises at every step.
 #[derive(Parser)]
@@ -29,6 +30,9 @@ struct Arguments {
     /// Count the cost of one rollout over this many nodes, without faults
     #[arg(long, value_name = "NODES", conflicts_with_all = ["seeds", "jobs", "seed"])]
     scale: Option<NonZeroUsize>,
+    /// Count how many of this many rollouts over 5,000 nodes stop, under failureRate
+    #[arg(long, value_name = "ROLLOUTS", conflicts_with_all = ["seeds", "jobs", "seed", "scale"])]
+    odds: Option<u64>,
 }
 
 fn main() -> ExitCode {
@@ -39,11 +43,37 @@ fn main() -> ExitCode {
             Err(error) => (format!("{error}\n"), false),
         },
         (_, Some(seed)) => replay(seed),
-        _ => run_all(&arguments),
+        _ => arguments.odds.map_or_else(|| run_all(&arguments), odds),
     };
     // A reader such as `head` may have gone, which changes nothing about the result.
     let _ = std::io::stdout().write_all(text.as_bytes());
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Fails if rare failures stop more than 2% of the first case, or the bad image of the last gets past its steps.
+fn odds(rollouts: u64) -> (String, bool) {
+    let good =
+        |max_unavailable| Odds { nodes: 5000, max_unavailable, failure_rate: Some("2%"), steps: &[], one_in: 1000 };
+    let cases = [
+        good("5%"),
+        good("1%"),
+        Odds { failure_rate: None, ..good("5%") },
+        Odds { steps: &["1%", "5%"], ..good("5%") },
+        Odds { steps: &["1%", "5%"], one_in: 10, ..good("5%") },
+    ];
+    let line = |it: Odds| {
+        let endings = Vec::from_iter((0..rollouts).map(|seed| it.roll_out(seed)));
+        let stopped = endings.iter().filter(|it| it.stopped_by.is_some()).count() as u64;
+        let most = endings.iter().map(|it| it.turns).max().unwrap_or(0);
+        let Odds { max_unavailable, failure_rate, steps, one_in, .. } = it;
+        let rate = failure_rate.unwrap_or("none");
+        let case =
+            format!("1 in {one_in} fails, maxUnavailable {max_unavailable}, failureRate {rate}, steps {steps:?}");
+        (format!("{case}: {stopped} of {rollouts} stop; at most {most} turns\n"), stopped, most)
+    };
+    let lines = cases.map(line);
+    let [(_, stopped, _), .., (_, _, turns)] = lines;
+    (lines.map(|it| it.0).concat(), stopped * 50 <= rollouts && turns <= 250)
 }
 
 fn replay(seed: u64) -> (String, bool) {

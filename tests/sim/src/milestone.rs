@@ -59,10 +59,19 @@ milestones! {
     AdviceFollowed,
     TimerFired,
     PanicEnded,
+    FailsOnBoth,
+    SecondTryPutOff,
+    UncordonedFirst,
+    Undone,
+    /// Of the runs with a good image, one fault and no person.
+    EndedByItself,
+    FalseVerdictExcused,
 }
 
 /// The reasons that some status has to name.
-const REASONS: [&str; 24] = [
+const REASONS: [&str; 26] = [
+    "NoVerdict",
+    "FailedInProbation",
     "ImageUnfit",
     "BootFailed",
     "RecordUnwritable",
@@ -90,7 +99,8 @@ const REASONS: [&str; 24] = [
 ];
 
 /// What `UpToDate` has to name as the thing that some pool waits for.
-const WAITS: [&str; 9] = [
+const WAITS: [&str; 10] = [
+    "WaitingForWorkloads",
     "ResolvingTag",
     "TagResolutionError",
     "NotReadyNodes",

@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use rollout_api::names;
 use rollout_api::status::UP_TO_DATE;
 
+use crate::check::asked;
 use crate::milestone::Milestone;
 use crate::model::machine::Power;
 use crate::model::workload::Budget;
@@ -51,7 +52,7 @@ impl World {
 
     fn ways_out(&self, name: &'static str) -> Vec<Edit> {
         let Some(pool) = self.api.pools.get(name) else { return Vec::new() };
-        let is_image_good = pool.digest().and_then(Image::of).is_some_and(Image::is_good);
+        let is_image_good = asked(pool).is_some_and(Image::is_good);
         let mut edits = Vec::new();
         for sentence in pool.status.conditions.iter().take(2).flat_map(|condition| condition.message.split(". ")) {
             let says = |words: &str| sentence.contains(words);
@@ -64,7 +65,7 @@ impl World {
             take(blames_image && !is_image_good, Some(Edit::SetImage(name, Image::Rescue)));
             // A good image that has halted, or whose one failed node is dead, is not advised to go on.
             let is_stuck = says("set another image") && !says(names::RETRY) && !says(names::EXCLUDED);
-            let other = if pool.digest() == Some(Image::Rescue.digest()) { Image::Fixed } else { Image::Rescue };
+            let other = if asked(pool) == Some(Image::Rescue) { Image::Fixed } else { Image::Rescue };
             take(is_stuck && is_image_good, Some(Edit::SetImage(name, other)));
             take(says(names::RETRY), Some(Edit::RetryPool(name)));
             take(says(names::RELEASE), after(names::NAMESPACE).map(Edit::ReleaseLease));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use rollout_api::crd::{Gate, ImageSpec, PrometheusGate, RolloutPoolSpec, StepSpec, WindowSpec};
+use rollout_api::crd::{Gate, ImageSpec, NodeCondition, PrometheusGate, RolloutPoolSpec, StepSpec, WindowSpec};
 use rollout_cycle::policy::Policy;
 
 use crate::check::History;
@@ -41,6 +41,9 @@ pub struct Setup {
     /// What each node runs at first.
     pub pods: Vec<App>,
     pub budget: Budget,
+    pub has_gpus: bool,
+    /// Of the coordinator.
+    pub may_list_pods: bool,
     /// Every pool of the run is made from this, but none depends on itself.
     pub spec: RolloutPoolSpec,
     /// Without one, each thing takes its usual time, and calls take none.
@@ -68,6 +71,8 @@ impl Setup {
             tag: image,
             pods,
             budget: Budget::Absent,
+            has_gpus: false,
+            may_list_pods: true,
             spec,
             seed: None,
             coarse_timers: false,
@@ -88,7 +93,12 @@ impl Setup {
 
     pub fn gate() -> Gate {
         let prometheus = PrometheusGate { url: "http://prometheus".into(), query: "unwell".into(), secret_ref: None };
-        Gate { name: "ceph".into(), prometheus }
+        Gate { name: "ceph".into(), prometheus, fail_after: None }
+    }
+
+    /// It is false on `Image::NoGpu`.
+    pub fn condition() -> NodeCondition {
+        NodeCondition { kind: "GpuHealthy".into(), status: "True".into() }
     }
 
     /// Daily, in UTC.

@@ -3,14 +3,14 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
-use rollout_api::{Fault, Reason, Slot, text};
+use rollout_api::{Fault, Reason, Slot, Target, text};
 
 use crate::Action;
 use crate::context::{Cx, Flow, wait};
-use crate::host::{Backend, Images};
+use crate::host::{Backend, Gap, Images};
 use crate::memory::Backoff;
 use crate::record::{Progress, Record};
-use crate::state::{Attempt, Cycle};
+use crate::state::{Attempt, Cycle, Found};
 use crate::steps::hooks::{self, Point, Stall};
 use crate::steps::{cordon, drain, obstacles, reboot, slots, stage};
 use crate::wait::Wait;
@@ -53,13 +53,16 @@ pub fn commit<'a>(cx: &Cx<'a>, attempt: &Attempt, timeout: Duration) -> Flow<&'a
         // It is too late to abort for this pod, and it must not be evicted.
         return wait(pod, None);
     }
-    let edit = cordon::set(node, job.drain.exclude_from_load_balancers);
+    // The agent of the next boot has to remove the label, and an old one would not.
+    let has_old_agent = cx.images.and_then(|it| it.inspection.as_ref()?.gap) == Some(Gap::OldAgent);
+    let edit = cordon::set(node, job.drain.exclude_from_load_balancers, !has_old_agent && !attempt.from_rollback);
     if edit.is_some() && !cordon::is_out(node) {
         cx.ask_cluster()?;
         let is_crowded = |goal| slots::is_over_budget(goal) || slots::crosses_zones(goal, slot);
         if cx.goal().is_none_or(|goal| is_crowded(goal) || drain::blocker(cx, goal.settings).is_some()) {
             return abort(cx);
         }
+        cx.update_attempt(|it| it.found = found(cx, attempt, slot))?;
     }
     hooks::owe_after_uncordon(cx)?;
     edit.map_or(Continue(()), |edit| Break(Action::EditNode(edit)))?;
@@ -86,6 +89,15 @@ pub fn commit<'a>(cx: &Cx<'a>, attempt: &Attempt, timeout: Duration) -> Flow<&'a
     Continue(images)
 }
 
+fn found(cx: &Cx, attempt: &Attempt, slot: &Slot) -> Found {
+    let unready = cx.pods().unwrap_or_default().iter().filter(|pod| !pod.ready);
+    let is_alone = slot.terms.only_schedulable.as_ref() == Some(&cx.memory.view.node_name);
+    Found {
+        ailing: unready.filter_map(|pod| Some(pod.judged_as()?.uid.clone())).collect(),
+        are_stranded: is_alone && (attempt.found.are_stranded || drain::has_workload(cx, &attempt.job.drain)),
+    }
+}
+
 /// Whether an abort could take back what has been staged.
 pub fn is_revocable(cx: &Cx) -> bool {
     let is_stuck = cx.images.is_none_or(|images| images.backend == Backend::Composefs && images.rollback.is_none());
@@ -100,7 +112,7 @@ fn note_blockers(cx: &Cx, attempt: &Attempt) -> Flow {
 }
 
 /// Aborts unless the pool, the slot and the host still want this attempt, and follows edits of the pool.
-fn reconsider(cx: &Cx, Attempt { job, operation, blocking_pods, .. }: &Attempt, slot: &Slot) -> Flow {
+fn reconsider(cx: &Cx, Attempt { job, operation, blocking_pods, from_rollback, .. }: &Attempt, slot: &Slot) -> Flow {
     // Slow downloads can halt a pool, and the halt ends with them. Without a backoff, the drains would go on for ever.
     if slot.is_withdrawn() && slot.degraded.is_some() && cx.host.download.is_some() {
         return give_up(cx, Fault::new(Reason::StagingFailed, "its download took longer than health.rebootTimeout"));
@@ -113,7 +125,8 @@ fn reconsider(cx: &Cx, Attempt { job, operation, blocking_pods, .. }: &Attempt, 
         return abort(cx);
     }
     let can_lock = cx.images.is_some_and(|images| images.can_lock);
-    if let Some(target) = job.target.as_ref().filter(|target| can_lock && !stage::is_trusted(cx, target)) {
+    let is_here = |it: &Target| stage::is_trusted(cx, it) || (*from_rollback && cx.is_rollback(&it.digest));
+    if let Some(target) = job.target.as_ref().filter(|target| can_lock && !is_here(target)) {
         return fail_staging(cx, stage::Failure::new(&target.digest, "something removed or replaced it"));
     }
     let is_blocked = obstacles::first(cx, goal).or_else(|| drain::blocking_pod(cx, blocking_pods)).is_some();

@@ -6,10 +6,10 @@ use rollout_api::settings::Health;
 use rollout_api::{Fault, Reason};
 
 use crate::context::{Cx, Decision, Flow, Goal, wait, wait_out};
-use crate::state::{self, Check, Cycle, Running, Service, TargetRun};
+use crate::state::{self, Check, Cycle, Lack, Running, Service, TargetRun};
 use crate::steps::health::{self, Verdict};
 use crate::steps::hooks::{self, Point};
-use crate::steps::{cordon, drain, guard};
+use crate::steps::{cordon, drain, guard, probation};
 use crate::wait::Wait;
 use crate::{Action, Uptime};
 
@@ -41,7 +41,7 @@ pub fn observed(cx: &Cx, check: &Check) -> Check {
         seen.service = Service::Undrained;
     }
     // A node that is still out costs the pool nothing more by going back, so that needs no slot.
-    let needs_slot = check.service == Service::Restored && cx.view.is_some() && cx.slot.is_none();
+    let needs_slot = check.is_in_service() && cx.view.is_some() && cx.slot.is_none();
     let is_excluded = cx.node.is_some_and(|node| node.is_excluded());
     seen.may_roll_back &= !needs_slot && !is_excluded && !matches!(seen.running, Running::Other(_));
     seen
@@ -79,12 +79,29 @@ pub fn pass(cx: &Cx, check: &Check) -> Flow<Unwell> {
             None => match return_to_service(cx, check)? {},
             Some(pending) => pending,
         },
-        Verdict::Unhealthy(why) => (why, health::daemons_excused_at(cx, check).filter(|at| cx.now < *at)),
+        Verdict::Unhealthy(why) => (why, health::daemons_excused_at(cx, &check.job.health).filter(|at| cx.now < *at)),
         Verdict::Unknown(why) => {
             return Continue(Unwell { why, counts: check.service != Service::Restored, look_again: None });
         }
     };
+    if !matches!(why, Wait::Unit(..)) && !matches!(why.lack(), None | Some(Lack::Cluster | Lack::Kubelet)) {
+        open_early(cx, check)?;
+    }
     Continue(Unwell { why, counts: true, look_again })
+}
+
+/// What the node lacks may need the pods that it has evicted, and those have nowhere else to go.
+fn open_early(cx: &Cx, check: &Check) -> Flow {
+    let has_failed_here = cx.record.cycle.failure().is_some() && check.running == Running::Target;
+    let is_up = cx.node.is_some_and(|node| health::is_ready_in_this_boot(&cx.host.boot, node));
+    if !check.before.found.are_stranded || has_failed_here || !is_up || check.service == Service::Restored {
+        return Continue(());
+    }
+    wait_out(guard::disarm(cx)?.map(guard::pending))?;
+    cx.update_check(|check| check.service = Service::Opened)?;
+    let Some(edit) = cx.node.and_then(cordon::lift) else { return Continue(()) };
+    cx.ask_node()?;
+    Break(Action::EditNode(edit))
 }
 
 fn return_to_service(cx: &Cx, check @ Check { job, .. }: &Check) -> Decision {
@@ -111,24 +128,28 @@ fn return_to_service(cx: &Cx, check @ Check { job, .. }: &Check) -> Decision {
     cx.ask_node()?;
     cx.save(|record| {
         record.failed.retain(|digest, _| Some(digest) != job.digest());
+        record.untried.retain(|digest| Some(digest) != job.digest());
+        record.probation = probation::begin(cx, check).or(record.probation.take());
         (record.cycle, record.failed_job, record.verified) = (Cycle::Idle, None, Some(job.revision.clone()));
     })
 }
 
 /// When a node that is not healthy has failed. One that has been healthy has time to recover, but not again and again.
+/// An outage of the API server gives it that time anew, since its Node and its pods can look unwell for a while after.
 pub fn deadline(cx: &Cx, check: &Check) -> Uptime {
     let Health { timeout, soak, .. } = check.job.health;
+    let anew = |start: Uptime, at_most| cx.memory.reconnected_at.clamp(start, start + at_most) + timeout;
     match cx.memory.timers.relapsed {
         _ if check.restarts >= MOST_RESTARTS => check.since,
-        Some(relapsed) => relapsed.min(check.since + soak) + timeout,
-        None => check.since + timeout,
+        Some(relapsed) => anew(relapsed.min(check.since + soak), cx.memory.downtime + timeout * MOST_RESTARTS),
+        None => anew(check.since, timeout),
     }
 }
 
 pub fn keep_cordon(cx: &Cx, check: &Check) -> Flow {
     let may_cordon = cx.slot.is_some() || cx.record.cycle.is_rolling_back();
-    let node = cx.node.filter(|node| may_cordon && check.service != Service::Restored && !node.is_excluded());
-    let Some(edit) = node.and_then(|node| cordon::set(node, check.job.drain.exclude_from_load_balancers)) else {
+    let node = cx.node.filter(|node| may_cordon && !check.is_in_service() && !node.is_excluded());
+    let Some(edit) = node.and_then(|node| cordon::set(node, check.job.drain.exclude_from_load_balancers, false)) else {
         return Continue(());
     };
     hooks::owe_after_uncordon(cx)?;

@@ -6,7 +6,7 @@ use rollout_api::{Fault, Reason, Target};
 
 use super::attempt::{self, abort, fail_staging, give_up};
 use crate::context::{Cx, Decision, Flow, wait};
-use crate::host::{Backend, Images};
+use crate::host::{Backend, Images, UnitState};
 use crate::record::{FailedJob, OPERATION_RAN, Progress, Record};
 use crate::state::{Attempt, Before, Check, Cycle, Running, Service, TargetRun};
 use crate::steps::hooks::{self, Point, Stall};
@@ -29,6 +29,8 @@ pub fn run(cx: &Cx, attempt: &Attempt, before: &Before) -> Decision {
     let mut seen = before.clone();
     health::note_starts(&cx.memory.view.pods, &mut seen.residents);
     seen.target_was_rollback &= attempt.job.digest().is_some_and(|digest| cx.is_rollback(digest));
+    let kubelet = health::KUBELETS.into_iter().find(|unit| cx.host.units.get(*unit) == Some(&UnitState::Active));
+    seen.kubelet = seen.kubelet.or(kubelet.map(Into::into));
     if seen != *before {
         return cx.enter(Cycle::Committed(attempt.clone(), seen));
     }
@@ -42,7 +44,7 @@ pub fn run(cx: &Cx, attempt: &Attempt, before: &Before) -> Decision {
     if let Some(error) = guard::arm(cx, images, &attempt.job.health)? {
         return give_up(cx, Fault::new(Reason::GuardFailed, format!("the boot guard could not be armed: {error}")));
     }
-    arm(cx, target, images, may_be_soft)?;
+    arm(cx, target, images, may_be_soft, attempt.from_rollback)?;
     Break(if may_be_soft && cx.host.has_next_root { Action::SoftReboot } else { Action::Reboot })
 }
 
@@ -97,7 +99,7 @@ fn end_operation(record: &mut Record, attempt: &Attempt, before: &Before, error:
 }
 
 /// Goes on once the next boot is the target and nothing else.
-fn arm(cx: &Cx, target: &Target, images: &Images, may_be_soft: bool) -> Flow {
+fn arm(cx: &Cx, target: &Target, images: &Images, may_be_soft: bool, from_rollback: bool) -> Flow {
     let digest = &target.digest;
     stage::note_if_booted(cx, target, images)?;
     let op = if stage::is_trusted(cx, target) {
@@ -109,7 +111,7 @@ fn arm(cx: &Cx, target: &Target, images: &Images, may_be_soft: bool) -> Flow {
         }
     } else if stage::is_half_staged(cx, digest) {
         return fail_staging(cx, stage::Failure::new(digest, "its download was cut short"));
-    } else if images.backend == Backend::Composefs && cx.is_rollback(digest) {
+    } else if (from_rollback || images.backend == Backend::Composefs) && cx.is_rollback(digest) {
         // composefs refuses to stage the image of its rollback entry.
         if images.rollback_queued && images.staged.is_none() {
             return Continue(());

@@ -3,27 +3,31 @@
 use rollout_api::{Fault, Pool};
 
 use super::check::{self, Unwell};
-use super::rolling_back;
-use crate::context::{Cx, Decision, no_later_than, wait};
+use super::{control, rolling_back};
+use crate::context::{Cx, Decision, Goal, no_later_than, wait};
 use crate::queue;
 use crate::state::{Check, Cycle, Running, Service};
 use crate::steps::{cordon, hooks, slots};
 use crate::wait::Wait;
 
 pub fn run(cx: &Cx, check: &Check, fault: &Fault) -> Decision {
+    let compare_again = control::compare(cx, check, fault)?;
     check::keep_up(cx, check)?;
     if cx.record.cycle.open_check().is_none() && !cx.node.is_some_and(cordon::is_out) {
-        return in_service_on_another_image(cx);
+        return no_later_than(compare_again, in_service_on_another_image(cx));
     }
     let Unwell { why, counts, look_again } = check::pass(cx, check)?;
     if counts && check.running == Running::Target {
-        if check.service == Service::Restored {
+        if check.is_in_service() {
             return cx.enter(Cycle::Failed(Check { service: Service::Undrained, ..check.clone() }, fault.clone()));
         }
         rolling_back::start(cx, check, fault)?;
     }
     check::keep_cordon(cx, check)?;
-    if let Some(goal) = cx.work() {
+    let look_again = look_again.into_iter().chain(compare_again).min();
+    // That try would fail for the same cause.
+    let is_too_early = |goal: &Goal| goal.image.is_some_and(|target| cx.record.untried.contains(&target.digest));
+    if let Some(goal) = cx.work().filter(|goal| !is_too_early(goal)) {
         return no_later_than(look_again, queue::advance(cx, goal));
     }
     queue::give_up_claim(cx)?;

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use rollout_api::{Pool, Slot};
+use rollout_api::{Pool, Revision, Slot};
 
 use crate::context::{Cx, Decision, Flow, wait};
 use crate::record::OPERATION_RAN;
@@ -44,8 +44,9 @@ fn close(cx: &Cx) -> Flow {
         if let Some(slot) = cx.memory.view.slots.iter().find(is_unsure).filter(|_| cx.record.claim.is_none()) {
             return wait(Wait::DoubtfulSlot(slot.name.clone()), None);
         }
-        // With no claim, nothing says how the cycle that left these marks ended.
-        if cx.record.claim.is_none() && cordon::is_ours(node) && !health::is_ready_in_this_boot(&cx.host.boot, node) {
+        // With no claim or no record, nothing says how the cycle that left these marks ended.
+        let is_unknown = cx.record.claim.is_none() || cx.record.lost.is_some();
+        if is_unknown && cordon::is_ours(node) && !health::is_ready_in_this_boot(&cx.host.boot, node) {
             return wait(Wait::NodeReadyToUncordon, None);
         }
         // A cordon whose reply was lost can land after the hooks of its cycle have run.
@@ -58,7 +59,9 @@ fn close(cx: &Cx) -> Flow {
     let Some(slot) = cx.slot else { return Continue(()) };
     // A commit that was called off was no turn in the pool's steps, unless the operation had run by then.
     let has_run = cx.record.ran.contains(OPERATION_RAN);
-    let was_tried = |it| has_run || cx.record.verified.as_ref() == Some(it) || cx.record.failure(it).is_some();
+    let has_verdict = |it| cx.record.verified.as_ref() == Some(it) || cx.record.failure(it).is_some();
+    let is_untried = |it: &Revision| it.digest.as_ref().is_some_and(|it| cx.record.untried.contains(it));
+    let was_tried = |it| has_run || has_verdict(it) || is_untried(it);
     let spent_by = slot.spent_by.clone().filter(|_| slot.revision.as_ref().is_some_and(was_tried));
     Break(Action::WriteSlot(Slot { spent_by, ..slot.released() }))
 }

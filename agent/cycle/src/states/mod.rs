@@ -1,9 +1,10 @@
-//! A file for each variant of `Cycle`. `attempt` has what those before the reboot share, and `check` and
+//! A file for each variant of `Cycle`. `attempt` has what those before the reboot share, and `check`, `control` and
 //! `guarding` what those after it do.
 
 pub mod attempt;
 pub mod check;
 pub mod committed;
+pub mod control;
 pub mod disarming;
 pub mod draining;
 pub mod failed;

@@ -3,6 +3,7 @@
 use rollout_api::{Fault, Reason, text};
 
 use super::check::{self, MOST_RESTARTS, Unwell};
+use super::control;
 use crate::context::{Cx, Decision, Goal, no_later_than, wait};
 use crate::queue;
 use crate::record::FailedJob;
@@ -23,7 +24,8 @@ pub fn run(cx: &Cx, check: &Check) -> Decision {
             (_, Service::Restored) => format!("did not stay healthy through its soak, and waited for {why}"),
             _ => format!("waited {} for {why}", text::span(check.job.health.timeout)),
         };
-        return fail(cx, check, Fault::new(reason, format!("on {}, {how}", check.job.revision.short())));
+        let check = Check { lack: why.lack().filter(|_| check.restarts < MOST_RESTARTS), ..check.clone() };
+        return fail(cx, &check, Fault::new(reason, format!("on {}, {how}", check.job.revision.short())));
     }
     check::keep_cordon(cx, check)?;
     queue::give_up_claim(cx)?;
@@ -46,6 +48,13 @@ fn missed_target(cx: &Cx, check: &Check, run: TargetRun) -> Decision {
             return no_later_than(Some(deadline), queue::advance(cx, goal));
         }
     }
+    if run == TargetRun::OneTryLeft {
+        return control::no_verdict(
+            cx,
+            check,
+            format!("the host did not come up on {target}, and its second try is to come"),
+        );
+    }
     if let Some(cause) = &check.failed_boot {
         let message = format!("{target} did not come up, and the boot loader went back; {cause}");
         return fail(cx, check, Fault::new(Reason::BootFailed, message));
@@ -56,13 +65,11 @@ fn missed_target(cx: &Cx, check: &Check, run: TargetRun) -> Decision {
 }
 
 fn fail(cx: &Cx, check: &Check, fault: Fault) -> Decision {
-    let mut check = check.clone();
-    check.give_up_second_try();
     cx.save(|record| {
         match check.job.digest() {
             Some(digest) => drop(record.failed.insert(digest.clone(), fault.clone())),
             None => record.failed_job = Some(FailedJob { revision: check.job.revision.clone(), fault: fault.clone() }),
         }
-        record.cycle = Cycle::Failed(check, fault);
+        record.cycle = Cycle::Failed(check.clone(), fault);
     })
 }

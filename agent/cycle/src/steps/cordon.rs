@@ -23,7 +23,7 @@ enum Cordon {
     /// It was there before. An unreadable annotation counts as this, so that no cordon is lifted on a guess.
     #[default]
     Theirs,
-    /// Back in service, and still protected from autoscalers.
+    /// Back in service, and still protected from autoscalers and remediation.
     Lifted,
 }
 
@@ -45,7 +45,7 @@ pub fn is_out(node: &NodeView) -> bool {
 }
 
 /// The patch that cordons and protects the node, unless that is done.
-pub fn set(node: &NodeView, exclude_from_load_balancers: bool) -> Option<NodeEdit> {
+pub fn set(node: &NodeView, exclude_from_load_balancers: bool, from_remediation: bool) -> Option<NodeEdit> {
     let old = marks(node);
     let mut new = old.clone().unwrap_or_default();
     let mut edit = NodeEdit { version: node.version, ..NodeEdit::default() };
@@ -61,9 +61,13 @@ pub fn set(node: &NodeView, exclude_from_load_balancers: bool) -> Option<NodeEdi
             edit.annotations.insert(key.into(), Some("true".into()));
         }
     }
-    if exclude_from_load_balancers && !node.labels.contains_key(names::NO_LOAD_BALANCERS) {
-        new.labels.insert(names::NO_LOAD_BALANCERS.into(), None);
-        edit.labels.insert(names::NO_LOAD_BALANCERS.into(), Some("true".into()));
+    for (is_wanted, key) in
+        [(exclude_from_load_balancers, names::NO_LOAD_BALANCERS), (from_remediation, names::NO_REMEDIATION)]
+    {
+        if is_wanted && !node.labels.contains_key(key) {
+            new.labels.insert(key.into(), None);
+            edit.labels.insert(key.into(), Some("true".into()));
+        }
     }
     let changes = edit.unschedulable.is_some() || !edit.annotations.is_empty() || !edit.labels.is_empty();
     (changes || old.as_ref() != Some(&new)).then(|| with_marks(edit, Some(&new)))
@@ -80,6 +84,7 @@ pub fn lift(node: &NodeView) -> Option<NodeEdit> {
 pub fn restore(node: &NodeView) -> Option<NodeEdit> {
     let mut marks = marks(node)?;
     let mut edit = back_in_service(node, &mut marks);
+    edit.labels.extend(marks.labels.remove_entry(names::NO_REMEDIATION));
     edit.annotations = marks.annotations;
     edit.annotations.retain(|key, _| node.annotations.get(key).is_some_and(|value| value == "true"));
     Some(with_marks(edit, None))
@@ -87,8 +92,7 @@ pub fn restore(node: &NodeView) -> Option<NodeEdit> {
 
 fn back_in_service(node: &NodeView, marks: &mut Marks) -> NodeEdit {
     let was_ours = std::mem::replace(&mut marks.cordon, Cordon::Lifted) == Cordon::Ours;
-    let mut labels = std::mem::take(&mut marks.labels);
-    labels.retain(|key, _| key == names::NO_LOAD_BALANCERS);
+    let labels = marks.labels.remove_entry(names::NO_LOAD_BALANCERS).into_iter().collect();
     NodeEdit { version: node.version, unschedulable: was_ours.then_some(false), labels, ..NodeEdit::default() }
 }
 

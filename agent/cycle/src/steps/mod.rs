@@ -6,6 +6,8 @@ pub mod guard;
 pub mod health;
 pub mod hooks;
 pub mod obstacles;
+pub mod probation;
 pub mod reboot;
 pub mod slots;
 pub mod stage;
+pub mod suspects;

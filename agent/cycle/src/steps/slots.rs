@@ -14,8 +14,9 @@ pub fn is_halted(goal: Goal) -> bool {
     status.is_some_and(|condition| condition.reason == HALTED) || slots_halt(goal)
 }
 
-fn slots_halt(Goal { view, pool, settings, .. }: Goal) -> bool {
-    view.slots.iter().filter(|slot| slot.counts_against(pool)).count() >= settings.failure_threshold
+fn slots_halt(goal @ Goal { view, pool, settings, .. }: Goal) -> bool {
+    let turns = usize::try_from(pool.status.updated_count).unwrap_or(0) + held(goal);
+    settings.halts(view.slots.iter().filter(|slot| slot.counts_against(pool)).count(), turns)
 }
 
 /// Whether some held slot keeps this node from taking one that is free.

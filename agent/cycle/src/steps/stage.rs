@@ -57,7 +57,15 @@ pub fn follow_download(cx: &Cx, is_wanted: impl Fn(&Staging) -> bool) -> Flow<Op
 
 /// Whether a cycle can start: the target is staged, or will be staged after the commit.
 pub fn is_ready(cx: &Cx, target: &Target) -> bool {
-    cx.host.download.is_none() && cx.images.is_some_and(|images| !images.can_lock || is_trusted(cx, target))
+    let is_here = |images: &Images| !images.can_lock || is_trusted(cx, target) || is_way_back(cx, target);
+    cx.host.download.is_none() && cx.images.is_some_and(is_here)
+}
+
+/// Whether the pool goes back to what is still bootc's rollback entry.
+pub fn is_way_back(cx: &Cx, target: &Target) -> bool {
+    cx.pool.is_some_and(|pool| pool.undone().is_some())
+        && cx.is_rollback(&target.digest)
+        && !cx.is_staged(&target.digest)
 }
 
 /// Staged as the pool demands, and not by a switch of ours that failed or was cut short.

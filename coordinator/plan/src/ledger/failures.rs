@@ -1,7 +1,8 @@
 //! Which failures are held against an image, and what answers one.
 
+use jiff::Timestamp;
 use rollout_api::status::FailedNode;
-use rollout_api::{Digest, NodeView, Pool, Reason, Report, Retry, Version, text};
+use rollout_api::{Digest, NodeView, Phase, Pool, Reason, Report, Retry, Version, text};
 use serde::{Deserialize, Serialize};
 
 use super::{Ledger, Suspect, retry_of};
@@ -24,6 +25,9 @@ pub struct Failure {
     pub uid: Option<String>,
     pub version: Version,
     pub retry: Option<String>,
+    /// When it was entered, if that is known.
+    #[serde(default)]
+    pub at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -40,7 +44,7 @@ impl Failure {
     fn new(name: &str, node: Option<&NodeView>, reason: &Reason, stage: Stage) -> Self {
         let reason = text::clip(&reason.to_string(), LONGEST_REASON).as_str().into();
         let (uid, version) = (node.map(|it| it.uid.clone()), node.map_or(0, |it| it.version));
-        Self { node: text::clip(name, 253), reason, stage, uid, version, retry: retry_of(node) }
+        Self { node: text::clip(name, 253), reason, stage, uid, version, retry: retry_of(node), at: None }
     }
 
     pub(super) fn recalled(failed: &FailedNode, node: Option<&NodeView>) -> Self {
@@ -57,12 +61,20 @@ impl Failure {
         if let Some(node) = node.filter(|node| !is_same || node.version >= self.version) {
             let retry = retry_of(Some(node)).filter(|retry| Some(retry) != self.retry.as_ref());
             let has_verified = |it: &Report| it.verified.as_ref().and_then(|it| it.digest.as_ref()) == Some(digest);
-            let has_passed = evidence::runs_well(node, digest).is_some_and(|it| is_same || has_verified(it));
-            if has_passed || (is_target && retry.is_some()) {
+            let on_image = evidence::runs_well(node, digest);
+            let is_doubted = |it: &Report| self.reason == Reason::FailedInProbation && it.doubts(digest).is_some();
+            let has_passed = on_image.is_some_and(|it| (is_same || has_verified(it)) && !is_doubted(it));
+            // Its report says the same until the next try has failed too.
+            let is_on_trial = |it: &Report| {
+                matches!(it.phase, Phase::Rebooting | Phase::Verifying)
+                    || seat.is_some_and(|it| it.slot.committed.is_some())
+            };
+            let is_taken_back = node.report.get().is_some_and(|it| it.untried.contains(digest) && !is_on_trial(it));
+            if has_passed || is_taken_back || (is_target && retry.is_some()) {
                 return false;
             }
             self.retry = retry.or(self.retry.take());
-            if is_same && node.version > self.version && evidence::is_in_service(node) {
+            if is_same && node.version > self.version && evidence::is_in_service(node) && on_image.is_none() {
                 match node.report.get().filter(|_| self.stage == Stage::Missing) {
                     Some(report) if !report.failed.contains(digest) => return seat.is_some(),
                     _ => self.stage = Stage::Back,
@@ -70,13 +82,26 @@ impl Failure {
             }
         }
         // Machines that die and are removed would otherwise add up against an image that all have run.
-        let is_removed = is_good && node.is_none() && self.reason == Reason::NotReadyAfterUpdate;
+        let is_removed = is_good && node.is_none() && is_relapse(&self.reason);
         self.stage == Stage::Back || !(is_released || is_removed || node.is_some_and(NodeView::is_excluded))
     }
 }
 
+/// The node had passed Verify.
+fn is_relapse(reason: &Reason) -> bool {
+    matches!(reason, Reason::NotReadyAfterUpdate | Reason::FailedInProbation)
+}
+
 impl Ledger {
-    pub(super) fn follow_failures(&mut self, roster: &Roster, pool: &Pool, findings: &Findings, threshold: usize) {
+    pub(super) fn follow_failures(
+        &mut self,
+        roster: &Roster,
+        pool: &Pool,
+        findings: &Findings,
+        gate: Option<&str>,
+        now: Timestamp,
+    ) {
+        let threshold = roster.settings().map_or(1, |settings| settings.failure_threshold);
         if let Some(digest) = pool.digest().filter(|digest| self.suspect(Some(digest)).is_none()) {
             self.suspects.insert(0, Suspect { digest: digest.clone(), halted: false, failures: Vec::new() });
         }
@@ -84,16 +109,21 @@ impl Ledger {
             let (is_target, is_good, before) =
                 (Some(&*digest) == pool.digest(), self.good.contains(digest), failures.len());
             failures.retain_mut(|failure| failure.follow(roster, digest, is_target, is_good));
-            *halted &= failures.len() >= before.min(threshold);
+            *halted &= failures.len() >= before
+                || if is_target { roster.halts(failures.len()) } else { failures.len() >= threshold };
+            let gate = gate.filter(|_| is_target).map(|name| format!("gate/{name}"));
+            failures.splice(..0, gate.map(|name| Failure::new(&name, None, &Reason::GateFailed, Stage::Back)));
             let shown = is_target.then(|| shown(roster, pool, findings, digest, is_good));
             for mut new in shown.into_iter().flatten() {
                 match failures.iter_mut().find(|known| known.node == new.node) {
                     Some(known) if known.stage < new.stage => (known.stage, known.reason) = (new.stage, new.reason),
                     Some(_) => {}
-                    None => failures.extend(new.follow(roster, digest, true, is_good).then_some(new)),
+                    None => failures
+                        .extend(new.follow(roster, digest, true, is_good).then_some(Failure { at: Some(now), ..new })),
                 }
             }
-            *halted |= is_target && failures.len() >= threshold;
+            *halted |= (is_target && roster.halts(failures.len()))
+                || failures.iter().any(|it| it.reason == Reason::GateFailed);
             failures.truncate(if is_target { MOST_FAILURES } else { MOST_FAILURES_OF_OTHERS });
         }
         self.suspects.retain(|it| !it.failures.is_empty());
@@ -110,8 +140,9 @@ fn shown(roster: &Roster, pool: &Pool, findings: &Findings, digest: &Digest, is_
     let reported = findings.problems.iter().filter(|it| it.counts).filter_map(|problem| {
         let node = roster.node(problem.node)?;
         let is_unanswered = !Retry::of(pool, node).asked_since(&node.report.get()?.retry);
-        let has_failed = (problem.has_failed && is_unanswered) || problem.reason == Reason::NotReadyAfterUpdate;
-        let stage = if evidence::is_in_service(node) { Stage::Back } else { Stage::Down };
+        let has_failed = (problem.has_failed && is_unanswered) || is_relapse(&problem.reason);
+        let stage =
+            if evidence::is_in_service(node) && !is_relapse(&problem.reason) { Stage::Back } else { Stage::Down };
         has_failed.then(|| Failure::new(problem.node, Some(node), &problem.reason, stage))
     });
     let marked = |seat: &Seat| {

@@ -10,7 +10,7 @@ use rollout_api::{Digest, Report, Revision};
 use super::{Ledger, Stage};
 use crate::evidence;
 use crate::health::{Findings, NodeState};
-use crate::roster::Roster;
+use crate::roster::{Member, Roster};
 
 /// Of revisions, of good digests, and of the failed nodes of one revision.
 const KEPT: usize = 10;
@@ -21,12 +21,12 @@ impl Ledger {
             return;
         }
         // A machine that is off cannot take part. One that is in its reboot does.
-        let taking_part = || {
-            let states = findings.of(roster);
-            states.filter(|(it, is)| it.node.ready || (it.slot.is_some() && *is != NodeState::Degraded))
-        };
+        let taking_part = || findings.of(roster).filter(|(it, _)| it.node.ready || it.slot.is_some());
         let has_witness = roster.members.iter().any(|it| it.node.ready);
-        let is_complete = has_witness && taking_part().all(|(_, is)| is == NodeState::UpToDate);
+        // A holder that is lost keeps no rollout from ending, but it has a say in where an undo would take it.
+        let is_through =
+            |(it, is): (&Member, _)| is == NodeState::UpToDate || (!it.node.ready && is == NodeState::Degraded);
+        let is_complete = has_witness && taking_part().all(is_through);
         if let Some(reports) =
             taking_part().map(|(it, _)| roster.report(it.node)).collect::<Option<Vec<_>>>().filter(|_| has_witness)
         {
@@ -44,6 +44,7 @@ impl Ledger {
             self.history
                 .insert(0, Rollout { digest, operation, started_at, ended_at: None, outcome, failed: Vec::new() });
             self.history.truncate(KEPT);
+            self.gates.clear();
         }
         let outcome = match self.history[0].outcome {
             _ if self.is_halted(revision.digest.as_ref()) => Outcome::Halted,

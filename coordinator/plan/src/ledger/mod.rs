@@ -1,7 +1,10 @@
 //! What a pool remembers of its images. It outlasts the slots, the reports and the pool's own object.
 
 mod failures;
+mod gates;
 mod history;
+
+use std::collections::BTreeMap;
 
 use rollout_api::status::{Outcome, Rollout};
 use rollout_api::{Digest, NodeView, Pool, Version, names};
@@ -24,6 +27,8 @@ pub struct Ledger {
     pub history: Vec<Rollout>,
     pub good: Vec<Digest>,
     pub suspects: Vec<Suspect>,
+    /// The gates with `failAfter`, by name, as they have been in the newest revision.
+    gates: BTreeMap<String, gates::State>,
 }
 
 /// A digest on which some node has failed.
@@ -85,7 +90,9 @@ impl Ledger {
         self.suspects.retain(|it| !is_retry || Some(&it.digest) != pool.digest());
         self.retry = pool.retry.clone().or(self.retry.take());
         self.pool_uid.clone_from(&pool.uid);
-        self.follow_failures(roster, pool, findings, settings.failure_threshold);
+        self.gates.retain(|name, _| !is_retry && settings.rules.fail_after.contains_key(name));
+        let failed_gate = self.follow_gates(roster, pool, now);
+        self.follow_failures(roster, pool, findings, failed_gate, now);
         self.follow_history(roster, revision, findings, now);
     }
 
@@ -103,13 +110,17 @@ impl Ledger {
     }
 
     pub fn last_good(&self, pool: &Pool) -> Option<&Digest> {
-        self.good.iter().find(|digest| Some(*digest) != pool.digest() && !self.is_halted(Some(digest)))
+        let asked = pool.undone().map_or(pool.digest().cloned(), |undone| undone.from.parse().ok());
+        self.good.iter().find(|digest| Some(*digest) != asked.as_ref() && !self.is_halted(Some(digest)))
     }
 
     /// Whether the pool has yet to arrive at an image that it has had before, and on which nothing has failed.
     pub fn is_going_back(&self, pool: &Pool, is_stalled: bool) -> bool {
         let is_under_way = is_stalled || self.history.first().is_some_and(|it| it.outcome == Outcome::InProgress);
-        is_under_way && pool.digest().is_some_and(|it| self.good.contains(it)) && self.suspect(pool.digest()).is_none()
+        is_under_way
+            && pool.undone().is_none()
+            && pool.digest().is_some_and(|it| self.good.contains(it))
+            && self.suspect(pool.digest()).is_none()
     }
 }
 

@@ -54,7 +54,7 @@ pub fn narrow<'a>(Facts { cluster, roster, findings, .. }: Facts<'_, 'a>, offer:
         // A pool with nobody ready for the slot must leave it to the others.
         if able.any(|node| roster.is_staged(node)) {
             let node = offer.terms.node.clone().or(turn.down.first().map(|name| (*name).into()));
-            turn.terms = Some(Terms { single_use: true, zone: None, node });
+            turn.terms = Some(Terms { single_use: true, zone: None, node, ..offer.terms.clone() });
         }
         ControlPlane::Next(behind.iter().map(|node| node.name.as_str()).collect())
     };

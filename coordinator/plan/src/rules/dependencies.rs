@@ -16,6 +16,8 @@ pub fn narrow<'a>(Facts { cluster, pool, settings, .. }: Facts<'_, 'a>, offer: &
         let state = other.status.condition(UP_TO_DATE).filter(|it| it.observed_generation == Some(other.generation));
         if let Some(path) = path(&cluster.pools, other, &pool.name, &mut Vec::new()) {
             offer.refuse(format!("{field}: the pools wait for each other: {} -> {path}", pool.name));
+        } else if pool.undone().is_some() {
+            // The way back waits for no other pool.
         } else if state.is_none_or(|it| it.status != "True") {
             offer.hold_back(Wait::Dependency(name));
         } else if dependency.same_image && other.digest() != pool.digest() {

@@ -4,16 +4,14 @@ use std::time::Duration;
 
 use super::{Facts, Offer};
 use crate::Plan;
-use crate::lookups::{self, Question, Stamp};
+use crate::lookups::{self, Question, Stamp, VALID_FOR};
 use crate::wait::Wait;
 
 const INTERVAL: Duration = Duration::from_secs(5);
-/// Longer than the interval and a query's deadline together.
-const VALID_FOR: Duration = Duration::from_secs(30);
 
 pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>, plan: &mut Plan) {
-    let Facts { roster, findings, pool, settings, now, .. } = facts;
-    let gates = &settings.rules.gates;
+    let Facts { roster, findings, ledger, pool, now, .. } = facts;
+    let gates = pool.gates();
     if gates.is_empty() {
         return;
     }
@@ -26,16 +24,16 @@ pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>, plan: &mut Plan) 
     let is_needed = offer.closed.is_none() && !findings.is_all_updated();
     offer.undecided |= is_outdated;
     // After the clock is set back, an old answer would count again when its time comes round.
-    if is_needed || is_outdated || last.is_some_and(|(stamp, _)| stamp.at > now) {
+    if is_needed || is_outdated || ledger.heeds_gates(pool, now) || last.is_some_and(|(stamp, _)| stamp.at > now) {
         let stamp = Stamp::new(pool, now, after);
-        plan.ask(pool, stamp, since_release, INTERVAL, Question::Gates(gates.clone()));
+        plan.ask(pool, stamp, since_release, INTERVAL, Question::Gates(gates.to_vec()));
     }
-    match last.filter(|(stamp, _)| stamp.at <= now && now < stamp.at + VALID_FOR) {
+    match lookups::recent(pool, &roster.answers.gates, now) {
         _ if !is_needed => offer.held_back = true,
         None => offer.hold_back(Wait::GateAnswer),
         Some((stamp, closed)) => {
             plan.wake_at(stamp.at + VALID_FOR);
-            closed.iter().for_each(|why| offer.hold_back(Wait::Gate(why)));
+            closed.iter().for_each(|gate| offer.hold_back(Wait::Gate(&gate.why)));
         }
     }
 }

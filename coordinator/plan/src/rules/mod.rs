@@ -4,6 +4,7 @@ pub mod control_plane;
 mod dependencies;
 mod gates;
 mod steps;
+mod verdicts;
 mod zones;
 
 use jiff::Timestamp;
@@ -11,9 +12,10 @@ use rollout_api::report::WaitReason;
 use rollout_api::slot::Terms;
 use rollout_api::status::{self, StepsStatus};
 use rollout_api::window::State;
-use rollout_api::{NodeView, Pool, Report, Settings};
+use rollout_api::{NodeView, Pool, Report, Settings, names};
 
 use crate::health::Findings;
+use crate::ledger::Ledger;
 use crate::roster::Roster;
 use crate::wait::Wait;
 use crate::{Cluster, Plan, lookups};
@@ -56,6 +58,7 @@ pub struct Facts<'r, 'a> {
     pub cluster: &'r Cluster<'a>,
     pub roster: &'r Roster<'a>,
     pub findings: &'r Findings<'a>,
+    pub ledger: &'r Ledger,
     pub pool: &'a Pool,
     pub settings: &'a Settings,
     pub now: Timestamp,
@@ -65,6 +68,7 @@ pub fn narrow<'a>(
     cluster: &Cluster<'a>,
     roster: &Roster<'a>,
     findings: &Findings<'a>,
+    ledger: &Ledger,
     is_halted: bool,
     now: Timestamp,
     plan: &mut Plan,
@@ -76,9 +80,13 @@ pub fn narrow<'a>(
             return Offer { closed: Some(status::INVALID_SPEC), invalid: Some(error.clone()), ..Offer::default() };
         }
     };
-    let facts = Facts { cluster, roster, findings, pool, settings, now };
+    let facts = Facts { cluster, roster, findings, ledger, pool, settings, now };
     let allowed = roster.allowed().min(roster.members.len().max(MOST_SPARE_SLOTS));
     let mut offer = Offer { allowed, turns: usize::MAX, ..Offer::default() };
+    // An agent that knows no undo follows a tag back, but still goes by the steps and gates of the spec.
+    offer.terms.single_use =
+        pool.undone().is_some() && !(settings.rules.steps.is_empty() && settings.rules.gates.is_empty());
+    offer.terms.only_schedulable = only_schedulable(cluster);
     pull_secret(facts, &mut offer);
     stop(facts, is_halted, &mut offer);
     window(facts, &mut offer, plan);
@@ -86,6 +94,7 @@ pub fn narrow<'a>(
     offer.awaits_dependency = offer.held_back;
     roster.answers.ledger.iter().for_each(|error| offer.hold_back(Wait::Ledger(error)));
     nodes_that_are_out(facts, &mut offer);
+    verdicts::narrow(facts, &mut offer, plan);
     steps::narrow(facts, &mut offer, plan);
     gates::narrow(facts, &mut offer, plan);
     control_plane::narrow(facts, &mut offer);
@@ -113,6 +122,16 @@ impl<'a> Offer<'a> {
         self.closed = Some(status::INVALID_SPEC);
         self.invalid.get_or_insert(error);
     }
+}
+
+/// What a cycle or an outage does to a Node passes, and so does not count.
+fn only_schedulable(cluster: &Cluster) -> Option<String> {
+    let mut open = cluster.nodes.iter().filter(|node| {
+        let is_tainted = node.taints.iter().any(|key| !key.starts_with("node.kubernetes.io/"));
+        cluster.nodes.len() == 1
+            || !(is_tainted || (node.unschedulable && !node.annotations.contains_key(names::CORDON)))
+    });
+    open.next().filter(|_| open.next().is_none()).map(|node| node.name.clone())
 }
 
 fn pull_secret(Facts { roster, pool, settings, .. }: Facts, offer: &mut Offer) {

@@ -58,25 +58,34 @@ pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>, plan: &mut Plan) 
 
 /// When the last of these nodes became Ready, or what is wrong with them.
 fn healthy_since<'a>(facts: Facts<'_, 'a>, nodes: &BTreeSet<&'a str>) -> Result<Timestamp, Step<'a>> {
-    let Facts { roster, findings, now, .. } = facts;
+    let Facts { roster, findings, settings, now, .. } = facts;
     let (mut gone, mut unwell, mut recovered) = (Vec::new(), Vec::new(), Timestamp::UNIX_EPOCH);
+    let is_doubted = |name| findings.open.iter().any(|it| it.node == name);
     for name in nodes.iter().copied() {
         match roster.position(name).map(|index| (roster.members[index].node, findings.states[index])) {
             None => gone.push(name),
             // A slot that is still held in this name belongs to an earlier Node, which never finished its turn.
-            Some((node, NodeState::UpToDate)) if node.ready && roster.seats.iter().all(|seat| seat.holder != name) => {
+            Some((node, NodeState::UpToDate))
+                if node.ready && !is_doubted(name) && roster.seats.iter().all(|seat| seat.holder != name) =>
+            {
                 recovered = recovered.max(node.ready_changed.filter(|at| *at <= now).unwrap_or_default());
             }
             Some(_) => unwell.push(name),
         }
     }
+    let failed = findings.problems.iter().filter(|it| it.counts && unwell.contains(&it.node)).map(|it| it.node);
+    let failed: Vec<&str> = failed.collect();
+    if !failed.is_empty() && !settings.rules.tolerates(failed.len(), nodes.len()) {
+        return Err(Step::Failed(failed));
+    }
+    unwell.retain(|name| !failed.contains(name));
     if !unwell.is_empty() {
-        let failed = findings.problems.iter().filter(|it| it.counts && unwell.contains(&it.node)).map(|it| it.node);
-        if let failed @ [_, ..] = failed.collect::<Vec<_>>().as_slice() {
-            return Err(Step::Failed(failed.to_vec()));
-        }
-        let is_working = |name: &&str| roster.seats.iter().any(|it| it.holder == *name && it.slot.degraded.is_none());
-        return Err(if unwell.iter().all(is_working) { Step::Working(unwell) } else { Step::Unwell(unwell) });
+        let is_working = |name| roster.seats.iter().any(|it| it.holder == name && it.slot.degraded.is_none());
+        return Err(if unwell.iter().all(|name| is_working(*name) || is_doubted(name)) {
+            Step::Working(unwell)
+        } else {
+            Step::Unwell(unwell)
+        });
     }
     // An autoscaler removes a node now and then. But a canary that remediation removed is no sign of health.
     if gone.len() * 2 >= nodes.len() {

@@ -47,12 +47,13 @@ pub fn run(cluster: &Cluster, roster: &Roster, pool: &Pool, now: Timestamp, fore
 impl Stage {
     /// The members come first in `nodes`, in the roster's order.
     fn set(cluster: &Cluster, roster: &Roster, pool: &Pool, forecast: &Forecast) -> Self {
-        let mut pool = pool.clone();
+        let (is_undone, mut pool) = (pool.undone().is_some(), pool.clone());
         if let Ok(settings) = &mut pool.settings {
             settings.paused = false;
             settings.image.iter_mut().for_each(|image| image.secret = None);
             settings.rules.windows.clear();
             settings.rules.gates.clear();
+            settings.rules.undoes &= is_undone;
             settings.rules.depends_on.clear();
             settings.rules.steps.iter_mut().for_each(|step| step.pause = Duration::ZERO);
         }

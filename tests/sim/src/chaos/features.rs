@@ -1,7 +1,9 @@
 //! The optional parts of a pool and of a host, and what people do with them.
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use rollout_api::crd::{Dependency, NotReadyNodes, RebootPolicy, SecretRef, SignaturePolicy, StepSpec, TagPolicy};
+use rollout_api::crd::{
+    Dependency, NotReadyNodes, OnHalt, RebootPolicy, SecretRef, SignaturePolicy, StepSpec, TagPolicy,
+};
 
 use super::menu::Menu;
 use crate::model::units::{operation, with_hooks};
@@ -40,11 +42,17 @@ impl Menu {
             rules.windows = vec![first, Setup::window("08:06", "08:08"), Setup::window("08:15", "20:00")];
         }
         rules.gates.extend(gate.then(Setup::gate));
+        rules.gates.iter_mut().for_each(|gate| gate.fail_after = self.rng.bool().then(|| "1m".into()));
+        rules.on_halt = self.one_in(4).then_some(OnHalt::Undo);
+        rules.failure_rate = self.one_in(6).then(|| self.pick(["30%", "60%"]).into());
+        rules.probation = self.pick([None, None, Some("0s"), Some("2m")]).map(Into::into);
         let blockers = ["Job", "Finished", "Bare"].into_iter().filter(|_| blocking);
         rules.blocking_pod_selectors.extend(blockers.map(|app| Setup::selector("app", app)));
         rules.not_ready_nodes = if not_ready { NotReadyNodes::Count } else { NotReadyNodes::Ignore };
 
+        (setup.has_gpus, setup.may_list_pods) = (self.one_in(3), !self.one_in(10));
         let spec = &mut setup.spec;
+        spec.health.conditions.extend(self.one_in(4).then(Setup::condition));
         if let Some(image) = &mut spec.image {
             image.tag_policy = self.pick([TagPolicy::Pin, TagPolicy::Follow, TagPolicy::Follow]);
             image.poll_interval = self.pick(["1m", "5m"]).into();

@@ -15,7 +15,7 @@ use crate::{Edit, Fault, Image, OTHER_POOL, POOL, Setup, Time, World, secs};
 
 pub const POOLS: [&str; 2] = [POOL, OTHER_POOL];
 
-const TROUBLES: [Trouble; 18] = {
+const TROUBLES: [Trouble; 20] = {
     use Trouble::*;
     [
         Partition,
@@ -36,6 +36,8 @@ const TROUBLES: [Trouble; 18] = {
         HookFails,
         HookRestarts,
         OperationFails,
+        DaemonDown,
+        AppDown,
     ]
 };
 

@@ -1,6 +1,7 @@
 //! Seeded runs: a random cluster, a stormy stretch, and then calm, in which the rollout has to finish.
 
 mod features;
+mod gentle;
 mod menu;
 
 use std::collections::BTreeMap;
@@ -20,10 +21,17 @@ use menu::{Menu, POOLS};
 const OUTRUN_EVERY: u64 = 8;
 /// In one run of this many, the hosts that can lock an image can also inspect it and arm their guard.
 const GUARDED_EVERY: u64 = 3;
+/// In one run of this many, the image is good and no person helps.
+const GENTLE_EVERY: u64 = 10;
 
 /// With `traced`, the world that is returned tells the story of the run. The run is the same either way.
 pub fn run(seed: u64, traced: bool) -> (World, Result<(), Violation>) {
     let mut menu = Menu::new(Rng::with_seed(seed));
+    if seed % GENTLE_EVERY == GENTLE_EVERY - 1 {
+        let mut world = Setup { traced, ..menu.gentle_setup(seed.is_multiple_of(GUARDED_EVERY)) }.start();
+        let result = menu.one_fault(&mut world).and_then(|trouble| world.check_ends_by_itself(trouble));
+        return (world, result);
+    }
     let mut world = Setup { traced, ..menu.setup(seed.is_multiple_of(GUARDED_EVERY)) }.start();
     world.machines.iter_mut().for_each(|machine| machine.is_outrun = seed.is_multiple_of(OUTRUN_EVERY));
     let result = storm(&mut world, &mut menu).and_then(|()| meddle(&mut world, &mut menu)).and_then(|()| {

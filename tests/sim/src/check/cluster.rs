@@ -56,6 +56,7 @@ impl World {
             self.machines.iter_mut().for_each(|machine| machine.witness.at_read.halted = false);
         }
         let (Some(host), Some(old), Some(new)) = (is, old, new) else { return };
+        self.machines[host].witness.was_alone |= new.terms.only_schedulable.as_ref() == Some(&self.machines[host].name);
         if was != is {
             let count = self.held_by(host).count();
             let is_excluded = self.api.node(host).is_none_or(NodeView::is_excluded);

@@ -56,8 +56,8 @@ impl World {
         };
         let guards =
             names::AUTOSCALER_GUARDS.map(|key| node.annotations.get(key) == witness.their_annotations.get(key));
-        let is_marked =
-            node.annotations.contains_key(names::CORDON) || node.labels.contains_key(names::NO_LOAD_BALANCERS);
+        let is_marked = node.annotations.contains_key(names::CORDON)
+            || [names::NO_LOAD_BALANCERS, names::NO_REMEDIATION].iter().any(|it| node.labels.contains_key(*it));
         let reports =
             node.report != Reported::Nothing || node.degraded.is_some() || node.labels.contains_key(names::PHASE);
         let target = pool.and_then(|pool| Image::of(pool.digest()?));

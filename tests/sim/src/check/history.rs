@@ -4,10 +4,10 @@
 //! checked twice: it was met at some version since the one that the offer rests on, and a coordinator that has heard
 //! everything leaves nothing on offer against it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rollout_api::status::UP_TO_DATE;
-use rollout_api::{Digest, Pool, Revision, Version, membership};
+use rollout_api::{Digest, Pool, Revision, Slot, Version, membership};
 
 use super::steps::Turn;
 use super::verdicts::Verdicts;
@@ -28,6 +28,9 @@ pub struct History {
     /// Who has had a turn at the current revision, by the UID of the pool.
     pub turns: BTreeMap<String, (Revision, BTreeMap<usize, Turn>)>,
     pub verdicts: Verdicts,
+    /// The images that a pool of this name has gone back to by itself.
+    pub undone_to: BTreeSet<(String, Image)>,
+    pub had_outage: bool,
     pub was_restored: bool,
     pub had_wrong_clock: bool,
     pub was_doubled: bool,
@@ -67,6 +70,12 @@ impl NodeHistory {
 const STILL: Version = Version::MAX;
 
 impl World {
+    /// Excuse: the slot may be one of an undo, which has no steps, gates, windows or dependencies.
+    pub(super) fn may_lead_back(&self, slot: &Slot) -> bool {
+        let image = slot.revision.as_ref().and_then(Image::of_revision);
+        image.is_some_and(|image| self.history.undone_to.contains(&(slot.pool.clone(), image)))
+    }
+
     /// After each change of a Node, a pool or a Lease.
     pub(crate) fn witness_cluster(&mut self) {
         let before = self.api.version - 1;

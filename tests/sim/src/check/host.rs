@@ -38,6 +38,11 @@ impl World {
         let witness = &machine.witness;
         match action {
             Action::Wait { .. } => self.check_rest(host),
+            // Excuse: the only schedulable node is uncordoned once it is Ready, and is found healthy later.
+            Action::EditNode(edit) if edit.unschedulable == Some(false) && witness.on_trial && witness.was_alone => {
+                self.reached.add(Milestone::UncordonedFirst);
+                self.require_of(host, self.is_ready_in_this_boot(host), Rule::Evidence, "uncordons before it is Ready");
+            }
             Action::EditNode(edit) if edit.unschedulable == Some(false) && witness.on_trial => {
                 let owes_hook = !witness.knows_of_no_trial();
                 self.check_health(host, "uncordons");
@@ -73,11 +78,15 @@ impl World {
         }
     }
 
-    fn check_health(&mut self, host: usize, act: &str) {
-        let (machine, Some(node)) = (&self.machines[host], self.api.node(host)) else { return };
+    fn is_ready_in_this_boot(&self, host: usize) -> bool {
+        let (machine, Some(node)) = (&self.machines[host], self.api.node(host)) else { return true };
         let is_recent = node.ready_changed > Some(clock(self.now, Default::default()) - RECENT);
-        let is_ready =
-            node.boot_id == machine.boot().id && machine.posted_in == machine.boots && (node.ready || is_recent);
+        node.boot_id == machine.boot().id && machine.posted_in == machine.boots && (node.ready || is_recent)
+    }
+
+    fn check_health(&mut self, host: usize, act: &str) {
+        let (machine, Some(_)) = (&self.machines[host], self.api.node(host)) else { return };
+        let is_ready = self.is_ready_in_this_boot(host);
         // Excuse: such a reboot set the clock back, so that a pod of the last boot seems to have started in this one.
         let seems_new =
             |it: &Placed| machine.witness.had_blind_reboot && it.pod.started >= Some(machine.boot().started);
@@ -89,7 +98,9 @@ impl World {
         let is_orphan = |slot: &Slot| !self.api.pools.values().any(|pool| pool.owns(slot));
         let are_unknown = machine.witness.record_lost && self.slot_of(host).is_some_and(is_orphan);
         let has_units = machine.are_units_active() || self.setup.spec.health.units.is_empty() || are_unknown;
-        let is_well = has_units && !machine.runs(Image::NoStatus) && !(misses_daemon && machine.witness.owes_daemon);
+        let has_conditions = !machine.runs(Image::NoGpu) || self.setup.spec.health.conditions.is_empty() || are_unknown;
+        let is_whole = has_units && has_conditions && !machine.runs(Image::NoPodNetwork);
+        let is_well = is_whole && !machine.runs(Image::NoStatus) && !(misses_daemon && machine.witness.owes_daemon);
         let is_healthy = is_ready && (is_well || machine.witness.knows_of_no_trial());
         self.require(is_healthy, Rule::Evidence, || format!("n{host} {act} without being healthy in this boot"));
     }
@@ -159,13 +170,13 @@ impl World {
         if let Some(target) = target.filter(|target| next == Some(target.content())) {
             let tries = witness.tries.entry(target).or_default();
             let is_retried = witness.retries > tries.retries;
-            let Tries { reboots, failed, .. } = if is_retried { Tries::default() } else { tries.clone() };
+            let Tries { reboots, failed, was_void, .. } = if is_retried { Tries::default() } else { tries.clone() };
             self.reached.add_if(tries.failed, Milestone::Retried);
             self.reached.add_if(reboots == 1, Milestone::SecondTry);
             self.reached.add_if(machine.bootc.rollback_queued, Milestone::TargetWasRollback);
             // Excuse: a retry during this try that the agent could not write down.
             let retries = if can_note || tries.failed { witness.at_read.retries } else { witness.saved_retries };
-            *tries = Tries { reboots: reboots + 1, failed: false, retries };
+            *tries = Tries { reboots: reboots + 1, failed: false, was_void, retries };
             return self.require_of(host, !failed && reboots < 2, Rule::NoLoops, "tries a failed image again unasked");
         }
         let is_back = next.is_some() && next == witness.previous.map(Image::content);

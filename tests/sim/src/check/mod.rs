@@ -1,6 +1,7 @@
 //! The promises, checked against the model as each thing happens. Every excuse is named where it applies.
 
 mod cluster;
+mod false_verdicts;
 mod finish;
 mod history;
 mod host;
@@ -17,6 +18,7 @@ use std::fmt;
 
 pub(crate) use history::History;
 pub(crate) use restore::Backup;
+pub(crate) use verdicts::asked;
 pub(crate) use witness::Witness;
 
 use crate::{Time, World};
@@ -33,6 +35,7 @@ pub enum Rule {
     StaysBad,
     Undo,
     WayBack,
+    NoFalseVerdict,
     ControlPlane,
     Steps,
     Zones,

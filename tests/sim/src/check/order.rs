@@ -57,6 +57,9 @@ impl World {
             let is_in_order = slot.reoffered || slot.terms.node.is_some() || !(0..self.machines.len()).any(is_behind);
             self.require_of(host, is_in_order, Rule::ControlPlane, "commits before the control plane of its pool");
         }
+        if self.may_lead_back(slot) {
+            return;
+        }
         for dependency in self.api.specs[&pool.name].rollout.depends_on.clone() {
             let is_met = self.history.done.iter().any(|((name, digest), at)| {
                 let is_same = digest.as_ref() == image.map(Image::digest);
@@ -87,7 +90,9 @@ impl World {
             let other = self.api.pools.get(&dependency.name).filter(|other| is_done(other));
             other.is_some_and(|other| !dependency.same_image || other.digest() == pool.digest())
         });
-        self.require(is_met || free == 0, Rule::Dependencies, || format!("pool {name} offers a slot too early"));
+        self.require(is_met || free == 0 || pool.status.undone.is_some(), Rule::Dependencies, || {
+            format!("pool {name} offers a slot too early")
+        });
 
         let idle = down.iter().filter(|host| self.history.nodes[**host].is_in(pool) && self.slot_of(**host).is_none());
         let is_for = |host: &usize| open().any(|slot| slot.terms.node.as_ref() == Some(&self.machines[*host].name));

@@ -24,6 +24,7 @@ impl World {
         if slot.revision.as_ref() != Some(revision)
             || settings.rules.steps.is_empty()
             || self.machines[host].witness.overridden
+            || self.may_lead_back(slot)
         {
             return;
         }
@@ -67,10 +68,12 @@ impl World {
     pub(crate) fn check_progress(&mut self, pool: &Pool, new: &PoolStatus, heard: Version) {
         let (name, old, spec) = (&pool.name, &pool.status, self.api.specs[&pool.name].clone());
         let image = spec.image.as_ref().filter(|image| old.resolved_ref.as_ref() == Some(&image.reference));
-        if let Some(image) = image.filter(|_| new.target_digest != old.target_digest) {
+        let asked = |it: &PoolStatus| it.undone.as_ref().map(|undone| undone.from.clone()).or(it.target_digest.clone());
+        if let Some(image) = image.filter(|_| asked(new) != asked(old)) {
             self.reached.add(Milestone::TagFollowed);
             self.require(image.tag_policy == TagPolicy::Follow, Rule::Tags, || format!("pool {name} leaves its pin"));
         }
+        self.check_undo(pool, new);
         self.reached.add_if(new.available_digest.is_some(), Milestone::TagPinned);
 
         let (Some(steps), Some(revision), Ok(settings)) = (&new.steps, pool.revision(), &pool.settings) else { return };
@@ -87,6 +90,7 @@ impl World {
         let is_timed = !is_expedited && !self.history.had_wrong_clock;
         let pause = if is_timed { settings.rules.steps[passed as usize].pause } else { Time::ZERO };
         let turns = self.history.turns.get(&pool.uid).map(|(_, turns)| turns.clone()).unwrap_or_default();
+        let mut failed = 0;
         for (host, turn) in turns {
             let (history, machine) = (&self.history.nodes[host], &self.machines[host]);
             // Excuse: it has left the pool, or has come back to it since its turn.
@@ -96,7 +100,14 @@ impl World {
             let runs =
                 Image::of_revision(revision).is_none_or(|it| machine.runs(it)) || machine.witness.changed_unasked;
             let has_rested = turn.ended.is_some_and(|at| at + pause <= self.now);
-            self.require_of(host, runs && has_rested, Rule::Steps, "is a canary, and its step passes before its time");
+            failed += usize::from(!(runs && has_rested));
+            let is_tolerated = settings.rules.tolerates(failed, self.machines.len());
+            self.require_of(
+                host,
+                (runs && has_rested) || is_tolerated,
+                Rule::Steps,
+                "is a canary, and its step passes before its time",
+            );
         }
     }
 }

@@ -3,8 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rollout_api::crd::{FailurePolicy, OnHalt};
 use rollout_api::status::Outcome;
-use rollout_api::{Digest, Phase, Pool, Retry, Slot, Version};
+use rollout_api::{Digest, Phase, Pool, PoolStatus, Retry, Slot, Version};
 
 use super::Rule;
 use crate::milestone::Milestone;
@@ -31,6 +32,13 @@ struct Halt {
     is_retried: bool,
     /// The hosts that went down after they had passed Verify.
     relapsed: BTreeSet<usize>,
+    /// Those of them that failed in probation.
+    doubted: BTreeSet<usize>,
+}
+
+/// The image that the pool's spec asks for.
+pub(crate) fn asked(pool: &Pool) -> Option<Image> {
+    pool.undone().map_or(pool.digest().cloned(), |it| it.from.parse().ok()).as_ref().and_then(Image::of)
 }
 
 impl World {
@@ -51,7 +59,10 @@ impl World {
     }
 
     pub(super) fn witness_way_out(&mut self, edit: &Edit) {
-        let target = |name: &String| Image::of(self.api.pools.get(name)?.digest()?);
+        let target = |name: &String| {
+            let pool = self.api.pools.get(name)?;
+            if matches!(edit, Edit::RetryPool(_)) { asked(pool) } else { Image::of(pool.digest()?) }
+        };
         self.history.verdicts.halts.retain(|(name, image), halt| {
             let is_meant = match edit {
                 Edit::RetryPool(pool) => pool == name,
@@ -67,7 +78,10 @@ impl World {
     pub(super) fn witness_verdicts(&mut self) {
         let mut verdicts = std::mem::take(&mut self.history.verdicts);
         verdicts.halts.retain(|(_, image), halt| {
-            !halt.hosts.iter().any(|(host, is_back)| self.ends_halt(*host, *is_back, *image))
+            !halt
+                .hosts
+                .iter()
+                .any(|(host, is_back)| self.ends_halt(*host, *is_back, halt.doubted.contains(host), *image))
         });
         // Excuse: such a host has left the pool while it was down.
         let is_member = |host: usize, name: &String| {
@@ -95,16 +109,21 @@ impl World {
         self.history.verdicts = verdicts;
     }
 
-    fn ends_halt(&self, host: usize, is_back: bool, image: Image) -> bool {
+    fn ends_halt(&self, host: usize, is_back: bool, is_doubted: bool, image: Image) -> bool {
         let (machine, node) = (&self.machines[host], self.api.node(host));
         let is_released = |slot: &Slot| slot.is_held_by(&machine.name) && slot.release_asked;
         let is_given_up = node.is_some_and(|it| it.is_excluded()) || self.api.slots.values().any(|it| is_released(it));
         let report = node.filter(|node| node.ready).and_then(|it| it.report.get());
         let has_no_failure = report.is_some_and(|it| !it.phase.is_disruptive() && !it.failed.contains(image.digest()));
+        let has_no_failure =
+            has_no_failure && !(is_doubted && report.is_some_and(|it| it.doubts(image.digest()).is_some()));
+        let has_no_verdict = node.and_then(|it| it.report.get()).is_some_and(|it| it.untried.contains(image.digest()));
         let is_on_it = report.is_some_and(|it| it.booted == Some(image.deployment().reference)) || machine.runs(image);
         // Excuse: it was only missing, and is back with no failure on record, so it never ran the image.
         let is_on_record = matches!(&machine.disk, Disk::Whole(it) if it.failed.contains_key(image.digest()));
-        (has_no_failure && (is_on_it || (!is_back && !is_on_record))) || (is_given_up && !is_back)
+        (has_no_failure && (is_on_it || (!is_back && !is_on_record && !is_doubted)))
+            || has_no_verdict
+            || (is_given_up && !is_back)
     }
 
     pub(super) fn check_still_bad(&mut self, host: usize, slot: &Slot) {
@@ -147,7 +166,7 @@ impl World {
             report.is_some_and(|it| it.pool == pool.name && it.failed.contains(target.digest()) && it.fault.is_some())
         };
         let failed = (0..self.machines.len()).filter(has_failed).count();
-        let is_due = pool.settings.as_ref().is_ok_and(|settings| failed >= settings.failure_threshold);
+        let is_due = pool.settings.as_ref().is_ok_and(|settings| settings.halts(failed, self.machines.len()));
         self.require(said.is_some() || !is_due, Rule::StaysBad, || format!("pool {} records no halt", pool.name));
         let Some(said) = said else { return };
         let is_named = |host: &usize| said.failed.iter().any(|it| it.node == self.machines[*host].name);
@@ -166,19 +185,19 @@ impl World {
         };
         let hosts =
             (0..self.machines.len()).filter(is_named).map(|host| (host, is_back(host))).collect::<BTreeMap<_, _>>();
-        let has_relapsed = |host: &usize| {
-            said.failed
-                .iter()
-                .any(|it| it.node == self.machines[*host].name && it.reason == "NotReadyAfterUpdate" && !it.recovered)
+        let failed_for = |reasons: &[&str]| {
+            let failed = said.failed.iter().filter(|it| reasons.contains(&it.reason.as_str()) && !it.recovered);
+            BTreeSet::from_iter(failed.filter_map(|it| self.machines.iter().position(|host| host.name == it.node)))
         };
-        let relapsed = hosts.keys().copied().filter(has_relapsed).collect();
+        let (relapsed, doubted) =
+            (failed_for(&["NotReadyAfterUpdate", "FailedInProbation"]), failed_for(&["FailedInProbation"]));
         let is_excluded = |host: &usize| self.api.node(*host).is_some_and(|node| node.is_excluded());
         self.reached.add_if(hosts.keys().any(is_excluded), Milestone::HaltOutlastedRelease);
-        if !hosts.iter().any(|(host, is_back)| self.ends_halt(*host, *is_back, target)) {
-            self.history
-                .verdicts
-                .halts
-                .insert(key.clone(), Halt { since, pool_uid: pool.uid.clone(), hosts, is_retried: false, relapsed });
+        if !hosts.iter().any(|(host, is_back)| self.ends_halt(*host, *is_back, doubted.contains(host), target)) {
+            self.history.verdicts.halts.insert(
+                key.clone(),
+                Halt { since, pool_uid: pool.uid.clone(), hosts, is_retried: false, relapsed, doubted },
+            );
         }
     }
 
@@ -195,7 +214,7 @@ impl World {
         let has_all = !members.is_empty() && members.iter().all(is_well) && is_calm && is_counted;
         let way_back = pool.status.last_good_digest.as_ref().and_then(|it| Image::of(&it.parse().ok()?));
         let halt = way_back.and_then(|image| self.history.verdicts.halts.get(&(name.clone(), image)));
-        let is_sound = way_back != Some(target) && halt.is_none();
+        let is_sound = way_back != asked(pool) && halt.is_none();
         self.require(is_sound, Rule::Undo, || {
             format!("undo would take pool {name} to its target, or to a halted image")
         });
@@ -205,15 +224,36 @@ impl World {
         let good = verdicts
             .all_ran_well
             .iter()
-            .filter(|(key, _)| key.0 == *name && key.1 != target && !verdicts.ever_halted.contains(key));
+            .filter(|(key, _)| key.0 == *name && Some(key.1) != asked(pool) && !verdicts.ever_halted.contains(key));
         let Some(((_, newest), at)) = good.max_by_key(|(_, at)| **at) else { return };
         let ran_at = way_back.and_then(|image| verdicts.all_ran.get(&(name.clone(), image.content())));
-        let is_right =
-            way_back.map(Image::content) == Some(newest.content()) || ran_at.is_some_and(|ran_at| ran_at > at);
+        let has_run_since = |host: &usize| {
+            let (image, machine) = (way_back.map(Image::content), &self.machines[*host]);
+            let left = image.and_then(|image| self.history.nodes[*host].left.get(&image));
+            image == Some(machine.bootc.booted.content()) || left.is_some_and(|left| left > at)
+        };
+        let is_right = way_back.map(Image::content) == Some(newest.content())
+            || ran_at.is_some_and(|ran_at| ran_at > at)
+            || (!members.is_empty() && members.iter().all(has_run_since));
         let what =
             format!("undo would take pool {name} to {way_back:?}, though all its live nodes ran {newest:?} later");
         self.reached.add_if(members.len() < pool.status.members(), Milestone::GoodWithANodeDown);
         self.require(is_right, Rule::Undo, || what);
+    }
+
+    /// Of a status that is about to replace that of `pool`.
+    pub(super) fn check_undo(&mut self, pool: &Pool, new: &PoolStatus) {
+        let Some(undone) = new.undone.as_ref().filter(|_| new.undone != pool.status.undone) else { return };
+        let spec = &self.api.specs[&pool.name];
+        let is_asked =
+            spec.rollout.on_halt == Some(OnHalt::Undo) && spec.health.failure_policy == FailurePolicy::Rollback;
+        let is_first = pool.undone().is_none_or(|earlier| earlier.to != undone.from);
+        let is_right = is_asked && is_first && Some(&undone.to) == new.last_good_digest.as_ref();
+        self.reached.add(Milestone::Undone);
+        self.require(is_right, Rule::Undo, || format!("pool {} goes back by itself, and should not", pool.name));
+        self.history
+            .undone_to
+            .extend(undone.to.parse().ok().as_ref().and_then(Image::of).map(|it| (pool.name.clone(), it)));
     }
 
     pub(crate) fn witness_ledger(&mut self, pool: &str, ledger: &rollout_plan::ledger::Ledger) {

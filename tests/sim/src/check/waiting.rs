@@ -25,7 +25,12 @@ impl World {
         let leaves = &machine.witness.at_read.expedites;
         let is_expedited = leaves.iter().any(|leave| Some(&leave.digest) == digest && now < leave.until);
         self.reached.add_if(!is_open, Milestone::Expedited);
-        self.require_of(host, is_open || is_expedited, Rule::Windows, "commits outside a window");
+        self.require_of(
+            host,
+            is_open || is_expedited || self.may_lead_back(slot),
+            Rule::Windows,
+            "commits outside a window",
+        );
         let is_blocked = self.api.workload.on(host).any(|placed| self.is_blocking(placed));
         self.require_of(host, !is_blocked, Rule::BlockingPods, "commits beside a blocking pod");
     }
@@ -45,7 +50,11 @@ impl World {
 
     /// Of a plan that puts `slot` on offer, and that has seen the changes up to `heard`.
     pub(crate) fn check_gates(&mut self, slot: &Slot, heard: Version) {
-        let Some(uid) = slot.pool_uid.as_ref().filter(|_| !self.setup.spec.rollout.gates.is_empty()) else { return };
+        let Some(uid) =
+            slot.pool_uid.as_ref().filter(|_| !self.setup.spec.rollout.gates.is_empty() && !self.may_lead_back(slot))
+        else {
+            return;
+        };
         let open_at = self.history.gates_open_at.get(uid).copied();
         let releases = self.history.releases.iter().filter(|(pool, version, _)| pool == uid && *version <= heard);
         // Excuse: another coordinator may have deleted the used Lease, which is what shows an answer to be too old.
@@ -63,7 +72,7 @@ impl World {
     /// Of a coordinator at rest, whose clock shows `now`.
     pub(super) fn check_waits_of_offers(&mut self, pool: &Pool, slots: &[&Slot], now: Timestamp) {
         let (name, rules) = (&pool.name, &self.setup.clone().spec.rollout);
-        let open = || slots.iter().filter(|slot| !slot.is_withdrawn());
+        let open = || slots.iter().filter(|slot| !slot.is_withdrawn() && pool.status.undone.is_none());
         let leave = pool.expedite.as_ref().and_then(|leave| leave.as_ref().ok());
         let is_expedited = leave.is_some_and(|leave| Some(&leave.digest) == pool.digest() && now < leave.until);
         let is_in_time = is_expedited || is_open(&rules.windows, now) || open().next().is_none();

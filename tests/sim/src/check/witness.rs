@@ -78,6 +78,11 @@ pub struct Witness {
     /// The same for a record that could not be saved.
     pub was_unsaved: bool,
     pub ever_failed: BTreeSet<Image>,
+    /// When the last of the host's troubles ends.
+    pub troubled_until: Time,
+    pub first_on_good: Option<Time>,
+    /// It has held a slot that names it as the only schedulable node.
+    pub was_alone: bool,
 }
 
 impl Witness {
@@ -121,6 +126,8 @@ pub struct Commit {
 pub struct Tries {
     pub reboots: u32,
     pub failed: bool,
+    /// One of them ended without a verdict.
+    pub was_void: bool,
     /// The retries that came before the last try.
     pub retries: u32,
 }
@@ -153,7 +160,8 @@ impl World {
         let on_target =
             |slot: &Slot| slot.pool_uid.as_ref() == Some(&pool.uid) && slot.revision.as_ref() == pool.revision();
         let failed = self.api.slots.values().filter(|it| it.holder.is_some() && it.degraded.is_some() && on_target(it));
-        pool.settings.as_ref().is_ok_and(|settings| failed.count() >= settings.failure_threshold)
+        // An agent adds the holders to the updated nodes of a status that may be older.
+        pool.settings.as_ref().is_ok_and(|settings| settings.halts(failed.count(), 2 * self.machines.len()))
     }
 
     /// Excuse: composefs cannot drop the staged image, and the record that knew it for the agent's own was lost.
@@ -236,6 +244,7 @@ impl World {
             machine.witness.saved_retries = machine.witness.at_read.retries;
         }
         let Disk::Whole(old) = old else { return };
+        self.check_void_tries(host, old, new);
         let is_unsaved = self.machines[host].durable.is_some();
         let witness = &mut self.machines[host].witness;
         witness.was_unsaved |= is_unsaved;

@@ -111,7 +111,7 @@ impl World {
 
     fn decide(&mut self, host: usize) {
         let machine = &mut self.machines[host];
-        let Some(facts) = machine.driver.as_ref().map(|driver| machine.facts(driver.agent.units(), self.now)) else {
+        let Some(facts) = machine.driver.as_ref().map(|driver| machine.facts(&driver.agent.units(), self.now)) else {
             return;
         };
         let Some(driver) = &mut machine.driver else { return };

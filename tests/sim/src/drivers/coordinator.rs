@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem::discriminant;
 use std::rc::Rc;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use rollout_api::{NodeView, Pool, Slot, Version};
 use rollout_plan::ledger::Stored;
 use rollout_plan::lookups::{Answers, Ask, Stamp};
@@ -37,6 +37,10 @@ pub struct Coordinator {
     writes: VecDeque<Write>,
     wake: Option<Time>,
     is_waiting: bool,
+    has_listed: bool,
+    /// It has had an answer of the API server, and none since it went away.
+    cut_off_at: Option<Time>,
+    outage: Option<Timestamp>,
     pace: Pace,
 }
 
@@ -58,7 +62,7 @@ impl Coordinator {
         fn bare<T>(answer: &Option<(Stamp, T)>) -> Option<&T> {
             answer.as_ref().map(|(_, answer)| answer)
         }
-        self.answers.values().map(|it| (bare(&it.tag), bare(&it.secret), bare(&it.gates)))
+        self.answers.values().map(|it| (bare(&it.tag), bare(&it.secret), bare(&it.gates), bare(&it.pods)))
     }
 
     fn take_answers(&mut self, now: Time) {
@@ -68,6 +72,7 @@ impl Coordinator {
                 Answer::Tag(digest) => answers.tag = Some((stamp, digest)),
                 Answer::Secret(result) => answers.secret = Some((stamp, result)),
                 Answer::Gates(closed) => answers.gates = Some((stamp, closed)),
+                Answer::Pods(found) => answers.pods = Some((stamp, found)),
             }
         }
     }
@@ -122,8 +127,13 @@ impl World {
         } else if let Some(kind) = unlisted {
             coordinator.inbox.lost_at = None;
             if self.api.is_down {
+                coordinator.cut_off_at = coordinator.cut_off_at.or(coordinator.has_listed.then_some(self.now));
                 return self.schedule(Task::Coordinator(index), RETRY);
             }
+            if coordinator.cut_off_at.take().is_some_and(|at| self.now >= at + rollout_plan::SHORTEST_OUTAGE) {
+                coordinator.outage = Some(clock(self.now, coordinator.skew));
+            }
+            coordinator.has_listed = true;
             coordinator.inbox.open(kind);
             match kind {
                 Kind::Pools => coordinator.pools = self.api.pools.clone(),
@@ -170,6 +180,7 @@ impl World {
             slots: coordinator.slots.values().map(Rc::as_ref).collect(),
             ledgers: Some(coordinator.ledgers.values().map(Rc::as_ref).collect()),
             answers: coordinator.answers.iter().map(|(uid, answers)| (uid.as_str(), answers)).collect(),
+            outage: coordinator.outage,
         };
         let now = clock(self.now, coordinator.skew);
         let mut plan = plan(&cluster, now);

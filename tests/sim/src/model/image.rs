@@ -32,10 +32,19 @@ pub enum Image {
     /// Passes Verify, and loses its kubelet some minutes after each boot.
     Silent,
     NotInRegistry,
+    /// Passes Verify, and the pods of `App::Web` crash on it.
+    BadApp,
+    NoGpu,
+    /// The Node is Ready and `NetworkUnavailable`.
+    NoPodNetwork,
+    /// The Node gains a taint that keeps the DaemonSet's pod away.
+    Tainting,
+    /// The pods of `App::Web` run on it, and are never Ready.
+    HungApp,
 }
 
 impl Image {
-    pub const ALL: [Self; 16] = {
+    pub const ALL: [Self; 21] = {
         use Image::*;
         [
             Old,
@@ -54,12 +63,17 @@ impl Image {
             FallsBack,
             Silent,
             NotInRegistry,
+            BadApp,
+            NoGpu,
+            NoPodNetwork,
+            Tainting,
+            HungApp,
         ]
     };
 
     pub fn digest(self) -> &'static Digest {
         static DIGESTS: LazyLock<Vec<Digest>> = LazyLock::new(|| {
-            let digest = |number: usize| format!("sha256:{}", format!("{number:x}").repeat(64)).parse().ok();
+            let digest = |number: usize| format!("sha256:{}", format!("{number:02x}").repeat(32)).parse().ok();
             (0..Image::ALL.len()).filter_map(digest).collect()
         });
         &DIGESTS[self as usize]

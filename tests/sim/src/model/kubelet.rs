@@ -6,11 +6,13 @@ use rollout_api::NodeView;
 use super::machine::Trouble;
 use super::workload::App;
 use crate::world::{Task, World, clock};
-use crate::{Image, Time, secs};
+use crate::{Image, Setup, Time, secs};
 
 /// Until then a Node says Ready, whatever has become of its host.
 const MONITOR_GRACE: Time = secs(50);
 const DETACH: Time = secs(5);
+/// After this many, a pod only stays unready.
+const CRASHES: u32 = 4;
 
 impl World {
     pub(crate) fn sync_node(&mut self, host: usize) {
@@ -30,7 +32,9 @@ impl World {
         let Some(node) = self.api.node(host) else { return };
         if !node.ready || node.boot_id != boot_id || machine.posted_in != machine.boots {
             self.machines[host].posted_in = machine.boots;
+            let (image, setup) = (self.machines[host].bootc.booted, self.setup.clone());
             self.change_node(host, |node| {
+                describe(node, image, &setup);
                 node.ready_changed = if node.ready { node.ready_changed } else { now };
                 (node.ready, node.boot_id, node.heartbeat) = (true, boot_id, now);
             });
@@ -86,9 +90,21 @@ impl World {
         if self.api.workload.pods.len() < count {
             self.schedule(Task::Kubelet(host), DETACH);
         }
+        if self.machines[host].runs(Image::Tainting) {
+            self.remove_pods(|placed| placed.host == host && placed.app == App::Daemon);
+        } else if self.setup.pods.contains(&App::Daemon) && self.api.workload.on(host).all(|it| it.app != App::Daemon) {
+            self.place(App::Daemon, host, host);
+        }
         for index in self.pods_of(host) {
             let (machine, placed) = (&self.machines[host], &mut self.api.workload.pods[index]);
-            let ready = !(placed.app == App::Daemon && machine.runs(Image::BadDaemonSet));
+            let cannot_start = machine.has(Trouble::NoNewApps) && !placed.pod.ready;
+            let is_broken = machine.runs(Image::BadApp) || machine.has(Trouble::AppDown) || cannot_start;
+            let (crashes, hangs) =
+                (placed.app == App::Web && is_broken, placed.app == App::Web && machine.runs(Image::HungApp));
+            let is_down = machine.runs(Image::BadDaemonSet) || machine.has(Trouble::DaemonDown);
+            let ready = !(crashes || hangs || (placed.app == App::Daemon && is_down));
+            placed.crashes = if crashes { placed.crashes + 1 } else { 0 };
+            let crash = (1..=CRASHES).contains(&placed.crashes).then(|| clock(now, machine.skew.0));
             let ends_at = placed.ends_at;
             if has_ended(ends_at) {
                 self.change_pod(index, |pod| (pod.finished, pod.ready) = (true, false));
@@ -97,6 +113,10 @@ impl World {
                 self.change_pod(index, |pod| (pod.ready, pod.started) = (ready, started));
             } else if placed.pod.ready != ready {
                 self.change_pod(index, |pod| pod.ready = ready);
+            }
+            if crash.is_some() {
+                self.change_pod(index, |pod| (pod.runs.restarts, pod.runs.crashed) = (pod.runs.restarts + 1, crash));
+                self.schedule(Task::Kubelet(host), secs(10));
             }
             if let Some(at) = ends_at.filter(|at| *at > now) {
                 self.schedule(Task::Kubelet(host), at - now);
@@ -117,4 +137,14 @@ impl World {
             self.change_node(host, |node| node.attached_volumes = volumes);
         }
     }
+}
+
+/// What the image makes of its Node.
+fn describe(node: &mut NodeView, image: Image, setup: &Setup) {
+    let has_gpu = image != Image::NoGpu;
+    node.resources = (setup.has_gpus && has_gpu).then(|| ("example.com/gpu".into(), 2)).into_iter().collect();
+    node.taints = Vec::from_iter((image == Image::Tainting).then(|| "example.com/broken".into()));
+    let asked = setup.spec.health.conditions.iter().map(|it| (it.kind.clone(), if has_gpu { "True" } else { "False" }));
+    let network = (image == Image::NoPodNetwork).then(|| ("NetworkUnavailable".into(), "True"));
+    node.conditions = asked.chain(network).map(|(kind, status)| (kind, status.into())).collect();
 }

@@ -93,6 +93,8 @@ pub enum Disk {
 pub enum Trouble {
     Partition,
     KubeletDown,
+    /// For some seconds of each boot.
+    KubeletStarts,
     /// The kubelet does not register its Node again.
     Unregistered,
     UnitDown,
@@ -116,6 +118,12 @@ pub enum Trouble {
     HookRestarts,
     OperationFails,
     BootUnwritable,
+    /// The DaemonSet's pod is not Ready.
+    DaemonDown,
+    /// The pods of `App::Web` crash.
+    AppDown,
+    /// Its pods that run go on working, as after a Secret has been broken.
+    NoNewApps,
 }
 
 impl Disk {
@@ -179,8 +187,9 @@ impl Machine {
     }
 
     pub fn has_kubelet(&self, now: Time) -> bool {
+        let is_down = self.has(Trouble::KubeletDown) || self.has(Trouble::KubeletStarts);
         let has_faded = self.runs(Image::Silent) && now >= self.booted_at + SILENT_FOR;
-        self.power == Power::On && !self.runs(Image::NoKubelet) && !self.has(Trouble::KubeletDown) && !has_faded
+        self.power == Power::On && !self.runs(Image::NoKubelet) && !is_down && !has_faded
     }
 
     pub fn are_units_active(&self) -> bool {
@@ -201,12 +210,17 @@ impl Machine {
     }
 
     pub fn facts(&self, units: &[String], now: Time) -> Host {
-        let state = || if self.are_units_active() { UnitState::Active } else { UnitState::Other("failed".into()) };
+        let state = |unit: &str| match unit {
+            "kubelet.service" if self.has_kubelet(now) => UnitState::Active,
+            "storage.service" if self.are_units_active() => UnitState::Active,
+            "kubelet.service" | "storage.service" => UnitState::Other("failed".into()),
+            _ => UnitState::Missing,
+        };
         Host {
             boot: self.boot(),
             shutting_down: self.power == Power::ShuttingDown,
             inhibitor: self.has(Trouble::Inhibitor).then(|| "backup".into()),
-            units: units.iter().map(|unit| (unit.clone(), state())).collect(),
+            units: units.iter().map(|unit| (unit.clone(), state(unit))).collect(),
             download: self.switch.as_ref().map(|switch| switch.state.clone()),
             member: self.member,
             time_of_day: clock(now, self.skew.0),
@@ -300,19 +314,22 @@ impl World {
             return;
         }
         (machine.power, machine.booted_at) = (Power::On, self.now);
+        if machine.runs(Image::Good) {
+            machine.witness.first_on_good.get_or_insert(self.now);
+        }
         if std::mem::take(&mut machine.is_soft) {
             machine.soft_reboots += 1;
         } else {
             (machine.soft_reboots, machine.kernel_at, machine.skew.0) = (0, self.now, machine.skew.1);
         }
         machine.boots += 1;
-        machine.troubles.insert(Trouble::KubeletDown);
+        machine.troubles.insert(Trouble::KubeletStarts);
         if machine.runs(Image::Silent) {
             self.schedule(Task::Recover(host, None), SILENT_FOR);
         }
         self.start_timer(host);
         let (agent, kubelet) = (self.dice.around(secs(2)), self.dice.around(secs(10)));
         self.schedule(Task::StartAgent(host), agent);
-        self.schedule(Task::Recover(host, Some(Trouble::KubeletDown)), kubelet);
+        self.schedule(Task::Recover(host, Some(Trouble::KubeletStarts)), kubelet);
     }
 }

@@ -1,9 +1,12 @@
-//! What the coordinator has to ask for: the registry's one tag, the pull secret and Prometheus.
+//! What the coordinator has to ask for: the registry's one tag, the pull secret, Prometheus and the pods.
 
 use rollout_api::Digest;
-use rollout_plan::lookups::Question;
+use rollout_api::crd::Gate;
+use rollout_api::workload::Workload;
+use rollout_plan::lookups::{ClosedGate, Placement, Placements, Question};
 
-use crate::{Image, Time, World, secs};
+use super::workload::Placed;
+use crate::{Image, Time, World, clock, secs};
 
 const DEADLINE: Time = secs(10);
 
@@ -20,7 +23,8 @@ pub struct Outside {
 pub enum Answer {
     Tag(Result<Digest, String>),
     Secret(Result<(), String>),
-    Gates(Vec<String>),
+    Gates(Vec<ClosedGate>),
+    Pods(Result<Placements, String>),
 }
 
 impl World {
@@ -36,13 +40,33 @@ impl World {
             Question::Secret(name) => Answer::Secret(Err(format!("there is no Secret {name}"))),
             Question::Gates(gates) if is_silent || is_gate_firing => {
                 let why = if is_silent { "cannot be answered" } else { "returns a series" };
-                Answer::Gates(gates.iter().map(|gate| format!("The gate {} {why}", gate.name)).collect())
+                let closed = |Gate { name, .. }: &Gate| ClosedGate {
+                    name: name.clone(),
+                    has_series: !is_silent,
+                    why: format!("The gate {name} {why}"),
+                };
+                Answer::Gates(gates.iter().map(closed).collect())
             }
             Question::Gates(_) => {
                 self.history.gates_open_at.insert(pool_uid.into(), self.now);
                 Answer::Gates(Vec::new())
             }
+            Question::Pods(_) if !self.setup.may_list_pods => Answer::Pods(Err("may not list pods".into())),
+            Question::Pods(asked) => {
+                Answer::Pods(Ok(asked.iter().map(|it| (it.clone(), self.placement(it))).collect()))
+            }
         };
         (answer, if is_silent { DEADLINE } else { self.dice.latency() })
+    }
+
+    fn placement(&self, workload: &Workload) -> Placement {
+        let started =
+            self.api.workload.pods.iter().filter(|it| it.pod.judged_as() == Some(workload) && it.boot.is_some());
+        let (working, failing): (Vec<_>, Vec<_>) = started.partition(|it| it.pod.ready);
+        let made = |it: &Placed| (format!("n{}", it.host), clock(it.made_at, Default::default()));
+        Placement {
+            working: working.into_iter().map(|it| made(it).0).collect(),
+            failing: failing.into_iter().map(made).collect(),
+        }
     }
 }

@@ -59,6 +59,7 @@ pub struct Placed {
     pub pod: Rc<Pod>,
     pub app: App,
     pub host: usize,
+    pub made_at: Time,
     /// The boot in which its containers were started.
     pub boot: Option<u32>,
     /// When it stops or finishes, if the kubelet is there.
@@ -68,6 +69,8 @@ pub struct Placed {
     pub intruder: bool,
     /// Whether any list of pods by the node's agent has held it.
     pub listed: bool,
+    /// In a row.
+    pub crashes: u32,
 }
 
 impl App {
@@ -80,7 +83,15 @@ impl App {
         let namespace = if self == Self::Dns { "kube-system" } else { NAMESPACE };
         let keeps_name = matches!(self, Self::Database | Self::Static);
         let name = if keeps_name { format!("{app}-{host}") } else { format!("{app}-{uid}") };
+        let workload = matches!(self, Self::Web | Self::Daemon).then(|| rollout_api::workload::Workload {
+            kind: if self == Self::Web { "Deployment" } else { "DaemonSet" }.into(),
+            namespace: namespace.into(),
+            name: app.clone(),
+            uid: app.clone(),
+            selector: format!("app={app}"),
+        });
         Pod {
+            workload: workload.map(Into::into),
             owner: match self {
                 Self::Bare => Owner::Nobody,
                 Self::Static => Owner::Static,
@@ -121,11 +132,13 @@ impl World {
             pod: pod.clone(),
             app,
             host,
+            made_at: self.now,
             boot: None,
             ends_at: (app == App::Job).then_some(self.now + mins(2)),
             evicted_at: None,
             intruder: self.machines[host].witness.out,
             listed: false,
+            crashes: 0,
         });
         self.publish(Object::Pod(pod), false, Some(host));
         self.rouse_kubelet(host);

@@ -79,7 +79,8 @@ pub fn run(count: usize, seed: u64) -> Result<Figures, String> {
     fleet.store_pool(Pool::new(&meta, Ok(&spec), PoolStatus::default()));
     while fleet.server.pool.as_ref().is_none_or(|pool| pool.status.deployed_digest.is_none()) {
         if fleet.now > mins(30) {
-            return Err("the rollout did not finish".into());
+            let said = fleet.server.pool.as_ref().map(|pool| &pool.status.conditions);
+            return Err(format!("the rollout did not finish: {said:?}"));
         }
         fleet.coordinate();
         fleet.run_until(fleet.now + PLAN_EVERY)?;

@@ -172,6 +172,7 @@ impl Fleet {
             Action::EditNode(edit) if edit.version == self.server.nodes[host].version => {
                 Outcome::Node(self.change_node(host, |node| {
                     node.unschedulable = edit.unschedulable.unwrap_or(node.unschedulable);
+                    edit.labels.iter().for_each(|(key, value)| set(&mut node.labels, key, value.as_deref()));
                     edit.annotations.iter().for_each(|(key, value)| set(&mut node.annotations, key, value.as_deref()));
                 }))
             }

@@ -1,14 +1,22 @@
 use jiff::SignedDuration;
 use rollout_api::crd::{FailurePolicy, HealthSpec};
-use rollout_api::{Phase, Reason};
+use rollout_api::{Phase, Reason, names};
+use sim::model::bootc::Bootc;
 use sim::model::machine::{Power, Trouble};
 use sim::model::workload::{App, Budget};
 use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
 
-use crate::script::Script;
+use crate::script::{Change, Script};
 
 fn one_node(image: Image, change: impl FnOnce(&mut HealthSpec)) -> World {
     let mut setup = Setup { pods: vec![App::Web, App::Daemon, App::Static], ..Setup::new(1, 1, image) };
+    change(&mut setup.spec.health);
+    setup.start()
+}
+
+/// With no pods that a drain would strand, the node stays cordoned until it is healthy.
+fn one_bare_node(image: Image, change: impl FnOnce(&mut HealthSpec)) -> World {
+    let mut setup = Setup { pods: vec![App::Daemon, App::Static], ..Setup::new(1, 1, image) };
     change(&mut setup.spec.health);
     setup.start()
 }
@@ -38,7 +46,7 @@ fn a_ready_condition_from_before_the_reboot_is_not_health() {
 
 #[test]
 fn a_pod_of_the_failed_boot_is_not_health_after_a_rollback_that_sets_the_clock_back() {
-    let mut world = one_node(Image::BadUnit, with_unit);
+    let mut world = one_bare_node(Image::BadUnit, with_unit);
     world.first_in(Phase::Verifying);
     world.inject(Fault::WrongClock(0, SignedDuration::from_hours(-24)));
     world.until(|world| world.cordoned() == 0);
@@ -67,7 +75,7 @@ fn an_unhealthy_node_fails_at_the_health_timeout() {
 #[test]
 fn the_slot_is_released_only_after_the_soak() {
     for seconds in [5, 200] {
-        let mut world = one_node(Image::Good, |health| health.soak = format!("{seconds}s").as_str().into());
+        let mut world = one_bare_node(Image::Good, |health| health.soak = format!("{seconds}s").as_str().into());
         world.until(|world| world.reboots() == [1] && world.cordoned() == 0);
         let uncordoned = world.now;
         world.until(|world| world.slot_of(0).is_none());
@@ -181,4 +189,65 @@ fn a_bootc_that_fails_after_the_reboot_is_reported_and_nothing_more_reboots() {
     world.pass(mins(60));
     assert!(world.degraded().contains("the sysroot is damaged"), "{}", world.degraded());
     assert_eq!((world.reboots(), world.cordoned()), (vec![1], 1));
+}
+
+#[test]
+fn an_image_that_takes_something_from_its_node_is_rolled_back_with_that_named() {
+    let gpus = |setup: &mut Setup| setup.has_gpus = true;
+    let condition = |setup: &mut Setup| setup.spec.health.conditions = vec![Setup::condition()];
+    let cases: [(Image, Change, &str); 4] = [
+        (Image::NoGpu, gpus, "example.com/gpu, of which 0 are allocatable and 2 were"),
+        (Image::NoGpu, condition, "condition GpuHealthy to be True"),
+        (Image::NoPodNetwork, |_| {}, "NetworkUnavailable"),
+        (Image::Tainting, |_| {}, "DaemonSet default/Daemon, which the new taint example.com/broken"),
+    ];
+    for (image, change, named) in cases {
+        let mut setup = Setup::new(2, 1, image);
+        change(&mut setup);
+        let mut world = setup.start();
+        let host = world.first_in(Phase::RolledBack);
+        world.pass(mins(30));
+        assert!(world.degraded().contains(named), "{}", world.degraded());
+        assert_eq!((world.reboots()[host], world.reboots()[1 - host], world.cordoned()), (2, 0, 0));
+    }
+}
+
+#[test]
+fn a_retry_under_hold_accepts_an_image_that_has_fewer_devices_on_purpose() {
+    let mut setup = Setup { has_gpus: true, ..Setup::new(1, 1, Image::NoGpu) };
+    setup.spec.health.failure_policy = FailurePolicy::Hold;
+    let mut world = setup.start();
+    world.until(|world| world.fault(0) == Some(Reason::HealthCheckFailed));
+    world.edit(Edit::RetryPool(POOL));
+    world.finish();
+    assert_eq!(world.reboots(), [1]);
+}
+
+#[test]
+fn a_kubelet_that_dies_in_the_soak_is_noticed_before_its_node_is_not_ready() {
+    let mut world = one_node(Image::Good, |_| {});
+    world.until(|world| world.reboots() == [1] && world.cordoned() == 0);
+    world.pass(secs(10));
+    world.inject(Fault::Trouble(0, Trouble::KubeletDown, mins(4)));
+    world.keep(secs(45), |world| world.node(0).ready && world.slot_of(0).is_some());
+    world.first_in(Phase::RollingBack);
+}
+
+#[test]
+fn a_node_is_kept_from_remediation_from_its_cordon_to_its_release() {
+    let mut world = Setup::new(2, 1, Image::NoKubelet).start();
+    let host = world.first_in(Phase::Rebooting);
+    let is_kept = |world: &World| world.node(host).labels.get(names::NO_REMEDIATION).is_some_and(|it| it == "true");
+    world.keep(mins(20), is_kept);
+    assert_eq!(world.phase(host), Some(Phase::RolledBack));
+    world.edit(Edit::SetImage(POOL, Image::Old));
+    world.finish();
+    assert!(!is_kept(&world));
+}
+
+#[test]
+fn no_label_is_set_that_the_old_agent_of_the_target_would_leave_behind() {
+    let mut world = Setup { hosts: vec![Bootc::guarded()], ..Setup::new(1, 1, Image::Fixed) }.start();
+    world.keep(mins(10), |world| !world.node(0).labels.contains_key(names::NO_REMEDIATION));
+    assert_eq!(world.reboots(), [1]);
 }

@@ -1,9 +1,11 @@
 //! The verbs of a directed test.
 
 use rollout_api::crd::RolloutPoolSpec;
-use rollout_api::status::{DEGRADED, UP_TO_DATE};
+use rollout_api::status::{DEGRADED, STALLED, UP_TO_DATE};
 use rollout_api::{NodeView, Phase, Reason};
 use sim::{Image, POOL, Setup, Time, Violation, World, mins};
+
+pub type Change = fn(&mut Setup);
 
 pub trait Script {
     /// Fails unless `is_met` comes true within half an hour.
@@ -63,6 +65,14 @@ pub fn waves(world: &mut World) -> Vec<Vec<usize>> {
         waves.extend(Some(wave).filter(|wave| !wave.is_empty()));
     }
     waves
+}
+
+pub fn on(world: &World, image: Image) -> usize {
+    world.machines.iter().filter(|machine| machine.runs(image)).count()
+}
+
+pub fn is_stalled(world: &World) -> bool {
+    world.api.pools[POOL].status.condition(STALLED).is_some_and(|it| it.status == "True")
 }
 
 pub fn condition(world: &World, pool: &str, kind: &str) -> String {

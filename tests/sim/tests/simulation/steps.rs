@@ -3,16 +3,12 @@ use rollout_api::Phase;
 use rollout_api::crd::StepSpec;
 use sim::{CONTROL_PLANE, Edit, Fault, Image, POOL, Setup, World, mins, secs};
 
-use crate::script::{Script, with_spec};
+use crate::script::{Script, on, with_spec};
 
 fn canary(hosts: usize, image: Image) -> Setup {
     let mut setup = Setup::new(hosts, 3, image);
     setup.spec.rollout.steps = vec![Setup::step(1, "10m")];
     setup
-}
-
-fn on(world: &World, image: Image) -> usize {
-    world.machines.iter().filter(|machine| machine.runs(image)).count()
 }
 
 /// Runs until the first step pauses, and returns its canary.

@@ -1,0 +1,63 @@
+//! `failAfter`: a gate that an image has closed.
+
+use jiff::Timestamp;
+use rollout_api::status::Outcome;
+use rollout_api::{Pool, Reason};
+use serde::{Deserialize, Serialize};
+
+use super::Ledger;
+use crate::lookups;
+use crate::roster::Roster;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum State {
+    /// Its first answer in this revision had a series, so it says nothing about the image.
+    ClosedBefore,
+    Open,
+    FiringSince(Timestamp),
+}
+
+impl Ledger {
+    /// Whether a gate can still fail the target: in its rollout, and for as long as the last node's probation.
+    pub(crate) fn heeds_gates(&self, pool: &Pool, now: Timestamp) -> bool {
+        let (Ok(settings), Some(digest), None) = (&pool.settings, pool.digest(), pool.undone()) else { return false };
+        let is_current = |it: &&rollout_api::status::Rollout| it.digest == Some(digest.to_string());
+        // An operation says nothing about an image that has had a rollout of its own.
+        let is_known =
+            self.history.iter().skip(1).take(1).any(|it| is_current(&it) && it.outcome == Outcome::Completed);
+        let rollout =
+            self.history.first().filter(|it| !settings.rules.fail_after.is_empty() && is_current(it) && !is_known);
+        rollout.filter(|it| it.outcome != Outcome::Halted).is_some_and(|it| {
+            it.ended_at.as_ref().is_none_or(|end| now < end.0 + settings.rules.probation)
+                || self.gates.values().any(|state| matches!(state, State::FiringSince(_)))
+        })
+    }
+
+    pub(crate) fn has_failed_gate(&self, pool: &Pool) -> bool {
+        self.suspect(pool.digest()).is_some_and(|it| it.failures.iter().any(|it| it.reason == Reason::GateFailed))
+    }
+
+    /// Returns the name of one that has failed the target.
+    pub(super) fn follow_gates<'a>(&mut self, roster: &Roster<'a>, pool: &Pool, now: Timestamp) -> Option<&'a str> {
+        let (stamp, closed) =
+            lookups::recent(pool, &roster.answers.gates, now).filter(|_| self.heeds_gates(pool, now))?;
+        let mut verified = roster.members.iter().filter_map(|it| roster.report(it.node)?.verified.as_ref());
+        let is_any_updated = verified.any(|revision| revision.digest.as_ref() == pool.digest());
+        let mut failed = None;
+        for (name, limit) in &roster.settings()?.rules.fail_after {
+            let has_series = closed.iter().find(|gate| gate.name == *name).map(|gate| gate.has_series);
+            let state = match (self.gates.get(name).copied(), has_series) {
+                (None, Some(false)) => continue,
+                (None, Some(true)) | (Some(State::ClosedBefore), _) => State::ClosedBefore,
+                (Some(State::FiringSince(since)), Some(true)) if since <= now => State::FiringSince(since),
+                (_, Some(true)) if is_any_updated => State::FiringSince(now),
+                _ => State::Open,
+            };
+            if matches!(state, State::FiringSince(since) if stamp.at >= since + *limit) {
+                failed = Some(name.as_str());
+            }
+            self.gates.insert(name.clone(), state);
+        }
+        failed
+    }
+}

@@ -1,0 +1,73 @@
+//! `onHalt: Undo`: when a pool goes back to its last good image by itself, and how far it has come.
+
+use jiff::Timestamp;
+use rollout_api::slot::AFTER_OUTAGE;
+use rollout_api::{Digest, Phase, Pool, Settings};
+
+use crate::health::NodeState;
+use crate::ledger::Failure;
+use crate::roster::Member;
+use crate::wait::{NoUndo, Step, Wait};
+use crate::{Assessment, Plan};
+
+impl<'a> Assessment<'a> {
+    /// Where the pool is to go back to, or why it cannot. `None` if it is not meant to, or has no cause.
+    pub(crate) fn way_back(&self, pool: &Pool) -> Option<Result<&Digest, NoUndo>> {
+        let settings = self.roster.settings().filter(|it| it.rules.undoes && self.offer.invalid.is_none())?;
+        let has_failed_step = self.offer.waits.iter().any(|wait| matches!(wait, Wait::Step(_, Step::Failed(_))));
+        let is_recorded =
+            self.ledger.is_halted(pool.digest()) || (has_failed_step && self.ledger.suspect(pool.digest()).is_some());
+        (self.halt.is_some() || has_failed_step).then(|| match self.ledger.last_good(pool) {
+            _ if pool.undone().is_some() => Err(NoUndo::Once),
+            _ if !settings.may_undo() => Err(NoUndo::Hold),
+            _ if pool.status.operation.as_ref().is_some_and(|it| !it.finished) => Err(NoUndo::Operation),
+            _ if !is_recorded => Err(NoUndo::NotTheImage),
+            good => good.ok_or(NoUndo::NothingGood),
+        })
+    }
+
+    /// The digest to go back to now. An undo is not taken back, so it waits for one failure that will not be either.
+    pub(crate) fn undo_now(&self, pool: &Pool, now: Timestamp, plan: &mut Plan) -> Option<&Digest> {
+        let (good, settings) = (self.way_back(pool)?.ok().filter(|_| self.is_recorded)?, self.roster.settings()?);
+        let failures = &self.ledger.suspect(pool.digest())?.failures;
+        match failures.iter().map(|it| self.stands_at(it, settings).filter(|_| it.at <= Some(now))).min()? {
+            Some(at) if now < at => plan.wake_at(at),
+            _ => return Some(good),
+        }
+        None
+    }
+
+    /// Until when its node may yet find that the old image fails alike.
+    fn stands_at(&self, failure: &Failure, Settings { health, .. }: &Settings) -> Option<Timestamp> {
+        let Member { node, slot } = &self.roster.members[self.roster.position(&failure.node)?];
+        let report = self.roster.report(node)?;
+        let wait = match report.phase {
+            Phase::Verifying | Phase::RollingBack => health.reboot_timeout + health.timeout,
+            _ => slot.filter(|slot| slot.interrupted).map(|_| AFTER_OUTAGE)?,
+        };
+        Some(failure.at? + wait)
+    }
+
+    /// Whether every member that can come back by itself has done so.
+    pub(crate) fn is_undo_over(&self) -> bool {
+        let Self { roster, findings, .. } = self;
+        let can_move = |Member { node, slot }: &Member<'a>, is: NodeState| {
+            let is_lost =
+                is == NodeState::Degraded && roster.report(node).is_none_or(|it| it.phase == Phase::Rebooting);
+            let has_failed = findings.problems.iter().any(|it| it.node == node.name && it.counts);
+            is != NodeState::NotReporting
+                && !has_failed
+                && !is_lost
+                && (slot.is_some() || (node.ready && !roster.misses_undo(node)))
+        };
+        let behind = findings.of(roster).filter(|(_, is)| *is != NodeState::UpToDate);
+        let (moving, stuck): (Vec<_>, Vec<_>) = behind.partition(|(member, is)| can_move(member, *is));
+        moving.is_empty() || stuck.iter().filter(|(member, _)| member.slot.is_some()).count() >= roster.allowed()
+    }
+
+    pub(crate) fn left_behind(&self) -> Option<Wait<'a>> {
+        let old = self.roster.members.iter().map(|member| member.node).filter(|node| self.roster.misses_undo(node));
+        let left = Vec::from_iter(old.filter(|node| !self.roster.is_back_unawares(node)).map(|it| it.name.as_str()));
+        (!left.is_empty()).then_some(Wait::LeftBehind(left))
+    }
+}

@@ -1,0 +1,3 @@
+{{- if .Values.judgeWorkloads }}
+{{ .Files.Get "coordinator-pods-rbac.yaml" }}
+{{- end }}

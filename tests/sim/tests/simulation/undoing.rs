@@ -1,0 +1,128 @@
+//! `onHalt: Undo`.
+
+use rollout_api::Phase;
+use rollout_api::crd::{FailurePolicy, OnHalt, TagPolicy};
+use sim::model::machine::Trouble;
+use sim::model::units::operation;
+use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
+
+use crate::probation::busy;
+use crate::script::{Change, Script, is_stalled, on};
+
+fn undoing(mut setup: Setup) -> Setup {
+    setup.spec.rollout.on_halt = Some(OnHalt::Undo);
+    setup
+}
+
+/// The pool is not stalled until every node is back, and then stays so.
+#[track_caller]
+fn comes_back(world: &mut World, image: Image) {
+    world.until(is_stalled);
+    assert_eq!((on(world, image), world.cordoned()), (world.machines.len(), 0), "{}", world.trace());
+    world.stand_still(mins(60));
+    assert!(world.up_to_date().starts_with("RolloutUndone") && world.degraded().starts_with("RolloutUndone"));
+    assert!(is_stalled(world) && world.api.slots.values().all(|slot| !slot.is_held()));
+    assert_eq!(world.api.pools[POOL].status.target_digest, Some(image.digest().to_string()));
+}
+
+#[test]
+fn a_halt_takes_the_pool_back_with_no_registry_and_with_its_spec_untouched() {
+    let mut world = undoing(busy(8, Image::BadApp)).start();
+    world.until_it_says("RolloutUndone", "Deployment default/Web");
+    let failed = Vec::from_iter(world.api.pools[POOL].status.history.iter().flat_map(|it| it.failed.clone()));
+    (0..8).for_each(|host| world.inject(Fault::Trouble(host, Trouble::RegistryDown, mins(600))));
+    world.until(|world| world.reboots().contains(&2));
+    let first = world.reboots().iter().position(|it| *it == 2).unwrap();
+    assert!(failed.iter().any(|it| it.node == format!("n{first}")), "n{first} has not failed, and goes first");
+    comes_back(&mut world, Image::Old);
+    assert!(world.degraded().contains("Deployment default/Web") && world.api.pools[POOL].generation == 1);
+
+    world.edit(Edit::SetImage(POOL, Image::Old));
+    world.finish();
+}
+
+#[test]
+fn the_way_back_from_a_failed_step_has_no_steps_gates_or_windows() {
+    let mut setup = undoing(Setup::new(4, 2, Image::Good));
+    let rules = &mut setup.spec.rollout;
+    (rules.steps, rules.gates) = (vec![Setup::step(2, "1m"), Setup::step(3, "1m")], vec![Setup::gate()]);
+    rules.windows = vec![Setup::window("08:00", "08:07")];
+    setup.spec.health.units = vec!["storage.service".into()];
+    let mut world = setup.start();
+    world.until(|world| world.api.pools[POOL].status.updated_count == 2);
+    let third = world.first_in(Phase::Rebooting);
+    world.inject(Fault::Trouble(third, Trouble::UnitDown, secs(170)));
+    world.edit(Edit::SetGateFiring(true));
+    comes_back(&mut world, Image::Old);
+    assert!(world.degraded().contains(&format!("Step 2 of 2 has failed on n{third}")), "{}", world.degraded());
+}
+
+#[test]
+fn another_ref_a_moved_tag_or_a_retry_ends_an_undo_and_a_new_pool_takes_it_up() {
+    for edit in
+        [Edit::SetImage(POOL, Image::Fixed), Edit::MoveTag(Image::Fixed), Edit::RetryPool(POOL), Edit::DeletePool(POOL)]
+    {
+        let mut setup = undoing(Setup::new(3, 2, Image::NoKubelet));
+        setup.spec.image.iter_mut().for_each(|it| (it.reference, it.tag_policy) = (Image::tag(), TagPolicy::Follow));
+        let mut world = setup.start();
+        comes_back(&mut world, Image::Old);
+        world.edit(edit.clone());
+        world.edit(Edit::CreatePool { name: POOL, selects: POOL, image: None });
+        world.pass(secs(30));
+        match edit {
+            Edit::RetryPool(_) | Edit::DeletePool(_) => comes_back(&mut world, Image::Old),
+            _ => world.finish(),
+        }
+        let reboots = match edit {
+            Edit::RetryPool(_) => 8,
+            Edit::DeletePool(_) => 4,
+            _ => 7,
+        };
+        assert_eq!(world.reboots().iter().sum::<u32>(), reboots, "{edit:?}");
+    }
+}
+
+#[test]
+fn a_failure_that_the_old_image_shares_undoes_nothing() {
+    let mut world = undoing(Setup::new(3, 2, Image::Good)).start();
+    world.until(|world| world.reboots().iter().sum::<u32>() == 2);
+    (0..3).for_each(|host| world.inject(Fault::Trouble(host, Trouble::DaemonDown, mins(20))));
+    world.keep(mins(40), |world| world.api.pools[POOL].status.undone.is_none());
+    assert_eq!(world.unfinished(), None);
+}
+
+#[test]
+fn a_halt_on_the_way_back_stays_a_halt() {
+    let mut setup = undoing(busy(8, Image::BadApp));
+    (setup.spec.rollout.failure_threshold, setup.spec.health.units) = (1, vec!["storage.service".into()]);
+    let mut world = setup.start();
+    world.until_it_says("RolloutUndone", "");
+    world.until(|world| world.reboots().contains(&2));
+    let host = world.reboots().iter().position(|it| *it == 2).unwrap();
+    world.inject(Fault::Die(host));
+    world.until_it_says("RolloutHalted", "as it is on its way back already");
+    world.keep(mins(60), is_stalled);
+}
+
+#[test]
+fn nodes_that_are_down_and_hold_every_slot_are_named() {
+    let mut world = undoing(Setup::new(3, 2, Image::NeverBoots)).start();
+    world.until(is_stalled);
+    assert!(world.up_to_date().starts_with("RolloutUndone") && world.up_to_date().contains("hold every slot"));
+}
+
+#[test]
+fn a_pool_that_cannot_go_back_says_why() {
+    let cases: [(Change, &str); 3] = [
+        (|it| it.spec.health.failure_policy = FailurePolicy::Hold, "health.failurePolicy is Hold"),
+        (|it| it.spec.operation = Some(operation("run-1")), "an operation cannot be undone"),
+        (|it| it.hosts[0].booted = Image::Fixed, "no good image is known"),
+    ];
+    for (change, why) in cases {
+        let mut setup = undoing(Setup::new(3, 2, Image::NoKubelet));
+        change(&mut setup);
+        let mut world = setup.start();
+        world.until_it_says("RolloutHalted", why);
+        world.keep(mins(60), |world| world.api.pools[POOL].status.undone.is_none() && is_stalled(world));
+    }
+}
