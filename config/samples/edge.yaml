@@ -1,4 +1,7 @@
-# A site of one node. Its pods have nowhere to go, so they stay, and the reboot is as short as it can be.
+# A site of one node. Its pods have nowhere to go, so they stay.
+#
+# This is for MicroShift, which upgrades its data in /var at start. Only greenboot can put that data back, and only in a
+# full reboot, so the way back is left to it. With k3s or kubeadm, and no greenboot, remove `failurePolicy`.
 apiVersion: bootc-rollout.dev/v1alpha1
 kind: RolloutPool
 metadata:
@@ -15,5 +18,5 @@ spec:
       - {start: "2:00", end: "4:00", timeZone: America/Chicago}
   drain:
     policy: None
-  disruption:
-    rebootPolicy: AllowSoftReboot
+  health:
+    failurePolicy: Hold

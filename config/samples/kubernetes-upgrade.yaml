@@ -1,16 +1,18 @@
-# An image with the next minor version of Kubernetes: the control plane first, and then the workers.
-# Change `ref` in both pools. Take a snapshot of etcd before you do.
+# An image with the next minor version of Kubernetes: etcd first, then the API servers, and then the workers.
+# Change `ref` in all three pools. Take a snapshot of etcd before you do.
 #
 # With k3s, RKE2 and k0s the image holds the API server. With kubeadm it holds only the kubelet, so first run
 # `kubeadm upgrade` on every control-plane node.
 apiVersion: bootc-rollout.dev/v1alpha1
 kind: RolloutPool
 metadata:
-  name: control-plane
+  name: etcd
 spec:
+  # RKE2 and k3s can have nodes that run only etcd. Where there are none, this pool is empty and holds nothing up.
   nodeSelector:
     matchExpressions:
-      - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+      - {key: node-role.kubernetes.io/etcd, operator: Exists}
+      - {key: node-role.kubernetes.io/control-plane, operator: DoesNotExist}
   image:
     ref: registry.example.com/os:k8s-1.35
   rollout:
@@ -24,10 +26,30 @@ spec:
 apiVersion: bootc-rollout.dev/v1alpha1
 kind: RolloutPool
 metadata:
+  name: control-plane
+spec:
+  nodeSelector:
+    matchExpressions:
+      - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+  image:
+    ref: registry.example.com/os:k8s-1.35
+  rollout:
+    failureThreshold: 1
+    dependsOn:
+      - {name: etcd, sameImage: true}
+  health:
+    timeout: 20m
+    soak: 5m
+    failurePolicy: Hold
+---
+apiVersion: bootc-rollout.dev/v1alpha1
+kind: RolloutPool
+metadata:
   name: workers
 spec:
   nodeSelector:
     matchExpressions:
+      - {key: node-role.kubernetes.io/etcd, operator: DoesNotExist}
       - {key: node-role.kubernetes.io/control-plane, operator: DoesNotExist}
   image:
     ref: registry.example.com/os:k8s-1.35

@@ -1,4 +1,5 @@
 # Workers, with every precaution: a canary, one zone at a time, at night, and only while no critical alert fires.
+# After a halt they go back to the last good image by themselves.
 apiVersion: bootc-rollout.dev/v1alpha1
 kind: RolloutPool
 metadata:
@@ -14,6 +15,7 @@ spec:
   pullSecretRef: {name: os-pull}
   rollout:
     maxUnavailable: 10%
+    onHalt: Undo
     notReadyNodes: Count
     steps:
       - {updatedNodes: 1, pause: 30m}
