@@ -2,8 +2,11 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::Result;
+use rustix::process::Signal;
 
 use crate::files::{copy, remove_directory, write};
 use crate::network::CONTROL_ADDRESS;
@@ -27,6 +30,13 @@ impl Lab {
     pub fn start_api_server(&self) -> Result<()> {
         self.launch_api_server()?;
         self.wait_for_api_server()
+    }
+
+    /// Stops the API server's process for a while. Its connections stay open.
+    pub fn freeze_api_server(&self, time: Duration) -> Result<()> {
+        self.api_server().cgroup().signal(Signal::STOP)?;
+        thread::sleep(time);
+        self.api_server().cgroup().signal(Signal::CONT)
     }
 
     pub fn restart_api_server(&self) -> Result<()> {

@@ -10,7 +10,8 @@ use crate::watch::version;
 const REPORT: &str = "bootc-rollout.dev/report";
 const PHASE: &str = "bootc-rollout.dev/phase";
 /// Parts of the names of the labels and annotations that a cycle may set.
-const MARKS: [&str; 4] = ["bootc-rollout.dev/cordon", "scale-down-disabled", "do-not-disrupt", "load-balancers"];
+const MARKS: [&str; 5] =
+    ["bootc-rollout.dev/cordon", "scale-down-disabled", "do-not-disrupt", "load-balancers", "remediation"];
 
 #[derive(Clone, Debug)]
 pub struct Sighting {

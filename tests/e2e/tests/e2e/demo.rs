@@ -1,4 +1,4 @@
-//! `make demo`, which is also the test of a whole rollout with a budget, and of an image that breaks the kubelet.
+//! `make demo`, which is also the test of a whole rollout with a budget, and of an image that breaks a workload.
 
 use std::process::{self, Command, Stdio};
 
@@ -34,12 +34,12 @@ fn signalled(signal: Signal) -> Result<(Lab, Option<i32>)> {
 }
 
 #[test]
-fn the_demo_rolls_out_rolls_a_broken_kubelet_back_and_rolls_out_its_fix() -> Result<()> {
+fn the_demo_rolls_out_undoes_an_image_that_breaks_the_application_and_rolls_out_its_fix() -> Result<()> {
     let (mut command, lab) = demo("demo")?;
     let output = Scene::with_room_for(4, || command.output().context("starting the demo"))?;
     let said = format!("{}{}", String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     ensure!(output.status.success(), "the demo ended with {}:\n{said}", output.status);
-    mentions(&said, &["node-4", "Verifying", "RolledBack,Degraded", "RolloutHalted", "AllUpdated, 4/4 updated"])?;
+    mentions(&said, &["node-4", "Verifying", "RolloutUndone", "Deployment demo/web", "AllUpdated, 4/4 updated"])?;
     mentions(&said, &["status workers --watch", "The cluster view is at http://127.0.0.1:"])?;
     is_gone(&lab)
 }

@@ -90,6 +90,23 @@ fn a_gate_sends_its_token_never_shows_it_and_closes_when_the_server_is_gone() ->
 }
 
 #[test]
+fn a_gate_that_keeps_firing_once_a_node_is_updated_fails_the_image() -> Result<()> {
+    let scene = Scene::shared(1)?;
+    let (pool, host) = (&scene.pool, scene.node().host);
+    let prometheus = Stub::start(&scene.lab, move |_| {
+        let is_bad = host.booted_tag().is_ok_and(|tag| tag == "slow");
+        let series = Vec::from_iter(is_bad.then(|| json!({"metric": {"job": "shop"}, "value": [0, "1"]})));
+        Response::text(200, json!({"status": "success", "data": {"resultType": "vector", "result": series}}))
+    })?;
+    let mut spec = gate(&format!("http://{}/", prometheus.address), QUERY, None);
+    (spec["rollout"]["gates"][0]["failAfter"], spec["rollout"]["onHalt"]) = ("1s".into(), "Undo".into());
+    pool.roll_with(&scene.image("slow")?, spec)?;
+    mentions(&pool.wait_state("RolloutUndone")?, &["ceph"])?;
+    until("the way back", || scene.node().booted(&["v1", "slow", "v1"]))?;
+    scene.finish(Rules::reboots(2))
+}
+
+#[test]
 fn a_pool_with_too_many_gates_is_refused_and_one_that_is_stored_already_works_and_delays_no_other() -> Result<()> {
     let scene = Scene::alone(0)?;
     let gates = |count| json!({"rollout": {"gates": vec![&gate("http://127.0.0.1:1", QUERY, None)["rollout"]["gates"][0]; count]}});

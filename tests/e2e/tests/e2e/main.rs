@@ -33,4 +33,5 @@ mod soft_reboot;
 mod start_up;
 mod systemd_252;
 mod tags;
+mod verdict;
 mod way_back;

@@ -101,3 +101,36 @@ fn the_ledger_holds_a_released_agent_back_from_an_image_whose_failure_it_cannot_
     pool.retry()?;
     scene.finish_updated(Rules::reboots(2))
 }
+
+#[test]
+fn a_released_agent_follows_a_tag_back_past_its_steps() -> Result<()> {
+    let scene = Scene::shared(1)?;
+    let (node, pool) = (scene.node(), &scene.pool);
+    let rules = json!({"rollout": {"failureThreshold": 1, "onHalt": "Undo", "steps": [{"updatedNodes": 1}]}});
+    for tag in ["released-7", "released-8"] {
+        let pushed = image(&scene, tag, &[])?;
+        pool.roll_with(&format!("{}:{tag}", pushed.split('@').next().unwrap()), rules.clone())?;
+        pool.wait_updated(1)?;
+    }
+    let failed = FakeNode::join(&scene.api, pool, "failed")?;
+    failed.report(Phase::RolledBack, Some(Reason::HealthCheckFailed))?;
+    pool.wait_state("RolloutUndone")?;
+    until("the way back", || node.booted(&["v1", "released-7", "released-8", "released-7"]))?;
+    scene.finish(Rules::reboots(3))
+}
+
+#[test]
+fn an_undo_names_the_released_agent_that_it_leaves_behind() -> Result<()> {
+    let scene = Scene::shared(1)?;
+    let (node, pool) = (scene.node(), &scene.pool);
+    let rules = json!({"rollout": {"failureThreshold": 1, "failureRate": "2%", "onHalt": "Undo"}});
+    for tag in ["released-5", "released-6"] {
+        pool.roll_with(&image(&scene, tag, &[])?, rules.clone())?;
+        pool.wait_updated(1)?;
+    }
+    let failed = FakeNode::join(&scene.api, pool, "failed")?;
+    failed.report(Phase::RolledBack, Some(Reason::HealthCheckFailed))?;
+    until("the undo", || mentions(&pool.message("UpToDate", "RolloutUndone")?, &["too old to go back", &node.name]))?;
+    stays("it gets no slot", || same(pool.holders()?, [""; 0]))?;
+    scene.finish(Rules::reboots(2))
+}

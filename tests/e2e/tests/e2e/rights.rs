@@ -115,7 +115,7 @@ fn the_coordinator_can_write_neither_nodes_nor_pods_nor_a_pools_spec() -> Result
         let rights = coordinator.may(&format!("auth can-i --list --no-headers -n {namespace}"), "")?;
         let lines = rights.lines().filter(|line| ["*", "nodes", "pods"].iter().any(|it| line.starts_with(it)));
         let lines: Vec<_> = lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-        assert_eq!(lines, ["nodes [] [] [get list watch]"]);
+        assert_eq!(lines, ["nodes [] [] [get list watch]", "pods [] [] [list]"]);
     }
     scene.finish(Rules::untouched())
 }

@@ -1,4 +1,4 @@
-//! `make demo`: a good image, a bad one and its fix, on four real hosts. It exits 0 only if all went as it says.
+//! `make demo`: a good image, one that breaks the application, and its fix, on four real hosts. It exits 0 only if all went as it says.
 
 mod forward;
 
@@ -9,10 +9,9 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use e2e::observer::Observer;
-use e2e::workload::Workloads;
-use e2e::{Api, Node, Pool, Rules, same, stays, until};
+use e2e::workload::{Workloads, pod_spec_seeing};
+use e2e::{Api, Node, Pool, Rules, mentions, same, stays};
 use lab::{Entry, Lab, Options};
-use rollout_api::Phase;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -20,6 +19,8 @@ const HOSTS: usize = 4;
 const AT_ONCE: usize = 2;
 const REPLICAS: usize = 6;
 const MIN_AVAILABLE: usize = 4;
+/// The application needs a file of the host, and listens only if that is in order.
+const APPLICATION: &str = "grep -qs broken /host/driver && exit 1; touch /up; trap exit TERM; sleep 2147483647 & wait";
 /// How `status --watch` ends on a halt.
 const STUCK: i32 = 3;
 /// As a shell reports a program that SIGINT ended.
@@ -71,9 +72,11 @@ impl<'a> Demo<'a> {
         println!("Starting a Deployment of {REPLICAS} pods, with a budget that keeps {MIN_AVAILABLE} available");
         let workloads = Workloads::create(&api, "demo")?;
         workloads.budget("web", MIN_AVAILABLE)?;
-        workloads.controller("Deployment", "web", REPLICAS, json!({}))?;
-        let spec = json!({"rollout": {"maxUnavailable": AT_ONCE}, "health": {"soak": "2s"}});
-        let pool = Pool::create(&api, "workers", spec)?;
+        let is_up = json!({"exec": {"command": ["test", "-e", "/up"]}, "periodSeconds": 1, "failureThreshold": 60});
+        let container = json!({"command": ["sh", "-c", APPLICATION], "startupProbe": is_up});
+        workloads.controller("Deployment", "web", REPLICAS, pod_spec_seeing("/usr/lib/lab", container))?;
+        let rollout = json!({"maxUnavailable": AT_ONCE, "failureThreshold": 1, "onHalt": "Undo"});
+        let pool = Pool::create(&api, "workers", json!({"rollout": rollout, "health": {"soak": "2s"}}))?;
         pool.wait_updated(HOSTS)?;
         println!("\nThe cluster view is at http://{}/ while the demo runs.", forward::to_coordinator(lab)?);
         Ok(Self { lab, api, pool, nodes })
@@ -83,58 +86,37 @@ impl<'a> Demo<'a> {
         println!("\n1. A good image, v2, goes to {AT_ONCE} nodes at a time.\n");
         self.roll_out("v2")?;
 
-        println!("\n2. Image v3 has a broken kubelet.\n");
-        let observer = Observer::start(&self.api, &self.nodes)?;
-        let failed = self.halt()?;
-        println!("   seen: {} rolled back by themselves; the others never left v2", failed.join(" and "));
+        println!("\n2. On image v3 every node is healthy, and only the application crashes.\n");
+        self.undo()?;
 
         println!("\n3. Setting the fixed image, v4, is the only step needed.\n");
-        self.pool.roll_to(&self.lab.image("v4", &[])?)?;
-        self.follow_to("v4")?;
-        self.confirm(&observer, failed.iter().fold(Rules::reboots(1), |rules, node| rules.reboots_of(node, 3)))
+        self.roll_out("v4")
     }
 
     fn roll_out(&self, tag: &str) -> Result<()> {
         let observer = Observer::start(&self.api, &self.nodes)?;
         self.pool.roll_to(&self.lab.image(tag, &[])?)?;
-        self.follow_to(tag)?;
+        self.status(&["--watch", "--timeout=5m"], 0)?;
+        self.nodes.iter().try_for_each(|node| same(node.host.booted_tag()?, tag))?;
         self.confirm(&observer, Rules::reboots(1))
     }
 
-    /// Returns the nodes that tried the image.
-    fn halt(&self) -> Result<Vec<String>> {
-        let image = self.lab.image("v3", &[Entry::mask("kubelet.service")])?;
-        self.pool.roll_with(&image, json!({"health": {"timeout": "6s"}}))?;
-        let mut failed = Vec::new();
-        let mut is_halted = || {
-            self.pool.message("Degraded", "RolloutHalted")?;
-            failed = self.pool.holders()?;
-            same(failed.len(), AT_ONCE)?;
-            for node in &self.nodes {
-                same(node.is_cordoned()?, false)?;
-                if failed.contains(&node.name) {
-                    same(node.report()?.phase, Phase::RolledBack)?;
-                    node.booted(&["v1", "v2", "v3", "v2"])?;
-                } else {
-                    node.booted(&["v1", "v2"])?;
-                }
-            }
-            Ok(())
-        };
-        self.status(&["--watch", "--timeout=5m"], STUCK)?;
-        println!(
-            "\n   The watch has ended with {STUCK}, which would fail a pipeline. The two nodes are rolling back.\n"
-        );
-        until("the rollbacks", &mut is_halted)?;
-        self.status(&[], 0)?;
-        stays("the pool stays halted", is_halted)?;
-        failed.sort();
-        Ok(failed)
-    }
-
-    fn follow_to(&self, tag: &str) -> Result<()> {
-        self.status(&["--watch", "--timeout=5m"], 0)?;
-        self.nodes.iter().try_for_each(|node| same(node.host.booted_tag()?, tag))
+    fn undo(&self) -> Result<()> {
+        let observer = Observer::start(&self.api, &self.nodes)?;
+        self.pool.roll_to(&self.lab.image("v3", &[Entry::file("/usr/lib/lab/driver", "broken\n")])?)?;
+        self.status(&["--watch", "--timeout=10m"], STUCK)?;
+        println!("   The watch has ended with {STUCK}, which would fail a pipeline.");
+        let mut tried = Vec::new();
+        for node in &self.nodes {
+            tried.extend(node.host.booted_tags()?.contains(&"v3".into()).then_some(node.name.as_str()));
+        }
+        ensure!((1..HOSTS).contains(&tried.len()), "v3 has reached {tried:?}");
+        stays("the pool stays on v2, and says why", || {
+            mentions(&self.pool.message("Degraded", "RolloutUndone")?, &["Deployment demo/web"])?;
+            self.nodes.iter().try_for_each(|node| same(node.host.booted_tag()?, "v2"))
+        })?;
+        println!("   seen: {} went back by themselves; the rest never left v2", tried.join(" and "));
+        self.confirm(&observer, tried.iter().fold(Rules::reboots(0), |rules, node| rules.reboots_of(node, 2)))
     }
 
     /// Runs the plugin on the demo's own terminal.
