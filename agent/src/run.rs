@@ -45,6 +45,7 @@ pub async fn run(mut machine: impl Machine, mut cluster: Cluster, seed: u64) -> 
         }
 
         let now = machine.uptime();
+        agent.hold_off(cluster.take_retry_after(), now);
         let action = agent.next(&host, now);
         let summary = agent.summary(&action, &host, now);
         machine.show(&summary);

@@ -13,6 +13,7 @@ pub mod retry;
 pub mod revision;
 pub mod rules;
 pub mod settings;
+pub mod shared_limit;
 pub mod slot;
 pub mod status;
 pub mod text;

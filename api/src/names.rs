@@ -15,6 +15,10 @@ pub const DEGRADED_CONDITION: &str = "BootcRolloutDegraded";
 pub const CORDON: &str = "bootc-rollout.dev/cordon";
 /// Node annotation, set by a person: leave this node alone.
 pub const EXCLUDED: &str = "bootc-rollout.dev/excluded";
+/// Node annotations that start with this, set by anyone: take no slot for now. The value may say why.
+pub const HOLD: &str = "hold.bootc-rollout.dev/";
+/// Node taint, of the effect `PreferNoSchedule`: the node is still to reboot.
+pub const PENDING: &str = "bootc-rollout.dev/pending";
 /// Node or pool annotation, set by a person: each new value asks for one more try.
 pub const RETRY: &str = "bootc-rollout.dev/retry";
 
@@ -22,6 +26,8 @@ pub const RETRY: &str = "bootc-rollout.dev/retry";
 pub const PAUSED: &str = "bootc-rollout.dev/paused";
 /// Pool annotation, set by a person: `DIGEST until TIME`, to skip windows and step pauses.
 pub const EXPEDITE: &str = "bootc-rollout.dev/expedite";
+/// Pool annotation, set by a person: `REVISION step NUMBER`, to go on after that step.
+pub const APPROVE: &str = "bootc-rollout.dev/approve";
 
 /// Writes the annotations that people set. Flux removes those of every manager whose name starts with `kubectl`.
 pub const PERSON: &str = "bootc-rollout-plugin";
@@ -34,6 +40,8 @@ pub const CONTROL_PLANE_LABELS: [&str; 3] =
 
 /// Lease label: the pool that the slot belongs to.
 pub const POOL: &str = "bootc-rollout.dev/pool";
+/// Lease label: the UID of the Node that should take the slot next.
+pub const NEXT: &str = "bootc-rollout.dev/next";
 /// Lease finalizer, present while the slot is held.
 pub const HELD: &str = "bootc-rollout.dev/held";
 /// Lease annotation, set by a person: reclaim this slot, whose Node is gone or which is unreadable.
@@ -42,6 +50,9 @@ pub const RELEASE: &str = "bootc-rollout.dev/release";
 /// Node annotations that keep Cluster Autoscaler and Karpenter from removing a node.
 pub const AUTOSCALER_GUARDS: [&str; 2] =
     ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+/// Node taints with which they begin to remove one.
+pub const AUTOSCALER_TAINTS: [&str; 3] =
+    ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"];
 /// Node label that takes a node out of external load balancers.
 pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// Node label that keeps medik8s from remediating a node.

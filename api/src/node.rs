@@ -33,6 +33,8 @@ pub struct NodeView {
     pub resources: BTreeMap<String, u64>,
     /// The keys of those that keep pods away, but the cordon's.
     pub taints: Vec<String>,
+    /// It has the taint [`names::PENDING`].
+    pub is_shunned: bool,
     pub report: Reported,
     pub degraded: Option<Degraded>,
 }
@@ -40,6 +42,21 @@ pub struct NodeView {
 impl NodeView {
     pub fn is_excluded(&self) -> bool {
         self.annotations.contains_key(names::EXCLUDED)
+    }
+
+    /// The first annotation that holds the node back, and its value.
+    pub fn hold(&self) -> Option<(&String, &String)> {
+        self.annotations.iter().find(|(key, _)| key.starts_with(names::HOLD))
+    }
+
+    /// The taint of an autoscaler that has begun to remove the node.
+    pub fn removal(&self) -> Option<&String> {
+        self.taints.iter().find(|taint| names::AUTOSCALER_TAINTS.contains(&taint.as_str()))
+    }
+
+    /// Whether someone else has said that the node is to take no slot.
+    pub fn is_kept_back(&self) -> bool {
+        self.hold().is_some() || self.removal().is_some()
     }
 
     pub fn is_control_plane(&self) -> bool {
@@ -62,7 +79,8 @@ impl From<Node> for NodeView {
         let mut annotations = meta.annotations.unwrap_or_default();
         let report = Reported::parse(annotations.get(names::REPORT).map(String::as_str));
         annotations.retain(|key, _| {
-            [names::CORDON, names::EXCLUDED, names::RETRY].iter().chain(&names::AUTOSCALER_GUARDS).any(|k| k == key)
+            let mut ours = [names::CORDON, names::EXCLUDED, names::RETRY].iter().chain(&names::AUTOSCALER_GUARDS);
+            key.starts_with(names::HOLD) || ours.any(|ours| ours == key)
         });
         let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
         let ready = condition("Ready");
@@ -70,11 +88,13 @@ impl From<Node> for NodeView {
         let allocatable = status.allocatable.into_iter().flatten();
         let special = allocatable.filter(|(name, _)| name.contains('/') || name.starts_with("hugepages-"));
         let amounts = special.filter_map(|(name, amount)| Some((name, parse_size::parse_size(amount.0).ok()?)));
+        let is_shunned = spec.taints.iter().flatten().any(|taint| taint.key == names::PENDING);
         let taints = spec.taints.into_iter().flatten().filter(|taint| taint.effect != "PreferNoSchedule");
         Self {
             conditions: conditions.map(|it| (it.type_.clone(), it.status.clone())).collect(),
             resources: amounts.filter(|(_, amount)| *amount > 0).collect(),
             taints: taints.map(|taint| taint.key).filter(|key| key != "node.kubernetes.io/unschedulable").collect(),
+            is_shunned,
             name: meta.name.unwrap_or_default(),
             uid: meta.uid.unwrap_or_default(),
             version: crate::version(meta.resource_version.as_deref()),

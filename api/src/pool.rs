@@ -32,6 +32,7 @@ pub struct Pool {
     /// A pool that is being deleted counts as gone.
     pub deleting: bool,
     pub retry: Option<String>,
+    pub approved: Option<String>,
     pub paused_by_annotation: bool,
     /// Argo CD or Flux applies it, and would revert an edit of its spec.
     pub is_from_git: bool,
@@ -61,6 +62,7 @@ impl Pool {
             created: meta.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
             deleting: meta.deletion_timestamp.is_some(),
             retry: annotation(names::RETRY).cloned(),
+            approved: annotation(names::APPROVE).map(|text| text.trim().to_owned()),
             paused_by_annotation: paused,
             is_from_git: marks.any(|(key, _)| GIT_MARKS.contains(&key.as_str()))
                 || managers.any(|manager| GIT_MANAGERS.contains(&manager)),
@@ -155,6 +157,13 @@ impl Pool {
     pub fn step(&self) -> Option<usize> {
         let passed = usize::try_from(self.steps().filter(|steps| !steps.finished)?.passed).unwrap_or(0);
         (passed < self.settings.as_ref().ok()?.rules.steps.len()).then_some(passed)
+    }
+
+    /// The value of the annotation that approves the current step, if that needs one.
+    pub fn approval(&self) -> Option<String> {
+        let index =
+            self.step().filter(|it| self.settings.as_ref().is_ok_and(|all| all.rules.steps[*it].needs_approval))?;
+        Some(format!("{} step {}", self.revision.as_ref()?, index + 1))
     }
 
     /// How many of `members` may have had a turn by the end of the current step.

@@ -8,7 +8,7 @@ use crate::{Digest, Retry, Revision, text};
 
 /// The format of the report. Adding a field, a phase or a reason does not change it.
 pub const FORMAT: u32 = 1;
-/// What an agent can do. From 1 on it obeys `failureRate` and `onHalt`.
+/// What an agent can do. From 1 on it obeys `failureRate`, `onHalt`, hints, holds and shared limits.
 pub const LEVEL: u32 = 1;
 /// The most characters in a fault's message, or in what a node waits for.
 pub const MESSAGE_LIMIT: usize = 600;
@@ -59,6 +59,8 @@ pub struct Report {
     pub probation: Option<Box<Doubts>>,
     /// The revision that this node last rebooted into and found healthy.
     pub verified: Option<Revision>,
+    /// When that was, by the node's clock. The node that has waited longest goes first.
+    pub verified_at: Option<Timestamp>,
     /// The Node is younger than the revision's operation, and so leaves it out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub spared: bool,
@@ -133,6 +135,8 @@ pub enum Layer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum WaitReason {
     FreeSlot,
+    /// A window, a pause or a halt, which every member waits for.
+    Pool,
     RefusedEviction,
     BlockingPod,
     #[serde(other)]
@@ -244,7 +248,12 @@ impl Report {
 
     /// Staged, and yet unable to take a slot, as because of a pod or an inhibitor.
     pub fn is_blocked(&self) -> bool {
-        self.phase == Phase::Staged && self.waits().is_some_and(|reason| reason != WaitReason::FreeSlot)
+        self.phase == Phase::Staged && self.waits().is_some() && !self.is_in_line()
+    }
+
+    /// Whether it wants a slot, and nothing of its own is in the way.
+    pub fn is_in_line(&self) -> bool {
+        matches!(self.waits(), Some(WaitReason::FreeSlot | WaitReason::Pool))
     }
 
     /// An agent that gives no reason has one fixed text for the wait that decisions rest on.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-use crate::crd::{Dependency, Gate, NotReadyNodes, OnHalt, RolloutSpec};
-use crate::settings::{Amount, amount, duration, is_object_name, selectors};
+use crate::crd::{Dependency, Gate, NotReadyNodes, OnHalt, RolloutSpec, SharedLimit};
+use crate::settings::{Amount, amount, any_matches, duration, is_object_name, selectors};
 use crate::window::Window;
 
 const PROBATION: Duration = Duration::from_secs(600);
@@ -15,6 +15,9 @@ const MILLION: u64 = 1_000_000;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rules {
     pub count_not_ready: bool,
+    pub order: Vec<LabelSelector>,
+    pub shared_limit: Option<SharedLimit>,
+    pub steers_pods: bool,
     pub steps: Vec<Step>,
     pub topology_key: Option<String>,
     pub depends_on: Vec<Dependency>,
@@ -34,6 +37,7 @@ pub struct Step {
     /// Counted from the start of the rollout.
     pub updated_nodes: Amount,
     pub pause: Duration,
+    pub needs_approval: bool,
 }
 
 impl Rules {
@@ -46,6 +50,7 @@ impl Rules {
             Ok(Step {
                 updated_nodes: updated_nodes.ok_or_else(wrong)?,
                 pause: duration(&format!("{field}.pause"), &step.pause)?,
+                needs_approval: step.approval == Some(true),
             })
         });
         let windows = spec.windows.iter().enumerate().map(|(index, window)| {
@@ -55,6 +60,9 @@ impl Rules {
             return Err(format!(
                 "spec.rollout.topologyKey: {key:?} is not a label's key, such as topology.kubernetes.io/zone"
             ));
+        }
+        if spec.shared_limit.as_ref().is_some_and(|limit| !is_object_name(&limit.name)) {
+            return Err("spec.rollout.sharedLimit.name: must be a name in lower case, such as storage".into());
         }
         let mut fail_after = BTreeMap::new();
         for (index, gate) in spec.gates.iter().enumerate() {
@@ -67,6 +75,9 @@ impl Rules {
         }
         Ok(Self {
             count_not_ready: spec.not_ready_nodes == NotReadyNodes::Count,
+            order: selectors("rollout.order", &spec.order)?,
+            shared_limit: spec.shared_limit.clone(),
+            steers_pods: spec.steer_pods == Some(true),
             steps: steps.collect::<Result<_, String>>()?,
             topology_key: spec.topology_key.clone(),
             depends_on: spec.depends_on.clone(),
@@ -78,6 +89,11 @@ impl Rules {
             probation: spec.probation.as_ref().map_or(Ok(PROBATION), |span| duration("rollout.probation", span))?,
             undoes: spec.on_halt == Some(OnHalt::Undo),
         })
+    }
+
+    /// The index of the first group of `order` that selects these labels. The rest come after the last.
+    pub fn group_of(&self, labels: &BTreeMap<String, String>) -> usize {
+        self.order.iter().take_while(|group| !any_matches(std::slice::from_ref(group), labels)).count()
     }
 
     /// Whether `failed` of `turns` nodes are below the `failureRate`. Without one, no failure is.

@@ -22,7 +22,7 @@ pub const GATE_CLOSED: &str = "GateClosed";
 pub const WINDOW_CLOSED: &str = "WindowClosed";
 /// The most characters in a condition's message.
 pub const MESSAGE_LIMIT: usize = 8000;
-/// While more members than this wait for their turn, each watches only one slot.
+/// In a pool of more members than this, each has its own moment to speak.
 pub const CROWD: usize = 100;
 
 /// How far the pool is, and what is wrong.
@@ -55,6 +55,8 @@ pub struct PoolStatus {
     pub operation: Option<OperationStatus>,
     /// How far the current revision has come through `spec.rollout.steps`.
     pub steps: Option<StepsStatus>,
+    /// The one control-plane node of the cluster that may download now, while one of this pool is not updated. Empty for none.
+    pub control_plane_download: Option<String>,
     /// Members, without the excluded nodes.
     #[serde(default)]
     pub node_count: i32,
@@ -92,6 +94,8 @@ pub struct LookupErrors {
     pub ledger: Option<String>,
     /// Why workloads are not judged.
     pub workloads: Option<String>,
+    /// Why pods are not steered.
+    pub taints: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -82,6 +82,12 @@ fn an_invalid_spec_names_its_field() {
         (json!({"rollout": {"failureRate": "2"}}), "rollout.failureRate"),
         (json!({"rollout": {"failureRate": "NaN%"}}), "rollout.failureRate"),
         (json!({"rollout": {"probation": "-1m"}}), "rollout.probation"),
+        (json!({"rollout": {"order": [{}, rule("In")]}}), "rollout.order[1].matchExpressions[0]"),
+        (json!({"rollout": {"sharedLimit": {"name": "A B", "maxUnavailable": 1}}}), "rollout.sharedLimit.name"),
+        (
+            json!({"rollout": {"sharedLimit": {"name": "a", "maxUnavailable": -1}}}),
+            "rollout.sharedLimit.maxUnavailable",
+        ),
         (json!({"rollout": {"onHalt": "Revert"}}), "rollout.onHalt"),
         (json!({"rollout": {"gates": [failing("soon")]}}), "rollout.gates[0].failAfter"),
         (json!({"rollout": {"gates": [failing("1m"), failing("2m")]}}), "rollout.gates[0].name"),

@@ -570,6 +570,60 @@ spec:
                     - null
                     nullable: true
                     type: string
+                  order:
+                    description: >-
+                      Groups of nodes that go first, each after the one before. The rest follow the
+                      last.
+                    items:
+                      description: >-
+                        A label selector is a label query over a set of resources. The result of
+                        matchLabels and matchExpressions are ANDed. An empty label selector matches all
+                        objects. A null label selector matches no objects.
+                      properties:
+                        matchExpressions:
+                          description: >-
+                            matchExpressions is a list of label selector requirements. The requirements are
+                            ANDed.
+                          items:
+                            description: >-
+                              A label selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  operator represents a key's relationship to a set of values. Valid operators
+                                  are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: >-
+                                  values is an array of string values. If the operator is In or NotIn, the values
+                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                  array must be empty. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                maxItems: 10000
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          maxItems: 128
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                            "key", the operator is "In", and the values array contains only "value". The
+                            requirements are ANDed.
+                          type: object
+                      type: object
+                    maxItems: 128
+                    type: array
                   paused:
                     default: false
                     description: Starts no more reboots. Downloads go on.
@@ -584,10 +638,41 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration such as 90s, 10m or 1h30m
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                  sharedLimit:
+                    description: One limit for all the pools that name it, beside the `maxUnavailable` of each.
+                    nullable: true
+                    properties:
+                      maxUnavailable:
+                        description: >-
+                          How many nodes of those pools may be out at once. The smallest value that any
+                          of them gives counts.
+                        format: uint16
+                        maximum: 65535.0
+                        minimum: 0.0
+                        type: integer
+                      name:
+                        description: Pools with the same name here share the limit.
+                        type: string
+                    required:
+                    - maxUnavailable
+                    - name
+                    type: object
+                  steerPods:
+                    description: >-
+                      Taints the members that are still to reboot, so that an evicted pod moves only
+                      once. The default is false.
+                    nullable: true
+                    type: boolean
                   steps:
                     description: "Canaries: the rollout stops at each step until its nodes have stayed healthy. The rest follow the last."
                     items:
                       properties:
+                        approval:
+                          description: >-
+                            Whether the next step also waits for `kubectl bootc-rollout approve`. The
+                            default is false.
+                          nullable: true
+                          type: boolean
                         pause:
                           default: 0s
                           description: How long those nodes must stay healthy before the next step opens.
@@ -702,6 +787,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              controlPlaneDownload:
+                description: >-
+                  The one control-plane node of the cluster that may download now, while one of
+                  this pool is not updated.
+                nullable: true
+                type: string
               degradedCount:
                 default: 0
                 description: Members with a fault.
@@ -800,6 +891,10 @@ spec:
                     type: string
                   tag:
                     description: Why the tag cannot be resolved.
+                    nullable: true
+                    type: string
+                  taints:
+                    description: Why pods are not steered.
                     nullable: true
                     type: string
                   workloads:

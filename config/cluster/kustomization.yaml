@@ -4,6 +4,7 @@ resources:
   - crd.yaml
   - namespaces.yaml
   - agent-rbac.yaml
+  - agent-flows.yaml
   - coordinator-rbac.yaml
   - coordinator-pods-rbac.yaml
   - coordinator.yaml

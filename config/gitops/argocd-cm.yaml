@@ -24,5 +24,5 @@ data:
       local cause = faults ~= nil and faults.status == "True" and faults or state
       return {status = "Degraded", message = cause.message}
     end
-    local suspended = {Paused = true, WindowClosed = true, NoSlots = true}
+    local suspended = {Paused = true, WindowClosed = true, NoSlots = true, WaitingForApproval = true}
     return {status = suspended[state.reason] and "Suspended" or "Progressing", message = state.message}

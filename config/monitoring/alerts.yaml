@@ -43,7 +43,7 @@ groups:
         expr: >-
           time() - max by (pool) (bootc_rollout_last_progress_timestamp_seconds) > 2 * 3600
           and on (pool)
-          bootc_rollout_state{reason=~"RolloutInProgress|GateClosed|NotReadyNodes|WaitingForControlPlane|TagResolutionError|LedgerUnwritable"}
+          bootc_rollout_state{reason=~"RolloutInProgress|GateClosed|NotReadyNodes|WaitingForControlPlane|WaitingForOrder|WaitingForSharedLimit|WaitingForWorkloads|TagResolutionError|LedgerUnwritable"}
         for: 1h
         labels: {severity: warning}
         annotations:

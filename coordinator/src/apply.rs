@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::DynamicObject;
 use rollout_api::report::MESSAGE_LIMIT;
@@ -26,6 +26,8 @@ const AT_ONCE: usize = 64;
 /// After a conflict, the event that explains it is on its way.
 const AFTER_CONFLICT: Duration = Duration::from_millis(50);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
+/// As a rule the coordinator lacks the right, and that stays so.
+const AFTER_FAILED_TAINT: Duration = Duration::from_secs(30);
 const OLD_CRD: &str = "the API server drops some of its fields; apply the CRD of this version";
 
 pub struct Applier {
@@ -35,6 +37,8 @@ pub struct Applier {
     statuses: HashMap<String, Instant>,
     /// By pool: why its ledger, which has to be written, could not be.
     pub unwritten: HashMap<String, String>,
+    /// The same for a taint.
+    pub untainted: HashMap<String, String>,
     /// By object: when a write that failed may be made again.
     resting: HashMap<String, Instant>,
     /// By slot and version: since when its clock has been due.
@@ -46,12 +50,13 @@ enum Done {
     Deleted(String, Version),
     Pool(Box<DynamicObject>),
     Ledger(Box<ConfigMap>),
+    Node(Box<Node>),
 }
 
 impl Applier {
     pub fn new(apis: Apis, announcer: Announcer) -> Self {
-        let (statuses, unwritten, resting, untimed) = Default::default();
-        Self { apis, announcer, statuses, unwritten, resting, untimed }
+        let (statuses, unwritten, untainted, resting, untimed) = Default::default();
+        Self { apis, announcer, statuses, unwritten, untainted, resting, untimed }
     }
 
     /// Returns when to plan again, if any write was made or is still owed.
@@ -62,6 +67,9 @@ impl Applier {
         self.untimed = writes.iter().filter_map(timed_slot).map(since).map(|(since, slot)| (slot, since)).collect();
         let is_owed = |name: &String| writes.iter().any(|it| matches!(it, Write::Ledger { pool, .. } if pool == name));
         let mut wakes = Vec::from_iter(self.unwritten.extract_if(|pool, _| !is_owed(pool)).map(|_| now));
+        if !writes.iter().any(|it| matches!(it, Write::Taint { .. })) {
+            wakes.extend(self.untainted.drain().map(|_| now));
+        }
         writes.retain(|write| self.not_before(write).filter(|at| now < *at).map(|at| wakes.push(at)).is_none());
 
         // A status wakes every agent, and the slots of a halt must not queue behind that.
@@ -85,6 +93,7 @@ impl Applier {
                     match done {
                         Done::Lease(lease) => caches.slots.written(*lease),
                         Done::Deleted(name, version) => caches.slots.forget(&name, version),
+                        Done::Node(node) => caches.nodes.written(*node),
                         Done::Pool(pool) => caches.pools.written(*pool),
                         Done::Ledger(map) => caches.ledgers.as_mut().map_or((), |ledgers| ledgers.written(*map)),
                     }
@@ -102,8 +111,13 @@ impl Applier {
 
     fn failed(&mut self, write: &Write, error: &str) -> Duration {
         warn!("Cannot write {}: {error}", object(write));
-        if let Write::Ledger { pool, .. } = write {
-            self.unwritten.insert(pool.clone(), text::clip(error, MESSAGE_LIMIT));
+        match write {
+            Write::Ledger { pool, .. } => drop(self.unwritten.insert(pool.clone(), text::clip(error, MESSAGE_LIMIT))),
+            Write::Taint { pool, .. } => {
+                self.untainted.extend(pool.clone().map(|pool| (pool, text::clip(error, MESSAGE_LIMIT))));
+                return AFTER_FAILED_TAINT;
+            }
+            _ => {}
         }
         AFTER_FAILURE
     }
@@ -123,6 +137,7 @@ impl Applier {
             Write::Delete { name, .. } => info!("Slot {name} is no longer on offer"),
             Write::Update { slot, change: TIMED, .. } => debug!("Slot {} is timed", slot.name),
             Write::Update { slot, change, .. } => info!("Slot {} is {change}", slot.name),
+            Write::Taint { .. } => self.untainted.clear(),
             Write::Ledger { pool, .. } => debug!("The ledger of pool {pool} is written"),
             Write::Status { pool, status, .. } => {
                 self.statuses.insert(pool.clone(), Instant::now());
@@ -153,6 +168,7 @@ fn object(write: &Write) -> String {
         Write::Offer(slot) => format!("slot {}", slot.name),
         Write::Update { slot, .. } => format!("slot {}", slot.name),
         Write::Delete { name, .. } => format!("slot {name}"),
+        Write::Taint { node, .. } => format!("the taints of {node}"),
         Write::Ledger { pool, .. } => format!("the ledger of pool {pool}"),
         Write::Status { pool, .. } => format!("the status of pool {pool}"),
     }
@@ -175,6 +191,9 @@ async fn make(apis: &Apis, write: &Write) -> kube::Result<Option<Done>> {
         Write::Update { premise: Some(premise), .. } if !confirm(apis, premise).await? => return Ok(None),
         Write::Update { slot, .. } => {
             apis.leases.patch(&slot.name, &patching, &Patch::Merge(slot.to_patch())).await.map(lease)
+        }
+        Write::Taint { node, pool } => {
+            crate::taints::set(&apis.nodes, node, pool.is_some(), &patching).await.map(|node| Done::Node(node.into()))
         }
         Write::Ledger { pool, ledger, over } => {
             crate::ledgers::write(&apis.ledgers, pool, ledger, over.as_ref()).await.map(|map| Done::Ledger(map.into()))

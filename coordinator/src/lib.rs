@@ -8,4 +8,5 @@ mod ledgers;
 mod lookups;
 mod outage;
 pub mod run;
+mod taints;
 mod web;

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use kube::Client;
 use rollout_plan::Cluster;
+use rollout_plan::hints::Patience;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
@@ -78,7 +79,8 @@ async fn coordinate(
     caches.ledgers = Some(Cache::watch("ledgers", &apis.ledgers, crate::ledgers::read));
     let mut applier = Applier::new(apis, announcer);
     let history = History::of(&mut caches);
-    let mut rested = Instant::now();
+    let (start, mut patience) = (Instant::now(), Patience::default());
+    let mut rested = start;
     loop {
         if Instant::now() < rested {
             sleep_until(rested).await;
@@ -92,16 +94,21 @@ async fn coordinate(
         if let Some(cluster) = caches.cluster().filter(|_| election.is_leader() && caches.outage().is_none()) {
             let (now, began) = (Timestamp::now(), Instant::now());
             let known = Cluster { answers: lookups.answers(), outage: *outage.borrow(), ..cluster.clone() };
-            let plan = rollout_plan::plan(&known, now);
+            let mut plan = rollout_plan::plan(&known, now);
+            let passing_over = patience.follow(&mut plan, start.elapsed()).map(|due| start + due);
             rested = began + (began.elapsed() * REST_PER_WORK).min(LONGEST_REST);
             lookups.retain(|uid| cluster.pools.iter().any(|pool| pool.uid == uid));
             plan.asks.into_iter().for_each(|ask| lookups.ask(ask));
             let due = plan.wake.map(|at| Instant::now() + at.duration_since(now).try_into().unwrap_or_default());
             let again = applier.apply(plan.writes, &mut caches).await;
             for pool in caches.pools.items().unwrap_or_default() {
-                lookups.note_ledger(&pool.uid, applier.unwritten.get(&pool.name));
+                lookups.note_failed_writes(
+                    &pool.uid,
+                    applier.unwritten.get(&pool.name),
+                    applier.untainted.get(&pool.name),
+                );
             }
-            wake = [due, again].into_iter().flatten().fold(wake, Instant::min);
+            wake = [due, again, passing_over].into_iter().flatten().fold(wake, Instant::min);
         }
         for rollback in history.take_rollbacks().into_iter().filter(|_| election.is_leader()) {
             if let Some(pool) = caches.pools.get(&rollback.pool) {

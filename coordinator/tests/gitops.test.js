@@ -54,6 +54,7 @@ for (const [state, health, inArgo, inFlux] of [
   ["RolloutInProgress", "NodeDegraded", "Progressing: UpToDate", "inProgress"],
   ["GateClosed", "Healthy", "Progressing: UpToDate", "inProgress"],
   ["Paused", "Healthy", "Suspended: UpToDate", "inProgress"],
+  ["WaitingForApproval", "Healthy", "Suspended: UpToDate", "inProgress"],
   ["WindowClosed", "Healthy", "Suspended: UpToDate", "inProgress"],
   ["NoSlots", "Healthy", "Suspended: UpToDate", "inProgress"],
   ["RolloutHalted", "RolloutHalted", "Degraded: Degraded", "failed"],

@@ -16,6 +16,9 @@ replicas: 1
 # Lets the coordinator list pods in every namespace, to tell an image that breaks a workload from a broken workload
 judgeWorkloads: true
 
+# Lets the coordinator set the one taint that `rollout.steerPods` needs.
+steerPods: false
+
 # Registries to ask for tags over plain HTTP, as HOST[:PORT]
 insecureRegistries: []
 

@@ -44,6 +44,10 @@ the_right_to_list_pods_can_be_withheld() {
     same "$(rendered | grep -c -- '- pods$') $(rendered --set judgeWorkloads=false | grep -c -- '- pods$' || true)" "1 0"
 }
 
+the_right_to_taint_comes_with_its_policy() {
+    mentions "$(rendered --set steerPods=true)" 'kind: ValidatingAdmissionPolicyBinding' 'name: bootc-rollout-steer-pods'
+}
+
 wrong_values_and_our_own_namespaces_are_refused() {
     refuses replica "$helm" template "$chart" --set replica=2
     refuses digest "$helm" template "$chart" --set image.digest=latest
@@ -51,4 +55,5 @@ wrong_values_and_our_own_namespaces_are_refused() {
 }
 
 run_tests helm_lint_finds_nothing the_default_values_give_config_cluster the_chart_has_the_version_of_the_programs \
-    values_reach_the_deployment the_right_to_list_pods_can_be_withheld wrong_values_and_our_own_namespaces_are_refused
+    values_reach_the_deployment the_right_to_list_pods_can_be_withheld the_right_to_taint_comes_with_its_policy \
+    wrong_values_and_our_own_namespaces_are_refused

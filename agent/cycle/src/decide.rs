@@ -13,7 +13,7 @@ use crate::state::{Cycle, Running, Service};
 use crate::states::{attempt, committed, disarming, draining, failed, guarding, idle, rolling_back, verifying};
 use crate::steps::{health, probation, stage};
 use crate::wait::Wait;
-use crate::{Action, Read, Uptime, lanes, queue, recover};
+use crate::{Action, Read, Uptime, attention, queue, recover};
 
 /// Nothing announces that someone has unlocked or removed the staged image, so it is looked at this often.
 const RECHECK_STAGED: Duration = Duration::from_secs(300);
@@ -32,7 +32,7 @@ pub fn decide(cx: &Cx) -> Action {
         (_, Some((error, retry_at))) if is_local && cx.now < *retry_at => {
             Action::Wait { why: Some(Wait::HostError(error.clone())), until: Some(*retry_at) }
         }
-        (Action::Wait { .. }, _) if lanes::needs_list(cx) => Action::Refresh(Read::Slots),
+        (Action::Wait { .. }, _) if attention::needs_list(cx) => Action::Refresh(Read::Slots),
         (Action::Wait { why, until }, _) => {
             let wakes = [until, inspect_at(cx), refresh_at(cx), window_at(cx), recover::save_again_at(cx)];
             let wakes = wakes.into_iter().chain([guarding::put_off_at(cx), probation::look_again_at(cx)]);
@@ -76,7 +76,7 @@ fn catch_up(cx: &Cx) -> Flow {
     if refresh_at(cx).is_some_and(|at| at <= cx.now) {
         return cx.refresh();
     }
-    let sees_too_little = cx.memory.attention.scope != Scope::All && lanes::needs_list(cx);
+    let sees_too_little = cx.memory.attention.scope != Scope::All && attention::needs_list(cx);
     if cx.view.is_some() && (cx.memory.lost_race.is_some() || sees_too_little) {
         return Break(Action::Refresh(Read::Slots));
     }

@@ -4,10 +4,10 @@
 //! at most one write, and each decision starts again from the facts, so the driver may die between any two.
 
 mod action;
+mod attention;
 mod context;
 mod decide;
 pub mod host;
-mod lanes;
 mod memory;
 pub mod pod;
 pub mod policy;
@@ -32,6 +32,7 @@ pub use action::{Action, Eviction, GuardOp, NodeEdit, Op, Outcome};
 use context::Cx;
 use host::Host;
 use memory::Memory;
+pub use memory::Scope;
 use record::Record;
 use rollout_api::Report;
 use state::Cycle;
@@ -55,8 +56,7 @@ pub struct Agent {
 pub struct Watches {
     /// Where each watch starts. One without a version is not wanted.
     pub from: Versions,
-    /// Narrows the watch of the slots to the one of this name.
-    pub only_slot: Option<String>,
+    pub slots: Scope,
     pub budgets: bool,
 }
 
@@ -64,10 +64,10 @@ impl Agent {
     /// `stored` is the record on disk, or why it cannot be read. `seed` is all the randomness that the agent uses.
     pub fn new(stored: Result<Record, String>, seed: u64) -> Self {
         let record = stored.unwrap_or_else(|error| Record { lost: Some(error), ..Record::default() });
-        Self { record, memory: Memory::new(seed) }
+        Self { memory: Memory::new(seed, &record), record }
     }
 
-    /// How many waiters are too many to watch every slot.
+    /// How many members make a pool a large one.
     pub fn with_crowd(mut self, crowd: usize) -> Self {
         self.memory.crowd = crowd;
         self
@@ -78,7 +78,7 @@ impl Agent {
         let cx = Cx::new(&self.record, &self.memory, host, now);
         let mut action = report::before(&cx, decide::decide(&cx));
         if let Action::Wait { why, until } = &mut action {
-            let (wants_pods, attention) = (cx.wants_pods(), lanes::attention(&cx, *why == Some(Wait::FreeSlot)));
+            let (wants_pods, attention) = (cx.wants_pods(), attention::attention(&cx, *why == Some(Wait::FreeSlot)));
             *until = until.iter().copied().chain(attention.wake).min();
             self.memory.rest(wants_pods, attention);
         }
@@ -98,6 +98,11 @@ impl Agent {
 
     pub fn notice(&mut self, event: Event, now: Uptime) {
         self.memory.notice(event, now);
+    }
+
+    /// The API server has asked not to be called for this long. That counts only after a call that has failed.
+    pub fn hold_off(&mut self, time: Duration, now: Uptime) {
+        self.memory.hold_off(time, now);
     }
 
     pub fn record(&self) -> &Record {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
+use rollout_api::Revision;
 use rollout_api::status::CROWD;
-use rollout_api::{Revision, Slot};
 
 use crate::host::Images;
 use crate::record::{Record, StagingState};
@@ -27,6 +27,9 @@ const FREE_CONFLICTS: u32 = 5;
 const RETAKE: Backoff = Backoff { first: Duration::from_secs(1), most: Duration::from_secs(60) };
 /// Keeps those who lost one slot from all rushing to the next.
 const AFTER_LOST_RACE: Duration = Duration::from_millis(100);
+const ROUND_PER_MEMBER: Duration = Duration::from_millis(40);
+const SHORTEST_ROUND: Duration = Duration::from_secs(3);
+const LONGEST_ROUND: Duration = Duration::from_secs(120);
 
 pub struct Backoff {
     pub first: Duration,
@@ -78,6 +81,7 @@ pub struct Memory {
     unused_slots: Streak,
     /// As in the record.
     verified: Option<Revision>,
+    has_claim: bool,
     /// The slot whose take has met a conflict, until the agent has seen what became of it.
     pub lost_race: Option<String>,
     pub crowd: usize,
@@ -107,6 +111,8 @@ pub enum Scope {
     #[default]
     All,
     One(String),
+    /// Those that name the Node of this UID as the next.
+    Next(String),
     Nothing,
 }
 
@@ -115,9 +121,16 @@ pub enum Scope {
 pub struct Attention {
     pub scope: Scope,
     pub awaits_slot: bool,
-    /// While it waits for the slot of its lane: who holds that, and when to look at the others.
-    pub lane: Option<(Option<String>, Uptime)>,
+    /// While it waits for a hint: when to look at the other slots.
+    pub look: Option<Look>,
     pub wake: Option<Uptime>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Look {
+    pub at: Uptime,
+    /// It is to show whether a slot that the last one found free has stayed so.
+    pub is_second: bool,
 }
 
 /// What has been read since the agent last slept. Only that counts as a check.
@@ -156,8 +169,14 @@ impl Streak {
 }
 
 impl Memory {
-    pub fn new(seed: u64) -> Self {
-        Self { seed, crowd: CROWD, ..Self::default() }
+    pub fn new(seed: u64, record: &Record) -> Self {
+        Self { seed, crowd: CROWD, has_claim: record.claim.is_some(), ..Self::default() }
+    }
+
+    /// The time over which so many nodes spread what they all have to ask. `None` if they are few.
+    pub fn round(&self, members: usize) -> Option<Duration> {
+        let round = ROUND_PER_MEMBER * u32::try_from(members).unwrap_or(u32::MAX);
+        (members > self.crowd).then(|| round.clamp(SHORTEST_ROUND, LONGEST_ROUND))
     }
 
     /// A number from 0 to 1 that differs between agents, and stays the same for the same `occasion`.
@@ -176,10 +195,11 @@ impl Memory {
         match &attention.scope {
             Scope::All => {}
             Scope::One(name) => self.view.slots.retain(|slot| slot.name == *name),
+            Scope::Next(uid) => self.view.slots.retain(|slot| slot.next.as_ref() == Some(uid)),
             Scope::Nothing => (self.view.slots, self.view.versions.slots) = (Vec::new(), None),
         }
-        // The race for a slot begins for this node only once nothing else is in its way.
-        self.timers.free_slots.retain(|name, _| attention.awaits_slot && self.view.slot(name).is_some());
+        // The wait for an abandoned slot begins for this node only once nothing else is in its way.
+        self.timers.free_slots.retain(|_, _| attention.awaits_slot);
         self.attention = attention;
         if !wants_pods {
             (self.view.pods, self.view.versions.pods) = (Vec::new(), None);
@@ -189,7 +209,7 @@ impl Memory {
     }
 
     pub fn saved(&mut self, record: &Record, now: Uptime) {
-        self.saved_at = now;
+        (self.saved_at, self.has_claim) = (now, record.claim.is_some());
         self.verified.clone_from(&record.verified);
         self.start_error.take_if(|_| record.staging.as_ref().is_none_or(|it| it.state != StagingState::Started));
         if record.cycle.attempt().is_none() && !record.cycle.is_rolling_back() {
@@ -203,7 +223,7 @@ impl Memory {
             Link::Down { .. } => Watches::default(),
             _ => Watches {
                 from: self.view.versions,
-                only_slot: if let Scope::One(name) = &self.attention.scope { Some(name.clone()) } else { None },
+                slots: self.attention.scope.clone(),
                 budgets: self.view.refused.is_none() && self.evictions.values().any(|asked| asked.refusal.is_some()),
             },
         }
@@ -216,11 +236,20 @@ impl Memory {
                 let refused = self.evictions.values_mut().filter(|asked| asked.refusal.is_some());
                 refused.filter(|asked| asked.namespace == namespace).for_each(|asked| asked.again_at = now);
             }
+            // Such a watch says the same of a slot whose hint has moved on, and that one still counts.
+            Event::Slot(Change { object, deleted: true }) if matches!(self.attention.scope, Scope::Next(_)) => {
+                let known =
+                    self.view.slots.iter_mut().filter(|it| it.name == object.name && it.version <= object.version);
+                known.for_each(|slot| slot.next = None);
+            }
             event => self.view.apply(event),
         }
-        // A busy API server causes lost races in a crowd, and a list of every slot for each would keep it busy.
-        if let Scope::One(lane) = &self.attention.scope {
-            self.lost_race.take_if(|name| name == lane && self.view.slot(lane).is_some_and(Slot::is_held));
+    }
+
+    pub fn hold_off(&mut self, time: Duration, now: Uptime) {
+        let until = now + time.mul_f64(1.0 + self.chance(now));
+        if let Link::Down { retry_at, .. } | Link::Partial { retry_at } = &mut self.link {
+            *retry_at = until.max(*retry_at);
         }
     }
 
@@ -336,8 +365,11 @@ impl Memory {
         (self.link, self.conflicts) = (Link::Down { error, retry_at: self.reconnect_at(now) }, 0);
     }
 
+    /// In a large cluster the holders come back first, and the others over a whole round.
     fn reconnect_at(&mut self, now: Uptime) -> Uptime {
-        now + RECONNECT.after(self.link_failures.add(now, &RECONNECT), self.chance(now))
+        let round = self.round(self.view.members()).filter(|_| !self.has_claim).unwrap_or_default();
+        let backoff = Backoff { first: RECONNECT.first, most: RECONNECT.most.max(round) };
+        now + backoff.after(self.link_failures.add(now, &backoff), self.chance(now)) + round.mul_f64(self.chance(now))
     }
 
     fn evicted(&mut self, uid: String, namespace: String, result: Eviction, now: Uptime) {
@@ -351,35 +383,4 @@ impl Memory {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn slot(name: &str, version: u64) -> Slot {
-        Slot { name: name.into(), version, ..Slot::default() }
-    }
-
-    /// Whether an agent of the lane `own` still has to list, after it has lost `tried` and heard of its lane's winner.
-    fn lists_after_losing(tried: &str) -> bool {
-        let mut memory = Memory::new(0);
-        memory.attention.scope = Scope::One("own".into());
-        (memory.view.slots, memory.view.versions.slots) = (vec![slot("own", 1), slot("other", 2)], Some(2));
-        memory.done(Action::WriteSlot(slot(tried, 1).taken("us", "1")), Outcome::Conflict, Uptime::ZERO);
-        memory.notice(Event::Slot(Change::to(slot("own", 1))), Uptime::ZERO);
-        assert_eq!(memory.lost_race.as_deref(), Some(tried), "an event that shows no winner has settled it");
-        memory.notice(Event::Slot(Change::to(slot("own", 3).taken("rival", "2"))), Uptime::ZERO);
-        memory.lost_race.is_some()
-    }
-
-    #[test]
-    fn the_watch_settles_a_lost_race_in_its_own_lane_and_in_no_other() {
-        assert_eq!((lists_after_losing("own"), lists_after_losing("other")), (false, true));
-    }
-
-    #[test]
-    fn a_read_from_before_a_lost_race_is_not_fresh() {
-        let mut memory = Memory::new(0);
-        (memory.view.slots, memory.fresh.asked_at) = (vec![slot("own", 1)], Some(Uptime::ZERO));
-        memory.done(Action::WriteSlot(slot("own", 1).taken("us", "1")), Outcome::Conflict, Uptime::ZERO);
-        assert_eq!(memory.fresh.asked_at, None);
-    }
-}
+mod tests;

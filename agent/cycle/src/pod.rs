@@ -9,6 +9,8 @@ use k8s_openapi::api::core::v1::{self as core, Toleration};
 use rollout_api::Version;
 use rollout_api::workload::{Runs, Workload};
 
+const CRITICAL: i32 = 2_000_000_000;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 #[display("{namespace}/{name}")]
 pub struct PodId {
@@ -27,6 +29,8 @@ pub struct Pod {
     /// The grace period of a pod that is being deleted.
     pub terminating: Option<Duration>,
     pub has_empty_dir: bool,
+    /// Of the priority `system-cluster-critical` or `system-node-critical`.
+    pub is_critical: bool,
     /// By a toleration, or because it names its node and so needs no scheduler.
     pub tolerates_cordon: bool,
     pub ready: bool,
@@ -96,6 +100,7 @@ pub fn summarise(pod: core::Pod) -> Pod {
         finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
         terminating: meta.deletion_timestamp.map(|_| Duration::from_secs(grace.into())),
         has_empty_dir: volumes.iter().any(|volume| volume.empty_dir.is_some()),
+        is_critical: spec.priority >= Some(CRITICAL),
         tolerates_cordon: names_its_node || spec.tolerations.iter().flatten().any(tolerates_cordon),
         ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
         started: starts.map(|time| time.0).min(),

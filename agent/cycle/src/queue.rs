@@ -1,7 +1,6 @@
 //! Waiting for a slot, taking it, and knowing whether this node holds one.
 
 use std::ops::ControlFlow::{Break, Continue};
-use std::time::Duration;
 
 use rollout_api::Slot;
 
@@ -11,15 +10,7 @@ use crate::state::{Attempt, Check, Cycle, Job, TargetRun};
 use crate::steps::slots::{self, allowed, may_use};
 use crate::steps::{cordon, drain, obstacles, stage};
 use crate::wait::Wait;
-use crate::{Action, Read, lanes};
-
-/// Waiters spread their takes over this much time for each rival, so that the first is seen before the second tries.
-const DELAY_PER_RIVAL: Duration = Duration::from_millis(20);
-/// A larger pool keeps its API server busier, so a take is seen later.
-const MORE_PER_WAITER: Duration = Duration::from_millis(1);
-const MOST_PER_RIVAL: Duration = Duration::from_millis(200);
-/// The rivals may all be busy with something else.
-const LONGEST_DELAY: Duration = Duration::from_secs(20);
+use crate::{Action, Read, Scope, Uptime, attention};
 
 /// Brings the claim in line with what became of its slot.
 pub fn settle_claim(cx: &Cx) -> Flow {
@@ -88,16 +79,17 @@ fn take(cx: &Cx, goal: Goal) -> Decision {
         let taken = slot.taken(&node.name, &node.uid);
         return Break(Action::WriteSlot(if free.contains(&slot) { taken } else { slot.fenced() }));
     }
-    let is_looking = lanes::is_looking(cx);
-    if is_looking && !cx.memory.fresh.slots {
+    if attention::is_look_due(cx) {
         return Break(Action::Refresh(Read::Slots));
     }
-    // The slot of another lane is out of sight after a sleep.
-    let spread = if is_looking { Duration::ZERO } else { spread(cx, goal) };
     let turns = free.iter().map(|slot| {
-        let seen = cx.memory.timers.free_slots.get(&slot.name).copied().unwrap_or(cx.now);
+        let seen = cx.memory.timers.free_slots.get(&slot.version).copied().unwrap_or(cx.now);
         let chance = cx.memory.chance((&slot.name, seen));
-        (cx.memory.retake_at.max(seen + spread.mul_f64(chance)), chance, slot)
+        let is_ours = slot.next.as_ref() == Some(&node.uid) || slot.terms.node.is_some();
+        // After a look, the slot is out of sight again. Otherwise chance parts those who see the same.
+        let spread = if cx.memory.attention.scope == Scope::All { 1.0 + chance } else { 1.0 };
+        let due = if is_ours { Uptime::ZERO } else { seen + attention::ABANDONED.mul_f64(spread) };
+        (cx.memory.retake_at.max(due).max(cx.now), chance - f64::from(u8::from(is_ours)), slot)
     });
     let Some((turn, _, slot)) = turns.min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))) else {
         return wait(Wait::FreeSlot, None);
@@ -106,14 +98,6 @@ fn take(cx: &Cx, goal: Goal) -> Decision {
         return wait(Wait::FreeSlot, Some(turn));
     }
     cx.save(|record| record.claim = Some(Claim { slot: slot.name.clone(), tried_at: Some(slot.version) }))
-}
-
-/// The time over which the rivals for one free slot spread their takes.
-fn spread(cx: &Cx, goal: Goal) -> Duration {
-    let others = u32::try_from(goal.pool.waiting().saturating_sub(1)).unwrap_or(u32::MAX);
-    let lanes = if lanes::lane(cx, goal).is_some() { allowed(goal) } else { 1 };
-    let each = (DELAY_PER_RIVAL + MORE_PER_WAITER * others).min(MOST_PER_RIVAL);
-    (each * others).div_f64(lanes.max(1) as f64).min(LONGEST_DELAY)
 }
 
 fn begin(cx: &Cx, record: &mut Record, Goal { pool, revision, image, operation, settings, .. }: Goal) {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use rollout_api::report::Doubts;
 use rollout_api::settings::Health;
 use rollout_api::{Digest, Fault, Retry, Revision, Version};
@@ -37,6 +38,7 @@ pub struct Record {
     /// The failure of a cycle that was not about an image.
     pub failed_job: Option<FailedJob>,
     pub verified: Option<Revision>,
+    pub verified_at: Option<Timestamp>,
     /// By id.
     pub operations: BTreeMap<String, Progress>,
     #[serde(rename = "cycle")]

@@ -12,7 +12,7 @@ use crate::record::Setback;
 use crate::state::{Cycle, Job, Rollback, Running, TargetRun};
 use crate::states::{committed, disarming};
 use crate::steps::{obstacles, stage};
-use crate::{Action, Op, Uptime, lanes, protection, recover};
+use crate::{Action, Op, Uptime, attention, protection, recover};
 
 /// A drain changes what it waits for with every pod. That alone is reported no more often than this.
 const WAITING_INTERVAL: Duration = Duration::from_secs(2);
@@ -68,7 +68,7 @@ fn put_off_until(cx: &Cx, node: &NodeView, new: &Report) -> Option<Uptime> {
         && is_quiet(new)
         && !matches!(node.report, Reported::Unreadable(_))
         && old.is_none_or(|old| is_quiet(old) && old.boot == new.boot && !misleads(old));
-    lanes::put_off_until(cx).filter(|_| is_routine).or(rested.filter(|_| old.is_some_and(only_waits_anew)))
+    attention::put_off_until(cx).filter(|_| is_routine).or(rested.filter(|_| old.is_some_and(only_waits_anew)))
 }
 
 fn wait_in(report: &Report) -> Option<(String, WaitReason)> {
@@ -130,6 +130,7 @@ pub fn report(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>)
         untried: record.untried.iter().filter(|digest| !record.failed.contains_key(digest)).cloned().collect(),
         probation: record.probation.as_ref().filter(|it| !it.doubts.is_empty()).map(|it| it.doubts.clone().into()),
         verified: record.verified.clone(),
+        verified_at: record.verified_at,
         spared: cx.goal().is_some_and(|it| it.revision.operation.is_some() && it.pool.operation_for(it.node).is_none()),
         retry: record.retry.clone(),
     })

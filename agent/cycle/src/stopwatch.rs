@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rollout_api::Digest;
+use rollout_api::{Digest, Version};
 
 use crate::Uptime;
 
@@ -10,7 +10,8 @@ use crate::Uptime;
 #[derive(Clone, Debug, Default)]
 pub struct Timers {
     pub target: Option<(Digest, Uptime)>,
-    pub free_slots: BTreeMap<String, Uptime>,
+    /// By their versions.
+    pub free_slots: BTreeMap<Version, Uptime>,
     pub terminating: BTreeMap<String, Uptime>,
     pub emptied: Option<Uptime>,
     pub healthy: Option<Uptime>,

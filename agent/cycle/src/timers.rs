@@ -1,7 +1,7 @@
 //! When each condition that has a deadline began.
 
 use crate::context::Cx;
-use crate::memory::Link;
+use crate::memory::{Link, Scope};
 use crate::state::{Check, Cycle, Lack, Running, Service};
 use crate::steps::health::{self, Verdict};
 use crate::steps::{cordon, drain, hooks, probation, slots, suspects};
@@ -36,9 +36,12 @@ pub fn now(cx: &Cx) -> Timers {
             (Some(new), old) if old.as_ref().is_none_or(|(old, _)| old != new) => Some((new.clone(), cx.now)),
             (_, old) => old.clone(),
         },
-        free_slots: (cx.work().into_iter().flat_map(slots::free))
-            .map(|slot| (slot.name.clone(), old.free_slots.get(&slot.name).copied().unwrap_or(cx.now)))
-            .collect(),
+        free_slots: match cx.memory.attention.scope {
+            Scope::Next(_) if !cx.memory.fresh.slots => old.free_slots.clone(),
+            _ => (cx.work().into_iter().flat_map(slots::free))
+                .map(|slot| (slot.version, old.free_slots.get(&slot.version).copied().unwrap_or(cx.now)))
+                .collect(),
+        },
         terminating: terminating
             .map(|pod| (pod.id.uid.clone(), old.terminating.get(&pod.id.uid).copied().unwrap_or(cx.now)))
             .collect(),

@@ -91,6 +91,11 @@ impl View {
         }
     }
 
+    /// Of all pools.
+    pub(crate) fn members(&self) -> usize {
+        self.pools.iter().map(|pool| pool.status.members()).sum()
+    }
+
     pub(crate) fn slot(&self, name: &str) -> Option<&Slot> {
         self.slots.iter().find(|slot| slot.name == name)
     }

@@ -42,6 +42,10 @@ pub enum Wait {
     Registration(String),
     #[display("the deletion of this Node")]
     NodeDeletion,
+    #[display("its removal, as it has the taint {_0}")]
+    Removal(String),
+    #[display("the end of the hold {_0} ({_1})")]
+    Hold(String, String),
     /// In the words of `Pool::doubt`.
     Revision(String),
     #[display("a pool that this node can follow")]
@@ -59,6 +63,10 @@ pub enum Wait {
     // The image
     #[display("its turn to download (image.stagingSpread)")]
     DownloadTurn,
+    #[display("its turn to download, after the control-plane node {_0}")]
+    ControlPlaneDownload(String),
+    #[display("the coordinator to say which control-plane node downloads first")]
+    DownloadOrder,
     #[display("the download of {_0}")]
     Download(Target),
     #[display("the next try at staging")]
@@ -139,6 +147,7 @@ impl Wait {
     pub(crate) fn reason(&self) -> WaitReason {
         match self {
             Self::FreeSlot => WaitReason::FreeSlot,
+            Self::Window(_) | Self::Resume | Self::HaltEnd => WaitReason::Pool,
             Self::Eviction(..) => WaitReason::RefusedEviction,
             Self::PodEnd(..) | Self::PodRemoval(..) => WaitReason::BlockingPod,
             Self::Pods(pods) => pods.iter().map(Self::reason).min().unwrap_or(WaitReason::Other),

@@ -2,16 +2,20 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::client::{ClientBuilder, DynBody};
 use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
 use kube::core::{ApiResource, DynamicObject};
 use kube::{Api, Client};
 use rollout_api::{RolloutPool, names};
+use tower::util::MapResponseLayer;
 use x509_cert::Certificate;
 use x509_cert::der::DecodePem;
 
@@ -27,6 +31,7 @@ const KUBECONFIGS: [&str; 6] = [
     "/var/lib/k0s/kubelet.conf",
     "/var/lib/microshift/resources/kubelet/kubeconfig",
 ];
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
 pub struct Session {
@@ -36,6 +41,8 @@ pub struct Session {
     pub as_node: Client,
     /// Acts as the agents' ServiceAccount, since a node may write no Lease of ours.
     pub as_agent: Client,
+    /// The seconds of the last `Retry-After`. The library's errors drop the headers.
+    retry_after: Arc<AtomicU64>,
     /// The files that the clients were made from, and what they held. The library reads a certificate only once.
     sources: Vec<(PathBuf, Option<Vec<u8>>)>,
 }
@@ -77,7 +84,14 @@ impl Session {
         (node.default_retry, node.connect_timeout) = (false, Some(CONNECT_DEADLINE));
         let mut agent = node.clone();
         agent.auth_info.impersonate.clone_from(&config.impersonate);
-        Ok(Self { node_name, kubeconfig: path.into(), as_node: node.try_into()?, as_agent: agent.try_into()?, sources })
+        let retry_after = Arc::<AtomicU64>::default();
+        let (as_node, as_agent) = (client(node, retry_after.clone())?, client(agent, retry_after.clone())?);
+        Ok(Self { node_name, kubeconfig: path.into(), as_node, as_agent, retry_after, sources })
+    }
+
+    /// For how long the API server has asked not to be called, since this was last asked.
+    pub(super) fn take_retry_after(&self) -> Duration {
+        Duration::from_secs(self.retry_after.swap(0, Ordering::Relaxed)).min(LONGEST_RETRY_AFTER)
     }
 
     pub fn nodes(&self) -> Api<Node> {
@@ -104,6 +118,15 @@ impl Session {
     pub fn own_pods(&self) -> String {
         format!("spec.nodeName={}", self.node_name)
     }
+}
+
+fn client(config: kube::Config, retry_after: Arc<AtomicU64>) -> Result<Client> {
+    let note = MapResponseLayer::new(move |response: http::Response<Box<DynBody>>| {
+        let seconds = response.headers().get(http::header::RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+        retry_after.fetch_max(seconds.unwrap_or(0), Ordering::Relaxed);
+        response
+    });
+    Ok(ClientBuilder::try_from(config)?.with_layer(&note).build())
 }
 
 /// Each watch is a connection, and so a handshake. The library would begin it with P-384, which is slow at both ends.

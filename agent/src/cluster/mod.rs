@@ -9,6 +9,8 @@ pub(crate) mod read;
 mod watch;
 mod write;
 
+use std::time::Duration;
+
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{self as core, Secret};
 use kube::Api;
@@ -62,6 +64,11 @@ impl Cluster {
             Action::Evict(pods) => Outcome::Evictions(pods::evict(session.await?, pods).await),
             _ => return Ok(None),
         }))
+    }
+
+    /// For how long the API server has asked not to be called, since this was last asked.
+    pub fn take_retry_after(&self) -> Duration {
+        self.session.as_ref().map(Session::take_retry_after).unwrap_or_default()
     }
 
     /// Reads the target's pull secret anew, so that a rotation needs nothing more.

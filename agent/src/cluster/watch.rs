@@ -9,9 +9,9 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use kube::api::{WatchEvent, WatchParams};
 use kube::{Api, Resource};
-use rollout_api::{Slot, Version};
-use rollout_cycle::Watches;
+use rollout_api::{Slot, Version, names};
 use rollout_cycle::view::{Change, Event};
+use rollout_cycle::{Scope, Watches};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
@@ -31,32 +31,39 @@ pub struct Running {
     node: Option<Events>,
     pools: Option<Events>,
     slots: Option<Events>,
-    only_slot: Option<String>,
+    scope: Scope,
     pods: Option<Events>,
     budgets: Option<Events>,
 }
 
 impl Running {
     /// A watch outlasts a new list of its kind. The view drops the events that the list has overtaken.
-    pub fn follow(&mut self, session: Option<&Session>, Watches { from, only_slot, budgets }: Watches) {
-        if only_slot != self.only_slot {
-            (self.slots, self.only_slot) = (None, only_slot);
+    pub fn follow(&mut self, session: Option<&Session>, Watches { from, slots, budgets }: Watches) {
+        if slots != self.scope {
+            (self.slots, self.scope) = (None, slots);
         }
+        let every = WatchParams::default;
         let set = |running: &mut Option<Events>, from: Option<Version>, start: &dyn Fn(&Session, Version) -> Events| {
             *running = from.and_then(|from| running.take().or_else(|| Some(start(session?, from))));
         };
         set(&mut self.node, from.node, &|session, from| {
-            changes(session.nodes(), Some(session.own_node()), from, |it| Event::Node(map(it, Into::into)))
+            changes(session.nodes(), every().fields(&session.own_node()), from, |it| Event::Node(map(it, Into::into)))
         });
         set(&mut self.pools, from.pools, &|session, from| {
-            changes(session.pools(), None, from, |it| Event::Pool(Box::new(map(it, Into::into))))
+            changes(session.pools(), every(), from, |it| Event::Pool(Box::new(map(it, Into::into))))
         });
         set(&mut self.slots, from.slots, &|session, from| {
-            let name = self.only_slot.as_ref().map(|name| format!("metadata.name={name}"));
-            changes(session.leases(), name, from, |it| Event::Slot(map(it, Slot::from_lease)))
+            let selection = match &self.scope {
+                Scope::One(name) => every().fields(&format!("metadata.name={name}")),
+                Scope::Next(uid) => every().labels(&format!("{}={uid}", names::NEXT)),
+                Scope::All | Scope::Nothing => every(),
+            };
+            changes(session.leases(), selection, from, |it| Event::Slot(map(it, Slot::from_lease)))
         });
         set(&mut self.pods, from.pods, &|session, from| {
-            changes(session.pods(), Some(session.own_pods()), from, |it| Event::Pod(map(it, pods::summarise)))
+            changes(session.pods(), every().fields(&session.own_pods()), from, |it| {
+                Event::Pod(map(it, pods::summarise))
+            })
         });
         let start = || Some(super::budgets::openings(session?.as_agent.clone()));
         self.budgets = if budgets { self.budgets.take().or_else(start) } else { None };
@@ -71,18 +78,18 @@ fn map<A, B>(change: Change<A>, convert: impl FnOnce(A) -> B) -> Change<B> {
     Change { object: convert(change.object), deleted: change.deleted }
 }
 
-fn changes<K>(api: Api<K>, fields: Option<String>, from: Version, event: fn(Change<K>) -> Event) -> Events
+fn changes<K>(api: Api<K>, selection: WatchParams, from: Version, event: fn(Change<K>) -> Event) -> Events
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let watch = Watch { api, fields, version: from, open: None };
+    let watch = Watch { api, selection, version: from, open: None };
     let changes = stream::try_unfold(watch, |mut watch| async { Ok(Some((watch.next().await?, watch))) });
     changes.map(move |it| it.map_or_else(|failure: Failure| Event::Lost(failure.to_string()), event)).fuse().boxed()
 }
 
 struct Watch<K> {
     api: Api<K>,
-    fields: Option<String>,
+    selection: WatchParams,
     version: Version,
     open: Option<Open<K>>,
 }
@@ -123,7 +130,7 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
 
     async fn start(&mut self) -> Result<Open<K>, Failure> {
         let (since, seconds) = (Instant::now(), fastrand::u32(LIFETIME));
-        let params = WatchParams { field_selector: self.fields.clone(), timeout: Some(seconds), ..Default::default() };
+        let params = self.selection.clone().timeout(seconds);
         let events = call::by(call::deadline(), self.api.watch(&params, &self.version.to_string())).await?.boxed();
         Ok(Open { events, since, deadline: since + Duration::from_secs(seconds.into()) + DEADLINE })
     }

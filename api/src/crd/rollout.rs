@@ -40,6 +40,14 @@ pub struct RolloutSpec {
     pub on_halt: Option<OnHalt>,
     /// With `Count`, each NotReady member uses up a slot.
     pub not_ready_nodes: NotReadyNodes,
+    /// Groups of nodes that go first, each after the one before. The rest follow the last.
+    pub order: Vec<LabelSelector>,
+    /// One limit for all the pools that name it, beside the `maxUnavailable` of each.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_limit: Option<SharedLimit>,
+    /// Taints the members that are still to reboot, so that an evicted pod moves only once. The default is false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steer_pods: Option<bool>,
     /// Canaries: the rollout stops at each step until its nodes have stayed healthy. The rest follow the last.
     #[schemars(length(max = 32))]
     pub steps: Vec<StepSpec>,
@@ -78,6 +86,18 @@ pub struct StepSpec {
     /// How long those nodes must stay healthy before the next step opens.
     #[serde_inline_default("0s".into())]
     pub pause: Span,
+    /// Whether the next step also waits for `kubectl bootc-rollout approve`. The default is false.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SharedLimit {
+    /// Pools with the same name here share the limit.
+    pub name: String,
+    /// How many nodes of those pools may be out at once. The smallest value that any of them gives counts.
+    pub max_unavailable: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

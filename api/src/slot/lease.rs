@@ -12,6 +12,7 @@ const SINGLE_USE: &str = "bootc-rollout.dev/single-use";
 const ZONE: &str = "bootc-rollout.dev/only-zone";
 const NODE: &str = "bootc-rollout.dev/only-node";
 const ONLY_SCHEDULABLE: &str = "bootc-rollout.dev/only-schedulable";
+const SHARED_LIMIT: &str = "bootc-rollout.dev/shared-limit";
 const INTERRUPTED: &str = "bootc-rollout.dev/interrupted";
 const SPENT_BY: &str = "bootc-rollout.dev/spent-by";
 const HOLDER_UID: &str = "bootc-rollout.dev/holder-uid";
@@ -30,10 +31,11 @@ impl Slot {
         let meta = lease.metadata;
         let name = meta.name.unwrap_or_default();
         let annotations = meta.annotations.unwrap_or_default();
+        let mut labels = meta.labels.unwrap_or_default();
         let get = |key: &str| annotations.get(key).cloned();
         let owner = meta.owner_references.into_iter().flatten().find(|owner| owner.kind == RolloutPool::kind(&()));
         let pool = (owner.as_ref().map(|owner| owner.name.clone()))
-            .or_else(|| meta.labels?.remove(names::POOL))
+            .or_else(|| labels.remove(names::POOL))
             .or_else(|| Some(name.rsplit_once("-slot-")?.0.to_owned()));
         let holder = lease.spec.and_then(|spec| spec.holder_identity).filter(|holder| !holder.is_empty());
         let (ours, other_finalizers): (Vec<_>, _) =
@@ -49,7 +51,9 @@ impl Slot {
                 zone: get(ZONE).and_then(|text| text.split_once('=').map(|(key, value)| (key.into(), value.into()))),
                 node: get(NODE),
                 only_schedulable: get(ONLY_SCHEDULABLE),
+                shared_limit: get(SHARED_LIMIT),
             },
+            next: labels.remove(names::NEXT),
             spent_by: get(SPENT_BY),
             holder: holder.map(|name| Holder { name, uid: get(HOLDER_UID) }),
             committed: get(COMMITTED),
@@ -74,7 +78,8 @@ impl Slot {
         let mut lease = Lease::default();
         let meta = &mut lease.metadata;
         meta.name = Some(self.name.clone());
-        meta.labels = Some([(names::POOL.to_owned(), self.pool.clone())].into());
+        let next = self.next.clone().map(|uid| (names::NEXT.to_owned(), uid));
+        meta.labels = Some([(names::POOL.to_owned(), self.pool.clone())].into_iter().chain(next).collect());
         let annotations = self.annotations();
         let present = annotations.as_object().into_iter().flatten();
         meta.annotations =
@@ -93,6 +98,7 @@ impl Slot {
         let version = self.version.max(1).to_string();
         let mut metadata =
             json!({"resourceVersion": version, "annotations": self.annotations(), "finalizers": finalizers});
+        metadata["labels"] = json!({names::NEXT: self.next});
         // This clears them. They would be half of every list of slots, and much of the API server's work on a write.
         metadata["managedFields"] = json!([{}]);
         json!({"metadata": metadata, "spec": {"holderIdentity": self.holder.as_ref().map(|holder| &holder.name)}})
@@ -107,6 +113,7 @@ impl Slot {
             ZONE: self.terms.zone.as_ref().map(|(key, value)| format!("{key}={value}")),
             NODE: self.terms.node,
             ONLY_SCHEDULABLE: self.terms.only_schedulable,
+            SHARED_LIMIT: self.terms.shared_limit,
             INTERRUPTED: self.interrupted.then_some("true"),
             SPENT_BY: self.spent_by,
             HOLDER_UID: self.holder.as_ref().and_then(|holder| holder.uid.as_ref()),

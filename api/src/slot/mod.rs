@@ -22,6 +22,8 @@ pub struct Slot {
     /// The revision on offer.
     pub revision: Option<Revision>,
     pub terms: Terms,
+    /// The UID of the Node that should take it next. This is a hint, and no promise rests on it.
+    pub next: Option<String>,
     /// The node that committed this single-use slot, and so had one of the turns that `steps` allow.
     pub spent_by: Option<String>,
     pub holder: Option<Holder>,
@@ -56,6 +58,8 @@ pub struct Terms {
     pub node: Option<String>,
     /// The cluster's only schedulable node, if it has just one. Pods that it evicts can only come back to it.
     pub only_schedulable: Option<String>,
+    /// The shared limit against which it counts, also once its pool is gone.
+    pub shared_limit: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -142,7 +146,7 @@ impl Slot {
         self.is_control_plane() == node.is_control_plane()
             && terms.node.as_ref().is_none_or(|name| *name == node.name)
             && zone.is_none_or(|zone| terms.zone.as_ref().is_some_and(|(key, value)| (key, value.as_str()) == zone))
-            && (terms.single_use || (pool.gates().is_empty() && pool.step().is_none()))
+            && (terms.single_use || (pool.gates().is_empty() && pool.step().is_none() && rules.shared_limit.is_none()))
     }
 
     /// Offered again, and its holder has neither committed nor failed since.

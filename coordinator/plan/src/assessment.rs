@@ -33,6 +33,7 @@ pub fn assess<'a>(cluster: &Cluster<'a>, now: Timestamp, plan: &mut Plan) -> Vec
         Assessment { roster, findings, ledger, is_recorded, halt, offer }
     };
     let mut pools: Vec<_> = Roster::of(cluster).map(assess).collect();
+    rules::shared_limit::award(cluster, &mut pools);
     rules::control_plane::award(pools.iter_mut().map(|it| (&it.roster, &mut it.offer)).collect());
     pools
 }

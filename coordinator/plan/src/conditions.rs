@@ -57,7 +57,8 @@ impl<'a> Assessment<'a> {
             return unmet(self.tag_error(pool).unwrap_or(Wait::Resolving(&image.text)));
         }
         let behind = roster.members.len() - findings.count(NodeState::UpToDate);
-        if behind == 0 && roster.arriving.is_empty() && !self.ledger.has_failed_gate(pool) {
+        let is_rejected = self.ledger.has_failed_gate(pool) || self.way_back(pool).is_some_and(|it| it.is_ok());
+        if behind == 0 && roster.arriving.is_empty() && !is_rejected {
             let mut why = Vec::from_iter(roster.members.is_empty().then_some(Wait::NoMembers));
             why.extend(settings.target.is_none().then_some(Wait::NoImage));
             return Verdict { holds: true, reason: "AllUpdated", why };
@@ -85,11 +86,14 @@ impl<'a> Assessment<'a> {
         };
         why.extend(offer.waits.iter().filter(|wait| reason != STEP_FAILED || wait.reason() != reason).cloned());
         why.extend(offer.terms.zone.as_ref().map(|(key, value)| Wait::Zone(key, value)));
+        why.extend(roster.answers.taints.as_deref().map(Wait::Unsteered));
         why.extend(pool.expedite.as_ref().and_then(|it| Some(Wait::Expedite(it.as_ref().err()?))));
         why.extend(self.absentees().chain(self.left_behind()).chain(self.findings.unjudged.map(Wait::Unjudged)));
         let has_turn = roster.seats.iter().any(|seat| seat.slot.is_standing_by() && !seat.slot.is_withdrawn());
         let has_turn = has_turn || offer.turns > 0 || offer.again.is_some() || is_busy;
-        why.extend(self.members_waits(pool, offer.is_open() && offer.allowed > 0 && has_turn));
+        // A shared limit gives no room to a pool whose members are all blocked.
+        let has_room = offer.allowed > 0 || offer.terms.shared_limit.is_some();
+        why.extend(self.members_waits(pool, offer.is_open() && has_room && has_turn));
         Verdict { holds: false, reason, why }
     }
 
@@ -100,6 +104,7 @@ impl<'a> Assessment<'a> {
         let is_current =
             |node| self.roster.node(node).and_then(|it| it.report.get()?.revision.as_ref()) == self.roster.revision();
         let lasts = |it: &Problem<'a>| it.counts || (it.reason == Reason::ImageUnfit && is_current(it.node));
+        let has_failed = |name: &&str| self.findings.problems.iter().any(|it| it.node == *name && lasts(it));
         let will_undo = || self.roster.pool.and_then(|pool| self.way_back(pool)).is_some_and(|it| it.is_ok());
         let wait = up_to_date.why.iter().find(|wait| wait.reason() == up_to_date.reason)?;
         let reason = match wait {
@@ -111,6 +116,7 @@ impl<'a> Assessment<'a> {
             }
             Wait::Step(_, Step::Failed(_) | Step::Gone(..)) => STEP_FAILED,
             Wait::SlotsDegraded(all) if all.iter().filter(holds_on).count() >= self.roster.allowed() => wait.reason(),
+            Wait::Group(_, nodes) if nodes.iter().all(has_failed) => wait.reason(),
             Wait::OnlyDegraded if self.findings.problems.iter().all(lasts) => wait.reason(),
             _ => return None,
         };
@@ -140,6 +146,7 @@ impl<'a> Assessment<'a> {
         let waits = [
             some(Wait::Silent, members(&|_, is| is == NodeState::NotReporting)),
             some(Wait::Down, members(&|it, is| is.is_behind() && it.slot.is_none() && is_down(it))),
+            some(Wait::KeptBack, members(&|it, is| is != NodeState::UpToDate && it.node.is_kept_back())),
             some(Wait::Slotless, members(&|it, _| !is_named && it.node.ready && is_slotless(it))),
             some(Wait::EarlierPool, earlier.map(|seat| seat.holder).collect()),
             some(Wait::DeletedPool, members(&|it, _| it.slot.is_some_and(|slot| slot.pool != roster.name))),

@@ -20,6 +20,10 @@ fn plan_one(roster: &Roster, seat: &Seat, offer: &mut Offer, is_recorded: bool, 
     let closed = offer.closed.or(is_needed.then_some("ControlPlaneNotReady"));
     let slot = seat.slot;
     let closed = closed.or((offer.is_overfull && slot.committed.is_none() && !slot.reoffered).then_some("OverBudget"));
+    // An agent that knows of holds gives its slot back by itself.
+    let misses_hold =
+        |node: &NodeView| node.is_kept_back() && node.report.get().is_some_and(|report| report.level == 0);
+    let closed = closed.or((slot.committed.is_none() && seat.node().is_some_and(misses_hold)).then_some("Held"));
     let premise = || Some(Premise::new(roster.name, seat.holder, roster.pool, seat.namesake));
     if !is_recorded && slot.degraded.is_some() {
         return withdraw(slot, closed, plan);
@@ -40,6 +44,11 @@ fn plan_one(roster: &Roster, seat: &Seat, offer: &mut Offer, is_recorded: bool, 
     // One write at a time, and the one that stops reboots first.
     if closed.is_some() && slot.withdrawn.is_none() {
         return withdraw(slot, closed, plan);
+    }
+    // The rule may be newer than the take, and the slot must not come free past it.
+    if (offer.is_by_name || offer.terms.shared_limit.is_some()) && !slot.terms.single_use {
+        let terms = Terms { single_use: true, shared_limit: offer.terms.shared_limit.clone(), ..slot.terms.clone() };
+        return plan.update(Slot { terms, ..slot.clone() }, "for this one use", None);
     }
     deadline::plan(roster, slot, node, now, plan);
 }
@@ -81,7 +90,7 @@ fn offered_again(
         single_use: offer.terms.single_use || slot.is_control_plane() || offer.control_plane.goes_first,
         zone: zone.map(|(key, _)| (key.clone(), node.zone(key).into())),
         node: None,
-        only_schedulable: offer.terms.only_schedulable.clone(),
+        ..offer.terms.clone()
     };
     let needs_turn = !has_had_turn && !has_its_turn;
     // Waiting for the control plane would never end if the holders that wait leave it no slot, or no turn.

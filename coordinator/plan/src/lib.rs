@@ -6,8 +6,10 @@
 mod assessment;
 mod conditions;
 mod deadline;
+mod downloads;
 pub mod evidence;
 pub mod health;
+pub mod hints;
 mod holders;
 pub mod ledger;
 pub mod lookups;
@@ -19,6 +21,7 @@ pub mod remedy;
 pub mod roster;
 mod rules;
 mod status;
+mod steering;
 mod undo;
 pub mod wait;
 pub mod words;
@@ -33,7 +36,7 @@ use lookups::{Answers, Ask};
 pub use premise::Premise;
 use rollout_api::{NodeView, Pool, PoolStatus, Slot, Version};
 
-/// The `change` of a write that only starts a holder's clock.
+/// The `change` of a write that only starts a holder's clock, or names the next.
 pub const TIMED: &str = "timed";
 /// A driver may put such a write off for this long. If the holder is through with its step by then, that spares it a
 /// conflict and every watcher an event.
@@ -61,6 +64,8 @@ pub struct Cluster<'a> {
 pub struct Plan {
     pub writes: Vec<Write>,
     pub asks: Vec<Ask>,
+    /// Free slots as they are to become if they stay at their versions for so long. [`hints::Patience`] times that.
+    pub passing_over: Vec<(Slot, Duration)>,
     /// When to plan again even if nothing changes.
     pub wake: Option<Timestamp>,
 }
@@ -80,6 +85,8 @@ pub enum Write {
         /// To be confirmed first, past every cache.
         premise: Option<Box<Premise>>,
     },
+    /// Give the Node the taint of one that is still to reboot in `pool`, or take that away.
+    Taint { node: String, pool: Option<String> },
     /// Store the pool's ledger, if what is stored is still `over`.
     Ledger { pool: String, ledger: Ledger, over: Option<Stored> },
     /// Replace the pool's status, if the pool is still at `version`.
@@ -98,7 +105,10 @@ pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
     let pools: Vec<_> = live().map(|pool| lookups::complete(pool, stored.answers_for(pool), now, &mut plan)).collect();
     let cluster = &Cluster { pools: pools.iter().map(AsRef::as_ref).collect(), ..stored.clone() };
 
-    for mut it in assess(cluster, now, &mut plan) {
+    let assessments = assess(cluster, now, &mut plan);
+    let download = downloads::turn(&assessments);
+    steering::plan(cluster, &assessments, &mut plan);
+    for mut it in assessments {
         let Assessment { roster, offer, is_recorded, .. } = &mut it;
         let stored = live().find(|pool| pool.name == roster.name);
         // Agents learn of a new revision from the status, so the slots follow once that is written.
@@ -109,7 +119,7 @@ pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
         }
         // What the status says is in the ledger by then, unless the status has to say why it is not.
         if let Some(stored) = stored.filter(|_| *is_recorded || roster.answers.ledger.is_some()) {
-            status::plan(&it, &stored.status, now, &mut plan);
+            status::plan(&it, &stored.status, download, now, &mut plan);
         }
     }
     plan

@@ -106,11 +106,13 @@ pub struct Answers {
     pub pods: Option<(Stamp, Result<Placements, String>)>,
     /// Why the last write of the ledger failed, if it did.
     pub ledger: Option<String>,
+    /// The same for a taint.
+    pub taints: Option<String>,
 }
 
 impl Default for &Answers {
     fn default() -> Self {
-        &Answers { tag: None, secret: None, gates: None, pods: None, ledger: None }
+        &Answers { tag: None, secret: None, gates: None, pods: None, ledger: None, taints: None }
     }
 }
 
@@ -118,7 +120,7 @@ impl Answers {
     /// For whoever is not the leading coordinator: the answers as far as the pool's status has them.
     pub fn stored_in(pool: &Pool, now: Timestamp) -> Self {
         let stamp = Stamp { generation: pool.status.observed_generation, ..Stamp::new(pool, now, Version::MAX) };
-        let LookupErrors { tag, pull_secret, gates, ledger, workloads } =
+        let LookupErrors { tag, pull_secret, gates, ledger, workloads, taints } =
             pool.status.lookup_errors.clone().unwrap_or_default();
         let says = |reason| pool.status.condition(UP_TO_DATE).is_some_and(|it| it.reason == reason);
         let gates =
@@ -130,6 +132,7 @@ impl Answers {
             // Without the pods, only a status that waits for them shows a suspect to be open.
             pods: (!says(WAITING_FOR_WORKLOADS)).then(|| (stamp, Err(workloads.unwrap_or_default()))),
             ledger,
+            taints,
         }
     }
 }

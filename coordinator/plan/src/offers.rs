@@ -5,11 +5,12 @@ use std::collections::HashSet;
 use rollout_api::slot::{Terms, USED};
 use rollout_api::{Pool, Slot, names};
 
+use crate::hints::Hints;
 use crate::roster::Roster;
 use crate::rules::Offer;
 use crate::{Plan, Premise, Write};
 
-pub fn plan(roster: &Roster, offer: &Offer, leases: &[&Slot], plan: &mut Plan) {
+pub fn plan<'a>(roster: &Roster<'a>, offer: &Offer<'a>, leases: &[&Slot], plan: &mut Plan) {
     let room = offer.room(roster);
     let turn = &offer.control_plane;
     let mut for_control_plane =
@@ -21,20 +22,24 @@ pub fn plan(roster: &Roster, offer: &Offer, leases: &[&Slot], plan: &mut Plan) {
         roster.pool.and_then(|pool| Some(format!("{}-step-{}-", pool.name, pool.revision()?.fingerprint())));
 
     let (mut is_withdrawing, mut deleted) = (false, HashSet::new());
+    let (mut hints, mut waiting) = (Hints::new(roster, offer), Vec::new());
     for slot in roster.free.iter().copied() {
         let kind = if slot.is_control_plane() { &mut for_control_plane } else { &mut for_workers };
         let is_step = step_prefix.as_ref().is_some_and(|prefix| slot.name.starts_with(prefix));
         let is_usable = roster.owns(slot) && !slot.is_withdrawn() && (slot.is_control_plane() || is_step == is_in_step);
         let terms = kind.terms.filter(|_| is_usable && kind.wanted > 0);
-        kind.wanted -= usize::from(terms.is_some());
+        let revision = roster.revision().cloned();
+        let wanted = terms.and_then(|terms| hints.call(Slot { revision, terms: terms.clone(), ..slot.clone() }));
+        kind.wanted -= usize::from(wanted.is_some());
         if slot.vacated() != *slot {
             // Someone removed the holder by hand. The finalizer would keep the Lease from being deleted.
             plan.update(slot.released(), "cleared of its last holder's marks", None);
-        } else if terms.is_some() && !is_in_step && is_stray(roster, slot, &used) {
+        } else if wanted.is_some() && !is_in_step && is_stray(roster, slot, &used) {
             plan.writes.push(Write::Delete { name: slot.name.clone(), version: slot.version });
-        } else if let Some(terms) = terms {
-            let wanted = Slot { revision: roster.revision().cloned(), terms: terms.clone(), ..slot.clone() };
-            if wanted != *slot && !offer.undecided {
+        } else if let Some(wanted) = wanted {
+            if wanted == *slot {
+                waiting.extend(terms.is_some_and(|terms| terms.node.is_none()).then_some(slot));
+            } else if !offer.undecided {
                 plan.update(wanted, "offered on new terms", None);
             }
         } else if slot.terminating || (offer.undecided && slot.is_withdrawn()) {
@@ -60,23 +65,28 @@ pub fn plan(roster: &Roster, offer: &Offer, leases: &[&Slot], plan: &mut Plan) {
     // A slot that seems free may have been taken, so its turn goes to a slot of another name only once it is deleted.
     let is_waiting = offer.undecided || (is_in_step && is_withdrawing);
     let Some(pool) = roster.pool.filter(|_| !is_waiting) else { return };
-    for_control_plane.offer(pool, [names::CONTROL_PLANE_SLOT.into()].into_iter(), &used, plan);
-    match step_prefix.filter(|_| is_in_step) {
+    let mut new = for_control_plane.slots(pool, [names::CONTROL_PLANE_SLOT.into()].into_iter(), &used);
+    new.extend(match step_prefix.filter(|_| is_in_step) {
         // A used Lease that is being deleted keeps its number, so that no two coordinators offer one turn twice.
         Some(prefix) => {
             let kept = roster.slots().filter(|slot| slot.name.starts_with(&prefix));
             let kept =
                 kept.filter(|slot| slot.is_held() || !slot.is_withdrawn() || roster.turn_spent_in(slot).is_some());
             let numbers = 1..=kept.count() + for_workers.wanted;
-            for_workers.offer(pool, numbers.map(|number| format!("{prefix}{number}")), &used, plan);
+            for_workers.slots(pool, numbers.map(|number| format!("{prefix}{number}")), &used)
         }
-        // Agents wait at the lowest numbers, so a name that is being deleted is worth waiting for.
+        // Agents that know no hints wait at the lowest numbers, so a name that is being deleted is worth waiting for.
         None => {
             let names = (0..).map(|number| Slot::name_of(pool, number));
             let names = names.filter(|name| !used.contains(name.as_str()) || deleted.contains(name.as_str()));
-            for_workers.offer(pool, names.take(for_workers.wanted), &used, plan);
+            for_workers.slots(pool, names.take(for_workers.wanted), &used)
         }
+    });
+    plan.writes.extend(new.into_iter().filter_map(|slot| hints.call(slot)).map(Write::Offer));
+    if offer.is_open() && !turn.goes_first && !offer.terms.single_use {
+        hints.call_ahead(plan);
     }
+    plan.passing_over.extend(waiting.into_iter().filter_map(|slot| hints.pass_over(slot)));
 }
 
 struct Kind<'a> {
@@ -86,14 +96,13 @@ struct Kind<'a> {
 
 impl Kind<'_> {
     /// Takes the first unused names, so that a coordinator that has not yet seen its last offers makes the same again.
-    fn offer(&self, pool: &Pool, names: impl Iterator<Item = String>, used: &HashSet<&str>, plan: &mut Plan) {
-        let Some(terms) = self.terms else { return };
+    fn slots(&self, pool: &Pool, names: impl Iterator<Item = String>, used: &HashSet<&str>) -> Vec<Slot> {
         let unused = names.filter(|name| !used.contains(name.as_str())).take(self.wanted);
-        plan.writes.extend(unused.map(|name| Write::Offer(Slot { terms: terms.clone(), ..Slot::named(pool, name) })));
+        unused.filter_map(|name| Some(Slot { terms: self.terms?.clone(), ..Slot::named(pool, name) })).collect()
     }
 }
 
-/// Whether a free slot has a number at which no agent waits, and can have a lower one. A lowered limit leaves such.
+/// Whether a free slot has a number at which no agent without hints waits, and can have a lower one. A lowered limit leaves such.
 fn is_stray(roster: &Roster, slot: &Slot, used: &HashSet<&str>) -> bool {
     let number = slot.name.rsplit_once("-slot-").and_then(|(_, number)| number.parse::<usize>().ok());
     let has_gap = |pool| (0..roster.allowed()).any(|lower| !used.contains(Slot::name_of(pool, lower).as_str()));

@@ -13,6 +13,8 @@ pub enum Remedy<'a> {
     RetryImage,
     RetryUndone,
     RaiseThreshold,
+    /// With the value of the annotation.
+    Approve(String),
     Repair,
     /// Or give up the node of this name.
     RepairOrGiveUp(&'a str),
@@ -65,6 +67,8 @@ impl<'a> Assessment<'a> {
                 let retry = pool.status.available_digest.is_none().then_some(Remedy::RetryUndone);
                 self.other_image(pool).chain(retry).collect()
             }
+            Wait::Step(_, Step::Approval(value)) => vec![Remedy::Approve(value.clone())],
+            Wait::SharedLimit { orphans, .. } => repair(orphans),
             Wait::OldAgents(_) => vec![Remedy::RaiseThreshold],
             Wait::LeftBehind(_) => self.other_image(pool).take(1).collect(),
             Wait::SlotsDegraded(holders) => self.answers(pool, &holders[..holders.len().min(1)]),

@@ -10,6 +10,7 @@ use rollout_api::{Digest, Pool, PoolStatus, text};
 
 use crate::conditions::Verdict;
 use crate::health::NodeState;
+use crate::roster::Member;
 use crate::wait::{Step, Wait};
 use crate::words::{self, Words};
 use crate::{Assessment, Plan, Write, lookups};
@@ -23,7 +24,7 @@ const ROOM: usize = MESSAGE_LIMIT * 3 / 4;
 const GIST: usize = 400;
 const CAUSE: usize = 1000;
 
-pub fn plan(assessment: &Assessment, stored: &PoolStatus, now: Timestamp, plan: &mut Plan) {
+pub fn plan(assessment: &Assessment, stored: &PoolStatus, download: Option<&str>, now: Timestamp, plan: &mut Plan) {
     let Assessment { roster, findings, ledger, offer, .. } = assessment;
     let Some(pool) = roster.pool else { return };
     let old = &pool.status;
@@ -41,11 +42,13 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, now: Timestamp, plan: 
     let number = |count: usize| i32::try_from(count).unwrap_or(i32::MAX);
     let updating = findings.of(roster).filter(|(it, is)| it.slot.is_some() && *is != NodeState::Degraded);
     let gates = offer.waits.iter().filter_map(|it| if let Wait::Gate(why) = it { Some((*why).into()) } else { None });
+    let may_download = |(it, is): (&Member, _)| it.node.is_control_plane() && is != NodeState::UpToDate;
     let errors = LookupErrors {
         tag: lookups::current(pool, &roster.answers.tag).and_then(|it| it.1.clone().err()),
         pull_secret: lookups::current(pool, &roster.answers.secret).and_then(|it| it.1.clone().err()),
         gates: gates.take(words::NAMES_SHOWN).collect(),
         ledger: roster.answers.ledger.clone(),
+        taints: roster.answers.taints.clone(),
         workloads: findings.unjudged.map(Into::into),
     };
     // The other three follow kstatus. Every agent receives them, so they are short.
@@ -67,6 +70,7 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, now: Timestamp, plan: 
         resolved_ref: old.resolved_ref.clone(),
         operation: old.operation.clone().map(|it| OperationStatus { finished: it.finished || is_done, ..it }),
         steps: if pool.revision().is_some() { &offer.steps } else { &old.steps }.clone(),
+        control_plane_download: download.filter(|_| findings.of(roster).any(may_download)).map(Into::into),
         node_count: number(roster.members.len()),
         updated_count: number(findings.count(NodeState::UpToDate)),
         updating_count: number(updating.count()),
@@ -123,7 +127,7 @@ fn spacing(old: &PoolStatus, new: &PoolStatus) -> Duration {
         let reasons = Vec::from_iter(status.conditions.iter().map(|it| (it.reason.clone(), it.status.clone())));
         let mut rest = PoolStatus { conditions: Vec::new(), lookup_errors: None, ..status.clone() };
         (rest.updated_count, rest.updating_count, rest.degraded_count) = (0, 0, 0);
-        // Waiters go by their own number, so they hear at once when the crowd ends, and when they fall to a quarter.
+        // Agents that know no hints go by the number of waiters, so they hear at once when the crowd ends, and when they fall to a quarter.
         let size = (status.waiting().saturating_sub(1) / (CROWD / 4)).checked_ilog(4);
         (reasons, size, rest)
     };

@@ -42,6 +42,16 @@ pub enum Wait<'a> {
     Gate(&'a str),
     ControlPlane(ControlPlane<'a>),
     Zone(&'a str, &'a str),
+    /// The index of a group of `order`, and its nodes that are not updated.
+    Group(usize, Names<'a>),
+    /// With the nodes that are out under it. No other status speaks of those whose pool is gone.
+    SharedLimit {
+        name: &'a str,
+        most: usize,
+        out: Names<'a>,
+        orphans: Names<'a>,
+    },
+    Unsteered(&'a str),
     // Slots that are not its members' own
     EarlierPool(Names<'a>),
     DeletedPool(Names<'a>),
@@ -52,6 +62,7 @@ pub enum Wait<'a> {
     Faults(Vec<&'a Problem<'a>>),
     Silent(Names<'a>),
     Down(Names<'a>),
+    KeptBack(Names<'a>),
     LeftBehind(Names<'a>),
     Unheard(&'a str),
     /// With what its agent waits for, once that has taken up the revision.
@@ -75,6 +86,8 @@ pub enum Step<'a> {
     /// Nodes, and the Leases that record their turns.
     Gone(Names<'a>, Names<'a>),
     Pause(Timestamp),
+    /// With the value of the annotation that gives it.
+    Approval(String),
 }
 
 #[derive(Clone)]
@@ -111,6 +124,9 @@ impl<'a> Wait<'a> {
             Self::NotReadyNodes(_) => "NotReadyNodes",
             Self::Ledger(_) => "LedgerUnwritable",
             Self::Step(_, Step::Failed(_)) => STEP_FAILED,
+            Self::Step(_, Step::Approval(_)) => "WaitingForApproval",
+            Self::Group(..) => "WaitingForOrder",
+            Self::SharedLimit { .. } => "WaitingForSharedLimit",
             Self::Step(..) => "WaitingForStep",
             Self::GateAnswer | Self::Gate(_) => GATE_CLOSED,
             Self::ControlPlane(_) => "WaitingForControlPlane",

@@ -102,6 +102,15 @@ impl<'a> Words<'a> {
             Wait::GateAnswer => "Waiting for the gates to answer".into(),
             Wait::ControlPlane(wait) => control_plane(wait),
             Wait::Zone(key, value) => format!("It is the turn of {key}={value:?}"),
+            Wait::Group(index, nodes) => format!("Later nodes wait for group {} of order: {}", index + 1, some(nodes)),
+            Wait::SharedLimit { name, most, out, .. } if out.is_empty() => {
+                format!("The shared limit {name} of {most} has no room for this pool")
+            }
+            Wait::SharedLimit { name, most, out, .. } => {
+                format!("The shared limit {name} of {most} is used by {}", some(out))
+            }
+            Wait::Unsteered(error) => format!("Pods are not steered, as Nodes cannot be tainted: {error}"),
+            Wait::KeptBack(nodes) => format!("On hold, or being removed by an autoscaler: {}", some(nodes)),
             Wait::EarlierPool(nodes) => format!("Slots of an earlier pool of this name are held by {}", some(nodes)),
             Wait::DeletedPool(nodes) => format!("Slots of a deleted pool are held by {}", some(nodes)),
             Wait::Arriving(nodes) => format!("Still in a cycle of another pool: {}", some(nodes)),
@@ -128,6 +137,9 @@ impl<'a> Words<'a> {
             Remedy::Replace(image) => self.replace(image),
             Remedy::RetryImage => format!("try this one again with {retry}"),
             Remedy::RetryUndone => format!("try the one that failed again with {}", self.annotate("retry", &value)),
+            Remedy::Approve(value) => {
+                format!("go on with {}", self.annotate("approve", &format!("{}='{value}'", names::APPROVE)))
+            }
             Remedy::RaiseThreshold => "raise spec.rollout.failureThreshold, or give the failed nodes up".into(),
             Remedy::Repair => "repair the node".into(),
             Remedy::RepairOrGiveUp(node) => format!("repair the node, or give it up with {}", self.exclude(node)),
@@ -217,6 +229,7 @@ fn step(wait: &Step) -> String {
         Step::Working(nodes) | Step::Unwell(nodes) => format!("waits for {} to be updated and healthy", some(nodes)),
         Step::Failed(nodes) => format!("has failed on {}", some(nodes)),
         Step::Gone(nodes, _) => format!("waits for a person, as {} left the pool after a turn", some(nodes)),
+        Step::Approval(_) => "is healthy, and waits for approval".into(),
         Step::Pause(until) => format!("pauses until {until:.0}"),
     }
 }

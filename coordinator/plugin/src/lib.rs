@@ -94,6 +94,11 @@ enum Command {
         #[arg(long, conflicts_with_all = ["span", "until"])]
         cancel: bool,
     },
+    /// Lets the rollout go on after a step that needs approval
+    Approve {
+        /// The pool
+        pool: String,
+    },
     /// Shows what became of the pool's last ten revisions, and its last good image
     History {
         /// The pool
@@ -142,6 +147,7 @@ impl Cli {
                 let until = until.map_or_else(|| Timestamp::now().checked_add(span), Ok)?;
                 steer::expedite(cluster, &pool, Some(until).filter(|_| !cancel)).await?
             }
+            Command::Approve { pool } => steer::approve(cluster, &pool).await?,
             Command::History { pool } => return history::run(cluster, &pool, output).await,
             Command::Undo(options) => undo::run(cluster, options).await?,
             Command::Retry { name } => steer::retry(cluster, &name).await?,

@@ -74,6 +74,17 @@ pub async fn expedite(cluster: &Cluster, name: &str, until: Option<Timestamp>) -
     Ok(Change::of("rolloutpool", name, message))
 }
 
+pub async fn approve(cluster: &Cluster, name: &str) -> Result<Change> {
+    let pool = cluster.pool(name).await?;
+    let (Some(value), Some(step), Some(revision)) = (pool.approval(), pool.step(), pool.revision()) else {
+        bail!("pool {name} is in no step that needs approval; see `kubectl bootc-rollout status {name}`");
+    };
+    annotate(cluster, &cluster.apis.pools, name, names::APPROVE, Some(&value)).await?;
+    let (step, revision) = (step + 1, revision.short());
+    let message = format!("Step {step} of pool {name} is approved for {revision}. The next opens once it has passed.");
+    Ok(Change::of("rolloutpool", name, message))
+}
+
 pub fn target<'a>(pool: &'a Pool, verb: &str) -> Result<&'a Digest> {
     pool.digest().with_context(|| match pool.doubt() {
         Some(why) => format!("cannot {verb} pool {} while it waits for {why}", pool.name),

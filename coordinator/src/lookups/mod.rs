@@ -42,8 +42,9 @@ impl Lookups {
         self.answers.iter().map(|(uid, answers)| (uid.as_str(), answers)).collect()
     }
 
-    pub fn note_ledger(&mut self, pool_uid: &str, error: Option<&String>) {
-        self.answers.entry(pool_uid.into()).or_default().ledger = error.cloned();
+    pub fn note_failed_writes(&mut self, pool_uid: &str, ledger: Option<&String>, taints: Option<&String>) {
+        let answers = self.answers.entry(pool_uid.into()).or_default();
+        (answers.ledger, answers.taints) = (ledger.cloned(), taints.cloned());
     }
 
     /// Drops the answers for pools that are gone.

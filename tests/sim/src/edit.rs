@@ -41,6 +41,11 @@ pub enum Edit {
     SetPausedAnnotation(&'static str, bool),
     /// For this long.
     Expedite(&'static str, Image, Time),
+    /// With the value of the annotation.
+    Approve(&'static str, String),
+    SetHold(usize, bool),
+    /// An autoscaler sets its taint.
+    BeginRemoval(usize),
     SetPullSecret(bool),
     SetGateFiring(bool),
     RequestReboot(usize),
@@ -113,6 +118,11 @@ impl World {
             Edit::Expedite(name, image, lasts) => {
                 let until = clock(self.now + lasts, Default::default());
                 self.annotate_pool(name, names::EXPEDITE, Some(&format!("{} until {until:.0}", image.digest())));
+            }
+            Edit::Approve(name, value) => self.annotate_pool(name, names::APPROVE, Some(&value)),
+            Edit::SetHold(host, held) => self.annotate(host, &format!("{}backup", names::HOLD), held.then_some("runs")),
+            Edit::BeginRemoval(host) => {
+                drop(self.change_node(host, |it| it.taints.push(names::AUTOSCALER_TAINTS[0].into())))
             }
             Edit::SetPullSecret(exists) => self.outside.has_secret = exists,
             Edit::SetGateFiring(is_firing) => self.outside.is_gate_firing = is_firing,

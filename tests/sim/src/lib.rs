@@ -25,7 +25,7 @@ pub use drivers::Mishap;
 pub use edit::Edit;
 pub use fault::Fault;
 pub use model::image::Image;
-pub use setup::{CONTROL_PLANE, LABEL, OTHER_POOL, POOL, Setup, ZONE};
+pub use setup::{CONTROL_PLANE, GROUP, LABEL, OTHER_POOL, POOL, Setup, ZONE};
 pub use world::{World, clock};
 
 /// The true time since the run began. No clock in the simulation shows it.

@@ -29,6 +29,9 @@ milestones! {
     CordonedBefore,
     CordonedAgain,
     Halt,
+    Approved,
+    LaterGroup,
+    SharedByTwo,
     SlotsDegraded,
     NodeConflict,
     Reoffer,
@@ -51,7 +54,7 @@ milestones! {
     RequestedReboot,
     SoftReboot,
     /// A waiter watched one slot alone.
-    InALane,
+    AwaitsHint,
     Restore,
     HaltOutlastedPool,
     HaltOutlastedRelease,

@@ -74,7 +74,7 @@ impl Odds {
         (spec.rollout.max_unavailable, spec.rollout.failure_rate) =
             (share(self.max_unavailable), self.failure_rate.map(Into::into));
         spec.rollout.steps =
-            self.steps.iter().map(|it| StepSpec { updated_nodes: share(it), pause: "0s".into() }).collect();
+            self.steps.iter().map(|it| StepSpec { updated_nodes: share(it), ..Setup::step(0, "0s") }).collect();
         let meta = ObjectMeta { name: Some(POOL.into()), uid: Some(POOL.into()), ..ObjectMeta::default() };
         let node = |host: usize| {
             let (name, labels) = (format!("n{host:05}"), [(LABEL.into(), POOL.into())].into());
@@ -118,6 +118,7 @@ impl Fleet {
                             .filter(|old| old.name == slot.name)
                             .for_each(|old| *old = (*slot).clone());
                     }
+                    Write::Taint { .. } => {}
                     Write::Ledger { pool, ledger, .. } => {
                         self.ledger = Some(Stored { pool, version: 0, ledger: Ok(ledger) })
                     }

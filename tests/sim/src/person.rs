@@ -76,6 +76,7 @@ impl World {
             take(says("there is no pool"), Some(Edit::RemoveDependencies(name)));
             take(says("cannot be resolved") && says("manifest unknown"), Some(Edit::MoveTag(Image::Rescue)));
             take(says(names::PAUSED), Some(Edit::SetPausedAnnotation(name, false)));
+            take(says(names::APPROVE), sentence.split('\'').nth(1).map(|value| Edit::Approve(name, value.into())));
             take(says("returns a series"), Some(Edit::SetGateFiring(false)));
             take(says("remove the field"), Some(Edit::SetNewerField(name, false)));
             take(says("allowed_operations"), Some(Edit::SetOperation(name, None)));
@@ -99,6 +100,7 @@ impl World {
                 // Giving up any node would always finish the rollout, so it is kept for those that cannot be repaired.
                 let is_dead = self.machines[host].power == Power::Dead;
                 take(says(names::EXCLUDED) && is_dead, Some(Edit::SetExcluded(host, true)));
+                take(says("On hold"), Some(Edit::SetHold(host, false)));
                 let repairs = (says("repair the node") || says("repair it")) && !is_dead;
                 take(repairs, Some(Edit::Repair(host)));
                 take(repairs, self.finished_on_bad_image(host).map(|pool| Edit::SetImage(pool, Image::Rescue)));

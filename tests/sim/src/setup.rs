@@ -24,6 +24,7 @@ pub const POOL: &str = "workers";
 pub const OTHER_POOL: &str = "others";
 /// The Node label that pools select by.
 pub const LABEL: &str = "pool";
+pub const GROUP: &str = "group";
 pub const ZONE: &str = "zone";
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
@@ -107,7 +108,7 @@ impl Setup {
     }
 
     pub fn step(nodes: i32, pause: &str) -> StepSpec {
-        StepSpec { updated_nodes: IntOrString::Int(nodes), pause: pause.into() }
+        StepSpec { updated_nodes: IntOrString::Int(nodes), pause: pause.into(), approval: None }
     }
 
     pub fn selector(key: &str, value: &str) -> LabelSelector {

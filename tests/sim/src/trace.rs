@@ -68,6 +68,7 @@ impl World {
                 Write::Offer(offer) => format!("offers {}", slot(offer)),
                 Write::Delete { name, .. } => format!("deletes {name}"),
                 Write::Update { slot: new, change, .. } => format!("writes {} ({change})", slot(new)),
+                Write::Taint { node, pool } => format!("taints {node} for {pool:?}"),
                 Write::Ledger { pool, ledger, .. } => {
                     let suspects = ledger.suspects.iter().map(|it| {
                         (&it.digest, it.halted, Vec::from_iter(it.failures.iter().map(|it| (&it.node, it.stage))))

@@ -52,9 +52,9 @@ fn in_service_on_another_image(cx: &Cx) -> Decision {
     }
     // This slot can never be used again, or not without exceeding the budget.
     let has_changed_role = slot.is_control_plane() != goal.node.is_control_plane();
-    // The pool that this one waits for may need the one slot of the control plane.
+    // The pool that this one waits for may need the one slot of the control plane, or the limit that both share.
     let is_waiting = slot.is_standing_by() && slot.is_withdrawn() && !goal.settings.rules.depends_on.is_empty();
-    let is_in_the_way = is_waiting && slot.is_control_plane();
+    let is_in_the_way = is_waiting && (slot.is_control_plane() || goal.settings.rules.shared_limit.is_some());
     if slot.terminating || slot.is_unreadable() || has_changed_role || is_in_the_way || slots::is_over_budget(goal) {
         return cx.enter(Cycle::Idle);
     }

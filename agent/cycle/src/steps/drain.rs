@@ -105,6 +105,10 @@ pub fn run(cx: &Cx, node: &NodeView, drain: &Drain, deadline: Option<Uptime>) ->
     if remaining.is_empty() {
         return Continue(volumes(cx, node, drain, deadline));
     }
+    // The others may need them in order to stop.
+    if remaining.iter().any(|(pod, _)| !pod.is_critical) {
+        remaining.retain(|(pod, fate)| !pod.is_critical || *fate != Fate::Evict);
+    }
     let to_evict = || remaining.iter().filter(|(_, fate)| *fate == Fate::Evict).map(|(pod, _)| *pod);
     let unnoted = |pod: &&Pod| tolerating_owner(pod).is_some_and(|owner| !cx.record.tolerating.contains_key(owner));
     if to_evict().any(|pod| unnoted(&pod)) {

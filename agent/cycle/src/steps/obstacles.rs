@@ -16,6 +16,10 @@ pub fn first(cx: &Cx, goal: Goal) -> Option<Wait> {
         Some(Wait::SavedRecord)
     } else if unfit(cx).is_some() {
         Some(Wait::FitImage)
+    } else if let Some((key, why)) = goal.node.hold() {
+        Some(Wait::Hold(key.clone(), why.clone()))
+    } else if let Some(taint) = goal.node.removal() {
+        Some(Wait::Removal(taint.clone()))
     } else if goal.settings.paused {
         Some(Wait::Resume)
     } else if slots::is_halted(goal) {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use rollout_api::Slot;
+use rollout_api::shared_limit::Shared;
 use rollout_api::status::{DEGRADED, HALTED};
 
 use crate::context::Goal;
@@ -19,16 +20,8 @@ fn slots_halt(goal @ Goal { view, pool, settings, .. }: Goal) -> bool {
     settings.halts(view.slots.iter().filter(|slot| slot.counts_against(pool)).count(), turns)
 }
 
-/// Whether some held slot keeps this node from taking one that is free.
-pub fn is_held_up(goal: Goal) -> bool {
-    let slots = &goal.view.slots;
-    slots_halt(goal)
-        || slots.iter().any(|slot| slot.is_held_by(&goal.node.name) && slot.holder_uid() != Some(&goal.node.uid))
-        || (slots.iter().any(|slot| !slot.is_held() && may_use(goal, slot)) && free(goal).next().is_none())
-}
-
 pub fn free<'a>(goal: Goal<'a>) -> impl Iterator<Item = &'a Slot> {
-    let has_room = held(goal) < allowed(goal) && !exceeds_step(goal);
+    let has_room = room(goal) > 0 && !exceeds_step(goal);
     let free = goal.view.slots.iter().filter(move |slot| has_room && !slot.is_held());
     free.filter(move |slot| may_use(goal, slot) && !crosses_zones(goal, slot))
 }
@@ -60,7 +53,15 @@ pub fn crosses_zones(goal: Goal, own: &Slot) -> bool {
 }
 
 pub fn is_over_budget(goal: Goal) -> bool {
-    held(goal) > allowed(goal)
+    room(goal) < 0
+}
+
+/// How many more slots may be held, under the pool's own limit and the one that it shares.
+fn room(goal @ Goal { view, pool, .. }: Goal) -> isize {
+    let left = |most: usize, held: usize| most.cast_signed() - held.cast_signed();
+    let shared = Shared::of(pool, view.pools.iter())
+        .map(|it| left(it.most, view.slots.iter().filter(|slot| slot.is_held() && it.covers(slot)).count()));
+    left(allowed(goal), held(goal)).min(shared.unwrap_or(isize::MAX))
 }
 
 /// The slots of an earlier pool of this name count too, as their holders are still out.

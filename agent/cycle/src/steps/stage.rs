@@ -107,6 +107,9 @@ pub fn ensure(cx: &Cx, goal: Goal) -> Flow {
     if slots::is_halted(goal) {
         return wait(Wait::HaltEnd, None);
     }
+    if let Some(why) = other_download(goal, digest).filter(|_| cx.slot.is_none()) {
+        return wait(why, None);
+    }
     let start = turn(cx, goal, digest);
     if cx.now < start && cx.slot.is_none() {
         return wait(Wait::DownloadTurn, Some(start));
@@ -114,10 +117,22 @@ pub fn ensure(cx: &Cx, goal: Goal) -> Flow {
     back_off(cx, start_download(cx, target, false)?)
 }
 
+/// A download competes with etcd for the disk, so control-plane nodes have theirs one at a time.
+fn other_download(Goal { node, pool, .. }: Goal, digest: &Digest) -> Option<Wait> {
+    let status = Some(&pool.status).filter(|_| node.is_control_plane())?;
+    match &status.control_plane_download {
+        turn if status.target_digest != Some(digest.to_string()) || turn.as_deref() == Some("") => {
+            Some(Wait::DownloadOrder)
+        }
+        turn => turn.clone().filter(|name| *name != node.name).map(Wait::ControlPlaneDownload),
+    }
+}
+
 /// When this node may begin its download.
 fn turn(cx: &Cx, goal: Goal, digest: &Digest) -> Uptime {
     let members = u32::try_from(goal.pool.status.members()).unwrap_or(0);
     let spread = goal.settings.staging_spread.unwrap_or(SPREAD_PER_MEMBER * members);
+    let spread = if goal.node.is_control_plane() { Duration::ZERO } else { spread };
     let seen = cx.memory.timers.target.as_ref().map_or(cx.now, |(_, seen)| *seen);
     seen + spread.mul_f64(cx.memory.chance(digest))
 }

@@ -52,7 +52,7 @@ pub fn narrow<'a>(Facts { cluster, roster, findings, .. }: Facts<'_, 'a>, offer:
         ControlPlane::Held { holder, pool, is_orphan: cluster.pools.iter().all(|other| other.name != *pool) }
     } else {
         // A pool with nobody ready for the slot must leave it to the others.
-        if able.any(|node| roster.is_staged(node)) {
+        if able.any(|node| roster.is_staged(node) && !node.is_kept_back()) {
             let node = offer.terms.node.clone().or(turn.down.first().map(|name| (*name).into()));
             turn.terms = Some(Terms { single_use: true, zone: None, node, ..offer.terms.clone() });
         }

@@ -3,6 +3,8 @@
 pub mod control_plane;
 mod dependencies;
 mod gates;
+mod order;
+pub mod shared_limit;
 mod steps;
 mod verdicts;
 mod zones;
@@ -14,7 +16,7 @@ use rollout_api::status::{self, StepsStatus};
 use rollout_api::window::State;
 use rollout_api::{NodeView, Pool, Report, Settings, names};
 
-use crate::health::Findings;
+use crate::health::{Findings, NodeState};
 use crate::ledger::Ledger;
 use crate::roster::Roster;
 use crate::wait::Wait;
@@ -43,6 +45,12 @@ pub struct Offer<'a> {
     pub surplus: usize,
     /// A node that has had its turn, and needs another slot to finish it.
     pub again: Option<&'a NodeView>,
+    /// The members that are not updated, less the workers of later groups.
+    pub due: Vec<(&'a NodeView, NodeState)>,
+    /// Those of them that could take a slot now, in their order.
+    pub line: Vec<&'a NodeView>,
+    /// Each slot is for the node that it names and no other, since the agents could not tell whose turn it is.
+    pub is_by_name: bool,
     /// The terms of the workers' slots.
     pub terms: Terms,
     pub control_plane: control_plane::Turn<'a>,
@@ -87,6 +95,8 @@ pub fn narrow<'a>(
     offer.terms.single_use =
         pool.undone().is_some() && !(settings.rules.steps.is_empty() && settings.rules.gates.is_empty());
     offer.terms.only_schedulable = only_schedulable(cluster);
+    offer.terms.shared_limit = settings.rules.shared_limit.as_ref().map(|limit| limit.name.clone());
+    offer.terms.single_use |= offer.terms.shared_limit.is_some();
     pull_secret(facts, &mut offer);
     stop(facts, is_halted, &mut offer);
     window(facts, &mut offer, plan);
@@ -98,6 +108,7 @@ pub fn narrow<'a>(
     steps::narrow(facts, &mut offer, plan);
     gates::narrow(facts, &mut offer, plan);
     control_plane::narrow(facts, &mut offer);
+    order::narrow(facts, &mut offer);
     zones::narrow(facts, &mut offer);
     offer
 }

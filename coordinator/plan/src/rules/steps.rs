@@ -47,13 +47,16 @@ pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>, plan: &mut Plan) 
     let stored = progress.healthy_since.map(|time| time.0).filter(|since| *since <= next_second);
     let since = stored.unwrap_or(next_second).max(recovered);
     let pause = if pool.expedited_until(now).is_some() { Duration::ZERO } else { steps[index].pause };
-    if pause.is_zero() || now >= since + pause {
-        offer.steps = Some(StepsStatus { passed: progress.passed.max(0) + 1, ..resting });
-    } else {
-        plan.wake_at(since + pause);
-        offer.steps = Some(StepsStatus { healthy_since: Some(Time(since)), ..resting });
-        offer.waits.push(Wait::Step(index, Step::Pause(since + pause)));
-    }
+    let wait = match pool.approval() {
+        _ if !pause.is_zero() && now < since + pause => {
+            plan.wake_at(since + pause);
+            Step::Pause(since + pause)
+        }
+        Some(approval) if pool.approved.as_ref() != Some(&approval) => Step::Approval(approval),
+        _ => return offer.steps = Some(StepsStatus { passed: progress.passed.max(0) + 1, ..resting }),
+    };
+    offer.steps = Some(StepsStatus { healthy_since: Some(Time(since)), ..resting });
+    offer.waits.push(Wait::Step(index, wait));
 }
 
 /// When the last of these nodes became Ready, or what is wrong with them.

@@ -5,7 +5,7 @@ use rollout_api::Report;
 use super::{Facts, Offer};
 use crate::health::NodeState;
 
-pub fn narrow(Facts { roster, findings, settings, .. }: Facts, offer: &mut Offer) {
+pub fn narrow<'a>(Facts { roster, settings, .. }: Facts<'_, 'a>, offer: &mut Offer<'a>) {
     let Some(key) = &settings.rules.topology_key else { return };
     let on_offer = roster.free.iter().find_map(|slot| slot.terms.zone.as_ref()).map(|(_, value)| value.as_str());
 
@@ -17,14 +17,14 @@ pub fn narrow(Facts { roster, findings, settings, .. }: Facts, offer: &mut Offer
     });
 
     // A node that cannot go now must not keep the other zones waiting.
-    let behind = findings.of(roster).filter(|(it, is)| *is != NodeState::UpToDate && !it.node.is_control_plane());
-    let next = behind.map(|(member, state)| {
-        let is_blocked = roster.report(member.node).is_some_and(Report::is_blocked);
-        let is_stuck =
-            is_blocked || !member.node.ready || matches!(state, NodeState::Degraded | NodeState::NotReporting);
-        let zone = member.node.zone(key);
-        (is_stuck, is_blocked, is_stuck && !roster.is_staged(member.node), Some(zone) != on_offer, zone)
+    let next = offer.due.iter().filter(|(node, _)| !node.is_control_plane()).map(|&(node, state)| {
+        let is_blocked = node.is_kept_back() || roster.report(node).is_some_and(Report::is_blocked);
+        let is_stuck = is_blocked || !node.ready || matches!(state, NodeState::Degraded | NodeState::NotReporting);
+        let zone = node.zone(key);
+        (is_stuck, is_blocked, is_stuck && !roster.is_staged(node), Some(zone) != on_offer, zone)
     });
     let zone = held.or(offer.again.map(|node| node.zone(key))).or(next.min().map(|(.., zone)| zone)).or(on_offer);
-    offer.terms.zone = Some((key.clone(), zone.unwrap_or_default().into()));
+    let zone = zone.unwrap_or_default();
+    offer.line.retain(|node| node.is_control_plane() || node.zone(key) == zone);
+    offer.terms.zone = Some((key.clone(), zone.into()));
 }

@@ -29,7 +29,7 @@ pub struct Forecast {
     pub unchanged: Vec<String>,
     /// Members that would take a slot, if nothing blocked them.
     pub changing: Vec<String>,
-    /// The first rounds. Which of the nodes that a slot admits takes it is up to them.
+    /// The first rounds, in the order in which the nodes go if all are staged.
     pub groups: Vec<Group>,
     /// What the pool as a whole would wait for.
     pub waits: Vec<String>,
@@ -98,6 +98,10 @@ pub fn of(stored: &Cluster, applied: &[Pool], proposed: &Pool, now: Timestamp) -
             forecast.unchanged.push(name.clone());
         } else if problem.is_some_and(|problem| problem.has_failed) {
             block("ImageFailed", &format!("this image failed on it; see `kubectl bootc-rollout retry node/{name}`"));
+        } else if let Some((key, why)) = node.hold() {
+            block("Held", &format!("it has the annotation {key} ({why})"));
+        } else if let Some(taint) = node.removal() {
+            block("BeingRemoved", &format!("it has the taint {taint}"));
         } else if !node.ready && (member.slot.is_none() || problem.is_some()) {
             block("NodeNotReady", &format!("repair it, or give it up with `kubectl bootc-rollout release {name}`"));
         } else {
@@ -165,6 +169,9 @@ fn waits(pool: &Pool, settings: &Settings, now: Timestamp) -> Vec<String> {
     if let State::Shut(_, when) = pool.window(now) {
         waits.push(format!("The next window opens on {when}"));
     }
+    let approvals = settings.rules.steps.iter().enumerate().filter(|(_, step)| step.needs_approval);
+    waits.extend(approvals.map(|(index, _)| format!("Step {} needs approval", index + 1)));
+    waits.extend(settings.rules.shared_limit.iter().map(|it| format!("The shared limit {} must have room", it.name)));
     waits.extend(settings.rules.depends_on.iter().map(|it| format!("Pool {} must be up to date first", it.name)));
     waits.extend(
         settings.rules.gates.iter().map(|it| format!("Gate {} must be open for each node", plain(&it.name, 63))),

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use rollout_api::report::WaitReason;
 use rollout_api::{NodeView, Phase, Pool, Report, Reported, Slot, names};
 use rollout_plan::roster::Roster;
 use rollout_plan::words::{Words, plain};
@@ -25,7 +26,6 @@ struct Stage {
 pub fn run(cluster: &Cluster, roster: &Roster, pool: &Pool, now: Timestamp, forecast: &mut Forecast) {
     let mut stage = Stage::set(cluster, roster, pool, forecast);
     let mut waiting: Vec<usize> = forecast.changing.iter().filter_map(|name| roster.position(name)).collect();
-    waiting.sort_by_key(|index| roster.members[*index].slot.is_none());
     let steps = roster.settings().map(|settings| settings.rules.steps.as_slice()).unwrap_or_default();
     while !waiting.is_empty() && forecast.groups.len() < MOST_GROUPS {
         stage.settle(now);
@@ -49,13 +49,17 @@ impl Stage {
     fn set(cluster: &Cluster, roster: &Roster, pool: &Pool, forecast: &Forecast) -> Self {
         let (is_undone, mut pool) = (pool.undone().is_some(), pool.clone());
         if let Ok(settings) = &mut pool.settings {
-            settings.paused = false;
+            (settings.paused, settings.rules.steers_pods) = (false, false);
             settings.image.iter_mut().for_each(|image| image.secret = None);
             settings.rules.windows.clear();
             settings.rules.gates.clear();
             settings.rules.undoes &= is_undone;
             settings.rules.depends_on.clear();
-            settings.rules.steps.iter_mut().for_each(|step| step.pause = Duration::ZERO);
+            settings
+                .rules
+                .steps
+                .iter_mut()
+                .for_each(|step| (step.pause, step.needs_approval) = (Duration::ZERO, false));
         }
         let (changing, unchanged): (HashSet<_>, HashSet<_>) =
             (forecast.changing.iter().collect(), forecast.unchanged.iter().collect());
@@ -101,7 +105,7 @@ impl Stage {
                         self.slots.retain(|old| old.name != slot.name);
                         self.slots.push(*slot);
                     }
-                    Write::Ledger { .. } => {}
+                    Write::Ledger { .. } | Write::Taint { .. } => {}
                     Write::Status { status, .. } => self.pool = self.pool.clone().with_status(*status),
                 }
             }
@@ -112,7 +116,10 @@ impl Stage {
     fn round(&mut self, waiting: &mut Vec<usize>) -> Option<Group> {
         let (pool, mut group) = (&self.pool, None);
         for slot in self.slots.iter_mut().filter(|slot| !slot.is_held() && slot.is_open_for(pool)) {
-            let Some(place) = waiting.iter().position(|index| slot.admits(pool, &self.nodes[*index])) else { continue };
+            let Some(place) = waiting.iter().position(|index| slot.next.as_ref() == Some(&self.nodes[*index].uid))
+            else {
+                continue;
+            };
             let node = &mut self.nodes[waiting.remove(place)];
             let group = group.get_or_insert_with(|| Group {
                 nodes: Vec::new(),
@@ -130,8 +137,13 @@ impl Stage {
 }
 
 fn in_phase(pool: &Pool, node: &NodeView, phase: Phase) -> NodeView {
-    let report = Report::new(&pool.name, pool.revision().cloned(), phase, &node.boot_id);
-    let mut node = NodeView { report: Reported::Report(report.into()), ..node.clone() };
+    let mut report = Report::new(&pool.name, pool.revision().cloned(), phase, &node.boot_id);
+    report.wait_reason = (phase == Phase::Staged).then_some(WaitReason::FreeSlot);
+    // One that holds a slot now goes before all others.
+    let own = node.report.get();
+    let is_holder = own.is_some_and(|report| report.slot.is_some());
+    report.verified_at = (!is_holder).then(|| own.and_then(|report| report.verified_at).unwrap_or(Timestamp::MIN));
+    let mut node = NodeView { report: Reported::Report(report.into()), is_shunned: false, ..node.clone() };
     node.annotations.remove(names::CORDON);
     node
 }

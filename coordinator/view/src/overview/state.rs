@@ -84,6 +84,7 @@ fn next_step<'a>(assessment: &'a Assessment<'a>, pool: &'a Pool, wait: &Wait<'a>
         Wait::Window(_) if has_image => format!("Wait for the window, or skip it with {}", command("expedite")),
         Wait::Window(_) => "Wait for the window, or change spec.rollout.windows".into(),
         Wait::Step(_, Step::Pause(_)) if has_image => format!("Wait, or skip the pause with {}", command("expedite")),
+        Wait::Step(_, Step::Approval(_)) => format!("Go on with {}", command("approve")),
         Wait::Gate(_) | Wait::GateAnswer => "Clear what the gate's query finds, or change spec.rollout.gates".into(),
         Wait::Dependency(_) | Wait::SameImage(_) => "See the other pool with `kubectl bootc-rollout status`".into(),
         Wait::NoSlots => "To go on, raise spec.rollout.maxUnavailable".into(),

@@ -33,5 +33,6 @@ mod soft_reboot;
 mod start_up;
 mod systemd_252;
 mod tags;
+mod turns;
 mod verdict;
 mod way_back;

@@ -2,12 +2,12 @@
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use rollout_api::crd::{
-    Dependency, NotReadyNodes, OnHalt, RebootPolicy, SecretRef, SignaturePolicy, StepSpec, TagPolicy,
+    Dependency, NotReadyNodes, OnHalt, RebootPolicy, SecretRef, SharedLimit, SignaturePolicy, StepSpec, TagPolicy,
 };
 
 use super::menu::Menu;
 use crate::model::units::{operation, with_hooks};
-use crate::{CONTROL_PLANE, Edit, Fault, Image, LABEL, OTHER_POOL, POOL, Setup, World, ZONE};
+use crate::{CONTROL_PLANE, Edit, Fault, GROUP, Image, LABEL, OTHER_POOL, POOL, Setup, World, ZONE};
 
 const OPERATIONS: [&str; 5] = ["run-1", "run-2", "boot-1", "run-boot-1", "run-boot-2"];
 const ZONES: [&str; 3] = ["a", "b", "b"];
@@ -33,9 +33,19 @@ impl Menu {
             .extend(dependency.then(|| Dependency { name: OTHER_POOL.into(), same_image: self.rng.bool() }));
         if steps {
             rules.steps.push(Setup::step(self.pick([1, 1, 2]), self.pick(["0s", "1m", "5m"])));
-            let most = StepSpec { updated_nodes: IntOrString::String("75%".into()), pause: "1m".into() };
+            let most = StepSpec { updated_nodes: IntOrString::String("75%".into()), ..Setup::step(0, "1m") };
             rules.steps.extend(self.one_in(3).then_some(most));
         }
+        rules.steps.iter_mut().for_each(|step| step.approval = self.one_in(4).then_some(true));
+        let [order, shared, steers] = [(); 3].map(|()| self.rng.f64() < share);
+        for host in 0..setup.hosts.len() {
+            setup.labels.extend((order && self.rng.bool()).then(|| (host, GROUP, self.pick(["1", "2"]))));
+            setup.labels.extend((shared && !dependency && self.rng.bool()).then_some((host, LABEL, OTHER_POOL)));
+        }
+        rules.order.extend(["1", "2"].into_iter().filter(|_| order).map(|group| Setup::selector(GROUP, group)));
+        rules.shared_limit =
+            shared.then(|| SharedLimit { name: "storage".into(), max_unavailable: self.pick([1, 1, 2]) });
+        rules.steer_pods = steers.then_some(true);
         if windows {
             // A run begins at 08:00. The long ones are for the clocks that are hours wrong.
             let first = Setup::window("05:00", self.pick(["08:00", "08:02", "08:03"]));
@@ -78,7 +88,7 @@ impl Menu {
         let (pool, lasts) = (self.pick([POOL, POOL, POOL, OTHER_POOL]), self.lasting());
         let stored = world.api.pools.get(pool);
         let target = stored.and_then(|pool| Image::of(pool.digest()?)).unwrap_or(Image::Good);
-        let edit = match choice % 24 {
+        let edit = match choice % 27 {
             0..=2 => Edit::MoveTag(self.image()),
             3 => Edit::UseTag(pool),
             4 => Edit::RemoveImage(pool),
@@ -92,6 +102,7 @@ impl Menu {
             18..=19 => Edit::SetGateFiring(!world.outside.is_gate_firing),
             20 => Edit::SetZone(host, self.pick(ZONES)),
             21 => Edit::SetControlPlane(host, !world.machines[host].labels.contains_key(CONTROL_PLANE)),
+            22..=24 => Edit::SetHold(host, world.api.node(host).is_some_and(|node| node.hold().is_none())),
             _ => return world.inject(Fault::SilenceLookups(lasts)),
         };
         world.edit(edit);

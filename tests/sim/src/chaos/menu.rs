@@ -119,6 +119,9 @@ impl Menu {
                 ));
             }
         }
+        if world.setup.spec.rollout.shared_limit.is_some() {
+            world.edit(Edit::CreatePool { name: OTHER_POOL, selects: OTHER_POOL, image: None });
+        }
         world.inject(Fault::BackUp);
         if self.one_in(5) {
             world.inject(Fault::DoubleCoordinator);

@@ -38,6 +38,7 @@ impl World {
             let most = allowance.max(self.machines[host].witness.allowance.get(&pool).copied().unwrap_or_default());
             self.require(out <= most, Rule::Budget, || format!("n{host} cordons, so {out} nodes are out of {most}"));
             self.check_company(host, &pool);
+            self.check_shared_limit(host);
         }
     }
 

@@ -66,11 +66,17 @@ impl World {
             Action::WriteSlot(new)
                 if new.committed.is_some() && slot.is_some_and(|it| it.committed != new.committed) =>
             {
-                let is_closed = witness.at_read.paused || witness.at_read.halted || witness.at_read.too_new;
+                let is_held = witness.at_read.on_hold && self.api.node(host).is_some_and(|it| it.hold().is_some());
+                let is_closed = is_held || witness.at_read.paused || witness.at_read.halted || witness.at_read.too_new;
                 let is_current = slot.is_some_and(|slot| slot.version == new.version);
                 let (has_asked, is_open) = (witness.has_asked, !(is_closed && is_current));
                 self.require_of(host, has_asked, Rule::Halt, "commits without reading the cluster afresh");
-                self.require_of(host, is_open, Rule::Halt, "commits, though its pool was paused, halted or too new");
+                self.require_of(
+                    host,
+                    is_open,
+                    Rule::Halt,
+                    "commits, though it was on hold or its pool paused, halted or too new",
+                );
                 self.check_nothing_is_awaited(host, new);
                 self.check_hook_passed(host, "before_reboot", "commits");
             }

@@ -39,6 +39,8 @@ pub enum Rule {
     ControlPlane,
     Steps,
     Zones,
+    Order,
+    SharedLimit,
     Dependencies,
     Windows,
     Gates,

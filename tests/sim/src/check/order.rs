@@ -1,4 +1,4 @@
-//! Who goes when: the control plane, zones and dependencies.
+//! Who goes when: the control plane, groups, zones, shared limits and dependencies.
 
 use rollout_api::crd::NotReadyNodes;
 use rollout_api::{Pool, Slot, Version};
@@ -6,7 +6,7 @@ use rollout_api::{Pool, Slot, Version};
 use super::Rule;
 use super::history::is_done;
 use crate::milestone::Milestone;
-use crate::setup::{CONTROL_PLANE, ZONE};
+use crate::setup::{CONTROL_PLANE, GROUP, ZONE};
 use crate::{Image, World};
 
 impl World {
@@ -29,6 +29,24 @@ impl World {
         self.require_of(host, !beside_zone, Rule::Zones, "goes out beside a node of another zone");
     }
 
+    /// The same. Every pool of a run names the same limit, if any does.
+    pub(super) fn check_shared_limit(&mut self, host: usize) {
+        let Some(limit) = &self.setup.spec.rollout.shared_limit else { return };
+        let out =
+            (0..self.machines.len()).filter(|it| self.machines[*it].witness.out).filter_map(|it| self.slot_of(it));
+        let is_within = out.count() <= limit.max_unavailable.into();
+        self.reached.add_if(
+            self.api.pools.values().all(|it| it.waiting() > 0) && self.api.pools.len() > 1,
+            Milestone::SharedByTwo,
+        );
+        self.require_of(host, is_within, Rule::SharedLimit, "cordons beyond the shared limit");
+    }
+
+    /// The label is the number of the group, and the rest follow.
+    fn group(&self, host: usize) -> &str {
+        self.machines[host].labels.get(GROUP).map_or("rest", |group| group)
+    }
+
     /// Of a commit. Excuse: what has changed since the version that the offer rests on.
     pub(super) fn check_order(&mut self, host: usize, slot: &Slot) {
         let Some(pool) = self.api.pools.get(&slot.pool).filter(|pool| pool.owns(slot)).cloned() else { return };
@@ -42,10 +60,10 @@ impl World {
             self.reached.add(Milestone::ControlPlaneTurn);
             self.require_of(host, is_safe, Rule::ControlPlane, "commits while another control-plane node is NotReady");
         } else if let Some(image) = image {
-            let is_behind = |other: usize| {
+            let is_behind = |other: usize, goes_first: bool| {
                 let (history, machine) = (&self.history.nodes[other], &self.machines[other]);
                 let has_run = machine.runs(image) || history.left.get(&image.content()).is_some_and(|at| *at >= heard);
-                let is_due = history.is_control_plane() && history.is_in(&pool) && history.moved <= heard;
+                let is_due = goes_first && history.is_in(&pool) && history.moved <= heard;
                 // Excuse: two pools select it, and the coordinator had yet to hear which of them it reports to.
                 let is_contested = self.api.pools.values().filter(|it| it.selects(&machine.labels)).count() > 1;
                 let is_unplaced = is_contested && history.reports_to.1 > heard;
@@ -54,7 +72,19 @@ impl World {
             };
             // Excuse: a worker that failed may use its slot again first, or none might be left for the control plane.
             // So may a canary that needs a second slot, as the control plane waits for its step.
-            let is_in_order = slot.reoffered || slot.terms.node.is_some() || !(0..self.machines.len()).any(is_behind);
+            let others = || 0..self.machines.len();
+            let is_again = slot.reoffered
+                || (slot.terms.node.is_some()
+                    && (machine.witness.previous.is_some() || self.setup.spec.rollout.order.is_empty()));
+            let is_in_order = is_again || !others().any(|it| is_behind(it, self.history.nodes[it].is_control_plane()));
+            // Excuse: the same, an undo, and a failure of the earlier node that the pool may tolerate.
+            let has_groups = !self.setup.spec.rollout.order.is_empty() && !is_again && !self.may_lead_back(slot);
+            let is_tolerated = self.setup.spec.rollout.failure_rate.is_some();
+            let is_earlier =
+                |it: usize| self.group(it) < self.group(host) && !self.history.nodes[it].is_control_plane();
+            let is_in_turn = !has_groups || is_tolerated || !others().any(|it| is_behind(it, is_earlier(it)));
+            self.reached.add_if(has_groups && others().any(is_earlier), Milestone::LaterGroup);
+            self.require_of(host, is_in_turn, Rule::Order, "commits before an earlier group of its pool");
             self.require_of(host, is_in_order, Rule::ControlPlane, "commits before the control plane of its pool");
         }
         if self.may_lead_back(slot) {

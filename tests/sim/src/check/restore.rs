@@ -49,6 +49,6 @@ impl World {
     /// These rest on what the store says of the past: whose turn it was, and what people asked for.
     pub(super) fn is_excused_by_restore(&self, rule: Rule) -> bool {
         use Rule::*;
-        self.history.was_restored && matches!(rule, ControlPlane | Steps | Zones | Dependencies | Gates | Tags)
+        self.history.was_restored && matches!(rule, ControlPlane | Order | Steps | Zones | Dependencies | Gates | Tags)
     }
 }

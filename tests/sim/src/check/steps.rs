@@ -82,6 +82,11 @@ impl World {
             return;
         }
         self.reached.add(Milestone::StepPassed);
+        if spec.rollout.steps[passed as usize].approval == Some(true) {
+            self.reached.add(Milestone::Approved);
+            let is_approved = pool.approved == Some(format!("{revision} step {}", passed + 1));
+            self.require(is_approved, Rule::Steps, || format!("pool {name} passes a step without its approval"));
+        }
         let leave = pool.expedite.as_ref().and_then(|leave| leave.as_ref().ok());
         // The status was planned a moment ago, and may have been a minute on its way.
         let planned = crate::clock(self.now.saturating_sub(crate::secs(70)), Default::default());

@@ -88,7 +88,7 @@ pub struct Witness {
 impl Witness {
     /// Excuse: with its record and its slot both gone, nothing tells the agent that a cycle has rebooted the host.
     pub(super) fn knows_of_no_trial(&self) -> bool {
-        self.record_lost && !self.at_read.held
+        self.record_lost && (!self.at_read.held || self.at_read.by_earlier_node)
     }
 }
 
@@ -105,7 +105,10 @@ pub enum TheirCordon {
 #[derive(Clone, Debug, Default)]
 pub struct AtRead {
     pub held: bool,
+    /// That slot is in the name of a Node that has been deleted since.
+    pub by_earlier_node: bool,
     pub paused: bool,
+    pub on_hold: bool,
     pub halted: bool,
     pub too_new: bool,
     pub signed: bool,
@@ -181,6 +184,9 @@ impl World {
     pub(crate) fn witness_read(&mut self, host: usize, kind: Kind) {
         let pool = self.pool_of_slot(host);
         let mut at_read = self.machines[host].witness.at_read.clone();
+        if kind == Kind::Nodes {
+            at_read.on_hold = self.api.node(host).is_some_and(|node| node.hold().is_some());
+        }
         match kind {
             // A retry waits for as long as the revision is unknown.
             Kind::Nodes if self.api.pools.values().any(|pool| pool.revision().is_none()) => {}
@@ -208,9 +214,13 @@ impl World {
 
     /// Of a read that has reached the agent. One that fails halfway tells it nothing.
     pub(crate) fn witness_view(&mut self, host: usize, view: &View) {
+        let uid = self.api.node(host).map(|node| node.uid.clone());
         let machine = &mut self.machines[host];
         if view.versions.slots.is_some() {
-            machine.witness.at_read.held = view.slots.iter().any(|slot| slot.is_held_by(&machine.name));
+            let mut held = view.slots.iter().filter(|slot| slot.is_held_by(&machine.name)).peekable();
+            machine.witness.at_read.held = held.peek().is_some();
+            machine.witness.at_read.by_earlier_node =
+                held.all(|slot| slot.holder_uid().is_some_and(|it| Some(it) != uid.as_ref()));
         }
     }
 

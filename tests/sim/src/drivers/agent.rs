@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use rollout_cycle::view::{Change, Event, View};
-use rollout_cycle::{Action, Agent, Outcome, Read, Watches};
+use rollout_cycle::{Action, Agent, Outcome, Read, Scope, Watches};
 
 use super::{Mishap, Pace};
 use crate::milestone::Milestone;
@@ -123,12 +123,11 @@ impl World {
             agent.notice(Event::Lost("the watch timed out".into()), uptime);
         }
         let action = agent.next(&facts, uptime);
-        let Watches { from, only_slot, .. } = agent.watches();
-        let is_narrowed = matches!(action, Action::Wait { .. }) && only_slot.is_some();
-        if is_narrowed {
-            driver.inbox.narrow(only_slot);
+        let Watches { from, slots, .. } = agent.watches();
+        if matches!(action, Action::Wait { .. }) {
+            self.reached.add_if(matches!(slots, Scope::Next(_)), Milestone::AwaitsHint);
+            driver.inbox.narrow(slots, self.api.slots.values());
         }
-        self.reached.add_if(is_narrowed && agent.record().claim.is_none(), Milestone::InALane);
         for (kind, version) in Kind::ALL.into_iter().zip([from.node, from.pools, from.slots, from.pods]) {
             if version.is_none() {
                 driver.inbox.close(kind);

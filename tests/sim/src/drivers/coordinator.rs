@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use jiff::{SignedDuration, Timestamp};
 use rollout_api::{NodeView, Pool, Slot, Version};
+use rollout_plan::hints::Patience;
 use rollout_plan::ledger::Stored;
 use rollout_plan::lookups::{Answers, Ask, Stamp};
 use rollout_plan::{Cluster, Write, plan};
@@ -42,6 +43,7 @@ pub struct Coordinator {
     cut_off_at: Option<Time>,
     outage: Option<Timestamp>,
     pace: Pace,
+    patience: Patience,
 }
 
 /// A write on its way, and the versions of the Nodes from which it was planned.
@@ -185,6 +187,7 @@ impl World {
         let now = clock(self.now, coordinator.skew);
         let mut plan = plan(&cluster, now);
         coordinator.wake = plan.wake.map(|at| self.now + at.duration_since(now).try_into().unwrap_or_default());
+        coordinator.wake = coordinator.wake.into_iter().chain(coordinator.patience.follow(&mut plan, self.now)).min();
         self.dice.shuffle(&mut plan.writes);
         let is_at_rest = plan.writes.is_empty() && coordinator.inbox.next_due().is_none();
         let heard = coordinator.heard;
@@ -277,6 +280,11 @@ impl World {
                     self.change_slot(name, by, |slot| slot.terminating = true);
                     Notice { object: Object::Slot(slot), deleted: true }
                 })
+            }
+            Write::Taint { node, pool } => {
+                let host = self.machines.iter().position(|machine| machine.name == *node);
+                let node = host.and_then(|host| self.change_node(host, |node| node.is_shunned = pool.is_some()));
+                node.map(|node| Notice { object: Object::Node(node), deleted: false })
             }
             Write::Ledger { pool, ledger, over } => {
                 let is_current = self.api.ledgers.get(pool).map(|it| it.version) == over.as_ref().map(|it| it.version);

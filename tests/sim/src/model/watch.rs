@@ -1,9 +1,10 @@
 //! Watches: in order within a kind, and in no order between kinds.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
 use rollout_api::{NodeView, Pool, Slot, Version};
+use rollout_cycle::Scope;
 use rollout_cycle::pod::Pod;
 use rollout_plan::ledger::Stored;
 
@@ -51,9 +52,31 @@ pub struct Notice {
     pub deleted: bool,
 }
 
-impl Notice {
-    fn passes(&self, only_slot: Option<&String>) -> bool {
-        !matches!((&self.object, only_slot), (Object::Slot(slot), Some(name)) if slot.name != *name)
+/// What a watch of the slots selects.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub scope: Scope,
+    /// The slots that a label may have selected so far. One that loses the label is reported as deleted.
+    pub selected: BTreeSet<String>,
+}
+
+impl Selection {
+    /// Whether the watch reports this change, and if so whether as a deletion.
+    pub fn reports(&mut self, slot: &Slot, deleted: bool) -> Option<bool> {
+        match &self.scope {
+            Scope::One(name) => (slot.name == *name).then_some(deleted),
+            Scope::Next(uid) if slot.next.as_ref() == Some(uid) => {
+                self.selected.insert(slot.name.clone());
+                Some(deleted)
+            }
+            Scope::Next(_) => self.selected.remove(&slot.name).then_some(true),
+            Scope::All | Scope::Nothing => Some(deleted),
+        }
+    }
+
+    fn passes(&mut self, notice: &mut Notice) -> bool {
+        let Object::Slot(slot) = &notice.object else { return true };
+        self.reports(slot, notice.deleted).map(|deleted| notice.deleted = deleted).is_some()
     }
 }
 
@@ -61,7 +84,7 @@ impl Notice {
 pub struct Inbox {
     /// `None` for a kind that is not watched.
     queues: [Option<VecDeque<(Time, Notice)>>; 5],
-    only_slot: Option<String>,
+    selection: Selection,
     stalled_until: [Time; 5],
     /// When the watcher finds out that its connections are dead.
     pub lost_at: Option<Time>,
@@ -71,14 +94,22 @@ impl Inbox {
     /// Watches from the version that has just been listed.
     pub fn open(&mut self, kind: Kind) {
         self.queues[kind as usize] = Some(VecDeque::new());
-        self.only_slot.take_if(|_| kind == Kind::Slots);
+        if kind == Kind::Slots {
+            self.selection = Selection::default();
+        }
     }
 
     /// Until the slots are next listed.
-    pub fn narrow(&mut self, only_slot: Option<String>) {
-        self.only_slot = only_slot;
-        let only_slot = self.only_slot.as_ref();
-        self.queues[Kind::Slots as usize].iter_mut().for_each(|queue| queue.retain(|(_, it)| it.passes(only_slot)));
+    pub fn narrow<'a>(&mut self, scope: Scope, slots: impl Iterator<Item = &'a Rc<Slot>>) {
+        let Some(queue) = self.queues[Kind::Slots as usize].as_mut().filter(|_| self.selection.scope != scope) else {
+            return;
+        };
+        let queued =
+            queue.iter().filter_map(|(_, it)| if let Object::Slot(it) = &it.object { Some(&it.name) } else { None });
+        let labelled = slots.filter(|slot| slot.next.clone().map(Scope::Next).as_ref() == Some(&scope));
+        let selected = labelled.map(|slot| slot.name.clone()).chain(queued.cloned()).collect();
+        self.selection = Selection { scope, selected };
+        queue.retain_mut(|(_, notice)| self.selection.passes(notice));
     }
 
     pub fn close(&mut self, kind: Kind) {
@@ -104,9 +135,9 @@ impl Inbox {
     }
 
     pub fn push(&mut self, notice: &Notice, due: Time) {
-        let kind = notice.object.kind() as usize;
-        if let Some(queue) = self.queues[kind].as_mut().filter(|_| notice.passes(self.only_slot.as_ref())) {
-            queue.push_back((due.max(self.stalled_until[kind]), notice.clone()));
+        let (kind, mut notice) = (notice.object.kind() as usize, notice.clone());
+        if let Some(queue) = self.queues[kind].as_mut().filter(|_| self.selection.passes(&mut notice)) {
+            queue.push_back((due.max(self.stalled_until[kind]), notice));
         }
     }
 

@@ -18,7 +18,7 @@ pub const NAMESPACE: &str = "default";
 pub enum App {
     /// A Deployment under the budget.
     Web,
-    /// A Deployment in `kube-system`.
+    /// A Deployment in `kube-system`, of a critical priority.
     Dns,
     /// A StatefulSet with a volume. It is slow to stop, and comes back under its name.
     Database,
@@ -99,6 +99,7 @@ impl App {
                 _ => Owner::Controller { uid: app.clone() },
             },
             finished: self == Self::Finished,
+            is_critical: self == Self::Dns,
             has_empty_dir: self == Self::Cache,
             tolerates_cordon: self == Self::Tolerant || self.is_resident(),
             claims: Vec::from_iter(matches!(self, Self::Database | Self::Daemon).then(|| format!("data-{name}"))),
@@ -206,7 +207,9 @@ impl World {
                 let node = self.api.node(*host).filter(|node| node.ready);
                 node.is_some_and(|node| if app == App::Tolerant { *host == origin } else { !node.unschedulable })
             };
-            match (0..self.machines.len()).filter(fits).min_by_key(|host| self.api.workload.on(*host).count()) {
+            match (0..self.machines.len()).filter(fits).min_by_key(|host| {
+                (self.api.node(*host).is_some_and(|it| it.is_shunned), self.api.workload.on(*host).count())
+            }) {
                 Some(host) => self.place(app, host, origin),
                 None => self.api.workload.pending.push((app, origin)),
             }

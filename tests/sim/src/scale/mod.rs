@@ -14,6 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use rollout_api::{Pool, PoolStatus, Slot, Version};
 use rollout_cycle::view::{Change, Event};
+use rollout_plan::hints::Patience;
 use rollout_plan::{Cluster, TIMED, UNTIMED, Write, plan};
 use serde_json::{Value, json};
 
@@ -60,14 +61,16 @@ struct Fleet {
     /// An entry counts only while it is its node's `due`.
     agenda: BinaryHeap<Reverse<(Time, usize)>>,
     status_at: Time,
+    patience: Patience,
     untimed: HashMap<(String, Version), Time>,
 }
 
 pub fn run(count: usize, seed: u64) -> Result<Figures, String> {
     let mut rng = Rng::with_seed(seed);
     let nodes = (0..count).map(|_| Node::new(rng.u64(..))).collect();
-    let (agenda, status_at, untimed) = Default::default();
-    let mut fleet = Fleet { now: Time::ZERO, rng, server: Server::new(count), nodes, agenda, status_at, untimed };
+    let (agenda, status_at, patience, untimed) = Default::default();
+    let mut fleet =
+        Fleet { now: Time::ZERO, rng, server: Server::new(count), nodes, agenda, status_at, patience, untimed };
     (0..count).for_each(|host| fleet.wake(host, Time::ZERO));
     fleet.run_until(secs(10))?;
 
@@ -134,9 +137,10 @@ impl Fleet {
     }
 
     fn store_slot(&mut self, slot: Slot, deleted: bool) -> Slot {
+        let was_next = self.server.slots.get(&slot.name).and_then(|old| old.next.clone());
         let slot = self.server.store_slot(slot, deleted, self.now);
         for host in 0..self.nodes.len() {
-            if self.nodes[host].hears_of(&slot) {
+            if let Some(deleted) = self.nodes[host].hears_of(&slot, deleted, was_next.as_ref()) {
                 self.send(host, Event::Slot(Change { object: slot.clone(), deleted }));
             }
         }
@@ -147,7 +151,9 @@ impl Fleet {
         let Server { pool, nodes, slots, .. } = &self.server;
         let (pools, nodes, slots) = (pool.iter().collect(), nodes.iter().collect(), slots.values().collect());
         let cluster = Cluster { pools, nodes, slots, ..Cluster::default() };
-        for write in plan(&cluster, clock(self.now, Default::default())).writes {
+        let mut plan = plan(&cluster, clock(self.now, Default::default()));
+        self.patience.follow(&mut plan, self.now);
+        for write in plan.writes {
             match write {
                 Write::Update { slot, change: TIMED, .. }
                     if self.now
@@ -155,7 +161,7 @@ impl Fleet {
                 Write::Offer(slot) => drop(self.store_slot(slot, false)),
                 Write::Update { slot, .. } => drop(self.store_slot(*slot, false)),
                 Write::Delete { name, .. } => drop(self.store_slot(self.server.slots[&name].clone(), true)),
-                Write::Ledger { .. } => {}
+                Write::Ledger { .. } | Write::Taint { .. } => {}
                 Write::Status { spacing, .. } if self.now < self.status_at + spacing => {}
                 Write::Status { status, .. } => {
                     self.status_at = self.now;

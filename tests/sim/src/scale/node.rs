@@ -6,7 +6,7 @@ use rollout_api::{NodeView, Report, Reported, Slot, names};
 use rollout_cycle::host::{Boot, Download, Host};
 use rollout_cycle::record::Record;
 use rollout_cycle::view::{Change, Event};
-use rollout_cycle::{Action, Agent, Outcome, Read, Watches};
+use rollout_cycle::{Action, Agent, Outcome, Read, Scope, Watches};
 
 use super::{Fleet, REBOOT};
 use crate::model::api::set;
@@ -45,12 +45,19 @@ impl Node {
         Self { bootc, boots, due, agent, stage, booted_at, member, download_ends, watches, has_listed, inbox }
     }
 
-    pub fn hears_of(&self, slot: &Slot) -> bool {
-        self.has_listed || self.watches_slot(slot)
+    /// Whether it hears of this change, and if so whether as a deletion.
+    pub fn hears_of(&self, slot: &Slot, deleted: bool, was_next: Option<&String>) -> Option<bool> {
+        let has_left = matches!(&self.watches.slots, Scope::Next(uid) if Some(uid) == was_next);
+        (self.has_listed || self.watches_slot(slot)).then_some(deleted).or(has_left.then_some(true))
     }
 
     fn watches_slot(&self, slot: &Slot) -> bool {
-        self.watches.from.slots.is_some() && self.watches.only_slot.as_ref().is_none_or(|name| *name == slot.name)
+        match &self.watches.slots {
+            Scope::All => self.watches.from.slots.is_some(),
+            Scope::One(name) => slot.name == *name,
+            Scope::Next(uid) => slot.next.as_ref() == Some(uid),
+            Scope::Nothing => false,
+        }
     }
 
     /// Returns how many watches it starts.
@@ -59,10 +66,12 @@ impl Node {
         let open =
             |Watches { from, .. }: &Watches| [from.node, from.pools, from.slots, from.pods].map(|it| it.is_some());
         let mut was_open = open(&old);
-        was_open[2] &= old.only_slot == self.watches.only_slot;
+        was_open[2] &= old.slots == self.watches.slots;
         self.has_listed = false;
         let inbox = std::mem::take(&mut self.inbox).into_iter();
-        self.inbox = inbox.filter(|(_, it)| !matches!(it, Event::Slot(it) if !self.watches_slot(&it.object))).collect();
+        self.inbox = inbox
+            .filter(|(_, it)| !matches!(it, Event::Slot(it) if !it.deleted && !self.watches_slot(&it.object)))
+            .collect();
         open(&self.watches).into_iter().zip(was_open).filter(|(is, was)| *is && !was).count()
     }
 

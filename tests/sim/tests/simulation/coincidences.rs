@@ -111,7 +111,7 @@ fn an_offer_to_the_control_plane_that_lands_late_is_no_further_turn() {
     let mut setup = with_spec(2, 1, |spec| spec.rollout.steps.push(Setup::step(1, "1h")));
     setup.labels = vec![(0, CONTROL_PLANE, ""), (1, CONTROL_PLANE, "")];
     let mut world = setup.start();
-    world.until(|world| world.machines.iter().all(|machine| machine.is_downloading()));
+    world.until(|world| world.machines.iter().any(|machine| machine.is_downloading()));
     world.pass(secs(1));
     world.inject(Fault::StopCoordinator(0, mins(1)));
     world.pass(mins(1));
@@ -124,7 +124,7 @@ fn an_offer_to_the_control_plane_that_lands_late_is_no_further_turn() {
 
 #[test]
 fn on_a_node_that_others_keep_writing_a_cordon_that_timed_out_does_not_land_after_the_abort() {
-    let mut world = Setup { seed: Some(1), ..Setup::new(1, 1, Image::Good) }.start();
+    let mut world = Setup { seed: Some(2), ..Setup::new(1, 1, Image::Good) }.start();
     world.machines[0].is_outrun = true;
     let (start, mut states) = (world.clone(), 0);
     while world.cordoned() == 0 {

@@ -19,7 +19,7 @@ fn until_paused(world: &mut World) -> usize {
 
 #[test]
 fn each_step_lets_its_number_of_nodes_go_and_pauses_until_the_time_that_it_names() {
-    let half = StepSpec { updated_nodes: IntOrString::String("50%".into()), pause: "20m".into() };
+    let half = StepSpec { updated_nodes: IntOrString::String("50%".into()), ..Setup::step(0, "20m") };
     let mut world = with_spec(5, 5, |spec| spec.rollout.steps = vec![Setup::step(1, "10m"), half]).start();
     for (step, nodes, pause) in [(1, 1, mins(10)), (2, 3, mins(20))] {
         world.until_it_says("WaitingForStep", &format!("Step {step} of 2 pauses"));

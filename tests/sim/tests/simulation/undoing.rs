@@ -126,3 +126,14 @@ fn a_pool_that_cannot_go_back_says_why() {
         world.keep(mins(60), |world| world.api.pools[POOL].status.undone.is_none() && is_stalled(world));
     }
 }
+
+#[test]
+fn a_pool_that_is_about_to_go_back_is_not_up_to_date_though_its_last_member_is() {
+    let mut setup = undoing(Setup::new(2, 1, Image::Good));
+    setup.spec.rollout.failure_threshold = 1;
+    let mut world = setup.start();
+    world.until(|world| world.phase(1) == Some(Phase::Rebooting));
+    world.edit(Edit::ReplaceMachine(1, mins(600)));
+    world.keep(mins(10), |world| !world.up_to_date().starts_with("AllUpdated"));
+    assert!(world.machines[0].runs(Image::Old));
+}

@@ -1,7 +1,8 @@
-//! A crowd of waiters, each of which watches one slot.
+//! A crowd of waiters, each of which watches only for its own name.
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use rollout_api::Phase;
+use rollout_cycle::Scope;
 use sim::milestone::Milestone;
 use sim::model::workload::App;
 use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
@@ -10,14 +11,15 @@ use crate::script::{Script, with_spec};
 
 fn crowd_of(hosts: usize, slots: i32, image: Image, crowd: usize) -> World {
     let mut world = Setup { crowd, pods: vec![App::Web], seed: Some(1), ..Setup::new(hosts, slots, image) }.start();
-    world.until(|world| world.reached.has(Milestone::InALane));
+    world.until(|world| world.reached.has(Milestone::AwaitsHint));
     world
 }
 
-/// How many agents hear of every slot.
+/// How many agents without a slot hear of every slot.
 fn watching_all(world: &World) -> usize {
-    let watches = (0..world.machines.len()).filter_map(|host| world.watches_of(host));
-    watches.filter(|watches| watches.from.slots.is_some() && watches.only_slot.is_none()).count()
+    let watches =
+        (0..world.machines.len()).filter(|host| world.slot_of(*host).is_none()).filter_map(|it| world.watches_of(it));
+    watches.filter(|watches| watches.from.slots.is_some() && watches.slots == Scope::All).count()
 }
 
 #[test]
@@ -32,20 +34,26 @@ fn the_cost_for_each_node_does_not_grow_with_the_pool() {
 }
 
 #[test]
-fn only_the_last_few_waiters_watch_every_slot() {
+fn no_waiter_watches_every_slot() {
     let mut world = crowd_of(12, 3, Image::Good, 4);
-    world.pass(secs(60));
-    assert_eq!(watching_all(&world), 0);
-    world.until(|world| world.api.pools[POOL].status.waiting() == 4);
-    world.pass(secs(3));
-    assert_eq!(watching_all(&world), world.api.pools[POOL].status.waiting());
-    world.finish();
-    world.pass(secs(3));
-    assert_eq!((watching_all(&world), world.reboots()), (0, vec![1; 12]));
+    world.pass(secs(10));
+    world.keep(mins(20), |world| watching_all(world) == 0);
+    assert_eq!((world.unfinished(), world.reboots()), (None, vec![1; 12]));
 }
 
 #[test]
-fn the_lane_of_a_dead_holder_is_served_by_the_others_without_the_coordinator() {
+fn the_hint_moves_on_from_a_node_that_does_not_come() {
+    let mut world = Setup::new(3, 1, Image::Good).start();
+    world.first_in(Phase::Verifying);
+    world.inject(Fault::KillAgent(1, mins(10)));
+    world.until(|world| world.slot_of(0).is_none());
+    world.pass(secs(6));
+    assert!(world.slot_of(2).is_some(), "{}", world.trace());
+    world.finish();
+}
+
+#[test]
+fn a_crowd_finishes_beside_a_dead_holder_without_the_coordinator() {
     let mut world = crowd_of(10, 2, Image::Good, 1);
     world.until(|world| world.cordoned() == 2);
     world.inject(Fault::StopCoordinator(0, mins(600)));
@@ -67,7 +75,7 @@ fn a_lowered_limit_holds_in_a_crowd_without_the_coordinator() {
 }
 
 #[test]
-fn slots_keep_the_numbers_at_which_agents_wait() {
+fn slots_keep_the_numbers_at_which_agents_without_hints_wait() {
     let is_in_a_lane = |world: &World| world.api.slots.keys().all(|name| name.ends_with("-slot-0"));
     let mut gated = with_spec(4, 1, |spec| spec.rollout.gates.push(Setup::gate())).start();
     gated.keep(mins(20), is_in_a_lane);

@@ -1,0 +1,3 @@
+{{- if .Values.steerPods }}
+{{ .Files.Get "steer-pods.yaml" }}
+{{- end }}
