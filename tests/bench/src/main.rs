@@ -1,6 +1,7 @@
 //! The benchmarks. `docs/performance.md` has their methods and results.
 
 mod drain;
+mod evictions;
 mod fleet;
 mod footprint;
 mod halt;
@@ -10,8 +11,6 @@ mod measure;
 mod nodes;
 mod scale;
 
-use std::time::Duration;
-
 use anyhow::Result;
 use clap::Parser;
 
@@ -20,16 +19,9 @@ use clap::Parser;
 #[command(name = "bench")]
 enum Bench {
     /// A rollout over many agents with hosts in memory: its time, and its requests
-    Scale {
-        #[arg(long, default_value_t = 100)]
-        nodes: usize,
-        /// How long each host is down
-        #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=60))]
-        reboot: u64,
-        /// How long to count requests in each idle state. The agent's slowest timer there is of five minutes.
-        #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=3600))]
-        idle: u64,
-    },
+    Scale(scale::Run),
+    /// How often a rollout evicts each pod, with `steerPods` and without
+    Evictions,
     /// From one host's release to the next one's cordon
     Handover {
         #[arg(long)]
@@ -54,9 +46,8 @@ enum Bench {
 
 fn main() -> Result<()> {
     let figures = match Bench::parse() {
-        Bench::Scale { nodes, reboot, idle } => {
-            scale::run(nodes, Duration::from_secs(reboot), Duration::from_secs(idle))
-        }
+        Bench::Scale(run) => scale::run(&run),
+        Bench::Evictions => evictions::run(),
         Bench::Handover { nodes } => handover::run(nodes),
         Bench::Drain => drain::run(),
         Bench::Halt { nodes } => halt::run(nodes),

@@ -26,6 +26,8 @@ pub struct Ledger {
     pub tainted: BTreeSet<String>,
     /// Of Nodes that were cordoned or down.
     pub peak_out: usize,
+    /// Each node or slot that has had one, and its reason.
+    pub faults: BTreeSet<String>,
     pub last_event: Option<Instant>,
     /// Why events may be missing.
     pub broken: Option<String>,
@@ -64,6 +66,7 @@ impl Ledger {
         if let Some(turn) = turns.last_mut().filter(|_| after.is_some() && slot.committed.is_some()) {
             turn.committed.get_or_insert(now);
         }
+        self.faults.extend(slot.degraded.as_ref().map(|reason| format!("{}: {reason:?}", slot.name)));
         if !deleted {
             self.slots.insert(slot.name.clone(), slot);
         }
@@ -86,6 +89,8 @@ impl Ledger {
             }
         }
         self.peak_out = self.peak_out.max(self.out.len());
+        let fault = node.report.get().and_then(|report| report.fault.as_ref());
+        self.faults.extend(fault.map(|fault| format!("{}: {:?}", node.name, fault.reason)));
         self.nodes.insert(node.name.clone(), node);
         self.last_event = Some(now);
     }

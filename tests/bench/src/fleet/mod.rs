@@ -9,7 +9,7 @@ mod patience;
 mod tap;
 mod worker;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use anyhow::{Context, Result, ensure};
 use e2e::{Api, FakeNode, Pool, merged};
 use lab::{Guard, Lab, Options};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use rollout_api::Digest;
+use rollout_api::{Digest, Phase};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
@@ -27,8 +27,7 @@ pub use ledger::Turn;
 use life::{Down, Member};
 use monitor::Monitor;
 use tap::Tap;
-use worker::Worker;
-pub use worker::client;
+pub use worker::{Worker, client};
 
 /// The share of the nodes that may be out at once.
 const PERCENT: usize = 5;
@@ -42,6 +41,8 @@ pub struct Fleet {
     pub members: Vec<Member>,
     pub tap: Tap,
     down: Arc<Mutex<Down>>,
+    /// Whether the coordinator was stopped on purpose.
+    is_alone: OnceLock<()>,
     pub api: Api,
     pub lab: Guard,
 }
@@ -79,7 +80,7 @@ impl Fleet {
         let threads = (0..thread::available_parallelism()?.get()).map(|_| carrier(&lab, reboot, &down));
         let (workers, inboxes): (Vec<_>, Vec<_>) = threads.collect::<Result<_>>()?;
 
-        let fleet = Self { _workers: workers, monitor, members, tap, down, api, lab };
+        let fleet = Self { _workers: workers, monitor, members, tap, down, is_alone: OnceLock::new(), api, lab };
         fleet.wait_for_count("Nodes are without the taint of a new one", count, || {
             let ledger = fleet.monitor.ledger();
             ledger.nodes.len() - ledger.tainted.len()
@@ -120,6 +121,19 @@ impl Fleet {
 
     pub fn count(&self, test: impl Fn(&State) -> bool) -> usize {
         self.members.iter().filter(|member| test(&locked(&member.state))).count()
+    }
+
+    /// How many Nodes report `phase` about `digest`.
+    pub fn reporting(&self, phase: Phase, digest: &Digest) -> usize {
+        let ledger = self.monitor.ledger();
+        let reports = ledger.nodes.values().filter_map(|node| node.report.get()).filter(|report| report.phase == phase);
+        reports.filter(|report| report.revision.as_ref().is_some_and(|it| it.digest.as_ref() == Some(digest))).count()
+    }
+
+    pub fn stop_coordinator(&self) -> Result<()> {
+        eprintln!("bench: stopping the coordinator");
+        self.is_alone.get_or_init(|| ());
+        self.lab.coordinator().stop()
     }
 
     pub fn down(&self) -> Down {

@@ -7,12 +7,15 @@ use std::{fs, process, thread};
 
 use anyhow::{Result, anyhow, bail};
 use nix::sys::resource::{Resource, getrlimit};
+use rollout_api::{Digest, Phase};
 
 use super::{Fleet, locked};
 use crate::measure::memory_mib;
 
 /// Longer than any of the agent's backoffs after one failure.
 const STALL: Duration = Duration::from_secs(150);
+/// With no coordinator, a waiter may look for a slot only after this long.
+const STALL_ALONE: Duration = Duration::from_secs(660);
 const POLL: Duration = Duration::from_millis(100);
 const PROGRESS_LINE: Duration = Duration::from_secs(15);
 const SERVICES: [&str; 4] = ["apiserver", "etcd", "controller-manager", "coordinator"];
@@ -34,8 +37,9 @@ impl Fleet {
             if found > best {
                 (best, progressed) = (found, Instant::now());
             }
-            if progressed.elapsed() > STALL {
-                bail!("{state}, and no more for {STALL:?}\n{}", self.diagnosis());
+            let stall = if self.is_alone.get().is_some() { STALL_ALONE } else { STALL };
+            if progressed.elapsed() > stall {
+                bail!("{state}, and no more for {stall:?}\n{}", self.diagnosis());
             }
             if shown.elapsed() > PROGRESS_LINE {
                 eprintln!("bench: {state}");
@@ -44,6 +48,12 @@ impl Fleet {
             }
             thread::sleep(POLL);
         }
+    }
+
+    /// Waits until every node runs `target`, and no slot is held.
+    pub fn wait_for_rollout(&self, target: &Digest) -> Result<()> {
+        self.wait_for_count("nodes are up to date", self.members.len(), || self.reporting(Phase::UpToDate, target))?;
+        self.wait_for_count("slots that were taken are released", 1, || (self.monitor.ledger().held() == 0).into())
     }
 
     /// Waits until no Node or Lease has changed for `span`.
@@ -56,7 +66,8 @@ impl Fleet {
     /// The processes that do the work, by name.
     pub fn processes(&self) -> Result<Vec<(&'static str, u32)>> {
         let service = |name| Ok((name, self.lab.pid(name).ok_or_else(|| anyhow!("the process {name} had ended"))?));
-        SERVICES.into_iter().map(service).chain([Ok(("bench", process::id()))]).collect()
+        let running = SERVICES.into_iter().filter(|name| *name != "coordinator" || self.is_alone.get().is_none());
+        running.map(service).chain([Ok(("bench", process::id()))]).collect()
     }
 
     /// Agents that lack a socket back off and try again, which would spoil the figures without failing the run. The

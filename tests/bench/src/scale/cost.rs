@@ -29,7 +29,7 @@ pub fn cpu_seconds(fleet: &Fleet) -> Result<Seconds> {
 
 /// Returns the differences that it prints.
 pub fn print_cpu(before: &Seconds, after: &Seconds) -> Seconds {
-    let spent: Seconds = before.values().zip(after).map(|(from, (name, to))| (*name, rounded(to - from))).collect();
+    let spent: Seconds = after.iter().filter_map(|(name, to)| Some((*name, rounded(to - before.get(name)?)))).collect();
     println!("CPU seconds during the rollout");
     spent.iter().for_each(|(name, seconds)| println!("  {seconds:>9.2}  {name}"));
     spent
