@@ -790,7 +790,7 @@ spec:
               controlPlaneDownload:
                 description: >-
                   The one control-plane node of the cluster that may download now, while one of
-                  this pool is not updated.
+                  this pool is not updated. Empty for none.
                 nullable: true
                 type: string
               degradedCount:

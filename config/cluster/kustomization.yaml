@@ -5,6 +5,7 @@ resources:
   - namespaces.yaml
   - agent-rbac.yaml
   - agent-flows.yaml
+  - agent-policy.yaml
   - coordinator-rbac.yaml
   - coordinator-pods-rbac.yaml
   - coordinator.yaml
