@@ -118,6 +118,13 @@ the_plugin_runs_from_its_archive() {
     mentions "$("$scratch/plugin/bin/kubectl-bootc_rollout" --version)" "$version"
 }
 
+the_krew_manifest_names_that_archive_its_checksum_and_its_program() {
+    local manifest=$dist/bootc-rollout-krew-$architecture.yaml archive
+    archive=$dist/$(sed -n 's|^ *uri: .*/||p' "$manifest")
+    mentions "$(cat "$manifest")" "sha256: \"$(sha256sum <"$archive" | cut -d' ' -f1)\"" "version: v$version"
+    tar --list --file "$archive" "$(sed -n 's/^ *bin: //p' "$manifest")"
+}
+
 a_program_that_needs_too_new_a_glibc_is_refused() {
     local agent=$scratch/deb/usr/bin/bootc-rollout
     "$packaging/glibc.sh" "$(glibc_of "$agent")" "$agent"
@@ -132,5 +139,6 @@ run_tests the_checksums_cover_every_file \
     the_image_runs_its_one_program_as_a_user_and_has_authorities \
     the_same_program_gives_the_same_image \
     the_plugin_runs_from_its_archive \
+    the_krew_manifest_names_that_archive_its_checksum_and_its_program \
     a_program_that_needs_too_new_a_glibc_is_refused \
     the_linters_report_no_errors
