@@ -33,6 +33,7 @@ struct Fragment {
     allowed_repositories: Option<Vec<Repository>>,
     allowed_operations: Option<Vec<Unit>>,
     boot_guard: Option<bool>,
+    report_logs: Option<bool>,
     hooks: HookFragment,
 }
 
@@ -73,10 +74,12 @@ impl Config {
             allowed_repositories,
             allowed_operations,
             boot_guard,
+            report_logs,
             hooks,
         } = fragment;
         let policy = &mut self.policy;
         policy.boot_guard = boot_guard.unwrap_or(policy.boot_guard);
+        policy.report_logs = report_logs.unwrap_or(policy.report_logs);
         if let Some(allowed) = allowed_repositories {
             policy.allowed_repositories = Some(allowed.into_iter().map(|it| it.0).collect());
         }

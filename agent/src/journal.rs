@@ -64,7 +64,7 @@ impl Journal {
 
     fn new_failure<'a>(&mut self, action: &Action, outcome: &'a Outcome) -> Option<&'a String> {
         let last = self.failures.remove(verb(action));
-        let Outcome::Failed(error) = outcome else { return None };
+        let (Outcome::Failed(error) | Outcome::Refused(error) | Outcome::Untried(error)) = outcome else { return None };
         self.failures.insert(verb(action), error.clone());
         Some(error).filter(|error| Some(*error) != last.as_ref())
     }
@@ -99,6 +99,7 @@ fn verb(action: &Action) -> &'static str {
     match action {
         Action::Save(_) | Action::SetMember(_) | Action::DropRequest => "save its record",
         Action::Inspect => "read bootc's status",
+        Action::Diagnose(_) => "read the failed units",
         Action::Bootc(_) => "change the host's deployments",
         Action::Guard(_) => "change the boot guard",
         Action::StartDownload { .. } => "start the download",

@@ -4,7 +4,7 @@ use rollout_api::{Phase, Report};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct News {
-    /// A public contract; `docs/operating.md` lists them.
+    /// A public contract; `docs/monitoring.md` lists them.
     pub id: &'static str,
     pub reason: String,
     pub message: String,

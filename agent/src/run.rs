@@ -78,8 +78,11 @@ async fn perform(action: &Action, machine: &mut impl Machine, cluster: &mut Clus
     if let Action::StartDownload { target, lock } = action {
         return match cluster.credentials(target).await {
             Ok(credentials) => machine.start_download(target, *lock, credentials).await,
-            Err(error) => Outcome::Failed(error),
+            Err(outcome) => outcome,
         };
+    }
+    if matches!(action, Action::Reboot | Action::SoftReboot) {
+        cluster.flush().await;
     }
     match cluster.perform(action).await {
         Some(outcome) => outcome,

@@ -12,8 +12,14 @@ use crate::image::covers;
 pub const AUTHORITY: &str = "ca.crt";
 const KEY: &str = ".dockerconfigjson";
 
-/// `USER:PASSWORD` for each registry, or each path in one.
-pub struct Credentials(BTreeMap<String, String>);
+/// For each registry, or each path in one.
+pub struct Credentials(BTreeMap<String, Login>);
+
+struct Login {
+    /// `USER:PASSWORD`
+    pair: String,
+    identity_token: Option<String>,
+}
 
 #[derive(Deserialize)]
 struct File {
@@ -25,6 +31,7 @@ struct Entry {
     auth: Option<String>,
     username: Option<String>,
     password: Option<String>,
+    identitytoken: Option<String>,
 }
 
 impl Credentials {
@@ -41,27 +48,49 @@ impl Credentials {
         let entries = file.auths.into_iter().filter_map(|(key, entry)| {
             let encoded = entry.auth.and_then(|auth| String::from_utf8(BASE64_STANDARD.decode(auth.trim()).ok()?).ok());
             let spelt_out = entry.username.zip(entry.password).map(|(user, password)| format!("{user}:{password}"));
-            Some((scope(&key), encoded.filter(|pair| pair.contains(':')).or(spelt_out)?))
+            let identity_token = entry.identitytoken.filter(|token| !token.is_empty());
+            let nobody = identity_token.as_ref().map(|_| "<token>:".into());
+            let pair = encoded.filter(|pair| pair.contains(':')).or(spelt_out).or(nobody)?;
+            Some((scope(&key), Login { pair, identity_token }))
         });
         Ok(Some(Self(entries.collect())))
     }
 
     /// The user and the password of the entry that names `repository` most closely.
     pub fn login(&self, repository: &str) -> Option<(&str, &str)> {
-        self.0
-            .iter()
-            .filter(|(scope, _)| covers(scope, repository))
-            .max_by_key(|(scope, _)| scope.len())?
-            .1
-            .split_once(':')
+        self.closest(repository)?.pair.split_once(':')
+    }
+
+    /// That entry's refresh token, which stands in for its password.
+    pub fn identity_token(&self, repository: &str) -> Option<&str> {
+        self.closest(repository)?.identity_token.as_deref()
+    }
+
+    fn closest(&self, repository: &str) -> Option<&Login> {
+        let fitting = self.0.iter().filter(|(scope, _)| fits(scope, repository));
+        Some(fitting.max_by_key(|(scope, _)| (scope.matches('/').count(), scope.len(), !scope.contains('*')))?.1)
     }
 
     /// The `auth` value of each entry, as an `auth.json` has it. `repository` gets one of its own, which no entry of
     /// the host can be closer than.
     pub fn encoded(&self, repository: &str) -> impl Iterator<Item = (String, String)> {
         let own = self.login(repository).map(|(user, password)| (repository.to_owned(), format!("{user}:{password}")));
-        self.0.clone().into_iter().chain(own).map(|(scope, pair)| (scope, BASE64_STANDARD.encode(pair)))
+        let all = Vec::from_iter(self.0.iter().map(|(scope, login)| (scope.clone(), login.pair.clone())));
+        all.into_iter().chain(own).map(|(scope, pair)| (scope, BASE64_STANDARD.encode(pair)))
     }
+}
+
+/// As with the kubelet, a `*` stands for a part of one label of the host's name.
+fn fits(scope: &str, repository: &str) -> bool {
+    let [(pattern, above), (host, path)] = [scope, repository].map(|it| it.split_once('/').unwrap_or((it, "")));
+    let is_like = |(pattern, label): (&str, &str)| match pattern.split_once('*') {
+        Some((start, end)) => label.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+        None => pattern == label,
+    };
+    let [patterns, labels] = [pattern, host].map(|name| name.split('.'));
+    patterns.clone().count() == labels.clone().count()
+        && patterns.zip(labels).all(is_like)
+        && (above.is_empty() || covers(above, path))
 }
 
 /// Docker writes a key as a URL, whose path is the API's and names no repository.

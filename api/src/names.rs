@@ -17,6 +17,10 @@ pub const CORDON: &str = "bootc-rollout.dev/cordon";
 pub const EXCLUDED: &str = "bootc-rollout.dev/excluded";
 /// Node annotations that start with this, set by anyone: take no slot for now. The value may say why.
 pub const HOLD: &str = "hold.bootc-rollout.dev/";
+/// The hold that the plugin sets. The agent lifts it at the time with which its value ends, as `REASON until TIME`.
+pub const MANUAL_HOLD: &str = "hold.bootc-rollout.dev/manual";
+/// Node or pool annotation, set by a person: each new value asks for one reboot.
+pub const REBOOT: &str = "bootc-rollout.dev/reboot";
 /// Node taint, of the effect `PreferNoSchedule`: the node is still to reboot.
 pub const PENDING: &str = "bootc-rollout.dev/pending";
 /// Node or pool annotation, set by a person: each new value asks for one more try.

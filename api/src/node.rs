@@ -26,6 +26,8 @@ pub struct NodeView {
     pub heartbeat: Option<Timestamp>,
     /// The boot in which the kubelet last posted its status.
     pub boot_id: String,
+    /// The `PRETTY_NAME` of what it runs, as the kubelet has it.
+    pub os_image: String,
     pub attached_volumes: Vec<String>,
     /// The type and status of each condition, but bootc-rollout's own.
     pub conditions: Vec<(String, String)>,
@@ -47,6 +49,11 @@ impl NodeView {
     /// The first annotation that holds the node back, and its value.
     pub fn hold(&self) -> Option<(&String, &String)> {
         self.annotations.iter().find(|(key, _)| key.starts_with(names::HOLD))
+    }
+
+    /// When the plugin's hold ends, if it has an end.
+    pub fn hold_ends(&self) -> Option<Timestamp> {
+        self.annotations.get(names::MANUAL_HOLD)?.rsplit_once(" until ")?.1.parse().ok()
     }
 
     /// The taint of an autoscaler that has begun to remove the node.
@@ -79,8 +86,8 @@ impl From<Node> for NodeView {
         let mut annotations = meta.annotations.unwrap_or_default();
         let report = Reported::parse(annotations.get(names::REPORT).map(String::as_str));
         annotations.retain(|key, _| {
-            let mut ours = [names::CORDON, names::EXCLUDED, names::RETRY].iter().chain(&names::AUTOSCALER_GUARDS);
-            key.starts_with(names::HOLD) || ours.any(|ours| ours == key)
+            let ours = [names::CORDON, names::EXCLUDED, names::RETRY, names::REBOOT];
+            key.starts_with(names::HOLD) || ours.iter().chain(&names::AUTOSCALER_GUARDS).any(|ours| ours == key)
         });
         let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
         let ready = condition("Ready");
@@ -90,6 +97,7 @@ impl From<Node> for NodeView {
         let amounts = special.filter_map(|(name, amount)| Some((name, parse_size::parse_size(amount.0).ok()?)));
         let is_shunned = spec.taints.iter().flatten().any(|taint| taint.key == names::PENDING);
         let taints = spec.taints.into_iter().flatten().filter(|taint| taint.effect != "PreferNoSchedule");
+        let info = status.node_info.unwrap_or_default();
         Self {
             conditions: conditions.map(|it| (it.type_.clone(), it.status.clone())).collect(),
             resources: amounts.filter(|(_, amount)| *amount > 0).collect(),
@@ -111,7 +119,8 @@ impl From<Node> for NodeView {
                 reason: condition.reason.clone().unwrap_or_default(),
                 message: condition.message.clone().unwrap_or_default(),
             }),
-            boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
+            boot_id: info.boot_id,
+            os_image: info.os_image,
             attached_volumes: status.volumes_attached.into_iter().flatten().map(|volume| volume.name).collect(),
             report,
         }

@@ -32,6 +32,7 @@ pub struct Pool {
     /// A pool that is being deleted counts as gone.
     pub deleting: bool,
     pub retry: Option<String>,
+    pub reboot: Option<String>,
     pub approved: Option<String>,
     pub paused_by_annotation: bool,
     /// Argo CD or Flux applies it, and would revert an edit of its spec.
@@ -62,6 +63,7 @@ impl Pool {
             created: meta.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
             deleting: meta.deletion_timestamp.is_some(),
             retry: annotation(names::RETRY).cloned(),
+            reboot: annotation(names::REBOOT).cloned(),
             approved: annotation(names::APPROVE).map(|text| text.trim().to_owned()),
             paused_by_annotation: paused,
             is_from_git: marks.any(|(key, _)| GIT_MARKS.contains(&key.as_str()))
@@ -180,7 +182,7 @@ impl Pool {
     /// When the leave to skip windows and step pauses ends, if it holds now.
     pub fn expedited_until(&self, now: Timestamp) -> Option<Timestamp> {
         let expedite = self.expedite.as_ref()?.as_ref().ok()?;
-        (Some(&expedite.digest) == self.digest() && now < expedite.until).then_some(expedite.until)
+        (Some(&expedite.digest) == Expedite::subject(self).as_ref() && now < expedite.until).then_some(expedite.until)
     }
 
     pub fn window(&self, now: Timestamp) -> State {

@@ -8,12 +8,16 @@ use crate::{Digest, Retry, Revision, text};
 
 /// The format of the report. Adding a field, a phase or a reason does not change it.
 pub const FORMAT: u32 = 1;
-/// What an agent can do. From 1 on it obeys `failureRate`, `onHalt`, hints, holds and shared limits.
+/// What an agent can do. From 1 on it obeys `failureRate`, `onHalt`, hints, holds, shared limits and `reboot`.
 pub const LEVEL: u32 = 1;
 /// The most characters in a fault's message, or in what a node waits for.
 pub const MESSAGE_LIMIT: usize = 600;
 /// What a node waits for when nothing of its own is in the way.
 pub const FREE_SLOT: &str = "a free slot";
+/// The most characters in an image's version.
+pub const VERSION_LIMIT: usize = 63;
+/// The most bytes of the journal in a report.
+pub const LOG_LIMIT: usize = 4096;
 
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +38,10 @@ pub struct Report {
     pub booted: Option<String>,
     /// The digest of that image, if its reference has none.
     pub booted_digest: Option<Digest>,
+    /// The label `org.opencontainers.image.version` of that image.
+    pub image_version: Option<String>,
+    /// The same for the image of the revision, once the host has it.
+    pub target_version: Option<String>,
     pub staged: Option<String>,
     pub rollback: Option<String>,
     /// The image that this cycle may still go back to. The agent reads it back if its record is lost.
@@ -42,6 +50,8 @@ pub struct Report {
     pub boot: String,
     pub agent_version: String,
     pub fault: Option<Fault>,
+    /// It stays until the node next passes Verify, and so outlasts the fault.
+    pub last_failure: Option<Box<LastFailure>>,
     /// What a person should mend, though it stops nothing and degrades nothing.
     pub warning: Option<Fault>,
     /// What would protect the node from its next image.
@@ -67,6 +77,26 @@ pub struct Report {
     /// The retries that the agent has acted on.
     #[serde(default, skip_serializing_if = "Retry::is_empty")]
     pub retry: Retry,
+    /// The same for the requests to reboot.
+    #[serde(default, skip_serializing_if = "Retry::is_empty")]
+    pub reboots: Retry,
+}
+
+/// Why a node failed Verify, as it was seen before the rollback.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LastFailure {
+    pub revision: Revision,
+    pub image_version: Option<String>,
+    /// By the node's clock.
+    pub at: Timestamp,
+    pub fault: Fault,
+    /// The systemd units that had failed, or kept restarting.
+    #[serde(default)]
+    pub units: Vec<String>,
+    /// The last lines of their journal, each after its unit's name. They can hold secrets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub log: Vec<String>,
 }
 
 fn is_zero(number: &u32) -> bool {
@@ -179,8 +209,10 @@ pub enum Reason {
     BootFailed,
     NoVerdict,
     FailedInProbation,
-    /// Only ever a warning.
+    RolledBackByHand,
+    // Only ever warnings.
     RivalUpdater,
+    StagedByHand,
     // Found by the coordinator.
     HolderSilent,
     RebootTimeout,

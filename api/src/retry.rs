@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The values of the retry annotation on a pool and on one of its Nodes.
+/// The values of the retry annotation, or of the reboot annotation, on a pool and on one of its Nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Retry {
@@ -15,6 +15,10 @@ pub struct Retry {
 impl Retry {
     pub fn of(pool: &crate::Pool, node: &crate::NodeView) -> Self {
         Self { pool: pool.retry.clone(), node: node.annotations.get(crate::names::RETRY).cloned() }
+    }
+
+    pub fn of_reboots(pool: &crate::Pool, node: &crate::NodeView) -> Self {
+        Self { pool: pool.reboot.clone(), node: node.annotations.get(crate::names::REBOOT).cloned() }
     }
 
     /// Whether a person has asked since `seen`. Removing an annotation asks for nothing.

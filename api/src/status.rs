@@ -34,6 +34,10 @@ pub struct PoolStatus {
     pub observed_generation: i64,
     /// The digest that the members are moving to.
     pub target_digest: Option<String>,
+    /// The version of that image, or the start of its digest until a member has it or if it has none.
+    pub image_version: Option<String>,
+    /// When the current revision became the target.
+    pub started_at: Option<Time>,
     /// The last digest that every member ran.
     pub deployed_digest: Option<String>,
     /// The deployed digest before that one.
@@ -121,6 +125,8 @@ pub struct Undone {
 pub struct Rollout {
     /// Its image.
     pub digest: Option<String>,
+    /// The version of that image, as the first member to have it read it.
+    pub image_version: Option<String>,
     /// The id of its operation.
     pub operation: Option<String>,
     /// When it became the target.
@@ -132,6 +138,12 @@ pub struct Rollout {
     /// The first ten nodes that failed on its image.
     #[serde(default)]
     pub failed: Vec<FailedNode>,
+}
+
+impl Rollout {
+    pub fn is_of(&self, revision: &crate::Revision) -> bool {
+        self.digest == revision.digest.as_ref().map(ToString::to_string) && self.operation == revision.operation
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -180,6 +192,11 @@ pub struct StepsStatus {
 impl PoolStatus {
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+
+    /// The version of an image in the history.
+    pub fn version_of(&self, digest: &str) -> Option<&String> {
+        self.history.iter().filter(|it| it.digest.as_deref() == Some(digest)).find_map(|it| it.image_version.as_ref())
     }
 
     pub fn members(&self) -> usize {

@@ -19,6 +19,11 @@ pub fn clip(text: &str, limit: usize) -> String {
     line[..head].iter().chain(&['…']).chain(&line[line.len() - tail..]).collect()
 }
 
+/// One line that shows as it reads: no control characters, and none that turn the text around.
+pub fn plain(text: &str, limit: usize) -> String {
+    clip(text, limit).replace(|c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'), "")
+}
+
 /// "a, b, c and 7 more".
 pub fn some_of<T: AsRef<str>>(items: &[T], shown: usize) -> String {
     let head = items.iter().take(shown).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");

@@ -25,7 +25,7 @@ spec:
       expression: >-
         ['bootc-rollout.dev/holder-uid', 'bootc-rollout.dev/committed', 'bootc-rollout.dev/degraded',
          'bootc-rollout.dev/degraded-after-retry', 'bootc-rollout.dev/spent-by', 'bootc-rollout.dev/reoffered',
-         'bootc-rollout.dev/fence']
+         'bootc-rollout.dev/refusal', 'bootc-rollout.dev/fence']
   validations:
     - message: an agent may not change the owner, the labels or the finalizers of a slot
       reason: Forbidden

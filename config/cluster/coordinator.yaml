@@ -24,6 +24,7 @@ spec:
         - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
         - {key: CriticalAddonsOnly, operator: Exists}
       # A drained node is the emptiest, so without this an evicted coordinator would go straight back.
+      # Root on its node can act as the coordinator, so it prefers the nodes that are trusted with more already.
       affinity:
         nodeAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
@@ -33,6 +34,10 @@ spec:
                   - key: bootc-rollout.dev/phase
                     operator: NotIn
                     values: [Draining, Rebooting, Verifying, RollingBack]
+            - weight: 50
+              preference:
+                matchExpressions:
+                  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

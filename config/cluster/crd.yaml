@@ -2,6 +2,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    helm.sh/resource-policy: keep
   name: rolloutpools.bootc-rollout.dev
 spec:
   group: bootc-rollout.dev
@@ -33,6 +35,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.imageVersion
+      name: Version
+      type: string
     - jsonPath: .status.targetDigest
       name: Target
       priority: 1
@@ -522,8 +527,8 @@ spec:
                               type: string
                             secretRef:
                               description: >-
-                                A Secret in the namespace bootc-rollout-system, with a bearer `token`, a
-                                `ca.crt`, or both.
+                                A Secret in bootc-rollout-system, with any of `token`, `username`, `password`,
+                                `ca.crt` and `header.NAME`.
                               nullable: true
                               properties:
                                 name:
@@ -551,7 +556,7 @@ spec:
                     nullable: true
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
-                    - message: must be a number from 0, or a percentage up to 100%
+                    - message: must be a number from 0 without quotes, or a percentage up to 100%
                       rule: "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')"
                   notReadyNodes:
                     default: Ignore
@@ -683,7 +688,11 @@ spec:
                             rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                         updatedNodes:
                           description: "How many nodes have had their turn by the end of this step: a number, or a percentage that is rounded up."
+                          maxLength: 16
                           x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: must be a number from 1 without quotes, or a percentage from 1% to 100%
+                            rule: "type(self) == int ? self >= 1 : self.matches('^0*(100|[1-9][0-9]?)%$')"
                       required:
                       - updatedNodes
                       type: object
@@ -704,16 +713,32 @@ spec:
                             The days on which the window opens, such as `Saturday` or `Sat`. The default is
                             every day.
                           items:
+                            maxLength: 32
                             type: string
                           maxItems: 128
                           nullable: true
                           type: array
+                          x-kubernetes-validations:
+                          - message: is empty; leave it out to mean every day
+                            rule: size(self) > 0
+                          - message: must name each day by itself, as Saturday or Sat
+                            rule: >-
+                              self.all(day, size(day) > 2 && ['monday', 'tuesday', 'wednesday', 'thursday',
+                              'friday', 'saturday', 'sunday'].exists(it, it.startsWith(day.lowerAscii())))
                         end:
                           description: When it shuts, up to `24:00`. A time before `start` is on the next day.
+                          maxLength: 16
                           type: string
+                          x-kubernetes-validations:
+                          - message: must be a time on the 24-hour clock, such as 9:00 or 22:30
+                            rule: self.matches('^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$')
                         start:
                           description: When it opens, such as `22:00`.
+                          maxLength: 16
                           type: string
+                          x-kubernetes-validations:
+                          - message: must be a time on the 24-hour clock, such as 9:00 or 22:30
+                            rule: self.matches('^([01]?[0-9]|2[0-3]):[0-5][0-9]$')
                         timeZone:
                           default: UTC
                           description: An IANA name, such as `Europe/Berlin`.
@@ -842,6 +867,10 @@ spec:
                         - reason
                         type: object
                       type: array
+                    imageVersion:
+                      description: The version of that image, as the first member to have it read it.
+                      nullable: true
+                      type: string
                     operation:
                       description: The id of its operation.
                       nullable: true
@@ -863,6 +892,12 @@ spec:
                   - startedAt
                   type: object
                 type: array
+              imageVersion:
+                description: >-
+                  The version of that image, or the start of its digest until a member has it or
+                  if it has none.
+                nullable: true
+                type: string
               lastGoodDigest:
                 description: >-
                   The newest digest, other than that of the spec, that did not halt and that
@@ -941,6 +976,11 @@ spec:
                 type: string
               resolvedRef:
                 description: The tag that `targetDigest` was resolved from.
+                nullable: true
+                type: string
+              startedAt:
+                description: When the current revision became the target.
+                format: date-time
                 nullable: true
                 type: string
               steps:

@@ -101,3 +101,26 @@ tests:
         exp_alerts:
           - exp_labels: {pool: a, reason: TagResolutionError, severity: warning}
             exp_annotations: {summary: Pool a has had a TagResolutionError for an hour.}
+
+  - name: a pause or an exclusion that is forgotten alerts, also across a restart of the coordinator
+    interval: 5m
+    input_series:
+      - {series: 'bootc_rollout_paused{pool="a",instance="1"}', values: 1x999 stale}
+      - {series: 'bootc_rollout_paused{pool="a",instance="2"}', values: _x1001 1x1100}
+      - {series: 'bootc_rollout_paused{pool="b"}', values: 1x1000 0x10 1x1100}
+      - {series: 'bootc_rollout_excluded_nodes{pool="a"}', values: 0x2100}
+      - {series: 'bootc_rollout_held_nodes{pool="a"}', values: 0x2100}
+      - {series: 'bootc_rollout_excluded_nodes{pool="b"}', values: 1x2100}
+      - {series: 'bootc_rollout_held_nodes{pool="b"}', values: 0x2100}
+    alert_rule_test:
+      - {alertname: BootcRolloutPausedLong, eval_time: 6d}
+      - alertname: BootcRolloutPausedLong
+        eval_time: 7d1h
+        exp_alerts:
+          - exp_labels: {pool: a, severity: warning}
+            exp_annotations: {summary: Pool a has been paused for a week.}
+      - alertname: BootcRolloutNodesLeftOut
+        eval_time: 7d1h
+        exp_alerts:
+          - exp_labels: {pool: b, severity: warning}
+            exp_annotations: {summary: Pool b has had excluded or held nodes for a week; see `kubectl bootc-rollout status`.}

@@ -57,6 +57,21 @@ groups:
         annotations:
           summary: Pool {{ $labels.pool }} has had a {{ $labels.reason }} for an hour.
 
+      # Such a pool can be up to date and healthy, and its nodes get no update.
+      - alert: BootcRolloutPausedLong
+        expr: max by (pool) (max_over_time(bootc_rollout_paused[15m])) == 1
+        for: 7d
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} has been paused for a week.
+
+      - alert: BootcRolloutNodesLeftOut
+        expr: max by (pool) (max_over_time(bootc_rollout_excluded_nodes[15m]) + max_over_time(bootc_rollout_held_nodes[15m])) > 0
+        for: 7d
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} has had excluded or held nodes for a week; see `kubectl bootc-rollout status`.
+
       - alert: BootcRolloutCoordinatorDown
         expr: absent(bootc_rollout_leader == 1 and bootc_rollout_connected == 1)
         for: 10m

@@ -1,12 +1,13 @@
 //! What a replica has seen happen since it started. No decision reads this, so a restart may lose it.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus::{Histogram, histogram_opts};
+use rollout_api::text::plain;
 use rollout_api::{NodeView, Phase, Slot};
 use rollout_plan::news::{self, News};
 
@@ -16,6 +17,8 @@ use rollout_view::cache::Caches;
 const BUCKETS: [f64; 10] = [5., 15., 30., 60., 120., 300., 600., 1800., 3600., 14_400.];
 /// A report names its pool, so a broken node could name any number of them.
 const MOST_SERIES: usize = 5000;
+const MOST_TURNS: usize = 5000;
+const LONGEST_NAME: usize = 253;
 
 #[derive(Clone, Default)]
 pub struct History(Arc<Mutex<(Timings, Vec<Rollback>)>>);
@@ -24,8 +27,44 @@ pub struct History(Arc<Mutex<(Timings, Vec<Rollback>)>>);
 pub struct Timings {
     /// By pool and phase.
     pub phases: BTreeMap<(String, Phase), Histogram>,
-    /// By slot: when its holder took it. The Lease has only the start of the current deadline.
-    pub taken: HashMap<String, Timestamp>,
+    /// By slot. The Lease has only the start of the current deadline.
+    pub held: HashMap<String, Turn>,
+    ended: VecDeque<Arc<Turn>>,
+}
+
+/// One node's time in a slot.
+#[derive(Clone, serde::Serialize)]
+pub struct Turn {
+    pool: String,
+    node: String,
+    pub from: Timestamp,
+    to: Option<Timestamp>,
+    failed: bool,
+}
+
+impl Timings {
+    pub fn turns(&self) -> impl Iterator<Item = &Turn> {
+        self.ended.iter().map(AsRef::as_ref).chain(self.held.values())
+    }
+
+    /// `None` for a slot that is gone.
+    fn follow(&mut self, name: &str, slot: Option<&Slot>) {
+        let now = Timestamp::now();
+        let held = slot.and_then(|slot| Some((slot, plain(&slot.holder.as_ref()?.name, LONGEST_NAME))));
+        // A holder that has failed keeps its slot, and its next try is a turn of its own.
+        let goes_on = |it: &Turn| {
+            held.as_ref().is_some_and(|(slot, node)| it.node == *node && (!it.failed || slot.degraded.is_some()))
+        };
+        if self.held.get(name).is_some_and(|turn| !goes_on(turn)) {
+            self.ended.extend(self.held.remove(name).map(|turn| Turn { to: Some(now), ..turn }.into()));
+            self.ended.drain(..self.ended.len().saturating_sub(MOST_TURNS));
+        }
+        if let Some((slot, node)) = held {
+            let from = slot.clock.map_or(now, |clock| clock.since.min(now));
+            let new = || Turn { pool: slot.pool.clone(), node, from, to: None, failed: false };
+            self.held.entry(name.into()).or_insert_with(new).failed = slot.degraded.is_some();
+        }
+    }
 }
 
 pub struct Rollback {
@@ -39,7 +78,7 @@ impl History {
         let history = Self::default();
         let (of_nodes, of_slots) = (history.clone(), history.clone());
         caches.nodes.listen(move |old, new| of_nodes.node_changed(old, new));
-        caches.slots.listen(move |old, new| of_slots.slot_changed(old, new));
+        caches.slots.listen(move |_, new| of_slots.0.lock().0.follow(&new.name, Some(new)));
         history
     }
 
@@ -47,11 +86,14 @@ impl History {
         std::mem::take(&mut self.0.lock().1)
     }
 
-    /// Forgets the pools and slots that are gone.
+    /// Catches up with what no listener hears of: objects that are new, or gone.
     pub fn timings(&self, caches: &Caches) -> Timings {
         let timings = &mut self.0.lock().0;
         timings.phases.retain(|(pool, _), _| caches.pools.get(pool).is_some());
-        timings.taken.retain(|slot, _| caches.slots.get(slot).is_some_and(Slot::is_held));
+        let slots = caches.slots.items().into_iter().flatten().map(|slot| &slot.name);
+        for name in BTreeSet::from_iter(slots.chain(timings.held.keys()).cloned()) {
+            timings.follow(&name, caches.slots.get(&name));
+        }
         timings.clone()
     }
 
@@ -74,13 +116,5 @@ impl History {
             Histogram::with_opts(options).map(|histogram| entry.insert(histogram)).ok();
         }
         timings.phases.get(&key).into_iter().for_each(|histogram| histogram.observe(seconds as f64));
-    }
-
-    fn slot_changed(&self, old: &Slot, new: &Slot) {
-        if old.holder != new.holder {
-            let taken = &mut self.0.lock().0.taken;
-            taken.remove(&new.name);
-            taken.extend(new.is_held().then(|| (new.name.clone(), Timestamp::now())));
-        }
     }
 }

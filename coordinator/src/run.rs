@@ -11,12 +11,12 @@ use rollout_plan::hints::Patience;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
-use crate::announce::Announcer;
 pub use crate::announce::WEBHOOK_VARIABLE;
+use crate::announce::{Announcer, Format};
 use crate::apply::Applier;
 use crate::election::Election;
 use crate::history::History;
-use crate::lookups::Lookups;
+use crate::lookups::{Lookups, Registries};
 use crate::web::{self, Probes, Requests, Snapshot};
 use rollout_view::cache::{Apis, Cache, Caches};
 
@@ -39,9 +39,14 @@ pub struct Options {
     /// Where to serve the cluster view, the metrics and the probes
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
     listen: SocketAddr,
-    /// A registry to ask for tags over plain HTTP; can be repeated
-    #[arg(long, value_name = "HOST[:PORT]")]
-    insecure_registry: Vec<String>,
+    #[command(flatten)]
+    registries: Registries,
+    /// The body that the webhook gets
+    #[arg(long, value_name = "FORMAT", default_value = "json")]
+    webhook_format: Format,
+    /// Show the journal of failed units in the cluster view, which has no login; a log can hold secrets
+    #[arg(long)]
+    show_logs: bool,
 }
 
 /// Runs until SIGTERM or SIGINT.
@@ -54,10 +59,10 @@ pub async fn run(mut config: kube::Config, options: Options, webhook: Option<Str
     let server = web::serve(web::bind(options.listen).await?, probes.clone(), snapshots);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut election = Election::join(client.clone());
-    let lookups = Lookups::new(client.clone(), options.insecure_registry);
-    let announcer = Announcer::start(client.clone(), webhook);
+    let lookups = Lookups::new(client.clone(), options.registries);
+    let announcer = Announcer::start(client.clone(), webhook, options.webhook_format);
     let result = tokio::select! {
-        never = coordinate(client, lookups, announcer, &mut election, &probes, requests) => match never {},
+        never = coordinate(client, lookups, announcer, &mut election, &probes, requests, options.show_logs) => match never {},
         result = server => result,
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
@@ -73,6 +78,7 @@ async fn coordinate(
     election: &mut Election,
     probes: &Probes,
     mut requests: Requests,
+    shows_logs: bool,
 ) -> std::convert::Infallible {
     let (apis, mut outage) = (Apis::new(client.clone()), crate::outage::watch(client));
     let mut caches = Caches::watch(&apis);
@@ -118,7 +124,7 @@ async fn coordinate(
         tokio::select! {
             Some(reply) = requests.recv() => {
                 // The browser may have gone.
-                let _ = reply.send(Snapshot::take(&caches, &history, election.is_leader()));
+                let _ = reply.send(Snapshot::take(&caches, &history, election.is_leader(), shows_logs));
             }
             () = caches.changed() => {}
             () = lookups.changed() => {}

@@ -4,3 +4,4 @@ description: Moves Kubernetes nodes to a new bootc image, a few at a time
 type: application
 version: 0.1.0
 appVersion: 0.1.0
+kubeVersion: ">=1.30.0-0"

@@ -22,6 +22,15 @@ steerPods: false
 # Registries to ask for tags over plain HTTP, as HOST[:PORT]
 insecureRegistries: []
 
+# Mirrors to ask for tags in the place of a registry or a path in one, as in quay.io: mirror.example/quay
+registryMirrors: {}
+
+# Shows the journal of failed units in the cluster view, which has no login. A log can hold secrets.
+showLogs: false
+
+# The body that the webhook gets: json, google-chat, discord or teams
+webhookFormat: json
+
 # A Secret in bootc-rollout-system. If it exists when the coordinator starts, news is posted to the URL under its key
 # BOOTC_ROLLOUT_WEBHOOK_URL.
 webhookSecret: webhook
@@ -46,6 +55,7 @@ tolerations:
   - {key: CriticalAddonsOnly, operator: Exists}
 
 # A drained node is the emptiest, so without this an evicted coordinator would go straight back.
+# Root on its node can act as the coordinator, so it prefers the nodes that are trusted with more already.
 affinity:
   nodeAffinity:
     preferredDuringSchedulingIgnoredDuringExecution:
@@ -55,3 +65,7 @@ affinity:
             - key: bootc-rollout.dev/phase
               operator: NotIn
               values: [Draining, Rebooting, Verifying, RollingBack]
+      - weight: 50
+        preference:
+          matchExpressions:
+            - {key: node-role.kubernetes.io/control-plane, operator: Exists}

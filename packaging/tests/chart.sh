@@ -27,7 +27,7 @@ the_default_values_give_config_cluster() {
 }
 
 the_chart_has_the_version_of_the_programs() {
-    same "$(grep -i version: "$chart/Chart.yaml" | grep -v ^api)" "version: $version"$'\n'"appVersion: $version"
+    same "$(grep -i version: "$chart/Chart.yaml" | grep -v -e ^api -e ^kube)" "version: $version"$'\n'"appVersion: $version"
 }
 
 values_reach_the_deployment() {
@@ -35,9 +35,15 @@ values_reach_the_deployment() {
     digest=sha256:$(printf '%064d' 0)
     mentions "$(rendered --set "image.repository=example.com/c,image.tag=v9,image.digest=$digest,replicas=2" \
         --set 'imagePullSecrets={pull},insecureRegistries={a:1,b},extraArgs={--more},podAnnotations.note=here' \
-        --set 'extraEnv[0].name=HTTPS_PROXY,extraEnv[0].value=proxy,webhookSecret=chat')" \
+        --set 'extraEnv[0].name=HTTPS_PROXY,extraEnv[0].value=proxy,webhookSecret=chat' \
+        --set 'registryMirrors.q=m/q,showLogs=true,webhookFormat=teams')" \
+        '- --registry-mirror=q=m/q' '- --show-logs' '- --webhook-format=teams' \
         "image: example.com/c:v9@$digest" 'replicas: 2' '- name: pull' '- --insecure-registry=a:1' \
         '- --insecure-registry=b' '- --more' 'note: here' '- name: HTTPS_PROXY' 'name: chat'
+}
+
+an_uninstall_keeps_the_crd_and_so_the_pools() {
+    mentions "$("$helm" template "$chart" --show-only templates/crd.yaml)" 'helm.sh/resource-policy: keep'
 }
 
 the_right_to_list_pods_can_be_withheld() {
@@ -56,4 +62,4 @@ wrong_values_and_our_own_namespaces_are_refused() {
 
 run_tests helm_lint_finds_nothing the_default_values_give_config_cluster the_chart_has_the_version_of_the_programs \
     values_reach_the_deployment the_right_to_list_pods_can_be_withheld the_right_to_taint_comes_with_its_policy \
-    wrong_values_and_our_own_namespaces_are_refused
+    an_uninstall_keeps_the_crd_and_so_the_pools wrong_values_and_our_own_namespaces_are_refused

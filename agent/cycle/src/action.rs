@@ -7,7 +7,7 @@ use rollout_api::{NodeView, Report, Slot, Target, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::Uptime;
-use crate::host::{Flag, Images};
+use crate::host::{Clues, Flag, Images};
 use crate::pod::PodId;
 use crate::record::Record;
 use crate::view::{Read, View};
@@ -23,6 +23,8 @@ pub enum Action {
     SetMember(bool),
     /// Run `bootc status`. Gives `Images`.
     Inspect,
+    /// Find the failed units, and read the journal of those and of these. Gives `Clues`.
+    Diagnose(Vec<String>),
     Bootc(Op),
     Guard(GuardOp),
     /// Start `bootc switch` in the background. With `lock`, the host locks whatever is staged when it ends.
@@ -119,12 +121,17 @@ pub struct NodeEdit {
 pub enum Outcome {
     Done,
     Images(Images),
+    Clues(Clues),
     View(Box<View>),
     Slot(Slot),
     Node(NodeView),
     Evictions(Vec<(PodId, Eviction)>),
     /// The object has changed or is gone, and nothing was written.
     Conflict,
+    /// The API server has turned a write of the Node down, as an admission webhook can make it.
+    Refused(String),
+    /// A download was not tried, as the API server gave no answer about its pull secret.
+    Untried(String),
     /// A write to the cluster that ends like this may still land.
     Failed(String),
 }

@@ -7,10 +7,11 @@ use std::time::Duration;
 use rollout_api::crd::{Operation, PodPolicy};
 use rollout_api::{Digest, Fault, NodeView, Pool, Revision, Settings, Slot, Target, membership};
 
+use crate::backoff::Backoff;
 use crate::host::{Host, Images};
-use crate::memory::{Backoff, Link, Memory};
+use crate::memory::{Link, Memory};
 use crate::pod::Pod;
-use crate::record::{Probation, Progress, Record, Setback};
+use crate::record::{Probation, Progress, Record, Setback, Stay};
 use crate::state::{Attempt, Check, Cycle};
 use crate::view::View;
 use crate::wait::Wait;
@@ -108,13 +109,31 @@ impl<'a> Cx<'a> {
 
     /// Whether reaching `goal` takes a cycle.
     pub fn owes(&self, goal: &Goal) -> bool {
-        goal.image.is_some() || goal.operation.is_some() || self.host.reboot_requested
+        goal.image.is_some() || goal.operation.is_some() || self.owes_reboot()
+    }
+
+    /// Whether a person has asked for one, on the host or with an annotation.
+    pub fn owes_reboot(&self) -> bool {
+        self.host.reboot_requested || self.record.reboots.as_ref().is_some_and(|it| !it.owed.is_empty())
+    }
+
+    /// The pool's target, if someone else has taken the host off it.
+    pub fn left_by_hand(&self) -> Option<&'a Digest> {
+        let Some(Stay::Left(digest)) = &self.record.by_hand.target else { return None };
+        self.pool.is_none_or(|pool| pool.digest() == Some(digest)).then_some(digest)
+    }
+
+    /// The version of the deployment that `digest` names.
+    pub fn version_of(&self, digest: &Digest) -> Option<&'a String> {
+        let images = self.images?;
+        let mut all = [&images.booted].into_iter().chain(&images.staged).chain(&images.rollback);
+        images.versions.get(&all.find(|it| self.record.is_image(it, digest))?.digest)
     }
 
     /// The goal, if it takes a cycle that this node may start.
     pub fn work(&self) -> Option<Goal<'a>> {
         let is_free = |goal: &Goal| self.record.lost.is_none() && self.record.failure(goal.revision).is_none();
-        self.goal().filter(|goal| self.owes(goal) && is_free(goal))
+        self.goal().filter(|goal| self.owes(goal) && is_free(goal) && self.left_by_hand().is_none())
     }
 
     /// The probation, while it runs: the node is in no cycle, and its pool still wants that image.

@@ -8,10 +8,10 @@ use rollout_api::window::State;
 
 use crate::context::{Cx, Decision, Flow, wait_out};
 use crate::memory::{Link, Scope};
-use crate::record::{OPERATION_RAN, Record};
+use crate::record::{OPERATION_RAN, Record, Stay};
 use crate::state::{Cycle, Running, Service};
 use crate::states::{attempt, committed, disarming, draining, failed, guarding, idle, rolling_back, verifying};
-use crate::steps::{health, probation, stage};
+use crate::steps::{health, people, probation, stage};
 use crate::wait::Wait;
 use crate::{Action, Read, Uptime, attention, queue, recover};
 
@@ -34,7 +34,7 @@ pub fn decide(cx: &Cx) -> Action {
         }
         (Action::Wait { .. }, _) if attention::needs_list(cx) => Action::Refresh(Read::Slots),
         (Action::Wait { why, until }, _) => {
-            let wakes = [until, inspect_at(cx), refresh_at(cx), window_at(cx), recover::save_again_at(cx)];
+            let wakes = [until, inspect_at(cx), refresh_at(cx), calendar_at(cx), recover::save_again_at(cx)];
             let wakes = wakes.into_iter().chain([guarding::put_off_at(cx), probation::look_again_at(cx)]);
             Action::Wait { why, until: wakes.flatten().filter(|at| *at > cx.now).min() }
         }
@@ -84,6 +84,7 @@ fn catch_up(cx: &Cx) -> Flow {
     recover::recognise_node(cx)?;
     recover::recall_rollback(cx)?;
     take_retry(cx)?;
+    people::follow(cx)?;
     wait_out(guarded)?;
     // A rollback that was given up, or an image that was dropped, can leave the host armed too.
     if cx.record.armed && !disarming::may_be_armed(cx) {
@@ -101,6 +102,8 @@ fn begin_boot(record: &mut Record, boot: String, now: Uptime) {
     // Hooks answer for one boot. An operation that has run was a turn in the steps, whatever follows.
     record.ran.retain(|key| key == OPERATION_RAN);
     record.end_backoffs(now);
+    record.reboots.iter_mut().for_each(|reboots| reboots.owed = Retry::default());
+    record.by_hand.staged = None;
     record.probation.iter_mut().for_each(|probation| probation.since = now);
     record.cycle = match std::mem::take(&mut record.cycle) {
         Cycle::Committed(it, before) => return committed::rebooted(record, it, before, Service::Drained, now),
@@ -136,11 +139,13 @@ fn refresh_at(cx: &Cx) -> Option<Uptime> {
     }
 }
 
-/// When a window opens or shuts for a node that has work to do.
-fn window_at(cx: &Cx) -> Option<Uptime> {
-    let (State::Open(Some(change)) | State::Shut(change, _)) = cx.work()?.pool.window(cx.host.time_of_day) else {
-        return None;
-    };
+/// When a hold ends, or a window opens or shuts for a node that has work to do.
+fn calendar_at(cx: &Cx) -> Option<Uptime> {
+    let window = cx.work().and_then(|goal| match goal.pool.window(cx.host.time_of_day) {
+        State::Open(until) => until,
+        State::Shut(until, _) => Some(until),
+    });
+    let change = window.into_iter().chain(cx.node.and_then(|node| node.hold_ends())).min()?;
     Some(cx.now + change.duration_since(cx.host.time_of_day).unsigned_abs().min(RECHECK_WINDOW))
 }
 
@@ -166,6 +171,7 @@ fn take_retry(cx: &Cx) -> Flow {
         record.retry_pool = Some(pool.uid.clone());
         if !is_new_pool {
             record.lost = None;
+            record.by_hand.target.take_if(|it| matches!(it, Stay::Left(_)));
             record.failed.retain(|digest, _| Some(digest) != pool.digest());
             record.untried.retain(|digest| Some(digest) != pool.digest());
             record.probation.take_if(|it| Some(&it.doubts.digest) == pool.digest() && !it.doubts.is_empty());

@@ -177,6 +177,13 @@ pub enum Download {
     Failed(String),
 }
 
+/// What systemd and the journal have on a boot that has failed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Clues {
+    pub units: Vec<String>,
+    pub log: Vec<String>,
+}
+
 /// What `bootc status` says.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Images {
@@ -190,6 +197,8 @@ pub struct Images {
     pub staged_signed: bool,
     pub rollback: Option<Deployment>,
     pub rollback_queued: bool,
+    /// Of the deployments that have one, by the digest of the content.
+    pub versions: BTreeMap<Digest, String>,
     /// Why the last shutdown did not apply the staged image, in ostree's words.
     pub finalize_error: Option<String>,
     /// What this host itself lacks for a way back.
@@ -212,6 +221,7 @@ impl Images {
             staged_signed: false,
             rollback: None,
             rollback_queued: false,
+            versions: BTreeMap::new(),
             finalize_error: None,
             gap: Some(Gap::NoView),
             inspection: None,

@@ -5,6 +5,7 @@
 
 mod action;
 mod attention;
+mod backoff;
 mod context;
 mod decide;
 pub mod host;

@@ -7,7 +7,8 @@ use std::time::Duration;
 use rollout_api::Revision;
 use rollout_api::status::CROWD;
 
-use crate::host::Images;
+use crate::backoff::{Backoff, Streak};
+use crate::host::{Clues, Images};
 use crate::record::{Record, StagingState};
 use crate::stopwatch::Timers;
 use crate::view::{Change, Event, View};
@@ -18,8 +19,6 @@ const RECONNECT: Backoff = Backoff { first: Duration::from_millis(250), most: Du
 const REINSPECT: Backoff = Backoff { first: Duration::from_secs(2), most: Duration::from_secs(60) };
 /// For refusals that no budget's change answers.
 const REEVICT: Backoff = Backoff { first: Duration::from_secs(3), most: Duration::from_secs(30) };
-/// Failures further apart than this do not add to a backoff.
-const CALM: Duration = Duration::from_secs(60);
 pub const LOCAL_RETRY: Duration = Duration::from_secs(5);
 /// A conflict is read past at once, unless it keeps happening.
 const FREE_CONFLICTS: u32 = 5;
@@ -30,18 +29,6 @@ const AFTER_LOST_RACE: Duration = Duration::from_millis(100);
 const ROUND_PER_MEMBER: Duration = Duration::from_millis(40);
 const SHORTEST_ROUND: Duration = Duration::from_secs(3);
 const LONGEST_ROUND: Duration = Duration::from_secs(120);
-
-pub struct Backoff {
-    pub first: Duration,
-    pub most: Duration,
-}
-
-impl Backoff {
-    /// Doubles with each failure. `chance`, from 0 to 1, adds up to as much again.
-    pub fn after(&self, failures: u32, chance: f64) -> Duration {
-        self.first.saturating_mul(1 << failures.saturating_sub(1).min(20)).min(self.most).mul_f64(1.0 + chance)
-    }
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
@@ -62,6 +49,10 @@ pub struct Memory {
     /// Operations that have changed nothing, with the time and bootc's error.
     pub tried: BTreeMap<Op, (Uptime, String)>,
     before_op: Option<Images>,
+    /// What someone else has staged in the place of the last image.
+    pub displaced_by: Option<String>,
+    /// Why the last write of the Node was turned down, if it was.
+    pub node_refusal: Option<String>,
     /// The last change of the guard, its time, and what to say if it turns out not to have worked.
     pub guard_op: Option<(GuardOp, Uptime, String)>,
     pub timer_put_off: Option<Uptime>,
@@ -137,6 +128,7 @@ pub struct Look {
 #[derive(Clone, Debug, Default)]
 pub struct Fresh {
     pub images: bool,
+    pub clues: Option<Clues>,
     /// When the cluster was last asked, with or without an answer.
     pub asked_at: Option<Uptime>,
     /// The same for the Node and its pods, which the agent's own writes do not outdate.
@@ -152,20 +144,6 @@ pub struct Asked {
     pub refusal: Option<String>,
     refusals: u32,
     pub again_at: Uptime,
-}
-
-#[derive(Clone, Debug, Default)]
-struct Streak {
-    count: u32,
-    last: Uptime,
-}
-
-impl Streak {
-    fn add(&mut self, now: Uptime, backoff: &Backoff) -> u32 {
-        let unbroken = now < self.last + backoff.most * 2 + CALM;
-        *self = Self { count: if unbroken { self.count + 1 } else { 1 }, last: now };
-        self.count
-    }
 }
 
 impl Memory {
@@ -212,6 +190,7 @@ impl Memory {
         (self.saved_at, self.has_claim) = (now, record.claim.is_some());
         self.verified.clone_from(&record.verified);
         self.start_error.take_if(|_| record.staging.as_ref().is_none_or(|it| it.state != StagingState::Started));
+        self.displaced_by.take_if(|_| record.staging.as_ref().is_none_or(|it| it.state != StagingState::Complete));
         if record.cycle.attempt().is_none() && !record.cycle.is_rolling_back() {
             self.reboot = None;
             self.evictions.clear();
@@ -258,6 +237,13 @@ impl Memory {
         match (action, outcome) {
             (Action::Inspect, Outcome::Images(images)) => self.inspected(Ok(images), now),
             (Action::Inspect, _) => self.inspected(Err(error.unwrap_or_default()), now),
+            (Action::Diagnose(_), Outcome::Clues(clues)) => self.fresh.clues = Some(clues),
+            (Action::Diagnose(_), _) => self.fresh.clues = Some(Clues::default()),
+            (_, Outcome::Untried(error)) => self.disconnect(error, now),
+            (_, Outcome::Refused(error)) => {
+                self.node_refusal = Some(error.clone());
+                self.disconnect(error, now);
+            }
             (Action::Bootc(op), _) => {
                 self.before_op = self.images.take().and_then(Result::ok);
                 self.tried.insert(op, (now, error.unwrap_or_else(|| "bootc reported success".into())));
@@ -292,6 +278,7 @@ impl Memory {
                 self.written(Event::Slot(Change::to(slot)));
             }
             (action, Outcome::Node(node)) => {
+                self.node_refusal = None;
                 match action {
                     Action::Report { .. } => self.reported_at = Some(now),
                     _ => (self.fresh.asked_at, self.fresh.cordoned) = (None, false),
@@ -326,6 +313,12 @@ impl Memory {
     fn inspected(&mut self, images: Result<Images, String>, now: Uptime) {
         if self.before_op.take().is_some_and(|before| images.as_ref().is_ok_and(|images| *images != before)) {
             self.tried.clear();
+        }
+        // The agent's own changes leave no status to compare with.
+        if let (Some(Ok(Images { staged: Some(old), .. })), Ok(new)) = (&self.images, &images)
+            && new.staged.as_ref() != Some(old)
+        {
+            self.displaced_by = Some(new.staged.as_ref().map_or("nothing", |it| &it.reference).into());
         }
         self.images_at = match images {
             Ok(_) => now,

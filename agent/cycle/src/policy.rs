@@ -11,6 +11,8 @@ pub struct Policy {
     pub hooks: Hooks,
     #[default(true)]
     pub boot_guard: bool,
+    #[default(true)]
+    pub report_logs: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

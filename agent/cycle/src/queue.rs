@@ -63,7 +63,10 @@ fn try_to_begin(cx: &Cx, goal: Goal) -> Decision {
     }
     let has_turn = |slot| allowed(goal) > 0 && !slots::crosses_zones(goal, slot) && !slots::exceeds_step(goal);
     match cx.slot {
-        Some(slot) if may_use(goal, slot) && has_turn(slot) => cx.save(|record| begin(cx, record, goal)),
+        Some(slot) if may_use(goal, slot) && has_turn(slot) => {
+            cx.ask_bootc()?;
+            cx.save(|record| begin(cx, record, goal))
+        }
         Some(slot) => wait(Wait::Reoffer(slot.name.clone()), None),
         None => take(cx, goal),
     }
@@ -97,6 +100,8 @@ fn take(cx: &Cx, goal: Goal) -> Decision {
     if cx.now < turn {
         return wait(Wait::FreeSlot, Some(turn));
     }
+    // Someone may have staged another image meanwhile, and that should cost no drain.
+    cx.ask_bootc()?;
     cx.save(|record| record.claim = Some(Claim { slot: slot.name.clone(), tried_at: Some(slot.version) }))
 }
 

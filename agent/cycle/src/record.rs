@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use rollout_api::report::Doubts;
+use rollout_api::report::{Doubts, LastFailure};
 use rollout_api::settings::Health;
 use rollout_api::{Digest, Fault, Retry, Revision, Version};
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,7 @@ pub struct Record {
     pub probation: Option<Box<Probation>>,
     /// The failure of a cycle that was not about an image.
     pub failed_job: Option<FailedJob>,
+    pub last_failure: Option<Box<LastFailure>>,
     pub verified: Option<Revision>,
     pub verified_at: Option<Timestamp>,
     /// By id.
@@ -54,6 +55,36 @@ pub struct Record {
     pub retry: Retry,
     /// The UID of the pool on which `retry` was read.
     pub retry_pool: Option<String>,
+    pub reboots: Option<Reboots>,
+    pub by_hand: ByHand,
+}
+
+/// The reboots that people have asked for with an annotation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reboots {
+    pub pool_uid: String,
+    pub seen: Retry,
+    /// Those of them that no boot has answered yet.
+    pub owed: Retry,
+    /// A restore of etcd can bring one back, and that asks for nothing.
+    pub earlier: Vec<Retry>,
+}
+
+/// What someone else has done to the host's images.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ByHand {
+    pub target: Option<Stay>,
+    /// What took the place of the staged target in this boot.
+    pub staged: Option<String>,
+}
+
+/// What has become of a target that the host has run outside any cycle.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stay {
+    On(Digest),
+    Left(Digest),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

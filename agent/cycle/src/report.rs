@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rollout_api::report::{FORMAT, LEVEL, MESSAGE_LIMIT, WaitReason};
-use rollout_api::{Digest, Fault, NodeView, Phase, Reason, Report, Reported, Revision, names, text};
+use rollout_api::{Digest, Fault, NodeView, Phase, Reason, Report, Reported, Revision, Slot, names, text};
 
 use crate::context::Cx;
 use crate::host::{Deployment, GREENBOOT, GREENBOOT_FIX};
 use crate::record::Setback;
 use crate::state::{Cycle, Job, Rollback, Running, TargetRun};
 use crate::states::{committed, disarming};
-use crate::steps::{obstacles, stage};
+use crate::steps::{obstacles, people, stage};
 use crate::{Action, Op, Uptime, attention, protection, recover};
 
 /// A drain changes what it waits for with every pod. That alone is reported no more often than this.
@@ -22,6 +22,11 @@ const WAITING_INTERVAL: Duration = Duration::from_secs(2);
 /// This also fences the cordon. A cordon's version is of a Node that shows a disruptive phase, and the slot
 /// is released only once it shows none. So a cordon that timed out cannot land after the release.
 pub fn before(cx: &Cx, action: Action) -> Action {
+    // A Node that cannot be written cannot say so.
+    if let Some(slot) = cx.slot.filter(|slot| slot.refusal.is_some() != cx.memory.node_refusal.is_some()) {
+        let refusal = cx.memory.node_refusal.as_ref().map(|it| text::clip(it, MESSAGE_LIMIT));
+        return Action::WriteSlot(Slot { refusal, ..slot.clone() });
+    }
     // Outside a cycle, only the pool can say which revision a report is about.
     let in_cycle = open_job(cx).is_some();
     let Some(node) = cx.node.filter(|_| (cx.view.is_some() || in_cycle) && !cx.host.shutting_down) else {
@@ -115,6 +120,14 @@ pub fn report(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>)
             Some(it) => Digest::of_reference(&it.reference).is_none().then(|| it.digest.clone()),
             None => old.filter(|_| booted.is_some()).and_then(|old| old.booted_digest.clone()),
         },
+        image_version: match cx.images {
+            Some(images) => images.versions.get(&images.booted.digest).cloned(),
+            None => old.filter(|_| booted.is_some()).and_then(|old| old.image_version.clone()),
+        },
+        target_version: match cx.images {
+            Some(_) => revision.and_then(|it| cx.version_of(it.digest.as_ref()?)).cloned(),
+            None => unchanged.and_then(|old| old.target_version.clone()),
+        },
         booted,
         staged,
         rollback,
@@ -123,6 +136,10 @@ pub fn report(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>)
         boot: cx.host.boot.name(),
         agent_version: env!("CARGO_PKG_VERSION").into(),
         fault: fault(cx),
+        last_failure: record.last_failure.clone().map(|mut failure| {
+            failure.log.retain(|_| cx.host.policy.report_logs);
+            failure
+        }),
         warning: warning(cx),
         layers,
         unprotected,
@@ -133,6 +150,7 @@ pub fn report(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>)
         verified_at: record.verified_at,
         spared: cx.goal().is_some_and(|it| it.revision.operation.is_some() && it.pool.operation_for(it.node).is_none()),
         retry: record.retry.clone(),
+        reboots: record.reboots.as_ref().map(|it| it.seen.clone()).unwrap_or_default(),
     })
 }
 
@@ -157,6 +175,7 @@ fn phase(cx: &Cx) -> Phase {
         (.., Some(target)) if cx.is_booted(&target.digest) && owes => Phase::Staged,
         (.., Some(target)) if cx.is_booted(&target.digest) => Phase::UpToDate,
         (.., Some(target)) if cx.record.failed.contains_key(&target.digest) => Phase::RolledBack,
+        (.., Some(_)) if cx.left_by_hand().is_some() => Phase::RolledBack,
         (.., Some(target)) if stage::is_ready(cx, target) => Phase::Staged,
         (.., Some(_)) => Phase::Staging,
         (.., None) if owes => Phase::Staged,
@@ -185,6 +204,7 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
         .or_else(|| revision(cx).or(last_tried).and_then(|revision| record.failure(revision)).cloned())
         .or_else(|| cx.probation()?.0.doubts.fault.clone())
         .or_else(|| record.hook_fault.clone())
+        .or_else(|| people::rollback(cx))
         .or_else(|| obstacles::refusal(cx))
         .or_else(|| obstacles::unfit(cx))
         .or_else(|| obstacles::foreign_rollback(cx))
@@ -193,7 +213,8 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
 }
 
 pub fn warning(cx: &Cx) -> Option<Fault> {
-    cx.host.has_greenboot.then(|| Fault::new(Reason::RivalUpdater, format!("{GREENBOOT}; {GREENBOOT_FIX}")))
+    let rival = || Fault::new(Reason::RivalUpdater, format!("{GREENBOOT}; {GREENBOOT_FIX}"));
+    cx.host.has_greenboot.then(rival).or_else(|| people::staging(cx))
 }
 
 pub fn status_line(cx: &Cx, action: &Action) -> String {

@@ -1,10 +1,11 @@
-//! Kubernetes Events on this Node. They are a courtesy, so nothing waits for one and a failure is dropped.
+//! Kubernetes Events on this Node. They are a courtesy, so one that fails is dropped.
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Api;
 use kube::api::{ObjectMeta, PostParams};
+use tokio::task::JoinHandle;
 
 use super::call;
 use super::identity::Session;
@@ -28,12 +29,12 @@ pub fn event(session: &Session, news: &News) -> Event {
     }
 }
 
-pub fn publish(session: &Session, events: Vec<Event>) {
+pub fn publish(session: &Session, events: Vec<Event>) -> JoinHandle<()> {
     // A node may write only the core kind of Event, and those of a Node live in this namespace.
     let api: Api<Event> = Api::namespaced(session.as_node.clone(), "default");
     tokio::spawn(async move {
         for event in events {
             let _ = call::by(call::deadline(), api.create(&PostParams::default(), &event)).await;
         }
-    });
+    })
 }

@@ -18,11 +18,15 @@ use rollout_api::credentials::Credentials;
 use rollout_api::{Target, names};
 use rollout_cycle::view::Event;
 use rollout_cycle::{Action, Outcome, Watches};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 use crate::config::Config;
 use crate::news::News;
 use call::Failure;
 use identity::Session;
+
+const LAST_EVENTS: Duration = Duration::from_secs(1);
 
 pub struct Cluster {
     config: Config,
@@ -30,13 +34,14 @@ pub struct Cluster {
     watches: watch::Running,
     volumes: pods::Volumes,
     unsent: Vec<core::Event>,
+    sending: Option<JoinHandle<()>>,
 }
 
 impl Cluster {
     /// Touches nothing yet: the kubeconfig may appear long after the agent starts.
     pub fn new(config: Config) -> Self {
         let (watches, volumes, unsent) = Default::default();
-        Self { config, session: None, watches, volumes, unsent }
+        Self { config, session: None, watches, volumes, unsent, sending: None }
     }
 
     /// `None` for an action that is not the cluster's.
@@ -72,15 +77,19 @@ impl Cluster {
     }
 
     /// Reads the target's pull secret anew, so that a rotation needs nothing more.
-    pub async fn credentials(&mut self, target: &Target) -> Result<Option<Credentials>, String> {
+    pub async fn credentials(&mut self, target: &Target) -> Result<Option<Credentials>, Outcome> {
         let Some(name) = &target.secret else { return Ok(None) };
         let secret = async {
             let session = Session::current(&mut self.session, &self.config).await?;
             call::by(call::deadline(), Api::<Secret>::namespaced(session.as_agent.clone(), names::NAMESPACE).get(name))
                 .await
         };
-        let credentials = secret.await.map_err(|failure| failure.to_string()).and_then(|it| Credentials::of(&it));
-        credentials.map_err(|error| format!("spec.pullSecretRef: {error}"))
+        let unusable = |error: String| Outcome::Failed(format!("spec.pullSecretRef: {error}"));
+        match secret.await {
+            Ok(secret) => Credentials::of(&secret).map_err(unusable),
+            Err(failure) if matches!(failure.code(), Some(403 | 404)) => Err(unusable(failure.to_string())),
+            Err(failure) => Err(Outcome::Untried(failure.to_string())),
+        }
     }
 
     /// Keeps it for `publish`. Sent at once, an Event would take the connection from the cycle's next request.
@@ -90,7 +99,14 @@ impl Cluster {
 
     pub(crate) fn publish(&mut self) {
         if let Some(session) = self.session.as_ref().filter(|_| !self.unsent.is_empty()) {
-            events::publish(session, std::mem::take(&mut self.unsent));
+            self.sending = Some(events::publish(session, std::mem::take(&mut self.unsent)));
+        }
+    }
+
+    /// Gives the last Events a moment, which a shutdown would not.
+    pub(crate) async fn flush(&mut self) {
+        if let Some(sending) = self.sending.take() {
+            let _ = timeout(LAST_EVENTS, sending).await;
         }
     }
 

@@ -102,7 +102,6 @@ fn interpret(failure: Failure) -> Eviction {
         (404, _) => Eviction::Accepted,
         (409, _) if status.message.contains("UID") => Eviction::Accepted,
         (429, Some(budget)) => Eviction::Refused(budget.message.clone()),
-        (403, _) => Eviction::Refused(format!("the node needs the right to create pods/eviction: {failure}")),
         _ => Eviction::Refused(failure.to_string()),
     }
 }

@@ -14,6 +14,16 @@ fn params() -> PatchParams {
     PatchParams { field_manager: Some("bootc-rollout".into()), ..PatchParams::default() }
 }
 
+/// An answer about this write, as opposed to one about the API server's load or the node's certificate.
+fn of_node(result: Result<Outcome, Failure>) -> Result<Outcome, Failure> {
+    match result {
+        Err(failure) if matches!(failure.code(), Some(400 | 403 | 422 | 500)) => {
+            Ok(Outcome::Refused(format!("the API server refuses a write of its Node: {failure}")))
+        }
+        other => other,
+    }
+}
+
 async fn conditional<T>(
     request: impl Future<Output = kube::Result<T>>,
     outcome: impl FnOnce(T) -> Outcome,
@@ -41,7 +51,8 @@ pub async fn node(session: &Session, edit: &NodeEdit) -> Result<Outcome, Failure
         "metadata": {"resourceVersion": version, "labels": edit.labels, "annotations": edit.annotations},
         "spec": edit.unschedulable.map_or(json!({}), |it| json!({"unschedulable": it})),
     }));
-    conditional(session.nodes().patch(&session.node_name, &params(), &patch), |it| Outcome::Node(it.into())).await
+    let (nodes, params) = (session.nodes(), params());
+    of_node(conditional(nodes.patch(&session.node_name, &params, &patch), |it| Outcome::Node(it.into())).await)
 }
 
 /// A strategic merge touches only our condition, so it needs no version and never conflicts with the kubelet.
@@ -67,6 +78,6 @@ pub async fn report(session: &Session, uid: &str, report: Option<&Report>, turns
         },
         "status": {"conditions": [condition]},
     }));
-    let nodes = session.nodes();
-    conditional(nodes.patch_status(&session.node_name, &params(), &patch), |it| Outcome::Node(it.into())).await
+    let (nodes, params) = (session.nodes(), params());
+    of_node(conditional(nodes.patch_status(&session.node_name, &params, &patch), |it| Outcome::Node(it.into())).await)
 }

@@ -55,7 +55,10 @@ pub fn forget() {
 
 fn merge(mut file: Value, credentials: &Credentials, repository: &str) -> Value {
     for (scope, auth) in credentials.encoded(repository) {
-        file["auths"][scope] = json!({"auth": auth});
+        file["auths"][&scope] = match credentials.identity_token(&scope) {
+            Some(token) => json!({"auth": auth, "identitytoken": token}),
+            None => json!({"auth": auth}),
+        };
     }
     file
 }
@@ -68,10 +71,19 @@ mod tests {
     use super::*;
 
     fn merged(own: Value) -> Value {
-        let pool = json!({"auths": {"https://r.example/v1/": {"username": "pool", "password": "pw"}}});
+        with(own, json!({"auths": {"https://r.example/v1/": {"username": "pool", "password": "pw"}}}))
+    }
+
+    fn with(own: Value, pool: Value) -> Value {
         let data = [(".dockerconfigjson".into(), ByteString(pool.to_string().into()))];
         let credentials = Credentials::of(&Secret { data: Some(data.into()), ..Secret::default() });
         merge(own, &credentials.unwrap().unwrap(), "r.example/os")
+    }
+
+    #[test]
+    fn a_wildcard_and_an_identity_token_reach_bootc_under_the_name_of_the_repository() {
+        let file = with(json!({}), json!({"auths": {"*.example": {"auth": "MDo=", "identitytoken": "refresh"}}}));
+        assert_eq!(file["auths"]["r.example/os"], json!({"auth": "MDo=", "identitytoken": "refresh"}));
     }
 
     #[test]

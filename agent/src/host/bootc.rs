@@ -26,6 +26,8 @@ const NO_PRUNING: &str = "OSTREE_SYSROOT_OPTS=no-early-prune";
 
 /// `bootc status` takes seconds, unless it waits for someone else's switch.
 const STATUS_DEADLINE: Duration = Duration::from_secs(60);
+/// A rollback waits for this.
+const JOURNAL_DEADLINE: Duration = Duration::from_secs(10);
 /// These may rewrite the boot loader's entries.
 const CHANGE_DEADLINE: Duration = Duration::from_secs(120);
 /// Some gigabytes over a slow link. The next try keeps the layers that are complete.
@@ -62,8 +64,13 @@ pub async fn change_guard(bus: &Bus, op: &GuardOp) -> Result<()> {
 async fn finalize_error(bus: &Bus) -> Result<Option<String>> {
     let unit = Transient { bus, unit: BOOT_COMPLETE_UNIT };
     let Some(Progress::Failed(_)) = unit.finish(Duration::ZERO).await? else { return Ok(None) };
-    let journal = ["/usr/bin/journalctl", "--boot", "--output=cat", "--unit", BOOT_COMPLETE_UNIT];
-    Ok(Some(status::error(&command(bus, &journal, STATUS_DEADLINE).await?).into()))
+    Ok(Some(status::error(&journal(bus, BOOT_COMPLETE_UNIT).await?).into()))
+}
+
+/// The end of a unit's journal in this boot.
+pub async fn journal(bus: &Bus, unit: &str) -> Result<String> {
+    let argv = ["/usr/bin/journalctl", "--boot", "--quiet", "--all", "--output=cat", "--lines=50", "--unit", unit];
+    command(bus, &argv, JOURNAL_DEADLINE).await
 }
 
 pub async fn run(bus: &Bus, op: Op) -> Result<()> {

@@ -3,6 +3,7 @@
 mod auth;
 mod bootc;
 pub(crate) mod bus;
+mod clues;
 pub(crate) mod display;
 mod grub;
 pub(crate) mod guard;

@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use rollout_api::Digest;
+use rollout_api::report::VERSION_LIMIT;
+use rollout_api::{Digest, text};
 use rollout_cycle::host::{Backend, Deployment, Download, Images};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 const AS_NOBODY: &str = "under systemd, bootc before 1.16.4 pulls as the user nobody, who must be able to read the \
     registry's certificates and the signing keys";
+const UNTAGGED: &str = "a registry may remove an image once no tag points to it; keep a tag for each release";
 
 #[derive(Deserialize)]
 struct BootcHost {
@@ -55,6 +57,7 @@ struct Checkout {
 struct Image {
     image: Reference,
     image_digest: Digest,
+    version: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -97,6 +100,10 @@ pub fn parse(json: &str) -> Result<(Images, Trees)> {
     let can_lock = backend == Backend::Ostree && booted.download_only.is_some();
     let has_kept = !other_deployments.is_empty() || rollback.as_ref().is_some_and(|entry| entry.pinned);
     let trees = Trees { booted: booted.tree(), staged: staged.as_ref().and_then(Entry::tree), has_kept };
+    let all = [&booted].into_iter().chain(&staged).chain(&rollback).filter_map(|entry| entry.image.as_ref());
+    let versions =
+        all.filter_map(|it| Some((it.image_digest.clone(), text::clip(it.version.as_ref()?, VERSION_LIMIT))));
+    let versions = versions.filter(|(_, version)| !version.is_empty()).collect();
     let booted = booted.deployment().context("bootc says that the booted deployment is not a container image")?;
     let images = Images {
         staged_locked: staged.as_ref().is_some_and(|staged| staged.download_only == Some(true)),
@@ -104,6 +111,7 @@ pub fn parse(json: &str) -> Result<(Images, Trees)> {
         staged: staged.map(|staged| staged.deployment().context(foreign)).transpose()?,
         rollback: rollback.and_then(Entry::deployment),
         rollback_queued,
+        versions,
         ..Images::only(booted, backend, can_lock)
     };
     Ok((images, trees))
@@ -122,6 +130,7 @@ pub fn failed_download(error: String) -> Download {
         Some((_, which)) if which.contains("Rollback") => Download::SameAsRollback,
         // First, as a long message loses its end.
         _ if error.to_lowercase().contains("permission denied") => Download::Failed(format!("({AS_NOBODY}) {error}")),
+        _ if error.contains("manifest unknown") => Download::Failed(format!("({UNTAGGED}) {error}")),
         _ => Download::Failed(error),
     }
 }
@@ -205,7 +214,21 @@ mod tests {
         let error = "open /etc/pki/containers/os.pub: permission denied";
         let Download::Failed(message) = failed_download(error.into()) else { panic!("not a failure") };
         assert!(message.contains("pulls as the user nobody") && message.ends_with(error), "{message}");
-        assert_eq!(failed_download("manifest unknown".into()), Download::Failed("manifest unknown".into()));
+        assert_eq!(failed_download("no route".into()), Download::Failed("no route".into()));
+    }
+
+    #[test]
+    fn a_digest_that_has_gone_from_the_registry_is_explained() {
+        let transcript = text("transcripts.md");
+        let line = transcript.lines().find(|line| line.starts_with("error: ") && line.contains("manifest unknown"));
+        let Download::Failed(message) = failed_download(error(line.unwrap()).into()) else { panic!("not a failure") };
+        assert!(message.contains("keep a tag for each release"), "{message}");
+    }
+
+    #[test]
+    fn each_deployment_has_the_version_of_its_image() {
+        let it = images(&text("02-switch-v2.json")).unwrap();
+        assert_ne!(it.versions[&it.booted.digest], it.versions[&it.staged.unwrap().digest]);
     }
 
     #[test]

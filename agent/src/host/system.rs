@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use super::bus::Bus;
 use super::display::Display;
 use super::store::{self, Store};
-use super::{Machine, auth, bootc, guard, hooks, logind, progress, request, systemd};
+use super::{Machine, auth, bootc, clues, guard, hooks, logind, progress, request, systemd};
 
 pub struct System {
     policy: Arc<Policy>,
@@ -109,6 +109,9 @@ impl System {
             Action::SetMember(member) => self.store.set_member(*member)?,
             Action::DropRequest => request::withdraw()?,
             Action::Inspect => return bootc::status(bus).await.map(Outcome::Images),
+            Action::Diagnose(units) => {
+                return clues::gather(bus, units, self.policy.report_logs).await.map(Outcome::Clues);
+            }
             Action::Bootc(op) => bootc::run(bus, *op).await?,
             Action::Guard(op) => bootc::change_guard(bus, op).await?,
             Action::EndDownload => bootc::end_download(bus).await?,

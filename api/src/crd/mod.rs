@@ -24,6 +24,7 @@ use crate::status::PoolStatus;
     kind = "RolloutPool",
     doc = "A set of nodes that move to a bootc image a few at a time.",
     status = "PoolStatus",
+    annotation("helm.sh/resource-policy", "keep"),
     validation = Rule::new("size(self.metadata.name) <= 63").message("a pool's name has at most 63 characters"),
     printcolumn = r#"{"name":"Nodes","type":"integer","jsonPath":".status.nodeCount"}"#,
     printcolumn = r#"{"name":"Updated","type":"integer","jsonPath":".status.updatedCount"}"#,
@@ -32,6 +33,7 @@ use crate::status::PoolStatus;
     printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.conditions[?(@.type==\"UpToDate\")].reason"}"#,
     printcolumn = r#"{"name":"Health","type":"string","jsonPath":".status.conditions[?(@.type==\"Degraded\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Version","type":"string","jsonPath":".status.imageVersion"}"#,
     printcolumn = r#"{"name":"Target","type":"string","priority":1,"jsonPath":".status.targetDigest"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"UpToDate\")].message"}"#
 )]

@@ -8,6 +8,11 @@ use serde_inline_default::serde_inline_default;
 
 use super::{SecretRef, Span};
 
+/// The first three letters or more.
+const EACH_IS_A_DAY: &str = "self.all(day, size(day) > 2 && \
+    ['monday', 'tuesday', 'wednesday', 'thursday', 'friday', 'saturday', 'sunday'].exists(it, it.startsWith(day.lowerAscii())))";
+const NOT_A_TIME: &str = "must be a time on the 24-hour clock, such as 9:00 or 22:30";
+
 #[serde_with::apply(Vec => #[serde(skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, smart_default::SmartDefault)]
 #[serde(rename_all = "camelCase", default)]
@@ -15,7 +20,7 @@ pub struct RolloutSpec {
     /// How many nodes may be out at once: a number, or a percentage that is rounded up. 0 offers no slot.
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')",
-        "message": "must be a number from 0, or a percentage up to 100%",
+        "message": "must be a number from 0 without quotes, or a percentage up to 100%",
     }]))]
     #[default(IntOrString::Int(1))]
     pub max_unavailable: IntOrString,
@@ -82,6 +87,10 @@ pub enum OnHalt {
 #[serde(rename_all = "camelCase")]
 pub struct StepSpec {
     /// How many nodes have had their turn by the end of this step: a number, or a percentage that is rounded up.
+    #[schemars(extend("maxLength" = 16, "x-kubernetes-validations" = [{
+        "rule": "type(self) == int ? self >= 1 : self.matches('^0*(100|[1-9][0-9]?)%$')",
+        "message": "must be a number from 1 without quotes, or a percentage from 1% to 100%",
+    }]))]
     pub updated_nodes: IntOrString,
     /// How long those nodes must stay healthy before the next step opens.
     #[serde_inline_default("0s".into())]
@@ -116,10 +125,22 @@ pub struct Dependency {
 pub struct WindowSpec {
     /// The days on which the window opens, such as `Saturday` or `Sat`. The default is every day.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 128), inner(length(max = 32)), extend("x-kubernetes-validations" = [
+        {"rule": "size(self) > 0", "message": "is empty; leave it out to mean every day"},
+        {"rule": EACH_IS_A_DAY, "message": "must name each day by itself, as Saturday or Sat"},
+    ]))]
     pub days: Option<Vec<String>>,
     /// When it opens, such as `22:00`.
+    #[schemars(length(max = 16), extend("x-kubernetes-validations" = [{
+        "rule": "self.matches('^([01]?[0-9]|2[0-3]):[0-5][0-9]$')",
+        "message": NOT_A_TIME,
+    }]))]
     pub start: String,
     /// When it shuts, up to `24:00`. A time before `start` is on the next day.
+    #[schemars(length(max = 16), extend("x-kubernetes-validations" = [{
+        "rule": "self.matches('^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$')",
+        "message": NOT_A_TIME,
+    }]))]
     pub end: String,
     /// An IANA name, such as `Europe/Berlin`.
     #[serde_inline_default("UTC".into())]
@@ -145,7 +166,7 @@ pub struct PrometheusGate {
     pub url: String,
     /// An instant query. The gate is open while it returns no series.
     pub query: String,
-    /// A Secret in the namespace bootc-rollout-system, with a bearer `token`, a `ca.crt`, or both.
+    /// A Secret in bootc-rollout-system, with any of `token`, `username`, `password`, `ca.crt` and `header.NAME`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<SecretRef>,
 }

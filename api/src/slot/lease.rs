@@ -22,6 +22,7 @@ const DEGRADED_AFTER: &str = "bootc-rollout.dev/degraded-after-retry";
 const WITHDRAWN: &str = "bootc-rollout.dev/withdrawn";
 const REOFFERED: &str = "bootc-rollout.dev/reoffered";
 const CLOCK: &str = "bootc-rollout.dev/clock";
+const REFUSAL: &str = "bootc-rollout.dev/refusal";
 const FENCE: &str = "bootc-rollout.dev/fence";
 
 impl Slot {
@@ -65,6 +66,7 @@ impl Slot {
             reoffered: annotations.contains_key(REOFFERED),
             clock: get(CLOCK).and_then(|text| Clock::parse(&text)),
             interrupted: annotations.contains_key(INTERRUPTED),
+            refusal: get(REFUSAL),
             fence: get(FENCE).and_then(|text| text.parse().ok()),
             terminating: meta.deletion_timestamp.is_some(),
             release_asked: annotations.contains_key(names::RELEASE),
@@ -123,6 +125,7 @@ impl Slot {
             WITHDRAWN: self.withdrawn,
             REOFFERED: self.reoffered.then_some("true"),
             CLOCK: self.clock.map(|clock| format!("{:?} {}", clock.deadline, clock.since)),
+            REFUSAL: self.refusal,
             FENCE: self.fence.map(|fence| fence.to_string()),
         });
         if !self.release_asked {

@@ -38,6 +38,8 @@ pub struct Slot {
     pub clock: Option<Clock>,
     /// The coordinator has seen the API server away since the holder committed.
     pub interrupted: bool,
+    /// What the API server answers the holder's writes of its Node, which then cannot say so itself.
+    pub refusal: Option<String>,
     /// Changes when the slot must get a new version and nothing else about it changes.
     pub fence: Option<Version>,
     pub terminating: bool,
@@ -192,7 +194,8 @@ impl Slot {
 
     /// With no trace of a holder.
     pub fn vacated(&self) -> Self {
-        Self { holder: None, reoffered: false, release_asked: false, protected: false, ..self.standing_by() }
+        let cleared = Self { holder: None, refusal: None, ..self.standing_by() };
+        Self { reoffered: false, release_asked: false, protected: false, ..cleared }
     }
 
     /// The same slot at a new version, so that a write still on its way can no longer land.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rollout_api::report::WaitReason;
 use rollout_api::status::{HALTED, INVALID_SPEC, PAUSED, STEP_FAILED, UNDONE};
-use rollout_api::{Phase, Pool, Reason, Report, Retry, Slot};
+use rollout_api::{Phase, Pool, Reason, Report, Reported, Retry, Slot};
 
 use crate::Assessment;
 use crate::health::NodeState::{Draining, Rebooting, RollingBack, Verifying};
@@ -61,6 +61,7 @@ impl<'a> Assessment<'a> {
         if behind == 0 && roster.arriving.is_empty() && !is_rejected {
             let mut why = Vec::from_iter(roster.members.is_empty().then_some(Wait::NoMembers));
             why.extend(settings.target.is_none().then_some(Wait::NoImage));
+            why.extend(settings.paused.then_some(Wait::Paused).into_iter().chain(self.left_out()));
             return Verdict { holds: true, reason: "AllUpdated", why };
         }
 
@@ -88,7 +89,10 @@ impl<'a> Assessment<'a> {
         why.extend(offer.terms.zone.as_ref().map(|(key, value)| Wait::Zone(key, value)));
         why.extend(roster.answers.taints.as_deref().map(Wait::Unsteered));
         why.extend(pool.expedite.as_ref().and_then(|it| Some(Wait::Expedite(it.as_ref().err()?))));
-        why.extend(self.absentees().chain(self.left_behind()).chain(self.findings.unjudged.map(Wait::Unjudged)));
+        why.extend(self.absentees().chain(self.left_out()).chain(self.left_behind()));
+        why.extend(self.findings.unjudged.map(Wait::Unjudged));
+        let refusals = roster.seats.iter().filter_map(|it| Some(Wait::Refused(it.holder, it.slot.refusal.as_ref()?)));
+        why.extend(refusals.take(WAITS_SHOWN));
         let has_turn = roster.seats.iter().any(|seat| seat.slot.is_standing_by() && !seat.slot.is_withdrawn());
         let has_turn = has_turn || offer.turns > 0 || offer.again.is_some() || is_busy;
         // A shared limit gives no room to a pool whose members are all blocked.
@@ -103,7 +107,9 @@ impl<'a> Assessment<'a> {
         let holds_on = |it: &&&Problem| it.counts || it.is_down || it.slot.is_some_and(Slot::is_unreadable);
         let is_current =
             |node| self.roster.node(node).and_then(|it| it.report.get()?.revision.as_ref()) == self.roster.revision();
-        let lasts = |it: &Problem<'a>| it.counts || (it.reason == Reason::ImageUnfit && is_current(it.node));
+        let lasts = |it: &Problem<'a>| {
+            it.counts || (matches!(it.reason, Reason::ImageUnfit | Reason::RolledBackByHand) && is_current(it.node))
+        };
         let has_failed = |name: &&str| self.findings.problems.iter().any(|it| it.node == *name && lasts(it));
         let will_undo = || self.roster.pool.and_then(|pool| self.way_back(pool)).is_some_and(|it| it.is_ok());
         let wait = up_to_date.why.iter().find(|wait| wait.reason() == up_to_date.reason)?;
@@ -141,18 +147,28 @@ impl<'a> Assessment<'a> {
         let some = |wait: fn(_) -> Wait<'a>, nodes: Vec<&'a str>| (!nodes.is_empty()).then(|| wait(nodes));
         let is_named = self.offer.waits.iter().any(|wait| matches!(wait, Wait::Slotless(_)));
         let is_slotless = |it: &Member| findings.slotless.contains(&it.node.name.as_str());
-        let is_down = |it: &Member| !(it.node.ready || (is_named && is_slotless(it)));
+        let is_joining = |it: &Member| it.node.report == Reported::Nothing;
+        let is_down = |it: &Member| !(it.node.ready || is_joining(it) || (is_named && is_slotless(it)));
         let earlier = roster.seats.iter().filter(|seat| !roster.owns(seat.slot) && seat.node().is_some());
         let waits = [
             some(Wait::Silent, members(&|_, is| is == NodeState::NotReporting)),
             some(Wait::Down, members(&|it, is| is.is_behind() && it.slot.is_none() && is_down(it))),
-            some(Wait::KeptBack, members(&|it, is| is != NodeState::UpToDate && it.node.is_kept_back())),
             some(Wait::Slotless, members(&|it, _| !is_named && it.node.ready && is_slotless(it))),
             some(Wait::EarlierPool, earlier.map(|seat| seat.holder).collect()),
             some(Wait::DeletedPool, members(&|it, _| it.slot.is_some_and(|slot| slot.pool != roster.name))),
             some(Wait::Arriving, roster.arriving.clone()),
         ];
         waits.into_iter().flatten()
+    }
+
+    /// The nodes that someone has set aside. They are named for as long as that lasts, so that none is forgotten.
+    fn left_out(&'a self) -> impl Iterator<Item = Wait<'a>> {
+        let is_kept = |(it, is): &(&Member, NodeState)| {
+            it.node.hold().is_some() || (it.node.is_kept_back() && *is != NodeState::UpToDate)
+        };
+        let kept = Vec::from_iter(self.findings.of(&self.roster).filter(is_kept).map(|(it, _)| it.node));
+        let excluded = (!self.roster.excluded.is_empty()).then_some(Wait::Excluded(&self.roster.excluded));
+        (!kept.is_empty()).then_some(Wait::KeptBack(kept)).into_iter().chain(excluded)
     }
 
     /// What the first few nodes wait for in turn.

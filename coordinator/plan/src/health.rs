@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 use rollout_api::report::Suspect;
-use rollout_api::{Digest, NodeView, Phase, Reason, Report, Reported, Retry, Slot, names};
+use rollout_api::{Digest, NodeView, Phase, Pool, Reason, Report, Reported, Retry, Slot, names};
 
-use crate::Plan;
 use crate::evidence::is_outdated;
 use crate::probation::{self, Open};
 use crate::roster::{Member, Roster, Seat};
+use crate::{Plan, calm};
 
 #[derive(Default)]
 pub struct Findings<'a> {
@@ -17,6 +17,8 @@ pub struct Findings<'a> {
     pub problems: Vec<Problem<'a>>,
     /// Members that are out of service in a cycle whose slot is gone.
     pub slotless: Vec<&'a str>,
+    /// The revision is too new for every agent to have taken it up.
+    pub(crate) is_fresh: bool,
     pub(crate) open: Vec<Open<'a>>,
     pub(crate) unjudged: Option<&'a str>,
 }
@@ -30,7 +32,7 @@ pub enum NodeState {
     Draining,
     Staged,
     Staging,
-    /// Its report is about another revision.
+    /// Its report is about another revision, or it has only just joined.
     Pending,
     Unknown,
     /// It has no report, or none from the boot that its kubelet is in.
@@ -94,10 +96,16 @@ impl Findings<'_> {
 
 pub fn examine<'a>(roster: &Roster<'a>, now: Timestamp, plan: &mut Plan) -> Findings<'a> {
     let judged = probation::judge(roster, now, plan);
-    let mut findings = Findings { open: judged.open, unjudged: judged.unjudged, ..Findings::default() };
+    let is_fresh = calm::is_fresh(roster, now, plan);
+    let mut findings = Findings { is_fresh, open: judged.open, unjudged: judged.unjudged, ..Findings::default() };
     for member in &roster.members {
         let problem = problem(roster, member, judged.evidence.get(member.node.name.as_str()).copied(), now, plan);
-        findings.states.push(if problem.is_some() { NodeState::Degraded } else { state(roster, member) });
+        let problem = problem.filter(|it| !(is_fresh && calm::is_answered(roster, member.node, it)));
+        findings.states.push(match problem {
+            Some(_) => NodeState::Degraded,
+            None if calm::is_joining(roster, member.node, now, plan) => NodeState::Pending,
+            None => state(roster, member),
+        });
         findings.problems.extend(problem);
     }
     findings.problems.extend(roster.seats.iter().filter_map(|seat| stranger(roster, seat)));
@@ -122,21 +130,24 @@ fn state<'a>(roster: &Roster<'a>, Member { node, slot }: &Member<'a>) -> NodeSta
         (_, Some(report)) if slot.is_some() && report.phase.is_disruptive() => NodeState::of(report.phase),
         (Some(report), _) if is_outdated(node, report) => NodeState::NotReporting,
         _ if slot.is_none() && roster.is_back_unawares(node) => NodeState::UpToDate,
-        (_, Some(report)) if report.revision.is_some() && report.revision.as_ref() == roster.revision() => {
-            match report.phase {
-                Phase::UpToDate if slot.is_some() || node.annotations.contains_key(names::CORDON) => {
-                    NodeState::Verifying
-                }
-                // A pool that is made anew dates its operation anew.
-                Phase::UpToDate if report.spared && roster.pool.is_some_and(|it| it.operation_for(node).is_some()) => {
-                    NodeState::Pending
-                }
-                Phase::UpToDate if is_down_after_update(roster, node, report) => NodeState::NotReady,
-                phase => NodeState::of(phase),
+        (_, Some(report)) if report.revision.is_some() && report.revision.as_ref() == roster.revision() => match report
+            .phase
+        {
+            Phase::UpToDate if slot.is_some() || node.annotations.contains_key(names::CORDON) => NodeState::Verifying,
+            Phase::UpToDate if roster.pool.is_some_and(|pool| has_missed_work(pool, node, report)) => {
+                NodeState::Pending
             }
-        }
+            Phase::UpToDate if is_down_after_update(roster, node, report) => NodeState::NotReady,
+            phase => NodeState::of(phase),
+        },
         _ => NodeState::Pending,
     }
+}
+
+/// A pool that is made anew dates its operation anew, and a request to reboot changes no revision.
+fn has_missed_work(pool: &Pool, node: &NodeView, report: &Report) -> bool {
+    (report.spared && pool.operation_for(node).is_some())
+        || (report.level > 0 && Retry::of_reboots(pool, node).asked_since(&report.reboots))
 }
 
 /// Once every member has run an image, a node that goes down is no longer held against it.
@@ -193,7 +204,7 @@ fn problem<'a>(
         return found(fault.reason.clone(), Some(&fault.message), counts);
     }
     if let Some(mark) = mark {
-        return found(mark.reason.clone(), None, counts);
+        return found(mark.reason.clone(), slot.and_then(|slot| slot.refusal.as_deref()), counts);
     }
     if slot.is_some_and(Slot::is_standing_by) && is_down {
         return found(Reason::HolderSilent, None, counts);

@@ -4,6 +4,7 @@
 //! independent and each is conditional, so a driver may lose any of them, plan from a stale cache, or run twice.
 
 mod assessment;
+mod calm;
 mod conditions;
 mod deadline;
 mod downloads;
@@ -15,6 +16,7 @@ pub mod ledger;
 pub mod lookups;
 pub mod news;
 mod offers;
+pub mod pin;
 mod premise;
 mod probation;
 pub mod remedy;
@@ -23,6 +25,7 @@ mod rules;
 mod status;
 mod steering;
 mod undo;
+pub mod versions;
 pub mod wait;
 pub mod words;
 
@@ -102,7 +105,10 @@ pub enum Write {
 pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
     let live = || stored.pools.iter().copied().filter(|pool| !pool.deleting);
-    let pools: Vec<_> = live().map(|pool| lookups::complete(pool, stored.answers_for(pool), now, &mut plan)).collect();
+    let complete = |pool| {
+        lookups::complete(pool, pin::recall(stored, pool, now, &mut plan), stored.answers_for(pool), now, &mut plan)
+    };
+    let pools: Vec<_> = live().map(complete).collect();
     let cluster = &Cluster { pools: pools.iter().map(AsRef::as_ref).collect(), ..stored.clone() };
 
     let assessments = assess(cluster, now, &mut plan);

@@ -16,6 +16,7 @@ use rollout_api::workload::Workload;
 use rollout_api::{Digest, Pool, Version};
 
 use crate::Plan;
+use crate::pin::Recalled;
 
 const SECRET_INTERVAL: Duration = Duration::from_secs(30);
 /// After a failure, so that a mended registry or secret is noticed soon.
@@ -100,6 +101,8 @@ fn subject(pool: &Pool) -> u64 {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Answers {
     pub tag: Option<(Stamp, Result<Digest, String>)>,
+    /// For how long a registry that is busy is left alone.
+    pub tag_pause: Duration,
     pub secret: Option<(Stamp, Result<(), String>)>,
     pub gates: Option<(Stamp, Vec<ClosedGate>)>,
     /// The error is the API server's refusal.
@@ -112,7 +115,15 @@ pub struct Answers {
 
 impl Default for &Answers {
     fn default() -> Self {
-        &Answers { tag: None, secret: None, gates: None, pods: None, ledger: None, taints: None }
+        &Answers {
+            tag: None,
+            tag_pause: Duration::ZERO,
+            secret: None,
+            gates: None,
+            pods: None,
+            ledger: None,
+            taints: None,
+        }
     }
 }
 
@@ -127,6 +138,7 @@ impl Answers {
             Vec::from_iter(gates.into_iter().map(|why| ClosedGate { name: String::new(), has_series: false, why }));
         Self {
             tag: tag.map(|error| (stamp, Err(error))),
+            tag_pause: Duration::ZERO,
             secret: Some((stamp, pull_secret.map_or(Ok(()), Err))),
             gates: (!says(GATE_CLOSED) || !gates.is_empty()).then_some((stamp, gates)),
             // Without the pods, only a status that waits for them shows a suspect to be open.
@@ -165,7 +177,13 @@ impl Plan {
 }
 
 /// The pool as it will be once its status says where its tag points and when its operation began.
-pub fn complete<'a>(pool: &'a Pool, answers: &Answers, now: Timestamp, plan: &mut Plan) -> Cow<'a, Pool> {
+pub fn complete<'a>(
+    pool: &'a Pool,
+    pin: Recalled,
+    answers: &Answers,
+    now: Timestamp,
+    plan: &mut Plan,
+) -> Cow<'a, Pool> {
     let Ok(settings) = &pool.settings else { return Cow::Borrowed(pool) };
     let stamp = Stamp::new(pool, now, 0);
     if let Some(name) = settings.image.as_ref().and_then(|image| image.secret.as_ref()) {
@@ -184,9 +202,12 @@ pub fn complete<'a>(pool: &'a Pool, answers: &Answers, now: Timestamp, plan: &mu
             let last = current(pool, &answers.tag);
             let found = last.and_then(|(_, result)| result.as_ref().ok()).map(ToString::to_string);
             let interval = if found.is_some() { image.poll_interval } else { image.poll_interval.min(RETRY_INTERVAL) };
-            plan.ask(pool, stamp, last.map(|it| &it.0), interval, Question::Tag(image.clone()));
-            let is_pinned = !image.follow && settings.target.is_some();
-            match found {
+            plan.ask(pool, stamp, last.map(|it| &it.0), interval.max(answers.tag_pause), Question::Tag(image.clone()));
+            if let Recalled::At(digest) = &pin {
+                (status.resolved_ref, status.target_digest) = (Some(image.text.clone()), Some(digest.to_string()));
+            }
+            let is_pinned = !image.follow && (settings.target.is_some() || matches!(pin, Recalled::At(_)));
+            match found.filter(|_| !matches!(pin, Recalled::Undecided)) {
                 Some(digest) if is_pinned => {
                     status.available_digest = Some(digest).filter(|it| Some(it) != status.target_digest.as_ref());
                 }

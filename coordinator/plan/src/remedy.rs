@@ -12,6 +12,7 @@ pub enum Remedy<'a> {
     Replace(Image<'a>),
     RetryImage,
     RetryUndone,
+    RetryNode(&'a str),
     RaiseThreshold,
     /// With the value of the annotation.
     Approve(String),
@@ -83,7 +84,7 @@ impl<'a> Assessment<'a> {
             Wait::ControlPlane(ControlPlane::Held { holder, is_orphan: true, .. }) => repair(&[holder]),
             // Excluded, it would not roll back.
             Wait::Slotless(nodes) => repair(nodes).into_iter().map(|it| Remedy::IfSilent(it.into())).collect(),
-            Wait::Unheard(node) => vec![Remedy::IfSilent(self.repair(pool, node).into())],
+            Wait::Unheard(node) if !self.findings.is_fresh => vec![Remedy::IfSilent(self.repair(pool, node).into())],
             _ => Vec::new(),
         }
     }
@@ -112,6 +113,10 @@ impl<'a> Assessment<'a> {
             (ImageUnfit, _) => {
                 let if_deaf = may_be_deaf.then(|| Remedy::IfSilent(repair.into()));
                 return replace().chain([Remedy::SkipInspection]).chain(if_deaf).collect();
+            }
+            (RolledBackByHand, _) => {
+                let if_deaf = may_be_deaf.then(|| Remedy::IfSilent(repair.into()));
+                return replace().chain([Remedy::RetryNode(node)]).chain(if_deaf).collect();
             }
             (CannotLock, _) => return vec![Remedy::RebootByHand, repair],
             (FailedInProbation, _) => return self.other_image(pool).chain([repair]).collect(),

@@ -99,6 +99,7 @@ impl<'a> Roster<'a> {
             roster.seats.sort_by_key(|seat| seat.holder);
             roster.free.sort_by_key(|slot| (slot.name.len(), &slot.name));
             roster.arriving.sort_unstable();
+            roster.excluded.sort_by_key(|node| &node.name);
             roster
         })
     }

@@ -13,7 +13,7 @@ use crate::health::NodeState;
 use crate::roster::Member;
 use crate::wait::{Step, Wait};
 use crate::words::{self, Words};
-use crate::{Assessment, Plan, Write, lookups};
+use crate::{Assessment, Plan, Write, lookups, versions};
 
 /// Every agent receives each status, so above this size a mere change of counts waits its turn.
 const SMALL_POOL: usize = 20;
@@ -57,14 +57,18 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, download: Option<&str>
     let gist = [if gist.is_empty() { "See the condition UpToDate".into() } else { text::clip(&gist, GIST) }];
     let like = |holds| Verdict { holds, reason, why: Vec::new() };
     let undone = assessment.undo_now(pool, now, plan).and_then(|to| undone(words, to, &up_to_date, &degraded, now));
-    let status = PoolStatus {
+    let history = if assessment.is_recorded { &ledger.history } else { &old.history };
+    let current = history.first().filter(|it| undone.is_none() && pool.revision().is_none_or(|now| it.is_of(now)));
+    let mut status = PoolStatus {
+        image_version: None,
+        started_at: current.map(|it| it.started_at.clone()),
         observed_generation: pool.generation,
         deployed_digest: if is_newly_deployed { &target } else { &old.deployed_digest }.clone(),
         previous_digest: if is_newly_deployed { &old.deployed_digest } else { &old.previous_digest }.clone(),
         target_digest: undone.as_ref().map(|it| it.to.clone()).or(target),
         undone: undone.or(old.undone.clone()),
         last_good_digest: ledger.last_good(pool).map(ToString::to_string),
-        history: if assessment.is_recorded { &ledger.history } else { &old.history }.clone(),
+        history: history.clone(),
         observed_retry: ledger.retry.clone(),
         available_digest: old.available_digest.clone(),
         resolved_ref: old.resolved_ref.clone(),
@@ -85,6 +89,7 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, download: Option<&str>
             condition(pool, STALLED, &like(stall.is_some()), &gist, now),
         ],
     };
+    status.image_version = status.target_digest.as_ref().map(|digest| versions::of_digest(&status, digest));
     if status != *stored {
         let spacing = spacing(stored, &status);
         let (pool, version) = (pool.name.clone(), pool.version);

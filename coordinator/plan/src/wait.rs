@@ -1,6 +1,7 @@
 //! What a pool can wait for. `words` has the sentences.
 
 use jiff::Timestamp;
+use rollout_api::NodeView;
 use rollout_api::status::{GATE_CLOSED, HALTED, INVALID_SPEC, PAUSED, RESOLVING_TAG, SLOTS_DEGRADED};
 use rollout_api::status::{STEP_FAILED, TAG_ERROR, UNDONE, Undone, WAITING_FOR_WORKLOADS, WINDOW_CLOSED};
 
@@ -62,7 +63,10 @@ pub enum Wait<'a> {
     Faults(Vec<&'a Problem<'a>>),
     Silent(Names<'a>),
     Down(Names<'a>),
-    KeptBack(Names<'a>),
+    KeptBack(Vec<&'a NodeView>),
+    Excluded(&'a [&'a NodeView]),
+    /// A holder, and what the API server answers its writes of its Node.
+    Refused(&'a str, &'a str),
     LeftBehind(Names<'a>),
     Unheard(&'a str),
     /// With what its agent waits for, once that has taken up the revision.

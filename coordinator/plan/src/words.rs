@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use rollout_api::report::MESSAGE_LIMIT;
 use rollout_api::settings::is_object_name;
-use rollout_api::{Digest, Pool, Reason, Slot, names, text};
+use rollout_api::text::plain;
+use rollout_api::{NodeView, Pool, Reason, Slot, names, text};
 
 use crate::Assessment;
 use crate::health::{Findings, NodeState, Problem};
 use crate::remedy::{Image, Remedy};
 use crate::roster::Seat;
+use crate::versions::{self, revision};
 use crate::wait::{ControlPlane, NoUndo, Step, Wait};
 
 /// How many nodes a message names for one problem, before it counts the rest.
@@ -47,18 +49,13 @@ impl<'a> Words<'a> {
             Wait::Resolving(image) => format!("Asking the registry for {image}"),
             Wait::TagError(image, error) => format!("spec.image.ref: {}", self.tag_error(image, error)),
             Wait::Halt(failed) => {
-                let target = self.pool.revision().map(|revision| revision.short()).unwrap_or_default();
+                let target = self.pool.revision().map(|it| revision(&self.pool.status, it)).unwrap_or_default();
                 format!("The rollout is halted, as {target} failed on {}", some(failed))
             }
             Wait::Undone(it) => {
-                let short =
-                    |text: &str| text.parse().map(|digest: Digest| digest.short().to_owned()).unwrap_or_default();
-                format!(
-                    "The pool has left {} for its last good image, {}: {}",
-                    short(&it.from),
-                    short(&it.to),
-                    it.cause
-                )
+                let [from, to] =
+                    [&it.from, &it.to].map(|it| revision(&self.pool.status, &it.parse().unwrap_or_default()));
+                format!("The pool has left {from} for its last good image, {to}: {}", it.cause)
             }
             Wait::NoUndo(why) => format!("The pool does not go back by itself, as {}", no_undo(*why)),
             Wait::LeftBehind(nodes) => format!("Agents that are too old to go back leave {} behind", some(nodes)),
@@ -110,7 +107,9 @@ impl<'a> Words<'a> {
                 format!("The shared limit {name} of {most} is used by {}", some(out))
             }
             Wait::Unsteered(error) => format!("Pods are not steered, as Nodes cannot be tainted: {error}"),
-            Wait::KeptBack(nodes) => format!("On hold, or being removed by an autoscaler: {}", some(nodes)),
+            Wait::KeptBack(nodes) => format!("On hold, or being removed by an autoscaler: {}", running(nodes)),
+            Wait::Excluded(nodes) => format!("Excluded: {}", running(nodes)),
+            Wait::Refused(node, refusal) => format!("{node} cannot report, as {}", plain(refusal, MESSAGE_LIMIT)),
             Wait::EarlierPool(nodes) => format!("Slots of an earlier pool of this name are held by {}", some(nodes)),
             Wait::DeletedPool(nodes) => format!("Slots of a deleted pool are held by {}", some(nodes)),
             Wait::Arriving(nodes) => format!("Still in a cycle of another pool: {}", some(nodes)),
@@ -127,16 +126,17 @@ impl<'a> Words<'a> {
 
     fn remedy(self, remedy: &Remedy) -> String {
         let value = format!("{}=$(date +%s)", names::RETRY);
-        // A retry of the pool would end its undo, and so ask for the image that has failed.
-        let retry = match (self.pool.undone(), self.has_plugin) {
-            (None, _) => self.annotate("retry", &value),
-            (Some(_), true) => "`kubectl bootc-rollout retry NODE`".into(),
-            (Some(_), false) => format!("`kubectl annotate --overwrite node NODE {value}`"),
+        let of_node = |node: &str| match self.has_plugin {
+            true => format!("`kubectl bootc-rollout retry {node}`"),
+            false => format!("`kubectl annotate --overwrite node {node} {value}`"),
         };
+        // A retry of the pool would end its undo, and so ask for the image that has failed.
+        let retry = if self.pool.undone().is_some() { of_node("NODE") } else { self.annotate("retry", &value) };
         match remedy {
             Remedy::Replace(image) => self.replace(image),
             Remedy::RetryImage => format!("try this one again with {retry}"),
             Remedy::RetryUndone => format!("try the one that failed again with {}", self.annotate("retry", &value)),
+            Remedy::RetryNode(node) => format!("let the node have this one again with {}", of_node(node)),
             Remedy::Approve(value) => {
                 format!("go on with {}", self.annotate("approve", &format!("{}='{value}'", names::APPROVE)))
             }
@@ -199,13 +199,13 @@ impl<'a> Words<'a> {
 
     pub fn exclude(self, node: &str) -> String {
         match self.has_plugin {
-            true => format!("`kubectl bootc-rollout release {node}`"),
+            true => format!("`kubectl bootc-rollout exclude {node}`"),
             false => format!("`kubectl annotate node {node} {}=true`", names::EXCLUDED),
         }
     }
 
     fn release(self, slot: &Slot) -> String {
-        // Where the holder's Node is still there, the plugin's `release` would exclude it, which is more than is meant.
+        // Where the holder's Node is still there, the plugin's `exclude` would leave it out, which is more than is meant.
         let is_gone = |it: &&Seat| it.slot.name == slot.name && it.node().is_none() && is_object_name(it.holder);
         match self.assessment.roster.seats.iter().find(is_gone).filter(|_| self.has_plugin) {
             Some(seat) => self.exclude(seat.holder),
@@ -286,11 +286,14 @@ pub fn nodes<'a>(problems: &[&Problem<'a>]) -> Vec<&'a str> {
     problems.iter().map(|problem| problem.node).collect()
 }
 
-fn some(names: &[&str]) -> String {
-    text::some_of(names, NAMES_SHOWN)
+fn running(nodes: &[&NodeView]) -> String {
+    let with_version = |node: &&NodeView| match versions::of_node(node) {
+        Some(version) => format!("{} (runs {version})", node.name),
+        None => node.name.clone(),
+    };
+    text::some_of(&Vec::from_iter(nodes.iter().map(with_version)), NAMES_SHOWN)
 }
 
-/// One line that shows as it reads: no control characters, and none that turn the text around.
-pub fn plain(text: &str, limit: usize) -> String {
-    text::clip(text, limit).replace(|c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'), "")
+fn some(names: &[&str]) -> String {
+    text::some_of(names, NAMES_SHOWN)
 }

@@ -60,6 +60,10 @@ impl Cluster {
         Ok(self.call(self.apis.nodes.get_opt(name)).await?.map(NodeView::from))
     }
 
+    pub async fn node(&self, name: &str) -> Result<NodeView> {
+        self.find_node(name).await?.with_context(|| format!("there is no Node {name:?}"))
+    }
+
     /// Lists page by page, and keeps only what `keep` makes of each object.
     pub async fn list<K: Clone + Debug + DeserializeOwned, T>(
         &self,

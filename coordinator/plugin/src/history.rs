@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use rollout_api::status::{Outcome, Rollout};
 use rollout_api::text;
-use rollout_plan::words::plain;
+use rollout_api::text::plain;
 use serde_json::json;
 
 use crate::Output;
@@ -19,10 +19,13 @@ pub async fn run(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCo
         let document = json!({"pool": name, "lastGoodDigest": status.last_good_digest, "history": status.history});
         return terminal::print(&serde_json::to_string_pretty(&document)?).map(|()| ExitCode::SUCCESS);
     }
-    let digest = |digest: &str| if output == Output::Wide { digest.into() } else { shorten(digest) };
+    let digest = |digest: &str| {
+        let shown = if output == Output::Wide { digest.into() } else { shorten(digest) };
+        status.version_of(digest).map(|version| plain(&format!("{version} ({shown})"), 200)).unwrap_or(shown)
+    };
     let mut lines = vec![Line::of(Tone::Strong, format!("Pool {name}"))];
     lines.push(label("Last good").and(Tone::Plain, status.last_good_digest.as_deref().map_or("none".into(), digest)));
-    for Rollout { digest: image, operation, started_at, ended_at, outcome, failed } in &status.history {
+    for Rollout { digest: image, operation, started_at, ended_at, outcome, failed, .. } in &status.history {
         let tone = match outcome {
             Outcome::Completed => Tone::Good,
             Outcome::Halted => Tone::Bad,

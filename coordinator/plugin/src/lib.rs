@@ -3,8 +3,11 @@
 mod blockers;
 mod cluster;
 mod connect;
+mod explain;
 pub mod forecast;
 mod history;
+mod manifest;
+mod nodes;
 mod plan;
 mod render;
 mod status;
@@ -19,7 +22,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, Subcommand, ValueEnum};
 use jiff::{SignedDuration, Timestamp};
-use rollout_plan::words::plain;
+use rollout_api::text::plain;
 
 use self::steer::Change;
 
@@ -61,6 +64,11 @@ enum Command {
         #[arg(long, requires = "watch", value_name = "DURATION", value_parser = duration)]
         timeout: Option<Duration>,
     },
+    /// Shows how a node is, and why it last failed, with the end of its failed units' journal
+    Explain {
+        /// The node
+        node: String,
+    },
     /// Shows which nodes would reboot, in what groups, and what would block them; changes nothing
     Plan {
         /// A pool in the cluster
@@ -80,7 +88,7 @@ enum Command {
         /// The pool
         pool: String,
     },
-    /// Lets the current image skip windows and step pauses for a time; never a drain or a halt
+    /// Lets the current image, or a reboot, skip windows and step pauses for a time; never a drain or a halt
     Expedite {
         /// The pool
         pool: String,
@@ -112,8 +120,34 @@ enum Command {
         #[arg(value_name = "NODE|POOL")]
         name: String,
     },
+    /// Drains and reboots a node, or every node of a pool, under the pool's rules and with no new image
+    Reboot {
+        /// Write node/NAME or pool/NAME where a Node and a pool share a name
+        #[arg(value_name = "NODE|POOL")]
+        name: String,
+        /// Take the request back from the nodes that have not rebooted yet
+        #[arg(long)]
+        cancel: bool,
+    },
+    /// Keeps a node from taking a slot; it stays a member, and stages each image
+    Hold {
+        /// The node
+        node: String,
+        /// Why, for whoever reads the status
+        #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        reason: String,
+        /// End the hold after this long
+        #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+        span: Option<Duration>,
+    },
+    /// Lifts a hold
+    Unhold {
+        /// The node
+        node: String,
+    },
     /// Gives a node up: excludes it from its pool and frees its slot, also if its Node is gone
-    Release {
+    #[command(visible_alias = "release")]
+    Exclude {
         /// The node
         node: String,
     },
@@ -151,8 +185,12 @@ impl Cli {
             Command::History { pool } => return history::run(cluster, &pool, output).await,
             Command::Undo(options) => undo::run(cluster, options).await?,
             Command::Retry { name } => steer::retry(cluster, &name).await?,
-            Command::Release { node } => steer::release(cluster, &node).await?,
-            Command::Include { node } => steer::include(cluster, &node).await?,
+            Command::Reboot { name, cancel } => steer::reboot(cluster, &name, cancel).await?,
+            Command::Explain { node } => return explain::run(cluster, &node, output).await,
+            Command::Hold { node, reason, span } => nodes::hold(cluster, &node, &reason, span).await?,
+            Command::Unhold { node } => nodes::unhold(cluster, &node).await?,
+            Command::Exclude { node } => nodes::exclude(cluster, &node).await?,
+            Command::Include { node } => nodes::include(cluster, &node).await?,
         };
         terminal::print(&match output {
             Output::Json => serde_json::to_string_pretty(&change)?,

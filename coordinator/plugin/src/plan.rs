@@ -1,41 +1,40 @@
-//! `plan`: what a pool would do. It only reads.
+//! `plan`: what a pool would do. It changes nothing.
 
 use std::collections::HashMap;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::forecast::{self, Forecast, Group};
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::Resource;
 use kube::core::DynamicObject;
-use rollout_api::crd::RolloutPoolSpec;
-use rollout_api::settings::is_object_name;
-use rollout_api::{Pool, RolloutPool, text};
-use serde_json::{Value, json};
+use rollout_api::{Pool, text};
+use serde_json::json;
 
-use crate::Output;
 use crate::blockers::Workloads;
 use crate::cluster::{Cluster, no_pool};
 use crate::render::{label, shorten};
 use crate::terminal::{self, Line, Tone};
+use crate::{Output, manifest};
 
 /// Without `-o wide`.
 const NAMES_SHOWN: usize = 8;
 const LINES_SHOWN: usize = 30;
 
 pub async fn run(cluster: &Cluster, name: Option<String>, file: Option<PathBuf>, output: Output) -> Result<ExitCode> {
-    let manifests = file.map(|path| read(&path).with_context(|| path.display().to_string())).transpose()?;
     let caches = cluster.load().await?;
+    let (manifests, notes) = match &file {
+        Some(path) => manifest::read(cluster, path).await.with_context(|| path.display().to_string())?,
+        None => Default::default(),
+    };
     let (stored, now) = (caches.cluster().context("the cluster could not be read")?, Timestamp::now());
     let mut pools = Vec::new();
     if let Some(name) = name {
         pools.push(caches.pools.get(&name).with_context(|| no_pool(&name))?.clone());
     }
-    for manifest in manifests.into_iter().flatten() {
+    for manifest in manifests {
         let existing = manifest.metadata.name.as_ref().and_then(|name| caches.pools.get(name));
         pools.push(as_applied(manifest, existing, now));
     }
@@ -44,7 +43,9 @@ pub async fn run(cluster: &Cluster, name: Option<String>, file: Option<PathBuf>,
     let mut forecasts = Vec::new();
     for pool in &pools {
         let made = forecast::of(&stored, &pools, pool, now);
-        let mut forecast = made.map_err(|error| anyhow!("pool {} is invalid: {error}", pool.name))?;
+        let mut forecast =
+            made.map_err(|error| anyhow!("pool {} is invalid, and would reboot nothing: {error}", pool.name))?;
+        forecast.notes.extend(notes.iter().cloned());
         if let Ok(settings) = &pool.settings {
             forecast.blockers.extend(workloads.blockers(settings, &forecast.changing));
         }
@@ -60,29 +61,6 @@ pub async fn run(cluster: &Cluster, name: Option<String>, file: Option<PathBuf>,
     Ok(ExitCode::SUCCESS)
 }
 
-/// The pools in a manifest. Objects of other kinds are passed over.
-fn read(path: &Path) -> Result<Vec<DynamicObject>> {
-    let text = if path == Path::new("-") { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(path) }?;
-    let documents = serde_saphyr::from_multiple(text.trim_start_matches('\u{feff}')).map_err(|it| it.to_string());
-    let first_line = |error: String| error.lines().next().unwrap_or_default().replace("error: ", "");
-    let documents: Vec<Value> = documents.map_err(|error| anyhow!("not valid YAML: {}", first_line(error)))?;
-    let objects =
-        documents.iter().flat_map(|it| it["items"].as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
-    let mut pools = Vec::new();
-    for object in objects.filter(|object| object["kind"] == *RolloutPool::kind(&())) {
-        let name = object["metadata"]["name"].as_str().filter(|name| is_object_name(name) && name.len() <= 63);
-        let name = name.context("metadata.name: must be up to 63 lower-case letters, digits, - and .")?;
-        // kubectl would refuse a misspelt field, and a plan without it would mislead. Other errors show later.
-        let mut unknown = Vec::new();
-        let note = |path: serde_ignored::Path| unknown.push(format!("spec.{path}").replace(".?", ""));
-        let _: Result<RolloutPoolSpec, _> = serde_ignored::deserialize(&object["spec"], note);
-        ensure!(unknown.is_empty(), "pool {name} has the unknown field {}", text::some_of(&unknown, NAMES_SHOWN));
-        pools.push(serde_json::from_value(object.clone())?);
-    }
-    ensure!(!pools.is_empty(), "holds no RolloutPool");
-    Ok(pools)
-}
-
 /// The pool that applying `manifest` would leave.
 fn as_applied(mut manifest: DynamicObject, existing: Option<&Pool>, now: Timestamp) -> Pool {
     manifest.metadata.creation_timestamp = Some(Time(existing.map_or(now, |pool| pool.created)));
@@ -91,6 +69,7 @@ fn as_applied(mut manifest: DynamicObject, existing: Option<&Pool>, now: Timesta
     if let Some(existing) = existing {
         // An apply keeps the annotations that people have set.
         pool.retry = pool.retry.take().or(existing.retry.clone());
+        pool.reboot = pool.reboot.take().or(existing.reboot.clone());
         pool.expedite = pool.expedite.take().or(existing.expedite.clone());
         pool.settings.iter_mut().for_each(|settings| settings.paused |= existing.paused_by_annotation);
     }
@@ -100,7 +79,8 @@ fn as_applied(mut manifest: DynamicObject, existing: Option<&Pool>, now: Timesta
 fn lines(it: &Forecast, wide: bool) -> Vec<Line> {
     let (names, most) = if wide { (usize::MAX, usize::MAX) } else { (NAMES_SHOWN, LINES_SHOWN) };
     let verb = if it.image.is_none() && it.operation.is_some() { "be drained" } else { "reboot" };
-    let title = format!("Pool {}: {} of {} nodes would {verb}", it.pool, it.changing.len(), it.members);
+    let bound = if it.is_upper_bound { "up to " } else { "" };
+    let title = format!("Pool {}: {bound}{} of {} nodes would {verb}", it.pool, it.changing.len(), it.members);
     let mut lines = vec![Line::of(Tone::Strong, title)];
     lines.extend(it.image.iter().map(|image| label("Image").and(Tone::Plain, shorten(image))));
     lines.extend(it.operation.iter().map(|id| label("Operation").and(Tone::Plain, id)));

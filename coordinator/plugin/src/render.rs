@@ -25,21 +25,34 @@ pub fn pool(pool: &Overview, now: Timestamp, wide: bool) -> Vec<Line> {
         pool.target_digest.as_ref().filter(|it| pool.image.as_ref().is_some_and(|image| !image.ends_with(*it)));
     let facts = [
         ("Image", pool.image.as_deref().map(shorten)),
+        ("Version", pool.image_version.clone()),
         ("Digest", resolved.map(|it| shorten(it))),
         ("Available", pool.available_digest.as_deref().map(shorten)),
         ("Operation", pool.operation.clone()),
+        ("Started", pool.started_at.map(|at| format!("{at:.0}, {} ago", between(at, now)))),
+        ("Ends", pool.estimated_end.map(|at| format!("about {at:.0}, in {}", between(now, at)))),
         ("Slots", Some(slots(pool))),
         ("Paused", (pool.paused && pool.state != "Paused").then(|| "yes".into())),
         ("Expedited", pool.expedited_until.map(|until| format!("until {until:.0}"))),
-        ("Excluded", Some(text::some_of(&pool.excluded, HOLDERS_SHOWN)).filter(|names| !names.is_empty())),
     ];
     lines.extend(facts.into_iter().filter_map(|(name, value)| Some(label(name).and(Tone::Plain, value?))));
+    let shown = if wide { usize::MAX } else { HOLDERS_SHOWN };
+    lines.extend(pool.left_out.iter().take(shown).map(|it| {
+        let runs = it.image_version.as_ref().map(|version| format!(", which runs {version}")).unwrap_or_default();
+        let why = it.why.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+        label(it.kind).and(Tone::Plain, format!("{}{runs}{why}", it.name))
+    }));
+    let more = pool.left_out.len().saturating_sub(shown);
+    lines.extend((more > 0).then(|| label("").and(Tone::Faint, format!("and {more} more; -o wide shows all"))));
     lines.extend(pool.why.iter().map(|why| label("Why").and(Tone::Plain, why)));
     lines.extend(pool.next.iter().map(|next| label("Next").and(Tone::Strong, next)));
     for it in &pool.problems {
         lines.extend([Line::default(), label("Problem").and(Tone::Bad, headline(it))]);
         let whose = it.nodes.first().filter(|_| it.node_count > 1).map(|node| format!("{node}: "));
         lines.push(label("").and(Tone::Plain, whose.unwrap_or_default() + &it.message));
+        let is_explained = |name: &&String| pool.nodes.iter().any(|it| it.name == **name && it.last_failure.is_some());
+        let explain = it.nodes.iter().find(is_explained).map(|node| format!("`kubectl bootc-rollout explain {node}`"));
+        lines.extend(explain.map(|command| label("Cause").and(Tone::Plain, format!("see {command}"))));
         lines.push(label("Way out").and(Tone::Strong, &it.way_out));
     }
     if !pool.nodes.is_empty() {
@@ -125,9 +138,9 @@ fn table(pool: &Overview, now: Timestamp, wide: bool) -> Vec<Line> {
     }
     let or_dash = |text: &Option<String>| text.clone().unwrap_or("-".into());
     let row = |node: &&Node| {
-        let time = node.since.map(|since| age(now.duration_since(since).try_into().unwrap_or_default()));
+        let time = node.since.map(|since| between(since, now));
         let waits = node.waiting_for.clone().or_else(|| node.fault.as_ref().map(|it| format!("({})", it.reason)));
-        let [zone, version, agent] = [&node.zone, &node.version, &node.agent_version].map(or_dash);
+        let [zone, version, agent] = [&node.zone, &node.image_version, &node.agent_version].map(or_dash);
         (look(node.state).0, [node.name.clone(), phase(node), or_dash(&time), version, zone, agent, or_dash(&waits)])
     };
     let head = (Tone::Faint, ["NODE", "PHASE", "FOR", "VERSION", "ZONE", "AGENT", "WAITING FOR"].map(String::from));
@@ -148,8 +161,8 @@ fn table(pool: &Overview, now: Timestamp, wide: bool) -> Vec<Line> {
 }
 
 /// The two largest units.
-fn age(age: Duration) -> String {
-    match age.as_secs() {
+fn between(from: Timestamp, to: Timestamp) -> String {
+    match Duration::try_from(to.duration_since(from)).unwrap_or_default().as_secs() {
         seconds @ ..3600 => text::span(Duration::from_secs(seconds)),
         seconds @ ..172_800 => text::span(Duration::from_secs(seconds / 60 * 60)),
         seconds => format!("{}d", seconds / 86_400),

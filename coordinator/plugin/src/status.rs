@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use rollout_plan::words::plain;
+use rollout_api::text::plain;
 use rollout_view::View;
 use rollout_view::overview::{Outcome, Overview};
 use tokio::time::{Instant, timeout, timeout_at};

@@ -7,8 +7,9 @@ use jiff::Timestamp;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use rollout_api::expedite::Expedite;
-use rollout_api::report::Layer;
-use rollout_api::{Digest, Pool, Report, Slot, membership, names};
+use rollout_api::{Digest, NodeView, Phase, Pool, Report, membership, names, text};
+use rollout_plan::versions;
+use rollout_plan::words::NAMES_SHOWN;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -18,9 +19,9 @@ use crate::cluster::Cluster;
 #[derive(Serialize)]
 pub struct Change {
     /// What was written, as `KIND/NAME`.
-    changed: Vec<String>,
+    pub changed: Vec<String>,
     pub message: String,
-    /// Of `undo`: how many nodes will reboot.
+    /// Of `undo` and `reboot`: how many nodes will reboot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reboots: Option<usize>,
 }
@@ -67,8 +68,9 @@ pub async fn expedite(cluster: &Cluster, name: &str, until: Option<Timestamp>) -
         return Ok(Change::of("rolloutpool", name, format!("Pool {name} keeps to its windows and step pauses.")));
     };
     ensure!(until > Timestamp::now(), "{until:.0} has passed; give a time in the future");
-    let digest = target(&pool, "expedite")?.clone();
-    let message = format!("{} skips the windows and step pauses of pool {name} until {until:.0}.", digest.short());
+    let digest = Expedite::subject(&pool).map_or_else(|| target(&pool, "expedite").cloned(), Ok)?;
+    let what = pool.digest().map_or("Each reboot".into(), |it| versions::revision(&pool.status, &it.clone().into()));
+    let message = format!("{what} skips the windows and step pauses of pool {name} until {until:.0}.");
     annotate(cluster, &cluster.apis.pools, name, names::EXPEDITE, Some(&Expedite { digest, until }.to_string()))
         .await?;
     Ok(Change::of("rolloutpool", name, message))
@@ -80,7 +82,7 @@ pub async fn approve(cluster: &Cluster, name: &str) -> Result<Change> {
         bail!("pool {name} is in no step that needs approval; see `kubectl bootc-rollout status {name}`");
     };
     annotate(cluster, &cluster.apis.pools, name, names::APPROVE, Some(&value)).await?;
-    let (step, revision) = (step + 1, revision.short());
+    let (step, revision) = (step + 1, versions::revision(&pool.status, revision));
     let message = format!("Step {step} of pool {name} is approved for {revision}. The next opens once it has passed.");
     Ok(Change::of("rolloutpool", name, message))
 }
@@ -92,76 +94,116 @@ pub fn target<'a>(pool: &'a Pool, verb: &str) -> Result<&'a Digest> {
     })
 }
 
+enum Subject {
+    Pool(String),
+    Node(String),
+}
+
+impl Subject {
+    async fn find(cluster: &Cluster, given: &str) -> Result<Self> {
+        let (may_be_pool, may_be_node, name) = match given.split_once('/') {
+            Some(("node" | "nodes", name)) => (false, true, name),
+            Some(("pool" | "rolloutpool" | "rolloutpools", name)) => (true, false, name),
+            _ => (true, true, given),
+        };
+        let is_pool = may_be_pool && cluster.find_pool(name).await?.is_some();
+        let is_node = may_be_node && cluster.find_node(name).await?.is_some();
+        match (is_pool, is_node) {
+            (true, true) => bail!("{name} is both a pool and a Node; write pool/{name} or node/{name}"),
+            (false, false) => bail!("there is no pool or Node {given:?}; see `kubectl bootc-rollout status`"),
+            (true, false) => Ok(Self::Pool(name.into())),
+            (false, true) => Ok(Self::Node(name.into())),
+        }
+    }
+
+    /// Gives the annotation a value that it has not had, or removes it.
+    async fn ask(&self, cluster: &Cluster, key: &str, asks: bool, message: String) -> Result<Change> {
+        let (unique, apis) = (asks.then(|| Timestamp::now().to_string()), &cluster.apis);
+        match self {
+            Self::Pool(name) => {
+                annotate(cluster, &apis.pools, name, key, unique.as_deref()).await?;
+                Ok(Change::of("rolloutpool", name, message))
+            }
+            Self::Node(name) => {
+                annotate(cluster, &apis.nodes, name, key, unique.as_deref()).await?;
+                Ok(Change::of("node", name, message))
+            }
+        }
+    }
+}
+
 pub async fn retry(cluster: &Cluster, given: &str) -> Result<Change> {
-    let (may_be_pool, may_be_node, name) = match given.split_once('/') {
-        Some(("node" | "nodes", name)) => (false, true, name),
-        Some(("pool" | "rolloutpool" | "rolloutpools", name)) => (true, false, name),
-        _ => (true, true, given),
+    let subject = Subject::find(cluster, given).await?;
+    let message = match &subject {
+        Subject::Pool(name) => format!("The nodes of pool {name} try again what has failed."),
+        Subject::Node(name) => format!("Node {name} tries again what has failed."),
     };
-    let is_pool = may_be_pool && cluster.find_pool(name).await?.is_some();
-    let is_node = may_be_node && cluster.find_node(name).await?.is_some();
-    let unique = Timestamp::now().to_string();
-    match (is_pool, is_node) {
-        (true, true) => bail!("{name} is both a pool and a Node; write pool/{name} or node/{name}"),
-        (false, false) => bail!("there is no pool or Node {given:?}; see `kubectl bootc-rollout status`"),
-        (true, false) => {
-            annotate(cluster, &cluster.apis.pools, name, names::RETRY, Some(&unique)).await?;
-            Ok(Change::of("rolloutpool", name, format!("The nodes of pool {name} try again what has failed.")))
-        }
-        (false, true) => {
-            annotate(cluster, &cluster.apis.nodes, name, names::RETRY, Some(&unique)).await?;
-            Ok(Change::of("node", name, format!("Node {name} tries again what has failed.")))
-        }
-    }
+    subject.ask(cluster, names::RETRY, true, message).await
 }
 
-pub async fn release(cluster: &Cluster, name: &str) -> Result<Change> {
-    let node = cluster.find_node(name).await?;
-    // A Node that has replaced the holder under its name is not the one to give up.
-    let is_orphan = |slot: &Slot| {
-        let uid = slot.holder.as_ref().and_then(|holder| holder.uid.as_ref());
-        slot.is_held_by(name) && node.as_ref().is_none_or(|node| uid.is_some_and(|uid| *uid != node.uid))
-    };
-    let orphans = cluster.list(&cluster.apis.leases, |lease| Some(Slot::from_lease(lease)).filter(is_orphan)).await?;
-    for slot in &orphans {
-        let metadata =
-            json!({"resourceVersion": slot.version.max(1).to_string(), "annotations": {names::RELEASE: "true"}});
-        cluster.call(patch(&cluster.apis.leases, &slot.name, json!({"metadata": metadata}))).await?;
-    }
-    if let Some(slot) = orphans.first() {
-        let message = format!("The Node {name} that held {} is gone; the coordinator reclaims the slot.", slot.name);
-        let changed = orphans.iter().map(|slot| format!("lease/{}", slot.name)).collect();
-        return Ok(Change { changed, ..Change::none(message) });
-    }
-    let node = node.with_context(|| format!("there is no Node {name:?}, and no slot is held under that name"))?;
-    annotate(cluster, &cluster.apis.nodes, name, names::EXCLUDED, Some("true")).await?;
-    let cordon = if node.unschedulable { " It stays cordoned unless its agent lifts that." } else { "" };
-    let is_guarded = |it: &Report| it.layers.contains(&Layer::OneTry) && it.phase.is_disruptive();
-    let guard = match node.report.get().is_some_and(is_guarded) && node.unschedulable {
-        true => " Do not uncordon it while its agent is down: its boot guard may yet reboot it.",
-        false => "",
-    };
-    let cordon = format!("{cordon}{guard}");
-    let back = format!("Take it back with `kubectl bootc-rollout include {name}`.");
-    Ok(Change::of("node", name, format!("Node {name} is excluded, and any slot of its is reclaimed.{cordon} {back}")))
-}
-
-pub async fn include(cluster: &Cluster, name: &str) -> Result<Change> {
-    let node = cluster.find_node(name).await?.with_context(|| format!("there is no Node {name:?}"))?;
-    if !node.is_excluded() {
-        return Ok(Change::none(format!("Node {name} was not excluded.")));
+pub async fn reboot(cluster: &Cluster, given: &str, cancel: bool) -> Result<Change> {
+    let subject = Subject::find(cluster, given).await?;
+    if cancel {
+        return take_back(cluster, &subject).await;
     }
     let pools = cluster.list(&cluster.apis.pools, |pool| Some(Pool::from(pool))).await?;
-    annotate(cluster, &cluster.apis.nodes, name, names::EXCLUDED, None).await?;
-    let message = match membership::pool_of(&node, None, pools.iter()) {
-        Some(pool) => format!("Node {name} is a member of pool {} again.", pool.name),
-        None => format!("Node {name} is no longer excluded, but no pool selects it."),
+    let pool_of = |node: &NodeView| membership::pool_of(node, None, pools.iter()).filter(|_| !node.is_excluded());
+    let (pool, nodes) = match &subject {
+        Subject::Pool(name) => {
+            let is_member = |node: &NodeView| pool_of(node).is_some_and(|pool| pool.name == *name);
+            (name, cluster.list(&cluster.apis.nodes, |node| Some(NodeView::from(node)).filter(is_member)).await?)
+        }
+        Subject::Node(name) => {
+            let node = cluster.node(name).await?;
+            (
+                &pool_of(&node).with_context(|| format!("{name} is a member of no pool, so it gets no slot"))?.name,
+                vec![node],
+            )
+        }
     };
-    Ok(Change::of("node", name, message))
+    let named = |test: fn(Option<&Report>) -> bool| {
+        Vec::from_iter(nodes.iter().filter(|node| test(node.report.get())).map(|node| &node.name))
+    };
+    let deaf = named(|report| report.is_none_or(|it| it.level == 0));
+    let failed = named(|report| report.is_some_and(|it| it.level > 0 && it.phase == Phase::RolledBack));
+    let advice = [
+        (&deaf, "No agent that knows this command reports from", "run `bootc-rollout reboot` there"),
+        (
+            &failed,
+            "The pool's image was rolled back on",
+            "such a node reboots only after a retry or with another image",
+        ),
+    ];
+    let advice = advice.iter().filter(|(nodes, ..)| !nodes.is_empty());
+    let advice: String =
+        advice.map(|(nodes, what, way)| format!(" {what} {}; {way}.", text::some_of(nodes, NAMES_SHOWN))).collect();
+    let count = nodes.len() - deaf.len() - failed.len();
+    ensure!(!nodes.is_empty(), "pool {pool} has no members");
+    ensure!(count > 0, "no node would reboot.{advice}");
+    let what = if let [node] = nodes.as_slice() { format!("Node {}", node.name) } else { format!("{count} nodes") };
+    let message = format!(
+        "{what} will drain and reboot under the rules of pool {pool}. To skip its windows, use \
+         `kubectl bootc-rollout expedite {pool}`.{advice}"
+    );
+    Ok(subject.ask(cluster, names::REBOOT, true, message).await?.rebooting(Some(count)))
+}
+
+async fn take_back(cluster: &Cluster, subject: &Subject) -> Result<Change> {
+    let (was_asked, rest) = match subject {
+        Subject::Pool(name) => (cluster.pool(name).await?.reboot.is_some(), "Requests for single nodes stand."),
+        Subject::Node(name) => {
+            let was_asked = cluster.node(name).await?.annotations.contains_key(names::REBOOT);
+            (was_asked, "A request for its whole pool stands; `hold` keeps the node from that.")
+        }
+    };
+    if !was_asked {
+        return Ok(Change::none(format!("There was no such request. {rest}")));
+    }
+    subject.ask(cluster, names::REBOOT, false, format!("The request is taken back. {rest}")).await
 }
 
 /// `None` removes the annotation.
-async fn annotate<K: Clone + Debug + DeserializeOwned>(
+pub async fn annotate<K: Clone + Debug + DeserializeOwned>(
     cluster: &Cluster,
     api: &Api<K>,
     name: &str,

@@ -64,7 +64,9 @@ pub async fn run(cluster: &Cluster, Options { pool: name, to, dry_run, yes }: Op
     };
     let (reboots, generation) =
         (Some(now.len()), (pool.uid.clone(), pool.generation, pool.digest().map(Digest::to_string)));
-    let proposal = format!("Pool {name} would go back to {back}: {cost}.{git}");
+    let version = pool.status.version_of(&back.digest.to_string()).map(|it| format!(" ({it})")).unwrap_or_default();
+    let outcome = format!("{back}{version}: {cost}.{git}");
+    let proposal = format!("Pool {name} would go back to {outcome}");
     if dry_run {
         return Ok(Change::none(proposal).rebooting(reboots));
     }
@@ -83,7 +85,7 @@ pub async fn run(cluster: &Cluster, Options { pool: name, to, dry_run, yes }: Op
             }
         };
         if cluster.call(write).await? {
-            let message = format!("Pool {name} goes back to {back}: {cost}.{git}");
+            let message = format!("Pool {name} goes back to {outcome}");
             return Ok(Change::of("rolloutpool", &name, message).rebooting(reboots));
         }
         pool = cluster.pool(&name).await?;

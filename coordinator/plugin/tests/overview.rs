@@ -1,10 +1,10 @@
 //! What people are shown: the overview, the forecast and the news.
 
 use bootc_rollout_plugin::forecast;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use k8s_openapi::serde_json::{from_value, json};
+use k8s_openapi::serde_json::{Value, from_value, json};
 use rollout_api::crd::RolloutPoolSpec;
 use rollout_api::{Fault, NodeView, Phase, Pool, PoolStatus, Reason, Report, Reported, names};
 use rollout_plan::{Cluster, Write, news, plan};
@@ -30,7 +30,8 @@ fn node(number: usize, digit: &str, fault: Option<Fault>) -> NodeView {
     let revision = format!("sha256:{}", digit.repeat(64)).parse().ok();
     let phase = if fault.is_some() { Phase::Staged } else { Phase::UpToDate };
     let report = Reported::Report(Report { revision, phase, booted: Some(image(digit)), fault, ..blank }.into());
-    NodeView { name: format!("n{number:04}"), ready: true, boot_id: "b".into(), report, ..NodeView::default() }
+    let (name, uid) = (format!("n{number:04}"), number.to_string());
+    NodeView { name, uid, ready: true, boot_id: "b".into(), report, ..NodeView::default() }
 }
 
 fn cluster<'a>(pools: &[&'a Pool], nodes: &'a [NodeView]) -> Cluster<'a> {
@@ -109,4 +110,47 @@ fn a_new_member_that_catches_up_is_no_completed_rollout() {
     let joined = seen(seen(pool(&image("a"), 1), &before[..1]), &before);
     assert_eq!(reasons(&joined, false), [""; 0]);
     assert_eq!(reasons(&joined, true), [news::COMPLETED]);
+}
+
+/// The minutes from the start to the estimated end of 20 nodes in 2 slots. `ends` are those of the nodes that are done.
+fn estimate(rollout: Value, ends: &[i64], change: impl FnOnce(&mut NodeView)) -> Option<i64> {
+    let at = |minutes: i64| NOW + SignedDuration::from_mins(minutes);
+    let spec = from_value(json!({"nodeSelector": {}, "image": {"ref": image("a")}, "rollout": rollout})).unwrap();
+    let mut pool = Pool::new(&ObjectMeta { name: Some("workers".into()), ..<_>::default() }, Ok(&spec), <_>::default());
+    pool.settings.as_mut().unwrap().max_unavailable = self::pool(&image("a"), 2).settings.unwrap().max_unavailable;
+    let with_end = |number: usize| {
+        let (node, verified_at) = (node(number, "a", None), ends.get(number).copied().map(at));
+        let phase = if verified_at.is_some() { Phase::UpToDate } else { Phase::Staged };
+        let report = Report { phase, verified_at, ..node.report.get().cloned().unwrap() };
+        NodeView { report: Reported::Report(report.into()), ..node }
+    };
+    let mut nodes = Vec::from_iter((0..20).map(with_end));
+    change(&mut nodes[19]);
+    let pool = seen(pool, &nodes);
+    let end = overview::of(&cluster(&[&pool], &nodes), at(*ends.last()?))[0].estimated_end?;
+    Some(end.duration_since(NOW).as_mins())
+}
+
+#[test]
+fn the_estimate_goes_by_the_pace_the_steps_and_the_windows() {
+    let (plain, ends) = (|rollout, ends: &[i64]| estimate(rollout, ends, |_| {}), [30, 30, 40, 40]);
+    assert_eq!(plain(json!({}), &ends), Some(120));
+    assert_eq!(plain(json!({}), &[30, 30, 40, 40, 100, 100, 110, 110]), Some(170));
+    assert_eq!(plain(json!({"steps": [{"updatedNodes": 9, "pause": "1h"}]}), &ends), Some(70 + 60 + 60));
+    assert_eq!(plain(json!({"windows": [{"start": "0:00", "end": "1:00"}]}), &ends), Some(24 * 60 + 60));
+    assert_eq!(estimate(json!({}), &ends, |node| node.ready = false), Some(120));
+}
+
+#[test]
+fn there_is_no_estimate_without_a_pace_or_where_a_person_must_act() {
+    let ends = [30, 30, 40, 40];
+    assert_eq!(estimate(json!({}), &ends[..2], |_| {}), None);
+    for rollout in [json!({"paused": true}), json!({"steps": [{"updatedNodes": 9, "approval": true}]})] {
+        assert_eq!(estimate(rollout, &ends, |_| {}), None);
+    }
+    assert_eq!(
+        estimate(json!({}), &ends, |it| drop(it.annotations.insert(names::MANUAL_HOLD.into(), "x".into()))),
+        None
+    );
+    assert_eq!(estimate(json!({}), &ends, |it| *it = node(19, "a", Some(Fault::new(Reason::DrainTimeout, "")))), None);
 }

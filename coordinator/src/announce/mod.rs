@@ -14,6 +14,7 @@ use rollout_plan::news::{self, COMPLETED, News, ROLLED_BACK, STARTED};
 use tokio::sync::mpsc::{self, Sender};
 use tokio::time::Instant;
 use tracing::warn;
+pub use webhook::Format;
 
 pub const WEBHOOK_VARIABLE: &str = "BOOTC_ROLLOUT_WEBHOOK_URL";
 const QUEUE: usize = 256;
@@ -40,12 +41,12 @@ pub struct Announcer {
 }
 
 impl Announcer {
-    pub fn start(client: Client, webhook: Option<String>) -> Self {
+    pub fn start(client: Client, webhook: Option<String>, format: Format) -> Self {
         let (events, queue) = mpsc::channel(QUEUE);
         tokio::spawn(events::publish(client, queue));
         let webhook = webhook.as_deref().and_then(webhook::url).map(|url| {
             let (sender, queue) = mpsc::channel(QUEUE);
-            tokio::spawn(webhook::deliver(url, queue));
+            tokio::spawn(webhook::deliver(url, format, queue));
             sender
         });
         Self { events, webhook, started: HashSet::new(), told: HashMap::new() }
@@ -54,7 +55,8 @@ impl Announcer {
     /// `pool` still has the status that `status` has replaced.
     pub fn status_written(&mut self, pool: &Pool, status: &PoolStatus) {
         self.told.retain(|_, at| at.elapsed() < ROUTINE_SPACING);
-        for news in news::between(&pool.status, status, self.started.contains(&pool.uid)) {
+        let news = news::between(&pool.status, status, self.started.contains(&pool.uid));
+        for news in news::selection(pool, status).into_iter().chain(news) {
             if news.reason == STARTED {
                 self.started.insert(pool.uid.clone());
                 self.told.retain(|(uid, _), _| *uid != pool.uid);

@@ -2,21 +2,24 @@
 
 use std::sync::LazyLock;
 
+use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, ClientBuilder, Response};
 use rollout_view::cause;
 
 /// Making a client reads the system's authorities, which takes long enough to hold up every pool.
-pub fn client(authorities: Option<Vec<Certificate>>, only_those: bool) -> Result<Client, String> {
-    static SHARED: LazyLock<Result<Client, String>> = LazyLock::new(|| builder().build().map_err(cause));
+pub fn client(authorities: Option<Vec<Certificate>>, only_those: bool, redirects: bool) -> Result<Client, String> {
+    static SHARED: LazyLock<[Result<Client, String>; 2]> =
+        LazyLock::new(|| [false, true].map(|redirects| builder(redirects).build().map_err(cause)));
     match authorities {
-        None => SHARED.clone(),
-        Some(own) if only_those => builder().tls_certs_only(own).build().map_err(cause),
-        Some(own) => builder().tls_certs_merge(own).build().map_err(cause),
+        None => SHARED[usize::from(redirects)].clone(),
+        Some(own) if only_those => builder(redirects).tls_certs_only(own).build().map_err(cause),
+        Some(own) => builder(redirects).tls_certs_merge(own).build().map_err(cause),
     }
 }
 
-fn builder() -> ClientBuilder {
-    Client::builder().user_agent(concat!("bootc-rollout/", env!("CARGO_PKG_VERSION")))
+fn builder(redirects: bool) -> ClientBuilder {
+    let policy = if redirects { Policy::default() } else { Policy::none() };
+    Client::builder().redirect(policy).user_agent(concat!("bootc-rollout/", env!("CARGO_PKG_VERSION")))
 }
 
 pub async fn body(mut response: Response, most_mib: usize) -> Result<Vec<u8>, String> {

@@ -14,6 +14,7 @@ use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use kube::Client;
+pub use registry::Registries;
 use rollout_plan::lookups::{Answers, Ask, Question};
 use rollout_view::cause;
 
@@ -25,16 +26,16 @@ type Key = (String, Discriminant<Question>);
 
 pub struct Lookups {
     client: Client,
-    insecure_registries: Arc<[String]>,
+    registries: Arc<Registries>,
     answers: HashMap<String, Answers>,
     under_way: HashSet<Key>,
     running: FuturesUnordered<BoxFuture<'static, (Key, Entry)>>,
 }
 
 impl Lookups {
-    pub fn new(client: Client, insecure_registries: Vec<String>) -> Self {
+    pub fn new(client: Client, registries: Registries) -> Self {
         let (answers, under_way, running) = Default::default();
-        Self { client, insecure_registries: insecure_registries.into(), answers, under_way, running }
+        Self { client, registries: registries.into(), answers, under_way, running }
     }
 
     /// By the UID of the pool.
@@ -61,7 +62,7 @@ impl Lookups {
         let key = (ask.pool_uid.clone(), discriminant(&ask.question));
         if self.under_way.insert(key.clone()) {
             // A task, so that it goes on while the loop is busy with writes.
-            let task = tokio::spawn(answer(self.client.clone(), self.insecure_registries.clone(), ask));
+            let task = tokio::spawn(answer(self.client.clone(), self.registries.clone(), ask));
             self.running.push(Box::pin(async { (key, task.await.unwrap_or_else(|_| Box::new(|_| {}))) }));
         }
     }
@@ -74,11 +75,14 @@ impl Lookups {
     }
 }
 
-async fn answer(client: Client, insecure_registries: Arc<[String]>, Ask { stamp, question, .. }: Ask) -> Entry {
+async fn answer(client: Client, registries: Arc<Registries>, Ask { stamp, question, .. }: Ask) -> Entry {
     match question {
         Question::Tag(image) => {
-            let digest = registry::resolve(&client, &image, &insecure_registries).await;
-            Box::new(move |answers| answers.tag = Some((stamp, digest)))
+            let digest = registry::resolve(&client, &image, &registries).await;
+            Box::new(move |answers| {
+                answers.tag_pause = registry::pause(answers.tag_pause, &digest);
+                answers.tag = Some((stamp, digest.map_err(|failure| failure.why)));
+            })
         }
         Question::Gates(gates) => {
             let closed = gates::closed(&client, &gates).await;

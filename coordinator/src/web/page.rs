@@ -1,10 +1,11 @@
-//! The cluster view: three static files, and the JSON that they show.
+//! The cluster view: static files, and the JSON that they show.
 
 use axum::Router;
 use axum::extract::State;
 use axum::http::{HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use serde_json::json;
 
 use super::snapshot::{Snapshots, Unavailable};
 
@@ -18,11 +19,19 @@ pub fn routes() -> Router<Snapshots> {
         .route("/", file("text/html; charset=utf-8", include_str!("page/index.html")))
         .route("/page.css", file("text/css; charset=utf-8", include_str!("page/page.css")))
         .route("/page.js", file("text/javascript; charset=utf-8", include_str!("page/page.js")))
+        .route("/timeline.js", file("text/javascript; charset=utf-8", include_str!("page/timeline.js")))
+        .route("/parts.js", file("text/javascript; charset=utf-8", include_str!("page/parts.js")))
         .route("/api/pools", get(pools))
+        .route("/api/timeline", get(timeline))
 }
 
 async fn pools(State(snapshots): State<Snapshots>) -> Result<impl IntoResponse, Unavailable> {
     Ok(([(header::CONTENT_TYPE, "application/json")], snapshots.get().await?.json().await))
+}
+
+async fn timeline(State(snapshots): State<Snapshots>) -> Result<impl IntoResponse, Unavailable> {
+    let turns = json!({"turns": Vec::from_iter(snapshots.get().await?.timings.turns())});
+    Ok(([(header::CONTENT_TYPE, "application/json")], turns.to_string()))
 }
 
 /// For every answer.

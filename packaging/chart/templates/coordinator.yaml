@@ -47,6 +47,15 @@ spec:
             {{- range .Values.insecureRegistries }}
             - {{ printf "--insecure-registry=%s" . | quote }}
             {{- end }}
+            {{- range $source, $mirror := .Values.registryMirrors }}
+            - {{ printf "--registry-mirror=%s=%s" $source $mirror | quote }}
+            {{- end }}
+            {{- if .Values.showLogs }}
+            - --show-logs
+            {{- end }}
+            {{- if ne (.Values.webhookFormat | default "json") "json" }}
+            - --webhook-format={{ .Values.webhookFormat }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -1,6 +1,6 @@
 //! A small HTTP server in the lab's network, whose answers the test makes up.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Weak};
 use std::thread;
@@ -16,6 +16,7 @@ pub struct Request {
     /// With the query.
     pub path: String,
     pub authorization: String,
+    pub body: String,
 }
 
 pub struct Response {
@@ -66,13 +67,16 @@ impl Stub {
 
 fn serve(mut stream: &TcpStream, answer: impl Fn(Request) -> Response) -> io::Result<()> {
     stream.set_read_timeout(Some(READ_DEADLINE))?;
-    let lines = BufReader::new(stream).lines().map_while(Result::ok);
-    let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+    let mut reader = BufReader::new(stream);
+    let head: Vec<String> = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let first = head.first().ok_or(io::ErrorKind::UnexpectedEof)?;
-    let mut headers = head.iter().filter_map(|line| line.split_once(": "));
-    let authorization = headers.find(|(name, _)| name.eq_ignore_ascii_case("authorization")).unwrap_or_default().1;
-    let request =
-        Request { path: first.split(' ').nth(1).unwrap_or_default().into(), authorization: authorization.into() };
+    let header = |wanted: &str| {
+        let mut headers = head.iter().filter_map(|line| line.split_once(": "));
+        headers.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).unwrap_or_default().1
+    };
+    let body = io::read_to_string(reader.take(header("content-length").parse().unwrap_or(0)))?;
+    let path = first.split(' ').nth(1).unwrap_or_default().into();
+    let request = Request { path, authorization: header("authorization").into(), body };
     let Response { code, header, body } = answer(request);
     let (length, body) = (body.len(), if first.starts_with("HEAD") { "" } else { &body });
     write!(stream, "HTTP/1.1 {code} Stub\r\n{header}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{body}")

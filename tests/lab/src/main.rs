@@ -65,7 +65,7 @@ enum Cli {
     Coordinator { action: Service },
     /// Print the end of every log
     Logs,
-    /// Run a benchmark with release builds, in a lab of its own: scale, handover, drain, halt or footprint
+    /// Run a benchmark with release builds, in a lab of its own: scale, evictions, handover, drain, halt or footprint
     #[command(disable_help_flag = true)]
     Bench {
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "NAME")]

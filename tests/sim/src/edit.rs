@@ -49,6 +49,8 @@ pub enum Edit {
     SetPullSecret(bool),
     SetGateFiring(bool),
     RequestReboot(usize),
+    /// With the value of the annotation.
+    AskPoolReboot(&'static str, Option<&'static str>),
     SetZone(usize, &'static str),
     SetControlPlane(usize, bool),
     SetMaxUnavailable(&'static str, IntOrString),
@@ -130,6 +132,7 @@ impl World {
                 self.machines[host].request |= self.machines[host].power == Power::On;
                 self.rouse_agent(host);
             }
+            Edit::AskPoolReboot(name, value) => self.annotate_pool(name, names::REBOOT, value),
             Edit::SetZone(host, zone) => self.relabel(host, ZONE, Some(zone)),
             Edit::SetControlPlane(host, is_one) => self.relabel(host, CONTROL_PLANE, is_one.then_some("")),
             Edit::SetMaxUnavailable(name, most) => self.change_spec(name, |spec| spec.rollout.max_unavailable = most),

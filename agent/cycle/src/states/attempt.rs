@@ -6,10 +6,10 @@ use std::time::Duration;
 use rollout_api::{Fault, Reason, Slot, Target, text};
 
 use crate::Action;
+use crate::backoff::Backoff;
 use crate::context::{Cx, Flow, wait};
 use crate::host::{Backend, Gap, Images};
-use crate::memory::Backoff;
-use crate::record::{Progress, Record};
+use crate::record::{Progress, Record, StagingState};
 use crate::state::{Attempt, Cycle, Found};
 use crate::steps::hooks::{self, Point, Stall};
 use crate::steps::{cordon, drain, obstacles, reboot, slots, stage};
@@ -20,6 +20,7 @@ const REFUSAL_WAIT: Duration = Duration::from_secs(30);
 /// Each new try costs the node's pods an eviction, so tries soon become rare.
 const FIRST_REDRAIN: Duration = Duration::from_secs(300);
 const LAST_REDRAIN: Duration = Duration::from_secs(4 * 3600);
+const LATE_DOWNLOAD: &str = "its download took longer than health.rebootTimeout";
 
 /// Goes on once the node is drained, all is read afresh, and the slot is committed. No wait outlasts `timeout`.
 pub fn commit<'a>(cx: &Cx<'a>, attempt: &Attempt, timeout: Duration) -> Flow<&'a Images> {
@@ -72,7 +73,19 @@ pub fn commit<'a>(cx: &Cx<'a>, attempt: &Attempt, timeout: Duration) -> Flow<&'a
     }
     run_hooks(Point::BeforeReboot, &hooks.before_reboot)?;
     if let (Some(_), Some(target)) = (&cx.host.download, &job.target) {
-        return wait(Wait::Download(target.clone()), None);
+        // bootc can stage an image and never exit.
+        let ends = attempt.since + timeout;
+        if cx.now < ends {
+            return wait(Wait::Download(target.clone()), Some(ends));
+        }
+        // What cannot be taken back is better tried in this slot than by some later reboot.
+        if !revocable && cx.images.is_some() {
+            cx.ask_bootc()?;
+            if cx.is_staged(&target.digest) {
+                return cx.save(|record| record.staging.iter_mut().for_each(|it| it.state = StagingState::Complete));
+            }
+        }
+        return fail_staging(cx, stage::Failure::new(&target.digest, LATE_DOWNLOAD));
     }
     let Some(images) = cx.images else {
         let why = cx.bootc_error().map_or(Wait::BootcStatus, |error| Wait::Bootc(error.into()));
@@ -115,7 +128,7 @@ fn note_blockers(cx: &Cx, attempt: &Attempt) -> Flow {
 fn reconsider(cx: &Cx, Attempt { job, operation, blocking_pods, from_rollback, .. }: &Attempt, slot: &Slot) -> Flow {
     // Slow downloads can halt a pool, and the halt ends with them. Without a backoff, the drains would go on for ever.
     if slot.is_withdrawn() && slot.degraded.is_some() && cx.host.download.is_some() {
-        return give_up(cx, Fault::new(Reason::StagingFailed, "its download took longer than health.rebootTimeout"));
+        return give_up(cx, Fault::new(Reason::StagingFailed, LATE_DOWNLOAD));
     }
     let goal = cx.work().filter(|goal| *goal.revision == job.revision && slots::may_use(*goal, slot));
     let Some(goal) = goal else { return abort(cx) };

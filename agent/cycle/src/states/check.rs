@@ -129,7 +129,7 @@ fn return_to_service(cx: &Cx, check @ Check { job, .. }: &Check) -> Decision {
     cx.save(|record| {
         record.failed.retain(|digest, _| Some(digest) != job.digest());
         record.untried.retain(|digest| Some(digest) != job.digest());
-        record.verified_at = Some(cx.host.time_of_day);
+        (record.verified_at, record.last_failure) = (Some(cx.host.time_of_day), None);
         record.probation = probation::begin(cx, check).or(record.probation.take());
         (record.cycle, record.failed_job, record.verified) = (Cycle::Idle, None, Some(job.revision.clone()));
     })

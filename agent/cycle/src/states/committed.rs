@@ -54,7 +54,7 @@ pub fn needs_reboot(cx: &Cx, attempt: &Attempt) -> bool {
 
 /// Whoever asks for a reboot expects the kernel to restart.
 fn needs_new_kernel(cx: &Cx, attempt: &Attempt) -> bool {
-    cx.host.reboot_requested || attempt.operation.as_ref().is_some_and(|operation| operation.reboot)
+    cx.owes_reboot() || attempt.operation.as_ref().is_some_and(|operation| operation.reboot)
 }
 
 fn progress(record: &Record, attempt: &Attempt) -> Option<Progress> {

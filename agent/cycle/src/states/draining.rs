@@ -18,6 +18,7 @@ pub fn run(cx: &Cx, attempt: &Attempt) -> Decision {
     (before.booted, before.found) = (Some(images.booted.clone()), attempt.found.clone());
     cx.save(|record| {
         record.cycle = Cycle::Committed(Attempt { since: cx.now, ..attempt.clone() }, before);
+        record.by_hand.target.take_if(|_| attempt.job.target.is_some());
         record.armed |= attempt.job.target.is_some();
         // The new image may bring hooks of its own.
         record.owes_after_uncordon = true;

@@ -62,6 +62,7 @@ fn note_fallback(cx: &Cx, check: &mut Check, images: &Images) {
         check.running = Running::Other(if check.is_first { TargetRun::OneTryLeft } else { TargetRun::Never });
         check.failed_boot = Some(match (state, &images.failed_boot) {
             (Some(Try::Armed), _) => "GRUB could not write grubenv, so set boot_guard = false in agent.toml".into(),
+            (_, Some(_)) if !cx.host.policy.report_logs => "see `journalctl --boot=-1` there".into(),
             (_, Some(lines)) => format!("its journal has: {lines}"),
             (_, None) => {
                 "no journal has an error of it, as after a kernel panic, a very early failure or a power cut".into()

@@ -26,7 +26,7 @@ pub fn run(cx: &Cx) -> Decision {
         return cx.save(|record| (record.staging_setback, record.cycle_setback) = (None, None));
     }
     let failed = cx.goal().is_some_and(|goal| cx.record.failure(goal.revision).is_some());
-    if cx.pool.is_some() && (failed || cx.record.lost.is_some()) {
+    if cx.pool.is_some() && (failed || cx.record.lost.is_some() || cx.left_by_hand().is_some()) {
         return wait(cx.missing_retry(), None);
     }
     Break(Action::Wait { why: None, until: None })

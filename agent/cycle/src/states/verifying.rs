@@ -1,13 +1,17 @@
 //! The node has rebooted, and there is no verdict yet.
 
+use std::ops::ControlFlow::Break;
+
+use rollout_api::report::LastFailure;
 use rollout_api::{Fault, Reason, text};
 
 use super::check::{self, MOST_RESTARTS, Unwell};
 use super::control;
 use crate::context::{Cx, Decision, Goal, no_later_than, wait};
-use crate::queue;
+use crate::host::Clues;
 use crate::record::FailedJob;
 use crate::state::{Check, Cycle, Running, Service, TargetRun};
+use crate::{Action, Wait, queue};
 
 pub fn run(cx: &Cx, check: &Check) -> Decision {
     check::keep_up(cx, check)?;
@@ -17,6 +21,9 @@ pub fn run(cx: &Cx, check: &Check) -> Decision {
     let Unwell { why, counts, look_again } = check::pass(cx, check)?;
     let deadline = check::deadline(cx, check);
     if counts && cx.now >= deadline {
+        let Some(Clues { units, .. }) = &cx.memory.fresh.clues else {
+            return Break(Action::Diagnose(suspects(check, &why)));
+        };
         cx.ask_cluster()?;
         let reason = if cx.bootc_error().is_some() { Reason::BootcUnavailable } else { Reason::HealthCheckFailed };
         let how = match (check.restarts, check.service) {
@@ -25,11 +32,21 @@ pub fn run(cx: &Cx, check: &Check) -> Decision {
             _ => format!("waited {} for {why}", text::span(check.job.health.timeout)),
         };
         let check = Check { lack: why.lack().filter(|_| check.restarts < MOST_RESTARTS), ..check.clone() };
-        return fail(cx, &check, Fault::new(reason, format!("on {}, {how}", check.job.revision.short())));
+        let units =
+            if units.is_empty() { String::new() } else { format!("; failed units: {}", text::some_of(units, 5)) };
+        return fail(cx, &check, Fault::new(reason, format!("on {}, {how}{units}", check.job.revision.short())));
     }
     check::keep_cordon(cx, check)?;
     queue::give_up_claim(cx)?;
     no_later_than(look_again, wait(why, Some(deadline).filter(|deadline| cx.now < *deadline)))
+}
+
+/// The units whose journal may explain the wait, even if they run.
+fn suspects(check: &Check, why: &Wait) -> Vec<String> {
+    match why {
+        Wait::Unit(unit, _) => vec![unit.clone()],
+        _ => Vec::from_iter(check.before.kubelet.clone()),
+    }
 }
 
 fn missed_target(cx: &Cx, check: &Check, run: TargetRun) -> Decision {
@@ -65,7 +82,12 @@ fn missed_target(cx: &Cx, check: &Check, run: TargetRun) -> Decision {
 }
 
 fn fail(cx: &Cx, check: &Check, fault: Fault) -> Decision {
+    let Clues { units, log } = cx.memory.fresh.clues.clone().unwrap_or_default();
+    let (revision, at) = (check.job.revision.clone(), cx.host.time_of_day);
+    let image_version = revision.digest.as_ref().and_then(|digest| cx.version_of(digest)).cloned();
     cx.save(|record| {
+        record.last_failure =
+            Some(LastFailure { revision, image_version, at, fault: fault.clone(), units, log }.into());
         match check.job.digest() {
             Some(digest) => drop(record.failed.insert(digest.clone(), fault.clone())),
             None => record.failed_job = Some(FailedJob { revision: check.job.revision.clone(), fault: fault.clone() }),

@@ -6,6 +6,7 @@ pub mod guard;
 pub mod health;
 pub mod hooks;
 pub mod obstacles;
+pub mod people;
 pub mod probation;
 pub mod reboot;
 pub mod slots;

@@ -6,9 +6,9 @@ use std::time::Duration;
 use rollout_api::{Digest, Fault, Reason, Target};
 
 use super::slots;
+use crate::backoff::Backoff;
 use crate::context::{Cx, Flow, Goal, wait};
 use crate::host::{Deployment, Download, Images};
-use crate::memory::Backoff;
 use crate::record::{Record, Staging, StagingState};
 use crate::wait::Wait;
 use crate::{Action, Uptime};
@@ -100,6 +100,9 @@ pub fn ensure(cx: &Cx, goal: Goal) -> Flow {
         }
         Some(setback) if cx.now < setback.until => return wait(Wait::StagingRetry, Some(setback.until)),
         _ => {}
+    }
+    if let Some(other) = cx.memory.displaced_by.clone().filter(|_| cx.record.staging.is_some()) {
+        return cx.save(|record| (record.staging, record.by_hand.staged) = (None, Some(other)));
     }
     if is_half_staged(cx, digest) {
         return wait(Wait::HalfStagedImage, None);

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use rollout_api::report::VERSION_LIMIT;
 use rollout_api::status::{FailedNode, Outcome, Rollout};
+use rollout_api::text::plain;
 use rollout_api::{Digest, Report, Revision};
 
 use super::{Ledger, Stage};
@@ -35,16 +37,25 @@ impl Ledger {
 
         // Stored times have whole seconds.
         let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
-        let (digest, operation) = (revision.digest.as_ref().map(Digest::to_string), revision.operation.clone());
-        if self.history.first().is_none_or(|it| (&it.digest, &it.operation) != (&digest, &operation)) {
+        if self.history.first().is_none_or(|it| !it.is_of(revision)) {
+            let (digest, operation) = (revision.digest.as_ref().map(Digest::to_string), revision.operation.clone());
+            let image_version =
+                self.history.iter().filter(|it| it.digest == digest).find_map(|it| it.image_version.clone());
             if let Some(last) = self.history.first_mut().filter(|it| it.outcome == Outcome::InProgress) {
                 (last.outcome, last.ended_at) = (Outcome::Superseded, Some(now.clone()));
             }
             let (started_at, outcome) = (now.clone(), Outcome::InProgress);
-            self.history
-                .insert(0, Rollout { digest, operation, started_at, ended_at: None, outcome, failed: Vec::new() });
+            let (ended_at, failed) = (None, Vec::new());
+            self.history.insert(0, Rollout { digest, image_version, operation, started_at, ended_at, outcome, failed });
             self.history.truncate(KEPT);
             self.gates.clear();
+        }
+        if self.history[0].image_version.is_none() {
+            let reports = roster.members.iter().filter_map(|member| roster.report(member.node));
+            let mut current =
+                reports.filter(|it| it.target_version.is_some() && it.revision.as_ref() == Some(revision));
+            self.history[0].image_version =
+                current.find_map(|it| Some(plain(it.target_version.as_ref()?, VERSION_LIMIT)));
         }
         let outcome = match self.history[0].outcome {
             _ if self.is_halted(revision.digest.as_ref()) => Outcome::Halted,

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::failures::{Failure, Stage};
 use crate::health::Findings;
+use crate::pin::Pin;
 use crate::roster::Roster;
 
 /// Readers ignore unknown fields, and a new field has a default.
@@ -27,6 +28,7 @@ pub struct Ledger {
     pub history: Vec<Rollout>,
     pub good: Vec<Digest>,
     pub suspects: Vec<Suspect>,
+    pub pin: Option<Pin>,
     /// The gates with `failAfter`, by name, as they have been in the newest revision.
     gates: BTreeMap<String, gates::State>,
 }
@@ -90,6 +92,7 @@ impl Ledger {
         self.suspects.retain(|it| !is_retry || Some(&it.digest) != pool.digest());
         self.retry = pool.retry.clone().or(self.retry.take());
         self.pool_uid.clone_from(&pool.uid);
+        self.pin = Pin::of(pool);
         self.gates.retain(|name, _| !is_retry && settings.rules.fail_after.contains_key(name));
         let failed_gate = self.follow_gates(roster, pool, now);
         self.follow_failures(roster, pool, findings, failed_gate, now);

@@ -3,7 +3,6 @@
 use rollout_api::Report;
 
 use super::{Facts, Offer};
-use crate::health::NodeState;
 
 pub fn narrow<'a>(Facts { roster, settings, .. }: Facts<'_, 'a>, offer: &mut Offer<'a>) {
     let Some(key) = &settings.rules.topology_key else { return };
@@ -19,7 +18,7 @@ pub fn narrow<'a>(Facts { roster, settings, .. }: Facts<'_, 'a>, offer: &mut Off
     // A node that cannot go now must not keep the other zones waiting.
     let next = offer.due.iter().filter(|(node, _)| !node.is_control_plane()).map(|&(node, state)| {
         let is_blocked = node.is_kept_back() || roster.report(node).is_some_and(Report::is_blocked);
-        let is_stuck = is_blocked || !node.ready || matches!(state, NodeState::Degraded | NodeState::NotReporting);
+        let is_stuck = is_blocked || !node.ready || !state.is_behind() || node.report.get().is_none();
         let zone = node.zone(key);
         (is_stuck, is_blocked, is_stuck && !roster.is_staged(node), Some(zone) != on_offer, zone)
     });

@@ -7,14 +7,15 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use rollout_api::crd::FailurePolicy;
 use rollout_api::report::MESSAGE_LIMIT;
+use rollout_api::text::plain;
 use rollout_api::window::State;
-use rollout_api::{Digest, NodeView, Pool, PoolStatus, Report, Reported, Settings, membership};
+use rollout_api::{Digest, NodeView, Phase, Pool, PoolStatus, Report, Reported, Settings, membership};
 use rollout_cycle::host::Gap;
 use rollout_cycle::protection;
 use rollout_plan::health::NodeState;
 use rollout_plan::lookups::{self, Answers};
-use rollout_plan::words::plain;
-use rollout_plan::{Assessment, Cluster, Plan, assess};
+use rollout_plan::pin::Recalled;
+use rollout_plan::{Assessment, Cluster, Plan, assess, news};
 use rollout_view::overview::fault;
 use serde::Serialize;
 
@@ -29,6 +30,8 @@ pub struct Forecast {
     pub unchanged: Vec<String>,
     /// Members that would take a slot, if nothing blocked them.
     pub changing: Vec<String>,
+    /// Some of those may turn out to need none: the tag is not resolved yet, or they do not report yet.
+    pub is_upper_bound: bool,
     /// The first rounds, in the order in which the nodes go if all are staged.
     pub groups: Vec<Group>,
     /// What the pool as a whole would wait for.
@@ -92,9 +95,9 @@ pub fn of(stored: &Cluster, applied: &[Pool], proposed: &Pool, now: Timestamp) -
         let was_in_a_pool = membership::pool_of(node, None, stored.pools.iter().copied()).is_some();
         let problem = findings.problems.iter().find(|problem| problem.node == name);
         let mut block = |reason: &str, why: &str| forecast.blockers.push(Blocker::new(name, reason, why));
-        if state == NodeState::NotReporting && was_in_a_pool {
+        if (state == NodeState::NotReporting || node.report == Reported::Nothing) && was_in_a_pool {
             block("AgentNotReporting", "no agent reports from it; run `bootc-rollout doctor` on the host");
-        } else if state == NodeState::UpToDate || has_it(pool, node) {
+        } else if state == NodeState::UpToDate || (has_it(pool, node) && !owes_reboot(pool, node)) {
             forecast.unchanged.push(name.clone());
         } else if problem.is_some_and(|problem| problem.has_failed) {
             block("ImageFailed", &format!("this image failed on it; see `kubectl bootc-rollout retry node/{name}`"));
@@ -103,7 +106,7 @@ pub fn of(stored: &Cluster, applied: &[Pool], proposed: &Pool, now: Timestamp) -
         } else if let Some(taint) = node.removal() {
             block("BeingRemoved", &format!("it has the taint {taint}"));
         } else if !node.ready && (member.slot.is_none() || problem.is_some()) {
-            block("NodeNotReady", &format!("repair it, or give it up with `kubectl bootc-rollout release {name}`"));
+            block("NodeNotReady", &format!("repair it, or give it up with `kubectl bootc-rollout exclude {name}`"));
         } else {
             // A new image answers the faults that a slot is held for.
             let lasting = problem.filter(|problem| problem.slot.is_none() || problem.counts);
@@ -115,11 +118,15 @@ pub fn of(stored: &Cluster, applied: &[Pool], proposed: &Pool, now: Timestamp) -
         }
     }
     forecast.members = roster.members.len();
+    let is_unresolved = settings.image.is_some() && settings.target.is_none();
+    forecast.is_upper_bound = !forecast.changing.is_empty() && (is_unresolved || unheard > 0);
     if unheard > 0 {
         forecast.notes.push(format!(
             "{unheard} of the nodes are in no pool yet and so do not report; each is taken to have an agent and another image"
         ));
     }
+    let selected = cluster.nodes.iter().filter(|node| pool.selects(&node.labels)).count();
+    forecast.notes.extend(news::odd_selector(pool, selected).map(|news| news.message));
     for (other, nodes) in &roster.overlaps {
         forecast.notes.push(format!("Pool {other} also selects {} of the nodes; each stays in one pool", nodes.len()));
     }
@@ -147,11 +154,21 @@ fn gap(report: &Report, settings: &Settings) -> Option<String> {
 fn with_revision(pool: &Pool, settings: &Settings, now: Timestamp, notes: &mut Vec<String>) -> Pool {
     let mut status = pool.status.clone();
     if let Some(image) = settings.image.as_ref().filter(|_| settings.target.is_none()) {
-        notes.push(format!("{} is not resolved yet, and is taken to be new to every node", image.text));
+        notes.push(format!(
+            "{} is not resolved yet; a node that already runs what it points to will not reboot",
+            image.text
+        ));
         let unknown = format!("sha256:{}", "0".repeat(64));
         status = PoolStatus { resolved_ref: Some(image.text.clone()), target_digest: Some(unknown), ..status };
     }
-    lookups::complete(&pool.clone().with_status(status), &Answers::default(), now, &mut Plan::default()).into_owned()
+    lookups::complete(
+        &pool.clone().with_status(status),
+        Recalled::Nothing,
+        &Answers::default(),
+        now,
+        &mut Plan::default(),
+    )
+    .into_owned()
 }
 
 /// Whether the node already runs what the pool asks, whatever revision its report is about.
@@ -161,6 +178,10 @@ fn has_it(pool: &Pool, node: &NodeView) -> bool {
     let done = report.and_then(|report| report.verified.as_ref()?.operation.as_ref());
     pool.digest().is_none_or(|target| booted.as_ref() == Some(target))
         && pool.operation_for(node).is_none_or(|operation| done == Some(&operation.id))
+}
+
+fn owes_reboot(pool: &Pool, node: &NodeView) -> bool {
+    node.report.get().is_some_and(|it| it.phase == Phase::Staged && it.revision.as_ref() == pool.revision())
 }
 
 /// The rules that go by time or by the world outside the pool. The rehearsal takes them as met.

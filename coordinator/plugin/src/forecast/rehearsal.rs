@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rollout_api::report::WaitReason;
-use rollout_api::{NodeView, Phase, Pool, Report, Reported, Slot, names};
+use rollout_api::text::plain;
+use rollout_api::{NodeView, Phase, Pool, Report, Reported, Retry, Slot, names};
 use rollout_plan::roster::Roster;
-use rollout_plan::words::{Words, plain};
+use rollout_plan::words::Words;
 use rollout_plan::{Cluster, Plan, Write, assess, plan};
 
 use super::{Forecast, Group};
@@ -139,6 +140,7 @@ impl Stage {
 fn in_phase(pool: &Pool, node: &NodeView, phase: Phase) -> NodeView {
     let mut report = Report::new(&pool.name, pool.revision().cloned(), phase, &node.boot_id);
     report.wait_reason = (phase == Phase::Staged).then_some(WaitReason::FreeSlot);
+    report.reboots = Retry::of_reboots(pool, node);
     // One that holds a slot now goes before all others.
     let own = node.report.get();
     let is_holder = own.is_some_and(|report| report.slot.is_some());

@@ -1,4 +1,7 @@
-// The cluster view. Much of what it shows was written by nodes, so strings only ever become text nodes.
+// The cluster view.
+
+import { fill, make, prose, span, when } from "./parts.js";
+import { history, timeline } from "./timeline.js";
 
 const POLL_MS = 2000;
 const DEADLINE_MS = 20000;
@@ -26,55 +29,22 @@ const LOOKS = {
 const OUTCOME_TONES = { Done: "good", UnderWay: "busy", Stuck: "bad" };
 const SLOT_TONES = { Free: "idle", Held: "busy", Committed: "busy", Withdrawn: "warn", Degraded: "bad" };
 
-/** @typedef {Node | string | null | false} Child */
-
 /** @type {View} */
 let view = { time: "", warning: null, pools: [] };
+/** @type {Turn[]} */
+let turns = [];
 /** How far the coordinator's clock is ahead of the browser's. */
 let skew = 0;
 /** @type {string | undefined} */
 let selected;
 /** @type {Map<string, HTMLElement>} */
 const cards = new Map();
-/** @type {WeakMap<Element, string>} */
-const drawnFrom = new WeakMap();
 
 const byId = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
 const filter = /** @type {HTMLInputElement} */ (byId("filter"));
 const look = (/** @type {string} */ state) => LOOKS[state] ?? LOOKS.Unknown;
 const shorten = (/** @type {string} */ image) => image.replace(/(sha256:[0-9a-f]{12})[0-9a-f]{52}$/, "$1");
 const squares = () => [.../** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll("[data-node]"))];
-
-/**
- * @param {string} tag
- * @param {string} classes
- * @param {...Child} children
- */
-function make(tag, classes, ...children) {
-  const element = document.createElement(tag);
-  element.className = classes;
-  element.append(...children.filter((child) => child !== null && child !== false));
-  return element;
-}
-
-/**
- * Redraws only what has changed, so that a command stays selected while a person copies it.
- * @param {Element} part
- * @param {unknown} data
- * @param {() => Node[]} draw
- */
-function fill(part, data, draw) {
-  const key = JSON.stringify(data);
-  if (drawnFrom.get(part) !== key) {
-    drawnFrom.set(part, key);
-    part.replaceChildren(...draw());
-  }
-}
-
-/** Sets what is between backticks as a command. @param {string} text */
-function prose(text) {
-  return text.split("`").map((part, index) => (index % 2 ? make("code", "", part) : part));
-}
 
 /** @param {string[]} names @param {number} count */
 function someOf(names, count) {
@@ -84,11 +54,7 @@ function someOf(names, count) {
 
 /** @param {string} since */
 function age(since) {
-  const seconds = Math.max(0, Math.floor((Date.now() + skew - Date.parse(since)) / 1000));
-  const [minutes, hours] = [Math.floor(seconds / 60), Math.floor(seconds / 3600)];
-  if (hours >= 48) return `${Math.floor(hours / 24)}d`;
-  if (hours > 0) return `${hours}h ${minutes % 60}m`;
-  return minutes > 0 ? `${minutes}m ${seconds % 60}s` : `${seconds}s`;
+  return span(Date.now() + skew - Date.parse(since));
 }
 
 /** @param {Member} node */
@@ -110,12 +76,14 @@ function sign(state) {
 function heading(pool) {
   const resolved = pool.targetDigest && !pool.image?.endsWith(pool.targetDigest) ? pool.targetDigest : null;
   const facts = Object.entries({
+    Version: pool.imageVersion,
     Image: pool.image,
     Digest: resolved,
     Available: pool.availableDigest,
     Operation: pool.operation,
-    "Expedited until": pool.expeditedUntil,
-    Excluded: someOf(pool.excluded, pool.excluded.length),
+    Started: pool.startedAt && when(pool.startedAt),
+    "Ends about": pool.estimatedEnd && when(pool.estimatedEnd),
+    "Expedited until": pool.expeditedUntil && when(pool.expeditedUntil),
   }).flatMap(([name, value]) => (value ? [make("li", "", `${name} `, make("code", "", shorten(value)))] : []));
   const title = make(
     "div",
@@ -125,7 +93,11 @@ function heading(pool) {
     pool.paused && pool.state !== "Paused" && make("span", "badge warn", "Paused"),
     make("span", "total", make("strong", "", String(pool.updated)), ` of ${pool.nodes.length} updated`),
   );
-  return [title, make("ul", "facts", ...facts)];
+  const leftOut = pool.leftOut.slice(0, NAMES_SHOWN).map(({ name, kind, why, imageVersion }) =>
+    make("li", "", `${kind} `, make("code", "", name), imageVersion && `, which runs ${imageVersion}`, why && `: ${why}`),
+  );
+  const more = pool.leftOut.length - leftOut.length;
+  return [title, make("ul", "facts", ...facts), make("ul", "facts", ...leftOut, more > 0 && `and ${more} more`)];
 }
 
 /** @param {Pool} pool */
@@ -186,14 +158,15 @@ function square(node, isTile) {
         sign(node.state),
         make("strong", "", node.name),
         phase(node),
-        node.version && make("code", "faint", node.version),
+        node.imageVersion && make("code", "faint", node.imageVersion),
         remark && make("span", "faint", remark),
       )
     : make("button", `sign ${tone}`, glyph);
   button.title = `${node.name}: ${words}${remark ? `\n${remark}` : ""}`;
   if (!isTile) button.setAttribute("aria-label", button.title);
   button.dataset.node = node.name;
-  button.dataset.words = [node.name, node.state, words, node.phase, node.version, remark || ""].join(" ").toLowerCase();
+  const found = [node.name, node.state, words, node.phase, node.version, node.imageVersion, remark || ""];
+  button.dataset.words = found.join(" ").toLowerCase();
   return button;
 }
 
@@ -219,33 +192,46 @@ function zones(pool) {
 
 /** @param {Pool} pool */
 function card(pool) {
-  const parts = () => ["", "problems", "", "", "zones"].map((classes) => make("div", classes));
+  const parts = () => ["", "problems", "", "", "", "zones", ""].map((classes) => make("div", classes));
   const element = cards.get(pool.name) ?? make("article", "pool", ...parts());
   cards.set(pool.name, element);
-  const [head, notes, bar, seats, grid] = element.children;
+  const [head, notes, bar, seats, lanes, grid, past] = element.children;
   fill(head, { ...pool, nodes: pool.nodes.length, slots: null }, () => heading(pool));
   fill(notes, [pool.outcome, pool.why, pool.next, pool.problems], () => problems(pool));
   fill(bar, pool.counts, () => progress(pool));
   fill(seats, [pool.slots, pool.maxUnavailable], () => slots(pool));
+  // Stored times have whole seconds.
+  const began = Date.parse(pool.startedAt ?? "") || 0;
+  const own = turns.filter((turn) => turn.pool === pool.name && (!turn.to || Date.parse(turn.to) >= began + 1000));
+  fill(lanes, [own, own.some((turn) => !turn.to) && view.time], () => timeline(own, Date.parse(view.time)));
   fill(grid, pool.nodes, () => zones(pool));
+  fill(past, pool.history, () => history(pool));
   return element;
 }
 
 /** @param {Member} node */
 function detail(node) {
+  const failure = node.lastFailure;
   const rows = Object.entries({
     Phase: phase(node),
     Fault: node.fault && `${node.fault.reason}: ${node.fault.message}`,
     "Waits for": node.waitingFor,
     Node: node.ready ? "Ready" : "NotReady",
-    Version: node.version,
+    Version: node.imageVersion,
     Zone: node.zone,
     Slot: node.slot,
     Agent: node.agentVersion,
+    "Failed on": failure && `${failure.imageVersion}, ${when(failure.at)}`,
+    Cause: failure && failure.fault.message !== node.fault?.message && failure.fault.message,
+    "Failed units": failure?.units.join(", "),
   }).flatMap(([name, value]) => (value ? [make("dt", "", name), make("dd", "", value)] : []));
   const close = make("button", "", "Close");
   close.addEventListener("click", () => select(undefined));
-  return [make("div", "title", sign(node.state), make("b", "", node.name), close), make("dl", "", ...rows)];
+  const title = make("div", "title", sign(node.state), make("b", "", node.name), close);
+  const log = failure?.log.length
+    ? make("pre", "", failure.log.join("\n"))
+    : make("p", "faint", ...prose(failure ? `For the log: \`kubectl bootc-rollout explain ${node.name}\`` : ""));
+  return [title, make("dl", "", ...rows), log];
 }
 
 /** @param {string | undefined} name */
@@ -284,9 +270,11 @@ function warn(warning) {
 
 async function poll() {
   try {
-    const response = await fetch("api/pools", { signal: AbortSignal.timeout(DEADLINE_MS) });
+    const signal = AbortSignal.timeout(DEADLINE_MS);
+    const [response, past] = await Promise.all(["api/pools", "api/timeline"].map((path) => fetch(path, { signal })));
     if (response.ok) {
       view = await response.json();
+      turns = past.ok ? (await past.json()).turns : turns;
       skew = Date.parse(view.time) - Date.now();
       byId("link").textContent = `Updated at ${new Date().toLocaleTimeString()}`;
       warn(view.warning);

@@ -1,4 +1,4 @@
-// What /api/pools answers, as far as the page reads it. The source is the overview in coordinator/view.
+// What /api/pools and /api/timeline answer, as far as the page reads it. The source is the overview in coordinator/view.
 
 interface View {
   time: string;
@@ -15,7 +15,10 @@ interface Pool {
   paused: boolean;
   expeditedUntil: string | null;
   image: string | null;
+  imageVersion: string | null;
   operation: string | null;
+  startedAt: string | null;
+  estimatedEnd: string | null;
   targetDigest: string | null;
   availableDigest: string | null;
   updated: number;
@@ -24,7 +27,31 @@ interface Pool {
   problems: Problem[];
   slots: Slot[];
   nodes: Member[];
-  excluded: string[];
+  leftOut: { name: string; kind: string; why: string | null; imageVersion: string | null }[];
+  history: Rollout[];
+}
+
+interface Rollout {
+  digest: string | null;
+  imageVersion: string | null;
+  operation: string | null;
+  startedAt: string;
+  endedAt: string | null;
+  outcome: "InProgress" | "Completed" | "Halted" | "Superseded";
+  failed: { node: string; reason: string }[];
+}
+
+interface Turn {
+  pool: string;
+  node: string;
+  from: string;
+  to: string | null;
+  failed: boolean;
+}
+
+interface Fault {
+  reason: string;
+  message: string;
 }
 
 interface Problem {
@@ -52,5 +79,7 @@ interface Member {
   agentVersion: string | null;
   slot: string | null;
   waitingFor: string | null;
-  fault: { reason: string; message: string } | null;
+  imageVersion: string | null;
+  fault: Fault | null;
+  lastFailure: { at: string; imageVersion: string; fault: Fault; units: string[]; log: string[] } | null;
 }

@@ -3,19 +3,21 @@
 //! Nodes, slots and problems are read from the cluster as it is. The pool's state and the answers of registries
 //! and gates come from its stored status, as only the leading coordinator has those.
 
+mod estimate;
 mod nodes;
 mod problems;
 mod state;
 
 use jiff::Timestamp;
-pub use nodes::{Node, Slot, SlotState, fault};
+pub use nodes::{Failure, LeftOut, Node, Slot, SlotState, fault};
 pub use problems::Problem;
 use rollout_api::Pool;
-use rollout_api::status::UP_TO_DATE;
+use rollout_api::status::{Rollout, UP_TO_DATE};
+use rollout_api::text::plain;
 pub use rollout_plan::health::NodeState;
 use rollout_plan::lookups::Answers;
-use rollout_plan::words::{Words, plain};
-use rollout_plan::{Assessment, Cluster, Plan, assess};
+use rollout_plan::words::Words;
+use rollout_plan::{Assessment, Cluster, Plan, assess, versions};
 use serde::Serialize;
 pub use state::Outcome;
 use strum::VariantArray;
@@ -39,7 +41,10 @@ pub struct Overview {
     pub paused: bool,
     pub expedited_until: Option<Timestamp>,
     pub image: Option<String>,
+    pub image_version: Option<String>,
     pub operation: Option<String>,
+    pub started_at: Option<Timestamp>,
+    pub estimated_end: Option<Timestamp>,
     pub target_digest: Option<String>,
     pub deployed_digest: Option<String>,
     pub previous_digest: Option<String>,
@@ -56,6 +61,9 @@ pub struct Overview {
     /// The members, by name.
     pub nodes: Vec<Node>,
     pub excluded: Vec<String>,
+    /// Those, and the members that are kept back.
+    pub left_out: Vec<LeftOut>,
+    pub history: Vec<Rollout>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -79,12 +87,12 @@ fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
     let words = Words { assessment, pool, has_plugin: true };
     let (nodes, settings) = (nodes::members(roster, findings), roster.settings());
     let count = |state| Count { state, nodes: nodes.iter().filter(|node| node.state == state).count() };
-    let state = state::of(assessment, words);
+    let state = state::of(assessment, words, now);
     let arrivals = nodes.iter().filter(|node| node.state == NodeState::UpToDate).filter_map(|node| node.since);
     let turned = pool.status.condition(UP_TO_DATE).map(|condition| condition.last_transition_time.0);
     let digest = |digest: &Option<String>| digest.as_deref().map(name);
-    let mut excluded: Vec<String> = roster.excluded.iter().map(|it| name(&it.name)).collect();
-    excluded.sort_unstable();
+    let is_current = pool.status.history.first().zip(pool.revision()).is_some_and(|(it, now)| it.is_of(now));
+    let is_moving = is_current && state.outcome == Outcome::UnderWay;
     Overview {
         name: pool.name.clone(),
         state: state.reason,
@@ -95,6 +103,9 @@ fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
         paused: settings.map_or(pool.paused_by_annotation, |settings| settings.paused),
         expedited_until: pool.expedited_until(now),
         image: settings.and_then(|settings| Some(settings.image.as_ref()?.text.clone())),
+        image_version: pool.digest().map(|digest| versions::of_digest(&pool.status, &digest.to_string())),
+        started_at: pool.status.started_at.as_ref().filter(|_| is_current).map(|time| time.0),
+        estimated_end: is_moving.then(|| estimate::of(assessment, pool, now)).flatten(),
         operation: settings.and_then(|settings| Some(settings.operation.as_ref()?.id.clone())),
         target_digest: pool.digest().map(ToString::to_string),
         deployed_digest: digest(&pool.status.deployed_digest),
@@ -109,7 +120,9 @@ fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
         problems: problems::of(assessment, words),
         slots: nodes::slots(roster),
         nodes,
-        excluded,
+        excluded: roster.excluded.iter().map(|it| name(&it.name)).collect(),
+        left_out: nodes::left_out(roster),
+        history: pool.status.history.clone(),
     }
 }
 

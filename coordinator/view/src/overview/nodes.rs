@@ -3,10 +3,13 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use rollout_api::{Digest, Fault, Phase, Reason};
+use rollout_api::report::{LOG_LIMIT, LastFailure};
+use rollout_api::text::plain;
+use rollout_api::{Fault, NodeView, Phase, Reason, names};
 use rollout_plan::health::{Findings, NodeState, Problem};
 use rollout_plan::roster::Roster;
-use rollout_plan::words::{self, LONGEST_REASON as LONGEST_WORD, plain};
+use rollout_plan::versions;
+use rollout_plan::words::{self, LONGEST_REASON as LONGEST_WORD, NAMES_SHOWN};
 use serde::Serialize;
 
 use super::{message, name};
@@ -26,15 +29,63 @@ pub struct Node {
     pub zone: Option<String>,
     /// The start of the booted image's digest, or else the end of its reference.
     pub version: Option<String>,
+    /// Its version, or else the same.
+    pub image_version: Option<String>,
     pub agent_version: Option<String>,
     pub slot: Option<String>,
     pub waiting_for: Option<String>,
     pub fault: Option<Fault>,
+    pub last_failure: Option<Failure>,
+}
+
+/// Why a node last failed Verify.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Failure {
+    pub at: Timestamp,
+    pub image_version: String,
+    pub fault: Fault,
+    pub units: Vec<String>,
+    /// It can hold secrets, so it is empty until [`Failure::add_log`].
+    pub log: Vec<String>,
+}
+
+impl Failure {
+    fn of(it: &LastFailure) -> Self {
+        Self {
+            at: it.at,
+            image_version: plain(&it.image_version.clone().unwrap_or_else(|| it.revision.short()), LONGEST_WORD),
+            fault: safe(&it.fault.reason, &it.fault.message),
+            units: it.units.iter().take(NAMES_SHOWN).map(|unit| name(unit)).collect(),
+            log: Vec::new(),
+        }
+    }
+
+    pub fn add_log(&mut self, node: &NodeView) {
+        let lines = node.report.get().and_then(|it| it.last_failure.as_ref()).into_iter().flat_map(|it| &it.log);
+        let fitting =
+            lines.scan(LOG_LIMIT, |room, line| room.checked_sub(line.len().max(1)).map(|it| (*room = it, line)));
+        self.log = fitting.map(|((), line)| message(line)).collect();
+    }
+}
+
+/// A node that someone has set aside.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LeftOut {
+    pub name: String,
+    /// `Excluded`, `Held`, or `Removing` under an autoscaler.
+    pub kind: &'static str,
+    pub why: Option<String>,
+    pub image_version: Option<String>,
 }
 
 pub fn fault(problem: &Problem) -> Fault {
-    let reason = Reason::Other(plain(&problem.reason.to_string(), LONGEST_WORD));
-    Fault { reason, message: message(words::detail(problem)) }
+    safe(&problem.reason, words::detail(problem))
+}
+
+fn safe(reason: &Reason, text: &str) -> Fault {
+    Fault { reason: Reason::Other(plain(&reason.to_string(), LONGEST_WORD)), message: message(text) }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::VariantArray)]
@@ -69,7 +120,9 @@ pub fn members(roster: &Roster, findings: &Findings) -> Vec<Node> {
             since: current.and_then(|report| report.since),
             ready: node.ready,
             zone: node.labels.get(key).cloned(),
-            version: node.report.get().and_then(|report| report.booted.as_deref()).map(version),
+            version: node.report.get().and_then(|report| report.booted.as_deref()).map(versions::of_reference),
+            image_version: versions::of_node(node),
+            last_failure: node.report.get().and_then(|report| report.last_failure.as_deref()).map(Failure::of),
             agent_version: node.report.get().map(|report| plain(&report.agent_version, LONGEST_WORD)),
             slot: member.slot.map(|slot| slot.name.clone()),
             waiting_for: match state {
@@ -83,11 +136,18 @@ pub fn members(roster: &Roster, findings: &Findings) -> Vec<Node> {
     nodes.collect()
 }
 
-fn version(reference: &str) -> String {
-    match Digest::of_reference(reference) {
-        Some(digest) => digest.short().trim_start_matches("sha256:").into(),
-        None => plain(reference.rsplit('/').next().unwrap_or_default(), LONGEST_WORD / 2),
-    }
+pub fn left_out(roster: &Roster) -> Vec<LeftOut> {
+    let nodes = roster.members.iter().map(|member| member.node).chain(roster.excluded.iter().copied());
+    let left_out = nodes.filter_map(|node| {
+        let (kind, why) = match (node.is_excluded(), node.hold(), node.removal()) {
+            (true, ..) => ("Excluded", None),
+            (_, Some((key, why)), _) if key == names::MANUAL_HOLD => ("Held", Some(message(why))),
+            (_, Some((key, why)), _) => ("Held", Some(message(&format!("{key}={why}")))),
+            (.., taint) => ("Removing", Some(message(taint?))),
+        };
+        Some(LeftOut { name: node.name.clone(), kind, why, image_version: versions::of_node(node) })
+    });
+    left_out.collect()
 }
 
 /// Those that are held, then those on offer. Used ones are only a record.

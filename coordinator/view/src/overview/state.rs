@@ -1,17 +1,21 @@
 //! Where a pool stands. The stored status is believed only as far as the Nodes and slots bear it out.
 
+use jiff::{SignedDuration, Timestamp};
 use rollout_api::report::WaitReason;
 use rollout_api::status::{HALTED, INVALID_SPEC, MESSAGE_LIMIT, PAUSED, SLOTS_DEGRADED, STEP_FAILED, UP_TO_DATE};
+use rollout_api::text::plain;
 use rollout_api::{Pool, Report, Retry};
 use rollout_plan::Assessment;
 use rollout_plan::health::NodeState;
 use rollout_plan::remedy::{Image, Remedy};
 use rollout_plan::roster::Roster;
 use rollout_plan::wait::{Step, Wait};
-use rollout_plan::words::{Words, plain};
+use rollout_plan::words::Words;
 use serde::Serialize;
 
 const BEHIND: &str = "WaitingForCoordinator";
+/// A budget refuses an eviction until the pod before has its replacement. Up to this long, that needs no advice.
+const ORDINARY_DRAIN: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Outcome {
@@ -29,7 +33,7 @@ pub struct State {
     pub next: Vec<String>,
 }
 
-pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>) -> State {
+pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>, now: Timestamp) -> State {
     let (Assessment { roster, findings, .. }, pool) = (assessment, words.pool);
     let behind = |what: &str| State {
         reason: BEHIND.into(),
@@ -56,10 +60,10 @@ pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>) -> State {
     };
     let mut waits = verdict.why;
     let next = waits.iter().find(|wait| wait.reason() == reason).and_then(|wait| next_step(assessment, pool, wait));
-    let next = next.into_iter().chain(held_up(assessment)).collect();
-    // The problems and the table of nodes have these.
+    let next = next.into_iter().chain(held_up(assessment, now)).collect();
+    // The problems and the lists of nodes have these.
     waits.retain(|it| !matches!(it, Wait::Invalid(_) | Wait::OnlyDegraded | Wait::Silent(_) | Wait::Down(_)));
-    waits.retain(|it| !matches!(it, Wait::Unheard(_) | Wait::Node(..)));
+    waits.retain(|it| !matches!(it, Wait::Unheard(_) | Wait::Node(..) | Wait::KeptBack(_) | Wait::Excluded(_)));
     let why = waits.iter().map(|wait| plain(&words.sentence(wait), MESSAGE_LIMIT)).collect();
     State { reason: super::name(reason), outcome, why, next }
 }
@@ -71,7 +75,6 @@ fn is_retry_pending(roster: &Roster, pool: &Pool) -> bool {
 
 fn next_step<'a>(assessment: &'a Assessment<'a>, pool: &'a Pool, wait: &Wait<'a>) -> Option<String> {
     let command = |verb: &str| format!("`kubectl bootc-rollout {verb} {}`", pool.name);
-    let has_image = pool.digest().is_some();
     // Git would revert it.
     let goes_back = |remedy: &Remedy| matches!(remedy, Remedy::Replace(Image::LastGood(_)));
     let can_undo = !pool.is_from_git && assessment.remedies(pool, wait).iter().any(goes_back);
@@ -81,9 +84,8 @@ fn next_step<'a>(assessment: &'a Assessment<'a>, pool: &'a Pool, wait: &Wait<'a>
         }
         Wait::Paused if pool.paused_by_annotation => format!("Go on with {}", command("resume")),
         Wait::Paused => "To go on, set spec.rollout.paused to false".into(),
-        Wait::Window(_) if has_image => format!("Wait for the window, or skip it with {}", command("expedite")),
-        Wait::Window(_) => "Wait for the window, or change spec.rollout.windows".into(),
-        Wait::Step(_, Step::Pause(_)) if has_image => format!("Wait, or skip the pause with {}", command("expedite")),
+        Wait::Window(_) => format!("Wait for the window, or skip it with {}", command("expedite")),
+        Wait::Step(_, Step::Pause(_)) => format!("Wait, or skip the pause with {}", command("expedite")),
         Wait::Step(_, Step::Approval(_)) => format!("Go on with {}", command("approve")),
         Wait::Gate(_) | Wait::GateAnswer => "Clear what the gate's query finds, or change spec.rollout.gates".into(),
         Wait::Dependency(_) | Wait::SameImage(_) => "See the other pool with `kubectl bootc-rollout status`".into(),
@@ -93,11 +95,16 @@ fn next_step<'a>(assessment: &'a Assessment<'a>, pool: &'a Pool, wait: &Wait<'a>
 }
 
 /// What to do about the first node that a budget holds up, and the first that a pod does.
-fn held_up(Assessment { roster, findings, .. }: &Assessment) -> impl Iterator<Item = String> {
+fn held_up(Assessment { roster, findings, .. }: &Assessment, now: Timestamp) -> impl Iterator<Item = String> {
+    let is_ordinary = |it: &Report| {
+        it.waits() == Some(WaitReason::RefusedEviction)
+            && it.since.is_some_and(|at| now.duration_since(at) < ORDINARY_DRAIN)
+    };
     let first = |reason| {
+        let waits = |report: &Report| report.waits() == Some(reason) && !is_ordinary(report);
         let mut heard =
             findings.of(roster).filter(|(_, is)| !matches!(is, NodeState::Pending | NodeState::NotReporting));
-        heard.find(|(it, _)| roster.report(it.node).and_then(Report::waits) == Some(reason)).map(|it| &it.0.node.name)
+        heard.find(|(it, _)| roster.report(it.node).is_some_and(waits)).map(|it| &it.0.node.name)
     };
     let refused = first(WaitReason::RefusedEviction).map(|node| {
         format!("An eviction on {node} is refused; if that lasts, scale the pod's workload up or relax its budget")

@@ -83,6 +83,8 @@ pub fn run(run: &Run) -> Result<Value> {
     fleet.tap.forget();
     let (cpu_before, created) = (cost::cpu_seconds(&fleet)?, Timestamp::now());
     let pool = fleet.create_pool(&reference, &spec)?;
+    fleet.wait_for_count("nodes are up to date", nodes / 5, || fleet.reporting(Phase::UpToDate, &target))?;
+    let estimate = estimate(&fleet)?;
     fleet.wait_for_count("nodes are up to date", nodes / 2, || fleet.reporting(Phase::UpToDate, &target))?;
     let frozen = run.stall.map(|seconds| freeze(&fleet, Duration::from_secs(seconds))).transpose()?;
     if run.stop_coordinator {
@@ -153,6 +155,7 @@ pub fn run(run: &Run) -> Result<Value> {
         "takes": takes,
         "conflicts_per_take": rounded(conflicts as f64 / takes as f64),
         "peak_unavailable": held.max(out).max(down),
+        "estimate_error": estimate.map(|(at, left)| rounded(left / (span.end - at).as_secs_f64() - 1.0)),
         "faults": faults.len(),
         "recovery_s": recovery.map(|it| it.as_secs()),
         "idle_requests_per_node_minute": idle_rates.iter().copied().reduce(f64::max),
@@ -160,6 +163,13 @@ pub fn run(run: &Run) -> Result<Value> {
         "idle_window_requests_per_node_minute": idle_rates.last(),
         "cpu_s": cpu,
     }))
+}
+
+/// When the coordinator was asked, and how many seconds it gave the rollout from then.
+fn estimate(fleet: &Fleet) -> Result<Option<(Instant, f64)>> {
+    let view: Value = serde_json::from_str(&fleet.lab.coordinator().get("/api/pools")?)?;
+    let end: Option<Timestamp> = serde_json::from_value(view["pools"][0]["estimatedEnd"].clone())?;
+    Ok(end.map(|end| (Instant::now(), end.duration_since(Timestamp::now()).as_secs_f64())))
 }
 
 fn freeze(fleet: &Fleet, span: Duration) -> Result<Range<Instant>> {

@@ -95,16 +95,15 @@ fn a_refused_eviction_is_asked_for_again_when_its_budget_opens() -> Result<()> {
 }
 
 #[test]
-fn forbidden_evictions_name_the_missing_right_and_reboot_nothing() -> Result<()> {
+fn a_forbidden_eviction_is_told_in_the_api_server_s_words_and_is_no_fault() -> Result<()> {
     let scene = Scene::shared(1)?;
     let (node, name) = (scene.node(), &scene.workloads.namespace);
     let policies = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
     let bindings = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
-    let rule =
-        json!({"apiGroups": [""], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["pods/eviction"]});
+    let rule = |verb, kind| json!({"apiGroups": [""], "apiVersions": ["*"], "operations": [verb], "resources": [kind]});
     let here = json!({"matchLabels": {"kubernetes.io/metadata.name": name}});
     let spec = json!({
-        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": here},
+        "matchConstraints": {"resourceRules": [rule("CREATE", "pods/eviction"), rule("DELETE", "pods")], "namespaceSelector": here},
         "validations": [{"expression": "false", "reason": "Forbidden"}],
     });
     scene.api.create(policies, &json!({"metadata": {"name": name}, "spec": spec}))?;
@@ -118,10 +117,15 @@ fn forbidden_evictions_name_the_missing_right_and_reboot_nothing() -> Result<()>
     until("the policy to hold", || mentions(&format!("{:?}", scene.api.create(&eviction, &rehearsal)), &["403: "]))?;
 
     scene.pool.roll_to(&scene.image("v2")?)?;
-    node.wait_blocked_on(&["kept", "the right to create pods/eviction"])?;
+    node.wait_blocked_on(&["kept", "ValidatingAdmissionPolicy"])?;
     stays("the node does not reboot", || node.booted(&["v1"]))?;
+    // The policy keeps the pod, and so the namespace, from going at once.
+    scene.api.delete("/api/v1/namespaces", name)?;
+    let report = node.wait_blocked_on(&["kept", "because it is being terminated"])?;
+    same((report.fault, report.waiting_for.is_some_and(|it| it.contains("right"))), (None, false))?;
     scene.pool.pause(true)?;
     node.wait_blocked_on(&["resumed"])?;
+    scene.api.delete(bindings, name)?;
     scene.finish(Rules::reboots(0))
 }
 

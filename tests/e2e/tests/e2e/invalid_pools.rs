@@ -61,7 +61,7 @@ fn each_wrong_rule_is_named_with_its_field_and_ordinary_spellings_work() -> Resu
         (window(json!({"timeZone": "Europe/Atlantis"})), ["windows[0].timeZone", "Europe/Berlin"]),
         (window(json!({"end": "09:00"})), ["windows[0].end", "empty"]),
         (window(json!({"days": []})), ["windows[0].days", "empty"]),
-        (window(json!({"days": ["Mon-Fri"]})), ["windows[0].days[0]", "Saturday or Sat"]),
+        (window(json!({"days": ["Mon-Fri"]})), ["windows[0].days", "Saturday or Sat"]),
         (window(json!({"start": "9pm"})), ["windows[0].start", "22:30"]),
         (rollout("dependsOn", json!({"name": own})), ["dependsOn[0].name", "wait for each other"]),
         (rollout("dependsOn", json!({"name": "absent"})), ["dependsOn[0].name", "no pool"]),

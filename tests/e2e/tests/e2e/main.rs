@@ -1,6 +1,7 @@
 //! The product on the lab. These tests need root; `make e2e` runs them.
 
 mod bootc;
+mod by_hand;
 mod chaos;
 mod connection;
 mod coordinator;

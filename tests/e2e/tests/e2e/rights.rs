@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use e2e::{FakeNode, Rules, Scene, mentions, until};
 use lab::{Lab, Run};
-use serde_json::json;
+use rollout_api::{Slot, names};
+use serde_json::{Value, json};
 
 const AS_AGENT: &str = "--as=system:serviceaccount:bootc-rollout:agent";
 const AS_COORDINATOR: &str = "--as=system:serviceaccount:bootc-rollout-system:coordinator";
@@ -116,6 +117,51 @@ fn the_coordinator_can_write_neither_nodes_nor_pods_nor_a_pools_spec() -> Result
         let lines = rights.lines().filter(|line| ["*", "nodes", "pods"].iter().any(|it| line.starts_with(it)));
         let lines: Vec<_> = lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
         assert_eq!(lines, ["nodes [] [] [get list watch]", "pods [] [] [list]"]);
+    }
+    scene.finish(Rules::untouched())
+}
+
+#[test]
+fn an_agent_can_write_only_what_the_holder_of_a_slot_writes() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    scene.pool.roll_with(&FakeNode::image('a'), json!({"rollout": {"topologyKey": "zone"}}))?;
+    let holder = FakeNode::join(&scene.api, &scene.pool, "holder")?;
+    holder.take()?;
+    let (node, slot) = (User { lab: &scene.lab, kubeconfig: scene.lab.node_kubeconfig(&holder.name)? }, holder.slot()?);
+    let write = |patch: &Value| {
+        let command = format!("{AS_AGENT} patch lease -n bootc-rollout {} --type=merge --dry-run=server", slot.name);
+        node.may(&format!("{command} --patch-file=/dev/stdin"), &patch.to_string())
+    };
+    let mark =
+        |key: &str, value: Value| json!({"metadata": {"annotations": {format!("bootc-rollout.dev/{key}"): value}}});
+    let owner = json!({"apiVersion": "v1", "kind": "Node", "name": "gone", "uid": "gone"});
+    let (owner_rule, terms_rule) = ("the owner, the labels or the finalizers", "the revision, the terms");
+    for (patch, rule) in [
+        (json!({"metadata": {"ownerReferences": [owner]}}), owner_rule),
+        (json!({"metadata": {"ownerReferences": null}}), owner_rule),
+        (json!({"metadata": {"labels": {names::POOL: "other"}}}), owner_rule),
+        (json!({"metadata": {"finalizers": null}}), owner_rule),
+        (json!({"metadata": {"finalizers": ["bootc-rollout.dev/held", "lab.invalid/for-ever"]}}), owner_rule),
+        (mark("revision", json!("none")), terms_rule),
+        (mark("revision", Value::Null), terms_rule),
+        (mark("only-zone", json!("zone=other")), terms_rule),
+        (mark("only-zone", Value::Null), terms_rule),
+        (mark("withdrawn", json!("Paused")), terms_rule),
+        (mark("release", json!("true")), terms_rule),
+        (mark("clock", json!("Reboot 2001-01-01T00:00:00Z")), terms_rule),
+        (mark("holder-uid", json!("other")), "one holder in the place of another"),
+        (json!({"spec": {"holderIdentity": "other"}}), "one holder in the place of another"),
+        (json!({"spec": {"leaseDurationSeconds": 1}}), "no other part"),
+    ] {
+        until(&format!("the refusal of {patch}"), || {
+            mentions(&format!("{:?}", write(&patch)), &["an agent may", rule])
+        })?;
+    }
+    scene.pool.pause(true)?;
+    until("the withdrawal", || e2e::same(holder.slot()?.is_withdrawn(), true))?;
+    mentions(&format!("{:?}", write(&mark("withdrawn", Value::Null))), &[terms_rule])?;
+    for change in [|slot: &Slot| slot.committed_in("first/0"), Slot::released] {
+        until("a holder's write", || write(&change(&holder.slot()?).to_patch()))?;
     }
     scene.finish(Rules::untouched())
 }

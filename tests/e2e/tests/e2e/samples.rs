@@ -1,4 +1,4 @@
-//! The pools in `config/samples`.
+//! The pools in `config/samples`, and that of `docs/start.md`.
 
 use std::fs;
 
@@ -15,10 +15,12 @@ fn each_sample_is_accepted_and_lacks_only_its_registry() -> Result<()> {
     scene.lab.kubectl(&[&secret[..], &login].concat())?;
     let mut manifests = Vec::new();
     for file in fs::read_dir(lab::checkout()?.join("config/samples"))? {
-        // Nothing listens at this address of the lab.
-        manifests.push(fs::read_to_string(file?.path())?.replace("registry.example.com", lab::SPARE_REGISTRY));
+        manifests.push(fs::read_to_string(file?.path())?);
     }
-    let manifests = manifests.join("---\n");
+    let first_page = fs::read_to_string(lab::checkout()?.join("docs/start.md"))?;
+    manifests.extend(first_page.split("```").filter_map(|block| block.strip_prefix("yaml\n")).map(String::from));
+    // Nothing listens at this address of the lab.
+    let manifests = manifests.join("---\n").replace("registry.example.com", lab::SPARE_REGISTRY);
     scene.lab.apply(&manifests)?;
     scene.pool.delete()?;
 

@@ -156,3 +156,45 @@ fn an_answer_that_is_no_manifest_or_too_large_is_an_error_and_the_last_target_st
     }
     scene.finish(Rules::untouched())
 }
+
+#[test]
+fn a_mirror_is_asked_with_an_identity_token_under_a_wildcard_and_is_left_alone_when_it_is_busy() -> Result<()> {
+    let scene = Scene::alone(0)?;
+    let (pool, image, refusals) = (&scene.pool, FakeNode::image('a'), Arc::new(Mutex::new(None)));
+    let found =
+        format!("Docker-Content-Digest: {}\r\nContent-Type: application/vnd.oci.image.index.v1+json", digest(&image)?);
+    let counted = refusals.clone();
+    let _mirror = Stub::start_at(&scene.lab, SPARE_REGISTRY, move |request| {
+        let challenge = format!(r#"WWW-Authenticate: Bearer realm="http://{SPARE_REGISTRY}/token",service="lab""#);
+        match (counted.lock().unwrap().as_mut(), request.path.as_str()) {
+            (Some(count), _) => {
+                *count += 1;
+                Response::text(429, json!({"errors": [{"code": "DENIED"}]})).with_header("Retry-After: 600".into())
+            }
+            (_, "/token") if request.body.contains("grant_type=refresh_token&refresh_token=long-lived") => {
+                Response::text(200, json!({"access_token": "issued"}))
+            }
+            (_, "/v2/copy/os/manifests/stable") if request.authorization == "Bearer issued" => {
+                Response::text(200, "{}").with_header(found.clone())
+            }
+            _ => Response::text(401, "").with_header(challenge),
+        }
+    })?;
+    let coordinator = scene.lab.coordinator();
+    coordinator.stop()?;
+    coordinator.start_with(&[&format!("--registry-mirror=lab.invalid={SPARE_REGISTRY}/copy")])?;
+    let wildcard = format!("*.{}", SPARE_REGISTRY.split_once('.').context("the address has no dot")?.1);
+    let logins = json!({"auths": {wildcard: {"identitytoken": "long-lived"}}});
+    scene.put_secret(names::NAMESPACE, json!({".dockerconfigjson": logins.to_string()}))?;
+    pool.roll_with(
+        "lab.invalid/os:stable",
+        json!({"image": {"pollInterval": "1s"}, "pullSecretRef": {"name": pool.name}}),
+    )?;
+    wait_target(pool, &image)?;
+
+    *refusals.lock().unwrap() = Some(0);
+    wait_error(pool, &["the last target stays", "limits its requests (429)"])?;
+    stays("it is asked no more", || same(*refusals.lock().unwrap(), Some(1)))?;
+    scene.kept_secret(&["long-lived"])?;
+    scene.finish(Rules::untouched())
+}

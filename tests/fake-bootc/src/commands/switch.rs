@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::Transaction;
 use super::cli::Switch;
-use crate::host::Host;
+use crate::host::{Fault, Host};
 use crate::state::Origin;
 
 pub fn run(host: &Host, options: &Switch) -> Result<()> {
@@ -24,5 +24,6 @@ fn switch(transaction: &mut Transaction, options: &Switch) -> Result<()> {
     let found = transaction.find(&origin)?;
     let image = transaction.pull(&origin, found)?;
     transaction.stage(&origin, &image, options.download_only)?;
+    transaction.host.wait_out(Fault::SwitchHangs);
     transaction.finish(&options.finish)
 }

@@ -71,7 +71,10 @@ impl World {
             let (wanted, is_first) = (operation(id), !runs.was_asked || witness.ever_lost);
             wanted.reboot && is_first && (wanted.unit.is_none() || runs.has_succeeded)
         };
-        let is_wanted = commit.is_some_and(|commit| machine.request || commit.operation.as_ref().is_some_and(is_owed));
+        let is_asked = machine.request
+            || self.api.pools.values().any(|pool| pool.reboot.is_some())
+            || self.api.node(host).is_some_and(|node| node.annotations.contains_key(rollout_api::names::REBOOT));
+        let is_wanted = commit.is_some_and(|commit| is_asked || commit.operation.as_ref().is_some_and(is_owed));
         self.reached.add_if(machine.request, Milestone::RequestedReboot);
         self.require_of(host, is_wanted, Rule::Operations, "reboots into the same image, and nobody asked for that");
     }

@@ -48,6 +48,11 @@ impl World {
                 }
             }
             Action::StartDownload { .. } if machine.switch.is_some() => return failed("the unit exists already"),
+            Action::StartDownload { target, .. }
+                if target.secret.is_some() && machine.has(Trouble::SecretUnanswered) =>
+            {
+                return Some(Outcome::Untried("the API server did not answer".into()));
+            }
             Action::StartDownload { target, lock } => {
                 let is_allowed =
                     machine.policy.allowed_repositories.as_ref().is_none_or(|it| it.contains(&target.repository));
@@ -82,7 +87,7 @@ impl World {
             Action::WriteSlot(_) | Action::EditNode(_) | Action::Report { .. } | Action::Evict(_) => {
                 return self.call(host, action);
             }
-            Action::Refresh(_) | Action::Wait { .. } => {}
+            Action::Diagnose(_) | Action::Refresh(_) | Action::Wait { .. } => {}
         }
         Some(Outcome::Done)
     }

@@ -100,6 +100,8 @@ pub enum Trouble {
     UnitDown,
     DiskFull,
     RegistryDown,
+    /// A read of the pull secret times out.
+    SecretUnanswered,
     /// A switch fails after it has staged its image.
     HalfStaging,
     LockFails,

@@ -1,5 +1,6 @@
 //! Every test here also fails if a promise breaks on the way.
 
+mod calm;
 mod coincidences;
 mod drain;
 mod exhaustive;
@@ -14,6 +15,7 @@ mod membership;
 mod operations;
 mod ordering;
 mod probation;
+mod reboots;
 mod record;
 mod recovery;
 mod relapses;

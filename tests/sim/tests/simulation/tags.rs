@@ -26,6 +26,34 @@ fn a_pinned_tag_that_moves_is_only_shown_even_to_a_new_coordinator() {
 }
 
 #[test]
+fn a_pool_that_is_made_anew_keeps_its_pin() {
+    let mut world = tagged(TagPolicy::Pin, "5m");
+    world.finish();
+    world.edit(Edit::MoveTag(Image::Fixed));
+    world.edit(Edit::DeletePool(POOL));
+    world.pass(mins(1));
+    world.edit(Edit::CreatePool { name: POOL, selects: POOL, image: None });
+    world.stand_still(mins(20));
+    assert_eq!(status(&world).target_digest, Some(Image::Good.digest().to_string()));
+    assert_eq!(status(&world).available_digest, Some(Image::Fixed.digest().to_string()));
+}
+
+#[test]
+fn the_pin_of_an_earlier_pool_takes_no_node_back() {
+    let mut world = tagged(TagPolicy::Pin, "5m");
+    world.finish();
+    world.edit(Edit::DeletePool(POOL));
+    world.edit(Edit::CreatePool { name: "others", selects: POOL, image: Some(Image::Fixed) });
+    world.pass(mins(20));
+    world.edit(Edit::DeletePool("others"));
+    world.edit(Edit::MoveTag(Image::Fixed));
+    world.pass(mins(1));
+    world.edit(Edit::CreatePool { name: POOL, selects: POOL, image: None });
+    world.stand_still(mins(20));
+    assert_eq!(status(&world).target_digest, Some(Image::Fixed.digest().to_string()));
+}
+
+#[test]
 fn a_followed_tag_that_moves_rolls_out_at_the_next_poll() {
     let mut world = tagged(TagPolicy::Follow, "20m");
     world.finish();

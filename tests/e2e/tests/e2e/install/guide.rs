@@ -1,4 +1,4 @@
-//! A reader of `docs/install.md`, who types what it says.
+//! A reader of the pages on installing and uninstalling, who types what they say.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -34,7 +34,8 @@ impl Guide {
         let helm = Command::new(checkout.join("packaging/tool.sh")).arg("helm").run()?;
         symlink(helm.trim(), lab.binary("helm"))?;
 
-        let page = fs::read_to_string(checkout.join("docs/install.md"))?;
+        let read = |name| fs::read_to_string(checkout.join("docs").join(name));
+        let page = read("install.md")? + &read("upgrading.md")?;
         Ok(Self { lab: lab.clone(), page, directory, variables: [("REGISTRY", registry.into())].into() })
     }
 

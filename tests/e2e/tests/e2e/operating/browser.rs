@@ -7,6 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use e2e::{mentions, text, until};
 use lab::Lab;
 use serde_json::{Value, json};
@@ -58,6 +59,16 @@ impl Browser {
         let expression =
             format!("(it => it.checkVisibility() ? it.innerText : '')(document.querySelector({selector:?}))");
         until(&format!("{selector} on the page"), || mentions(text(&self.evaluate(&expression)?), parts))
+    }
+
+    /// Leaves a picture of the whole page in `target/tmp`, for a person to look at.
+    pub fn screenshot(&mut self, name: &str) -> Result<()> {
+        let size = |height: &Value| json!({"width": 1280, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.call("Emulation.setDeviceMetricsOverride", size(&json!(600)))?;
+        let height = self.evaluate("document.documentElement.scrollHeight")?;
+        self.call("Emulation.setDeviceMetricsOverride", size(&height))?;
+        let picture = BASE64_STANDARD.decode(text(&self.call("Page.captureScreenshot", json!({}))?["data"]))?;
+        Ok(std::fs::write(format!("{}/{name}.png", env!("CARGO_TARGET_TMPDIR")), picture)?)
     }
 
     fn call(&mut self, method: &str, parameters: Value) -> Result<Value> {

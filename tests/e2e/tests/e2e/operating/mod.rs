@@ -2,6 +2,8 @@
 
 mod announcements;
 mod browser;
+mod morning;
+mod people;
 mod plan;
 mod status;
 mod steering;

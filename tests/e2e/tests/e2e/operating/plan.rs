@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
-use e2e::{FakeNode, POOLS, Rules, Scene, items, mentions, text};
+use e2e::{FakeNode, POOLS, Pool, Rules, Scene, items, mentions, same, text, until};
 use serde_json::json;
 
 use super::{Member, deployed, plugin, plugin_json, refusal};
@@ -23,7 +23,7 @@ fn a_manifest_is_played_through_its_steps_and_zones() -> Result<()> {
         scene.workloads.pod(name, json!({"nodeName": nodes[node].name}))?;
     }
     let manifest = format!(
-        "kind: ConfigMap\n---
+        "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: other}}}}\n---
 apiVersion: bootc-rollout.dev/v1alpha1
 kind: RolloutPool
 metadata: {{name: {pool}}}
@@ -57,11 +57,83 @@ spec:
     for (broken, cause) in [
         (manifest.replace("maxUnavailable", "maxUnavailible"), "spec.rollout.maxUnavailible"),
         (manifest.replace("10m", "soon"), "spec.rollout.steps[0].pause"),
-        (manifest.replace("RolloutPool", "Pool"), "holds no RolloutPool"),
+        (manifest.replace("RolloutPool", "Pool"), "no kind \"Pool\""),
+        (manifest.lines().take(1).collect(), "holds no RolloutPool"),
+        (
+            manifest.replace("maxUnavailable: 2", "windows: [{start: '1:00', end: '2:00', timeZone: Mars}]"),
+            "reboot nothing",
+        ),
         ("a: [".into(), "not valid YAML"),
     ] {
         fs::write(&file, broken)?;
         mentions(&refusal(&scene, &["plan", "-f", &file])?, &[cause])?;
     }
+    scene.finish(Rules::untouched())
+}
+
+fn pool_file(name: &str, spec: &str) -> String {
+    format!("apiVersion: bootc-rollout.dev/v1alpha1\nkind: RolloutPool\nmetadata: {{name: {name}}}\nspec:\n  {spec}\n")
+}
+
+#[test]
+fn plan_and_the_api_server_agree_on_each_file_and_plan_names_the_cause() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let name = format!("{}-new", scene.pool.name);
+    let with = |more: &str| pool_file(&name, &format!("nodeSelector: {{matchLabels: {{a: b}}}}\n  {more}"));
+    let window = |fields: &str| with(&format!("rollout: {{windows: [{{{fields}, end: '23:00'}}]}}"));
+    for (file, passes, words) in [
+        (with("drain: {timeout: 10 m}"), false, "spec.drain.timeout"),
+        (with("drain: {timeout: 10min}"), false, "1h30m"),
+        (with("").replace("v1alpha1", "v1"), false, "a pool is a RolloutPool of bootc-rollout.dev/v1alpha1"),
+        (with("") + "---\n" + &with("").replace("RolloutPool", "RollOutPool"), false, "RollOutPool"),
+        (with("").replace("kind: RolloutPool\n", ""), false, "a kind"),
+        (with("").replace("{name:", "{lables: {}, name:"), false, "metadata.lables"),
+        (window("days: [mo], start: '22:00'"), false, "Saturday or Sat"),
+        (window("days: [Mon-Thu], start: '22:00'"), false, "each day by itself"),
+        (window("start: 10pm"), false, "24-hour clock"),
+        (with("rollout: {maxUnavailable: '2'}"), false, "without quotes"),
+        (with("rollout: {steps: [{updatedNodes: '2'}]}"), false, "without quotes"),
+        (window("days: [mon, Tuesday], start: 22:00"), true, "selects no Node"),
+        (with("rollout: {paused: no}\n  rollout: {paused: yes}"), true, "stands twice"),
+        (format!("---\n# nothing\n---\n{}---\n", with("health:")), true, "0 of 0"),
+        (pool_file(&name, "nodeSelector:\n    matchLabels:"), true, "selects every Node"),
+        (
+            pool_file(&name, "nodeSelector:\n    matchLabels:\n      a: b\n      role:"),
+            true,
+            "matchLabels.role is blank",
+        ),
+    ] {
+        let applied = scene.lab.kubectl_stdin(&["apply", "--dry-run=server", "-f", "-"], &file);
+        let planned = scene.lab.kubectl_stdin(&["bootc-rollout", "plan", "-f", "-"], &file);
+        assert_eq!([applied.is_ok(), planned.is_ok()], [passes; 2], "{file}\n{applied:?}\n{planned:?}");
+        mentions(&planned.unwrap_or_else(|error| format!("{error:#}")), &[words])?;
+    }
+    assert!(scene.api.get(POOLS, &name).is_err(), "plan has made the pool");
+    scene.finish(Rules::untouched())
+}
+
+#[test]
+fn plan_does_not_claim_what_a_tag_points_to() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let (pool, [_node]) = (&scene.pool.name, deployed(&scene)?);
+    let file = pool_file(
+        pool,
+        &format!("nodeSelector: {{matchLabels: {{pool: {pool}}}}}\n  image: {{ref: 'lab.invalid/os:a'}}"),
+    );
+    let said = scene.lab.kubectl_stdin(&["bootc-rollout", "plan", "-f", "-"], &file)?;
+    mentions(&said, &["up to 1 of 1 nodes", "is not resolved yet"])?;
+    scene.finish(Rules::untouched())
+}
+
+#[test]
+fn a_selector_of_every_node_or_of_none_is_a_warning_event() -> Result<()> {
+    let scene = Scene::alone(0)?;
+    Pool::create(&scene.api, "all", json!({"nodeSelector": {"matchLabels": null}}))?;
+    until("the Events", || {
+        let events = scene.api.list("/api/v1/namespaces/default/events", "")?;
+        let warnings = items(&events["items"]).filter(|it| it["type"] == "Warning");
+        let found = Vec::from_iter(warnings.map(|it| (text(&it["involvedObject"]["name"]), text(&it["reason"]))));
+        same(found, [("all", "SelectsEveryNode"), (&scene.pool.name, "SelectsNoNode")])
+    })?;
     scene.finish(Rules::untouched())
 }

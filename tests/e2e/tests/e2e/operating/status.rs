@@ -24,13 +24,26 @@ fn a_blocked_drain_is_foreseen_and_named_and_the_watch_ends_with_the_rollout() -
     plugin(&scene, &["resume", pool])?;
     let mut watch = Watch::start(&scene, &[])?;
     node.wait_blocked_on(&["the eviction of"])?;
-    status_says(&scene, &["Draining", &format!("pod {pool}/{GATE}"), &format!("budget {GATE}"), "relax its budget"])?;
+    status_says(&scene, &["Draining", &format!("pod {pool}/{GATE}"), &format!("budget {GATE}")])?;
     watch.says(&[&format!("{}: Draining, waiting for the eviction", node.name)])?;
     scene.workloads.allow_drain()?;
     assert_eq!(watch.code()?, 0);
     node.booted(&["v1", "v2"])?;
     watch.says(&["AllUpdated", "1/1 updated"])?;
     scene.finish_updated(Rules::reboots(1))
+}
+
+#[test]
+fn a_wait_on_a_budget_gets_advice_only_once_it_lasts() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let [node] = deployed(&scene)?;
+    scene.pool.roll_to(&FakeNode::image('b'))?;
+    node.take()?;
+    node.amend(&scene, json!({"since": Timestamp::now(), "waitingFor": "a budget", "waitReason": "RefusedEviction"}))?;
+    assert!(!status_says(&scene, &["RolloutInProgress", "a budget"])?.contains("Next"));
+    node.amend(&scene, json!({"since": Timestamp::now() - SignedDuration::from_mins(6)}))?;
+    status_says(&scene, &["relax its budget"])?;
+    scene.finish(Rules::untouched())
 }
 
 #[test]
@@ -108,7 +121,7 @@ fn a_missing_agent_is_named_and_its_node_is_released_and_included() -> Result<()
     let scene = Scene::shared(0)?;
     let [_updated] = deployed(&scene)?;
     let silent = Member::join(&scene, "silent", None)?;
-    let (cause, release) = (format!("AgentNotReporting on {}", silent.name), format!("release {}`", silent.name));
+    let (cause, release) = (format!("AgentNotReporting on {}", silent.name), format!("exclude {}`", silent.name));
     status_says(&scene, &[&cause, "`bootc-rollout doctor`", &release])?;
 
     let change = plugin_json(&scene, &["release", &silent.name])?;

@@ -69,7 +69,7 @@ fn release_frees_the_slot_of_a_node_that_is_gone() -> Result<()> {
     gone.commit()?;
     gone.delete()?;
     other.report(Phase::UpToDate, None)?;
-    status_says(&scene, &["NodeDeleted", &format!("`kubectl bootc-rollout release {}`", gone.name)])?;
+    status_says(&scene, &["NodeDeleted", &format!("`kubectl bootc-rollout exclude {}`", gone.name)])?;
     plugin(&scene, &["release", &gone.name])?;
     scene.pool.wait_free_slots(2)?;
     scene.finish(Rules::untouched())
@@ -79,7 +79,8 @@ fn release_frees_the_slot_of_a_node_that_is_gone() -> Result<()> {
 fn a_wrong_name_or_a_missing_right_is_one_line() -> Result<()> {
     let scene = Scene::shared(0)?;
     let pool = scene.pool.name.as_str();
-    for command in ["status", "plan", "pause", "resume", "expedite", "history", "undo", "retry", "release", "include"] {
+    let of_pools = ["status", "plan", "pause", "resume", "expedite", "history", "undo", "retry", "reboot"];
+    for command in of_pools.into_iter().chain(["explain", "unhold", "exclude", "release", "include"]) {
         mentions(&refusal(&scene, &[command, "no/such"])?, &["there is no", "no/such"])?;
     }
     for (arguments, cause) in [

@@ -98,7 +98,7 @@ fn a_dead_holder_is_no_reason_for_a_second_undo() -> Result<()> {
     plugin(&scene, &["undo", pool])?;
 
     let said =
-        status_says(&scene, &["SlotsDegraded", "HolderSilent", &format!("bootc-rollout release {}", dead.name)])?;
+        status_says(&scene, &["SlotsDegraded", "HolderSilent", &format!("bootc-rollout exclude {}", dead.name)])?;
     assert!(!said.contains("undo"), "{said}");
     mentions(&refusal(&scene, &["undo", pool])?, &["still on its way to sha256:bbb"])?;
     scene.finish(Rules::untouched())
@@ -113,7 +113,7 @@ fn a_failed_canary_ends_the_watch() -> Result<()> {
     rolls_back(&scene, &canary, 'a')?;
     assert_eq!(watch.code()?, STUCK);
     until("the stall", || mentions(&scene.pool.message(STALLED, "StepFailed")?, &[&canary.name]))?;
-    assert!(!status_says(&scene, &["StepFailed", "bootc-rollout undo"])?.contains("bootc-rollout release"));
+    assert!(!status_says(&scene, &["StepFailed", "bootc-rollout undo"])?.contains("bootc-rollout exclude"));
     scene.finish(Rules::untouched())
 }
 

@@ -1,0 +1,38 @@
+//! What people call an image: its version, or else the start of its digest. A version is text from a node.
+
+use rollout_api::report::VERSION_LIMIT;
+use rollout_api::text::plain;
+use rollout_api::{Digest, NodeView, PoolStatus, Revision};
+
+const LONGEST_REFERENCE: usize = 32;
+
+/// Of an image in the pool's history.
+pub fn of_digest(status: &PoolStatus, digest: &str) -> String {
+    let known = status.version_of(digest).map(|version| plain(version, VERSION_LIMIT));
+    known.unwrap_or_else(|| of_reference(&format!("@{digest}")))
+}
+
+/// The start of its digest, or else its end.
+pub fn of_reference(reference: &str) -> String {
+    match Digest::of_reference(reference) {
+        Some(digest) => digest.short().trim_start_matches("sha256:").into(),
+        None => plain(reference.rsplit('/').next().unwrap_or_default(), LONGEST_REFERENCE),
+    }
+}
+
+/// Of what the node runs. Without a report, as when it is excluded, the kubelet's name for the system has to do.
+pub fn of_node(node: &NodeView) -> Option<String> {
+    let version = match node.report.get() {
+        Some(report) => report.image_version.clone().or_else(|| report.booted.as_deref().map(of_reference))?,
+        None => node.os_image.clone(),
+    };
+    Some(plain(&version, VERSION_LIMIT)).filter(|version| !version.is_empty())
+}
+
+/// For a sentence, in which the digest stays, as commands take it.
+pub fn revision(status: &PoolStatus, revision: &Revision) -> String {
+    match revision.digest.as_ref().and_then(|digest| status.version_of(&digest.to_string())) {
+        Some(version) => format!("{} ({})", plain(version, VERSION_LIMIT), revision.short()),
+        None => revision.short(),
+    }
+}

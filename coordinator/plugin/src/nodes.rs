@@ -1,0 +1,88 @@
+//! The commands that set one node aside, and take it back.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use rollout_api::report::{Layer, MESSAGE_LIMIT};
+use rollout_api::text::plain;
+use rollout_api::{NodeView, Phase, Pool, Report, Slot, membership, names};
+use serde_json::json;
+
+use crate::cluster::Cluster;
+use crate::steer::{Change, annotate, patch};
+
+const LONGEST_REASON: usize = 200;
+
+pub async fn hold(cluster: &Cluster, name: &str, reason: &str, span: Option<Duration>) -> Result<Change> {
+    let node = cluster.node(name).await?;
+    ensure!(reason.chars().count() <= LONGEST_REASON, "--reason has more than {LONGEST_REASON} characters");
+    let end = span.map(|span| Timestamp::now().checked_add(span)).transpose()?;
+    let until = end.map(|end| format!(" until {end:.0}")).unwrap_or_default();
+    let value = plain(reason, LONGEST_REASON) + &until;
+    annotate(cluster, &cluster.apis.nodes, name, names::MANUAL_HOLD, Some(&value)).await?;
+    let remark = match node.report.get() {
+        Some(it) if it.phase.is_disruptive() && it.phase != Phase::Draining => {
+            " It is in a cycle, and finishes that if it has begun to reboot."
+        }
+        Some(it) if it.level == 0 && end.is_some() => " Its agent is too old to end the hold by itself.",
+        _ => "",
+    };
+    let lift = format!("Lift the hold with `kubectl bootc-rollout unhold {name}`.");
+    Ok(Change::of("node", name, format!("Node {name} is on hold{until}, and takes no slot.{remark} {lift}")))
+}
+
+pub async fn unhold(cluster: &Cluster, name: &str) -> Result<Change> {
+    let was_held = cluster.node(name).await?.annotations.contains_key(names::MANUAL_HOLD);
+    let node = NodeView::from(annotate(cluster, &cluster.apis.nodes, name, names::MANUAL_HOLD, None).await?);
+    let other = node.hold().map(|(key, why)| format!(" {key} still holds it: {}", plain(why, MESSAGE_LIMIT)));
+    Ok(match (was_held, other.unwrap_or_default()) {
+        (true, other) => Change::of("node", name, format!("The hold on {name} is lifted.{other}")),
+        (false, other) => Change::none(format!("Node {name} had no hold from `hold`.{other}")),
+    })
+}
+
+pub async fn exclude(cluster: &Cluster, name: &str) -> Result<Change> {
+    let node = cluster.find_node(name).await?;
+    // A Node that has replaced the holder under its name is not the one to give up.
+    let is_orphan = |slot: &Slot| {
+        let uid = slot.holder.as_ref().and_then(|holder| holder.uid.as_ref());
+        slot.is_held_by(name) && node.as_ref().is_none_or(|node| uid.is_some_and(|uid| *uid != node.uid))
+    };
+    let orphans = cluster.list(&cluster.apis.leases, |lease| Some(Slot::from_lease(lease)).filter(is_orphan)).await?;
+    for slot in &orphans {
+        let metadata =
+            json!({"resourceVersion": slot.version.max(1).to_string(), "annotations": {names::RELEASE: "true"}});
+        cluster.call(patch(&cluster.apis.leases, &slot.name, json!({"metadata": metadata}))).await?;
+    }
+    if let Some(slot) = orphans.first() {
+        let message = format!("The Node {name} that held {} is gone; the coordinator reclaims the slot.", slot.name);
+        let changed = orphans.iter().map(|slot| format!("lease/{}", slot.name)).collect();
+        return Ok(Change { changed, ..Change::none(message) });
+    }
+    let node = node.with_context(|| format!("there is no Node {name:?}, and no slot is held under that name"))?;
+    annotate(cluster, &cluster.apis.nodes, name, names::EXCLUDED, Some("true")).await?;
+    let cordon = if node.unschedulable { " It stays cordoned unless its agent lifts that." } else { "" };
+    let is_guarded = |it: &Report| it.layers.contains(&Layer::OneTry) && it.phase.is_disruptive();
+    let guard = match node.report.get().is_some_and(is_guarded) && node.unschedulable {
+        true => " Do not uncordon it while its agent is down: its boot guard may yet reboot it.",
+        false => "",
+    };
+    let cordon = format!("{cordon}{guard}");
+    let back = format!("Take it back with `kubectl bootc-rollout include {name}`.");
+    Ok(Change::of("node", name, format!("Node {name} is excluded, and any slot of its is reclaimed.{cordon} {back}")))
+}
+
+pub async fn include(cluster: &Cluster, name: &str) -> Result<Change> {
+    let node = cluster.node(name).await?;
+    if !node.is_excluded() {
+        return Ok(Change::none(format!("Node {name} was not excluded.")));
+    }
+    let pools = cluster.list(&cluster.apis.pools, |pool| Some(Pool::from(pool))).await?;
+    annotate(cluster, &cluster.apis.nodes, name, names::EXCLUDED, None).await?;
+    let message = match membership::pool_of(&node, None, pools.iter()) {
+        Some(pool) => format!("Node {name} is a member of pool {} again.", pool.name),
+        None => format!("Node {name} is no longer excluded, but no pool selects it."),
+    };
+    Ok(Change::of("node", name, message))
+}

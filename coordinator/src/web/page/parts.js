@@ -1,0 +1,51 @@
+// What the parts of the page are made with. Much was written by nodes, so strings only ever become text nodes.
+
+/** @typedef {Node | string | null | false} Child */
+
+/** @type {WeakMap<Element, string>} */
+const drawnFrom = new WeakMap();
+
+/**
+ * @param {string} tag
+ * @param {string} classes
+ * @param {...Child} children
+ */
+export function make(tag, classes, ...children) {
+  const element = document.createElement(tag);
+  element.className = classes;
+  element.append(...children.filter((child) => child !== null && child !== false));
+  return element;
+}
+
+/**
+ * Redraws only what has changed, so that a command stays selected while a person copies it.
+ * @param {Element} part
+ * @param {unknown} data
+ * @param {() => Node[]} draw
+ */
+export function fill(part, data, draw) {
+  const key = JSON.stringify(data);
+  if (drawnFrom.get(part) !== key) {
+    drawnFrom.set(part, key);
+    part.replaceChildren(...draw());
+  }
+}
+
+/** Sets what is between backticks as a command. @param {string} text */
+export function prose(text) {
+  return text.split("`").map((part, index) => (index % 2 ? make("code", "", part) : part));
+}
+
+/** The two largest units. @param {number} milliseconds */
+export function span(milliseconds) {
+  const seconds = Math.max(0, Math.floor(milliseconds / 1000));
+  const [minutes, hours] = [Math.floor(seconds / 60), Math.floor(seconds / 3600)];
+  if (hours >= 48) return `${Math.floor(hours / 24)}d`;
+  if (hours > 0) return `${hours}h ${minutes % 60}m`;
+  return minutes > 0 ? `${minutes}m ${seconds % 60}s` : `${seconds}s`;
+}
+
+/** In the browser's time zone. @param {string | number} time */
+export function when(time) {
+  return new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+}

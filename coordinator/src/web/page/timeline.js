@@ -1,0 +1,61 @@
+// A pool's past: its revisions, and who held a slot when.
+
+import { make, span, when } from "./parts.js";
+
+const OUTCOME_TONES = { InProgress: "busy", Completed: "good", Halted: "bad", Superseded: "idle" };
+const MOST_HEIGHT_PX = 250;
+const LANE_PX = 22;
+
+/** @param {Pool} pool */
+export function history(pool) {
+  const rows = pool.history.map(({ digest, imageVersion, operation, startedAt, endedAt, outcome, failed }) => {
+    const what = [imageVersion ?? digest?.slice(7, 19), operation && `operation ${operation}`].filter(Boolean);
+    const took = endedAt && ` after ${span(Date.parse(endedAt) - Date.parse(startedAt))}`;
+    const row = make(
+      "li",
+      "",
+      make("span", "faint", when(startedAt)),
+      make("code", "", what.join(" with ")),
+      make("span", OUTCOME_TONES[outcome], make("b", "", outcome), took ?? null),
+      make("span", "faint", failed.map(({ node, reason }) => `${reason} on ${node}`).join(", ")),
+    );
+    row.title = digest ?? "";
+    return row;
+  });
+  return rows.length > 0 ? [make("h3", "", "History"), make("ul", "history", ...rows)] : [];
+}
+
+/**
+ * Slots change their names, so each turn goes into the first lane that is free.
+ * @param {Turn[]} turns
+ * @param {number} now
+ */
+export function timeline(turns, now) {
+  const spans = turns.map((turn) => ({ ...turn, start: Date.parse(turn.from), end: turn.to ? Date.parse(turn.to) : now }));
+  if (spans.length === 0) return [];
+  spans.sort((a, b) => a.start - b.start);
+  const [first, last] = [spans[0].start, Math.max(...spans.map((it) => it.end))];
+  const percent = (/** @type {number} */ length) => `${(100 * length) / Math.max(1, last - first)}%`;
+  /** @type {number[]} */
+  const freeAt = [];
+  const lanes = spans.map(({ start, end }) => {
+    const lane = freeAt.findIndex((at) => at <= start);
+    return lane < 0 ? freeAt.push(end) - 1 : ((freeAt[lane] = end), lane);
+  });
+  const height = Math.min(LANE_PX, MOST_HEIGHT_PX / freeAt.length);
+  const bars = spans.map(({ node, start, end, to, failed }, index) => {
+    const [tone, words] = failed ? ["bad", "failed"] : to ? ["good", "released"] : ["busy", "held"];
+    const bar = make("span", tone, height === LANE_PX && `${failed ? "! " : ""}${node}`);
+    const [left, width] = [percent(start - first), percent(end - start)];
+    Object.assign(bar.style, { left, width, top: `${lanes[index] * height}px`, height: `${height}px` });
+    bar.title = `${node}: ${words}, ${span(end - start)} from ${when(start)}`;
+    return bar;
+  });
+  const chart = make("div", height === LANE_PX ? "timeline named" : "timeline", ...bars);
+  chart.style.height = `${freeAt.length * height}px`;
+  return [
+    make("h3", "", "Timeline", make("span", "", `${spans.length} turns in the slots over ${span(last - first)}`)),
+    chart,
+    make("p", "axis faint", make("span", "", when(first)), make("span", "", when(last))),
+  ];
+}
