@@ -18,6 +18,8 @@ pub const ABANDONED: Duration = Duration::from_secs(10);
 const LOOK_PER_WAITER: Duration = Duration::from_millis(500);
 const LONGEST_LOOK: Duration = Duration::from_secs(600);
 const MOMENT: Duration = Duration::from_secs(1);
+/// The nodes that have had their moment already reboot meanwhile, and need their share of the API server.
+const ROUNDS: u32 = 2;
 /// Until a pool's first status, which as a rule follows at once, its size is unknown.
 const NEW_POOL_ROUND: Duration = Duration::from_secs(10);
 
@@ -25,7 +27,8 @@ const NEW_POOL_ROUND: Duration = Duration::from_secs(10);
 /// comes: `None` if it is now, or if the pool is small.
 pub fn put_off_until(cx: &Cx) -> Option<Uptime> {
     let status = &cx.pool?.status;
-    let round = if status.observed_generation == 0 { NEW_POOL_ROUND } else { cx.memory.round(status.members())? };
+    let round =
+        if status.observed_generation == 0 { NEW_POOL_ROUND } else { cx.memory.round(status.members())? * ROUNDS };
     let shifted = cx.now + round.mul_f64(cx.memory.chance("moment"));
     let since = Duration::from_nanos_u128(shifted.as_nanos() % round.as_nanos());
     (since >= MOMENT).then(|| cx.now + round - since)

@@ -28,7 +28,7 @@ const RETAKE: Backoff = Backoff { first: Duration::from_secs(1), most: Duration:
 const AFTER_LOST_RACE: Duration = Duration::from_millis(100);
 const ROUND_PER_MEMBER: Duration = Duration::from_millis(40);
 const SHORTEST_ROUND: Duration = Duration::from_secs(3);
-const LONGEST_ROUND: Duration = Duration::from_secs(120);
+const LONGEST_ROUND: Duration = Duration::from_secs(200);
 
 #[derive(Clone, Debug, Default)]
 pub struct Memory {

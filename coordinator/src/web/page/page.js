@@ -7,6 +7,8 @@ const POLL_MS = 2000;
 const DEADLINE_MS = 20000;
 /** Above this many members, a node is a square and not a tile. */
 const MOST_TILES = 24;
+/** Above this many, the squares are small. */
+const MOST_SQUARES = 600;
 const SLOTS_SHOWN = 12;
 const NAMES_SHOWN = 10;
 
@@ -185,7 +187,7 @@ function zones(pool) {
       "section",
       "",
       make("h3", "", name, make("span", "", `${updated} of ${nodes.length} updated`)),
-      make("div", areTiles ? "tiles" : "cells", ...buttons),
+      make("div", areTiles ? "tiles" : pool.nodes.length > MOST_SQUARES ? "cells dense" : "cells", ...buttons),
     );
   });
 }

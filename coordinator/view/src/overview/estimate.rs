@@ -9,8 +9,8 @@ use rollout_plan::Assessment;
 use rollout_plan::health::NodeState;
 use rollout_plan::wait::Wait;
 
-/// The pace is the median of the last so many rounds.
-const SAMPLES: usize = 201;
+/// The pace is the median of the last round of each slot, and of at least so many.
+const SAMPLES: usize = 21;
 /// Or the estimate would be news with every node.
 const ROUNDED_TO: i64 = 10;
 
@@ -57,7 +57,9 @@ impl Course<'_> {
             self.stops.iter().all(|(count, _)| !(first < count && count <= last))
                 && matches!(self.pool.window(ends[*first]), State::Open(until) if until.is_none_or(|it| ends[*last] <= it))
         });
-        let rounds = unbroken.take(SAMPLES).map(|(first, last)| ends[last].duration_since(ends[first]).unsigned_abs());
+        let rounds = unbroken
+            .take(self.slots.max(SAMPLES))
+            .map(|(first, last)| ends[last].duration_since(ends[first]).unsigned_abs());
         let mut rounds = Vec::from_iter(rounds);
         rounds.sort_unstable();
         rounds.get(rounds.len() / 2).copied()

@@ -85,10 +85,11 @@ fn the_page_shows_versions_the_history_the_timeline_and_only_if_asked_a_log() ->
     )?;
     page.shows(".timeline", &[&nodes[0].name, &format!("! {}", nodes[1].name), &nodes[2].name])?;
     page.shows(".pool", &["which runs 43.1: a backup runs"])?;
+    page.screenshot("4-nodes")?;
     page.evaluate(&format!("document.querySelector('[data-node={}]').click()", nodes[1].name))?;
     page.shows("#detail", &["Failed units", "kubelet.service: no such flag", "<b>bold</b>"])?;
     assert_eq!(page.evaluate("document.querySelectorAll('img').length")?, 0);
-    page.screenshot("4-nodes")?;
+    page.screenshot("4-nodes-with-log")?;
 
     let leader = scene.lab.coordinator();
     let served = leader.get("/api/pools")?;
