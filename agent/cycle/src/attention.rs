@@ -5,10 +5,10 @@
 
 use std::time::Duration;
 
-use crate::context::Cx;
+use crate::context::{Cx, Goal};
 use crate::memory::{Attention, Look, Scope};
 use crate::steps::{cordon, stage};
-use crate::{Uptime, recover};
+use crate::{Read, Uptime, recover};
 
 /// Up to this share of a crowd, a cluster is so small that every node watches every slot.
 const SMALL_CLUSTER: usize = 5;
@@ -16,7 +16,7 @@ const SMALL_CLUSTER: usize = 5;
 pub const ABANDONED: Duration = Duration::from_secs(10);
 /// A waiter looks for such a slot at a random time within this, so that a pool of any size looks as often.
 const LOOK_PER_WAITER: Duration = Duration::from_millis(500);
-const LONGEST_LOOK: Duration = Duration::from_secs(600);
+const LONGEST_LOOK: Duration = Duration::from_secs(2500);
 const MOMENT: Duration = Duration::from_secs(1);
 /// The nodes that have had their moment already reboot meanwhile, and need their share of the API server.
 const ROUNDS: u32 = 2;
@@ -31,7 +31,8 @@ pub fn put_off_until(cx: &Cx) -> Option<Uptime> {
         if status.observed_generation == 0 { NEW_POOL_ROUND } else { cx.memory.round(status.members())? * ROUNDS };
     let shifted = cx.now + round.mul_f64(cx.memory.chance("moment"));
     let since = Duration::from_nanos_u128(shifted.as_nanos() % round.as_nanos());
-    (since >= MOMENT).then(|| cx.now + round - since)
+    let has_come = cx.memory.attention.moment.is_some_and(|at| at <= cx.now);
+    (since >= MOMENT && !has_come).then(|| cx.now + round - since)
 }
 
 fn wanted(cx: &Cx) -> Scope {
@@ -64,6 +65,20 @@ pub fn needs_list(cx: &Cx) -> bool {
     !cx.memory.fresh.slots && is_new(wanted(cx))
 }
 
+/// A staged node of a crowd is in line only once it has reported, so no slot can name it yet.
+pub fn list(cx: &Cx) -> Read {
+    let is_ready = |goal: Goal| {
+        goal.pool.status.members() > cx.memory.crowd
+            && goal.image.is_none_or(|target| stage::is_ready(cx, target))
+            && goal.node.report.get().is_none_or(|report| !report.is_in_line())
+    };
+    if matches!(wanted(cx), Scope::Next(_)) && cx.work().is_some_and(is_ready) {
+        Read::SlotsVersion
+    } else {
+        Read::Slots
+    }
+}
+
 pub fn is_look_due(cx: &Cx) -> bool {
     !cx.memory.fresh.slots && cx.memory.attention.look.is_some_and(|look| cx.now >= look.at)
 }
@@ -76,11 +91,12 @@ fn next_look(cx: &Cx) -> Look {
 }
 
 /// For the sleep that begins now.
-pub fn attention(cx: &Cx, awaits_slot: bool) -> Attention {
+pub fn attention(cx: &Cx, awaits_slot: bool, until: Option<Uptime>) -> Attention {
     let old = &cx.memory.attention;
     let scope = if needs_list(cx) { old.scope.clone() } else { wanted(cx) };
     let look = (awaits_slot && matches!(scope, Scope::Next(_)))
         .then(|| old.look.filter(|_| !cx.memory.fresh.slots).unwrap_or_else(|| next_look(cx)));
     let wake = look.map(|look| look.at).or(joins_at(cx).filter(|_| scope == Scope::Nothing));
-    Attention { scope, awaits_slot, look, wake }
+    let moment = put_off_until(cx).filter(|at| [until, wake, old.moment].contains(&Some(*at)));
+    Attention { scope, awaits_slot, look, wake, moment }
 }

@@ -32,7 +32,7 @@ pub fn decide(cx: &Cx) -> Action {
         (_, Some((error, retry_at))) if is_local && cx.now < *retry_at => {
             Action::Wait { why: Some(Wait::HostError(error.clone())), until: Some(*retry_at) }
         }
-        (Action::Wait { .. }, _) if attention::needs_list(cx) => Action::Refresh(Read::Slots),
+        (Action::Wait { .. }, _) if attention::needs_list(cx) => Action::Refresh(attention::list(cx)),
         (Action::Wait { why, until }, _) => {
             let wakes = [until, inspect_at(cx), refresh_at(cx), calendar_at(cx), recover::save_again_at(cx)];
             let wakes = wakes.into_iter().chain([guarding::put_off_at(cx), probation::look_again_at(cx)]);
@@ -78,7 +78,7 @@ fn catch_up(cx: &Cx) -> Flow {
     }
     let sees_too_little = cx.memory.attention.scope != Scope::All && attention::needs_list(cx);
     if cx.view.is_some() && (cx.memory.lost_race.is_some() || sees_too_little) {
-        return Break(Action::Refresh(Read::Slots));
+        return Break(Action::Refresh(attention::list(cx)));
     }
     vet_request(cx)?;
     recover::recognise_node(cx)?;

@@ -79,7 +79,8 @@ impl Agent {
         let cx = Cx::new(&self.record, &self.memory, host, now);
         let mut action = report::before(&cx, decide::decide(&cx));
         if let Action::Wait { why, until } = &mut action {
-            let (wants_pods, attention) = (cx.wants_pods(), attention::attention(&cx, *why == Some(Wait::FreeSlot)));
+            let (wants_pods, attention) =
+                (cx.wants_pods(), attention::attention(&cx, *why == Some(Wait::FreeSlot), *until));
             *until = until.iter().copied().chain(attention.wake).min();
             self.memory.rest(wants_pods, attention);
         }

@@ -115,6 +115,8 @@ pub struct Attention {
     /// While it waits for a hint: when to look at the other slots.
     pub look: Option<Look>,
     pub wake: Option<Uptime>,
+    /// The moment for which it has put something off. Once come, that lasts until the agent sleeps again.
+    pub moment: Option<Uptime>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -331,7 +333,7 @@ impl Memory {
         match read {
             Read::All { .. } => (self.fresh.asked_at, self.fresh.node_asked_at) = (Some(now), Some(now)),
             Read::NodeAndPods => self.fresh.node_asked_at = Some(now),
-            Read::Slots => {}
+            Read::Slots | Read::SlotsVersion => {}
         }
     }
 

@@ -29,6 +29,14 @@ pub enum Read {
     },
     NodeAndPods,
     Slots,
+    /// No slot, and only the version from which to watch them.
+    SlotsVersion,
+}
+
+impl Read {
+    pub fn has_node(self) -> bool {
+        matches!(self, Self::All { .. } | Self::NodeAndPods)
+    }
 }
 
 /// The version at which each kind was listed, if it was.
@@ -73,7 +81,7 @@ impl View {
                 (self.node, self.versions.node) = (new.node, new.versions.node);
                 (self.pods, self.volumes, self.versions.pods) = (new.pods, new.volumes, new.versions.pods);
             }
-            Read::Slots => (self.slots, self.versions.slots) = (new.slots, new.versions.slots),
+            Read::Slots | Read::SlotsVersion => (self.slots, self.versions.slots) = (new.slots, new.versions.slots),
         }
     }
 

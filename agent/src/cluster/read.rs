@@ -22,7 +22,7 @@ pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Resul
             (view.slots, view.versions.slots) = (shared.slots, shared.versions.slots);
         }
         Err(failure) => {
-            let cause = match failure.code().filter(|_| read != Read::Slots) {
+            let cause = match failure.code().filter(|_| read.has_node()) {
                 Some(403) => failure.to_string(),
                 Some(404) => "the RolloutPool CRD is not installed".into(),
                 _ => return Err(failure),
@@ -36,7 +36,7 @@ pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Resul
 async fn own(session: &Session, read: Read, volumes: &mut Volumes, deadline: Instant) -> Result<View, Failure> {
     let mut view = View { node_name: session.node_name.clone(), ..View::default() };
     // The Node comes first: only pods that are listed after its cordon was seen show that it is drained.
-    if read != Read::Slots {
+    if read.has_node() {
         let nodes =
             call::by(deadline, session.nodes().list(&ListParams::default().fields(&session.own_node()))).await?;
         view.versions.node = version(&nodes);
@@ -59,7 +59,9 @@ async fn shared(session: &Session, read: Read, deadline: Instant) -> Result<View
         view.versions.pools = version(&pools);
         view.pools = pools.items.into_iter().map(Into::into).collect();
     }
-    if read != Read::NodeAndPods {
+    if read == Read::SlotsVersion {
+        view.versions.slots = version(&call::by(deadline, session.leases().list(&everything.limit(1))).await?);
+    } else if read != Read::NodeAndPods {
         let leases = call::by(deadline, session.leases().list(&everything)).await?;
         view.versions.slots = version(&leases);
         view.slots = leases.items.into_iter().map(Slot::from_lease).collect();

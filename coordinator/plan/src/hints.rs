@@ -11,6 +11,8 @@ use crate::{Plan, TIMED, Write};
 
 /// For how long a free slot waits for the node that it names.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// It doubles up to this. Under a slow API server, each new hint would make the last one's take a conflict.
+const MOST_PATIENCE: Duration = Duration::from_secs(40);
 /// An agent that knows no hints may see the slot only when it next looks around.
 const PATIENCE_WITH_OLD_AGENT: Duration = Duration::from_secs(660);
 
@@ -120,18 +122,29 @@ fn comes_free(slot: &Slot) -> bool {
 
 /// What a driver keeps in order to time [`Plan::passing_over`]. Any steady clock will do.
 #[derive(Clone, Debug, Default)]
-pub struct Patience(HashMap<(String, Version), Duration>);
+pub struct Patience(HashMap<String, Waiting>);
+
+#[derive(Clone, Copy, Debug)]
+struct Waiting {
+    version: Version,
+    span: Duration,
+    due: Duration,
+}
 
 impl Patience {
     /// Adds those that are due to the plan's writes, and returns when the next is.
     pub fn follow(&mut self, plan: &mut Plan, now: Duration) -> Option<Duration> {
         let old = std::mem::take(&mut self.0);
         for (slot, patience) in std::mem::take(&mut plan.passing_over) {
-            let key = (slot.name.clone(), slot.version);
-            if now >= *self.0.entry(key).or_insert_with_key(|key| old.get(key).copied().unwrap_or(now + patience)) {
+            let last = old.get(&slot.name).copied();
+            let span = last.map_or(patience, |it| (it.span * 2).min(MOST_PATIENCE).max(patience));
+            let new = Waiting { version: slot.version, span, due: now + span };
+            let waiting = last.filter(|it| it.version == slot.version).unwrap_or(new);
+            self.0.insert(slot.name.clone(), waiting);
+            if now >= waiting.due {
                 plan.update(slot, "meant for another node, as the first has not come", None);
             }
         }
-        self.0.values().copied().filter(|due| now < *due).min()
+        self.0.values().map(|it| it.due).filter(|due| now < *due).min()
     }
 }

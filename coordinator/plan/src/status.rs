@@ -18,7 +18,7 @@ use crate::{Assessment, Plan, Write, lookups, versions};
 /// Every agent receives each status, so above this size a mere change of counts waits its turn.
 const SMALL_POOL: usize = 20;
 const SPACING_PER_MEMBER: Duration = Duration::from_millis(50);
-const LONGEST_SPACING: Duration = Duration::from_secs(30);
+const LONGEST_SPACING: Duration = Duration::from_secs(120);
 /// What the nodes' faults may take of a message. The rest is for a halt and for conflicts.
 const ROOM: usize = MESSAGE_LIMIT * 3 / 4;
 const GIST: usize = 400;

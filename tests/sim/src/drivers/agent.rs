@@ -173,7 +173,7 @@ impl World {
     fn read(&mut self, host: usize, mut view: Box<View>, kind: Kind, read: Read) {
         let machine = &mut self.machines[host];
         machine.witness.has_asked |= matches!(read, Read::All { .. });
-        let is_refused = read == Read::Slots && machine.has(Trouble::ImpersonationForbidden);
+        let is_refused = !read.has_node() && machine.has(Trouble::ImpersonationForbidden);
         if is_refused || !self.reaches_api(host) {
             return self.time_out(host, Action::Refresh(read).into());
         }
@@ -191,6 +191,7 @@ impl World {
                 view.pools = api.pools.values().map(|pool| (**pool).clone()).collect();
                 view.versions.pools = version;
             }
+            Kind::Slots if read == Read::SlotsVersion => view.versions.slots = version,
             Kind::Slots => {
                 view.slots = api.slots.values().map(|slot| (**slot).clone()).collect();
                 view.versions.slots = version;
@@ -207,7 +208,7 @@ impl World {
             driver.inbox.open(kind);
             driver.inbox.lost_at.take_if(|_| is_first && matches!(read, Read::All { .. }));
         }
-        if view.refused.is_none() || kind == Kind::Pods {
+        if (view.refused.is_none() || kind == Kind::Pods) && read != Read::SlotsVersion {
             self.witness_read(host, kind);
         }
         match self.kinds(read).iter().skip_while(|it| **it != kind).nth(1) {
@@ -216,7 +217,9 @@ impl World {
                 self.enter(host, Stage::Reading { view, next, read }, Some(latency));
             }
             None => {
-                self.witness_view(host, &view);
+                if read != Read::SlotsVersion {
+                    self.witness_view(host, &view);
+                }
                 self.finish(host, Action::Refresh(read), Outcome::View(view));
             }
         }
@@ -231,7 +234,7 @@ impl World {
             }
             Read::All { pods } => &Kind::ALL[..3 + usize::from(pods)],
             Read::NodeAndPods => &[Kind::Nodes, Kind::Pods],
-            Read::Slots => &[Kind::Slots],
+            Read::Slots | Read::SlotsVersion => &[Kind::Slots],
         }
     }
 

@@ -85,12 +85,13 @@ impl Server {
     /// Each kind is one request.
     pub fn read(&mut self, host: usize, read: Read) -> View {
         let (version, mut view) = (Some(self.version), View { node_name: format!("n{host}"), ..View::default() });
-        if read != Read::Slots {
+        if read.has_node() {
             (view.node, view.versions.node) = (Some(self.nodes[host].clone()), version);
             view.versions.pods = version.filter(|_| read != Read::All { pods: false });
         }
         if read != Read::NodeAndPods {
-            (view.slots, view.versions.slots) = (self.slots.values().cloned().collect(), version);
+            (view.slots, view.versions.slots) =
+                (self.slots.values().filter(|_| read != Read::SlotsVersion).cloned().collect(), version);
         }
         if let Read::All { .. } = read {
             (view.pools, view.versions.pools) = (self.pool.iter().cloned().collect(), version);
