@@ -23,8 +23,8 @@ use rollout_view::cache::{Apis, Cache, Caches};
 /// Shows the liveness probe that the loop turns, and catches up with a clock that was set.
 const TICK: Duration = Duration::from_secs(20);
 /// A plan looks at every Node. In a busy cluster, this keeps them from following each other without a break.
-const REST_PER_WORK: u32 = 20;
-const LONGEST_REST: Duration = Duration::from_millis(40);
+const REST_PER_WORK: u32 = 15;
+const LONGEST_REST: Duration = Duration::from_millis(250);
 /// Longer than a watch lasts, so that only a connection that has gone silent meets it.
 const READ_DEADLINE: Duration = Duration::from_secs(90);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);

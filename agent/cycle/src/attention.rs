@@ -19,9 +19,9 @@ const LOOK_PER_WAITER: Duration = Duration::from_millis(500);
 const LONGEST_LOOK: Duration = Duration::from_secs(2500);
 const MOMENT: Duration = Duration::from_secs(1);
 /// The nodes that have had their moment already reboot meanwhile, and need their share of the API server.
-const ROUNDS: u32 = 2;
+const ROUNDS: u32 = 3;
 /// Until a pool's first status, which as a rule follows at once, its size is unknown.
-const NEW_POOL_ROUND: Duration = Duration::from_secs(10);
+const NEW_POOL_ROUND: Duration = Duration::from_secs(60);
 
 /// What all members of a large pool would otherwise ask at once, each asks in its own moment. This is when that next
 /// comes: `None` if it is now, or if the pool is small.
@@ -97,6 +97,7 @@ pub fn attention(cx: &Cx, awaits_slot: bool, until: Option<Uptime>) -> Attention
     let look = (awaits_slot && matches!(scope, Scope::Next(_)))
         .then(|| old.look.filter(|_| !cx.memory.fresh.slots).unwrap_or_else(|| next_look(cx)));
     let wake = look.map(|look| look.at).or(joins_at(cx).filter(|_| scope == Scope::Nothing));
-    let moment = put_off_until(cx).filter(|at| [until, wake, old.moment].contains(&Some(*at)));
+    let is_counted = cx.pool.is_some_and(|pool| pool.status.observed_generation > 0);
+    let moment = put_off_until(cx).filter(|at| is_counted && [until, wake, old.moment].contains(&Some(*at)));
     Attention { scope, awaits_slot, look, wake, moment }
 }

@@ -13,7 +13,7 @@ use crate::state::{Cycle, Running, Service};
 use crate::states::{attempt, committed, disarming, draining, failed, guarding, idle, rolling_back, verifying};
 use crate::steps::{health, people, probation, stage};
 use crate::wait::Wait;
-use crate::{Action, Read, Uptime, attention, queue, recover};
+use crate::{Action, Uptime, attention, queue, recover};
 
 /// Nothing announces that someone has unlocked or removed the staged image, so it is looked at this often.
 const RECHECK_STAGED: Duration = Duration::from_secs(300);

@@ -11,8 +11,8 @@ use crate::roster::Roster;
 
 const SHORTEST: Duration = Duration::from_secs(30);
 /// The agents of a large pool take turns to speak.
-const PER_MEMBER: Duration = Duration::from_millis(80);
-const LONGEST: Duration = Duration::from_secs(430);
+const PER_MEMBER: Duration = Duration::from_millis(120);
+const LONGEST: Duration = Duration::from_secs(630);
 
 pub fn is_recent(members: usize, since: Timestamp, now: Timestamp, plan: &mut Plan) -> bool {
     let grace = (SHORTEST + PER_MEMBER.mul_f64(members as f64)).min(LONGEST);
