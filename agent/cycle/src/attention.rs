@@ -19,7 +19,9 @@ const LOOK_PER_WAITER: Duration = Duration::from_millis(500);
 const LONGEST_LOOK: Duration = Duration::from_secs(2500);
 const MOMENT: Duration = Duration::from_secs(1);
 /// The nodes that have had their moment already reboot meanwhile, and need their share of the API server.
-const ROUNDS: u32 = 3;
+const ROUNDS: u32 = 2;
+/// Beyond so many members the API server has less to spare, as it tries each write of a slot on every waiter's watch.
+const HUGE: usize = 2000;
 /// Until a pool's first status, which as a rule follows at once, its size is unknown.
 const NEW_POOL_ROUND: Duration = Duration::from_secs(60);
 

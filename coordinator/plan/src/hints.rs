@@ -148,3 +148,18 @@ impl Patience {
         self.0.values().map(|it| it.due).filter(|due| now < *due).min()
     }
 }
+
+#[test]
+fn a_slot_waits_longer_for_each_node_that_it_names_in_vain() {
+    let (mut patience, mut version, mut passed_at) = (Patience::default(), 1, Vec::new());
+    for second in 0..130 {
+        let slot = Slot { version, ..Slot::default() };
+        let mut plan = Plan { passing_over: vec![(slot, PATIENCE)], ..Plan::default() };
+        patience.follow(&mut plan, Duration::from_secs(second));
+        if !plan.writes.is_empty() {
+            passed_at.push(second);
+            version += 1;
+        }
+    }
+    assert_eq!(passed_at, [5, 16, 37, 78, 119]);
+}
