@@ -29,8 +29,9 @@ const NEW_POOL_ROUND: Duration = Duration::from_secs(60);
 /// comes: `None` if it is now, or if the pool is small.
 pub fn put_off_until(cx: &Cx) -> Option<Uptime> {
     let status = &cx.pool?.status;
+    let rounds = ROUNDS + u32::from(status.members() > HUGE);
     let round =
-        if status.observed_generation == 0 { NEW_POOL_ROUND } else { cx.memory.round(status.members())? * ROUNDS };
+        if status.observed_generation == 0 { NEW_POOL_ROUND } else { cx.memory.round(status.members())? * rounds };
     let shifted = cx.now + round.mul_f64(cx.memory.chance("moment"));
     let since = Duration::from_nanos_u128(shifted.as_nanos() % round.as_nanos());
     let has_come = cx.memory.attention.moment.is_some_and(|at| at <= cx.now);

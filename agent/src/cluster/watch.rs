@@ -3,11 +3,13 @@
 //! They never list. A broken one ends in `Event::Lost`, and the decisions then ask for a whole new view.
 
 use std::fmt::Debug;
+use std::ops::Range;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use kube::api::{WatchEvent, WatchParams};
+use kube::core::Request;
 use kube::{Api, Resource};
 use rollout_api::{Slot, Version, names};
 use rollout_cycle::view::{Change, Event};
@@ -15,12 +17,14 @@ use rollout_cycle::{Scope, Watches};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::call::{self, DEADLINE, Failure};
+use super::call::{self, Failure};
 use super::identity::Session;
 use super::pods;
 
-/// The server is asked to end each watch after this many seconds. One that outlasts them has gone silent.
-const LIFETIME: std::ops::Range<u32> = 240..290;
+/// The server is asked to end each watch after this many seconds. A renewal costs it a TLS handshake.
+const LIFETIME: Range<u32> = 1800..3600;
+/// A server sends a bookmark every minute, unless it has no watch cache. Then this silence only leads to a renewal.
+const SILENCE: Range<u64> = 240..290;
 /// A watch that ends sooner is not simply renewed, or a broken proxy would cause a busy loop.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 
@@ -97,7 +101,7 @@ struct Watch<K> {
 struct Open<K> {
     events: BoxStream<'static, kube::Result<WatchEvent<K>>>,
     since: Instant,
-    deadline: Instant,
+    has_bookmarks: bool,
 }
 
 impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
@@ -107,12 +111,18 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
                 Some(open) => open,
                 None => self.start().await?,
             };
-            let Some(event) = call::by(open.deadline, open.events.try_next()).await? else {
+            let deadline = Instant::now() + Duration::from_secs(fastrand::u64(SILENCE));
+            let event = match call::by(deadline, open.events.try_next()).await {
+                Err(_) if !open.has_bookmarks && Instant::now() >= deadline => continue,
+                event => event?,
+            };
+            let Some(event) = event else {
                 if open.since.elapsed() < SHORTEST_LIFE {
                     return Err(Failure::Other("the API server ended a watch at once".into()));
                 }
                 continue;
             };
+            open.has_bookmarks |= matches!(event, WatchEvent::Bookmark(_));
             self.open = Some(open);
             let change = match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => Change::to(object),
@@ -129,10 +139,14 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
     }
 
     async fn start(&mut self) -> Result<Open<K>, Failure> {
-        let (since, seconds) = (Instant::now(), fastrand::u32(LIFETIME));
-        let params = self.selection.clone().timeout(seconds);
-        let events = call::by(call::deadline(), self.api.watch(&params, &self.version.to_string())).await?.boxed();
-        Ok(Open { events, since, deadline: since + Duration::from_secs(seconds.into()) + DEADLINE })
+        let (since, client) = (Instant::now(), self.api.clone().into_client());
+        let request = Request::new(self.api.resource_url()).watch(&self.selection, &self.version.to_string());
+        let mut request = request.map_err(kube::Error::BuildRequest)?;
+        // The library allows five minutes at most. Of two values, the server takes the first.
+        let uri = request.uri().to_string().replacen('?', &format!("?timeoutSeconds={}&", fastrand::u32(LIFETIME)), 1);
+        *request.uri_mut() = uri.parse().map_err(|_| Failure::Other(format!("{uri} is no URL")))?;
+        let events = call::by(call::deadline(), client.request_events(request)).await?.boxed();
+        Ok(Open { events, since, has_bookmarks: false })
     }
 
     fn advance(&mut self, version: Option<&str>) {
