@@ -113,15 +113,16 @@ fn a_new_member_that_catches_up_is_no_completed_rollout() {
 }
 
 /// The minutes from the start to the estimated end of 20 nodes in 2 slots. `ends` are those of the nodes that are done.
-fn estimate(rollout: Value, ends: &[i64], change: impl FnOnce(&mut NodeView)) -> Option<i64> {
+fn estimate(mut rollout: Value, ends: &[i64], change: impl FnOnce(&mut NodeView)) -> Option<i64> {
     let at = |minutes: i64| NOW + SignedDuration::from_mins(minutes);
-    let spec = from_value(json!({"nodeSelector": {}, "image": {"ref": image("a")}, "rollout": rollout})).unwrap();
-    let mut pool = Pool::new(&ObjectMeta { name: Some("workers".into()), ..<_>::default() }, Ok(&spec), <_>::default());
-    pool.settings.as_mut().unwrap().max_unavailable = self::pool(&image("a"), 2).settings.unwrap().max_unavailable;
+    rollout["maxUnavailable"] = 2.into();
+    let spec =
+        from_value(json!({"nodeSelector": {}, "image": {"ref": image("a")}, "rollout": rollout})).expect("a spec");
+    let pool = Pool::new(&ObjectMeta { name: Some("workers".into()), ..<_>::default() }, Ok(&spec), <_>::default());
     let with_end = |number: usize| {
         let (node, verified_at) = (node(number, "a", None), ends.get(number).copied().map(at));
         let phase = if verified_at.is_some() { Phase::UpToDate } else { Phase::Staged };
-        let report = Report { phase, verified_at, ..node.report.get().cloned().unwrap() };
+        let report = Report { phase, verified_at, ..node.report.get().cloned().expect("a report") };
         NodeView { report: Reported::Report(report.into()), ..node }
     };
     let mut nodes = Vec::from_iter((0..20).map(with_end));
