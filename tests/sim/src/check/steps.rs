@@ -90,7 +90,7 @@ impl World {
         let leave = pool.expedite.as_ref().and_then(|leave| leave.as_ref().ok());
         // The status was planned a moment ago, and may have been a minute on its way.
         let planned = crate::clock(self.now.saturating_sub(crate::secs(70)), Default::default());
-        let is_expedited = leave.is_some_and(|it| Some(&it.digest) == pool.digest() && planned < it.until);
+        let is_expedited = leave.is_some_and(|it| super::waiting::covers(it, pool.digest()) && planned < it.until);
         // Excuse: a pause is timed by the coordinator's clock.
         let is_timed = !is_expedited && !self.history.had_wrong_clock;
         let pause = if is_timed { settings.rules.steps[passed as usize].pause } else { Time::ZERO };

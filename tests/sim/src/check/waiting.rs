@@ -1,7 +1,9 @@
 //! What a node has to wait for: windows, gates and blocking pods.
 
 use jiff::Timestamp;
+use rollout_api::Digest;
 use rollout_api::crd::WindowSpec;
+use rollout_api::expedite::Expedite;
 use rollout_api::settings::any_matches;
 use rollout_api::{Pool, Slot, Version};
 
@@ -15,6 +17,11 @@ use crate::{Time, World, secs};
 /// How old the gates' answer may be when a slot is offered on it.
 const ANSWER_LASTS: Time = secs(30);
 
+/// Without an image, a leave names the digest of all zeros.
+pub(super) fn covers(leave: &Expedite, digest: Option<&Digest>) -> bool {
+    digest.map_or(leave.digest.to_string().ends_with(&"0".repeat(64)), |digest| *digest == leave.digest)
+}
+
 impl World {
     /// Of the decision to commit.
     pub(super) fn check_nothing_is_awaited(&mut self, host: usize, slot: &Slot) {
@@ -23,7 +30,7 @@ impl World {
         let is_open = is_open(&self.setup.spec.rollout.windows, now);
         let digest = slot.revision.as_ref().and_then(|revision| revision.digest.as_ref());
         let leaves = &machine.witness.at_read.expedites;
-        let is_expedited = leaves.iter().any(|leave| Some(&leave.digest) == digest && now < leave.until);
+        let is_expedited = leaves.iter().any(|leave| covers(leave, digest) && now < leave.until);
         self.reached.add_if(!is_open, Milestone::Expedited);
         self.require_of(
             host,
@@ -74,7 +81,7 @@ impl World {
         let (name, rules) = (&pool.name, &self.setup.clone().spec.rollout);
         let open = || slots.iter().filter(|slot| !slot.is_withdrawn() && pool.status.undone.is_none());
         let leave = pool.expedite.as_ref().and_then(|leave| leave.as_ref().ok());
-        let is_expedited = leave.is_some_and(|leave| Some(&leave.digest) == pool.digest() && now < leave.until);
+        let is_expedited = leave.is_some_and(|leave| covers(leave, pool.digest()) && now < leave.until);
         let is_in_time = is_expedited || is_open(&rules.windows, now) || open().next().is_none();
         self.require(is_in_time, Rule::Windows, || format!("pool {name} has an open slot outside a window"));
         let is_answered = self.history.gates_open_at.get(&pool.uid).is_some_and(|at| self.now <= *at + ANSWER_LASTS);
