@@ -35,9 +35,6 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
-    - jsonPath: .status.imageVersion
-      name: Version
-      type: string
     - jsonPath: .status.targetDigest
       name: Target
       priority: 1
@@ -45,6 +42,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="UpToDate")].message
       name: Message
       priority: 1
+      type: string
+    - jsonPath: .status.imageVersion
+      name: Version
       type: string
     name: v1alpha1
     schema:

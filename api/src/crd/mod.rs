@@ -33,9 +33,9 @@ use crate::status::PoolStatus;
     printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.conditions[?(@.type==\"UpToDate\")].reason"}"#,
     printcolumn = r#"{"name":"Health","type":"string","jsonPath":".status.conditions[?(@.type==\"Degraded\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
-    printcolumn = r#"{"name":"Version","type":"string","jsonPath":".status.imageVersion"}"#,
     printcolumn = r#"{"name":"Target","type":"string","priority":1,"jsonPath":".status.targetDigest"}"#,
-    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"UpToDate\")].message"}"#
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"UpToDate\")].message"}"#,
+    printcolumn = r#"{"name":"Version","type":"string","jsonPath":".status.imageVersion"}"#
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = RecursiveTransform(limit_lists))]

@@ -73,7 +73,7 @@ fn kubectl_and_systemctl_tell_a_person_what_is_going_on() -> Result<()> {
     until("the pool to name the pod", || mentions(&scene.pool.message("UpToDate", "RolloutInProgress")?, &[GATE]))?;
 
     let pools = table(&["rolloutpools", pool, "--output=wide"])?;
-    assert_eq!(pools[0], "NAME NODES UPDATED UPDATING DEGRADED STATE HEALTH AGE TARGET MESSAGE");
+    assert_eq!(pools[0], "NAME NODES UPDATED UPDATING DEGRADED STATE HEALTH AGE TARGET MESSAGE VERSION");
     let row = format!("{pool} 1 0 1 0 RolloutInProgress Healthy");
     mentions(&pools[1], &[&row, &digest.to_string(), "0/1 updated; 1 draining", &format!("{} waits for", node.name)])?;
     let leases = table(&["leases", "--namespace=bootc-rollout"])?;

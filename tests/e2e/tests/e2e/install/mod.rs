@@ -50,7 +50,11 @@ fn make_pool(guide: &Guide, api: &Api) -> Result<()> {
 /// Starts a rollout of `node` alone, and returns when it is stuck in its drain.
 fn stick_in_drain(lab: &Lab, api: &Api, node: &Node) -> Result<()> {
     node.label("site", Some("stuck"))?;
-    Workloads::create(api, "stuck")?.block_drain(&node.name)?;
+    // As critical as the coordinator, which would otherwise wait for it to go.
+    let workloads = Workloads::create(api, "stuck")?;
+    workloads.budget(GATE, 2)?;
+    workloads.pod(GATE, json!({"nodeName": node.name, "priorityClassName": "system-cluster-critical"}))?;
+    workloads.wait_ready(GATE, 1)?;
     let spec = json!({"nodeSelector": {"matchLabels": {"site": "stuck"}}, "image": {"ref": lab.image("never", &[])?}});
     api.patch(POOLS, "all", &json!({"spec": spec}))?;
     node.wait_blocked_on(&[GATE]).map(drop)
