@@ -73,7 +73,9 @@ impl World {
             // Excuse: a worker that failed may use its slot again first, or none might be left for the control plane.
             // So may a canary that needs a second slot, as the control plane waits for its step.
             let others = || 0..self.machines.len();
+            let has_had_turn = |it: &Slot| it.name != slot.name && it.spent_by.as_ref() == Some(&machine.name);
             let is_again = slot.reoffered
+                || (slot.terms.node.is_some() && self.api.slots.values().any(|it| has_had_turn(it)))
                 || (slot.terms.node.is_some()
                     && (machine.witness.previous.is_some() || self.setup.spec.rollout.order.is_empty()));
             let is_in_order = is_again || !others().any(|it| is_behind(it, self.history.nodes[it].is_control_plane()));
