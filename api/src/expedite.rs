@@ -4,20 +4,13 @@ use std::str::FromStr;
 
 use jiff::Timestamp;
 
-use crate::{Digest, Pool, names};
+use crate::{Digest, names};
 
 #[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 #[display("{digest} until {until:.0}")]
 pub struct Expedite {
     pub digest: Digest,
     pub until: Timestamp,
-}
-
-impl Expedite {
-    /// The digest that a leave for `pool` has to name. For a pool without an image, that is all zeros.
-    pub fn subject(pool: &Pool) -> Option<Digest> {
-        pool.revision()?.digest.clone().or_else(|| format!("sha256:{:064}", 0).parse().ok())
-    }
 }
 
 impl FromStr for Expedite {

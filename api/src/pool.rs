@@ -179,10 +179,15 @@ impl Pool {
         if self.status.observed_generation == self.generation { self.status.waiting() } else { self.status.members() }
     }
 
+    /// The digest that a leave has to name. For a pool without an image, that is all zeros.
+    pub fn expedite_subject(&self) -> Option<Digest> {
+        self.revision()?.digest.clone().or_else(|| format!("sha256:{:064}", 0).parse().ok())
+    }
+
     /// When the leave to skip windows and step pauses ends, if it holds now.
     pub fn expedited_until(&self, now: Timestamp) -> Option<Timestamp> {
         let expedite = self.expedite.as_ref()?.as_ref().ok()?;
-        (Some(&expedite.digest) == Expedite::subject(self).as_ref() && now < expedite.until).then_some(expedite.until)
+        (Some(&expedite.digest) == self.expedite_subject().as_ref() && now < expedite.until).then_some(expedite.until)
     }
 
     pub fn window(&self, now: Timestamp) -> State {

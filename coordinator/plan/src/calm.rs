@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rollout_api::{NodeView, Reason, Reported, Revision};
+use rollout_api::{NodeView, Reported, Revision};
 
 use crate::Plan;
-use crate::health::Problem;
 use crate::roster::Roster;
 
 const SHORTEST: Duration = Duration::from_secs(30);
@@ -35,15 +34,4 @@ pub fn is_fresh(roster: &Roster, now: Timestamp, plan: &mut Plan) -> bool {
     let known = pool.status.history.first().filter(|rollout| rollout.is_of(revision));
     *revision != Revision::default()
         && known.is_none_or(|it| is_recent(roster.members.len(), it.started_at.0, now, plan))
-}
-
-/// Whether it is about the revision before, on a node that can be expected to move on.
-pub fn is_answered(roster: &Roster, node: &NodeView, problem: &Problem) -> bool {
-    use Reason::*;
-    let is_of_revision = matches!(
-        problem.reason,
-        HealthCheckFailed | HealthTimeout | BootFailed | TargetNotBooted | FailedInProbation | RolledBackByHand
-    ) || matches!(problem.reason, ImageUnfit | StagingFailed | OperationFailed);
-    let is_old = roster.report(node).is_some_and(|it| it.fault.is_none() || it.revision.as_ref() != roster.revision());
-    is_of_revision && is_old && !problem.counts && !problem.is_down
 }

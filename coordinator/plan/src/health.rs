@@ -100,7 +100,7 @@ pub fn examine<'a>(roster: &Roster<'a>, now: Timestamp, plan: &mut Plan) -> Find
     let mut findings = Findings { is_fresh, open: judged.open, unjudged: judged.unjudged, ..Findings::default() };
     for member in &roster.members {
         let problem = problem(roster, member, judged.evidence.get(member.node.name.as_str()).copied(), now, plan);
-        let problem = problem.filter(|it| !(is_fresh && calm::is_answered(roster, member.node, it)));
+        let problem = problem.filter(|it| !(is_fresh && is_answered(roster, member.node, it)));
         findings.states.push(match problem {
             Some(_) => NodeState::Degraded,
             None if calm::is_joining(roster, member.node, now, plan) => NodeState::Pending,
@@ -112,6 +112,17 @@ pub fn examine<'a>(roster: &Roster<'a>, now: Timestamp, plan: &mut Plan) -> Find
     findings.slotless =
         roster.members.iter().filter(|it| is_slotless(roster, it)).map(|it| it.node.name.as_str()).collect();
     findings
+}
+
+/// Whether it is about the revision before, on a node that can be expected to move on.
+fn is_answered(roster: &Roster, node: &NodeView, problem: &Problem) -> bool {
+    use Reason::*;
+    let is_of_revision = matches!(
+        problem.reason,
+        HealthCheckFailed | HealthTimeout | BootFailed | TargetNotBooted | FailedInProbation | RolledBackByHand
+    ) || matches!(problem.reason, ImageUnfit | StagingFailed | OperationFailed);
+    let is_old = roster.report(node).is_some_and(|it| it.fault.is_none() || it.revision.as_ref() != roster.revision());
+    is_of_revision && is_old && !problem.counts && !problem.is_down
 }
 
 /// A report that still names a slot may only be behind the release, so its Node must be down too.

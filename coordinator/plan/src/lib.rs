@@ -16,7 +16,7 @@ pub mod ledger;
 pub mod lookups;
 pub mod news;
 mod offers;
-pub mod pin;
+mod pin;
 mod premise;
 mod probation;
 pub mod remedy;

@@ -16,7 +16,6 @@ use rollout_api::workload::Workload;
 use rollout_api::{Digest, Pool, Version};
 
 use crate::Plan;
-use crate::pin::Recalled;
 
 const SECRET_INTERVAL: Duration = Duration::from_secs(30);
 /// After a failure, so that a mended registry or secret is noticed soon.
@@ -95,6 +94,14 @@ fn subject(pool: &Pool) -> u64 {
         }
     }
     hasher.finish()
+}
+
+/// The pin of a tag that the pool's status says nothing of.
+pub enum Recalled {
+    Nothing,
+    /// The nodes have yet to say what they run.
+    Undecided,
+    At(Digest),
 }
 
 /// The last answers for one pool. The texts go into its status.

@@ -3,20 +3,13 @@
 use jiff::Timestamp;
 use rollout_api::{Digest, Pool, Reported};
 
+use crate::lookups::Recalled;
 use crate::{Cluster, Plan, calm, evidence};
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Pin {
     reference: String,
     digest: Digest,
-}
-
-/// For a tag that the pool's status says nothing of.
-pub enum Recalled {
-    Nothing,
-    /// The nodes have yet to say what they run.
-    Undecided,
-    At(Digest),
 }
 
 impl Pin {

@@ -68,7 +68,7 @@ pub async fn expedite(cluster: &Cluster, name: &str, until: Option<Timestamp>) -
         return Ok(Change::of("rolloutpool", name, format!("Pool {name} keeps to its windows and step pauses.")));
     };
     ensure!(until > Timestamp::now(), "{until:.0} has passed; give a time in the future");
-    let digest = Expedite::subject(&pool).map_or_else(|| target(&pool, "expedite").cloned(), Ok)?;
+    let digest = pool.expedite_subject().map_or_else(|| target(&pool, "expedite").cloned(), Ok)?;
     let what = pool.digest().map_or("Each reboot".into(), |it| versions::revision(&pool.status, &it.clone().into()));
     let message = format!("{what} skips the windows and step pauses of pool {name} until {until:.0}.");
     annotate(cluster, &cluster.apis.pools, name, names::EXPEDITE, Some(&Expedite { digest, until }.to_string()))

@@ -38,18 +38,15 @@ pub fn narrow<'a>(Facts { cluster, roster, findings, .. }: Facts<'_, 'a>, offer:
 
     let is_out = |name: &str| all().any(|node| node.name == name);
     let holder = cluster.slots.iter().find_map(|slot| {
-        slot.holder
-            .as_ref()
-            .filter(|holder| slot.is_control_plane() || is_out(&holder.name))
-            .map(|it| (&it.name, &slot.pool))
+        slot.holder.as_ref().filter(|holder| slot.is_control_plane() || is_out(&holder.name)).map(|it| (&it.name, slot))
     });
     let able = behind.iter().filter(|node| turn.can_spare(&node.name));
     let mut able = able.filter(|node| again.is_none_or(|again| again.name == node.name)).peekable();
     let why = if able.peek().is_none() {
         let culprit = turn.down.iter().find(|name| **name != again.unwrap_or(first).name);
         ControlPlane::Down(culprit.unwrap_or(&""), turn.down.clone())
-    } else if let Some((holder, pool)) = holder {
-        ControlPlane::Held { holder, pool, is_orphan: cluster.pools.iter().all(|other| other.name != *pool) }
+    } else if let Some((holder, slot)) = holder {
+        ControlPlane::Held { holder, pool: &slot.pool, is_orphan: !cluster.pools.iter().any(|pool| pool.owns(slot)) }
     } else {
         // A pool with nobody ready for the slot must leave it to the others.
         if able.any(|node| roster.is_staged(node) && !node.is_kept_back()) {

@@ -13,8 +13,7 @@ use rollout_api::{Digest, NodeView, Phase, Pool, PoolStatus, Report, Reported, S
 use rollout_cycle::host::Gap;
 use rollout_cycle::protection;
 use rollout_plan::health::NodeState;
-use rollout_plan::lookups::{self, Answers};
-use rollout_plan::pin::Recalled;
+use rollout_plan::lookups::{self, Answers, Recalled};
 use rollout_plan::{Assessment, Cluster, Plan, assess, news};
 use rollout_view::overview::fault;
 use serde::Serialize;

@@ -11,7 +11,7 @@ pub struct Runs {
     /// The retries that came before its unit was last started, and the digest of that revision.
     pub started: Option<(u32, Option<crate::Image>)>,
     pub has_succeeded: bool,
-    /// The agent has written that down.
+    /// The agent has written that down where it outlasts a boot.
     pub is_noted: bool,
     pub has_rebooted: bool,
     /// The node was too young to owe it when its record was lost.

@@ -264,7 +264,7 @@ impl World {
             witness.ever_failed.insert(image.content());
         }
         for (id, _) in new.operations.iter().filter(|(_, progress)| **progress != Progress::Started) {
-            witness.operations.entry(id.clone()).or_default().is_noted = true;
+            witness.operations.entry(id.clone()).or_default().is_noted |= !is_unsaved;
         }
         let is_noted = |record: &Record| matches!(record.cycle, Cycle::Committed(..));
         if is_noted(new) && !is_noted(old) {
