@@ -34,7 +34,9 @@ fn after_a_restore_of_etcd_a_node_on_a_bad_image_counts_and_rolls_back_and_the_c
     first.wait_phase(Phase::RolledBack)?;
     first.wait_fault(Reason::HealthCheckFailed)?;
     mentions(&pool.wait_state("RolloutHalted")?, &[&first.name])?;
-    until("the uncordon", || same(first.is_cordoned()?, false))?;
+    // With no slot, there is no release to show that the cycle has ended.
+    until("the cycle's marks to go", || same(first.object()?["metadata"]["annotations"].get(names::CORDON), None))?;
+    same(first.is_cordoned()?, false)?;
     first.booted(&["v1", "bad", "v1"]).and(second.booted(&["v1"]))?;
     scene.observe_from_here()?;
     scene.finish(Rules::untouched())
