@@ -35,5 +35,6 @@ pub struct Ailment {
     pub since: Uptime,
     /// Its count when it was first seen so.
     pub restarts: u32,
+    pub first_crash: Option<Uptime>,
     pub ready_since: Option<Uptime>,
 }

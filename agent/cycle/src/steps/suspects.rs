@@ -32,11 +32,12 @@ enum State {
 pub fn ailments(cx: &Cx) -> BTreeMap<String, Ailment> {
     let pods = cx.memory.view.pods.iter().filter(|pod| pod.judged_as().is_some());
     let ailments = pods.filter_map(|pod| {
-        let first = Ailment { since: cx.now, restarts: pod.runs.restarts, ready_since: None };
+        let first = Ailment { since: cx.now, restarts: pod.runs.restarts, first_crash: None, ready_since: None };
         let old = cx.memory.timers.ailments.get(&pod.id.uid).copied().or((!pod.ready).then_some(first))?;
         let is_new_spell = !pod.ready && is_steady(cx, &old);
         let ready_since = pod.ready.then(|| old.ready_since.unwrap_or(cx.now));
-        let new = Ailment { since: if is_new_spell { cx.now } else { old.since }, ready_since, ..old };
+        let first_crash = old.first_crash.or(has_crashed(cx, pod).then_some(cx.now));
+        let new = Ailment { since: if is_new_spell { cx.now } else { old.since }, first_crash, ready_since, ..old };
         (has_crashed(cx, pod) || !is_steady(cx, &new)).then(|| (pod.id.uid.clone(), new))
     });
     ailments.collect()
@@ -51,6 +52,16 @@ fn has_crashed(cx: &Cx, pod: &Pod) -> bool {
     pod.runs.crashed >= Some(cx.host.boot.started)
 }
 
+/// Until then, crashes may only mean that something which the pod needs is briefly away.
+fn crashes_count_at(ailment: &Ailment, probation: &Probation) -> Option<Uptime> {
+    Some(ailment.first_crash? + START.min(probation.health.timeout))
+}
+
+fn keeps_crashing(cx: &Cx, pod: &Pod, ailment: &Ailment, probation: &Probation) -> bool {
+    pod.runs.restarts >= ailment.restarts + AGAIN_AND_AGAIN
+        && crashes_count_at(ailment, probation).is_some_and(|at| at <= ailment.ready_since.unwrap_or(cx.now))
+}
+
 /// The state of each workload that has pods here. Trouble that began after `end` counts only for one that is named.
 fn states<'a>(cx: &Cx<'a>, probation: &Probation, end: Uptime) -> BTreeMap<&'a Workload, State> {
     let mut states = BTreeMap::new();
@@ -59,7 +70,7 @@ fn states<'a>(cx: &Cx<'a>, probation: &Probation, end: Uptime) -> BTreeMap<&'a W
         let counts = |it: &&Ailment| (is_named || it.since <= end) && !is_steady(cx, it);
         let state = match cx.memory.timers.ailments.get(&pod.id.uid).filter(counts) {
             _ if probation.before.found.ailing.contains(&workload.uid) => State::Well,
-            Some(it) if has_crashed(cx, pod) && pod.runs.restarts >= it.restarts + AGAIN_AND_AGAIN => State::Crashing,
+            Some(it) if keeps_crashing(cx, pod, it, probation) => State::Crashing,
             Some(it) if !pod.ready && cx.now >= it.since + probation.health.timeout => State::NeverReady,
             Some(it) if has_crashed(cx, pod) || (!pod.ready && cx.now >= it.since + START) => State::Doubtful,
             Some(_) if !pod.ready && is_named => State::Doubtful,
@@ -100,7 +111,7 @@ pub fn is_any_starting(cx: &Cx, probation: &Probation, end: Uptime) -> bool {
 pub fn turning_points(cx: &Cx, probation: &Probation) -> impl Iterator<Item = Uptime> {
     let timeout = probation.health.timeout;
     cx.memory.timers.ailments.values().flat_map(move |it| match it.ready_since {
-        Some(since) => [since + STEADY; 2],
-        None => [it.since + START, it.since + timeout],
+        Some(since) => [since + STEADY; 3],
+        None => [it.since + START, it.since + timeout, crashes_count_at(it, probation).unwrap_or_default()],
     })
 }

@@ -126,6 +126,24 @@ fn no_slot_is_offered_while_a_suspect_is_open_and_one_that_recovers_costs_nothin
 }
 
 #[test]
+fn crashes_fail_an_image_only_once_they_have_gone_on_for_a_minute() {
+    for (lasts, fails) in [(15, false), (45, false), (90, true)] {
+        let mut setup = busy(4, Image::Good);
+        setup.spec.rollout.failure_threshold = 1;
+        let (mut world, host) = one_updated(setup);
+        while world.api.workload.on(host).all(|it| it.app != App::Web) {
+            let pod = world.api.workload.pods.iter().find(|it| it.app == App::Web).unwrap().pod.id.to_string();
+            world.edit(Edit::DeletePod(pod));
+            world.pass(secs(30));
+        }
+        world.inject(Fault::Trouble(host, Trouble::AppDown, secs(lasts)));
+        world.keep(secs(55), |world| world.degraded().starts_with("Healthy"));
+        world.pass(secs(20));
+        assert_eq!(world.degraded().contains("crash again and again"), fails, "{}", world.trace());
+    }
+}
+
+#[test]
 fn pods_that_never_get_ready_are_evidence_at_the_health_timeout() {
     let (mut world, host) = one_updated(busy(3, Image::Good));
     world.inject(Fault::Trouble(host, Trouble::DaemonDown, mins(20)));
