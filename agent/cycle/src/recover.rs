@@ -86,16 +86,19 @@ fn verify_again(cx: &Cx, record: &mut Record, slot: &Slot, settings: Settings, m
     let revision = slot.revision.clone().unwrap_or_default();
     let repository = target.map(|target| target.repository).unwrap_or_default();
     let target = revision.digest.clone().map(|digest| Target { repository, digest, secret: None, signed: false });
-    // A damaged Lease does not say what was unlocked in it.
-    let unlocked =
-        cx.images.filter(|it| slot.revision.is_none() && !it.staged_locked).and_then(|it| it.staged.as_ref());
-    if let Some(digest) = revision.digest.clone().or(unlocked.and_then(|it| Digest::of_reference(&it.reference))) {
+    // A Lease that is damaged, or offered again for another revision, does not say what was unlocked in it.
+    let report = cx.node.and_then(|node| node.report.get());
+    let reported = report.and_then(|it| it.revision.as_ref()?.digest.as_ref());
+    let staged = cx.images.filter(|it| !it.staged_locked).and_then(|it| it.staged.as_ref());
+    let unlocked = staged.and_then(|it| Digest::of_reference(&it.reference));
+    let unlocked = unlocked.filter(|it| slot.revision.is_none() || reported == Some(it));
+    if let Some(digest) = unlocked.or(revision.digest.clone()) {
         record.staging = Some(Staging { digest, state: StagingState::Untrusted, in_slot: true, signed: false });
         record.armed = true;
     }
     // A report from the boot of the commit shows the image before, and a later one names it.
-    let report = cx.node.and_then(|node| node.report.get()).filter(|it| it.revision == slot.revision);
     let previous = report
+        .filter(|it| it.revision == slot.revision)
         .and_then(|it| if slot.committed.as_ref() == Some(&it.boot) { &it.booted } else { &it.rollback_to }.as_ref());
     let booted = cx.images.and_then(|it| it.rollback.clone()).filter(|entry| Some(&entry.reference) == previous);
     let job = Job { pool: slot.pool.clone(), revision, target, drain, health };

@@ -106,12 +106,10 @@ impl World {
             Actor::Agent(agent) if agent == host => {
                 let is_marked =
                     machine.witness.out || node.is_some_and(|it| it.annotations.contains_key(names::CORDON));
-                // Excuse: it cannot be locked, is no longer the target, and the record that knew of it was lost.
-                let is_unwanted = machine.bootc.armed() != slot.revision.as_ref().and_then(crate::Image::of_revision);
                 // Excuse: the image was unlocked before the slot was taken, and not by a commit.
                 let is_armed = machine.bootc.armed().is_some()
                     && machine.witness.commit.as_ref().is_some_and(|it| !self.has_disowned_image(host, it.image))
-                    && !(machine.witness.ever_lost && !machine.bootc.status().can_lock && is_unwanted);
+                    && !self.has_disowned_image(host, slot.revision.as_ref().and_then(crate::Image::of_revision));
                 let has_next_root = machine.bootc.next_root.is_some();
                 // Excuse: the record that knew of the cordon was lost.
                 let owes_hook = machine.witness.owes_hook && !machine.witness.record_lost;

@@ -1,6 +1,7 @@
 //! A record that cannot be saved or read, and one that remembers the wrong thing.
 
 use rollout_api::{Phase, Reason};
+use sim::model::bootc::Bootc;
 use sim::model::machine::{Power, Trouble};
 use sim::model::workload::{App, Budget};
 use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
@@ -139,4 +140,18 @@ fn a_record_and_a_lease_that_are_both_damaged_at_any_step_leave_no_image_armed()
         world.inject(Fault::TruncateRecord(0));
         assert_eq!(world.see_through(&[POOL]), Ok(()), "{}", world.trace());
     }
+}
+
+#[test]
+fn an_image_that_cannot_be_locked_is_dropped_though_the_record_is_lost_and_the_slot_is_for_another_by_then() {
+    let hosts = vec![Bootc { can_lock: false, ..Bootc::ostree() }];
+    let mut world = Setup { hosts, ..Setup::new(1, 1, Image::Good) }.start();
+    world.until(|world| world.machines[0].bootc.armed().is_some());
+    world.inject(Fault::Trouble(0, Trouble::Partition, mins(10)));
+    world.inject(Fault::TruncateRecord(0));
+    world.inject(Fault::KillAgent(0, secs(1)));
+    world.edit(Edit::RemoveImage(POOL));
+    world.until(|world| world.slot_of(0).is_some_and(|slot| slot.reoffered));
+    world.until(|world| world.slot_of(0).is_none());
+    assert_eq!((world.machines[0].bootc.armed(), world.reboots()), (None, vec![0]), "{}", world.trace());
 }
