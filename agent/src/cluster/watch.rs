@@ -25,7 +25,8 @@ use super::pods;
 const LIFETIME: Range<u32> = 1800..3600;
 /// A server sends a bookmark every minute, unless it has no watch cache. Then this silence only leads to a renewal.
 const SILENCE: Range<u64> = 240..290;
-/// A watch that ends sooner is not simply renewed, or a broken proxy would cause a busy loop.
+/// A busy server can end a watch at any age. Two in a row that end sooner are a failure, or a broken proxy would cause a
+/// busy loop.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 
 pub type Events = BoxStream<'static, Event>;
@@ -86,7 +87,8 @@ fn changes<K>(api: Api<K>, selection: WatchParams, from: Version, event: fn(Chan
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let watch = Watch { api, selection, version: from, open: None };
+    let silence = Duration::from_secs(fastrand::u64(SILENCE));
+    let watch = Watch { api, selection, silence, version: from, open: None, was_short: false };
     let changes = stream::try_unfold(watch, |mut watch| async { Ok(Some((watch.next().await?, watch))) });
     changes.map(move |it| it.map_or_else(|failure: Failure| Event::Lost(failure.to_string()), event)).fuse().boxed()
 }
@@ -94,8 +96,10 @@ where
 struct Watch<K> {
     api: Api<K>,
     selection: WatchParams,
+    silence: Duration,
     version: Version,
     open: Option<Open<K>>,
+    was_short: bool,
 }
 
 struct Open<K> {
@@ -111,13 +115,14 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
                 Some(open) => open,
                 None => self.start().await?,
             };
-            let deadline = Instant::now() + Duration::from_secs(fastrand::u64(SILENCE));
+            let deadline = Instant::now() + self.silence;
             let event = match call::by(deadline, open.events.try_next()).await {
                 Err(_) if !open.has_bookmarks && Instant::now() >= deadline => continue,
                 event => event?,
             };
             let Some(event) = event else {
-                if open.since.elapsed() < SHORTEST_LIFE {
+                let is_short = open.since.elapsed() < SHORTEST_LIFE;
+                if std::mem::replace(&mut self.was_short, is_short) && is_short {
                     return Err(Failure::Other("the API server ended a watch at once".into()));
                 }
                 continue;
@@ -153,3 +158,6 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
         self.version = self.version.max(rollout_api::version(version));
     }
 }
+
+#[cfg(test)]
+mod tests;
