@@ -130,7 +130,8 @@ fn client(config: kube::Config, retry_after: Arc<AtomicU64>) -> Result<Client> {
 }
 
 /// Each watch is a connection, and so a handshake. The library would begin it with P-384, which is slow at both ends.
-fn choose_key_exchange() {
+/// The choice is the process's, and its first client fixes it.
+pub fn choose_key_exchange() {
     use rustls::crypto::ring::{self, kx_group};
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the one provider that kube links")]
     let mut provider = ring::default_provider();

@@ -45,6 +45,8 @@ enum Bench {
 }
 
 fn main() -> Result<()> {
+    // The agents share this process with other clients.
+    bootc_rollout::cluster::identity::choose_key_exchange();
     let figures = match Bench::parse() {
         Bench::Scale(run) => scale::run(&run),
         Bench::Evictions => evictions::run(),
