@@ -6,8 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use kube::Client;
-use rollout_plan::Cluster;
-use rollout_plan::hints::Patience;
+use rollout_plan::{Cluster, Timing};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
@@ -85,7 +84,7 @@ async fn coordinate(
     caches.ledgers = Some(Cache::watch("ledgers", &apis.ledgers, crate::ledgers::read));
     let mut applier = Applier::new(apis, announcer);
     let history = History::of(&mut caches);
-    let (start, mut patience) = (Instant::now(), Patience::default());
+    let (start, mut timing) = (Instant::now(), Timing::default());
     let mut rested = start;
     loop {
         if Instant::now() < rested {
@@ -101,7 +100,7 @@ async fn coordinate(
             let (now, began) = (Timestamp::now(), Instant::now());
             let known = Cluster { answers: lookups.answers(), outage: *outage.borrow(), ..cluster.clone() };
             let mut plan = rollout_plan::plan(&known, now);
-            let passing_over = patience.follow(&mut plan, start.elapsed()).map(|due| start + due);
+            let next_call = timing.follow(&mut plan, start.elapsed()).map(|due| start + due);
             rested = began + (began.elapsed() * REST_PER_WORK).min(LONGEST_REST);
             lookups.retain(|uid| cluster.pools.iter().any(|pool| pool.uid == uid));
             plan.asks.into_iter().for_each(|ask| lookups.ask(ask));
@@ -114,7 +113,7 @@ async fn coordinate(
                     applier.untainted.get(&pool.name),
                 );
             }
-            wake = [due, again, passing_over].into_iter().flatten().fold(wake, Instant::min);
+            wake = [due, again, next_call].into_iter().flatten().fold(wake, Instant::min);
         }
         for rollback in history.take_rollbacks().into_iter().filter(|_| election.is_leader()) {
             if let Some(pool) = caches.pools.get(&rollback.pool) {

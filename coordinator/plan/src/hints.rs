@@ -3,16 +3,14 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use rollout_api::{NodeView, Slot, Version};
+use rollout_api::{NodeView, Slot};
 
 use crate::roster::Roster;
 use crate::rules::Offer;
 use crate::{Plan, TIMED, Write};
 
 /// For how long a free slot waits for the node that it names.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// It doubles up to this. Under a slow API server, each new hint would make the last one's take a conflict.
-const MOST_PATIENCE: Duration = Duration::from_secs(40);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
 /// An agent that knows no hints may see the slot only when it next looks around.
 const PATIENCE_WITH_OLD_AGENT: Duration = Duration::from_secs(660);
 
@@ -118,48 +116,4 @@ impl<'r, 'a> Hints<'r, 'a> {
 
 fn comes_free(slot: &Slot) -> bool {
     slot.committed.is_some() && slot.degraded.is_none() && !slot.is_withdrawn() && !slot.terms.single_use
-}
-
-/// What a driver keeps in order to time [`Plan::passing_over`]. Any steady clock will do.
-#[derive(Clone, Debug, Default)]
-pub struct Patience(HashMap<String, Waiting>);
-
-#[derive(Clone, Copy, Debug)]
-struct Waiting {
-    version: Version,
-    span: Duration,
-    due: Duration,
-}
-
-impl Patience {
-    /// Adds those that are due to the plan's writes, and returns when the next is.
-    pub fn follow(&mut self, plan: &mut Plan, now: Duration) -> Option<Duration> {
-        let old = std::mem::take(&mut self.0);
-        for (slot, patience) in std::mem::take(&mut plan.passing_over) {
-            let last = old.get(&slot.name).copied();
-            let span = last.map_or(patience, |it| (it.span * 2).min(MOST_PATIENCE).max(patience));
-            let new = Waiting { version: slot.version, span, due: now + span };
-            let waiting = last.filter(|it| it.version == slot.version).unwrap_or(new);
-            self.0.insert(slot.name.clone(), waiting);
-            if now >= waiting.due {
-                plan.update(slot, "meant for another node, as the first has not come", None);
-            }
-        }
-        self.0.values().map(|it| it.due).filter(|due| now < *due).min()
-    }
-}
-
-#[test]
-fn a_slot_waits_longer_for_each_node_that_it_names_in_vain() {
-    let (mut patience, mut version, mut passed_at) = (Patience::default(), 1, Vec::new());
-    for second in 0..130 {
-        let slot = Slot { version, ..Slot::default() };
-        let mut plan = Plan { passing_over: vec![(slot, PATIENCE)], ..Plan::default() };
-        patience.follow(&mut plan, Duration::from_secs(second));
-        if !plan.writes.is_empty() {
-            passed_at.push(second);
-            version += 1;
-        }
-    }
-    assert_eq!(passed_at, [5, 16, 37, 78, 119]);
 }

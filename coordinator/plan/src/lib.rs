@@ -10,7 +10,7 @@ mod deadline;
 mod downloads;
 pub mod evidence;
 pub mod health;
-pub mod hints;
+mod hints;
 mod holders;
 pub mod ledger;
 pub mod lookups;
@@ -24,12 +24,13 @@ pub mod roster;
 mod rules;
 mod status;
 mod steering;
+mod timing;
 mod undo;
 pub mod versions;
 pub mod wait;
 pub mod words;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 pub use assessment::{Assessment, assess};
@@ -38,6 +39,7 @@ use ledger::{Ledger, Stored};
 use lookups::{Answers, Ask};
 pub use premise::Premise;
 use rollout_api::{NodeView, Pool, PoolStatus, Slot, Version};
+pub use timing::Timing;
 
 /// The `change` of a write that only starts a holder's clock, or names the next.
 pub const TIMED: &str = "timed";
@@ -67,8 +69,10 @@ pub struct Cluster<'a> {
 pub struct Plan {
     pub writes: Vec<Write>,
     pub asks: Vec<Ask>,
-    /// Free slots as they are to become if they stay at their versions for so long. [`hints::Patience`] times that.
+    /// Free slots as they are to become if they stay at their versions for so long. [`Timing`] times that.
     pub passing_over: Vec<(Slot, Duration)>,
+    /// By pool: how far apart [`Timing`] keeps the writes that call a node to a free slot.
+    pub gaps: HashMap<String, Duration>,
     /// When to plan again even if nothing changes.
     pub wake: Option<Timestamp>,
 }

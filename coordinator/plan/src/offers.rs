@@ -8,9 +8,11 @@ use rollout_api::{Pool, Slot, names};
 use crate::hints::Hints;
 use crate::roster::Roster;
 use crate::rules::Offer;
+use crate::timing::{self, CALLED};
 use crate::{Plan, Premise, Write};
 
 pub fn plan<'a>(roster: &Roster<'a>, offer: &Offer<'a>, leases: &[&Slot], plan: &mut Plan) {
+    plan.gaps.extend(timing::gap(roster.members.len()).map(|gap| (roster.name.into(), gap)));
     let room = offer.room(roster);
     let turn = &offer.control_plane;
     let mut for_control_plane =
@@ -40,7 +42,10 @@ pub fn plan<'a>(roster: &Roster<'a>, offer: &Offer<'a>, leases: &[&Slot], plan: 
             if wanted == *slot {
                 waiting.extend(terms.is_some_and(|terms| terms.node.is_none()).then_some(slot));
             } else if !offer.undecided {
-                plan.update(wanted, "offered on new terms", None);
+                // Agents keep to one zone by themselves.
+                let is_call = wanted.next != slot.next
+                    && Terms { zone: slot.terms.zone.clone(), ..wanted.terms.clone() } == slot.terms;
+                plan.update(wanted, if is_call { CALLED } else { "offered on new terms" }, None);
             }
         } else if slot.terminating || (offer.undecided && slot.is_withdrawn()) {
             // A used slot is what shows that the gates' last answer is too old.

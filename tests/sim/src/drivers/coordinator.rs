@@ -6,10 +6,9 @@ use std::rc::Rc;
 
 use jiff::{SignedDuration, Timestamp};
 use rollout_api::{NodeView, Pool, Slot, Version};
-use rollout_plan::hints::Patience;
 use rollout_plan::ledger::Stored;
 use rollout_plan::lookups::{Answers, Ask, Stamp};
-use rollout_plan::{Cluster, Write, plan};
+use rollout_plan::{Cluster, Timing, Write, plan};
 
 use super::{Mishap, Pace};
 use crate::model::outside::Answer;
@@ -43,7 +42,7 @@ pub struct Coordinator {
     cut_off_at: Option<Time>,
     outage: Option<Timestamp>,
     pace: Pace,
-    patience: Patience,
+    timing: Timing,
 }
 
 /// A write on its way, and the versions of the Nodes from which it was planned.
@@ -187,7 +186,7 @@ impl World {
         let now = clock(self.now, coordinator.skew);
         let mut plan = plan(&cluster, now);
         coordinator.wake = plan.wake.map(|at| self.now + at.duration_since(now).try_into().unwrap_or_default());
-        coordinator.wake = coordinator.wake.into_iter().chain(coordinator.patience.follow(&mut plan, self.now)).min();
+        coordinator.wake = coordinator.wake.into_iter().chain(coordinator.timing.follow(&mut plan, self.now)).min();
         self.dice.shuffle(&mut plan.writes);
         let is_at_rest = plan.writes.is_empty() && coordinator.inbox.next_due().is_none();
         let heard = coordinator.heard;

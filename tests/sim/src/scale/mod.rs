@@ -14,8 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use rollout_api::{Pool, PoolStatus, Slot, Version};
 use rollout_cycle::view::{Change, Event};
-use rollout_plan::hints::Patience;
-use rollout_plan::{Cluster, TIMED, UNTIMED, Write, plan};
+use rollout_plan::{Cluster, TIMED, Timing, UNTIMED, Write, plan};
 use serde_json::{Value, json};
 
 use crate::{Image, POOL, Setup, Time, clock, mins, secs};
@@ -61,16 +60,16 @@ struct Fleet {
     /// An entry counts only while it is its node's `due`.
     agenda: BinaryHeap<Reverse<(Time, usize)>>,
     status_at: Time,
-    patience: Patience,
+    timing: Timing,
     untimed: HashMap<(String, Version), Time>,
 }
 
 pub fn run(count: usize, seed: u64) -> Result<Figures, String> {
     let mut rng = Rng::with_seed(seed);
     let nodes = (0..count).map(|_| Node::new(rng.u64(..))).collect();
-    let (agenda, status_at, patience, untimed) = Default::default();
+    let (agenda, status_at, timing, untimed) = Default::default();
     let mut fleet =
-        Fleet { now: Time::ZERO, rng, server: Server::new(count), nodes, agenda, status_at, patience, untimed };
+        Fleet { now: Time::ZERO, rng, server: Server::new(count), nodes, agenda, status_at, timing, untimed };
     (0..count).for_each(|host| fleet.wake(host, Time::ZERO));
     fleet.run_until(secs(10))?;
 
@@ -152,7 +151,7 @@ impl Fleet {
         let (pools, nodes, slots) = (pool.iter().collect(), nodes.iter().collect(), slots.values().collect());
         let cluster = Cluster { pools, nodes, slots, ..Cluster::default() };
         let mut plan = plan(&cluster, clock(self.now, Default::default()));
-        self.patience.follow(&mut plan, self.now);
+        self.timing.follow(&mut plan, self.now);
         for write in plan.writes {
             match write {
                 Write::Update { slot, change: TIMED, .. }
