@@ -67,8 +67,13 @@ fn a_rollout_survives_killed_agents_power_cuts_and_api_server_restarts() -> Resu
     scene.pool.wait_health("Healthy")?;
     scene.workloads.wait_ready("web", 4)?;
     for node in &scene.nodes {
-        assert_eq!(node.host.booted_tag()?, "v2");
-        assert!(node.host.boots()? <= 3 && node.bootc_status()?["staged"].is_null(), "{:?}", node.host.booted_tags());
+        assert!(node.bootc_status()?["staged"].is_null());
+        match node.host.booted_tags()?.join(" ").as_str() {
+            "v1 v2" | "v1 v1 v2" | "v1 v2 v2" => {}
+            // The cut has spent the one try of the new image, which then gets a second.
+            "v1 v2 v1 v2" => rules = rules.reboots_of(&node.name, 2),
+            other => panic!("{} has booted {other}", node.name),
+        }
     }
     scene.finish(rules)
 }
