@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use rollout_api::{Digest, Version};
 
 use crate::Uptime;
@@ -35,6 +36,6 @@ pub struct Ailment {
     pub since: Uptime,
     /// Its count when it was first seen so.
     pub restarts: u32,
-    pub first_crash: Option<Uptime>,
+    pub first_crash: Option<Timestamp>,
     pub ready_since: Option<Uptime>,
 }

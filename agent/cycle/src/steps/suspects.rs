@@ -16,6 +16,8 @@ use crate::stopwatch::Ailment;
 /// A pod that takes no longer than this to start holds nobody up.
 const START: Duration = Duration::from_secs(60);
 const AGAIN_AND_AGAIN: u32 = 2;
+/// Crashes that end sooner may only mean that something which the pod needs was briefly away.
+const CRASHES_SPAN: Duration = Duration::from_secs(60);
 const MOST_SUSPECTS: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,7 +38,7 @@ pub fn ailments(cx: &Cx) -> BTreeMap<String, Ailment> {
         let old = cx.memory.timers.ailments.get(&pod.id.uid).copied().or((!pod.ready).then_some(first))?;
         let is_new_spell = !pod.ready && is_steady(cx, &old);
         let ready_since = pod.ready.then(|| old.ready_since.unwrap_or(cx.now));
-        let first_crash = old.first_crash.or(has_crashed(cx, pod).then_some(cx.now));
+        let first_crash = old.first_crash.or(pod.runs.crashed.filter(|_| has_crashed(cx, pod)));
         let new = Ailment { since: if is_new_spell { cx.now } else { old.since }, first_crash, ready_since, ..old };
         (has_crashed(cx, pod) || !is_steady(cx, &new)).then(|| (pod.id.uid.clone(), new))
     });
@@ -52,14 +54,9 @@ fn has_crashed(cx: &Cx, pod: &Pod) -> bool {
     pod.runs.crashed >= Some(cx.host.boot.started)
 }
 
-/// Until then, crashes may only mean that something which the pod needs is briefly away.
-fn crashes_count_at(ailment: &Ailment, probation: &Probation) -> Option<Uptime> {
-    Some(ailment.first_crash? + START.min(probation.health.timeout))
-}
-
-fn keeps_crashing(cx: &Cx, pod: &Pod, ailment: &Ailment, probation: &Probation) -> bool {
+fn keeps_crashing(pod: &Pod, ailment: &Ailment) -> bool {
     pod.runs.restarts >= ailment.restarts + AGAIN_AND_AGAIN
-        && crashes_count_at(ailment, probation).is_some_and(|at| at <= ailment.ready_since.unwrap_or(cx.now))
+        && ailment.first_crash.is_some_and(|first| pod.runs.crashed >= Some(first + CRASHES_SPAN))
 }
 
 /// The state of each workload that has pods here. Trouble that began after `end` counts only for one that is named.
@@ -70,7 +67,7 @@ fn states<'a>(cx: &Cx<'a>, probation: &Probation, end: Uptime) -> BTreeMap<&'a W
         let counts = |it: &&Ailment| (is_named || it.since <= end) && !is_steady(cx, it);
         let state = match cx.memory.timers.ailments.get(&pod.id.uid).filter(counts) {
             _ if probation.before.found.ailing.contains(&workload.uid) => State::Well,
-            Some(it) if keeps_crashing(cx, pod, it, probation) => State::Crashing,
+            Some(it) if keeps_crashing(pod, it) => State::Crashing,
             Some(it) if !pod.ready && cx.now >= it.since + probation.health.timeout => State::NeverReady,
             Some(it) if has_crashed(cx, pod) || (!pod.ready && cx.now >= it.since + START) => State::Doubtful,
             Some(_) if !pod.ready && is_named => State::Doubtful,
@@ -111,7 +108,7 @@ pub fn is_any_starting(cx: &Cx, probation: &Probation, end: Uptime) -> bool {
 pub fn turning_points(cx: &Cx, probation: &Probation) -> impl Iterator<Item = Uptime> {
     let timeout = probation.health.timeout;
     cx.memory.timers.ailments.values().flat_map(move |it| match it.ready_since {
-        Some(since) => [since + STEADY; 3],
-        None => [it.since + START, it.since + timeout, crashes_count_at(it, probation).unwrap_or_default()],
+        Some(since) => [since + STEADY; 2],
+        None => [it.since + START, it.since + timeout],
     })
 }

@@ -13,6 +13,8 @@ const MONITOR_GRACE: Time = secs(50);
 const DETACH: Time = secs(5);
 /// After this many, a pod only stays unready.
 const CRASHES: u32 = 4;
+/// It doubles with each crash.
+const FIRST_BACKOFF: Time = secs(10);
 
 impl World {
     pub(crate) fn sync_node(&mut self, host: usize) {
@@ -103,8 +105,10 @@ impl World {
                 (placed.app == App::Web && is_broken, placed.app == App::Web && machine.runs(Image::HungApp));
             let is_down = machine.runs(Image::BadDaemonSet) || machine.has(Trouble::DaemonDown);
             let ready = !(crashes || hangs || (placed.app == App::Daemon && is_down));
-            placed.crashes = if crashes { placed.crashes + 1 } else { 0 };
-            let crash = (1..=CRASHES).contains(&placed.crashes).then(|| clock(now, machine.skew.0));
+            let (count, next) = placed.crashes.filter(|_| crashes).unwrap_or((0, now));
+            let crash = (crashes && count < CRASHES && next <= now).then(|| clock(now, machine.skew.0));
+            let (count, next) = crash.map_or((count, next), |_| (count + 1, now + FIRST_BACKOFF * (1 << count)));
+            placed.crashes = crashes.then_some((count, next));
             let ends_at = placed.ends_at;
             if has_ended(ends_at) {
                 self.change_pod(index, |pod| (pod.finished, pod.ready) = (true, false));
@@ -116,7 +120,9 @@ impl World {
             }
             if crash.is_some() {
                 self.change_pod(index, |pod| (pod.runs.restarts, pod.runs.crashed) = (pod.runs.restarts + 1, crash));
-                self.schedule(Task::Kubelet(host), secs(10));
+            }
+            if count < CRASHES && now < next {
+                self.schedule(Task::Kubelet(host), next - now);
             }
             if let Some(at) = ends_at.filter(|at| *at > now) {
                 self.schedule(Task::Kubelet(host), at - now);

@@ -69,8 +69,8 @@ pub struct Placed {
     pub intruder: bool,
     /// Whether any list of pods by the node's agent has held it.
     pub listed: bool,
-    /// In a row.
-    pub crashes: u32,
+    /// How many in a row, and when the kubelet next starts it.
+    pub crashes: Option<(u32, Time)>,
 }
 
 impl App {
@@ -139,7 +139,7 @@ impl World {
             evicted_at: None,
             intruder: self.machines[host].witness.out,
             listed: false,
-            crashes: 0,
+            crashes: None,
         });
         self.publish(Object::Pod(pod), false, Some(host));
         self.rouse_kubelet(host);
