@@ -86,13 +86,14 @@ fn verify_again(cx: &Cx, record: &mut Record, slot: &Slot, settings: Settings, m
     let revision = slot.revision.clone().unwrap_or_default();
     let repository = target.map(|target| target.repository).unwrap_or_default();
     let target = revision.digest.clone().map(|digest| Target { repository, digest, secret: None, signed: false });
-    // A Lease that is damaged, or offered again for another revision, does not say what was unlocked in it.
+    // A damaged Lease does not say what was unlocked in it.
+    let unlocked =
+        cx.images.filter(|it| slot.revision.is_none() && !it.staged_locked).and_then(|it| it.staged.as_ref());
+    // Nor does one that has been offered again, for another revision.
     let report = cx.node.and_then(|node| node.report.get());
-    let reported = report.and_then(|it| it.revision.as_ref()?.digest.as_ref());
-    let staged = cx.images.filter(|it| !it.staged_locked).and_then(|it| it.staged.as_ref());
-    let unlocked = staged.and_then(|it| Digest::of_reference(&it.reference));
-    let unlocked = unlocked.filter(|it| slot.revision.is_none() || reported == Some(it));
-    if let Some(digest) = unlocked.or(revision.digest.clone()) {
+    let begun = report.filter(|it| matches!(it.phase, Phase::Draining | Phase::Rebooting));
+    let digest = begun.and_then(|it| it.revision.as_ref()?.digest.clone()).or(revision.digest.clone());
+    if let Some(digest) = unlocked.and_then(|it| Digest::of_reference(&it.reference)).or(digest) {
         record.staging = Some(Staging { digest, state: StagingState::Untrusted, in_slot: true, signed: false });
         record.armed = true;
     }

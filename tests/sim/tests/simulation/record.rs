@@ -148,6 +148,7 @@ fn an_image_that_cannot_be_locked_is_dropped_though_the_record_is_lost_and_the_s
     let mut world = Setup { hosts, ..Setup::new(1, 1, Image::Good) }.start();
     world.until(|world| world.machines[0].bootc.armed().is_some());
     world.inject(Fault::Trouble(0, Trouble::Partition, mins(10)));
+    world.inject(Fault::Trouble(0, Trouble::StatusFails, mins(15)));
     world.inject(Fault::TruncateRecord(0));
     world.inject(Fault::KillAgent(0, secs(1)));
     world.edit(Edit::RemoveImage(POOL));
