@@ -46,7 +46,7 @@ fn plan_one(roster: &Roster, seat: &Seat, offer: &mut Offer, is_recorded: bool, 
         return withdraw(slot, closed, plan);
     }
     // The rule may be newer than the take, and the slot must not come free past it.
-    if (offer.is_by_name || offer.terms.shared_limit.is_some()) && !slot.terms.single_use {
+    if (offer.is_by_name || offer.held_back || offer.terms.shared_limit.is_some()) && !slot.terms.single_use {
         let terms = Terms { single_use: true, shared_limit: offer.terms.shared_limit.clone(), ..slot.terms.clone() };
         return plan.update(Slot { terms, ..slot.clone() }, "for this one use", None);
     }

@@ -110,6 +110,7 @@ pub fn narrow<'a>(
     control_plane::narrow(facts, &mut offer);
     order::narrow(facts, &mut offer);
     zones::narrow(facts, &mut offer);
+    offer.terms.single_use |= offer.held_back;
     offer
 }
 

@@ -127,7 +127,7 @@ fn no_slot_is_offered_while_a_suspect_is_open_and_one_that_recovers_costs_nothin
 
 #[test]
 fn crashes_fail_an_image_only_once_they_have_gone_on_for_a_minute() {
-    for (lasts, fails) in [(15, false), (45, false), (90, true)] {
+    for (lasts, fails) in [(15, false), (65, false), (90, true)] {
         let mut setup = busy(4, Image::Good);
         setup.spec.rollout.failure_threshold = 1;
         let (mut world, host) = one_updated(setup);
@@ -137,10 +137,24 @@ fn crashes_fail_an_image_only_once_they_have_gone_on_for_a_minute() {
             world.pass(secs(30));
         }
         world.inject(Fault::Trouble(host, Trouble::AppDown, secs(lasts)));
-        world.keep(secs(55), |world| world.degraded().starts_with("Healthy"));
+        world.keep(secs(65), |world| world.degraded().starts_with("Healthy"));
         world.pass(secs(20));
         assert_eq!(world.degraded().contains("crash again and again"), fails, "{}", world.trace());
     }
+}
+
+#[test]
+fn a_slot_that_is_held_when_a_suspect_opens_is_not_handed_on() {
+    let mut world = Setup { seed: Some(1), ..busy(4, Image::Good) }.start();
+    world.until(|world| world.api.pools[POOL].status.updated_count == 1);
+    let host = world.reboots().iter().position(|it| *it == 1).unwrap();
+    world.until(|world| world.reboots().iter().sum::<u32>() == 2);
+    world.inject(Fault::Trouble(host, Trouble::AppDown, mins(20)));
+    world.until_it_says("RolloutInProgress", "whether the image breaks a workload");
+    world.pass(secs(1));
+    assert_eq!(world.cordoned(), 1, "{}", world.trace());
+    world.inject(Fault::StopCoordinator(0, mins(20)));
+    world.keep(mins(10), |world| world.reboots().iter().sum::<u32>() == 2);
 }
 
 #[test]
