@@ -34,8 +34,9 @@ pub fn put_off_until(cx: &Cx) -> Option<Uptime> {
         if status.observed_generation == 0 { NEW_POOL_ROUND } else { cx.memory.round(status.members())? * rounds };
     let shifted = cx.now + round.mul_f64(cx.memory.chance("moment"));
     let since = Duration::from_nanos_u128(shifted.as_nanos() % round.as_nanos());
-    let has_come = cx.memory.attention.moment.is_some_and(|at| at <= cx.now);
-    (since >= MOMENT && !has_come).then(|| cx.now + round - since)
+    // Each change of the pool's size moves the moments, so one that is awaited stays.
+    let next = cx.memory.attention.moment.or((since >= MOMENT).then(|| cx.now + round - since));
+    next.filter(|at| cx.now < *at)
 }
 
 fn wanted(cx: &Cx) -> Scope {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use rollout_api::{NodeView, Slot};
+use rollout_api::{NodeView, Report, Slot};
 
 use crate::roster::Roster;
 use crate::rules::Offer;
@@ -71,7 +71,9 @@ impl<'r, 'a> Hints<'r, 'a> {
     /// A free slot with its hint. `None` if slots go by name, and there is nobody to name.
     pub fn call(&mut self, slot: Slot) -> Option<Slot> {
         if let Some(name) = &slot.terms.node {
-            return Some(Slot { next: self.roster.node(name).map(|node| node.uid.clone()), ..slot });
+            // A node's watch begins with no list of the slots before it, so a hint has to come after its report.
+            let node = self.roster.node(name).filter(|node| node.report.get().is_some_and(Report::is_in_line));
+            return Some(Slot { next: node.map(|node| node.uid.clone()), ..slot });
         }
         let of_another = || (0..self.line.len()).find(|place| self.fits(&slot, *place));
         let Some(place) = self.place_of(&slot).or_else(|| self.uncalled(&slot, 0)).or_else(of_another) else {
