@@ -16,6 +16,9 @@ const RENEWAL_WITHIN: SignedDuration = SignedDuration::from_secs(10);
 #[derive(Debug)]
 pub struct Request {
     pub at: Timestamp,
+    /// The same as `at` for a watch.
+    pub answered: Timestamp,
+    pub user: String,
     pub verb: String,
     /// With its subresource, as `nodes/status`.
     pub resource: String,
@@ -47,22 +50,44 @@ impl Log {
             let text = |pointer| entry.pointer(pointer).and_then(Value::as_str);
             let uri = text("/requestURI").context("an entry has no URI")?;
             let at: Timestamp = text("/requestReceivedTimestamp").context("an entry has no time")?.parse()?;
+            let answered = text("/stageTimestamp").context("an entry has no end")?.parse()?;
+            let user = text("/user/username").context("an entry has no user")?.to_owned();
             let verb = text("/verb").context("an entry has no verb")?.to_owned();
             let resource = [text("/objectRef/resource").or(Some(uri)), text("/objectRef/subresource")];
             let resource = Vec::from_iter(resource.into_iter().flatten()).join("/");
             let mut is_renewal = false;
             if verb == "watch" {
-                let key = (text("/user/username").context("an entry has no user")?.to_owned(), resource.clone());
+                let key = (user.clone(), resource.clone());
                 let previous = watch_ends.insert(key, timeout(uri).map(|timeout| at + timeout)).flatten();
                 is_renewal = previous.is_some_and(|end| (end..end + RENEWAL_WITHIN).contains(&at));
             }
-            requests.push(Request { at, verb, resource, code: entry["responseStatus"]["code"].as_u64(), is_renewal });
+            let code = entry["responseStatus"]["code"].as_u64();
+            requests.push(Request { at, answered, user, verb, resource, code, is_renewal });
         }
         Ok(Self(requests))
     }
 
     pub fn during(&self, span: &Range<Timestamp>) -> impl Iterator<Item = &Request> {
         self.0.iter().filter(|request| span.contains(&request.at))
+    }
+
+    /// For how long the API server had a request of a node in hand, from the node's first write of a slot to its last.
+    /// It is the sum over the nodes.
+    pub fn holders_waited(&self, span: &Range<Timestamp>) -> SignedDuration {
+        let mut by_node = BTreeMap::<&str, Vec<&Request>>::new();
+        self.during(span).for_each(|request| by_node.entry(&request.user).or_default().push(request));
+        let mut sum = SignedDuration::ZERO;
+        for mut requests in by_node.into_values() {
+            requests.sort_by_key(|request| request.at);
+            let writes = || requests.iter().filter(|it| it.verb == "patch" && it.resource == "leases");
+            let Some((take, release)) = writes().next().zip(writes().next_back()) else { continue };
+            let mut counted = take.at;
+            for request in requests.iter().filter(|it| (take.at..=release.at).contains(&it.at)) {
+                sum += request.answered.max(counted).duration_since(request.at.max(counted));
+                counted = counted.max(request.answered);
+            }
+        }
+        sum
     }
 }
 
@@ -89,6 +114,7 @@ mod tests {
             "objectRef": {"resource": resource},
             "responseStatus": code.map(|code| json!({"code": code})),
             "requestReceivedTimestamp": at(second),
+            "stageTimestamp": at(second + 2),
         });
         format!("{entry}\n")
     }
@@ -106,6 +132,14 @@ mod tests {
         let text: String = watches.map(|(second, node, kind, _)| line(second, node, "watch", kind, None)).concat();
         let log = Log::parse(text.as_bytes()).unwrap();
         assert_eq!(Vec::from_iter(log.0.iter().map(|it| it.is_renewal)), watches.map(|watch| watch.3));
+    }
+
+    #[test]
+    fn a_holder_waits_once_for_requests_that_overlap_and_only_in_its_turn() {
+        let requests = [(0, "list"), (10, "patch"), (20, "list"), (21, "list"), (30, "patch"), (40, "list")];
+        let text = requests.map(|(second, verb)| line(second, "a", verb, "leases", Some(200))).concat();
+        let log = Log::parse((text + &line(15, "b", "list", "leases", Some(200))).as_bytes()).unwrap();
+        assert_eq!(log.holders_waited(&(at(0)..at(99))).as_secs(), 2 + 3 + 2);
     }
 
     #[test]

@@ -35,39 +35,36 @@ pub fn print_cpu(before: &Seconds, after: &Seconds) -> Seconds {
     spent
 }
 
-/// The rows add up to the time of the rollout.
-pub fn print_slot_time(slots: &BTreeMap<String, Vec<Turn>>, span: &Range<Instant>, reboot: Duration) {
-    let mut sums = [Duration::ZERO; 6];
-    let [before, between, to_commit, down, to_release, after] = &mut sums;
-    for turns in slots.values() {
+/// `slots` is how many may be held at once. With steps there are more Leases, and `leases` has the turns of each.
+pub fn print_slot_time(
+    leases: &BTreeMap<String, Vec<Turn>>,
+    slots: usize,
+    span: &Range<Instant>,
+    reboot: Duration,
+    waited: Duration,
+) {
+    let [mut down, mut beyond, mut between] = [Duration::ZERO; 3];
+    for turns in leases.values() {
         let mut free_since = None;
         for turn in turns {
             let released = turn.released.unwrap_or(span.end);
-            let committed = turn.committed.unwrap_or(released);
-            match free_since.replace(released) {
-                Some(since) => *between += turn.taken - since,
-                None => *before += turn.taken - span.start,
-            }
-            *to_commit += committed - turn.taken;
-            *down += reboot.min(released - committed);
-            *to_release += (released - committed).saturating_sub(reboot);
-        }
-        match free_since {
-            Some(since) => *after += span.end - since,
-            None => *before += span.end - span.start,
+            let rebooted = reboot.min(released - turn.committed.unwrap_or(released));
+            between += turn.taken - free_since.replace(released).unwrap_or(turn.taken);
+            down += rebooted;
+            beyond += released - turn.taken - rebooted;
         }
     }
+    let rest = (span.end - span.start).mul_f64(slots as f64).saturating_sub(down + beyond + between);
     let rows = [
-        "free before its first take",
-        "free between two holders",
-        "from take to commit",
-        "reboots",
-        "from commit to release, less the reboot",
-        "free after its last release",
+        ("reboots", down),
+        ("held beyond them", beyond),
+        ("  of which the API server has a request of the holder in hand", waited),
+        ("free between two holders", between),
+        ("free before its first take or after its last release, or not on offer", rest),
     ];
     println!("Seconds of the average slot");
-    for (name, sum) in rows.iter().zip(sums) {
-        println!("  {:>9.2}  {name}", sum.as_secs_f64() / slots.len() as f64);
+    for (name, sum) in rows {
+        println!("  {:>9.2}  {name}", sum.as_secs_f64() / slots as f64);
     }
 }
 

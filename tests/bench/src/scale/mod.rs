@@ -122,6 +122,7 @@ pub fn run(run: &Run) -> Result<Value> {
         // Not rounded, or a few requests in a large fleet would show as none.
         log.during(span).filter(|request| !request.is_renewal).count() as f64 / nodes as f64 / minutes
     }));
+    let waited = log.holders_waited(&rollout).unsigned_abs();
     let limit_s = rounds as f64 * reboot.as_secs_f64();
     let (held, out, faults) = {
         let ledger = fleet.monitor.ledger();
@@ -134,7 +135,7 @@ pub fn run(run: &Run) -> Result<Value> {
     }
     cost::print_watch_events(&heard.watch_events, nodes);
     let cpu = cost::print_cpu(&cpu_before, &cpu_after);
-    cost::print_slot_time(&turns, &span, reboot);
+    cost::print_slot_time(&turns, fleet.slots(), &span, reboot, waited);
     heard.print_warnings();
     println!("{nodes} nodes in {rollout_s:.1} s, with a limit of {limit_s} s; {takes} takes, {conflicts} conflicts");
     println!("At most {held} slots were held, {out} Nodes cordoned or down, and {down} hosts in their reboot");
