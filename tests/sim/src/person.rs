@@ -101,7 +101,7 @@ impl World {
                 let is_dead = self.machines[host].power == Power::Dead;
                 take(says(names::EXCLUDED) && is_dead, Some(Edit::SetExcluded(host, true)));
                 take(says("On hold"), Some(Edit::SetHold(host, false)));
-                let repairs = (says("repair the node") || says("repair it")) && !is_dead;
+                let repairs = (says("repair the node") || says("repair it") || says("reboot into it")) && !is_dead;
                 take(repairs, Some(Edit::Repair(host)));
                 take(repairs, self.finished_on_bad_image(host).map(|pool| Edit::SetImage(pool, Image::Rescue)));
             }
