@@ -91,7 +91,7 @@ impl World {
     }
 
     fn check_health(&mut self, host: usize, act: &str) {
-        let (machine, Some(_)) = (&self.machines[host], self.api.node(host)) else { return };
+        let (machine, Some(node)) = (&self.machines[host], self.api.node(host)) else { return };
         let is_ready = self.is_ready_in_this_boot(host);
         // Excuse: such a reboot set the clock back, so that a pod of the last boot seems to have started in this one.
         let seems_new =
@@ -107,7 +107,9 @@ impl World {
         let has_conditions = !machine.runs(Image::NoGpu) || self.setup.spec.health.conditions.is_empty() || are_unknown;
         let is_whole = has_units && has_conditions && !machine.runs(Image::NoPodNetwork);
         let is_well = is_whole && !machine.runs(Image::NoStatus) && !(misses_daemon && machine.witness.owes_daemon);
-        let is_healthy = is_ready && (is_well || machine.witness.knows_of_no_trial());
+        // The agent's watch tells it of a slot that was reclaimed since its last read.
+        let is_reclaimed = machine.witness.record_lost && node.is_excluded() && self.slot_of(host).is_none();
+        let is_healthy = is_ready && (is_well || machine.witness.knows_of_no_trial() || is_reclaimed);
         self.require(is_healthy, Rule::Evidence, || format!("n{host} {act} without being healthy in this boot"));
     }
 
