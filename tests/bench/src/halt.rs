@@ -11,7 +11,7 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use lab::Options;
 use rollout_api::status::{DEGRADED, HALTED};
-use rollout_api::{Digest, Fault, Phase, Reason, Report, Slot, names};
+use rollout_api::{Digest, Fault, Phase, Reason, Report, Retry, Slot, names};
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 
@@ -37,7 +37,7 @@ pub fn run(nodes: usize) -> Result<Value> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let pair = Holder::pair(&fleet, &runtime)?;
         let sample = |number| {
-            let milliseconds = sample(&fleet, &pool, &pair, &target)?;
+            let milliseconds = sample(&fleet, &pool, &pair, &target, number)?;
             eprintln!("bench: halt {number} of {SAMPLES} took {milliseconds:.1} ms");
             Ok(milliseconds)
         };
@@ -55,10 +55,10 @@ pub fn run(nodes: usize) -> Result<Value> {
     }))
 }
 
-fn sample(fleet: &Fleet, pool: &Pool, [first, second]: &[Holder; 2], target: &Digest) -> Result<f64> {
+fn sample(fleet: &Fleet, pool: &Pool, [first, second]: &[Holder; 2], target: &Digest, number: usize) -> Result<f64> {
     // The write also opens the second node's connection, which an agent would have.
-    second.write(&second.report)?;
-    first.write(&first.failed_on(target))?;
+    second.write(&second.report, number)?;
+    first.write(&first.failed_on(target), number)?;
     fleet.wait_for_quiet(QUIET)?;
     {
         let (ledger, slots) = (fleet.monitor.ledger(), fleet.slots());
@@ -68,13 +68,14 @@ fn sample(fleet: &Fleet, pool: &Pool, [first, second]: &[Holder; 2], target: &Di
 
     let report = second.failed_on(target);
     let sent = Instant::now();
-    second.write(&report)?;
+    second.write(&report, number)?;
     fleet.wait_for_count("halts have reached every Lease", 1, || fleet.monitor.ledger().all_closed.iter().count())?;
     let closed = fleet.monitor.ledger().all_closed.and_then(|closed| closed.checked_duration_since(sent));
     let took = closed.context("the Leases closed before the second report, or opened again")?;
 
     pool.wait_health(HALTED)?;
-    [first, second].iter().try_for_each(|holder| holder.write(&holder.report))?;
+    // The ledger forgets a failure only on a retry.
+    [first, second].iter().try_for_each(|holder| holder.write(&holder.report, number + 1))?;
     reopen(fleet, pool)?;
     Ok(took.as_secs_f64() * 1000.0)
 }
@@ -123,8 +124,10 @@ impl<'a> Holder<'a> {
         Report { phase: Phase::RollingBack, fault, failed: vec![target.clone()], ..self.report.clone() }
     }
 
-    fn write(&self, report: &Report) -> Result<()> {
-        let annotations = json!({names::REPORT: serde_json::to_string(report)?});
+    /// With the value of the Node's retry annotation, which the report has taken up.
+    fn write(&self, report: &Report, retry: usize) -> Result<()> {
+        let report = Report { retry: Retry { node: Some(retry.to_string()), pool: None }, ..report.clone() };
+        let annotations = json!({names::REPORT: serde_json::to_string(&report)?, names::RETRY: retry.to_string()});
         let patch = json!({"metadata": {"annotations": annotations, "labels": {names::PHASE: report.phase}}});
         let (params, patch) = (PatchParams::default(), Patch::Strategic(patch));
         let written = self.runtime.block_on(self.nodes.patch_status(&self.name, &params, &patch));
