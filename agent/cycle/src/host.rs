@@ -9,6 +9,7 @@ use rollout_api::Digest;
 use rollout_api::report::Layer;
 use serde::{Deserialize, Serialize};
 
+pub use crate::clues::{Clues, FailedBoot};
 use crate::policy::Policy;
 
 /// The agent goes on beside greenboot, which some distributions need, and only warns.
@@ -38,6 +39,8 @@ pub struct Host {
     /// Whether `/run/nextroot` is mounted.
     pub has_next_root: bool,
     pub has_greenboot: bool,
+    /// Another program that reboots this host outside any slot.
+    pub rebooter: Option<String>,
     /// Why the record is kept only until the next reboot, which then finds an older one.
     pub unsaved: Option<String>,
     pub guard: Guard,
@@ -177,13 +180,6 @@ pub enum Download {
     Failed(String),
 }
 
-/// What systemd and the journal have on a boot that has failed.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Clues {
-    pub units: Vec<String>,
-    pub log: Vec<String>,
-}
-
 /// What `bootc status` says.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Images {
@@ -206,7 +202,7 @@ pub struct Images {
     /// `None` if nothing is staged, or it cannot be seen.
     pub inspection: Option<Inspection>,
     /// What the journal has of a boot that the guard has ended.
-    pub failed_boot: Option<String>,
+    pub failed_boot: Option<FailedBoot>,
 }
 
 impl Images {

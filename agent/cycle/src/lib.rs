@@ -6,6 +6,7 @@
 mod action;
 mod attention;
 mod backoff;
+pub mod clues;
 mod context;
 mod decide;
 pub mod host;

@@ -7,12 +7,12 @@ use rollout_api::report::{FORMAT, LEVEL, MESSAGE_LIMIT, WaitReason};
 use rollout_api::{Digest, Fault, NodeView, Phase, Reason, Report, Reported, Revision, Slot, names, text};
 
 use crate::context::Cx;
-use crate::host::{Deployment, GREENBOOT, GREENBOOT_FIX};
+use crate::host::Deployment;
 use crate::record::Setback;
 use crate::state::{Cycle, Job, Rollback, Running, TargetRun};
 use crate::states::{committed, disarming};
-use crate::steps::{obstacles, people, stage};
-use crate::{Action, Op, Uptime, attention, protection, recover};
+use crate::steps::{obstacles, people, rivals, stage};
+use crate::{Action, Op, Uptime, attention, clues, protection, recover};
 
 /// A drain changes what it waits for with every pod. That alone is reported no more often than this.
 const WAITING_INTERVAL: Duration = Duration::from_secs(2);
@@ -136,10 +136,7 @@ pub fn report(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>)
         boot: cx.host.boot.name(),
         agent_version: env!("CARGO_PKG_VERSION").into(),
         fault: fault(cx),
-        last_failure: record.last_failure.clone().map(|mut failure| {
-            failure.log.retain(|_| cx.host.policy.report_logs);
-            failure
-        }),
+        last_failure: record.last_failure.clone().map(|failure| clues::for_report(failure, cx.host.policy.report_logs)),
         warning: warning(cx),
         layers,
         unprotected,
@@ -213,8 +210,7 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
 }
 
 pub fn warning(cx: &Cx) -> Option<Fault> {
-    let rival = || Fault::new(Reason::RivalUpdater, format!("{GREENBOOT}; {GREENBOOT_FIX}"));
-    cx.host.has_greenboot.then(rival).or_else(|| people::staging(cx))
+    rivals::warning(cx).or_else(|| people::staging(cx))
 }
 
 pub fn status_line(cx: &Cx, action: &Action) -> String {

@@ -95,6 +95,7 @@ impl System {
             reboot_requested: request::is_made(&boot),
             can_soft_reboot,
             has_greenboot,
+            rebooter: None,
             unsaved: self.store.unsaved.clone(),
             has_next_root: systemd::has_next_root(),
             guard: guard::observe(),

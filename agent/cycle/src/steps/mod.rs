@@ -9,6 +9,7 @@ pub mod obstacles;
 pub mod people;
 pub mod probation;
 pub mod reboot;
+pub mod rivals;
 pub mod slots;
 pub mod stage;
 pub mod suspects;

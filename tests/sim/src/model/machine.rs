@@ -231,6 +231,7 @@ impl Machine {
             reboot_requested: self.request,
             can_soft_reboot: true,
             has_greenboot: false,
+            rebooter: None,
             unsaved: self.durable.as_ref().map(|_| "no space left on device".into()),
             has_next_root: self.bootc.next_root.is_some(),
             guard: self.bootc.guard.clone(),

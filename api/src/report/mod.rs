@@ -1,8 +1,11 @@
 //! What an agent says about its node.
 
+mod last_failure;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::last_failure::*;
 use crate::workload::Workload;
 use crate::{Digest, Retry, Revision, text};
 
@@ -80,23 +83,6 @@ pub struct Report {
     /// The same for the requests to reboot.
     #[serde(default, skip_serializing_if = "Retry::is_empty")]
     pub reboots: Retry,
-}
-
-/// Why a node failed Verify, as it was seen before the rollback.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct LastFailure {
-    pub revision: Revision,
-    pub image_version: Option<String>,
-    /// By the node's clock.
-    pub at: Timestamp,
-    pub fault: Fault,
-    /// The systemd units that had failed, or kept restarting.
-    #[serde(default)]
-    pub units: Vec<String>,
-    /// The last lines of their journal, each after its unit's name. They can hold secrets.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub log: Vec<String>,
 }
 
 fn is_zero(number: &u32) -> bool {

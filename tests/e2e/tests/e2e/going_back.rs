@@ -1,0 +1,1 @@
+//! going_back
