@@ -16,7 +16,9 @@ pub mod settings;
 pub mod shared_limit;
 pub mod slot;
 pub mod status;
+mod steps;
 pub mod text;
+pub mod undo;
 pub mod window;
 pub mod workload;
 

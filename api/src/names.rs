@@ -26,21 +26,31 @@ pub const PENDING: &str = "bootc-rollout.dev/pending";
 /// Node or pool annotation, set by a person: each new value asks for one more try.
 pub const RETRY: &str = "bootc-rollout.dev/retry";
 
-/// Pool annotation, set by a person: the same as `spec.rollout.paused`, unless its value is `false`.
+/// Pool annotation, set by a person: the same as `spec.rollout.paused`.
 pub const PAUSED: &str = "bootc-rollout.dev/paused";
 /// Pool annotation, set by a person: `DIGEST until TIME`, to skip windows and step pauses.
 pub const EXPEDITE: &str = "bootc-rollout.dev/expedite";
 /// Pool annotation, set by a person: `REVISION step NUMBER`, to go on after that step.
 pub const APPROVE: &str = "bootc-rollout.dev/approve";
 
+/// Pool annotation, set by a person: `DIGEST from REF at TIME`, to go back to that digest.
+pub const UNDO: &str = "bootc-rollout.dev/undo";
+
+/// Whether a person's annotation says no, and so counts as absent.
+pub fn is_off(value: &str) -> bool {
+    value.trim().eq_ignore_ascii_case("false")
+}
+
 /// Writes the annotations that people set. Flux removes those of every manager whose name starts with `kubectl`.
 pub const PERSON: &str = "bootc-rollout-plugin";
 
 /// The one slot of all control-plane nodes in the cluster.
 pub const CONTROL_PLANE_SLOT: &str = "control-plane";
-/// Node labels that mark a control-plane node. k3s and RKE2 can run etcd on nodes of its own.
+/// Node label of a member of etcd. k3s and RKE2 can run etcd on nodes of its own; kubeadm sets no such label.
+pub const ETCD_LABEL: &str = "node-role.kubernetes.io/etcd";
+/// Node labels that mark a control-plane node.
 pub const CONTROL_PLANE_LABELS: [&str; 3] =
-    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "node-role.kubernetes.io/etcd"];
+    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", ETCD_LABEL];
 
 /// Lease label: the pool that the slot belongs to.
 pub const POOL: &str = "bootc-rollout.dev/pool";

@@ -66,6 +66,14 @@ impl NodeView {
         self.hold().is_some() || self.removal().is_some()
     }
 
+    /// Whether it has a cordon that no cycle will lift.
+    pub fn is_cordoned_by_others(&self) -> bool {
+        let is_ours = |marks: &String| {
+            serde_json::from_str::<serde_json::Value>(marks).is_ok_and(|marks| marks["cordon"] == "Ours")
+        };
+        self.unschedulable && !self.annotations.get(names::CORDON).is_some_and(is_ours)
+    }
+
     pub fn is_control_plane(&self) -> bool {
         names::CONTROL_PLANE_LABELS.iter().any(|label| self.labels.contains_key(*label))
     }
@@ -85,9 +93,12 @@ impl From<Node> for NodeView {
         let (meta, spec, status) = (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
         let mut annotations = meta.annotations.unwrap_or_default();
         let report = Reported::parse(annotations.get(names::REPORT).map(String::as_str));
-        annotations.retain(|key, _| {
-            let ours = [names::CORDON, names::EXCLUDED, names::RETRY, names::REBOOT];
-            key.starts_with(names::HOLD) || ours.iter().chain(&names::AUTOSCALER_GUARDS).any(|ours| ours == key)
+        annotations.retain(|key, value| {
+            let key = key.as_str();
+            if key.starts_with(names::HOLD) || [names::EXCLUDED, names::RETRY, names::REBOOT].contains(&key) {
+                return !names::is_off(value);
+            }
+            key == names::CORDON || names::AUTOSCALER_GUARDS.contains(&key)
         });
         let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
         let ready = condition("Ready");

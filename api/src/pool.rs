@@ -8,6 +8,7 @@ use kube::core::{DynamicObject, ObjectMeta, Selector, SelectorExt};
 use crate::crd::{Gate, Operation, RolloutPoolSpec};
 use crate::expedite::Expedite;
 use crate::status::{StepsStatus, Undone};
+use crate::undo::UndoRequest;
 use crate::window::{self, State};
 use crate::{Digest, NodeView, PoolStatus, Revision, Settings, Slot, Target, Version, names, settings};
 
@@ -35,9 +36,10 @@ pub struct Pool {
     pub reboot: Option<String>,
     pub approved: Option<String>,
     pub paused_by_annotation: bool,
-    /// Argo CD or Flux applies it, and would revert an edit of its spec.
+    /// Argo CD or Flux applies it, and Flux removes the annotations that kubectl sets.
     pub is_from_git: bool,
     pub expedite: Option<Result<Expedite, String>>,
+    pub undo: Option<Result<UndoRequest, String>>,
     /// `None` if the selector is invalid.
     pub selector: Option<Selector>,
     /// The error names the field that is wrong.
@@ -51,8 +53,8 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(meta: &ObjectMeta, spec: Result<&RolloutPoolSpec, String>, status: PoolStatus) -> Self {
-        let annotation = |key: &str| meta.annotations.as_ref().and_then(|annotations| annotations.get(key));
-        let paused = annotation(names::PAUSED).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
+        let annotation = |key: &str| meta.annotations.as_ref()?.get(key).filter(|value| !names::is_off(value));
+        let paused = annotation(names::PAUSED).is_some();
         let mut marks = meta.labels.iter().chain(&meta.annotations).flatten();
         let mut managers = meta.managed_fields.iter().flatten().filter_map(|entry| entry.manager.as_deref());
         let pool = Self {
@@ -69,6 +71,7 @@ impl Pool {
             is_from_git: marks.any(|(key, _)| GIT_MARKS.contains(&key.as_str()))
                 || managers.any(|manager| GIT_MANAGERS.contains(&manager)),
             expedite: annotation(names::EXPEDITE).map(|text| text.parse()),
+            undo: annotation(names::UNDO).map(|text| text.parse()),
             selector: spec.as_ref().ok().and_then(|spec| settings::selector("", &spec.node_selector).ok()),
             settings: spec.and_then(Settings::new).map(|it| Settings { paused: it.paused || paused, ..it }),
             too_new: Vec::new(),
@@ -81,15 +84,14 @@ impl Pool {
 
     /// The status completes the spec: it says what a tag stands for, when an operation began, and what was undone.
     pub fn with_status(mut self, status: PoolStatus) -> Self {
-        self.is_undone = false;
+        let back = status.undone.as_ref().and_then(|undone| self.way_back(undone));
+        self.is_undone = back.is_some();
         self.revision = self.settings.as_mut().ok().and_then(|settings| {
+            settings.drain.is_way_back = back.is_some();
             if let Some(image) = &settings.image {
                 let undone = status.undone.as_ref().filter(|it| it.reference == image.text);
-                let stands = |it: &&Undone| settings.may_undo() && (self.retry.is_none() || self.retry == it.retry);
-                let back = undone.filter(stands).and_then(|it| it.to.parse().ok());
                 let resolved = undone.map(|it| &it.from).or(status.target_digest.as_ref());
                 let resolved = resolved.filter(|_| status.resolved_ref.as_ref() == Some(&image.text));
-                self.is_undone = back.is_some();
                 let digest = back.or(image.reference.digest.clone()).or_else(|| resolved?.parse().ok());
                 settings.target = digest.map(|digest| image.at(digest));
                 settings.target.as_ref()?;
@@ -99,6 +101,30 @@ impl Pool {
             is_dated.then(|| Revision { digest: settings.target.as_ref().map(|it| it.digest.clone()), operation })
         });
         Self { status, ..self }
+    }
+
+    /// Where `undone` leads, if it still stands. The coordinator's word alone takes no pool off the spec's image.
+    fn way_back(&self, undone: &Undone) -> Option<Digest> {
+        let settings = self.settings.as_ref().ok()?;
+        let is_retried = self.retry.is_some() && self.retry != undone.retry;
+        if settings.image.as_ref()?.text != undone.reference || is_retried {
+            return None;
+        }
+        match undone.request {
+            Some(_) => self.undo_request().map(|request| request.to.clone()),
+            None => undone.to.parse().ok().filter(|_| settings.may_undo()),
+        }
+    }
+
+    /// The undo annotation, if it is about the spec's image.
+    pub fn undo_request(&self) -> Option<&UndoRequest> {
+        let image = self.settings.as_ref().ok()?.image.as_ref()?;
+        self.undo.as_ref()?.as_ref().ok().filter(|request| request.reference == image.text)
+    }
+
+    /// The undo annotation, if the status has yet to take it up.
+    pub fn new_undo_request(&self) -> Option<&UndoRequest> {
+        self.undo.as_ref()?.as_ref().ok().filter(|request| Some(&request.text) != self.status.observed_undo.as_ref())
     }
 
     pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
@@ -149,10 +175,13 @@ impl Pool {
 
     /// How far the current revision has come through the steps, if the pool has any.
     pub fn steps(&self) -> Option<StepsStatus> {
-        self.settings.as_ref().ok()?.rules.steps.first().filter(|_| !self.is_undone)?;
+        let steps = &self.settings.as_ref().ok()?.rules.steps;
+        if steps.is_empty() || self.is_undone {
+            return None;
+        }
         let revision = self.revision.as_ref()?.to_string();
         let stored = self.status.steps.clone().filter(|steps| steps.revision == revision);
-        Some(stored.unwrap_or(StepsStatus { revision, ..StepsStatus::default() }))
+        Some(stored.unwrap_or(StepsStatus { revision, ..StepsStatus::default() }).against(steps))
     }
 
     /// The index of the step that the rollout is in. `None` once the rest may go.
@@ -163,9 +192,9 @@ impl Pool {
 
     /// The value of the annotation that approves the current step, if that needs one.
     pub fn approval(&self) -> Option<String> {
-        let index =
-            self.step().filter(|it| self.settings.as_ref().is_ok_and(|all| all.rules.steps[*it].needs_approval))?;
-        Some(format!("{} step {}", self.revision.as_ref()?, index + 1))
+        let step = self.settings.as_ref().ok()?.rules.steps[self.step()?];
+        let progress = self.steps().filter(|_| step.needs_approval)?;
+        Some(format!("{} step {}", progress.revision, progress.next_number()))
     }
 
     /// How many of `members` may have had a turn by the end of the current step.
@@ -187,7 +216,8 @@ impl Pool {
     /// When the leave to skip windows and step pauses ends, if it holds now.
     pub fn expedited_until(&self, now: Timestamp) -> Option<Timestamp> {
         let expedite = self.expedite.as_ref()?.as_ref().ok()?;
-        (Some(&expedite.digest) == self.expedite_subject().as_ref() && now < expedite.until).then_some(expedite.until)
+        let has_ended = now >= expedite.until || self.status.ended_expedite == Some(expedite.to_string());
+        (Some(&expedite.digest) == self.expedite_subject().as_ref() && !has_ended).then_some(expedite.until)
     }
 
     pub fn window(&self, now: Timestamp) -> State {

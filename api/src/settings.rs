@@ -92,6 +92,9 @@ pub struct Drain {
     pub skip: Vec<LabelSelector>,
     pub wait_for: Vec<LabelSelector>,
     pub exclude_from_load_balancers: bool,
+    /// The pool has been undone, and a pod that would block the drain for good stays where it is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_way_back: bool,
 }
 
 /// The agent stores this in its record, so a new field needs a default.
@@ -171,6 +174,7 @@ impl Drain {
             skip: selectors("drain.skipPodSelectors", &spec.skip_pod_selectors)?,
             wait_for: selectors("drain.waitForPodSelectors", &spec.wait_for_pod_selectors)?,
             exclude_from_load_balancers: spec.exclude_from_load_balancers,
+            is_way_back: false,
         })
     }
 }

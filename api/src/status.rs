@@ -13,6 +13,7 @@ pub const STEP_FAILED: &str = "StepFailed";
 pub const HALTED: &str = "RolloutHalted";
 pub const UNDONE: &str = "RolloutUndone";
 pub const WAITING_FOR_WORKLOADS: &str = "WaitingForWorkloads";
+pub const NO_PROGRESS: &str = "NoProgress";
 pub const PAUSED: &str = "Paused";
 pub const INVALID_SPEC: &str = "InvalidSpec";
 pub const RESOLVING_TAG: &str = "ResolvingTag";
@@ -44,13 +45,19 @@ pub struct PoolStatus {
     pub previous_digest: Option<String>,
     /// The newest digest, other than that of the spec, that did not halt and that every Ready member ran.
     pub last_good_digest: Option<String>,
-    /// Set while `onHalt: Undo` has put another target in the place of the spec's.
+    /// Set while `onHalt: Undo` or a person's undo has put another target in the place of the spec's.
     pub undone: Option<Undone>,
     /// The last ten revisions, newest first.
     #[serde(default)]
     pub history: Vec<Rollout>,
     /// The value of the pool's retry annotation that this status has taken up.
     pub observed_retry: Option<String>,
+    /// The same for its undo annotation.
+    pub observed_undo: Option<String>,
+    /// The value of the pool's expedite annotation, once the rollout that it was for has ended.
+    pub ended_expedite: Option<String>,
+    /// For how long the rollout has not moved. Absent while it does.
+    pub standstill: Option<Standstill>,
     /// Where the tag points now, if that is not the target.
     pub available_digest: Option<String>,
     /// The tag that `targetDigest` was resolved from.
@@ -100,11 +107,33 @@ pub struct LookupErrors {
     pub workloads: Option<String>,
     /// Why pods are not steered.
     pub taints: Option<String>,
+    /// The control-plane nodes whose etcd or API server is not known to be well.
+    #[serde(default)]
+    pub control_plane: Vec<UnwellMember>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct UnwellMember {
+    /// The Node's name.
+    pub node: String,
+    /// What is wrong with it.
+    pub why: String,
+}
+
+/// The time without progress. A wait that the spec or a person has asked for adds nothing to it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Standstill {
+    /// When the present stretch began. Absent during such a wait.
+    pub since: Option<Time>,
+    /// The length of the stretches before it.
+    #[serde(default)]
+    pub earlier_seconds: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Undone {
-    /// The digest that failed.
+    /// The digest that the pool has left. Empty if its tag was not resolved.
     pub from: String,
     /// The last good digest then, which is now the target.
     pub to: String,
@@ -117,6 +146,8 @@ pub struct Undone {
     pub since: Time,
     /// What failed.
     pub cause: String,
+    /// The pool's undo annotation, if a person asked for this undo.
+    pub request: Option<String>,
 }
 
 /// What became of one revision.
@@ -181,12 +212,26 @@ pub struct OperationStatus {
 pub struct StepsStatus {
     /// The revision that this is about.
     pub revision: String,
-    /// How many steps it has passed.
+    /// How many of the spec's steps it has passed.
     pub passed: i32,
+    /// Each step that it has passed, as the spec had it then.
+    #[serde(default)]
+    pub passed_steps: Option<Vec<PassedStep>>,
     /// Since when the nodes of the current step have all been healthy.
     pub healthy_since: Option<Time>,
     /// Every member has had this revision, so nodes that join later need no steps.
     pub finished: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PassedStep {
+    /// A number, or a percentage.
+    pub updated_nodes: String,
+    /// Its pause.
+    pub pause_seconds: i64,
+    /// Whether a person approved it.
+    pub approved: bool,
 }
 
 impl PoolStatus {

@@ -2,21 +2,36 @@
 
 use std::time::Duration;
 
-/// One line of at most `limit` characters. The middle goes first, as errors end with their cause.
+/// One line of at most `limit` characters, with no password in a URL. The middle goes first, as errors end with their cause.
 pub fn clip(text: &str, limit: usize) -> String {
     // Nearly every text needs no change, and every plan clips many.
     let is_plain = text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'));
-    if is_plain && text.len() <= limit && text.trim().len() == text.len() && !text.contains("  ") {
+    if is_plain
+        && text.len() <= limit
+        && text.trim().len() == text.len()
+        && !text.contains("  ")
+        && !text.contains("://")
+    {
         return text.into();
     }
     let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    let line: Vec<char> = words.collect::<Vec<_>>().join(" ").chars().collect();
+    let line: Vec<char> = words.map(without_password).collect::<Vec<_>>().join(" ").chars().collect();
     if line.len() <= limit {
         return line.into_iter().collect();
     }
     let head = limit.saturating_sub(1) / 2;
     let tail = limit.saturating_sub(head + 1);
     line[..head].iter().chain(&['…']).chain(&line[line.len() - tail..]).collect()
+}
+
+/// An error of bootc can quote the URL of a proxy.
+fn without_password(word: &str) -> String {
+    let Some((scheme, rest)) = word.split_once("://") else { return word.into() };
+    let authority = rest.split('/').next().unwrap_or(rest);
+    match authority.rfind('@') {
+        Some(at) => format!("{scheme}://***{}", &rest[at..]),
+        None => word.into(),
+    }
 }
 
 /// One line that shows as it reads: no control characters, and none that turn the text around.
@@ -49,6 +64,12 @@ mod tests {
     fn clipping_keeps_both_ends_on_one_line() {
         assert_eq!(clip("error:\n\tdisk \u{1b}full", 40), "error: disk full");
         assert_eq!(clip("äbcdefghijklmnö", 7), "äbc…mnö");
+    }
+
+    #[test]
+    fn a_url_loses_its_password_and_an_image_keeps_its_digest() {
+        assert_eq!(clip(r#"proxy "http://me:p@ss@proxy:3128/": no"#, 80), r#"proxy "http://***@proxy:3128/": no"#);
+        assert_eq!(clip("docker://r.example/os@sha256:ab", 80), "docker://r.example/os@sha256:ab");
     }
 
     #[test]

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bootc_rollout_api::crd::RolloutPoolSpec;
+use bootc_rollout_api::crd::{PodPolicy, RolloutPoolSpec};
 use bootc_rollout_api::membership::pool_of;
 use bootc_rollout_api::settings::{Amount, any_matches};
-use bootc_rollout_api::{NodeView, Pool, Reported, RolloutPool, Slot};
+use bootc_rollout_api::{NodeView, Pool, Reported, RolloutPool, Slot, names};
+use k8s_openapi::api::core::v1::Node;
 use kube::CustomResourceExt;
 use kube::core::DynamicObject;
 use serde_json::{Value, json};
@@ -37,6 +38,7 @@ fn a_selector_alone_gives_the_documented_defaults() {
     assert_eq!(spans, [1800, 1800, 600, 30].map(Duration::from_secs));
     assert_eq!((settings.rules.probation.as_secs(), settings.may_undo()), (600, false));
     assert!(settings.halts(2, 5000));
+    assert_eq!((settings.rules.count_not_ready, settings.drain.unmanaged_pods), (true, PodPolicy::Block));
 }
 
 #[test]
@@ -185,4 +187,29 @@ fn a_node_belongs_to_the_pool_of_its_slot_then_of_its_report_then_the_oldest() {
     assert_eq!(of("new", Some(slot.clone())), Some("left"));
     assert_eq!(of("new", Some(Slot { pool_uid: Some("an earlier pool".into()), ..slot })), Some("new"));
     assert_eq!(of("left", None), Some("old"));
+}
+
+/// Released agents have other defaults, so the API server has to fill these in.
+#[test]
+fn the_crd_fills_in_the_defaults_that_keep_nodes_and_pods_safe() {
+    let crd = json!(RolloutPool::crd());
+    let spec = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"];
+    for (section, field, value) in [("rollout", "notReadyNodes", "Count"), ("drain", "unmanagedPods", "Block")] {
+        assert!(spec[section]["default"].is_object(), "{section} is not filled in");
+        assert!([&Value::Null, &json!(value)].contains(&&spec[section]["default"][field]));
+        assert_eq!(spec[section]["properties"][field]["default"], value);
+    }
+}
+
+#[test]
+fn an_annotation_that_says_false_is_as_good_as_none() {
+    for (value, counts) in [("true", true), ("", true), ("false", false), (" False\n", false)] {
+        let keys = [names::EXCLUDED, names::REBOOT, names::PAUSED, "hold.bootc-rollout.dev/backup"];
+        let metadata = json!({"name": "a", "annotations": BTreeMap::from(keys.map(|key| (key, value)))});
+        let node = NodeView::from(serde_json::from_value::<Node>(json!({"metadata": metadata})).unwrap());
+        let object = json!({"metadata": metadata, "spec": {"nodeSelector": {}}});
+        let pool = Pool::from(serde_json::from_value::<DynamicObject>(object).unwrap());
+        let found = [node.is_excluded(), node.hold().is_some(), pool.reboot.is_some(), pool.paused_by_annotation];
+        assert_eq!(found, [counts; 4], "{value:?}");
+    }
 }

@@ -1,5 +1,5 @@
 # The coordinator reads Nodes and pools, and writes only slots, pool status, ledgers, Events and its election Lease.
-# Its right to list pods is in coordinator-pods-rbac.yaml.
+# Its right to list all pods is in coordinator-pods-rbac.yaml.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -99,6 +99,26 @@ kind: RoleBinding
 metadata:
   name: bootc-rollout-coordinator
   namespace: default
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: bootc-rollout-coordinator}
+subjects:
+  - {kind: ServiceAccount, name: coordinator, namespace: bootc-rollout-system}
+---
+# A control-plane node has its turn only while the pods of etcd and the API server are Ready on enough others.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: bootc-rollout-coordinator
+  namespace: kube-system
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: bootc-rollout-coordinator
+  namespace: kube-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: bootc-rollout-coordinator}
 subjects:
   - {kind: ServiceAccount, name: coordinator, namespace: bootc-rollout-system}

@@ -73,7 +73,7 @@ spec:
                   excludeFromLoadBalancers: false
                   policy: Evict
                   timeout: 30m
-                  unmanagedPods: Evict
+                  unmanagedPods: Block
                 description: How a node is emptied before it reboots.
                 properties:
                   emptyDirPods:
@@ -157,8 +157,10 @@ spec:
                     - message: must be a duration such as 90s, 10m or 1h30m
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   unmanagedPods:
-                    default: Evict
-                    description: With `Block`, a pod that has no controller keeps its node from taking a slot.
+                    default: Block
+                    description: >-
+                      With `Block`, a pod that has no controller keeps its node from taking a slot.
+                      `Evict` deletes it for good.
                     enum:
                     - Evict
                     - Block
@@ -416,7 +418,7 @@ spec:
                 default:
                   failureThreshold: 2
                   maxUnavailable: 1
-                  notReadyNodes: Ignore
+                  notReadyNodes: Count
                   paused: false
                 description: How many nodes move at once, and when to stop.
                 properties:
@@ -559,8 +561,10 @@ spec:
                     - message: must be a number from 0 without quotes, or a percentage up to 100%
                       rule: "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')"
                   notReadyNodes:
-                    default: Ignore
-                    description: With `Count`, each NotReady member uses up a slot.
+                    default: Count
+                    description: >-
+                      With `Count`, each member that is NotReady, or that someone else has cordoned,
+                      uses up a slot.
                     enum:
                     - Ignore
                     - Count
@@ -827,6 +831,12 @@ spec:
                 description: The last digest that every member ran.
                 nullable: true
                 type: string
+              endedExpedite:
+                description: >-
+                  The value of the pool's expedite annotation, once the rollout that it was for
+                  has ended.
+                nullable: true
+                type: string
               excludedCount:
                 default: 0
                 description: Selected nodes that a person has excluded.
@@ -910,6 +920,22 @@ spec:
                   way.
                 nullable: true
                 properties:
+                  controlPlane:
+                    default: []
+                    description: The control-plane nodes whose etcd or API server is not known to be well.
+                    items:
+                      properties:
+                        node:
+                          description: The Node's name.
+                          type: string
+                        why:
+                          description: What is wrong with it.
+                          type: string
+                      required:
+                      - node
+                      - why
+                      type: object
+                    type: array
                   gates:
                     default: []
                     description: Why each of the first ten closed gates is closed.
@@ -951,6 +977,10 @@ spec:
                 description: The value of the pool's retry annotation that this status has taken up.
                 nullable: true
                 type: string
+              observedUndo:
+                description: The same for its undo annotation.
+                nullable: true
+                type: string
               operation:
                 description: The current operation.
                 nullable: true
@@ -978,6 +1008,21 @@ spec:
                 description: The tag that `targetDigest` was resolved from.
                 nullable: true
                 type: string
+              standstill:
+                description: For how long the rollout has not moved. Absent while it does.
+                nullable: true
+                properties:
+                  earlierSeconds:
+                    default: 0
+                    description: The length of the stretches before it.
+                    format: int64
+                    type: integer
+                  since:
+                    description: When the present stretch began. Absent during such a wait.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               startedAt:
                 description: When the current revision became the target.
                 format: date-time
@@ -996,9 +1041,30 @@ spec:
                     nullable: true
                     type: string
                   passed:
-                    description: How many steps it has passed.
+                    description: How many of the spec's steps it has passed.
                     format: int32
                     type: integer
+                  passedSteps:
+                    description: Each step that it has passed, as the spec had it then.
+                    items:
+                      properties:
+                        approved:
+                          description: Whether a person approved it.
+                          type: boolean
+                        pauseSeconds:
+                          description: Its pause.
+                          format: int64
+                          type: integer
+                        updatedNodes:
+                          description: A number, or a percentage.
+                          type: string
+                      required:
+                      - approved
+                      - pauseSeconds
+                      - updatedNodes
+                      type: object
+                    nullable: true
+                    type: array
                   revision:
                     description: The revision that this is about.
                     type: string
@@ -1012,17 +1078,21 @@ spec:
                 nullable: true
                 type: string
               undone:
-                description: "Set while `onHalt: Undo` has put another target in the place of the spec's."
+                description: "Set while `onHalt: Undo` or a person's undo has put another target in the place of the spec's."
                 nullable: true
                 properties:
                   cause:
                     description: What failed.
                     type: string
                   from:
-                    description: The digest that failed.
+                    description: The digest that the pool has left. Empty if its tag was not resolved.
                     type: string
                   ref:
                     description: "`spec.image.ref` then. Another one ends the undo."
+                    type: string
+                  request:
+                    description: The pool's undo annotation, if a person asked for this undo.
+                    nullable: true
                     type: string
                   retry:
                     description: The pool's retry annotation then. Another value ends the undo.

@@ -10,7 +10,6 @@ spec:
     ref: registry.example.com/os:stable
   rollout:
     failureThreshold: 1
-    notReadyNodes: Count
     gates:
       - name: ceph
         prometheus:

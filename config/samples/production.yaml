@@ -16,7 +16,6 @@ spec:
   rollout:
     maxUnavailable: 10%
     onHalt: Undo
-    notReadyNodes: Count
     steps:
       - {updatedNodes: 1, pause: 30m}
       - {updatedNodes: 10%, pause: 1h}
@@ -35,7 +34,6 @@ spec:
       - matchLabels: {example.com/do-not-interrupt: "true"}
   drain:
     timeout: 1h
-    unmanagedPods: Block
     excludeFromLoadBalancers: true
   health:
     soak: 5m

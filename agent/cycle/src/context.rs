@@ -4,10 +4,12 @@ use std::convert::Infallible;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
-use rollout_api::crd::{Operation, PodPolicy};
+use rollout_api::crd::Operation;
+use rollout_api::settings::any_matches;
 use rollout_api::{Digest, Fault, NodeView, Pool, Revision, Settings, Slot, Target, membership};
 
 use crate::backoff::Backoff;
+use crate::fate::first_fate;
 use crate::host::{Host, Images};
 use crate::memory::{Link, Memory};
 use crate::pod::Pod;
@@ -16,6 +18,9 @@ use crate::state::{Attempt, Check, Cycle};
 use crate::view::View;
 use crate::wait::Wait;
 use crate::{Action, Op, Read, Uptime};
+
+/// Up to this many members, each waiter watches its pods. That costs it two requests.
+const SMALL_POOL: usize = 25;
 
 /// A step either breaks with the action to take, or has nothing to do and lets the next step decide.
 pub type Flow<T = ()> = ControlFlow<Action, T>;
@@ -169,12 +174,17 @@ impl<'a> Cx<'a> {
     }
 
     pub fn wants_pods(&self) -> bool {
-        let blocks = |Settings { drain, rules, .. }: &Settings| {
-            [drain.unmanaged_pods, drain.empty_dir_pods].contains(&PodPolicy::Block) || !rules.blocking_pods.is_empty()
+        // In a large pool, a waiter learns of a pod that is in its way at its first take. Only then does it watch its pods.
+        let awaits_pod = |goal: Goal| {
+            let Settings { drain, rules, .. } = goal.settings;
+            let is_in_the_way = |pod: &Pod| {
+                first_fate(drain, pod, self.host.time_of_day).prevents_drain()
+                    || (!pod.finished && any_matches(&rules.blocking_pods, &pod.labels))
+            };
+            let is_small = (1..=SMALL_POOL.min(self.memory.crowd)).contains(&goal.pool.status.members());
+            is_small || self.memory.view.pods.iter().any(is_in_the_way)
         };
-        self.record.cycle.job().is_some()
-            || self.probation().is_some()
-            || self.work().is_some_and(|goal| blocks(goal.settings))
+        self.record.cycle.job().is_some() || self.probation().is_some() || self.work().is_some_and(awaits_pod)
     }
 
     /// What keeps the view, or this Node in it, from being known.

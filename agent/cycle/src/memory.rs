@@ -145,6 +145,7 @@ pub struct Asked {
     namespace: String,
     pub refusal: Option<String>,
     refusals: u32,
+    pub first_asked: Uptime,
     pub again_at: Uptime,
 }
 
@@ -373,7 +374,8 @@ impl Memory {
             Eviction::Accepted => (None, REEVICT.most),
             Eviction::Refused(why) => (Some(why), REEVICT.after(refusals, self.chance(now))),
         };
-        self.evictions.insert(uid, Asked { namespace, refusal, refusals, again_at: now + delay });
+        let first_asked = self.evictions.get(&uid).map_or(now, |asked| asked.first_asked);
+        self.evictions.insert(uid, Asked { namespace, refusal, refusals, first_asked, again_at: now + delay });
     }
 }
 

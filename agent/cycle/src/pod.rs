@@ -28,6 +28,9 @@ pub struct Pod {
     pub finished: bool,
     /// The grace period of a pod that is being deleted.
     pub terminating: Option<Duration>,
+    /// When that period is over, by the API server's clock.
+    pub grace_ends: Option<Timestamp>,
+    pub has_finalizers: bool,
     pub has_empty_dir: bool,
     /// Of the priority `system-cluster-critical` or `system-node-critical`.
     pub is_critical: bool,
@@ -60,6 +63,17 @@ impl Pod {
     /// Its workload, if the pod is meant to run and could.
     pub fn judged_as(&self) -> Option<&Workload> {
         self.workload.as_deref().filter(|_| !self.finished && self.terminating.is_none() && !self.runs.lacks_image)
+    }
+
+    /// The command that removes a pod which hangs in its termination.
+    pub fn force_removal(&self) -> String {
+        let PodId { namespace, name, .. } = &self.id;
+        let delete = format!("kubectl delete pod -n {namespace} {name} --force");
+        if self.has_finalizers {
+            format!(r#"kubectl patch pod -n {namespace} {name} -p '{{"metadata":{{"finalizers":null}}}}' && {delete}"#)
+        } else {
+            delete
+        }
     }
 
     /// For a pod that belongs to its node: a name that it keeps when it is replaced.
@@ -98,7 +112,9 @@ pub fn summarise(pod: core::Pod) -> Pod {
         labels: meta.labels.unwrap_or_default(),
         owner,
         finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
-        terminating: meta.deletion_timestamp.map(|_| Duration::from_secs(grace.into())),
+        terminating: meta.deletion_timestamp.as_ref().map(|_| Duration::from_secs(grace.into())),
+        grace_ends: meta.deletion_timestamp.map(|time| time.0),
+        has_finalizers: meta.finalizers.is_some_and(|finalizers| !finalizers.is_empty()),
         has_empty_dir: volumes.iter().any(|volume| volume.empty_dir.is_some()),
         is_critical: spec.priority >= Some(CRITICAL),
         tolerates_cordon: names_its_node || spec.tolerations.iter().flatten().any(tolerates_cordon),

@@ -146,6 +146,10 @@ pub fn report(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>)
         verified: record.verified.clone(),
         verified_at: record.verified_at,
         spared: cx.goal().is_some_and(|it| it.revision.operation.is_some() && it.pool.operation_for(it.node).is_none()),
+        drain_timeouts: match &record.cycle_setback {
+            Some(Setback { fault, count, .. }) if fault.reason == Reason::DrainTimeout => *count,
+            _ => 0,
+        },
         retry: record.retry.clone(),
         reboots: record.reboots.as_ref().map(|it| it.seen.clone()).unwrap_or_default(),
     })

@@ -95,6 +95,9 @@ pub enum Wait {
     Pods(Vec<Wait>),
     #[display("pod {_0} to stop")]
     PodStop(PodId),
+    /// With the command that removes it.
+    #[display("pod {_0}, which hangs in Terminating; remove it with `{_1}`")]
+    HungPod(PodId, String),
     #[display("pod {_0} to finish ({_1})")]
     PodEnd(PodId, &'static str),
     #[display("pod {_0} to go (drain.{_1} is Block)")]
@@ -149,7 +152,7 @@ impl Wait {
             Self::FreeSlot => WaitReason::FreeSlot,
             Self::Window(_) | Self::Resume | Self::HaltEnd => WaitReason::Pool,
             Self::Eviction(..) => WaitReason::RefusedEviction,
-            Self::PodEnd(..) | Self::PodRemoval(..) => WaitReason::BlockingPod,
+            Self::PodEnd(..) | Self::PodRemoval(..) | Self::HungPod(..) => WaitReason::BlockingPod,
             Self::Pods(pods) => pods.iter().map(Self::reason).min().unwrap_or(WaitReason::Other),
             _ => WaitReason::Other,
         }

@@ -38,7 +38,7 @@ use crate::status::PoolStatus;
     printcolumn = r#"{"name":"Version","type":"string","jsonPath":".status.imageVersion"}"#
 )]
 #[serde(rename_all = "camelCase")]
-#[schemars(transform = RecursiveTransform(limit_lists))]
+#[schemars(transform = RecursiveTransform(limit_lists), transform = RecursiveTransform(refuse_empty_labels))]
 pub struct RolloutPoolSpec {
     /// The nodes of this pool. `{}` selects every node.
     pub node_selector: LabelSelector,
@@ -71,6 +71,13 @@ fn limit_lists(schema: &mut Schema) {
     for (name, list) in properties.filter(|(_, it)| it.get("items").is_some() && it.get("maxItems").is_none()) {
         // A selector may name every node.
         list["maxItems"] = if name == "values" { 10_000 } else { 128 }.into();
+    }
+}
+
+/// A label whose value is left blank is dropped on its way in, and what remains of its selector would select everything.
+fn refuse_empty_labels(schema: &mut Schema) {
+    if let Some(labels) = schema.pointer_mut("/properties/matchLabels") {
+        labels["minProperties"] = 1.into();
     }
 }
 
@@ -135,7 +142,8 @@ pub struct DrainSpec {
     /// After this long the node uncordons, gives its slot back and tries again later.
     #[default("30m".into())]
     pub timeout: Span,
-    /// With `Block`, a pod that has no controller keeps its node from taking a slot.
+    /// With `Block`, a pod that has no controller keeps its node from taking a slot. `Evict` deletes it for good.
+    #[default(PodPolicy::Block)]
     pub unmanaged_pods: PodPolicy,
     /// With `Block`, a pod that has an emptyDir volume keeps its node from taking a slot.
     pub empty_dir_pods: PodPolicy,

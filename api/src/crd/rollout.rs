@@ -43,7 +43,7 @@ pub struct RolloutSpec {
     /// With `Undo`, a halt or a failed step takes the pool back to its last good image. The default is `Stay`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_halt: Option<OnHalt>,
-    /// With `Count`, each NotReady member uses up a slot.
+    /// With `Count`, each member that is NotReady, or that someone else has cordoned, uses up a slot.
     pub not_ready_nodes: NotReadyNodes,
     /// Groups of nodes that go first, each after the one before. The rest follow the last.
     pub order: Vec<LabelSelector>,
@@ -71,8 +71,8 @@ pub struct RolloutSpec {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum NotReadyNodes {
-    #[default]
     Ignore,
+    #[default]
     Count,
 }
 

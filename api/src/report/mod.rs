@@ -11,8 +11,9 @@ use crate::{Digest, Retry, Revision, text};
 
 /// The format of the report. Adding a field, a phase or a reason does not change it.
 pub const FORMAT: u32 = 1;
-/// What an agent can do. From 1 on it obeys `failureRate`, `onHalt`, hints, holds, shared limits and `reboot`.
-pub const LEVEL: u32 = 1;
+/// What an agent can do. From 1 on it obeys `failureRate`, `onHalt`, hints, holds, shared limits and `reboot`, and
+/// from 2 on the annotation that asks for an undo.
+pub const LEVEL: u32 = 2;
 /// The most characters in a fault's message, or in what a node waits for.
 pub const MESSAGE_LIMIT: usize = 600;
 /// What a node waits for when nothing of its own is in the way.
@@ -77,6 +78,9 @@ pub struct Report {
     /// The Node is younger than the revision's operation, and so leaves it out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub spared: bool,
+    /// How many drains in a row have timed out.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub drain_timeouts: u32,
     /// The retries that the agent has acted on.
     #[serde(default, skip_serializing_if = "Retry::is_empty")]
     pub retry: Retry,
@@ -196,6 +200,8 @@ pub enum Reason {
     NoVerdict,
     FailedInProbation,
     RolledBackByHand,
+    DatastoreUpgraded,
+    EtcWouldBeLost,
     // Only ever warnings.
     RivalUpdater,
     StagedByHand,

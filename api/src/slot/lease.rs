@@ -69,7 +69,7 @@ impl Slot {
             refusal: get(REFUSAL),
             fence: get(FENCE).and_then(|text| text.parse().ok()),
             terminating: meta.deletion_timestamp.is_some(),
-            release_asked: annotations.contains_key(names::RELEASE),
+            release_asked: annotations.get(names::RELEASE).is_some_and(|value| !names::is_off(value)),
             other_finalizers,
             protected: !ours.is_empty(),
         }

@@ -9,7 +9,7 @@ use crate::health::{self, Findings, Problem};
 use crate::ledger::Ledger;
 use crate::roster::Roster;
 use crate::rules::{self, Offer};
-use crate::{Cluster, Plan, Write};
+use crate::{Cluster, Plan, Write, standstill};
 
 pub struct Assessment<'a> {
     pub roster: Roster<'a>,
@@ -20,6 +20,7 @@ pub struct Assessment<'a> {
     /// The nodes that halt the rollout, if it is halted.
     pub halt: Option<Vec<String>>,
     pub offer: Offer<'a>,
+    pub(crate) progress: standstill::Watch,
 }
 
 /// One for each name that a pool or a slot goes by.
@@ -30,11 +31,14 @@ pub fn assess<'a>(cluster: &Cluster<'a>, now: Timestamp, plan: &mut Plan) -> Vec
         let (ledger, is_recorded) = recorded.unwrap_or((Ledger::default(), true));
         let halt = halt(&roster, &findings, &ledger);
         let offer = rules::narrow(cluster, &roster, &findings, &ledger, halt.is_some(), now, plan);
-        Assessment { roster, findings, ledger, is_recorded, halt, offer }
+        Assessment { roster, findings, ledger, is_recorded, halt, offer, progress: standstill::Watch::default() }
     };
     let mut pools: Vec<_> = Roster::of(cluster).map(assess).collect();
     rules::shared_limit::award(cluster, &mut pools);
     rules::control_plane::award(pools.iter_mut().map(|it| (&it.roster, &mut it.offer)).collect());
+    for pool in &mut pools {
+        pool.progress = standstill::watch(cluster, pool, now, plan);
+    }
     pools
 }
 

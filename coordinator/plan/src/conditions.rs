@@ -43,6 +43,12 @@ impl<'a> Assessment<'a> {
             (verdict.holds, verdict.reason) = (false, UNDONE);
         }
         verdict.why.extend(self.way_back(pool).and_then(Result::err).map(Wait::NoUndo));
+        if let Some(Err(error)) = &pool.undo {
+            verdict.why.push(Wait::Annotation(error));
+        }
+        if !verdict.holds && self.certain_stall(&verdict).is_none() {
+            verdict.why.extend(self.progress.exceeded.map(Wait::Standstill));
+        }
         verdict
     }
 
@@ -88,7 +94,7 @@ impl<'a> Assessment<'a> {
         why.extend(offer.waits.iter().filter(|wait| reason != STEP_FAILED || wait.reason() != reason).cloned());
         why.extend(offer.terms.zone.as_ref().map(|(key, value)| Wait::Zone(key, value)));
         why.extend(roster.answers.taints.as_deref().map(Wait::Unsteered));
-        why.extend(pool.expedite.as_ref().and_then(|it| Some(Wait::Expedite(it.as_ref().err()?))));
+        why.extend(pool.expedite.as_ref().and_then(|it| Some(Wait::Annotation(it.as_ref().err()?))));
         why.extend(self.absentees().chain(self.left_out()).chain(self.left_behind()));
         why.extend(self.findings.unjudged.map(Wait::Unjudged));
         let refusals = roster.seats.iter().filter_map(|it| Some(Wait::Refused(it.holder, it.slot.refusal.as_ref()?)));
@@ -103,12 +109,20 @@ impl<'a> Assessment<'a> {
 
     /// Why only a person can move the rollout, if that is so.
     pub fn stall<'v>(&self, up_to_date: &'v Verdict<'a>) -> Option<(&'static str, &'v Wait<'a>)> {
+        let standstill = up_to_date.why.iter().find(|wait| matches!(wait, Wait::Standstill(_)));
+        self.certain_stall(up_to_date).or(standstill.map(|wait| (wait.reason(), wait)))
+    }
+
+    /// The same, if it takes no time to tell.
+    fn certain_stall<'v>(&self, up_to_date: &'v Verdict<'a>) -> Option<(&'static str, &'v Wait<'a>)> {
         // A holder reports its old fault for a moment after a new image or a retry has answered it.
         let holds_on = |it: &&&Problem| it.counts || it.is_down || it.slot.is_some_and(Slot::is_unreadable);
         let is_current =
             |node| self.roster.node(node).and_then(|it| it.report.get()?.revision.as_ref()) == self.roster.revision();
         let lasts = |it: &Problem<'a>| {
-            it.counts || (matches!(it.reason, Reason::ImageUnfit | Reason::RolledBackByHand) && is_current(it.node))
+            let refuses =
+                matches!(it.reason, Reason::ImageUnfit | Reason::RolledBackByHand) || self.findings.stays(it.node);
+            it.counts || (refuses && is_current(it.node))
         };
         let has_failed = |name: &&str| self.findings.problems.iter().any(|it| it.node == *name && lasts(it));
         let will_undo = || self.roster.pool.and_then(|pool| self.way_back(pool)).is_some_and(|it| it.is_ok());

@@ -89,6 +89,12 @@ impl Findings<'_> {
         self.states.iter().filter(|it| **it == state).count()
     }
 
+    /// Whether the node will not go back to the pool's target, as that would lose data.
+    pub fn stays(&self, node: &str) -> bool {
+        let refuses = |problem: &Problem| matches!(problem.reason, Reason::DatastoreUpgraded | Reason::EtcWouldBeLost);
+        self.problems.iter().any(|problem| problem.node == node && refuses(problem))
+    }
+
     pub fn is_all_updated(&self) -> bool {
         self.count(NodeState::UpToDate) == self.states.len()
     }
@@ -120,7 +126,10 @@ fn is_answered(roster: &Roster, node: &NodeView, problem: &Problem) -> bool {
     let is_of_revision = matches!(
         problem.reason,
         HealthCheckFailed | HealthTimeout | BootFailed | TargetNotBooted | FailedInProbation | RolledBackByHand
-    ) || matches!(problem.reason, ImageUnfit | StagingFailed | OperationFailed);
+    ) || matches!(
+        problem.reason,
+        ImageUnfit | StagingFailed | OperationFailed | DatastoreUpgraded | EtcWouldBeLost
+    );
     let is_old = roster.report(node).is_some_and(|it| it.fault.is_none() || it.revision.as_ref() != roster.revision());
     is_of_revision && is_old && !problem.counts && !problem.is_down
 }

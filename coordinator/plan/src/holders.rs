@@ -16,7 +16,7 @@ pub fn plan(roster: &Roster, offer: &mut Offer, is_recorded: bool, now: Timestam
 }
 
 fn plan_one(roster: &Roster, seat: &Seat, offer: &mut Offer, is_recorded: bool, now: Timestamp, plan: &mut Plan) {
-    let is_needed = seat.slot.is_control_plane() && !offer.control_plane.can_spare(seat.holder);
+    let is_needed = seat.slot.is_control_plane() && offer.control_plane.is_needed(seat.holder);
     let closed = offer.closed.or(is_needed.then_some("ControlPlaneNotReady"));
     let slot = seat.slot;
     let closed = closed.or((offer.is_overfull && slot.committed.is_none() && !slot.reoffered).then_some("OverBudget"));
@@ -38,7 +38,7 @@ fn plan_one(roster: &Roster, seat: &Seat, offer: &mut Offer, is_recorded: bool, 
         }
         return withdraw(slot, closed, plan);
     };
-    if let Some(again) = offered_again(roster, slot, node, closed, offer) {
+    if let Some(again) = offered_again(roster, seat, node, closed, offer) {
         return plan.update(again, "offered again to its holder", premise());
     }
     // One write at a time, and the one that stops reboots first.
@@ -46,11 +46,18 @@ fn plan_one(roster: &Roster, seat: &Seat, offer: &mut Offer, is_recorded: bool, 
         return withdraw(slot, closed, plan);
     }
     // The rule may be newer than the take, and the slot must not come free past it.
-    if (offer.is_by_name || offer.held_back || offer.terms.shared_limit.is_some()) && !slot.terms.single_use {
+    if is_last_use(roster, node, offer) && !slot.terms.single_use {
         let terms = Terms { single_use: true, shared_limit: offer.terms.shared_limit.clone(), ..slot.terms.clone() };
         return plan.update(Slot { terms, ..slot.clone() }, "for this one use", None);
     }
     deadline::plan(roster, slot, node, now, plan);
+}
+
+/// Whether the slot that `holder` gives back must not come free.
+fn is_last_use(roster: &Roster, holder: &NodeView, offer: &Offer) -> bool {
+    let is_one_too_many = !offer.away.is_empty() && roster.seats.len() > offer.allowed;
+    let will_stay_away = holder.is_cordoned_by_others() && roster.settings().is_some_and(|it| it.rules.count_not_ready);
+    offer.is_by_name || offer.held_back || offer.terms.shared_limit.is_some() || is_one_too_many || will_stay_away
 }
 
 fn withdraw(slot: &Slot, closed: Option<&str>, plan: &mut Plan) {
@@ -62,11 +69,12 @@ fn withdraw(slot: &Slot, closed: Option<&str>, plan: &mut Plan) {
 /// A holder that failed keeps its slot, and may use it again for a new revision or after a retry.
 fn offered_again(
     roster: &Roster,
-    slot: &Slot,
+    seat: &Seat,
     node: &NodeView,
     closed: Option<&str>,
     offer: &mut Offer,
 ) -> Option<Slot> {
+    let slot = seat.slot;
     let pool = roster.pool.filter(|pool| pool.owns(slot) && pool.revision().is_some() && !slot.terminating)?;
     if slot.degraded.is_none() && !slot.is_standing_by() {
         return None;
@@ -85,9 +93,10 @@ fn offered_again(
         return None;
     }
     let zone = offer.terms.zone.as_ref().filter(|_| !slot.is_control_plane());
+    // A worker's slot that came free again would let the next worker pass the control plane.
+    let guards_control_plane = slot.is_control_plane() || offer.control_plane.goes_first;
     let terms = Terms {
-        // A worker's slot that came free again would let the next worker pass the control plane.
-        single_use: offer.terms.single_use || slot.is_control_plane() || offer.control_plane.goes_first,
+        single_use: offer.terms.single_use || guards_control_plane || is_last_use(roster, node, offer),
         zone: zone.map(|(key, _)| (key.clone(), node.zone(key).into())),
         node: None,
         ..offer.terms.clone()
@@ -100,10 +109,17 @@ fn offered_again(
     // A holder that is still out may be the very thing that keeps a gate closed, and takes nothing more away.
     let is_out = !node.ready || node.unschedulable;
     let is_held_back = if is_out { offer.awaits_dependency } else { offer.held_back };
-    let waits =
-        is_held_back || offer.undecided || yields || terms.zone.as_ref() != zone || (needs_turn && offer.turns == 0);
+    let has_no_room = seat.is_at_rest() && offer.second_tries == 0;
+    let is_unsure = offer.undecided || (slot.is_control_plane() && !offer.control_plane.can_spare(&node.name));
+    let waits = is_held_back
+        || is_unsure
+        || has_no_room
+        || yields
+        || terms.zone.as_ref() != zone
+        || (needs_turn && offer.turns == 0);
     let withdrawn = closed.or(waits.then_some("Waiting")).map(String::from);
     offer.turns -= usize::from(needs_turn && withdrawn.is_none());
+    offer.second_tries -= usize::from(seat.is_at_rest() && withdrawn.is_none());
     // The reason for a withdrawal is not worth a write of its own.
     let withdrawn = withdrawn.map(|why| slot.withdrawn.clone().unwrap_or(why));
     Some(Slot { revision: pool.revision().cloned(), terms, spent_by, withdrawn, ..slot.standing_by() })

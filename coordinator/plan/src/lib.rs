@@ -19,9 +19,11 @@ mod offers;
 mod pin;
 mod premise;
 mod probation;
+pub mod quorum;
 pub mod remedy;
 pub mod roster;
 mod rules;
+mod standstill;
 mod status;
 mod steering;
 mod timing;
@@ -109,10 +111,11 @@ pub enum Write {
 pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
     let live = || stored.pools.iter().copied().filter(|pool| !pool.deleting);
+    let requested: Vec<_> = live().map(|pool| undo::take_up_request(stored, pool, now)).collect();
     let complete = |pool| {
         lookups::complete(pool, pin::recall(stored, pool, now, &mut plan), stored.answers_for(pool), now, &mut plan)
     };
-    let pools: Vec<_> = live().map(complete).collect();
+    let pools: Vec<_> = requested.iter().map(AsRef::as_ref).map(complete).collect();
     let cluster = &Cluster { pools: pools.iter().map(AsRef::as_ref).collect(), ..stored.clone() };
 
     let assessments = assess(cluster, now, &mut plan);

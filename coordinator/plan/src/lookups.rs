@@ -11,11 +11,14 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rollout_api::crd::Gate;
 use rollout_api::settings::Image;
-use rollout_api::status::{GATE_CLOSED, LookupErrors, OperationStatus, UP_TO_DATE, WAITING_FOR_WORKLOADS};
+use rollout_api::status::{
+    GATE_CLOSED, LookupErrors, OperationStatus, UP_TO_DATE, UnwellMember, WAITING_FOR_WORKLOADS,
+};
 use rollout_api::workload::Workload;
 use rollout_api::{Digest, Pool, Version};
 
 use crate::Plan;
+use crate::quorum::Server;
 
 const SECRET_INTERVAL: Duration = Duration::from_secs(30);
 /// After a failure, so that a mended registry or secret is noticed soon.
@@ -41,6 +44,8 @@ pub enum Question {
     Gates(Vec<Gate>),
     /// Where do the pods of these run, and how? With none: may the coordinator ask that?
     Pods(Vec<Workload>),
+    /// Which of these have an etcd or API server pod that is not well?
+    ControlPlane(Vec<Server>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -114,6 +119,7 @@ pub struct Answers {
     pub gates: Option<(Stamp, Vec<ClosedGate>)>,
     /// The error is the API server's refusal.
     pub pods: Option<(Stamp, Result<Placements, String>)>,
+    pub control_plane: Option<(Stamp, Vec<UnwellMember>)>,
     /// Why the last write of the ledger failed, if it did.
     pub ledger: Option<String>,
     /// The same for a taint.
@@ -128,6 +134,7 @@ impl Default for &Answers {
             secret: None,
             gates: None,
             pods: None,
+            control_plane: None,
             ledger: None,
             taints: None,
         }
@@ -138,11 +145,12 @@ impl Answers {
     /// For whoever is not the leading coordinator: the answers as far as the pool's status has them.
     pub fn stored_in(pool: &Pool, now: Timestamp) -> Self {
         let stamp = Stamp { generation: pool.status.observed_generation, ..Stamp::new(pool, now, Version::MAX) };
-        let LookupErrors { tag, pull_secret, gates, ledger, workloads, taints } =
+        let LookupErrors { tag, pull_secret, gates, ledger, workloads, taints, control_plane } =
             pool.status.lookup_errors.clone().unwrap_or_default();
         let says = |reason| pool.status.condition(UP_TO_DATE).is_some_and(|it| it.reason == reason);
-        let gates =
-            Vec::from_iter(gates.into_iter().map(|why| ClosedGate { name: String::new(), has_series: false, why }));
+        // Only a gate that cannot be answered lets a standstill run.
+        let has_series = pool.status.standstill.as_ref().is_none_or(|standstill| standstill.since.is_none());
+        let gates = Vec::from_iter(gates.into_iter().map(|why| ClosedGate { name: String::new(), has_series, why }));
         Self {
             tag: tag.map(|error| (stamp, Err(error))),
             tag_pause: Duration::ZERO,
@@ -150,9 +158,15 @@ impl Answers {
             gates: (!says(GATE_CLOSED) || !gates.is_empty()).then_some((stamp, gates)),
             // Without the pods, only a status that waits for them shows a suspect to be open.
             pods: (!says(WAITING_FOR_WORKLOADS)).then(|| (stamp, Err(workloads.unwrap_or_default()))),
+            control_plane: Some((stamp, control_plane)),
             ledger,
             taints,
         }
+    }
+
+    /// For whoever has looked at the pods of the control plane, and at nothing else.
+    pub fn of_control_plane(pool: &Pool, unwell: Vec<UnwellMember>, now: Timestamp) -> Self {
+        Self { control_plane: Some((Stamp::new(pool, now, 0), unwell)), ..Self::default() }
     }
 }
 

@@ -2,7 +2,8 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use rollout_api::status::{
-    DEGRADED, HALTED, INVALID_SPEC, PAUSED, SLOTS_DEGRADED, STEP_FAILED, TAG_ERROR, UNDONE, UP_TO_DATE,
+    DEGRADED, HALTED, INVALID_SPEC, NO_PROGRESS, PAUSED, SLOTS_DEGRADED, STALLED, STEP_FAILED, TAG_ERROR, UNDONE,
+    UP_TO_DATE,
 };
 use rollout_api::{Phase, Pool, PoolStatus, Report, Revision};
 
@@ -82,6 +83,12 @@ pub fn between(old: &PoolStatus, new: &PoolStatus, has_started: bool) -> Vec<New
             SLOTS_DEGRADED | STEP_FAILED => Some(trouble(state)),
             wait => Some(News { is_routine: true, ..News::normal(wait, &state.message) }),
         });
+    }
+    let standstill = |status: &PoolStatus| {
+        status.condition(STALLED).filter(|stalled| stalled.status == "True" && stalled.reason == NO_PROGRESS).cloned()
+    };
+    if let (None, Some(stalled)) = (standstill(old), standstill(new)) {
+        news.push(News::warning(NO_PROGRESS, &stalled.message));
     }
     let is_finished = |status: &PoolStatus| status.operation.as_ref().is_some_and(|operation| operation.finished);
     let has_ended = new.deployed_digest != old.deployed_digest || (is_finished(new) && !is_finished(old));

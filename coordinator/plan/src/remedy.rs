@@ -6,7 +6,7 @@ use rollout_api::{Digest, Pool, Reason, Slot};
 use crate::Assessment;
 use crate::health::{NodeState, Problem};
 use crate::ledger::Stage;
-use crate::wait::{ControlPlane, Step, Wait};
+use crate::wait::{Away, ControlPlane, Step, Wait};
 
 pub enum Remedy<'a> {
     Replace(Image<'a>),
@@ -19,6 +19,12 @@ pub enum Remedy<'a> {
     Repair,
     /// Or give up the node of this name.
     RepairOrGiveUp(&'a str),
+    /// For a control-plane node, which etcd counts whether it is excluded or not.
+    RepairOrRemove(String),
+    Uncordon(&'a str),
+    /// For agents that cannot follow an undo.
+    SetRef(&'a Digest),
+    NoOlderImage,
     Free(&'a Slot),
     CheckAndFree(&'a Slot),
     CheckAndRetry,
@@ -69,18 +75,23 @@ impl<'a> Assessment<'a> {
                 self.other_image(pool).chain(retry).collect()
             }
             Wait::Step(_, Step::Approval(value)) => vec![Remedy::Approve(value.clone())],
-            Wait::SharedLimit { orphans, .. } => repair(orphans),
+            Wait::SharedLimit { orphans, .. } if !orphans.is_empty() => repair(orphans),
+            Wait::NotReadyNodes(away) | Wait::SharedLimit { away, .. } => {
+                away.iter().take(1).map(|away| self.bring_back(pool, away)).collect()
+            }
             Wait::OldAgents(_) => vec![Remedy::RaiseThreshold],
-            Wait::LeftBehind(_) => self.other_image(pool).take(1).collect(),
+            Wait::LeftBehind(_) => pool.digest().map(Remedy::SetRef).into_iter().collect(),
             Wait::SlotsDegraded(holders) => self.answers(pool, &holders[..holders.len().min(1)]),
             Wait::Faults(alike) => self.answers(pool, alike),
             Wait::Step(_, Step::Failed(nodes)) => {
                 self.answers(pool, self.findings.problems.iter().find(|it| nodes.contains(&it.node)).as_slice())
             }
-            Wait::NotReadyNodes(nodes) | Wait::Silent(nodes) | Wait::Down(nodes) => repair(nodes),
+            Wait::Silent(nodes) | Wait::Down(nodes) => repair(nodes),
             Wait::EarlierPool(nodes) | Wait::DeletedPool(nodes) | Wait::Step(_, Step::Unwell(nodes)) => repair(nodes),
             Wait::Step(_, Step::Gone(_, leases)) => vec![Remedy::DeleteTurns(leases.clone())],
-            Wait::ControlPlane(ControlPlane::Down(node, _)) => repair(&[node]),
+            Wait::ControlPlane(ControlPlane::NoMajority(unwell)) => {
+                unwell.iter().take(1).map(|member| self.repair_member(pool, &member.node)).collect()
+            }
             Wait::ControlPlane(ControlPlane::Held { holder, is_orphan: true, .. }) => repair(&[holder]),
             // Excluded, it would not roll back.
             Wait::Slotless(nodes) => repair(nodes).into_iter().map(|it| Remedy::IfSilent(it.into())).collect(),
@@ -118,6 +129,8 @@ impl<'a> Assessment<'a> {
                 let if_deaf = may_be_deaf.then(|| Remedy::IfSilent(repair.into()));
                 return replace().chain([Remedy::RetryNode(node)]).chain(if_deaf).collect();
             }
+            (DatastoreUpgraded, _) if !alike.iter().any(|it| it.has_failed) => Remedy::NoOlderImage,
+            (EtcWouldBeLost, _) => return replace().chain([repair]).collect(),
             (CannotLock, _) => return vec![Remedy::RebootByHand, repair],
             (FailedInProbation, _) => return self.other_image(pool).chain([repair]).collect(),
             (NoVerdict, _) => return [repair].into_iter().chain(self.other_image(pool)).collect(),
@@ -139,7 +152,24 @@ impl<'a> Assessment<'a> {
     }
 
     fn repair(&self, pool: &Pool, node: &'a str) -> Remedy<'a> {
+        if self.offer.control_plane.is_unwell(node) {
+            return self.repair_member(pool, node);
+        }
         if self.may_give_up(pool, node) { Remedy::RepairOrGiveUp(node) } else { Remedy::Repair }
+    }
+
+    fn repair_member(&self, pool: &Pool, node: &str) -> Remedy<'a> {
+        if self.may_give_up(pool, node) { Remedy::RepairOrRemove(node.into()) } else { Remedy::Repair }
+    }
+
+    fn bring_back(&self, pool: &Pool, Away { node, has_failed }: &Away<'a>) -> Remedy<'a> {
+        let is_member = self.roster.position(&node.name).is_some();
+        match node.ready {
+            true => Remedy::Uncordon(&node.name),
+            // Its own pool knows whether it may be given up.
+            false if *has_failed && !is_member => Remedy::Repair,
+            false => self.repair(pool, &node.name),
+        }
     }
 
     /// Giving up a node that failed passes its turn on. That is advised only where the machine may be what is broken:

@@ -45,6 +45,12 @@ impl<'a> Seat<'a> {
         let uid = self.slot.holder.as_ref()?.uid.as_ref();
         self.namesake.filter(|node| uid.is_none_or(|uid| *uid == node.uid))
     }
+
+    /// Whether the holder is in service, and needs the coordinator's word before it goes out again.
+    pub fn is_at_rest(&self) -> bool {
+        let is_closed = self.slot.degraded.is_some() || (self.slot.is_standing_by() && self.slot.is_withdrawn());
+        is_closed && self.node().is_some_and(|node| node.ready && !node.unschedulable)
+    }
 }
 
 impl<'a> Roster<'a> {
@@ -133,10 +139,22 @@ impl<'a> Roster<'a> {
         }
     }
 
+    /// How many holders are out of service, or free to go out.
+    pub fn holders_out(&self) -> usize {
+        self.seats.iter().filter(|seat| !seat.is_at_rest()).count()
+    }
+
     /// Whether the pool is undone, and the node's agent too old to know.
     pub fn misses_undo(&self, node: &'a NodeView) -> bool {
         self.pool.is_some_and(|pool| pool.undone().is_some())
-            && self.report(node).is_some_and(|it| it.level == 0 && it.revision.as_ref() != self.revision())
+            && self.report(node).is_some_and(|it| it.revision.as_ref() != self.revision())
+            && !self.can_follow_undo(node)
+    }
+
+    /// Whether the node's agent would go back if the pool were undone.
+    pub fn can_follow_undo(&self, node: &'a NodeView) -> bool {
+        let needed = if self.settings().is_some_and(Settings::may_undo) { 1 } else { 2 };
+        self.report(node).is_none_or(|report| report.level >= needed)
     }
 
     /// Whether such a node runs the target all the same.

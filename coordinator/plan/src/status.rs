@@ -49,11 +49,16 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, download: Option<&str>
         gates: gates.take(words::NAMES_SHOWN).collect(),
         ledger: roster.answers.ledger.clone(),
         taints: roster.answers.taints.clone(),
+        control_plane: offer.control_plane.pods.clone().unwrap_or_default(),
         workloads: findings.unjudged.map(Into::into),
     };
     // The other three follow kstatus. Every agent receives them, so they are short.
     let stall = assessment.stall(&up_to_date);
-    let (reason, gist) = stall.map_or((up_to_date.reason, String::new()), |(reason, wait)| (reason, words.wait(wait)));
+    let (reason, gist) = match stall {
+        Some((reason, Wait::Standstill(limit))) => (reason, words.standstill(*limit, &up_to_date.why, &degraded.why)),
+        Some((reason, wait)) => (reason, words.wait(wait)),
+        None => (up_to_date.reason, String::new()),
+    };
     let gist = [if gist.is_empty() { "See the condition UpToDate".into() } else { text::clip(&gist, GIST) }];
     let like = |holds| Verdict { holds, reason, why: Vec::new() };
     let undone = assessment.undo_now(pool, now, plan).and_then(|to| undone(words, to, &up_to_date, &degraded, now));
@@ -70,6 +75,9 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, download: Option<&str>
         last_good_digest: ledger.last_good(pool).map(ToString::to_string),
         history: history.clone(),
         observed_retry: ledger.retry.clone(),
+        observed_undo: old.observed_undo.clone(),
+        ended_expedite: ended_expedite(pool, stored, is_done),
+        standstill: assessment.progress.standstill.clone(),
         available_digest: old.available_digest.clone(),
         resolved_ref: old.resolved_ref.clone(),
         operation: old.operation.clone().map(|it| OperationStatus { finished: it.finished || is_done, ..it }),
@@ -114,7 +122,17 @@ fn undone(words: Words, to: &Digest, up_to_date: &Verdict, degraded: &Verdict, n
         retry: pool.retry.clone(),
         since: Time(Timestamp::from_second(now.as_second()).ok()?),
         cause: text::clip(&cause, CAUSE),
+        request: None,
     })
+}
+
+/// An expedite ends with the rollout that it was for. One that is given while the pool is done waits for the next.
+fn ended_expedite(pool: &Pool, stored: &PoolStatus, is_done: bool) -> Option<String> {
+    let expedite = pool.expedite.as_ref()?.as_ref().ok()?;
+    let was_done = stored.condition(UP_TO_DATE).is_some_and(|condition| condition.status == "True")
+        && stored.history.first().zip(pool.revision()).is_none_or(|(last, revision)| last.is_of(revision));
+    let ends_now = is_done && !was_done && pool.expedite_subject().as_ref() == Some(&expedite.digest);
+    Some(expedite.to_string()).filter(|value| ends_now || stored.ended_expedite.as_ref() == Some(value))
 }
 
 /// Each reason has its share of the message, so that no problem hides another.
@@ -130,7 +148,7 @@ fn troubles<'a>(words: Words<'a>, why: &[Wait<'a>]) -> Vec<String> {
 fn spacing(old: &PoolStatus, new: &PoolStatus) -> Duration {
     let gist = |status: &PoolStatus| {
         let reasons = Vec::from_iter(status.conditions.iter().map(|it| (it.reason.clone(), it.status.clone())));
-        let mut rest = PoolStatus { conditions: Vec::new(), lookup_errors: None, ..status.clone() };
+        let mut rest = PoolStatus { conditions: Vec::new(), lookup_errors: None, standstill: None, ..status.clone() };
         (rest.updated_count, rest.updating_count, rest.degraded_count) = (0, 0, 0);
         // Agents that know no hints go by the number of waiters, so they hear at once when the crowd ends, and when they fall to a quarter.
         let size = (status.waiting().saturating_sub(1) / (CROWD / 4)).checked_ilog(4);

@@ -1,14 +1,44 @@
-//! `onHalt: Undo`: when a pool goes back to its last good image by itself, and how far it has come.
+//! When a pool goes back to an earlier image, at a person's request or by `onHalt: Undo`, and how far it has come.
+
+use std::borrow::Cow;
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rollout_api::slot::AFTER_OUTAGE;
+use rollout_api::status::Undone;
 use rollout_api::{Digest, Phase, Pool, Settings};
 
 use crate::health::NodeState;
 use crate::ledger::Failure;
 use crate::roster::Member;
 use crate::wait::{NoUndo, Step, Wait};
-use crate::{Assessment, Plan};
+use crate::{Assessment, Cluster, Plan};
+
+/// The pool as it will be once its status has taken up a new value of the undo annotation.
+pub(crate) fn take_up_request<'a>(cluster: &Cluster, pool: &'a Pool, now: Timestamp) -> Cow<'a, Pool> {
+    // An invalid spec names no image to compare the request with.
+    let Some(request) = pool.new_undo_request().filter(|_| pool.settings.is_ok()) else { return Cow::Borrowed(pool) };
+    let mut status = pool.status.clone();
+    status.observed_undo = Some(request.text.clone());
+    if status.observed_generation == 0 {
+        // A pool that is made anew, as from a backup, can bring the annotation of an undo that ended long ago.
+        let stored = cluster.ledgers.iter().flatten().find(|stored| stored.pool == pool.name);
+        let in_force = stored.and_then(|stored| stored.ledger.as_ref().ok()?.undone.clone());
+        status.undone = in_force.filter(|undone| undone.request.as_ref() == Some(&request.text));
+    } else if pool.undo_request().is_some() {
+        let left = pool.undone().map(|undone| undone.from.clone()).or(pool.digest().map(Digest::to_string));
+        status.undone = Some(Undone {
+            from: left.unwrap_or_default(),
+            to: request.to.to_string(),
+            reference: request.reference.clone(),
+            retry: pool.retry.clone(),
+            since: Time(Timestamp::from_second(now.as_second()).unwrap_or(now)),
+            cause: "a person asked for that".into(),
+            request: Some(request.text.clone()),
+        });
+    }
+    Cow::Owned(pool.clone().with_status(status))
+}
 
 impl<'a> Assessment<'a> {
     /// Where the pool is to go back to, or why it cannot. `None` if it is not meant to, or has no cause.
@@ -57,6 +87,7 @@ impl<'a> Assessment<'a> {
             let has_failed = findings.problems.iter().any(|it| it.node == node.name && it.counts);
             is != NodeState::NotReporting
                 && !has_failed
+                && !findings.stays(&node.name)
                 && !is_lost
                 && (slot.is_some() || (node.ready && !roster.misses_undo(node)))
         };

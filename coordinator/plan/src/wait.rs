@@ -1,9 +1,11 @@
 //! What a pool can wait for. `words` has the sentences.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use rollout_api::NodeView;
-use rollout_api::status::{GATE_CLOSED, HALTED, INVALID_SPEC, PAUSED, RESOLVING_TAG, SLOTS_DEGRADED};
-use rollout_api::status::{STEP_FAILED, TAG_ERROR, UNDONE, Undone, WAITING_FOR_WORKLOADS, WINDOW_CLOSED};
+use rollout_api::status::{GATE_CLOSED, HALTED, INVALID_SPEC, NO_PROGRESS, PAUSED, RESOLVING_TAG, SLOTS_DEGRADED};
+use rollout_api::status::{STEP_FAILED, TAG_ERROR, UNDONE, Undone, UnwellMember, WAITING_FOR_WORKLOADS, WINDOW_CLOSED};
 
 use crate::health::Problem;
 
@@ -26,12 +28,14 @@ pub enum Wait<'a> {
     NoImage,
     SlotsDegraded(Vec<&'a Problem<'a>>),
     Overlap(&'a str, Names<'a>),
-    Expedite(&'a str),
+    /// Why an annotation is ignored.
+    Annotation(&'a str),
+    Standstill(Limit),
     // Its rules
     Window(String),
     Dependency(&'a str),
     SameImage(&'a str),
-    NotReadyNodes(Names<'a>),
+    NotReadyNodes(Vec<Away<'a>>),
     Slotless(Names<'a>),
     /// With the index of the step.
     Step(usize, Step<'a>),
@@ -51,6 +55,7 @@ pub enum Wait<'a> {
         most: usize,
         out: Names<'a>,
         orphans: Names<'a>,
+        away: Vec<Away<'a>>,
     },
     Unsteered(&'a str),
     // Slots that are not its members' own
@@ -71,6 +76,21 @@ pub enum Wait<'a> {
     Unheard(&'a str),
     /// With what its agent waits for, once that has taken up the revision.
     Node(&'a str, Option<&'a str>),
+}
+
+/// A member that is NotReady, or that someone else has cordoned.
+#[derive(Clone, Copy)]
+pub struct Away<'a> {
+    pub node: &'a NodeView,
+    /// On its pool's target.
+    pub has_failed: bool,
+}
+
+/// What a standstill has outlasted.
+#[derive(Clone, Copy)]
+pub enum Limit {
+    Time(Duration),
+    DrainTimeouts,
 }
 
 #[derive(Clone, Copy)]
@@ -96,8 +116,10 @@ pub enum Step<'a> {
 
 #[derive(Clone)]
 pub enum ControlPlane<'a> {
-    /// The one that is in the way, and all.
-    Down(&'a str, Names<'a>),
+    /// The members that are not healthy. The first is the one to mend.
+    NoMajority(Vec<UnwellMember>),
+    /// Its pods have yet to be looked at.
+    Unexamined,
     /// The holder and its pool. No other status speaks of one whose pool is gone.
     Held {
         holder: &'a str,
@@ -120,6 +142,7 @@ impl<'a> Wait<'a> {
             Self::Suspect(..) => WAITING_FOR_WORKLOADS,
             Self::OldAgents(_) => "AgentTooOld",
             Self::Paused => PAUSED,
+            Self::Standstill(_) => NO_PROGRESS,
             Self::NoSlots => "NoSlots",
             Self::SlotsDegraded(_) => SLOTS_DEGRADED,
             Self::Overlap(..) => "NodeConflict",

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use rollout_api::report::MESSAGE_LIMIT;
 use rollout_api::settings::is_object_name;
 use rollout_api::text::plain;
-use rollout_api::{NodeView, Pool, Reason, Slot, names, text};
+use rollout_api::{Digest, NodeView, Pool, Reason, Slot, names, text};
 
 use crate::Assessment;
 use crate::health::{Findings, NodeState, Problem};
 use crate::remedy::{Image, Remedy};
 use crate::roster::Seat;
 use crate::versions::{self, revision};
-use crate::wait::{ControlPlane, NoUndo, Step, Wait};
+use crate::wait::{Away, ControlPlane, Limit, NoUndo, Step, Wait};
 
 /// How many nodes a message names for one problem, before it counts the rest.
 pub const NAMES_SHOWN: usize = 10;
@@ -53,9 +53,12 @@ impl<'a> Words<'a> {
                 format!("The rollout is halted, as {target} failed on {}", some(failed))
             }
             Wait::Undone(it) => {
-                let [from, to] =
-                    [&it.from, &it.to].map(|it| revision(&self.pool.status, &it.parse().unwrap_or_default()));
-                format!("The pool has left {from} for its last good image, {to}: {}", it.cause)
+                let name = |digest: &str| match digest.parse() {
+                    Ok(digest) => revision(&self.pool.status, &digest),
+                    Err(_) => it.reference.clone(),
+                };
+                let which = if it.request.is_some() { "" } else { "its last good image, " };
+                format!("The pool has left {} for {which}{}: {}", name(&it.from), name(&it.to), it.cause)
             }
             Wait::NoUndo(why) => format!("The pool does not go back by itself, as {}", no_undo(*why)),
             Wait::LeftBehind(nodes) => format!("Agents that are too old to go back leave {} behind", some(nodes)),
@@ -82,12 +85,17 @@ impl<'a> Words<'a> {
             Wait::Overlap(other, nodes) => {
                 format!("NodeConflict: pool {other} also selects {}; change a selector", some(nodes))
             }
-            Wait::Expedite(text) | Wait::Gate(text) => (*text).into(),
+            Wait::Standstill(Limit::Time(span)) => format!("No node has been updated for {}", text::span(*span)),
+            Wait::Standstill(Limit::DrainTimeouts) => "No node has been updated through two drain timeouts".into(),
+            Wait::Annotation(text) | Wait::Gate(text) => (*text).into(),
             Wait::Window(when) => format!("The next window opens on {when}"),
             Wait::Dependency(pool) => format!("Waiting for pool {pool} to be up to date (dependsOn)"),
             Wait::SameImage(pool) => format!("Waiting for pool {pool} to run the same digest (dependsOn.sameImage)"),
-            Wait::NotReadyNodes(nodes) => {
-                format!("NotReady nodes use up the slots (notReadyNodes is Count): {}", some(nodes))
+            Wait::NotReadyNodes(away) => {
+                format!(
+                    "Nodes that are out of service use up the slots (notReadyNodes is Count): {}",
+                    some(&named(away))
+                )
             }
             Wait::Slotless(nodes) => {
                 format!("Nodes that lost their slots in mid-cycle still use them up: {}", some(nodes))
@@ -100,11 +108,12 @@ impl<'a> Words<'a> {
             Wait::ControlPlane(wait) => control_plane(wait),
             Wait::Zone(key, value) => format!("It is the turn of {key}={value:?}"),
             Wait::Group(index, nodes) => format!("Later nodes wait for group {} of order: {}", index + 1, some(nodes)),
-            Wait::SharedLimit { name, most, out, .. } if out.is_empty() => {
+            Wait::SharedLimit { name, most, out, away, .. } if out.is_empty() && away.is_empty() => {
                 format!("The shared limit {name} of {most} has no room for this pool")
             }
-            Wait::SharedLimit { name, most, out, .. } => {
-                format!("The shared limit {name} of {most} is used by {}", some(out))
+            Wait::SharedLimit { name, most, out, away, .. } => {
+                let users: Vec<String> = out.iter().map(ToString::to_string).chain(named(away)).collect();
+                format!("The shared limit {name} of {most} is used by {}", some(&users))
             }
             Wait::Unsteered(error) => format!("Pods are not steered, as Nodes cannot be tainted: {error}"),
             Wait::KeptBack(nodes) => format!("On hold, or being removed by an autoscaler: {}", running(nodes)),
@@ -122,6 +131,14 @@ impl<'a> Words<'a> {
                 format!("{node} waits for {}", text::clip(why.unwrap_or(TAKING_UP), MESSAGE_LIMIT))
             }
         }
+    }
+
+    /// A standstill, with what the pool waits for and its faults.
+    pub(crate) fn standstill(self, limit: Limit, waits: &[Wait], troubles: &[Wait]) -> String {
+        let is_cause = |wait: &&Wait| !matches!(wait, Wait::Standstill(_) | Wait::OnlyDegraded | Wait::Zone(..));
+        let faults = troubles.iter().filter(|wait| matches!(wait, Wait::Faults(_)));
+        let causes = waits.iter().filter(is_cause).take(2).chain(faults.take(1)).map(|wait| self.wait(wait));
+        [self.wait(&Wait::Standstill(limit))].into_iter().chain(causes).collect::<Vec<_>>().join(". ")
     }
 
     fn remedy(self, remedy: &Remedy) -> String {
@@ -143,6 +160,17 @@ impl<'a> Words<'a> {
             Remedy::RaiseThreshold => "raise spec.rollout.failureThreshold, or give the failed nodes up".into(),
             Remedy::Repair => "repair the node".into(),
             Remedy::RepairOrGiveUp(node) => format!("repair the node, or give it up with {}", self.exclude(node)),
+            Remedy::RepairOrRemove(node) => {
+                format!("repair the node, or remove its member from etcd and then run `kubectl delete node {node}`")
+            }
+            Remedy::Uncordon(node) => {
+                format!("put it back with `kubectl uncordon {node}`, or leave it out with {}", self.exclude(node))
+            }
+            Remedy::SetRef(digest) => format!("set spec.image.ref to {}", self.reference(digest)),
+            Remedy::NoOlderImage => {
+                "set an image with the version of Kubernetes that the node runs, or restore its datastore by hand"
+                    .into()
+            }
             Remedy::IfSilent(remedy) => format!("if it stays NotReady or silent, {}", self.remedy(remedy)),
             Remedy::Free(slot) => format!("free its slot with {}", self.release(slot)),
             Remedy::CheckAndFree(slot) => format!("check the node, then free its slot with {}", self.release(slot)),
@@ -167,20 +195,18 @@ impl<'a> Words<'a> {
     fn replace(self, image: &Image) -> String {
         let spec = self.assessment.roster.settings().and_then(|settings| settings.image.as_ref());
         let which = match (image, spec) {
-            (Image::LastGood(digest), Some(it)) => format!(" (the last good one is {})", it.at((*digest).clone())),
+            (Image::LastGood(digest), Some(_)) => format!(" (the last good one is {})", self.reference(digest)),
             (Image::Moved(digest), Some(it)) => {
                 format!(" (the tag has moved, and {}@{digest} takes its new digest)", it.text)
             }
             _ => String::new(),
         };
-        if !self.pool.is_from_git {
-            return format!("set another image{which}");
-        }
-        if self.pool.undone().is_some() {
-            return format!("set another image in Git{which}");
-        }
-        let pause = format!("pause the pool with {}, and ", self.annotate("pause", &format!("{}=true", names::PAUSED)));
-        format!("{}set another image in Git{which}", if self.pool.paused_by_annotation { "" } else { &pause })
+        format!("set another image{which}")
+    }
+
+    fn reference(self, digest: &Digest) -> String {
+        let image = self.assessment.roster.settings().and_then(|settings| settings.image.as_ref());
+        image.map_or(digest.to_string(), |image| image.at(digest.clone()).to_string())
     }
 
     /// The plugin's `command`, or the annotation of the pool that it stands for.
@@ -237,7 +263,11 @@ fn step(wait: &Step) -> String {
 fn control_plane(wait: &ControlPlane) -> String {
     let rule = "Control-plane nodes go first and one at a time";
     match wait {
-        ControlPlane::Down(_, all) => format!("No control-plane node reboots while another is NotReady: {}", some(all)),
+        ControlPlane::NoMajority(unwell) => {
+            let unwell = Vec::from_iter(unwell.iter().map(|member| format!("{} ({})", member.node, member.why)));
+            format!("No control-plane node reboots, as too few of the others are healthy: {}", some(&unwell))
+        }
+        ControlPlane::Unexamined => "Waiting to see the pods of etcd and the API server".into(),
         ControlPlane::Held { holder, pool, .. } => format!("{rule}, and {holder} of pool {pool} has the turn"),
         ControlPlane::Next(nodes) => format!("{rule}: {}", some(nodes)),
         ControlPlane::OfferedIn(pool) => format!("The turn is on offer in pool {pool}"),
@@ -294,6 +324,13 @@ fn running(nodes: &[&NodeView]) -> String {
     text::some_of(&Vec::from_iter(nodes.iter().map(with_version)), NAMES_SHOWN)
 }
 
-fn some(names: &[&str]) -> String {
+/// Each with the reason why it is away.
+pub fn named(away: &[Away]) -> Vec<String> {
+    let name =
+        |Away { node, .. }: &Away| format!("{} ({})", node.name, if node.ready { "cordoned" } else { "NotReady" });
+    away.iter().map(name).collect()
+}
+
+fn some(names: &[impl AsRef<str>]) -> String {
     text::some_of(names, NAMES_SHOWN)
 }

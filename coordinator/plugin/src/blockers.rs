@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use crate::forecast::Blocker;
 use anyhow::Result;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget as Budget;
 use kube::{Api, ResourceExt};
@@ -11,12 +12,14 @@ use rollout_api::Settings;
 use rollout_api::settings::any_matches;
 use rollout_cycle::pod::{self, Pod};
 use rollout_cycle::{Fate, first_fate};
+use rollout_plan::quorum::ServerPod;
 
 use crate::cluster::Cluster;
 
 pub struct Workloads {
     pods: Vec<Placed>,
     budgets: Vec<Budget>,
+    pub server_pods: Vec<ServerPod>,
 }
 
 struct Placed {
@@ -30,21 +33,27 @@ impl Workloads {
     pub async fn read(cluster: &Cluster) -> Result<Self> {
         let place = |pod: core::Pod| {
             let is_pending = pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Pending"));
-            Some(Placed { node: pod.spec.as_ref()?.node_name.clone()?, is_pending, pod: pod::summarise(pod) })
+            let (node, of_server) = (pod.spec.as_ref()?.node_name.clone()?, ServerPod::of(&pod));
+            Some((Placed { node, is_pending, pod: pod::summarise(pod) }, of_server))
         };
-        let pods = cluster.list(&Api::all(cluster.client.clone()), place).await?;
-        Ok(Self { pods, budgets: cluster.list(&Api::all(cluster.client.clone()), Some).await? })
+        let listed = cluster.list(&Api::all(cluster.client.clone()), place).await?;
+        let (pods, of_servers): (Vec<Placed>, Vec<Option<ServerPod>>) = listed.into_iter().unzip();
+        let server_pods = of_servers.into_iter().flatten().collect();
+        Ok(Self { pods, server_pods, budgets: cluster.list(&Api::all(cluster.client.clone()), Some).await? })
     }
 
-    pub fn blockers(&self, settings: &Settings, nodes: &[String]) -> Vec<Blocker> {
+    pub fn blockers(&self, settings: &Settings, nodes: &[String], now: Timestamp) -> Vec<Blocker> {
         let nodes: HashSet<&String> = nodes.iter().collect();
         let placed = self.pods.iter().filter(|it| nodes.contains(&it.node) && !it.pod.finished);
         let blockers = placed.filter_map(|Placed { node, is_pending, pod }| {
-            let (reason, why) = match first_fate(&settings.drain, pod) {
+            let (reason, why) = match first_fate(&settings.drain, pod, now) {
                 _ if any_matches(&settings.rules.blocking_pods, &pod.labels) => {
                     ("BlockingPod", "must finish first (rollout.blockingPodSelectors)".into())
                 }
                 Fate::Blocks(field) => ("BlockingPod", format!("must go first (drain.{field} is Block)")),
+                Fate::Hangs => {
+                    ("BlockingPod", format!("hangs in Terminating; remove it with `{}`", pod.force_removal()))
+                }
                 Fate::Finishes => ("BlockingPod", "must finish during the drain (drain.waitForPodSelectors)".into()),
                 Fate::Evict if !is_pending => ("Budget", self.refusal(pod)?),
                 Fate::Evict | Fate::Stays | Fate::Terminating => return None,

@@ -42,12 +42,12 @@ pub async fn run(cluster: &Cluster, name: Option<String>, file: Option<PathBuf>,
 
     let mut forecasts = Vec::new();
     for pool in &pools {
-        let made = forecast::of(&stored, &pools, pool, now);
+        let made = forecast::of(&stored, &workloads.server_pods, &pools, pool, now);
         let mut forecast =
             made.map_err(|error| anyhow!("pool {} is invalid, and would reboot nothing: {error}", pool.name))?;
         forecast.notes.extend(notes.iter().cloned());
         if let Ok(settings) = &pool.settings {
-            forecast.blockers.extend(workloads.blockers(settings, &forecast.changing));
+            forecast.blockers.extend(workloads.blockers(settings, &forecast.changing, now));
         }
         forecast.blockers.sort_by(|a, b| a.node.cmp(&b.node));
         forecasts.push(forecast);
@@ -65,15 +65,16 @@ pub async fn run(cluster: &Cluster, name: Option<String>, file: Option<PathBuf>,
 fn as_applied(mut manifest: DynamicObject, existing: Option<&Pool>, now: Timestamp) -> Pool {
     manifest.metadata.creation_timestamp = Some(Time(existing.map_or(now, |pool| pool.created)));
     manifest.metadata.uid = existing.map(|pool| pool.uid.clone());
-    let mut pool = Pool::from(manifest).with_status(existing.map(|pool| pool.status.clone()).unwrap_or_default());
+    let mut pool = Pool::from(manifest);
     if let Some(existing) = existing {
         // An apply keeps the annotations that people have set.
         pool.retry = pool.retry.take().or(existing.retry.clone());
         pool.reboot = pool.reboot.take().or(existing.reboot.clone());
         pool.expedite = pool.expedite.take().or(existing.expedite.clone());
         pool.settings.iter_mut().for_each(|settings| settings.paused |= existing.paused_by_annotation);
+        pool.undo = pool.undo.take().or(existing.undo.clone());
     }
-    pool
+    pool.with_status(existing.map(|pool| pool.status.clone()).unwrap_or_default())
 }
 
 fn lines(it: &Forecast, wide: bool) -> Vec<Line> {

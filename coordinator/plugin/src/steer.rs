@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use anyhow::{Context, Result, bail, ensure};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use rollout_api::expedite::Expedite;
@@ -69,8 +69,12 @@ pub async fn expedite(cluster: &Cluster, name: &str, until: Option<Timestamp>) -
     };
     ensure!(until > Timestamp::now(), "{until:.0} has passed; give a time in the future");
     let digest = pool.expedite_subject().map_or_else(|| target(&pool, "expedite").cloned(), Ok)?;
+    // The value that has ended with the last rollout would ask for nothing.
+    let has_ended = pool.status.ended_expedite == Some(Expedite { digest: digest.clone(), until }.to_string());
+    let until = if has_ended { until - SignedDuration::from_secs(1) } else { until };
     let what = pool.digest().map_or("Each reboot".into(), |it| versions::revision(&pool.status, &it.clone().into()));
-    let message = format!("{what} skips the windows and step pauses of pool {name} until {until:.0}.");
+    let message =
+        format!("{what} skips the windows and step pauses of pool {name} until {until:.0}, or until the pool is done.");
     annotate(cluster, &cluster.apis.pools, name, names::EXPEDITE, Some(&Expedite { digest, until }.to_string()))
         .await?;
     Ok(Change::of("rolloutpool", name, message))
@@ -81,6 +85,11 @@ pub async fn approve(cluster: &Cluster, name: &str) -> Result<Change> {
     let (Some(value), Some(step), Some(revision)) = (pool.approval(), pool.step(), pool.revision()) else {
         bail!("pool {name} is in no step that needs approval; see `kubectl bootc-rollout status {name}`");
     };
+    ensure!(
+        pool.steps().is_some_and(|steps| steps.healthy_since.is_some()),
+        "the nodes of step {} of pool {name} are not all updated and healthy yet, so there is nothing to approve",
+        step + 1
+    );
     annotate(cluster, &cluster.apis.pools, name, names::APPROVE, Some(&value)).await?;
     let (step, revision) = (step + 1, versions::revision(&pool.status, revision));
     let message = format!("Step {step} of pool {name} is approved for {revision}. The next opens once it has passed.");
@@ -135,7 +144,12 @@ impl Subject {
 pub async fn retry(cluster: &Cluster, given: &str) -> Result<Change> {
     let subject = Subject::find(cluster, given).await?;
     let message = match &subject {
-        Subject::Pool(name) => format!("The nodes of pool {name} try again what has failed."),
+        Subject::Pool(name) => {
+            // In one write, so that a coordinator which has yet to see the undo does not take it for the later wish.
+            let annotations = json!({names::RETRY: Timestamp::now().to_string(), names::UNDO: null});
+            cluster.call(patch(&cluster.apis.pools, name, json!({"metadata": {"annotations": annotations}}))).await?;
+            return Ok(Change::of("rolloutpool", name, format!("The nodes of pool {name} try again what has failed.")));
+        }
         Subject::Node(name) => format!("Node {name} tries again what has failed."),
     };
     subject.ask(cluster, names::RETRY, true, message).await

@@ -1,10 +1,14 @@
-//! `undo`: back to the last good image. It is the one command that writes a pool's spec.
+//! `undo`: back to the last good image. It sets an annotation, and leaves the spec alone.
 
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
-use rollout_api::{Digest, NodeView, Pool, Slot, Target};
+use rollout_api::report::VERSION_LIMIT;
+use rollout_api::text::{self, plain};
+use rollout_api::undo::UndoRequest;
+use rollout_api::{Digest, NodeView, Phase, Pool, Slot, Target, names};
+use rollout_plan::words::NAMES_SHOWN;
 use rollout_plan::{Assessment, Plan, assess, evidence};
 use serde_json::json;
 
@@ -45,27 +49,12 @@ pub async fn run(cluster: &Cluster, Options { pool: name, to, dry_run, yes }: Op
         .iter()
         .find(|it| it.roster.name == name && it.roster.pool.is_some())
         .with_context(|| no_pool(&name))?;
-    let back = way_back(own, &pool, to.as_deref())?;
-
-    let behind = own.roster.members.iter().map(|member| member.node);
-    let behind = behind.filter(|node| {
-        node.report.get().is_none_or(|report| {
-            report.phase == rollout_api::Phase::Rebooting || evidence::image(report).as_ref() != Some(&back.digest)
-        })
-    });
-    let (now, later): (Vec<_>, Vec<_>) = behind.partition(|node| node.ready);
-    let mut cost = format!("{} of {} nodes will reboot", now.len(), own.roster.members.len());
-    if !later.is_empty() {
-        cost += &format!(", and {} more once Ready, unless a rollback gets there first", later.len());
-    }
-    let git = match pool.is_from_git {
-        true => format!("\nGit keeps this pool, and will revert this: pause it, and commit spec.image.ref: {back}"),
-        false => "\nIf a GitOps tool keeps this pool, set spec.image.ref there too.".into(),
-    };
+    let (back, reference) = way_back(own, &pool, to.as_deref())?;
+    let (reboots, cost) = cost(own, &pool, &back);
     let (reboots, generation) =
-        (Some(now.len()), (pool.uid.clone(), pool.generation, pool.digest().map(Digest::to_string)));
-    let version = pool.status.version_of(&back.digest.to_string()).map(|it| format!(" ({it})")).unwrap_or_default();
-    let outcome = format!("{back}{version}: {cost}.{git}");
+        (Some(reboots), (pool.uid.clone(), pool.generation, pool.digest().map(Digest::to_string)));
+    let version = pool.status.version_of(&back.digest.to_string()).map(|it| format!(" ({})", plain(it, VERSION_LIMIT)));
+    let outcome = format!("{back}{}: {cost}", version.unwrap_or_default());
     let proposal = format!("Pool {name} would go back to {outcome}");
     if dry_run {
         return Ok(Change::none(proposal).rebooting(reboots));
@@ -77,7 +66,8 @@ pub async fn run(cluster: &Cluster, Options { pool: name, to, dry_run, yes }: Op
     }
     for _ in 0..TRIES {
         let version = pool.version.max(1).to_string();
-        let edit = json!({"metadata": {"resourceVersion": version}, "spec": {"image": {"ref": back.to_string()}}});
+        let request = UndoRequest::new(back.digest.clone(), &reference, Timestamp::now());
+        let edit = json!({"metadata": {"resourceVersion": version, "annotations": {names::UNDO: request.text}}});
         let write = async {
             match patch(&cluster.apis.pools, &name, edit).await {
                 Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
@@ -97,12 +87,60 @@ pub async fn run(cluster: &Cluster, Options { pool: name, to, dry_run, yes }: Op
     bail!("pool {name} changed meanwhile, so nothing was undone; look at it again")
 }
 
-fn way_back(assessment: &Assessment, pool: &Pool, to: Option<&str>) -> Result<Target> {
-    let (name, ledger) = (&pool.name, &assessment.ledger);
+/// How many nodes will reboot, and the sentences that say so.
+fn cost(Assessment { roster, .. }: &Assessment, pool: &Pool, back: &Target) -> (usize, String) {
+    let has_to_move = |node: &&NodeView| {
+        let report = node.report.get();
+        report.is_none_or(|it| it.phase == Phase::Rebooting || evidence::image(it).as_ref() != Some(&back.digest))
+    };
+    let behind = roster.members.iter().map(|member| member.node).filter(has_to_move);
+    let (able, too_old): (Vec<_>, Vec<_>) = behind.partition(|node| roster.can_follow_undo(node));
+    let (ready, not_ready): (Vec<_>, Vec<_>) = able.into_iter().partition(|node| node.ready);
+    let mut cost = format!("{} of {} nodes will reboot", ready.len(), roster.members.len());
+    if !not_ready.is_empty() {
+        cost += &format!(", and {} more once Ready, unless a rollback gets there first", not_ready.len());
+    }
+    cost += ".\nThe spec stays as it is. Another image.ref, or a retry of the pool, ends the undo.";
+    if !too_old.is_empty() {
+        let names = text::some_of(&Vec::from_iter(too_old.iter().map(|node| &node.name)), NAMES_SHOWN);
+        cost += &format!("\nThe agents of {names} are too old to follow it. For them, set spec.image.ref to {back}");
+    }
+    if roster.settings().is_some_and(|settings| settings.paused) {
+        cost += &format!("\nNo node moves until the pause ends; see `kubectl bootc-rollout resume {}`.", pool.name);
+    }
+    (ready.len(), cost)
+}
+
+/// Where to go, and the `image.ref` that is left.
+fn way_back(assessment: &Assessment, pool: &Pool, to: Option<&str>) -> Result<(Target, String)> {
+    let name = &pool.name;
     // A tag that cannot be resolved is a rollout to undo as well.
     let Some(image) = pool.settings.as_ref().ok().and_then(|settings| settings.image.as_ref()) else {
         return Err(target(pool, "undo").err().context("the pool has no image")?);
     };
+    ensure!(pool.status.observed_generation > 0, "the coordinator has not taken up pool {name} yet; is it running?");
+    let back = image.at(destination(assessment, pool, to)?);
+    let short = back.digest.short();
+    match pool.undone() {
+        Some(undone) if undone.from == back.digest.to_string() => {
+            bail!("pool {name} has left {short}; to have it again, run `kubectl bootc-rollout retry pool/{name}`")
+        }
+        Some(_) if pool.digest() == Some(&back.digest) => bail!("pool {name} has been undone to {short} already"),
+        _ => ensure!(pool.digest() != Some(&back.digest), "{short} is the target of pool {name} already"),
+    }
+    // An undo stays within the spec's repository.
+    let reports = assessment.roster.members.iter().filter_map(|member| member.node.report.get());
+    let deployed = reports.flat_map(|report| [&report.booted, &report.rollback]).flatten();
+    let known =
+        Vec::from_iter(deployed.filter_map(|it| it.parse::<Target>().ok()).filter(|it| it.digest == back.digest));
+    if let Some(elsewhere) = known.first().filter(|_| known.iter().all(|it| it.repository != back.repository)) {
+        bail!("{short} is from another repository than the pool's image; set spec.image.ref to {elsewhere}");
+    }
+    Ok((back, image.text.clone()))
+}
+
+fn destination(assessment: &Assessment, pool: &Pool, to: Option<&str>) -> Result<Digest> {
+    let (name, ledger) = (&pool.name, &assessment.ledger);
     if let Some(start) = to {
         let is_meant =
             |it: &&Digest| it.to_string().starts_with(&format!("sha256:{}", start.trim_start_matches("sha256:")));
@@ -113,7 +151,7 @@ fn way_back(assessment: &Assessment, pool: &Pool, to: Option<&str>) -> Result<Ta
             format!("{start:?} is neither a digest nor the start of exactly one in the history of pool {name}")
         })?;
         ensure!(!ledger.is_halted(Some(&digest)), "pool {name} has halted on {}, and would again", digest.short());
-        return Ok(image.at(digest));
+        return Ok(digest);
     }
     let back = ledger.last_good(pool).with_context(|| match pool.digest() {
         Some(digest) => format!(
@@ -122,10 +160,10 @@ fn way_back(assessment: &Assessment, pool: &Pool, to: Option<&str>) -> Result<Ta
         ),
         None => format!("pool {name} has had no image that all its Ready nodes ran; name one with --to"),
     })?;
-    // A second undo must not turn the first one round, or go two images back.
+    // A person who has set an earlier image by hand must not be turned round, or taken two images back.
     let is_stalled = assessment.stall(&assessment.up_to_date(pool)).is_some();
     if let Some(digest) = pool.digest().filter(|_| ledger.is_going_back(pool, is_stalled)) {
         bail!("pool {name} is still on its way to {}; to go elsewhere, name a digest with --to", digest.short());
     }
-    Ok(image.at(back.clone()))
+    Ok(back.clone())
 }

@@ -81,20 +81,24 @@ fn a_forecast_takes_the_control_plane_first_and_not_while_a_peer_is_down() {
         .iter_mut()
         .for_each(|node| node.labels = [(names::CONTROL_PLANE_LABELS[0].into(), String::new())].into());
     let (old, new) = (pool(&image("a"), 2), pool("r.example/os:next", 2));
-    let made = |nodes: &[NodeView]| forecast::of(&cluster(&[&old], nodes), &[], &new, NOW).unwrap();
+    let made = |nodes: &[NodeView]| forecast::of(&cluster(&[&old], nodes), &[], &[], &new, NOW).unwrap();
     let groups: Vec<String> = made(&nodes).groups.iter().map(|group| group.nodes.join(" ")).collect();
     assert_eq!(groups, ["n0003", "n0004", "n0000 n0001", "n0002"]);
 
     nodes[4].ready = false;
     let blocked = made(&nodes);
     assert_eq!((blocked.groups.len(), blocked.blockers[0].reason.as_str()), (0, "NodeNotReady"));
-    assert!(blocked.waits[0].starts_with("4 of the nodes would get no slot: Control-plane"), "{:?}", blocked.waits);
+    assert!(
+        blocked.waits[0].starts_with("4 of the nodes would get no slot: No control-plane node"),
+        "{:?}",
+        blocked.waits
+    );
 }
 
 #[test]
 fn a_forecast_for_nodes_in_no_pool_says_what_it_assumes() {
     let nodes = [NodeView { report: Reported::Nothing, ..node(0, "a", None) }];
-    let made = forecast::of(&cluster(&[], &nodes), &[], &pool(&image("a"), 1), NOW).unwrap();
+    let made = forecast::of(&cluster(&[], &nodes), &[], &[], &pool(&image("a"), 1), NOW).unwrap();
     assert_eq!((made.groups.len(), made.blockers.len()), (1, 0));
     assert!(made.notes[0].contains("taken to have an agent"), "{:?}", made.notes);
 }
@@ -127,7 +131,9 @@ fn estimate(mut rollout: Value, ends: &[i64], change: impl FnOnce(&mut NodeView)
     };
     let mut nodes = Vec::from_iter((0..20).map(with_end));
     change(&mut nodes[19]);
-    let pool = seen(pool, &nodes);
+    let mut pool = seen(pool, &nodes);
+    // That status is of the start, and nodes have moved since.
+    pool.status.standstill = None;
     let end = overview::of(&cluster(&[&pool], &nodes), at(*ends.last()?))[0].estimated_end?;
     Some(end.duration_since(NOW).as_mins())
 }

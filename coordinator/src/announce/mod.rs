@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::Client;
-use rollout_api::status::{HALTED, UNDONE};
+use rollout_api::status::{HALTED, NO_PROGRESS, UNDONE};
 use rollout_api::{Pool, PoolStatus};
 use rollout_plan::news::{self, COMPLETED, News, ROLLED_BACK, STARTED};
 use tokio::sync::mpsc::{self, Sender};
@@ -74,7 +74,7 @@ impl Announcer {
     }
 
     pub fn send(&self, pool: &Pool, status: &PoolStatus, node: Option<String>, news: News) {
-        let is_major = [STARTED, HALTED, UNDONE, ROLLED_BACK, COMPLETED].contains(&news.reason.as_str());
+        let is_major = [STARTED, HALTED, UNDONE, NO_PROGRESS, ROLLED_BACK, COMPLETED].contains(&news.reason.as_str());
         let (digest, at) = (status.target_digest.clone(), Timestamp::now());
         let item = Item { pool: pool.name.clone(), pool_uid: pool.uid.clone(), digest, node, at, news };
         for queue in self.webhook.iter().filter(|_| is_major).chain([&self.events]) {

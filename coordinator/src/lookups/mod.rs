@@ -1,5 +1,6 @@
 //! Answering the plan's questions in the background, so that no slow registry or gate delays a halt.
 
+mod control_plane;
 mod gates;
 mod http;
 mod pods;
@@ -94,6 +95,13 @@ async fn answer(client: Client, registries: Arc<Registries>, Ask { stamp, questi
                 tokio::time::sleep(RETRY).await;
             }
             Box::new(move |answers| answers.pods = found.map(|found| (stamp, found)).or(answers.pods.take()))
+        }
+        Question::ControlPlane(servers) => {
+            let Some(unwell) = control_plane::unwell(&client, &servers).await else {
+                tokio::time::sleep(RETRY).await;
+                return Box::new(|_| {});
+            };
+            Box::new(move |answers| answers.control_plane = Some((stamp, unwell)))
         }
         Question::Secret(name) => {
             let result = secrets::pull_secret(&client, &name).await.map(drop);

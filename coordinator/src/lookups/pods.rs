@@ -1,4 +1,4 @@
-//! Where the pods of a suspect workload run, and how. No other pod is ever read.
+//! Where the pods of a suspect workload run, and how.
 
 use std::time::Duration;
 

@@ -4,11 +4,12 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use rollout_api::crd::{DrainPolicy, PodPolicy};
+use rollout_api::crd::DrainPolicy;
 use rollout_api::settings::{Drain, any_matches};
 use rollout_api::{NodeView, Settings};
 
 use crate::context::{Cx, Flow, Pending};
+use crate::fate::{self, Fate, first_fate};
 use crate::pod::{Owner, Pod};
 use crate::state::Cycle;
 use crate::wait::Wait;
@@ -16,45 +17,17 @@ use crate::{Action, Uptime};
 
 /// A detach takes seconds. After this long it is stuck, and keeping the node out longer will not help it.
 const DETACH_WAIT: Duration = Duration::from_secs(120);
-
-/// What a drain does about a pod.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Fate {
-    Stays,
-    Evict,
-    Terminating,
-    /// It matches `waitForPodSelectors`.
-    Finishes,
-    /// The named field of the pool says `Block`.
-    Blocks(&'static str),
-}
-
-/// The fate of a pod that is there when the drain begins.
-pub fn first_fate(drain: &Drain, pod: &Pod) -> Fate {
-    if drain.policy == DrainPolicy::None
-        || pod.finished
-        || matches!(pod.owner, Owner::Static | Owner::DaemonSet { .. })
-        || any_matches(&drain.skip, &pod.labels)
-    {
-        Fate::Stays
-    } else if pod.terminating.is_some() {
-        Fate::Terminating
-    } else if any_matches(&drain.wait_for, &pod.labels) {
-        Fate::Finishes
-    } else if pod.owner == Owner::Nobody && drain.unmanaged_pods == PodPolicy::Block {
-        Fate::Blocks("unmanagedPods")
-    } else if pod.has_empty_dir && drain.empty_dir_pods == PodPolicy::Block {
-        Fate::Blocks("emptyDirPods")
-    } else {
-        Fate::Evict
-    }
-}
+/// A budget as a rule allows an eviction within this time. If not, it may be waiting for a critical pod to go.
+const LONG_REFUSAL: Duration = Duration::from_secs(60);
 
 fn fate(cx: &Cx, drain: &Drain, pod: &Pod) -> Fate {
     let first = || tolerating_owner(pod).and_then(|uid| cx.record.tolerating.get(uid));
-    match first_fate(drain, pod) {
+    match first_fate(drain, pod, cx.host.time_of_day) {
         // Evicting a replacement that tolerates the cordon would only bring another.
         Fate::Evict if first().is_some_and(|first| !first.contains(&pod.id.uid)) => Fate::Stays,
+        // A kubelet that is down ends no pod, and `given_up_at` deals with that.
+        Fate::Hangs if cx.node.is_some_and(|node| !node.ready) => Fate::Terminating,
+        fate if cx.record.cycle.is_rolling_back() => fate.on_the_way_back(),
         fate => fate,
     }
 }
@@ -79,7 +52,7 @@ fn given_up_at(cx: &Cx, pod: &Pod) -> Option<Uptime> {
 
 /// A pod that keeps the node from taking a slot.
 pub fn blocker(cx: &Cx, settings: &Settings) -> Option<Wait> {
-    let blocks = |(pod, fate)| matches!(fate, Fate::Blocks(_)).then(|| awaited(cx, pod, fate));
+    let blocks = |(pod, fate): (_, Fate)| fate.prevents_drain().then(|| awaited(cx, pod, fate));
     blocking_pod(cx, &settings.rules.blocking_pods)
         .or_else(|| remaining(cx, &settings.drain).into_iter().find_map(blocks))
 }
@@ -92,7 +65,7 @@ pub fn blocking_pod(cx: &Cx, selectors: &[LabelSelector]) -> Option<Wait> {
 
 /// Whether pods run here that a drain would remove.
 pub fn has_workload(cx: &Cx, drain: &Drain) -> bool {
-    remaining(cx, drain).iter().any(|(_, fate)| *fate != Fate::Terminating)
+    remaining(cx, drain).iter().any(|(_, fate)| !matches!(fate, Fate::Terminating | Fate::Hangs))
 }
 
 pub fn is_emptied(cx: &Cx, drain: &Drain) -> bool {
@@ -105,8 +78,10 @@ pub fn run(cx: &Cx, node: &NodeView, drain: &Drain, deadline: Option<Uptime>) ->
     if remaining.is_empty() {
         return Continue(volumes(cx, node, drain, deadline));
     }
-    // The others may need them in order to stop.
-    if remaining.iter().any(|(pod, _)| !pod.is_critical) {
+    // The others may need the critical pods in order to stop. But one that is refused may be waiting for them to go.
+    let patience_ends = |pod: &Pod| Some(refused_since(cx, pod)? + LONG_REFUSAL.min(drain.timeout / 4));
+    let goes_before = |pod: &Pod| !pod.is_critical && patience_ends(pod).is_none_or(|at| cx.now < at);
+    if remaining.iter().any(|(pod, _)| goes_before(pod)) {
         remaining.retain(|(pod, fate)| !pod.is_critical || *fate != Fate::Evict);
     }
     let to_evict = || remaining.iter().filter(|(_, fate)| *fate == Fate::Evict).map(|(pod, _)| *pod);
@@ -128,10 +103,14 @@ pub fn run(cx: &Cx, node: &NodeView, drain: &Drain, deadline: Option<Uptime>) ->
     if !due.is_empty() && deadline.is_none_or(|deadline| cx.now < deadline) {
         return Break(Action::Evict(due));
     }
-    let given_up = remaining.iter().filter_map(|(pod, _)| given_up_at(cx, pod));
-    let until = to_evict().filter_map(again_at).chain(given_up).chain(deadline).min();
+    let turning_points =
+        remaining.iter().flat_map(|(pod, _)| [given_up_at(cx, pod), patience_ends(pod), hangs_at(cx, pod)]);
+    let turning_points = turning_points.flatten().filter(|at| cx.now < *at);
+    let until = to_evict().filter_map(again_at).chain(turning_points).chain(deadline).min();
     // Those that will not go by themselves come first, as the message has room for few.
-    remaining.sort_by_key(|(pod, fate)| (refusal(cx, pod).is_none(), *fate == Fate::Terminating, &pod.id));
+    remaining.sort_by_key(|(pod, fate)| {
+        (*fate != Fate::Hangs, refusal(cx, pod).is_none(), *fate == Fate::Terminating, &pod.id)
+    });
     Continue(Some((Wait::Pods(remaining.iter().map(|(pod, fate)| awaited(cx, pod, *fate)).collect()), until)))
 }
 
@@ -149,9 +128,20 @@ fn refusal<'a>(cx: &Cx<'a>, pod: &Pod) -> Option<&'a String> {
     cx.memory.evictions.get(&pod.id.uid).filter(|_| pod.terminating.is_none())?.refusal.as_ref()
 }
 
+fn refused_since(cx: &Cx, pod: &Pod) -> Option<Uptime> {
+    refusal(cx, pod)?;
+    Some(cx.memory.evictions.get(&pod.id.uid)?.first_asked)
+}
+
+fn hangs_at(cx: &Cx, pod: &Pod) -> Option<Uptime> {
+    let left = fate::hangs_from(pod)?.duration_since(cx.host.time_of_day);
+    Some(cx.now + Duration::try_from(left).ok()?)
+}
+
 fn awaited(cx: &Cx, pod: &Pod, fate: Fate) -> Wait {
     match (fate, refusal(cx, pod)) {
         (Fate::Blocks(field), _) => Wait::PodRemoval(pod.id.clone(), field),
+        (Fate::Hangs, _) => Wait::HungPod(pod.id.clone(), pod.force_removal()),
         (Fate::Finishes, _) => Wait::PodEnd(pod.id.clone(), "drain.waitForPodSelectors"),
         (_, Some(refusal)) => Wait::Eviction(pod.id.clone(), refusal.clone()),
         (_, None) => Wait::PodStop(pod.id.clone()),

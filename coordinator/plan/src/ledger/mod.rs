@@ -6,7 +6,7 @@ mod history;
 
 use std::collections::BTreeMap;
 
-use rollout_api::status::{Outcome, Rollout};
+use rollout_api::status::{Outcome, Rollout, Undone};
 use rollout_api::{Digest, NodeView, Pool, Version, names};
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,9 @@ pub struct Ledger {
     pub good: Vec<Digest>,
     pub suspects: Vec<Suspect>,
     pub pin: Option<Pin>,
+    /// The undo that a person has asked for, while it is in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undone: Option<Undone>,
     /// The gates with `failAfter`, by name, as they have been in the newest revision.
     gates: BTreeMap<String, gates::State>,
 }
@@ -93,6 +96,7 @@ impl Ledger {
         self.retry = pool.retry.clone().or(self.retry.take());
         self.pool_uid.clone_from(&pool.uid);
         self.pin = Pin::of(pool);
+        self.undone = pool.undone().filter(|undone| undone.request.is_some()).cloned();
         self.gates.retain(|name, _| !is_retry && settings.rules.fail_after.contains_key(name));
         let failed_gate = self.follow_gates(roster, pool, now);
         self.follow_failures(roster, pool, findings, failed_gate, now);

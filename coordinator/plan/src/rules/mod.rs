@@ -4,22 +4,22 @@ pub mod control_plane;
 mod dependencies;
 mod gates;
 mod order;
+mod out_of_service;
 pub mod shared_limit;
 mod steps;
 mod verdicts;
 mod zones;
 
 use jiff::Timestamp;
-use rollout_api::report::WaitReason;
 use rollout_api::slot::Terms;
 use rollout_api::status::{self, StepsStatus};
 use rollout_api::window::State;
-use rollout_api::{NodeView, Pool, Report, Settings, names};
+use rollout_api::{NodeView, Pool, Settings, names};
 
 use crate::health::{Findings, NodeState};
 use crate::ledger::Ledger;
 use crate::roster::Roster;
-use crate::wait::Wait;
+use crate::wait::{Away, Wait};
 use crate::{Cluster, Plan, lookups};
 
 /// A `maxUnavailable` beyond both this and the number of members would only fill etcd with Leases.
@@ -37,6 +37,12 @@ pub struct Offer<'a> {
     pub undecided: bool,
     /// How many nodes may be out at once.
     pub allowed: usize,
+    /// The members that are NotReady, or that someone else has cordoned.
+    pub away: Vec<Away<'a>>,
+    /// What `allowed` would be with those in service.
+    pub allowed_but_for_away: usize,
+    /// How many holders that have failed, and are in service again, may go out once more beside those.
+    pub second_tries: usize,
     /// Someone has taken the slot that a node which is still out has lost.
     pub is_overfull: bool,
     /// How many more nodes may have a turn.
@@ -53,7 +59,7 @@ pub struct Offer<'a> {
     pub is_by_name: bool,
     /// The terms of the workers' slots.
     pub terms: Terms,
-    pub control_plane: control_plane::Turn<'a>,
+    pub control_plane: control_plane::Turn,
     pub steps: Option<StepsStatus>,
     /// A fault of the spec that shows only beside other objects.
     pub invalid: Option<String>,
@@ -90,7 +96,7 @@ pub fn narrow<'a>(
     };
     let facts = Facts { cluster, roster, findings, ledger, pool, settings, now };
     let allowed = roster.allowed().min(roster.members.len().max(MOST_SPARE_SLOTS));
-    let mut offer = Offer { allowed, turns: usize::MAX, ..Offer::default() };
+    let mut offer = Offer { allowed, turns: usize::MAX, second_tries: usize::MAX, ..Offer::default() };
     // An agent that knows no undo follows a tag back, but still goes by the steps and gates of the spec.
     offer.terms.single_use =
         pool.undone().is_some() && !(settings.rules.steps.is_empty() && settings.rules.gates.is_empty());
@@ -103,12 +109,13 @@ pub fn narrow<'a>(
     dependencies::narrow(facts, &mut offer);
     offer.awaits_dependency = offer.held_back;
     roster.answers.ledger.iter().for_each(|error| offer.hold_back(Wait::Ledger(error)));
-    nodes_that_are_out(facts, &mut offer);
+    out_of_service::narrow(facts, &mut offer);
     verdicts::narrow(facts, &mut offer, plan);
     steps::narrow(facts, &mut offer, plan);
     gates::narrow(facts, &mut offer, plan);
-    control_plane::narrow(facts, &mut offer);
+    control_plane::narrow(facts, &mut offer, plan);
     order::narrow(facts, &mut offer);
+    offer.offer_own_turn(roster);
     zones::narrow(facts, &mut offer);
     offer.terms.single_use |= offer.held_back;
     offer
@@ -170,21 +177,5 @@ fn window(Facts { pool, now, .. }: Facts, offer: &mut Offer, plan: &mut Plan) {
             offer.closed.get_or_insert(status::WINDOW_CLOSED);
             offer.waits.push(Wait::Window(when));
         }
-    }
-}
-
-fn nodes_that_are_out<'a>(Facts { roster, findings, settings, .. }: Facts<'_, 'a>, offer: &mut Offer<'a>) {
-    let down = roster.members.iter().filter(|it| settings.rules.count_not_ready && it.slot.is_none() && !it.node.ready);
-    let down = Vec::from_iter(down.map(|it| it.node.name.as_str()).filter(|name| !findings.slotless.contains(name)));
-    // One that needs a slot to be mended gets the one that it uses up.
-    let mut slotless = findings.slotless.iter().filter_map(|name| roster.node(name));
-    offer.again = slotless.find(|node| node.report.get().and_then(Report::waits) == Some(WaitReason::FreeSlot));
-    offer.terms.node = offer.again.map(|node| node.name.clone());
-    let out = down.len() + findings.slotless.len() - usize::from(offer.again.is_some());
-    offer.allowed = offer.allowed.saturating_sub(out);
-    offer.is_overfull = !findings.slotless.is_empty() && roster.seats.len() > offer.allowed;
-    if offer.allowed <= roster.seats.len() {
-        offer.waits.extend((!down.is_empty()).then_some(Wait::NotReadyNodes(down)));
-        offer.waits.extend((!findings.slotless.is_empty()).then(|| Wait::Slotless(findings.slotless.clone())));
     }
 }

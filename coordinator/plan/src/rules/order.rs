@@ -26,6 +26,7 @@ pub fn narrow<'a>(Facts { roster, findings, pool, settings, .. }: Facts<'_, 'a>,
 
     let is_old = |node: &'a NodeView| roster.report(node).is_some_and(|report| report.level == 0);
     offer.is_by_name = first != last
+        || offer.control_plane.is_by_name()
         || findings.of(roster).any(|(it, is)| is.is_behind() && it.node.is_kept_back() && is_old(it.node));
     offer.terms.single_use |= offer.is_by_name;
     let is_waiting = |Member { node, slot }: &Member<'a>, state: NodeState| {
@@ -33,6 +34,7 @@ pub fn narrow<'a>(Facts { roster, findings, pool, settings, .. }: Facts<'_, 'a>,
         slot.is_none()
             && state != NodeState::NotReporting
             && !node.is_kept_back()
+            && (!node.is_control_plane() || offer.control_plane.can_spare(&node.name))
             && report.is_some_and(|it| it.is_in_line())
     };
     behind.retain(|(_, member, state)| is_waiting(member, *state));

@@ -53,7 +53,7 @@ pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>, plan: &mut Plan) 
             Step::Pause(since + pause)
         }
         Some(approval) if pool.approved.as_ref() != Some(&approval) => Step::Approval(approval),
-        _ => return offer.steps = Some(StepsStatus { passed: progress.passed.max(0) + 1, ..resting }),
+        _ => return offer.steps = Some(resting.after(steps, index)),
     };
     offer.steps = Some(StepsStatus { healthy_since: Some(Time(since)), ..resting });
     offer.waits.push(Wait::Step(index, wait));

@@ -7,14 +7,15 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use rollout_api::crd::FailurePolicy;
 use rollout_api::report::MESSAGE_LIMIT;
-use rollout_api::text::plain;
+use rollout_api::text::{self, plain};
 use rollout_api::window::State;
 use rollout_api::{Digest, NodeView, Phase, Pool, PoolStatus, Report, Reported, Settings, membership};
 use rollout_cycle::host::Gap;
 use rollout_cycle::protection;
 use rollout_plan::health::NodeState;
 use rollout_plan::lookups::{self, Answers, Recalled};
-use rollout_plan::{Assessment, Cluster, Plan, assess, news};
+use rollout_plan::quorum::{self, Server, ServerPod};
+use rollout_plan::{Assessment, Cluster, Plan, assess, news, words};
 use rollout_view::overview::fault;
 use serde::Serialize;
 
@@ -69,7 +70,13 @@ impl Blocker {
 
 /// What `proposed` would do once it and the other pools of `applied` had taken the place of those of their names.
 /// The error says why it is invalid.
-pub fn of(stored: &Cluster, applied: &[Pool], proposed: &Pool, now: Timestamp) -> Result<Forecast, String> {
+pub fn of(
+    stored: &Cluster,
+    server_pods: &[ServerPod],
+    applied: &[Pool],
+    proposed: &Pool,
+    now: Timestamp,
+) -> Result<Forecast, String> {
     let settings = proposed.settings.as_ref().map_err(Clone::clone)?;
     let mut forecast = Forecast {
         pool: proposed.name.clone(),
@@ -81,8 +88,9 @@ pub fn of(stored: &Cluster, applied: &[Pool], proposed: &Pool, now: Timestamp) -
     let kept = stored.pools.iter().copied().filter(|old| applied.iter().all(|new| new.name != old.name));
     let others = kept.chain(applied).filter(|other| other.name != pool.name);
     let cluster = Cluster { pools: others.chain([pool]).collect(), ..stored.clone() };
-    let own = assess(&cluster, now, &mut Plan::default()).into_iter().find(|it| it.roster.name == pool.name);
-    let own = own.filter(|it| it.roster.pool.is_some());
+    let assessed = assess(&cluster, now, &mut Plan::default());
+    let away = away_under_shared_limit(&assessed, pool);
+    let own = assessed.into_iter().find(|it| it.roster.name == pool.name && it.roster.pool.is_some());
     let Assessment { roster, findings, offer, .. } = own.ok_or("the pool is being deleted")?;
     if let Some(error) = offer.invalid {
         return Err(error);
@@ -105,7 +113,11 @@ pub fn of(stored: &Cluster, applied: &[Pool], proposed: &Pool, now: Timestamp) -
         } else if let Some(taint) = node.removal() {
             block("BeingRemoved", &format!("it has the taint {taint}"));
         } else if !node.ready && (member.slot.is_none() || problem.is_some()) {
-            block("NodeNotReady", &format!("repair it, or give it up with `kubectl bootc-rollout exclude {name}`"));
+            let otherwise = match node.is_control_plane() {
+                true => format!("remove its member from etcd and then run `kubectl delete node {name}`"),
+                false => format!("give it up with `kubectl bootc-rollout exclude {name}`"),
+            };
+            block("NodeNotReady", &format!("repair it, or {otherwise}"));
         } else {
             // A new image answers the faults that a slot is held for.
             let lasting = problem.filter(|problem| problem.slot.is_none() || problem.counts);
@@ -131,9 +143,42 @@ pub fn of(stored: &Cluster, applied: &[Pool], proposed: &Pool, now: Timestamp) -
     }
     if !forecast.changing.is_empty() {
         forecast.waits = waits(pool, settings, now);
-        rehearsal::run(&cluster, &roster, pool, now, &mut forecast);
+        forecast.waits.extend(away);
+        if !offer.away.is_empty() && pool.undone().is_none() {
+            let nodes = text::some_of(&words::named(&offer.away), words::NAMES_SHOWN);
+            forecast.notes.push(format!("These nodes are out of service, and each uses up a slot: {nodes}"));
+        }
+        let servers = quorum::servers(cluster.nodes.iter().copied());
+        forecast.notes.extend(api_outage(&servers, &forecast.changing));
+        let unwell = quorum::with_unwell_pods(&servers, server_pods);
+        rehearsal::run(&cluster, &roster, pool, unwell, now, &mut forecast);
     }
     Ok(forecast)
+}
+
+/// The rehearsal plays no other pool.
+fn away_under_shared_limit(assessed: &[Assessment], pool: &Pool) -> Option<String> {
+    let limit_of = |pool: &Pool| Some(pool.settings.as_ref().ok()?.rules.shared_limit.as_ref()?.name.clone());
+    let limit = limit_of(pool).filter(|_| pool.undone().is_none())?;
+    let shares = |other: &&Assessment| {
+        other.roster.name != pool.name && other.roster.pool.and_then(limit_of).is_some_and(|name| name == limit)
+    };
+    let away = Vec::from_iter(assessed.iter().filter(shares).flat_map(|other| words::named(&other.offer.away)));
+    let nodes = text::some_of(&away, words::NAMES_SHOWN);
+    (!away.is_empty()).then(|| format!("These nodes of other pools count against the shared limit {limit}: {nodes}"))
+}
+
+/// One or two members keep no majority through a reboot.
+fn api_outage(servers: &[Server], changing: &[String]) -> Option<String> {
+    let loses_majority = |name: &&String| {
+        let mut groups = quorum::groups_of(servers, name).into_iter();
+        groups.any(|group| group.len() == 1 || (group.len() == 2 && group.iter().all(|server| server.has_etcd)))
+    };
+    let nodes = Vec::from_iter(changing.iter().filter(loses_majority));
+    let names = text::some_of(&nodes, words::NAMES_SHOWN);
+    (!nodes.is_empty()).then(|| {
+        format!("The API server will be away during the reboot of {names}, as the control plane has too few members")
+    })
 }
 
 /// The report speaks of the stored pool, and `settings` may take more away.

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rollout_api::report::WaitReason;
+use rollout_api::status::UnwellMember;
 use rollout_api::text::plain;
 use rollout_api::{NodeView, Phase, Pool, Report, Reported, Retry, Slot, names};
+use rollout_plan::lookups::Answers;
 use rollout_plan::roster::Roster;
 use rollout_plan::words::Words;
 use rollout_plan::{Cluster, Plan, Write, assess, plan};
@@ -22,10 +24,18 @@ struct Stage {
     pool: Pool,
     nodes: Vec<NodeView>,
     slots: Vec<Slot>,
+    unwell: Vec<UnwellMember>,
 }
 
-pub fn run(cluster: &Cluster, roster: &Roster, pool: &Pool, now: Timestamp, forecast: &mut Forecast) {
-    let mut stage = Stage::set(cluster, roster, pool, forecast);
+pub fn run(
+    cluster: &Cluster,
+    roster: &Roster,
+    pool: &Pool,
+    unwell: Vec<UnwellMember>,
+    now: Timestamp,
+    forecast: &mut Forecast,
+) {
+    let mut stage = Stage { unwell, ..Stage::set(cluster, roster, pool, forecast) };
     let mut waiting: Vec<usize> = forecast.changing.iter().filter_map(|name| roster.position(name)).collect();
     let steps = roster.settings().map(|settings| settings.rules.steps.as_slice()).unwrap_or_default();
     while !waiting.is_empty() && forecast.groups.len() < MOST_GROUPS {
@@ -69,32 +79,39 @@ impl Stage {
             node if unchanged.contains(&node.name) => in_phase(&pool, node, Phase::UpToDate),
             node => node.clone(),
         });
-        let peers = cluster.nodes.iter().filter(|node| node.is_control_plane() && !pool.selects(&node.labels));
+        let peers =
+            cluster.nodes.iter().filter(|node| node.is_control_plane() && roster.position(&node.name).is_none());
         // A blocked holder keeps its slot, and so does one whose Node is gone.
         let stays = |slot: &&Slot| match &slot.holder {
             Some(holder) => !changing.contains(&holder.name) && !unchanged.contains(&holder.name),
             None => slot.spent_by.is_some(),
         };
         let nodes = members.chain(peers.map(|node| (*node).clone())).collect();
-        Self { nodes, slots: roster.slots().filter(stays).cloned().collect(), pool }
+        Self { nodes, slots: roster.slots().filter(stays).cloned().collect(), pool, unwell: Vec::new() }
     }
 
-    fn cluster(&self) -> Cluster<'_> {
+    fn answers(&self, now: Timestamp) -> Answers {
+        Answers::of_control_plane(&self.pool, self.unwell.clone(), now)
+    }
+
+    fn cluster<'a>(&'a self, answers: &'a Answers) -> Cluster<'a> {
         let (nodes, slots) = (self.nodes.iter().collect(), self.slots.iter().collect());
-        Cluster { pools: vec![&self.pool], nodes, slots, ..Cluster::default() }
+        let answers = [(self.pool.uid.as_str(), answers)].into();
+        Cluster { pools: vec![&self.pool], nodes, slots, answers, ..Cluster::default() }
     }
 
     /// The first thing that the pool waits for.
     fn why(&self, now: Timestamp) -> Option<String> {
-        let it = assess(&self.cluster(), now, &mut Plan::default()).pop()?;
-        let words = Words { assessment: &it, pool: &self.pool, has_plugin: false };
+        let answers = self.answers(now);
+        let it = assess(&self.cluster(&answers), now, &mut Plan::default()).pop()?;
+        let words = Words { assessment: &it, pool: &self.pool, has_plugin: true };
         Some(plain(&words.sentence(it.up_to_date(&self.pool).why.first()?), rollout_api::report::MESSAGE_LIMIT))
     }
 
     /// Makes the coordinator's writes until it has no more.
     fn settle(&mut self, now: Timestamp) {
         for _ in 0..MOST_PLANS {
-            let writes = plan(&self.cluster(), now).writes;
+            let writes = plan(&self.cluster(&self.answers(now)), now).writes;
             if writes.is_empty() {
                 return;
             }
@@ -132,6 +149,7 @@ impl Stage {
             group.nodes.push(node.name.clone());
             *slot = slot.taken(&node.name, &node.uid).committed_in(&node.boot_id).released();
             *node = in_phase(pool, node, Phase::UpToDate);
+            self.unwell.retain(|member| member.node != node.name);
         }
         group
     }
@@ -145,7 +163,9 @@ fn in_phase(pool: &Pool, node: &NodeView, phase: Phase) -> NodeView {
     let own = node.report.get();
     let is_holder = own.is_some_and(|report| report.slot.is_some());
     report.verified_at = (!is_holder).then(|| own.and_then(|report| report.verified_at).unwrap_or(Timestamp::MIN));
-    let mut node = NodeView { report: Reported::Report(report.into()), is_shunned: false, ..node.clone() };
+    let unschedulable = node.is_cordoned_by_others();
+    let mut node =
+        NodeView { report: Reported::Report(report.into()), is_shunned: false, unschedulable, ..node.clone() };
     node.annotations.remove(names::CORDON);
     node
 }

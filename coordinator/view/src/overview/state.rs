@@ -48,6 +48,7 @@ pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>, now: Timestamp) 
     let (reason, is_paused) = (stored.reason.as_str(), roster.settings().is_some_and(|settings| settings.paused));
     let verdict = assessment.up_to_date(pool);
     let outcome = match reason {
+        _ if pool.new_undo_request().is_some() && pool.undo_request().is_some() => return behind("an undo"),
         _ if stored.status == "True" && findings.is_all_updated() => Outcome::Done,
         _ if stored.status == "True" => return behind("the pool's nodes"),
         HALTED | SLOTS_DEGRADED | STEP_FAILED if is_retry_pending(roster, pool) => return behind("a retry"),
@@ -75,9 +76,8 @@ fn is_retry_pending(roster: &Roster, pool: &Pool) -> bool {
 
 fn next_step<'a>(assessment: &'a Assessment<'a>, pool: &'a Pool, wait: &Wait<'a>) -> Option<String> {
     let command = |verb: &str| format!("`kubectl bootc-rollout {verb} {}`", pool.name);
-    // Git would revert it.
     let goes_back = |remedy: &Remedy| matches!(remedy, Remedy::Replace(Image::LastGood(_)));
-    let can_undo = !pool.is_from_git && assessment.remedies(pool, wait).iter().any(goes_back);
+    let can_undo = pool.undone().is_none() && assessment.remedies(pool, wait).iter().any(goes_back);
     Some(match wait {
         Wait::Halt(_) | Wait::SlotsDegraded(_) | Wait::Step(_, Step::Failed(_)) if can_undo => {
             format!("To go back to the last good image, use {}", command("undo"))
@@ -104,12 +104,14 @@ fn held_up(Assessment { roster, findings, .. }: &Assessment, now: Timestamp) -> 
         let waits = |report: &Report| report.waits() == Some(reason) && !is_ordinary(report);
         let mut heard =
             findings.of(roster).filter(|(_, is)| !matches!(is, NodeState::Pending | NodeState::NotReporting));
-        heard.find(|(it, _)| roster.report(it.node).is_some_and(waits)).map(|it| &it.0.node.name)
+        heard.find_map(|(it, _)| Some((&it.node.name, roster.report(it.node).filter(|report| waits(report))?)))
     };
-    let refused = first(WaitReason::RefusedEviction).map(|node| {
+    let refused = first(WaitReason::RefusedEviction).map(|(node, _)| {
         format!("An eviction on {node} is refused; if that lasts, scale the pod's workload up or relax its budget")
     });
-    let blocked =
-        first(WaitReason::BlockingPod).map(|node| format!("A pod holds {node} up; let it finish, or delete it"));
+    let blocked = first(WaitReason::BlockingPod).map(|(node, report)| {
+        let why = super::message(report.waiting_for.as_deref().unwrap_or_default());
+        format!("A pod holds {node} up; let it finish, or delete it. The node waits for {why}")
+    });
     refused.into_iter().chain(blocked)
 }

@@ -1,0 +1,114 @@
+//! Nothing waits for ever in silence: a rollout that has not moved for too long is stalled, whatever the cause.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use rollout_api::status::{STALLED, Standstill};
+use rollout_api::{Pool, Slot};
+
+use crate::health::NodeState;
+use crate::wait::{ControlPlane, Limit, Step, Wait};
+use crate::{Assessment, Cluster, Plan, lookups};
+
+const LONGEST: Duration = Duration::from_secs(3600);
+/// So many drains that time out are a standstill too, however short they are.
+const DRAIN_TIMEOUTS: u32 = 2;
+
+#[derive(Default)]
+pub(crate) struct Watch {
+    /// For the status.
+    pub standstill: Option<Standstill>,
+    /// The limit that it has passed, if it has.
+    pub exceeded: Option<Limit>,
+}
+
+pub(crate) fn watch(cluster: &Cluster, it: &Assessment, now: Timestamp, plan: &mut Plan) -> Watch {
+    let Some(pool) = it.roster.pool else { return Watch::default() };
+    let is_done = it.findings.is_all_updated() && it.roster.arriving.is_empty();
+    if is_done || is_moving(cluster, it) {
+        return Watch::default();
+    }
+    // Stored times have whole seconds.
+    let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
+    let old = pool.status.standstill.clone().filter(|_| !has_moved(it, pool)).unwrap_or_default();
+    let since = old.since.map_or(now, |since| since.0.min(now));
+    let seconds = old.earlier_seconds.saturating_add(now.duration_since(since).as_secs());
+    if is_asked_for(cluster, it, pool) {
+        let standstill = (seconds > 0).then_some(Standstill { since: None, earlier_seconds: seconds });
+        return Watch { standstill, exceeded: None };
+    }
+    let length = Duration::from_secs(seconds.try_into().unwrap_or(0));
+    let (span, limit) = limit(it);
+    if length < span {
+        plan.wake_at(now + (span - length) + Duration::from_secs(1));
+    }
+    let standstill = Standstill { since: Some(Time(since)), earlier_seconds: old.earlier_seconds };
+    Watch { standstill: Some(standstill), exceeded: (length >= span).then_some(limit) }
+}
+
+/// Whether a node is in its reboot, in this pool or in one whose turn this one waits for. Deadlines bound that.
+fn is_moving(cluster: &Cluster, Assessment { roster, findings, offer, .. }: &Assessment) -> bool {
+    let has_rebooted = |state| matches!(state, NodeState::Rebooting | NodeState::Verifying);
+    let is_at_work = |slot: &Slot| slot.committed.is_some() && slot.degraded.is_none();
+    let works = |holder: &str| cluster.slots.iter().any(|slot| slot.is_held_by(holder) && is_at_work(slot));
+    let has_operation = roster.settings().is_some_and(|settings| settings.operation.is_some());
+    findings
+        .of(roster)
+        .any(|(member, state)| member.slot.is_some_and(is_at_work) && (has_rebooted(state) || has_operation))
+        || offer.waits.iter().any(|wait| match wait {
+            Wait::SharedLimit { out, .. } => out.iter().any(|holder| works(holder)),
+            Wait::ControlPlane(ControlPlane::Held { holder, pool, .. }) => *pool != roster.name && works(holder),
+            _ => false,
+        })
+}
+
+/// Since the stored status. What a person has just asked for gets its own time, too.
+fn has_moved(it: &Assessment, pool: &Pool) -> bool {
+    let status = &pool.status;
+    let is_new_revision = match pool.revision() {
+        Some(revision) => status.history.first().is_some_and(|last| !last.is_of(revision)),
+        None => status.observed_generation != pool.generation,
+    };
+    let is_retry = pool.revision().is_some() && pool.retry.is_some() && pool.retry != status.observed_retry;
+    let updated = it.findings.count(NodeState::UpToDate);
+    is_new_revision || is_retry || usize::try_from(status.updated_count).is_ok_and(|before| updated > before)
+}
+
+/// Whether the spec or a person wants the pool to wait.
+fn is_asked_for(cluster: &Cluster, Assessment { roster, offer, .. }: &Assessment, pool: &Pool) -> bool {
+    let has_series = || {
+        let mut closed = lookups::current(pool, &roster.answers.gates).into_iter().flat_map(|(_, closed)| closed);
+        closed.any(|gate| gate.has_series)
+    };
+    // The other pool has a watch of its own.
+    let is_stalled = |name: &str| {
+        let other = cluster.pools.iter().find(|other| other.name == name);
+        other.and_then(|other| other.status.condition(STALLED)).is_some_and(|stalled| stalled.status == "True")
+    };
+    let is_chosen = |wait: &Wait| match wait {
+        Wait::Window(_) | Wait::Step(_, Step::Pause(_) | Step::Approval(_)) => true,
+        Wait::Gate(_) => has_series(),
+        Wait::Dependency(name) => !is_stalled(name),
+        _ => false,
+    };
+    let goes_first = offer.control_plane.goes_first;
+    let next = Vec::from_iter(offer.due.iter().filter(|(node, _)| node.is_control_plane() == goes_first));
+    roster.settings().is_some_and(|settings| settings.paused)
+        || roster.allowed() == 0
+        || offer.waits.iter().any(is_chosen)
+        || (!next.is_empty() && next.iter().all(|(node, _)| node.hold().is_some()))
+}
+
+fn limit(Assessment { roster, findings, .. }: &Assessment) -> (Duration, Limit) {
+    let Some(settings) = roster.settings() else { return (LONGEST, Limit::Time(LONGEST)) };
+    let reports = roster.members.iter().filter_map(|member| roster.report(member.node));
+    let current = reports.filter(|report| report.revision.as_ref() == roster.revision());
+    let timeouts = current.fold(0, |sum: u32, report| sum.saturating_add(report.drain_timeouts));
+    let drains = settings.drain.timeout * DRAIN_TIMEOUTS;
+    if timeouts >= DRAIN_TIMEOUTS && drains < LONGEST {
+        return (drains, Limit::DrainTimeouts);
+    }
+    let spread = settings.staging_spread.filter(|_| findings.count(NodeState::Staging) > 0).unwrap_or_default();
+    (LONGEST + spread, Limit::Time(LONGEST + spread))
+}
