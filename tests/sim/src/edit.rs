@@ -5,6 +5,7 @@ use std::rc::Rc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, ObjectMeta};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use rollout_api::crd::{RolloutPoolSpec, SignaturePolicy};
+use rollout_api::undo::UndoRequest;
 use rollout_api::{Pool, Reported, Slot, names};
 
 use crate::model::api::set;
@@ -43,6 +44,8 @@ pub enum Edit {
     Expedite(&'static str, Image, Time),
     /// With the value of the annotation.
     Approve(&'static str, String),
+    /// To the last good image, if the status names one.
+    Undo(&'static str),
     SetHold(usize, bool),
     /// An autoscaler sets its taint.
     BeginRemoval(usize),
@@ -122,6 +125,7 @@ impl World {
                 self.annotate_pool(name, names::EXPEDITE, Some(&format!("{} until {until:.0}", image.digest())));
             }
             Edit::Approve(name, value) => self.annotate_pool(name, names::APPROVE, Some(&value)),
+            Edit::Undo(name) => self.undo(name),
             Edit::SetHold(host, held) => self.annotate(host, &format!("{}backup", names::HOLD), held.then_some("runs")),
             Edit::BeginRemoval(host) => {
                 drop(self.change_node(host, |it| it.taints.push(names::AUTOSCALER_TAINTS[0].into())))
@@ -198,6 +202,16 @@ impl World {
             let meta =
                 ObjectMeta { generation: Some(old.generation + 1), ..ObjectMeta::clone(&self.api.metadata[name]) };
             self.apply_pool(name, meta, new.into());
+        }
+    }
+
+    fn undo(&mut self, name: &str) {
+        let Some(pool) = self.api.pools.get(name).filter(|pool| pool.undone().is_none()) else { return };
+        let last_good = pool.status.last_good_digest.as_ref().and_then(|digest| digest.parse().ok());
+        let last_good = last_good.filter(|digest| Some(digest) != pool.digest());
+        if let Some((to, image)) = last_good.zip(self.api.specs[name].image.as_ref()) {
+            let request = UndoRequest::new(to, &image.reference, clock(self.now, Default::default()));
+            self.annotate_pool(name, names::UNDO, Some(&request.text));
         }
     }
 

@@ -66,6 +66,9 @@ milestones! {
     SecondTryPutOff,
     UncordonedFirst,
     Undone,
+    UndoneByAPerson,
+    OwnTurn,
+    BarePodStays,
     /// Of the runs with a good image, one fault and no person.
     EndedByItself,
     FalseVerdictExcused,

@@ -100,6 +100,9 @@ impl World {
                 // Giving up any node would always finish the rollout, so it is kept for those that cannot be repaired.
                 let is_dead = self.machines[host].power == Power::Dead;
                 take(says(names::EXCLUDED) && is_dead, Some(Edit::SetExcluded(host, true)));
+                let is_named = |command: &str| says(&format!("kubectl {command} n{host}`"));
+                take(is_named("delete node") && is_dead, Some(Edit::DeleteNode(host, Time::ZERO)));
+                take(is_named("uncordon"), Some(Edit::SetCordon(host, false)));
                 take(says("On hold"), Some(Edit::SetHold(host, false)));
                 let repairs = (says("repair the node") || says("repair it") || says("reboot into it")) && !is_dead;
                 take(repairs, Some(Edit::Repair(host)));

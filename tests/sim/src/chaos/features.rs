@@ -16,7 +16,7 @@ impl Menu {
     /// Some runs have none of them, most a few, and some many.
     pub(super) fn add_features(&mut self, setup: &mut Setup) {
         let share = self.pick([0.0, 0.15, 0.15, 0.3, 0.5]);
-        let [control_plane, zones, dependency, steps, windows, gate, blocking, not_ready, rest @ ..] =
+        let [control_plane, zones, dependency, steps, windows, gate, blocking, ignores_not_ready, rest @ ..] =
             [(); 15].map(|()| self.rng.f64() < share);
         let [tag, secret, signed, soft, hooks, operates, imageless] = rest;
         for host in 0..setup.hosts.len() {
@@ -58,7 +58,7 @@ impl Menu {
         rules.probation = self.pick([None, None, Some("0s"), Some("2m")]).map(Into::into);
         let blockers = ["Job", "Finished", "Bare"].into_iter().filter(|_| blocking);
         rules.blocking_pod_selectors.extend(blockers.map(|app| Setup::selector("app", app)));
-        rules.not_ready_nodes = if not_ready { NotReadyNodes::Count } else { NotReadyNodes::Ignore };
+        rules.not_ready_nodes = if ignores_not_ready { NotReadyNodes::Ignore } else { NotReadyNodes::default() };
 
         (setup.has_gpus, setup.may_list_pods) = (self.one_in(3), !self.one_in(10));
         let spec = &mut setup.spec;
@@ -88,7 +88,7 @@ impl Menu {
         let (pool, lasts) = (self.pick([POOL, POOL, POOL, OTHER_POOL]), self.lasting());
         let stored = world.api.pools.get(pool);
         let target = stored.and_then(|pool| Image::of(pool.digest()?)).unwrap_or(Image::Good);
-        let edit = match choice % 27 {
+        let edit = match choice % 30 {
             0..=2 => Edit::MoveTag(self.image()),
             3 => Edit::UseTag(pool),
             4 => Edit::RemoveImage(pool),
@@ -103,6 +103,7 @@ impl Menu {
             20 => Edit::SetZone(host, self.pick(ZONES)),
             21 => Edit::SetControlPlane(host, !world.machines[host].labels.contains_key(CONTROL_PLANE)),
             22..=24 => Edit::SetHold(host, world.api.node(host).is_some_and(|node| node.hold().is_none())),
+            25..=27 => Edit::Undo(pool),
             _ => return world.inject(Fault::SilenceLookups(lasts)),
         };
         world.edit(edit);

@@ -91,7 +91,7 @@ impl Menu {
         spec.image.iter_mut().for_each(|image| image.staging_spread = self.pick([None, Some("20s".into())]));
         spec.image.iter_mut().for_each(|image| image.inspect = setup.seed.map(|seed| seed % 5 < 2));
         spec.drain.policy = if self.one_in(20) { DrainPolicy::None } else { DrainPolicy::Evict };
-        spec.drain.unmanaged_pods = if self.one_in(6) { PodPolicy::Block } else { PodPolicy::Evict };
+        spec.drain.unmanaged_pods = if self.one_in(3) { PodPolicy::Evict } else { PodPolicy::Block };
         spec.drain.empty_dir_pods = if self.one_in(6) { PodPolicy::Block } else { PodPolicy::Evict };
         spec.drain.skip_pod_selectors.extend(self.one_in(3).then(|| Setup::selector("app", "Dns")));
         spec.drain.wait_for_pod_selectors.extend(self.one_in(2).then(|| Setup::selector("app", "Job")));

@@ -1,7 +1,7 @@
 //! Checks on what an agent decides, and on what it does to its host.
 
 use rollout_api::Slot;
-use rollout_api::crd::DrainPolicy;
+use rollout_api::crd::{DrainPolicy, PodPolicy};
 use rollout_api::settings::any_matches;
 use rollout_cycle::Action;
 
@@ -200,6 +200,17 @@ impl World {
 
     pub(super) fn check_drained(&mut self, host: usize) {
         let (drain, witness) = (&self.setup.spec.drain, &self.machines[host].witness);
+        let rolls_back = matches!(&self.machines[host].disk, Disk::Whole(record) if record.cycle.is_rolling_back());
+        let goes_back = rolls_back
+            || witness
+                .commit
+                .as_ref()
+                .and_then(|it| it.image)
+                .is_some_and(|image| self.history.undone_to.iter().any(|(_, to)| *to == image));
+        let needs_a_person =
+            |it: &Placed| it.app == App::Hung || (it.app == App::Bare && drain.unmanaged_pods == PodPolicy::Block);
+        let is_kept = |it: &Placed| needs_a_person(it) && goes_back;
+        let has_kept_pod = self.api.workload.on(host).any(is_kept);
         let may_stay = |it: &Placed| {
             let is_exempt = it.app.is_resident() || any_matches(&drain.skip_pod_selectors, &it.pod.labels);
             // Excuses: it came past the cordon after the last check, or it is a replacement that always would.
@@ -210,6 +221,7 @@ impl World {
             let is_lifted = self.history.was_restored && witness.overridden;
             let is_unseen = is_lifted && ((!witness.out && !it.listed) || it.app == App::Tolerant);
             is_unseen
+                || is_kept(it)
                 || drain.policy == DrainPolicy::None
                 || it.pod.finished
                 || is_exempt
@@ -218,6 +230,7 @@ impl World {
         };
         let left = self.api.workload.on(host).find(|it| !may_stay(it)).map(|it| it.pod.id.to_string());
         let (has_asked, is_out) = (witness.has_asked, witness.out || witness.overridden);
+        self.reached.add_if(has_kept_pod, Milestone::BarePodStays);
         self.require_of(host, has_asked, Rule::Drained, "reboots without a last check");
         self.require_of(host, is_out, Rule::Drained, "reboots while in service");
         self.require(left.is_none(), Rule::Drained, || {

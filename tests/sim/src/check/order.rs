@@ -1,7 +1,8 @@
 //! Who goes when: the control plane, groups, zones, shared limits and dependencies.
 
 use rollout_api::crd::NotReadyNodes;
-use rollout_api::{Pool, Slot, Version};
+use rollout_api::names::CORDON;
+use rollout_api::{NodeView, Pool, Slot, Version};
 
 use super::Rule;
 use super::history::is_done;
@@ -56,9 +57,10 @@ impl World {
             // Its role is not the one that the slot was offered for.
         } else if machine.labels.contains_key(CONTROL_PLANE) {
             let is_missed = |other: usize| other != host && self.history.nodes[other].spared < heard;
-            let is_safe = !(0..self.machines.len()).any(is_missed);
+            let servers = self.machines.iter().filter(|other| other.labels.contains_key(CONTROL_PLANE)).count();
+            let is_safe = keeps_majority(servers, (0..self.machines.len()).filter(|other| is_missed(*other)).count());
             self.reached.add(Milestone::ControlPlaneTurn);
-            self.require_of(host, is_safe, Rule::ControlPlane, "commits while another control-plane node is NotReady");
+            self.require_of(host, is_safe, Rule::ControlPlane, "commits, and the control plane loses its majority");
         } else if let Some(image) = image {
             let is_behind = |other: usize, goes_first: bool| {
                 let (history, machine) = (&self.history.nodes[other], &self.machines[other]);
@@ -78,7 +80,10 @@ impl World {
                 || (slot.terms.node.is_some() && self.api.slots.values().any(|it| has_had_turn(it)))
                 || (slot.terms.node.is_some()
                     && (machine.witness.previous.is_some() || self.setup.spec.rollout.order.is_empty()));
-            let is_in_order = is_again || !others().any(|it| is_behind(it, self.history.nodes[it].is_control_plane()));
+            // On the way back, a worker does not wait for a control-plane node that cannot go.
+            let is_in_order = is_again
+                || self.may_lead_back(slot)
+                || !others().any(|it| is_behind(it, self.history.nodes[it].is_control_plane()));
             // Excuse: the same, an undo, and a failure of the earlier node that the pool may tolerate.
             let has_groups = !self.setup.spec.rollout.order.is_empty() && !is_again && !self.may_lead_back(slot);
             let is_tolerated = self.setup.spec.rollout.failure_rate.is_some();
@@ -111,11 +116,14 @@ impl World {
 
         let is_unsafe = |slot: &&Slot| {
             let taker = slot.holder.as_ref().map(|holder| &holder.name).or(slot.terms.node.as_ref());
-            let mut missed = down.iter().filter(|host| self.history.nodes[**host].is_control_plane());
-            slot.is_control_plane() && missed.any(|host| Some(&self.machines[*host].name) != taker)
+            let is_server = |host: &usize| self.api.node(*host).is_some_and(|it| it.is_control_plane());
+            let servers = (0..self.machines.len()).filter(is_server).count();
+            let missed =
+                down.iter().filter(|host| is_server(host) && Some(&self.machines[**host].name) != taker).count();
+            slot.is_control_plane() && !keeps_majority(servers, missed)
         };
         let is_safe = !open().any(is_unsafe);
-        self.require(is_safe, Rule::ControlPlane, || format!("pool {name} lets a second control-plane node go down"));
+        self.require(is_safe, Rule::ControlPlane, || format!("pool {name} lets the control plane lose its majority"));
 
         let free = open().filter(|slot| !slot.is_held()).count();
         let is_met = spec.rollout.depends_on.iter().all(|dependency| {
@@ -126,10 +134,36 @@ impl World {
             format!("pool {name} offers a slot too early")
         });
 
-        let idle = down.iter().filter(|host| self.history.nodes[**host].is_in(pool) && self.slot_of(**host).is_none());
-        let is_for = |host: &usize| open().any(|slot| slot.terms.node.as_ref() == Some(&self.machines[*host].name));
-        let used = idle.filter(|host| !is_for(host)).count() + slots.iter().filter(|slot| slot.is_held()).count();
-        let is_within = spec.rollout.not_ready_nodes == NotReadyNodes::Ignore || free <= most.saturating_sub(used);
-        self.require(is_within, Rule::Budget, || format!("pool {name} does not count its NotReady members"));
+        if spec.rollout.not_ready_nodes == NotReadyNodes::Count && pool.status.undone.is_none() {
+            let free = Vec::from_iter(open().filter(|slot| !slot.is_held()).copied());
+            self.check_nodes_that_are_out(pool, &free, most, |other| other.name == *name);
+            if let Some(limit) = &spec.rollout.shared_limit {
+                self.check_nodes_that_are_out(pool, &free, limit.max_unavailable.into(), |_| true);
+            }
+        }
     }
+
+    /// No slot of `pool` may put a further node out beyond `most`, which holds for the pools that are `counted`.
+    fn check_nodes_that_are_out(&mut self, pool: &Pool, free: &[&Slot], most: usize, counted: impl Fn(&Pool) -> bool) {
+        let pools = Vec::from_iter(self.api.pools.values().filter(|it| counted(it) && it.settings.is_ok()));
+        let is_away = |host: &usize| {
+            let is_out =
+                |node: &NodeView| !node.ready || (node.unschedulable && !node.annotations.contains_key(CORDON));
+            self.api.node(*host).is_some_and(|node| is_out(node) && node.removal().is_none())
+                && pools.iter().any(|pool| self.history.nodes[*host].is_in(pool))
+                && self.slot_of(*host).is_none()
+        };
+        let away = Vec::from_iter((0..self.machines.len()).filter(is_away).map(|host| &self.machines[host].name));
+        let held = self.api.slots.values().filter(|it| it.is_held() && pools.iter().any(|pool| pool.name == it.pool));
+        let is_own_turn = |slot: &&&Slot| slot.terms.node.as_ref().is_some_and(|name| away.contains(&name));
+        let further = free.len() - free.iter().filter(is_own_turn).count();
+        let is_within = further <= most.saturating_sub(away.len() + held.count());
+        self.reached.add_if(further < free.len(), Milestone::OwnTurn);
+        self.require(is_within, Rule::Budget, || format!("pool {} does not count the nodes that are out", pool.name));
+    }
+}
+
+/// Whether one more of `servers` may go out beside those that are `down`.
+fn keeps_majority(servers: usize, down: usize) -> bool {
+    down == 0 || 2 * (down + 1) < servers
 }

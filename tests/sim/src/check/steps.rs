@@ -84,7 +84,8 @@ impl World {
         self.reached.add(Milestone::StepPassed);
         if spec.rollout.steps[passed as usize].approval == Some(true) {
             self.reached.add(Milestone::Approved);
-            let is_approved = pool.approved == Some(format!("{revision} step {}", passed + 1));
+            let number = steps.passed_steps.as_ref().map_or(0, Vec::len);
+            let is_approved = pool.approved == Some(format!("{revision} step {number}"));
             self.require(is_approved, Rule::Steps, || format!("pool {name} passes a step without its approval"));
         }
         let leave = pool.expedite.as_ref().and_then(|leave| leave.as_ref().ok());

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rollout_api::crd::{FailurePolicy, OnHalt};
 use rollout_api::status::Outcome;
-use rollout_api::{Digest, Phase, Pool, PoolStatus, Retry, Slot, Version};
+use rollout_api::{Digest, Phase, Pool, PoolStatus, Retry, Slot, Version, names};
 
 use super::Rule;
 use crate::milestone::Milestone;
@@ -248,8 +248,14 @@ impl World {
         let is_asked =
             spec.rollout.on_halt == Some(OnHalt::Undo) && spec.health.failure_policy == FailurePolicy::Rollback;
         let is_first = pool.undone().is_none_or(|earlier| earlier.to != undone.from);
-        let is_right = is_asked && is_first && Some(&undone.to) == new.last_good_digest.as_ref();
-        self.reached.add(Milestone::Undone);
+        let request = self.api.metadata[&pool.name].annotations.as_ref().and_then(|all| all.get(names::UNDO));
+        let is_right = match &undone.request {
+            Some(_) => {
+                request.is_some_and(|text| text.starts_with(&format!("{} from {} ", undone.to, undone.reference)))
+            }
+            None => is_asked && is_first && Some(&undone.to) == new.last_good_digest.as_ref(),
+        };
+        self.reached.add(if undone.request.is_some() { Milestone::UndoneByAPerson } else { Milestone::Undone });
         self.require(is_right, Rule::Undo, || format!("pool {} goes back by itself, and should not", pool.name));
         self.history
             .undone_to

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use rollout_api::Digest;
-use rollout_api::crd::WindowSpec;
+use rollout_api::crd::{PodPolicy, WindowSpec};
 use rollout_api::expedite::Expedite;
 use rollout_api::settings::any_matches;
 use rollout_api::{Pool, Slot, Version};
@@ -10,7 +10,7 @@ use rollout_api::{Pool, Slot, Version};
 use super::Rule;
 use crate::milestone::Milestone;
 use crate::model::machine::Disk;
-use crate::model::workload::Placed;
+use crate::model::workload::{App, Placed};
 use crate::world::clock;
 use crate::{Time, World, secs};
 
@@ -53,6 +53,9 @@ impl World {
         let rolls_back = matches!(&machine.disk, Disk::Whole(it) if it.cycle.is_rolling_back());
         let is_free = machine.witness.on_trial || rolls_back || !self.is_blocking(&self.api.workload.pods[index]);
         self.require_of(host, is_free, Rule::BlockingPods, "evicts a blocking pod");
+        let is_kept =
+            self.api.workload.pods[index].app == App::Bare && self.setup.spec.drain.unmanaged_pods == PodPolicy::Block;
+        self.require_of(host, !is_kept, Rule::BlockingPods, "evicts a pod that has no controller");
     }
 
     /// Of a plan that puts `slot` on offer, and that has seen the changes up to `heard`.

@@ -299,6 +299,13 @@ impl World {
             runs.has_rebooted |= !machine.is_soft;
             runs.was_asked |= was_asked;
         }
+        // A full disk still has the commit of an attempt that was given up. Its unit has run, and this is the reboot.
+        if let Some(Disk::Whole(record)) = &machine.durable
+            && let Cycle::Committed(attempt, _) = &record.cycle
+            && let Some(operation) = &attempt.operation
+        {
+            witness.operations.entry(operation.id.clone()).or_default().has_rebooted |= !machine.is_soft;
+        }
         witness.passed.clear();
         self.history.nodes[host].left.insert(left.content(), self.api.version);
         witness.on_trial |= was_asked || (has_changed && commit.is_some());

@@ -63,7 +63,8 @@ impl Coordinator {
         fn bare<T>(answer: &Option<(Stamp, T)>) -> Option<&T> {
             answer.as_ref().map(|(_, answer)| answer)
         }
-        self.answers.values().map(|it| (bare(&it.tag), bare(&it.secret), bare(&it.gates), bare(&it.pods)))
+        let answers = self.answers.values();
+        answers.map(|it| (bare(&it.tag), bare(&it.secret), bare(&it.gates), bare(&it.pods), bare(&it.control_plane)))
     }
 
     fn take_answers(&mut self, now: Time) {
@@ -74,6 +75,7 @@ impl Coordinator {
                 Answer::Secret(result) => answers.secret = Some((stamp, result)),
                 Answer::Gates(closed) => answers.gates = Some((stamp, closed)),
                 Answer::Pods(found) => answers.pods = Some((stamp, found)),
+                Answer::ControlPlane(unwell) => answers.control_plane = Some((stamp, unwell)),
             }
         }
     }

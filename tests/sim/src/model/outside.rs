@@ -2,8 +2,10 @@
 
 use rollout_api::Digest;
 use rollout_api::crd::Gate;
+use rollout_api::status::UnwellMember;
 use rollout_api::workload::Workload;
 use rollout_plan::lookups::{ClosedGate, Placement, Placements, Question};
+use rollout_plan::quorum::{self, ETCD, Server, ServerPod};
 
 use super::workload::Placed;
 use crate::{Image, Time, World, clock, secs};
@@ -17,6 +19,8 @@ pub struct Outside {
     pub is_gate_firing: bool,
     /// Neither the registry nor Prometheus answers the coordinator until then.
     pub silent_until: Time,
+    /// The host whose etcd pod is not Ready.
+    pub dead_etcd: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -25,12 +29,13 @@ pub enum Answer {
     Secret(Result<(), String>),
     Gates(Vec<ClosedGate>),
     Pods(Result<Placements, String>),
+    ControlPlane(Vec<UnwellMember>),
 }
 
 impl World {
     /// What is true now, and how long it takes the coordinator to learn it.
     pub(crate) fn look_up(&mut self, pool_uid: &str, question: &Question) -> (Answer, Time) {
-        let Outside { tag, has_secret, is_gate_firing, silent_until } = self.outside;
+        let Outside { tag, has_secret, is_gate_firing, silent_until, dead_etcd } = self.outside;
         let is_silent = self.now < silent_until;
         let answer = match question {
             Question::Tag(_) if is_silent => Answer::Tag(Err("timed out".into())),
@@ -50,6 +55,15 @@ impl World {
             Question::Gates(_) => {
                 self.history.gates_open_at.insert(pool_uid.into(), self.now);
                 Answer::Gates(Vec::new())
+            }
+            Question::ControlPlane(servers) => {
+                let dead = dead_etcd.map(|host| &self.machines[host].name);
+                let pod = |Server { name, .. }: &Server| ServerPod {
+                    node: name.clone(),
+                    component: ETCD.into(),
+                    ready: Some(name) != dead,
+                };
+                Answer::ControlPlane(quorum::with_unwell_pods(servers, &Vec::from_iter(servers.iter().map(pod))))
             }
             Question::Pods(_) if !self.setup.may_list_pods => Answer::Pods(Err("may not list pods".into())),
             Question::Pods(asked) => {

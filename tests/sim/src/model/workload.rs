@@ -7,7 +7,7 @@ use rollout_cycle::pod::{Owner, Pod, PodId};
 
 use super::machine::Trouble;
 use super::watch::Object;
-use crate::world::World;
+use crate::world::{World, clock};
 use crate::{Time, mins, secs};
 
 pub const GRACE: Time = secs(90);
@@ -28,6 +28,10 @@ pub enum App {
     Tolerant,
     /// Its eviction is refused until it is the last of its node's workload.
     LastToGo,
+    /// It serves the volume of `Dns`. Its eviction is refused while that is on its node.
+    Storage,
+    /// It was deleted, and its container does not stop.
+    Hung,
     /// A Job that finishes after some minutes.
     Job,
     Finished,
@@ -128,7 +132,11 @@ impl Workload {
 impl World {
     /// `origin` is the host after which a pod with a lasting name is named.
     pub(crate) fn place(&mut self, app: App, host: usize, origin: usize) {
-        let pod = Rc::new(Pod { version: self.api.next_version(), ..app.pod(origin, self.api.next_uid()) });
+        let mut pod = Pod { version: self.api.next_version(), ..app.pod(origin, self.api.next_uid()) };
+        if app == App::Hung {
+            (pod.terminating, pod.grace_ends) = (Some(GRACE), Some(clock(self.now, Default::default()) - mins(10)));
+        }
+        let pod = Rc::new(pod);
         self.api.workload.pods.push(Placed {
             pod: pod.clone(),
             app,
@@ -183,6 +191,7 @@ impl World {
         let is_guarded = match app {
             App::Web => !workload.allows_disruption() && (is_ready || workload.budget == Budget::NeverMet),
             App::LastToGo => workload.on(host).any(|it| matches!(it.app, App::Web | App::Database)),
+            App::Storage => workload.on(host).any(|it| it.app == App::Dns),
             _ => false,
         };
         if is_guarded {

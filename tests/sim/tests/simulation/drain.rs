@@ -43,18 +43,45 @@ fn a_cordon_that_is_lifted_in_mid_drain_is_set_again() {
 }
 
 #[test]
-fn bare_empty_dir_and_kube_system_pods_go_and_residents_and_finished_pods_stay() {
+fn empty_dir_and_kube_system_pods_go_and_residents_and_finished_pods_stay() {
     use App::*;
-    let mut world = one_node(&[Bare, Cache, Dns, Daemon, Static, Finished], |_| {});
+    let mut world = one_node(&[Cache, Dns, Daemon, Static, Finished], |_| {});
     world.finish();
-    assert_eq!(evicted(&world), [Bare, Cache, Dns]);
+    assert_eq!(evicted(&world), [Cache, Dns]);
+}
+
+#[test]
+fn a_bare_pod_is_evicted_only_if_the_pool_says_so() {
+    let mut world = one_node(&[App::Bare], |drain| drain.unmanaged_pods = PodPolicy::Evict);
+    world.finish();
+    assert_eq!(evicted(&world), [App::Bare]);
+}
+
+#[test]
+fn a_critical_pod_goes_once_the_pod_that_serves_its_volume_has_been_refused_for_a_while() {
+    let mut world = one_node(&[App::Dns, App::Storage], |_| {});
+    let time = drain_time(&mut world);
+    assert!(time >= mins(1) && time < mins(2), "{time:?}");
+    assert_eq!(evicted(&world), [App::Dns, App::Storage]);
+}
+
+#[test]
+fn a_pod_that_hangs_in_terminating_costs_no_drain_and_the_status_gives_the_command() {
+    let mut world = one_node(&[App::Web, App::Hung], |_| {});
+    let hung = world.api.workload.pods.iter().find(|it| it.app == App::Hung).unwrap().pod.id.clone();
+    world.stand_still(mins(20));
+    let command = format!("kubectl delete pod -n default {} --force", hung.name);
+    assert!(world.up_to_date().contains(&command), "{}", world.up_to_date());
+    assert_eq!(evicted(&world), []);
+    world.edit(Edit::DeletePod(hung.to_string()));
+    world.finish();
 }
 
 #[test]
 fn a_blocking_pod_keeps_its_node_from_taking_a_slot_until_it_is_gone() {
     for (app, field) in [(App::Bare, "unmanagedPods"), (App::Cache, "emptyDirPods")] {
         let mut world = one_node(&[app], |drain| match app {
-            App::Bare => drain.unmanaged_pods = PodPolicy::Block,
+            App::Bare => {}
             _ => drain.empty_dir_pods = PodPolicy::Block,
         });
         world.keep(mins(20), |world| world.slot_of(0).is_none());
@@ -195,9 +222,9 @@ fn a_pod_that_can_only_go_last_does_not_hold_up_the_others() {
 fn a_late_arrival_is_drained_but_not_a_replacement_that_tolerates_the_cordon() {
     let mut world = one_node(&[App::Tolerant, App::Database], |_| {});
     world.until(|world| evicted(world).len() == 2);
-    world.edit(Edit::StartPod(App::Bare, 0));
+    world.edit(Edit::StartPod(App::Cache, 0));
     world.finish();
-    assert_eq!(evicted(&world), [App::Tolerant, App::Database, App::Bare]);
+    assert_eq!(evicted(&world), [App::Tolerant, App::Database, App::Cache]);
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn no_control_plane_node_reboots_while_another_is_down_and_the_status_names_it()
     world.inject(Fault::PowerCut(2, mins(20)));
     world.until(|world| !world.node(2).ready);
     world.edit(Edit::SetPaused(POOL, false));
-    world.until_it_says("WaitingForControlPlane", "another is NotReady: n2");
+    world.until_it_says("WaitingForControlPlane", "too few of the others are healthy: n2 (NotReady)");
     world.stand_still(mins(15));
     world.finish();
 }

@@ -147,3 +147,31 @@ fn steered_pods_move_less_and_no_taint_outlasts_a_pause_or_the_rollout() {
     // Those of the first node have no updated node to go to.
     assert!(steered == 24 + 4 && steered <= plain, "{steered} {plain}");
 }
+
+#[test]
+fn a_step_still_waits_for_its_approval_when_the_step_before_it_is_removed() {
+    let approved = StepSpec { approval: Some(true), ..Setup::step(2, "1m") };
+    let mut world = with_spec(4, 1, |spec| spec.rollout.steps = vec![Setup::step(1, "1m"), approved]).start();
+    world.until_it_says("WaitingForApproval", "step 2");
+    world.change_spec(POOL, |spec| drop(spec.rollout.steps.remove(0)));
+    world.stand_still(mins(30));
+    world.until_it_says("WaitingForApproval", "step 2");
+    world.edit(Edit::Approve(POOL, format!("{} step 2", Image::Good.digest())));
+    world.finish();
+}
+
+#[test]
+fn no_pod_is_steered_while_the_pool_waits_for_a_person() {
+    let mut world = with_spec(3, 1, |spec| {
+        spec.rollout.steps = vec![StepSpec { approval: Some(true), ..Setup::step(1, "1m") }];
+        spec.rollout.steer_pods = Some(true);
+    })
+    .start();
+    let is_steering = |world: &World| (0..3).any(|host| world.node(host).is_shunned);
+    world.until(is_steering);
+    world.until_it_says("WaitingForApproval", "step 1");
+    world.pass(mins(1));
+    world.keep(mins(30), |world| !is_steering(world));
+    world.edit(Edit::Approve(POOL, format!("{} step 1", Image::Good.digest())));
+    world.until(is_steering);
+}

@@ -1,10 +1,11 @@
-//! `onHalt: Undo`.
+//! `onHalt: Undo`, and the undo that a person asks for.
 
 use rollout_api::Phase;
-use rollout_api::crd::{FailurePolicy, OnHalt, TagPolicy};
+use rollout_api::crd::{Dependency, FailurePolicy, OnHalt, TagPolicy};
 use sim::model::machine::Trouble;
 use sim::model::units::operation;
-use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
+use sim::model::workload::App;
+use sim::{Edit, Fault, Image, LABEL, OTHER_POOL, POOL, Setup, World, mins, secs};
 
 use crate::probation::busy;
 use crate::script::{Change, Script, is_stalled, on};
@@ -136,4 +137,57 @@ fn a_pool_that_is_about_to_go_back_is_not_up_to_date_though_its_last_member_is()
     world.edit(Edit::ReplaceMachine(1, mins(600)));
     world.keep(mins(10), |world| !world.up_to_date().starts_with("AllUpdated"));
     assert!(world.machines[0].runs(Image::Old));
+}
+
+/// All but one node have gone from the old image to a good one, and the pool is paused.
+fn nearly_done(mut setup: Setup) -> World {
+    setup.spec.image = Some(Setup::image(Image::Old));
+    let mut world = setup.start();
+    world.finish();
+    world.edit(Edit::SetHold(0, true));
+    world.edit(Edit::SetImage(POOL, Image::Good));
+    world.until(|world| world.api.pools[POOL].status.updated_count == 2 && on(world, Image::Good) == 2);
+    world
+}
+
+#[test]
+fn a_persons_undo_waits_for_no_window_gate_step_or_other_pool_and_leaves_the_spec_alone() {
+    let mut world = nearly_done(Setup { labels: vec![(3, LABEL, OTHER_POOL)], ..Setup::new(4, 1, Image::Good) });
+    world.edit(Edit::SetPaused(OTHER_POOL, true));
+    world.edit(Edit::SetImage(OTHER_POOL, Image::Good));
+    world.edit(Edit::SetGateFiring(true));
+    world.change_spec(POOL, |spec| {
+        spec.rollout.windows = vec![Setup::window("20:00", "21:00")];
+        spec.rollout.depends_on = vec![Dependency { name: OTHER_POOL.into(), same_image: false }];
+        (spec.rollout.gates, spec.rollout.steps) = (vec![Setup::gate()], vec![Setup::step(1, "5h")]);
+    });
+    let generation = world.api.pools[POOL].generation;
+    world.edit(Edit::Undo(POOL));
+    comes_back(&mut world, Image::Old);
+    assert_eq!(world.api.pools[POOL].generation, generation);
+}
+
+#[test]
+fn a_persons_undo_outlasts_other_edits_and_ends_with_a_new_ref_or_a_retry() {
+    for (edit, image) in [(Edit::SetImage(POOL, Image::Fixed), Image::Fixed), (Edit::RetryPool(POOL), Image::Good)] {
+        let mut world = nearly_done(Setup::new(3, 1, Image::Good));
+        world.edit(Edit::Undo(POOL));
+        comes_back(&mut world, Image::Old);
+        world.edit(Edit::SetHold(0, false));
+        world.edit(Edit::SetMaxUnavailable(POOL, k8s_openapi::apimachinery::pkg::util::intstr::IntOrString::Int(2)));
+        world.stand_still(mins(20));
+        world.edit(edit);
+        world.until(|world| on(world, image) == 3);
+        world.finish();
+    }
+}
+
+#[test]
+fn a_bare_pod_or_one_that_hangs_stays_on_the_way_back() {
+    let mut world = nearly_done(Setup::new(3, 1, Image::Good));
+    world.edit(Edit::StartPod(App::Bare, 1));
+    world.edit(Edit::StartPod(App::Hung, 2));
+    world.edit(Edit::Undo(POOL));
+    comes_back(&mut world, Image::Old);
+    assert!(world.api.workload.on(1).any(|it| it.app == App::Bare && it.evicted_at.is_none()));
 }

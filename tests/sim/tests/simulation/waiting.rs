@@ -165,3 +165,13 @@ fn an_agent_that_meets_a_newer_field_names_it_and_takes_no_slot() {
     world.edit(Edit::SetNewerField(POOL, false));
     world.finish();
 }
+
+#[test]
+fn an_expedite_ends_with_its_rollout_so_a_later_reboot_waits_for_the_window() {
+    let mut world = with_spec(2, 1, |spec| spec.rollout.windows = vec![Setup::window("20:00", "21:00")]).start();
+    world.edit(Edit::Expedite(POOL, Image::Good, mins(600)));
+    world.finish();
+    world.edit(Edit::AskPoolReboot(POOL, Some("1")));
+    world.stand_still(mins(120));
+    assert!(world.up_to_date().contains("The next window opens"), "{}", world.up_to_date());
+}

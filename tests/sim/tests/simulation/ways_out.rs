@@ -35,7 +35,7 @@ fn halt(world: &mut World) -> Vec<usize> {
 
 #[test]
 fn with_one_machine_off_the_last_good_image_is_the_one_that_the_others_ran() {
-    let mut world = Setup::new(5, 2, Image::Old).start();
+    let mut world = Setup::new(5, 3, Image::Old).start();
     world.finish();
     world.inject(Fault::Die(4));
     world.pass(mins(2));
