@@ -39,9 +39,21 @@ impl Workloads {
         self.wait_ready(name, replicas)
     }
 
-    /// Makes a pod that has no controller, and does not wait for it.
+    /// Makes a pod that a drain may evict and that nothing replaces, and does not wait for it.
     pub fn pod(&self, name: &str, spec: Value) -> Result<()> {
-        let pod = merged(self.template(name, &spec), &json!({"metadata": {"name": name}}));
+        let uid = self.api.get("/api/v1/namespaces", &self.namespace)?["metadata"]["uid"].take();
+        let owner =
+            json!({"apiVersion": "v1", "kind": "Namespace", "name": self.namespace, "uid": uid, "controller": true});
+        self.create_pod(name, &spec, json!([owner]))
+    }
+
+    /// The same, for a pod that has no controller.
+    pub fn bare_pod(&self, name: &str, spec: Value) -> Result<()> {
+        self.create_pod(name, &spec, json!([]))
+    }
+
+    fn create_pod(&self, name: &str, spec: &Value, owners: Value) -> Result<()> {
+        let pod = merged(self.template(name, spec), &json!({"metadata": {"name": name, "ownerReferences": owners}}));
         until("the namespace to get its ServiceAccount", || self.api.create(&self.collection(), &pod)).map(drop)
     }
 

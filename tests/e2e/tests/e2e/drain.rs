@@ -161,13 +161,13 @@ fn each_kind_of_pod_has_its_policy_and_a_block_comes_before_the_cordon() -> Resu
     let mut finished = pod_spec(json!({"command": ["true"]}));
     finished["restartPolicy"] = "Never".into();
     workloads.pod("finished", finished)?;
-    workloads.pod("bare", json!({}))?;
+    workloads.bare_pod("bare", json!({}))?;
     workloads.controller("Deployment", "scratch", 1, json!({"volumes": [{"name": "scratch", "emptyDir": {}}]}))?;
     let daemon = workloads.controller("DaemonSet", "daemon", 1, json!({}))?;
     workloads.wait_ready("bare", 1)?;
     until("the pod to finish", || same(&workloads.pods("finished")?[0]["status"]["phase"], "Succeeded"))?;
 
-    scene.pool.roll_with(&scene.image("v2")?, json!({"drain": {"unmanagedPods": "Block"}}))?;
+    scene.pool.roll_to(&scene.image("v2")?)?;
     node.wait_blocked_on(&["/bare ", "drain.unmanagedPods"])?;
     scene.pool.edit(json!({"drain": {"unmanagedPods": "Evict", "emptyDirPods": "Block"}}))?;
     node.wait_blocked_on(&["/scratch-", "drain.emptyDirPods"])?;

@@ -7,7 +7,6 @@ mod cleanup;
 mod connection;
 mod coordinator;
 mod damage;
-mod defaults;
 mod demo;
 mod drain;
 mod exposure;

@@ -5,6 +5,7 @@ mod browser;
 mod morning;
 mod people;
 mod plan;
+mod safe_defaults;
 mod status;
 mod steering;
 mod view;
@@ -73,6 +74,14 @@ fn deployed<const N: usize>(scene: &Scene) -> Result<[Member; N]> {
     let members: Vec<Member> = members.collect::<Result<_>>()?;
     scene.pool.wait_updated(N)?;
     members.try_into().ok().context("a member is missing")
+}
+
+/// Waits until the pool has taken up an undo to this image.
+fn undone_to(scene: &Scene, image: char) -> Result<()> {
+    until("the undo", || {
+        let undone = scene.pool.status()?.undone.context("the pool is not undone")?;
+        e2e::mentions(&FakeNode::image(image), &[&undone.to])
+    })
 }
 
 fn annotation(scene: &Scene, collection: &str, name: &str, key: &str) -> Result<Value> {

@@ -20,7 +20,7 @@ fn a_manifest_is_played_through_its_steps_and_zones() -> Result<()> {
     nodes[4].amend(&scene, json!({"booted": FakeNode::image('b')}))?;
     let silent = Member::join(&scene, "silent", None)?;
     for (name, node) in [("backup", 0), ("bare", 1), ("skipped", 2), ("elsewhere", 4)] {
-        scene.workloads.pod(name, json!({"nodeName": nodes[node].name}))?;
+        scene.workloads.bare_pod(name, json!({"nodeName": nodes[node].name}))?;
     }
     let manifest = format!(
         "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: other}}}}\n---
@@ -35,7 +35,7 @@ spec:
     topologyKey: {ZONE}
     steps: [{{updatedNodes: 1, pause: 10m}}]
     blockingPodSelectors: [{{matchLabels: {{app: backup}}}}]
-  drain: {{unmanagedPods: Block, skipPodSelectors: [{{matchLabels: {{app: skipped}}}}]}}\n",
+  drain: {{skipPodSelectors: [{{matchLabels: {{app: skipped}}}}]}}\n",
         FakeNode::image('b')
     );
     let file = scene.lab.path(format!("{pool}.yaml")).display().to_string();
@@ -97,6 +97,7 @@ fn plan_and_the_api_server_agree_on_each_file_and_plan_names_the_cause() -> Resu
         (with("rollout: {paused: no}\n  rollout: {paused: yes}"), true, "stands twice"),
         (format!("---\n# nothing\n---\n{}---\n", with("health:")), true, "0 of 0"),
         (pool_file(&name, "nodeSelector:\n    matchLabels:"), true, "selects every Node"),
+        (pool_file(&name, "nodeSelector:\n    matchLabels:\n      role:"), false, "spec.nodeSelector.matchLabels"),
         (
             pool_file(&name, "nodeSelector:\n    matchLabels:\n      a: b\n      role:"),
             true,

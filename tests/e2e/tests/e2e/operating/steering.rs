@@ -1,11 +1,12 @@
 //! The plugin's commands that write, and its refusals.
 
 use anyhow::{Context, Result};
-use e2e::{FakeNode, NODES, POOLS, Rules, Scene, mentions, same};
+use e2e::{FakeNode, NODES, POOLS, Rules, Scene, mentions, same, until};
 use rollout_api::Phase;
+use rollout_api::status::STALLED;
 use serde_json::{Value, json};
 
-use super::{deployed, plugin, refusal, status_says};
+use super::{deployed, plugin, refusal, status_says, undone_to};
 
 #[test]
 fn pause_and_resume_leave_the_spec_alone() -> Result<()> {
@@ -34,7 +35,6 @@ fn pause_and_resume_leave_the_spec_alone() -> Result<()> {
 fn undo_goes_back_one_image_and_never_two() -> Result<()> {
     let scene = Scene::shared(0)?;
     let pool = &scene.pool.name;
-    let image = || -> Result<Value> { Ok(scene.api.get(POOLS, pool)?["spec"]["image"]["ref"].take()) };
     mentions(&refusal(&scene, &["undo", pool])?, &["names no image"])?;
     let [node] = deployed(&scene)?;
     mentions(&refusal(&scene, &["undo", pool])?, &["has had no image before"])?;
@@ -46,7 +46,7 @@ fn undo_goes_back_one_image_and_never_two() -> Result<()> {
     node.report(Phase::Verifying, None)?;
     node.amend(&scene, json!({"booted": FakeNode::image('c')}))?;
     plugin(&scene, &["undo", pool])?;
-    assert_eq!(image()?, FakeNode::image('b'));
+    undone_to(&scene, 'b')?;
     mentions(&refusal(&scene, &["undo", pool])?, &["still on its way"])?;
     // A node that is in its reboot has not left the image that the pool went back to, and is no more settled for that.
     node.report(Phase::Rebooting, None)?;
@@ -54,9 +54,9 @@ fn undo_goes_back_one_image_and_never_two() -> Result<()> {
     mentions(&refusal(&scene, &["undo", pool])?, &["still on its way"])?;
 
     node.report(Phase::UpToDate, None)?;
-    scene.pool.wait_updated(1)?;
+    until("the end of the way back", || scene.pool.message(STALLED, "RolloutUndone"))?;
     plugin(&scene, &["undo", pool])?;
-    assert_eq!(image()?, FakeNode::image('a'));
+    undone_to(&scene, 'a')?;
     scene.finish(Rules::untouched())
 }
 

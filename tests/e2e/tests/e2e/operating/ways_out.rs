@@ -9,7 +9,7 @@ use rollout_api::status::STALLED;
 use rollout_api::{Phase, names};
 use serde_json::{Value, json};
 
-use super::{Member, STUCK, Watch, annotation, deployed, plugin, plugin_json, refusal, status_says};
+use super::{Member, STUCK, Watch, annotation, deployed, plugin, plugin_json, refusal, status_says, undone_to};
 
 fn image(scene: &Scene) -> Result<Value> {
     Ok(scene.api.get(POOLS, &scene.pool.name)?["spec"]["image"]["ref"].take())
@@ -31,7 +31,7 @@ fn with_one_machine_off_undo_goes_one_image_back_and_a_pool_that_is_made_anew_re
     let scene = Scene::shared(0)?;
     let (pool, members @ [_, _, _]) = (&scene.pool.name, deployed(&scene)?);
     FakeNode::join(&scene.api, &scene.pool, "off")?.report(Phase::UpToDate, None)?;
-    scene.pool.roll_to(&FakeNode::image('b'))?;
+    scene.pool.roll_with(&FakeNode::image('b'), json!({"rollout": {"maxUnavailable": 3}}))?;
     members.iter().try_for_each(|member| says(&scene, member, Phase::UpToDate, 'b'))?;
     until("the others to have it", || same(scene.pool.status()?.updated_count, 3))?;
     scene.pool.roll_to(&FakeNode::image('c'))?;
@@ -58,9 +58,10 @@ fn with_one_machine_off_undo_goes_one_image_back_and_a_pool_that_is_made_anew_re
     mentions(&plugin(&scene, &["undo", pool, "--dry-run", "--to", "aaa"])?, &[&FakeNode::image('a'), "1 of 2 nodes"])?;
     mentions(&refusal(&scene, &["undo", pool, "--to", "sha256:ccc"])?, &["has halted on sha256:ccc"])?;
     mentions(&refusal(&scene, &["undo", pool, "--to", "v2"])?, &["neither a digest"])?;
-    assert_eq!(image(&scene)?, FakeNode::image('c'));
+    assert_eq!(annotation(&scene, POOLS, pool, names::UNDO)?, Value::Null);
     assert_eq!(plugin_json(&scene, &["undo", pool])?["reboots"], 0);
-    assert_eq!(image(&scene)?, FakeNode::image('b'));
+    undone_to(&scene, 'b')?;
+    assert_eq!(image(&scene)?, FakeNode::image('c'));
     scene.finish(Rules::untouched())
 }
 
@@ -72,13 +73,14 @@ fn undo_asks_on_a_terminal_and_is_refused_while_the_way_back_lasts() -> Result<(
     members.iter().try_for_each(|member| says(&scene, member, Phase::UpToDate, 'b'))?;
     scene.pool.wait_updated(2)?;
     let (program, kubeconfig) = (scene.lab.binary("kubectl-bootc_rollout"), scene.lab.admin_kubeconfig());
-    for (answer, target) in [("n", 'b'), ("y", 'a')] {
+    for answer in ["n", "y"] {
         let undo = format!("{} undo {pool} --kubeconfig {}", program.display(), kubeconfig.display());
         let said =
             scene.lab.command("sh")?.args(["-c", &format!("echo {answer} | script -qc '{undo}' /dev/null")]).run()?;
         mentions(&said, &["2 of 2 nodes will reboot", "[y/N]"])?;
-        assert_eq!(image(&scene)?, FakeNode::image(target));
+        assert_eq!(annotation(&scene, POOLS, pool, names::UNDO)?.is_string(), answer == "y");
     }
+    undone_to(&scene, 'a')?;
     says(&scene, &members[0], Phase::UpToDate, 'a')?;
     mentions(&refusal(&scene, &["undo", pool])?, &["still on its way to sha256:aaa"])?;
     scene.finish(Rules::untouched())
@@ -96,6 +98,7 @@ fn a_dead_holder_is_no_reason_for_a_second_undo() -> Result<()> {
     dead.take().and_then(|()| dead.commit())?;
     status_says(&scene, &["RebootTimeout", "bootc-rollout undo"])?;
     plugin(&scene, &["undo", pool])?;
+    undone_to(&scene, 'b')?;
 
     let said =
         status_says(&scene, &["SlotsDegraded", "HolderSilent", &format!("bootc-rollout exclude {}", dead.name)])?;
@@ -140,22 +143,45 @@ fn flux_applies(scene: &Scene, image: &str) -> Result<()> {
 }
 
 #[test]
-fn a_pool_from_git_is_told_to_pause_and_commit_and_the_pause_outlasts_flux() -> Result<()> {
+fn an_undo_and_a_pause_outlast_flux_and_the_next_commit_ends_the_undo() -> Result<()> {
     let scene = Scene::shared(0)?;
     let (pool, members @ [_, _]) = (&scene.pool.name, deployed(&scene)?);
     flux_applies(&scene, &FakeNode::image('b'))?;
     members.iter().try_for_each(|member| rolls_back(&scene, member, 'a'))?;
-    let commit = format!("in Git (the last good one is {})", FakeNode::image('a'));
-    mentions(&scene.pool.wait_state("RolloutHalted")?, &[names::PAUSED, names::PERSON, &commit])?;
-    assert!(!status_says(&scene, &[&format!("`kubectl bootc-rollout pause {pool}`"), &commit])?.contains("undo"));
-    mentions(&plugin(&scene, &["undo", pool])?, &["Git keeps this pool", &FakeNode::image('a')])?;
+    status_says(&scene, &["RolloutHalted", &format!("`kubectl bootc-rollout undo {pool}`")])?;
+    plugin(&scene, &["undo", pool])?;
+    undone_to(&scene, 'a')?;
 
     plugin(&scene, &["pause", pool])?;
     scene.lab.kubectl(&["annotate", "rolloutpool", pool, "by-hand=true"])?;
     flux_applies(&scene, &FakeNode::image('b'))?;
-    assert_eq!(image(&scene)?, FakeNode::image('b'));
     assert_eq!(annotation(&scene, POOLS, pool, "by-hand")?, Value::Null);
     assert_eq!(annotation(&scene, POOLS, pool, names::PAUSED)?, "true");
-    scene.pool.wait_state("RolloutHalted")?;
+    mentions(text(&annotation(&scene, POOLS, pool, names::UNDO)?), &["sha256:aaa"])?;
+    undone_to(&scene, 'a')?;
+
+    flux_applies(&scene, &FakeNode::image('c'))?;
+    until("the new image", || {
+        let status = scene.pool.status()?;
+        same(status.undone.is_some(), false)?;
+        mentions(&status.target_digest.unwrap_or_default(), &["sha256:ccc"])
+    })?;
+    scene.finish(Rules::untouched())
+}
+
+#[test]
+fn an_undo_names_the_agents_that_cannot_follow_it_and_the_ref_for_them() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let (pool, [new, old]) = (&scene.pool.name, deployed(&scene)?);
+    scene.pool.roll_to(&FakeNode::image('b'))?;
+    says(&scene, &new, Phase::UpToDate, 'b')?;
+    says(&scene, &old, Phase::UpToDate, 'b')?;
+    old.amend(&scene, json!({"level": 1}))?;
+    scene.pool.wait_updated(2)?;
+    let reference = format!("set spec.image.ref to {}", FakeNode::image('a'));
+    mentions(&plugin(&scene, &["undo", pool])?, &["1 of 2 nodes will reboot", &old.name, &reference])?;
+    undone_to(&scene, 'a')?;
+    says(&scene, &new, Phase::UpToDate, 'a')?;
+    status_says(&scene, &["too old to go back", &old.name, &reference])?;
     scene.finish(Rules::untouched())
 }
