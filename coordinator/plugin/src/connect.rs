@@ -61,7 +61,7 @@ pub struct Flags {
     #[arg(long, global = true, value_name = "UID")]
     as_uid: Option<String>,
     /// How long to wait for each answer of the API server; 0 for no limit
-    #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = crate::duration)]
+    #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = crate::durations::timeout)]
     request_timeout: Duration,
     /// Has no effect, as pools and Nodes are in no namespace
     #[arg(short, long, global = true, value_name = "NAME")]

@@ -3,6 +3,7 @@
 mod blockers;
 mod cluster;
 mod connect;
+mod durations;
 mod explain;
 pub mod forecast;
 mod history;
@@ -21,7 +22,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand, ValueEnum};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use rollout_api::text::plain;
 
 use self::steer::Change;
@@ -60,8 +61,8 @@ enum Command {
         /// Follow the rollout; exit 0 once it is done, and 3 once it needs a person
         #[arg(short, long)]
         watch: bool,
-        /// Stop watching after this long, and exit 4
-        #[arg(long, requires = "watch", value_name = "DURATION", value_parser = duration)]
+        /// Stop watching after this long, and exit 4; a bare number is seconds, and 0 is no limit
+        #[arg(long, requires = "watch", value_name = "DURATION", value_parser = durations::timeout)]
         timeout: Option<Duration>,
     },
     /// Shows how a node is, and why it last failed, with the end of its failed units' journal
@@ -92,8 +93,8 @@ enum Command {
     Expedite {
         /// The pool
         pool: String,
-        /// For how long
-        #[arg(long = "for", value_name = "DURATION", default_value = "4h", value_parser = duration)]
+        /// For how long, such as 30m, 8h or 2d
+        #[arg(long = "for", value_name = "DURATION", default_value = "4h", value_parser = durations::span)]
         span: Duration,
         /// Until when, such as 2027-01-31T06:00:00Z
         #[arg(long, value_name = "TIME", conflicts_with = "span")]
@@ -136,8 +137,8 @@ enum Command {
         /// Why, for whoever reads the status
         #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
         reason: String,
-        /// End the hold after this long
-        #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+        /// End the hold after this long, such as 30m, 8h or 2d
+        #[arg(long = "for", value_name = "DURATION", value_parser = durations::span)]
         span: Option<Duration>,
     },
     /// Lifts a hold
@@ -198,13 +199,6 @@ impl Cli {
         })?;
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// A bare number is seconds, as in kubectl.
-fn duration(text: &str) -> Result<Duration, String> {
-    let signed = text.parse::<u32>().map(|it| SignedDuration::from_secs(it.into())).or_else(|_| text.parse());
-    let duration = signed.ok().and_then(|it| Duration::try_from(it).ok()).filter(|it| it.as_secs() < u32::MAX.into());
-    duration.ok_or_else(|| "write a duration such as 90s, 10m or 1h30m".into())
 }
 
 #[cfg(test)]
