@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
-use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
 use rollout_api::Digest;
 use rollout_api::settings::Image;
 use serde_json::Value;
@@ -145,6 +145,9 @@ impl Registry<'_> {
         let get = |name: &str| Some(bearer.params.iter().find(|it| it.0.eq_ignore_ascii_case(name))?.1.to_unescaped());
         let query = [("service", get("service")), ("scope", Some(format!("repository:{}:pull", self.path)))];
         let realm = get("realm").ok_or("the registry names no server for its tokens")?;
+        if self.login.is_some() || self.identity_token.is_some() {
+            keeps_tls(answer.url(), &realm)?;
+        }
         let request = match self.identity_token {
             Some(token) => {
                 let grant = [("grant_type", "refresh_token"), ("refresh_token", token), ("client_id", "bootc-rollout")];
@@ -176,6 +179,14 @@ impl Registry<'_> {
             _ => format!("the registry answered {status}").into(),
         })
     }
+}
+
+/// Credentials that are for a registry with TLS must not go to its token server without.
+fn keeps_tls(registry: &Url, realm: &str) -> Result<(), &'static str> {
+    if registry.scheme() == "https" && Url::parse(realm).is_ok_and(|realm| realm.scheme() != "https") {
+        return Err("the registry's token server has no TLS, so the credentials were not sent; give it an https URL");
+    }
+    Ok(())
 }
 
 async fn send(request: RequestBuilder) -> Result<Response, Failure> {
@@ -218,6 +229,14 @@ mod tests {
         assert_eq!([after(0, "3600"), after(0, "Thu, 01 Jan 1970 00:20:00 GMT")], [3600, 1200]);
         assert_eq!(after(0, &u64::MAX.to_string()), LONGEST_PAUSE.as_secs());
         assert_eq!(pause(LONGEST_PAUSE, &Err("no such tag".into())), Duration::ZERO);
+    }
+
+    #[test]
+    fn credentials_for_a_registry_with_tls_go_to_no_token_server_without() {
+        let check = |registry: &str, realm| keeps_tls(&registry.parse().unwrap(), realm);
+        assert!(check("https://r.example/v2/", "HTTP://auth.example/token").unwrap_err().contains("no TLS"));
+        assert_eq!(check("https://r.example/v2/", "https://auth.example/token"), Ok(()));
+        assert_eq!(check("http://r.example/v2/", "http://auth.example/token"), Ok(()));
     }
 
     #[test]
