@@ -1,10 +1,10 @@
-//! Records, reports and Leases that are damaged, or come from a newer version.
+//! Records, reports, Leases and ledgers that are damaged, or come from a newer version.
 
 use std::fs;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use e2e::workload::GATE;
-use e2e::{FakeNode, LEASES, Rules, Scene, mentions, same, stays, until};
+use e2e::{FakeNode, LEASES, Rules, Scene, mentions, same, stays, text, until};
 use lab::Entry;
 use rollout_api::{Phase, Reason, names};
 use serde_json::{Value, json};
@@ -148,5 +148,38 @@ fn a_corrupt_free_lease_is_put_right() -> Result<()> {
         let offers = scene.pool.slots()?.into_iter().map(|slot| (slot.revision, slot.committed));
         same(Vec::from_iter(offers), [(good.revision.clone(), None)])
     })?;
+    scene.finish(Rules::untouched())
+}
+
+#[test]
+fn a_ledger_whose_damage_fills_its_config_map_starts_from_the_status_each_time() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let (pool, name) = (&scene.pool, format!("ledger-{}", scene.pool.name));
+    let maps = format!("/api/v1/namespaces/{}/configmaps", names::SYSTEM_NAMESPACE);
+    pool.roll_with(&FakeNode::image('a'), json!({"rollout": {"failureThreshold": 1}}))?;
+    let node = FakeNode::join(&scene.api, pool, "n0")?;
+    node.report(Phase::RolledBack, Some(Reason::HealthCheckFailed))?;
+    pool.wait_state("RolloutHalted")?;
+    node.delete()?;
+    until("the Node to go", || same(pool.status()?.members(), 0))?;
+
+    let nearly_full = 1024 * 1024 - 10;
+    let damages = [
+        (json!({"data": {"ledger.json": "x".repeat(nearly_full)}}), "xxx"),
+        (json!({"data": {"ledger.json": "ü".repeat(nearly_full / 2), "damaged.json": null}}), "üüü"),
+        (json!({"data": {"ledger.json": "{}", "damaged.json": null, "other": "x".repeat(nearly_full)}}), "{}"),
+        (json!({"data": null, "binaryData": {"ledger.json": "////".repeat(nearly_full / 3)}}), "\u{fffd}"),
+    ];
+    for (damage, start) in damages {
+        scene.api.patch(&maps, &name, &damage)?;
+        let ledger = until("a new ledger", || {
+            let map = scene.api.get(&maps, &name)?;
+            ensure!(text(&map["data"]["damaged.json"]).starts_with(start), "the damaged text is not kept");
+            Ok(serde_json::from_str::<Value>(text(&map["data"]["ledger.json"]))?)
+        })?;
+        assert_eq!(ledger["suspects"][0]["halted"], true);
+    }
+    pool.roll_to(&FakeNode::image('b'))?;
+    pool.wait_free_slots(1)?;
     scene.finish(Rules::untouched())
 }
