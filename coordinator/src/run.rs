@@ -16,7 +16,7 @@ use crate::apply::Applier;
 use crate::election::Election;
 use crate::history::History;
 use crate::lookups::{Lookups, Registries};
-use crate::web::{self, Probes, Requests, Snapshot};
+use crate::web::{self, Audience, Probes, Requests, Snapshot};
 use rollout_view::cache::{Apis, Cache, Caches};
 
 /// Shows the liveness probe that the loop turns, and catches up with a clock that was set.
@@ -35,17 +35,17 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 #[derive(clap::Parser)]
 #[command(name = "bootc-rollout-coordinator", version)]
 pub struct Options {
-    /// Where to serve the cluster view, the metrics and the probes
+    /// Where to serve the metrics and the probes, and to connections over loopback the cluster view
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
     listen: SocketAddr,
+    /// Serve the cluster view, which has no login, to whatever can reach that address
+    #[arg(long)]
+    open_page: bool,
     #[command(flatten)]
     registries: Registries,
     /// The body that the webhook gets
     #[arg(long, value_name = "FORMAT", default_value = "json")]
     webhook_format: Format,
-    /// Show the journal of failed units in the cluster view, which has no login; a log can hold secrets
-    #[arg(long)]
-    show_logs: bool,
 }
 
 /// Runs until SIGTERM or SIGINT.
@@ -55,14 +55,16 @@ pub async fn run(mut config: kube::Config, options: Options, webhook: Option<Str
     let client = Client::try_from(config).context("making a client for the cluster")?;
     let probes = Probes::new((Instant::now(), Some("starting".into())));
     let (snapshots, requests) = web::snapshots();
-    let server = web::serve(web::bind(options.listen).await?, probes.clone(), snapshots);
+    let audience = if options.open_page { Audience::Anyone } else { Audience::Loopback };
+    // As a task of its own, the server cannot use up the loop's turn.
+    let server = tokio::spawn(web::serve(web::bind(options.listen).await?, audience, probes.clone(), snapshots));
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut election = Election::join(client.clone());
     let lookups = Lookups::new(client.clone(), options.registries);
     let announcer = Announcer::start(client.clone(), webhook, options.webhook_format);
     let result = tokio::select! {
-        never = coordinate(client, lookups, announcer, &mut election, &probes, requests, options.show_logs) => match never {},
-        result = server => result,
+        never = coordinate(client, lookups, announcer, &mut election, &probes, requests) => match never {},
+        Err(error) = server => Err(error).context("serving HTTP"),
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };
@@ -77,7 +79,6 @@ async fn coordinate(
     election: &mut Election,
     probes: &Probes,
     mut requests: Requests,
-    shows_logs: bool,
 ) -> std::convert::Infallible {
     let (apis, mut outage) = (Apis::new(client.clone()), crate::outage::watch(client));
     let mut caches = Caches::watch(&apis);
@@ -123,7 +124,7 @@ async fn coordinate(
         tokio::select! {
             Some(reply) = requests.recv() => {
                 // The browser may have gone.
-                let _ = reply.send(Snapshot::take(&caches, &history, election.is_leader(), shows_logs));
+                let _ = reply.send(Snapshot::take(&caches, &history, election.is_leader()));
             }
             () = caches.changed() => {}
             () = lookups.changed() => {}

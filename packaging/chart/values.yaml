@@ -25,8 +25,8 @@ insecureRegistries: []
 # Mirrors to ask for tags in the place of a registry or a path in one, as in quay.io: mirror.example/quay
 registryMirrors: {}
 
-# Shows the journal of failed units in the cluster view, which has no login. A log can hold secrets.
-showLogs: false
+# Serves the cluster view, which has no login, to every pod that can reach it, and not only to `kubectl port-forward`
+openPage: false
 
 # The body that the webhook gets: json, google-chat, discord or teams
 webhookFormat: json

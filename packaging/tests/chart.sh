@@ -36,8 +36,8 @@ values_reach_the_deployment() {
     mentions "$(rendered --set "image.repository=example.com/c,image.tag=v9,image.digest=$digest,replicas=2" \
         --set 'imagePullSecrets={pull},insecureRegistries={a:1,b},extraArgs={--more},podAnnotations.note=here' \
         --set 'extraEnv[0].name=HTTPS_PROXY,extraEnv[0].value=proxy,webhookSecret=chat' \
-        --set 'registryMirrors.q=m/q,showLogs=true,webhookFormat=teams')" \
-        '- --registry-mirror=q=m/q' '- --show-logs' '- --webhook-format=teams' \
+        --set 'registryMirrors.q=m/q,openPage=true,webhookFormat=teams')" \
+        '- --registry-mirror=q=m/q' '- --open-page' '- --webhook-format=teams' \
         "image: example.com/c:v9@$digest" 'replicas: 2' '- name: pull' '- --insecure-registry=a:1' \
         '- --insecure-registry=b' '- --more' 'note: here' '- name: HTTPS_PROXY' 'name: chat'
 }
@@ -60,6 +60,13 @@ wrong_values_and_our_own_namespaces_are_refused() {
     refuses kube-system "$helm" template "$chart" --namespace bootc-rollout
 }
 
+values_that_ask_for_logs_on_the_page_are_told_where_the_logs_are() {
+    refuses 'bootc-rollout explain' "$helm" template "$chart" --set showLogs=true
+    refuses 'bootc-rollout explain' "$helm" template "$chart" --set 'extraArgs={--show-logs}'
+    same "$(rendered --set showLogs=false)" "$(rendered)"
+}
+
 run_tests helm_lint_finds_nothing the_default_values_give_config_cluster the_chart_has_the_version_of_the_programs \
     values_reach_the_deployment the_right_to_list_pods_can_be_withheld the_right_to_taint_comes_with_its_policy \
-    an_uninstall_keeps_the_crd_and_so_the_pools wrong_values_and_our_own_namespaces_are_refused
+    an_uninstall_keeps_the_crd_and_so_the_pools wrong_values_and_our_own_namespaces_are_refused \
+    values_that_ask_for_logs_on_the_page_are_told_where_the_logs_are

@@ -1,17 +1,22 @@
 //! The coordinator's HTTP server.
 
+mod access;
+mod connections;
 mod metrics;
 mod page;
 mod snapshot;
 
+use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+pub use access::Audience;
 use anyhow::{Context, Result};
-use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
+use axum::{Router, middleware};
+use connections::Routers;
 use snapshot::Snapshots;
 pub use snapshot::{Requests, Snapshot, snapshots};
 use tokio::net::TcpListener;
@@ -35,11 +40,20 @@ pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
     .with_context(|| format!("listening on {address}"))
 }
 
-pub async fn serve(listener: TcpListener, probes: Probes, snapshots: Snapshots) -> Result<()> {
-    let router = Router::new().route("/healthz", get(alive)).route("/readyz", get(ready)).with_state(probes);
-    let views = page::routes().route("/metrics", get(metrics::serve)).with_state(snapshots);
-    let router = router.merge(views).layer(axum::middleware::map_response(page::confine));
-    axum::serve(listener, router).await.context("serving HTTP")
+pub async fn serve(listener: TcpListener, audience: Audience, probes: Probes, snapshots: Snapshots) -> Infallible {
+    let probes = Router::new().route("/healthz", get(alive)).route("/readyz", get(ready)).with_state(probes);
+    let with_page = |page: Router<Snapshots>| {
+        let views = page.route("/metrics", get(metrics::serve)).with_state(snapshots.clone());
+        probes.clone().merge(views).layer(middleware::map_response(page::confine))
+    };
+    let routers = match audience {
+        Audience::Anyone => Routers { loopback: with_page(page::routes()), network: with_page(page::routes()) },
+        Audience::Loopback => Routers {
+            loopback: with_page(page::routes().route_layer(middleware::from_fn(access::refuse_foreign_sites))),
+            network: with_page(page::routes().route_layer(middleware::from_fn(access::refuse_all))),
+        },
+    };
+    connections::serve(listener, routers, connections::LIMITS).await
 }
 
 async fn alive(State(probes): State<Probes>) -> (StatusCode, String) {

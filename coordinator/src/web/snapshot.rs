@@ -27,12 +27,9 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn take(caches: &Caches, history: &History, leads: bool, shows_logs: bool) -> Result<Self, String> {
+    pub fn take(caches: &Caches, history: &History, leads: bool) -> Result<Self, String> {
         let warning = caches.outage().map(|it| format!("The coordinator has trouble {it}"));
-        let mut view = View::of(caches, warning).ok_or_else(|| caches.trouble().unwrap_or_default())?;
-        if shows_logs {
-            view.add_logs(caches);
-        }
+        let view = View::of(caches, warning).ok_or_else(|| caches.trouble().unwrap_or_default())?;
         Ok(Self { view, leads, timings: history.timings(caches), json: OnceCell::new() })
     }
 

@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::core::{ApiResource, DynamicObject};
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
-use rollout_api::{NodeView, Pool, RolloutPool, Slot, Version, names};
+use rollout_api::{NodeView, Pool, Reported, RolloutPool, Slot, Version, names};
 use rollout_plan::Cluster;
 use rollout_plan::ledger::Stored;
 use serde::de::DeserializeOwned;
@@ -64,7 +64,7 @@ impl Caches {
     pub fn watch(apis: &Apis) -> Self {
         Self {
             pools: Cache::watch("RolloutPools", &apis.pools, Pool::from),
-            nodes: Cache::watch("Nodes", &apis.nodes, NodeView::from),
+            nodes: Cache::watch("Nodes", &apis.nodes, without_journal),
             slots: Cache::watch("Leases", &apis.leases, Slot::from_lease),
             ledgers: None,
         }
@@ -254,6 +254,21 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T: 'static
         let why = self.error.as_ref().map_or("under way", |error| &error.why);
         (!self.is_complete).then(|| format!("listing {}: {why}", self.kind))
     }
+}
+
+/// The last release's agent ends the message of `BootFailed` with lines of the journal, which can hold secrets. From
+/// here they would reach the status, Events, the webhook and the page.
+fn without_journal(node: Node) -> NodeView {
+    let mut node = NodeView::from(node);
+    if let Reported::Report(report) = &mut node.report {
+        let last_fault = report.last_failure.as_mut().map(|failure| &mut failure.fault);
+        for fault in report.fault.iter_mut().chain(last_fault) {
+            if let Some((cause, _lines)) = fault.message.split_once("its journal has: ") {
+                fault.message = format!("{cause}see `journalctl --boot=-1` there");
+            }
+        }
+    }
+    node
 }
 
 /// The library would print the whole of the API server's answer, field by field.

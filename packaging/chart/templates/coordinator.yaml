@@ -2,6 +2,9 @@
 {{- if has .Release.Namespace (list "bootc-rollout" "bootc-rollout-system") }}
 {{- fail "this chart makes the namespaces bootc-rollout and bootc-rollout-system; keep the release in another, such as kube-system" }}
 {{- end }}
+{{- if or .Values.showLogs (has "--show-logs" .Values.extraArgs) }}
+{{- fail "remove showLogs and --show-logs from your values: the cluster view shows no log, and `kubectl bootc-rollout explain NODE` does" }}
+{{- end }}
 {{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
 apiVersion: apps/v1
 kind: Deployment
@@ -50,8 +53,8 @@ spec:
             {{- range $source, $mirror := .Values.registryMirrors }}
             - {{ printf "--registry-mirror=%s=%s" $source $mirror | quote }}
             {{- end }}
-            {{- if .Values.showLogs }}
-            - --show-logs
+            {{- if .Values.openPage }}
+            - --open-page
             {{- end }}
             {{- if ne (.Values.webhookFormat | default "json") "json" }}
             - --webhook-format={{ .Values.webhookFormat }}

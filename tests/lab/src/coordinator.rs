@@ -16,18 +16,18 @@ const PROGRAM: &str = "bootc-rollout-coordinator";
 pub struct Coordinator {
     lab: Lab,
     service: Service,
-    address: &'static str,
+    port: u16,
 }
 
 impl Lab {
     /// The coordinator that [`Lab::up`] starts.
     pub fn coordinator(&self) -> Coordinator {
-        Coordinator { lab: self.clone(), service: self.service("coordinator"), address: "127.0.0.1:8080" }
+        Coordinator { lab: self.clone(), service: self.service("coordinator"), port: 8080 }
     }
 
     /// Another replica, which runs only once it is started.
     pub fn second_coordinator(&self) -> Coordinator {
-        Coordinator { lab: self.clone(), service: self.service("coordinator-2"), address: "127.0.0.1:8081" }
+        Coordinator { lab: self.clone(), service: self.service("coordinator-2"), port: 8081 }
     }
 
     /// Applies `config/cluster`. Called before the controller manager starts, it leaves the Deployment no moment in
@@ -50,7 +50,8 @@ impl Coordinator {
     /// The same, with more arguments.
     pub fn start_with(&self, arguments: &[&str]) -> Result<()> {
         self.service.start(self.lab.binary(PROGRAM), |command| {
-            command.args(["--listen", self.address]).args(arguments);
+            // As the shipped Deployment does. The lab's network has no way in from outside.
+            command.args(["--listen", &format!("[::]:{}", self.port)]).args(arguments);
             command.args(plain_registries().map(|registry| format!("--insecure-registry={registry}")));
             command.env("KUBECONFIG", self.lab.path("kubeconfig/coordinator"));
         })
@@ -90,6 +91,6 @@ impl Coordinator {
     }
 
     fn url(&self, path: &str) -> String {
-        format!("http://{}{path}", self.address)
+        format!("http://127.0.0.1:{}{path}", self.port)
     }
 }

@@ -230,9 +230,7 @@ function detail(node) {
   const close = make("button", "", "Close");
   close.addEventListener("click", () => select(undefined));
   const title = make("div", "title", sign(node.state), make("b", "", node.name), close);
-  const log = failure?.log.length
-    ? make("pre", "", failure.log.join("\n"))
-    : make("p", "faint", ...prose(failure ? `For the log: \`kubectl bootc-rollout explain ${node.name}\`` : ""));
+  const log = make("p", "faint", ...prose(failure ? `For the log: \`kubectl bootc-rollout explain ${node.name}\`` : ""));
   return [title, make("dl", "", ...rows), log];
 }
 

@@ -81,5 +81,5 @@ interface Member {
   waitingFor: string | null;
   imageVersion: string | null;
   fault: Fault | null;
-  lastFailure: { at: string; imageVersion: string; fault: Fault; units: string[]; log: string[] } | null;
+  lastFailure: { at: string; imageVersion: string; fault: Fault; units: string[] } | null;
 }

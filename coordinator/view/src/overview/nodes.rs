@@ -46,7 +46,7 @@ pub struct Failure {
     pub image_version: String,
     pub fault: Fault,
     pub units: Vec<String>,
-    /// It can hold secrets, so it is empty until [`Failure::add_log`].
+    /// It can hold secrets, so it is empty everywhere but in `explain`.
     pub log: Vec<String>,
 }
 

@@ -54,14 +54,14 @@ fn a_replica_that_does_not_lead_serves_a_page_that_follows_the_rollout_and_keeps
 }
 
 #[test]
-fn the_page_shows_versions_the_history_the_timeline_and_only_if_asked_a_log() -> Result<()> {
+fn the_page_shows_versions_the_history_the_timeline_and_no_log() -> Result<()> {
     let scene = Scene::alone(0)?;
     let nodes = deployed::<4>(&scene)?;
     let versions = |runs: &str, target: &str| json!({"imageVersion": runs, "targetVersion": target});
     nodes[0].amend(&scene, versions("43.1", "43.1"))?;
     until("the version", || same(scene.pool.status()?.image_version.as_deref(), Some("43.1")))?;
     let follower = scene.lab.second_coordinator();
-    follower.start_with(&["--show-logs"]).and_then(|()| follower.wait_ready())?;
+    follower.start().and_then(|()| follower.wait_ready())?;
     let mut page = Browser::open(&scene.lab, FOLLOWER)?;
     page.shows(".facts", &["43.1", "Started"])?;
 
@@ -76,7 +76,7 @@ fn the_page_shows_versions_the_history_the_timeline_and_only_if_asked_a_log() ->
     plugin(&scene, &["hold", &nodes[3].name, "--reason=a backup runs"])?;
     let failure = json!({
         "revision": "none", "imageVersion": "43.2", "at": Timestamp::now(), "units": ["kubelet.service"],
-        "fault": {"reason": "HealthCheckFailed", "message": "made up"}, "log": ["kubelet.service: no such flag", MARKUP],
+        "fault": {"reason": "HealthCheckFailed", "message": MARKUP}, "log": ["kubelet.service: no such flag"],
     });
     nodes[1].amend(&scene, json!({"lastFailure": failure}))?;
     page.shows(
@@ -87,9 +87,10 @@ fn the_page_shows_versions_the_history_the_timeline_and_only_if_asked_a_log() ->
     page.shows(".pool", &["which runs 43.1: a backup runs"])?;
     page.screenshot("4-nodes")?;
     page.evaluate(&format!("document.querySelector('[data-node={}]').click()", nodes[1].name))?;
-    page.shows("#detail", &["Failed units", "kubelet.service: no such flag", "<b>bold</b>"])?;
+    page.shows("#detail", &["Failed units", "kubelet.service", "<b>bold</b>", "kubectl bootc-rollout explain"])?;
+    assert_eq!(page.evaluate("document.body.textContent.includes('no such flag')")?, false);
     assert_eq!(page.evaluate("document.querySelectorAll('img').length")?, 0);
-    page.screenshot("4-nodes-with-log")?;
+    page.screenshot("4-nodes-with-failure")?;
 
     let leader = scene.lab.coordinator();
     let served = leader.get("/api/pools")?;
