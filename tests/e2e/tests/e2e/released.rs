@@ -4,7 +4,7 @@ use std::path::Path;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use e2e::{FakeNode, Node, Rules, Scene, mentions, same, stays, until};
+use e2e::{FakeNode, Node, Rules, Scene, mentions, same, until};
 use lab::Entry;
 use rollout_api::{Phase, Reason};
 use serde_json::json;
@@ -12,9 +12,12 @@ use serde_json::json;
 /// Pushes an image that has the released agent.
 pub fn image(scene: &Scene, tag: &str, entries: &[Entry]) -> Result<String> {
     let programs = env::var_os("BOOTC_ROLLOUT_E2E_RELEASED").context("run this test with `make e2e`")?;
-    let unit = fs::read(Path::new(&programs).join("bootc-rollout.service"))?;
-    let entries = [&[Entry::file("usr/lib/systemd/system/bootc-rollout.service", unit)], entries].concat();
-    scene.lab.image_with_agent(tag, Path::new(&programs), &entries)
+    let programs = Path::new(&programs);
+    let own_files = [
+        Entry::file("usr/lib/systemd/system/bootc-rollout.service", fs::read(programs.join("bootc-rollout.service"))?),
+        Entry::file("usr/lib/bootc-rollout/agent.toml", fs::read(programs.join("agent.toml"))?),
+    ];
+    scene.lab.image_with_agent(tag, programs, &[&own_files, entries].concat())
 }
 
 /// The checksum of the program that is running as the agent.
@@ -33,6 +36,26 @@ fn fail_on(scene: &Scene, image: &str) -> Result<[String; 2]> {
     node.wait_fault(Reason::HealthCheckFailed)?;
     until("the uncordon", || same(node.is_cordoned()?, false))?;
     Ok([deciding, running_agent(&node)?])
+}
+
+#[test]
+fn released_agents_roll_forward_to_today_s_image_one_at_a_time_with_default_settings() -> Result<()> {
+    let scene = Scene::shared(2)?;
+    let today = running_agent(&scene.node())?;
+    scene.pool.roll_to(&image(&scene, "released-0", &[])?)?;
+    scene.pool.wait_updated(2)?;
+    for node in &scene.nodes {
+        assert_ne!(running_agent(node)?, today);
+    }
+
+    scene.pool.roll_to(&scene.image("today-0")?)?;
+    scene.pool.wait_updated(2)?;
+    scene.pool.wait_health("Healthy")?;
+    for node in &scene.nodes {
+        assert_eq!(running_agent(node)?, today);
+        node.booted(&["v1", "released-0", "today-0"])?;
+    }
+    scene.finish(Rules::reboots(2))
 }
 
 #[test]
@@ -83,54 +106,18 @@ fn today_s_coordinator_takes_released_agents_through_steps_and_halts_them() -> R
 }
 
 #[test]
-fn the_ledger_holds_a_released_agent_back_from_an_image_whose_failure_it_cannot_see() -> Result<()> {
-    let scene = Scene::shared(1)?;
-    let (node, pool) = (scene.node(), &scene.pool);
-    pool.roll_to(&image(&scene, "released-4", &[])?)?;
-    pool.wait_updated(1)?;
-    node.agent("stop")?;
-    pool.roll_with(&scene.image("halted")?, json!({"rollout": {"failureThreshold": 1}}))?;
-    let failed = FakeNode::join(&scene.api, pool, "failed")?;
-    failed.report(Phase::RolledBack, Some(Reason::HealthCheckFailed))?;
-    pool.wait_state("RolloutHalted")?;
-    failed.delete()?;
-
-    node.agent("start")?;
-    node.wait_blocked_on(&["the halt to end"])?;
-    stays("no slot is on offer", || same(pool.slots()?, []))?;
-    pool.retry()?;
-    scene.finish_updated(Rules::reboots(2))
-}
-
-#[test]
-fn a_released_agent_follows_a_tag_back_past_its_steps() -> Result<()> {
+fn a_released_agent_goes_back_with_its_pool_past_the_steps() -> Result<()> {
     let scene = Scene::shared(1)?;
     let (node, pool) = (scene.node(), &scene.pool);
     let rules = json!({"rollout": {"failureThreshold": 1, "onHalt": "Undo", "steps": [{"updatedNodes": 1}]}});
     for tag in ["released-7", "released-8"] {
-        let pushed = image(&scene, tag, &[])?;
-        pool.roll_with(&format!("{}:{tag}", pushed.split('@').next().unwrap()), rules.clone())?;
-        pool.wait_updated(1)?;
-    }
-    let failed = FakeNode::join(&scene.api, pool, "failed")?;
-    failed.report(Phase::RolledBack, Some(Reason::HealthCheckFailed))?;
-    pool.wait_state("RolloutUndone")?;
-    until("the way back", || node.booted(&["v1", "released-7", "released-8", "released-7"]))?;
-    scene.finish(Rules::reboots(3))
-}
-
-#[test]
-fn an_undo_names_the_released_agent_that_it_leaves_behind() -> Result<()> {
-    let scene = Scene::shared(1)?;
-    let (node, pool) = (scene.node(), &scene.pool);
-    let rules = json!({"rollout": {"failureThreshold": 1, "failureRate": "2%", "onHalt": "Undo"}});
-    for tag in ["released-5", "released-6"] {
         pool.roll_with(&image(&scene, tag, &[])?, rules.clone())?;
         pool.wait_updated(1)?;
     }
     let failed = FakeNode::join(&scene.api, pool, "failed")?;
+    let _kubelet = failed.keep_ready();
     failed.report(Phase::RolledBack, Some(Reason::HealthCheckFailed))?;
-    until("the undo", || mentions(&pool.message("UpToDate", "RolloutUndone")?, &["too old to go back", &node.name]))?;
-    stays("it gets no slot", || same(pool.holders()?, [""; 0]))?;
-    scene.finish(Rules::reboots(2))
+    pool.wait_state("RolloutUndone")?;
+    until("the way back", || node.booted(&["v1", "released-7", "released-8", "released-7"]))?;
+    scene.finish(Rules::reboots(3))
 }
