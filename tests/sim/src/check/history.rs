@@ -97,7 +97,7 @@ impl World {
             if history.reports_to.0.as_ref() != reports_to {
                 history.reports_to = (reports_to.cloned(), self.api.version);
             }
-            // With at most four members, a majority needs all but one. Excluded ones count.
+            // Excluded ones count.
             let is_missed = self.api.node(host).is_some_and(|it| it.labels.contains_key(CONTROL_PLANE) && !it.ready);
             follow(&mut history.spared, !is_missed);
         }
