@@ -41,6 +41,8 @@ fi
 %preun
 if [ "$1" -eq 0 ]; then
     if [ -d /run/systemd/system ]; then
+        # A guard that is left armed would reboot the host, with no program left to disarm it.
+        bootc-rollout cleanup || :
         systemctl stop bootc-rollout.service || :
     fi
     systemctl --root=/ disable bootc-rollout.service || :

@@ -23,7 +23,7 @@ pub enum Action {
     SetMember(bool),
     /// Run `bootc status`. Gives `Images`.
     Inspect,
-    /// Find the failed units, and read the journal of those and of these. Gives `Clues`.
+    /// Find the failed units, and keep the journal of those and of these on the host. Gives `Clues`.
     Diagnose(Vec<String>),
     Bootc(Op),
     Guard(GuardOp),

@@ -11,6 +11,7 @@ pub struct Policy {
     pub hooks: Hooks,
     #[default(true)]
     pub boot_guard: bool,
+    /// Whether the journal's lines on a failure are kept in a file that the kubelet serves.
     #[default(true)]
     pub report_logs: bool,
 }

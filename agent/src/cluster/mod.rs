@@ -7,7 +7,7 @@ pub mod identity;
 mod pods;
 pub(crate) mod read;
 mod watch;
-mod write;
+pub(crate) mod write;
 
 use std::time::Duration;
 

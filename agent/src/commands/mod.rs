@@ -1,6 +1,7 @@
 //! The command line.
 
 mod agent;
+mod cleanup;
 mod doctor;
 mod reboot;
 mod status;
@@ -38,6 +39,12 @@ enum Command {
         #[arg(long)]
         cancel: bool,
     },
+    /// Stops the agent for good, and removes what it has left on this host and on its Node
+    ///
+    /// It disarms the boot guard, takes back a staged image, removes the guard's lines from /boot, undoes the agent's
+    /// cordon and marks, releases its slot, and removes its state. The host stays on the image that it runs. If
+    /// something is left, as with the API server away, it says what and exits with 1; it can be run again.
+    Cleanup,
     /// Changes the boot guard for the agent, outside its sandbox
     #[command(hide = true)]
     Guard { op: String },
@@ -51,6 +58,7 @@ impl Cli {
             Command::Status { json } => status::run(json).await,
             Command::Doctor => doctor::run().await,
             Command::Reboot { cancel } => reboot::run(cancel).await,
+            Command::Cleanup => cleanup::run().await,
             Command::Guard { op } => guard::change(&serde_json::from_str(&op)?).map(|()| ExitCode::SUCCESS),
         }
     }

@@ -5,12 +5,14 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use rollout_api::Target;
 use rollout_api::credentials::Credentials;
-use rollout_cycle::host::{Download, Images};
+use rollout_cycle::clues::SEE_LOG;
+use rollout_cycle::host::{Download, FailedBoot, Images};
 use rollout_cycle::{GuardOp, Op};
 
 use super::bus::Bus;
+use super::logs::Source;
 use super::transient::{Program, Progress, Transient};
-use super::{BOOTC, OSTREE, auth, guard, inspect, progress, status};
+use super::{BOOTC, OSTREE, auth, clues, guard, inspect, progress, reboot_required, status};
 
 const COMMAND_UNIT: &str = "bootc-rollout-command.service";
 const DOWNLOAD_UNIT: &str = "bootc-rollout-download.service";
@@ -33,20 +35,28 @@ const CHANGE_DEADLINE: Duration = Duration::from_secs(120);
 /// Some gigabytes over a slow link. The next try keeps the layers that are complete.
 const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 
-pub async fn status(bus: &Bus) -> Result<Images> {
+/// Also returns what the journal has on a boot or a shutdown that has failed, which is not for the cluster.
+pub async fn status(bus: &Bus) -> Result<(Images, Vec<(Source, Vec<String>)>)> {
     let json = command(bus, &[BOOTC, "status", "--json", "--format-version=1"], STATUS_DEADLINE).await?;
-    let mut images = inspect::images(&json)?;
+    let (mut images, mut logs) = (inspect::images(&json)?, Vec::new());
     // These only explain a fault, so they cause none.
-    images.finalize_error = finalize_error(bus).await.unwrap_or_default();
-    if images.rollback_queued {
-        images.failed_boot = failed_boot(bus).await.unwrap_or_default();
+    if let Ok(Some(Progress::Failed(ending))) = (Transient { bus, unit: BOOT_COMPLETE_UNIT }).progress().await {
+        images.finalize_error =
+            Some(format!("ostree could not apply it, and {BOOT_COMPLETE_UNIT} {ending}; {SEE_LOG}"));
+        let journal = journal(bus, BOOT_COMPLETE_UNIT).await.unwrap_or_default();
+        logs.push((Source::Finalization, journal.lines().map(clues::one_line).collect()));
     }
-    Ok(images)
-}
-
-async fn failed_boot(bus: &Bus) -> Result<Option<String>> {
-    let Some(boot) = guard::arming_boot() else { return Ok(None) };
-    Ok(guard::gist(&command(bus, &guard::journal_query(), STATUS_DEADLINE).await?, &boot))
+    if images.rollback_queued
+        && let Some(boot) = guard::arming_boot()
+    {
+        let journal = command(bus, &guard::journal_query(), STATUS_DEADLINE).await.unwrap_or_default();
+        let lines = guard::gist(&journal, &boot);
+        if !lines.is_empty() {
+            images.failed_boot = Some(FailedBoot);
+        }
+        logs.push((Source::FailedBoot, lines));
+    }
+    Ok((images, logs))
 }
 
 /// The agent's sandbox cannot write to `/etc` or `/boot`, so the agent's program runs once more outside it.
@@ -61,20 +71,24 @@ pub async fn change_guard(bus: &Bus, op: &GuardOp) -> Result<()> {
     command(bus, &[&program.to_string_lossy(), "guard", &op], CHANGE_DEADLINE).await.map(drop)
 }
 
-async fn finalize_error(bus: &Bus) -> Result<Option<String>> {
-    let unit = Transient { bus, unit: BOOT_COMPLETE_UNIT };
-    let Some(Progress::Failed(_)) = unit.finish(Duration::ZERO).await? else { return Ok(None) };
-    Ok(Some(status::error(&journal(bus, BOOT_COMPLETE_UNIT).await?).into()))
-}
-
 /// The end of a unit's journal in this boot.
 pub async fn journal(bus: &Bus, unit: &str) -> Result<String> {
     let argv = ["/usr/bin/journalctl", "--boot", "--quiet", "--all", "--output=cat", "--lines=50", "--unit", unit];
     command(bus, &argv, JOURNAL_DEADLINE).await
 }
 
+/// systemd's entry on the last end of a unit's process in this boot, as JSON.
+pub async fn last_exit(bus: &Bus, unit: &str) -> Result<String> {
+    let (of_an_exit, of_the_unit) = ("MESSAGE_ID=98e322203f7a4ed290d09fe03c09fe15", format!("UNIT={unit}"));
+    let argv = ["/usr/bin/journalctl", "--boot", "--output=json", "--lines=1", "_PID=1", of_an_exit, &of_the_unit];
+    command(bus, &argv, JOURNAL_DEADLINE).await
+}
+
 pub async fn run(bus: &Bus, op: Op) -> Result<()> {
-    let change = async |argv: &[&str]| command(bus, argv, CHANGE_DEADLINE).await.map(drop);
+    let change = async |argv: &[&str]| {
+        let removal = if argv.first() == Some(&BOOTC) { reboot_required::removal()? } else { None };
+        command_then(bus, argv, CHANGE_DEADLINE, Vec::from_iter(removal)).await.map(drop)
+    };
     match op {
         Op::Lock if change(&LOCK).await.is_ok() => Ok(()),
         Op::Lock => change(&[BOOTC, "upgrade", "--download-only"]).await,
@@ -103,6 +117,7 @@ pub struct Switch<'a> {
 pub async fn start_download(bus: &Bus, switch: Switch<'_>) -> Result<()> {
     let auth = switch.credentials.map(|it| auth::prepare(&it, &switch.target.repository)).transpose()?;
     let target = switch.target.to_string();
+    let removal = reboot_required::removal()?;
     let program = |with_progress: bool| {
         let options = [
             ("--download-only", switch.lock_in_one_step),
@@ -112,11 +127,12 @@ pub async fn start_download(bus: &Bus, switch: Switch<'_>) -> Result<()> {
         let options = options.into_iter().filter_map(|(option, wanted)| wanted.then_some(option));
         // systemd locks, so that the image is locked even if the agent has died meanwhile.
         let lock = switch.lock.then(|| LOCK.to_vec());
+        let take_back = auth.as_ref().map(|auth| auth.take_back.clone());
         Program {
             command: [BOOTC, "switch", "--quiet"].into_iter().chain(options).chain([target.as_str()]).collect(),
             deadline: Some(DOWNLOAD_DEADLINE),
             before: auth.as_ref().map(|auth| auth.lend.clone()),
-            afterwards: lock.into_iter().chain(auth.as_ref().map(|auth| auth.take_back.clone())).collect(),
+            afterwards: [removal.clone(), lock, take_back].into_iter().flatten().collect(),
             open_file: with_progress.then_some(progress::PIPE),
             in_background: true,
             ..Program::default()
@@ -148,13 +164,24 @@ pub async fn end_download(bus: &Bus) -> Result<()> {
 
 /// Runs a command to its end, and returns its output.
 async fn command(bus: &Bus, argv: &[&str], deadline: Duration) -> Result<String> {
+    command_then(bus, argv, deadline, Vec::new()).await
+}
+
+async fn command_then(bus: &Bus, argv: &[&str], deadline: Duration, afterwards: Vec<Vec<&str>>) -> Result<String> {
     let unit = Transient { bus, unit: COMMAND_UNIT };
     // A command of the agent before this one may still be changing what this one reads.
     if unit.finish(CHANGE_DEADLINE).await?.is_some() {
         unit.remove().await?;
     }
     let variable = Some(NO_PRUNING);
-    unit.start(&Program { command: argv.to_vec(), deadline: Some(deadline), variable, ..Program::default() }).await?;
+    unit.start(&Program {
+        command: argv.to_vec(),
+        deadline: Some(deadline),
+        variable,
+        afterwards,
+        ..Program::default()
+    })
+    .await?;
     let name = argv.join(" ");
     let result = match unit.finish(deadline).await? {
         Some(Progress::Succeeded) => Ok(unit.output("out")),

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use rollout_cycle::host::{Flag, Gap, Try};
 
-use super::{OSTREE, store};
+use super::{OSTREE, freeze, store};
 
 const CONFIG: &str = "/boot/grub2/grub.cfg";
 const CUSTOM: &str = "/boot/grub2/custom.cfg";
@@ -55,32 +55,106 @@ fn flag_in(block: &str) -> Option<Flag> {
     Some(Flag { state: value("try=")?.parse().ok()?, digest: value("image=")?.parse().ok()? })
 }
 
-/// Both changes stay for good. Without the flag they do nothing, and each write to `/boot` is a risk.
+/// Both changes stay until `uninstall`. Without the flag they do nothing, and each write to `/boot` is a risk.
 pub fn install() -> Result<()> {
-    let mut entries = fs::read_dir(ENTRIES).with_context(|| format!("listing {ENTRIES}"))?;
-    if !entries.all(|entry| entry.and_then(|it| fs::read_to_string(it.path())).is_ok_and(|it| it.contains(ARGUMENTS))) {
-        let mut ostree = Command::new(OSTREE);
-        ostree.args(["admin", "kargs", "edit-in-place", &format!("--append-if-missing={ARGUMENTS}")]);
-        ensure!(ostree.status().context("running ostree")?.success(), "ostree did not add a kernel argument");
-        nix::unistd::syncfs(File::open(ENTRIES)?).context("syncing /boot")?;
+    flushed(|| {
+        if !entries()?.iter().all(|(_, entry)| entry.contains(ARGUMENTS)) {
+            let mut ostree = Command::new(OSTREE);
+            ostree.args(["admin", "kargs", "edit-in-place", &format!("--append-if-missing={ARGUMENTS}")]);
+            ensure!(ostree.status().context("running ostree")?.success(), "ostree did not add a kernel argument");
+            // At once: until then GRUB may read another file's bytes as the booted entry.
+            freeze::flush_boot()?;
+        }
+        let old = read_custom()?;
+        if !old.contains(LINES) {
+            replace(CUSTOM.as_ref(), &with_lines(&old))?;
+        }
+        Ok(())
+    })
+}
+
+/// Takes the flag, our lines and our argument away, in that order.
+pub fn uninstall() -> Result<()> {
+    if !Path::new(CONFIG).exists() {
+        return Ok(());
     }
-    let old = match fs::read_to_string(CUSTOM) {
-        Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
-        text => text.with_context(|| format!("reading {CUSTOM}"))?,
+    if String::from_utf8_lossy(&fs::read(ENVIRONMENT).unwrap_or_default()).contains(PREFIX) {
+        set(None, ("", Duration::ZERO))?;
+    }
+    flushed(|| {
+        let custom = read_custom()?;
+        match without_lines(&custom) {
+            theirs if theirs == custom => {}
+            theirs if theirs.trim().is_empty() => {
+                open_boot()?;
+                fs::remove_file(CUSTOM).with_context(|| format!("removing {CUSTOM}"))?;
+            }
+            theirs => replace(CUSTOM.as_ref(), &theirs)?,
+        }
+        // ostree can add an argument in place, but not remove one. It keeps the arguments nowhere but in the entries.
+        for (path, entry) in entries()? {
+            if entry.contains(ARGUMENTS) {
+                replace(&path, &entry.replace(&format!(" {ARGUMENTS}"), ""))?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Every write to `/boot` goes through this. It flushes after a write that has failed too, or that was left out because
+/// an earlier process made it and was killed.
+fn flushed(write: impl FnOnce() -> Result<()>) -> Result<()> {
+    let written = write();
+    let flushed = freeze::flush_boot();
+    written.and(flushed)
+}
+
+fn replace(path: &Path, text: &str) -> Result<()> {
+    open_boot()?;
+    store::replace(path, text.as_bytes()).with_context(|| format!("writing {}", path.display()))
+}
+
+/// The boot loader's entries, with their text.
+fn entries() -> Result<Vec<(PathBuf, String)>> {
+    let listed = match fs::read_dir(ENTRIES) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        listed => listed.with_context(|| format!("listing {ENTRIES}"))?,
     };
-    if !old.contains(LINES) {
-        open_boot()?;
-        store::replace(CUSTOM.as_ref(), with_lines(&old).as_bytes()).with_context(|| format!("writing {CUSTOM}"))?;
+    let mut entries = Vec::new();
+    for file in listed {
+        let path = file?.path();
+        if path.extension().is_some_and(|extension| extension == "conf") {
+            let text = fs::read_to_string(&path).with_context(|| format!("reading {}", path.display()))?;
+            entries.push((path, text));
+        }
     }
-    Ok(())
+    Ok(entries)
+}
+
+fn read_custom() -> Result<String> {
+    match fs::read_to_string(CUSTOM) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
+        text => text.with_context(|| format!("reading {CUSTOM}")),
+    }
 }
 
 /// `text` with our lines at its end, in place of those of another version.
 fn with_lines(text: &str) -> String {
+    match without_lines(text).trim() {
+        "" => LINES.into(),
+        theirs => format!("{theirs}\n{LINES}"),
+    }
+}
+
+/// `text` without our lines, of whichever version.
+fn without_lines(text: &str) -> String {
     let [begin, end] = [LINES.lines().next(), LINES.lines().last()].map(Option::unwrap_or_default);
-    let around = text.split_once(begin).and_then(|(before, rest)| Some([before, rest.split_once(end)?.1]));
-    let theirs = around.unwrap_or([text, ""]).map(str::trim).into_iter().filter(|part| !part.is_empty());
-    Vec::from_iter(theirs.chain([LINES])).join("\n")
+    if let Some((before, rest)) = text.split_once(begin)
+        && let Some((_, after)) = rest.split_once(end)
+    {
+        return format!("{before}{}", after.strip_prefix('\n').unwrap_or(after));
+    }
+    text.into()
 }
 
 /// `boot` is the word that starts the timer, and how long a boot may take.
@@ -88,12 +162,12 @@ pub fn set(flag: Option<&Flag>, boot: (&str, Duration)) -> Result<()> {
     let write = || {
         let block = with_flag(&fs::read_to_string(ENVIRONMENT)?, flag, boot)?;
         open_boot()?;
-        // In place, as GRUB itself does it: GRUB replays no journal, so after a power cut it would not see a new file.
+        // In place, as GRUB itself does it, so that a power cut before the flush leaves a file that GRUB can read.
         let mut file = File::options().write(true).open(ENVIRONMENT)?;
         file.write_all(block.as_bytes())?;
         anyhow::Ok(file.sync_all()?)
     };
-    write().with_context(|| format!("writing {ENVIRONMENT}"))
+    flushed(|| write().with_context(|| format!("writing {ENVIRONMENT}")))
 }
 
 fn with_flag(block: &str, flag: Option<&Flag>, (word, timeout): (&str, Duration)) -> Result<String> {
@@ -152,6 +226,13 @@ mod tests {
         assert_eq!(with_lines(""), LINES);
         assert_eq!(with_lines("set a=1"), format!("set a=1\n{LINES}"));
         assert_eq!(with_lines(&format!("set a=1\n{earlier}set b=2\n")), format!("set a=1\nset b=2\n{LINES}"));
+    }
+
+    #[test]
+    fn only_our_own_lines_are_removed() {
+        assert_eq!(without_lines(LINES), "");
+        assert_eq!(without_lines(&format!("set a=1\n\n{LINES}set b=2\n")), "set a=1\n\nset b=2\n");
+        assert_eq!(without_lines("set a=1"), "set a=1");
     }
 
     #[test]

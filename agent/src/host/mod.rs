@@ -1,17 +1,21 @@
 //! The agent's side of its host.
 
 mod auth;
-mod bootc;
+pub(crate) mod bootc;
 pub(crate) mod bus;
 mod clues;
 pub(crate) mod display;
-mod grub;
+mod freeze;
+pub(crate) mod grub;
 pub(crate) mod guard;
-mod hooks;
+pub(crate) mod hooks;
 pub(crate) mod inspect;
 mod logind;
+mod logs;
 mod progress;
+mod reboot_required;
 pub(crate) mod request;
+pub(crate) mod rivals;
 pub(crate) mod service;
 pub mod status;
 pub mod store;

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use rollout_api::Target;
 use rollout_api::credentials::Credentials;
+use rollout_cycle::clues::take_lines;
 use rollout_cycle::host::{Download, Host};
 use rollout_cycle::policy::Policy;
 use rollout_cycle::record::Record;
@@ -15,12 +16,14 @@ use tokio::time::sleep;
 
 use super::bus::Bus;
 use super::display::Display;
+use super::logs::Logs;
 use super::store::{self, Store};
-use super::{Machine, auth, bootc, clues, guard, hooks, logind, progress, request, systemd};
+use super::{Machine, auth, bootc, clues, guard, hooks, logind, progress, request, rivals, systemd};
 
 pub struct System {
     policy: Arc<Policy>,
     store: Store,
+    logs: Logs,
     display: Display,
     bus: Option<Bus>,
     origin: Option<systemd::Origin>,
@@ -36,6 +39,7 @@ pub struct System {
 impl System {
     pub fn new(policy: Policy) -> Self {
         Self {
+            logs: Logs::new(policy.report_logs),
             policy: Arc::new(policy),
             store: Store::at(store::DIRECTORY, store::RUNTIME.as_ref()),
             has_progress: true,
@@ -53,7 +57,8 @@ impl System {
             Some(bus) => bus,
             none => none.insert(Bus::connect().await?),
         };
-        let own = bootc::UNITS.into_iter().chain([hooks::UNIT, systemd::GREENBOOT]).map(String::from);
+        let own =
+            bootc::UNITS.into_iter().chain([hooks::UNIT, systemd::GREENBOOT]).chain(rivals::UNITS).map(String::from);
         bus.listen_to(&Vec::from_iter(units.iter().chain(self.policy.units()).cloned().chain(own))).await?;
         let bus = &*bus;
         let origin = match &mut self.origin {
@@ -61,12 +66,13 @@ impl System {
             none => none.insert(systemd::Origin::read(bus).await?),
         };
         let (boot, can_soft_reboot) = (origin.boot()?, origin.soft_reboots.is_some());
-        let (stopping, units, mut download, hook, has_greenboot, (shutting_down, inhibitor)) = tokio::try_join!(
+        let (stopping, units, mut download, hook, has_greenboot, rebooter, (shutting_down, inhibitor)) = tokio::try_join!(
             systemd::is_stopping(bus),
             systemd::states(bus, units),
             bootc::download(bus),
             hooks::observe(bus),
             systemd::has_greenboot(bus),
+            rivals::find(bus),
             async { Ok(logind::facts(bus).await) },
         )?;
         let suffers_from_progress = match &download {
@@ -95,7 +101,7 @@ impl System {
             reboot_requested: request::is_made(&boot),
             can_soft_reboot,
             has_greenboot,
-            rebooter: None,
+            rebooter,
             unsaved: self.store.unsaved.clone(),
             has_next_root: systemd::has_next_root(),
             guard: guard::observe(),
@@ -106,12 +112,21 @@ impl System {
     async fn try_to_perform(&mut self, action: &Action) -> Result<Outcome> {
         let bus = self.bus.as_ref().context("the system bus is not connected")?;
         match action {
-            Action::Save(record) => self.store.save(record)?,
+            Action::Save(record) => {
+                self.logs.follow(record.last_failure.as_deref());
+                self.store.save(record)?;
+            }
             Action::SetMember(member) => self.store.set_member(*member)?,
             Action::DropRequest => request::withdraw()?,
-            Action::Inspect => return bootc::status(bus).await.map(Outcome::Images),
+            Action::Inspect => {
+                let (images, logs) = bootc::status(bus).await?;
+                for (source, lines) in logs {
+                    self.logs.draft(source, &lines);
+                }
+                return Ok(Outcome::Images(images));
+            }
             Action::Diagnose(units) => {
-                return clues::gather(bus, units, self.policy.report_logs).await.map(Outcome::Clues);
+                return clues::gather(bus, units, &self.logs).await.map(Outcome::Clues);
             }
             Action::Bootc(op) => bootc::run(bus, *op).await?,
             Action::Guard(op) => bootc::change_guard(bus, op).await?,
@@ -144,7 +159,10 @@ fn outcome(result: Result<Outcome>) -> Outcome {
 
 impl Machine for System {
     fn load(&mut self) -> Result<Record, String> {
-        self.store.load()
+        let mut record = self.store.load()?;
+        let lines = take_lines(&mut record)?;
+        self.logs.resume(record.last_failure.as_deref(), &lines);
+        Ok(record)
     }
 
     fn uptime(&self) -> Uptime {

@@ -36,6 +36,11 @@ impl Workloads {
         Ok(Self { pods, budgets: cluster.list(&Api::all(cluster.client.clone()), Some).await? })
     }
 
+    /// Each pod, after the name of its node.
+    pub fn pods(&self) -> impl Iterator<Item = (&str, &Pod)> {
+        self.pods.iter().map(|placed| (placed.node.as_str(), &placed.pod))
+    }
+
     pub fn blockers(&self, settings: &Settings, nodes: &[String]) -> Vec<Blocker> {
         let nodes: HashSet<&String> = nodes.iter().collect();
         let placed = self.pods.iter().filter(|it| nodes.contains(&it.node) && !it.pod.finished);

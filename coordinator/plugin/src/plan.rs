@@ -11,17 +11,26 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::core::DynamicObject;
 use rollout_api::{Pool, text};
+use serde::Serialize;
 use serde_json::json;
 
 use crate::blockers::Workloads;
 use crate::cluster::{Cluster, no_pool};
 use crate::render::{label, shorten};
+use crate::rivals::{self, Rivals};
 use crate::terminal::{self, Line, Tone};
 use crate::{Output, manifest};
 
 /// Without `-o wide`.
 const NAMES_SHOWN: usize = 8;
 const LINES_SHOWN: usize = 30;
+
+#[derive(Serialize)]
+struct Planned {
+    #[serde(flatten)]
+    forecast: Forecast,
+    rivals: Rivals,
+}
 
 pub async fn run(cluster: &Cluster, name: Option<String>, file: Option<PathBuf>, output: Output) -> Result<ExitCode> {
     let caches = cluster.load().await?;
@@ -50,12 +59,12 @@ pub async fn run(cluster: &Cluster, name: Option<String>, file: Option<PathBuf>,
             forecast.blockers.extend(workloads.blockers(settings, &forecast.changing));
         }
         forecast.blockers.sort_by(|a, b| a.node.cmp(&b.node));
-        forecasts.push(forecast);
+        forecasts.push(Planned { forecast, rivals: rivals::of(&stored, pool, &workloads) });
     }
     if output == Output::Json {
         terminal::print(&serde_json::to_string_pretty(&json!({"pools": forecasts}))?)?;
     } else {
-        let blocks: Vec<_> = forecasts.iter().map(|forecast| lines(forecast, output == Output::Wide)).collect();
+        let blocks: Vec<_> = forecasts.iter().map(|planned| lines(planned, output == Output::Wide)).collect();
         terminal::print_lines(&blocks.join(&Line::default()))?;
     }
     Ok(ExitCode::SUCCESS)
@@ -76,7 +85,7 @@ fn as_applied(mut manifest: DynamicObject, existing: Option<&Pool>, now: Timesta
     pool
 }
 
-fn lines(it: &Forecast, wide: bool) -> Vec<Line> {
+fn lines(Planned { forecast: it, rivals }: &Planned, wide: bool) -> Vec<Line> {
     let (names, most) = if wide { (usize::MAX, usize::MAX) } else { (NAMES_SHOWN, LINES_SHOWN) };
     let verb = if it.image.is_none() && it.operation.is_some() { "be drained" } else { "reboot" };
     let bound = if it.is_upper_bound { "up to " } else { "" };
@@ -92,6 +101,10 @@ fn lines(it: &Forecast, wide: bool) -> Vec<Line> {
         lines.push(
             label("Exposed").and(Tone::Warning, text::some_of(nodes, names)).and(Tone::Plain, format!(": {why}")),
         );
+    }
+    for (message, nodes) in rivals.iter().take(most) {
+        let nodes = label("Warning").and(Tone::Warning, text::some_of(nodes, names));
+        lines.push(nodes.and(Tone::Plain, format!(": RivalUpdater: {message}")));
     }
 
     let groups = it.groups.iter().enumerate().map(|(index, group)| {

@@ -19,6 +19,9 @@ _bootc__rollout() {
             bootc__rollout,agent)
                 cmd="bootc__rollout__subcmd__agent"
                 ;;
+            bootc__rollout,cleanup)
+                cmd="bootc__rollout__subcmd__cleanup"
+                ;;
             bootc__rollout,doctor)
                 cmd="bootc__rollout__subcmd__doctor"
                 ;;
@@ -36,6 +39,9 @@ _bootc__rollout() {
                 ;;
             bootc__rollout__subcmd__help,agent)
                 cmd="bootc__rollout__subcmd__help__subcmd__agent"
+                ;;
+            bootc__rollout__subcmd__help,cleanup)
+                cmd="bootc__rollout__subcmd__help__subcmd__cleanup"
                 ;;
             bootc__rollout__subcmd__help,doctor)
                 cmd="bootc__rollout__subcmd__help__subcmd__doctor"
@@ -59,7 +65,7 @@ _bootc__rollout() {
 
     case "${cmd}" in
         bootc__rollout)
-            opts="-h -V --help --version agent status doctor reboot guard help"
+            opts="-h -V --help --version agent status doctor reboot cleanup guard help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -73,6 +79,20 @@ _bootc__rollout() {
             return 0
             ;;
         bootc__subcmd__rollout__subcmd__agent)
+            opts="-h --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        bootc__subcmd__rollout__subcmd__cleanup)
             opts="-h --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -115,7 +135,7 @@ _bootc__rollout() {
             return 0
             ;;
         bootc__subcmd__rollout__subcmd__help)
-            opts="agent status doctor reboot guard help"
+            opts="agent status doctor reboot cleanup guard help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -129,6 +149,20 @@ _bootc__rollout() {
             return 0
             ;;
         bootc__subcmd__rollout__subcmd__help__subcmd__agent)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        bootc__subcmd__rollout__subcmd__help__subcmd__cleanup)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )

@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::Scene;
-use crate::api::{NODES, POOLS};
+use crate::api::{LEASES, NODES, POOLS};
 
 /// As in an `auth.json`, or after `Basic`.
 pub fn encoded_login(user: &str, password: &str) -> String {
@@ -27,18 +27,24 @@ impl Scene {
         self.api.patch(&secrets, name, &secret).or_else(|_| self.api.create(&secrets, &secret)).map(drop)
     }
 
-    /// Fails if one of `secrets` is in a log, a journal, an Event, a pool or a Node.
+    /// Fails if one of `secrets` is in a host's journal, or anywhere that `kept_from_the_cluster` looks.
     pub fn kept_secret(&self, secrets: &[&str]) -> Result<()> {
-        let mut places = vec![("the coordinator's log", self.lab.coordinator().log())];
-        for collection in ["/api/v1/events", POOLS, NODES] {
-            places.push((collection, self.api.list(collection, "")?.to_string()));
-        }
         for node in &self.nodes {
-            places.push(("a host's journal", node.host.sh("journalctl --output=cat")?));
+            is_free_of("a host's journal", &node.host.sh("journalctl --output=cat")?, secrets)?;
         }
-        for (place, text) in places {
-            ensure!(!secrets.iter().any(|secret| text.contains(secret)), "one of {secrets:?} is in {place}");
-        }
-        Ok(())
+        self.kept_from_the_cluster(secrets)
     }
+
+    /// Fails if one of `secrets` is in the coordinator's log, an Event, a pool, a Node, a slot or a ledger.
+    pub fn kept_from_the_cluster(&self, secrets: &[&str]) -> Result<()> {
+        for collection in ["/api/v1/events", "/api/v1/configmaps", POOLS, NODES, LEASES] {
+            is_free_of(collection, &self.api.list(collection, "")?.to_string(), secrets)?;
+        }
+        is_free_of("the coordinator's log", &self.lab.coordinator().log(), secrets)
+    }
+}
+
+fn is_free_of(place: &str, text: &str, secrets: &[&str]) -> Result<()> {
+    ensure!(!secrets.iter().any(|secret| text.contains(secret)), "one of {secrets:?} is in {place}");
+    Ok(())
 }

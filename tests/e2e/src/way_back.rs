@@ -8,6 +8,7 @@ use serde_json::json;
 use crate::{Node, Rules, Scene, mentions, same, until};
 
 const UNITS: &str = "usr/lib/systemd/system";
+const NO_JOURNAL: &str = "no journal";
 
 pub fn without_agent() -> Entry {
     Entry::removed("usr/bin/bootc-rollout")
@@ -54,12 +55,20 @@ pub fn comes_back(scene: &Scene, image: &str, seconds: u32, cause: &str) -> Resu
     node.wait_report("be back", |it| {
         it.phase == Phase::RolledBack && it.failed.iter().any(|it| it.to_string() == digest)
     })?;
-    mentions(&node.wait_fault(Reason::BootFailed)?, &["did not come up", cause])?;
+    let fault = node.wait_fault(Reason::BootFailed)?;
+    mentions(&fault, &["did not come up"])?;
     until("the pool's word", || {
-        mentions(&pool.message("Degraded", "NodeDegraded")?, &["BootFailed", &node.name, cause])
+        mentions(&pool.message("Degraded", "NodeDegraded")?, &["BootFailed", &node.name, "did not come up"])
     })?;
     until("the uncordon", || same(node.is_cordoned()?, false))?;
     node.wait_ready()?;
+    // The cause is the agent's own word for a boot that has left no journal, or else a line of that journal.
+    if cause == NO_JOURNAL {
+        mentions(&fault, &[cause])?;
+    } else {
+        until("the log", || mentions(&scene.lab.kubectl(&["bootc-rollout", "explain", &node.name])?, &[cause]))?;
+        same(json!([node.object()?, pool.status()?]).to_string().find(cause), None)?;
+    }
     let status = node.bootc_status()?;
     same((&status["booted"]["image"]["imageDigest"], &status["rollback"]), (&old["imageDigest"], &json!(null)))?;
     is_disarmed(&node)

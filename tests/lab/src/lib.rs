@@ -45,7 +45,7 @@ pub use coordinator::Coordinator;
 pub use fake_bootc::Backend;
 pub use files::Entry;
 pub use guard::Guard;
-pub use host::{Host, Kind, Model, Systemd};
+pub use host::{BootDisk, Host, Kind, Model, Systemd};
 pub use lifecycle::Options;
 pub use limits::room;
 pub use process::{Background, Run, wait_for};

@@ -5,11 +5,11 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use super::check;
 use crate::context::{Cx, Flow, Pending};
-use crate::host::{Images, Try};
+use crate::host::{FailedBoot, Images, Try};
 use crate::state::{Check, Cycle, Running, Service, TargetRun};
 use crate::steps::guard;
 use crate::wait::Wait;
-use crate::{Action, GuardOp, Op, Uptime};
+use crate::{Action, GuardOp, Op, Uptime, clues};
 
 /// Goes on with a wait if the guard is still to be disarmed. No deployment and no cordon may change until then.
 pub fn settle(cx: &Cx) -> Flow<Option<Pending>> {
@@ -62,8 +62,7 @@ fn note_fallback(cx: &Cx, check: &mut Check, images: &Images) {
         check.running = Running::Other(if check.is_first { TargetRun::OneTryLeft } else { TargetRun::Never });
         check.failed_boot = Some(match (state, &images.failed_boot) {
             (Some(Try::Armed), _) => "GRUB could not write grubenv, so set boot_guard = false in agent.toml".into(),
-            (_, Some(_)) if !cx.host.policy.report_logs => "see `journalctl --boot=-1` there".into(),
-            (_, Some(lines)) => format!("its journal has: {lines}"),
+            (_, Some(FailedBoot)) => clues::failed_boot(cx.host.policy.report_logs),
             (_, None) => {
                 "no journal has an error of it, as after a kernel panic, a very early failure or a power cut".into()
             }

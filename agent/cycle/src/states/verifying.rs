@@ -8,7 +8,6 @@ use rollout_api::{Fault, Reason, text};
 use super::check::{self, MOST_RESTARTS, Unwell};
 use super::control;
 use crate::context::{Cx, Decision, Goal, no_later_than, wait};
-use crate::host::Clues;
 use crate::record::FailedJob;
 use crate::state::{Check, Cycle, Running, Service, TargetRun};
 use crate::{Action, Wait, queue};
@@ -21,7 +20,7 @@ pub fn run(cx: &Cx, check: &Check) -> Decision {
     let Unwell { why, counts, look_again } = check::pass(cx, check)?;
     let deadline = check::deadline(cx, check);
     if counts && cx.now >= deadline {
-        let Some(Clues { units, .. }) = &cx.memory.fresh.clues else {
+        let Some(clues) = &cx.memory.fresh.clues else {
             return Break(Action::Diagnose(suspects(check, &why)));
         };
         cx.ask_cluster()?;
@@ -32,8 +31,7 @@ pub fn run(cx: &Cx, check: &Check) -> Decision {
             _ => format!("waited {} for {why}", text::span(check.job.health.timeout)),
         };
         let check = Check { lack: why.lack().filter(|_| check.restarts < MOST_RESTARTS), ..check.clone() };
-        let units =
-            if units.is_empty() { String::new() } else { format!("; failed units: {}", text::some_of(units, 5)) };
+        let units = clues.suffix();
         return fail(cx, &check, Fault::new(reason, format!("on {}, {how}{units}", check.job.revision.short())));
     }
     check::keep_cordon(cx, check)?;
@@ -82,12 +80,12 @@ fn missed_target(cx: &Cx, check: &Check, run: TargetRun) -> Decision {
 }
 
 fn fail(cx: &Cx, check: &Check, fault: Fault) -> Decision {
-    let Clues { units, log } = cx.memory.fresh.clues.clone().unwrap_or_default();
+    let units = cx.memory.fresh.clues.as_ref().map(|clues| clues.names()).unwrap_or_default();
     let (revision, at) = (check.job.revision.clone(), cx.host.time_of_day);
     let image_version = revision.digest.as_ref().and_then(|digest| cx.version_of(digest)).cloned();
     cx.save(|record| {
         record.last_failure =
-            Some(LastFailure { revision, image_version, at, fault: fault.clone(), units, log }.into());
+            Some(LastFailure { revision, image_version, at, fault: fault.clone(), units, log: Vec::new() }.into());
         match check.job.digest() {
             Some(digest) => drop(record.failed.insert(digest.clone(), fault.clone())),
             None => record.failed_job = Some(FailedJob { revision: check.job.revision.clone(), fault: fault.clone() }),

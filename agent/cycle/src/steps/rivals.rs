@@ -5,6 +5,25 @@ use rollout_api::{Fault, Reason};
 use crate::context::Cx;
 use crate::host::{GREENBOOT, GREENBOOT_FIX};
 
-pub fn warning(cx: &Cx) -> Option<Fault> {
-    cx.host.has_greenboot.then(|| Fault::new(Reason::RivalUpdater, format!("{GREENBOOT}; {GREENBOOT_FIX}")))
+pub const KURED: &str = "kured";
+
+/// By the name of a pod or of its DaemonSet, which Helm begins with that of the release.
+pub fn is_kured(name: &str) -> bool {
+    name.split('-').any(|word| word == KURED)
+}
+
+/// What to tell a person of a program that reboots a host.
+pub fn about(rebooter: &str) -> String {
+    format!("{rebooter} can reboot the host outside any slot; remove what does, from the cluster or the image")
+}
+
+pub(crate) fn warning(cx: &Cx) -> Option<Fault> {
+    let mut messages = Vec::new();
+    if let Some(rebooter) = &cx.host.rebooter {
+        messages.push(about(rebooter));
+    }
+    if cx.host.has_greenboot {
+        messages.push(format!("{GREENBOOT}; {GREENBOOT_FIX}"));
+    }
+    if messages.is_empty() { None } else { Some(Fault::new(Reason::RivalUpdater, messages.join("; "))) }
 }

@@ -5,6 +5,7 @@ use kube::api::PostParams;
 use kube::{Api, Client};
 use rollout_api::{membership, names};
 use rollout_cycle::pod::Owner;
+use rollout_cycle::rivals::is_kured;
 use rollout_cycle::view::View;
 
 use super::Findings;
@@ -53,9 +54,8 @@ pub async fn check(config: &Config, findings: &mut Findings) {
     let agent = config.impersonate.as_deref().unwrap_or("the node, with impersonation off,");
     rights(&session.as_agent, agent, &AS_AGENT, &session.node_name, APPLY, findings).await;
     pool(&view, findings);
-    for pod in view.pods.iter().filter(|pod| matches!(&pod.owner, Owner::DaemonSet { name } if name.contains("kured")))
-    {
-        let what = format!("kured ({}) reboots this host whenever an image is staged, outside any slot", pod.id);
+    for pod in view.pods.iter().filter(|pod| matches!(&pod.owner, Owner::DaemonSet { name } if is_kured(name))) {
+        let what = format!("kured ({}) can reboot this host outside any slot", pod.id);
         findings.problem("rivals", what, "remove kured's DaemonSet, or keep it off this node");
     }
 }

@@ -12,13 +12,11 @@ use tokio::time::timeout;
 use super::Findings;
 use crate::config::Config;
 use crate::host::bus::Bus;
-use crate::host::{AGENT_UNIT, BOOTC, inspect, status, store, systemd};
+use crate::host::{AGENT_UNIT, BOOTC, inspect, rivals, status, store, systemd};
 
 const BOOTC_DEADLINE: Duration = Duration::from_secs(20);
 const STOCK_TIMER: &str = "bootc-fetch-apply-updates.timer";
 const DROP_IN: &str = "/usr/lib/systemd/system/bootc-fetch-apply-updates.service.d/50-bootc-rollout.conf";
-/// Each of these updates or reboots the host outside any slot.
-const RIVALS: [&str; 3] = ["zincati.service", "kured.service", "rpm-ostreed-automatic.timer"];
 
 pub async fn check(config: &Config, findings: &mut Findings) {
     if let Err(error) = units(config, findings).await {
@@ -76,7 +74,7 @@ async fn units(config: &Config, findings: &mut Findings) -> Result<()> {
     }
 
     let before = findings.problems;
-    for rival in RIVALS {
+    for rival in rivals::UNITS {
         if state(rival).await? == UnitState::Active {
             let fix = format!("`systemctl mask --now {rival}`, and mask it in the image too");
             findings.problem("rivals", format!("{rival} would update or reboot this host outside a slot"), fix);

@@ -12,7 +12,7 @@ use rollout_cycle::GuardOp;
 use rollout_cycle::host::Guard;
 use serde_json::Value;
 
-use super::{grub, store};
+use super::{clues, grub, store};
 
 pub const TIMER: &str = "bootc-rollout-guard.timer";
 const SERVICE: &str = "bootc-rollout-guard.service";
@@ -24,7 +24,6 @@ const BOOT_KEY: &str = "X-ArmedInBoot=";
 const ARGUMENT: &str = "bootc_rollout.try";
 const ON: &str = "/run/bootc-rollout/guard.on";
 const OFF: &str = "/run/bootc-rollout/guard.off";
-const LINES_SHOWN: usize = 5;
 
 fn unit(name: &str) -> PathBuf {
     Path::new(UNITS).join(name)
@@ -99,15 +98,14 @@ pub fn arming_boot() -> Option<String> {
     Some(setting(BOOT_KEY)?.replace('-', ""))
 }
 
-/// The first different lines. If the failed boot left no journal, the last one is that in which the guard was armed.
-pub fn gist(journal: &str, arming_boot: &str) -> Option<String> {
+/// The different lines. If the failed boot left no journal, the last one is that in which the guard was armed.
+pub fn gist(journal: &str, arming_boot: &str) -> Vec<String> {
     let entries = journal.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let mut lines: Vec<String> = Vec::new();
     for entry in entries.filter(|entry| entry["_BOOT_ID"] != arming_boot) {
-        lines.extend(entry["MESSAGE"].as_str().map(String::from).filter(|line| !lines.contains(line)));
+        lines.extend(entry["MESSAGE"].as_str().map(clues::one_line).filter(|line| !lines.contains(line)));
     }
-    lines.truncate(LINES_SHOWN);
-    (!lines.is_empty()).then(|| lines.join(" | "))
+    lines
 }
 
 #[cfg(test)]
@@ -123,6 +121,6 @@ mod tests {
     #[test]
     fn only_lines_of_a_guarded_boot_explain_its_failure() {
         let journal = ["a", "b", "a"].map(|it| format!(r#"{{"_BOOT_ID": "1", "MESSAGE": "{it}"}}"#)).join("\n");
-        assert_eq!([gist(&journal, "1"), gist(&journal, "0"), gist("", "0")], [None, Some("a | b".into()), None]);
+        assert_eq!([gist(&journal, "1"), gist(&journal, "0"), gist("", "0")], [vec![], vec!["a", "b"], vec![]]);
     }
 }

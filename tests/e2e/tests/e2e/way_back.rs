@@ -1,11 +1,15 @@
 //! Inspection, the timer and the one try. `make vm` has the images whose kernel fails.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use e2e::way_back::{self, comes_back, is_disarmed, is_refused};
 use e2e::{Rules, Scene, mentions, same, until};
 use lab::{Entry, Systemd};
 use rollout_api::Phase;
 use rollout_api::report::Layer;
+use rollout_cycle::GuardOp;
+use rollout_cycle::host::{Flag, Try};
 use serde_json::json;
 
 /// The least that the agent gives a boot.
@@ -127,4 +131,44 @@ fn with_the_guard_off_nothing_is_written_and_bootc_rolls_back() -> Result<()> {
     same((node.bootc_calls("bootc rollback")?, node.host.sh("ls /boot/grub2")?), (1, "grub.cfg\ngrubenv\n".into()))?;
     pool.roll_to(&scene.lab.first_image()?)?;
     scene.finish_updated(Rules::reboots(2))
+}
+
+#[test]
+fn grub_reads_each_write_to_a_boot_on_xfs_at_once_and_a_kill_leaves_nothing_frozen() -> Result<()> {
+    let mut scene = Scene::shared(1)?;
+    let node = scene.node();
+    let disk = node.host.move_boot_to_xfs()?;
+    let boot = node.host.boot_id()?;
+    node.wait_report("be from this boot", |report| report.boot.starts_with(&boot))?;
+    node.wait_ready()?;
+    scene.observe_from_here()?;
+    node.agent("stop")?;
+    let guard = |op: GuardOp| node.host.exec(&["bootc-rollout", "guard", &json!(op).to_string()]);
+    let grub_reads = |path: &str, part: &str| {
+        let read = disk.read_as_grub(path)?;
+        same(&read, &node.host.exec(&["cat", &format!("/boot/{path}")])?)?;
+        anyhow::Ok(read.contains(part))
+    };
+    let entry = "loader/entries/ostree-1.conf";
+    node.host.write("/boot/grub2/custom.cfg", "set theirs=1\n")?;
+
+    guard(GuardOp::Install(Duration::from_secs(900)))?;
+    assert!(grub_reads(entry, "$bootc_rollout_arguments")? && grub_reads("grub2/custom.cfg", "bootc_rollout_try")?);
+    guard(GuardOp::Set(Flag { digest: format!("sha256:{}", "a".repeat(64)).parse().unwrap(), state: Try::Armed }))?;
+    assert!(grub_reads("grub2/grubenv", "bootc_rollout_try=armed")?);
+
+    // This fsfreeze comes first on the PATH, and kills every process of its unit once /boot is frozen.
+    let killer = "#!/bin/sh\n/usr/sbin/fsfreeze \"$@\" || exit\nif [ $1 = --freeze ]; then kill -KILL $PPID $$; fi\n";
+    node.host.write("/usr/local/sbin/fsfreeze", killer)?;
+    node.host.sh("chmod +x /usr/local/sbin/fsfreeze")?;
+    mentions(&format!("{:#}", guard(GuardOp::Clear).unwrap_err()), &["could not be frozen and thawed"])?;
+    // A second freeze is refused while the first lasts.
+    node.host.sh("rm /usr/local/sbin/fsfreeze; fsfreeze --freeze /boot; fsfreeze --unfreeze /boot")?;
+
+    // ostree mounts it so.
+    node.host.sh("mount --options=remount,bind,ro /boot; bootc-rollout cleanup; ! touch /boot/file")?;
+    assert!(!grub_reads(entry, "bootc_rollout")? && !grub_reads("grub2/grubenv", "bootc_rollout")?);
+    same(disk.read_as_grub("grub2/custom.cfg")?, "set theirs=1\n")?;
+    drop(disk);
+    scene.finish(Rules::untouched())
 }

@@ -1,6 +1,7 @@
 //! One host, of either kind: its power switch, and commands on it.
 
 mod boot;
+mod boot_disk;
 mod container;
 mod disk;
 mod identity;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use fake_bootc::Backend;
 
+pub use self::boot_disk::BootDisk;
 use crate::Lab;
 use crate::files::{list, read, write};
 use crate::limits::HOSTS_PER_CORE;

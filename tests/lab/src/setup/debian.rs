@@ -12,11 +12,13 @@ use crate::files::list;
 use crate::process::{Run, SYSTEM_PATH, tool};
 
 /// Files and their packages.
-const TOOLS: [(&str, &str); 11] = [
+const TOOLS: [(&str, &str); 13] = [
     (KEYRING, "debian-archive-keyring"),
     ("curl", "curl"),
+    ("grub-fstest", "grub-common"),
     ("ip", "iproute2"),
     ("jq", "jq"),
+    ("mkfs.xfs", "xfsprogs"),
     ("mmdebstrap", "mmdebstrap"),
     ("nft", "nftables"),
     ("openssl", "openssl"),

@@ -120,12 +120,13 @@ fn with_kustomize_from_hosts_without_an_agent_through_a_drain_of_the_coordinator
         })?;
         guide.run("Delete the pools", 0)?;
         until("the agents to clean up", || same(guide.run("Delete the pools", 1)?, ""))?;
-        guide.run("Remove the manifests", 0)?;
         for node in nodes {
             until("the staged image to go", || same(node.bootc_status()?["staged"].is_null(), true))?;
             guide.run_on(&node.host, "Remove the agent", 0)?;
             assert_eq!(node.agent_property("UnitFileState")?, "disabled");
         }
+        guide.run("Free the slot of a host that is gone", 0)?;
+        guide.run("Remove the manifests", 0)?;
         nothing_is_left(lab, nodes)
     })
 }
@@ -156,10 +157,8 @@ fn with_helm_on_one_control_plane_node_to_an_uninstall_after_its_agent_died_in_a
         node.agent("stop")?;
         guide.run("Delete the pools", 0)?;
         mentions(&guide.run("Delete the pools", 1)?, &["SchedulingDisabled"])?;
-        mentions(&guide.run("Clean up after a node that cannot", 0)?, &[r#""cordon":"Ours""#])?;
-        guide.run("Clean up after a node that cannot", 1)?;
-        // The garbage collector may take a Lease between the loop's two commands.
-        until("the finalizers to go", || guide.run("Clean up after a node that cannot", 2))?;
+        mentions(&guide.run_on(&node.host, "Remove the agent", 0)?, &["Nothing is left"])?;
+        same(node.bootc_status()?["staged"].is_null(), true)?;
         until("nothing to be found", || same(guide.run("Delete the pools", 1)?, ""))?;
         guide.run("Remove the manifests", 1)?;
         nothing_is_left(lab, nodes)

@@ -1,14 +1,10 @@
-//! What the morning after looks like: nothing alarming after a good image, and the cause after a bad one.
+//! What the morning after looks like: nothing alarming after a good image. `logs.rs` has the bad one.
 
 use anyhow::{Result, ensure};
-use e2e::{Pool, Rules, Scene, items, mentions, same, stays, text, until};
-use lab::Entry;
-use rollout_api::Phase;
+use e2e::{Pool, Rules, Scene, items, mentions, same, text, until};
 use serde_json::{Value, json};
 
-use super::{plugin, plugin_json, status_says};
-
-const CAUSE: &str = "failed to load the config: unknown field cgroupDrivr";
+use super::{plugin, plugin_json};
 
 fn events(scene: &Scene) -> Result<Vec<Value>> {
     let is_ours = |event: &&Value| {
@@ -63,35 +59,4 @@ fn a_clean_rollout_under_a_budget_from_a_new_pool_on_shows_no_problem_and_makes_
     ensure!(node["imageVersion"] == "v2" && text(&node["version"]).len() == 12, "{node}");
     scene.pool = pool;
     scene.finish(Rules::reboots(1).budget("web", 2))
-}
-
-#[test]
-fn one_command_shows_the_line_that_explains_a_failed_kubelet_and_nothing_else_does() -> Result<()> {
-    let scene = Scene::shared(1)?;
-    let (node, pool) = (scene.node(), &scene.pool);
-    let unit = format!("[Service]\nExecStart=\nExecStart=sh -c 'echo {CAUSE}; sleep 0.2; exit 1'\n");
-    let broken = [Entry::file("usr/lib/systemd/system/kubelet.service.d/broken.conf", unit)];
-    let fail_on = |tag: &str, entries: &[Entry]| {
-        pool.roll_to(&scene.lab.image(tag, entries)?)?;
-        node.wait_phase(Phase::Verifying)?;
-        until("the kubelet to fail", || mentions(&node.host.journal(Some("kubelet.service"))?, &[CAUSE]))?;
-        pool.lose_patience()?;
-        node.wait_phase(Phase::RolledBack)
-    };
-    fail_on("typo", &broken)?;
-
-    let explained = plugin(&scene, &["explain", &node.name])?;
-    mentions(&explained, &["It failed on typo", "HealthCheckFailed", &format!("kubelet.service: {CAUSE}"), "Way out"])?;
-    let status = status_says(&scene, &["failed units: kubelet.service", &format!("explain {}`", node.name)])?;
-    let page = scene.lab.coordinator().get("/api/pools")?;
-    stays("the log is nowhere else", || {
-        let all = json!([events(&scene)?, pool.status()?, status, page]);
-        same(all.to_string().contains(CAUSE), false)
-    })?;
-
-    let quiet = Entry::file("usr/lib/bootc-rollout/agent.d/quiet.toml", "report_logs = false");
-    let failure = fail_on("quiet", &[broken[0].clone(), quiet])?.last_failure.map(|it| (it.image_version, it.log));
-    same(failure, Some((Some("quiet".into()), Vec::new())))?;
-    pool.roll_to(&scene.lab.first_image()?)?;
-    scene.finish_updated(Rules::reboots(4))
 }
