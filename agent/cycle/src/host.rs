@@ -96,12 +96,20 @@ pub enum Gap {
     KeptDeployment,
     #[display("/etc is transient, so no timer reaches the new image")]
     TransientEtc,
+    #[display("the staged image takes {program} from {from} to {to}, and no server is taken back to an older minor")]
+    NewerMinor { program: &'static str, from: Minor, to: Minor },
+    #[display("the staged image may have a newer minor of {_0}, whose version cannot be read")]
+    UnknownMinor(&'static str),
+    /// Costs nothing until an image is staged.
+    #[display("this is a server of {_0}, which is not taken back from an image with a newer minor")]
+    Server(&'static str),
 }
 
 impl Gap {
     pub fn costs(self, layer: Layer) -> bool {
         match self {
             Self::NoView => true,
+            Self::Server(_) => false,
             Self::InspectionOff => layer == Layer::Inspection,
             Self::TransientEtc => layer == Layer::Timer,
             _ => layer != Layer::Inspection,
@@ -203,7 +211,39 @@ pub struct Images {
     pub inspection: Option<Inspection>,
     /// What the journal has of a boot that the guard has ended.
     pub failed_boot: Option<FailedBoot>,
+    /// The paths whose local changes in `/etc` the rollback entry lacks, or that cannot be compared.
+    pub etc_lost: Vec<String>,
+    /// `None` unless the image holds this node's control plane.
+    pub control_plane: Option<ControlPlane>,
 }
+
+/// A server whose program comes with the image, and upgrades the datastore in `/var` when it starts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ControlPlane {
+    pub program: &'static str,
+    /// The host's deployments, and images that it had earlier.
+    pub releases: Vec<Release>,
+}
+
+impl ControlPlane {
+    pub fn minor_in(&self, image: &Deployment) -> Option<Minor> {
+        self.releases.iter().find(|release| release.image.digest == image.digest)?.minor
+    }
+}
+
+/// What is known of the server's program in one image.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Release {
+    pub image: Deployment,
+    pub minor: Option<Minor>,
+    /// When the image was made.
+    pub built: Option<Timestamp>,
+}
+
+/// The first two numbers of a version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
+#[display("{_0}.{_1}")]
+pub struct Minor(pub u32, pub u32);
 
 impl Images {
     /// A host with nothing but its booted image, whose files are out of sight.
@@ -222,6 +262,8 @@ impl Images {
             gap: Some(Gap::NoView),
             inspection: None,
             failed_boot: None,
+            etc_lost: Vec::new(),
+            control_plane: None,
         }
     }
 }

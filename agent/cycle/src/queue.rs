@@ -8,7 +8,7 @@ use crate::context::{Cx, Decision, Flow, Goal, wait};
 use crate::record::{Claim, Record};
 use crate::state::{Attempt, Check, Cycle, Job, TargetRun};
 use crate::steps::slots::{self, allowed, may_use};
-use crate::steps::{cordon, drain, obstacles, stage};
+use crate::steps::{cordon, drain, going_back, obstacles, stage};
 use crate::wait::Wait;
 use crate::{Action, Read, Scope, Uptime, attention};
 
@@ -52,6 +52,7 @@ fn try_to_begin(cx: &Cx, goal: Goal) -> Decision {
     if obstacles::refusal(cx).is_some() {
         return wait(Wait::AllowedPool, None);
     }
+    going_back::heed(cx)?;
     stage::ensure(cx, goal)?;
     if let Some(why) = obstacles::first(cx, goal).or_else(|| drain::blocker(cx, goal.settings)) {
         return wait(why, None);

@@ -104,6 +104,7 @@ fn verify_again(cx: &Cx, record: &mut Record, slot: &Slot, settings: Settings, m
     let booted = cx.images.and_then(|it| it.rollback.clone()).filter(|entry| Some(&entry.reference) == previous);
     let job = Job { pool: slot.pool.clone(), revision, target, drain, health };
     let may_roll_back = may_roll_back && job.target.is_some();
-    record.cycle =
-        Cycle::Verifying(Check { may_roll_back, ..Check::new(job, Before { booted, ..Before::default() }, cx.now) });
+    let check = Check::new(job, Before { booted, ..Before::default() }, cx.now);
+    // A cordon does not show that the node has had it ever since its reboot.
+    record.cycle = Cycle::Verifying(Check { may_roll_back, has_served: true, ..check });
 }

@@ -11,7 +11,7 @@ use crate::host::Deployment;
 use crate::record::Setback;
 use crate::state::{Cycle, Job, Rollback, Running, TargetRun};
 use crate::states::{committed, disarming};
-use crate::steps::{obstacles, people, rivals, stage};
+use crate::steps::{going_back, obstacles, people, rivals, stage};
 use crate::{Action, Op, Uptime, attention, clues, protection, recover};
 
 /// A drain changes what it waits for with every pod. That alone is reported no more often than this.
@@ -196,7 +196,13 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
     };
     let setback = [&record.staging_setback, &record.cycle_setback].into_iter().flatten().find(stands);
     let last_tried = record.cycle.check().filter(|_| cx.view.is_none()).map(|check| &check.job.revision);
+    // A node that has failed, and cannot follow its pool away from that image, says both.
+    let stay = going_back::fault(cx).map(|stay| match failure {
+        Some(failure) => Fault::new(stay.reason, format!("{}; {}", stay.message, failure.message)),
+        None => stay,
+    });
     disarming::fault(cx)
+        .or(stay)
         .or_else(|| failure.cloned())
         .or_else(|| revision(cx).or(last_tried).and_then(|revision| record.failure(revision)).cloned())
         .or_else(|| cx.probation()?.0.doubts.fault.clone())

@@ -116,6 +116,12 @@ pub struct Check {
     /// What the target lacked when it failed.
     #[serde(default)]
     pub lack: Option<Lack>,
+    /// The node may have been uncordoned since the reboot, so a rollback has to keep the changes to `/etc`.
+    #[serde(default)]
+    pub has_served: bool,
+    /// The image before may be too old for the datastore, now that the target has run.
+    #[serde(default)]
+    pub is_one_way: bool,
     #[serde(skip)]
     pub running: Running,
     #[serde(skip)]
@@ -261,13 +267,20 @@ impl Check {
             is_first: false,
             failed_boot: None,
             lack: None,
+            has_served: false,
+            is_one_way: false,
             running,
             service,
             may_roll_back: false,
         }
     }
 
+    /// Whether a failure leads back, by the guard or by the agent.
     pub(crate) fn wants_rollback(&self) -> bool {
+        self.is_rollback_asked() && !self.is_one_way
+    }
+
+    pub(crate) fn is_rollback_asked(&self) -> bool {
         self.may_roll_back && self.job.health.failure_policy == FailurePolicy::Rollback
     }
 

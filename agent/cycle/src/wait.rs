@@ -73,6 +73,10 @@ pub enum Wait {
     StagingRetry,
     #[display("an image that passes inspection")]
     FitImage,
+    #[display("an image that is not too old for its datastore")]
+    ImageForDatastore,
+    #[display("an image that it can reach without losing changes to /etc")]
+    ImageKeepingEtc,
     #[display("the removal of a half-staged image; try `ostree admin undeploy 0`")]
     HalfStagedImage,
     #[display("someone's staged image to be removed, as a reboot would leave the pool's image")]

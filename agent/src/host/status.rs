@@ -1,8 +1,10 @@
 //! Reading what bootc prints.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 use rollout_api::report::VERSION_LIMIT;
 use rollout_api::{Digest, text};
 use rollout_cycle::host::{Backend, Deployment, Download, Images};
@@ -36,7 +38,7 @@ struct Entry {
     image: Option<Image>,
     #[serde(default)]
     incompatible: bool,
-    composefs: Option<IgnoredAny>,
+    composefs: Option<Composefs>,
     /// bootc has had this field, and the lock, since 1.12.
     download_only: Option<bool>,
     #[serde(default)]
@@ -53,11 +55,17 @@ struct Checkout {
 }
 
 #[derive(Deserialize)]
+struct Composefs {
+    verity: Option<String>,
+}
+
+#[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Image {
     image: Reference,
     image_digest: Digest,
     version: Option<String>,
+    timestamp: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -72,15 +80,27 @@ impl Entry {
         Some(format!("/sysroot/ostree/deploy/{}/deploy/{checksum}.{deploy_serial}", stateroot.as_ref()?).into())
     }
 
+    fn state(&self) -> Option<PathBuf> {
+        Some(format!("/sysroot/state/deploy/{}", self.composefs.as_ref()?.verity.as_ref()?).into())
+    }
+
     fn deployment(self) -> Option<Deployment> {
         self.image.map(|image| Deployment { reference: image.image.image, digest: image.image_digest })
     }
 }
 
-/// Where ostree keeps the files of the deployments.
+/// Where the files of the deployments are.
+#[derive(Default)]
 pub struct Trees {
+    /// ostree has each deployment whole.
     pub booted: Option<PathBuf>,
     pub staged: Option<PathBuf>,
+    pub rollback: Option<PathBuf>,
+    /// composefs shows only the `/etc` of each.
+    pub booted_state: Option<PathBuf>,
+    pub rollback_state: Option<PathBuf>,
+    /// When each image was made, by the digest of its content.
+    pub built: BTreeMap<Digest, Timestamp>,
     /// Whether one stays through an update: it is pinned, or neither of the usual two.
     pub has_kept: bool,
 }
@@ -99,8 +119,17 @@ pub fn parse(json: &str) -> Result<(Images, Trees)> {
     // On composefs, the command that should lock exits 0 and locks nothing.
     let can_lock = backend == Backend::Ostree && booted.download_only.is_some();
     let has_kept = !other_deployments.is_empty() || rollback.as_ref().is_some_and(|entry| entry.pinned);
-    let trees = Trees { booted: booted.tree(), staged: staged.as_ref().and_then(Entry::tree), has_kept };
     let all = [&booted].into_iter().chain(&staged).chain(&rollback).filter_map(|entry| entry.image.as_ref());
+    let built = |image: &Image| Some((image.image_digest.clone(), image.timestamp.as_ref()?.parse().ok()?));
+    let trees = Trees {
+        booted: booted.tree(),
+        staged: staged.as_ref().and_then(Entry::tree),
+        rollback: rollback.as_ref().and_then(Entry::tree),
+        booted_state: booted.state(),
+        rollback_state: rollback.as_ref().and_then(Entry::state),
+        built: all.clone().filter_map(built).collect(),
+        has_kept,
+    };
     let versions =
         all.filter_map(|it| Some((it.image_digest.clone(), text::clip(it.version.as_ref()?, VERSION_LIMIT))));
     let versions = versions.filter(|(_, version)| !version.is_empty()).collect();
@@ -155,6 +184,14 @@ mod tests {
         let tree = parse(&text("07-stage-v3-locked.json")).unwrap().1.staged.unwrap();
         let name = "aa828f2b7ecbf3c2906147fe1a98e7f03a53ba693d689fb564a6d155bc480968.0";
         assert_eq!(tree, Path::new("/sysroot/ostree/deploy/default/deploy").join(name));
+    }
+
+    #[test]
+    fn on_composefs_a_deployment_s_state_is_found_by_its_verity_digest() {
+        let (images, trees) = parse(&text("composefs/c08-rollback.json")).unwrap();
+        let state = trees.rollback_state.unwrap().display().to_string();
+        assert!(state.starts_with("/sysroot/state/deploy/2c5b9267ea1b"), "{state}");
+        assert!(trees.built[&images.rollback.unwrap().digest] < trees.built[&images.booted.digest]);
     }
 
     #[test]

@@ -60,7 +60,7 @@ pub struct Report {
     /// What would protect the node from its next image.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub layers: Vec<Layer>,
-    /// Why the other layers are missing. An agent that knows of none gives neither field.
+    /// Why the other layers are missing, or would be for some images. An agent that knows of none gives neither field.
     pub unprotected: Option<String>,
     /// Digests that failed on this node and wait for a retry.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -196,6 +196,8 @@ pub enum Reason {
     NoVerdict,
     FailedInProbation,
     RolledBackByHand,
+    DatastoreUpgraded,
+    EtcWouldBeLost,
     // Only ever warnings.
     RivalUpdater,
     StagedByHand,

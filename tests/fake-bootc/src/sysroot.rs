@@ -15,8 +15,10 @@ use crate::registry::Registry;
 use crate::state::{Backend, Deployment, Image, Origin, State};
 use crate::unpack::{apply_layer, is_hidden, remove};
 
-/// Where ostree has each deployment's files. Here, each is a link to its tree.
+/// Where ostree has each deployment's files. Here, each has links to its `usr` and to its local changes in `etc`.
 const CHECKOUTS: &str = "ostree/deploy/default/deploy";
+/// Where composefs has each deployment's `etc`, under its verity digest.
+const STATES: &str = "state/deploy";
 
 /// The directory that a host sees as `/sysroot`.
 #[derive(Clone, Debug)]
@@ -145,13 +147,20 @@ impl Sysroot {
             "Initializing deployment: Failed to find kernel in /usr/lib/modules, /usr/lib/ostree-boot or /boot"
         );
         ensure!(!tree.join("usr").is_symlink(), "/usr is a link");
-        let checkout = self.join(CHECKOUTS).join(&id);
-        for (target, link) in
-            [("../etc".into(), tree.join("usr/etc")), (format!("../../../../deploy/{id}/tree"), checkout)]
-        {
+        let (checkout, state) = (self.join(CHECKOUTS).join(&id), self.join(STATES).join(checksum.repeat(2)));
+        fs::create_dir_all(&checkout)?;
+        fs::create_dir_all(&state)?;
+        for (target, link) in [
+            ("../etc".into(), tree.join("usr/etc")),
+            (format!("../../../../../deploy/{id}/tree/usr"), checkout.join("usr")),
+            (format!("../../../../../deploy/{id}/etc"), checkout.join("etc")),
+            (format!("../../../deploy/{id}/etc"), state.join("etc")),
+        ] {
             remove(&link)?;
             symlink(target, link)?;
         }
+        let origin_file = state.join(format!("{}.origin", checksum.repeat(2)));
+        fs::write(origin_file, format!("[origin]\ncontainer-image-reference = {}\n", origin.reference))?;
         let kernel_arguments = digest_of_files(&tree.join("usr/lib/bootc/kargs.d"))?;
         Ok(Deployment { origin: origin.clone(), image: image.clone(), checksum, serial, kernel_arguments })
     }

@@ -137,6 +137,10 @@ fn reconsider(cx: &Cx, Attempt { job, operation, blocking_pods, from_rollback, .
     if is_outdated || goal.operation.is_some_and(|new| Some(new) != operation.as_ref()) {
         return abort(cx);
     }
+    // `/etc` has changed since the take. The next attempt stages the image instead.
+    if *from_rollback && cx.images.is_some_and(|images| !images.etc_lost.is_empty()) {
+        return abort(cx);
+    }
     let can_lock = cx.images.is_some_and(|images| images.can_lock);
     let is_here = |it: &Target| stage::is_trusted(cx, it) || (*from_rollback && cx.is_rollback(&it.digest));
     if let Some(target) = job.target.as_ref().filter(|target| can_lock && !is_here(target)) {

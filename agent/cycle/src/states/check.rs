@@ -9,7 +9,7 @@ use crate::context::{Cx, Decision, Flow, Goal, wait, wait_out};
 use crate::state::{self, Check, Cycle, Lack, Running, Service, TargetRun};
 use crate::steps::health::{self, Verdict};
 use crate::steps::hooks::{self, Point};
-use crate::steps::{cordon, drain, guard, probation};
+use crate::steps::{cordon, drain, going_back, guard, probation};
 use crate::wait::Wait;
 use crate::{Action, Uptime};
 
@@ -39,6 +39,12 @@ pub fn observed(cx: &Cx, check: &Check) -> Check {
     let has_pods = || last.node.is_some_and(|node| !node.unschedulable || drain::has_workload(&last, &check.job.drain));
     if check.service == Service::Drained && has_pods() {
         seen.service = Service::Undrained;
+    }
+    seen.has_served |= check.is_in_service() || last.node.is_some_and(|node| !node.unschedulable);
+    // The guard leads to the rollback entry, even if the record no longer knows what ran before.
+    if let Some(images) = cx.images.filter(|_| seen.running == Running::Target) {
+        let entry = images.rollback.as_ref().filter(|_| check.may_roll_back);
+        seen.is_one_way = entry.is_some_and(|entry| going_back::downgrade(cx, &entry.digest, true).is_some());
     }
     // A node that is still out costs the pool nothing more by going back, so that needs no slot.
     let needs_slot = check.is_in_service() && cx.view.is_some() && cx.slot.is_none();

@@ -6,6 +6,7 @@ use std::ops::ControlFlow::Continue;
 use rollout_api::{Fault, Reason, Target};
 
 use super::attempt::fail_staging;
+use super::restaging;
 use crate::Op;
 use crate::context::{Cx, Decision, Flow, OP_RETRY, wait};
 use crate::host::{Backend, Images};
@@ -68,9 +69,12 @@ pub fn disarm(cx: &Cx) -> Flow {
 /// Whether the staged or downloading image still serves a purpose.
 pub fn is_wanted(cx: &Cx, staging: &Staging) -> bool {
     let is_it = |target: &Target| target.digest == staging.digest && (staging.signed || !target.signed);
+    if let Cycle::RollingBack(check, ..) = &cx.record.cycle {
+        return check.has_served && restaging::previous(check).is_some_and(|target| is_it(&target));
+    }
     let is_attempted = cx.record.cycle.attempt().and_then(|it| it.job.target.as_ref()).is_some_and(is_it);
     let is_to_come = || cx.is_in_doubt() || cx.work().and_then(|goal| goal.image).is_some_and(is_it);
-    is_attempted || (!staging.in_slot && !cx.record.cycle.is_rolling_back() && is_to_come())
+    is_attempted || (!staging.in_slot && is_to_come())
 }
 
 /// The fault of a host on which the next shutdown would apply an image.

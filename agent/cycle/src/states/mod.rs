@@ -1,5 +1,5 @@
 //! A file for each variant of `Cycle`. `attempt` has what those before the reboot share, and `check`, `control` and
-//! `guarding` what those after it do.
+//! `guarding` what those after it do. `restaging` is a part of `rolling_back`.
 
 pub mod attempt;
 pub mod check;
@@ -10,5 +10,6 @@ pub mod draining;
 pub mod failed;
 pub mod guarding;
 pub mod idle;
+pub mod restaging;
 pub mod rolling_back;
 pub mod verifying;

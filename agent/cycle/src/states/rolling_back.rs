@@ -7,10 +7,11 @@ use rollout_api::crd::FailurePolicy;
 use rollout_api::{Fault, Reason};
 
 use super::check;
+use super::restaging::{self, Way};
 use crate::context::{Cx, Decision, Flow, wait, wait_out};
 use crate::host::{Flag, Images, Try};
 use crate::state::{Check, Cycle, Rollback, Running, Service};
-use crate::steps::{drain, guard, health, reboot};
+use crate::steps::{drain, going_back, guard, health, reboot};
 use crate::wait::Wait;
 use crate::{Action, GuardOp, Op};
 
@@ -18,10 +19,14 @@ use crate::{Action, GuardOp, Op};
 const PATIENCE: Duration = Duration::from_secs(300);
 
 pub fn start(cx: &Cx, check: &Check, fault: &Fault) -> Flow {
-    match cx.images.filter(|_| check.wants_rollback()).map(|images| hindrance(cx, check, images)) {
-        None => Continue(()),
-        Some(Some(why)) => give_up(cx, check, fault, why),
-        Some(None) => cx.enter(Cycle::RollingBack(check.clone(), fault.clone(), Rollback::Started)),
+    let Some(images) = cx.images.filter(|_| check.is_rollback_asked()) else { return Continue(()) };
+    // A version that could not be read while the host was starting gets a second look.
+    if check.is_one_way && cx.host.download.is_none() {
+        cx.ask_bootc()?;
+    }
+    match hindrance(cx, check, images) {
+        Some(why) => give_up(cx, check, fault, &why),
+        None => cx.enter(Cycle::RollingBack(check.clone(), fault.clone(), Rollback::Started)),
     }
 }
 
@@ -38,8 +43,19 @@ pub fn run(cx: &Cx, check: &Check, fault: &Fault, rollback: Rollback) -> Decisio
     if check.job.health.failure_policy == FailurePolicy::Hold {
         return cx.enter(Cycle::Failed(seen, fault.clone()));
     }
-    if let Some(node) = cx.view.and(cx.node) {
+    if cx.view.is_some() {
         check::keep_cordon(cx, check)?;
+    }
+    // This comes before the drain, so that a node with no way back keeps its pods. The last check starts from here again.
+    let way = match cx.images {
+        Some(images) => restaging::prepare(cx, check, images)?,
+        None if check.has_served => return wait(Wait::BootcStatus, None),
+        None => Way::RollbackEntry,
+    };
+    if let Way::Neither(why) = &way {
+        return stay(cx, check, fault, Reason::EtcWouldBeLost, why);
+    }
+    if let Some(node) = cx.view.and(cx.node) {
         wait_out(drain::run(cx, node, &check.job.drain, None)?)?;
     } else if check.service != Service::Drained {
         return wait(Wait::NewDrain(cx.missing_view().into()), None);
@@ -49,7 +65,7 @@ pub fn run(cx: &Cx, check: &Check, fault: &Fault, rollback: Rollback) -> Decisio
     reboot::last_check(cx)?;
     cx.update_check(|check| check.service = Service::Drained)?;
     if let Some(why) = hindrance(cx, check, images) {
-        return give_up(cx, check, fault, why);
+        return give_up(cx, check, fault, &why);
     }
     if let Some(flag) = cx.host.guard.flag.as_ref().filter(|_| guard::leads_back(cx, images)) {
         // The reboot alone leads back, so no step needs this image to work, and none leaves it without the guard.
@@ -62,6 +78,11 @@ pub fn run(cx: &Cx, check: &Check, fault: &Fault, rollback: Rollback) -> Decisio
         }
     } else if !cx.record.armed {
         return cx.save(|record| record.armed = true);
+    } else if let Way::Staged = way {
+        if images.staged_locked {
+            let (error, _) = cx.run(Op::Unlock)?;
+            return give_up(cx, check, fault, error);
+        }
     } else if !images.rollback_queued || (images.staged.is_some() && !images.staged_locked) {
         // `bootc rollback` is a toggle: a second call would undo the first. It also drops an image that would win.
         let (error, retry_at) = cx.run(Op::ToggleRollback)?;
@@ -78,21 +99,27 @@ pub fn run(cx: &Cx, check: &Check, fault: &Fault, rollback: Rollback) -> Decisio
     Break(Action::Reboot)
 }
 
-fn hindrance(cx: &Cx, check: &Check, images: &Images) -> Option<&'static str> {
+fn hindrance(cx: &Cx, check: &Check, images: &Images) -> Option<String> {
     match (&images.rollback, &check.before.booted) {
         _ if !check.job.digest().is_some_and(|digest| cx.is_booted(digest)) => {
-            Some("the host no longer runs that image")
+            Some("the host no longer runs that image".into())
         }
         (Some(entry), Some(previous)) if entry.digest == previous.digest => {
-            let failed = cx.record.failed.keys().any(|digest| cx.record.is_image(entry, digest));
-            failed.then_some("the previous image failed here too")
+            if cx.record.failed.keys().any(|digest| cx.record.is_image(entry, digest)) {
+                return Some("the previous image failed here too".into());
+            }
+            going_back::downgrade(cx, &entry.digest, true)
         }
-        (_, None) => Some("nothing shows which image ran before"),
-        _ => Some("bootc's rollback entry is not the image that ran before"),
+        (_, None) => Some("nothing shows which image ran before".into()),
+        _ => Some("bootc's rollback entry is not the image that ran before".into()),
     }
 }
 
 fn give_up<T>(cx: &Cx, check: &Check, fault: &Fault, why: &str) -> Flow<T> {
-    let fault = Fault::new(Reason::RollbackFailed, format!("{}; not rolled back: {why}", fault.message));
+    stay(cx, check, fault, Reason::RollbackFailed, why)
+}
+
+fn stay<T>(cx: &Cx, check: &Check, fault: &Fault, reason: Reason, why: &str) -> Flow<T> {
+    let fault = Fault::new(reason, format!("{}; not rolled back: {why}", fault.message));
     cx.enter(Cycle::Failed(Check { may_roll_back: false, ..check.clone() }, fault))
 }

@@ -2,6 +2,7 @@
 
 pub mod cordon;
 pub mod drain;
+pub mod going_back;
 pub mod guard;
 pub mod health;
 pub mod hooks;

@@ -3,7 +3,7 @@
 use rollout_api::window::State;
 use rollout_api::{Fault, Reason, text};
 
-use super::{slots, stage};
+use super::{going_back, slots, stage};
 use crate::context::{Cx, Goal};
 use crate::host::{Backend, GREENBOOT_FIX};
 use crate::wait::Wait;
@@ -14,6 +14,8 @@ pub fn first(cx: &Cx, goal: Goal) -> Option<Wait> {
     let others = cx.images.filter(|_| !cx.record.armed && goal.settings.target.is_some());
     if cx.host.unsaved.is_some() {
         Some(Wait::SavedRecord)
+    } else if let Some(why) = going_back::obstacle(cx) {
+        Some(why)
     } else if unfit(cx).is_some() {
         Some(Wait::FitImage)
     } else if let Some((key, why)) = goal.node.hold() {

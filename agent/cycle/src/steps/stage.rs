@@ -61,11 +61,12 @@ pub fn is_ready(cx: &Cx, target: &Target) -> bool {
     cx.host.download.is_none() && cx.images.is_some_and(is_here)
 }
 
-/// Whether the pool goes back to what is still bootc's rollback entry.
+/// Whether the pool goes back to what is still bootc's rollback entry, and that has all changes to `/etc`.
 pub fn is_way_back(cx: &Cx, target: &Target) -> bool {
     cx.pool.is_some_and(|pool| pool.undone().is_some())
         && cx.is_rollback(&target.digest)
         && !cx.is_staged(&target.digest)
+        && cx.images.is_some_and(|images| images.etc_lost.is_empty())
 }
 
 /// Staged as the pool demands, and not by a switch of ours that failed or was cut short.

@@ -24,7 +24,7 @@ impl World {
         let (witness, bootc) = (&self.machines[host].witness, &self.machines[host].bootc);
         // A node that has lost its slot while it was out of service still rolls back.
         let goes_back = (witness.on_trial || witness.out)
-            && (bootc.rollback_queued || bootc.is_spent())
+            && (bootc.rollback_queued || bootc.is_spent() || self.restages_previous(host))
             && witness.commit.is_none();
         self.is_named_in_a_slot(host) || (witness.overridden && (witness.at_read.held || goes_back))
     }
@@ -150,7 +150,7 @@ impl World {
             .as_ref()
             .is_some_and(|commit| commit.image.map(Image::content) == Some(image.content()));
         // A rollback may be queued only to drop a staged image. Where it leads is checked at the reboot.
-        let is_allowed = is_offered || machine.bootc.staged.is_none();
+        let is_allowed = is_offered || machine.bootc.staged.is_none() || self.restages_previous(host);
         let has_slot = self.slot_of(host).is_some() || machine.witness.overridden;
         // A download that began under the earlier policy is dropped before the reboot.
         let is_trusted = machine.bootc.signed
@@ -165,7 +165,9 @@ impl World {
     pub(crate) fn check_reboot(&mut self, host: usize) {
         self.require_of(host, self.may_disrupt(host), Rule::Budget, "reboots without a slot");
         self.check_drained(host);
+        self.check_going_back(host);
         self.witness_turn_spent(host);
+        let is_restaged = self.restages_previous(host);
         let machine = &mut self.machines[host];
         let can_note = !machine.has(Trouble::DiskFull);
         let (witness, next) = (&mut machine.witness, machine.bootc.armed().map(Image::content));
@@ -190,7 +192,7 @@ impl World {
         let is_back = next.is_some() && next == witness.previous.map(Image::content);
         let (has_committed, image) = (witness.commit.is_some(), machine.bootc.booted);
         witness.tries.entry(image).or_default().failed = true;
-        let is_rollback = machine.bootc.rollback_queued || machine.bootc.is_spent();
+        let is_rollback = machine.bootc.rollback_queued || machine.bootc.is_spent() || is_restaged;
         self.require_of(host, is_rollback || has_committed, Rule::Halt, "reboots without a commit");
         self.require_of(host, is_back, Rule::OnlyTheTarget, "reboots into neither its target nor its previous image");
         let is_online = self.reaches_api(host);

@@ -25,7 +25,15 @@ impl World {
         let machine = &mut self.machines[host];
         let (from, staged) = (machine.bootc.booted, machine.bootc.staged);
         let is_due = machine.bootc.has_grub && self.setup.spec.health.failure_policy == FailurePolicy::Rollback;
-        let to = staged.filter(|image| is_due && !matches!(image, Image::Fixed | Image::FallsBack));
+        // The exception: the image holds the control plane, and may have a newer minor.
+        let is_one_way = |to: Image| {
+            machine.bootc.server.as_ref().is_some_and(|server| {
+                server.minor(to) > server.minor(from) || ![from, to].iter().all(|image| server.readable.contains(image))
+            })
+        };
+        let to = staged.filter(|to| is_due && !matches!(to, Image::Fixed | Image::FallsBack) && !is_one_way(*to));
+        // A rollback that stages the image before has nothing to fall back to but the failed one.
+        let to = to.filter(|_| machine.witness.commit.is_some());
         machine.witness.promise = to.map(|to| Promise { from, to });
         let is_armed = machine.bootc.guard.flag.is_some();
         self.require_of(host, is_armed == to.is_some(), Rule::WayBack, "arms its guard wrongly");
@@ -50,6 +58,26 @@ impl World {
             })
         });
         self.require_of(host, holds, Rule::WayBack, "would not come back from a reset now");
+    }
+
+    /// Whether the image before is staged, as a rollback does it where the rollback entry would lose changes to `/etc`.
+    pub(super) fn restages_previous(&self, host: usize) -> bool {
+        let (bootc, previous) = (&self.machines[host].bootc, self.machines[host].witness.previous);
+        previous.is_some()
+            && bootc.staged.map(Image::content) == previous.map(Image::content)
+            && !bootc.etc_lost().is_empty()
+    }
+
+    /// At each reboot that the agent asks for.
+    pub(super) fn check_going_back(&mut self, host: usize) {
+        let machine = &self.machines[host];
+        let bootc = &machine.bootc;
+        let Some(next) = bootc.armed() else { return };
+        let is_too_old = bootc.server.as_ref().is_some_and(|server| server.minor(next) < server.minor(bootc.booted));
+        let has_served = machine.witness.uncordoned_in == Some(machine.boots);
+        let loses_etc = has_served && bootc.rollback_queued && !bootc.etc_lost().is_empty();
+        self.require_of(host, !is_too_old, Rule::WayBack, "goes back onto an upgraded datastore");
+        self.require_of(host, !loses_etc, Rule::WayBack, "goes back to an older /etc");
     }
 
     pub(crate) fn check_guard_change(&mut self, host: usize, op: &GuardOp) {
@@ -92,6 +120,8 @@ impl World {
     }
 
     pub(super) fn check_disarmed(&mut self, host: usize) {
+        let machine = &mut self.machines[host];
+        machine.witness.uncordoned_in = Some(machine.boots);
         let is_gone = self.machines[host].bootc.guard == Default::default() && !self.has_timer(host);
         self.require_of(host, is_gone, Rule::WayBack, "uncordons with its guard armed");
     }

@@ -71,6 +71,8 @@ pub struct Witness {
     /// The operation whose unit was started last.
     pub running: Option<String>,
     pub promise: Option<Promise>,
+    /// The boot in which the agent last lifted a cordon.
+    pub uncordoned_in: Option<u32>,
     /// Since the last commit, the Node was open or had pods while its guard was armed.
     pub was_disturbed: bool,
     /// The same for an inhibitor.

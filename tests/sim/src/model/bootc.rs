@@ -1,7 +1,9 @@
 //! bootc's deployments, as its recordings show them on both backends.
 
+use std::collections::BTreeSet;
+
 use rollout_cycle::Op;
-use rollout_cycle::host::{Backend, Download, Gap, Guard, Images};
+use rollout_cycle::host::{Backend, ControlPlane, Download, Gap, Guard, Images, Minor, Release};
 
 use crate::Image;
 
@@ -23,6 +25,25 @@ pub struct Bootc {
     pub guard: Guard,
     /// Whether the conditions of the guard's timer hold.
     pub is_tried: bool,
+    /// The files that people have added to `/etc`, in the booted deployment and in the rollback entry.
+    pub etc: BTreeSet<&'static str>,
+    pub rollback_etc: BTreeSet<&'static str>,
+    /// `None` unless the image holds the control plane.
+    pub server: Option<Server>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Server {
+    /// The one image that has the next minor of Kubernetes.
+    pub newer: Image,
+    /// The images whose version the agent can find out.
+    pub readable: Vec<Image>,
+}
+
+impl Server {
+    pub fn minor(&self, image: Image) -> Minor {
+        Minor(1, if image.content() == self.newer { 34 } else { 33 })
+    }
 }
 
 impl Bootc {
@@ -40,6 +61,9 @@ impl Bootc {
             has_grub: false,
             guard: Guard::default(),
             is_tried: false,
+            etc: BTreeSet::new(),
+            rollback_etc: BTreeSet::new(),
+            server: None,
         }
     }
 
@@ -60,8 +84,25 @@ impl Bootc {
             rollback_queued: self.rollback_queued,
             gap: (!self.has_grub).then_some(Gap::NoView),
             inspection: self.inspect(),
+            etc_lost: self.etc_lost(),
+            control_plane: self.server.as_ref().map(|server| self.control_plane(server)),
             ..Images::only(self.booted.deployment(), self.backend, self.can_lock)
         }
+    }
+
+    pub fn etc_lost(&self) -> Vec<String> {
+        let differing = self.etc.symmetric_difference(&self.rollback_etc).filter(|_| self.rollback.is_some());
+        differing.map(ToString::to_string).collect()
+    }
+
+    fn control_plane(&self, server: &Server) -> ControlPlane {
+        let release = |image: Image| Release {
+            image: image.deployment(),
+            minor: Some(server.minor(image)).filter(|_| server.readable.contains(&image)),
+            built: None,
+        };
+        let deployments = [Some(self.booted), self.rollback, self.staged].into_iter().flatten();
+        ControlPlane { program: "k3s", releases: deployments.map(release).collect() }
     }
 
     /// The other deployment that an orderly reboot would start, if any.
@@ -128,6 +169,11 @@ impl Bootc {
         self.staged.take_if(|_| !finalizes);
         if let Some(next) = self.next_root.take().filter(|_| is_soft).or(self.first_entry()) {
             self.rollback = Some(std::mem::replace(&mut self.booted, next));
+            if self.staged == Some(next) {
+                self.rollback_etc = self.etc.clone();
+            } else {
+                std::mem::swap(&mut self.etc, &mut self.rollback_etc);
+            }
         }
         (self.staged, self.locked, self.rollback_queued) = (None, false, false);
         if !is_soft {
@@ -139,6 +185,7 @@ impl Bootc {
     pub fn fall_back(&mut self) {
         if let Some(other) = &mut self.rollback {
             std::mem::swap(other, &mut self.booted);
+            std::mem::swap(&mut self.etc, &mut self.rollback_etc);
         }
     }
 }

@@ -6,6 +6,7 @@ mod drain;
 mod exhaustive;
 mod failure_rate;
 mod false_verdicts;
+mod going_back;
 mod halting;
 mod health;
 mod hints;

@@ -1,5 +1,8 @@
 //! What the files of the deployments show before any of them is booted.
 
+mod etc;
+mod kubernetes;
+
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -21,6 +24,10 @@ const MARK: &str = "X-DisarmsBootGuard=yes";
 /// The output of `bootc status --json`, with what the host's files add to it.
 pub fn images(json: &str) -> Result<Images> {
     let (mut images, trees) = status::parse(json)?;
+    if images.rollback.is_some() {
+        images.etc_lost = etc::lost(&trees);
+    }
+    images.control_plane = kubernetes::control_plane(&images, &trees);
     let is_there = |tree: &PathBuf| tree.join("usr").is_dir();
     let Some(booted) = trees.booted.filter(is_there).filter(|_| images.can_lock) else { return Ok(images) };
     let is_transient = trees.staged.iter().chain([&booted]).any(|tree| has_transient_etc(tree));

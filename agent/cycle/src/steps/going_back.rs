@@ -1,0 +1,106 @@
+//! What an older image could destroy: changes to `/etc`, and a datastore that a newer Kubernetes has upgraded.
+
+use std::ops::ControlFlow::Continue;
+use std::time::Duration;
+
+use rollout_api::{Digest, Fault, Reason, text};
+
+use crate::context::{Cx, Flow, wait};
+use crate::host::{Backend, ControlPlane, Images, Release};
+use crate::state::Cycle;
+use crate::wait::Wait;
+
+/// Nothing announces a change to `/etc`, so a node that stays looks again this often.
+const RECHECK: Duration = Duration::from_secs(300);
+const FILES_SHOWN: usize = 3;
+const LONGEST_NAME: usize = 80;
+
+/// What booting bootc's rollback entry would lose, if anything.
+pub fn etc_loss(images: &Images) -> Option<String> {
+    if images.etc_lost.is_empty() {
+        return None;
+    }
+    let names = Vec::from_iter(images.etc_lost.iter().map(|name| text::plain(name, LONGEST_NAME)));
+    Some(format!("bootc's rollback entry lacks the changes to {}", text::some_of(&names, FILES_SHOWN)))
+}
+
+/// Why the image `digest` must not run on this node's datastore. `is_earlier` says that the host may have run it before.
+///
+/// An image whose version is unknown passes only if nothing suggests that it is older. Otherwise a host that cannot
+/// see its staged files would never be updated.
+pub fn downgrade(cx: &Cx, digest: &Digest, is_earlier: bool) -> Option<String> {
+    let images = cx.images?;
+    let ControlPlane { program, releases } = images.control_plane.as_ref()?;
+    let running = releases.iter().find(|release| release.image.digest == images.booted.digest);
+    let wanted = releases.iter().find(|release| cx.record.is_image(&release.image, digest));
+    if cx.is_booted(digest) || wanted.is_some_and(|release| release.image.digest == images.booted.digest) {
+        return None;
+    }
+    let name = digest.short();
+    let minor = |release: Option<&Release>| release?.minor;
+    if let (Some(running), Some(wanted)) = (minor(running), minor(wanted)) {
+        if wanted >= running {
+            return None;
+        }
+        return Some(format!("{program} {running} may have upgraded the datastore, and {name} has {program} {wanted}"));
+    }
+    let built = |release: Option<&Release>| release?.built;
+    let may_be_older = match (built(running), built(wanted)) {
+        (Some(running), Some(wanted)) if wanted != running => wanted < running,
+        _ => is_earlier,
+    };
+    if !may_be_older {
+        return None;
+    }
+    let unknown = if minor(wanted).is_none() { name } else { "the running image" };
+    Some(format!("{name} may be too old for the datastore, as the version of {program} in {unknown} cannot be read"))
+}
+
+/// Why this node cannot go to its pool's image at all.
+fn bar(cx: &Cx) -> Option<(Fault, Wait)> {
+    let (goal, images) = (cx.work()?, cx.images?);
+    let digest = &goal.image?.digest;
+    if let Some(why) = downgrade(cx, digest, cx.is_rollback(digest) || goal.pool.undone().is_some()) {
+        let fault = Fault::new(Reason::DatastoreUpgraded, format!("stays on its image: {why}"));
+        return Some((fault, Wait::ImageForDatastore));
+    }
+    if images.backend != Backend::Composefs || !cx.is_rollback(digest) {
+        return None;
+    }
+    let (loss, name) = (etc_loss(images)?, digest.short());
+    let message = format!("stays on its image: {loss}, and composefs cannot stage {name} a second time");
+    Some((Fault::new(Reason::EtcWouldBeLost, message), Wait::ImageKeepingEtc))
+}
+
+pub fn obstacle(cx: &Cx) -> Option<Wait> {
+    bar(cx).map(|(_, why)| why)
+}
+
+/// Goes on unless the node has to stay. It then downloads nothing, and takes no slot.
+pub fn heed(cx: &Cx) -> Flow {
+    let Some(why) = obstacle(cx) else { return Continue(()) };
+    let due = cx.memory.images_at + RECHECK;
+    if cx.now >= due && cx.host.download.is_none() {
+        cx.ask_bootc()?;
+    }
+    wait(why, Some(due))
+}
+
+/// The fault of a node that stays, though its pool wants another image.
+pub fn fault(cx: &Cx) -> Option<Fault> {
+    // Until such a cycle has ended, nothing says where the node will be.
+    if matches!(cx.record.cycle, Cycle::Verifying(_) | Cycle::RollingBack(..)) {
+        return None;
+    }
+    bar(cx).map(|(fault, _)| fault).or_else(|| failed_staging(cx))
+}
+
+/// In an undo, the rollback entry would have served a host that cannot stage the image.
+fn failed_staging(cx: &Cx) -> Option<Fault> {
+    let digest = &cx.work().filter(|goal| goal.pool.undone().is_some())?.image?.digest;
+    let loss = etc_loss(cx.images?).filter(|_| cx.is_rollback(digest))?;
+    let setback = cx.record.staging_setback.iter().chain(&cx.record.cycle_setback).find(|setback| {
+        setback.fault.reason == Reason::StagingFailed && setback.revision.digest.as_ref() == Some(digest)
+    })?;
+    Some(Fault::new(Reason::EtcWouldBeLost, format!("stays on its image: {loss}, and {}", setback.fault.message)))
+}
