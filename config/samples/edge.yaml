@@ -1,7 +1,7 @@
 # A site of one node. Its pods have nowhere to go, so they stay.
 #
-# This is for MicroShift, which upgrades its data in /var at start. Only greenboot can put that data back, and only in a
-# full reboot, so the way back is left to it. With k3s or kubeadm, and no greenboot, remove `failurePolicy`.
+# This is for MicroShift with greenboot, which restores the data in /var when it rolls back, so the way back is left to
+# it. Without greenboot, remove `failurePolicy`: the agent then rolls back, except from a newer minor.
 apiVersion: bootc-rollout.dev/v1alpha1
 kind: RolloutPool
 metadata:

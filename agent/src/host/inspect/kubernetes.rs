@@ -133,7 +133,7 @@ impl Server {
         releases
     }
 
-    /// The program runs in the agent's own sandbox.
+    /// As a child of the agent, the program is in its sandbox.
     fn minor_in(&self, tree: &Path) -> Option<Minor> {
         let program = self.places.iter().find_map(|place| find_program(tree, place))?;
         minor_of(&output(Command::new(program).arg(self.distribution.version_argument), DEADLINE)?)

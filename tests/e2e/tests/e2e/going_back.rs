@@ -29,17 +29,20 @@ fn picky() -> Entry {
     )
 }
 
+/// It first runs the kubelet, to show that a program in Go works in the agent's sandbox.
 fn k3s(minor: u32) -> Entry {
-    let version = format!("k3s version v1.{minor}.1+k3s1 (0a1b2c3d)");
-    Entry::executable(
-        "usr/bin/k3s",
-        format!("#!/bin/sh\n[ \"$1\" = --version ] || exec sleep infinity\necho '{version}'\n"),
-    )
+    let script = format!(
+        "#!/bin/sh -e
+        [ \"$1\" = --version ] || exec sleep infinity
+        /usr/bin/kubelet --version >/dev/null
+        echo 'k3s version v1.{minor}.1+k3s1 (0a1b2c3d)'\n"
+    );
+    Entry::executable("usr/bin/k3s", script)
 }
 
 fn start_k3s(node: &Node, role: &str) -> Result<()> {
     let unit = format!("[Service]\nExecStart=/usr/bin/k3s {role}\n[Install]\nWantedBy=multi-user.target\n");
-    node.host.write("/etc/systemd/system/k3s.service", unit)?;
+    node.host.write("/etc/systemd/system/k3s.service", &unit)?;
     node.host.sh("systemctl enable --now k3s.service").map(drop)
 }
 
@@ -84,9 +87,7 @@ fn a_file_that_was_added_to_etc_outlasts_an_undo() -> Result<()> {
     until("the way back", || node.booted(&["v1", "picky", "v1"]))?;
     node.wait_phase(Phase::UpToDate)?;
     has_file(&node)?;
-    // No kubelet saw the failed boot.
-    let rules = Rules::reboots(2).reboots_of(&scene.nodes[1].name, 1);
-    scene.finish(rules)
+    scene.finish(Rules::reboots(2))
 }
 
 #[test]
@@ -160,6 +161,5 @@ fn an_imitated_k3s_server_stays_on_a_newer_minor_when_a_worker_fails_and_when_it
     pool.roll_to(&scene.lab.image("k3s-35-fixed", &[k3s(35)])?)?;
     server.wait_phase(Phase::UpToDate)?;
     worker.annotate(names::MANUAL_HOLD, None)?;
-    // No kubelet saw the failed boot of either node.
-    scene.finish_updated(Rules::reboots(3).max_unavailable(2))
+    scene.finish_updated(Rules::reboots(4).max_unavailable(2))
 }
