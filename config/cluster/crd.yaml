@@ -144,6 +144,7 @@ spec:
                             matchLabels map is equivalent to an element of matchExpressions, whose key field is
                             "key", the operator is "In", and the values array contains only "value". The
                             requirements are ANDed.
+                          minProperties: 1
                           type: object
                       type: object
                     maxItems: 128
@@ -213,6 +214,7 @@ spec:
                             matchLabels map is equivalent to an element of matchExpressions, whose key field is
                             "key", the operator is "In", and the values array contains only "value". The
                             requirements are ANDed.
+                          minProperties: 1
                           type: object
                       type: object
                     maxItems: 128
@@ -382,6 +384,7 @@ spec:
                       matchLabels map is equivalent to an element of matchExpressions, whose key field is
                       "key", the operator is "In", and the values array contains only "value". The
                       requirements are ANDed.
+                    minProperties: 1
                     type: object
                 type: object
               operation:
@@ -470,6 +473,7 @@ spec:
                             matchLabels map is equivalent to an element of matchExpressions, whose key field is
                             "key", the operator is "In", and the values array contains only "value". The
                             requirements are ANDed.
+                          minProperties: 1
                           type: object
                       type: object
                     maxItems: 128
@@ -629,6 +633,7 @@ spec:
                             matchLabels map is equivalent to an element of matchExpressions, whose key field is
                             "key", the operator is "In", and the values array contains only "value". The
                             requirements are ANDed.
+                          minProperties: 1
                           type: object
                       type: object
                     maxItems: 128

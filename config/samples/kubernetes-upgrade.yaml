@@ -1,7 +1,8 @@
 # An image with the next minor version of Kubernetes: etcd first, then the API servers, and then the workers.
 # Change `ref` in all three pools. Take a snapshot of etcd before you do.
 #
-# With k3s, RKE2 and k0s the image holds the API server. With kubeadm it holds only the kubelet, so first run
+# With k3s, RKE2 and k0s the image holds the API server, and a server that fails on the new minor stays on it.
+# With kubeadm the image holds only the kubelet, so first run
 # `kubeadm upgrade` on every control-plane node.
 apiVersion: bootc-rollout.dev/v1alpha1
 kind: RolloutPool
@@ -20,8 +21,6 @@ spec:
   health:
     timeout: 20m
     soak: 5m
-    # A rollback leaves /var alone, and the old etcd may not read what the new one wrote there.
-    failurePolicy: Hold
 ---
 apiVersion: bootc-rollout.dev/v1alpha1
 kind: RolloutPool
@@ -40,7 +39,6 @@ spec:
   health:
     timeout: 20m
     soak: 5m
-    failurePolicy: Hold
 ---
 apiVersion: bootc-rollout.dev/v1alpha1
 kind: RolloutPool

@@ -52,7 +52,7 @@ pub(crate) fn failed_boot(report_logs: bool) -> String {
 }
 
 /// The last failure, as the report has it.
-pub(crate) fn for_report(mut failure: Box<LastFailure>, _report_logs: bool) -> Box<LastFailure> {
+pub(crate) fn for_report(mut failure: Box<LastFailure>) -> Box<LastFailure> {
     failure.log.clear();
     failure
 }

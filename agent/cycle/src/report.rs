@@ -136,7 +136,7 @@ pub fn report(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>)
         boot: cx.host.boot.name(),
         agent_version: env!("CARGO_PKG_VERSION").into(),
         fault: fault(cx),
-        last_failure: record.last_failure.clone().map(|failure| clues::for_report(failure, cx.host.policy.report_logs)),
+        last_failure: record.last_failure.clone().map(clues::for_report),
         warning: warning(cx),
         layers,
         unprotected,

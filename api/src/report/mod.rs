@@ -20,8 +20,6 @@ pub const MESSAGE_LIMIT: usize = 600;
 pub const FREE_SLOT: &str = "a free slot";
 /// The most characters in an image's version.
 pub const VERSION_LIMIT: usize = 63;
-/// The most bytes of the journal in a report.
-pub const LOG_LIMIT: usize = 4096;
 
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -155,7 +155,13 @@ impl<'a> Assessment<'a> {
         if self.offer.control_plane.is_unwell(node) {
             return self.repair_member(pool, node);
         }
-        if self.may_give_up(pool, node) { Remedy::RepairOrGiveUp(node) } else { Remedy::Repair }
+        // Its slot is the control plane's one turn, which must not go on to the next server.
+        let has_turn = self.roster.seats.iter().any(|seat| seat.holder == node && seat.slot.is_control_plane());
+        let has_failed = self.findings.problems.iter().any(|problem| problem.node == node && problem.has_failed);
+        match self.may_give_up(pool, node) && !(has_turn && has_failed) {
+            true => Remedy::RepairOrGiveUp(node),
+            false => Remedy::Repair,
+        }
     }
 
     fn repair_member(&self, pool: &Pool, node: &str) -> Remedy<'a> {

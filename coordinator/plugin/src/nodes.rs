@@ -65,7 +65,9 @@ pub async fn exclude(cluster: &Cluster, name: &str) -> Result<Change> {
     let cordon = if node.unschedulable { " It stays cordoned unless its agent lifts that." } else { "" };
     let is_guarded = |it: &Report| it.layers.contains(&Layer::OneTry) && it.phase.is_disruptive();
     let guard = match node.report.get().is_some_and(is_guarded) && node.unschedulable {
-        true => " Do not uncordon it while its agent is down: its boot guard may yet reboot it.",
+        true => {
+            " If its agent is down, run `bootc-rollout cleanup` there before you uncordon it, or its boot guard may reboot it."
+        }
         false => "",
     };
     let cordon = format!("{cordon}{guard}");

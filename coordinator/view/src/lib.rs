@@ -23,15 +23,6 @@ impl View {
         let time = Timestamp::now();
         Some(Self { time, warning, pools: overview::of(&caches.cluster()?, time) })
     }
-
-    /// Adds the lines of the journal that go with each node's last failure.
-    pub fn add_logs(&mut self, caches: &cache::Caches) {
-        for node in self.pools.iter_mut().flat_map(|pool| &mut pool.nodes) {
-            if let Some((failure, node)) = node.last_failure.as_mut().zip(caches.nodes.get(&node.name)) {
-                failure.add_log(node);
-            }
-        }
-    }
 }
 
 /// An HTTP client's error says least at its top.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use rollout_api::report::{LOG_LIMIT, LastFailure};
+use rollout_api::report::LastFailure;
 use rollout_api::text::plain;
 use rollout_api::{Fault, NodeView, Phase, Reason, names};
 use rollout_plan::health::{Findings, NodeState, Problem};
@@ -38,7 +38,7 @@ pub struct Node {
     pub last_failure: Option<Failure>,
 }
 
-/// Why a node last failed Verify.
+/// Why a node last failed Verify. It has no line of the journal, as those can hold secrets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Failure {
@@ -46,8 +46,6 @@ pub struct Failure {
     pub image_version: String,
     pub fault: Fault,
     pub units: Vec<String>,
-    /// It can hold secrets, so it is empty everywhere but in `explain`.
-    pub log: Vec<String>,
 }
 
 impl Failure {
@@ -57,15 +55,7 @@ impl Failure {
             image_version: plain(&it.image_version.clone().unwrap_or_else(|| it.revision.short()), LONGEST_WORD),
             fault: safe(&it.fault.reason, &it.fault.message),
             units: it.units.iter().take(NAMES_SHOWN).map(|unit| name(unit)).collect(),
-            log: Vec::new(),
         }
-    }
-
-    pub fn add_log(&mut self, node: &NodeView) {
-        let lines = node.report.get().and_then(|it| it.last_failure.as_ref()).into_iter().flat_map(|it| &it.log);
-        let fitting =
-            lines.scan(LOG_LIMIT, |room, line| room.checked_sub(line.len().max(1)).map(|it| (*room = it, line)));
-        self.log = fitting.map(|((), line)| message(line)).collect();
     }
 }
 

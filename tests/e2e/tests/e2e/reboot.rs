@@ -53,7 +53,11 @@ fn a_failing_finalization_gets_two_attempts_and_no_rollback() -> Result<()> {
     let node = scene.node();
     node.break_bootc("finalize-fails", "")?;
     scene.pool.roll_to(&scene.image("v2")?)?;
-    mentions(&node.wait_fault(Reason::TargetNotBooted)?, &["failed on previous boot", "Input/output error"])?;
+    mentions(&node.wait_fault(Reason::TargetNotBooted)?, &["ostree-boot-complete.service exited with status 1"])?;
+    until("ostree's words", || {
+        let explained = scene.lab.kubectl(&["bootc-rollout", "explain", &node.name])?;
+        mentions(&explained, &["failed on previous boot", "Input/output error"])
+    })?;
     mentions(&scene.pool.wait_state("SlotsDegraded")?, &[&node.name])?;
     until("the uncordon", || same(node.is_cordoned()?, false))?;
     stays("there is no third attempt", || node.booted(&["v1", "v1", "v1"]))?;

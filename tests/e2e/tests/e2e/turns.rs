@@ -11,7 +11,7 @@ use crate::released;
 const HOLD: &str = "hold.bootc-rollout.dev/backup";
 
 #[test]
-fn the_canary_goes_first_its_step_waits_for_approval_and_a_released_agent_is_held_by_name() -> Result<()> {
+fn the_canary_goes_first_its_step_waits_for_approval_and_a_released_agent_keeps_to_its_hold() -> Result<()> {
     let scene = Scene::shared(2)?;
     let (pool, [other, canary]) = (&scene.pool, [&scene.nodes[0], &scene.nodes[1]]);
     let approve = || scene.lab.kubectl(&["bootc-rollout", "approve", &pool.name]);
@@ -29,7 +29,8 @@ fn the_canary_goes_first_its_step_waits_for_approval_and_a_released_agent_is_hel
     until("the hold", || mentions(&pool.message("UpToDate", "WaitingForApproval")?, &["On hold", &other.name]))?;
     mentions(&approve()?, &["Step 1", "is approved"])?;
     pool.wait_state("RolloutInProgress")?;
-    stays("no slot is on offer", || same(pool.free_slots()?, []).and(other.booted(&["v1", "released-9"])))?;
+    pool.wait_free_slots(2)?;
+    stays("it takes no slot", || same(pool.holders()?, [""; 0]).and(other.booted(&["v1", "released-9"])))?;
     other.annotate(HOLD, None)?;
     scene.finish_updated(Rules::reboots(2).max_unavailable(2))
 }

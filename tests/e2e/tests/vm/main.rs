@@ -49,7 +49,11 @@ fn a_stray_reboot_a_power_cut_and_a_full_boot_partition() -> Result<()> {
     is_refused(&scene, &too_large, "MiB in /boot")?;
     pool.edit(json!({"image": {"inspect": false}}))?;
     let fault = node.wait_fault(Reason::TargetNotBooted)?;
-    mentions(&fault, &["ostree-finalize-staged.service failed on previous boot", "No space left on device"])?;
+    mentions(&fault, &["ostree-boot-complete.service exited with status 1"])?;
+    e2e::until("ostree's words", || {
+        let explained = scene.lab.kubectl(&["bootc-rollout", "explain", &node.name])?;
+        mentions(&explained, &["ostree-finalize-staged.service failed on previous boot", "No space left on device"])
+    })?;
     until("the uncordon", || same(node.is_cordoned()?, false))?;
     node.booted(&["v1", "v1", "waited-for", "waited-for", "cut-off", "cut-off", "cut-off"])?;
     is_disarmed(&node)?;

@@ -145,6 +145,9 @@ fn with_helm_on_one_control_plane_node_to_an_uninstall_after_its_agent_died_in_a
         guide.run("Push the coordinator's image", 0)?;
         guide.run("Or with Helm", 0)?;
         make_pool(&guide, api)?;
+        let deployment = "deployment/bootc-rollout-coordinator";
+        let _forward = lab.kubectl_spawn(&["port-forward", "-n", "bootc-rollout-system", deployment, "8080"])?;
+        until("the page", || mentions(&lab.http_get("http://localhost:8080/api/pools")?, &[&node.name]))?;
 
         let (observer, before) = (Observer::start(api, nodes)?, coordinator(api)?);
         guide.run("Roll out the next image", 0)?;
