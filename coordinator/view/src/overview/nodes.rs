@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use rollout_api::report::LastFailure;
 use rollout_api::text::plain;
-use rollout_api::{Fault, NodeView, Phase, Reason, names};
+use rollout_api::{Fault, Phase, Reason, names};
 use rollout_plan::health::{Findings, NodeState, Problem};
 use rollout_plan::roster::Roster;
 use rollout_plan::versions;
