@@ -107,9 +107,11 @@ pub struct LookupErrors {
     pub workloads: Option<String>,
     /// Why pods are not steered.
     pub taints: Option<String>,
-    /// The control-plane nodes whose etcd or API server is not known to be well.
+    /// The control-plane nodes whose etcd or API server is not well.
     #[serde(default)]
     pub control_plane: Vec<UnwellMember>,
+    /// Why their pods cannot be looked at.
+    pub control_plane_pods: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

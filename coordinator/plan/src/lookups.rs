@@ -119,7 +119,8 @@ pub struct Answers {
     pub gates: Option<(Stamp, Vec<ClosedGate>)>,
     /// The error is the API server's refusal.
     pub pods: Option<(Stamp, Result<Placements, String>)>,
-    pub control_plane: Option<(Stamp, Vec<UnwellMember>)>,
+    /// The error is the API server's refusal here too.
+    pub control_plane: Option<(Stamp, Result<Vec<UnwellMember>, String>)>,
     /// Why the last write of the ledger failed, if it did.
     pub ledger: Option<String>,
     /// The same for a taint.
@@ -145,7 +146,7 @@ impl Answers {
     /// For whoever is not the leading coordinator: the answers as far as the pool's status has them.
     pub fn stored_in(pool: &Pool, now: Timestamp) -> Self {
         let stamp = Stamp { generation: pool.status.observed_generation, ..Stamp::new(pool, now, Version::MAX) };
-        let LookupErrors { tag, pull_secret, gates, ledger, workloads, taints, control_plane } =
+        let LookupErrors { tag, pull_secret, gates, ledger, workloads, taints, control_plane, control_plane_pods } =
             pool.status.lookup_errors.clone().unwrap_or_default();
         let says = |reason| pool.status.condition(UP_TO_DATE).is_some_and(|it| it.reason == reason);
         // Only a gate that cannot be answered lets a standstill run.
@@ -158,7 +159,7 @@ impl Answers {
             gates: (!says(GATE_CLOSED) || !gates.is_empty()).then_some((stamp, gates)),
             // Without the pods, only a status that waits for them shows a suspect to be open.
             pods: (!says(WAITING_FOR_WORKLOADS)).then(|| (stamp, Err(workloads.unwrap_or_default()))),
-            control_plane: Some((stamp, control_plane)),
+            control_plane: Some((stamp, control_plane_pods.map_or(Ok(control_plane), Err))),
             ledger,
             taints,
         }
@@ -166,7 +167,7 @@ impl Answers {
 
     /// For whoever has looked at the pods of the control plane, and at nothing else.
     pub fn of_control_plane(pool: &Pool, unwell: Vec<UnwellMember>, now: Timestamp) -> Self {
-        Self { control_plane: Some((Stamp::new(pool, now, 0), unwell)), ..Self::default() }
+        Self { control_plane: Some((Stamp::new(pool, now, 0), Ok(unwell))), ..Self::default() }
     }
 }
 

@@ -50,6 +50,7 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, download: Option<&str>
         ledger: roster.answers.ledger.clone(),
         taints: roster.answers.taints.clone(),
         control_plane: offer.control_plane.pods.clone().unwrap_or_default(),
+        control_plane_pods: offer.control_plane.refusal.clone(),
         workloads: findings.unjudged.map(Into::into),
     };
     // The other three follow kstatus. Every agent receives them, so they are short.

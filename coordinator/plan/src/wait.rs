@@ -118,8 +118,8 @@ pub enum Step<'a> {
 pub enum ControlPlane<'a> {
     /// The members that are not healthy. The first is the one to mend.
     NoMajority(Vec<UnwellMember>),
-    /// Its pods have yet to be looked at.
-    Unexamined,
+    /// Its pods have yet to be looked at. With the reason, if they cannot be.
+    Unexamined(Option<String>),
     /// The holder and its pool. No other status speaks of one whose pool is gone.
     Held {
         holder: &'a str,

@@ -267,7 +267,8 @@ fn control_plane(wait: &ControlPlane) -> String {
             let unwell = Vec::from_iter(unwell.iter().map(|member| format!("{} ({})", member.node, member.why)));
             format!("No control-plane node reboots, as too few of the others are healthy: {}", some(&unwell))
         }
-        ControlPlane::Unexamined => "Waiting to see the pods of etcd and the API server".into(),
+        ControlPlane::Unexamined(None) => "Waiting to see the pods of etcd and the API server".into(),
+        ControlPlane::Unexamined(Some(why)) => format!("No control-plane node reboots, as {why}"),
         ControlPlane::Held { holder, pool, .. } => format!("{rule}, and {holder} of pool {pool} has the turn"),
         ControlPlane::Next(nodes) => format!("{rule}: {}", some(nodes)),
         ControlPlane::OfferedIn(pool) => format!("The turn is on offer in pool {pool}"),

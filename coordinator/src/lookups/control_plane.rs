@@ -13,15 +13,13 @@ use tracing::warn;
 const DEADLINE: Duration = Duration::from_secs(15);
 const REFUSED: &str = "the coordinator may not list the pods of kube-system; apply the manifests of this version";
 
-/// `None` if the API server gave no answer.
-pub async fn unwell(client: &Client, servers: &[Server]) -> Option<Vec<UnwellMember>> {
+/// `None` if the API server gave no answer. The error is its refusal.
+pub async fn unwell(client: &Client, servers: &[Server]) -> Option<Result<Vec<UnwellMember>, String>> {
     let api = Api::<Pod>::namespaced(client.clone(), quorum::NAMESPACE);
     let query = ListParams::default().labels(&format!("component in ({ETCD},{API_SERVER})"));
     match timeout(DEADLINE, api.list(&query)).await.ok()? {
-        Ok(pods) => Some(quorum::with_unwell_pods(servers, &Vec::from_iter(pods.iter().filter_map(ServerPod::of)))),
-        Err(kube::Error::Api(status)) if status.code == 403 => {
-            Some(servers.iter().map(|server| UnwellMember { node: server.name.clone(), why: REFUSED.into() }).collect())
-        }
+        Ok(pods) => Some(Ok(quorum::with_unwell_pods(servers, &Vec::from_iter(pods.iter().filter_map(ServerPod::of))))),
+        Err(kube::Error::Api(status)) if status.code == 403 => Some(Err(REFUSED.into())),
         Err(error) => {
             warn!("Cannot list the pods of the control plane: {error}");
             None

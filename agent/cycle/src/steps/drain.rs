@@ -3,6 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use rollout_api::crd::DrainPolicy;
 use rollout_api::settings::{Drain, any_matches};
@@ -22,7 +23,9 @@ const LONG_REFUSAL: Duration = Duration::from_secs(60);
 
 fn fate(cx: &Cx, drain: &Drain, pod: &Pod) -> Fate {
     let first = || tolerating_owner(pod).and_then(|uid| cx.record.tolerating.get(uid));
-    match first_fate(drain, pod, cx.host.time_of_day) {
+    // The host's clock can be ahead. So in a cycle, no pod hangs before its grace period has passed by the uptime too.
+    let is_in_grace = cx.record.cycle.job().is_some() && grace_ends(cx, pod).is_none_or(|end| cx.now < end);
+    match first_fate(drain, pod, if is_in_grace { Timestamp::MIN } else { cx.host.time_of_day }) {
         // Evicting a replacement that tolerates the cordon would only bring another.
         Fate::Evict if first().is_some_and(|first| !first.contains(&pod.id.uid)) => Fate::Stays,
         // A kubelet that is down ends no pod, and `given_up_at` deals with that.
@@ -47,6 +50,11 @@ fn remaining<'a>(cx: &Cx<'a>, drain: &Drain) -> Vec<(&'a Pod, Fate)> {
 
 fn given_up_at(cx: &Cx, pod: &Pod) -> Option<Uptime> {
     cx.node.filter(|node| !node.ready)?;
+    grace_ends(cx, pod)
+}
+
+/// Counted from when this agent first saw the pod terminating.
+fn grace_ends(cx: &Cx, pod: &Pod) -> Option<Uptime> {
     Some(*cx.memory.timers.terminating.get(&pod.id.uid)? + pod.terminating?)
 }
 
@@ -135,7 +143,7 @@ fn refused_since(cx: &Cx, pod: &Pod) -> Option<Uptime> {
 
 fn hangs_at(cx: &Cx, pod: &Pod) -> Option<Uptime> {
     let left = fate::hangs_from(pod)?.duration_since(cx.host.time_of_day);
-    Some(cx.now + Duration::try_from(left).ok()?)
+    Some(grace_ends(cx, pod)?.max(cx.now + Duration::try_from(left).unwrap_or_default()))
 }
 
 fn awaited(cx: &Cx, pod: &Pod, fate: Fate) -> Wait {

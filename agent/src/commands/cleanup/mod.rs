@@ -60,7 +60,12 @@ pub async fn run() -> Result<ExitCode> {
             Ok(config) => cluster::clean(&config, &record, &mut steps).await,
             Err(error) => drop(steps.note("Node and slot", Err(error))),
         }
-        steps.note("state", host::remove_state());
+        // The next run needs the record, to know of the slot and of the hooks that are owed.
+        if steps.left > 0 && (record.claim.is_some() || record.owes_after_uncordon) {
+            say("LEFT  state: it stays until the rest is clean");
+        } else {
+            steps.note("state", host::remove_state());
+        }
     } else {
         say("LEFT  Node, slot and state: they stay until the host is clean");
     }

@@ -26,6 +26,8 @@ pub struct Turn {
     unwell: Vec<UnwellMember>,
     /// What their pods show, once that is known.
     pub pods: Option<Vec<UnwellMember>>,
+    /// Why the coordinator may not look at them.
+    pub refusal: Option<String>,
     /// The terms on which this pool offers the cluster's one slot, if it does.
     pub terms: Option<Terms>,
 }
@@ -91,7 +93,7 @@ pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>, plan: &mut Plan) 
     } else if let Some((holder, slot)) = holder {
         ControlPlane::Held { holder, pool: &slot.pool, is_orphan: !cluster.pools.iter().any(|pool| pool.owns(slot)) }
     } else if turn.pods.is_none() && is_due {
-        ControlPlane::Unexamined
+        ControlPlane::Unexamined(turn.refusal.clone())
     } else {
         ControlPlane::Next(behind.iter().map(|node| node.name.as_str()).collect())
     };
@@ -101,7 +103,7 @@ pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>, plan: &mut Plan) 
 /// How the servers are. Their pods are looked at only while one of this pool `is_due` for a turn.
 fn examine(Facts { cluster, roster, pool, now, .. }: Facts, is_due: bool, plan: &mut Plan) -> Turn {
     let servers = quorum::servers(cluster.nodes.iter().copied());
-    let mut pods = Some(Vec::new());
+    let mut pods = Some(Ok(Vec::new()));
     if servers.len() > 1 {
         let answer = lookups::recent(pool, &roster.answers.control_plane, now);
         if is_due {
@@ -113,13 +115,15 @@ fn examine(Facts { cluster, roster, pool, now, .. }: Facts, is_due: bool, plan: 
         }
         pods = answer.filter(|_| is_due).map(|(_, unwell)| unwell.clone());
     }
+    let refusal = pods.clone().and_then(Result::err);
+    let pods = pods.and_then(Result::ok);
     let nodes = cluster.nodes.iter().filter(|node| node.is_control_plane());
     let mut unwell: Vec<UnwellMember> = nodes.filter_map(|node| quorum::trouble_of(node)).collect();
     let is_server = |member: &&UnwellMember| servers.iter().any(|server| server.name == member.node);
     unwell.extend(pods.iter().flatten().filter(is_server).cloned());
     unwell.sort_by(|a, b| a.node.cmp(&b.node));
     unwell.dedup_by(|a, b| a.node == b.node);
-    Turn { servers, unwell, pods, ..Turn::default() }
+    Turn { servers, unwell, pods, refusal, ..Turn::default() }
 }
 
 /// On the way back, the workers wait for no control-plane node that cannot go now.

@@ -126,15 +126,12 @@ fn without_the_api_server_the_host_is_cleaned_and_without_the_manifests_the_node
     mentions(&output, &["stopped and masked", "done  timer", "LEFT  next boot", "Input/output error"])?;
     same(code, Some(1))?;
     node.mend_bootc("status-fails")?;
-    let record = node.host.exec(&["cat", "/var/lib/bootc-rollout/state.json"])?;
     let (code, output) = cleanup(&node)?;
-    mentions(&output, &["LEFT  Node and slot", "cannot reach the API server"])?;
+    mentions(&output, &["LEFT  Node and slot", "cannot reach the API server", "LEFT  state"])?;
     same(code, Some(1))?;
-    host_is_clean(&node)?;
 
     scene.lab.start_api_server()?;
     scene.lab.kubectl(&["delete", "rolebindings", "--all", "--namespace", names::NAMESPACE])?;
-    node.host.write("/var/lib/bootc-rollout/state.json", &record)?;
     let (code, output) = cleanup(&node)?;
     same(code, Some(1))?;
     node_has_no_mark(&node)?;
@@ -148,6 +145,7 @@ fn without_the_api_server_the_host_is_cleaned_and_without_the_manifests_the_node
         &lab::checkout()?.join("config/cluster/agent-rbac.yaml").to_string_lossy(),
     ])?;
     until("the slot's release", || same((cleanup(&node)?.0, scene.pool.holders()?), (Some(0), Vec::new())))?;
+    host_is_clean(&node)?;
     node.wait_ready()?;
     scene.observe_from_here()?;
     scene.finish(Rules::untouched())

@@ -75,7 +75,7 @@ impl Coordinator {
                 Answer::Secret(result) => answers.secret = Some((stamp, result)),
                 Answer::Gates(closed) => answers.gates = Some((stamp, closed)),
                 Answer::Pods(found) => answers.pods = Some((stamp, found)),
-                Answer::ControlPlane(unwell) => answers.control_plane = Some((stamp, unwell)),
+                Answer::ControlPlane(unwell) => answers.control_plane = Some((stamp, Ok(unwell))),
             }
         }
     }

@@ -204,7 +204,8 @@ impl World {
         if matches!(app, App::Web | App::Dns | App::Cache | App::Tolerant) {
             workload.pending.push((app, host));
         }
-        self.change_pod(index, |pod| pod.terminating = Some(GRACE));
+        let grace_ends = clock(self.now + GRACE, Default::default());
+        self.change_pod(index, |pod| (pod.terminating, pod.grace_ends) = (Some(GRACE), Some(grace_ends)));
         self.rouse_kubelet(host);
         self.rouse_scheduler();
         Eviction::Accepted

@@ -191,3 +191,16 @@ fn a_bare_pod_or_one_that_hangs_stays_on_the_way_back() {
     comes_back(&mut world, Image::Old);
     assert!(world.api.workload.on(1).any(|it| it.app == App::Bare && it.evicted_at.is_none()));
 }
+
+#[test]
+fn a_clock_that_is_ahead_takes_no_stopping_pod_for_one_that_hangs() {
+    let mut world = Setup { pods: vec![App::Cache], ..Setup::new(1, 1, Image::Old) }.start();
+    world.finish();
+    world.inject(Fault::WrongClock(0, jiff::SignedDuration::from_hours(2)));
+    world.edit(Edit::SetImage(POOL, Image::Good));
+    world.finish();
+    world.edit(Edit::Undo(POOL));
+    world.until(|world| world.api.workload.evicted.len() == 2);
+    world.until(|world| world.reboots() == [2]);
+    assert!(world.api.workload.on(0).all(|placed| placed.evicted_at.is_none()));
+}

@@ -59,6 +59,13 @@ fn the_control_plane_waits_for_a_dead_member_and_for_a_dead_etcd_and_two_members
     etcd_pod(&scene, &second.name, "True")?;
     scene.pool.wait_free_slots(1)?;
     mentions(&plugin(&scene, &["plan", pool])?, &["The API server will be away", &first.name])?;
+
+    // Without the right to look, no server goes, and none is taken for dead.
+    scene.lab.kubectl(&["delete", "clusterrolebinding", "bootc-rollout-coordinator-pods"])?;
+    scene.lab.kubectl(&["delete", "rolebinding", "--namespace=kube-system", "bootc-rollout-coordinator"])?;
+    let said = status_says(&scene, &["may not list the pods of kube-system"])?;
+    assert!(!said.contains("delete node"), "{said}");
+    scene.pool.wait_free_slots(0)?;
     scene.finish(Rules::untouched())
 }
 
