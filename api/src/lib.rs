@@ -3,10 +3,13 @@
 pub mod crd;
 pub mod credentials;
 pub mod expedite;
+pub mod halt;
 pub mod image;
+pub mod level;
 pub mod membership;
 pub mod names;
 pub mod node;
+pub mod pace;
 pub mod pool;
 pub mod report;
 pub mod retry;

@@ -10,7 +10,7 @@ use crate::expedite::Expedite;
 use crate::status::{StepsStatus, Undone};
 use crate::undo::UndoRequest;
 use crate::window::{self, State};
-use crate::{Digest, NodeView, PoolStatus, Revision, Settings, Slot, Target, Version, names, settings};
+use crate::{Digest, NodeView, PoolStatus, Revision, Settings, Slot, Target, Version, level, names, settings};
 
 /// The sections that tell an agent how to treat its node. It must not guess at a field of these.
 const AGENT_SECTIONS: [&str; 3] = ["drain", "health", "disruption"];
@@ -47,6 +47,7 @@ pub struct Pool {
     /// Fields and values of a newer version that bear on an agent's cycle.
     pub too_new: Vec<String>,
     pub status: PoolStatus,
+    pub(crate) level_of_spec: u32,
     revision: Option<Revision>,
     is_undone: bool,
 }
@@ -73,6 +74,7 @@ impl Pool {
             expedite: annotation(names::EXPEDITE).map(|text| text.parse()),
             undo: annotation(names::UNDO).map(|text| text.parse()),
             selector: spec.as_ref().ok().and_then(|spec| settings::selector("", &spec.node_selector).ok()),
+            level_of_spec: spec.as_ref().map_or(level::LOWEST, |spec| level::of_spec(spec)),
             settings: spec.and_then(Settings::new).map(|it| Settings { paused: it.paused || paused, ..it }),
             too_new: Vec::new(),
             status: PoolStatus::default(),
@@ -125,6 +127,11 @@ impl Pool {
     /// The undo annotation, if the status has yet to take it up.
     pub fn new_undo_request(&self) -> Option<&UndoRequest> {
         self.undo.as_ref()?.as_ref().ok().filter(|request| Some(&request.text) != self.status.observed_undo.as_ref())
+    }
+
+    /// Whether a coordinator of a later version says that the pool needs more than this version's agent.
+    pub fn needs_later_agent(&self) -> bool {
+        self.status.required_level.is_some_and(|required| required > level::OF_THIS_AGENT)
     }
 
     pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
@@ -244,7 +251,7 @@ impl From<DynamicObject> for Pool {
         too_new.extend(spec.as_ref().err().map(|error| error.path().to_string()));
         too_new.retain(|path| path.split_once('.').is_some_and(|(section, _)| AGENT_SECTIONS.contains(&section)));
 
-        let status = serde_json::from_value(object.data["status"].clone()).unwrap_or_default();
+        let status = PoolStatus::from_json(&object.data["status"]);
         let pool = Self::new(&object.metadata, spec.as_ref().map_err(|error| format!("spec.{error}")), status);
         // The members of a pool that cannot be read are still its members.
         let selector = || settings::selector("", &serde_json::from_value(json["nodeSelector"].clone()).ok()?).ok();

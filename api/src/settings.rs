@@ -139,11 +139,6 @@ impl Settings {
         })
     }
 
-    /// Whether the rollout halts if `failed` nodes have failed, of the `turns` that have had a turn.
-    pub fn halts(&self, failed: usize, turns: usize) -> bool {
-        failed >= self.failure_threshold && !self.rules.tolerates(failed, turns)
-    }
-
     /// Whether the pool's author lets the coordinator go back to another image.
     pub fn may_undo(&self) -> bool {
         self.rules.undoes && self.health.failure_policy == FailurePolicy::Rollback

@@ -3,6 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 pub const UP_TO_DATE: &str = "UpToDate";
 pub const DEGRADED: &str = "Degraded";
@@ -13,6 +14,7 @@ pub const STEP_FAILED: &str = "StepFailed";
 pub const HALTED: &str = "RolloutHalted";
 pub const UNDONE: &str = "RolloutUndone";
 pub const WAITING_FOR_WORKLOADS: &str = "WaitingForWorkloads";
+pub const AGENT_TOO_OLD: &str = "AgentTooOld";
 pub const NO_PROGRESS: &str = "NoProgress";
 pub const PAUSED: &str = "Paused";
 pub const INVALID_SPEC: &str = "InvalidSpec";
@@ -23,8 +25,6 @@ pub const GATE_CLOSED: &str = "GateClosed";
 pub const WINDOW_CLOSED: &str = "WindowClosed";
 /// The most characters in a condition's message.
 pub const MESSAGE_LIMIT: usize = 8000;
-/// In a pool of more members than this, each has its own moment to speak.
-pub const CROWD: usize = 100;
 
 /// How far the pool is, and what is wrong.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -33,6 +33,8 @@ pub struct PoolStatus {
     /// The generation of the spec that this status describes.
     #[serde(default)]
     pub observed_generation: i64,
+    /// The level that an agent needs for what is set in this pool. One below it gets no slot.
+    pub required_level: Option<u32>,
     /// The digest that the members are moving to.
     pub target_digest: Option<String>,
     /// The version of that image, or the start of its digest until a member has it or if it has none.
@@ -167,6 +169,7 @@ pub struct Rollout {
     /// When it was completed, halted or superseded.
     pub ended_at: Option<Time>,
     /// `Completed` means that every Ready member ran it.
+    #[serde(deserialize_with = "serde_with::As::<serde_with::DefaultOnError>::deserialize")]
     pub outcome: Outcome,
     /// The first ten nodes that failed on its image.
     #[serde(default)]
@@ -179,11 +182,13 @@ impl Rollout {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+// An outcome of a later version reads as the default, which says nothing for or against the image.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Outcome {
     InProgress,
     Completed,
     Halted,
+    #[default]
     Superseded,
 }
 
@@ -237,6 +242,16 @@ pub struct PassedStep {
 }
 
 impl PoolStatus {
+    /// Reads a status that a later version may have written. A field that cannot be read is left out,
+    /// and the others stay.
+    pub fn from_json(json: &Value) -> Self {
+        Self::deserialize(json).unwrap_or_else(|_| {
+            let mut fields = json.as_object().cloned().unwrap_or_default();
+            fields.retain(|name, value| Self::deserialize(json!({name: value})).is_ok());
+            Self::deserialize(Value::Object(fields)).unwrap_or_default()
+        })
+    }
+
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
     }

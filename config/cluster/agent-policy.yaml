@@ -37,7 +37,7 @@ spec:
         (variables.holder == '' ||
           'bootc-rollout.dev/held' in object.metadata.?finalizers.orValue([]) ||
           !('bootc-rollout.dev/held' in oldObject.metadata.?finalizers.orValue([])))
-    # A release marks a slot for one use as used. Each write also drops a revision or a zone that cannot be read.
+    # A release marks a ticket as used. Each write also drops a revision or a zone that cannot be read.
     - message: an agent may not change the revision, the terms or the coordinator's marks of a slot
       reason: Forbidden
       expression: >-
@@ -54,6 +54,13 @@ spec:
       expression: >-
         variables.holder == '' || variables.oldHolder == '' || (variables.holder == variables.oldHolder &&
           variables.new[?'bootc-rollout.dev/holder-uid'] == variables.old[?'bootc-rollout.dev/holder-uid'])
+    - message: a ticket is for the node that it names, and ends with its turn
+      reason: Forbidden
+      expression: >-
+        !('bootc-rollout.dev/single-use' in variables.old) || variables.holder == variables.oldHolder ||
+        (variables.holder == '' ? 'bootc-rollout.dev/withdrawn' in variables.new :
+          !('bootc-rollout.dev/withdrawn' in variables.old) &&
+            variables.old[?'bootc-rollout.dev/only-node'].orValue(variables.holder) == variables.holder)
     - message: an agent may change no other part of a slot's spec than its holder
       reason: Forbidden
       expression: >-

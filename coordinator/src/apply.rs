@@ -10,7 +10,7 @@ use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::DynamicObject;
 use rollout_api::report::MESSAGE_LIMIT;
 use rollout_api::{NodeView, Pool, Version, text};
-use rollout_plan::{Premise, TIMED, UNTIMED, Write};
+use rollout_plan::{Change, Premise, Write};
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 use tracing::{debug, info, warn};
@@ -125,7 +125,7 @@ impl Applier {
     fn not_before(&self, write: &Write) -> Option<Instant> {
         let spaced = match write {
             Write::Status { pool, spacing, .. } => self.statuses.get(pool).map(|at| *at + *spacing),
-            _ => timed_slot(write).and_then(|slot| self.untimed.get(&slot)).map(|since| *since + UNTIMED),
+            _ => timed_slot(write).and_then(|slot| self.untimed.get(&slot)).map(|since| *since + Change::MAY_WAIT),
         };
         spaced.max(self.resting.get(&object(write)).copied())
     }
@@ -133,9 +133,9 @@ impl Applier {
     /// Only one replica's write can land, so each change is told once.
     fn tell(&mut self, write: &Write, caches: &Caches) {
         match write {
-            Write::Offer(slot) => info!("Slot {} is on offer", slot.name),
+            Write::Offer { slot, .. } => info!("Slot {} is on offer", slot.name),
             Write::Delete { name, .. } => info!("Slot {name} is no longer on offer"),
-            Write::Update { slot, change: TIMED, .. } => debug!("Slot {} is timed", slot.name),
+            Write::Update { slot, change: Change::Timed, .. } => debug!("Slot {} is timed", slot.name),
             Write::Update { slot, change, .. } => info!("Slot {} is {change}", slot.name),
             Write::Taint { .. } => self.untainted.clear(),
             Write::Ledger { pool, .. } => debug!("The ledger of pool {pool} is written"),
@@ -159,13 +159,13 @@ fn is_at(pool: &DynamicObject, write: &Write) -> bool {
 }
 
 fn timed_slot(write: &Write) -> Option<(String, Version)> {
-    let Write::Update { slot, change: TIMED, .. } = write else { return None };
+    let Write::Update { slot, change: Change::Timed, .. } = write else { return None };
     Some((slot.name.clone(), slot.version))
 }
 
 fn object(write: &Write) -> String {
     match write {
-        Write::Offer(slot) => format!("slot {}", slot.name),
+        Write::Offer { slot, .. } => format!("slot {}", slot.name),
         Write::Update { slot, .. } => format!("slot {}", slot.name),
         Write::Delete { name, .. } => format!("slot {name}"),
         Write::Taint { node, .. } => format!("the taints of {node}"),
@@ -176,26 +176,30 @@ fn object(write: &Write) -> String {
 
 /// `None` if the cache was behind.
 async fn make(apis: &Apis, write: &Write) -> kube::Result<Option<Done>> {
+    for premise in write.premises() {
+        if !confirm(apis, premise).await? {
+            return Ok(None);
+        }
+    }
     let field_manager = Some(FIELD_MANAGER.to_owned());
     let patching = PatchParams { field_manager: field_manager.clone(), ..PatchParams::default() };
     let lease = |lease| Done::Lease(Box::new(lease));
     let result = match write {
-        Write::Offer(slot) => {
+        Write::Offer { slot, .. } => {
             apis.leases.create(&PostParams { field_manager, dry_run: false }, &slot.to_lease()).await.map(lease)
         }
-        Write::Delete { name, version } => {
+        Write::Delete { name, version, .. } => {
             let preconditions = Some(Preconditions { resource_version: Some(version.to_string()), uid: None });
             let deleted = apis.leases.delete(name, &DeleteParams { preconditions, ..DeleteParams::default() }).await;
             deleted.map(|either| either.left().map_or(Done::Deleted(name.clone(), *version), lease))
         }
-        Write::Update { premise: Some(premise), .. } if !confirm(apis, premise).await? => return Ok(None),
         Write::Update { slot, .. } => {
             apis.leases.patch(&slot.name, &patching, &Patch::Merge(slot.to_patch())).await.map(lease)
         }
         Write::Taint { node, pool } => {
             crate::taints::set(&apis.nodes, node, pool.is_some(), &patching).await.map(|node| Done::Node(node.into()))
         }
-        Write::Ledger { pool, ledger, over } => {
+        Write::Ledger { pool, ledger, over, .. } => {
             crate::ledgers::write(&apis.ledgers, pool, ledger, over.as_ref()).await.map(|map| Done::Ledger(map.into()))
         }
         Write::Status { pool, version, status, .. } => {
@@ -204,7 +208,7 @@ async fn make(apis: &Apis, write: &Write) -> kube::Result<Option<Done>> {
             apis.pools.patch_status(pool, &patching, &patch).await.map(|pool| Done::Pool(Box::new(pool)))
         }
     };
-    let is_new = matches!(write, Write::Offer(_) | Write::Ledger { over: None, .. });
+    let is_new = matches!(write, Write::Offer { .. } | Write::Ledger { over: None, .. });
     match result {
         // What a new object does not find is the namespace.
         Err(kube::Error::Api(status)) if status.code == 409 || (status.code == 404 && !is_new) => Ok(None),
@@ -214,8 +218,19 @@ async fn make(apis: &Apis, write: &Write) -> kube::Result<Option<Done>> {
 
 async fn confirm(apis: &Apis, premise: &Premise) -> kube::Result<bool> {
     // A damaged Lease can name a holder that no Node could be called.
-    let can_exist = |name: &str| !name.is_empty() && !name.starts_with('.') && !name.contains(['/', '%']);
-    let node = async { if can_exist(&premise.node) { apis.nodes.get_opt(&premise.node).await } else { Ok(None) } };
-    let (pool, node) = tokio::try_join!(apis.pools.get_opt(&premise.pool), node)?;
-    Ok(premise.holds(pool.map(Pool::from).as_ref(), node.map(NodeView::from).as_ref()))
+    let can_exist = |name: &&String| !name.is_empty() && !name.starts_with('.') && !name.contains(['/', '%']);
+    let node = async {
+        match premise.node.as_ref().filter(can_exist) {
+            Some(name) => apis.nodes.get_opt(name).await,
+            None => Ok(None),
+        }
+    };
+    let ledger = async {
+        match premise.ledger {
+            Some(_) => crate::ledgers::version(&apis.ledgers, &premise.pool).await,
+            None => Ok(None),
+        }
+    };
+    let (pool, node, ledger) = tokio::try_join!(apis.pools.get_opt(&premise.pool), node, ledger)?;
+    Ok(premise.holds(pool.map(Pool::from).as_ref(), node.map(NodeView::from).as_ref(), ledger))
 }

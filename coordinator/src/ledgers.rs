@@ -36,6 +36,12 @@ fn parse(text: &str) -> Option<Ledger> {
     (names_its_pool && fits).then_some(ledger)
 }
 
+/// Past every cache. `None` if the pool has no ledger.
+pub async fn version(api: &Api<ConfigMap>, pool: &str) -> kube::Result<Option<rollout_api::Version>> {
+    let metadata = api.get_metadata_opt(&format!("{PREFIX}{pool}")).await?;
+    Ok(metadata.map(|map| rollout_api::version(map.metadata.resource_version.as_deref())))
+}
+
 /// Replaces the whole ConfigMap, so that nothing else in it can take the ledger's room.
 pub async fn write(
     api: &Api<ConfigMap>,

@@ -99,7 +99,8 @@ async fn coordinate(
         let mut wake = Instant::now() + TICK;
         if let Some(cluster) = caches.cluster().filter(|_| election.is_leader() && caches.outage().is_none()) {
             let (now, began) = (Timestamp::now(), Instant::now());
-            let known = Cluster { answers: lookups.answers(), outage: *outage.borrow(), ..cluster.clone() };
+            let no_shows = timing.no_shows(start.elapsed());
+            let known = Cluster { answers: lookups.answers(), no_shows, outage: *outage.borrow(), ..cluster.clone() };
             let mut plan = rollout_plan::plan(&known, now);
             let next_call = timing.follow(&mut plan, start.elapsed()).map(|due| start + due);
             rested = began + (began.elapsed() * REST_PER_WORK).min(LONGEST_REST);

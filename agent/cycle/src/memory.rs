@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use rollout_api::Revision;
-use rollout_api::status::CROWD;
+use rollout_api::pace::CROWD;
 
 use crate::backoff::{Backoff, Streak};
 use crate::host::{Clues, Images};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rollout_api::report::{FORMAT, LEVEL, MESSAGE_LIMIT, WaitReason};
+use rollout_api::report::{FORMAT, MESSAGE_LIMIT, WaitReason};
 use rollout_api::{Digest, Fault, NodeView, Phase, Reason, Report, Reported, Revision, Slot, names, text};
 
 use crate::context::Cx;
@@ -109,7 +109,7 @@ pub fn report(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>)
     };
     Some(Report {
         version: FORMAT,
-        level: LEVEL,
+        level: rollout_api::level::OF_THIS_AGENT,
         pool: member.map(|pool| &pool.name).or(cycle)?.clone(),
         revision: revision.cloned(),
         phase,

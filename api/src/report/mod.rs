@@ -7,13 +7,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::last_failure::*;
 use crate::workload::Workload;
-use crate::{Digest, Retry, Revision, text};
+use crate::{Digest, Retry, Revision, level, text};
 
 /// The format of the report. Adding a field, a phase or a reason does not change it.
 pub const FORMAT: u32 = 1;
-/// What an agent can do. From 1 on it obeys `failureRate`, `onHalt`, hints, holds, shared limits and `reboot`, and
-/// from 2 on the annotation that asks for an undo.
-pub const LEVEL: u32 = 2;
 /// The most characters in a fault's message, or in what a node waits for.
 pub const MESSAGE_LIMIT: usize = 600;
 /// What a node waits for when nothing of its own is in the way.
@@ -26,6 +23,7 @@ pub const VERSION_LIMIT: usize = 63;
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     pub version: u32,
+    /// See [`level`].
     #[serde(default, skip_serializing_if = "is_zero")]
     pub level: u32,
     pub pool: String,
@@ -261,7 +259,7 @@ pub struct Degraded {
 
 impl Report {
     pub fn new(pool: &str, revision: Option<Revision>, phase: Phase, boot: &str) -> Self {
-        Self { version: FORMAT, level: LEVEL, pool: pool.into(), revision, phase, boot: boot.into(), ..Self::default() }
+        Self { version: FORMAT, level: level::OF_THIS_AGENT, pool: pool.into(), revision, phase, boot: boot.into(), ..Self::default() }
     }
 
     pub fn doubts(&self, digest: &Digest) -> Option<&Doubts> {

@@ -3,12 +3,14 @@
 //! Each change returns the slot as it should become. The write is conditional on `version`.
 
 mod lease;
+mod state;
 
 use jiff::Timestamp;
 
+pub use self::state::State;
 use crate::{NodeView, Pool, Reason, Retry, Revision, Version, names};
 
-/// The mark of a single-use slot that has had its holder.
+/// The mark of a ticket whose turn is over.
 pub const USED: &str = "Used";
 /// For how long a node that is back in service still heeds the mark of an outage.
 pub const AFTER_OUTAGE: std::time::Duration = std::time::Duration::from_secs(60);
@@ -24,7 +26,8 @@ pub struct Slot {
     pub terms: Terms,
     /// The UID of the Node that should take it next. This is a hint, and no promise rests on it.
     pub next: Option<String>,
-    /// The node that committed this single-use slot, and so had one of the turns that `steps` allow.
+    /// The node that committed this ticket, and so had one of the turns that `steps` allow. The
+    /// coordinator enters that in the ledger before it deletes the Lease.
     pub spent_by: Option<String>,
     pub holder: Option<Holder>,
     /// The boot in which the holder committed to a reboot.
@@ -54,14 +57,23 @@ pub struct Slot {
 /// Who may take a slot, and how often.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Terms {
+    /// It is a ticket: it ends with its turn. Otherwise it is open, and is used again and again.
     pub single_use: bool,
     /// The topology key, and the value that a node must have for it.
     pub zone: Option<(String, String)>,
+    /// The one node that may take a ticket.
     pub node: Option<String>,
     /// The cluster's only schedulable node, if it has just one. Pods that it evicts can only come back to it.
     pub only_schedulable: Option<String>,
     /// The shared limit against which it counts, also once its pool is gone.
     pub shared_limit: Option<String>,
+}
+
+impl Terms {
+    /// The same terms, for one use by one node.
+    pub fn as_ticket_for(&self, node: &str) -> Self {
+        Self { single_use: true, node: Some(node.into()), ..self.clone() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -145,15 +157,23 @@ impl Slot {
         let Ok(settings) = &pool.settings else { return false };
         let (terms, rules) = (&self.terms, &settings.rules);
         let zone = rules.topology_key.as_ref().filter(|_| !self.is_control_plane()).map(|key| (key, node.zone(key)));
+        let needs_ticket = !pool.gates().is_empty() || pool.step().is_some() || rules.shared_limit.is_some();
         self.is_control_plane() == node.is_control_plane()
             && terms.node.as_ref().is_none_or(|name| *name == node.name)
             && zone.is_none_or(|zone| terms.zone.as_ref().is_some_and(|(key, value)| (key, value.as_str()) == zone))
-            && (terms.single_use || (pool.gates().is_empty() && pool.step().is_none() && rules.shared_limit.is_none()))
+            && (self.is_ticket() || !needs_ticket)
     }
 
-    /// Offered again, and its holder has neither committed nor failed since.
+    pub fn is_ticket(&self) -> bool {
+        self.terms.single_use
+    }
+
+    pub fn is_on_offer(&self) -> bool {
+        self.state() == State::OnOffer
+    }
+
     pub fn is_standing_by(&self) -> bool {
-        self.reoffered && self.committed.is_none() && self.degraded.is_none()
+        self.state() == State::StandingBy
     }
 
     /// Whether the slot counts toward a halt of `pool`.
@@ -169,7 +189,7 @@ impl Slot {
     }
 
     pub fn committed_in(&self, boot: &str) -> Self {
-        let spent_by = self.holder.as_ref().filter(|_| self.terms.single_use).map(|holder| holder.name.clone());
+        let spent_by = self.holder.as_ref().filter(|_| self.is_ticket()).map(|holder| holder.name.clone());
         Self { committed: Some(boot.into()), spent_by, degraded: None, clock: None, interrupted: false, ..self.clone() }
     }
 
@@ -186,9 +206,9 @@ impl Slot {
         Self { committed: None, degraded: None, clock: None, interrupted: false, reoffered: true, ..self.clone() }
     }
 
-    /// Without its holder. A withdrawn or single-use slot is not free again.
+    /// Without its holder. A withdrawn slot is not free again, and nor is a ticket.
     pub fn released(&self) -> Self {
-        let withdrawn = self.withdrawn.clone().or_else(|| self.terms.single_use.then(|| USED.into()));
+        let withdrawn = self.withdrawn.clone().or_else(|| self.is_ticket().then(|| USED.into()));
         Self { withdrawn, ..self.vacated() }
     }
 

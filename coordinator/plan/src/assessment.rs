@@ -3,20 +3,25 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use rollout_api::Pool;
+use rollout_api::halt::{self, Tally};
+use rollout_api::{Pool, Version};
 
-use crate::health::{self, Findings, Problem};
+use crate::health::{self, Findings};
 use crate::ledger::Ledger;
+use crate::offer::Offer;
 use crate::roster::Roster;
-use crate::rules::{self, Offer};
-use crate::{Cluster, Plan, Write, standstill};
+use crate::rules::{control_plane, shared_limit};
+use crate::{Cluster, Plan, Premise, Write, standstill};
 
 pub struct Assessment<'a> {
     pub roster: Roster<'a>,
     pub findings: Findings<'a>,
+    /// With all that the cluster shows now.
     pub ledger: Ledger,
-    /// Whether the stored ledger says the same. Until it does, nothing that it rests on may be cleared away.
+    /// Whether the stored ledger says the same. Until it does, no slot is added, and nothing that the
+    /// ledger learns from is cleared away.
     pub is_recorded: bool,
+    ledger_version: Option<Version>,
     /// The nodes that halt the rollout, if it is halted.
     pub halt: Option<Vec<String>>,
     pub offer: Offer<'a>,
@@ -25,23 +30,34 @@ pub struct Assessment<'a> {
 
 /// One for each name that a pool or a slot goes by.
 pub fn assess<'a>(cluster: &Cluster<'a>, now: Timestamp, plan: &mut Plan) -> Vec<Assessment<'a>> {
-    let assess = |roster: Roster<'a>| {
-        let findings = health::examine(&roster, now, plan);
-        let recorded = roster.pool.map(|pool| record(cluster, &roster, pool, &findings, now, plan));
-        let (ledger, is_recorded) = recorded.unwrap_or((Ledger::default(), true));
-        let halt = halt(&roster, &findings, &ledger);
-        let offer = rules::narrow(cluster, &roster, &findings, &ledger, halt.is_some(), now, plan);
-        Assessment { roster, findings, ledger, is_recorded, halt, offer, progress: standstill::Watch::default() }
-    };
-    let mut pools: Vec<_> = Roster::of(cluster).map(assess).collect();
-    rules::shared_limit::award(cluster, &mut pools);
-    rules::control_plane::award(pools.iter_mut().map(|it| (&it.roster, &mut it.offer)).collect());
+    let mut pools = Vec::from_iter(Roster::of(cluster).map(|roster| assess_one(cluster, roster, now, plan)));
+    for (index, share) in shared_limit::shares(cluster, &pools) {
+        pools[index].offer.keep_to(share);
+    }
+    let winner = control_plane::pool_with_the_turn(&pools);
     for pool in &mut pools {
+        if let Some(winner) = winner.filter(|winner| *winner != pool.roster.name) {
+            pool.offer.leave_control_plane_to(winner, &pool.roster);
+        }
         pool.progress = standstill::watch(cluster, pool, now, plan);
     }
     pools
 }
 
+fn assess_one<'a>(cluster: &Cluster<'a>, roster: Roster<'a>, now: Timestamp, plan: &mut Plan) -> Assessment<'a> {
+    let findings = health::examine(&roster, now, plan);
+    let (ledger, is_recorded) = match roster.pool {
+        Some(pool) => record(cluster, &roster, pool, &findings, now, plan),
+        None => (Ledger::default(), true),
+    };
+    let ledger_version = cluster.ledger_of(roster.name).map(|stored| stored.version);
+    let halt = nodes_that_halt(&roster, &findings, &ledger);
+    let offer = Offer::new(cluster, &roster, &findings, &ledger, halt.is_some(), now, plan);
+    let progress = standstill::Watch::default();
+    Assessment { roster, findings, ledger, is_recorded, ledger_version, halt, offer, progress }
+}
+
+/// Brings the pool's ledger up to date, and says whether the stored one is so already.
 fn record(
     cluster: &Cluster,
     roster: &Roster,
@@ -50,32 +66,38 @@ fn record(
     now: Timestamp,
     plan: &mut Plan,
 ) -> (Ledger, bool) {
-    let stored = cluster.ledgers.iter().flatten().find(|it| it.pool == pool.name);
-    let old = stored.and_then(|it| it.sound());
+    let stored = cluster.ledger_of(&pool.name);
+    let old = stored.and_then(|stored| stored.sound());
     let mut new = old.clone().unwrap_or_else(|| Ledger::from_status(roster, pool));
-    new.follow(roster, pool, findings, now);
+    let premises = new.follow(roster, pool, findings, &cluster.no_shows, now);
     if cluster.ledgers.is_none() || old.as_ref() == Some(&new) {
         let is_recorded = !new.is_ahead_of(pool);
         return (new, is_recorded);
     }
     new.pool_version = pool.version;
-    plan.writes.push(Write::Ledger {
-        pool: pool.name.clone(),
-        ledger: new.clone(),
-        over: stored.map(|it| (*it).clone()),
-    });
+    plan.writes.push(Write::Ledger { pool: pool.name.clone(), ledger: new.clone(), over: stored.cloned(), premises });
     (new, false)
 }
 
 /// A fault that says nothing about the image counts too, for as long as it lasts.
-fn halt(roster: &Roster, findings: &Findings, ledger: &Ledger) -> Option<Vec<String>> {
-    let digest = roster.pool.filter(|pool| pool.settings.is_ok())?.digest();
-    let recorded = ledger.suspect(digest).into_iter().flat_map(|it| &it.failures).map(|it| it.node.as_str());
-    let failed: BTreeSet<&str> =
-        findings.problems.iter().filter(|it| it.counts).map(|it| it.node).chain(recorded).collect();
-    let is_current =
-        |it: &&Problem| it.counts && it.slot.is_some_and(|slot| slot.revision.as_ref() == roster.revision());
-    let in_slots = findings.problems.iter().filter(is_current).count();
-    let is_halted = roster.halts(failed.len()) || roster.halts_operation(in_slots) || ledger.is_halted(digest);
-    is_halted.then(|| failed.into_iter().map(Into::into).collect())
+fn nodes_that_halt(roster: &Roster, findings: &Findings, ledger: &Ledger) -> Option<Vec<String>> {
+    let (settings, digest) = (roster.settings()?, roster.pool?.digest());
+    let counting = Vec::from_iter(findings.problems.iter().filter(|problem| problem.counts));
+    let recorded = ledger.failures_on(digest).iter().map(|failure| failure.node.as_str());
+    let failed: BTreeSet<&str> = counting.iter().map(|problem| problem.node).chain(recorded).collect();
+    // All may have had a turn at the image long ago, so the failures of an operation get a count of their own.
+    let slots = counting.iter().filter_map(|problem| problem.slot);
+    let of_revision = slots.filter(|slot| slot.revision.as_ref() == roster.revision()).count();
+    let tallies = match failed.len() {
+        0 => Vec::new(),
+        failed => vec![roster.tally(failed), Tally { failed: of_revision, turns: roster.turns_at_revision() }],
+    };
+    halt::is_halted(settings, ledger.is_halted(digest), &tallies).then(|| failed.into_iter().map(Into::into).collect())
+}
+
+impl Assessment<'_> {
+    /// For a write that rests on the count of a step's turns, which the pool and its ledger decide.
+    pub(crate) fn premise_of_turns(&self) -> Premise {
+        self.roster.premise().and_ledger(self.ledger_version)
+    }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rollout_api::report::WaitReason;
-use rollout_api::status::{HALTED, INVALID_SPEC, PAUSED, STEP_FAILED, UNDONE};
+use rollout_api::status::{AGENT_TOO_OLD, HALTED, INVALID_SPEC, PAUSED, STEP_FAILED, UNDONE};
 use rollout_api::{Phase, Pool, Reason, Report, Reported, Retry, Slot};
 
 use crate::Assessment;
@@ -24,7 +24,7 @@ pub struct Verdict<'a> {
 
 impl<'a> Assessment<'a> {
     pub fn degraded(&'a self, pool: &'a Pool) -> Verdict<'a> {
-        let invalid = self.offer.invalid.clone().map(Wait::Invalid);
+        let invalid = self.offer.invalid().cloned().map(Wait::Invalid);
         let mut why = Vec::from_iter(
             [self.halt(), invalid, pool.undone().map(Wait::Undone), self.tag_error(pool)].into_iter().flatten(),
         );
@@ -55,7 +55,7 @@ impl<'a> Assessment<'a> {
     fn progress(&'a self, pool: &'a Pool) -> Verdict<'a> {
         let Self { roster, findings, offer, .. } = self;
         let unmet = |wait: Wait<'a>| Verdict { holds: false, reason: wait.reason(), why: vec![wait] };
-        let settings = match (&pool.settings, &offer.invalid) {
+        let settings = match (&pool.settings, offer.invalid()) {
             (Err(error), _) | (_, Some(error)) => return unmet(Wait::Invalid(error.clone())),
             (Ok(settings), None) => settings,
         };
@@ -88,6 +88,7 @@ impl<'a> Assessment<'a> {
         let reason = match (why.first(), offer.waits.first()) {
             (Some(stop), _) => stop.reason(),
             _ if silent > 0 && silent + degraded == behind => "AgentNotReporting",
+            _ if self.are_only_old_agents_left() => AGENT_TOO_OLD,
             (_, Some(wait)) if !is_busy || matches!(wait, Wait::Window(_)) => wait.reason(),
             _ => "RolloutInProgress",
         };
@@ -95,14 +96,14 @@ impl<'a> Assessment<'a> {
         why.extend(offer.terms.zone.as_ref().map(|(key, value)| Wait::Zone(key, value)));
         why.extend(roster.answers.taints.as_deref().map(Wait::Unsteered));
         why.extend(pool.expedite.as_ref().and_then(|it| Some(Wait::Annotation(it.as_ref().err()?))));
-        why.extend(self.absentees().chain(self.left_out()).chain(self.left_behind()));
+        why.extend(self.absentees().chain(self.left_out()));
         why.extend(self.findings.unjudged.map(Wait::Unjudged));
-        let refusals = roster.seats.iter().filter_map(|it| Some(Wait::Refused(it.holder, it.slot.refusal.as_ref()?)));
+        let refusals = roster.held.iter().filter_map(|it| Some(Wait::Refused(it.holder, it.slot.refusal.as_ref()?)));
         why.extend(refusals.take(WAITS_SHOWN));
-        let has_turn = roster.seats.iter().any(|seat| seat.slot.is_standing_by() && !seat.slot.is_withdrawn());
-        let has_turn = has_turn || offer.turns > 0 || offer.again.is_some() || is_busy;
+        let has_turn = roster.held.iter().any(|held| held.slot.is_standing_by() && !held.slot.is_withdrawn());
+        let has_turn = has_turn || offer.steps.turns_left != Some(0) || offer.reserved_for.is_some() || is_busy;
         // A shared limit gives no room to a pool whose members are all blocked.
-        let has_room = offer.allowed > 0 || offer.terms.shared_limit.is_some();
+        let has_room = offer.capacity.slots > 0 || offer.terms.shared_limit.is_some();
         why.extend(self.members_waits(pool, offer.is_open() && has_room && has_turn));
         Verdict { holds: false, reason, why }
     }
@@ -131,9 +132,7 @@ impl<'a> Assessment<'a> {
             Wait::Halt(_) | Wait::Step(_, Step::Failed(_)) if will_undo() => return None,
             Wait::Halt(_) | Wait::Invalid(_) => wait.reason(),
             Wait::Undone(_) if self.is_undo_over() => wait.reason(),
-            Wait::OldAgents(old) if old.len() == self.findings.states.iter().filter(|is| is.is_behind()).count() => {
-                wait.reason()
-            }
+            Wait::TooOld(_) if self.are_only_old_agents_left() => wait.reason(),
             Wait::Step(_, Step::Failed(_) | Step::Gone(..)) => STEP_FAILED,
             Wait::SlotsDegraded(all) if all.iter().filter(holds_on).count() >= self.roster.allowed() => wait.reason(),
             Wait::Group(_, nodes) if nodes.iter().all(has_failed) => wait.reason(),
@@ -141,6 +140,11 @@ impl<'a> Assessment<'a> {
             _ => return None,
         };
         Some((reason, wait))
+    }
+
+    fn are_only_old_agents_left(&self) -> bool {
+        let queue = &self.offer.queue;
+        !queue.too_old.is_empty() && queue.too_old.len() == queue.due.len()
     }
 
     fn halt(&'a self) -> Option<Wait<'a>> {
@@ -163,13 +167,16 @@ impl<'a> Assessment<'a> {
         let is_slotless = |it: &Member| findings.slotless.contains(&it.node.name.as_str());
         let is_joining = |it: &Member| it.node.report == Reported::Nothing;
         let is_down = |it: &Member| !(it.node.ready || is_joining(it) || (is_named && is_slotless(it)));
-        let earlier = roster.seats.iter().filter(|seat| !roster.owns(seat.slot) && seat.node().is_some());
+        let earlier = roster.held.iter().filter(|held| !roster.owns(held.slot) && held.node().is_some());
         let waits = [
             some(Wait::Silent, members(&|_, is| is == NodeState::NotReporting)),
             some(Wait::Down, members(&|it, is| is.is_behind() && it.slot.is_none() && is_down(it))),
             some(Wait::Slotless, members(&|it, _| !is_named && it.node.ready && is_slotless(it))),
-            some(Wait::EarlierPool, earlier.map(|seat| seat.holder).collect()),
+            some(Wait::EarlierPool, earlier.map(|held| held.holder).collect()),
             some(Wait::DeletedPool, members(&|it, _| it.slot.is_some_and(|slot| slot.pool != roster.name))),
+            some(Wait::NoShow, members(&|member, _| self.ledger.missed_call(&member.node.name).is_some() && member.node.ready)),
+            some(Wait::Finishing, if self.offer.room(roster, None) == 0 { self.offer.capacity.finishing.clone() } else { Vec::new() }),
+            some(Wait::TooOld, self.offer.queue.too_old.clone()),
             some(Wait::Arriving, roster.arriving.clone()),
         ];
         waits.into_iter().flatten()

@@ -7,7 +7,7 @@ use rollout_api::slot::{Clock, Deadline};
 use rollout_api::{NodeView, Reason, Retry, Settings, Slot};
 
 use crate::roster::Roster;
-use crate::{Plan, Premise, TIMED};
+use crate::{Change, Plan};
 
 /// An agent that can speak gives up by itself at `drain.timeout`. This is its time to lock, uncordon and release.
 const ABORT_GRACE: Duration = Duration::from_secs(30);
@@ -21,7 +21,7 @@ pub fn plan(roster: &Roster, slot: &Slot, node: &NodeView, now: Timestamp, plan:
     let began = slot.clock.map_or(now - ABORT_GRACE, |clock| clock.since);
     if roster.outage.is_some_and(|at| began < at && at <= now) && !slot.is_standing_by() {
         let (clock, interrupted) = (Some(Clock { deadline, since: now }), slot.committed.is_some());
-        return plan.update(Slot { clock, interrupted, ..slot.clone() }, "timed anew after an outage", None);
+        return plan.update(Slot { clock, interrupted, ..slot.clone() }, Change::TimedAnew);
     }
     if slot.degraded.is_some() || slot.is_standing_by() {
         return;
@@ -29,20 +29,16 @@ pub fn plan(roster: &Roster, slot: &Slot, node: &NodeView, now: Timestamp, plan:
     // A start in the future means that a clock was or is wrong, and would put the deadline off.
     let is_ours = |clock: &Clock| clock.deadline == deadline && clock.since <= now + ABORT_GRACE;
     let Some(clock) = slot.clock.filter(is_ours) else {
-        return plan.update(Slot { clock: Some(Clock { deadline, since: now }), ..slot.clone() }, TIMED, None);
+        return plan.update(Slot { clock: Some(Clock { deadline, since: now }), ..slot.clone() }, Change::Timed);
     };
     let (limit, reason) = limit(deadline, settings);
-    match clock.since + limit {
-        due if now < due => plan.wake_at(due),
-        _ => {
-            // The premise keeps the mark from waiting at an API server that has just frozen.
-            let premise = Premise::new(roster.name, &node.name, Some(pool), Some(node));
-            plan.update(
-                slot.degraded_by(reason, Retry::of(pool, node)),
-                "degraded, as its holder is late",
-                Some(premise),
-            );
-        }
+    let due = clock.since + limit;
+    if now < due {
+        plan.wake_at(due);
+    } else {
+        // The premise keeps the mark from waiting at an API server that has just frozen.
+        let premise = roster.premise().and_node(&node.name, Some(node));
+        plan.update_if(premise, slot.degraded_by(reason, Retry::of(pool, node)), Change::HolderLate);
     }
 }
 

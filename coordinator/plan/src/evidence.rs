@@ -1,6 +1,6 @@
 //! What a Node shows about an image.
 
-use rollout_api::{Digest, NodeView, Phase, Report};
+use rollout_api::{Digest, NodeView, Phase, Report, names};
 
 /// For a node that has no committed slot. A soft reboot keeps the boot ID, so there only the phase shows that the agent
 /// has not come back.
@@ -32,4 +32,12 @@ pub fn image(report: &Report) -> Option<Digest> {
 pub fn has_run(report: &Report, digest: &Digest) -> bool {
     let before = || report.rollback.as_deref().and_then(Digest::of_reference);
     image(report).as_ref() == Some(digest) || (before().as_ref() == Some(digest) && !report.failed.contains(digest))
+}
+
+/// Whether the Node itself shows a cycle that is not over. Only its own agent can write that, whereas
+/// any agent can release any Lease. A node that waits for a slot has ended its last cycle.
+pub fn shows_cycle(node: &NodeView) -> bool {
+    let report = node.report.get();
+    let has_marks = node.annotations.contains_key(names::CORDON);
+    !report.is_some_and(Report::is_in_line) && (has_marks || report.is_some_and(|report| report.phase.is_disruptive()))
 }

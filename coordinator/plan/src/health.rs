@@ -6,8 +6,8 @@ use rollout_api::{Digest, NodeView, Phase, Pool, Reason, Report, Reported, Retry
 
 use crate::evidence::is_outdated;
 use crate::probation::{self, Open};
-use crate::roster::{Member, Roster, Seat};
-use crate::{Plan, calm};
+use crate::roster::{Member, Roster, Held};
+use crate::{Plan, grace};
 
 #[derive(Default)]
 pub struct Findings<'a> {
@@ -89,6 +89,11 @@ impl Findings<'_> {
         self.states.iter().filter(|it| **it == state).count()
     }
 
+    /// How many nodes count toward a halt.
+    pub fn failed(&self) -> usize {
+        self.problems.iter().filter(|problem| problem.counts).count()
+    }
+
     /// Whether the node will not go back to the pool's target, as that would lose data.
     pub fn stays(&self, node: &str) -> bool {
         let refuses = |problem: &Problem| matches!(problem.reason, Reason::DatastoreUpgraded | Reason::EtcWouldBeLost);
@@ -102,19 +107,19 @@ impl Findings<'_> {
 
 pub fn examine<'a>(roster: &Roster<'a>, now: Timestamp, plan: &mut Plan) -> Findings<'a> {
     let judged = probation::judge(roster, now, plan);
-    let is_fresh = calm::is_fresh(roster, now, plan);
+    let is_fresh = grace::is_fresh(roster, now, plan);
     let mut findings = Findings { is_fresh, open: judged.open, unjudged: judged.unjudged, ..Findings::default() };
     for member in &roster.members {
         let problem = problem(roster, member, judged.evidence.get(member.node.name.as_str()).copied(), now, plan);
         let problem = problem.filter(|it| !(is_fresh && is_answered(roster, member.node, it)));
         findings.states.push(match problem {
             Some(_) => NodeState::Degraded,
-            None if calm::is_joining(roster, member.node, now, plan) => NodeState::Pending,
+            None if grace::is_joining(roster, member.node, now, plan) => NodeState::Pending,
             None => state(roster, member),
         });
         findings.problems.extend(problem);
     }
-    findings.problems.extend(roster.seats.iter().filter_map(|seat| stranger(roster, seat)));
+    findings.problems.extend(roster.held.iter().filter_map(|held| stranger(roster, held)));
     findings.slotless =
         roster.members.iter().filter(|it| is_slotless(roster, it)).map(|it| it.node.name.as_str()).collect();
     findings
@@ -141,7 +146,7 @@ fn is_slotless(roster: &Roster, Member { node, slot }: &Member) -> bool {
         Phase::Staging | Phase::Staged => node.unschedulable && node.annotations.contains_key(names::CORDON),
         phase => phase.is_disruptive() && phase != Phase::Draining && (it.slot.is_none() || !node.ready),
     };
-    slot.is_none() && roster.report(node).is_some_and(is_out) && roster.seats.iter().all(|it| it.holder != node.name)
+    slot.is_none() && roster.report(node).is_some_and(is_out) && roster.held.iter().all(|it| it.holder != node.name)
 }
 
 fn state<'a>(roster: &Roster<'a>, Member { node, slot }: &Member<'a>) -> NodeState {
@@ -149,7 +154,7 @@ fn state<'a>(roster: &Roster<'a>, Member { node, slot }: &Member<'a>) -> NodeSta
         (None, _) => NodeState::NotReporting,
         (_, Some(report)) if slot.is_some() && report.phase.is_disruptive() => NodeState::of(report.phase),
         (Some(report), _) if is_outdated(node, report) => NodeState::NotReporting,
-        _ if slot.is_none() && roster.is_back_unawares(node) => NodeState::UpToDate,
+        _ if slot.is_none() && roster.is_too_old_but_done(node) => NodeState::UpToDate,
         (_, Some(report)) if report.revision.is_some() && report.revision.as_ref() == roster.revision() => match report
             .phase
         {
@@ -167,7 +172,7 @@ fn state<'a>(roster: &Roster<'a>, Member { node, slot }: &Member<'a>) -> NodeSta
 /// A pool that is made anew dates its operation anew, and a request to reboot changes no revision.
 fn has_missed_work(pool: &Pool, node: &NodeView, report: &Report) -> bool {
     (report.spared && pool.operation_for(node).is_some())
-        || (report.level > 0 && Retry::of_reboots(pool, node).asked_since(&report.reboots))
+        || Retry::of_reboots(pool, node).asked_since(&report.reboots)
 }
 
 /// Once every member has run an image, a node that goes down is no longer held against it.
@@ -188,7 +193,7 @@ fn problem<'a>(
     now: Timestamp,
     plan: &mut Plan,
 ) -> Option<Problem<'a>> {
-    let (pool, node, slot) = (roster.pool.filter(|_| !roster.is_back_unawares(member.node))?, member.node, member.slot);
+    let (pool, node, slot) = (roster.pool.filter(|_| !roster.is_too_old_but_done(member.node))?, member.node, member.slot);
     let report = roster.report(node);
     // An agent that has not yet seen a retry still reports the failures that the retry answers.
     let is_unanswered = report.is_some_and(|report| !Retry::of(pool, node).asked_since(&report.retry));
@@ -242,16 +247,16 @@ fn problem<'a>(
 }
 
 /// A holder that is no member: its Node is gone, or it holds a slot of an earlier pool of this name.
-fn stranger<'a>(roster: &Roster<'a>, seat: &Seat<'a>) -> Option<Problem<'a>> {
-    let (pool, slot) = (roster.pool?, seat.slot);
+fn stranger<'a>(roster: &Roster<'a>, held: &Held<'a>) -> Option<Problem<'a>> {
+    let (pool, slot) = (roster.pool?, held.slot);
     let is_member = |node: &NodeView| roster.position(&node.name).is_some();
-    if roster.is_reclaimable(seat) || seat.node().is_some_and(is_member) {
+    if roster.is_reclaimable(held) || held.node().is_some_and(is_member) {
         return None;
     }
-    let (reason, counts) = match seat.node() {
+    let (reason, counts) = match held.node() {
         None => (Reason::NodeDeleted, roster.is_still_asked(slot)),
         Some(_) => (slot.degraded.as_ref()?.reason.clone(), slot.counts_against(pool)),
     };
-    let (node, slot) = (seat.holder, Some(slot));
+    let (node, slot) = (held.holder, Some(slot));
     Some(Problem { node, slot, reason, detail: None, counts, has_failed: false, is_down: true })
 }

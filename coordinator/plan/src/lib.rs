@@ -4,17 +4,19 @@
 //! independent and each is conditional, so a driver may lose any of them, plan from a stale cache, or run twice.
 
 mod assessment;
-mod calm;
 mod conditions;
 mod deadline;
 mod downloads;
 pub mod evidence;
+mod grace;
 pub mod health;
 mod hints;
 mod holders;
+mod kind;
 pub mod ledger;
 pub mod lookups;
 pub mod news;
+mod offer;
 mod offers;
 mod pin;
 mod premise;
@@ -23,6 +25,7 @@ pub mod quorum;
 pub mod remedy;
 pub mod roster;
 mod rules;
+mod second_try;
 mod standstill;
 mod status;
 mod steering;
@@ -31,23 +34,19 @@ mod undo;
 pub mod versions;
 pub mod wait;
 pub mod words;
+mod write;
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 pub use assessment::{Assessment, assess};
 use jiff::Timestamp;
-use ledger::{Ledger, Stored};
+use ledger::Stored;
 use lookups::{Answers, Ask};
 pub use premise::Premise;
-use rollout_api::{NodeView, Pool, PoolStatus, Slot, Version};
-pub use timing::Timing;
-
-/// The `change` of a write that only starts a holder's clock, or names the next.
-pub const TIMED: &str = "timed";
-/// A driver may put such a write off for this long. If the holder is through with its step by then, that spares it a
-/// conflict and every watcher an event.
-pub const UNTIMED: Duration = Duration::from_secs(1);
+use rollout_api::{NodeView, Pool, Slot};
+pub use timing::{Call, Timing};
+pub use write::{Change, Write};
 
 /// An API server that is away for less is only busy. Each outage starts the holders' deadlines anew.
 pub const SHORTEST_OUTAGE: Duration = Duration::from_secs(10);
@@ -65,47 +64,20 @@ pub struct Cluster<'a> {
     pub answers: BTreeMap<&'a str, &'a Answers>,
     /// When this coordinator last found the API server away.
     pub outage: Option<Timestamp>,
+    /// From [`Timing::no_shows`].
+    pub no_shows: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     pub writes: Vec<Write>,
     pub asks: Vec<Ask>,
-    /// Free slots as they are to become if they stay at their versions for so long. [`Timing`] times that.
-    pub passing_over: Vec<(Slot, Duration)>,
+    /// The free slots that wait for a node. [`Timing`] times them.
+    pub calls: Vec<Call>,
     /// By pool: how far apart [`Timing`] keeps the writes that call a node to a free slot.
     pub gaps: HashMap<String, Duration>,
     /// When to plan again even if nothing changes.
     pub wake: Option<Timestamp>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-#[allow(clippy::large_enum_variant, reason = "a plan holds few writes, and not for long")]
-pub enum Write {
-    /// Create the Lease of a free slot.
-    Offer(Slot),
-    /// Delete the Lease of a free slot, if it is still at `version`.
-    Delete { name: String, version: Version },
-    /// Make the Lease say this, if it is still at the slot's version.
-    Update {
-        slot: Box<Slot>,
-        /// Completes "slot NAME is", for the log.
-        change: &'static str,
-        /// To be confirmed first, past every cache.
-        premise: Option<Box<Premise>>,
-    },
-    /// Give the Node the taint of one that is still to reboot in `pool`, or take that away.
-    Taint { node: String, pool: Option<String> },
-    /// Store the pool's ledger, if what is stored is still `over`.
-    Ledger { pool: String, ledger: Ledger, over: Option<Stored> },
-    /// Replace the pool's status, if the pool is still at `version`.
-    Status {
-        pool: String,
-        version: Version,
-        status: Box<PoolStatus>,
-        /// The write may be dropped until the last one of this pool is so old.
-        spacing: Duration,
-    },
 }
 
 pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
@@ -121,24 +93,27 @@ pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
     let assessments = assess(cluster, now, &mut plan);
     let download = downloads::turn(&assessments);
     steering::plan(cluster, &assessments, &mut plan);
-    for mut it in assessments {
-        let Assessment { roster, offer, is_recorded, .. } = &mut it;
+    for assessment in &assessments {
+        let Assessment { roster, is_recorded, .. } = assessment;
         let stored = live().find(|pool| pool.name == roster.name);
         // Agents learn of a new revision from the status, so the slots follow once that is written.
         if stored.and_then(Pool::revision) == roster.revision() {
-            holders::plan(roster, offer, *is_recorded, now, &mut plan);
-            offer.undecided |= !*is_recorded;
-            offers::plan(roster, offer, &cluster.slots, &mut plan);
+            let turns_left = holders::plan(assessment, now, &mut plan);
+            offers::plan(assessment, turns_left, &cluster.slots, &mut plan);
         }
         // What the status says is in the ledger by then, unless the status has to say why it is not.
         if let Some(stored) = stored.filter(|_| *is_recorded || roster.answers.ledger.is_some()) {
-            status::plan(&it, &stored.status, download, now, &mut plan);
+            status::plan(assessment, &stored.status, download, now, &mut plan);
         }
     }
     plan
 }
 
 impl<'a> Cluster<'a> {
+    fn ledger_of(&self, pool: &str) -> Option<&'a Stored> {
+        self.ledgers.iter().flatten().copied().find(|stored| stored.pool == pool)
+    }
+
     fn answers_for(&self, pool: &Pool) -> &'a Answers {
         self.answers.get(pool.uid.as_str()).copied().unwrap_or_default()
     }
@@ -149,7 +124,11 @@ impl Plan {
         self.wake = Some(self.wake.map_or(at, |wake| wake.min(at)));
     }
 
-    fn update(&mut self, slot: Slot, change: &'static str, premise: Option<Premise>) {
-        self.writes.push(Write::Update { slot: Box::new(slot), change, premise: premise.map(Box::new) });
+    fn update(&mut self, slot: Slot, change: Change) {
+        self.writes.push(Write::Update { slot: Box::new(slot), change, premises: Vec::new() });
+    }
+
+    fn update_if(&mut self, premise: Premise, slot: Slot, change: Change) {
+        self.writes.push(Write::Update { slot: Box::new(slot), change, premises: vec![premise] });
     }
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use rollout_api::{Digest, Pool, Reported};
 
 use crate::lookups::Recalled;
-use crate::{Cluster, Plan, calm, evidence};
+use crate::{Cluster, Plan, grace, evidence};
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Pin {
@@ -23,7 +23,7 @@ impl Pin {
 /// An earlier pool's pin counts only while a node still runs it. Otherwise it could take them all back to an old image.
 pub(crate) fn recall(cluster: &Cluster, pool: &Pool, now: Timestamp, plan: &mut Plan) -> Recalled {
     let image = pool.settings.as_ref().ok().filter(|it| it.target.is_none()).and_then(|it| it.image.as_ref());
-    let stored = cluster.ledgers.iter().flatten().find(|it| it.pool == pool.name);
+    let stored = cluster.ledger_of(&pool.name);
     let Some((image, ledger)) = image.zip(stored.and_then(|it| it.ledger.as_ref().ok())) else {
         return Recalled::Nothing;
     };
@@ -36,7 +36,7 @@ pub(crate) fn recall(cluster: &Cluster, pool: &Pool, now: Timestamp, plan: &mut 
     let is_unheard = |report: &Reported| report.get().is_none_or(|report| report.booted.is_none());
     if is_run || ledger.pool_uid == pool.uid {
         Recalled::At(digest.clone())
-    } else if nodes.iter().any(|node| is_unheard(&node.report)) && calm::is_recent(nodes.len(), pool.created, now, plan)
+    } else if nodes.iter().any(|node| is_unheard(&node.report)) && grace::is_recent(nodes.len(), pool.created, now, plan)
     {
         Recalled::Undecided
     } else {

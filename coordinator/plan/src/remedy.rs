@@ -13,7 +13,7 @@ pub enum Remedy<'a> {
     RetryImage,
     RetryUndone,
     RetryNode(&'a str),
-    RaiseThreshold,
+    UpgradeAgent(&'a str),
     /// With the value of the annotation.
     Approve(String),
     Repair,
@@ -36,7 +36,8 @@ pub enum Remedy<'a> {
     RemoveCause,
     SkipInspection,
     RebootByHand,
-    DeleteTurns(Vec<&'a str>),
+    /// A retry forgets the turns of nodes that have left the pool.
+    GiveTurnsAgain,
     /// For a node whose agent may not hear the other remedies.
     IfSilent(Box<Remedy<'a>>),
 }
@@ -68,6 +69,7 @@ impl<'a> Assessment<'a> {
 
     fn own_remedies(&'a self, pool: &'a Pool, wait: &Wait<'a>) -> Vec<Remedy<'a>> {
         let repair = |nodes: &[&'a str]| Vec::from_iter(nodes.first().map(|node| self.repair(pool, node)));
+        let if_silent = |nodes: &[&'a str]| Vec::from_iter(repair(nodes).into_iter().map(|remedy| Remedy::IfSilent(remedy.into())));
         match wait {
             Wait::Halt(_) => self.other_image(pool).collect(),
             Wait::Undone(_) => {
@@ -79,22 +81,23 @@ impl<'a> Assessment<'a> {
             Wait::NotReadyNodes(away) | Wait::SharedLimit { away, .. } => {
                 away.iter().take(1).map(|away| self.bring_back(pool, away)).collect()
             }
-            Wait::OldAgents(_) => vec![Remedy::RaiseThreshold],
-            Wait::LeftBehind(_) => pool.digest().map(Remedy::SetRef).into_iter().collect(),
+            Wait::TooOld(nodes) if pool.undone().is_none() => Vec::from_iter(nodes.first().map(|node| Remedy::UpgradeAgent(node))),
+            Wait::TooOld(_) => pool.digest().map(Remedy::SetRef).into_iter().collect(),
             Wait::SlotsDegraded(holders) => self.answers(pool, &holders[..holders.len().min(1)]),
             Wait::Faults(alike) => self.answers(pool, alike),
             Wait::Step(_, Step::Failed(nodes)) => {
                 self.answers(pool, self.findings.problems.iter().find(|it| nodes.contains(&it.node)).as_slice())
             }
-            Wait::Silent(nodes) | Wait::Down(nodes) => repair(nodes),
+            Wait::Silent(nodes) | Wait::Down(nodes) | Wait::NoShow(nodes) => repair(nodes),
             Wait::EarlierPool(nodes) | Wait::DeletedPool(nodes) | Wait::Step(_, Step::Unwell(nodes)) => repair(nodes),
-            Wait::Step(_, Step::Gone(_, leases)) => vec![Remedy::DeleteTurns(leases.clone())],
+            Wait::Step(_, Step::Gone(_)) => vec![Remedy::GiveTurnsAgain],
             Wait::ControlPlane(ControlPlane::NoMajority(unwell)) => {
                 unwell.iter().take(1).map(|member| self.repair_member(pool, &member.node)).collect()
             }
             Wait::ControlPlane(ControlPlane::Held { holder, is_orphan: true, .. }) => repair(&[holder]),
             // Excluded, it would not roll back.
-            Wait::Slotless(nodes) => repair(nodes).into_iter().map(|it| Remedy::IfSilent(it.into())).collect(),
+            Wait::Slotless(nodes) | Wait::Finishing(nodes) => if_silent(nodes),
+            Wait::ControlPlane(ControlPlane::Finishing(node)) => if_silent(&[node]),
             Wait::Unheard(node) if !self.findings.is_fresh => vec![Remedy::IfSilent(self.repair(pool, node).into())],
             _ => Vec::new(),
         }
@@ -143,7 +146,7 @@ impl<'a> Assessment<'a> {
 
     /// A retry would boot the pinned digest again, and not the fix that its tag has moved to.
     fn other_image(&'a self, pool: &'a Pool) -> impl Iterator<Item = Remedy<'a>> {
-        let is_untried = |digest: &&str| self.ledger.suspect(digest.parse().ok().as_ref()).is_none();
+        let is_untried = |digest: &&str| self.ledger.failed_image(digest.parse().ok().as_ref()).is_none();
         let moved = pool.status.available_digest.as_deref().filter(is_untried);
         let image = moved.map(Image::Moved).or(self.ledger.last_good(pool).map(Image::LastGood));
         [Remedy::Replace(image.unwrap_or(Image::Unknown))]
@@ -152,11 +155,11 @@ impl<'a> Assessment<'a> {
     }
 
     fn repair(&self, pool: &Pool, node: &'a str) -> Remedy<'a> {
-        if self.offer.control_plane.is_unwell(node) {
+        if self.offer.control_plane.health.is_unwell(node) {
             return self.repair_member(pool, node);
         }
         // Its slot is the control plane's one turn, which must not go on to the next server.
-        let has_turn = self.roster.seats.iter().any(|seat| seat.holder == node && seat.slot.is_control_plane());
+        let has_turn = self.roster.held.iter().any(|held| held.holder == node && held.slot.is_control_plane());
         let has_failed = self.findings.problems.iter().any(|problem| problem.node == node && problem.has_failed);
         match self.may_give_up(pool, node) && !(has_turn && has_failed) {
             true => Remedy::RepairOrGiveUp(node),
@@ -181,7 +184,7 @@ impl<'a> Assessment<'a> {
     /// Giving up a node that failed passes its turn on. That is advised only where the machine may be what is broken:
     /// it never came back, it is the only one, and the image runs well on another.
     fn may_give_up(&self, pool: &Pool, node: &str) -> bool {
-        let failures = self.ledger.suspect(pool.digest()).map_or(&[][..], |it| &it.failures);
+        let failures = self.ledger.failures_on(pool.digest());
         match failures {
             _ if failures.iter().all(|failure| failure.node != node) => true,
             [only] => only.stage != Stage::Back && self.findings.count(NodeState::UpToDate) > 0,

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
-use rollout_api::{NodeView, Phase, Pool, Reason, Report, Revision, Settings, Slot, membership};
+use rollout_api::halt::Tally;
+use rollout_api::slot::State;
+use rollout_api::{NodeView, Phase, Pool, Reason, Report, Revision, Settings, Slot, level, membership};
 
 use crate::lookups::Answers;
-use crate::{Cluster, evidence};
+use crate::{Cluster, Premise, evidence};
 
 /// Everything that goes by one pool's name.
 #[derive(Default)]
@@ -21,7 +23,7 @@ pub struct Roster<'a> {
     pub arriving: Vec<&'a str>,
     /// For each other pool, the nodes that both select.
     pub overlaps: BTreeMap<&'a str, BTreeSet<&'a str>>,
-    pub seats: Vec<Seat<'a>>,
+    pub held: Vec<Held<'a>>,
     pub free: Vec<&'a Slot>,
     pub outage: Option<Timestamp>,
 }
@@ -32,23 +34,27 @@ pub struct Member<'a> {
 }
 
 /// A held slot.
-pub struct Seat<'a> {
+pub struct Held<'a> {
     pub slot: &'a Slot,
     pub holder: &'a str,
     /// The Node that has the holder's name, which may be a later one.
-    pub namesake: Option<&'a NodeView>,
+    pub node_of_that_name: Option<&'a NodeView>,
 }
 
-impl<'a> Seat<'a> {
+impl<'a> Held<'a> {
     /// The holder's Node, unless that was deleted or replaced.
     pub fn node(&self) -> Option<&'a NodeView> {
         let uid = self.slot.holder.as_ref()?.uid.as_ref();
-        self.namesake.filter(|node| uid.is_none_or(|uid| *uid == node.uid))
+        self.node_of_that_name.filter(|node| uid.is_none_or(|uid| *uid == node.uid))
     }
 
     /// Whether the holder is in service, and needs the coordinator's word before it goes out again.
     pub fn is_at_rest(&self) -> bool {
-        let is_closed = self.slot.degraded.is_some() || (self.slot.is_standing_by() && self.slot.is_withdrawn());
+        let is_closed = match self.slot.state() {
+            State::Degraded => true,
+            State::StandingBy => self.slot.is_withdrawn(),
+            _ => false,
+        };
         is_closed && self.node().is_some_and(|node| node.ready && !node.unschedulable)
     }
 }
@@ -66,20 +72,22 @@ impl<'a> Roster<'a> {
         }
 
         let nodes: HashMap<&str, &NodeView> = cluster.nodes.iter().map(|node| (node.name.as_str(), *node)).collect();
-        let mut held: HashMap<&str, &Slot> = HashMap::new();
+        let mut slot_of: HashMap<&str, &Slot> = HashMap::new();
         for slot in cluster.slots.iter().copied().filter(|slot| !slot.pool.is_empty()) {
             let roster = rosters.entry(&slot.pool).or_insert_with(|| Self { name: &slot.pool, ..Self::default() });
             let Some(holder) = &slot.holder else {
                 roster.free.push(slot);
                 continue;
             };
-            let seat = Seat { slot, holder: &holder.name, namesake: nodes.get(holder.name.as_str()).copied() };
-            held.extend(seat.node().map(|_| (seat.holder, slot)));
-            roster.seats.push(seat);
+            let held = Held { slot, holder: &holder.name, node_of_that_name: nodes.get(holder.name.as_str()).copied() };
+            if held.node().is_some() {
+ slot_of.insert(held.holder, slot);
+}
+            roster.held.push(held);
         }
 
         for node in cluster.nodes.iter().copied() {
-            let slot = held.get(node.name.as_str()).copied().filter(|_| !node.is_excluded());
+            let slot = slot_of.get(node.name.as_str()).copied().filter(|_| !node.is_excluded());
             let Some(own) = membership::pool_of(node, slot, pools()) else { continue };
             let Some(roster) = rosters.get_mut(own.name.as_str()) else { continue };
             if node.is_excluded() {
@@ -102,7 +110,7 @@ impl<'a> Roster<'a> {
         // Caches have no order, and a status must not change with it.
         rosters.into_values().map(|mut roster| {
             roster.members.sort_by_key(|member| &member.node.name);
-            roster.seats.sort_by_key(|seat| seat.holder);
+            roster.held.sort_by_key(|held| held.holder);
             roster.free.sort_by_key(|slot| (slot.name.len(), &slot.name));
             roster.arriving.sort_unstable();
             roster.excluded.sort_by_key(|node| &node.name);
@@ -122,70 +130,79 @@ impl<'a> Roster<'a> {
         self.pool.is_some_and(|pool| pool.owns(slot))
     }
 
-    /// A committed slot outlasts its Node, or replacing failed nodes would feed the whole pool to a bad image.
-    pub fn is_reclaimable(&self, seat: &Seat<'a>) -> bool {
-        let slot = seat.slot;
-        let has_moved_on = self.revision().is_some() && slot.revision.is_some() && !self.is_still_asked(slot);
-        // The same host under a Node that was registered anew.
-        let has_passed = seat.namesake.filter(|node| evidence::is_in_service(node)).and_then(|node| node.report.get());
-        let has_passed = has_passed
-            .is_some_and(|it| it.phase == Phase::UpToDate && it.verified.is_some() && it.verified == slot.revision);
-        // An agent that knows no undo would keep its slot, to wait for a retry.
-        let is_done =
-            |node| self.is_back_unawares(node) && self.report(node).is_some_and(|it| it.phase == Phase::RolledBack);
-        match seat.node() {
-            Some(node) => node.is_excluded() || (slot.release_asked && slot.is_unreadable()) || is_done(node),
-            None => slot.committed.is_none() || slot.release_asked || has_moved_on || self.pool.is_none() || has_passed,
+    /// That the pool is still as this roster has it.
+    pub(crate) fn premise(&self) -> Premise {
+        Premise::of_pool(self.name, self.pool)
+    }
+
+    /// Whether the coordinator may take this slot from its holder. Time alone is never a reason.
+    pub fn is_reclaimable(&self, held: &Held<'a>) -> bool {
+        let slot = held.slot;
+        if let Some(node) = held.node() {
+            // Such an agent does not know that the pool wants nothing more of it, and would wait for a retry.
+            let waits_in_vain = self.is_too_old_but_done(node)
+                && self.report(node).is_some_and(|report| report.phase == Phase::RolledBack);
+            return node.is_excluded() || (slot.release_asked && slot.is_unreadable()) || waits_in_vain;
         }
+        // The Node is gone. A committed slot outlasts it, or replacing failed nodes would feed the whole
+        // pool to a bad image.
+        let has_pool_moved_on = self.revision().is_some() && slot.revision.is_some() && !self.is_still_asked(slot);
+        let successor = held.node_of_that_name.filter(|node| evidence::is_in_service(node));
+        let has_host_passed_under_new_node = successor.and_then(|node| node.report.get()).is_some_and(|report| {
+            report.phase == Phase::UpToDate && report.verified.is_some() && report.verified == slot.revision
+        });
+        slot.committed.is_none()
+            || slot.release_asked
+            || self.pool.is_none()
+            || has_pool_moved_on
+            || has_host_passed_under_new_node
     }
 
     /// How many holders are out of service, or free to go out.
     pub fn holders_out(&self) -> usize {
-        self.seats.iter().filter(|seat| !seat.is_at_rest()).count()
+        self.held.iter().filter(|held| !held.is_at_rest()).count()
     }
 
-    /// Whether the pool is undone, and the node's agent too old to know.
-    pub fn misses_undo(&self, node: &'a NodeView) -> bool {
-        self.pool.is_some_and(|pool| pool.undone().is_some())
-            && self.report(node).is_some_and(|it| it.revision.as_ref() != self.revision())
-            && !self.can_follow_undo(node)
+    /// Whether the node's agent is below the pool's level, and so gets no slot.
+    pub fn is_too_old(&self, node: &'a NodeView) -> bool {
+        self.pool.zip(self.report(node)).is_some_and(|(pool, report)| report.level < level::required_by(pool))
+    }
+
+    /// Whether such a node runs the target all the same, though its agent takes another for the target.
+    pub fn is_too_old_but_done(&self, node: &'a NodeView) -> bool {
+        let Some(digest) = self.pool.and_then(Pool::digest) else { return false };
+        self.is_too_old(node)
+            && self.report(node).is_some_and(|report| report.revision.as_ref() != self.revision())
+            && evidence::runs_well(node, digest).is_some()
     }
 
     /// Whether the node's agent would go back if the pool were undone.
     pub fn can_follow_undo(&self, node: &'a NodeView) -> bool {
-        let needed = if self.settings().is_some_and(Settings::may_undo) { 1 } else { 2 };
-        self.report(node).is_none_or(|report| report.level >= needed)
+        self.pool.zip(self.report(node)).is_none_or(|(pool, report)| report.level >= level::to_follow_undo(pool))
     }
 
-    /// Whether such a node runs the target all the same.
-    pub fn is_back_unawares(&self, node: &'a NodeView) -> bool {
-        let digest = self.pool.and_then(Pool::digest).filter(|_| self.misses_undo(node));
-        digest.is_some_and(|digest| evidence::runs_well(node, digest).is_some())
+    /// `failed` nodes, beside the number of members that have had a turn at the target.
+    pub fn tally(&self, failed: usize) -> Tally {
+        Tally { failed, turns: self.turns() }
     }
 
-    /// How many members have had a turn at the target.
+    /// How many members have had a turn at the target's image.
     pub fn turns(&self) -> usize {
-        self.turns_at(|revision| self.revision().is_some_and(|it| it.digest == revision.digest))
+        self.turns_at(|revision| self.revision().is_some_and(|current| current.digest == revision.digest))
     }
 
-    /// Whether this many failures of the operation halt the rollout. All may have had a turn at its image long ago.
-    pub fn halts_operation(&self, failed: usize) -> bool {
-        let turns = || self.turns_at(|revision| Some(revision) == self.revision());
-        self.settings().is_some_and(|it| failed >= it.failure_threshold && it.halts(failed, turns()))
+    /// The same for the image and the operation together.
+    pub fn turns_at_revision(&self) -> usize {
+        self.turns_at(|revision| Some(revision) == self.revision())
     }
 
     fn turns_at(&self, is_meant: impl Fn(&Revision) -> bool) -> usize {
-        let is_target = |it: Option<&Revision>| it.is_some_and(&is_meant);
         let has_had_one = |Member { node, slot }: &&Member<'a>| {
-            slot.is_some_and(|slot| slot.committed.is_some() && is_target(slot.revision.as_ref()))
-                || self.report(node).is_some_and(|report| is_target(report.verified.as_ref()))
+            let committed_to = slot.filter(|slot| slot.committed.is_some()).and_then(|slot| slot.revision.as_ref());
+            let verified = self.report(node).and_then(|report| report.verified.as_ref());
+            committed_to.is_some_and(&is_meant) || verified.is_some_and(&is_meant)
         };
         self.members.iter().filter(has_had_one).count()
-    }
-
-    /// Whether this many failed nodes halt the rollout.
-    pub fn halts(&self, failed: usize) -> bool {
-        self.settings().is_some_and(|it| failed >= it.failure_threshold && it.halts(failed, self.turns()))
     }
 
     /// Whether the pool still asks for what failed, or may have failed, in this slot.
@@ -205,13 +222,17 @@ impl<'a> Roster<'a> {
     }
 
     pub fn slots(&self) -> impl Iterator<Item = &'a Slot> {
-        self.seats.iter().map(|seat| seat.slot).chain(self.free.iter().copied())
+        self.held.iter().map(|held| held.slot).chain(self.free.iter().copied())
     }
 
-    /// The node whose turn at the current revision this slot records. That of an excluded node goes to another.
+    /// The slot that is held under this name, whether or not its Node is still there.
+    pub fn held_by(&self, name: &str) -> Option<&Held<'a>> {
+        self.held.iter().find(|held| held.holder == name)
+    }
+
+    /// The node that has committed this ticket for the current revision, and so has had its turn.
     pub fn turn_spent_in(&self, slot: &'a Slot) -> Option<&'a str> {
-        let is_current = self.owns(slot) && slot.revision.as_ref() == self.revision();
-        slot.spent_by.as_deref().filter(|node| is_current && self.excluded_node(node).is_none())
+        slot.spent_by.as_deref().filter(|_| self.owns(slot) && slot.revision.as_ref() == self.revision())
     }
 
     /// The member or the excluded node of this name.
@@ -225,7 +246,13 @@ impl<'a> Roster<'a> {
 
     /// Whether the node says that it has what it needs to use a slot.
     pub fn is_staged(&self, node: &'a NodeView) -> bool {
-        self.report(node).is_some_and(|it| it.phase == Phase::Staged && it.revision.as_ref() == self.revision())
+        self.report(node).is_some_and(|report| report.phase == Phase::Staged && report.revision.as_ref() == self.revision())
+    }
+
+    /// Whether the member holds no slot, and waits for one for the current revision.
+    pub fn wants_slot(&self, Member { node, slot }: &Member<'a>) -> bool {
+        let waits = |report: &Report| report.is_in_line() && report.revision.as_ref() == self.revision();
+        slot.is_none() && self.report(node).is_some_and(waits)
     }
 
     /// The node's report, if it is about this pool.

@@ -5,13 +5,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rollout_api::status::{STALLED, Standstill};
-use rollout_api::{Pool, Slot};
+use rollout_api::{NodeView, Pool, Slot, pace};
 
 use crate::health::NodeState;
 use crate::wait::{ControlPlane, Limit, Step, Wait};
 use crate::{Assessment, Cluster, Plan, lookups};
 
 const LONGEST: Duration = Duration::from_secs(3600);
+/// An agent that systemd restarts, or whose host reboots, is back within this time.
+const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 /// So many drains that time out are a standstill too, however short they are.
 const DRAIN_TIMEOUTS: u32 = 2;
 
@@ -93,14 +95,26 @@ fn is_asked_for(cluster: &Cluster, Assessment { roster, offer, .. }: &Assessment
         _ => false,
     };
     let goes_first = offer.control_plane.goes_first;
-    let next = Vec::from_iter(offer.due.iter().filter(|(node, _)| node.is_control_plane() == goes_first));
+    let next = Vec::from_iter(offer.queue.due.iter().filter(|(node, _)| node.is_control_plane() == goes_first));
     roster.settings().is_some_and(|settings| settings.paused)
         || roster.allowed() == 0
         || offer.waits.iter().any(is_chosen)
         || (!next.is_empty() && next.iter().all(|(node, _)| node.hold().is_some()))
 }
 
-fn limit(Assessment { roster, findings, .. }: &Assessment) -> (Duration, Limit) {
+/// Whether only nodes whose agents seem to have stopped could go next, and nodes that are down.
+fn awaits_stopped_agents(Assessment { roster, offer, .. }: &Assessment) -> bool {
+    let is_unresponsive = |node: &NodeView| offer.queue.unresponsive.contains(&node.name.as_str());
+    let due = offer.queue.due.iter().map(|(node, _)| *node);
+    let next = Vec::from_iter(due.filter(|node| node.is_control_plane() == offer.control_plane.goes_first));
+    roster.held.is_empty() && next.iter().any(|node| is_unresponsive(node)) && next.iter().all(|node| is_unresponsive(node) || !node.ready)
+}
+
+fn limit(pool @ Assessment { roster, findings, .. }: &Assessment) -> (Duration, Limit) {
+    if awaits_stopped_agents(pool) {
+        let span = LONGEST_SILENCE.max(pace::time_to_report(roster.members.len()));
+        return (span, Limit::Time(span));
+    }
     let Some(settings) = roster.settings() else { return (LONGEST, Limit::Time(LONGEST)) };
     let reports = roster.members.iter().filter_map(|member| roster.report(member.node));
     let current = reports.filter(|report| report.revision.as_ref() == roster.revision());

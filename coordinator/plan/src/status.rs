@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use rollout_api::status::{CROWD, DEGRADED, LookupErrors, MESSAGE_LIMIT, OperationStatus, UP_TO_DATE};
+use rollout_api::status::{DEGRADED, LookupErrors, MESSAGE_LIMIT, OperationStatus, UP_TO_DATE};
 use rollout_api::status::{READY, RECONCILING, STALLED, Undone};
-use rollout_api::{Digest, Pool, PoolStatus, text};
+use rollout_api::{Digest, Pool, PoolStatus, level, pace, text};
 
 use crate::conditions::Verdict;
 use crate::health::NodeState;
@@ -15,10 +15,6 @@ use crate::wait::{Step, Wait};
 use crate::words::{self, Words};
 use crate::{Assessment, Plan, Write, lookups, versions};
 
-/// Every agent receives each status, so above this size a mere change of counts waits its turn.
-const SMALL_POOL: usize = 20;
-const SPACING_PER_MEMBER: Duration = Duration::from_millis(50);
-const LONGEST_SPACING: Duration = Duration::from_secs(120);
 /// What the nodes' faults may take of a message. The rest is for a halt and for conflicts.
 const ROOM: usize = MESSAGE_LIMIT * 3 / 4;
 const GIST: usize = 400;
@@ -49,8 +45,8 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, download: Option<&str>
         gates: gates.take(words::NAMES_SHOWN).collect(),
         ledger: roster.answers.ledger.clone(),
         taints: roster.answers.taints.clone(),
-        control_plane: offer.control_plane.pods.clone().unwrap_or_default(),
-        control_plane_pods: offer.control_plane.refusal.clone(),
+        control_plane: offer.control_plane.health.pods.clone().unwrap_or_default(),
+        control_plane_pods: offer.control_plane.health.refusal.clone(),
         workloads: findings.unjudged.map(Into::into),
     };
     // The other three follow kstatus. Every agent receives them, so they are short.
@@ -69,6 +65,7 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, download: Option<&str>
         image_version: None,
         started_at: current.map(|it| it.started_at.clone()),
         observed_generation: pool.generation,
+        required_level: Some(level::required_by(pool)),
         deployed_digest: if is_newly_deployed { &target } else { &old.deployed_digest }.clone(),
         previous_digest: if is_newly_deployed { &old.deployed_digest } else { &old.previous_digest }.clone(),
         target_digest: undone.as_ref().map(|it| it.to.clone()).or(target),
@@ -82,7 +79,7 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, download: Option<&str>
         available_digest: old.available_digest.clone(),
         resolved_ref: old.resolved_ref.clone(),
         operation: old.operation.clone().map(|it| OperationStatus { finished: it.finished || is_done, ..it }),
-        steps: if pool.revision().is_some() { &offer.steps } else { &old.steps }.clone(),
+        steps: if pool.revision().is_some() { &offer.steps.status } else { &old.steps }.clone(),
         control_plane_download: download.filter(|_| findings.of(roster).any(may_download)).map(Into::into),
         node_count: number(roster.members.len()),
         updated_count: number(findings.count(NodeState::UpToDate)),
@@ -146,21 +143,15 @@ fn troubles<'a>(words: Words<'a>, why: &[Wait<'a>]) -> Vec<String> {
     if why.is_empty() { vec!["No node has a fault".into()] } else { why.iter().map(sentence).collect() }
 }
 
+/// A mere change of counts waits its turn.
 fn spacing(old: &PoolStatus, new: &PoolStatus) -> Duration {
     let gist = |status: &PoolStatus| {
         let reasons = Vec::from_iter(status.conditions.iter().map(|it| (it.reason.clone(), it.status.clone())));
         let mut rest = PoolStatus { conditions: Vec::new(), lookup_errors: None, standstill: None, ..status.clone() };
         (rest.updated_count, rest.updating_count, rest.degraded_count) = (0, 0, 0);
-        // Agents that know no hints go by the number of waiters, so they hear at once when the crowd ends, and when they fall to a quarter.
-        let size = (status.waiting().saturating_sub(1) / (CROWD / 4)).checked_ilog(4);
-        (reasons, size, rest)
+        (reasons, rest)
     };
-    match u32::try_from(new.members()) {
-        Ok(members) if new.members() > SMALL_POOL && gist(old) == gist(new) => {
-            (SPACING_PER_MEMBER * members).min(LONGEST_SPACING)
-        }
-        _ => Duration::ZERO,
-    }
+    if gist(old) == gist(new) { pace::gap_between_statuses(new.members()) } else { Duration::ZERO }
 }
 
 fn condition(pool: &Pool, kind: &str, verdict: &Verdict, sentences: &[String], now: Timestamp) -> Condition {

@@ -42,7 +42,7 @@ fn steers(it @ Assessment { roster, findings, offer, .. }: &Assessment) -> bool 
         matches!(wait, Wait::Step(_, Step::Approval(_) | Step::Unwell(_)) | Wait::Dependency(_) | Wait::SameImage(_))
             || matches!(wait, Wait::NotReadyNodes(_) | Wait::ControlPlane(ControlPlane::NoMajority(_)))
     };
-    let can_go = offer.due.iter().any(|(node, state)| {
+    let can_go = offer.queue.due.iter().any(|(node, state)| {
         state.is_behind() && node.ready && !node.is_kept_back() && !node.report.get().is_some_and(Report::is_blocked)
     });
     can_go && roster.allowed() > 0 && !offer.waits.iter().any(needs_person) && it.stall(&it.up_to_date(pool)).is_none()

@@ -9,7 +9,7 @@ use rollout_api::status::Undone;
 use rollout_api::{Digest, Phase, Pool, Settings};
 
 use crate::health::NodeState;
-use crate::ledger::Failure;
+use crate::ledger::NodeFailure;
 use crate::roster::Member;
 use crate::wait::{NoUndo, Step, Wait};
 use crate::{Assessment, Cluster, Plan};
@@ -22,7 +22,7 @@ pub(crate) fn take_up_request<'a>(cluster: &Cluster, pool: &'a Pool, now: Timest
     status.observed_undo = Some(request.text.clone());
     if status.observed_generation == 0 {
         // A pool that is made anew, as from a backup, can bring the annotation of an undo that ended long ago.
-        let stored = cluster.ledgers.iter().flatten().find(|stored| stored.pool == pool.name);
+        let stored = cluster.ledger_of(&pool.name);
         let in_force = stored.and_then(|stored| stored.ledger.as_ref().ok()?.undone.clone());
         status.undone = in_force.filter(|undone| undone.request.as_ref() == Some(&request.text));
     } else if pool.undo_request().is_some() {
@@ -43,10 +43,10 @@ pub(crate) fn take_up_request<'a>(cluster: &Cluster, pool: &'a Pool, now: Timest
 impl<'a> Assessment<'a> {
     /// Where the pool is to go back to, or why it cannot. `None` if it is not meant to, or has no cause.
     pub(crate) fn way_back(&self, pool: &Pool) -> Option<Result<&Digest, NoUndo>> {
-        let settings = self.roster.settings().filter(|it| it.rules.undoes && self.offer.invalid.is_none())?;
+        let settings = self.roster.settings().filter(|it| it.rules.undoes && self.offer.invalid().is_none())?;
         let has_failed_step = self.offer.waits.iter().any(|wait| matches!(wait, Wait::Step(_, Step::Failed(_))));
         let is_recorded =
-            self.ledger.is_halted(pool.digest()) || (has_failed_step && self.ledger.suspect(pool.digest()).is_some());
+            self.ledger.is_halted(pool.digest()) || (has_failed_step && self.ledger.failed_image(pool.digest()).is_some());
         (self.halt.is_some() || has_failed_step).then(|| match self.ledger.last_good(pool) {
             _ if pool.undone().is_some() => Err(NoUndo::Once),
             _ if !settings.may_undo() => Err(NoUndo::Hold),
@@ -59,7 +59,7 @@ impl<'a> Assessment<'a> {
     /// The digest to go back to now. An undo is not taken back, so it waits for one failure that will not be either.
     pub(crate) fn undo_now(&self, pool: &Pool, now: Timestamp, plan: &mut Plan) -> Option<&Digest> {
         let (good, settings) = (self.way_back(pool)?.ok().filter(|_| self.is_recorded)?, self.roster.settings()?);
-        let failures = &self.ledger.suspect(pool.digest())?.failures;
+        let failures = &self.ledger.failed_image(pool.digest())?.failures;
         match failures.iter().map(|it| self.stands_at(it, settings).filter(|_| it.at <= Some(now))).min()? {
             Some(at) if now < at => plan.wake_at(at),
             _ => return Some(good),
@@ -68,7 +68,7 @@ impl<'a> Assessment<'a> {
     }
 
     /// Until when its node may yet find that the old image fails alike.
-    fn stands_at(&self, failure: &Failure, Settings { health, .. }: &Settings) -> Option<Timestamp> {
+    fn stands_at(&self, failure: &NodeFailure, Settings { health, .. }: &Settings) -> Option<Timestamp> {
         let Member { node, slot } = &self.roster.members[self.roster.position(&failure.node)?];
         let report = self.roster.report(node)?;
         let wait = match report.phase {
@@ -89,16 +89,10 @@ impl<'a> Assessment<'a> {
                 && !has_failed
                 && !findings.stays(&node.name)
                 && !is_lost
-                && (slot.is_some() || (node.ready && !roster.misses_undo(node)))
+                && (slot.is_some() || (node.ready && !roster.is_too_old(node)))
         };
         let behind = findings.of(roster).filter(|(_, is)| *is != NodeState::UpToDate);
         let (moving, stuck): (Vec<_>, Vec<_>) = behind.partition(|(member, is)| can_move(member, *is));
         moving.is_empty() || stuck.iter().filter(|(member, _)| member.slot.is_some()).count() >= roster.allowed()
-    }
-
-    pub(crate) fn left_behind(&self) -> Option<Wait<'a>> {
-        let old = self.roster.members.iter().map(|member| member.node).filter(|node| self.roster.misses_undo(node));
-        let left = Vec::from_iter(old.filter(|node| !self.roster.is_back_unawares(node)).map(|it| it.name.as_str()));
-        (!left.is_empty()).then_some(Wait::LeftBehind(left))
     }
 }

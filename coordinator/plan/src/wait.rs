@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rollout_api::NodeView;
-use rollout_api::status::{GATE_CLOSED, HALTED, INVALID_SPEC, NO_PROGRESS, PAUSED, RESOLVING_TAG, SLOTS_DEGRADED};
+use rollout_api::status::{AGENT_TOO_OLD, GATE_CLOSED, HALTED, INVALID_SPEC, NO_PROGRESS, PAUSED, RESOLVING_TAG, SLOTS_DEGRADED};
 use rollout_api::status::{STEP_FAILED, TAG_ERROR, UNDONE, Undone, UnwellMember, WAITING_FOR_WORKLOADS, WINDOW_CLOSED};
 
 use crate::health::Problem;
@@ -42,7 +42,8 @@ pub enum Wait<'a> {
     /// A node, and what it says of a workload.
     Suspect(&'a str, &'a str),
     NoVerdict(Names<'a>),
-    OldAgents(Names<'a>),
+    /// The failed nodes that an undo takes back before the others.
+    FailedFirst(Names<'a>),
     GateAnswer,
     Gate(&'a str),
     ControlPlane(ControlPlane<'a>),
@@ -72,7 +73,12 @@ pub enum Wait<'a> {
     Excluded(&'a [&'a NodeView]),
     /// A holder, and what the API server answers its writes of its Node.
     Refused(&'a str, &'a str),
-    LeftBehind(Names<'a>),
+    /// Their agents are below the pool's level.
+    TooOld(Names<'a>),
+    /// They have not come for a slot that named them.
+    NoShow(Names<'a>),
+    /// They hold no slot, and their Nodes still show a cycle.
+    Finishing(Names<'a>),
     Unheard(&'a str),
     /// With what its agent waits for, once that has taken up the revision.
     Node(&'a str, Option<&'a str>),
@@ -107,8 +113,8 @@ pub enum Step<'a> {
     Working(Names<'a>),
     Unwell(Names<'a>),
     Failed(Names<'a>),
-    /// Nodes, and the Leases that record their turns.
-    Gone(Names<'a>, Names<'a>),
+    /// Nodes that have had a turn, and are members no longer.
+    Gone(Vec<String>),
     Pause(Timestamp),
     /// With the value of the annotation that gives it.
     Approval(String),
@@ -126,6 +132,8 @@ pub enum ControlPlane<'a> {
         pool: &'a str,
         is_orphan: bool,
     },
+    /// A server that holds no slot, and whose Node still shows a cycle.
+    Finishing(&'a str),
     Next(Names<'a>),
     OfferedIn(&'a str),
 }
@@ -140,7 +148,7 @@ impl<'a> Wait<'a> {
             Self::Halt(_) => HALTED,
             Self::Undone(_) => UNDONE,
             Self::Suspect(..) => WAITING_FOR_WORKLOADS,
-            Self::OldAgents(_) => "AgentTooOld",
+            Self::TooOld(_) => AGENT_TOO_OLD,
             Self::Paused => PAUSED,
             Self::Standstill(_) => NO_PROGRESS,
             Self::NoSlots => "NoSlots",

@@ -10,7 +10,7 @@ use rollout_api::{Digest, NodeView, Pool, Reason, Slot, names, text};
 use crate::Assessment;
 use crate::health::{Findings, NodeState, Problem};
 use crate::remedy::{Image, Remedy};
-use crate::roster::Seat;
+use crate::roster::Held;
 use crate::versions::{self, revision};
 use crate::wait::{Away, ControlPlane, Limit, NoUndo, Step, Wait};
 
@@ -61,10 +61,13 @@ impl<'a> Words<'a> {
                 format!("The pool has left {} for {which}{}: {}", name(&it.from), name(&it.to), it.cause)
             }
             Wait::NoUndo(why) => format!("The pool does not go back by itself, as {}", no_undo(*why)),
-            Wait::LeftBehind(nodes) => format!("Agents that are too old to go back leave {} behind", some(nodes)),
-            Wait::OldAgents(nodes) => {
-                format!("Agents that are too old for failureRate stop at failureThreshold, on {}", some(nodes))
+            Wait::TooOld(nodes) if self.pool.undone().is_some() => {
+                format!("Agents that are too old to go back leave {} behind", some(nodes))
             }
+            Wait::TooOld(nodes) => format!("The agents of {} are too old for this pool, and get no slot", some(nodes)),
+            Wait::NoShow(nodes) => format!("The agents of {} have not come for their slots", some(nodes)),
+            Wait::Finishing(nodes) => format!("Waiting for {} to show that the last turn is over", some(nodes)),
+            Wait::FailedFirst(nodes) => format!("The nodes that failed go back first: {}", some(nodes)),
             Wait::Suspect(node, what) => {
                 format!(
                     "Waiting to see whether the image breaks a workload on {node} ({})",
@@ -157,7 +160,9 @@ impl<'a> Words<'a> {
             Remedy::Approve(value) => {
                 format!("go on with {}", self.annotate("approve", &format!("{}='{value}'", names::APPROVE)))
             }
-            Remedy::RaiseThreshold => "raise spec.rollout.failureThreshold, or give the failed nodes up".into(),
+            Remedy::UpgradeAgent(node) => {
+                format!("install a newer agent there by hand, or leave it out with {}", self.exclude(node))
+            }
             Remedy::Repair => "repair the node".into(),
             Remedy::RepairOrGiveUp(node) => format!("repair the node, or give it up with {}", self.exclude(node)),
             Remedy::RepairOrRemove(node) => {
@@ -185,10 +190,7 @@ impl<'a> Words<'a> {
             }
             Remedy::SkipInspection => "if the image is meant to be so, set spec.image.inspect to false".into(),
             Remedy::RebootByHand => "drain and reboot the host to apply its staged image".into(),
-            Remedy::DeleteTurns(leases) => {
-                let leases = leases[..leases.len().min(NAMES_SHOWN)].join(" ");
-                format!("let others take those turns with `kubectl delete lease -n {} {leases}`", names::NAMESPACE)
-            }
+            Remedy::GiveTurnsAgain => format!("give their turns to other nodes with {}", self.annotate("retry", &value)),
         }
     }
 
@@ -232,9 +234,9 @@ impl<'a> Words<'a> {
 
     fn release(self, slot: &Slot) -> String {
         // Where the holder's Node is still there, the plugin's `exclude` would leave it out, which is more than is meant.
-        let is_gone = |it: &&Seat| it.slot.name == slot.name && it.node().is_none() && is_object_name(it.holder);
-        match self.assessment.roster.seats.iter().find(is_gone).filter(|_| self.has_plugin) {
-            Some(seat) => self.exclude(seat.holder),
+        let is_gone = |it: &&Held| it.slot.name == slot.name && it.node().is_none() && is_object_name(it.holder);
+        match self.assessment.roster.held.iter().find(is_gone).filter(|_| self.has_plugin) {
+            Some(held) => self.exclude(held.holder),
             None => format!("`kubectl annotate lease -n {} {} {}=true`", names::NAMESPACE, slot.name, names::RELEASE),
         }
     }
@@ -254,7 +256,7 @@ fn step(wait: &Step) -> String {
     match wait {
         Step::Working(nodes) | Step::Unwell(nodes) => format!("waits for {} to be updated and healthy", some(nodes)),
         Step::Failed(nodes) => format!("has failed on {}", some(nodes)),
-        Step::Gone(nodes, _) => format!("waits for a person, as {} left the pool after a turn", some(nodes)),
+        Step::Gone(nodes) => format!("waits for a person, as {} left the pool after a turn", some(nodes)),
         Step::Approval(_) => "is healthy, and waits for approval".into(),
         Step::Pause(until) => format!("pauses until {until:.0}"),
     }
@@ -270,6 +272,7 @@ fn control_plane(wait: &ControlPlane) -> String {
         ControlPlane::Unexamined(None) => "Waiting to see the pods of etcd and the API server".into(),
         ControlPlane::Unexamined(Some(why)) => format!("No control-plane node reboots, as {why}"),
         ControlPlane::Held { holder, pool, .. } => format!("{rule}, and {holder} of pool {pool} has the turn"),
+        ControlPlane::Finishing(node) => format!("{rule}, and {node} has yet to show that its turn is over"),
         ControlPlane::Next(nodes) => format!("{rule}: {}", some(nodes)),
         ControlPlane::OfferedIn(pool) => format!("The turn is on offer in pool {pool}"),
     }

@@ -110,7 +110,7 @@ impl Fleet {
             }
             for write in writes {
                 match write {
-                    Write::Offer(slot) => self.slots.push(slot),
+                    Write::Offer { slot, .. } => self.slots.push(slot),
                     Write::Delete { name, .. } => self.slots.retain(|slot| slot.name != name),
                     Write::Update { slot, .. } => {
                         self.slots

@@ -68,7 +68,7 @@ impl Setup {
             hosts,
             labels: Vec::new(),
             policy,
-            crowd: rollout_api::status::CROWD,
+            crowd: rollout_api::pace::CROWD,
             tag: image,
             pods,
             budget: Budget::Absent,

@@ -65,12 +65,12 @@ impl World {
     pub(crate) fn note_write(&mut self, by: Actor, write: &Write, has_landed: bool) {
         self.trace.add(self.now, || {
             let what = match write {
-                Write::Offer(offer) => format!("offers {}", slot(offer)),
+                Write::Offer { slot: offer, .. } => format!("offers {}", slot(offer)),
                 Write::Delete { name, .. } => format!("deletes {name}"),
                 Write::Update { slot: new, change, .. } => format!("writes {} ({change})", slot(new)),
                 Write::Taint { node, pool } => format!("taints {node} for {pool:?}"),
                 Write::Ledger { pool, ledger, .. } => {
-                    let suspects = ledger.suspects.iter().map(|it| {
+                    let suspects = ledger.failed_images.iter().map(|it| {
                         (&it.digest, it.halted, Vec::from_iter(it.failures.iter().map(|it| (&it.node, it.stage))))
                     });
                     format!("notes of {pool}: good {:?}, failed {:?}", ledger.good, Vec::from_iter(suspects))

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use rollout_api::Slot;
+use rollout_api::halt::{self, Tally};
 use rollout_api::shared_limit::Shared;
 use rollout_api::status::{DEGRADED, HALTED};
 
@@ -12,12 +13,10 @@ use crate::context::Goal;
 pub fn is_halted(goal: Goal) -> bool {
     let pool = goal.pool;
     let status = pool.status.condition(DEGRADED).filter(|_| pool.status.observed_generation == pool.generation);
-    status.is_some_and(|condition| condition.reason == HALTED) || slots_halt(goal)
-}
-
-fn slots_halt(goal @ Goal { view, pool, settings, .. }: Goal) -> bool {
+    let failed = goal.view.slots.iter().filter(|slot| slot.counts_against(pool)).count();
     let turns = usize::try_from(pool.status.updated_count).unwrap_or(0) + held(goal);
-    settings.halts(view.slots.iter().filter(|slot| slot.counts_against(pool)).count(), turns)
+    let was_halted = status.is_some_and(|condition| condition.reason == HALTED);
+    halt::is_halted(goal.settings, was_halted, &[Tally { failed, turns }])
 }
 
 pub fn free<'a>(goal: Goal<'a>) -> impl Iterator<Item = &'a Slot> {

@@ -1,162 +1,153 @@
-//! Which failures are held against an image, and what answers one.
+//! Which failures are held against each image, and whether they have halted it.
 
 use jiff::Timestamp;
-use rollout_api::status::FailedNode;
-use rollout_api::{Digest, NodeView, Phase, Pool, Reason, Report, Retry, Version, text};
+use rollout_api::halt::{self, Tally};
+use rollout_api::{Digest, Pool, Reason, Retry, Settings};
 use serde::{Deserialize, Serialize};
 
-use super::{Ledger, Suspect, retry_of};
+use super::Ledger;
+use super::failure::{Image, NodeFailure, Stage, is_after_verify};
 use crate::evidence;
-use crate::health::Findings;
-use crate::roster::{Roster, Seat};
+use crate::health::{Findings, Problem};
+use crate::roster::{Held, Roster};
 
-/// These keep a ledger well below the size of a ConfigMap. Nodes that fail beyond them count while they say so.
-const MOST_SUSPECTS: usize = 100;
-const MOST_FAILURES: usize = 100;
-const MOST_FAILURES_OF_OTHERS: usize = 10;
-const LONGEST_REASON: usize = 64;
+/// These keep a ledger well below the size of a ConfigMap. Nodes that fail beyond them count for as
+/// long as they say so.
+const MOST_IMAGES: usize = 100;
+const MOST_FAILURES_ON_TARGET: usize = 100;
+const MOST_FAILURES_ON_OTHERS: usize = 10;
 
+/// A digest on which some node has failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Failure {
-    pub node: String,
-    pub reason: Reason,
-    pub stage: Stage,
-    /// The Node as it was then. What it showed up to that version answers nothing.
-    pub uid: Option<String>,
-    pub version: Version,
-    pub retry: Option<String>,
-    /// When it was entered, if that is known.
-    #[serde(default)]
-    pub at: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Stage {
-    /// Only its slot says so, and the node may yet turn out never to have left its image.
-    Missing,
-    /// It has run the image, and is not back. The machine itself may be broken.
-    Down,
-    /// It is healthy again on another image, which shows this one to be at fault.
-    Back,
-}
-
-impl Failure {
-    fn new(name: &str, node: Option<&NodeView>, reason: &Reason, stage: Stage) -> Self {
-        let reason = text::clip(&reason.to_string(), LONGEST_REASON).as_str().into();
-        let (uid, version) = (node.map(|it| it.uid.clone()), node.map_or(0, |it| it.version));
-        Self { node: text::clip(name, 253), reason, stage, uid, version, retry: retry_of(node), at: None }
-    }
-
-    pub(super) fn recalled(failed: &FailedNode, node: Option<&NodeView>) -> Self {
-        let stage = if failed.recovered { Stage::Back } else { Stage::Down };
-        Self { version: 0, ..Self::new(&failed.node, node, &failed.reason.as_str().into(), stage) }
-    }
-
-    /// Returns whether it still stands.
-    fn follow(&mut self, roster: &Roster, digest: &Digest, is_target: bool, is_good: bool) -> bool {
-        let seat = roster.seats.iter().find(|seat| seat.holder == self.node);
-        let is_released = seat.is_some_and(|seat| seat.node().is_none() && seat.slot.release_asked);
-        let node = roster.node(&self.node);
-        let is_same = node.is_some_and(|node| Some(&node.uid) == self.uid.as_ref());
-        if let Some(node) = node.filter(|node| !is_same || node.version >= self.version) {
-            let retry = retry_of(Some(node)).filter(|retry| Some(retry) != self.retry.as_ref());
-            let has_verified = |it: &Report| it.verified.as_ref().and_then(|it| it.digest.as_ref()) == Some(digest);
-            let on_image = evidence::runs_well(node, digest);
-            let is_doubted = |it: &Report| self.reason == Reason::FailedInProbation && it.doubts(digest).is_some();
-            let has_passed = on_image.is_some_and(|it| (is_same || has_verified(it)) && !is_doubted(it));
-            // Its report says the same until the next try has failed too.
-            let is_on_trial = |it: &Report| {
-                matches!(it.phase, Phase::Rebooting | Phase::Verifying)
-                    || seat.is_some_and(|it| it.slot.committed.is_some())
-            };
-            let is_taken_back = node.report.get().is_some_and(|it| it.untried.contains(digest) && !is_on_trial(it));
-            if has_passed || is_taken_back || (is_target && retry.is_some()) {
-                return false;
-            }
-            self.retry = retry.or(self.retry.take());
-            if is_same && node.version > self.version && evidence::is_in_service(node) && on_image.is_none() {
-                match node.report.get().filter(|_| self.stage == Stage::Missing) {
-                    Some(report) if !report.failed.contains(digest) => return seat.is_some(),
-                    _ => self.stage = Stage::Back,
-                }
-            }
-        }
-        // Machines that die and are removed would otherwise add up against an image that all have run.
-        let is_removed = is_good && node.is_none() && is_relapse(&self.reason);
-        self.stage == Stage::Back || !(is_released || is_removed || node.is_some_and(NodeView::is_excluded))
-    }
-}
-
-/// The node had passed Verify.
-fn is_relapse(reason: &Reason) -> bool {
-    matches!(reason, Reason::NotReadyAfterUpdate | Reason::FailedInProbation)
+pub struct FailedImage {
+    pub digest: Digest,
+    /// It stays so until a failure is answered, whatever becomes of `failureThreshold`.
+    pub halted: bool,
+    pub failures: Vec<NodeFailure>,
 }
 
 impl Ledger {
+    /// `failed_gate` is the name of a gate that has failed the target just now.
     pub(super) fn follow_failures(
         &mut self,
         roster: &Roster,
         pool: &Pool,
         findings: &Findings,
-        gate: Option<&str>,
+        failed_gate: Option<&str>,
         now: Timestamp,
     ) {
-        let threshold = roster.settings().map_or(1, |settings| settings.failure_threshold);
-        if let Some(digest) = pool.digest().filter(|digest| self.suspect(Some(digest)).is_none()) {
-            self.suspects.insert(0, Suspect { digest: digest.clone(), halted: false, failures: Vec::new() });
+        let Some(settings) = roster.settings() else { return };
+        if let Some(digest) = pool.digest().filter(|digest| self.failed_image(Some(digest)).is_none()) {
+            self.failed_images.insert(0, FailedImage { digest: digest.clone(), halted: false, failures: Vec::new() });
         }
-        for Suspect { digest, halted, failures } in &mut self.suspects {
-            let (is_target, is_good, before) =
-                (Some(&*digest) == pool.digest(), self.good.contains(digest), failures.len());
-            failures.retain_mut(|failure| failure.follow(roster, digest, is_target, is_good));
-            *halted &= failures.len() >= before
-                || if is_target { roster.halts(failures.len()) } else { failures.len() >= threshold };
-            let gate = gate.filter(|_| is_target).map(|name| format!("gate/{name}"));
-            failures.splice(..0, gate.map(|name| Failure::new(&name, None, &Reason::GateFailed, Stage::Back)));
-            let shown = is_target.then(|| shown(roster, pool, findings, digest, is_good));
-            for mut new in shown.into_iter().flatten() {
-                match failures.iter_mut().find(|known| known.node == new.node) {
-                    Some(known) if known.stage < new.stage => (known.stage, known.reason) = (new.stage, new.reason),
-                    Some(_) => {}
-                    None => failures
-                        .extend(new.follow(roster, digest, true, is_good).then_some(Failure { at: Some(now), ..new })),
-                }
+        for entry in &mut self.failed_images {
+            let digest = entry.digest.clone();
+            let image = Image { digest: &digest, is_target: pool.digest() == Some(&digest), is_good: self.good.contains(&digest) };
+            entry.drop_answered(roster, settings, image);
+            if image.is_target {
+                entry.enter_gate(failed_gate);
+                entry.enter_nodes(roster, shown_failures(roster, pool, findings, image), image, now);
+                entry.halted = halt::is_halted(settings, entry.halted, &entry.tallies(roster, image));
             }
-            *halted |= (is_target && roster.halts(failures.len()))
-                || failures.iter().any(|it| it.reason == Reason::GateFailed);
-            failures.truncate(if is_target { MOST_FAILURES } else { MOST_FAILURES_OF_OTHERS });
+            // A gate speaks for the whole cluster, so one is enough.
+            entry.halted |= entry.failures.iter().any(|failure| failure.reason == Reason::GateFailed);
+            entry.failures.truncate(if image.is_target { MOST_FAILURES_ON_TARGET } else { MOST_FAILURES_ON_OTHERS });
         }
-        self.suspects.retain(|it| !it.failures.is_empty());
-        if self.suspects.len() > MOST_SUSPECTS {
-            let spare = self.suspects.iter().rposition(|it| !it.halted).filter(|index| *index > 0);
-            self.suspects.remove(spare.unwrap_or(MOST_SUSPECTS));
+        self.failed_images.retain(|entry| !entry.failures.is_empty());
+        self.forget_one_beyond_the_limit();
+    }
+
+    /// The oldest image that has not halted goes first, unless that is the newest of all.
+    fn forget_one_beyond_the_limit(&mut self) {
+        if self.failed_images.len() > MOST_IMAGES {
+            let harmless = self.failed_images.iter().rposition(|entry| !entry.halted).filter(|index| *index > 0);
+            self.failed_images.remove(harmless.unwrap_or(MOST_IMAGES));
         }
     }
 }
 
-/// The failures on the target that the Nodes and the slots show now. A holder that never committed, or whose report
-/// is only damaged, says nothing about the image. Nor does a reboot into a good one that the node ran before.
-fn shown(roster: &Roster, pool: &Pool, findings: &Findings, digest: &Digest, is_good: bool) -> Vec<Failure> {
-    let reported = findings.problems.iter().filter(|it| it.counts).filter_map(|problem| {
-        let node = roster.node(problem.node)?;
-        let is_unanswered = !Retry::of(pool, node).asked_since(&node.report.get()?.retry);
-        let has_failed = (problem.has_failed && is_unanswered) || is_relapse(&problem.reason);
-        let stage =
-            if evidence::is_in_service(node) && !is_relapse(&problem.reason) { Stage::Back } else { Stage::Down };
-        has_failed.then(|| Failure::new(problem.node, Some(node), &problem.reason, stage))
-    });
-    let marked = |seat: &Seat| {
-        let mark = seat.slot.degraded.as_ref().filter(|mark| mark.reason != Reason::OperationFailed)?;
-        let is_answered = seat.node().is_some_and(|node| Retry::of(pool, node).asked_since(&mark.retry));
-        let was_tried = seat.slot.committed.is_some() && seat.slot.revision.as_ref()?.digest.as_ref() == Some(digest);
-        let booted = seat.node().and_then(|node| Digest::of_reference(node.report.get()?.booted.as_ref()?));
-        let was_tried = was_tried && !(is_good && booted.as_ref() == Some(digest));
-        // With the coordinator away, a node can fail, come back and be excluded unseen. Its agent's mark is what is left.
-        let is_back = matches!(mark.reason, Reason::HealthCheckFailed | Reason::BootFailed)
-            && seat.node().is_some_and(|it| it.is_excluded() && it.report.get().is_none() && it.ready);
-        let stage = if is_back { Stage::Back } else { Stage::Missing };
-        (was_tried && pool.owns(seat.slot) && !is_answered)
-            .then(|| Failure::new(seat.holder, seat.node(), &mark.reason, stage))
+impl FailedImage {
+    fn drop_answered(&mut self, roster: &Roster, settings: &Settings, image: Image) {
+        let before = std::mem::take(&mut self.failures);
+        let count_before = before.len();
+        self.failures = before.into_iter().filter_map(|failure| failure.followed(roster, image)).collect();
+        // A bad image stays bad: only an answer to a failure has a halt counted anew.
+        if self.halted && self.failures.len() < count_before {
+            self.halted = halt::is_halted(settings, false, &self.tallies(roster, image));
+        }
+    }
+
+    /// The turns at an image that is not the target are no longer known, so no `failureRate` excuses it.
+    fn tallies(&self, roster: &Roster, image: Image) -> Vec<Tally> {
+        match self.failures.len() {
+            0 => Vec::new(),
+            failed if image.is_target => vec![roster.tally(failed)],
+            failed => vec![Tally { failed, turns: 0 }],
+        }
+    }
+
+    /// It goes in front, where no limit on the list can drop it.
+    fn enter_gate(&mut self, name: Option<&str>) {
+        if let Some(name) = name {
+            self.failures.insert(0, NodeFailure::new(&format!("gate/{name}"), None, &Reason::GateFailed, Stage::Back));
+        }
+    }
+
+    /// A node has one failure on an image: the one with the highest stage.
+    fn enter_nodes(&mut self, roster: &Roster, shown: Vec<NodeFailure>, image: Image, now: Timestamp) {
+        for new in shown {
+            match self.failures.iter_mut().find(|known| known.node == new.node) {
+                Some(known) if known.stage < new.stage => {
+                    known.stage = new.stage;
+                    known.reason = new.reason;
+                }
+                Some(_) => {}
+                // What still shows a failure may have been answered already, as by giving the node up.
+                None => self.failures.extend(NodeFailure { at: Some(now), ..new }.followed(roster, image)),
+            }
+        }
+    }
+}
+
+/// The failures on the target that the Nodes and the slots show now.
+fn shown_failures<'a>(roster: &Roster<'a>, pool: &Pool, findings: &Findings, target: Image) -> Vec<NodeFailure> {
+    let on_nodes = findings.problems.iter().filter_map(|problem| shown_by_node(roster, pool, problem));
+    let on_slots = roster.held.iter().filter_map(|held| shown_by_slot(pool, held, target));
+    on_nodes.chain(on_slots).collect()
+}
+
+/// The node reports the target as failed, or has stopped being healthy on it after Verify.
+fn shown_by_node(roster: &Roster, pool: &Pool, problem: &Problem) -> Option<NodeFailure> {
+    let node = roster.node(problem.node).filter(|_| problem.counts)?;
+    let has_unseen_retry = Retry::of(pool, node).asked_since(&node.report.get()?.retry);
+    let stage = if is_after_verify(&problem.reason) {
+        Stage::Down
+    } else if !problem.has_failed || has_unseen_retry {
+        return None;
+    } else if evidence::is_in_service(node) {
+        Stage::Back
+    } else {
+        Stage::Down
     };
-    reported.chain(roster.seats.iter().filter_map(marked)).collect()
+    Some(NodeFailure::new(problem.node, Some(node), &problem.reason, stage))
+}
+
+/// The slot is marked as degraded after its holder committed to the target. A holder that never
+/// committed says nothing about the image, and nor does a failed operation.
+fn shown_by_slot(pool: &Pool, held: &Held, target: Image) -> Option<NodeFailure> {
+    let (slot, node) = (held.slot, held.node());
+    let mark = slot.degraded.as_ref().filter(|mark| mark.reason != Reason::OperationFailed)?;
+    let has_tried_target =
+        pool.owns(slot) && slot.committed.is_some() && slot.revision.as_ref()?.digest.as_ref() == Some(target.digest);
+    let is_retried = node.is_some_and(|node| Retry::of(pool, node).asked_since(&mark.retry));
+    let last_booted = node.and_then(|node| Digest::of_reference(node.report.get()?.booted.as_ref()?));
+    let was_plain_reboot = target.is_good && last_booted.as_ref() == Some(target.digest);
+    if !has_tried_target || is_retried || was_plain_reboot {
+        return None;
+    }
+    // While the coordinator is away, a node can fail, come back and be excluded. Its agent then removes
+    // its report, and only the agent's own mark on the slot is left to show that it came back.
+    let is_marked_by_agent = matches!(mark.reason, Reason::HealthCheckFailed | Reason::BootFailed);
+    let is_back = is_marked_by_agent && node.is_some_and(|node| node.is_excluded() && node.ready && node.report.get().is_none());
+    Some(NodeFailure::new(held.holder, node, &mark.reason, if is_back { Stage::Back } else { Stage::Missing }))
 }

@@ -9,9 +9,11 @@ use super::Ledger;
 use crate::lookups;
 use crate::roster::Roster;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// A state of a later version reads as the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum State {
     /// Its first answer in this revision had a series, so it says nothing about the image.
+    #[default]
     ClosedBefore,
     Open,
     FiringSince(Timestamp),
@@ -34,7 +36,7 @@ impl Ledger {
     }
 
     pub(crate) fn has_failed_gate(&self, pool: &Pool) -> bool {
-        self.suspect(pool.digest()).is_some_and(|it| it.failures.iter().any(|it| it.reason == Reason::GateFailed))
+        self.failures_on(pool.digest()).iter().any(|failure| failure.reason == Reason::GateFailed)
     }
 
     /// Returns the name of one that has failed the target.

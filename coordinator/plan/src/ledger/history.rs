@@ -62,7 +62,7 @@ impl Ledger {
             was if is_complete || was == Outcome::Completed => Outcome::Completed,
             _ => Outcome::InProgress,
         };
-        let failures = self.suspect(revision.digest.as_ref()).into_iter().flat_map(|it| &it.failures).take(KEPT);
+        let failures = self.failures_on(revision.digest.as_ref()).iter().take(KEPT);
         self.history[0].failed = failures
             .map(|it| FailedNode {
                 node: it.node.clone(),

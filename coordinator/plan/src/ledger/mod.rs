@@ -1,21 +1,29 @@
-//! What a pool remembers of its images. It outlasts the slots, the reports and the pool's own object.
+//! What a pool remembers. It outlasts the slots, the reports and the pool's own object.
 
+mod failure;
 mod failures;
 mod gates;
 mod history;
+mod no_shows;
+mod turns;
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use rollout_api::status::{Outcome, Rollout, Undone};
-use rollout_api::{Digest, NodeView, Pool, Version, names};
+use rollout_api::{Digest, Pool, Version};
 use serde::{Deserialize, Serialize};
 
-pub use self::failures::{Failure, Stage};
+pub use self::failure::{NodeFailure, Stage};
+pub use self::failures::FailedImage;
+pub use self::turns::{Turn, Turns, ticket_name, ticket_number};
+use crate::Premise;
 use crate::health::Findings;
 use crate::pin::Pin;
 use crate::roster::Roster;
 
-/// Readers ignore unknown fields, and a new field has a default.
+/// Readers ignore unknown fields, a new field has a default, and so has each enum for a variant that
+/// is unknown.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Ledger {
@@ -24,25 +32,26 @@ pub struct Ledger {
     pub retry: Option<String>,
     /// The version of that pool at the last change.
     pub pool_version: Version,
-    /// Each list has the newest first.
+    /// These three lists have the newest first.
     pub history: Vec<Rollout>,
     pub good: Vec<Digest>,
-    pub suspects: Vec<Suspect>,
+    #[serde(rename = "suspects")]
+    pub failed_images: Vec<FailedImage>,
     pub pin: Option<Pin>,
     /// The undo that a person has asked for, while it is in force.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub undone: Option<Undone>,
     /// The gates with `failAfter`, by name, as they have been in the newest revision.
+    #[serde(deserialize_with = "serde_with::As::<BTreeMap<serde_with::Same, serde_with::DefaultOnError>>::deserialize")]
     gates: BTreeMap<String, gates::State>,
-}
-
-/// A digest on which some node has failed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Suspect {
-    pub digest: Digest,
-    /// It stays so until a failure is answered, whatever becomes of `failureThreshold`.
-    pub halted: bool,
-    pub failures: Vec<Failure>,
+    /// In a pool with gates, the version of the last slot that ended. An answer from before that is too old.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_release: Option<Version>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    turns: Option<Turns>,
+    /// The node that missed its call longest ago is first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    no_shows: Vec<String>,
 }
 
 /// A ledger as the API server has it.
@@ -55,52 +64,81 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// The ledger, without versions that are later than its own. Those are from before the store was renumbered.
+    /// The ledger, without versions that are later than its own. Those are from before the store was
+    /// renumbered.
     pub(crate) fn sound(&self) -> Option<Ledger> {
         let mut ledger = self.ledger.clone().ok()?;
-        let failures = ledger.suspects.iter_mut().flat_map(|it| &mut it.failures).map(|it| &mut it.version);
-        failures.chain([&mut ledger.pool_version]).filter(|it| **it > self.version).for_each(|it| *it = 0);
+        let failures = ledger.failed_images.iter_mut().flat_map(|image| &mut image.failures);
+        let of_failures = failures.map(|failure| &mut failure.version);
+        for version in of_failures.chain([&mut ledger.pool_version]).chain(&mut ledger.last_release) {
+            if *version > self.version {
+                *version = 0;
+            }
+        }
         Some(ledger)
     }
 }
 
 impl Ledger {
-    /// As much as the pool's status has. A pool that has no ledger yet starts from this, and the plugin works with it.
+    /// As much as the pool's status and the reports have. A pool that has no ledger yet starts from this,
+    /// and the plugin works with it.
     pub fn from_status(roster: &Roster, pool: &Pool) -> Self {
         let status = &pool.status;
-        let parse = |digest: &Option<String>| digest.as_ref()?.parse::<Digest>().ok();
-        let mut ledger = Self { pool_uid: pool.uid.clone(), retry: status.observed_retry.clone(), ..Self::default() };
-        let completed = status.history.iter().filter(|it| it.outcome == Outcome::Completed).map(|it| &it.digest);
-        let current = completed.clone().take(1).filter(|digest| **digest == status.target_digest);
-        let all = current.chain([&status.last_good_digest]).chain(completed);
-        let all = Vec::from_iter(all.chain([&status.deployed_digest, &status.previous_digest]).filter_map(parse));
-        all.into_iter().rev().for_each(|digest| ledger.note_good(digest));
-        for (rollout, digest) in status.history.iter().rev().filter_map(|it| Some((it, parse(&it.digest)?))) {
-            let failures = rollout.failed.iter().map(|it| Failure::recalled(it, roster.node(&it.node))).collect();
-            let halted = rollout.outcome == Outcome::Halted && rollout.digest != status.last_good_digest;
-            ledger.suspects.retain(|it| it.digest != digest);
-            ledger.suspects.insert(0, Suspect { digest, halted, failures });
+        let mut ledger = Self {
+            pool_uid: pool.uid.clone(),
+            retry: status.observed_retry.clone(),
+            history: status.history.clone(),
+            turns: Turns::from_reports(roster, pool),
+            ..Self::default()
+        };
+        for digest in good_in_status(pool).into_iter().rev() {
+            ledger.note_good(digest);
         }
-        Self { history: status.history.clone(), ..ledger }
+        for rollout in status.history.iter().rev() {
+            let Some(digest) = parse(&rollout.digest) else { continue };
+            let failures = rollout.failed.iter().map(|failed| NodeFailure::from_status(failed, roster.node(&failed.node)));
+            let halted = rollout.outcome == Outcome::Halted && rollout.digest != status.last_good_digest;
+            ledger.failed_images.retain(|image| image.digest != digest);
+            ledger.failed_images.insert(0, FailedImage { digest, halted, failures: failures.collect() });
+        }
+        ledger
     }
 
-    /// Takes in what the cluster shows now.
-    pub(crate) fn follow(&mut self, roster: &Roster, pool: &Pool, findings: &Findings, now: jiff::Timestamp) {
+    /// Takes in what the cluster shows now. Returns what has to be confirmed before the result is stored.
+    pub(crate) fn follow(
+        &mut self,
+        roster: &Roster,
+        pool: &Pool,
+        findings: &Findings,
+        no_shows: &[String],
+        now: Timestamp,
+    ) -> Vec<Premise> {
         // A retry waits for as long as the revision is unknown, as it does on the nodes.
-        let (Some(revision), Some(settings), false) = (pool.revision(), roster.settings(), self.is_ahead_of(pool))
-        else {
-            return;
-        };
+        let (Some(revision), Some(settings)) = (pool.revision(), roster.settings()) else { return Vec::new() };
+        if self.is_ahead_of(pool) {
+            return Vec::new();
+        }
         let is_retry = self.pool_uid == pool.uid && pool.retry.is_some() && pool.retry != self.retry;
-        self.suspects.retain(|it| !is_retry || Some(&it.digest) != pool.digest());
+        if is_retry {
+            self.failed_images.retain(|image| Some(&image.digest) != pool.digest());
+            self.gates.clear();
+        }
         self.retry = pool.retry.clone().or(self.retry.take());
         self.pool_uid.clone_from(&pool.uid);
         self.pin = Pin::of(pool);
         self.undone = pool.undone().filter(|undone| undone.request.is_some()).cloned();
-        self.gates.retain(|name, _| !is_retry && settings.rules.fail_after.contains_key(name));
+        self.gates.retain(|name, _| settings.rules.fail_after.contains_key(name));
         let failed_gate = self.follow_gates(roster, pool, now);
         self.follow_failures(roster, pool, findings, failed_gate, now);
         self.follow_history(roster, revision, findings, now);
+        self.follow_releases(roster, pool);
+        self.follow_no_shows(roster, no_shows);
+        self.follow_turns(roster, pool, revision, is_retry)
+    }
+
+    fn follow_releases(&mut self, roster: &Roster, pool: &Pool) {
+        let ended = roster.free.iter().filter(|slot| slot.is_withdrawn()).map(|slot| slot.version);
+        self.last_release = if pool.gates().is_empty() { None } else { ended.chain(self.last_release).max() };
     }
 
     /// Whether `pool` comes from a cache that is behind.
@@ -108,12 +146,17 @@ impl Ledger {
         self.pool_uid == pool.uid && self.pool_version > pool.version
     }
 
-    pub fn suspect(&self, digest: Option<&Digest>) -> Option<&Suspect> {
-        self.suspects.iter().find(|it| Some(&it.digest) == digest)
+    pub fn failed_image(&self, digest: Option<&Digest>) -> Option<&FailedImage> {
+        self.failed_images.iter().find(|image| Some(&image.digest) == digest)
     }
 
+    pub fn failures_on(&self, digest: Option<&Digest>) -> &[NodeFailure] {
+        self.failed_image(digest).map_or(&[], |image| &image.failures)
+    }
+
+    /// Whether a halt on this digest is on record.
     pub fn is_halted(&self, digest: Option<&Digest>) -> bool {
-        self.suspect(digest).is_some_and(|it| it.halted)
+        self.failed_image(digest).is_some_and(|image| image.halted)
     }
 
     pub fn last_good(&self, pool: &Pool) -> Option<&Digest> {
@@ -123,14 +166,24 @@ impl Ledger {
 
     /// Whether the pool has yet to arrive at an image that it has had before, and on which nothing has failed.
     pub fn is_going_back(&self, pool: &Pool, is_stalled: bool) -> bool {
-        let is_under_way = is_stalled || self.history.first().is_some_and(|it| it.outcome == Outcome::InProgress);
-        is_under_way
+        let is_in_progress = self.history.first().is_some_and(|rollout| rollout.outcome == Outcome::InProgress);
+        (is_stalled || is_in_progress)
             && pool.undone().is_none()
-            && pool.digest().is_some_and(|it| self.good.contains(it))
-            && self.suspect(pool.digest()).is_none()
+            && pool.digest().is_some_and(|digest| self.good.contains(digest))
+            && self.failed_image(pool.digest()).is_none()
     }
 }
 
-fn retry_of(node: Option<&NodeView>) -> Option<String> {
-    node?.annotations.get(names::RETRY).cloned()
+/// The digests that a pool's status shows to be good, newest first. One may stand there twice.
+fn good_in_status(pool: &Pool) -> Vec<Digest> {
+    let status = &pool.status;
+    let completed = status.history.iter().filter(|rollout| rollout.outcome == Outcome::Completed);
+    let completed = completed.map(|rollout| &rollout.digest);
+    let current = completed.clone().take(1).filter(|digest| **digest == status.target_digest);
+    let all = current.chain([&status.last_good_digest]).chain(completed);
+    all.chain([&status.deployed_digest, &status.previous_digest]).filter_map(parse).collect()
+}
+
+fn parse(digest: &Option<String>) -> Option<Digest> {
+    digest.as_ref()?.parse().ok()
 }

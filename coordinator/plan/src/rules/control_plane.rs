@@ -1,40 +1,46 @@
-//! Control-plane nodes go one at a time in the whole cluster, only while a majority stays healthy, and before workers.
+//! Control-plane nodes go one at a time in the whole cluster, only while a majority stays healthy,
+//! and before the workers of their pool.
 
 use std::time::Duration;
 
-use rollout_api::slot::Terms;
 use rollout_api::status::UnwellMember;
-use rollout_api::{NodeView, Report};
+use rollout_api::{NodeView, Report, Slot};
 
-use super::{Facts, Offer};
-use crate::Plan;
+use super::Facts;
 use crate::health::NodeState;
 use crate::lookups::{self, Question, Stamp, VALID_FOR};
 use crate::quorum::{self, Server};
-use crate::roster::Roster;
 use crate::wait::{ControlPlane, Wait};
+use crate::{Assessment, Cluster, Plan, evidence};
 
 /// Between two looks at the pods of the control plane.
 const INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub struct Turn {
-    /// The pool's workers wait.
+pub struct Turn<'a> {
+    pub health: Health,
+    /// A control-plane node of this pool is due, so its workers wait.
     pub goes_first: bool,
+    /// No node of any pool has the turn.
+    pub is_vacant: bool,
+    pub wait: Option<Wait<'a>>,
+}
+
+/// How the cluster's control-plane nodes are.
+#[derive(Default)]
+pub struct Health {
     servers: Vec<Server>,
     /// Those of them that are known not to be healthy.
     unwell: Vec<UnwellMember>,
     /// What their pods show, once that is known.
     pub pods: Option<Vec<UnwellMember>>,
-    /// Why the coordinator may not look at them.
+    /// Why the coordinator may not look at those.
     pub refusal: Option<String>,
-    /// The terms on which this pool offers the cluster's one slot, if it does.
-    pub terms: Option<Terms>,
 }
 
-impl Turn {
-    /// Whether the control plane is known not to do without `node`. A drain can evict the coordinator, so the mere lack
-    /// of an answer must end no turn.
+impl Health {
+    /// Whether the control plane is known not to do without `node`. A drain can evict the coordinator,
+    /// so the mere lack of an answer must end no turn.
     pub fn is_needed(&self, node: &str) -> bool {
         !quorum::can_spare(&self.servers, &self.unwell, node)
     }
@@ -47,112 +53,106 @@ impl Turn {
     pub fn is_unwell(&self, node: &str) -> bool {
         self.unwell.iter().any(|member| member.node == node)
     }
-
-    /// With a member that is not healthy, it matters which node takes the slot.
-    pub fn is_by_name(&self) -> bool {
-        self.goes_first && !self.unwell.is_empty()
-    }
 }
 
-pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>, plan: &mut Plan) {
+/// `is_closed` says that another rule lets no node go anyway. `reserved_for` gets the next slot.
+pub fn turn<'a>(facts: Facts<'_, 'a>, is_closed: bool, reserved_for: Option<&NodeView>, plan: &mut Plan) -> Turn<'a> {
     let Facts { cluster, roster, findings, .. } = facts;
-    let behind = findings.of(roster).filter(|(it, is)| it.node.is_control_plane() && *is != NodeState::UpToDate);
-    let mut behind: Vec<&NodeView> = behind.map(|(member, _)| member.node).collect();
-    let is_due = !behind.is_empty() && offer.closed.is_none();
-    offer.control_plane = examine(facts, is_due, plan);
-    let turn = &mut offer.control_plane;
-    behind.retain(|node| !findings.stays(&node.name) && !is_passed_over(facts, turn, node));
-    let again = offer.again;
-    if behind.is_empty() || again.is_some_and(|node| !node.is_control_plane()) {
-        return;
+    let behind = findings.of(roster).filter(|(member, state)| member.node.is_control_plane() && *state != NodeState::UpToDate);
+    let mut behind = Vec::from_iter(behind.map(|(member, _)| member.node));
+    let is_due = !behind.is_empty() && !is_closed;
+    let health = examine(facts, is_due, plan);
+    behind.retain(|node| !findings.stays(&node.name) && !is_passed_over(facts, &health, node));
+    if behind.is_empty() || reserved_for.is_some_and(|node| !node.is_control_plane()) {
+        return Turn { health, ..Turn::default() };
     }
-    turn.goes_first = true;
 
-    let is_server =
-        |name: &str| cluster.nodes.iter().any(|it| it.name == name && it.is_control_plane() && !it.is_excluded());
-    let holder = cluster.slots.iter().find_map(|slot| {
-        slot.holder
-            .as_ref()
-            .filter(|holder| slot.is_control_plane() || is_server(&holder.name))
-            .map(|it| (&it.name, slot))
-    });
-    let candidates = Vec::from_iter(behind.iter().filter(|node| again.is_none_or(|again| again.name == node.name)));
-    let is_holder_at_work = holder.is_some_and(|(_, slot)| !slot.is_withdrawn() && slot.degraded.is_none());
-    // A pool with nobody ready for the slot must leave it to the others.
-    if holder.is_none() && candidates.iter().any(|node| turn.can_spare(&node.name) && is_ready_for_slot(roster, node)) {
-        turn.terms = Some(Terms { single_use: true, zone: None, ..offer.terms.clone() });
-    }
+    let holder = holder(cluster);
+    let finishing = cluster.nodes.iter().find(|node| is_server(node) && evidence::shows_cycle(node));
+    let candidates = reserved_for.map_or(behind.clone(), |node| vec![node]);
     // A node that is down may have the turn, but is unlikely to come for it.
-    let lacks_majority = candidates.iter().any(|node| turn.is_needed(&node.name))
-        && candidates.iter().all(|node| turn.is_needed(&node.name) || !node.ready);
+    let lacks_majority = candidates.iter().any(|node| health.is_needed(&node.name))
+        && candidates.iter().all(|node| health.is_needed(&node.name) || !node.ready);
+    let is_holder_at_work = holder.is_some_and(|(_, slot)| !slot.is_withdrawn() && slot.degraded.is_none());
     let why = if lacks_majority && !is_holder_at_work {
         // The first is the one to mend.
-        let mut unwell = turn.unwell.clone();
-        unwell.sort_by_key(|member| holder.is_some_and(|(name, _)| *name == member.node));
+        let mut unwell = health.unwell.clone();
+        unwell.sort_by_key(|member| holder.is_some_and(|(name, _)| name == member.node));
         ControlPlane::NoMajority(unwell)
     } else if let Some((holder, slot)) = holder {
         ControlPlane::Held { holder, pool: &slot.pool, is_orphan: !cluster.pools.iter().any(|pool| pool.owns(slot)) }
-    } else if turn.pods.is_none() && is_due {
-        ControlPlane::Unexamined(turn.refusal.clone())
+    } else if let Some(node) = finishing {
+        ControlPlane::Finishing(&node.name)
+    } else if health.pods.is_none() && is_due {
+        ControlPlane::Unexamined(health.refusal.clone())
     } else {
         ControlPlane::Next(behind.iter().map(|node| node.name.as_str()).collect())
     };
-    offer.waits.push(Wait::ControlPlane(why));
+    let is_vacant = holder.is_none() && finishing.is_none();
+    Turn { health, goes_first: true, is_vacant, wait: Some(Wait::ControlPlane(why)) }
 }
 
-/// How the servers are. Their pods are looked at only while one of this pool `is_due` for a turn.
-fn examine(Facts { cluster, roster, pool, now, .. }: Facts, is_due: bool, plan: &mut Plan) -> Turn {
+fn is_server(node: &NodeView) -> bool {
+    node.is_control_plane() && !node.is_excluded()
+}
+
+/// The node that has the turn, and its slot. One that became a server in mid-cycle has a worker's.
+fn holder<'a>(cluster: &Cluster<'a>) -> Option<(&'a str, &'a Slot)> {
+    let is_named_server = |name: &str| cluster.nodes.iter().any(|node| node.name == name && is_server(node));
+    let mut held = cluster.slots.iter().filter_map(|slot| Some((slot.holder.as_ref()?.name.as_str(), *slot)));
+    held.find(|(name, slot)| slot.is_control_plane() || is_named_server(name))
+}
+
+/// The servers' pods are looked at only while one of this pool `is_due` for a turn.
+fn examine(Facts { cluster, roster, pool, now, .. }: Facts, is_due: bool, plan: &mut Plan) -> Health {
     let servers = quorum::servers(cluster.nodes.iter().copied());
-    let mut pods = Some(Ok(Vec::new()));
-    if servers.len() > 1 {
-        let answer = lookups::recent(pool, &roster.answers.control_plane, now);
-        if is_due {
-            let (stamp, question) = (Stamp::new(pool, now, 0), Question::ControlPlane(servers.clone()));
-            plan.ask(pool, stamp, answer.map(|(last, _)| last), INTERVAL, question);
-            if let Some((last, _)) = answer {
-                plan.wake_at(last.at + VALID_FOR);
-            }
+    let answer = if servers.len() <= 1 {
+        Some(Ok(Vec::new()))
+    } else if is_due {
+        let last = lookups::recent(pool, &roster.answers.control_plane, now);
+        let question = Question::ControlPlane(servers.clone());
+        plan.ask(pool, Stamp::new(pool, now, 0), last.map(|(stamp, _)| stamp), INTERVAL, question);
+        if let Some((stamp, _)) = last {
+            plan.wake_at(stamp.at + VALID_FOR);
         }
-        pods = answer.filter(|_| is_due).map(|(_, unwell)| unwell.clone());
-    }
-    let refusal = pods.clone().and_then(Result::err);
-    let pods = pods.and_then(Result::ok);
+        last.map(|(_, answer)| answer.clone())
+    } else {
+        None
+    };
+    let refusal = answer.clone().and_then(Result::err);
+    let pods = answer.and_then(Result::ok);
     let nodes = cluster.nodes.iter().filter(|node| node.is_control_plane());
     let mut unwell: Vec<UnwellMember> = nodes.filter_map(|node| quorum::trouble_of(node)).collect();
-    let is_server = |member: &&UnwellMember| servers.iter().any(|server| server.name == member.node);
-    unwell.extend(pods.iter().flatten().filter(is_server).cloned());
-    unwell.sort_by(|a, b| a.node.cmp(&b.node));
-    unwell.dedup_by(|a, b| a.node == b.node);
-    Turn { servers, unwell, pods, refusal, ..Turn::default() }
+    let is_still_there = |member: &&UnwellMember| servers.iter().any(|server| server.name == member.node);
+    unwell.extend(pods.iter().flatten().filter(is_still_there).cloned());
+    unwell.sort_by(|one, other| one.node.cmp(&other.node));
+    unwell.dedup_by(|one, other| one.node == other.node);
+    Health { servers, unwell, pods, refusal }
 }
 
 /// On the way back, the workers wait for no control-plane node that cannot go now.
-fn is_passed_over<'a>(Facts { roster, findings, pool, .. }: Facts<'_, 'a>, turn: &Turn, node: &'a NodeView) -> bool {
+fn is_passed_over<'a>(Facts { roster, findings, pool, .. }: Facts<'_, 'a>, health: &Health, node: &'a NodeView) -> bool {
     let cannot_go = |node: &'a NodeView| {
         !node.ready
             || node.is_kept_back()
-            || roster.misses_undo(node)
+            || roster.is_too_old(node)
             || roster.report(node).is_some_and(Report::is_blocked)
     };
     let has_worker_to_go = || {
         let mut workers = findings.of(roster).filter(|(member, _)| !member.node.is_control_plane());
         workers.any(|(member, state)| state.is_behind() && !cannot_go(member.node))
     };
-    pool.undone().is_some() && (cannot_go(node) || turn.is_needed(&node.name)) && has_worker_to_go()
+    pool.undone().is_some() && (cannot_go(node) || health.is_needed(&node.name)) && has_worker_to_go()
 }
 
-fn is_ready_for_slot<'a>(roster: &Roster<'a>, node: &'a NodeView) -> bool {
-    roster.is_staged(node) && !node.is_kept_back() && !roster.report(node).is_some_and(Report::is_blocked)
-}
-
-/// Leaves the slot to one of the pools that want it: the one that offers it now, else the first.
-pub fn award<'a>(mut pools: Vec<(&Roster<'a>, &mut Offer<'a>)>) {
-    let wanting = pools.iter().filter(|(roster, offer)| offer.control_plane.terms.is_some() && offer.room(roster) > 0);
-    let winner = wanting.min_by_key(|(roster, _)| !roster.free.iter().any(|slot| slot.is_control_plane()));
-    let winner = winner.map(|(roster, _)| roster.name);
-    for (roster, offer) in pools.iter_mut().filter(|(roster, _)| Some(roster.name) != winner) {
-        if let (Some(_), Some(winner), 1..) = (offer.control_plane.terms.take(), winner, offer.room(roster)) {
-            offer.waits.push(Wait::ControlPlane(ControlPlane::OfferedIn(winner)));
-        }
-    }
+/// Which of the pools that want the cluster's one slot may offer it. The one that offers it now keeps
+/// it, unless its node has not come for it.
+pub fn pool_with_the_turn<'a>(pools: &[Assessment<'a>]) -> Option<&'a str> {
+    let wanting = pools.iter().filter(|pool| pool.offer.wants_control_plane_slot(&pool.roster));
+    let winner = wanting.min_by_key(|Assessment { roster, offer, ledger, .. }| {
+        let has_missed_call = offer.takers().next().is_some_and(|node| ledger.missed_call(&node.name).is_some());
+        let offers_it_now = roster.free.iter().any(|slot| slot.is_control_plane());
+        (has_missed_call, !offers_it_now)
+    });
+    winner.map(|pool| pool.roster.name)
 }

@@ -1,28 +1,36 @@
 //! `dependsOn`: no slot until the other pools are done.
 
 use rollout_api::Pool;
+use rollout_api::crd::Dependency;
 use rollout_api::status::UP_TO_DATE;
 
-use super::{Facts, Offer};
+use super::{Closure, Facts, Ruling};
 use crate::wait::Wait;
 
-pub fn narrow<'a>(Facts { cluster, pool, settings, .. }: Facts<'_, 'a>, offer: &mut Offer<'a>) {
-    for (index, dependency) in settings.rules.depends_on.iter().enumerate() {
-        let (field, name) = (format!("spec.rollout.dependsOn[{index}].name"), &dependency.name);
-        let Some(other) = find(&cluster.pools, name) else {
-            offer.refuse(format!("{field}: there is no pool {name:?}"));
-            continue;
-        };
-        let state = other.status.condition(UP_TO_DATE).filter(|it| it.observed_generation == Some(other.generation));
-        if let Some(path) = path(&cluster.pools, other, &pool.name, &mut Vec::new()) {
-            offer.refuse(format!("{field}: the pools wait for each other: {} -> {path}", pool.name));
-        } else if pool.undone().is_some() {
-            // The way back waits for no other pool.
-        } else if state.is_none_or(|it| it.status != "True") {
-            offer.hold_back(Wait::Dependency(name));
-        } else if dependency.same_image && other.digest() != pool.digest() {
-            offer.hold_back(Wait::SameImage(name));
-        }
+/// One for each pool that this one depends on.
+pub fn rulings<'a>(facts: Facts<'_, 'a>) -> Vec<Ruling<'a>> {
+    let dependencies = facts.settings.rules.depends_on.iter().enumerate();
+    dependencies.map(|(index, dependency)| ruling(facts, index, dependency)).collect()
+}
+
+fn ruling<'a>(Facts { cluster, pool, .. }: Facts<'_, 'a>, index: usize, dependency: &'a Dependency) -> Ruling<'a> {
+    let invalid = |why: String| Ruling::Close(Closure::Invalid(format!("spec.rollout.dependsOn[{index}].name: {why}")));
+    let name = &dependency.name;
+    let Some(other) = find(&cluster.pools, name) else { return invalid(format!("there is no pool {name:?}")) };
+    let is_done = other.status.condition(UP_TO_DATE).is_some_and(|condition| {
+        condition.status == "True" && condition.observed_generation == Some(other.generation)
+    });
+    if let Some(path) = path(&cluster.pools, other, &pool.name, &mut Vec::new()) {
+        invalid(format!("the pools wait for each other: {} -> {path}", pool.name))
+    } else if pool.undone().is_some() {
+        // The way back waits for no other pool.
+        Ruling::Go
+    } else if !is_done {
+        Ruling::Hold(Wait::Dependency(name))
+    } else if dependency.same_image && other.digest() != pool.digest() {
+        Ruling::Hold(Wait::SameImage(name))
+    } else {
+        Ruling::Go
     }
 }
 
@@ -39,6 +47,6 @@ fn path<'a>(pools: &[&'a Pool], from: &'a Pool, to: &str, seen: &mut Vec<&'a str
         return None;
     }
     seen.push(&from.name);
-    let mut next = from.settings.as_ref().ok()?.rules.depends_on.iter().filter_map(|it| find(pools, &it.name));
+    let mut next = from.settings.as_ref().ok()?.rules.depends_on.iter().filter_map(|dependency| find(pools, &dependency.name));
     next.find_map(|pool| path(pools, pool, to, seen)).map(|rest| format!("{} -> {rest}", from.name))
 }

@@ -1,40 +1,63 @@
-//! Members that are out of service without a slot use one up all the same.
+//! How many slots a pool has. Members that are out of service without a slot use one up all the same.
 
 use rollout_api::report::WaitReason;
-use rollout_api::{NodeView, Report};
+use rollout_api::{NodeView, Report, pace};
 
-use super::{Facts, Offer};
-use crate::roster::{Member, Roster};
+use super::Facts;
+use crate::evidence;
+use crate::roster::Member;
 use crate::wait::{Away, Wait};
 
-pub fn narrow<'a>(facts: Facts<'_, 'a>, offer: &mut Offer<'a>) {
-    count_slotless(facts, offer);
-    offer.allowed_but_for_away = offer.allowed;
-    offer.away = away(facts);
-    // An image that has taken nodes down must not keep the others on it.
-    if offer.away.is_empty() || facts.pool.undone().is_some() {
-        return;
-    }
-    offer.allowed = offer.allowed.saturating_sub(offer.away.len());
-    offer.second_tries = offer.allowed.saturating_sub(facts.roster.holders_out());
-    if offer.allowed <= facts.roster.seats.len() {
-        offer.waits.push(Wait::NotReadyNodes(offer.away.clone()));
-    }
+#[derive(Default)]
+pub struct Capacity<'a> {
+    /// How many slots may be held at once.
+    pub slots: usize,
+    /// The members that are NotReady, or that someone else has cordoned.
+    pub away: Vec<Away<'a>>,
+    /// What `slots` would be with those in service.
+    pub slots_but_for_away: usize,
+    /// How many holders that have failed, and are in service again, may go out once more beside those.
+    /// `None` for any number.
+    pub second_tries: Option<usize>,
+    /// Someone has taken the slot that a node which is still out has lost.
+    pub is_overfull: bool,
+    /// A node that has lost its slot in mid-cycle, and needs one to be mended. It gets the one that it
+    /// uses up.
+    pub to_mend: Option<&'a NodeView>,
+    /// The members that hold no slot, and whose own Nodes do not show yet that their cycles are over.
+    /// Each keeps one ticket from being offered, so releasing another node's Lease gains nothing.
+    pub finishing: Vec<&'a str>,
+    pub waits: Vec<Wait<'a>>,
 }
 
-/// These have lost their slots in mid-cycle.
-fn count_slotless<'a>(Facts { roster, findings, .. }: Facts<'_, 'a>, offer: &mut Offer<'a>) {
-    if findings.slotless.is_empty() {
-        return;
-    }
-    // One that needs a slot to be mended gets the one that it uses up.
+pub fn capacity<'a>(facts: Facts<'_, 'a>) -> Capacity<'a> {
+    let Facts { roster, findings, pool, .. } = facts;
+    let (held, mut waits) = (roster.held.len(), Vec::new());
+
     let mut slotless = findings.slotless.iter().filter_map(|name| roster.node(name));
-    offer.again = slotless.find(|node| node.report.get().and_then(Report::waits) == Some(WaitReason::FreeSlot));
-    offer.terms.node = offer.again.map(|node| node.name.clone());
-    offer.allowed = offer.allowed.saturating_sub(findings.slotless.len() - usize::from(offer.again.is_some()));
-    offer.is_overfull = roster.seats.len() > offer.allowed;
-    if offer.allowed <= roster.seats.len() {
-        offer.waits.push(Wait::Slotless(findings.slotless.clone()));
+    let to_mend = slotless.find(|node| node.report.get().and_then(Report::waits) == Some(WaitReason::FreeSlot));
+    let of_spec = roster.allowed().min(pace::most_slots(roster.members.len()));
+    let slots_but_for_away = of_spec.saturating_sub(findings.slotless.len() - usize::from(to_mend.is_some()));
+    if !findings.slotless.is_empty() && slots_but_for_away <= held {
+        waits.push(Wait::Slotless(findings.slotless.clone()));
+    }
+
+    let away = away(facts);
+    // An image that has taken nodes down must not keep the others on it.
+    let counted = if pool.undone().is_some() { 0 } else { away.len() };
+    let slots = slots_but_for_away.saturating_sub(counted);
+    if counted > 0 && slots <= held {
+        waits.push(Wait::NotReadyNodes(away.clone()));
+    }
+    Capacity {
+        slots,
+        slots_but_for_away,
+        second_tries: (counted > 0).then(|| slots.saturating_sub(roster.holders_out())),
+        is_overfull: !findings.slotless.is_empty() && held > slots_but_for_away,
+        to_mend,
+        finishing: finishing(facts, &away),
+        away,
+        waits,
     }
 }
 
@@ -49,34 +72,17 @@ fn away<'a>(Facts { roster, findings, ledger, pool, settings, .. }: Facts<'_, 'a
             && node.removal().is_none()
             && !findings.slotless.contains(&node.name.as_str())
     };
-    let failures = ledger.suspect(pool.digest()).map_or(&[][..], |suspect| &suspect.failures);
+    let failures = ledger.failures_on(pool.digest());
     let has_failed = |node: &NodeView| failures.iter().any(|failure| failure.node == node.name);
     let away = roster.members.iter().filter(is_away);
     away.map(|member| Away { node: member.node, has_failed: has_failed(member.node) }).collect()
 }
 
-impl<'a> Offer<'a> {
-    /// A node that is away already costs nothing more by taking its turn. So where such nodes leave no room, one slot
-    /// is still on offer, for them alone.
-    pub(super) fn offer_own_turn(&mut self, roster: &Roster) {
-        let held = roster.seats.len();
-        if self.allowed <= held && held < self.allowed_but_for_away && self.keep_to_nodes_that_are_away() {
-            self.allowed = held + 1;
-        }
-    }
-
-    /// Returns whether any of them wants a slot. If none does, nothing changes.
-    pub(super) fn keep_to_nodes_that_are_away(&mut self) -> bool {
-        if let Some(node) = self.again {
-            return !node.ready || node.unschedulable;
-        }
-        let is_away = |node: &NodeView| self.away.iter().any(|away| away.node.name == node.name);
-        if !self.line.iter().any(|node| is_away(node)) {
-            return false;
-        }
-        self.line.retain(|node| is_away(node));
-        self.due.retain(|(node, _)| is_away(node));
-        (self.is_by_name, self.terms.single_use) = (true, true);
-        true
-    }
+/// Without those that use up a slot already.
+fn finishing<'a>(Facts { roster, findings, .. }: Facts<'_, 'a>, away: &[Away]) -> Vec<&'a str> {
+    let is_counted = |name: &str| {
+        findings.slotless.contains(&name) || away.iter().any(|away| away.node.name == name) || roster.held_by(name).is_some()
+    };
+    let in_cycle = roster.members.iter().filter(|member| member.slot.is_none() && evidence::shows_cycle(member.node));
+    in_cycle.map(|member| member.node.name.as_str()).filter(|name| !is_counted(name)).collect()
 }

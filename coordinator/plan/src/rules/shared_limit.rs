@@ -1,13 +1,27 @@
 //! `sharedLimit`: the pools that name one take turns at its room.
 
+use jiff::Timestamp;
 use rollout_api::shared_limit::Shared;
-use rollout_api::{Pool, Slot};
+use rollout_api::{NodeView, Slot};
 
 use crate::wait::{Away, Wait};
 use crate::{Assessment, Cluster};
 
+/// One pool's part of a limit.
+pub struct Share<'a> {
+    /// How many slots the pool may have, with those that are held.
+    pub slots: usize,
+    /// The limit is full, so only a node that is away already may go.
+    pub is_for_away_nodes: bool,
+    /// How many failed holders that are in service may go out again. `None` for any number.
+    pub second_tries: Option<usize>,
+    pub wait: Option<Wait<'a>>,
+}
+
 struct Claim<'r, 'a> {
-    it: &'r mut Assessment<'a>,
+    /// In the list of all pools.
+    index: usize,
+    pool: &'r Assessment<'a>,
     cost: Cost,
     wanted: usize,
     granted: usize,
@@ -23,95 +37,126 @@ enum Cost {
     WayBack,
 }
 
-pub fn award<'a>(cluster: &Cluster<'a>, pools: &mut [Assessment<'a>]) {
-    let of = |pool: Option<&'a Pool>| Shared::of(pool?, cluster.pools.iter().copied());
-    let mut limits = Vec::from_iter(pools.iter().filter_map(|it| of(it.roster.pool)));
-    limits.sort_by_key(|it| it.name);
-    limits.dedup_by_key(|it| it.name);
-    for limit in limits {
-        let shares = |it: &&mut Assessment<'a>| of(it.roster.pool).is_some_and(|own| own.name == limit.name);
-        let mut sharing: Vec<&mut Assessment<'a>> = pools.iter_mut().filter(shares).collect();
-        let away: Vec<Away> = sharing.iter().flat_map(|pool| pool.offer.away.clone()).collect();
-        let held = cluster.slots.iter().filter(|slot| slot.is_held() && limit.covers(slot)).count();
-        let is_full = !away.is_empty() && held + away.len() >= limit.most;
-        let is_undone = |pool: &Assessment| pool.roster.pool.is_some_and(|pool| pool.undone().is_some());
-        let costs: Vec<Cost> = (sharing.iter_mut())
-            .map(|pool| match is_undone(pool) {
-                true => Cost::WayBack,
-                false if is_full && pool.offer.keep_to_nodes_that_are_away() => Cost::OwnTurn,
-                false => Cost::OneMoreOut,
-            })
-            .collect();
-        // A node that is NotReady may be dead, so it has room only while no other that could have some wants any.
-        let can_have_room = |cost: Cost| !is_full || cost != Cost::OneMoreOut;
-        let are_ready = sharing.iter().zip(&costs).any(|(pool, cost)| can_have_room(*cost) && wanted(pool, true) > 0);
-        let claims = sharing.into_iter().zip(costs).map(|(it, cost)| {
-            let wanted = wanted(it, are_ready).min(if cost == Cost::OwnTurn { 1 } else { usize::MAX });
-            Claim { it, cost, wanted, granted: 0 }
-        });
-        share_out(cluster, &limit, &away, claims.collect());
-    }
+/// Who uses a limit up.
+struct Users<'a> {
+    /// The holders of its slots, and the nodes that have yet to show that they are through.
+    out: Vec<&'a str>,
+    /// The holders whose pool is gone.
+    orphans: Vec<&'a str>,
+    away: Vec<Away<'a>>,
+    on_offer: usize,
 }
 
-fn is_on_offer(slot: &Slot) -> bool {
-    !slot.is_held() && !slot.is_withdrawn()
+/// The share of each pool that names a limit, after its index in `pools`.
+pub fn shares<'a>(cluster: &Cluster<'a>, pools: &[Assessment<'a>]) -> Vec<(usize, Share<'a>)> {
+    let limit_of = |pool: &Assessment<'a>| Shared::of(pool.roster.pool?, cluster.pools.iter().copied());
+    let mut limits = Vec::from_iter(pools.iter().filter_map(limit_of));
+    limits.sort_by_key(|limit| limit.name);
+    limits.dedup_by_key(|limit| limit.name);
+    let mut shares = Vec::new();
+    for limit in limits {
+        let names_it = |(_, pool): &(usize, &Assessment<'a>)| limit_of(pool).is_some_and(|own| own.name == limit.name);
+        let sharing = Vec::from_iter(pools.iter().enumerate().filter(names_it));
+        let users = users(cluster, &limit, &sharing);
+        let mut claims = claims(&limit, &users, &sharing);
+        grant(&limit, &users, &mut claims);
+        let holders_out = users.orphans.len() + sharing.iter().map(|(_, pool)| pool.roster.holders_out()).sum::<usize>();
+        shares.extend(claims.iter().map(|claim| (claim.index, share(&limit, &users, holders_out, claim))));
+    }
+    shares
+}
+
+fn users<'a>(cluster: &Cluster<'a>, limit: &Shared, sharing: &[(usize, &Assessment<'a>)]) -> Users<'a> {
+    let slots = || cluster.slots.iter().copied().filter(|slot| limit.covers(slot));
+    let holder = |slot: &'a Slot| Some(slot.holder.as_ref()?.name.as_str());
+    let is_orphan = |slot: &&Slot| cluster.pools.iter().all(|pool| pool.name != slot.pool);
+    let (mut out, mut away) = (Vec::from_iter(slots().filter_map(holder)), Vec::new());
+    for (_, Assessment { roster, findings, offer, .. }) in sharing {
+        let is_mended_next = |name: &&str| offer.capacity.to_mend.is_some_and(|node| node.name == *name);
+        out.extend(findings.slotless.iter().copied().filter(|name| !is_mended_next(name) && roster.held_by(name).is_none()));
+        out.extend(&offer.capacity.finishing);
+        away.extend(offer.capacity.away.iter().copied());
+    }
+    let mut orphans = Vec::from_iter(slots().filter(is_orphan).filter_map(holder));
+    out.sort_unstable();
+    orphans.sort_unstable();
+    Users { out, orphans, away, on_offer: slots().filter(|slot| slot.is_on_offer()).count() }
+}
+
+fn claims<'r, 'a>(limit: &Shared, users: &Users, sharing: &[(usize, &'r Assessment<'a>)]) -> Vec<Claim<'r, 'a>> {
+    let is_full = !users.away.is_empty() && users.out.len() + users.away.len() >= limit.most;
+    let cost_of = |pool: &Assessment| {
+        if pool.roster.pool.is_some_and(|pool| pool.undone().is_some()) {
+            Cost::WayBack
+        } else if is_full && pool.offer.has_taker_that_is_away() {
+            Cost::OwnTurn
+        } else {
+            Cost::OneMoreOut
+        }
+    };
+    // A node that is NotReady, or has missed a call, may be dead. It has room only while no other that
+    // could have some wants any.
+    let is_any_alive = sharing.iter().any(|(_, pool)| {
+        let cost = cost_of(pool);
+        (!is_full || cost != Cost::OneMoreOut) && wanted(pool, cost, true) > 0
+    });
+    let claim = |&(index, pool): &(usize, &'r Assessment<'a>)| {
+        let cost = cost_of(pool);
+        Claim { index, pool, cost, wanted: wanted(pool, cost, is_any_alive), granted: 0 }
+    };
+    sharing.iter().map(claim).collect()
 }
 
 /// Room is given only to a pool that has nodes to use it.
-fn wanted(Assessment { roster, offer, .. }: &Assessment, only_ready: bool) -> usize {
-    let turn = &offer.control_plane;
-    let ready = offer
-        .line
-        .iter()
-        .filter(|node| (node.ready || !only_ready) && node.is_control_plane() == turn.goes_first)
-        .count();
-    let takers = ready.max(offer.again.is_some().into());
-    offer.room(roster).min(if turn.goes_first { takers.min(turn.terms.is_some().into()) } else { takers })
+fn wanted(Assessment { roster, offer, ledger, .. }: &Assessment, cost: Cost, only_if_alive: bool) -> usize {
+    let seems_alive = |node: &NodeView| offer.reserved_for.is_some() || (node.ready && ledger.missed_call(&node.name).is_none());
+    let takers = offer.takers().filter(|node| !only_if_alive || seems_alive(node));
+    let takers = match cost {
+        Cost::OwnTurn => takers.filter(|node| offer.is_away(node)).take(1).count(),
+        Cost::OneMoreOut | Cost::WayBack => takers.count(),
+    };
+    offer.room(roster, offer.steps.turns_left).min(takers)
 }
 
-fn share_out<'a>(cluster: &Cluster<'a>, limit: &Shared<'a>, away: &[Away<'a>], mut claims: Vec<Claim<'_, 'a>>) {
-    let slots = || cluster.slots.iter().copied().filter(|slot| limit.covers(slot));
-    let holders = |is_meant: &dyn Fn(&Slot) -> bool| {
-        let names = slots().filter(|slot| is_meant(slot)).filter_map(|slot| Some(slot.holder.as_ref()?.name.as_str()));
-        let mut names = Vec::from_iter(names);
-        names.sort_unstable();
-        names
+fn grant(limit: &Shared, users: &Users, claims: &mut [Claim]) {
+    let usable = |cost: Cost, room: usize| match cost {
+        Cost::OneMoreOut => room.saturating_sub(users.away.len()),
+        Cost::OwnTurn | Cost::WayBack => room,
     };
-    let (out, orphans) = (holders(&|_| true), holders(&|slot| cluster.pools.iter().all(|pool| pool.name != slot.pool)));
-    let mut room = limit.most.saturating_sub(out.len());
+    // Each pool first keeps what it has on offer and still wants.
+    let mut room = limit.most.saturating_sub(users.out.len());
     // A slot that seems free may have been taken, so its room goes to another pool only once it is deleted.
-    let mut spare = room.saturating_sub(slots().filter(|slot| is_on_offer(slot)).count());
-    // What is left once the nodes that are away have had their part.
-    let usable =
-        |cost: Cost, room: usize| if cost == Cost::OneMoreOut { room.saturating_sub(away.len()) } else { room };
-    for claim in &mut claims {
-        let on_offer = claim.it.roster.free.iter().filter(|slot| is_on_offer(slot)).count();
+    let mut spare = room.saturating_sub(users.on_offer);
+    for claim in claims.iter_mut() {
+        let on_offer = claim.pool.roster.free.iter().filter(|slot| slot.is_on_offer()).count();
         claim.granted = on_offer.min(claim.wanted).min(usable(claim.cost, room));
         room -= claim.granted;
     }
-    claims.sort_by_cached_key(|claim| {
-        claim.it.roster.members.iter().filter_map(|member| member.node.report.get()?.verified_at).max()
-    });
+    // The rest goes to the pool with the fewest nodes out, and among those to the one that has waited longest.
+    claims.sort_by_cached_key(|claim| last_update(claim.pool));
     loop {
-        let hungry = claims.iter_mut().filter(|claim| claim.granted < claim.wanted && usable(claim.cost, spare) > 0);
-        let Some(claim) = hungry.min_by_key(|claim| claim.it.roster.seats.len() + claim.granted) else { break };
-        (claim.granted, spare) = (claim.granted + 1, spare - 1);
+        let wanting = claims.iter_mut().filter(|claim| claim.granted < claim.wanted && usable(claim.cost, spare) > 0);
+        let Some(claim) = wanting.min_by_key(|claim| claim.pool.roster.held.len() + claim.granted) else { break };
+        claim.granted += 1;
+        spare -= 1;
     }
-    let working: usize = claims.iter().map(|claim| claim.it.roster.holders_out()).sum::<usize>() + orphans.len();
-    for Claim { it, cost, wanted, granted } in claims {
-        it.offer.allowed = it.offer.allowed.min(it.roster.seats.len() + granted);
-        let mut is_short = granted < wanted;
-        if cost != Cost::WayBack && !away.is_empty() {
-            let left = limit.most.saturating_sub(working + away.len());
-            it.offer.second_tries = it.offer.second_tries.min(left);
-            is_short |= left == 0 && !it.roster.seats.is_empty();
-        }
-        it.offer.waits.extend(is_short.then(|| Wait::SharedLimit {
-            name: limit.name,
-            most: limit.most,
-            out: out.clone(),
-            orphans: orphans.clone(),
-            away: away.to_vec(),
-        }));
-    }
+}
+
+fn last_update(pool: &Assessment) -> Option<Timestamp> {
+    pool.roster.members.iter().filter_map(|member| member.node.report.get()?.verified_at).max()
+}
+
+fn share<'a>(limit: &Shared<'a>, users: &Users<'a>, holders_out: usize, claim: &Claim) -> Share<'a> {
+    let held = claim.pool.roster.held.len();
+    let do_away_nodes_count = claim.cost != Cost::WayBack && !users.away.is_empty();
+    let second_tries = do_away_nodes_count.then(|| limit.most.saturating_sub(holders_out + users.away.len()));
+    let is_short = claim.granted < claim.wanted || (second_tries == Some(0) && held > 0);
+    let wait = is_short.then(|| Wait::SharedLimit {
+        name: limit.name,
+        most: limit.most,
+        out: users.out.clone(),
+        orphans: users.orphans.clone(),
+        away: users.away.clone(),
+    });
+    Share { slots: held + claim.granted, is_for_away_nodes: claim.cost == Cost::OwnTurn, second_tries, wait }
 }

@@ -92,8 +92,8 @@ pub fn of(
     let away = away_under_shared_limit(&assessed, pool);
     let own = assessed.into_iter().find(|it| it.roster.name == pool.name && it.roster.pool.is_some());
     let Assessment { roster, findings, offer, .. } = own.ok_or("the pool is being deleted")?;
-    if let Some(error) = offer.invalid {
-        return Err(error);
+    if let Some(error) = offer.invalid() {
+        return Err(error.clone());
     }
 
     let mut unheard = 0;
@@ -144,8 +144,8 @@ pub fn of(
     if !forecast.changing.is_empty() {
         forecast.waits = waits(pool, settings, now);
         forecast.waits.extend(away);
-        if !offer.away.is_empty() && pool.undone().is_none() {
-            let nodes = text::some_of(&words::named(&offer.away), words::NAMES_SHOWN);
+        if !offer.capacity.away.is_empty() && pool.undone().is_none() {
+            let nodes = text::some_of(&words::named(&offer.capacity.away), words::NAMES_SHOWN);
             forecast.notes.push(format!("These nodes are out of service, and each uses up a slot: {nodes}"));
         }
         let servers = quorum::servers(cluster.nodes.iter().copied());
@@ -163,7 +163,7 @@ fn away_under_shared_limit(assessed: &[Assessment], pool: &Pool) -> Option<Strin
     let shares = |other: &&Assessment| {
         other.roster.name != pool.name && other.roster.pool.and_then(limit_of).is_some_and(|name| name == limit)
     };
-    let away = Vec::from_iter(assessed.iter().filter(shares).flat_map(|other| words::named(&other.offer.away)));
+    let away = Vec::from_iter(assessed.iter().filter(shares).flat_map(|other| words::named(&other.offer.capacity.away)));
     let nodes = text::some_of(&away, words::NAMES_SHOWN);
     (!away.is_empty()).then(|| format!("These nodes of other pools count against the shared limit {limit}: {nodes}"))
 }

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use rollout_api::report::WaitReason;
 use rollout_api::status::UnwellMember;
 use rollout_api::text::plain;
-use rollout_api::{NodeView, Phase, Pool, Report, Reported, Retry, Slot, names};
+use rollout_api::{NodeView, Phase, Pool, Report, Reported, Retry, Slot, Version, names};
+use rollout_plan::ledger::{Ledger, Stored};
 use rollout_plan::lookups::Answers;
 use rollout_plan::roster::Roster;
 use rollout_plan::words::Words;
@@ -24,6 +25,7 @@ struct Stage {
     pool: Pool,
     nodes: Vec<NodeView>,
     slots: Vec<Slot>,
+    ledger: Stored,
     unwell: Vec<UnwellMember>,
 }
 
@@ -87,7 +89,8 @@ impl Stage {
             None => slot.spent_by.is_some(),
         };
         let nodes = members.chain(peers.map(|node| (*node).clone())).collect();
-        Self { nodes, slots: roster.slots().filter(stays).cloned().collect(), pool, unwell: Vec::new() }
+        let ledger = Stored { pool: pool.name.clone(), version: Version::MAX, ledger: Ok(Ledger::from_status(roster, &pool)) };
+        Self { nodes, slots: roster.slots().filter(stays).cloned().collect(), pool, ledger, unwell: Vec::new() }
     }
 
     fn answers(&self, now: Timestamp) -> Answers {
@@ -97,7 +100,7 @@ impl Stage {
     fn cluster<'a>(&'a self, answers: &'a Answers) -> Cluster<'a> {
         let (nodes, slots) = (self.nodes.iter().collect(), self.slots.iter().collect());
         let answers = [(self.pool.uid.as_str(), answers)].into();
-        Cluster { pools: vec![&self.pool], nodes, slots, answers, ..Cluster::default() }
+        Cluster { pools: vec![&self.pool], nodes, slots, answers, ledgers: Some(vec![&self.ledger]), ..Cluster::default() }
     }
 
     /// The first thing that the pool waits for.
@@ -117,13 +120,14 @@ impl Stage {
             }
             for write in writes {
                 match write {
-                    Write::Offer(slot) => self.slots.push(slot),
+                    Write::Offer { slot, .. } => self.slots.push(slot),
                     Write::Delete { name, .. } => self.slots.retain(|slot| slot.name != name),
                     Write::Update { slot, .. } => {
                         self.slots.retain(|old| old.name != slot.name);
                         self.slots.push(*slot);
                     }
-                    Write::Ledger { .. } | Write::Taint { .. } => {}
+                    Write::Ledger { ledger, .. } => self.ledger.ledger = Ok(ledger),
+                    Write::Taint { .. } => {}
                     Write::Status { status, .. } => self.pool = self.pool.clone().with_status(*status),
                 }
             }

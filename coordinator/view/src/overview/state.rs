@@ -70,7 +70,7 @@ pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>, now: Timestamp) 
 }
 
 fn is_retry_pending(roster: &Roster, pool: &Pool) -> bool {
-    let mut marks = roster.seats.iter().filter_map(|seat| Some((seat.node()?, seat.slot.degraded.as_ref()?)));
+    let mut marks = roster.held.iter().filter_map(|seat| Some((seat.node()?, seat.slot.degraded.as_ref()?)));
     marks.any(|(node, mark)| Retry::of(pool, node).asked_since(&mark.retry))
 }
 

@@ -263,7 +263,7 @@ impl World {
     }
 
     pub(crate) fn witness_ledger(&mut self, pool: &str, ledger: &rollout_plan::ledger::Ledger) {
-        let halted = ledger.suspects.iter().filter(|it| it.halted).filter_map(|it| Image::of(&it.digest));
+        let halted = ledger.failed_images.iter().filter(|it| it.halted).filter_map(|it| Image::of(&it.digest));
         self.history.verdicts.ever_halted.extend(halted.map(|image| (pool.into(), image)));
     }
 }

@@ -184,6 +184,7 @@ impl World {
             ledgers: Some(coordinator.ledgers.values().map(Rc::as_ref).collect()),
             answers: coordinator.answers.iter().map(|(uid, answers)| (uid.as_str(), answers)).collect(),
             outage: coordinator.outage,
+            no_shows: coordinator.timing.no_shows(self.now),
         };
         let now = clock(self.now, coordinator.skew);
         let mut plan = plan(&cluster, now);
@@ -231,11 +232,15 @@ impl World {
         if self.api.is_down {
             return replan_in(RETRY);
         }
-        if let Write::Update { premise, .. } = &mut write
-            && let Some(premise) = premise.take()
+        if let Write::Offer { premises, .. }
+        | Write::Delete { premises, .. }
+        | Write::Update { premises, .. }
+        | Write::Ledger { premises, .. } = &mut write
+            && let Some(premise) = premises.pop()
         {
             let pool = self.api.pools.get(&premise.pool).map(Rc::as_ref);
-            if !premise.holds(pool, self.api.node_named(&premise.node)) {
+            let node = premise.node.as_ref().and_then(|name| self.api.node_named(name));
+            if !premise.holds(pool, node, self.api.ledgers.get(&premise.pool).map(|stored| stored.version)) {
                 return self.reached.add(crate::milestone::Milestone::FalsePremise);
             }
             return coordinator.writes.push_front(write);
@@ -273,9 +278,9 @@ impl World {
             _ => None,
         };
         let reply = match &sent.write {
-            Write::Offer(slot) => self.create_slot(slot, by).map(slot_notice),
+            Write::Offer { slot, .. } => self.create_slot(slot, by).map(slot_notice),
             Write::Update { slot, .. } => self.patch_slot(slot, by).map(slot_notice),
-            Write::Delete { name, version } => {
+            Write::Delete { name, version, .. } => {
                 let slot = self.api.slots.get(name).filter(|slot| slot.version == *version).cloned();
                 slot.map(|slot| {
                     self.change_slot(name, by, |slot| slot.terminating = true);
@@ -287,7 +292,7 @@ impl World {
                 let node = host.and_then(|host| self.change_node(host, |node| node.is_shunned = pool.is_some()));
                 node.map(|node| Notice { object: Object::Node(node), deleted: false })
             }
-            Write::Ledger { pool, ledger, over } => {
+            Write::Ledger { pool, ledger, over, .. } => {
                 let is_current = self.api.ledgers.get(pool).map(|it| it.version) == over.as_ref().map(|it| it.version);
                 is_current.then(|| {
                     self.witness_ledger(pool, ledger);
@@ -325,7 +330,7 @@ fn opened_by<'a>(write: &'a Write, slots: &BTreeMap<String, Rc<Slot>>) -> Option
         old.withdrawn.is_some() || old.revision != new.revision || (old.degraded.is_some() && new.degraded.is_none())
     };
     let slot = match write {
-        Write::Offer(slot) => slot,
+        Write::Offer { slot, .. } => slot,
         Write::Update { slot, .. } if slots.get(&slot.name).is_some_and(|old| is_news(slot, old)) => slot,
         _ => return None,
     };

@@ -14,7 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use rollout_api::{Pool, PoolStatus, Slot, Version};
 use rollout_cycle::view::{Change, Event};
-use rollout_plan::{Cluster, TIMED, Timing, UNTIMED, Write, plan};
+use rollout_plan::{Change as PlanChange, Cluster, Timing, Write, plan};
 use serde_json::{Value, json};
 
 use crate::{Image, POOL, Setup, Time, clock, mins, secs};
@@ -154,10 +154,10 @@ impl Fleet {
         self.timing.follow(&mut plan, self.now);
         for write in plan.writes {
             match write {
-                Write::Update { slot, change: TIMED, .. }
+                Write::Update { slot, change: PlanChange::Timed, .. }
                     if self.now
-                        < *self.untimed.entry((slot.name.clone(), slot.version)).or_insert(self.now) + UNTIMED => {}
-                Write::Offer(slot) => drop(self.store_slot(slot, false)),
+                        < *self.untimed.entry((slot.name.clone(), slot.version)).or_insert(self.now) + PlanChange::MAY_WAIT => {}
+                Write::Offer { slot, .. } => drop(self.store_slot(slot, false)),
                 Write::Update { slot, .. } => drop(self.store_slot(*slot, false)),
                 Write::Delete { name, .. } => drop(self.store_slot(self.server.slots[&name].clone(), true)),
                 Write::Ledger { .. } | Write::Taint { .. } => {}

@@ -1,20 +1,14 @@
-//! The moments in which a node that has not spoken yet is no news: after it has joined, and after a new revision.
-
-use std::time::Duration;
+//! The time in which a node that has not reported yet is no news: after it has joined, and after a
+//! new revision.
 
 use jiff::Timestamp;
-use rollout_api::{NodeView, Reported, Revision};
+use rollout_api::{NodeView, Reported, Revision, pace};
 
 use crate::Plan;
 use crate::roster::Roster;
 
-const SHORTEST: Duration = Duration::from_secs(30);
-/// The agents of a large pool take turns to speak.
-const PER_MEMBER: Duration = Duration::from_millis(120);
-const LONGEST: Duration = Duration::from_secs(630);
-
 pub fn is_recent(members: usize, since: Timestamp, now: Timestamp, plan: &mut Plan) -> bool {
-    let grace = (SHORTEST + PER_MEMBER.mul_f64(members as f64)).min(LONGEST);
+    let grace = pace::time_to_report(members);
     let is_recent = now.duration_since(since).unsigned_abs() < grace;
     if is_recent {
         plan.wake_at(since + grace);
@@ -33,5 +27,5 @@ pub fn is_fresh(roster: &Roster, now: Timestamp, plan: &mut Plan) -> bool {
     let Some((pool, revision)) = roster.pool.zip(roster.revision()) else { return false };
     let known = pool.status.history.first().filter(|rollout| rollout.is_of(revision));
     *revision != Revision::default()
-        && known.is_none_or(|it| is_recent(roster.members.len(), it.started_at.0, now, plan))
+        && known.is_none_or(|rollout| is_recent(roster.members.len(), rollout.started_at.0, now, plan))
 }

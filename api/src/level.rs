@@ -1,0 +1,45 @@
+//! What an agent can do, and what a pool needs of it. An agent below a pool's level gets no slot.
+//!
+//! | Level | The agent obeys |
+//! |---|---|
+//! | 1 | Every field of the spec, hints, tickets, holds and requests to reboot |
+//! | 2 | The annotation that asks for an undo |
+
+use crate::Pool;
+use crate::crd::{ImageSpec, Operation, RolloutPoolSpec, RolloutSpec};
+
+/// The level of this version's agent.
+pub const OF_THIS_AGENT: u32 = 2;
+/// The level of the last release. No pool needs less, and one that sets only defaults needs no more,
+/// or no fleet could be brought to this version.
+pub const LOWEST: u32 = 1;
+const OF_UNDO_REQUEST: u32 = 2;
+
+/// The level that `pool` needs, by what a person has set in it. It goes into `status.requiredLevel`.
+pub fn required_by(pool: &Pool) -> u32 {
+    if pool.undone().is_some() { to_follow_undo(pool) } else { pool.level_of_spec }
+}
+
+/// The level that `pool` would need if it were undone.
+pub fn to_follow_undo(pool: &Pool) -> u32 {
+    match &pool.settings {
+        Ok(settings) if settings.may_undo() => pool.level_of_spec,
+        _ => pool.level_of_spec.max(OF_UNDO_REQUEST),
+    }
+}
+
+/// An agent ignores a field of `image`, `rollout` or `operation` that it does not know. So this names
+/// every field, and a new one does not compile until it is listed. If agents have to obey it, return
+/// the next level when it is set to anything but its default.
+///
+/// An agent finds an unknown field of `drain`, `health` or `disruption` by itself.
+pub(crate) fn of_spec(spec: &RolloutPoolSpec) -> u32 {
+    let RolloutPoolSpec { node_selector: _, pull_secret_ref: _, drain: _, health: _, disruption: _, image, rollout, operation } = spec;
+    let (None | Some(Operation { id: _, unit: _, reboot: _ })) = operation;
+    let (None | Some(ImageSpec { reference: _, tag_policy: _, poll_interval: _, signature_policy: _, staging_spread: _, inspect: _ })) = image;
+    let RolloutSpec {
+        max_unavailable: _, paused: _, failure_threshold: _, failure_rate: _, probation: _, on_halt: _, not_ready_nodes: _, order: _,
+        shared_limit: _, steer_pods: _, steps: _, topology_key: _, depends_on: _, windows: _, gates: _, blocking_pod_selectors: _,
+    } = rollout;
+    LOWEST
+}

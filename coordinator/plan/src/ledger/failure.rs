@@ -1,0 +1,149 @@
+//! One node's failure on an image, and what answers it.
+
+use jiff::Timestamp;
+use rollout_api::status::FailedNode;
+use rollout_api::{Digest, NodeView, Phase, Reason, Report, Version, names, text};
+use serde::{Deserialize, Serialize};
+
+use crate::evidence;
+use crate::roster::{Held, Roster};
+
+const LONGEST_NAME: usize = 253;
+const LONGEST_REASON: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeFailure {
+    /// The Node's name, or `gate/NAME` for a gate.
+    pub node: String,
+    pub reason: Reason,
+    #[serde(deserialize_with = "serde_with::As::<serde_with::DefaultOnError>::deserialize")]
+    pub stage: Stage,
+    /// The Node's UID and version when the failure was entered. What that Node showed before that
+    /// version answers nothing.
+    pub uid: Option<String>,
+    pub version: Version,
+    /// The Node's retry annotation then. Only another value is a retry.
+    pub retry: Option<String>,
+    /// When it was entered, if that is known.
+    #[serde(default)]
+    pub at: Option<Timestamp>,
+}
+
+/// How sure it is that the image is at fault, from least to most. A stage of a later version reads as
+/// the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Stage {
+    /// Only its slot says so, and the node may yet turn out never to have left its image.
+    Missing,
+    /// It has run the image, and is not back. The machine itself may be broken.
+    #[default]
+    Down,
+    /// It is healthy again on another image, which shows this one to be at fault.
+    Back,
+}
+
+/// The image that a failure is on.
+#[derive(Clone, Copy)]
+pub(super) struct Image<'a> {
+    pub digest: &'a Digest,
+    /// The pool wants it now.
+    pub is_target: bool,
+    /// Every member has run it well before.
+    pub is_good: bool,
+}
+
+impl NodeFailure {
+    pub(super) fn new(name: &str, node: Option<&NodeView>, reason: &Reason, stage: Stage) -> Self {
+        Self {
+            node: text::clip(name, LONGEST_NAME),
+            reason: text::clip(&reason.to_string(), LONGEST_REASON).as_str().into(),
+            stage,
+            uid: node.map(|node| node.uid.clone()),
+            version: node.map_or(0, |node| node.version),
+            retry: node.and_then(retry_of).cloned(),
+            at: None,
+        }
+    }
+
+    /// From the history in a pool's status, which has no version of the Node.
+    pub(super) fn from_status(failed: &FailedNode, node: Option<&NodeView>) -> Self {
+        let stage = if failed.recovered { Stage::Back } else { Stage::Down };
+        Self { version: 0, ..Self::new(&failed.node, node, &failed.reason.as_str().into(), stage) }
+    }
+
+    /// The failure as it is after what the cluster shows now, or `None` if it no longer stands.
+    pub(super) fn followed(mut self, roster: &Roster, image: Image) -> Option<Self> {
+        let held = roster.held_by(&self.node);
+        let node = roster.node(&self.node);
+        if let Some(node) = node.filter(|node| !self.is_about(node) || node.version >= self.version) {
+            let is_retried = retry_of(node).is_some_and(|retry| Some(retry) != self.retry.as_ref());
+            if self.has_passed(node, image.digest)
+                || is_taken_back(node, held, image.digest)
+                || (is_retried && image.is_target)
+            {
+                return None;
+            }
+            // A retry while the pool wants another image is not meant for this one, now or later.
+            if is_retried {
+                self.retry = retry_of(node).cloned();
+            }
+            if self.is_in_service_on_another_image(node, image.digest) {
+                let knows_of_no_failure = node.report.get().is_some_and(|report| !report.failed.contains(image.digest));
+                if self.stage == Stage::Missing && knows_of_no_failure {
+                    // It never ran the image. The mark on its slot counts until the slot is released.
+                    return held.map(|_| self);
+                }
+                self.stage = Stage::Back;
+            }
+        }
+        // Giving a node up says that the machine is broken, which a node that is back has disproved.
+        if self.stage != Stage::Back && self.is_given_up(node, held, image) { None } else { Some(self) }
+    }
+
+    /// Whether `node` is the Node that failed, and not a later one of its name.
+    fn is_about(&self, node: &NodeView) -> bool {
+        self.uid.as_ref() == Some(&node.uid)
+    }
+
+    /// Whether the node is healthy on the image after all. A later Node of its name must have passed
+    /// Verify on it: a machine that was installed with the image shows nothing about the update.
+    fn has_passed(&self, node: &NodeView, digest: &Digest) -> bool {
+        let Some(report) = evidence::runs_well(node, digest) else { return false };
+        let has_verified = report.verified.as_ref().is_some_and(|revision| revision.digest.as_ref() == Some(digest));
+        let is_still_in_doubt = self.reason == Reason::FailedInProbation && report.doubts(digest).is_some();
+        (self.is_about(node) || has_verified) && !is_still_in_doubt
+    }
+
+    fn is_in_service_on_another_image(&self, node: &NodeView, digest: &Digest) -> bool {
+        self.is_about(node)
+            && node.version > self.version
+            && evidence::is_in_service(node)
+            && evidence::runs_well(node, digest).is_none()
+    }
+
+    fn is_given_up(&self, node: Option<&NodeView>, held: Option<&Held>, image: Image) -> bool {
+        let is_excluded = node.is_some_and(NodeView::is_excluded);
+        let is_slot_released = held.is_some_and(|held| held.node().is_none() && held.slot.release_asked);
+        // Machines that die and are removed would otherwise add up against an image that all have run.
+        let is_removed = image.is_good && node.is_none() && is_after_verify(&self.reason);
+        is_excluded || is_slot_released || is_removed
+    }
+}
+
+/// Whether the node has found that the old image fails alike, and so holds nothing against this one.
+/// Its report goes on saying so during the one more try that it then gets, and that try may yet fail.
+fn is_taken_back(node: &NodeView, held: Option<&Held>, digest: &Digest) -> bool {
+    let is_trying_again = |report: &Report| {
+        matches!(report.phase, Phase::Rebooting | Phase::Verifying) || held.is_some_and(|held| held.slot.committed.is_some())
+    };
+    node.report.get().is_some_and(|report| report.untried.contains(digest) && !is_trying_again(report))
+}
+
+/// Whether a failure for this reason comes after the node has passed Verify.
+pub(super) fn is_after_verify(reason: &Reason) -> bool {
+    matches!(reason, Reason::NotReadyAfterUpdate | Reason::FailedInProbation)
+}
+
+fn retry_of(node: &NodeView) -> Option<&String> {
+    node.annotations.get(names::RETRY)
+}
