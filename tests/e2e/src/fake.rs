@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use rollout_api::report::WaitReason;
 use rollout_api::{Digest, Fault, Phase, Reason, Report, Retry, Slot, names};
 use serde_json::json;
 
 use crate::api::{Api, LEASES, NODES, text};
 use crate::pool::Pool;
-use crate::wait::until;
+use crate::wait::{same, until};
 
 const BOOT: &str = "first/0";
 /// As often as the lab's kubelets.
@@ -22,16 +23,27 @@ pub struct FakeNode {
     pool: Pool,
     uid: String,
     pub name: String,
+    _kubelet: Option<Sender<()>>,
 }
 
 impl FakeNode {
-    /// A member of `pool` that has not reported yet.
+    /// A member of `pool` that has not reported yet, and is not Ready.
     pub fn join(api: &Api, pool: &Pool, suffix: &str) -> Result<Self> {
         let name = format!("{}-{suffix}", pool.name);
         let node =
             json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"pool": pool.name}}});
         let uid = text(&api.create(NODES, &node)?["metadata"]["uid"]).into();
-        Ok(Self { api: api.clone(), pool: pool.clone(), uid, name })
+        Ok(Self { api: api.clone(), pool: pool.clone(), uid, name, _kubelet: None })
+    }
+
+    /// The same, but Ready for as long as it lives.
+    pub fn join_ready(api: &Api, pool: &Pool, suffix: &str) -> Result<Self> {
+        let node = Self::join(api, pool, suffix)?;
+        let kubelet = node.keep_ready();
+        until("the Node to be Ready", || {
+            same(text(&api.get(NODES, &node.name)?["status"]["conditions"][0]["status"]), "True")
+        })?;
+        Ok(Self { _kubelet: Some(kubelet), ..node })
     }
 
     /// An image that is in no registry. Images with different digits differ.
@@ -46,6 +58,7 @@ impl FakeNode {
         let report = Report {
             failed: revision.iter().filter(|_| fault.is_some()).cloned().collect(),
             agent_version: "0.0.0".into(),
+            wait_reason: (phase == Phase::Staged && fault.is_none()).then_some(WaitReason::FreeSlot),
             fault: fault.map(|reason| Fault::new(reason, "made up")),
             ..Report::new(&self.pool.name, revision.map(Into::into), phase, BOOT)
         };

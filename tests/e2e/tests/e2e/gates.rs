@@ -72,7 +72,8 @@ fn a_gate_sends_its_token_never_shows_it_and_closes_when_the_server_is_gone() ->
     // Each edit of the pool has the gate asked at once.
     let ask = |query: &str| pool.edit(gate(&format!("http://{}/", proxy.address), query, Some(&pool.name)));
     pool.roll_to(&FakeNode::image('a'))?;
-    FakeNode::join(&scene.api, pool, "a")?.report(Phase::Staged, None)?;
+    let node = FakeNode::join_ready(&scene.api, pool, "a")?;
+    node.report(Phase::Staged, None)?;
     ask("first")?;
     wait_closed(pool, &["spec.rollout.gates[0]", "secretRef", "there is no Secret"])?;
 
@@ -120,7 +121,8 @@ fn a_pool_with_too_many_gates_is_refused_and_one_that_is_stored_already_works_an
     until("a thousand gates", || scene.pool.edit(gates(1000)))?;
     set_limit(128)?;
     scene.pool.roll_to(&FakeNode::image('a'))?;
-    FakeNode::join(&scene.api, &scene.pool, "n0")?.report(Phase::Staged, None)?;
+    let node = FakeNode::join_ready(&scene.api, &scene.pool, "n0")?;
+    node.report(Phase::Staged, None)?;
     wait_closed(&scene.pool, &["Gate ceph is closed"])?;
 
     let other = Pool::create(&scene.api, "other", json!({"image": {"ref": FakeNode::image('a')}}))?;

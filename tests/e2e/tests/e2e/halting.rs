@@ -10,7 +10,7 @@ fn rolling<const N: usize>(scene: &Scene, slots: usize, committed: usize) -> Res
     scene.pool.roll_with(&FakeNode::image('a'), json!({"rollout": {"maxUnavailable": slots}}))?;
     let mut nodes = Vec::new();
     for number in 0..N {
-        let node = FakeNode::join(&scene.api, &scene.pool, &format!("n{number}"))?;
+        let node = FakeNode::join_ready(&scene.api, &scene.pool, &format!("n{number}"))?;
         if number < committed {
             node.take().and_then(|()| node.commit())?
         } else {
@@ -25,7 +25,7 @@ fn rolling<const N: usize>(scene: &Scene, slots: usize, committed: usize) -> Res
 fn one_degraded_holder_goes_on_two_halt_and_a_recovery_resumes() -> Result<()> {
     let scene = Scene::shared(0)?;
     let pool = &scene.pool;
-    let [first, second, third, _] = rolling(&scene, 3, 2)?;
+    let [first, second, third, _last] = rolling(&scene, 3, 2)?;
 
     first.fail()?;
     mentions(&pool.wait_health("NodeDegraded")?, &[&first.name, "HealthCheckFailed"])?;
@@ -41,7 +41,6 @@ fn one_degraded_holder_goes_on_two_halt_and_a_recovery_resumes() -> Result<()> {
         same(Vec::from_iter(pool.slots()?.iter().map(|it| it.is_held() && it.is_withdrawn())), [true, true])
     })?;
 
-    let _kubelet = second.keep_ready();
     second.succeed()?;
     pool.wait_health("NodeDegraded")?;
     pool.wait_free_slots(2)?;
@@ -68,7 +67,7 @@ fn a_halt_during_a_conflict_names_both() -> Result<()> {
 #[test]
 fn a_holder_that_never_reports_again_is_degraded_and_keeps_its_slot() -> Result<()> {
     let scene = Scene::shared(0)?;
-    let [silent, _] = rolling(&scene, 1, 1)?;
+    let [silent, _other] = rolling(&scene, 1, 1)?;
     scene.pool.edit(json!({"health": {"rebootTimeout": "2s"}}))?;
     mentions(&scene.pool.wait_health("NodeDegraded")?, &["RebootTimeout", &silent.name])?;
     mentions(&scene.pool.wait_state("SlotsDegraded")?, &["set another image"])?;
@@ -82,7 +81,7 @@ fn a_holder_that_never_reports_again_is_degraded_and_keeps_its_slot() -> Result<
 #[test]
 fn a_deleted_node_frees_its_slot_only_if_it_had_not_committed() -> Result<()> {
     let scene = Scene::shared(0)?;
-    let [committed, draining, _] = rolling(&scene, 2, 1)?;
+    let [committed, draining, _last] = rolling(&scene, 2, 1)?;
     draining.take()?;
     committed.delete()?;
     draining.delete()?;
@@ -99,7 +98,7 @@ fn a_deleted_node_frees_its_slot_only_if_it_had_not_committed() -> Result<()> {
 #[test]
 fn lowering_max_unavailable_drops_no_holder_and_admits_nobody() -> Result<()> {
     let scene = Scene::shared(0)?;
-    let [first, second, _] = rolling(&scene, 1, 1)?;
+    let [first, second, _last] = rolling(&scene, 1, 1)?;
     scene.pool.edit(json!({"rollout": {"maxUnavailable": "100%"}}))?;
     scene.pool.wait_free_slots(2)?;
     second.take()?;

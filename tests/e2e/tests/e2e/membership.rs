@@ -78,8 +78,10 @@ fn a_pool_deleted_in_mid_drain_leaves_no_cordon_lease_or_staged_image() -> Resul
 fn an_excluded_node_loses_its_slot_and_counts_toward_nothing() -> Result<()> {
     let scene = Scene::shared(0)?;
     scene.pool.roll_to(&FakeNode::image('a'))?;
-    let (dead, alive) = (FakeNode::join(&scene.api, &scene.pool, "a")?, FakeNode::join(&scene.api, &scene.pool, "b")?);
+    let dead = FakeNode::join(&scene.api, &scene.pool, "a")?;
+    let alive = FakeNode::join_ready(&scene.api, &scene.pool, "b")?;
     alive.report(Phase::UpToDate, None)?;
+    dead.report(Phase::Staged, None)?;
     dead.take()?;
     dead.commit()?;
 

@@ -59,7 +59,8 @@ fn a_ledger_that_cannot_be_written_stops_new_slots_and_a_damaged_one_starts_from
 
     scene.api.patch(&maps, &name, &json!({"immutable": true}))?;
     pool.roll_to(&FakeNode::image('b'))?;
-    FakeNode::join(&scene.api, pool, "n1")?.report(Phase::Staged, None)?;
+    let next = FakeNode::join_ready(&scene.api, pool, "n1")?;
+    next.report(Phase::Staged, None)?;
     mentions(&pool.wait_state("LedgerUnwritable")?, &["immutable"])?;
     same(pool.slots()?, [])?;
     scene.api.delete(&maps, &name)?;

@@ -125,7 +125,7 @@ fn the_coordinator_can_write_neither_nodes_nor_pods_nor_a_pools_spec() -> Result
 fn an_agent_can_write_only_what_the_holder_of_a_slot_writes() -> Result<()> {
     let scene = Scene::shared(0)?;
     scene.pool.roll_with(&FakeNode::image('a'), json!({"rollout": {"topologyKey": "zone"}}))?;
-    let holder = FakeNode::join(&scene.api, &scene.pool, "holder")?;
+    let holder = FakeNode::join_ready(&scene.api, &scene.pool, "holder")?;
     holder.take()?;
     let (node, slot) = (User { lab: &scene.lab, kubeconfig: scene.lab.node_kubeconfig(&holder.name)? }, holder.slot()?);
     let write = |patch: &Value| {

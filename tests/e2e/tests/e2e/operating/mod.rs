@@ -12,7 +12,6 @@ mod view;
 mod ways_out;
 
 use std::ops::Deref;
-use std::sync::mpsc::Sender;
 
 use anyhow::{Context, Result, ensure};
 use e2e::{FakeNode, NODES, Scene, merged, text, until};
@@ -28,7 +27,6 @@ const MARKUP: &str = "<img src=x onerror=\"document.title='taken'\"><b>bold</b> 
 /// A fake node that is Ready for as long as it lives.
 struct Member {
     node: FakeNode,
-    _ready: Sender<()>,
 }
 
 impl Deref for Member {
@@ -41,13 +39,9 @@ impl Deref for Member {
 
 impl Member {
     fn join(scene: &Scene, suffix: &str, phase: Option<Phase>) -> Result<Self> {
-        let node = FakeNode::join(&scene.api, &scene.pool, suffix)?;
-        let ready = node.keep_ready();
-        until("the Node to be Ready", || {
-            e2e::same(text(&scene.api.get(NODES, &node.name)?["status"]["conditions"][0]["status"]), "True")
-        })?;
+        let node = FakeNode::join_ready(&scene.api, &scene.pool, suffix)?;
         phase.map(|phase| node.report(phase, None)).transpose()?;
-        Ok(Self { node, _ready: ready })
+        Ok(Self { node })
     }
 
     /// Merges `changes` into its report.

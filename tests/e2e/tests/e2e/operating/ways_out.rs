@@ -95,6 +95,7 @@ fn a_dead_holder_is_no_reason_for_a_second_undo() -> Result<()> {
     scene.pool.wait_updated(1)?;
     scene.pool.roll_with(&FakeNode::image('c'), json!({"health": {"rebootTimeout": "1s"}}))?;
     let dead = FakeNode::join(&scene.api, &scene.pool, "dead")?;
+    dead.report(Phase::Staged, None)?;
     dead.take().and_then(|()| dead.commit())?;
     status_says(&scene, &["RebootTimeout", "bootc-rollout undo"])?;
     plugin(&scene, &["undo", pool])?;
