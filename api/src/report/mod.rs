@@ -213,6 +213,8 @@ pub enum Reason {
     SlotUnreadable,
     AgentNotReporting,
     GateFailed,
+    /// A person has taken the pool off the image.
+    Undone,
     /// A reason of a newer version.
     #[serde(untagged)]
     #[strum(transparent)]

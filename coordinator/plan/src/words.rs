@@ -50,7 +50,11 @@ impl<'a> Words<'a> {
             Wait::TagError(image, error) => format!("spec.image.ref: {}", self.tag_error(image, error)),
             Wait::Halt(failed) => {
                 let target = self.pool.revision().map(|it| revision(&self.pool.status, it)).unwrap_or_default();
-                format!("The rollout is halted, as {target} failed on {}", some(failed))
+                if self.assessment.ledger.was_undone(self.pool.digest()) {
+                    format!("The rollout is halted, as a person has undone {target}")
+                } else {
+                    format!("The rollout is halted, as {target} failed on {}", some(failed))
+                }
             }
             Wait::Undone(it) => {
                 let name = |digest: &str| match digest.parse() {

@@ -100,7 +100,8 @@ fn cost(Assessment { roster, .. }: &Assessment, pool: &Pool, back: &Target) -> (
     if !not_ready.is_empty() {
         cost += &format!(", and {} more once Ready, unless a rollback gets there first", not_ready.len());
     }
-    cost += ".\nThe spec stays as it is. Another image.ref, or a retry of the pool, ends the undo.";
+    cost += ".\nA pod without a controller stays on its node, and outlives the reboot only if it restarts.";
+    cost += "\nThe spec stays as it is. Another image.ref, or a retry of the pool, ends the undo.";
     if !too_old.is_empty() {
         let names = text::some_of(&Vec::from_iter(too_old.iter().map(|node| &node.name)), NAMES_SHOWN);
         cost += &format!("\nThe agents of {names} are too old to follow it. For them, set spec.image.ref to {back}");

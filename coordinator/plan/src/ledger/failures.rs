@@ -123,7 +123,7 @@ impl Ledger {
                 }
             }
             *halted |= (is_target && roster.halts(failures.len()))
-                || failures.iter().any(|it| it.reason == Reason::GateFailed);
+                || failures.iter().any(|it| matches!(it.reason, Reason::GateFailed | Reason::Undone));
             failures.truncate(if is_target { MOST_FAILURES } else { MOST_FAILURES_OF_OTHERS });
         }
         self.suspects.retain(|it| !it.failures.is_empty());

@@ -3,6 +3,7 @@
 mod failures;
 mod gates;
 mod history;
+mod undos;
 
 use std::collections::BTreeMap;
 
@@ -96,7 +97,7 @@ impl Ledger {
         self.retry = pool.retry.clone().or(self.retry.take());
         self.pool_uid.clone_from(&pool.uid);
         self.pin = Pin::of(pool);
-        self.undone = pool.undone().filter(|undone| undone.request.is_some()).cloned();
+        self.follow_undo(pool, now);
         self.gates.retain(|name, _| !is_retry && settings.rules.fail_after.contains_key(name));
         let failed_gate = self.follow_gates(roster, pool, now);
         self.follow_failures(roster, pool, findings, failed_gate, now);
@@ -124,7 +125,11 @@ impl Ledger {
     /// Whether the pool has yet to arrive at an image that it has had before, and on which nothing has failed.
     pub fn is_going_back(&self, pool: &Pool, is_stalled: bool) -> bool {
         let is_under_way = is_stalled || self.history.first().is_some_and(|it| it.outcome == Outcome::InProgress);
+        let has_halted_before = |rollout: &Rollout| {
+            rollout.outcome == Outcome::Halted && rollout.digest == pool.digest().map(Digest::to_string)
+        };
         is_under_way
+            && !self.history.iter().any(has_halted_before)
             && pool.undone().is_none()
             && pool.digest().is_some_and(|it| self.good.contains(it))
             && self.suspect(pool.digest()).is_none()

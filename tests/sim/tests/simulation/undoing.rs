@@ -204,3 +204,27 @@ fn a_clock_that_is_ahead_takes_no_stopping_pod_for_one_that_hangs() {
     world.until(|world| world.reboots() == [2]);
     assert!(world.api.workload.on(0).all(|placed| placed.evicted_at.is_none()));
 }
+
+#[test]
+fn an_image_that_a_person_has_undone_comes_back_only_with_a_retry_and_is_no_way_back() {
+    let detours: [&[Edit]; 2] = [
+        &[Edit::DeletePool(POOL), Edit::CreatePool { name: POOL, selects: POOL, image: None }],
+        &[Edit::SetImage(POOL, Image::Old), Edit::SetImage(POOL, Image::Good)],
+    ];
+    for detour in detours {
+        let mut world = Setup::new(2, 1, Image::Good).start();
+        world.finish();
+        world.edit(Edit::Undo(POOL));
+        comes_back(&mut world, Image::Old);
+        for edit in detour {
+            world.edit(edit.clone());
+            world.stand_still(mins(5));
+            let last_good = world.api.pools.get(POOL).and_then(|pool| pool.status.last_good_digest.clone());
+            assert_ne!(last_good, Some(Image::Good.digest().to_string()));
+        }
+        world.until_it_says("RolloutHalted", "a person has undone");
+        world.edit(Edit::RetryPool(POOL));
+        world.finish();
+        assert_eq!(on(&world, Image::Good), 2);
+    }
+}

@@ -33,7 +33,10 @@ fn a_reboot_of_a_pool_without_an_image_keeps_to_windows_and_holds_and_can_be_exp
     pool.wait_updated(1)?;
     same(annotation(&scene, NODES, &node.name, names::MANUAL_HOLD)?, Value::Null)?;
 
+    // The expedite has ended with its rollout.
     plugin(&scene, &["reboot", &node.name])?;
+    pool.wait_state("WindowClosed")?;
+    plugin(&scene, &["expedite", &pool.name])?;
     same(super::Watch::start(&scene, &[])?.code()?, 0)?;
     node.booted(&["v1", "v1", "v1"])?;
     same(pool.status()?.observed_generation, generation)?;

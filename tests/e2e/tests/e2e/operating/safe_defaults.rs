@@ -41,7 +41,7 @@ fn the_control_plane_waits_for_a_dead_member_and_for_a_dead_etcd_and_two_members
         scene.api.patch(NODES, name, &json!({"metadata": {"labels": {CONTROL_PLANE: ""}}}))?;
     }
     scene.pool.pause(false)?;
-    let said = status_says(&scene, &["WaitingForControlPlane", &format!("{} (NotReady)", dead.name)])?;
+    let said = status_says(&scene, &[&format!("the others are healthy: {} (NotReady)", dead.name)])?;
     let plan = plugin(&scene, &["plan", pool])?;
     mentions(&plan, &["remove its member from etcd", &format!("kubectl delete node {}", dead.name)])?;
     assert!(!said.contains("exclude") && !plan.contains("exclude"), "{said}\n{plan}");

@@ -47,15 +47,16 @@ fn undo_goes_back_one_image_and_never_two() -> Result<()> {
     node.amend(&scene, json!({"booted": FakeNode::image('c')}))?;
     plugin(&scene, &["undo", pool])?;
     undone_to(&scene, 'b')?;
-    mentions(&refusal(&scene, &["undo", pool])?, &["still on its way"])?;
+    mentions(&refusal(&scene, &["undo", pool])?, &["has been undone to"])?;
     // A node that is in its reboot has not left the image that the pool went back to, and is no more settled for that.
     node.report(Phase::Rebooting, None)?;
     node.amend(&scene, json!({"booted": FakeNode::image('b')}))?;
-    mentions(&refusal(&scene, &["undo", pool])?, &["still on its way"])?;
+    mentions(&refusal(&scene, &["undo", pool])?, &["has been undone to"])?;
 
     node.report(Phase::UpToDate, None)?;
     until("the end of the way back", || scene.pool.message(STALLED, "RolloutUndone"))?;
-    plugin(&scene, &["undo", pool])?;
+    mentions(&refusal(&scene, &["undo", pool])?, &["has been undone to"])?;
+    plugin(&scene, &["undo", pool, "--to", "aaa"])?;
     undone_to(&scene, 'a')?;
     scene.finish(Rules::untouched())
 }

@@ -82,7 +82,12 @@ fn undo_asks_on_a_terminal_and_is_refused_while_the_way_back_lasts() -> Result<(
     }
     undone_to(&scene, 'a')?;
     says(&scene, &members[0], Phase::UpToDate, 'a')?;
-    mentions(&refusal(&scene, &["undo", pool])?, &["still on its way to sha256:aaa"])?;
+    mentions(&refusal(&scene, &["undo", pool])?, &["has been undone to sha256:aaa"])?;
+
+    // A retry leads forward again, and can be undone at once.
+    plugin(&scene, &["retry", pool])?;
+    until("the retry", || same(scene.pool.status()?.undone, None))?;
+    mentions(&plugin(&scene, &["undo", pool])?, &[&FakeNode::image('a')])?;
     scene.finish(Rules::untouched())
 }
 
@@ -104,7 +109,7 @@ fn a_dead_holder_is_no_reason_for_a_second_undo() -> Result<()> {
     let said =
         status_says(&scene, &["SlotsDegraded", "HolderSilent", &format!("bootc-rollout exclude {}", dead.name)])?;
     assert!(!said.contains("undo"), "{said}");
-    mentions(&refusal(&scene, &["undo", pool])?, &["still on its way to sha256:bbb"])?;
+    mentions(&refusal(&scene, &["undo", pool])?, &["has been undone to sha256:bbb"])?;
     scene.finish(Rules::untouched())
 }
 
