@@ -34,12 +34,43 @@ pub fn to_follow_undo(pool: &Pool) -> u32 {
 ///
 /// An agent finds an unknown field of `drain`, `health` or `disruption` by itself.
 pub(crate) fn of_spec(spec: &RolloutPoolSpec) -> u32 {
-    let RolloutPoolSpec { node_selector: _, pull_secret_ref: _, drain: _, health: _, disruption: _, image, rollout, operation } = spec;
+    let RolloutPoolSpec {
+        node_selector: _,
+        pull_secret_ref: _,
+        drain: _,
+        health: _,
+        disruption: _,
+        image,
+        rollout,
+        operation,
+    } = spec;
     let (None | Some(Operation { id: _, unit: _, reboot: _ })) = operation;
-    let (None | Some(ImageSpec { reference: _, tag_policy: _, poll_interval: _, signature_policy: _, staging_spread: _, inspect: _ })) = image;
+    let (None
+    | Some(ImageSpec {
+        reference: _,
+        tag_policy: _,
+        poll_interval: _,
+        signature_policy: _,
+        staging_spread: _,
+        inspect: _,
+    })) = image;
     let RolloutSpec {
-        max_unavailable: _, paused: _, failure_threshold: _, failure_rate: _, probation: _, on_halt: _, not_ready_nodes: _, order: _,
-        shared_limit: _, steer_pods: _, steps: _, topology_key: _, depends_on: _, windows: _, gates: _, blocking_pod_selectors: _,
+        max_unavailable: _,
+        paused: _,
+        failure_threshold: _,
+        failure_rate: _,
+        probation: _,
+        on_halt: _,
+        not_ready_nodes: _,
+        order: _,
+        shared_limit: _,
+        steer_pods: _,
+        steps: _,
+        topology_key: _,
+        depends_on: _,
+        windows: _,
+        gates: _,
+        blocking_pod_selectors: _,
     } = rollout;
     LOWEST
 }

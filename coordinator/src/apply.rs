@@ -33,16 +33,12 @@ const OLD_CRD: &str = "the API server drops some of its fields; apply the CRD of
 pub struct Applier {
     apis: Apis,
     pub announcer: Announcer,
-    /// By pool: when its status was last written.
-    statuses: HashMap<String, Instant>,
     /// By pool: why its ledger, which has to be written, could not be.
     pub unwritten: HashMap<String, String>,
     /// The same for a taint.
     pub untainted: HashMap<String, String>,
     /// By object: when a write that failed may be made again.
     resting: HashMap<String, Instant>,
-    /// By slot and version: since when its clock has been due.
-    untimed: HashMap<(String, Version), Instant>,
 }
 
 enum Done {
@@ -55,25 +51,26 @@ enum Done {
 
 impl Applier {
     pub fn new(apis: Apis, announcer: Announcer) -> Self {
-        let (statuses, unwritten, untainted, resting, untimed) = Default::default();
-        Self { apis, announcer, statuses, unwritten, untainted, resting, untimed }
+        let (unwritten, untainted, resting) = Default::default();
+        Self { apis, announcer, unwritten, untainted, resting }
     }
 
     /// Returns when to plan again, if any write was made or is still owed.
     pub async fn apply(&mut self, mut writes: Vec<Write>, caches: &mut Caches) -> Option<Instant> {
         let now = Instant::now();
         self.resting.retain(|_, until| now < *until);
-        let since = |slot| (self.untimed.get(&slot).copied().unwrap_or(now), slot);
-        self.untimed = writes.iter().filter_map(timed_slot).map(since).map(|(since, slot)| (slot, since)).collect();
-        let is_owed = |name: &String| writes.iter().any(|it| matches!(it, Write::Ledger { pool, .. } if pool == name));
+        let is_owed =
+            |name: &String| writes.iter().any(|write| matches!(write, Write::Ledger { pool, .. } if pool == name));
         let mut wakes = Vec::from_iter(self.unwritten.extract_if(|pool, _| !is_owed(pool)).map(|_| now));
-        if !writes.iter().any(|it| matches!(it, Write::Taint { .. })) {
+        if !writes.iter().any(|write| matches!(write, Write::Taint { .. })) {
             wakes.extend(self.untainted.drain().map(|_| now));
         }
-        writes.retain(|write| self.not_before(write).filter(|at| now < *at).map(|at| wakes.push(at)).is_none());
+        wakes.extend(writes.iter().filter_map(|write| self.resting.get(&object(write))));
+        writes.retain(|write| !self.resting.contains_key(&object(write)));
 
         // A status wakes every agent, and the slots of a halt must not queue behind that.
-        let (statuses, slots): (Vec<_>, _) = writes.into_iter().partition(|it| matches!(it, Write::Status { .. }));
+        let (statuses, slots): (Vec<_>, _) =
+            writes.into_iter().partition(|write| matches!(write, Write::Status { .. }));
         let apis = &self.apis;
         let mut results = Vec::new();
         for batch in [slots, statuses] {
@@ -122,14 +119,6 @@ impl Applier {
         AFTER_FAILURE
     }
 
-    fn not_before(&self, write: &Write) -> Option<Instant> {
-        let spaced = match write {
-            Write::Status { pool, spacing, .. } => self.statuses.get(pool).map(|at| *at + *spacing),
-            _ => timed_slot(write).and_then(|slot| self.untimed.get(&slot)).map(|since| *since + Change::MAY_WAIT),
-        };
-        spaced.max(self.resting.get(&object(write)).copied())
-    }
-
     /// Only one replica's write can land, so each change is told once.
     fn tell(&mut self, write: &Write, caches: &Caches) {
         match write {
@@ -140,12 +129,11 @@ impl Applier {
             Write::Taint { .. } => self.untainted.clear(),
             Write::Ledger { pool, .. } => debug!("The ledger of pool {pool} is written"),
             Write::Status { pool, status, .. } => {
-                self.statuses.insert(pool.clone(), Instant::now());
                 let Some(before) = caches.pools.get(pool) else { return };
                 // The others only repeat these.
-                for it in status.conditions.iter().take(2) {
-                    if before.status.condition(&it.type_).is_none_or(|old| old.reason != it.reason) {
-                        info!("Pool {pool}: {}={} {}: {}", it.type_, it.status, it.reason, it.message);
+                for new in status.conditions.iter().take(2) {
+                    if before.status.condition(&new.type_).is_none_or(|old| old.reason != new.reason) {
+                        info!("Pool {pool}: {}={} {}: {}", new.type_, new.status, new.reason, new.message);
                     }
                 }
                 self.announcer.status_written(before, status);
@@ -156,11 +144,6 @@ impl Applier {
 
 fn is_at(pool: &DynamicObject, write: &Write) -> bool {
     matches!(write, Write::Status { version, .. } if pool.metadata.resource_version == Some(version.to_string()))
-}
-
-fn timed_slot(write: &Write) -> Option<(String, Version)> {
-    let Write::Update { slot, change: Change::Timed, .. } = write else { return None };
-    Some((slot.name.clone(), slot.version))
 }
 
 fn object(write: &Write) -> String {

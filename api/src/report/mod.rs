@@ -211,6 +211,8 @@ pub enum Reason {
     SlotUnreadable,
     AgentNotReporting,
     GateFailed,
+    /// A person has taken the pool off the image.
+    Undone,
     /// A reason of a newer version.
     #[serde(untagged)]
     #[strum(transparent)]
@@ -259,7 +261,15 @@ pub struct Degraded {
 
 impl Report {
     pub fn new(pool: &str, revision: Option<Revision>, phase: Phase, boot: &str) -> Self {
-        Self { version: FORMAT, level: level::OF_THIS_AGENT, pool: pool.into(), revision, phase, boot: boot.into(), ..Self::default() }
+        Self {
+            version: FORMAT,
+            level: level::OF_THIS_AGENT,
+            pool: pool.into(),
+            revision,
+            phase,
+            boot: boot.into(),
+            ..Self::default()
+        }
     }
 
     pub fn doubts(&self, digest: &Digest) -> Option<&Doubts> {

@@ -174,8 +174,14 @@ impl<'a> Assessment<'a> {
             some(Wait::Slotless, members(&|it, _| !is_named && it.node.ready && is_slotless(it))),
             some(Wait::EarlierPool, earlier.map(|held| held.holder).collect()),
             some(Wait::DeletedPool, members(&|it, _| it.slot.is_some_and(|slot| slot.pool != roster.name))),
-            some(Wait::NoShow, members(&|member, _| self.ledger.missed_call(&member.node.name).is_some() && member.node.ready)),
-            some(Wait::Finishing, if self.offer.room(roster, None) == 0 { self.offer.capacity.finishing.clone() } else { Vec::new() }),
+            some(
+                Wait::NoShow,
+                members(&|member, _| self.ledger.missed_call(&member.node.name).is_some() && member.node.ready),
+            ),
+            some(
+                Wait::Finishing,
+                if self.offer.room(roster, None) == 0 { self.offer.capacity.finishing.clone() } else { Vec::new() },
+            ),
             some(Wait::TooOld, self.offer.queue.too_old.clone()),
             some(Wait::Arriving, roster.arriving.clone()),
         ];

@@ -6,7 +6,7 @@ use rollout_api::{Digest, NodeView, Phase, Pool, Reason, Report, Reported, Retry
 
 use crate::evidence::is_outdated;
 use crate::probation::{self, Open};
-use crate::roster::{Member, Roster, Held};
+use crate::roster::{Held, Member, Roster};
 use crate::{Plan, grace};
 
 #[derive(Default)]
@@ -171,8 +171,7 @@ fn state<'a>(roster: &Roster<'a>, Member { node, slot }: &Member<'a>) -> NodeSta
 
 /// A pool that is made anew dates its operation anew, and a request to reboot changes no revision.
 fn has_missed_work(pool: &Pool, node: &NodeView, report: &Report) -> bool {
-    (report.spared && pool.operation_for(node).is_some())
-        || Retry::of_reboots(pool, node).asked_since(&report.reboots)
+    (report.spared && pool.operation_for(node).is_some()) || Retry::of_reboots(pool, node).asked_since(&report.reboots)
 }
 
 /// Once every member has run an image, a node that goes down is no longer held against it.
@@ -193,7 +192,8 @@ fn problem<'a>(
     now: Timestamp,
     plan: &mut Plan,
 ) -> Option<Problem<'a>> {
-    let (pool, node, slot) = (roster.pool.filter(|_| !roster.is_too_old_but_done(member.node))?, member.node, member.slot);
+    let (pool, node, slot) =
+        (roster.pool.filter(|_| !roster.is_too_old_but_done(member.node))?, member.node, member.slot);
     let report = roster.report(node);
     // An agent that has not yet seen a retry still reports the failures that the retry answers.
     let is_unanswered = report.is_some_and(|report| !Retry::of(pool, node).asked_since(&report.retry));

@@ -23,7 +23,13 @@ pub fn plan(pool: &Assessment, now: Timestamp, plan: &mut Plan) -> Option<usize>
     second_tries.turns_left
 }
 
-fn plan_one<'a>(pool: &Assessment<'a>, held: &Held<'a>, second_tries: &mut SecondTries<'_, 'a>, now: Timestamp, plan: &mut Plan) {
+fn plan_one<'a>(
+    pool: &Assessment<'a>,
+    held: &Held<'a>,
+    second_tries: &mut SecondTries<'_, 'a>,
+    now: Timestamp,
+    plan: &mut Plan,
+) {
     let (roster, slot) = (&pool.roster, held.slot);
     let withdrawal = reason_to_withdraw(pool, held);
     let premise = || roster.premise().and_node(held.holder, held.node_of_that_name);

@@ -6,6 +6,7 @@
 mod assessment;
 mod conditions;
 mod deadline;
+mod deferral;
 mod downloads;
 pub mod evidence;
 mod grace;

@@ -10,7 +10,9 @@ use crate::ledger::Ledger;
 use crate::roster::Roster;
 use crate::rules::out_of_service::{self, Capacity};
 use crate::rules::shared_limit::Share;
-use crate::rules::{Closure, Facts, Ruling, control_plane, dependencies, gates, order, spec, steps, verdicts, way_back, zones};
+use crate::rules::{
+    Closure, Facts, Ruling, control_plane, dependencies, gates, order, spec, steps, verdicts, way_back, zones,
+};
 use crate::wait::{ControlPlane, Wait};
 use crate::{Cluster, Plan};
 
@@ -49,7 +51,9 @@ impl<'a> Offer<'a> {
         let closed = |closure| Self { closed: Some(closure), ..Self::default() };
         let Some(pool) = roster.pool else { return closed(Closure::PoolDeleted) };
         match &pool.settings {
-            Ok(settings) => Self::by_rules(Facts { cluster, roster, findings, ledger, pool, settings, now }, is_halted, plan),
+            Ok(settings) => {
+                Self::by_rules(Facts { cluster, roster, findings, ledger, pool, settings, now }, is_halted, plan)
+            }
             Err(error) => closed(Closure::Invalid(error.clone())),
         }
     }

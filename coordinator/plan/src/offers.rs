@@ -77,7 +77,8 @@ fn fate(pool: &Assessment, slot: &Slot, is_one_missing: bool, hints: &mut Hints)
     match slot.state() {
         State::Abandoned => Fate::Clear,
         State::OnOffer if is_one_missing && has_fitting_name(pool, slot) => {
-            let wanted = Slot { revision: roster.revision().cloned(), terms: terms(pool), spent_by: None, ..slot.clone() };
+            let wanted =
+                Slot { revision: roster.revision().cloned(), terms: terms(pool), spent_by: None, ..slot.clone() };
             hints.call(wanted).map_or(Fate::Delete, |wanted| Fate::Keep(wanted.into()))
         }
         State::OnOffer => Fate::Delete,

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use rollout_api::{Digest, Pool, Reported};
 
 use crate::lookups::Recalled;
-use crate::{Cluster, Plan, grace, evidence};
+use crate::{Cluster, Plan, evidence, grace};
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Pin {
@@ -36,7 +36,8 @@ pub(crate) fn recall(cluster: &Cluster, pool: &Pool, now: Timestamp, plan: &mut 
     let is_unheard = |report: &Reported| report.get().is_none_or(|report| report.booted.is_none());
     if is_run || ledger.pool_uid == pool.uid {
         Recalled::At(digest.clone())
-    } else if nodes.iter().any(|node| is_unheard(&node.report)) && grace::is_recent(nodes.len(), pool.created, now, plan)
+    } else if nodes.iter().any(|node| is_unheard(&node.report))
+        && grace::is_recent(nodes.len(), pool.created, now, plan)
     {
         Recalled::Undecided
     } else {

@@ -66,5 +66,9 @@ fn pool_facts(pool: Option<&Pool>) -> Option<PoolFacts> {
 }
 
 fn node_facts(node: &NodeView) -> NodeFacts {
-    NodeFacts { uid: node.uid.clone(), is_excluded: node.is_excluded(), retry: node.annotations.get(names::RETRY).cloned() }
+    NodeFacts {
+        uid: node.uid.clone(),
+        is_excluded: node.is_excluded(),
+        retry: node.annotations.get(names::RETRY).cloned(),
+    }
 }

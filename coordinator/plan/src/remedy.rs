@@ -69,7 +69,8 @@ impl<'a> Assessment<'a> {
 
     fn own_remedies(&'a self, pool: &'a Pool, wait: &Wait<'a>) -> Vec<Remedy<'a>> {
         let repair = |nodes: &[&'a str]| Vec::from_iter(nodes.first().map(|node| self.repair(pool, node)));
-        let if_silent = |nodes: &[&'a str]| Vec::from_iter(repair(nodes).into_iter().map(|remedy| Remedy::IfSilent(remedy.into())));
+        let if_silent =
+            |nodes: &[&'a str]| Vec::from_iter(repair(nodes).into_iter().map(|remedy| Remedy::IfSilent(remedy.into())));
         match wait {
             Wait::Halt(_) => self.other_image(pool).collect(),
             Wait::Undone(_) => {
@@ -81,7 +82,9 @@ impl<'a> Assessment<'a> {
             Wait::NotReadyNodes(away) | Wait::SharedLimit { away, .. } => {
                 away.iter().take(1).map(|away| self.bring_back(pool, away)).collect()
             }
-            Wait::TooOld(nodes) if pool.undone().is_none() => Vec::from_iter(nodes.first().map(|node| Remedy::UpgradeAgent(node))),
+            Wait::TooOld(nodes) if pool.undone().is_none() => {
+                Vec::from_iter(nodes.first().map(|node| Remedy::UpgradeAgent(node)))
+            }
             Wait::TooOld(_) => pool.digest().map(Remedy::SetRef).into_iter().collect(),
             Wait::SlotsDegraded(holders) => self.answers(pool, &holders[..holders.len().min(1)]),
             Wait::Faults(alike) => self.answers(pool, alike),

@@ -81,8 +81,8 @@ impl<'a> Roster<'a> {
             };
             let held = Held { slot, holder: &holder.name, node_of_that_name: nodes.get(holder.name.as_str()).copied() };
             if held.node().is_some() {
- slot_of.insert(held.holder, slot);
-}
+                slot_of.insert(held.holder, slot);
+            }
             roster.held.push(held);
         }
 
@@ -246,7 +246,8 @@ impl<'a> Roster<'a> {
 
     /// Whether the node says that it has what it needs to use a slot.
     pub fn is_staged(&self, node: &'a NodeView) -> bool {
-        self.report(node).is_some_and(|report| report.phase == Phase::Staged && report.revision.as_ref() == self.revision())
+        self.report(node)
+            .is_some_and(|report| report.phase == Phase::Staged && report.revision.as_ref() == self.revision())
     }
 
     /// Whether the member holds no slot, and waits for one for the current revision.

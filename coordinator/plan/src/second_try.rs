@@ -36,7 +36,12 @@ enum Turn {
 impl<'r, 'a> SecondTries<'r, 'a> {
     pub fn new(pool: &'r Assessment<'a>) -> Self {
         let offer = &pool.offer;
-        Self { pool, turns_left: offer.steps.turns_left, surplus: offer.steps.surplus, room_left: offer.capacity.second_tries }
+        Self {
+            pool,
+            turns_left: offer.steps.turns_left,
+            surplus: offer.steps.surplus,
+            room_left: offer.capacity.second_tries,
+        }
     }
 
     /// The slot as it is to become, or `None` if it is to stay as it is. `withdrawal` says why the holder

@@ -107,7 +107,9 @@ fn awaits_stopped_agents(Assessment { roster, offer, .. }: &Assessment) -> bool 
     let is_unresponsive = |node: &NodeView| offer.queue.unresponsive.contains(&node.name.as_str());
     let due = offer.queue.due.iter().map(|(node, _)| *node);
     let next = Vec::from_iter(due.filter(|node| node.is_control_plane() == offer.control_plane.goes_first));
-    roster.held.is_empty() && next.iter().any(|node| is_unresponsive(node)) && next.iter().all(|node| is_unresponsive(node) || !node.ready)
+    roster.held.is_empty()
+        && next.iter().any(|node| is_unresponsive(node))
+        && next.iter().all(|node| is_unresponsive(node) || !node.ready)
 }
 
 fn limit(pool @ Assessment { roster, findings, .. }: &Assessment) -> (Duration, Limit) {

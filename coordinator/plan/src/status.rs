@@ -144,14 +144,14 @@ fn troubles<'a>(words: Words<'a>, why: &[Wait<'a>]) -> Vec<String> {
 }
 
 /// A mere change of counts waits its turn.
-fn spacing(old: &PoolStatus, new: &PoolStatus) -> Duration {
+fn spacing(old: &PoolStatus, new: &PoolStatus) -> Option<Duration> {
     let gist = |status: &PoolStatus| {
         let reasons = Vec::from_iter(status.conditions.iter().map(|it| (it.reason.clone(), it.status.clone())));
         let mut rest = PoolStatus { conditions: Vec::new(), lookup_errors: None, standstill: None, ..status.clone() };
         (rest.updated_count, rest.updating_count, rest.degraded_count) = (0, 0, 0);
         (reasons, rest)
     };
-    if gist(old) == gist(new) { pace::gap_between_statuses(new.members()) } else { Duration::ZERO }
+    (gist(old) == gist(new)).then(|| pace::gap_between_statuses(new.members()))
 }
 
 fn condition(pool: &Pool, kind: &str, verdict: &Verdict, sentences: &[String], now: Timestamp) -> Condition {

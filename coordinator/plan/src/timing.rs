@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rollout_api::{Slot, Version};
 
+use crate::deferral::Deferral;
 use crate::{Change, Plan, Write};
 
 /// For how long a free slot waits for the first node that it names.
@@ -31,6 +32,7 @@ pub struct Call {
 pub struct Timing {
     waiting: HashMap<String, Waiting>,
     appointments: HashMap<String, Appointment>,
+    deferral: Deferral,
 }
 
 #[derive(Clone, Debug)]
@@ -53,11 +55,13 @@ struct Appointment {
 impl Timing {
     /// Leaves in the plan the writes that are due, and returns when to plan again.
     pub fn follow(&mut self, plan: &mut Plan, now: Duration) -> Option<Duration> {
+        let deferred = self.deferral.hold_back(&mut plan.writes, now);
         self.space_calls(plan, now);
         self.pass_on(plan, now);
-        let of_waits = self.waiting.values().flat_map(|waiting| [waiting.since + waiting.patience, waiting.since + NO_SHOW_AFTER]);
+        let of_waits =
+            self.waiting.values().flat_map(|waiting| [waiting.since + waiting.patience, waiting.since + NO_SHOW_AFTER]);
         let of_appointments = self.appointments.values().map(|appointment| appointment.due);
-        of_waits.chain(of_appointments).filter(|due| now < *due).min()
+        of_waits.chain(of_appointments).chain(deferred).filter(|due| now < *due).min()
     }
 
     /// The nodes that a free slot has named in vain for a long time, for [`crate::Cluster::no_shows`].
@@ -71,7 +75,8 @@ impl Timing {
 
     fn space_calls(&mut self, Plan { writes, gaps, .. }: &mut Plan, now: Duration) {
         let is_wanted = |name: &str| writes.iter().filter_map(calling_slot).any(|slot| slot.name == name);
-        self.appointments.retain(|name, appointment| (appointment.due..appointment.ends).contains(&now) || is_wanted(name));
+        self.appointments
+            .retain(|name, appointment| (appointment.due..appointment.ends).contains(&now) || is_wanted(name));
         writes.retain(|write| match calling_slot(write).and_then(|slot| Some((slot, *gaps.get(&slot.pool)?))) {
             Some((slot, gap)) => now >= self.appointment_for(slot, gap, now),
             None => true,
@@ -138,7 +143,9 @@ fn the_calls_of_a_large_pool_are_spaced_and_neither_a_lost_one_nor_another_pool_
     let slots = [("lost", "a", true), ("a1", "a", true), ("a2", "a", true), ("open", "a", false), ("b1", "b", true)];
     let mut owed = Vec::from_iter(slots.into_iter().chain([("s1", "small", true), ("s2", "small", true)]).map(offer));
     let sizes = [("a", 1000), ("b", 5000), ("small", 100)];
-    let gaps = HashMap::from_iter(sizes.into_iter().filter_map(|(pool, size)| Some((pool.into(), rollout_api::pace::gap_between_calls(size)?))));
+    let gaps = HashMap::from_iter(
+        sizes.into_iter().filter_map(|(pool, size)| Some((pool.into(), rollout_api::pace::gap_between_calls(size)?))),
+    );
     let (mut timing, mut next, mut made) = (Timing::default(), Some(Duration::ZERO), Vec::new());
     while let Some(now) = next {
         let mut plan = Plan { writes: owed.clone(), gaps: gaps.clone(), ..Plan::default() };

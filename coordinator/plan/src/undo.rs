@@ -45,8 +45,8 @@ impl<'a> Assessment<'a> {
     pub(crate) fn way_back(&self, pool: &Pool) -> Option<Result<&Digest, NoUndo>> {
         let settings = self.roster.settings().filter(|it| it.rules.undoes && self.offer.invalid().is_none())?;
         let has_failed_step = self.offer.waits.iter().any(|wait| matches!(wait, Wait::Step(_, Step::Failed(_))));
-        let is_recorded =
-            self.ledger.is_halted(pool.digest()) || (has_failed_step && self.ledger.failed_image(pool.digest()).is_some());
+        let is_recorded = self.ledger.is_halted(pool.digest())
+            || (has_failed_step && self.ledger.failed_image(pool.digest()).is_some());
         (self.halt.is_some() || has_failed_step).then(|| match self.ledger.last_good(pool) {
             _ if pool.undone().is_some() => Err(NoUndo::Once),
             _ if !settings.may_undo() => Err(NoUndo::Hold),

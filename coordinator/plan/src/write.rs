@@ -25,8 +25,9 @@ pub enum Write {
         pool: String,
         version: Version,
         status: Box<PoolStatus>,
-        /// The write may be dropped until the last one of this pool is so old.
-        spacing: Duration,
+        /// Set if only counts have changed. [`crate::Timing`] then holds the write back until the last
+        /// one of this pool is so old.
+        spacing: Option<Duration>,
     },
 }
 
@@ -46,8 +47,8 @@ impl Write {
 /// What an update does to a slot. Its text completes "slot NAME is", for the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Change {
-    /// It only starts the holder's clock, or names the next holder. A driver may put it off for
-    /// [`Change::MAY_WAIT`].
+    /// It only starts the holder's clock, or names the next holder. [`crate::Timing`] puts it off
+    /// for a moment.
     #[strum(to_string = "timed")]
     Timed,
     /// It names a node for a free slot, and takes the slot from nobody who could have had it. In a
@@ -74,10 +75,4 @@ pub enum Change {
     HolderGone,
     #[strum(to_string = "degraded, as its holder is late")]
     HolderLate,
-}
-
-impl Change {
-    /// If the holder is through with its step within this time, putting off a [`Change::Timed`]
-    /// spares it a conflict, and every watcher an event.
-    pub const MAY_WAIT: Duration = Duration::from_secs(1);
 }

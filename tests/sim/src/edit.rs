@@ -73,6 +73,7 @@ pub enum Edit {
     ReplaceMachine(usize, Time),
     /// At the console, boots a host on a bad image into a good one, or reboots one that is stuck with an armed image.
     Repair(usize),
+    StartAgent(usize),
     DeleteLease(String),
     /// Removes the finalizer too.
     ForceDeleteLease(String),
@@ -174,6 +175,7 @@ impl World {
                 machine.is_soft = false;
                 self.schedule(Task::Boot(host), gone_for);
             }
+            Edit::StartAgent(host) => self.start_agent(host),
             Edit::Repair(host) => self.repair(host),
             Edit::DeleteLease(name) => self.change_lease(&name, |slot| slot.terminating = true),
             Edit::ForceDeleteLease(name) => {

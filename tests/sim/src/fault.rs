@@ -12,6 +12,8 @@ use crate::{Mishap, Time, secs};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
     KillAgent(usize, Time),
+    /// It starts again only with the next boot, or when a person repairs the host.
+    StopAgent(usize),
     PowerCut(usize, Time),
     /// An orderly reboot that the agent did not ask for.
     Reboot(usize),
@@ -50,6 +52,10 @@ impl World {
             Fault::KillAgent(host, down_for) => {
                 self.stop_agent(host);
                 self.schedule(Task::StartAgent(host), down_for);
+            }
+            Fault::StopAgent(host) => {
+                self.stop_agent(host);
+                self.machines[host].witness.is_agent_stopped = true;
             }
             Fault::PowerCut(host, down_for) => self.power_off(host, false, down_for),
             Fault::Reboot(host) => self.begin_shutdown(host, true),

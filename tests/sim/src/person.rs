@@ -23,6 +23,10 @@ impl World {
             if self.unfinished().is_none() {
                 return Ok(());
             }
+            // Excuse: no status names a stopped agent from which no pool wants anything.
+            for host in Vec::from_iter((0..self.machines.len()).filter(|host| self.is_stopped_unnoticed(*host))) {
+                self.edit(Edit::StartAgent(host));
+            }
             for edit in Vec::from_iter(pools.iter().flat_map(|pool| self.ways_out(pool))) {
                 // Leaving some out at first shows that the others work by themselves.
                 if visit >= VISITS / 3 || !self.dice.chance(0.3) {
@@ -34,6 +38,13 @@ impl World {
         let unfinished = self.unfinished();
         self.require(unfinished.is_none(), Rule::Finishes, || unfinished.unwrap_or_default());
         self.violation.clone().map_or(Ok(()), Err)
+    }
+
+    fn is_stopped_unnoticed(&self, host: usize) -> bool {
+        let is_done =
+            |pool: &rollout_api::Pool| pool.status.condition(UP_TO_DATE).is_some_and(|it| it.status == "True");
+        let mut own = self.api.pools.values().filter(|pool| self.history.nodes[host].is_in(pool));
+        self.machines[host].witness.is_agent_stopped && own.all(|pool| is_done(pool))
     }
 
     /// All that the status advises but a retry, for someone who does not know which images and hosts are good.
@@ -87,9 +98,6 @@ impl World {
                 let same = if may_pull { Edit::SetImage(pool, Image::Rescue) } else { Edit::RemoveImage(pool) };
                 take(says("dependsOn.sameImage"), Some(same));
             }
-            for lease in words().skip_while(|word| *word != names::NAMESPACE).skip(1) {
-                take(says("kubectl delete lease"), Some(Edit::DeleteLease(lease.trim_end_matches('`').into())));
-            }
             take(says("change a selector") && name != crate::POOL, Some(Edit::DeletePool(name)));
             take(
                 (says("remove the cause") || says("waits for")) && says("disruption budget"),
@@ -103,6 +111,7 @@ impl World {
                 let is_named = |command: &str| says(&format!("kubectl {command} n{host}`"));
                 take(is_named("delete node") && is_dead, Some(Edit::DeleteNode(host, Time::ZERO)));
                 take(is_named("uncordon"), Some(Edit::SetCordon(host, false)));
+                take(self.machines[host].witness.is_agent_stopped, Some(Edit::StartAgent(host)));
                 take(says("On hold"), Some(Edit::SetHold(host, false)));
                 let repairs = (says("repair the node") || says("repair it") || says("reboot into it")) && !is_dead;
                 take(repairs, Some(Edit::Repair(host)));

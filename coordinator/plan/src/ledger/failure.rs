@@ -134,7 +134,8 @@ impl NodeFailure {
 /// Its report goes on saying so during the one more try that it then gets, and that try may yet fail.
 fn is_taken_back(node: &NodeView, held: Option<&Held>, digest: &Digest) -> bool {
     let is_trying_again = |report: &Report| {
-        matches!(report.phase, Phase::Rebooting | Phase::Verifying) || held.is_some_and(|held| held.slot.committed.is_some())
+        matches!(report.phase, Phase::Rebooting | Phase::Verifying)
+            || held.is_some_and(|held| held.slot.committed.is_some())
     };
     node.report.get().is_some_and(|report| report.untried.contains(digest) && !is_trying_again(report))
 }

@@ -42,15 +42,20 @@ impl Ledger {
         }
         for entry in &mut self.failed_images {
             let digest = entry.digest.clone();
-            let image = Image { digest: &digest, is_target: pool.digest() == Some(&digest), is_good: self.good.contains(&digest) };
+            let image = Image {
+                digest: &digest,
+                is_target: pool.digest() == Some(&digest),
+                is_good: self.good.contains(&digest),
+            };
             entry.drop_answered(roster, settings, image);
             if image.is_target {
                 entry.enter_gate(failed_gate);
                 entry.enter_nodes(roster, shown_failures(roster, pool, findings, image), image, now);
                 entry.halted = halt::is_halted(settings, entry.halted, &entry.tallies(roster, image));
             }
-            // A gate speaks for the whole cluster, so one is enough.
-            entry.halted |= entry.failures.iter().any(|failure| failure.reason == Reason::GateFailed);
+            // A gate or a person speaks for the whole pool, so one is enough.
+            entry.halted |=
+                entry.failures.iter().any(|failure| matches!(failure.reason, Reason::GateFailed | Reason::Undone));
             entry.failures.truncate(if image.is_target { MOST_FAILURES_ON_TARGET } else { MOST_FAILURES_ON_OTHERS });
         }
         self.failed_images.retain(|entry| !entry.failures.is_empty());
@@ -148,6 +153,7 @@ fn shown_by_slot(pool: &Pool, held: &Held, target: Image) -> Option<NodeFailure>
     // While the coordinator is away, a node can fail, come back and be excluded. Its agent then removes
     // its report, and only the agent's own mark on the slot is left to show that it came back.
     let is_marked_by_agent = matches!(mark.reason, Reason::HealthCheckFailed | Reason::BootFailed);
-    let is_back = is_marked_by_agent && node.is_some_and(|node| node.is_excluded() && node.ready && node.report.get().is_none());
+    let is_back =
+        is_marked_by_agent && node.is_some_and(|node| node.is_excluded() && node.ready && node.report.get().is_none());
     Some(NodeFailure::new(held.holder, node, &mark.reason, if is_back { Stage::Back } else { Stage::Missing }))
 }

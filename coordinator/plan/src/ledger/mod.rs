@@ -6,6 +6,7 @@ mod gates;
 mod history;
 mod no_shows;
 mod turns;
+mod undos;
 
 use std::collections::BTreeMap;
 
@@ -42,7 +43,9 @@ pub struct Ledger {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub undone: Option<Undone>,
     /// The gates with `failAfter`, by name, as they have been in the newest revision.
-    #[serde(deserialize_with = "serde_with::As::<BTreeMap<serde_with::Same, serde_with::DefaultOnError>>::deserialize")]
+    #[serde(
+        deserialize_with = "serde_with::As::<BTreeMap<serde_with::Same, serde_with::DefaultOnError>>::deserialize"
+    )]
     gates: BTreeMap<String, gates::State>,
     /// In a pool with gates, the version of the last slot that ended. An answer from before that is too old.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -96,7 +99,8 @@ impl Ledger {
         }
         for rollout in status.history.iter().rev() {
             let Some(digest) = parse(&rollout.digest) else { continue };
-            let failures = rollout.failed.iter().map(|failed| NodeFailure::from_status(failed, roster.node(&failed.node)));
+            let failures =
+                rollout.failed.iter().map(|failed| NodeFailure::from_status(failed, roster.node(&failed.node)));
             let halted = rollout.outcome == Outcome::Halted && rollout.digest != status.last_good_digest;
             ledger.failed_images.retain(|image| image.digest != digest);
             ledger.failed_images.insert(0, FailedImage { digest, halted, failures: failures.collect() });
@@ -126,7 +130,7 @@ impl Ledger {
         self.retry = pool.retry.clone().or(self.retry.take());
         self.pool_uid.clone_from(&pool.uid);
         self.pin = Pin::of(pool);
-        self.undone = pool.undone().filter(|undone| undone.request.is_some()).cloned();
+        self.follow_undo(pool, now);
         self.gates.retain(|name, _| settings.rules.fail_after.contains_key(name));
         let failed_gate = self.follow_gates(roster, pool, now);
         self.follow_failures(roster, pool, findings, failed_gate, now);
@@ -167,7 +171,11 @@ impl Ledger {
     /// Whether the pool has yet to arrive at an image that it has had before, and on which nothing has failed.
     pub fn is_going_back(&self, pool: &Pool, is_stalled: bool) -> bool {
         let is_in_progress = self.history.first().is_some_and(|rollout| rollout.outcome == Outcome::InProgress);
+        let has_halted_before = |rollout: &Rollout| {
+            rollout.outcome == Outcome::Halted && rollout.digest == pool.digest().map(Digest::to_string)
+        };
         (is_stalled || is_in_progress)
+            && !self.history.iter().any(has_halted_before)
             && pool.undone().is_none()
             && pool.digest().is_some_and(|digest| self.good.contains(digest))
             && self.failed_image(pool.digest()).is_none()

@@ -76,7 +76,13 @@ impl Ledger {
 
     /// To forget a turn frees the way, and a cache that is behind can make a turn seem to have lapsed.
     /// So this returns what has to be confirmed before the ledger is written.
-    pub(super) fn follow_turns(&mut self, roster: &Roster, pool: &Pool, revision: &Revision, is_retry: bool) -> Vec<Premise> {
+    pub(super) fn follow_turns(
+        &mut self,
+        roster: &Roster,
+        pool: &Pool,
+        revision: &Revision,
+        is_retry: bool,
+    ) -> Vec<Premise> {
         let are_steps_over = pool.steps().is_none_or(|steps| steps.finished);
         let are_obsolete = self.turns.as_ref().is_some_and(|turns| are_steps_over || !turns.are_of(pool));
         let mut spent = if are_obsolete { Vec::new() } else { self.turns(pool).to_vec() };

@@ -58,7 +58,8 @@ impl Health {
 /// `is_closed` says that another rule lets no node go anyway. `reserved_for` gets the next slot.
 pub fn turn<'a>(facts: Facts<'_, 'a>, is_closed: bool, reserved_for: Option<&NodeView>, plan: &mut Plan) -> Turn<'a> {
     let Facts { cluster, roster, findings, .. } = facts;
-    let behind = findings.of(roster).filter(|(member, state)| member.node.is_control_plane() && *state != NodeState::UpToDate);
+    let behind =
+        findings.of(roster).filter(|(member, state)| member.node.is_control_plane() && *state != NodeState::UpToDate);
     let mut behind = Vec::from_iter(behind.map(|(member, _)| member.node));
     let is_due = !behind.is_empty() && !is_closed;
     let health = examine(facts, is_due, plan);
@@ -131,7 +132,11 @@ fn examine(Facts { cluster, roster, pool, now, .. }: Facts, is_due: bool, plan: 
 }
 
 /// On the way back, the workers wait for no control-plane node that cannot go now.
-fn is_passed_over<'a>(Facts { roster, findings, pool, .. }: Facts<'_, 'a>, health: &Health, node: &'a NodeView) -> bool {
+fn is_passed_over<'a>(
+    Facts { roster, findings, pool, .. }: Facts<'_, 'a>,
+    health: &Health,
+    node: &'a NodeView,
+) -> bool {
     let cannot_go = |node: &'a NodeView| {
         !node.ready
             || node.is_kept_back()

@@ -17,9 +17,10 @@ fn ruling<'a>(Facts { cluster, pool, .. }: Facts<'_, 'a>, index: usize, dependen
     let invalid = |why: String| Ruling::Close(Closure::Invalid(format!("spec.rollout.dependsOn[{index}].name: {why}")));
     let name = &dependency.name;
     let Some(other) = find(&cluster.pools, name) else { return invalid(format!("there is no pool {name:?}")) };
-    let is_done = other.status.condition(UP_TO_DATE).is_some_and(|condition| {
-        condition.status == "True" && condition.observed_generation == Some(other.generation)
-    });
+    let is_done = other
+        .status
+        .condition(UP_TO_DATE)
+        .is_some_and(|condition| condition.status == "True" && condition.observed_generation == Some(other.generation));
     if let Some(path) = path(&cluster.pools, other, &pool.name, &mut Vec::new()) {
         invalid(format!("the pools wait for each other: {} -> {path}", pool.name))
     } else if pool.undone().is_some() {
@@ -47,6 +48,7 @@ fn path<'a>(pools: &[&'a Pool], from: &'a Pool, to: &str, seen: &mut Vec<&'a str
         return None;
     }
     seen.push(&from.name);
-    let mut next = from.settings.as_ref().ok()?.rules.depends_on.iter().filter_map(|dependency| find(pools, &dependency.name));
+    let mut next =
+        from.settings.as_ref().ok()?.rules.depends_on.iter().filter_map(|dependency| find(pools, &dependency.name));
     next.find_map(|pool| path(pools, pool, to, seen)).map(|rest| format!("{} -> {rest}", from.name))
 }

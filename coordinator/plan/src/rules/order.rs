@@ -69,7 +69,9 @@ pub fn queue<'a>(facts: Facts<'_, 'a>, servers: &control_plane::Health) -> Queue
         line,
         unresponsive: names(&|node, state| node.ready && is_unresponsive(node, state) && !roster.is_too_old(node)),
         too_old: names(&|node, _| roster.is_too_old(node)),
-        group_wait: first.filter(|_| first != last).map(|group| Wait::Group(group, names(&|node, _| !node.is_control_plane()))),
+        group_wait: first
+            .filter(|_| first != last)
+            .map(|group| Wait::Group(group, names(&|node, _| !node.is_control_plane()))),
     }
 }
 

@@ -81,7 +81,9 @@ fn away<'a>(Facts { roster, findings, ledger, pool, settings, .. }: Facts<'_, 'a
 /// Without those that use up a slot already.
 fn finishing<'a>(Facts { roster, findings, .. }: Facts<'_, 'a>, away: &[Away]) -> Vec<&'a str> {
     let is_counted = |name: &str| {
-        findings.slotless.contains(&name) || away.iter().any(|away| away.node.name == name) || roster.held_by(name).is_some()
+        findings.slotless.contains(&name)
+            || away.iter().any(|away| away.node.name == name)
+            || roster.held_by(name).is_some()
     };
     let in_cycle = roster.members.iter().filter(|member| member.slot.is_none() && evidence::shows_cycle(member.node));
     in_cycle.map(|member| member.node.name.as_str()).filter(|name| !is_counted(name)).collect()

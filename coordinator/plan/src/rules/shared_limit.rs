@@ -60,7 +60,8 @@ pub fn shares<'a>(cluster: &Cluster<'a>, pools: &[Assessment<'a>]) -> Vec<(usize
         let users = users(cluster, &limit, &sharing);
         let mut claims = claims(&limit, &users, &sharing);
         grant(&limit, &users, &mut claims);
-        let holders_out = users.orphans.len() + sharing.iter().map(|(_, pool)| pool.roster.holders_out()).sum::<usize>();
+        let holders_out =
+            users.orphans.len() + sharing.iter().map(|(_, pool)| pool.roster.holders_out()).sum::<usize>();
         shares.extend(claims.iter().map(|claim| (claim.index, share(&limit, &users, holders_out, claim))));
     }
     shares
@@ -73,7 +74,9 @@ fn users<'a>(cluster: &Cluster<'a>, limit: &Shared, sharing: &[(usize, &Assessme
     let (mut out, mut away) = (Vec::from_iter(slots().filter_map(holder)), Vec::new());
     for (_, Assessment { roster, findings, offer, .. }) in sharing {
         let is_mended_next = |name: &&str| offer.capacity.to_mend.is_some_and(|node| node.name == *name);
-        out.extend(findings.slotless.iter().copied().filter(|name| !is_mended_next(name) && roster.held_by(name).is_none()));
+        out.extend(
+            findings.slotless.iter().copied().filter(|name| !is_mended_next(name) && roster.held_by(name).is_none()),
+        );
         out.extend(&offer.capacity.finishing);
         away.extend(offer.capacity.away.iter().copied());
     }
@@ -109,7 +112,8 @@ fn claims<'r, 'a>(limit: &Shared, users: &Users, sharing: &[(usize, &'r Assessme
 
 /// Room is given only to a pool that has nodes to use it.
 fn wanted(Assessment { roster, offer, ledger, .. }: &Assessment, cost: Cost, only_if_alive: bool) -> usize {
-    let seems_alive = |node: &NodeView| offer.reserved_for.is_some() || (node.ready && ledger.missed_call(&node.name).is_none());
+    let seems_alive =
+        |node: &NodeView| offer.reserved_for.is_some() || (node.ready && ledger.missed_call(&node.name).is_none());
     let takers = offer.takers().filter(|node| !only_if_alive || seems_alive(node));
     let takers = match cost {
         Cost::OwnTurn => takers.filter(|node| offer.is_away(node)).take(1).count(),

@@ -118,7 +118,8 @@ fn healthy_since<'a>(facts: Facts<'_, 'a>, names: &BTreeSet<&str>) -> Result<Tim
     unwell.retain(|name| !failed.contains(name));
     if !unwell.is_empty() {
         let is_working = |name: &str| roster.held_by(name).is_some_and(|held| held.slot.degraded.is_none());
-        let will_end = unwell.iter().all(|name| is_working(name) || is_doubted(name) || roster.excluded_node(name).is_some());
+        let will_end =
+            unwell.iter().all(|name| is_working(name) || is_doubted(name) || roster.excluded_node(name).is_some());
         return Err(if will_end { Step::Working(unwell) } else { Step::Unwell(unwell) });
     }
     // An autoscaler removes a node now and then. But a canary that remediation removed is no sign of health.

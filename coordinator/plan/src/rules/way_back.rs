@@ -37,6 +37,7 @@ fn failed_nodes<'a>(Facts { roster, findings, ledger, pool, .. }: Facts<'_, 'a>)
     let left = pool.undone().and_then(|undone| undone.from.parse::<Digest>().ok());
     let indices = ledger.failures_on(left.as_ref()).iter().filter_map(|failure| roster.position(&failure.node));
     let behind = indices.filter(|index| findings.states[*index] != NodeState::UpToDate);
-    let nodes = behind.map(|index| &roster.members[index]).filter(|member| member.slot.is_none()).map(|member| member.node);
+    let nodes =
+        behind.map(|index| &roster.members[index]).filter(|member| member.slot.is_none()).map(|member| member.node);
     nodes.filter(|node| node.ready && !roster.is_too_old(node) && ledger.missed_call(&node.name).is_none()).collect()
 }

@@ -57,7 +57,12 @@ fn zone_of_holders<'a>(Facts { roster, .. }: Facts<'_, 'a>, key: &str) -> Option
     Some(held.node().map_or(on_slot, |node| node.zone(key)))
 }
 
-fn prospect<'a>(Facts { roster, ledger, .. }: Facts<'_, 'a>, queue: &Queue, node: &'a NodeView, state: NodeState) -> Prospect {
+fn prospect<'a>(
+    Facts { roster, ledger, .. }: Facts<'_, 'a>,
+    queue: &Queue,
+    node: &'a NodeView,
+    state: NodeState,
+) -> Prospect {
     let name = node.name.as_str();
     if node.is_kept_back() || roster.report(node).is_some_and(Report::is_blocked) || roster.is_too_old(node) {
         Prospect::Blocked

@@ -163,7 +163,8 @@ fn away_under_shared_limit(assessed: &[Assessment], pool: &Pool) -> Option<Strin
     let shares = |other: &&Assessment| {
         other.roster.name != pool.name && other.roster.pool.and_then(limit_of).is_some_and(|name| name == limit)
     };
-    let away = Vec::from_iter(assessed.iter().filter(shares).flat_map(|other| words::named(&other.offer.capacity.away)));
+    let away =
+        Vec::from_iter(assessed.iter().filter(shares).flat_map(|other| words::named(&other.offer.capacity.away)));
     let nodes = text::some_of(&away, words::NAMES_SHOWN);
     (!away.is_empty()).then(|| format!("These nodes of other pools count against the shared limit {limit}: {nodes}"))
 }

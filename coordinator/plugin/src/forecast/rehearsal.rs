@@ -89,7 +89,8 @@ impl Stage {
             None => slot.spent_by.is_some(),
         };
         let nodes = members.chain(peers.map(|node| (*node).clone())).collect();
-        let ledger = Stored { pool: pool.name.clone(), version: Version::MAX, ledger: Ok(Ledger::from_status(roster, &pool)) };
+        let ledger =
+            Stored { pool: pool.name.clone(), version: Version::MAX, ledger: Ok(Ledger::from_status(roster, &pool)) };
         Self { nodes, slots: roster.slots().filter(stays).cloned().collect(), pool, ledger, unwell: Vec::new() }
     }
 
@@ -100,7 +101,14 @@ impl Stage {
     fn cluster<'a>(&'a self, answers: &'a Answers) -> Cluster<'a> {
         let (nodes, slots) = (self.nodes.iter().collect(), self.slots.iter().collect());
         let answers = [(self.pool.uid.as_str(), answers)].into();
-        Cluster { pools: vec![&self.pool], nodes, slots, answers, ledgers: Some(vec![&self.ledger]), ..Cluster::default() }
+        Cluster {
+            pools: vec![&self.pool],
+            nodes,
+            slots,
+            answers,
+            ledgers: Some(vec![&self.ledger]),
+            ..Cluster::default()
+        }
     }
 
     /// The first thing that the pool waits for.

@@ -169,6 +169,7 @@ impl Menu {
         let (lasts, coordinator) = (self.lasting(), self.pick([0, 0, 1]));
         let skew = SignedDuration::from_secs(self.pick([-86_400, -7200, -100, 100, 7200, 86_400]));
         match choice % 40 {
+            0 if self.one_in(2) => Fault::StopAgent(host),
             0..=3 => Fault::KillAgent(host, self.pick([secs(1), secs(1), lasts])),
             4..=6 => Fault::PowerCut(host, lasts),
             7..=8 => Fault::Reboot(host),

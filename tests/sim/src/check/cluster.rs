@@ -63,6 +63,7 @@ impl World {
             let is_excluded = self.api.node(host).is_none_or(NodeView::is_excluded);
             let witness = &mut self.machines[host].witness;
             (witness.overridden, witness.cordon_allowance) = (is_excluded || witness.overridden && count == 0, 0);
+            (witness.was_overridden, witness.took_while_out) = (false, witness.out || witness.on_trial);
             witness.passed.clear();
             // Excuse: the record that named a take in doubt was lost.
             let is_single = count <= 1 || witness.record_lost;

@@ -20,7 +20,7 @@ impl World {
             let (machine, Some(image)) = (&mut self.machines[host], Image::of(digest)) else { continue };
             let (witness, had_failed) = (&mut machine.witness, old.failed.contains_key(digest));
             let has_cause = !machine.bootc.booted.is_good() || self.now < witness.troubled_until + mins(1);
-            let has_cause = has_cause || self.history.had_outage || witness.overridden;
+            let has_cause = has_cause || self.history.had_outage || witness.overridden || witness.was_overridden;
             let tries = witness.tries.entry(image).or_default();
             let is_first =
                 !tries.was_void || witness.retries > tries.retries || witness.ever_lost || witness.was_unsaved;

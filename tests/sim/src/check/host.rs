@@ -113,8 +113,28 @@ impl World {
         self.require(is_healthy, Rule::Evidence, || format!("n{host} {act} without being healthy in this boot"));
     }
 
+    /// What a person did to a slot excuses nothing once the node is a member in service, and in no cycle.
+    fn end_override(&mut self, host: usize) {
+        let machine = &self.machines[host];
+        let is_idle = |driver: &crate::drivers::agent::Driver| {
+            let record = driver.agent.record();
+            record.claim.is_none() && record.cycle.job().is_none()
+        };
+        let is_at_rest = machine.driver.as_ref().is_some_and(is_idle)
+            && !machine.witness.out
+            && machine.bootc.armed().is_none()
+            && machine.bootc.next_root.is_none()
+            && self.api.node(host).is_some_and(|node| !node.is_excluded() && !node.unschedulable)
+            && !self.is_named_in_a_slot(host);
+        let witness = &mut self.machines[host].witness;
+        if is_at_rest && witness.overridden {
+            (witness.overridden, witness.was_overridden) = (false, true);
+        }
+    }
+
     /// Excuse: the host is troubled, so that the agent may be unable to lock.
     fn check_rest(&mut self, host: usize) {
+        self.end_override(host);
         let (has_slot, now) = (self.slot_of(host).is_some(), self.now);
         // Excuse: with its record lost, the agent takes a staged image that is no longer the target for someone else's.
         let staged = self.machines[host].bootc.staged.map(Image::digest);

@@ -78,3 +78,8 @@ impl World {
         self.require(holds, rule, || format!("n{host} {what}"));
     }
 }
+
+/// The rule of a halt, written out again so that a fault in the shipped one shows.
+fn halts(settings: &rollout_api::Settings, failed: usize, turns: usize) -> bool {
+    failed >= settings.failure_threshold && !settings.rules.tolerates(failed, turns)
+}

@@ -75,11 +75,12 @@ impl World {
             // Excuse: a worker that failed may use its slot again first, or none might be left for the control plane.
             // So may a canary that needs a second slot, as the control plane waits for its step.
             let others = || 0..self.machines.len();
-            let has_had_turn = |it: &Slot| it.name != slot.name && it.spent_by.as_ref() == Some(&machine.name);
-            let is_again = slot.reoffered
-                || (slot.terms.node.is_some() && self.api.slots.values().any(|it| has_had_turn(it)))
-                || (slot.terms.node.is_some()
-                    && (machine.witness.previous.is_some() || self.setup.spec.rollout.order.is_empty()));
+            let turns = self.api.ledgers.get(&pool.name).and_then(|stored| stored.ledger.as_ref().ok());
+            let has_had_turn =
+                turns.is_some_and(|ledger| ledger.turns(&pool).iter().any(|turn| turn.node == machine.name));
+            // Excuse: so may a node that has lost its slot in mid-cycle, and needs one to be mended.
+            let is_mended = machine.witness.previous.is_some() || machine.witness.took_while_out;
+            let is_again = slot.reoffered || (slot.is_ticket() && (has_had_turn || is_mended));
             // On the way back, a worker does not wait for a control-plane node that cannot go.
             let is_in_order = is_again
                 || self.may_lead_back(slot)

@@ -59,7 +59,7 @@ impl World {
         }
     }
 
-    /// Excuse: a person has excluded the node, or has deleted or damaged the Lease that records its turn.
+    /// Excuse: a person has excluded the node, has deleted or damaged its ticket, or has asked for a retry since it left.
     pub(super) fn witness_turn_given_away(&mut self, host: usize) {
         self.history.turns.values_mut().for_each(|(_, turns)| turns.retain(|other, _| *other != host));
     }
@@ -100,7 +100,11 @@ impl World {
         for (host, turn) in turns {
             let (history, machine) = (&self.history.nodes[host], &self.machines[host]);
             // Excuse: it has left the pool, or has come back to it since its turn.
-            if !history.is_in(pool) || history.moved > heard || machine.witness.overridden {
+            if !history.is_in(pool)
+                || history.moved > heard
+                || machine.witness.overridden
+                || machine.witness.was_overridden
+            {
                 continue;
             }
             let runs =

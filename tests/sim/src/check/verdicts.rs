@@ -166,7 +166,7 @@ impl World {
             report.is_some_and(|it| it.pool == pool.name && it.failed.contains(target.digest()) && it.fault.is_some())
         };
         let failed = (0..self.machines.len()).filter(has_failed).count();
-        let is_due = pool.settings.as_ref().is_ok_and(|settings| settings.halts(failed, self.machines.len()));
+        let is_due = pool.settings.as_ref().is_ok_and(|settings| super::halts(settings, failed, self.machines.len()));
         self.require(said.is_some() || !is_due, Rule::StaysBad, || format!("pool {} records no halt", pool.name));
         let Some(said) = said else { return };
         let is_named = |host: &usize| said.failed.iter().any(|it| it.node == self.machines[*host].name);

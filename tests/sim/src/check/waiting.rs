@@ -67,7 +67,7 @@ impl World {
         };
         let open_at = self.history.gates_open_at.get(uid).copied();
         let releases = self.history.releases.iter().filter(|(pool, version, _)| pool == uid && *version <= heard);
-        // Excuse: another coordinator may have deleted the used Lease, which is what shows an answer to be too old.
+        // Excuse: another coordinator may have deleted the ended ticket, and its ledger has yet to be heard of.
         let released_at = releases.map(|(.., at)| *at).max().filter(|_| !self.history.was_doubled);
         let name = &slot.name;
         self.reached.add(Milestone::GatedOffer);

@@ -24,8 +24,15 @@ pub struct Witness {
     pub their_cordon: TheirCordon,
     /// What people have set on the Node.
     pub their_annotations: BTreeMap<String, String>,
-    /// Since the last take, a person has removed the Lease by force, or has deleted or excluded the Node.
+    /// A person has removed the Lease by force, or has deleted or excluded the Node, and the agent has not
+    /// come to rest since.
     pub overridden: bool,
+    /// That has happened since the last take, and the agent has come to rest.
+    pub was_overridden: bool,
+    /// Its agent has stopped, and nothing will start it again.
+    pub is_agent_stopped: bool,
+    /// A cycle still had the Node out of service at the last take.
+    pub took_while_out: bool,
     /// `state.json` was damaged, and no cycle has been committed since.
     pub record_lost: bool,
     /// The agent has tried to read the cluster since it last slept or started.
@@ -165,8 +172,9 @@ impl World {
         let on_target =
             |slot: &Slot| slot.pool_uid.as_ref() == Some(&pool.uid) && slot.revision.as_ref() == pool.revision();
         let failed = self.api.slots.values().filter(|it| it.holder.is_some() && it.degraded.is_some() && on_target(it));
-        // An agent adds the holders to the updated nodes of a status that may be older.
-        pool.settings.as_ref().is_ok_and(|settings| settings.halts(failed.count(), 2 * self.machines.len()))
+        let holders = self.api.slots.values().filter(|slot| slot.is_held() && slot.pool == pool.name).count();
+        let turns = holders + usize::try_from(pool.status.updated_count).unwrap_or(0);
+        pool.settings.as_ref().is_ok_and(|settings| super::halts(settings, failed.count(), turns))
     }
 
     /// Excuse: composefs cannot drop the staged image, and the record that knew it for the agent's own was lost.
@@ -324,7 +332,15 @@ impl World {
     pub(crate) fn witness_edit(&mut self, edit: &Edit) {
         self.witness_way_out(edit);
         match *edit {
-            Edit::RetryPool(_) => self.machines.iter_mut().for_each(|machine| machine.witness.retries += 1),
+            Edit::RetryPool(name) => {
+                self.machines.iter_mut().for_each(|machine| machine.witness.retries += 1);
+                let pool = self.api.pools.get(name).cloned();
+                for host in 0..self.machines.len() {
+                    if pool.as_ref().is_some_and(|pool| !self.history.nodes[host].is_in(pool)) {
+                        self.witness_turn_given_away(host);
+                    }
+                }
+            }
             Edit::RetryNode(host) => self.machines[host].witness.retries += 1,
             Edit::SetExcluded(host, true) => {
                 self.machines[host].witness.overridden = true;
@@ -335,7 +351,7 @@ impl World {
             | Edit::ForceDeleteLease(ref name)
             | Edit::DamageLeaseRevision(ref name)
             | Edit::DamageLeaseHolder(ref name) => {
-                // Excuse: a used Lease is what shows that the gates have to be asked again.
+                // Excuse: until the ledger has it, an ended ticket is what shows that the gates have to be asked again.
                 let version = self.api.slots.get(name).map(|slot| slot.version);
                 self.history.releases.retain(|(_, released, _)| Some(*released) != version);
                 let node = self.api.slots.get(name).and_then(|slot| slot.spent_by.as_ref());

@@ -53,6 +53,7 @@ impl World {
         if machine.power != Power::On || machine.driver.is_some() || machine.runs(Image::NoAgent) {
             return;
         }
+        machine.witness.is_agent_stopped = false;
         let agent = Agent::new(machine.disk.read(), seed).with_crowd(self.setup.crowd).into();
         let (inbox, pace) = Default::default();
         machine.driver = Some(Driver { agent, stage: Stage::Deciding, inbox, mishap: None, pace });

@@ -5,10 +5,10 @@ use std::mem::discriminant;
 use std::rc::Rc;
 
 use jiff::{SignedDuration, Timestamp};
-use rollout_api::{NodeView, Pool, Slot, Version};
+use rollout_api::{NodeView, Pool, Slot, Version, pace};
 use rollout_plan::ledger::Stored;
 use rollout_plan::lookups::{Answers, Ask, Stamp};
-use rollout_plan::{Cluster, Timing, Write, plan};
+use rollout_plan::{Cluster, Plan, Timing, Write, plan};
 
 use super::{Mishap, Pace};
 use crate::model::outside::Answer;
@@ -18,6 +18,8 @@ use crate::{Rule, Time, secs};
 
 const RETRY: Time = secs(5);
 const PACING: Time = secs(2);
+/// Where a run lowers the size of a crowd, the coordinator paces its writes as for so many members.
+const PACED_MEMBERS: usize = 400;
 const KINDS: [Kind; 4] = [Kind::Nodes, Kind::Pools, Kind::Slots, Kind::Ledgers];
 
 #[derive(Clone, Debug, Default)]
@@ -189,9 +191,13 @@ impl World {
         let now = clock(self.now, coordinator.skew);
         let mut plan = plan(&cluster, now);
         coordinator.wake = plan.wake.map(|at| self.now + at.duration_since(now).try_into().unwrap_or_default());
+        if self.machines.len() > self.setup.crowd {
+            pace_as_in_a_crowd(&mut plan, &cluster);
+        }
+        let has_nothing_to_write = plan.writes.is_empty();
         coordinator.wake = coordinator.wake.into_iter().chain(coordinator.timing.follow(&mut plan, self.now)).min();
         self.dice.shuffle(&mut plan.writes);
-        let is_at_rest = plan.writes.is_empty() && coordinator.inbox.next_due().is_none();
+        let is_at_rest = has_nothing_to_write && plan.writes.is_empty() && coordinator.inbox.next_due().is_none();
         let heard = coordinator.heard;
         let opening = plan.writes.iter().filter_map(|write| opened_by(write, &coordinator.slots)).cloned();
         // Excuse: gates do not hold back the fix for a holder that is still out.
@@ -335,4 +341,14 @@ fn opened_by<'a>(write: &'a Write, slots: &BTreeMap<String, Rc<Slot>>) -> Option
         _ => return None,
     };
     slot.withdrawn.is_none().then_some(slot)
+}
+
+fn pace_as_in_a_crowd(plan: &mut Plan, cluster: &Cluster) {
+    let gap = pace::gap_between_calls(PACED_MEMBERS);
+    plan.gaps.extend(cluster.pools.iter().filter_map(|pool| Some((pool.name.clone(), gap?))));
+    for write in &mut plan.writes {
+        if let Write::Status { spacing: Some(spacing), .. } = write {
+            *spacing = pace::gap_between_statuses(PACED_MEMBERS);
+        }
+    }
 }

@@ -14,7 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use rollout_api::{Pool, PoolStatus, Slot, Version};
 use rollout_cycle::view::{Change, Event};
-use rollout_plan::{Change as PlanChange, Cluster, Timing, Write, plan};
+use rollout_plan::{Cluster, Timing, Write, plan};
 use serde_json::{Value, json};
 
 use crate::{Image, POOL, Setup, Time, clock, mins, secs};
@@ -59,17 +59,14 @@ struct Fleet {
     nodes: Vec<Node>,
     /// An entry counts only while it is its node's `due`.
     agenda: BinaryHeap<Reverse<(Time, usize)>>,
-    status_at: Time,
     timing: Timing,
-    untimed: HashMap<(String, Version), Time>,
 }
 
 pub fn run(count: usize, seed: u64) -> Result<Figures, String> {
     let mut rng = Rng::with_seed(seed);
     let nodes = (0..count).map(|_| Node::new(rng.u64(..))).collect();
-    let (agenda, status_at, timing, untimed) = Default::default();
-    let mut fleet =
-        Fleet { now: Time::ZERO, rng, server: Server::new(count), nodes, agenda, status_at, timing, untimed };
+    let (agenda, timing) = Default::default();
+    let mut fleet = Fleet { now: Time::ZERO, rng, server: Server::new(count), nodes, agenda, timing };
     (0..count).for_each(|host| fleet.wake(host, Time::ZERO));
     fleet.run_until(secs(10))?;
 
@@ -154,16 +151,11 @@ impl Fleet {
         self.timing.follow(&mut plan, self.now);
         for write in plan.writes {
             match write {
-                Write::Update { slot, change: PlanChange::Timed, .. }
-                    if self.now
-                        < *self.untimed.entry((slot.name.clone(), slot.version)).or_insert(self.now) + PlanChange::MAY_WAIT => {}
                 Write::Offer { slot, .. } => drop(self.store_slot(slot, false)),
                 Write::Update { slot, .. } => drop(self.store_slot(*slot, false)),
                 Write::Delete { name, .. } => drop(self.store_slot(self.server.slots[&name].clone(), true)),
                 Write::Ledger { .. } | Write::Taint { .. } => {}
-                Write::Status { spacing, .. } if self.now < self.status_at + spacing => {}
                 Write::Status { status, .. } => {
-                    self.status_at = self.now;
                     self.server
                         .pool
                         .take()

@@ -83,14 +83,13 @@ fn a_canary_that_needs_a_second_slot_gets_it_and_no_other_node_does() {
 }
 
 #[test]
-fn a_canary_that_is_deleted_stops_the_step_until_a_person_deletes_its_lease() {
+fn a_canary_that_is_deleted_stops_the_step_until_a_retry() {
     let mut world = canary(3, Image::Good).start();
     let host = until_paused(&mut world);
     world.edit(Edit::DeleteNode(host, mins(600)));
-    let lease = world.api.slots.keys().next().unwrap().clone();
-    world.until_it_says("WaitingForStep", &format!("`kubectl delete lease -n bootc-rollout {lease}`"));
+    world.until_it_says("WaitingForStep", rollout_api::names::RETRY);
     world.stand_still(mins(20));
-    world.edit(Edit::DeleteLease(lease));
+    world.edit(Edit::RetryPool(POOL));
     world.finish();
 }
 
@@ -126,5 +125,30 @@ fn two_failed_holders_that_are_both_offered_the_canarys_turn_do_not_both_take_it
     world.change_lease(&waiting, |slot| slot.withdrawn = None);
     world.keep(mins(14), |world| on(world, Image::Fixed) < 2);
     assert_eq!(on(&world, Image::Fixed), 1);
+    world.finish();
+}
+
+#[test]
+fn no_lease_is_left_while_a_step_pauses_and_the_count_outlasts_a_damaged_ledger() {
+    let mut world = with_spec(4, 3, |spec| spec.rollout.steps = vec![Setup::step(2, "20m")]).start();
+    until_paused(&mut world);
+    world.pass(secs(5));
+    assert_eq!(world.api.slots.len(), 0);
+    world.inject(Fault::StopCoordinator(0, secs(5)));
+    world.api.ledgers.clear();
+    world.stand_still(mins(19));
+    world.finish();
+}
+
+#[test]
+fn a_step_whose_turns_are_still_on_spent_leases_keeps_its_count() {
+    let mut world = with_spec(4, 3, |spec| spec.rollout.steps = vec![Setup::step(2, "20m")]).start();
+    // The released coordinator leaves the Leases as they are after this, and has no turns in its ledger.
+    world.until(|world| world.api.slots.values().filter(|slot| slot.committed.is_some()).count() == 2);
+    world.inject(Fault::StopCoordinator(0, mins(5)));
+    world.pass(mins(4));
+    assert_eq!(world.api.slots.values().filter(|slot| slot.spent_by.is_some() && !slot.is_held()).count(), 2);
+    world.stand_still(mins(20));
+    assert_eq!((on(&world, Image::Good), world.api.slots.len()), (2, 0));
     world.finish();
 }
