@@ -7,12 +7,12 @@ mod node;
 mod server;
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::{BinaryHeap};
 
 use fastrand::Rng;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use rollout_api::{Pool, PoolStatus, Slot, Version};
+use rollout_api::{Pool, PoolStatus, Slot};
 use rollout_cycle::view::{Change, Event};
 use rollout_plan::{Cluster, Timing, Write, plan};
 use serde_json::{Value, json};
