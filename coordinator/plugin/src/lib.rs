@@ -149,7 +149,6 @@ enum Command {
         node: String,
     },
     /// Gives a node up: excludes it from its pool and frees its slot, also if its Node is gone
-    #[command(visible_alias = "release")]
     Exclude {
         /// The node
         node: String,

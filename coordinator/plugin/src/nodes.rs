@@ -25,7 +25,6 @@ pub async fn hold(cluster: &Cluster, name: &str, reason: &str, span: Option<Dura
         Some(it) if it.phase.is_disruptive() && it.phase != Phase::Draining => {
             " It is in a cycle, and finishes that if it has begun to reboot."
         }
-        Some(it) if it.level == 0 && end.is_some() => " Its agent is too old to end the hold by itself.",
         _ => "",
     };
     let lift = format!("Lift the hold with `kubectl bootc-rollout unhold {name}`.");

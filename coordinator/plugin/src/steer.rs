@@ -178,8 +178,8 @@ pub async fn reboot(cluster: &Cluster, given: &str, cancel: bool) -> Result<Chan
     let named = |test: fn(Option<&Report>) -> bool| {
         Vec::from_iter(nodes.iter().filter(|node| test(node.report.get())).map(|node| &node.name))
     };
-    let deaf = named(|report| report.is_none_or(|it| it.level == 0));
-    let failed = named(|report| report.is_some_and(|it| it.level > 0 && it.phase == Phase::RolledBack));
+    let deaf = named(|report| report.is_none());
+    let failed = named(|report| report.is_some_and(|it| it.phase == Phase::RolledBack));
     let advice = [
         (&deaf, "No agent that knows this command reports from", "run `bootc-rollout reboot` there"),
         (

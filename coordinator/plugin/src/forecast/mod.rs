@@ -183,10 +183,7 @@ fn api_outage(servers: &[Server], changing: &[String]) -> Option<String> {
 
 /// The report speaks of the stored pool, and `settings` may take more away.
 fn gap(report: &Report, settings: &Settings) -> Option<String> {
-    let reported = report
-        .unprotected
-        .as_deref()
-        .or(report.layers.is_empty().then_some("the agent is too old to know of any layer"));
+    let reported = report.unprotected.as_deref();
     let proposed = [
         (!settings.inspect).then_some(Gap::InspectionOff),
         (settings.health.failure_policy == FailurePolicy::Hold).then_some(Gap::Hold),

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use rollout_api::names;
 use serde_json::{Value, json};
 
-use super::{annotation, deployed, plugin, plugin_json, refusal, status_says};
+use super::{Member, annotation, deployed, plugin, plugin_json, refusal, status_says};
 
 #[test]
 fn a_reboot_of_a_pool_without_an_image_keeps_to_windows_and_holds_and_can_be_expedited() -> Result<()> {
@@ -45,7 +45,7 @@ fn a_reboot_of_a_pool_without_an_image_keeps_to_windows_and_holds_and_can_be_exp
 fn a_pool_that_is_up_to_date_still_shows_its_pause_and_who_is_set_aside() -> Result<()> {
     let scene = Scene::shared(0)?;
     let (pool, [held, excluded]) = (&scene.pool, deployed(&scene)?);
-    held.amend(&scene, json!({"imageVersion": "43.1", "level": 0}))?;
+    held.amend(&scene, json!({"imageVersion": "43.1"}))?;
     excluded.amend(&scene, json!({"imageVersion": "42.9"}))?;
     plugin(&scene, &["hold", &held.name, "--reason=ticket 7"])?;
     plugin(&scene, &["exclude", &excluded.name])?;
@@ -55,7 +55,8 @@ fn a_pool_that_is_up_to_date_still_shows_its_pause_and_who_is_set_aside() -> Res
     until("the status", || mentions(&pool.message("UpToDate", "AllUpdated")?, &parts))?;
     status_says(&scene, &["is paused", "which runs 43.1: ticket 7", "which runs 42.9"])?;
 
-    mentions(&refusal(&scene, &["reboot", &held.name])?, &["run `bootc-rollout reboot` there"])?;
+    let silent = Member::join(&scene, "silent", None)?;
+    mentions(&refusal(&scene, &["reboot", &silent.name])?, &["run `bootc-rollout reboot` there"])?;
     mentions(&refusal(&scene, &["reboot", &excluded.name])?, &["member of no pool"])?;
     mentions(&refusal(&scene, &["explain", &excluded.name])?, &["is excluded"])?;
     held.annotate(&format!("{}backup", names::HOLD), "runs")?;

@@ -117,14 +117,15 @@ fn a_shut_window_is_named_and_expedite_skips_it() -> Result<()> {
 }
 
 #[test]
-fn a_missing_agent_is_named_and_its_node_is_released_and_included() -> Result<()> {
+fn a_missing_agent_is_named_and_its_node_is_excluded_and_included() -> Result<()> {
     let scene = Scene::shared(0)?;
     let [_updated] = deployed(&scene)?;
     let silent = Member::join(&scene, "silent", None)?;
-    let (cause, release) = (format!("AgentNotReporting on {}", silent.name), format!("exclude {}`", silent.name));
-    status_says(&scene, &[&cause, "`bootc-rollout doctor`", &release])?;
+    let cause = format!("AgentNotReporting on {}", silent.name);
+    let way_out = format!("exclude {}`", silent.name);
+    status_says(&scene, &[&cause, "`bootc-rollout doctor`", &way_out])?;
 
-    let change = plugin_json(&scene, &["release", &silent.name])?;
+    let change = plugin_json(&scene, &["exclude", &silent.name])?;
     assert_eq!(change["changed"], json!([format!("node/{}", silent.name)]));
     scene.pool.wait_updated(1)?;
     assert_eq!(plugin_json(&scene, &["status", &scene.pool.name])?["pools"][0]["excluded"], json!([silent.name]));

@@ -61,7 +61,7 @@ fn undo_goes_back_one_image_and_never_two() -> Result<()> {
 }
 
 #[test]
-fn release_frees_the_slot_of_a_node_that_is_gone() -> Result<()> {
+fn exclude_frees_the_slot_of_a_node_that_is_gone() -> Result<()> {
     let scene = Scene::shared(0)?;
     let [gone, other] = deployed(&scene)?;
     scene.pool.roll_to(&FakeNode::image('b'))?;
@@ -70,7 +70,7 @@ fn release_frees_the_slot_of_a_node_that_is_gone() -> Result<()> {
     gone.delete()?;
     other.report(Phase::UpToDate, None)?;
     status_says(&scene, &["NodeDeleted", &format!("`kubectl bootc-rollout exclude {}`", gone.name)])?;
-    plugin(&scene, &["release", &gone.name])?;
+    plugin(&scene, &["exclude", &gone.name])?;
     scene.pool.wait_free_slots(2)?;
     scene.finish(Rules::untouched())
 }
@@ -80,7 +80,7 @@ fn a_wrong_name_or_a_missing_right_is_one_line() -> Result<()> {
     let scene = Scene::shared(0)?;
     let pool = scene.pool.name.as_str();
     let of_pools = ["status", "plan", "pause", "resume", "expedite", "history", "undo", "retry", "reboot"];
-    for command in of_pools.into_iter().chain(["explain", "unhold", "exclude", "release", "include"]) {
+    for command in of_pools.into_iter().chain(["explain", "unhold", "exclude", "include"]) {
         mentions(&refusal(&scene, &[command, "no/such"])?, &["there is no", "no/such"])?;
     }
     for (arguments, cause) in [
@@ -99,7 +99,7 @@ fn a_wrong_name_or_a_missing_right_is_one_line() -> Result<()> {
 }
 
 #[test]
-fn release_warns_of_a_boot_guard_that_may_still_act() -> Result<()> {
+fn exclude_warns_of_a_boot_guard_that_may_still_act() -> Result<()> {
     let scene = Scene::shared(0)?;
     let [guarded, plain] = deployed(&scene)?;
     for member in [&guarded, &plain] {
@@ -107,7 +107,7 @@ fn release_warns_of_a_boot_guard_that_may_still_act() -> Result<()> {
         scene.api.patch(NODES, &member.name, &json!({"spec": {"unschedulable": true}}))?;
     }
     guarded.amend(&scene, json!({"layers": ["Timer", "OneTry"]}))?;
-    let warns = |name: &str| anyhow::Ok(plugin(&scene, &["release", name])?.contains("boot guard"));
+    let warns = |name: &str| anyhow::Ok(plugin(&scene, &["exclude", name])?.contains("boot guard"));
     same((warns(&guarded.name)?, warns(&plain.name)?), (true, false))?;
     scene.finish(Rules::untouched())
 }
