@@ -1,4 +1,5 @@
-//! Which replica writes. It only saves requests: no promise rests on there being one leader.
+//! Which replica writes. The election only saves requests: no promise rests on there being one
+//! leader.
 
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ const LEASE_SECONDS: u64 = 15;
 /// The leader renews its Lease this long before it runs out.
 const GRACE_SECONDS: u64 = 10;
 const RETRY: Duration = Duration::from_secs(2);
-/// After this the Lease is about to run out anyway.
+/// How long to try to give the Lease up. After this, the Lease is about to run out anyway.
 const LEAVE_DEADLINE: Duration = Duration::from_secs(GRACE_SECONDS);
 
 pub struct Election {
@@ -34,6 +35,7 @@ impl Election {
         *self.leading.borrow()
     }
 
+    /// Returns when this replica becomes the leader, or stops being it.
     pub async fn changed(&mut self) {
         if self.leading.changed().await.is_err() {
             std::future::pending().await
@@ -48,25 +50,30 @@ impl Election {
 }
 
 async fn take_part(client: Client, leading: watch::Sender<bool>) {
-    // In a pod this is its name, which tells a person who leads.
-    let identity = format!("{}_{:08x}", std::env::var("HOSTNAME").unwrap_or(LEASE.into()), fastrand::u32(..));
+    // In a pod, HOSTNAME is the pod's name, which tells a person who leads.
+    let host = std::env::var("HOSTNAME").unwrap_or(LEASE.into());
+    let identity = format!("{host}_{:08x}", fastrand::u32(..));
     let join = || {
         let builder = LeaseManagerBuilder::new(client.clone(), LEASE).with_namespace(names::SYSTEM_NAMESPACE);
         builder.with_identity(&identity).with_duration(LEASE_SECONDS).with_grace(GRACE_SECONDS).build()
     };
-    let Some(manager) = persist(join, &leading).await else { return };
-    while let Some(is_leader) = persist(|| manager.changed(), &leading).await {
+    let Some(manager) = keep_trying(join, &leading).await else { return };
+    while let Some(is_leader) = keep_trying(|| manager.changed(), &leading).await {
         info!("This replica {}", if is_leader { "leads" } else { "no longer leads" });
         leading.send_replace(is_leader);
     }
     let _ = manager.release().await;
 }
 
-/// Tries until it works, or until the coordinator stops.
-async fn persist<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F, leading: &watch::Sender<bool>) -> Option<T> {
-    let complain = |error: &_, _| warn!("Cannot use the election Lease {}/{LEASE}: {error}", names::SYSTEM_NAMESPACE);
+/// Repeats `call` until it succeeds. `None` if the coordinator stops first.
+async fn keep_trying<T, F: Future<Output = Result<T>>>(
+    call: impl Fn() -> F,
+    leading: &watch::Sender<bool>,
+) -> Option<T> {
+    let log_failure =
+        |error: &_, _| warn!("Cannot use the election Lease {}/{LEASE}: {error}", names::SYSTEM_NAMESPACE);
     tokio::select! {
-        result = call.retry(std::iter::repeat(RETRY)).notify(complain) => result.ok(),
+        result = call.retry(std::iter::repeat(RETRY)).notify(log_failure) => result.ok(),
         () = leading.closed() => None,
     }
 }

@@ -1,6 +1,6 @@
-//! What a replica has seen happen since it started. No decision reads this, so a restart may lose it.
+//! What a replica has seen happen since it started. No decision reads this, so a restart may lose
+//! it.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
@@ -8,27 +8,36 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus::{Histogram, histogram_opts};
 use rollout_api::text::plain;
-use rollout_api::{NodeView, Phase, Slot};
+use rollout_api::{NodeView, Phase, Report, Slot};
 use rollout_plan::news::{self, News};
-
 use rollout_view::cache::Caches;
 
 /// The upper bounds of the histogram of phases, in seconds.
 const BUCKETS: [f64; 10] = [5., 15., 30., 60., 120., 300., 600., 1800., 3600., 14_400.];
-/// A report names its pool, so a broken node could name any number of them.
+/// Each pool and phase has a histogram. A report names its own pool, so a broken node could make
+/// any number of them.
 const MOST_SERIES: usize = 5000;
 const MOST_TURNS: usize = 5000;
 const LONGEST_NAME: usize = 253;
 
 #[derive(Clone, Default)]
-pub struct History(Arc<Mutex<(Timings, Vec<Rollback>)>>);
+pub struct History(Arc<Mutex<Seen>>);
+
+#[derive(Default)]
+struct Seen {
+    timings: Timings,
+    /// The rollbacks that the loop has not taken yet.
+    rollbacks: Vec<Rollback>,
+}
 
 #[derive(Clone, Default)]
 pub struct Timings {
-    /// By pool and phase.
+    /// How long members have spent in each phase, by pool and phase.
     pub phases: BTreeMap<(String, Phase), Histogram>,
-    /// By slot. The Lease has only the start of the current deadline.
+    /// The turns that are under way, by slot. The Lease cannot say when a turn began, as it has
+    /// only the start of the holder's current deadline.
     pub held: HashMap<String, Turn>,
+    /// The oldest is first.
     ended: VecDeque<Arc<Turn>>,
 }
 
@@ -42,29 +51,81 @@ pub struct Turn {
     failed: bool,
 }
 
+impl Turn {
+    /// The turn of the slot's holder, as far as the Lease shows it. `None` if the slot is free.
+    fn in_slot(slot: &Slot, now: Timestamp) -> Option<Self> {
+        let holder = slot.holder.as_ref()?;
+        Some(Self {
+            pool: slot.pool.clone(),
+            node: plain(&holder.name, LONGEST_NAME),
+            from: slot.clock.map_or(now, |clock| clock.since.min(now)),
+            to: None,
+            failed: slot.degraded.is_some(),
+        })
+    }
+
+    /// A holder that has failed keeps its slot, and its next try is a turn of its own.
+    fn continues_as(&self, current: &Self) -> bool {
+        let is_next_try = self.failed && !current.failed;
+        self.node == current.node && !is_next_try
+    }
+}
+
 impl Timings {
     pub fn turns(&self) -> impl Iterator<Item = &Turn> {
         self.ended.iter().map(AsRef::as_ref).chain(self.held.values())
     }
 
-    /// `None` for a slot that is gone.
-    fn follow(&mut self, name: &str, slot: Option<&Slot>) {
+    /// Ends, begins or updates the turn in the slot called `name`. `slot` is `None` if it is gone.
+    fn follow_slot(&mut self, name: &str, slot: Option<&Slot>) {
         let now = Timestamp::now();
-        let held = slot.and_then(|slot| Some((slot, plain(&slot.holder.as_ref()?.name, LONGEST_NAME))));
-        // A holder that has failed keeps its slot, and its next try is a turn of its own.
-        let goes_on = |it: &Turn| {
-            held.as_ref().is_some_and(|(slot, node)| it.node == *node && (!it.failed || slot.degraded.is_some()))
+        let Some(current) = slot.and_then(|slot| Turn::in_slot(slot, now)) else {
+            self.end_turn(name, now);
+            return;
         };
-        if self.held.get(name).is_some_and(|turn| !goes_on(turn)) {
-            self.ended.extend(self.held.remove(name).map(|turn| Turn { to: Some(now), ..turn }.into()));
-            self.ended.drain(..self.ended.len().saturating_sub(MOST_TURNS));
+        if self.held.get(name).is_some_and(|known| !known.continues_as(&current)) {
+            self.end_turn(name, now);
         }
-        if let Some((slot, node)) = held {
-            let from = slot.clock.map_or(now, |clock| clock.since.min(now));
-            let new = || Turn { pool: slot.pool.clone(), node, from, to: None, failed: false };
-            self.held.entry(name.into()).or_insert_with(new).failed = slot.degraded.is_some();
+        match self.held.get_mut(name) {
+            Some(known) => known.failed = current.failed,
+            None => {
+                self.held.insert(name.into(), current);
+            }
         }
     }
+
+    fn end_turn(&mut self, slot_name: &str, now: Timestamp) {
+        let Some(turn) = self.held.remove(slot_name) else { return };
+        self.ended.push_back(Arc::new(Turn { to: Some(now), ..turn }));
+        if self.ended.len() > MOST_TURNS {
+            self.ended.pop_front();
+        }
+    }
+
+    /// Records how long a node was in the phase of `old`, which it has left for that of `new`.
+    fn record_phase(&mut self, old: &Report, new: &Report) {
+        let (Some(from), Some(to)) = (old.since, new.since) else { return };
+        let seconds = to.duration_since(from).as_secs();
+        if seconds < 0 || old.phase == Phase::UpToDate {
+            return;
+        }
+        let key = (old.pool.clone(), old.phase);
+        if !self.phases.contains_key(&key)
+            && self.phases.len() < MOST_SERIES
+            && let Ok(histogram) = phase_histogram(&old.pool, old.phase)
+        {
+            self.phases.insert(key.clone(), histogram);
+        }
+        if let Some(histogram) = self.phases.get(&key) {
+            histogram.observe(seconds as f64);
+        }
+    }
+}
+
+fn phase_histogram(pool: &str, phase: Phase) -> prometheus::Result<Histogram> {
+    let help = "How long members have spent in a phase that they left.";
+    let options = histogram_opts!("phase_duration_seconds", help, BUCKETS.into());
+    Histogram::with_opts(options.const_label("pool", pool).const_label("phase", phase.to_string()))
 }
 
 pub struct Rollback {
@@ -74,27 +135,37 @@ pub struct Rollback {
 }
 
 impl History {
+    /// Starts to listen to the changes of Nodes and slots in `caches`.
     pub fn of(caches: &mut Caches) -> Self {
         let history = Self::default();
-        let (of_nodes, of_slots) = (history.clone(), history.clone());
-        caches.nodes.listen(move |old, new| of_nodes.node_changed(old, new));
-        caches.slots.listen(move |_, new| of_slots.0.lock().0.follow(&new.name, Some(new)));
+        let for_nodes = history.clone();
+        caches.nodes.listen(move |old, new| for_nodes.node_changed(old, new));
+        let for_slots = history.clone();
+        caches.slots.listen(move |_, new| for_slots.slot_changed(new));
         history
     }
 
     pub fn take_rollbacks(&self) -> Vec<Rollback> {
-        std::mem::take(&mut self.0.lock().1)
+        std::mem::take(&mut self.0.lock().rollbacks)
     }
 
-    /// Catches up with what no listener hears of: objects that are new, or gone.
+    /// A copy of the timings. No listener hears of objects that are new or gone, so this first
+    /// catches up with those.
     pub fn timings(&self, caches: &Caches) -> Timings {
-        let timings = &mut self.0.lock().0;
+        let timings = &mut self.0.lock().timings;
         timings.phases.retain(|(pool, _), _| caches.pools.get(pool).is_some());
-        let slots = caches.slots.items().into_iter().flatten().map(|slot| &slot.name);
-        for name in BTreeSet::from_iter(slots.chain(timings.held.keys()).cloned()) {
-            timings.follow(&name, caches.slots.get(&name));
+        let mut slot_names: BTreeSet<String> = timings.held.keys().cloned().collect();
+        for slot in caches.slots.items().unwrap_or_default() {
+            slot_names.insert(slot.name.clone());
+        }
+        for name in slot_names {
+            timings.follow_slot(&name, caches.slots.get(&name));
         }
         timings.clone()
+    }
+
+    fn slot_changed(&self, slot: &Slot) {
+        self.0.lock().timings.follow_slot(&slot.name, Some(slot));
     }
 
     fn node_changed(&self, before: &NodeView, node: &NodeView) {
@@ -102,19 +173,10 @@ impl History {
         if old.phase == new.phase || !rollout_api::settings::is_object_name(&old.pool) {
             return;
         }
-        let (timings, rollbacks) = &mut *self.0.lock();
-        let rollback = |news| Rollback { pool: new.pool.clone(), node: node.name.clone(), news };
-        rollbacks.extend(news::rollback(&node.name, old, new).map(rollback));
-
-        let seconds = old.since.zip(new.since).map(|(from, to)| to.duration_since(from).as_secs());
-        let Some(seconds) = seconds.filter(|it| *it >= 0 && old.phase != Phase::UpToDate) else { return };
-        let key = (old.pool.clone(), old.phase);
-        if let (true, Entry::Vacant(entry)) = (timings.phases.len() < MOST_SERIES, timings.phases.entry(key.clone())) {
-            let help = "How long members have spent in a phase that they left.";
-            let options = histogram_opts!("phase_duration_seconds", help, BUCKETS.into());
-            let options = options.const_label("pool", &old.pool).const_label("phase", old.phase.to_string());
-            Histogram::with_opts(options).map(|histogram| entry.insert(histogram)).ok();
+        let mut seen = self.0.lock();
+        if let Some(news) = news::rollback(&node.name, old, new) {
+            seen.rollbacks.push(Rollback { pool: new.pool.clone(), node: node.name.clone(), news });
         }
-        timings.phases.get(&key).into_iter().for_each(|histogram| histogram.observe(seconds as f64));
+        seen.timings.record_phase(old, new);
     }
 }

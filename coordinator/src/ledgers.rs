@@ -1,4 +1,5 @@
-//! How a pool's ledger is stored: in a ConfigMap of the coordinator's own namespace, which has no owner.
+//! How a pool's ledger is stored: in a ConfigMap of the coordinator's own namespace, which has no
+//! owner.
 
 use std::collections::BTreeMap;
 
@@ -12,31 +13,41 @@ use tracing::warn;
 
 const PREFIX: &str = "ledger-";
 const KEY: &str = "ledger.json";
-/// Holds as much as fits of a ledger that could not be read, until the next change.
+/// The key that keeps as much as fits of a ledger that could not be read, until the next write.
 const DAMAGED: &str = "damaged.json";
 /// The API server's limit on the bytes in all the values of a ConfigMap.
 const CAPACITY: usize = 1024 * 1024;
-/// The bounds on its lists keep a ledger below two thirds of this. A larger one would soon have no room to change.
+/// The bounds on its lists keep a ledger below two thirds of this. A larger one would soon have no
+/// room to change.
 const LARGEST_LEDGER: usize = 900 * 1024;
 
 pub fn read(map: ConfigMap) -> Stored {
     let pool = map.name_any().strip_prefix(PREFIX).unwrap_or_default().into();
     let version = rollout_api::version(map.metadata.resource_version.as_deref());
-    // kubectl puts a file that is not UTF-8 in `binaryData`.
-    let binary = || Some(String::from_utf8_lossy(&map.binary_data.as_ref()?.get(KEY)?.0).into_owned());
-    let text = map.data.as_ref().and_then(|data| data.get(KEY).cloned()).or_else(binary).unwrap_or_default();
+    let text = ledger_text(&map).unwrap_or_default();
     Stored { pool, version, ledger: parse(&text).ok_or(text) }
 }
 
+fn ledger_text(map: &ConfigMap) -> Option<String> {
+    if let Some(text) = map.data.as_ref().and_then(|data| data.get(KEY)) {
+        return Some(text.clone());
+    }
+    // kubectl puts a file that is not UTF-8 in `binaryData`.
+    let bytes = map.binary_data.as_ref()?.get(KEY)?;
+    Some(String::from_utf8_lossy(&bytes.0).into_owned())
+}
+
+/// `None` if the ledger is damaged.
 fn parse(text: &str) -> Option<Ledger> {
     let ledger: Ledger = serde_json::from_str(text).ok()?;
     // Every field has a default, so any object would read as a ledger with no halt in it.
     let names_its_pool = !ledger.pool_uid.is_empty();
     let fits = serde_json::to_string(&ledger).ok()?.len() <= LARGEST_LEDGER;
-    (names_its_pool && fits).then_some(ledger)
+    if names_its_pool && fits { Some(ledger) } else { None }
 }
 
-/// Replaces the whole ConfigMap, so that nothing else in it can take the ledger's room.
+/// Replaces the whole ConfigMap, so that nothing else in it can take the ledger's room. `over` is
+/// what the ConfigMap holds now, if it exists.
 pub async fn write(
     api: &Api<ConfigMap>,
     pool: &str,
@@ -63,7 +74,7 @@ pub async fn write(
 
 fn data(ledger: &Ledger, damaged: Option<&str>) -> kube::Result<BTreeMap<String, String>> {
     let text = serde_json::to_string(ledger).map_err(kube::Error::SerdeError)?;
-    // It would be read back as damaged, and be written again for ever.
+    // A ledger of this size would be read back as damaged, and be written again for ever.
     if text.len() > LARGEST_LEDGER {
         let why =
             format!("it has {} bytes; shorten the annotation {} of the pool and its Nodes", text.len(), names::RETRY);
@@ -77,8 +88,10 @@ fn data(ledger: &Ledger, damaged: Option<&str>) -> kube::Result<BTreeMap<String,
     Ok(data)
 }
 
-/// The request has a limit too, of 3 MiB. Its JSON takes six bytes for a control character, and at most two for any
-/// other byte. So such a character counts as three here.
+/// The longest start of `text` that fits in `room` bytes of the ConfigMap.
+///
+/// The request that writes the ConfigMap has a limit too, of 3 MiB. Its JSON takes six bytes for a
+/// control character, and at most two for any other byte. So a control character counts as three.
 fn fitting_start(text: &str, room: usize) -> &str {
     let mut used = 0;
     for (index, character) in text.char_indices() {
@@ -90,7 +103,8 @@ fn fitting_start(text: &str, room: usize) -> &str {
     text
 }
 
-/// The coordinator may delete no ConfigMap, and nothing else ends `immutable`.
+/// Says what to do about a ConfigMap that is marked immutable. Only deleting it helps, and the
+/// coordinator may not do that.
 fn with_remedy(error: kube::Error, name: &str) -> kube::Error {
     match error {
         kube::Error::Api(mut status) if status.code == 422 && status.message.contains("`immutable`") => {

@@ -1,7 +1,9 @@
-//! The coordinator's adapters: they feed `rollout_plan` from watches, and make the writes that it returns.
+//! The coordinator's adapters: they feed `rollout_plan` from watches, and make the writes that it
+//! returns.
 
 mod announce;
 mod apply;
+mod coordinator;
 mod election;
 mod history;
 mod ledgers;

@@ -8,7 +8,8 @@ use tracing_subscriber::prelude::*;
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let options = Options::parse();
-    // kube brings its own choice, but the clients for registries and gates look for this one.
+    // kube chooses its own provider of cryptography. The clients for registries and gates use the
+    // process's default.
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the one provider that kube links")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let filter = Targets::new().with_target("bootc_rollout", LevelFilter::INFO).with_default(LevelFilter::ERROR);

@@ -10,14 +10,14 @@ use kube::api::ListParams;
 use kube::{Api, Client};
 use rollout_api::settings::is_object_name;
 use rollout_api::{NodeView, Pool, names};
+use rollout_view::cache::{Apis, Caches, WatchError};
+use rollout_view::cause;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use rollout_view::cache::{Apis, Caches, Outage};
-use rollout_view::cause;
-
 const PAGE: u32 = 500;
-/// Twice what the election Lease lasts, as this machine's clock may be a little ahead.
+/// No coordinator leads if the election Lease is not renewed for this long. It is twice what the
+/// Lease lasts, as this machine's clock may be a little ahead.
 const SILENT_AFTER: SignedDuration = SignedDuration::from_secs(30);
 
 pub struct Cluster {
@@ -70,7 +70,8 @@ impl Cluster {
         api: &Api<K>,
         keep: impl Fn(K) -> Option<T>,
     ) -> Result<Vec<T>> {
-        let (mut parameters, mut kept) = (ListParams::default().limit(PAGE), Vec::new());
+        let mut parameters = ListParams::default().limit(PAGE);
+        let mut kept = Vec::new();
         loop {
             let page = self.call(api.list(&parameters)).await?;
             kept.extend(page.items.into_iter().filter_map(&keep));
@@ -84,9 +85,9 @@ impl Cluster {
     /// The pools, Nodes and slots, as the coordinator would see them.
     pub async fn load(&self) -> Result<Caches> {
         let mut caches = Caches::watch(&self.apis);
-        while caches.trouble().is_some() {
+        while caches.why_incomplete().is_some() {
             self.in_time(caches.changed()).await?;
-            if let Some(Outage { kind, code, why }) = caches.outage() {
+            if let Some(WatchError { kind, code, why }) = caches.watch_error() {
                 ensure!(*code != Some(404), "bootc-rollout is not installed in this cluster");
                 bail!("listing {kind}: {why}");
             }
@@ -94,18 +95,21 @@ impl Cluster {
         Ok(caches)
     }
 
-    /// Says so if no coordinator leads. Someone who may not read its Lease is told nothing.
+    /// A warning if no coordinator leads. Someone who may not read the election Lease is told
+    /// nothing.
     pub async fn coordinator_warning(&self) -> Option<String> {
         let leases: Api<Lease> = Api::namespaced(self.client.clone(), names::SYSTEM_NAMESPACE);
         let lease = self.call(leases.get_opt(rollout_view::ELECTION)).await.ok()?;
         let spec = lease.and_then(|lease| lease.spec).unwrap_or_default();
         let is_renewed = spec.renew_time.is_some_and(|at| Timestamp::now().duration_since(at.0) < SILENT_AFTER);
-        (!is_renewed || spec.holder_identity.is_none_or(|holder| holder.is_empty())).then(|| {
-            format!(
-                "No coordinator is running, so the state of a pool may be out of date; see `kubectl get pods -n {}`",
-                names::SYSTEM_NAMESPACE
-            )
-        })
+        let has_holder = spec.holder_identity.is_some_and(|holder| !holder.is_empty());
+        if is_renewed && has_holder {
+            return None;
+        }
+        Some(format!(
+            "No coordinator is running, so the state of a pool may be out of date; see `kubectl get pods -n {}`",
+            names::SYSTEM_NAMESPACE
+        ))
     }
 }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use hyper_util::client::proxy::matcher::Matcher;
 use kube::config::{
-    AuthInfo, Context, KubeConfigOptions, Kubeconfig, KubeconfigError, NamedAuthInfo, NamedCluster, NamedContext,
+    AuthInfo, Cluster as ClusterEntry, Context, KubeConfigOptions, Kubeconfig, KubeconfigError, NamedAuthInfo,
+    NamedCluster, NamedContext,
 };
 use kube::{Client, Config};
 
@@ -77,69 +78,104 @@ impl Flags {
         if !self.as_group.is_empty() {
             user.impersonate_groups = Some(self.as_group.clone());
         }
-        (config.connect_timeout, config.read_timeout) = (Some(CONNECT_DEADLINE), Some(READ_DEADLINE));
+        config.connect_timeout = Some(CONNECT_DEADLINE);
+        config.read_timeout = Some(READ_DEADLINE);
         let client = Client::try_from(config).context("making a client for the cluster")?;
-        Ok(Cluster::new(client, Some(self.request_timeout).filter(|it| !it.is_zero()).unwrap_or(Duration::MAX)))
+        let deadline = if self.request_timeout.is_zero() { Duration::MAX } else { self.request_timeout };
+        Ok(Cluster::new(client, deadline))
     }
 
     async fn config(&self) -> Result<Config> {
-        let file = match self.kubeconfig.as_ref().map_or_else(default_kubeconfig, Kubeconfig::read_from) {
-            Err(KubeconfigError::FindPath) => Kubeconfig::default(),
+        let file = self.read_kubeconfig()?;
+        let contexts = file.contexts.into_iter().map(|entry| (entry.name, entry.context));
+        let context = pick("context", self.context.as_ref().or(file.current_context.as_ref()), contexts)?;
+        let clusters = file.clusters.into_iter().map(|entry| (entry.name, entry.cluster));
+        let mut cluster = pick("cluster", self.cluster.as_ref().or(Some(&context.cluster)), clusters)?;
+        let users = file.auth_infos.into_iter().map(|entry| (entry.name, entry.auth_info));
+        let user = pick("user", self.user.as_ref().or(context.user.as_ref()), users)?;
+
+        self.override_cluster(&mut cluster);
+        if cluster.server.is_none() {
+            return Config::incluster().ok().context("no cluster is set; use --kubeconfig, or set KUBECONFIG");
+        }
+        let names_a_proxy = cluster.proxy_url.is_some();
+        let chosen = kubeconfig_of(cluster, self.credentials().unwrap_or(user));
+        let config = Config::from_custom_kubeconfig(chosen, &KubeConfigOptions::default()).await;
+        let mut config = config.context("using the kubeconfig")?;
+        if !names_a_proxy && is_exempt_from_proxy(&config) {
+            config.proxy_url = None;
+        }
+        Ok(config)
+    }
+
+    /// Gives an empty kubeconfig if none is named and none is found.
+    fn read_kubeconfig(&self) -> Result<Kubeconfig> {
+        let file = match &self.kubeconfig {
+            Some(path) => Kubeconfig::read_from(path),
+            None => default_kubeconfig(),
+        };
+        match file {
+            Ok(file) => Ok(file),
+            Err(KubeconfigError::FindPath) => Ok(Kubeconfig::default()),
             Err(KubeconfigError::ReadConfig(error, _))
                 if self.kubeconfig.is_none() && error.kind() == std::io::ErrorKind::NotFound =>
             {
-                Kubeconfig::default()
+                Ok(Kubeconfig::default())
             }
             // The parser would quote the lines around the mistake, and those may hold a key.
             Err(KubeconfigError::Parse(_)) => anyhow::bail!("the kubeconfig is not valid; see `kubectl config view`"),
-            file => file.map_err(|error| anyhow::anyhow!("{error}"))?,
-        };
-        let contexts = file.contexts.into_iter().map(|it| (it.name, it.context));
-        let context = pick("context", self.context.as_ref().or(file.current_context.as_ref()), contexts)?;
-        let clusters = file.clusters.into_iter().map(|it| (it.name, it.cluster));
-        let mut cluster = pick("cluster", self.cluster.as_ref().or(Some(&context.cluster)), clusters)?;
-        let users = file.auth_infos.into_iter().map(|it| (it.name, it.auth_info));
-        let mut user = pick("user", self.user.as_ref().or(context.user.as_ref()), users)?;
+            Err(error) => anyhow::bail!("{error}"),
+        }
+    }
 
-        cluster.server = self.server.clone().or(cluster.server);
-        if cluster.server.is_none() {
-            return Config::incluster().ok().context("no cluster is set; use --kubeconfig, or set KUBECONFIG");
+    fn override_cluster(&self, cluster: &mut ClusterEntry) {
+        if self.server.is_some() {
+            cluster.server.clone_from(&self.server);
         }
         if self.certificate_authority.is_some() {
             cluster.certificate_authority.clone_from(&self.certificate_authority);
             cluster.certificate_authority_data = None;
         }
-        cluster.tls_server_name = self.tls_server_name.clone().or(cluster.tls_server_name);
-        cluster.insecure_skip_tls_verify = self.insecure_skip_tls_verify.or(cluster.insecure_skip_tls_verify);
-        // The kubeconfig's own credentials would win over a token, and hide who is acting.
-        if self.token.is_some() || self.client_certificate.is_some() {
-            user = AuthInfo {
-                token: self.token.clone().map(Into::into),
-                client_certificate: self.client_certificate.clone(),
-                client_key: self.client_key.clone(),
-                ..AuthInfo::default()
-            };
+        if self.tls_server_name.is_some() {
+            cluster.tls_server_name.clone_from(&self.tls_server_name);
         }
-
-        let names_a_proxy = cluster.proxy_url.is_some();
-        let name = || "chosen".to_owned();
-        let context = Some(Context { cluster: name(), user: Some(name()), ..Context::default() });
-        let chosen = Kubeconfig {
-            clusters: vec![NamedCluster { name: name(), cluster: Some(cluster), ..Default::default() }],
-            auth_infos: vec![NamedAuthInfo { name: name(), auth_info: Some(user), ..Default::default() }],
-            contexts: vec![NamedContext { name: name(), context, ..Default::default() }],
-            current_context: Some(name()),
-            ..Kubeconfig::default()
-        };
-        let config = Config::from_custom_kubeconfig(chosen, &KubeConfigOptions::default()).await;
-        let mut config = config.context("using the kubeconfig")?;
-        // The library takes HTTPS_PROXY, but not the exceptions that kubectl makes.
-        let is_local = matches!(config.cluster_url.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
-        if !names_a_proxy && (is_local || Matcher::from_env().intercept(&config.cluster_url).is_none()) {
-            config.proxy_url = None;
+        if self.insecure_skip_tls_verify.is_some() {
+            cluster.insecure_skip_tls_verify = self.insecure_skip_tls_verify;
         }
-        Ok(config)
     }
+
+    /// The credentials on the command line, if there are any. They replace all of the kubeconfig's,
+    /// which would win over a token and hide who is acting.
+    fn credentials(&self) -> Option<AuthInfo> {
+        if self.token.is_none() && self.client_certificate.is_none() {
+            return None;
+        }
+        Some(AuthInfo {
+            token: self.token.clone().map(Into::into),
+            client_certificate: self.client_certificate.clone(),
+            client_key: self.client_key.clone(),
+            ..AuthInfo::default()
+        })
+    }
+}
+
+/// A kubeconfig with just this cluster and this user.
+fn kubeconfig_of(cluster: ClusterEntry, user: AuthInfo) -> Kubeconfig {
+    let name = || "chosen".to_owned();
+    let context = Some(Context { cluster: name(), user: Some(name()), ..Context::default() });
+    Kubeconfig {
+        clusters: vec![NamedCluster { name: name(), cluster: Some(cluster), ..Default::default() }],
+        auth_infos: vec![NamedAuthInfo { name: name(), auth_info: Some(user), ..Default::default() }],
+        contexts: vec![NamedContext { name: name(), context, ..Default::default() }],
+        current_context: Some(name()),
+        ..Kubeconfig::default()
+    }
+}
+
+/// kube obeys HTTPS_PROXY, but does not make kubectl's exceptions for loopback and NO_PROXY.
+fn is_exempt_from_proxy(config: &Config) -> bool {
+    let is_local = matches!(config.cluster_url.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
+    is_local || Matcher::from_env().intercept(&config.cluster_url).is_none()
 }
 
 /// As kubectl does, this skips a file in `KUBECONFIG` that does not exist, and keeps the others.
@@ -149,12 +185,14 @@ fn default_kubeconfig() -> Result<Kubeconfig, KubeconfigError> {
     files.try_fold(Kubeconfig::default(), |merged, path| merged.merge(Kubeconfig::read_from(path)?))
 }
 
+/// The kubeconfig's entry that is called `name`, or an empty one if there is no name.
 fn pick<T: Default>(
     kind: &str,
     name: Option<&String>,
     mut all: impl Iterator<Item = (String, Option<T>)>,
 ) -> Result<T> {
     let Some(name) = name.filter(|name| !name.is_empty()) else { return Ok(T::default()) };
-    let found = all.find(|(it, _)| it == name).with_context(|| format!("the kubeconfig has no {kind} {name:?}"))?;
-    Ok(found.1.unwrap_or_default())
+    let found = all.find(|(entry_name, _)| entry_name == name);
+    let (_, entry) = found.with_context(|| format!("the kubeconfig has no {kind} {name:?}"))?;
+    Ok(entry.unwrap_or_default())
 }

@@ -8,7 +8,8 @@ const SHORTEST_SPAN: Duration = Duration::from_secs(1);
 /// Keeps the sum of a time and a duration far from overflowing.
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
-/// For how long something is to hold. Whoever writes `8` does not mean seconds, so it needs a unit.
+/// For how long a hold or an expedite lasts. Whoever writes `8` does not mean seconds, so a unit is
+/// required.
 pub fn span(text: &str) -> Result<Duration, String> {
     if text.parse::<u32>().is_ok_and(|number| number > 0) {
         return Err(format!("it needs a unit, such as {text}m, {text}h or {text}d"));
@@ -32,7 +33,7 @@ pub fn timeout(text: &str) -> Result<Duration, String> {
     Ok(duration)
 }
 
-/// `None` also for a negative one, and for months and years, which have no fixed length.
+/// `None` also for a negative duration, and for months and years, which have no fixed length.
 fn with_units(text: &str) -> Option<Duration> {
     let span: Span = text.parse().ok()?;
     span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()

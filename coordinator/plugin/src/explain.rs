@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use rollout_api::report::MESSAGE_LIMIT;
 use rollout_api::text::plain;
 use rollout_view::View;
-use rollout_view::overview::{Failure, Node, Overview};
+use rollout_view::overview::{Failure, Node, Overview, Problem};
 use serde_json::json;
 
 use crate::cluster::Cluster;
@@ -16,20 +16,23 @@ use crate::{Output, failure_log};
 
 pub async fn run(cluster: &Cluster, given: &str, output: Output) -> Result<ExitCode> {
     let name = given.strip_prefix("node/").unwrap_or(given);
-    let (object, caches) = (cluster.node(name).await?, cluster.load().await?);
+    let object = cluster.node(name).await?;
+    let caches = cluster.load().await?;
     let view = View::of(&caches, None).context("the cluster could not be read")?;
     let found = view.pools.iter().find_map(|pool| Some((pool, pool.nodes.iter().find(|node| node.name == name)?)));
     let Some((pool, node)) = found else {
         let why = if object.is_excluded() { "is excluded" } else { "is in no pool" };
         bail!("{name} {why}, and so does not report; run `bootc-rollout status` on the host");
     };
-    let warning = object.report.get().and_then(|report| report.warning.as_ref());
-    let warning = warning.map(|it| plain(&format!("{}: {}", it.reason, it.message), MESSAGE_LIMIT));
-    let log = match object.report.get().and_then(|report| report.last_failure.as_ref()) {
+    let report = object.report.get();
+    let warning = report.and_then(|report| report.warning.as_ref());
+    let warning = warning.map(|warning| plain(&format!("{}: {}", warning.reason, warning.message), MESSAGE_LIMIT));
+    let log = match report.and_then(|report| report.last_failure.as_ref()) {
         Some(failure) => failure_log::read(cluster, name, failure).await,
         None => Ok(Vec::new()),
     };
-    let (log, log_note) = (log.clone().unwrap_or_default(), log.err());
+    let log_note = log.as_ref().err().cloned();
+    let log = log.unwrap_or_default();
     match output {
         Output::Json => {
             let mut document = json!({
@@ -51,35 +54,51 @@ pub async fn run(cluster: &Cluster, given: &str, output: Output) -> Result<ExitC
     Ok(ExitCode::SUCCESS)
 }
 
+/// The way out of the first problem that the node has. A problem names only its first few nodes, so
+/// the reason of the node's fault counts too.
 fn way_out<'a>(pool: &'a Overview, node: &Node) -> Option<&'a String> {
-    let is_own = |it: &&rollout_view::overview::Problem| {
-        it.nodes.contains(&node.name) || node.fault.as_ref().is_some_and(|fault| fault.reason.to_string() == it.reason)
+    let is_about_node = |problem: &&Problem| {
+        problem.nodes.contains(&node.name)
+            || node.fault.as_ref().is_some_and(|fault| fault.reason.to_string() == problem.reason)
     };
-    Some(&pool.problems.iter().find(is_own)?.way_out)
+    Some(&pool.problems.iter().find(is_about_node)?.way_out)
 }
 
 fn lines(pool: &Overview, node: &Node, warning: Option<String>, log_note: Option<String>) -> Vec<Line> {
-    let hold = pool.left_out.iter().find(|it| it.name == node.name);
-    let facts = [
-        ("Runs", Tone::Plain, node.image_version.clone()),
-        ("Target", Tone::Plain, pool.image_version.clone()),
-        ("Slot", Tone::Plain, node.slot.clone()),
-        ("Waits for", Tone::Plain, node.waiting_for.clone()),
-        (hold.map_or("", |it| it.kind), Tone::Plain, hold.and_then(|it| it.why.clone())),
-        ("Warning", Tone::Warning, warning),
-        ("Fault", Tone::Bad, node.fault.as_ref().map(|it| format!("{}: {}", it.reason, it.message))),
-        ("Way out", Tone::Strong, way_out(pool, node).cloned()),
-    ];
-    let mut lines =
-        vec![Line::of(Tone::Strong, format!("Node {} of pool {}: {}", node.name, pool.name, render::phase(node)))];
-    lines.extend(facts.into_iter().filter_map(|(name, tone, value)| Some(label(name).and(tone, value?))));
-    if let Some(Failure { at, image_version, fault, units, .. }) = &node.last_failure {
-        lines.extend([Line::default(), Line::of(Tone::Strong, format!("It failed on {image_version} at {at:.0}"))]);
-        if node.fault.as_ref() != Some(fault) {
-            lines.push(label("Fault").and(Tone::Plain, format!("{}: {}", fault.reason, fault.message)));
+    let title = format!("Node {} of pool {}: {}", node.name, pool.name, render::phase(node));
+    let mut lines = vec![Line::of(Tone::Strong, title)];
+    let mut add = |name: &str, tone: Tone, value: Option<&String>| {
+        if let Some(value) = value {
+            lines.push(label(name).and(tone, value));
         }
-        lines.extend((!units.is_empty()).then(|| label("Units").and(Tone::Bad, units.join(", "))));
-        lines.push(label("Log").and(Tone::Plain, log_note.unwrap_or_default()));
+    };
+    add("Runs", Tone::Plain, node.image_version.as_ref());
+    add("Target", Tone::Plain, pool.image_version.as_ref());
+    add("Slot", Tone::Plain, node.slot.as_ref());
+    add("Waits for", Tone::Plain, node.waiting_for.as_ref());
+    if let Some(left_out) = pool.left_out.iter().find(|left_out| left_out.name == node.name) {
+        add(left_out.kind, Tone::Plain, left_out.why.as_ref());
     }
+    add("Warning", Tone::Warning, warning.as_ref());
+    let fault = node.fault.as_ref().map(|fault| format!("{}: {}", fault.reason, fault.message));
+    add("Fault", Tone::Bad, fault.as_ref());
+    add("Way out", Tone::Strong, way_out(pool, node));
+    if let Some(failure) = &node.last_failure {
+        lines.push(Line::default());
+        lines.extend(failure_lines(node, failure, log_note));
+    }
+    lines
+}
+
+fn failure_lines(node: &Node, failure: &Failure, log_note: Option<String>) -> Vec<Line> {
+    let Failure { at, image_version, fault, units } = failure;
+    let mut lines = vec![Line::of(Tone::Strong, format!("It failed on {image_version} at {at:.0}"))];
+    if node.fault.as_ref() != Some(fault) {
+        lines.push(label("Fault").and(Tone::Plain, format!("{}: {}", fault.reason, fault.message)));
+    }
+    if !units.is_empty() {
+        lines.push(label("Units").and(Tone::Bad, units.join(", ")));
+    }
+    lines.push(label("Log").and(Tone::Plain, log_note.unwrap_or_default()));
     lines
 }

@@ -1,4 +1,5 @@
-//! The journal's lines on a node's last failure, read through its kubelet with the user's own rights.
+//! The journal's lines on a node's last failure, read through its kubelet with the user's own
+//! rights.
 
 use std::time::Duration;
 
@@ -10,13 +11,14 @@ use tokio::time::timeout;
 
 use crate::cluster::Cluster;
 
-/// A node that has failed is often down, and the rest of what `explain` has should not wait long for it.
+/// A node that has failed is often down, and the rest of what `explain` has should not wait long
+/// for it.
 const DEADLINE: Duration = Duration::from_secs(10);
 const NONE_SAVED: &str = "none was saved; see `journalctl --boot=-1` on the host";
 
 /// The lines, or else why there are none and where to look.
 pub async fn read(cluster: &Cluster, node: &str, failure: &LastFailure) -> Result<Vec<String>, String> {
-    // The agent of an earlier release has them in its report.
+    // The last release's agent writes the lines into its report.
     if !failure.log.is_empty() {
         return Ok(fit_to_show(failure.log.iter().map(String::as_str)));
     }
@@ -47,17 +49,18 @@ async fn fetch(cluster: &Cluster, node: &str) -> kube::Result<String> {
     cluster.client.request_text(request).await
 }
 
-/// A file with another heading is of another failure.
+/// The lines of `file` below its heading. A file with another heading is about another failure.
 fn lines_of(failure: &LastFailure, file: &str) -> Result<Vec<String>, String> {
     let mut lines = file.lines();
-    let is_of_it = lines.next() == Some(&failure.log_heading());
+    let is_about_failure = lines.next() == Some(&failure.log_heading());
     let lines = fit_to_show(lines);
-    if is_of_it && !lines.is_empty() { Ok(lines) } else { Err(NONE_SAVED.into()) }
+    if is_about_failure && !lines.is_empty() { Ok(lines) } else { Err(NONE_SAVED.into()) }
 }
 
-/// A node can send anything.
+/// Makes the lines plain text and bounds their size, as a node can send anything.
 fn fit_to_show<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<String> {
-    let (mut shown, mut size) = (Vec::new(), 0);
+    let mut shown = Vec::new();
+    let mut size = 0;
     for line in lines {
         size += line.len() + 1;
         if size > LOG_FILE_LIMIT {

@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use rollout_api::PoolStatus;
 use rollout_api::status::{Outcome, Rollout};
-use rollout_api::text;
-use rollout_api::text::plain;
+use rollout_api::text::{self, plain};
 use serde_json::json;
 
 use crate::Output;
@@ -17,33 +17,54 @@ pub async fn run(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCo
     let status = cluster.pool(name).await?.status;
     if output == Output::Json {
         let document = json!({"pool": name, "lastGoodDigest": status.last_good_digest, "history": status.history});
-        return terminal::print(&serde_json::to_string_pretty(&document)?).map(|()| ExitCode::SUCCESS);
+        terminal::print(&serde_json::to_string_pretty(&document)?)?;
+        return Ok(ExitCode::SUCCESS);
     }
-    let digest = |digest: &str| {
-        let shown = if output == Output::Wide { digest.into() } else { shorten(digest) };
-        status.version_of(digest).map(|version| plain(&format!("{version} ({shown})"), 200)).unwrap_or(shown)
+    let wide = output == Output::Wide;
+    let last_good = match &status.last_good_digest {
+        Some(digest) => describe_digest(&status, digest, wide),
+        None => "none".into(),
     };
-    let mut lines = vec![Line::of(Tone::Strong, format!("Pool {name}"))];
-    lines.push(label("Last good").and(Tone::Plain, status.last_good_digest.as_deref().map_or("none".into(), digest)));
-    for Rollout { digest: image, operation, started_at, ended_at, outcome, failed, .. } in &status.history {
-        let tone = match outcome {
-            Outcome::Completed => Tone::Good,
-            Outcome::Halted => Tone::Bad,
-            Outcome::InProgress => Tone::Busy,
-            Outcome::Superseded => Tone::Faint,
-        };
-        let operation = operation.as_ref().map(|id| format!("operation {id}"));
-        let what = Vec::from_iter(image.as_deref().map(digest).into_iter().chain(operation)).join(" with ");
-        let took = ended_at.as_ref().and_then(|end| end.0.duration_since(started_at.0).try_into().ok());
-        let took = took.map(|span| format!(" after {}", text::span(span))).unwrap_or_default();
-        lines.push(
-            Line::of(Tone::Plain, format!("  {}  {}  ", started_at.0, plain(&what, 200)))
-                .and(tone, format!("{outcome:?}"))
-                .and(Tone::Plain, took),
-        );
-        lines.extend(failed.iter().map(|it| {
-            Line::of(Tone::Plain, format!("      {}", plain(&format!("{} on {}", it.reason, it.node), 400)))
-        }));
+    let mut lines =
+        vec![Line::of(Tone::Strong, format!("Pool {name}")), label("Last good").and(Tone::Plain, last_good)];
+    for rollout in &status.history {
+        lines.push(rollout_line(&status, rollout, wide));
+        for failure in &rollout.failed {
+            let failure = plain(&format!("{} on {}", failure.reason, failure.node), 400);
+            lines.push(Line::of(Tone::Plain, format!("      {failure}")));
+        }
     }
-    terminal::print_lines(&lines).map(|()| ExitCode::SUCCESS)
+    terminal::print_lines(&lines)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The digest, after the image's version if that is known.
+fn describe_digest(status: &PoolStatus, digest: &str, wide: bool) -> String {
+    let shown = if wide { digest.into() } else { shorten(digest) };
+    match status.version_of(digest) {
+        Some(version) => plain(&format!("{version} ({shown})"), 200),
+        None => shown,
+    }
+}
+
+fn rollout_line(status: &PoolStatus, rollout: &Rollout, wide: bool) -> Line {
+    let mut parts = Vec::new();
+    if let Some(digest) = &rollout.digest {
+        parts.push(describe_digest(status, digest, wide));
+    }
+    if let Some(id) = &rollout.operation {
+        parts.push(format!("operation {id}"));
+    }
+    let tone = match rollout.outcome {
+        Outcome::Completed => Tone::Good,
+        Outcome::Halted => Tone::Bad,
+        Outcome::InProgress => Tone::Busy,
+        Outcome::Superseded => Tone::Faint,
+    };
+    let started = rollout.started_at.0;
+    let took = rollout.ended_at.as_ref().and_then(|end| end.0.duration_since(started).try_into().ok());
+    let took = took.map(|span| format!(" after {}", text::span(span))).unwrap_or_default();
+    Line::of(Tone::Plain, format!("  {started}  {}  ", plain(&parts.join(" with "), 200)))
+        .and(tone, format!("{:?}", rollout.outcome))
+        .and(Tone::Plain, took)
 }

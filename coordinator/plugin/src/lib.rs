@@ -1,6 +1,7 @@
 //! `kubectl bootc-rollout`. `Cli::command()` is the source of its man pages and completions.
 
 mod blockers;
+mod change;
 mod cluster;
 mod connect;
 mod durations;
@@ -12,11 +13,13 @@ mod manifest;
 mod nodes;
 mod plan;
 mod render;
+mod requests;
 mod rivals;
 mod status;
 mod steer;
 mod terminal;
 mod undo;
+mod watch;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -27,7 +30,7 @@ use clap::{Parser, Subcommand, ValueEnum};
 use jiff::Timestamp;
 use rollout_api::text::plain;
 
-use self::steer::Change;
+use self::change::Change;
 
 const LONGEST_ERROR: usize = 1000;
 
@@ -91,7 +94,8 @@ enum Command {
         /// The pool
         pool: String,
     },
-    /// Lets the current image, or a reboot, skip windows and step pauses for a time; never a drain or a halt
+    /// Lets the current image, or a reboot, skip windows and step pauses for a time; never a drain
+    /// or a halt
     Expedite {
         /// The pool
         pool: String,
@@ -123,7 +127,8 @@ enum Command {
         #[arg(value_name = "NODE|POOL")]
         name: String,
     },
-    /// Drains and reboots a node, or every node of a pool, under the pool's rules and with no new image
+    /// Drains and reboots a node, or every node of a pool, under the pool's rules and with no new
+    /// image
     Reboot {
         /// Write node/NAME or pool/NAME where a Node and a pool share a name
         #[arg(value_name = "NODE|POOL")]
@@ -170,24 +175,27 @@ impl Cli {
     }
 
     async fn try_run(self) -> Result<ExitCode> {
-        let (cluster, output) = (&self.connection.connect().await?, self.output);
+        let cluster = &self.connection.connect().await?;
+        let output = self.output;
         let change: Change = match self.command {
             Command::Status { pool, watch: false, .. } => return status::show(cluster, pool.as_deref(), output).await,
             Command::Status { pool, timeout, .. } => {
-                return status::watch(cluster, pool.as_deref(), timeout, output).await;
+                return watch::run(cluster, pool.as_deref(), timeout, output).await;
             }
             Command::Plan { pool, filename } => return plan::run(cluster, pool, filename, output).await,
             Command::Pause { pool } => steer::pause(cluster, &pool).await?,
             Command::Resume { pool } => steer::resume(cluster, &pool).await?,
-            Command::Expedite { pool, span, until, cancel } => {
-                let until = until.map_or_else(|| Timestamp::now().checked_add(span), Ok)?;
-                steer::expedite(cluster, &pool, Some(until).filter(|_| !cancel)).await?
+            Command::Expedite { pool, cancel: true, .. } => steer::cancel_expedite(cluster, &pool).await?,
+            Command::Expedite { pool, until: Some(until), .. } => steer::expedite(cluster, &pool, until).await?,
+            Command::Expedite { pool, span, .. } => {
+                steer::expedite(cluster, &pool, Timestamp::now().checked_add(span)?).await?
             }
             Command::Approve { pool } => steer::approve(cluster, &pool).await?,
             Command::History { pool } => return history::run(cluster, &pool, output).await,
             Command::Undo(options) => undo::run(cluster, options).await?,
-            Command::Retry { name } => steer::retry(cluster, &name).await?,
-            Command::Reboot { name, cancel } => steer::reboot(cluster, &name, cancel).await?,
+            Command::Retry { name } => requests::retry(cluster, &name).await?,
+            Command::Reboot { name, cancel: true } => requests::cancel_reboot(cluster, &name).await?,
+            Command::Reboot { name, cancel: false } => requests::reboot(cluster, &name).await?,
             Command::Explain { node } => return explain::run(cluster, &node, output).await,
             Command::Hold { node, reason, span } => nodes::hold(cluster, &node, &reason, span).await?,
             Command::Unhold { node } => nodes::unhold(cluster, &node).await?,

@@ -1,4 +1,4 @@
-//! The pools in a file, as `kubectl apply` would take them. The API server has the say on what is valid.
+//! The pools in a file, as `kubectl apply` would take them. The API server decides what is valid.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -23,12 +23,13 @@ pub async fn read(cluster: &Cluster, path: &Path) -> Result<(Vec<DynamicObject>,
     let text = if path == Path::new("-") { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(path) }?;
     let mut notes = Vec::new();
     let documents = parse(text.trim_start_matches('\u{feff}'), &mut notes)?;
-    let objects = documents.into_iter().flat_map(|it| it["items"].as_array().cloned().unwrap_or_else(|| vec![it]));
-    let (mut pools, mut kinds, may_ask) = (Vec::new(), BTreeSet::new(), may_create_pools(cluster).await?);
-    for mut object in objects.filter(|object| !object.is_null()) {
+    let may_dry_run = may_create_pools(cluster).await?;
+    let mut pools = Vec::new();
+    let mut checked_kinds = BTreeSet::new();
+    for mut object in documents.into_iter().flat_map(objects_in).filter(|object| !object.is_null()) {
         let types: TypeMeta =
             serde_json::from_value(object.clone()).context("each object needs an apiVersion and a kind")?;
-        if kinds.insert((types.api_version.clone(), types.kind.clone())) {
+        if checked_kinds.insert((types.api_version.clone(), types.kind.clone())) {
             check_kind(cluster, &types).await?;
         }
         if types.kind != RolloutPool::kind(&()) {
@@ -37,26 +38,39 @@ pub async fn read(cluster: &Cluster, path: &Path) -> Result<(Vec<DynamicObject>,
         drop_blanks(&mut object, "", &mut notes);
         let name = object["metadata"]["name"].as_str().filter(|name| is_object_name(name) && name.len() <= 63);
         let name = name.context("metadata.name: must be up to 63 lower-case letters, digits, - and .")?;
-        let verdict = if may_ask { dry_run(cluster, object.clone()).await } else { check_fields(&object) };
+        let verdict = if may_dry_run { dry_run(cluster, object.clone()).await } else { check_fields(&object) };
         verdict.with_context(|| format!("the API server would refuse pool {name}"))?;
         pools.push(serde_json::from_value(object)?);
     }
     ensure!(!pools.is_empty(), "holds no RolloutPool");
-    notes.extend((!may_ask).then(|| "The API server has not checked the file, as you may not create pools".into()));
+    if !may_dry_run {
+        notes.push("The API server has not checked the file, as you may not create pools".into());
+    }
     Ok((pools, notes))
+}
+
+/// A document is one object, or a list of them.
+fn objects_in(document: Value) -> Vec<Value> {
+    match document["items"].as_array() {
+        Some(items) => items.clone(),
+        None => vec![document],
+    }
 }
 
 fn parse(text: &str, notes: &mut Vec<String>) -> Result<Vec<Value>> {
     let first_line =
         |error: serde_saphyr::Error| error.to_string().lines().next().unwrap_or_default().replace("error: ", "");
-    let with = |duplicate_keys| {
+    let parse_with = |duplicate_keys| {
         serde_saphyr::from_multiple_with_options(text, serde_saphyr::options! { duplicate_keys: duplicate_keys })
     };
-    let documents = with(DuplicateKeyPolicy::LastWins).map_err(|it| anyhow!("not valid YAML: {}", first_line(it)))?;
-    let twice = with(DuplicateKeyPolicy::Error).err().map(first_line);
-    notes.extend(twice.map(|it| {
-        format!("A key stands twice, and the last one counts: {}", it.split(", set ").next().unwrap_or(&it))
-    }));
+    let documents =
+        parse_with(DuplicateKeyPolicy::LastWins).map_err(|error| anyhow!("not valid YAML: {}", first_line(error)))?;
+    if let Err(error) = parse_with(DuplicateKeyPolicy::Error) {
+        // The parser's message ends with advice for programmers.
+        let message = first_line(error);
+        let duplicate = message.split(", set ").next().unwrap_or(&message);
+        notes.push(format!("A key stands twice, and the last one counts: {duplicate}"));
+    }
     Ok(documents)
 }
 
@@ -71,15 +85,23 @@ fn drop_blanks(value: &mut Value, path: &str, notes: &mut Vec<String>) {
             drop_blanks(field, &path, notes);
             !field.is_null()
         }),
-        Value::Array(items) => items.iter_mut().for_each(|item| drop_blanks(item, path, notes)),
+        Value::Array(items) => {
+            for item in items {
+                drop_blanks(item, path, notes);
+            }
+        }
         _ => {}
     }
 }
 
 async fn check_kind(cluster: &Cluster, types @ TypeMeta { api_version, kind }: &TypeMeta) -> Result<()> {
-    let is_plain = api_version.split('/').all(is_object_name);
+    // The apiVersion becomes a part of a URL.
+    let is_safe_in_url = api_version.split('/').all(is_object_name);
     let lookup = async {
-        let Some(wanted) = GroupVersionKind::try_from(types).ok().filter(|_| is_plain) else { return Ok(false) };
+        let wanted = match GroupVersionKind::try_from(types) {
+            Ok(wanted) if is_safe_in_url => wanted,
+            _ => return Ok(false),
+        };
         match discovery::pinned_kind(&cluster.client, &wanted).await {
             Err(kube::Error::Discovery(_)) => Ok(false),
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
@@ -101,7 +123,8 @@ async fn may_create_pools(cluster: &Cluster) -> Result<bool> {
     Ok(answer.status.is_some_and(|status| status.allowed))
 }
 
-/// An object is checked before its name is found to be taken, so a create serves for a pool that exists too.
+/// The API server checks an object before it finds that the name is taken. So a dry run of a create
+/// also checks a pool that exists.
 async fn dry_run(cluster: &Cluster, mut pool: Value) -> Result<()> {
     pool["metadata"]["resourceVersion"].take();
     let parameters = PostParams { dry_run: true, ..PostParams::default() };
@@ -116,7 +139,8 @@ async fn dry_run(cluster: &Cluster, mut pool: Value) -> Result<()> {
     cluster.call(create).await
 }
 
-/// A plan without a misspelt field would mislead. Other errors show later.
+/// For a person who may not ask the API server. A misspelt field would be ignored, and the plan
+/// would mislead. Other errors show when the pool is assessed.
 fn check_fields(pool: &Value) -> Result<()> {
     let mut unknown = Vec::new();
     let note = |path: serde_ignored::Path| unknown.push(format!("spec.{path}").replace(".?", ""));

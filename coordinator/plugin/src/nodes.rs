@@ -9,8 +9,8 @@ use rollout_api::text::plain;
 use rollout_api::{NodeView, Phase, Pool, Report, Slot, membership, names};
 use serde_json::json;
 
+use crate::change::{Change, annotate, patch};
 use crate::cluster::Cluster;
-use crate::steer::{Change, annotate, patch};
 
 const LONGEST_REASON: usize = 200;
 
@@ -22,7 +22,7 @@ pub async fn hold(cluster: &Cluster, name: &str, reason: &str, span: Option<Dura
     let value = plain(reason, LONGEST_REASON) + &until;
     annotate(cluster, &cluster.apis.nodes, name, names::MANUAL_HOLD, Some(&value)).await?;
     let remark = match node.report.get() {
-        Some(it) if it.phase.is_disruptive() && it.phase != Phase::Draining => {
+        Some(report) if report.phase.is_disruptive() && report.phase != Phase::Draining => {
             " It is in a cycle, and finishes that if it has begun to reboot."
         }
         _ => "",
@@ -34,44 +34,68 @@ pub async fn hold(cluster: &Cluster, name: &str, reason: &str, span: Option<Dura
 pub async fn unhold(cluster: &Cluster, name: &str) -> Result<Change> {
     let was_held = cluster.node(name).await?.annotations.contains_key(names::MANUAL_HOLD);
     let node = NodeView::from(annotate(cluster, &cluster.apis.nodes, name, names::MANUAL_HOLD, None).await?);
-    let other = node.hold().map(|(key, why)| format!(" {key} still holds it: {}", plain(why, MESSAGE_LIMIT)));
-    Ok(match (was_held, other.unwrap_or_default()) {
-        (true, other) => Change::of("node", name, format!("The hold on {name} is lifted.{other}")),
-        (false, other) => Change::none(format!("Node {name} had no hold from `hold`.{other}")),
-    })
+    let other_hold = match node.hold() {
+        Some((key, why)) => format!(" {key} still holds it: {}", plain(why, MESSAGE_LIMIT)),
+        None => String::new(),
+    };
+    if !was_held {
+        return Ok(Change::none(format!("Node {name} had no hold from `hold`.{other_hold}")));
+    }
+    Ok(Change::of("node", name, format!("The hold on {name} is lifted.{other_hold}")))
 }
 
 pub async fn exclude(cluster: &Cluster, name: &str) -> Result<Change> {
     let node = cluster.find_node(name).await?;
-    // A Node that has replaced the holder under its name is not the one to give up.
-    let is_orphan = |slot: &Slot| {
-        let uid = slot.holder.as_ref().and_then(|holder| holder.uid.as_ref());
-        slot.is_held_by(name) && node.as_ref().is_none_or(|node| uid.is_some_and(|uid| *uid != node.uid))
-    };
+    // If a new Node has replaced the holder under its name, it is the holder that is given up.
+    if let Some(change) = release_slots_of_gone_node(cluster, name, node.as_ref()).await? {
+        return Ok(change);
+    }
+    let node = node.with_context(|| format!("there is no Node {name:?}, and no slot is held under that name"))?;
+    annotate(cluster, &cluster.apis.nodes, name, names::EXCLUDED, Some("true")).await?;
+
+    let mut message = format!("Node {name} is excluded, and any slot of its is reclaimed.");
+    if node.unschedulable {
+        message += " It stays cordoned unless its agent lifts that.";
+        if node.report.get().is_some_and(may_have_armed_boot_guard) {
+            message += " If its agent is down, run `bootc-rollout cleanup` there before you uncordon \
+                        it, or its boot guard may reboot it.";
+        }
+    }
+    message += &format!(" Take it back with `kubectl bootc-rollout include {name}`.");
+    Ok(Change::of("node", name, message))
+}
+
+fn may_have_armed_boot_guard(report: &Report) -> bool {
+    report.layers.contains(&Layer::OneTry) && report.phase.is_disruptive()
+}
+
+/// Asks the coordinator to reclaim the slots that a deleted Node holds under `name`. `current` is
+/// the Node that has this name now. `None` if there is no such slot.
+async fn release_slots_of_gone_node(
+    cluster: &Cluster,
+    name: &str,
+    current: Option<&NodeView>,
+) -> Result<Option<Change>> {
+    let is_orphan = |slot: &Slot| slot.is_held_by(name) && holder_is_gone(slot, current);
     let orphans = cluster.list(&cluster.apis.leases, |lease| Some(Slot::from_lease(lease)).filter(is_orphan)).await?;
+    let Some(first) = orphans.first() else { return Ok(None) };
     for slot in &orphans {
         let metadata =
             json!({"resourceVersion": slot.version.max(1).to_string(), "annotations": {names::RELEASE: "true"}});
         cluster.call(patch(&cluster.apis.leases, &slot.name, json!({"metadata": metadata}))).await?;
     }
-    if let Some(slot) = orphans.first() {
-        let message = format!("The Node {name} that held {} is gone; the coordinator reclaims the slot.", slot.name);
-        let changed = orphans.iter().map(|slot| format!("lease/{}", slot.name)).collect();
-        return Ok(Change { changed, ..Change::none(message) });
-    }
-    let node = node.with_context(|| format!("there is no Node {name:?}, and no slot is held under that name"))?;
-    annotate(cluster, &cluster.apis.nodes, name, names::EXCLUDED, Some("true")).await?;
-    let cordon = if node.unschedulable { " It stays cordoned unless its agent lifts that." } else { "" };
-    let is_guarded = |it: &Report| it.layers.contains(&Layer::OneTry) && it.phase.is_disruptive();
-    let guard = match node.report.get().is_some_and(is_guarded) && node.unschedulable {
-        true => {
-            " If its agent is down, run `bootc-rollout cleanup` there before you uncordon it, or its boot guard may reboot it."
-        }
-        false => "",
-    };
-    let cordon = format!("{cordon}{guard}");
-    let back = format!("Take it back with `kubectl bootc-rollout include {name}`.");
-    Ok(Change::of("node", name, format!("Node {name} is excluded, and any slot of its is reclaimed.{cordon} {back}")))
+    Ok(Some(Change {
+        changed: orphans.iter().map(|slot| format!("lease/{}", slot.name)).collect(),
+        message: format!("The Node {name} that held {} is gone; the coordinator reclaims the slot.", first.name),
+        reboots: None,
+    }))
+}
+
+/// `current` is the Node that has the holder's name now.
+fn holder_is_gone(slot: &Slot, current: Option<&NodeView>) -> bool {
+    let Some(current) = current else { return true };
+    let holder_uid = slot.holder.as_ref().and_then(|holder| holder.uid.as_ref());
+    holder_uid.is_some_and(|uid| *uid != current.uid)
 }
 
 pub async fn include(cluster: &Cluster, name: &str) -> Result<Change> {

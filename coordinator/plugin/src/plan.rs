@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::forecast::{self, Forecast, Group};
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -16,13 +15,15 @@ use serde_json::json;
 
 use crate::blockers::Workloads;
 use crate::cluster::{Cluster, no_pool};
-use crate::render::{label, shorten};
+use crate::forecast::{self, Blocker, Forecast, Group};
+use crate::render::{label, more_in_wide, shorten};
 use crate::rivals::{self, Rivals};
 use crate::terminal::{self, Line, Tone};
 use crate::{Output, manifest};
 
-/// Without `-o wide`.
+/// The most nodes in one line, without `-o wide`.
 const NAMES_SHOWN: usize = 8;
+/// The most lines of one kind, without `-o wide`.
 const LINES_SHOWN: usize = 30;
 
 #[derive(Serialize)]
@@ -38,7 +39,8 @@ pub async fn run(cluster: &Cluster, name: Option<String>, file: Option<PathBuf>,
         Some(path) => manifest::read(cluster, path).await.with_context(|| path.display().to_string())?,
         None => Default::default(),
     };
-    let (stored, now) = (caches.cluster().context("the cluster could not be read")?, Timestamp::now());
+    let stored = caches.cluster().context("the cluster could not be read")?;
+    let now = Timestamp::now();
     let mut pools = Vec::new();
     if let Some(name) = name {
         pools.push(caches.pools.get(&name).with_context(|| no_pool(&name))?.clone());
@@ -80,66 +82,120 @@ fn as_applied(mut manifest: DynamicObject, existing: Option<&Pool>, now: Timesta
         pool.retry = pool.retry.take().or(existing.retry.clone());
         pool.reboot = pool.reboot.take().or(existing.reboot.clone());
         pool.expedite = pool.expedite.take().or(existing.expedite.clone());
-        pool.settings.iter_mut().for_each(|settings| settings.paused |= existing.paused_by_annotation);
+        if existing.paused_by_annotation
+            && let Ok(settings) = &mut pool.settings
+        {
+            settings.paused = true;
+        }
         pool.undo = pool.undo.take().or(existing.undo.clone());
     }
     pool.with_status(existing.map(|pool| pool.status.clone()).unwrap_or_default())
 }
 
-fn lines(Planned { forecast: it, rivals }: &Planned, wide: bool) -> Vec<Line> {
-    let (names, most) = if wide { (usize::MAX, usize::MAX) } else { (NAMES_SHOWN, LINES_SHOWN) };
-    let verb = if it.image.is_none() && it.operation.is_some() { "be drained" } else { "reboot" };
-    let bound = if it.is_upper_bound { "up to " } else { "" };
-    let title = format!("Pool {}: {bound}{} of {} nodes would {verb}", it.pool, it.changing.len(), it.members);
-    let mut lines = vec![Line::of(Tone::Strong, title)];
-    lines.extend(it.image.iter().map(|image| label("Image").and(Tone::Plain, shorten(image))));
-    lines.extend(it.operation.iter().map(|id| label("Operation").and(Tone::Plain, id)));
-    let unchanged = Some(text::some_of(&it.unchanged, names)).filter(|names| !names.is_empty());
-    lines.extend(unchanged.map(|names| label("Unchanged").and(Tone::Plain, names)));
-    lines.extend(it.waits.iter().map(|why| label("Waits").and(Tone::Warning, why)));
-    lines.extend(it.notes.iter().map(|note| label("Note").and(Tone::Plain, note)));
-    for (why, nodes) in it.unprotected.iter().take(most) {
-        lines.push(
-            label("Exposed").and(Tone::Warning, text::some_of(nodes, names)).and(Tone::Plain, format!(": {why}")),
-        );
-    }
-    for (message, nodes) in rivals.iter().take(most) {
-        let nodes = label("Warning").and(Tone::Warning, text::some_of(nodes, names));
-        lines.push(nodes.and(Tone::Plain, format!(": RivalUpdater: {message}")));
-    }
-
-    let groups = it.groups.iter().enumerate().map(|(index, group)| {
-        let nodes = text::some_of(&group.nodes, names);
-        label(&format!("Group {}", index + 1)).and(Tone::Plain, nodes).and(Tone::Faint, remarks(group))
-    });
-    // The reasons take turns, so that a list that is cut still shows each.
-    let (mut blockers, mut seen) = (Vec::from_iter(&it.blockers), HashMap::new());
-    blockers.sort_by_cached_key(|it| *seen.entry(&it.reason).and_modify(|count| *count += 1).or_insert(0));
-    let blockers = blockers.into_iter().map(|blocker| {
-        label("Blocked")
-            .and(Tone::Bad, &blocker.node)
-            .and(Tone::Plain, format!(": {}: {}", blocker.reason, blocker.message))
-    });
-    let mut blockers: Vec<Line> = blockers.collect();
-    if blockers.is_empty() && !it.changing.is_empty() {
-        blockers.push(Line::of(Tone::Good, "  No pod, budget or fault blocks a node now."));
-    }
-    for mut block in [groups.collect(), blockers].into_iter().filter(|block| !block.is_empty()) {
-        let more = block.len().saturating_sub(most);
-        block.truncate(most);
-        block.extend((more > 0).then(|| Line::of(Tone::Faint, format!("  and {more} more; -o wide shows all"))));
-        lines.extend([Line::default()].into_iter().chain(block));
+fn lines(planned: &Planned, wide: bool) -> Vec<Line> {
+    let most_names = if wide { usize::MAX } else { NAMES_SHOWN };
+    let most_lines = if wide { usize::MAX } else { LINES_SHOWN };
+    let forecast = &planned.forecast;
+    let mut lines = summary_lines(forecast, most_names);
+    lines.extend(warning_lines(planned, most_names, most_lines));
+    for block in [group_lines(forecast, most_names), blocker_lines(forecast)] {
+        if block.is_empty() {
+            continue;
+        }
+        let more = block.len().saturating_sub(most_lines);
+        lines.push(Line::default());
+        lines.extend(block.into_iter().take(most_lines));
+        if more > 0 {
+            lines.push(more_in_wide(more));
+        }
     }
     lines
 }
 
+fn summary_lines(forecast: &Forecast, most_names: usize) -> Vec<Line> {
+    let verb = if forecast.image.is_none() && forecast.operation.is_some() { "be drained" } else { "reboot" };
+    let bound = if forecast.is_upper_bound { "up to " } else { "" };
+    let title = format!(
+        "Pool {}: {bound}{} of {} nodes would {verb}",
+        forecast.pool,
+        forecast.changing.len(),
+        forecast.members
+    );
+    let mut lines = vec![Line::of(Tone::Strong, title)];
+    if let Some(image) = &forecast.image {
+        lines.push(label("Image").and(Tone::Plain, shorten(image)));
+    }
+    if let Some(id) = &forecast.operation {
+        lines.push(label("Operation").and(Tone::Plain, id));
+    }
+    if !forecast.unchanged.is_empty() {
+        lines.push(label("Unchanged").and(Tone::Plain, text::some_of(&forecast.unchanged, most_names)));
+    }
+    lines.extend(forecast.waits.iter().map(|why| label("Waits").and(Tone::Warning, why)));
+    lines.extend(forecast.notes.iter().map(|note| label("Note").and(Tone::Plain, note)));
+    lines
+}
+
+fn warning_lines(Planned { forecast, rivals }: &Planned, most_names: usize, most_lines: usize) -> Vec<Line> {
+    let mut lines = Vec::new();
+    for (why, nodes) in forecast.unprotected.iter().take(most_lines) {
+        let line = label("Exposed").and(Tone::Warning, text::some_of(nodes, most_names));
+        lines.push(line.and(Tone::Plain, format!(": {why}")));
+    }
+    for (message, nodes) in rivals.iter().take(most_lines) {
+        let line = label("Warning").and(Tone::Warning, text::some_of(nodes, most_names));
+        lines.push(line.and(Tone::Plain, format!(": RivalUpdater: {message}")));
+    }
+    lines
+}
+
+fn group_lines(forecast: &Forecast, most_names: usize) -> Vec<Line> {
+    let lines = forecast.groups.iter().enumerate().map(|(index, group)| {
+        let nodes = text::some_of(&group.nodes, most_names);
+        label(&format!("Group {}", index + 1)).and(Tone::Plain, nodes).and(Tone::Faint, remarks(group))
+    });
+    lines.collect()
+}
+
+fn blocker_lines(forecast: &Forecast) -> Vec<Line> {
+    if forecast.blockers.is_empty() && !forecast.changing.is_empty() {
+        return vec![Line::of(Tone::Good, "  No pod, budget or fault blocks a node now.")];
+    }
+    let lines = alternate_reasons(&forecast.blockers).into_iter().map(|Blocker { node, reason, message }| {
+        label("Blocked").and(Tone::Bad, node).and(Tone::Plain, format!(": {reason}: {message}"))
+    });
+    lines.collect()
+}
+
+/// The first blocker of each reason, then the second of each, and so on. So a list that is cut
+/// still shows every reason.
+fn alternate_reasons(blockers: &[Blocker]) -> Vec<&Blocker> {
+    let mut counts: HashMap<&str, usize> = HashMap::new();
+    let mut numbered = Vec::new();
+    for blocker in blockers {
+        let count = counts.entry(&blocker.reason).or_default();
+        *count += 1;
+        numbered.push((*count, blocker));
+    }
+    numbered.sort_by_key(|(number, _)| *number);
+    numbered.into_iter().map(|(_, blocker)| blocker).collect()
+}
+
 fn remarks(group: &Group) -> String {
-    let remarks = [
-        group.control_plane.then(|| "control plane".into()),
-        group.zone.as_ref().map(|zone| if zone.is_empty() { "no zone".into() } else { format!("zone {zone}") }),
-        group.step.map(|step| format!("step {step}")),
-        group.pause.map(|seconds| format!("then a pause of {}", text::span(Duration::from_secs(seconds)))),
-    ];
-    let remarks: Vec<String> = remarks.into_iter().flatten().collect();
+    let mut remarks = Vec::new();
+    if group.control_plane {
+        remarks.push("control plane".into());
+    }
+    match group.zone.as_deref() {
+        Some("") => remarks.push("no zone".into()),
+        Some(zone) => remarks.push(format!("zone {zone}")),
+        None => {}
+    }
+    if let Some(step) = group.step {
+        remarks.push(format!("step {step}"));
+    }
+    if let Some(seconds) = group.pause {
+        remarks.push(format!("then a pause of {}", text::span(Duration::from_secs(seconds))));
+    }
     if remarks.is_empty() { String::new() } else { format!("  ({})", remarks.join(", ")) }
 }

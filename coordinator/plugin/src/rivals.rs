@@ -11,7 +11,7 @@ use rollout_plan::Cluster;
 
 use crate::blockers::Workloads;
 
-/// The nodes that have a rival, by what there is to say of it.
+/// For each warning about such a program, the nodes that it applies to.
 pub type Rivals = BTreeMap<String, Vec<String>>;
 
 /// A node in no pool does not report yet, so kured is also looked for among the pods.

@@ -7,7 +7,13 @@ use anyhow::{Context, Result};
 /// Where the text after a label starts.
 const INDENT: &str = "            ";
 
-/// With its ANSI code.
+const CLEAR_LINE: &str = "\x1b[2K";
+const CLEAR_BELOW: &str = "\x1b[J";
+const RESET_TONE: &str = "\x1b[0m";
+const WRAPPING_OFF: &str = "\x1b[?7l";
+const WRAPPING_ON: &str = "\x1b[?7h";
+
+/// How a text looks. The number is its ANSI code.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tone {
     Plain = 0,
@@ -28,10 +34,12 @@ impl Line {
     }
 
     pub fn and(self, tone: Tone, text: impl AsRef<str>) -> Self {
-        match (self.0, text.as_ref()) {
-            (line, text) if tone == Tone::Plain || !is_coloured() => Self(line + text),
-            (line, text) => Self(format!("{line}\x1b[{}m{text}\x1b[0m", tone as u8)),
+        let Self(line) = self;
+        let text = text.as_ref();
+        if tone == Tone::Plain || !is_coloured() {
+            return Self(line + text);
         }
+        Self(format!("{line}\x1b[{}m{text}{RESET_TONE}", tone as u8))
     }
 }
 
@@ -71,16 +79,17 @@ pub struct Screen {
 }
 
 impl Screen {
-    /// Replaces the last frame. What does not fit is cut, as a frame that scrolls cannot be drawn over.
+    /// Replaces the last frame. What does not fit is cut, as a frame that scrolls cannot be drawn
+    /// over.
     pub fn draw(&mut self, lines: &[Line]) -> Result<()> {
         let (rows, columns) = console::Term::stdout().size();
         let lines = lines.iter().flat_map(|line| textwrap::wrap(&line.0, layout(columns)));
         let lines: Vec<_> = lines.take(usize::from(rows).saturating_sub(1)).collect();
-        let up = if self.rows > 0 { format!("\x1b[{}A", self.rows) } else { String::new() };
-        let frame: String = lines.iter().map(|line| format!("\x1b[2K{line}\n")).collect();
+        let cursor_up = if self.rows > 0 { format!("\x1b[{}A", self.rows) } else { String::new() };
+        let frame: String = lines.iter().map(|line| format!("{CLEAR_LINE}{line}\n")).collect();
         self.rows = lines.len();
         // With wrapping off, characters of double width cannot add a row either.
-        write(&format!("\r{up}\x1b[?7l{frame}\x1b[0m\x1b[?7h\x1b[J"))
+        write(&format!("\r{cursor_up}{WRAPPING_OFF}{frame}{RESET_TONE}{WRAPPING_ON}{CLEAR_BELOW}"))
     }
 }
 

@@ -58,7 +58,9 @@ fn a_thousand_degraded_nodes_make_a_few_short_problems() {
     assert_eq!((problems.len(), problems[0].node_count, problems[0].nodes.len()), (30, 900, 10));
     assert!(problems[0].way_out.ends_with("`kubectl bootc-rollout retry workers`"), "{}", problems[0].way_out);
     assert!(
-        problems.iter().all(|it| it.message.chars().count() <= 600 && !it.message.contains(['\u{1b}', '\u{202e}']))
+        problems
+            .iter()
+            .all(|problem| problem.message.chars().count() <= 600 && !problem.message.contains(['\u{1b}', '\u{202e}']))
     );
 }
 
@@ -77,9 +79,9 @@ fn a_pool_is_done_only_if_its_status_and_its_nodes_agree() {
 #[test]
 fn a_forecast_takes_the_control_plane_first_and_not_while_a_peer_is_down() {
     let mut nodes: Vec<_> = (0..5).map(|number| node(number, "a", None)).collect();
-    nodes[3..]
-        .iter_mut()
-        .for_each(|node| node.labels = [(names::CONTROL_PLANE_LABELS[0].into(), String::new())].into());
+    for node in &mut nodes[3..] {
+        node.labels = [(names::CONTROL_PLANE_LABELS[0].into(), String::new())].into();
+    }
     let (old, new) = (pool(&image("a"), 2), pool("r.example/os:next", 2));
     let made = |nodes: &[NodeView]| forecast::of(&cluster(&[&old], nodes), &[], &[], &new, NOW).unwrap();
     let groups: Vec<String> = made(&nodes).groups.iter().map(|group| group.nodes.join(" ")).collect();
@@ -116,13 +118,15 @@ fn a_new_member_that_catches_up_is_no_completed_rollout() {
     assert_eq!(reasons(&joined, true), [news::COMPLETED]);
 }
 
-/// The minutes from the start to the estimated end of 20 nodes in 2 slots. `ends` are those of the nodes that are done.
+/// The minutes from the start to the estimated end of 20 nodes in 2 slots. `ends` are those of the
+/// nodes that are done.
 fn estimate(mut rollout: Value, ends: &[i64], change: impl FnOnce(&mut NodeView)) -> Option<i64> {
     let at = |minutes: i64| NOW + SignedDuration::from_mins(minutes);
     rollout["maxUnavailable"] = 2.into();
     let spec =
         from_value(json!({"nodeSelector": {}, "image": {"ref": image("a")}, "rollout": rollout})).expect("a spec");
-    let pool = Pool::new(&ObjectMeta { name: Some("workers".into()), ..<_>::default() }, Ok(&spec), <_>::default());
+    let pool =
+        Pool::new(&ObjectMeta { name: Some("workers".into()), ..Default::default() }, Ok(&spec), Default::default());
     let with_end = |number: usize| {
         let (node, verified_at) = (node(number, "a", None), ends.get(number).copied().map(at));
         let phase = if verified_at.is_some() { Phase::UpToDate } else { Phase::Staged };
@@ -156,8 +160,11 @@ fn there_is_no_estimate_without_a_pace_or_where_a_person_must_act() {
         assert_eq!(estimate(rollout, &ends, |_| {}), None);
     }
     assert_eq!(
-        estimate(json!({}), &ends, |it| drop(it.annotations.insert(names::MANUAL_HOLD.into(), "x".into()))),
+        estimate(json!({}), &ends, |node| drop(node.annotations.insert(names::MANUAL_HOLD.into(), "x".into()))),
         None
     );
-    assert_eq!(estimate(json!({}), &ends, |it| *it = node(19, "a", Some(Fault::new(Reason::DrainTimeout, "")))), None);
+    assert_eq!(
+        estimate(json!({}), &ends, |last| *last = node(19, "a", Some(Fault::new(Reason::DrainTimeout, "")))),
+        None
+    );
 }

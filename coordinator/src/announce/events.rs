@@ -1,4 +1,4 @@
-//! Kubernetes Events on a pool. One that cannot be written is dropped.
+//! Kubernetes Events on a pool. An Event that cannot be written is dropped.
 
 use std::time::Duration;
 
@@ -11,26 +11,26 @@ use tokio::sync::mpsc::Receiver;
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::Item;
+use super::Announcement;
 
-/// The API server keeps the Events of cluster-scoped objects there.
+/// The API server keeps the Events of cluster-scoped objects in this namespace.
 const NAMESPACE: &str = "default";
 const DEADLINE: Duration = Duration::from_secs(10);
 
-pub async fn publish(client: Client, mut queue: Receiver<Item>) {
+pub async fn publish(client: Client, mut queue: Receiver<Announcement>) {
     let api: Api<Event> = Api::namespaced(client, NAMESPACE);
-    while let Some(item) = queue.recv().await {
-        let error = match timeout(DEADLINE, api.create(&PostParams::default(), &event(&item))).await {
+    while let Some(announcement) = queue.recv().await {
+        let error = match timeout(DEADLINE, api.create(&PostParams::default(), &event(&announcement))).await {
             Ok(Ok(_)) => continue,
             Ok(Err(kube::Error::Api(status))) => status.message,
             Ok(Err(error)) => error.to_string(),
             Err(_) => "the API server did not answer in time".into(),
         };
-        warn!("Cannot write the Event {} of pool {}: {error}", item.news.reason, item.pool);
+        warn!("Cannot write the Event {} of pool {}: {error}", announcement.news.reason, announcement.pool);
     }
 }
 
-fn event(Item { pool, pool_uid, at, news, .. }: &Item) -> Event {
+fn event(Announcement { pool, pool_uid, at, news, .. }: &Announcement) -> Event {
     let owner = RolloutPool::new(pool, Default::default());
     Event {
         // Timestamps have whole seconds, so the name is what keeps a list of Events in order.

@@ -1,4 +1,5 @@
-//! Telling people: Events on the pool, and the webhook. Each has a queue and a task, so that neither delays a write.
+//! Telling people: Events on the pool, and the webhook. Each has a queue and a task, so that
+//! neither delays a write.
 
 mod events;
 mod webhook;
@@ -17,12 +18,15 @@ use tracing::warn;
 pub use webhook::Format;
 
 pub const WEBHOOK_VARIABLE: &str = "BOOTC_ROLLOUT_WEBHOOK_URL";
-const QUEUE: usize = 256;
-/// A gate can close after each of a thousand nodes.
+const QUEUE_LENGTH: usize = 256;
+/// Routine news with the same reason is announced at most this often, as a gate can close after
+/// each of a thousand nodes.
 const ROUTINE_SPACING: Duration = Duration::from_secs(600);
+/// The reasons that go to the webhook. Every reason becomes an Event.
+const WEBHOOK_REASONS: [&str; 6] = [STARTED, HALTED, UNDONE, NO_PROGRESS, ROLLED_BACK, COMPLETED];
 
 #[derive(Clone)]
-struct Item {
+struct Announcement {
     pool: String,
     pool_uid: String,
     digest: Option<String>,
@@ -32,55 +36,68 @@ struct Item {
 }
 
 pub struct Announcer {
-    events: Sender<Item>,
-    webhook: Option<Sender<Item>>,
+    events: Sender<Announcement>,
+    webhook: Option<Sender<Announcement>>,
     /// The UIDs of the pools whose rollout has begun and not ended.
     started: HashSet<String>,
-    /// By the pool's UID and the reason: when routine news was last told.
-    told: HashMap<(String, String), Instant>,
+    /// By the pool's UID and the reason: when routine news was last announced.
+    last_routine: HashMap<(String, String), Instant>,
 }
 
 impl Announcer {
     pub fn start(client: Client, webhook: Option<String>, format: Format) -> Self {
-        let (events, queue) = mpsc::channel(QUEUE);
+        let (events, queue) = mpsc::channel(QUEUE_LENGTH);
         tokio::spawn(events::publish(client, queue));
         let webhook = webhook.as_deref().and_then(webhook::url).map(|url| {
-            let (sender, queue) = mpsc::channel(QUEUE);
+            let (sender, queue) = mpsc::channel(QUEUE_LENGTH);
             tokio::spawn(webhook::deliver(url, format, queue));
             sender
         });
-        Self { events, webhook, started: HashSet::new(), told: HashMap::new() }
+        Self { events, webhook, started: HashSet::new(), last_routine: HashMap::new() }
     }
 
-    /// `pool` still has the status that `status` has replaced.
+    /// Announces what has changed from `pool.status` to `status`, which has just replaced it.
     pub fn status_written(&mut self, pool: &Pool, status: &PoolStatus) {
-        self.told.retain(|_, at| at.elapsed() < ROUTINE_SPACING);
-        let news = news::between(&pool.status, status, self.started.contains(&pool.uid));
-        for news in news::selection(pool, status).into_iter().chain(news) {
+        self.last_routine.retain(|_, at| at.elapsed() < ROUTINE_SPACING);
+        let changes = news::between(&pool.status, status, self.started.contains(&pool.uid));
+        for news in news::selection(pool, status).into_iter().chain(changes) {
             if news.reason == STARTED {
                 self.started.insert(pool.uid.clone());
-                self.told.retain(|(uid, _), _| *uid != pool.uid);
+                self.last_routine.retain(|(uid, _), _| *uid != pool.uid);
             } else if news.reason == COMPLETED {
                 self.started.remove(&pool.uid);
             } else if news.is_routine {
                 let key = (pool.uid.clone(), news.reason.clone());
-                if self.told.contains_key(&key) {
+                if self.last_routine.contains_key(&key) {
                     continue;
                 }
-                self.told.insert(key, Instant::now());
+                self.last_routine.insert(key, Instant::now());
             }
             self.send(pool, status, None, news);
         }
     }
 
     pub fn send(&self, pool: &Pool, status: &PoolStatus, node: Option<String>, news: News) {
-        let is_major = [STARTED, HALTED, UNDONE, NO_PROGRESS, ROLLED_BACK, COMPLETED].contains(&news.reason.as_str());
-        let (digest, at) = (status.target_digest.clone(), Timestamp::now());
-        let item = Item { pool: pool.name.clone(), pool_uid: pool.uid.clone(), digest, node, at, news };
-        for queue in self.webhook.iter().filter(|_| is_major).chain([&self.events]) {
-            if queue.try_send(item.clone()).is_err() {
-                warn!("Dropping the news {} of pool {}, as earlier news is still waiting", item.news.reason, item.pool);
-            }
+        let announcement = Announcement {
+            pool: pool.name.clone(),
+            pool_uid: pool.uid.clone(),
+            digest: status.target_digest.clone(),
+            node,
+            at: Timestamp::now(),
+            news,
+        };
+        if let Some(webhook) = &self.webhook
+            && WEBHOOK_REASONS.contains(&announcement.news.reason.as_str())
+        {
+            enqueue(webhook, &announcement);
         }
+        enqueue(&self.events, &announcement);
+    }
+}
+
+fn enqueue(queue: &Sender<Announcement>, announcement: &Announcement) {
+    if queue.try_send(announcement.clone()).is_err() {
+        let Announcement { news, pool, .. } = announcement;
+        warn!("Dropping the news {} of pool {pool}, as earlier news is still waiting", news.reason);
     }
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use reqwest::redirect::Policy;
 use reqwest::{StatusCode, Url};
 use rollout_api::Digest;
+use rollout_view::cause;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Receiver;
 use tokio::time::sleep;
 use tracing::{error, warn};
 
-use super::{Item, WEBHOOK_VARIABLE};
-use rollout_view::cause;
+use super::{Announcement, WEBHOOK_VARIABLE};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// The seconds to wait before each try.
@@ -27,7 +27,8 @@ pub enum Format {
     Teams,
 }
 
-/// A wrong URL does not stop the coordinator, which still has halts to enforce.
+/// `None` turns the webhook off. A wrong URL does not stop the coordinator, which still has halts
+/// to enforce.
 pub fn url(text: &str) -> Option<Url> {
     let url = Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
     if url.is_none() && !text.trim().is_empty() {
@@ -36,19 +37,29 @@ pub fn url(text: &str) -> Option<Url> {
     url
 }
 
-pub async fn deliver(url: Url, format: Format, mut queue: Receiver<Item>) {
-    while let Some(item) = queue.recv().await {
-        for pause in PAUSES {
-            sleep(Duration::from_secs(pause)).await;
-            let (error, may_pass) = match post(&url, &body(&item, format)).await {
-                Ok(status) if status.is_success() => break,
-                Ok(status) => (format!("it answered {status}"), status.is_server_error() || status.as_u16() == 429),
-                Err(error) => (cause(error.without_url()), true),
-            };
-            warn!("Cannot send {} of pool {} to the webhook: {error}", item.news.reason, item.pool);
-            if !may_pass {
-                break;
+pub async fn deliver(url: Url, format: Format, mut queue: Receiver<Announcement>) {
+    while let Some(announcement) = queue.recv().await {
+        post_with_retries(&url, format, &announcement).await;
+    }
+}
+
+async fn post_with_retries(url: &Url, format: Format, announcement: &Announcement) {
+    let body = body(announcement, format);
+    let log_failure = |error: String| {
+        warn!("Cannot send {} of pool {} to the webhook: {error}", announcement.news.reason, announcement.pool)
+    };
+    for pause in PAUSES {
+        sleep(Duration::from_secs(pause)).await;
+        match post(url, &body).await {
+            Ok(status) if status.is_success() => return,
+            Ok(status) => {
+                log_failure(format!("it answered {status}"));
+                let is_temporary = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+                if !is_temporary {
+                    return;
+                }
             }
+            Err(error) => log_failure(cause(error.without_url())),
         }
     }
 }
@@ -59,11 +70,16 @@ async fn post(url: &Url, body: &Value) -> reqwest::Result<StatusCode> {
     Ok(client.post(url.clone()).json(body).send().await?.status())
 }
 
-fn body(Item { pool, digest, node, at, news, .. }: &Item, format: Format) -> Value {
-    let short = digest.as_ref().and_then(|it| it.parse::<Digest>().ok()).map(|it| format!(" ({})", it.short()));
-    let on = node.as_ref().map(|node| format!(" on {node}"));
-    // Chat programs read markup and mentions in this, so it holds nothing that a node has written.
-    let text = format!("Pool {pool}: {}{}{}", news.reason, on.unwrap_or_default(), short.unwrap_or_default());
+fn body(Announcement { pool, digest, node, at, news, .. }: &Announcement, format: Format) -> Value {
+    // Chat programs read markup and mentions in this text, so it holds nothing that a node has
+    // written.
+    let mut text = format!("Pool {pool}: {}", news.reason);
+    if let Some(node) = node {
+        text += &format!(" on {node}");
+    }
+    if let Some(Ok(digest)) = digest.as_deref().map(str::parse::<Digest>) {
+        text += &format!(" ({})", digest.short());
+    }
     match format {
         Format::Json => json!({
             "event": news.reason,
@@ -93,10 +109,17 @@ fn a_chat_gets_only_the_fields_that_it_knows_and_no_words_of_a_node() {
         is_warning: true,
         is_routine: false,
     };
-    let item = Item { pool: "a".into(), pool_uid: String::new(), digest: None, node: None, at: <_>::default(), news };
-    assert_eq!(body(&item, Format::GoogleChat), json!({"text": "Pool a: Halted"}));
-    assert_eq!(body(&item, Format::Discord), json!({"content": "Pool a: Halted"}));
-    let teams = body(&item, Format::Teams);
+    let announcement = Announcement {
+        pool: "a".into(),
+        pool_uid: String::new(),
+        digest: None,
+        node: None,
+        at: Default::default(),
+        news,
+    };
+    assert_eq!(body(&announcement, Format::GoogleChat), json!({"text": "Pool a: Halted"}));
+    assert_eq!(body(&announcement, Format::Discord), json!({"content": "Pool a: Halted"}));
+    let teams = body(&announcement, Format::Teams);
     assert_eq!(teams["attachments"][0]["content"]["body"][0]["text"], "Pool a: Halted");
     assert!(!teams.to_string().contains('@'), "{teams}");
 }

@@ -1,4 +1,4 @@
-//! How the pods of etcd and the API server are. Either can be dead under a Ready kubelet.
+//! Whether the pods of etcd and the API server are well. Either can be dead under a Ready kubelet.
 
 use std::time::Duration;
 
@@ -13,12 +13,15 @@ use tracing::warn;
 const DEADLINE: Duration = Duration::from_secs(15);
 const REFUSED: &str = "the coordinator may not list the pods of kube-system; apply the manifests of this version";
 
-/// `None` if the API server gave no answer.
+/// Those of `servers` that have a pod that is not well. `None` if the API server gave no answer.
 pub async fn unwell(client: &Client, servers: &[Server]) -> Option<Vec<UnwellMember>> {
     let api = Api::<Pod>::namespaced(client.clone(), quorum::NAMESPACE);
     let query = ListParams::default().labels(&format!("component in ({ETCD},{API_SERVER})"));
     match timeout(DEADLINE, api.list(&query)).await.ok()? {
-        Ok(pods) => Some(quorum::with_unwell_pods(servers, &Vec::from_iter(pods.iter().filter_map(ServerPod::of)))),
+        Ok(pods) => {
+            let pods: Vec<ServerPod> = pods.iter().filter_map(ServerPod::of).collect();
+            Some(quorum::with_unwell_pods(servers, &pods))
+        }
         Err(kube::Error::Api(status)) if status.code == 403 => {
             Some(servers.iter().map(|server| UnwellMember { node: server.name.clone(), why: REFUSED.into() }).collect())
         }

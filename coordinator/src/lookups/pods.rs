@@ -1,4 +1,4 @@
-//! Where the pods of a suspect workload run, and how.
+//! Where the pods of a suspect workload run, and whether they work.
 
 use std::time::Duration;
 
@@ -19,21 +19,21 @@ const AT_ONCE: usize = 4;
 const PAGE: u32 = 250;
 const REFUSED: &str = "the coordinator may not list pods";
 
-/// `None` if the API server gave no answer.
+/// `None` if the API server gave no answer, and an error if the coordinator may not list pods.
 pub async fn placements(client: &Client, workloads: Vec<Workload>) -> Option<Result<Placements, String>> {
     let all = async {
-        if !may_list(client).await? {
+        if !may_list_pods(client).await? {
             return Ok(Err(REFUSED.into()));
         }
-        let found =
-            stream::iter(workloads).map(async |workload| Ok((workload.clone(), find(client, &workload).await?)));
+        let found = stream::iter(workloads)
+            .map(async |workload| Ok((workload.clone(), placement_of(client, &workload).await?)));
         found.buffer_unordered(AT_ONCE).try_collect().await.map(Ok)
     };
     let answer: kube::Result<_> = timeout(DEADLINE, all).await.ok()?;
     answer.inspect_err(|error| warn!("Cannot list the pods of suspect workloads: {error}")).ok()
 }
 
-async fn may_list(client: &Client) -> kube::Result<bool> {
+async fn may_list_pods(client: &Client) -> kube::Result<bool> {
     let mut review = SelfSubjectAccessReview::default();
     review.spec.resource_attributes =
         Some(ResourceAttributes { verb: Some("list".into()), resource: Some("pods".into()), ..Default::default() });
@@ -41,8 +41,8 @@ async fn may_list(client: &Client) -> kube::Result<bool> {
     Ok(answer.status.is_some_and(|status| status.allowed))
 }
 
-/// A node wrote `workload`, so it may be nonsense. That has no pods.
-async fn find(client: &Client, workload: &Workload) -> kube::Result<Placement> {
+/// `workload` comes from a node's report, so it may be nonsense. Such a workload has no pods.
+async fn placement_of(client: &Client, workload: &Workload) -> kube::Result<Placement> {
     let mut placement = Placement::default();
     if !is_object_name(&workload.namespace) || workload.selector.is_empty() {
         return Ok(placement);
@@ -51,16 +51,13 @@ async fn find(client: &Client, workload: &Workload) -> kube::Result<Placement> {
     let mut query = ListParams::default().labels(&workload.selector).limit(PAGE);
     loop {
         let page = match api.list(&query).await {
+            // The selector is malformed or too long.
             Err(kube::Error::Api(status)) if [400, 414, 431].contains(&status.code) => return Ok(placement),
             page => page?,
         };
-        for pod in page.items.into_iter().filter(|pod| Workload::of(&pod.metadata).as_ref() == Some(workload)) {
-            let (node, made) =
-                (pod.spec.as_ref().and_then(|it| it.node_name.clone()), &pod.metadata.creation_timestamp);
-            match works(&pod, Timestamp::now()) {
-                Some(true) => placement.working.extend(node),
-                Some(false) => placement.failing.extend(node.zip(made.as_ref().map(|time| time.0))),
-                None => {}
+        for pod in &page.items {
+            if Workload::of(&pod.metadata).as_ref() == Some(workload) {
+                add_pod(&mut placement, pod);
             }
         }
         query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
@@ -70,17 +67,40 @@ async fn find(client: &Client, workload: &Workload) -> kube::Result<Placement> {
     }
 }
 
-/// A pod that keeps crashing is Ready now and then. `None` for one that is only starting, or on its way out.
-fn works(pod: &Pod, now: Timestamp) -> Option<bool> {
-    let status = pod
-        .status
-        .as_ref()
-        .filter(|it| pod.metadata.deletion_timestamp.is_none() && it.phase.as_deref() != Some("Failed"))?;
-    let (runs, is_old) = (Runs::of(status), |since: Timestamp| now >= since + STEADY);
-    let ready = status.conditions.iter().flatten().find(|it| it.type_ == "Ready")?;
-    if ready.status == "True" {
-        return (runs.crashed.is_none() || runs.since.is_some_and(is_old)).then_some(true);
+fn add_pod(placement: &mut Placement, pod: &Pod) {
+    let Some(node) = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()) else { return };
+    match health(pod, Timestamp::now()) {
+        Some(Health::Working) => placement.working.push(node),
+        Some(Health::Failing) => {
+            if let Some(created) = &pod.metadata.creation_timestamp {
+                placement.failing.push((node, created.0));
+            }
+        }
+        None => {}
     }
-    let has_failed = runs.crashed.is_some() || ready.last_transition_time.as_ref().is_some_and(|time| is_old(time.0));
-    (has_failed && !runs.lacks_image).then_some(false)
+}
+
+enum Health {
+    Working,
+    Failing,
+}
+
+/// `None` for a pod that says nothing about its node: it is starting, on its way out, or cannot
+/// pull its image.
+fn health(pod: &Pod, now: Timestamp) -> Option<Health> {
+    let status = pod.status.as_ref()?;
+    if pod.metadata.deletion_timestamp.is_some() || status.phase.as_deref() == Some("Failed") {
+        return None;
+    }
+    let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready")?;
+    let runs = Runs::of(status);
+    let has_crashed = runs.crashed.is_some();
+    let has_lasted = |since: Timestamp| now >= since + STEADY;
+    if ready.status == "True" {
+        // A pod that keeps crashing is Ready now and then.
+        let is_steady = !has_crashed || runs.since.is_some_and(has_lasted);
+        return if is_steady { Some(Health::Working) } else { None };
+    }
+    let is_long_unready = ready.last_transition_time.as_ref().is_some_and(|time| has_lasted(time.0));
+    if (has_crashed || is_long_unready) && !runs.lacks_image { Some(Health::Failing) } else { None }
 }

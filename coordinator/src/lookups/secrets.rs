@@ -14,8 +14,10 @@ const DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// The Secret is missing, or what it holds is of no use.
     #[error("{0}")]
     Unusable(String),
+    /// The coordinator may not read the Secret.
     #[error("{0}")]
     Refused(String),
     #[error("the Secret cannot be read now: {0}")]
@@ -48,17 +50,24 @@ pub fn authorities(secret: &Secret) -> Result<Option<Vec<Certificate>>, String> 
     }
 }
 
-/// The credentials, and the authorities. A secret may hold either alone.
-pub async fn pull_secret(
-    client: &Client,
-    name: &str,
-) -> Result<(Option<Credentials>, Option<Vec<Certificate>>), Error> {
-    let secret = read(client, names::NAMESPACE, name).await?;
-    Ok((Credentials::of(&secret).map_err(Error::Unusable)?, authorities(&secret).map_err(Error::Unusable)?))
+/// A pull secret may hold either part alone.
+#[derive(Default)]
+pub struct PullSecret {
+    pub credentials: Option<Credentials>,
+    pub authorities: Option<Vec<Certificate>>,
 }
 
-/// What is known of a pull secret after another read. An API server that is away for a moment has not made the spec
-/// invalid, and neither has one that has just started and honours no role yet.
+pub async fn pull_secret(client: &Client, name: &str) -> Result<PullSecret, Error> {
+    let secret = read(client, names::NAMESPACE, name).await?;
+    Ok(PullSecret {
+        credentials: Credentials::of(&secret).map_err(Error::Unusable)?,
+        authorities: authorities(&secret).map_err(Error::Unusable)?,
+    })
+}
+
+/// Whether a pull secret is usable, given the `earlier` verdict and another `read`. `None` if that
+/// is not known. An API server that is away for a moment has not made the spec invalid, and neither
+/// has one that has just started and honours no role yet.
 pub fn verdict(earlier: Option<Result<(), String>>, read: Result<(), Error>) -> Option<Result<(), String>> {
     match read {
         Err(Error::Unreachable(_)) => earlier,

@@ -20,8 +20,8 @@ pub enum Audience {
     Anyone,
 }
 
-/// Both ends count, as Istio's sidecar passes other pods' requests from 127.0.0.6 to the pod's address. A listener on
-/// `[::]` sees IPv4 addresses in IPv6 form.
+/// Both ends of the connection count, as Istio's sidecar passes other pods' requests from 127.0.0.6
+/// to the pod's address. A listener on `[::]` sees IPv4 addresses in IPv6 form.
 pub fn is_over_loopback(local: IpAddr, peer: IpAddr) -> bool {
     local.to_canonical().is_loopback() && peer.to_canonical().is_loopback()
 }
@@ -30,18 +30,18 @@ pub async fn refuse_all(_: Request, _: Next) -> Response {
     (StatusCode::FORBIDDEN, NOT_LOOPBACK).into_response()
 }
 
-/// A site can point its own name at 127.0.0.1, and its script would then read a forwarded port as its own. The browser
-/// still sends that name.
+/// A web site can point its own name at 127.0.0.1, and its script could then read a forwarded port.
+/// The browser still sends the site's name as `Host`, which is how such a request is recognised.
 pub async fn refuse_foreign_sites(request: Request, next: Next) -> Response {
     let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
-    if host.is_some_and(is_beyond_dns) {
+    if host.is_some_and(is_localhost_or_address) {
         next.run(request).await
     } else {
         (StatusCode::FORBIDDEN, FOREIGN_NAME).into_response()
     }
 }
 
-fn is_beyond_dns(host: &str) -> bool {
+fn is_localhost_or_address(host: &str) -> bool {
     let Ok(authority) = host.parse::<Authority>() else { return false };
     let name = authority.host();
     name.eq_ignore_ascii_case("localhost") || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
@@ -65,10 +65,10 @@ mod tests {
     #[test]
     fn only_a_name_that_no_site_can_have_is_served() {
         for host in ["localhost", "LocalHost:9000", "127.0.0.1:8080", "[::1]:8080", "192.0.2.7:8080"] {
-            assert!(is_beyond_dns(host), "{host}");
+            assert!(is_localhost_or_address(host), "{host}");
         }
         for host in ["", "site.example:8080", "localhost.site.example", "127.0.0.1.site.example", "local host"] {
-            assert!(!is_beyond_dns(host), "{host}");
+            assert!(!is_localhost_or_address(host), "{host}");
         }
     }
 }

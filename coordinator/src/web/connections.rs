@@ -1,5 +1,6 @@
-//! The server's connections, bounded in number and in time. Any pod can open them, and they take their file
-//! descriptors from the same supply as the watches and the probes. `axum::serve` has no such bounds.
+//! The server's connections, bounded in number and in time. Any pod can open them, and they take
+//! their file descriptors from the same supply as the watches and the probes. `axum::serve` has no
+//! such bounds.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -24,19 +25,21 @@ pub const LIMITS: Limits = Limits {
     idle: Duration::from_secs(10),
     lifetime: Duration::from_secs(60),
 };
-/// A browser sends the cookies of every other program on localhost.
+/// For a request's header. A browser sends the cookies of every other program on localhost.
 const LARGEST_BUFFER: usize = 64 * 1024;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
     connections: usize,
-    /// The time until a request's header is whole, from the connection's start or from the last answer.
+    /// The time until a request's header is whole, from the connection's start or from the last
+    /// answer.
     idle: Duration,
-    /// After this long a connection takes no more requests, and has as long again to finish its answer.
+    /// After this long a connection takes no more requests, and has as long again to finish its
+    /// answer.
     lifetime: Duration,
 }
 
-/// What is served, by the way on which a connection has come.
+/// What is served to connections over loopback, and what to all others.
 pub struct Routers {
     pub loopback: Router,
     pub network: Router,
@@ -57,18 +60,20 @@ pub async fn serve(mut listener: TcpListener, routers: Routers, limits: Limits) 
         let router = if is_local { &routers.loopback } else { &routers.network };
 
         open.retain(|connection| !connection.task.is_finished());
-        // If the newcomer had to wait for room, idle connections would keep the kubelet's probe out.
+        // If the newcomer had to wait for room, idle connections would keep the kubelet's probe
+        // out.
         if open.len() >= limits.connections {
             let closing = open.remove(oldest_of_busiest_peer(&open));
             closing.task.abort();
-            // Its descriptor is free once it has ended, whichever way.
+            // The connection's file descriptor is free only once its task has ended.
             let _ = closing.task.await;
         }
         open.push(Connection { peer: peer.ip(), task: tokio::spawn(answer(stream, router.clone(), limits)) });
     }
 }
 
-/// So that one client's many connections do not push out another's few.
+/// The index of the connection to close, chosen so that one client's many connections do not push
+/// out another's few.
 fn oldest_of_busiest_peer(open: &[Connection]) -> usize {
     let mut counts: HashMap<IpAddr, usize> = HashMap::new();
     for connection in open {

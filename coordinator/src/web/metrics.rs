@@ -1,88 +1,169 @@
-//! The overviews in Prometheus's text format. No series is per member, so their number does not grow with the cluster.
+//! The overviews in Prometheus's text format. No series is per member, so their number does not
+//! grow with the cluster.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use jiff::Timestamp;
-use prometheus::{Registry, Result, TextEncoder, register_int_gauge_vec_with_registry as register};
-use rollout_view::View;
+use prometheus::{IntGaugeVec, Registry, TextEncoder, register_int_gauge_vec_with_registry};
 use rollout_view::overview::{NodeState, Outcome, Overview, SlotState};
 use strum::VariantArray;
 
 use super::snapshot::{Snapshot, Snapshots, Unavailable};
+use crate::history::Timings;
 
 const MOST_VERSIONS: usize = 10;
 
-pub async fn serve(State(snapshots): State<Snapshots>) -> std::result::Result<impl IntoResponse, Unavailable> {
-    let text = render(&*snapshots.get().await?).map_err(|it| (StatusCode::INTERNAL_SERVER_ERROR, it.to_string()))?;
+pub async fn serve(State(snapshots): State<Snapshots>) -> Result<impl IntoResponse, Unavailable> {
+    let snapshot = snapshots.get().await?;
+    let text = render(&snapshot).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 
-fn render(Snapshot { view: View { time, warning, pools }, leads, timings, .. }: &Snapshot) -> Result<String> {
+fn render(Snapshot { view, is_leader, timings, .. }: &Snapshot) -> prometheus::Result<String> {
     let registry = Registry::new_custom(Some("bootc_rollout".into()), None)?;
-    let gauge = |name: &str, labels: &[&str], help: &str| {
-        let gauge = register!(name, help, labels, registry)?;
-        Result::Ok(move |labels: &[&str], value: i64| gauge.with_label_values(labels).set(value))
-    };
-    gauge("leader", &[], "Whether this replica is the one that writes.")?(&[], (*leads).into());
-    gauge("connected", &[], "Whether this replica's watches of the API server work.")?(&[], warning.is_none().into());
-    let up_to_date = gauge("up_to_date", &["pool"], "Whether every member has the revision.")?;
-    let halted = gauge("halted", &["pool"], "Whether the rollout is halted.")?;
-    let stuck = gauge("stuck", &["pool"], "Whether the rollout needs a person.")?;
-    let paused = gauge("paused", &["pool"], "Whether the pool is paused.")?;
-    let max_unavailable = gauge("max_unavailable", &["pool"], "How many members may be out at once.")?;
-    let excluded = gauge("excluded_nodes", &["pool"], "Selected nodes that are left alone.")?;
-    let held = gauge("held_nodes", &["pool"], "Members that are on hold.")?;
-    let image = gauge("image_info", &["pool", "image_version", "digest"], "1 for the target.")?;
-    let help = "Members by the version that they run, for the ten commonest.";
-    let versions = gauge("image_nodes", &["pool", "image_version"], help)?;
-    let started = gauge("started_timestamp_seconds", &["pool"], "When the revision became the target.")?;
-    let help = "When the rollout began, or a member last became up to date.";
-    let last_progress = gauge("last_progress_timestamp_seconds", &["pool"], help)?;
-    let state = gauge("state", &["pool", "reason"], "1 for the reason of the condition UpToDate.")?;
-    let problems = gauge("problems", &["pool", "reason"], "1 for the reason of each current problem.")?;
-    let nodes = gauge("nodes", &["pool", "phase"], "Members by phase. One with a fault counts as Degraded only.")?;
-    let slots = gauge("slots", &["pool", "state"], "Slots by state.")?;
-    let slot_age = gauge("slot_age_seconds", &["pool", "slot", "node"], "How long a slot has been held.")?;
-    for pool in pools {
-        let name = pool.name.as_str();
-        up_to_date(&[name], (pool.outcome == Outcome::Done).into());
-        halted(&[name], pool.halted.into());
-        stuck(&[name], (pool.outcome == Outcome::Stuck).into());
-        paused(&[name], pool.paused.into());
-        max_unavailable(&[name], pool.max_unavailable as i64);
-        excluded(&[name], pool.excluded.len() as i64);
-        pool.last_progress.map(Timestamp::as_second).into_iter().for_each(|at| last_progress(&[name], at));
-        held(&[name], pool.left_out.iter().filter(|it| it.kind == "Held").count() as i64);
-        pool.started_at.into_iter().for_each(|at| started(&[name], at.as_second()));
-        if let (Some(version), Some(digest)) = (&pool.image_version, &pool.target_digest) {
-            image(&[name, version, digest], 1);
-        }
-        commonest_versions(pool).for_each(|(version, count)| versions(&[name, version], count));
-        state(&[name, &pool.state], 1);
-        pool.problems.iter().for_each(|problem| problems(&[name, &problem.reason], 1));
-        for state in NodeState::VARIANTS {
-            nodes(&[name, &format!("{state:?}")], pool.nodes.iter().filter(|it| it.state == *state).count() as i64);
-        }
-        for state in SlotState::VARIANTS {
-            slots(&[name, &format!("{state:?}")], pool.slots.iter().filter(|it| it.state == *state).count() as i64);
-        }
-        for (slot, holder) in pool.slots.iter().filter_map(|slot| Some((slot, slot.holder.as_ref()?))) {
-            let since =
-                slot.since.iter().chain(timings.held.get(&slot.name).map(|turn| &turn.from)).min().unwrap_or(time);
-            slot_age(&[name, &slot.name, holder], time.duration_since(*since).as_secs().max(0));
-        }
+    let gauges = Gauges::register(&registry)?;
+    gauges.leader.set(&[], (*is_leader).into());
+    gauges.connected.set(&[], view.warning.is_none().into());
+    for pool in &view.pools {
+        gauges.set_state(pool);
+        gauges.set_members(pool);
+        gauges.set_slots(pool, timings, view.time);
     }
-    timings.phases.values().try_for_each(|histogram| registry.register(Box::new(histogram.clone())))?;
+    for histogram in timings.phases.values() {
+        registry.register(Box::new(histogram.clone()))?;
+    }
     TextEncoder::new().encode_to_string(&registry.gather())
 }
 
-fn commonest_versions(pool: &Overview) -> impl Iterator<Item = (&String, i64)> {
+struct Gauge(IntGaugeVec);
+
+impl Gauge {
+    fn set(&self, labels: &[&str], value: i64) {
+        self.0.with_label_values(labels).set(value);
+    }
+}
+
+struct Gauges {
+    leader: Gauge,
+    connected: Gauge,
+    up_to_date: Gauge,
+    halted: Gauge,
+    stuck: Gauge,
+    paused: Gauge,
+    max_unavailable: Gauge,
+    excluded: Gauge,
+    held: Gauge,
+    image: Gauge,
+    versions: Gauge,
+    started: Gauge,
+    last_progress: Gauge,
+    state: Gauge,
+    problems: Gauge,
+    nodes: Gauge,
+    slots: Gauge,
+    slot_age: Gauge,
+}
+
+impl Gauges {
+    fn register(registry: &Registry) -> prometheus::Result<Self> {
+        let gauge = |name: &str, labels: &[&str], help: &str| {
+            register_int_gauge_vec_with_registry!(name, help, labels, registry).map(Gauge)
+        };
+        Ok(Self {
+            leader: gauge("leader", &[], "Whether this replica is the one that writes.")?,
+            connected: gauge("connected", &[], "Whether this replica's watches of the API server work.")?,
+            up_to_date: gauge("up_to_date", &["pool"], "Whether every member has the revision.")?,
+            halted: gauge("halted", &["pool"], "Whether the rollout is halted.")?,
+            stuck: gauge("stuck", &["pool"], "Whether the rollout needs a person.")?,
+            paused: gauge("paused", &["pool"], "Whether the pool is paused.")?,
+            max_unavailable: gauge("max_unavailable", &["pool"], "How many members may be out at once.")?,
+            excluded: gauge("excluded_nodes", &["pool"], "Selected nodes that are left alone.")?,
+            held: gauge("held_nodes", &["pool"], "Members that are on hold.")?,
+            image: gauge("image_info", &["pool", "image_version", "digest"], "1 for the target.")?,
+            versions: gauge(
+                "image_nodes",
+                &["pool", "image_version"],
+                "Members by the version that they run, for the ten commonest.",
+            )?,
+            started: gauge("started_timestamp_seconds", &["pool"], "When the revision became the target.")?,
+            last_progress: gauge(
+                "last_progress_timestamp_seconds",
+                &["pool"],
+                "When the rollout began, or a member last became up to date.",
+            )?,
+            state: gauge("state", &["pool", "reason"], "1 for the reason of the condition UpToDate.")?,
+            problems: gauge("problems", &["pool", "reason"], "1 for the reason of each current problem.")?,
+            nodes: gauge("nodes", &["pool", "phase"], "Members by phase. One with a fault counts as Degraded only.")?,
+            slots: gauge("slots", &["pool", "state"], "Slots by state.")?,
+            slot_age: gauge("slot_age_seconds", &["pool", "slot", "node"], "How long a slot has been held.")?,
+        })
+    }
+
+    fn set_state(&self, pool: &Overview) {
+        let name = pool.name.as_str();
+        self.up_to_date.set(&[name], (pool.outcome == Outcome::Done).into());
+        self.halted.set(&[name], pool.halted.into());
+        self.stuck.set(&[name], (pool.outcome == Outcome::Stuck).into());
+        self.paused.set(&[name], pool.paused.into());
+        self.state.set(&[name, &pool.state], 1);
+        for problem in &pool.problems {
+            self.problems.set(&[name, &problem.reason], 1);
+        }
+        if let Some(at) = pool.started_at {
+            self.started.set(&[name], at.as_second());
+        }
+        if let Some(at) = pool.last_progress {
+            self.last_progress.set(&[name], at.as_second());
+        }
+        if let (Some(version), Some(digest)) = (&pool.image_version, &pool.target_digest) {
+            self.image.set(&[name, version, digest], 1);
+        }
+    }
+
+    fn set_members(&self, pool: &Overview) {
+        let name = pool.name.as_str();
+        self.excluded.set(&[name], pool.excluded.len() as i64);
+        let held = pool.left_out.iter().filter(|node| node.kind == "Held").count();
+        self.held.set(&[name], held as i64);
+        for (version, count) in commonest_versions(pool) {
+            self.versions.set(&[name, version], count);
+        }
+        for state in NodeState::VARIANTS {
+            let count = pool.nodes.iter().filter(|node| node.state == *state).count();
+            self.nodes.set(&[name, &format!("{state:?}")], count as i64);
+        }
+    }
+
+    fn set_slots(&self, pool: &Overview, timings: &Timings, now: Timestamp) {
+        let name = pool.name.as_str();
+        self.max_unavailable.set(&[name], pool.max_unavailable as i64);
+        for state in SlotState::VARIANTS {
+            let count = pool.slots.iter().filter(|slot| slot.state == *state).count();
+            self.slots.set(&[name, &format!("{state:?}")], count as i64);
+        }
+        for slot in &pool.slots {
+            let Some(holder) = &slot.holder else { continue };
+            // The Lease has only the start of the holder's current deadline. This replica may have
+            // seen the turn begin before that.
+            let seen_since = timings.held.get(&slot.name).map(|turn| turn.from);
+            let since = [slot.since, seen_since].into_iter().flatten().min().unwrap_or(now);
+            self.slot_age.set(&[name, &slot.name, holder], now.duration_since(since).as_secs().max(0));
+        }
+    }
+}
+
+/// The versions that most members run, each with the number of those members.
+fn commonest_versions(pool: &Overview) -> Vec<(&String, i64)> {
     let mut counts = BTreeMap::new();
-    pool.nodes.iter().flat_map(|node| &node.image_version).for_each(|it| *counts.entry(it).or_default() += 1);
+    for version in pool.nodes.iter().filter_map(|node| node.image_version.as_ref()) {
+        *counts.entry(version).or_default() += 1;
+    }
     let mut counts: Vec<(&String, i64)> = counts.into_iter().collect();
-    counts.sort_by_key(|(_, count)| -count);
-    counts.into_iter().take(MOST_VERSIONS)
+    counts.sort_by_key(|(_, count)| Reverse(*count));
+    counts.truncate(MOST_VERSIONS);
+    counts
 }

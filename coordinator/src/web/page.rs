@@ -19,6 +19,8 @@ pub fn routes() -> Router<Snapshots> {
         .route("/", file("text/html; charset=utf-8", include_str!("page/index.html")))
         .route("/page.css", file("text/css; charset=utf-8", include_str!("page/page.css")))
         .route("/page.js", file("text/javascript; charset=utf-8", include_str!("page/page.js")))
+        .route("/pool.js", file("text/javascript; charset=utf-8", include_str!("page/pool.js")))
+        .route("/nodes.js", file("text/javascript; charset=utf-8", include_str!("page/nodes.js")))
         .route("/timeline.js", file("text/javascript; charset=utf-8", include_str!("page/timeline.js")))
         .route("/parts.js", file("text/javascript; charset=utf-8", include_str!("page/parts.js")))
         .route("/api/pools", get(pools))
@@ -30,12 +32,13 @@ async fn pools(State(snapshots): State<Snapshots>) -> Result<impl IntoResponse, 
 }
 
 async fn timeline(State(snapshots): State<Snapshots>) -> Result<impl IntoResponse, Unavailable> {
-    let turns = json!({"turns": Vec::from_iter(snapshots.get().await?.timings.turns())});
-    Ok(([(header::CONTENT_TYPE, "application/json")], turns.to_string()))
+    let snapshot = snapshots.get().await?;
+    let turns: Vec<_> = snapshot.timings.turns().collect();
+    Ok(([(header::CONTENT_TYPE, "application/json")], json!({"turns": turns}).to_string()))
 }
 
-/// For every answer.
-pub async fn confine(mut response: Response) -> Response {
+/// Every answer of the server gets these.
+pub async fn add_security_headers(mut response: Response) -> Response {
     response.headers_mut().extend([
         (header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY)),
         (header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),

@@ -18,14 +18,14 @@ pub struct View {
 }
 
 impl View {
-    /// `None` while a list is being read.
+    /// `None` until the caches have read their first lists.
     pub fn of(caches: &cache::Caches, warning: Option<String>) -> Option<Self> {
         let time = Timestamp::now();
         Some(Self { time, warning, pools: overview::of(&caches.cluster()?, time) })
     }
 }
 
-/// An HTTP client's error says least at its top.
+/// The innermost cause of `error`. The outer errors of an HTTP client say little.
 pub fn cause(error: impl std::error::Error + Send + Sync + 'static) -> String {
     anyhow::Error::new(error).root_cause().to_string()
 }

@@ -1,9 +1,12 @@
-// What the parts of the page are made with. Much was written by nodes, so strings only ever become text nodes.
+// Helpers that make the elements of the page, and its times. Nodes wrote much of the text, so a
+// string only ever becomes a text node.
 
 /** @typedef {Node | string | null | false} Child */
 
 /** @type {WeakMap<Element, string>} */
 const drawnFrom = new WeakMap();
+/** How far the coordinator's clock is ahead of the browser's, in milliseconds. */
+let skew = 0;
 
 /**
  * @param {string} tag
@@ -36,7 +39,7 @@ export function prose(text) {
   return text.split("`").map((part, index) => (index % 2 ? make("code", "", part) : part));
 }
 
-/** The two largest units. @param {number} milliseconds */
+/** A duration in its two largest units. @param {number} milliseconds */
 export function span(milliseconds) {
   const seconds = Math.max(0, Math.floor(milliseconds / 1000));
   const [minutes, hours] = [Math.floor(seconds / 60), Math.floor(seconds / 3600)];
@@ -45,7 +48,17 @@ export function span(milliseconds) {
   return minutes > 0 ? `${minutes}m ${seconds % 60}s` : `${seconds}s`;
 }
 
-/** In the browser's time zone. @param {string | number} time */
+/** @param {string} now The time by the coordinator's clock. */
+export function setClock(now) {
+  skew = Date.parse(now) - Date.now();
+}
+
+/** How long ago a time was, by the coordinator's clock. @param {string} since */
+export function age(since) {
+  return span(Date.now() + skew - Date.parse(since));
+}
+
+/** A time in the browser's time zone. @param {string | number} time */
 export function when(time) {
   return new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 }

@@ -34,19 +34,23 @@ export function timeline(turns, now) {
   const spans = turns.map((turn) => ({ ...turn, start: Date.parse(turn.from), end: turn.to ? Date.parse(turn.to) : now }));
   if (spans.length === 0) return [];
   spans.sort((a, b) => a.start - b.start);
-  const [first, last] = [spans[0].start, Math.max(...spans.map((it) => it.end))];
+  const first = spans[0].start;
+  const last = Math.max(...spans.map(({ end }) => end));
   const percent = (/** @type {number} */ length) => `${(100 * length) / Math.max(1, last - first)}%`;
-  /** @type {number[]} */
+  /** When each lane is free again. @type {number[]} */
   const freeAt = [];
   const lanes = spans.map(({ start, end }) => {
-    const lane = freeAt.findIndex((at) => at <= start);
-    return lane < 0 ? freeAt.push(end) - 1 : ((freeAt[lane] = end), lane);
+    const free = freeAt.findIndex((at) => at <= start);
+    const lane = free >= 0 ? free : freeAt.length;
+    freeAt[lane] = end;
+    return lane;
   });
   const height = Math.min(LANE_PX, MOST_HEIGHT_PX / freeAt.length);
   const bars = spans.map(({ node, start, end, to, failed }, index) => {
     const [tone, words] = failed ? ["bad", "failed"] : to ? ["good", "released"] : ["busy", "held"];
     const bar = make("span", tone, height === LANE_PX && `${failed ? "! " : ""}${node}`);
-    const [left, width] = [percent(start - first), percent(end - start)];
+    const left = percent(start - first);
+    const width = percent(end - start);
     Object.assign(bar.style, { left, width, top: `${lanes[index] * height}px`, height: `${height}px` });
     bar.title = `${node}: ${words}, ${span(end - start)} from ${when(start)}`;
     return bar;

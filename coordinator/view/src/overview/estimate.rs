@@ -1,83 +1,159 @@
 //! When a rollout will end, if it keeps its pace.
+//!
+//! A turn is one node's time in a slot. The turns so far give the length of a typical one, and the
+//! members that are left are then played through the slots, the steps and the windows.
 
 use std::time::Duration;
 
 use jiff::{Timestamp, TimestampRound, Unit};
-use rollout_api::Pool;
 use rollout_api::window::State;
+use rollout_api::{NodeView, Pool, Settings};
 use rollout_plan::Assessment;
 use rollout_plan::health::NodeState;
 use rollout_plan::wait::Wait;
 
-/// The pace is the median of the last round of each slot, and of at least so many.
+/// The typical turn is the median of the last so many, or of as many as there are slots if that is
+/// more.
 const SAMPLES: usize = 21;
-/// Or the estimate would be news with every node.
-const ROUNDED_TO: i64 = 10;
+/// Without rounding, the estimate would change with every node.
+const ROUNDED_TO_SECONDS: i64 = 10;
 
-/// `None` if a person has to act first, if the end is not up to this pool, or until some slot has had two holders.
-pub fn of(Assessment { roster, findings, offer, .. }: &Assessment, pool: &Pool, now: Timestamp) -> Option<Timestamp> {
-    let (settings, started) = (roster.settings()?, pool.status.started_at.as_ref()?.0);
-    // A machine that is off keeps no rollout from its end.
-    let members = findings.of(roster).filter(|(it, _)| it.node.ready || it.slot.is_some());
-    let (done, left): (Vec<_>, Vec<_>) = members.partition(|(_, is)| *is == NodeState::UpToDate);
-    let steps = pool.step().map_or(&[][..], |index| &settings.rules.steps[index..]);
-    let is_approved = pool.approval().is_some_and(|value| Some(value) == pool.approved);
-    let is_open_ended = settings.paused
-        || steps.iter().skip(is_approved.into()).any(|step| step.needs_approval)
-        || left.iter().any(|(it, is)| !is.is_behind() || it.node.hold().is_some())
-        || offer.waits.iter().any(|it| matches!(it, Wait::Gate(_) | Wait::Dependency(_) | Wait::SameImage(_)));
-    if is_open_ended || left.is_empty() {
+/// `None` if a person has to act first, if the end is not up to this pool, or until some slot has
+/// had two holders.
+pub fn of(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Option<Timestamp> {
+    let Assessment { roster, findings, offer, .. } = assessment;
+    let settings = roster.settings()?;
+    let started = pool.status.started_at.as_ref()?.0;
+    if settings.paused || needs_approval(pool, settings) || offer.waits.iter().any(is_outside_the_pool) {
         return None;
     }
 
-    let verified = done.iter().filter_map(|(it, _)| roster.report(it.node)?.verified_at);
-    let mut ends = Vec::from_iter(verified.filter(|at| (started..=now).contains(at)));
-    ends.sort_unstable();
-    let stops = settings.rules.steps.iter().filter(|_| pool.undone().is_none());
-    let pause = |pause| if pool.expedited_until(now).is_some() { Duration::ZERO } else { pause };
-    let stops = Vec::from_iter(stops.map(|step| (step.updated_nodes.of(roster.members.len()), pause(step.pause))));
-    let course = Course { pool, slots: Some(roster.allowed()).filter(|it| *it > 0)?, stops: &stops };
-    let round = course.round(&ends)?;
-    let end = Course { stops: &stops[stops.len() - steps.len()..], ..course }.end(ends, left.len(), round, now)?;
-    end.round(TimestampRound::new().smallest(Unit::Second).increment(ROUNDED_TO)).ok()
-}
-
-struct Course<'a> {
-    pool: &'a Pool,
-    slots: usize,
-    /// How many nodes are done at the end of each step, and its pause.
-    stops: &'a [(usize, Duration)],
-}
-
-impl Course<'_> {
-    /// From one holder of a slot to the next, where no step and no end of a window came between.
-    fn round(&self, ends: &[Timestamp]) -> Option<Duration> {
-        let pairs = (self.slots..ends.len()).rev().map(|last| (last - self.slots, last));
-        let unbroken = pairs.filter(|(first, last)| {
-            self.stops.iter().all(|(count, _)| !(first < count && count <= last))
-                && matches!(self.pool.window(ends[*first]), State::Open(until) if until.is_none_or(|it| ends[*last] <= it))
-        });
-        let rounds = unbroken
-            .take(self.slots.max(SAMPLES))
-            .map(|(first, last)| ends[last].duration_since(ends[first]).unsigned_abs());
-        let mut rounds = Vec::from_iter(rounds);
-        rounds.sort_unstable();
-        rounds.get(rounds.len() / 2).copied()
+    let mut turn_ends = Vec::new();
+    let mut members_left = 0;
+    for (member, state) in findings.of(roster) {
+        // A machine that is off keeps no rollout from its end.
+        if !member.node.ready && member.slot.is_none() {
+            continue;
+        }
+        if state == NodeState::UpToDate {
+            let verified_at = roster.report(member.node).and_then(|report| report.verified_at);
+            turn_ends.extend(verified_at.filter(|at| (started..=now).contains(at)));
+        } else if will_update_by_itself(member.node, state) {
+            members_left += 1;
+        } else {
+            return None;
+        }
+    }
+    turn_ends.sort_unstable();
+    let slots = roster.allowed();
+    if members_left == 0 || slots == 0 {
+        return None;
     }
 
-    /// Each node starts once a slot is free, its step is open and so is a window.
-    fn end(&self, mut ends: Vec<Timestamp>, left: usize, round: Duration, now: Timestamp) -> Option<Timestamp> {
-        let mut earliest = now.checked_sub(round).ok()?;
-        for index in ends.len()..ends.len() + left {
-            for (_, pause) in self.stops.iter().filter(|(count, _)| *count == index) {
-                earliest = earliest.max(ends.last()?.checked_add(*pause).ok()?);
+    let step_ends = step_ends(pool, settings, roster.members.len(), now);
+    let turn = Schedule { pool, slots, step_ends: &step_ends }.typical_turn(&turn_ends)?;
+    let steps_ahead = pool.step().and_then(|current| step_ends.get(current..)).unwrap_or_default();
+    let end = Schedule { pool, slots, step_ends: steps_ahead }.last_end(turn_ends, members_left, turn, now)?;
+    end.round(TimestampRound::new().smallest(Unit::Second).increment(ROUNDED_TO_SECONDS)).ok()
+}
+
+/// Whether the current step, or a later one, still has to be approved.
+fn needs_approval(pool: &Pool, settings: &Settings) -> bool {
+    let Some(current) = pool.step() else { return false };
+    let is_approved = pool.approval().is_some_and(|value| Some(value) == pool.approved);
+    let first_unapproved = if is_approved { current + 1 } else { current };
+    settings.rules.steps.iter().skip(first_unapproved).any(|step| step.needs_approval)
+}
+
+fn is_outside_the_pool(wait: &Wait) -> bool {
+    matches!(wait, Wait::Gate(_) | Wait::Dependency(_) | Wait::SameImage(_))
+}
+
+fn will_update_by_itself(node: &NodeView, state: NodeState) -> bool {
+    state.is_behind() && node.hold().is_none()
+}
+
+struct StepEnd {
+    /// How many nodes are updated by then.
+    updated_nodes: usize,
+    pause: Duration,
+}
+
+/// An undo has no steps, and an expedited pool skips their pauses.
+fn step_ends(pool: &Pool, settings: &Settings, members: usize, now: Timestamp) -> Vec<StepEnd> {
+    if pool.undone().is_some() {
+        return Vec::new();
+    }
+    let is_expedited = pool.expedited_until(now).is_some();
+    let ends = settings.rules.steps.iter().map(|step| StepEnd {
+        updated_nodes: step.updated_nodes.of(members),
+        pause: if is_expedited { Duration::ZERO } else { step.pause },
+    });
+    ends.collect()
+}
+
+struct Schedule<'a> {
+    pool: &'a Pool,
+    slots: usize,
+    step_ends: &'a [StepEnd],
+}
+
+impl Schedule<'_> {
+    /// The median time from the end of one turn to the end of the next in the same slot.
+    /// `turn_ends` is sorted, so two such ends are taken to be as far apart in it as there are
+    /// slots.
+    fn typical_turn(&self, turn_ends: &[Timestamp]) -> Option<Duration> {
+        let mut turns = Vec::new();
+        for later in (self.slots..turn_ends.len()).rev() {
+            let earlier = later - self.slots;
+            let (from, to) = (turn_ends[earlier], turn_ends[later]);
+            if !self.step_ends_between(earlier, later) && self.window_stays_open(from, to) {
+                turns.push(to.duration_since(from).unsigned_abs());
             }
-            earliest = earliest.max(ends[index - self.slots]);
-            if let State::Shut(opens, _) = self.pool.window(earliest) {
-                earliest = opens;
+            if turns.len() == self.slots.max(SAMPLES) {
+                break;
             }
-            ends.push(earliest.checked_add(round).ok()?);
         }
-        ends.pop()
+        turns.sort_unstable();
+        turns.get(turns.len() / 2).copied()
+    }
+
+    /// Whether a step ends between the turns with these indices.
+    fn step_ends_between(&self, earlier: usize, later: usize) -> bool {
+        self.step_ends.iter().any(|step| earlier < step.updated_nodes && step.updated_nodes <= later)
+    }
+
+    fn window_stays_open(&self, from: Timestamp, to: Timestamp) -> bool {
+        match self.pool.window(from) {
+            State::Open(until) => until.is_none_or(|until| to <= until),
+            State::Shut(..) => false,
+        }
+    }
+
+    /// When the last of `members_left` more turns ends. Each starts once a slot is free, its step
+    /// is open and so is a window.
+    fn last_end(
+        &self,
+        mut turn_ends: Vec<Timestamp>,
+        members_left: usize,
+        turn: Duration,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        // A turn that is under way may have started up to this long ago.
+        let mut start = now.checked_sub(turn).ok()?;
+        for _ in 0..members_left {
+            let updated_nodes = turn_ends.len();
+            for step in self.step_ends.iter().filter(|step| step.updated_nodes == updated_nodes) {
+                let pause_ends = turn_ends.last()?.checked_add(step.pause).ok()?;
+                start = start.max(pause_ends);
+            }
+            let slot_is_free = turn_ends[updated_nodes - self.slots];
+            start = start.max(slot_is_free);
+            if let State::Shut(opens, _) = self.pool.window(start) {
+                start = opens;
+            }
+            turn_ends.push(start.checked_add(turn).ok()?);
+        }
+        turn_ends.pop()
     }
 }

@@ -1,7 +1,8 @@
-//! One picture of a pool for people. The plugin, the cluster view, its JSON and the metrics all show this.
+//! One picture of a pool for people. The plugin, the cluster view, its JSON and the metrics all
+//! show this.
 //!
-//! Nodes, slots and problems are read from the cluster as it is. The pool's state and the answers of registries
-//! and gates come from its stored status, as only the leading coordinator has those.
+//! Nodes, slots and problems are read from the cluster as it is. The pool's state and the answers
+//! of registries and gates come from its stored status, as only the leading coordinator has those.
 
 mod estimate;
 mod nodes;
@@ -30,7 +31,8 @@ const LONGEST_NAME: usize = 253;
 #[serde(rename_all = "camelCase")]
 pub struct Overview {
     pub name: String,
-    /// The reason of the condition `UpToDate`, or `WaitingForCoordinator` while that is out of date.
+    /// The reason of the condition `UpToDate`, or `WaitingForCoordinator` while that is out of
+    /// date.
     pub state: String,
     pub outcome: Outcome,
     /// What the pool waits for.
@@ -61,7 +63,7 @@ pub struct Overview {
     /// The members, by name.
     pub nodes: Vec<Node>,
     pub excluded: Vec<String>,
-    /// Those, and the members that are kept back.
+    /// The excluded nodes, and the members that are on hold or being removed.
     pub left_out: Vec<LeftOut>,
     pub history: Vec<Rollout>,
 }
@@ -72,27 +74,28 @@ pub struct Count {
     pub nodes: usize,
 }
 
-/// One for each pool, by name.
+/// An overview of each pool, sorted by name.
 pub fn of(cluster: &Cluster, now: Timestamp) -> Vec<Overview> {
-    let stored: Vec<_> = cluster.pools.iter().map(|it| (it.uid.as_str(), Answers::stored_in(it, now))).collect();
+    let stored: Vec<_> = cluster.pools.iter().map(|pool| (pool.uid.as_str(), Answers::stored_in(pool, now))).collect();
     let cluster = Cluster { answers: stored.iter().map(|(uid, answers)| (*uid, answers)).collect(), ..cluster.clone() };
-    assess(&cluster, now, &mut Plan::default())
-        .iter()
-        .filter_map(|it| Some(of_pool(it, it.roster.pool?, now)))
-        .collect()
+    let mut overviews = Vec::new();
+    for assessment in &assess(&cluster, now, &mut Plan::default()) {
+        // A pool that is gone is still assessed for as long as it has slots.
+        if let Some(pool) = assessment.roster.pool {
+            overviews.push(of_pool(assessment, pool, now));
+        }
+    }
+    overviews
 }
 
 fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
     let Assessment { roster, findings, ledger, .. } = assessment;
     let words = Words { assessment, pool, has_plugin: true };
-    let (nodes, settings) = (nodes::members(roster, findings), roster.settings());
-    let count = |state| Count { state, nodes: nodes.iter().filter(|node| node.state == state).count() };
+    let settings = roster.settings();
+    let nodes = nodes::members(roster, findings);
     let state = state::of(assessment, words, now);
-    let arrivals = nodes.iter().filter(|node| node.state == NodeState::UpToDate).filter_map(|node| node.since);
-    let turned = pool.status.condition(UP_TO_DATE).map(|condition| condition.last_transition_time.0);
-    let digest = |digest: &Option<String>| digest.as_deref().map(name);
-    let is_current = pool.status.history.first().zip(pool.revision()).is_some_and(|(it, now)| it.is_of(now));
-    let is_moving = is_current && state.outcome == Outcome::UnderWay;
+    let started_at = started_at(pool);
+    let is_moving = started_at.is_some() && state.outcome == Outcome::UnderWay;
     Overview {
         name: pool.name.clone(),
         state: state.reason,
@@ -104,32 +107,53 @@ fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
         expedited_until: pool.expedited_until(now),
         image: settings.and_then(|settings| Some(settings.image.as_ref()?.text.clone())),
         image_version: pool.digest().map(|digest| versions::of_digest(&pool.status, &digest.to_string())),
-        started_at: pool.status.started_at.as_ref().filter(|_| is_current).map(|time| time.0),
-        estimated_end: is_moving.then(|| estimate::of(assessment, pool, now)).flatten(),
+        started_at,
+        estimated_end: if is_moving { estimate::of(assessment, pool, now) } else { None },
         operation: settings.and_then(|settings| Some(settings.operation.as_ref()?.id.clone())),
         target_digest: pool.digest().map(ToString::to_string),
-        deployed_digest: digest(&pool.status.deployed_digest),
-        previous_digest: digest(&pool.status.previous_digest),
-        available_digest: digest(&pool.status.available_digest),
+        deployed_digest: pool.status.deployed_digest.as_deref().map(safe_name),
+        previous_digest: pool.status.previous_digest.as_deref().map(safe_name),
+        available_digest: pool.status.available_digest.as_deref().map(safe_name),
         last_good_digest: ledger.last_good(pool).map(ToString::to_string),
-        updated: count(NodeState::UpToDate).nodes,
-        counts: NodeState::VARIANTS.iter().copied().map(count).filter(|count| count.nodes > 0).collect(),
-        // A node whose clock is ahead would hide a stall.
-        last_progress: arrivals.filter(|at| *at <= now).chain(turned).max(),
+        updated: count(&nodes, NodeState::UpToDate).nodes,
+        counts: NodeState::VARIANTS.iter().map(|state| count(&nodes, *state)).filter(|count| count.nodes > 0).collect(),
+        last_progress: last_progress(pool, &nodes, now),
         max_unavailable: roster.allowed(),
         problems: problems::of(assessment, words),
         slots: nodes::slots(roster),
         nodes,
-        excluded: roster.excluded.iter().map(|it| name(&it.name)).collect(),
+        excluded: roster.excluded.iter().map(|node| safe_name(&node.name)).collect(),
         left_out: nodes::left_out(roster),
         history: pool.status.history.clone(),
     }
 }
 
-fn name(text: &str) -> String {
+fn count(nodes: &[Node], state: NodeState) -> Count {
+    Count { state, nodes: nodes.iter().filter(|node| node.state == state).count() }
+}
+
+/// `None` while the status is still about an earlier revision.
+fn started_at(pool: &Pool) -> Option<Timestamp> {
+    let newest_rollout = pool.status.history.first()?;
+    if !newest_rollout.is_of(pool.revision()?) {
+        return None;
+    }
+    pool.status.started_at.as_ref().map(|time| time.0)
+}
+
+fn last_progress(pool: &Pool, nodes: &[Node], now: Timestamp) -> Option<Timestamp> {
+    let began_or_ended = pool.status.condition(UP_TO_DATE).map(|condition| condition.last_transition_time.0);
+    let updated_at = nodes.iter().filter(|node| node.state == NodeState::UpToDate).filter_map(|node| node.since);
+    // A node whose clock is ahead would hide a stall.
+    updated_at.filter(|at| *at <= now).chain(began_or_ended).max()
+}
+
+/// A name from outside as one line of bounded length, without control characters.
+fn safe_name(text: &str) -> String {
     plain(text, LONGEST_NAME)
 }
 
-fn message(text: &str) -> String {
+/// A message from outside as one line of bounded length, without control characters.
+fn safe_message(text: &str) -> String {
     plain(text, rollout_api::report::MESSAGE_LIMIT)
 }

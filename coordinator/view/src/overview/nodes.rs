@@ -5,16 +5,19 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use rollout_api::report::LastFailure;
 use rollout_api::text::plain;
-use rollout_api::{Fault, Phase, Reason, names};
+use rollout_api::{Fault, NodeView, Phase, Reason, names};
 use rollout_plan::health::{Findings, NodeState, Problem};
-use rollout_plan::roster::Roster;
+use rollout_plan::roster::{Member, Roster};
 use rollout_plan::versions;
-use rollout_plan::words::{self, LONGEST_REASON as LONGEST_WORD, NAMES_SHOWN};
+use rollout_plan::words::{self, NAMES_SHOWN};
 use serde::Serialize;
 
-use super::{message, name};
+use super::{safe_message, safe_name};
 
+/// The label that gives a node's zone, unless the pool names another.
 const ZONE: &str = "topology.kubernetes.io/zone";
+/// The most characters in a reason or a version that comes from a node.
+const LONGEST_WORD: usize = words::LONGEST_REASON;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -29,7 +32,7 @@ pub struct Node {
     pub zone: Option<String>,
     /// The start of the booted image's digest, or else the end of its reference.
     pub version: Option<String>,
-    /// Its version, or else the same.
+    /// The booted image's own version, or else the same as `version`.
     pub image_version: Option<String>,
     pub agent_version: Option<String>,
     pub slot: Option<String>,
@@ -49,12 +52,15 @@ pub struct Failure {
 }
 
 impl Failure {
-    fn of(it: &LastFailure) -> Self {
+    fn of(failure: &LastFailure) -> Self {
         Self {
-            at: it.at,
-            image_version: plain(&it.image_version.clone().unwrap_or_else(|| it.revision.short()), LONGEST_WORD),
-            fault: safe(&it.fault.reason, &it.fault.message),
-            units: it.units.iter().take(NAMES_SHOWN).map(|unit| name(unit)).collect(),
+            at: failure.at,
+            image_version: plain(
+                &failure.image_version.clone().unwrap_or_else(|| failure.revision.short()),
+                LONGEST_WORD,
+            ),
+            fault: safe_fault(&failure.fault.reason, &failure.fault.message),
+            units: failure.units.iter().take(NAMES_SHOWN).map(|unit| safe_name(unit)).collect(),
         }
     }
 }
@@ -70,12 +76,13 @@ pub struct LeftOut {
     pub image_version: Option<String>,
 }
 
+/// A problem of a node, as a fault that is safe to show.
 pub fn fault(problem: &Problem) -> Fault {
-    safe(&problem.reason, words::detail(problem))
+    safe_fault(&problem.reason, words::detail(problem))
 }
 
-fn safe(reason: &Reason, text: &str) -> Fault {
-    Fault { reason: Reason::Other(plain(&reason.to_string(), LONGEST_WORD)), message: message(text) }
+fn safe_fault(reason: &Reason, text: &str) -> Fault {
+    Fault { reason: Reason::Other(plain(&reason.to_string(), LONGEST_WORD)), message: safe_message(text) }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::VariantArray)]
@@ -97,63 +104,87 @@ pub struct Slot {
 }
 
 pub fn members(roster: &Roster, findings: &Findings) -> Vec<Node> {
-    let key = roster.settings().and_then(|settings| settings.rules.topology_key.as_deref()).unwrap_or(ZONE);
     let problems: HashMap<&str, &Problem> = findings.problems.iter().map(|problem| (problem.node, problem)).collect();
     let nodes = findings.of(roster).map(|(member, state)| {
-        let (node, report) = (member.node, roster.report(member.node));
-        let is_current = !matches!(state, NodeState::Pending | NodeState::NotReporting);
-        let current = report.filter(|_| is_current);
-        Node {
-            name: node.name.clone(),
-            state,
-            phase: report.map(|report| report.phase),
-            since: current.and_then(|report| report.since),
-            ready: node.ready,
-            zone: node.labels.get(key).cloned(),
-            version: node.report.get().and_then(|report| report.booted.as_deref()).map(versions::of_reference),
-            image_version: versions::of_node(node),
-            last_failure: node.report.get().and_then(|report| report.last_failure.as_deref()).map(Failure::of),
-            agent_version: node.report.get().map(|report| plain(&report.agent_version, LONGEST_WORD)),
-            slot: member.slot.map(|slot| slot.name.clone()),
-            waiting_for: match state {
-                NodeState::Pending => Some(words::TAKING_UP.into()),
-                NodeState::NotReporting => Some("a report from its agent".into()),
-                _ => current.and_then(|report| report.waiting_for.as_deref()).map(message),
-            },
-            fault: problems.get(node.name.as_str()).filter(|_| state == NodeState::Degraded).map(|it| fault(it)),
-        }
+        let problem = problems.get(member.node.name.as_str()).copied();
+        of_member(roster, member, state, problem)
     });
     nodes.collect()
 }
 
-pub fn left_out(roster: &Roster) -> Vec<LeftOut> {
-    let nodes = roster.members.iter().map(|member| member.node).chain(roster.excluded.iter().copied());
-    let left_out = nodes.filter_map(|node| {
-        let (kind, why) = match (node.is_excluded(), node.hold(), node.removal()) {
-            (true, ..) => ("Excluded", None),
-            (_, Some((key, why)), _) if key == names::MANUAL_HOLD => ("Held", Some(message(why))),
-            (_, Some((key, why)), _) => ("Held", Some(message(&format!("{key}={why}")))),
-            (.., taint) => ("Removing", Some(message(taint?))),
-        };
-        Some(LeftOut { name: node.name.clone(), kind, why, image_version: versions::of_node(node) })
-    });
-    left_out.collect()
+fn of_member<'a>(roster: &Roster<'a>, member: &Member<'a>, state: NodeState, problem: Option<&Problem>) -> Node {
+    let node = member.node;
+    let zone_label = roster.settings().and_then(|settings| settings.rules.topology_key.as_deref()).unwrap_or(ZONE);
+    // Whatever the agent wrote last, also if that was about another pool.
+    let last_report = node.report.get();
+    let report = roster.report(node);
+    let current_report = if has_current_report(state) { report } else { None };
+    let waiting_for = match state {
+        NodeState::Pending => Some(words::TAKING_UP.into()),
+        NodeState::NotReporting => Some("a report from its agent".into()),
+        _ => report.and_then(|report| report.waiting_for.as_deref()).map(safe_message),
+    };
+    Node {
+        name: node.name.clone(),
+        state,
+        phase: report.map(|report| report.phase),
+        since: current_report.and_then(|report| report.since),
+        ready: node.ready,
+        zone: node.labels.get(zone_label).cloned(),
+        version: last_report.and_then(|report| report.booted.as_deref()).map(versions::of_reference),
+        image_version: versions::of_node(node),
+        last_failure: last_report.and_then(|report| report.last_failure.as_deref()).map(Failure::of),
+        agent_version: last_report.map(|report| plain(&report.agent_version, LONGEST_WORD)),
+        slot: member.slot.map(|slot| slot.name.clone()),
+        waiting_for,
+        fault: if state == NodeState::Degraded { problem.map(fault) } else { None },
+    }
 }
 
-/// Those that are held, then those on offer. Used ones are only a record.
+/// Whether a member in this state has reported on the pool's current revision.
+pub fn has_current_report(state: NodeState) -> bool {
+    !matches!(state, NodeState::Pending | NodeState::NotReporting)
+}
+
+pub fn left_out(roster: &Roster) -> Vec<LeftOut> {
+    let nodes = roster.members.iter().map(|member| member.node).chain(roster.excluded.iter().copied());
+    nodes.filter_map(LeftOut::of).collect()
+}
+
+impl LeftOut {
+    /// `None` if nobody has set the node aside.
+    fn of(node: &NodeView) -> Option<Self> {
+        let left_out = |kind, why| Self { name: node.name.clone(), kind, why, image_version: versions::of_node(node) };
+        if node.is_excluded() {
+            return Some(left_out("Excluded", None));
+        }
+        if let Some((key, why)) = node.hold() {
+            let why = if key == names::MANUAL_HOLD { safe_message(why) } else { safe_message(&format!("{key}={why}")) };
+            return Some(left_out("Held", Some(why)));
+        }
+        let taint = node.removal()?;
+        Some(left_out("Removing", Some(safe_message(taint))))
+    }
+}
+
+/// The slots that are held, then those on offer.
 pub fn slots(roster: &Roster) -> Vec<Slot> {
     let live = roster.slots().filter(|slot| slot.is_held() || !slot.is_withdrawn());
     let slots = live.map(|slot| Slot {
         name: slot.name.clone(),
-        state: match &slot.holder {
-            None => SlotState::Free,
-            Some(_) if slot.degraded.is_some() => SlotState::Degraded,
-            Some(_) if slot.committed.is_some() => SlotState::Committed,
-            Some(_) if slot.is_withdrawn() => SlotState::Withdrawn,
-            Some(_) => SlotState::Held,
-        },
-        holder: slot.holder.as_ref().map(|holder| name(&holder.name)),
+        state: slot_state(slot),
+        holder: slot.holder.as_ref().map(|holder| safe_name(&holder.name)),
         since: slot.clock.map(|clock| clock.since),
     });
     slots.collect()
+}
+
+fn slot_state(slot: &rollout_api::Slot) -> SlotState {
+    match &slot.holder {
+        None => SlotState::Free,
+        Some(_) if slot.degraded.is_some() => SlotState::Degraded,
+        Some(_) if slot.committed.is_some() => SlotState::Committed,
+        Some(_) if slot.is_withdrawn() => SlotState::Withdrawn,
+        Some(_) => SlotState::Held,
+    }
 }

@@ -5,19 +5,20 @@ use rollout_plan::wait::Wait;
 use rollout_plan::words::{self, NAMES_SHOWN, Words};
 use serde::Serialize;
 
-use super::{fault, message, name};
+use super::{fault, safe_message, safe_name};
 
-/// A newer agent may report reasons that this version does not know, and a broken one any number of them.
+/// The most reasons of faults that are shown. A newer agent may report reasons that this version
+/// does not know, and a broken one any number of them.
 const MOST_REASONS: usize = 30;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Problem {
     pub reason: String,
-    /// The first few. None for a problem of the pool itself.
+    /// The first few nodes that have it. Empty for a problem of the pool itself.
     pub nodes: Vec<String>,
     pub node_count: usize,
-    /// About the first node.
+    /// What is wrong, on the first of the nodes.
     pub message: String,
     pub way_out: String,
 }
@@ -25,27 +26,55 @@ pub struct Problem {
 pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>) -> Vec<Problem> {
     let mut waits = assessment.degraded(words.pool).why;
     waits.extend(assessment.absentees());
-    waits.sort_by_key(|wait| match wait {
-        Wait::Invalid(_) | Wait::TagError(..) => 0,
-        Wait::Faults(alike) if alike.iter().any(|it| it.counts) => 1,
-        Wait::Faults(_) => 2,
-        Wait::Overlap(..) => 4,
-        _ => 3,
-    });
-    let mut reasons = 0..MOST_REASONS;
-    waits.retain(|wait| !matches!(wait, Wait::Faults(_)) || reasons.next().is_some());
-    waits.iter().filter_map(|wait| problem(wait, words)).collect()
+    waits.sort_by_key(Rank::of);
+
+    let mut problems = Vec::new();
+    let mut fault_reasons = 0;
+    for wait in &waits {
+        if matches!(wait, Wait::Faults(_)) {
+            fault_reasons += 1;
+            if fault_reasons > MOST_REASONS {
+                continue;
+            }
+        }
+        problems.extend(problem(wait, words));
+    }
+    problems
 }
 
+/// The order in which problems are shown.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Spec,
+    FaultThatCountsTowardHalt,
+    OtherFault,
+    Other,
+    Overlap,
+}
+
+impl Rank {
+    fn of(wait: &Wait) -> Self {
+        match wait {
+            Wait::Invalid(_) | Wait::TagError(..) => Self::Spec,
+            Wait::Faults(faults) if faults.iter().any(|fault| fault.counts) => Self::FaultThatCountsTowardHalt,
+            Wait::Faults(_) => Self::OtherFault,
+            Wait::Overlap(..) => Self::Overlap,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// `None` for a wait that is no problem.
 fn problem<'a>(wait: &Wait<'a>, words: Words<'a>) -> Option<Problem> {
     let make = |reason: &str, nodes: &[&str], what: &str, way_out: &str| Problem {
         reason: reason.into(),
-        nodes: nodes.iter().take(NAMES_SHOWN).map(|node| name(node)).collect(),
+        nodes: nodes.iter().take(NAMES_SHOWN).map(|node| safe_name(node)).collect(),
         node_count: nodes.len(),
-        message: message(what),
-        way_out: message(way_out),
+        message: safe_message(what),
+        way_out: safe_message(way_out),
     };
-    let (reason, remedy) = (wait.reason(), words.way_out(wait));
+    let reason = wait.reason();
+    let remedy = words.way_out(wait);
     Some(match wait {
         Wait::Invalid(error) => {
             let edit = format!("`kubectl edit rolloutpool {}`", words.pool.name);
@@ -54,9 +83,9 @@ fn problem<'a>(wait: &Wait<'a>, words: Words<'a>) -> Option<Problem> {
         Wait::TagError(image, error) => {
             make(reason, &[], &words.tag_error(image, error), "check the tag, the registry and spec.pullSecretRef")
         }
-        Wait::Faults(alike) => {
-            let fault = fault(alike.first()?);
-            make(&fault.reason.to_string(), &words::nodes(alike), &fault.message, &remedy?)
+        Wait::Faults(faults) => {
+            let fault = fault(faults.first()?);
+            make(&fault.reason.to_string(), &words::nodes(faults), &fault.message, &remedy?)
         }
         Wait::Silent(nodes) => {
             let start = "install and start the agent, and run `bootc-rollout doctor` on the host";

@@ -1,20 +1,25 @@
-//! Where a pool stands. The stored status is believed only as far as the Nodes and slots bear it out.
+//! Where a pool stands. The stored status is believed only as far as the Nodes and slots bear it
+//! out.
 
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use rollout_api::report::WaitReason;
 use rollout_api::status::{HALTED, INVALID_SPEC, MESSAGE_LIMIT, PAUSED, SLOTS_DEGRADED, STEP_FAILED, UP_TO_DATE};
 use rollout_api::text::plain;
 use rollout_api::{Pool, Report, Retry};
 use rollout_plan::Assessment;
-use rollout_plan::health::NodeState;
 use rollout_plan::remedy::{Image, Remedy};
 use rollout_plan::roster::Roster;
 use rollout_plan::wait::{Step, Wait};
 use rollout_plan::words::Words;
 use serde::Serialize;
 
-const BEHIND: &str = "WaitingForCoordinator";
-/// A budget refuses an eviction until the pod before has its replacement. Up to this long, that needs no advice.
+use super::nodes::has_current_report;
+use super::{safe_message, safe_name};
+
+const WAITING_FOR_COORDINATOR: &str = "WaitingForCoordinator";
+/// A budget refuses an eviction until the pod that was evicted before has its replacement. A drain
+/// that waits for that needs no advice, up to this long.
 const ORDINARY_DRAIN: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -33,48 +38,89 @@ pub struct State {
     pub next: Vec<String>,
 }
 
-pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>, now: Timestamp) -> State {
-    let (Assessment { roster, findings, .. }, pool) = (assessment, words.pool);
-    let behind = |what: &str| State {
-        reason: BEHIND.into(),
-        outcome: Outcome::UnderWay,
-        why: vec![format!("The coordinator has not caught up with {what}")],
-        next: Vec::new(),
-    };
-    let Some(stored) = pool.status.condition(UP_TO_DATE).filter(|it| it.observed_generation == Some(pool.generation))
-    else {
-        return behind(&format!("generation {} of this pool", pool.generation));
-    };
-    let (reason, is_paused) = (stored.reason.as_str(), roster.settings().is_some_and(|settings| settings.paused));
-    let verdict = assessment.up_to_date(pool);
-    let outcome = match reason {
-        _ if pool.new_undo_request().is_some() && pool.undo_request().is_some() => return behind("an undo"),
-        _ if stored.status == "True" && findings.is_all_updated() => Outcome::Done,
-        _ if stored.status == "True" => return behind("the pool's nodes"),
-        HALTED | SLOTS_DEGRADED | STEP_FAILED if is_retry_pending(roster, pool) => return behind("a retry"),
-        HALTED if assessment.halt.is_none() => return behind("the end of the halt"),
-        PAUSED if !is_paused => return behind("the end of the pause"),
-        _ if reason == INVALID_SPEC || (reason == verdict.reason && assessment.stall(&verdict).is_some()) => {
-            Outcome::Stuck
+impl State {
+    fn waiting_for_coordinator(what: &str) -> Self {
+        Self {
+            reason: WAITING_FOR_COORDINATOR.into(),
+            outcome: Outcome::UnderWay,
+            why: vec![format!("The coordinator has not caught up with {what}")],
+            next: Vec::new(),
         }
-        _ => Outcome::UnderWay,
-    };
-    let mut waits = verdict.why;
-    let next = waits.iter().find(|wait| wait.reason() == reason).and_then(|wait| next_step(assessment, pool, wait));
-    let next = next.into_iter().chain(held_up(assessment, now)).collect();
-    // The problems and the lists of nodes have these.
-    waits.retain(|it| !matches!(it, Wait::Invalid(_) | Wait::OnlyDegraded | Wait::Silent(_) | Wait::Down(_)));
-    waits.retain(|it| !matches!(it, Wait::Unheard(_) | Wait::Node(..) | Wait::KeptBack(_) | Wait::Excluded(_)));
-    let why = waits.iter().map(|wait| plain(&words.sentence(wait), MESSAGE_LIMIT)).collect();
-    State { reason: super::name(reason), outcome, why, next }
+    }
 }
 
+pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>, now: Timestamp) -> State {
+    let pool = words.pool;
+    let stored = pool.status.condition(UP_TO_DATE);
+    let Some(stored) = stored.filter(|condition| condition.observed_generation == Some(pool.generation)) else {
+        return State::waiting_for_coordinator(&format!("generation {} of this pool", pool.generation));
+    };
+    if let Some(change) = change_since(stored, assessment, pool) {
+        return State::waiting_for_coordinator(change);
+    }
+
+    let reason = stored.reason.as_str();
+    let verdict = assessment.up_to_date(pool);
+    let outcome = if stored.status == "True" {
+        Outcome::Done
+    } else if reason == INVALID_SPEC || (reason == verdict.reason && assessment.stall(&verdict).is_some()) {
+        Outcome::Stuck
+    } else {
+        Outcome::UnderWay
+    };
+
+    let mut next = Vec::new();
+    if let Some(wait) = verdict.why.iter().find(|wait| wait.reason() == reason) {
+        next.extend(advice_for_wait(assessment, pool, wait));
+    }
+    next.extend(advice_for_drains(assessment, now));
+
+    let waits = verdict.why.iter().filter(|wait| !is_shown_elsewhere(wait));
+    let why = waits.map(|wait| plain(&words.sentence(wait), MESSAGE_LIMIT)).collect();
+    State { reason: safe_name(reason), outcome, why, next }
+}
+
+/// What has happened in the cluster that the `stored` condition does not show yet, if anything.
+fn change_since(stored: &Condition, assessment: &Assessment, pool: &Pool) -> Option<&'static str> {
+    let Assessment { roster, findings, .. } = assessment;
+    if pool.new_undo_request().is_some() && pool.undo_request().is_some() {
+        return Some("an undo");
+    }
+    if stored.status == "True" {
+        return if findings.is_all_updated() { None } else { Some("the pool's nodes") };
+    }
+    let is_paused = roster.settings().is_some_and(|settings| settings.paused);
+    match stored.reason.as_str() {
+        HALTED | SLOTS_DEGRADED | STEP_FAILED if is_retry_pending(roster, pool) => Some("a retry"),
+        HALTED if assessment.halt.is_none() => Some("the end of the halt"),
+        PAUSED if !is_paused => Some("the end of the pause"),
+        _ => None,
+    }
+}
+
+/// Whether the overview's problems, or its lists of nodes, say the same.
+fn is_shown_elsewhere(wait: &Wait) -> bool {
+    matches!(
+        wait,
+        Wait::Invalid(_)
+            | Wait::OnlyDegraded
+            | Wait::Silent(_)
+            | Wait::Down(_)
+            | Wait::Unheard(_)
+            | Wait::Node(..)
+            | Wait::KeptBack(_)
+            | Wait::Excluded(_)
+    )
+}
+
+/// Whether a retry was asked for since some holder's slot was marked as degraded.
 fn is_retry_pending(roster: &Roster, pool: &Pool) -> bool {
     let mut marks = roster.seats.iter().filter_map(|seat| Some((seat.node()?, seat.slot.degraded.as_ref()?)));
     marks.any(|(node, mark)| Retry::of(pool, node).asked_since(&mark.retry))
 }
 
-fn next_step<'a>(assessment: &'a Assessment<'a>, pool: &'a Pool, wait: &Wait<'a>) -> Option<String> {
+/// What a person can do about `wait`.
+fn advice_for_wait<'a>(assessment: &'a Assessment<'a>, pool: &'a Pool, wait: &Wait<'a>) -> Option<String> {
     let command = |verb: &str| format!("`kubectl bootc-rollout {verb} {}`", pool.name);
     let goes_back = |remedy: &Remedy| matches!(remedy, Remedy::Replace(Image::LastGood(_)));
     let can_undo = pool.undone().is_none() && assessment.remedies(pool, wait).iter().any(goes_back);
@@ -94,24 +140,31 @@ fn next_step<'a>(assessment: &'a Assessment<'a>, pool: &'a Pool, wait: &Wait<'a>
     })
 }
 
-/// What to do about the first node that a budget holds up, and the first that a pod does.
-fn held_up(Assessment { roster, findings, .. }: &Assessment, now: Timestamp) -> impl Iterator<Item = String> {
-    let is_ordinary = |it: &Report| {
-        it.waits() == Some(WaitReason::RefusedEviction)
-            && it.since.is_some_and(|at| now.duration_since(at) < ORDINARY_DRAIN)
-    };
-    let first = |reason| {
-        let waits = |report: &Report| report.waits() == Some(reason) && !is_ordinary(report);
-        let mut heard =
-            findings.of(roster).filter(|(_, is)| !matches!(is, NodeState::Pending | NodeState::NotReporting));
-        heard.find_map(|(it, _)| Some((&it.node.name, roster.report(it.node).filter(|report| waits(report))?)))
-    };
-    let refused = first(WaitReason::RefusedEviction).map(|(node, _)| {
-        format!("An eviction on {node} is refused; if that lasts, scale the pod's workload up or relax its budget")
-    });
-    let blocked = first(WaitReason::BlockingPod).map(|(node, report)| {
-        let why = super::message(report.waiting_for.as_deref().unwrap_or_default());
-        format!("A pod holds {node} up; let it finish, or delete it. The node waits for {why}")
-    });
-    refused.into_iter().chain(blocked)
+/// What to do about the first node that a budget holds up, and the first that a pod holds up.
+fn advice_for_drains(Assessment { roster, findings, .. }: &Assessment, now: Timestamp) -> Vec<String> {
+    let mut reports: Vec<(&str, &Report)> = Vec::new();
+    for (member, state) in findings.of(roster) {
+        if has_current_report(state)
+            && let Some(report) = roster.report(member.node)
+        {
+            reports.push((&member.node.name, report));
+        }
+    }
+
+    let mut advice = Vec::new();
+    if let Some((node, _)) = reports.iter().find(|(_, report)| is_refused_for_long(report, now)) {
+        advice.push(format!(
+            "An eviction on {node} is refused; if that lasts, scale the pod's workload up or relax its budget"
+        ));
+    }
+    if let Some((node, report)) = reports.iter().find(|(_, report)| report.waits() == Some(WaitReason::BlockingPod)) {
+        let why = safe_message(report.waiting_for.as_deref().unwrap_or_default());
+        advice.push(format!("A pod holds {node} up; let it finish, or delete it. The node waits for {why}"));
+    }
+    advice
+}
+
+fn is_refused_for_long(report: &Report, now: Timestamp) -> bool {
+    let is_recent = report.since.is_some_and(|at| now.duration_since(at) < ORDINARY_DRAIN);
+    report.waits() == Some(WaitReason::RefusedEviction) && !is_recent
 }

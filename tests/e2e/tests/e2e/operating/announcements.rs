@@ -58,7 +58,8 @@ fn a_rollout_is_told_in_events_and_to_a_webhook_that_delays_nothing() -> Result<
     drop(unanswered);
     assert_eq!(answer(&listener, 200)?, started);
     // On a busy machine, more than one try may have timed out by now.
-    let next = std::iter::repeat_with(|| answer(&listener, 200)).find(|it| !it.as_ref().is_ok_and(|it| *it == started));
+    let next = std::iter::repeat_with(|| answer(&listener, 200))
+        .find(|post| !post.as_ref().is_ok_and(|body| *body == started));
     assert_eq!(next.context("no post follows")??["event"], "RolloutHalted");
 
     node.amend(&scene, json!({"phase": "RolledBack", "fault": {"message": MARKUP}}))?;
@@ -76,8 +77,11 @@ fn a_rollout_is_told_in_events_and_to_a_webhook_that_delays_nothing() -> Result<
         ["RolloutStarted", "Paused", "Resumed", "RolloutHalted", "NodeRolledBack", "HaltEnded", "RolloutCompleted"];
     until("the pool's Events", || {
         let events = scene.api.list("/api/v1/namespaces/default/events", "")?;
-        let ours = items(&events["items"]).filter(|it| it["involvedObject"]["kind"] == "RolloutPool");
-        same(Vec::from_iter(ours.map(|it| text(&it["reason"])).filter(|it| expected.contains(it))), expected)
+        let ours = items(&events["items"]).filter(|event| event["involvedObject"]["kind"] == "RolloutPool");
+        same(
+            Vec::from_iter(ours.map(|event| text(&event["reason"])).filter(|reason| expected.contains(reason))),
+            expected,
+        )
     })?;
     mentions(&scene.lab.kubectl(&["describe", "rolloutpool", &scene.pool.name])?, &["RolloutCompleted"])?;
     let log = coordinator.lines().join("\n");

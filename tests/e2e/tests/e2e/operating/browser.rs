@@ -56,8 +56,9 @@ impl Browser {
 
     /// Waits until the first element that `selector` finds is shown, with all of `parts` in it.
     pub fn shows(&mut self, selector: &str, parts: &[&str]) -> Result<()> {
-        let expression =
-            format!("(it => it.checkVisibility() ? it.innerText : '')(document.querySelector({selector:?}))");
+        let expression = format!(
+            "(element => element.checkVisibility() ? element.innerText : '')(document.querySelector({selector:?}))"
+        );
         until(&format!("{selector} on the page"), || mentions(text(&self.evaluate(&expression)?), parts))
     }
 
@@ -74,7 +75,9 @@ impl Browser {
     fn call(&mut self, method: &str, parameters: Value) -> Result<Value> {
         self.calls += 1;
         let mut request = json!({"id": self.calls, "method": method, "params": parameters});
-        self.session.iter().for_each(|session| request["sessionId"] = json!(session));
+        if let Some(session) = &self.session {
+            request["sessionId"] = json!(session);
+        }
         self.input.write_all(format!("{request}\0").as_bytes())?;
         loop {
             let message = self.messages.recv_timeout(DEADLINE);

@@ -46,7 +46,9 @@ impl Member {
         until("the Node to be Ready", || {
             e2e::same(text(&scene.api.get(NODES, &node.name)?["status"]["conditions"][0]["status"]), "True")
         })?;
-        phase.map(|phase| node.report(phase, None)).transpose()?;
+        if let Some(phase) = phase {
+            node.report(phase, None)?;
+        }
         Ok(Self { node, _ready: ready })
     }
 

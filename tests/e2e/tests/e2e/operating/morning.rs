@@ -1,4 +1,5 @@
-//! What the morning after looks like: nothing alarming after a good image. `logs.rs` has the bad one.
+//! What the morning after looks like: nothing alarming after a good image. `logs.rs` has the bad
+//! one.
 
 use anyhow::{Result, ensure};
 use e2e::{Pool, Rules, Scene, items, mentions, same, text, until};
@@ -44,7 +45,7 @@ fn a_clean_rollout_under_a_budget_from_a_new_pool_on_shows_no_problem_and_makes_
     }
     let told = until("the last Events", || {
         let told = events(&scene)?;
-        let count = |reason: &str| told.iter().filter(|it| it["reason"] == reason).count();
+        let count = |reason: &str| told.iter().filter(|post| post["reason"] == reason).count();
         same(["Rebooting", "Updated", "RolloutCompleted"].map(count), [2, 2, 1]).map(|()| told)
     })?;
     same(told.iter().find(|event| event["type"] != "Normal"), None)?;

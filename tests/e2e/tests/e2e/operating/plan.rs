@@ -43,10 +43,12 @@ spec:
 
     let plan = plugin_json(&scene, &["plan", "-f", &file])?["pools"][0].take();
     let name = |index: usize| nodes[index].name.as_str();
-    let groups: Vec<_> = items(&plan["groups"]).map(|it| json!([it["nodes"], it["zone"], it["pause"]])).collect();
+    let groups: Vec<_> =
+        items(&plan["groups"]).map(|group| json!([group["nodes"], group["zone"], group["pause"]])).collect();
     assert_eq!(json!(groups), json!([[[name(1)], "a", 600], [[name(3)], "a", null], [[name(0), name(2)], "b", null]]));
     assert_eq!(plan["unchanged"], json!([name(4)]));
-    let blockers: Vec<_> = items(&plan["blockers"]).map(|it| (text(&it["node"]), text(&it["reason"]))).collect();
+    let blockers: Vec<_> =
+        items(&plan["blockers"]).map(|blocker| (text(&blocker["node"]), text(&blocker["reason"]))).collect();
     assert_eq!(blockers, [(name(0), "BlockingPod"), (name(1), "BlockingPod"), (&silent.name, "AgentNotReporting")]);
 
     let said = scene.lab.kubectl_stdin(&["bootc-rollout", "plan", "-f", "-"], &manifest)?;
@@ -132,8 +134,9 @@ fn a_selector_of_every_node_or_of_none_is_a_warning_event() -> Result<()> {
     Pool::create(&scene.api, "all", json!({"nodeSelector": {"matchLabels": null}}))?;
     until("the Events", || {
         let events = scene.api.list("/api/v1/namespaces/default/events", "")?;
-        let warnings = items(&events["items"]).filter(|it| it["type"] == "Warning");
-        let found = Vec::from_iter(warnings.map(|it| (text(&it["involvedObject"]["name"]), text(&it["reason"]))));
+        let warnings = items(&events["items"]).filter(|event| event["type"] == "Warning");
+        let found =
+            Vec::from_iter(warnings.map(|event| (text(&event["involvedObject"]["name"]), text(&event["reason"]))));
         same(found, [("all", "SelectsEveryNode"), (&scene.pool.name, "SelectsNoNode")])
     })?;
     scene.finish(Rules::untouched())

@@ -13,7 +13,9 @@ const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 fn waiting<const N: usize>(scene: &Scene) -> Result<[Member; N]> {
     let members = deployed(scene)?;
     scene.pool.roll_with(&FakeNode::image('b'), json!({"rollout": {"maxUnavailable": null, "paused": true}}))?;
-    members.iter().try_for_each(|member| member.report(Phase::Staged, None))?;
+    for member in &members {
+        member.report(Phase::Staged, None)?;
+    }
     Ok(members)
 }
 

@@ -48,7 +48,8 @@ fn undo_goes_back_one_image_and_never_two() -> Result<()> {
     plugin(&scene, &["undo", pool])?;
     undone_to(&scene, 'b')?;
     mentions(&refusal(&scene, &["undo", pool])?, &["still on its way"])?;
-    // A node that is in its reboot has not left the image that the pool went back to, and is no more settled for that.
+    // A node that is in its reboot has not left the image that the pool went back to, and is no
+    // more settled for that.
     node.report(Phase::Rebooting, None)?;
     node.amend(&scene, json!({"booted": FakeNode::image('b')}))?;
     mentions(&refusal(&scene, &["undo", pool])?, &["still on its way"])?;

@@ -40,7 +40,8 @@ fn a_replica_that_does_not_lead_serves_a_page_that_follows_the_rollout_and_keeps
     assert_eq!(page.evaluate("document.title")?, "(!) bootc-rollout");
     let find = "filter.value = 'degraded'; filter.dispatchEvent(new Event('input'))";
     assert_eq!(page.evaluate(&format!("{find}; document.querySelectorAll('.dimmed').length"))?, 2);
-    let foreign = "performance.getEntriesByType('resource').filter(it => !it.name.startsWith(location.href)).length";
+    let foreign =
+        "performance.getEntriesByType('resource').filter(entry => !entry.name.startsWith(location.href)).length";
     assert_eq!(page.evaluate(foreign)?, 0);
 
     until("the plugin and the page to have the same data", || {
@@ -72,7 +73,9 @@ fn the_page_shows_versions_the_history_the_timeline_and_no_log() -> Result<()> {
     nodes[0].succeed().and_then(|()| nodes[0].amend(&scene, versions("43.2", "43.2")))?;
     nodes[2].take()?;
     nodes[3].report(Phase::Staged, None)?;
-    nodes[1..].iter().try_for_each(|node| node.amend(&scene, versions("43.1", "43.2")))?;
+    for node in &nodes[1..] {
+        node.amend(&scene, versions("43.1", "43.2"))?;
+    }
     plugin(&scene, &["hold", &nodes[3].name, "--reason=a backup runs"])?;
     let failure = json!({
         "revision": "none", "imageVersion": "43.2", "at": Timestamp::now(), "units": ["kubelet.service"],
@@ -180,7 +183,7 @@ fn prometheus_reads_phases_slots_and_times() -> Result<()> {
     let rules = std::fs::read_to_string(lab::checkout()?.join("config/monitoring/alerts.yaml"))?;
     let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let names: Vec<String> =
-        words.filter(|it| it.starts_with("bootc_rollout_")).map(|it| format!("TYPE {it} ")).collect();
+        words.filter(|word| word.starts_with("bootc_rollout_")).map(|metric| format!("TYPE {metric} ")).collect();
     mentions(&scene.lab.coordinator().get("/metrics")?, &Vec::from_iter(names.iter().map(String::as_str)))?;
     scene.finish(Rules::untouched())
 }

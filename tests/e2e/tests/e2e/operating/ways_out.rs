@@ -32,14 +32,20 @@ fn with_one_machine_off_undo_goes_one_image_back_and_a_pool_that_is_made_anew_re
     let (pool, members @ [_, _, _]) = (&scene.pool.name, deployed(&scene)?);
     FakeNode::join(&scene.api, &scene.pool, "off")?.report(Phase::UpToDate, None)?;
     scene.pool.roll_with(&FakeNode::image('b'), json!({"rollout": {"maxUnavailable": 3}}))?;
-    members.iter().try_for_each(|member| says(&scene, member, Phase::UpToDate, 'b'))?;
+    for member in &members {
+        says(&scene, member, Phase::UpToDate, 'b')?;
+    }
     until("the others to have it", || same(scene.pool.status()?.updated_count, 3))?;
     scene.pool.roll_to(&FakeNode::image('c'))?;
-    members[..2].iter().try_for_each(|member| rolls_back(&scene, member, 'b'))?;
+    for member in &members[..2] {
+        rolls_back(&scene, member, 'b')?;
+    }
     scene.pool.wait_state("RolloutHalted")?;
 
     // Nothing but the ledger knows of the failures now.
-    members[..2].iter().try_for_each(|member| member.delete())?;
+    for member in &members[..2] {
+        member.delete()?;
+    }
     scene.pool.delete()?;
     until("its slots to go", || same(scene.pool.slots()?, []))?;
     Pool::create(&scene.api, pool, json!({"image": {"ref": FakeNode::image('c')}}))?;
@@ -70,7 +76,9 @@ fn undo_asks_on_a_terminal_and_is_refused_while_the_way_back_lasts() -> Result<(
     let scene = Scene::shared(0)?;
     let (pool, members @ [_, _]) = (&scene.pool.name, deployed(&scene)?);
     scene.pool.roll_to(&FakeNode::image('b'))?;
-    members.iter().try_for_each(|member| says(&scene, member, Phase::UpToDate, 'b'))?;
+    for member in &members {
+        says(&scene, member, Phase::UpToDate, 'b')?;
+    }
     scene.pool.wait_updated(2)?;
     let (program, kubeconfig) = (scene.lab.binary("kubectl-bootc_rollout"), scene.lab.admin_kubeconfig());
     for answer in ["n", "y"] {
@@ -120,13 +128,14 @@ fn a_failed_canary_ends_the_watch() -> Result<()> {
     scene.finish(Rules::untouched())
 }
 
-/// Applies as Flux does: it first takes over the fields of every manager whose name starts with `kubectl`.
+/// Applies as Flux does: it first takes over the fields of every manager whose name starts with
+/// `kubectl`.
 fn flux_applies(scene: &Scene, image: &str) -> Result<()> {
     let (pool, mut managers) = (&scene.pool.name, Vec::new());
     for mut entry in items(&scene.api.get(POOLS, pool)?["metadata"]["managedFields"]).cloned() {
         if text(&entry["manager"]).starts_with("kubectl") {
             (entry["manager"], entry["operation"]) = (json!("kustomize-controller"), json!("Apply"));
-            managers.retain(|it: &Value| it["manager"] != "kustomize-controller");
+            managers.retain(|entry: &Value| entry["manager"] != "kustomize-controller");
         }
         managers.push(entry);
     }
@@ -147,7 +156,9 @@ fn an_undo_and_a_pause_outlast_flux_and_the_next_commit_ends_the_undo() -> Resul
     let scene = Scene::shared(0)?;
     let (pool, members @ [_, _]) = (&scene.pool.name, deployed(&scene)?);
     flux_applies(&scene, &FakeNode::image('b'))?;
-    members.iter().try_for_each(|member| rolls_back(&scene, member, 'a'))?;
+    for member in &members {
+        rolls_back(&scene, member, 'a')?;
+    }
     status_says(&scene, &["RolloutHalted", &format!("`kubectl bootc-rollout undo {pool}`")])?;
     plugin(&scene, &["undo", pool])?;
     undone_to(&scene, 'a')?;

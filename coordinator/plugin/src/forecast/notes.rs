@@ -1,0 +1,99 @@
+//! What a forecast says about the pool as a whole, which playing the rollout through does not show.
+
+use jiff::Timestamp;
+use rollout_api::text::{self, plain};
+use rollout_api::window::State;
+use rollout_api::{Pool, Settings};
+use rollout_plan::quorum::{self, Server};
+use rollout_plan::roster::Roster;
+use rollout_plan::words::{self, NAMES_SHOWN};
+use rollout_plan::{Assessment, Cluster, news};
+
+/// The rules that go by time or by the world outside the pool. The forecast's groups take them as
+/// met.
+pub fn waits(pool: &Pool, settings: &Settings, now: Timestamp) -> Vec<String> {
+    let mut waits = Vec::new();
+    if settings.paused {
+        waits.push("The pool is paused".to_owned());
+    }
+    if let State::Shut(_, when) = pool.window(now) {
+        waits.push(format!("The next window opens on {when}"));
+    }
+    for (index, step) in settings.rules.steps.iter().enumerate() {
+        if step.needs_approval {
+            waits.push(format!("Step {} needs approval", index + 1));
+        }
+    }
+    if let Some(limit) = &settings.rules.shared_limit {
+        waits.push(format!("The shared limit {} must have room", limit.name));
+    }
+    for dependency in &settings.rules.depends_on {
+        waits.push(format!("Pool {} must be up to date first", dependency.name));
+    }
+    for gate in &settings.rules.gates {
+        waits.push(format!("Gate {} must be open for each node", plain(&gate.name, 63)));
+    }
+    waits
+}
+
+/// Says if the pool's selector looks like a mistake, or selects nodes that another pool selects
+/// too.
+pub fn about_selector(cluster: &Cluster, roster: &Roster, pool: &Pool) -> Vec<String> {
+    let mut notes = Vec::new();
+    let selected = cluster.nodes.iter().filter(|node| pool.selects(&node.labels)).count();
+    if let Some(news) = news::odd_selector(pool, selected) {
+        notes.push(news.message);
+    }
+    for (other, nodes) in &roster.overlaps {
+        notes.push(format!("Pool {other} also selects {} of the nodes; each stays in one pool", nodes.len()));
+    }
+    notes
+}
+
+/// Names the members that are out of service. They do not hold an undo up.
+pub fn out_of_service(assessment: &Assessment, pool: &Pool) -> Option<String> {
+    if assessment.offer.away.is_empty() || pool.undone().is_some() {
+        return None;
+    }
+    let nodes = text::some_of(&words::named(&assessment.offer.away), NAMES_SHOWN);
+    Some(format!("These nodes are out of service, and each uses up a slot: {nodes}"))
+}
+
+/// Names the nodes that are out of service in the other pools with the same shared limit. They do
+/// not hold an undo up.
+pub fn shared_limit_in_use(assessments: &[Assessment], pool: &Pool) -> Option<String> {
+    if pool.undone().is_some() {
+        return None;
+    }
+    let limit = shared_limit_of(pool)?;
+    let mut nodes = Vec::new();
+    for other in assessments {
+        if other.roster.name != pool.name && other.roster.pool.and_then(shared_limit_of) == Some(limit) {
+            nodes.extend(words::named(&other.offer.away));
+        }
+    }
+    if nodes.is_empty() {
+        return None;
+    }
+    let nodes = text::some_of(&nodes, NAMES_SHOWN);
+    Some(format!("These nodes of other pools count against the shared limit {limit}: {nodes}"))
+}
+
+fn shared_limit_of(pool: &Pool) -> Option<&str> {
+    Some(&pool.settings.as_ref().ok()?.rules.shared_limit.as_ref()?.name)
+}
+
+/// Names the nodes of `changing` without which the API server cannot answer: the only server of its
+/// group, or one of two members of etcd.
+pub fn api_outage(servers: &[Server], changing: &[String]) -> Option<String> {
+    let loses_majority = |name: &&String| {
+        let mut groups = quorum::groups_of(servers, name).into_iter();
+        groups.any(|group| group.len() == 1 || (group.len() == 2 && group.iter().all(|server| server.has_etcd)))
+    };
+    let nodes: Vec<&String> = changing.iter().filter(loses_majority).collect();
+    if nodes.is_empty() {
+        return None;
+    }
+    let names = text::some_of(&nodes, NAMES_SHOWN);
+    Some(format!("The API server will be away during the reboot of {names}, as the control plane has too few members"))
+}

@@ -1,0 +1,112 @@
+// A pool's members: their tiles or squares by zone, and the details of one.
+
+import { age, make, prose, when } from "./parts.js";
+
+/** Above this many members, a node is a square and not a tile. */
+const MOST_TILES = 24;
+/** Above this many, the squares are small. */
+const MOST_SQUARES = 600;
+
+/** @type {Record<string, {tone: string, glyph: string, words: string}>} */
+const LOOKS = {
+  UpToDate: { tone: "good", glyph: "✓", words: "Up to date" },
+  Verifying: { tone: "busy", glyph: "◐", words: "Verifying" },
+  Rebooting: { tone: "busy", glyph: "↻", words: "Rebooting" },
+  Draining: { tone: "busy", glyph: "▼", words: "Draining" },
+  Staged: { tone: "ready", glyph: "○", words: "Staged" },
+  Staging: { tone: "idle", glyph: "↓", words: "Staging" },
+  Pending: { tone: "idle", glyph: "·", words: "Pending" },
+  Unknown: { tone: "warn", glyph: "~", words: "Unknown phase" },
+  NotReporting: { tone: "warn", glyph: "?", words: "Not reporting" },
+  NotReady: { tone: "warn", glyph: "×", words: "NotReady" },
+  RollingBack: { tone: "bad", glyph: "↺", words: "Rolling back" },
+  RolledBack: { tone: "bad", glyph: "←", words: "Rolled back" },
+  Degraded: { tone: "bad", glyph: "!", words: "Degraded" },
+};
+
+/** @param {string} state */
+export function look(state) {
+  return LOOKS[state] ?? LOOKS.Unknown;
+}
+
+/** @param {string} state */
+export function sign(state) {
+  const element = make("span", `sign ${look(state).tone}`, look(state).glyph);
+  element.setAttribute("aria-hidden", "true");
+  return element;
+}
+
+/** @param {Member} node */
+function phase(node) {
+  const words = node.fault && node.phase ? `${look(node.phase).words}, degraded` : look(node.state).words;
+  if (!node.since) return make("span", "", words);
+  const time = make("time", "", age(node.since));
+  time.setAttribute("datetime", node.since);
+  return make("span", "", words, make("span", "faint", " for ", time));
+}
+
+/** @param {Member} node @param {boolean} isTile */
+function nodeButton(node, isTile) {
+  const { tone, glyph, words } = look(node.state);
+  const remark = node.fault?.reason ?? (node.waitingFor ? `Waits for ${node.waitingFor}` : !node.ready && "NotReady");
+  const button = isTile
+    ? make(
+        "button",
+        `tile ${tone}`,
+        sign(node.state),
+        make("strong", "", node.name),
+        phase(node),
+        node.imageVersion && make("code", "faint", node.imageVersion),
+        remark && make("span", "faint", remark),
+      )
+    : make("button", `sign ${tone}`, glyph);
+  button.title = `${node.name}: ${words}${remark ? `\n${remark}` : ""}`;
+  if (!isTile) button.setAttribute("aria-label", button.title);
+  button.dataset.node = node.name;
+  const searchable = [node.name, node.state, words, node.phase, node.version, node.imageVersion, remark || ""];
+  button.dataset.words = searchable.join(" ").toLowerCase();
+  return button;
+}
+
+/** @param {Pool} pool */
+export function zones(pool) {
+  const areTiles = pool.nodes.length <= MOST_TILES;
+  const names = [...new Set(pool.nodes.map((node) => node.zone ?? ""))].sort();
+  return names.map((zone) => {
+    const nodes = pool.nodes.filter((node) => (node.zone ?? "") === zone);
+    const updated = nodes.filter((node) => node.state === "UpToDate").length;
+    const buttons = nodes.map((node) => nodeButton(node, areTiles));
+    // A zone is one stop for the Tab key, and the arrow keys move within it.
+    for (const [index, button] of buttons.entries()) button.tabIndex = areTiles || index === 0 ? 0 : -1;
+    const name = zone || (names.length > 1 ? "No zone" : "Nodes");
+    return make(
+      "section",
+      "",
+      make("h3", "", name, make("span", "", `${updated} of ${nodes.length} updated`)),
+      make("div", areTiles ? "tiles" : pool.nodes.length > MOST_SQUARES ? "cells dense" : "cells", ...buttons),
+    );
+  });
+}
+
+/** @param {Member} node @param {() => void} onClose */
+export function detail(node, onClose) {
+  const failure = node.lastFailure;
+  const rows = Object.entries({
+    Phase: phase(node),
+    Fault: node.fault && `${node.fault.reason}: ${node.fault.message}`,
+    "Waits for": node.waitingFor,
+    Node: node.ready ? "Ready" : "NotReady",
+    Version: node.imageVersion,
+    Zone: node.zone,
+    Slot: node.slot,
+    Agent: node.agentVersion,
+    "Failed on": failure && `${failure.imageVersion}, ${when(failure.at)}`,
+    Cause: failure && failure.fault.message !== node.fault?.message && failure.fault.message,
+    "Failed units": failure?.units.join(", "),
+  }).flatMap(([name, value]) => (value ? [make("dt", "", name), make("dd", "", value)] : []));
+  const close = make("button", "", "Close");
+  close.addEventListener("click", onClose);
+  const title = make("div", "title", sign(node.state), make("b", "", node.name), close);
+  const log = make("p", "faint", ...prose(failure ? `For the log: \`kubectl bootc-rollout explain ${node.name}\`` : ""));
+  return [title, make("dl", "", ...rows), log];
+}
