@@ -1,4 +1,4 @@
-//! How the pods of etcd and the API server are. Either can be dead under a Ready kubelet.
+//! Whether the pods of etcd and the API server are well. Either can be dead under a Ready kubelet.
 
 use std::time::Duration;
 
