@@ -64,7 +64,9 @@ impl Journal {
 
     fn new_failure<'a>(&mut self, action: &Action, outcome: &'a Outcome) -> Option<&'a String> {
         let last = self.failures.remove(verb(action));
-        let (Outcome::Failed(error) | Outcome::Refused(error) | Outcome::Untried(error)) = outcome else { return None };
+        let (Outcome::Failed(error) | Outcome::Refused(error) | Outcome::NotStarted(error)) = outcome else {
+            return None;
+        };
         self.failures.insert(verb(action), error.clone());
         Some(error).filter(|error| Some(*error) != last.as_ref())
     }

@@ -72,8 +72,8 @@ pub enum Action {
 }
 
 impl Action {
-    /// Whether a failure of this action is the host's, and is only answered by trying again.
-    pub(crate) fn is_local(&self) -> bool {
+    /// Whether this is a plain change on the host, to whose failure the only answer is to try again.
+    pub(crate) fn is_host_write(&self) -> bool {
         matches!(self, Self::Save(_) | Self::SetMember(_) | Self::EndDownload | Self::EndHook | Self::DropRequest)
     }
 }
@@ -130,9 +130,9 @@ pub enum Outcome {
     Conflict,
     /// The API server has turned a write of the Node down, as an admission webhook can make it.
     Refused(String),
-    /// A download was not tried, as the API server gave no answer about its pull secret.
-    Untried(String),
-    /// A write to the cluster that ends like this may still land.
+    /// A download was not started, as the API server gave no answer about its pull secret.
+    NotStarted(String),
+    /// A write to the cluster that has failed may still land.
     Failed(String),
 }
 

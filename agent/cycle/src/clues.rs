@@ -60,7 +60,7 @@ pub(crate) fn for_report(mut failure: Box<LastFailure>) -> Box<LastFailure> {
 /// Takes the journal's lines out of a record that an earlier agent wrote, and returns those of its last failure.
 pub fn take_lines(record: &mut Record) -> Result<Vec<String>, String> {
     let mut lines = Vec::new();
-    if let Some(failure) = &mut record.last_failure {
+    if let Some(failure) = &mut record.history.last_failure {
         lines = std::mem::take(&mut failure.log);
         if let Some((_, quoted)) = failure.fault.message.split_once(BEFORE_LINES) {
             lines.extend(quoted.split(" | ").map(String::from));
@@ -75,7 +75,7 @@ pub fn take_lines(record: &mut Record) -> Result<Vec<String>, String> {
     Ok(lines)
 }
 
-/// Returns whether there was one.
+/// Replaces the journal's lines in every string of `value`. Returns whether it has found any.
 fn cut_quotations(value: &mut Value) -> bool {
     let children: Vec<&mut Value> = match value {
         Value::String(text) => {

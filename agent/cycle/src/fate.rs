@@ -16,9 +16,9 @@ pub enum Fate {
     Stays,
     Evict,
     Terminating,
-    /// It has been terminating for too long, as when its container's shim hangs.
+    /// The pod has been terminating for too long, as when its container's shim hangs.
     Hangs,
-    /// It matches `waitForPodSelectors`.
+    /// The pod matches `waitForPodSelectors`.
     Finishes,
     /// The named field of the pool says `Block`.
     Blocks(&'static str),
@@ -30,7 +30,8 @@ impl Fate {
         matches!(self, Self::Hangs | Self::Blocks(_))
     }
 
-    /// No such pod holds up a way back. One without a controller starts again after the reboot.
+    /// The fate in a rollback or an undo, which no pod holds up that only a person could remove. A pod without a
+    /// controller starts again after the reboot.
     pub(crate) fn on_the_way_back(self) -> Self {
         match self {
             Self::Hangs | Self::Blocks(UNMANAGED_PODS) => Self::Stays,

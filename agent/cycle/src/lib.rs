@@ -4,15 +4,17 @@
 //! at most one write, and each decision starts again from the facts, so the driver may die between any two.
 
 mod action;
-mod attention;
 mod backoff;
+mod catch_up;
+pub mod cleanup;
 pub mod clues;
 mod context;
 mod decide;
 mod fate;
+mod flow;
 pub mod host;
-pub mod leaving;
 mod memory;
+mod pacing;
 pub mod pod;
 pub mod policy;
 pub mod protection;
@@ -20,11 +22,10 @@ mod queue;
 pub mod record;
 mod recover;
 mod report;
+mod slot_watch;
 pub mod state;
 mod states;
 mod steps;
-mod stopwatch;
-mod stored;
 mod summary;
 mod timers;
 pub mod view;
@@ -48,7 +49,7 @@ pub use view::Read;
 use view::{Event, Versions};
 pub use wait::Wait;
 
-/// A moment on a clock that only moves forward within one boot. Only windows go by the time of day.
+/// A time on a clock that only moves forward within one boot. Only windows go by the time of day.
 pub type Uptime = Duration;
 
 #[derive(Clone, Debug)]
@@ -60,7 +61,7 @@ pub struct Agent {
 /// What the driver should watch.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Watches {
-    /// Where each watch starts. One without a version is not wanted.
+    /// Where each watch starts. A kind that has no version is not to be watched.
     pub from: Versions,
     pub slots: Scope,
     pub budgets: bool,
@@ -69,25 +70,25 @@ pub struct Watches {
 impl Agent {
     /// `stored` is the record on disk, or why it cannot be read. `seed` is all the randomness that the agent uses.
     pub fn new(stored: Result<Record, String>, seed: u64) -> Self {
-        let record = stored.unwrap_or_else(|error| Record { lost: Some(error), ..Record::default() });
+        let record = stored.unwrap_or_else(Record::after_loss);
         Self { memory: Memory::new(seed, &record), record }
     }
 
-    /// How many members make a pool a large one.
-    pub fn with_crowd(mut self, crowd: usize) -> Self {
-        self.memory.crowd = crowd;
+    /// Sets the number of members beyond which a pool is a large one.
+    pub fn with_large_pool(mut self, members: usize) -> Self {
+        self.memory.large_pool = members;
         self
     }
 
     pub fn next(&mut self, host: &Host, now: Uptime) -> Action {
-        self.memory.timers = timers::now(&Cx::new(&self.record, &self.memory, host, now));
+        self.memory.timers = timers::updated(&Cx::new(&self.record, &self.memory, host, now));
         let cx = Cx::new(&self.record, &self.memory, host, now);
-        let mut action = report::before(&cx, decide::decide(&cx));
+        let mut action = report::ahead_of(&cx, decide::decide(&cx));
         if let Action::Wait { why, until } = &mut action {
-            let (wants_pods, attention) =
-                (cx.wants_pods(), attention::attention(&cx, *why == Some(Wait::FreeSlot), *until));
-            *until = until.iter().copied().chain(attention.wake).min();
-            self.memory.rest(wants_pods, attention);
+            let sleep = slot_watch::plan_sleep(&cx, *why == Some(Wait::FreeSlot), *until);
+            let watches_pods = cx.wants_pods();
+            *until = flow::earliest([*until, sleep.list_at]);
+            self.memory.fall_asleep(watches_pods, sleep);
         }
         action
     }
@@ -97,19 +98,21 @@ impl Agent {
         match (action, outcome) {
             (Action::Save(record), Outcome::Done) => {
                 self.record = *record;
-                self.memory.saved(&self.record, now);
+                self.memory.follow_record(&self.record, now);
             }
-            (action, outcome) => self.memory.done(action, outcome, now),
+            (action, outcome) => self.memory.note_outcome(action, outcome, now),
         }
     }
 
+    /// Takes an event of a watch.
     pub fn notice(&mut self, event: Event, now: Uptime) {
         self.memory.notice(event, now);
     }
 
     /// The API server has asked not to be called for this long. That counts only after a call that has failed.
     pub fn hold_off(&mut self, time: Duration, now: Uptime) {
-        self.memory.hold_off(time, now);
+        let with_jitter = time.mul_f64(1.0 + self.memory.jitter.of(now));
+        self.memory.link.hold_off(now + with_jitter);
     }
 
     pub fn record(&self) -> &Record {
@@ -118,12 +121,22 @@ impl Agent {
 
     /// The units whose state [`Host::units`] has to hold.
     pub fn units(&self) -> Vec<String> {
-        let Record { cycle, probation, .. } = &self.record;
-        let check = cycle.check().map(|check| (&check.job.health, &check.before));
-        let watched = check.or(probation.as_ref().map(|it| (&it.health, &it.before)));
-        let units = watched.into_iter().flat_map(|(health, before)| health.units.iter().chain(&before.kubelet));
-        let is_unknown = matches!(cycle, Cycle::Committed(_, before) if before.kubelet.is_none());
-        units.cloned().chain(steps::health::KUBELETS.into_iter().filter(|_| is_unknown).map(Into::into)).collect()
+        let cycle = self.record.cycle();
+        let judged_by = match (cycle.check(), &self.record.probation) {
+            (Some(check), _) => Some((&check.job.health, &check.before)),
+            (None, Some(probation)) => Some((&probation.health, &probation.before)),
+            (None, None) => None,
+        };
+        let mut units = Vec::new();
+        if let Some((health, before)) = judged_by {
+            units.extend(health.units.iter().cloned());
+            units.extend(before.kubelet.clone());
+        }
+        // Before the reboot, the agent finds out in which unit the kubelet runs.
+        if matches!(cycle, Cycle::Committed(_, before) if before.kubelet.is_none()) {
+            units.extend(steps::health::KUBELETS.map(String::from));
+        }
+        units
     }
 
     pub fn watches(&self) -> Watches {
@@ -142,6 +155,6 @@ impl Agent {
     /// What the agent would report of its cycle, if the Node is out of reach.
     pub fn unsent_report(&self, host: &Host, now: Uptime) -> Option<Report> {
         let cx = Cx::new(&self.record, &self.memory, host, now);
-        cx.node.is_none().then(|| report::report(&cx, None, None))?
+        if cx.node.is_none() { report::build(&cx, None, None) } else { None }
     }
 }

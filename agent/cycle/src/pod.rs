@@ -32,9 +32,9 @@ pub struct Pod {
     pub grace_ends: Option<Timestamp>,
     pub has_finalizers: bool,
     pub has_empty_dir: bool,
-    /// Of the priority `system-cluster-critical` or `system-node-critical`.
+    /// The pod has the priority `system-cluster-critical` or `system-node-critical`.
     pub is_critical: bool,
-    /// By a toleration, or because it names its node and so needs no scheduler.
+    /// The pod can land on a cordoned node: by a toleration, or because it names its node and so needs no scheduler.
     pub tolerates_cordon: bool,
     pub ready: bool,
     /// When the oldest of its running containers started, by the node's clock.
@@ -60,7 +60,7 @@ pub enum Owner {
 }
 
 impl Pod {
-    /// Its workload, if the pod is meant to run and could.
+    /// The workload for which the pod counts in a probation, if the pod is meant to run and could.
     pub fn judged_as(&self) -> Option<&Workload> {
         self.workload.as_deref().filter(|_| !self.finished && self.terminating.is_none() && !self.runs.lacks_image)
     }
@@ -77,7 +77,7 @@ impl Pod {
     }
 
     /// For a pod that belongs to its node: a name that it keeps when it is replaced.
-    pub fn resident_name(&self) -> Option<String> {
+    pub fn node_pod_name(&self) -> Option<String> {
         match &self.owner {
             Owner::Static => Some(format!("static pod {}", self.id)),
             Owner::DaemonSet { name } => Some(format!("DaemonSet {}/{name}", self.id.namespace)),
@@ -90,7 +90,7 @@ pub fn summarise(pod: core::Pod) -> Pod {
     let (meta, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
     let (workload, runs) = (Workload::of(&meta).map(Arc::new), Runs::of(&status));
     let name = meta.name.unwrap_or_default();
-    let is_mirror = meta.annotations.is_some_and(|it| it.contains_key("kubernetes.io/config.mirror"));
+    let is_mirror = meta.annotations.is_some_and(|annotations| annotations.contains_key("kubernetes.io/config.mirror"));
     let owner = match meta.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true)) {
         _ if is_mirror => Owner::Static,
         Some(owner) if owner.kind == "DaemonSet" => Owner::DaemonSet { name: owner.name },
@@ -106,7 +106,8 @@ pub fn summarise(pod: core::Pod) -> Pod {
         Some(claim) => Some(claim.claim_name.clone()),
         None => volume.ephemeral.as_ref().map(|_| format!("{name}-{}", volume.name)),
     });
-    let starts = status.container_statuses.into_iter().flatten().filter_map(|it| it.state?.running?.started_at);
+    let starts =
+        status.container_statuses.into_iter().flatten().filter_map(|container| container.state?.running?.started_at);
     Pod {
         version: rollout_api::version(meta.resource_version.as_deref()),
         labels: meta.labels.unwrap_or_default(),
@@ -118,7 +119,11 @@ pub fn summarise(pod: core::Pod) -> Pod {
         has_empty_dir: volumes.iter().any(|volume| volume.empty_dir.is_some()),
         is_critical: spec.priority >= Some(CRITICAL),
         tolerates_cordon: names_its_node || spec.tolerations.iter().flatten().any(tolerates_cordon),
-        ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
+        ready: status
+            .conditions
+            .iter()
+            .flatten()
+            .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
         started: starts.map(|time| time.0).min(),
         claims: claims.collect(),
         workload,
@@ -129,55 +134,11 @@ pub fn summarise(pod: core::Pod) -> Pod {
 
 fn tolerates_cordon(Toleration { key, operator, value, effect, .. }: &Toleration) -> bool {
     let is_empty_or =
-        |field: &Option<String>, text: &str| field.as_deref().is_none_or(|it| it.is_empty() || it == text);
+        |field: &Option<String>, text: &str| field.as_deref().is_none_or(|value| value.is_empty() || value == text);
     is_empty_or(key, "node.kubernetes.io/unschedulable")
         && is_empty_or(effect, "NoSchedule")
         && (operator.as_deref() == Some("Exists") || is_empty_or(value, ""))
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-
-    use super::*;
-
-    fn pod(metadata: Value, spec: Value) -> Pod {
-        summarise(serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap())
-    }
-
-    #[test]
-    fn only_a_controller_counts_as_an_owner() {
-        let owned = |kind, controller| json!({"ownerReferences": [{"apiVersion": "v1", "kind": kind, "name": "n", "uid": "u", "controller": controller}]});
-        let mut mirror = owned("Node", true);
-        mirror["annotations"] = json!({"kubernetes.io/config.mirror": "hash"});
-        for (metadata, owner) in [
-            (owned("ReplicaSet", true), Owner::Controller { uid: "u".into() }),
-            (owned("DaemonSet", true), Owner::DaemonSet { name: "n".into() }),
-            (owned("ConfigMap", false), Owner::Nobody),
-            (mirror, Owner::Static),
-        ] {
-            assert_eq!(pod(metadata, json!({"containers": []})).owner, owner);
-        }
-    }
-
-    #[test]
-    fn tolerations_are_matched_as_the_scheduler_does() {
-        for (toleration, tolerates) in [
-            (json!({"operator": "Exists"}), true),
-            (json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}), true),
-            (json!({"key": "node.kubernetes.io/unschedulable", "value": "x"}), false),
-            (json!({"operator": "Exists", "effect": "NoExecute"}), false),
-            (json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists"}), false),
-        ] {
-            let spec = json!({"containers": [], "tolerations": [toleration]});
-            assert_eq!(pod(json!({}), spec).tolerates_cordon, tolerates, "{toleration}");
-        }
-    }
-
-    #[test]
-    fn an_ephemeral_volume_is_a_claim_named_after_its_pod() {
-        let volumes =
-            json!([{"name": "a", "persistentVolumeClaim": {"claimName": "data"}}, {"name": "b", "ephemeral": {}}]);
-        assert_eq!(pod(json!({"name": "db"}), json!({"containers": [], "volumes": volumes})).claims, ["data", "db-b"]);
-    }
-}
+mod tests;

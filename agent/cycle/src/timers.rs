@@ -1,66 +1,102 @@
-//! When each condition that has a deadline began.
+//! Keeps track of when each condition that has a deadline began.
+
+use std::collections::BTreeMap;
+
+use rollout_api::{Digest, Version};
 
 use crate::context::Cx;
-use crate::memory::{Link, Scope};
-use crate::state::{Check, Cycle, Lack, Running, Service};
-use crate::steps::health::{self, Verdict};
-use crate::steps::{cordon, drain, hooks, probation, slots, suspects};
-use crate::stopwatch::Timers;
+use crate::memory::{LinkState, Scope, Timers};
+use crate::state::{Check, Cycle, Service, Symptom};
+use crate::steps::health::{self, NodeHealth};
+use crate::steps::{cordon, drain, hooks, node_pods, probation, slots, suspects};
 use crate::{Op, Uptime};
 
-pub fn now(cx: &Cx) -> Timers {
+/// The timers for the decision that is about to be made.
+pub fn updated(cx: &Cx) -> Timers {
     let old = &cx.memory.timers;
-    if cx.memory.link == Link::Stale {
+    if cx.memory.link.state == LinkState::Stale {
         return old.clone();
     }
-    let since = |holds: bool, old: Option<Uptime>| holds.then(|| old.unwrap_or(cx.now));
-    let target = cx.goal().and_then(|goal| goal.revision.digest.as_ref());
-    let terminating = cx.memory.view.pods.iter().filter(|pod| pod.terminating.is_some());
-    let (cycle, check) = (&cx.record.cycle, cx.record.cycle.check());
-    let restored = check.filter(|check| check.service == Service::Restored);
-    let is_healthy =
-        restored.is_some_and(|it| cycle.attempt().is_none() && health::verdict(cx, it) == Verdict::Healthy);
-    let is_soaking = is_healthy && !cx.node.is_some_and(cordon::is_out);
-    let draining = cycle.job().filter(|_| cycle.attempt().is_some() || cycle.is_rolling_back());
-    let has_pods = cx.record.probation.is_some() || check.is_some_and(Check::is_in_service);
-    let is_blind = has_pods && cx.pods().is_none();
+    let since = |holds: bool, began: Option<Uptime>| if holds { began.or(Some(cx.now)) } else { None };
+    let check = cx.cycle().check();
+    let was_healthy = check.is_some_and(|check| check.service == Service::Restored);
+    let is_soaking = is_soaking(cx);
+
+    let judges_pods = cx.record.probation.is_some() || check.is_some_and(Check::is_in_service);
+    let (unhealthy_in_probation, troubled_pods) = if !judges_pods {
+        (None, BTreeMap::new())
+    } else if cx.pods().is_none() {
+        // An outage neither starts nor ends the trouble of a pod.
+        (old.unhealthy_in_probation, old.troubled_pods.clone())
+    } else {
+        (since(probation::has_symptom(cx), old.unhealthy_in_probation), suspects::troubled_pods(cx))
+    };
+
     Timers {
-        fails_alike: since(matches!(cycle, Cycle::Failed(check, _) if fails_alike(cx, check)), old.fails_alike),
-        lacking: if is_blind { old.lacking } else { since(probation::is_lacking(cx), old.lacking) },
-        ailments: match (has_pods, is_blind) {
-            (_, true) => old.ailments.clone(),
-            (true, _) => suspects::ailments(cx),
-            _ => Default::default(),
-        },
-        target: match (target, &old.target) {
-            (Some(new), old) if old.as_ref().is_none_or(|(old, _)| old != new) => Some((new.clone(), cx.now)),
-            (_, old) => old.clone(),
-        },
-        free_slots: match cx.memory.attention.scope {
-            Scope::Next(_) if !cx.memory.fresh.slots => old.free_slots.clone(),
-            _ => (cx.work().into_iter().flat_map(slots::free))
-                .map(|slot| (slot.version, old.free_slots.get(&slot.version).copied().unwrap_or(cx.now)))
-                .collect(),
-        },
-        terminating: terminating
-            .map(|pod| (pod.id.uid.clone(), old.terminating.get(&pod.id.uid).copied().unwrap_or(cx.now)))
-            .collect(),
-        emptied: since(draining.is_some_and(|job| drain::is_emptied(cx, &job.drain)), old.emptied),
+        target: target(cx),
+        free_slots: free_slots(cx),
+        terminating: terminating(cx),
+        emptied: since(is_emptied(cx), old.emptied),
+        soaking: since(is_soaking, old.soaking),
+        relapsed: since(was_healthy && !is_soaking, old.relapsed),
+        fails_alike: since(fails_alike(cx), old.fails_alike),
+        unhealthy_in_probation,
+        troubled_pods,
+        daemon_gone: since(check.is_some_and(|check| node_pods::has_lost_daemon(cx, &check.before)), old.daemon_gone),
+        rollback_failed: since(cx.memory.bootc.ineffective.contains_key(&Op::ToggleRollback), old.rollback_failed),
         hook_failed: since(hooks::has_failed(cx), old.hook_failed),
-        refused: since(matches!(cx.memory.link, Link::Partial { .. }), old.refused),
-        healthy: since(is_soaking, old.healthy),
-        relapsed: since(!is_soaking && restored.is_some(), old.relapsed),
-        daemon_gone: since(check.is_some_and(|it| health::has_lost_daemon(cx, &it.before)), old.daemon_gone),
-        rollback_failed: since(cx.memory.tried.contains_key(&Op::ToggleRollback), old.rollback_failed),
+        refused: since(matches!(cx.memory.link.state, LinkState::Partial { .. }), old.refused),
     }
 }
 
-fn fails_alike(cx: &Cx, check: &Check) -> bool {
-    let lack = || match health::verdict(cx, check) {
-        Verdict::Unhealthy(why) | Verdict::Unknown(why) => why.lack(),
+/// The last target stays while the pool's is unknown.
+fn target(cx: &Cx) -> Option<(Digest, Uptime)> {
+    let old = &cx.memory.timers.target;
+    match cx.goal().and_then(|goal| goal.revision.digest.as_ref()) {
+        Some(new) if old.as_ref().is_none_or(|(digest, _)| digest != new) => Some((new.clone(), cx.now)),
+        _ => old.clone(),
+    }
+}
+
+fn free_slots(cx: &Cx) -> BTreeMap<Version, Uptime> {
+    let old = &cx.memory.timers.free_slots;
+    // Between its polls, a waiter does not see the slots that it has found free.
+    if matches!(cx.memory.queue.last_sleep.scope, Scope::Next(_)) && !cx.memory.fresh.slots {
+        return old.clone();
+    }
+    let free = cx.work().into_iter().flat_map(slots::free);
+    free.map(|slot| (slot.version, old.get(&slot.version).copied().unwrap_or(cx.now))).collect()
+}
+
+fn terminating(cx: &Cx) -> BTreeMap<String, Uptime> {
+    let old = &cx.memory.timers.terminating;
+    let pods = cx.memory.view.pods.iter().filter(|pod| pod.terminating.is_some());
+    pods.map(|pod| (pod.id.uid.clone(), old.get(&pod.id.uid).copied().unwrap_or(cx.now))).collect()
+}
+
+fn is_emptied(cx: &Cx) -> bool {
+    let drains = cx.cycle().attempt().is_some() || cx.cycle().is_rolling_back();
+    drains && cx.cycle().job().is_some_and(|job| drain::is_emptied(cx, &job.drain))
+}
+
+fn is_soaking(cx: &Cx) -> bool {
+    let Some(check) = cx.cycle().check() else { return false };
+    check.service == Service::Restored
+        && cx.cycle().attempt().is_none()
+        && health::of_check(cx, check) == NodeHealth::Healthy
+        && !cx.node.is_some_and(cordon::is_out)
+}
+
+/// Whether the node has, on another image, the symptom with which the target failed.
+fn fails_alike(cx: &Cx) -> bool {
+    let Cycle::Failed(check, _) = cx.cycle() else { return false };
+    if check.symptom.is_none() || !check.is_on_another_image() || check.service == Service::Restored {
+        return false;
+    }
+    let symptom = match health::of_check(cx, check) {
+        NodeHealth::Unhealthy(why) | NodeHealth::Unknown(why) => why.symptom(),
         // Only its hook can keep such a node out of service.
-        Verdict::Healthy => Some(Lack::Hook),
+        NodeHealth::Healthy => Some(Symptom::Hook),
     };
-    let is_control = matches!(check.running, Running::Other(_)) && check.service != Service::Restored;
-    is_control && check.lack.is_some() && lack() == check.lack
+    symptom == check.symptom
 }

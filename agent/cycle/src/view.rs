@@ -78,10 +78,16 @@ impl View {
         match read {
             Read::All { .. } => *self = new,
             Read::NodeAndPods => {
-                (self.node, self.versions.node) = (new.node, new.versions.node);
-                (self.pods, self.volumes, self.versions.pods) = (new.pods, new.volumes, new.versions.pods);
+                self.node = new.node;
+                self.versions.node = new.versions.node;
+                self.pods = new.pods;
+                self.volumes = new.volumes;
+                self.versions.pods = new.versions.pods;
             }
-            Read::Slots | Read::SlotsVersion => (self.slots, self.versions.slots) = (new.slots, new.versions.slots),
+            Read::Slots | Read::SlotsVersion => {
+                self.slots = new.slots;
+                self.versions.slots = new.versions.slots;
+            }
         }
     }
 
@@ -92,14 +98,18 @@ impl View {
                 merge(&mut nodes, self.versions.node, change, |node| (&node.name, node.version));
                 self.node = nodes.pop();
             }
-            Event::Pool(change) => merge(&mut self.pools, self.versions.pools, *change, |p| (&p.name, p.version)),
-            Event::Slot(change) => merge(&mut self.slots, self.versions.slots, change, |s| (&s.name, s.version)),
-            Event::Pod(change) => merge(&mut self.pods, self.versions.pods, change, |p| (&p.id.uid, p.version)),
+            Event::Pool(change) => {
+                merge(&mut self.pools, self.versions.pools, *change, |pool| (&pool.name, pool.version))
+            }
+            Event::Slot(change) => {
+                merge(&mut self.slots, self.versions.slots, change, |slot| (&slot.name, slot.version))
+            }
+            Event::Pod(change) => merge(&mut self.pods, self.versions.pods, change, |pod| (&pod.id.uid, pod.version)),
             Event::BudgetOpen(_) | Event::Lost(_) => {}
         }
     }
 
-    /// Of all pools.
+    /// How many members all pools have together.
     pub(crate) fn members(&self) -> usize {
         self.pools.iter().map(|pool| pool.status.members()).sum()
     }
@@ -109,12 +119,15 @@ impl View {
     }
 }
 
+/// Applies `change` unless it is older than the object that is known, or than the list, whose version is `listed`.
 fn merge<T>(items: &mut Vec<T>, listed: Option<Version>, change: Change<T>, key: impl Fn(&T) -> (&String, Version)) {
     let Some(listed) = listed else { return };
     let (name, version) = key(&change.object);
     match items.iter().position(|item| key(item).0 == name) {
         Some(index) if key(&items[index]).1 > version => {}
-        Some(index) if change.deleted => drop(items.remove(index)),
+        Some(index) if change.deleted => {
+            items.remove(index);
+        }
         // A watch that is older than a change of the CRD brings the same version without the new fields.
         Some(index) if key(&items[index]).1 == version => {}
         Some(index) => items[index] = change.object,

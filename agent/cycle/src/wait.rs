@@ -6,9 +6,9 @@ use rollout_api::report::{FREE_SLOT, WaitReason};
 use rollout_api::{Target, names, text};
 
 use crate::pod::PodId;
-use crate::state::Lack;
+use crate::state::Symptom;
 
-/// Its text completes "waiting for".
+/// The text of each variant completes "waiting for".
 #[derive(Clone, Debug, PartialEq, derive_more::Display)]
 pub enum Wait {
     // The host
@@ -122,7 +122,7 @@ pub enum Wait {
     #[display("the Node to be Ready, to lift the cordon of an earlier cycle")]
     NodeReadyToUncordon,
     #[display("{_0} to be Ready")]
-    Resident(String),
+    NodePod(String),
     #[display("a pod of {_0}, which the new taint {_1} may keep away")]
     Tainted(String, String),
     #[display("the kubelet's unit {_0}, which is {_1}")]
@@ -139,14 +139,14 @@ pub enum Wait {
 
 impl Wait {
     /// `None` for a wait that is about the agent's own means, or not about health.
-    pub(crate) fn lack(&self) -> Option<Lack> {
+    pub(crate) fn symptom(&self) -> Option<Symptom> {
         Some(match self {
-            Self::Cluster(_) | Self::Registration(_) => Lack::Cluster,
-            Self::NodeReady | Self::Kubelet(..) => Lack::Kubelet,
-            Self::Network => Lack::Network,
-            Self::Hook(_) | Self::FailedHook(_) => Lack::Hook,
-            Self::Unit(name, _) | Self::Resident(name) | Self::Tainted(name, _) => Lack::Named(name.clone()),
-            Self::Resource(name, ..) | Self::Condition(name, _) => Lack::Named(name.clone()),
+            Self::Cluster(_) | Self::Registration(_) => Symptom::Cluster,
+            Self::NodeReady | Self::Kubelet(..) => Symptom::Kubelet,
+            Self::Network => Symptom::Network,
+            Self::Hook(_) | Self::FailedHook(_) => Symptom::Hook,
+            Self::Unit(name, _) | Self::NodePod(name) | Self::Tainted(name, _) => Symptom::Named(name.clone()),
+            Self::Resource(name, ..) | Self::Condition(name, _) => Symptom::Named(name.clone()),
             _ => return None,
         })
     }

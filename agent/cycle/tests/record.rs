@@ -32,7 +32,7 @@ fn fields_and_reasons_of_a_newer_agent_are_passed_over() {
     }
     assert_eq!(read(&newer), read(&sample()));
     newer["trial"]["failure"]["reason"] = "Novel".into();
-    assert_eq!(read(&newer).unwrap().cycle.failure().unwrap().reason.to_string(), "Novel");
+    assert_eq!(read(&newer).unwrap().cycle().failure().unwrap().reason.to_string(), "Novel");
 }
 
 #[test]

@@ -15,7 +15,7 @@ fn open(name: &str) -> Cycle {
     let record = Record::from_json(&sample).expect(name);
     let parse = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).expect("JSON");
     assert_eq!(kept::lost(&parse(&sample), &parse(&record.to_json().expect(name))), [""; 0], "in {name}");
-    record.cycle
+    record.cycle().clone()
 }
 
 /// Whether the target is booted, and whether the node has pods.

@@ -88,7 +88,7 @@ impl Cluster {
         match secret.await {
             Ok(secret) => Credentials::of(&secret).map_err(unusable),
             Err(failure) if matches!(failure.code(), Some(403 | 404)) => Err(unusable(failure.to_string())),
-            Err(failure) => Err(Outcome::Untried(failure.to_string())),
+            Err(failure) => Err(Outcome::NotStarted(failure.to_string())),
         }
     }
 

@@ -94,7 +94,9 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let mut store = Store::at(directory.path(), &directory.path().join("run"));
         assert_eq!(store.load(), Ok(Record::default()));
-        let record = Record { boot: "b/0".into(), armed: true, ..Record::default() };
+        let mut record = Record::default();
+        record.boot = "b/0".into();
+        record.armed = true;
         store.save(&record).unwrap();
         assert_eq!(store.load(), Ok(record));
     }
@@ -105,7 +107,8 @@ mod tests {
         fs::write(directory.path().join(RECORD), "{\"format\": 1, \"bo").unwrap();
         let mut store = Store::at(directory.path(), &directory.path().join("run"));
         assert!(store.load().unwrap_err().contains("EOF"));
-        let record = Record { boot: "b/0".into(), ..Record::default() };
+        let mut record = Record::default();
+        record.boot = "b/0".into();
         store.save(&record).unwrap();
         store.save(&record).unwrap();
 

@@ -113,7 +113,7 @@ impl System {
         let bus = self.bus.as_ref().context("the system bus is not connected")?;
         match action {
             Action::Save(record) => {
-                self.logs.follow(record.last_failure.as_deref());
+                self.logs.follow(record.history.last_failure.as_deref());
                 self.store.save(record)?;
             }
             Action::SetMember(member) => self.store.set_member(*member)?,
@@ -161,7 +161,7 @@ impl Machine for System {
     fn load(&mut self) -> Result<Record, String> {
         let mut record = self.store.load()?;
         let lines = take_lines(&mut record)?;
-        self.logs.resume(record.last_failure.as_deref(), &lines);
+        self.logs.resume(record.history.last_failure.as_deref(), &lines);
         Ok(record)
     }
 

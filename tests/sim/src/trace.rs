@@ -3,7 +3,7 @@
 use rollout_api::status::{DEGRADED, HALTED};
 use rollout_api::{Pool, Slot};
 use rollout_cycle::record::Record;
-use rollout_cycle::state::Cycle;
+use rollout_cycle::state::{Cycle, TryNumber};
 use rollout_cycle::{Action, Outcome, Wait};
 use rollout_plan::Write;
 
@@ -160,22 +160,25 @@ fn record(record: &Record) -> String {
     let claim =
         record.claim.as_ref().map(|it| format!(" claim({}{})", it.slot, flags([(it.tried_at.is_some(), "in doubt")])));
     let staging = record.staging.as_ref().map(|it| format!(" staging({:?} {:?})", it.digest, it.state));
-    let state = match &record.cycle {
+    let state = match record.cycle() {
         Cycle::Idle => "Idle".into(),
-        Cycle::Draining(it) => format!("Draining({:?}{})", it.job.revision, flags([(it.is_second, "second")])),
+        Cycle::Draining(it) => {
+            format!("Draining({:?}{})", it.job.revision, flags([(it.job.try_number == TryNumber::Second, "second")]))
+        }
         Cycle::Committed(it, _) => format!("Committed({:?})", it.job.revision),
         Cycle::Disarming(..) => "Disarming".into(),
         Cycle::Verifying(_) => "Verifying".into(),
         Cycle::Failed(_, fault) => format!("Failed({})", fault.reason),
         Cycle::RollingBack(.., rollback) => format!("RollingBack({rollback:?})"),
     };
-    let check = record.cycle.check().map(|it| {
+    let check = record.cycle().check().map(|it| {
         let way_back = flags([(it.may_roll_back, "may roll back")]);
         format!(" check({:?} {:?} {:?}{way_back})", it.job.revision, it.running, it.service)
     });
-    let failed = (!record.failed.is_empty()).then(|| format!(" failed{:?}", Vec::from_iter(record.failed.keys())));
-    let operations = (!record.operations.is_empty()).then(|| format!(" {:?}", record.operations));
-    let has_setback = record.cycle_setback.is_some() || record.staging_setback.is_some();
+    let failed = (!record.history.failed.is_empty())
+        .then(|| format!(" failed{:?}", Vec::from_iter(record.history.failed.keys())));
+    let operations = (!record.history.operations.is_empty()).then(|| format!(" {:?}", record.history.operations));
+    let has_setback = record.setbacks.attempt.is_some() || record.setbacks.staging.is_some();
     let marks = flags([(record.armed, "armed"), (record.lost.is_some(), "lost"), (has_setback, "setback")]);
     [Some(format!(" {state}")), check, claim, staging, failed, operations, Some(marks)].into_iter().flatten().collect()
 }

@@ -2,6 +2,7 @@ use rollout_api::{Pool, PoolStatus, Slot};
 
 use super::*;
 use crate::record::Claim;
+use crate::{Action, Agent, Outcome};
 
 fn slot(name: &str, version: u64) -> Slot {
     Slot { name: name.into(), version, ..Slot::default() }
@@ -17,7 +18,7 @@ fn seeing(slots: Vec<Slot>) -> Memory {
 fn a_held_slot_whose_hint_moves_on_is_still_counted() {
     let held = Slot { next: Some("us".into()), ..slot("other", 1).taken("rival", "2") };
     let mut memory = seeing(vec![held.clone()]);
-    memory.attention.scope = Scope::Next("us".into());
+    memory.queue.last_sleep.scope = Scope::Next("us".into());
     memory.notice(Event::Slot(Change { object: Slot { version: 2, ..held.clone() }, deleted: true }), Uptime::ZERO);
     assert_eq!(memory.view.slots, [Slot { next: None, ..held }]);
 }
@@ -25,9 +26,9 @@ fn a_held_slot_whose_hint_moves_on_is_still_counted() {
 #[test]
 fn a_read_from_before_a_lost_race_is_not_fresh() {
     let mut memory = seeing(vec![slot("own", 1)]);
-    memory.fresh.asked_at = Some(Uptime::ZERO);
-    memory.done(Action::WriteSlot(slot("own", 1).taken("us", "1")), Outcome::Conflict, Uptime::ZERO);
-    assert_eq!(memory.fresh.asked_at, None);
+    memory.fresh.cluster_asked_at = Some(Uptime::ZERO);
+    memory.note_outcome(Action::WriteSlot(slot("own", 1).taken("us", "1")), Outcome::Conflict, Uptime::ZERO);
+    assert_eq!(memory.fresh.cluster_asked_at, None);
 }
 
 /// When each of a hundred agents of a cluster of 5,000 tries again, after the same failure.
@@ -35,11 +36,13 @@ fn retries(claim: Option<Claim>, asked: u64) -> Vec<u64> {
     let status = PoolStatus { node_count: 5000, ..PoolStatus::default() };
     let pool = Pool::new(&Default::default(), Err(String::new()), status);
     let retry = |seed| {
-        let mut memory = Memory::new(seed, &Record { claim: claim.clone(), ..Record::default() });
-        memory.view.pools = vec![pool.clone()];
-        memory.notice(Event::Lost("too many requests".into()), Uptime::ZERO);
-        memory.hold_off(Duration::from_secs(asked), Uptime::ZERO);
-        let Link::Down { retry_at, .. } = memory.link else { panic!("the link is up") };
+        let mut record = Record::default();
+        record.claim.clone_from(&claim);
+        let mut agent = Agent::new(Ok(record), seed);
+        agent.memory.view.pools = vec![pool.clone()];
+        agent.notice(Event::Lost("too many requests".into()), Uptime::ZERO);
+        agent.hold_off(Duration::from_secs(asked), Uptime::ZERO);
+        let LinkState::Down { retry_at, .. } = agent.memory.link.state else { panic!("the link is up") };
         retry_at.as_secs()
     };
     (0..100).map(retry).collect()

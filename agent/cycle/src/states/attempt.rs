@@ -3,189 +3,163 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
-use rollout_api::{Fault, Reason, Slot, Target, text};
+use rollout_api::{Fault, NodeView, Reason, Slot, text};
 
-use crate::Action;
-use crate::backoff::Backoff;
-use crate::context::{Cx, Flow, wait};
-use crate::host::{Backend, Gap, Images};
-use crate::record::{Progress, Record, StagingState};
-use crate::state::{Attempt, Cycle, Found};
-use crate::steps::hooks::{self, Point, Stall};
-use crate::steps::{cordon, drain, obstacles, reboot, slots, stage};
+use super::abort;
+use crate::context::Cx;
+use crate::flow::{Flow, earliest, wait};
+use crate::host::{Gap, Images};
+use crate::record::StagingState;
+use crate::state::{Attempt, PodsAtCordon};
+use crate::steps::download::StagingError;
+use crate::steps::hooks::{self, Point, Unfinished};
+use crate::steps::{cordon, drain, reboot, slots};
 use crate::wait::Wait;
+use crate::{Action, Uptime};
 
-/// An API server that has just started honours no role until it has read them all. Longer means ours are gone.
+/// An API server that has just started honours no role until it has read them all. A longer refusal means that the
+/// agents' roles are gone.
 const REFUSAL_WAIT: Duration = Duration::from_secs(30);
-/// Each new try costs the node's pods an eviction, so tries soon become rare.
-const FIRST_REDRAIN: Duration = Duration::from_secs(300);
-const LAST_REDRAIN: Duration = Duration::from_secs(4 * 3600);
-const LATE_DOWNLOAD: &str = "its download took longer than health.rebootTimeout";
+
+/// How long an attempt may wait in its present state.
+#[derive(Clone, Copy)]
+struct Deadline {
+    timeout: Duration,
+    /// `None` for an attempt that can no longer be aborted.
+    at: Option<Uptime>,
+}
+
+impl Deadline {
+    /// Waits for `why` or, once the deadline has passed, aborts with a fault of that `reason`.
+    fn wait<T>(self, cx: &Cx, reason: Reason, why: Wait, until: Option<Uptime>) -> Flow<T> {
+        if self.at.is_none_or(|at| cx.now < at) {
+            return wait(why, until);
+        }
+        let message = format!("gave its slot back after waiting {} for {why}", text::span(self.timeout));
+        abort::with_backoff(cx, Fault::new(reason, message))
+    }
+}
 
 /// Goes on once the node is drained, all is read afresh, and the slot is committed. No wait outlasts `timeout`.
-pub fn commit<'a>(cx: &Cx<'a>, attempt: &Attempt, timeout: Duration) -> Flow<&'a Images> {
-    let (job, hooks, revocable) = (&attempt.job, &cx.host.policy.hooks, is_revocable(cx));
-    let deadline = revocable.then_some(attempt.since + timeout);
-    let stall = |reason: Reason, why: Wait, until| match deadline {
-        Some(deadline) if cx.now >= deadline => give_up(
-            cx,
-            Fault::new(reason, format!("gave its slot back after waiting {} for {why}", text::span(timeout))),
-        ),
-        _ => wait(why, until),
-    };
-    let run_hooks = |point, units| match hooks::run(cx, point, units)? {
-        None => Continue(()),
-        Some(Stall::Running(why)) => stall(Reason::HookFailed, why, deadline).map_continue(drop),
-        Some(Stall::Failed(how)) => give_up(cx, Fault::new(Reason::HookFailed, how)),
-    };
-
-    let abort_at = cx.memory.timers.refused.filter(|_| revocable).map(|since| since + REFUSAL_WAIT);
-    if cx.view.is_none() {
-        if abort_at.is_none_or(|at| cx.now < at) {
-            return stall(Reason::DrainTimeout, cx.missing_view(), deadline.into_iter().chain(abort_at).min());
-        }
-        cx.ask_cluster()?;
-    }
-    let (Some(node), Some(slot)) = (cx.node, cx.slot) else { return abort(cx) };
-    note_blockers(cx, attempt)?;
-    if revocable {
-        reconsider(cx, attempt, slot)?;
-    } else if let Some(pod) = drain::blocking_pod(cx, &attempt.blocking_pods) {
+pub fn drain_and_commit<'a>(cx: &Cx<'a>, attempt: &Attempt, timeout: Duration) -> Flow<&'a Images> {
+    let can_abort = abort::is_possible(cx);
+    let deadline = Deadline { timeout, at: if can_abort { Some(attempt.since + timeout) } else { None } };
+    await_view(cx, deadline)?;
+    let (Some(node), Some(slot)) = (cx.node, cx.slot) else { return abort::now(cx) };
+    follow_blocking_pods(cx, attempt)?;
+    if can_abort {
+        let goal = abort::unless_still_wanted(cx, attempt, slot)?;
+        cx.update_attempt(|attempt| {
+            attempt.job.drain = goal.settings.drain.clone();
+            attempt.job.health = goal.settings.health.clone();
+        })?;
+    } else if let Some(why) = drain::blocking_pod(cx, &attempt.blocking_pods) {
         // It is too late to abort for this pod, and it must not be evicted.
-        return wait(pod, None);
+        return wait(why, None);
     }
-    // The agent of the next boot has to remove the label, and an old one would not.
-    let has_old_agent = cx.images.and_then(|it| it.inspection.as_ref()?.gap) == Some(Gap::OldAgent);
-    let edit = cordon::set(node, job.drain.exclude_from_load_balancers, !has_old_agent && !attempt.from_rollback);
-    if edit.is_some() && !cordon::is_out(node) {
-        cx.ask_cluster()?;
-        let is_crowded = |goal| slots::is_over_budget(goal) || slots::crosses_zones(goal, slot);
-        if cx.goal().is_none_or(|goal| is_crowded(goal) || drain::blocker(cx, goal.settings).is_some()) {
-            return abort(cx);
-        }
-        cx.update_attempt(|it| it.found = found(cx, attempt, slot))?;
+
+    cordon_node(cx, attempt, node, slot)?;
+    run_hooks(cx, Point::BeforeDrain, &cx.host.policy.hooks.before_drain, deadline)?;
+    if let Some((why, until)) = drain::run(cx, node, &attempt.job.drain, deadline.at)? {
+        return deadline.wait(cx, Reason::DrainTimeout, why, until);
     }
-    hooks::owe_after_uncordon(cx)?;
-    edit.map_or(Continue(()), |edit| Break(Action::EditNode(edit)))?;
-    run_hooks(Point::BeforeDrain, &hooks.before_drain)?;
-    if let Some((why, until)) = drain::run(cx, node, &job.drain, deadline)? {
-        return stall(Reason::DrainTimeout, why, until);
-    }
-    run_hooks(Point::BeforeReboot, &hooks.before_reboot)?;
-    if let (Some(_), Some(target)) = (&cx.host.download, &job.target) {
-        // bootc can stage an image and never exit.
-        let ends = attempt.since + timeout;
-        if cx.now < ends {
-            return wait(Wait::Download(target.clone()), Some(ends));
-        }
-        // What cannot be taken back is better tried in this slot than by some later reboot.
-        if !revocable && cx.images.is_some() {
-            cx.ask_bootc()?;
-            if cx.is_staged(&target.digest) {
-                return cx.save(|record| record.staging.iter_mut().for_each(|it| it.state = StagingState::Complete));
-            }
-        }
-        return fail_staging(cx, stage::Failure::new(&target.digest, LATE_DOWNLOAD));
-    }
+    run_hooks(cx, Point::BeforeReboot, &cx.host.policy.hooks.before_reboot, deadline)?;
+    await_download(cx, attempt, attempt.since + timeout)?;
     let Some(images) = cx.images else {
         let why = cx.bootc_error().map_or(Wait::BootcStatus, |error| Wait::Bootc(error.into()));
-        return stall(Reason::BootcUnavailable, why, deadline);
+        return deadline.wait(cx, Reason::BootcUnavailable, why, deadline.at);
     };
 
     reboot::last_check(cx)?;
-    let boot = cx.host.boot.name();
     // A slot that was offered again has lost its mark. An image that cannot be taken back still needs its reboot.
-    if revocable && slot.committed.as_ref() != Some(&boot) {
-        let is_off = slot.is_withdrawn() || cx.goal().is_some_and(slots::exceeds_step);
-        return if is_off { abort(cx) } else { Break(Action::WriteSlot(slot.committed_in(&boot))) };
+    let boot = cx.host.boot.name();
+    if !can_abort || slot.committed.as_ref() == Some(&boot) {
+        return Continue(images);
     }
-    Continue(images)
-}
-
-fn found(cx: &Cx, attempt: &Attempt, slot: &Slot) -> Found {
-    let unready = cx.pods().unwrap_or_default().iter().filter(|pod| !pod.ready);
-    let is_alone = slot.terms.only_schedulable.as_ref() == Some(&cx.memory.view.node_name);
-    Found {
-        ailing: unready.filter_map(|pod| Some(pod.judged_as()?.uid.clone())).collect(),
-        are_stranded: is_alone && (attempt.found.are_stranded || drain::has_workload(cx, &attempt.job.drain)),
+    if slot.is_withdrawn() || cx.goal().is_some_and(slots::exceeds_step) {
+        return abort::now(cx);
     }
+    Break(Action::WriteSlot(slot.committed_in(&boot)))
 }
 
-/// Whether an abort could take back what has been staged.
-pub fn is_revocable(cx: &Cx) -> bool {
-    let is_stuck = cx.images.is_none_or(|images| images.backend == Backend::Composefs && images.rollback.is_none());
-    let staging = cx.record.staging.as_ref().filter(|staging| staging.in_slot && is_stuck);
-    !staging.is_some_and(|staging| cx.host.download.is_some() || cx.is_staged(&staging.digest))
-}
-
-/// A node that has lost its pool can be claimed by another, whose selectors were not written for this cycle.
-fn note_blockers(cx: &Cx, attempt: &Attempt) -> Flow {
-    let settings = cx.pool.filter(|pool| pool.name == attempt.job.pool).and_then(|pool| pool.settings.as_ref().ok());
-    settings.map_or(Continue(()), |it| cx.update_attempt(|own| own.blocking_pods.clone_from(&it.rules.blocking_pods)))
-}
-
-/// Aborts unless the pool, the slot and the host still want this attempt, and follows edits of the pool.
-fn reconsider(cx: &Cx, Attempt { job, operation, blocking_pods, from_rollback, .. }: &Attempt, slot: &Slot) -> Flow {
-    // Slow downloads can halt a pool, and the halt ends with them. Without a backoff, the drains would go on for ever.
-    if slot.is_withdrawn() && slot.degraded.is_some() && cx.host.download.is_some() {
-        return give_up(cx, Fault::new(Reason::StagingFailed, LATE_DOWNLOAD));
+/// Goes on with the whole view, or without it once the API server has kept refusing it.
+fn await_view(cx: &Cx, deadline: Deadline) -> Flow {
+    if cx.view.is_some() {
+        return Continue(());
     }
-    let goal = cx.work().filter(|goal| *goal.revision == job.revision && slots::may_use(*goal, slot));
-    let Some(goal) = goal else { return abort(cx) };
-    // An index can turn out to be the booted image only now. What else the node owes then needs an attempt of its own.
-    let is_outdated = job.target.as_ref().is_some_and(|old| goal.image.is_none_or(|new| new.signed && !old.signed));
-    if is_outdated || goal.operation.is_some_and(|new| Some(new) != operation.as_ref()) {
-        return abort(cx);
-    }
-    // `/etc` has changed since the take. The next attempt stages the image instead.
-    if *from_rollback && cx.images.is_some_and(|images| !images.etc_lost.is_empty()) {
-        return abort(cx);
-    }
-    let can_lock = cx.images.is_some_and(|images| images.can_lock);
-    let is_here = |it: &Target| stage::is_trusted(cx, it) || (*from_rollback && cx.is_rollback(&it.digest));
-    if let Some(target) = job.target.as_ref().filter(|target| can_lock && !is_here(target)) {
-        return fail_staging(cx, stage::Failure::new(&target.digest, "something removed or replaced it"));
-    }
-    let is_blocked = obstacles::first(cx, goal).or_else(|| drain::blocking_pod(cx, blocking_pods)).is_some();
-    if is_blocked || obstacles::refusal(cx).is_some() {
-        return abort(cx);
-    }
-    cx.update_attempt(|it| (it.job.drain, it.job.health) = (goal.settings.drain.clone(), goal.settings.health.clone()))
-}
-
-pub fn abort<T>(cx: &Cx) -> Flow<T> {
-    cx.save(call_off)
-}
-
-/// Aborts, and backs off.
-pub fn give_up<T>(cx: &Cx, fault: Fault) -> Flow<T> {
-    cx.save(|record| back_off(cx, record, fault))
-}
-
-/// In a slot, this costs the attempt.
-pub fn fail_staging<T>(cx: &Cx, failure: stage::Failure) -> Flow<T> {
-    if cx.record.cycle.attempt().is_none() {
-        return stage::back_off(cx, failure);
-    }
-    cx.save(|record| {
-        stage::distrust(record);
-        back_off(cx, record, failure.fault);
-    })
-}
-
-fn back_off(cx: &Cx, record: &mut Record, fault: Fault) {
-    let Some(Attempt { job, .. }) = cx.record.cycle.attempt() else { return };
-    let first = if fault.reason == Reason::DrainTimeout { job.drain.timeout.min(FIRST_REDRAIN) } else { FIRST_REDRAIN };
-    let backoff = Backoff { first, most: LAST_REDRAIN };
-    record.cycle_setback = Some(cx.setback(&record.cycle_setback, job.revision.clone(), fault, &backoff));
-    call_off(record);
-}
-
-fn call_off(record: &mut Record) {
-    record.operations.retain(|_, progress| *progress != Progress::Started);
-    record.cycle = match std::mem::take(&mut record.cycle) {
-        Cycle::Committed(attempt, before) if attempt.job.target.is_some() => Cycle::Disarming(attempt, before),
-        Cycle::Draining(attempt) | Cycle::Committed(attempt, _) => attempt.called_off(),
-        other => other,
+    let abort_at = match (deadline.at, cx.memory.timers.refused) {
+        (Some(_), Some(refused_since)) => Some(refused_since + REFUSAL_WAIT),
+        _ => None,
     };
+    if abort_at.is_some_and(|at| cx.now >= at) {
+        return cx.ask_cluster();
+    }
+    deadline.wait(cx, Reason::DrainTimeout, cx.missing_view(), earliest([deadline.at, abort_at]))
+}
+
+/// Takes up edits of `blockingPodSelectors`, but only from the attempt's own pool. A node that has lost its pool can be
+/// selected by another, whose selectors were not written for this cycle.
+fn follow_blocking_pods(cx: &Cx, attempt: &Attempt) -> Flow {
+    let Some(pool) = cx.pool.filter(|pool| pool.name == attempt.job.pool) else { return Continue(()) };
+    let Ok(settings) = &pool.settings else { return Continue(()) };
+    cx.update_attempt(|attempt| attempt.blocking_pods.clone_from(&settings.rules.blocking_pods))
+}
+
+/// Goes on once the node is cordoned. Before the node leaves service, the budget is checked on a fresh read.
+fn cordon_node(cx: &Cx, attempt: &Attempt, node: &NodeView, slot: &Slot) -> Flow {
+    // The agent of the next boot has to remove the label, and an old one would not.
+    let has_old_agent = cx.images.and_then(|images| images.inspection.as_ref()?.gap) == Some(Gap::OldAgent);
+    let edit =
+        cordon::set(node, attempt.job.drain.exclude_from_load_balancers, !has_old_agent && !attempt.from_rollback);
+    if edit.is_some() && !cordon::is_out(node) {
+        cx.ask_cluster()?;
+        let Some(goal) = cx.goal() else { return abort::now(cx) };
+        if slots::is_over_budget(goal)
+            || slots::crosses_zones(goal, slot)
+            || drain::blocker(cx, goal.settings).is_some()
+        {
+            return abort::now(cx);
+        }
+        let pods = pods_at_cordon(cx, attempt, slot);
+        cx.update_attempt(|attempt| attempt.pods_at_cordon = pods)?;
+    }
+    hooks::owe_after_uncordon(cx)?;
+    match edit {
+        Some(edit) => Break(Action::EditNode(edit)),
+        None => Continue(()),
+    }
+}
+
+fn pods_at_cordon(cx: &Cx, attempt: &Attempt, slot: &Slot) -> PodsAtCordon {
+    let unready = cx.pods().unwrap_or_default().iter().filter(|pod| !pod.ready);
+    let is_only_node = slot.terms.only_schedulable.as_ref() == Some(&cx.memory.view.node_name);
+    let has_pods_to_place = attempt.pods_at_cordon.are_stranded || drain::has_workload(cx, &attempt.job.drain);
+    PodsAtCordon {
+        unready_controllers: unready.filter_map(|pod| Some(pod.judged_as()?.uid.clone())).collect(),
+        are_stranded: is_only_node && has_pods_to_place,
+    }
+}
+
+fn run_hooks(cx: &Cx, point: Point, units: &[String], deadline: Deadline) -> Flow {
+    match hooks::run(cx, point, units)? {
+        None => Continue(()),
+        Some(Unfinished::Running(why)) => deadline.wait(cx, Reason::HookFailed, why, deadline.at),
+        Some(Unfinished::Failed(how)) => abort::with_backoff(cx, Fault::new(Reason::HookFailed, how)),
+    }
+}
+
+/// A host that cannot lock downloads in its slot. bootc can stage an image and never exit, so that ends at `ends_at`.
+fn await_download(cx: &Cx, attempt: &Attempt, ends_at: Uptime) -> Flow {
+    let (Some(_), Some(target)) = (&cx.host.download, &attempt.job.target) else { return Continue(()) };
+    if cx.now < ends_at {
+        return wait(Wait::Download(target.clone()), Some(ends_at));
+    }
+    // An image that cannot be taken back is better tried in this slot than by some later reboot.
+    if !abort::is_possible(cx) && cx.images.is_some() {
+        cx.ask_bootc()?;
+        if cx.is_staged(&target.digest) {
+            return cx.save(|record| record.set_staging_state(StagingState::Complete));
+        }
+    }
+    abort::fail_staging(cx, StagingError::new(&target.digest, abort::LATE_DOWNLOAD))
 }

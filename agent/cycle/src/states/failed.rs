@@ -1,62 +1,74 @@
 //! The cycle has failed. The node keeps its slot, or the bad image would go on to the next node.
 
-use rollout_api::{Fault, Pool};
+use rollout_api::{Fault, Pool, Slot};
 
-use super::check::{self, Unwell};
-use super::{control, rolling_back};
-use crate::context::{Cx, Decision, Goal, no_later_than, wait};
+use super::check::{self, NotHealthy};
+use super::{control, observing, rolling_back};
+use crate::context::{Cx, Goal};
+use crate::flow::{Decision, earliest, no_later_than, wait};
 use crate::queue;
-use crate::state::{Check, Cycle, Running, Service};
+use crate::record::Record;
+use crate::state::{Check, Running, Service};
 use crate::steps::{cordon, hooks, slots};
 use crate::wait::Wait;
 
 pub fn run(cx: &Cx, check: &Check, fault: &Fault) -> Decision {
-    let compare_again = control::compare(cx, check, fault)?;
-    check::keep_up(cx, check)?;
-    if cx.record.cycle.open_check().is_none() && !cx.node.is_some_and(cordon::is_out) {
-        return no_later_than(compare_again, in_service_on_another_image(cx));
+    let compare_again_at = control::compare(cx, check, fault)?;
+    observing::bring_up_to_date(cx, check)?;
+    if cx.cycle().open_check().is_none() && !cx.node.is_some_and(cordon::is_out) {
+        return no_later_than(compare_again_at, in_service_on_another_image(cx));
     }
-    let Unwell { why, counts, look_again } = check::pass(cx, check)?;
+    let NotHealthy { why, counts, look_again_at } = check::finish_if_healthy(cx, check)?;
     if counts && check.running == Running::Target {
         if check.is_in_service() {
-            return cx.enter(Cycle::Failed(Check { service: Service::Undrained, ..check.clone() }, fault.clone()));
+            cx.update_check(|check| check.service = Service::Undrained)?;
         }
-        rolling_back::start(cx, check, fault)?;
+        rolling_back::start(cx, check)?;
     }
     check::keep_cordon(cx, check)?;
-    let look_again = look_again.into_iter().chain(compare_again).min();
-    // That try would fail for the same cause.
-    let is_too_early = |goal: &Goal| goal.image.is_some_and(|target| cx.record.untried.contains(&target.digest));
-    if let Some(goal) = cx.work().filter(|goal| !is_too_early(goal)) {
-        return no_later_than(look_again, queue::advance(cx, goal));
+
+    let wake = earliest([look_again_at, compare_again_at]);
+    // A second try before the node is healthy would fail for the same cause as the first.
+    let is_second_try = |goal: &Goal| goal.image.is_some_and(|target| cx.record.history.had_no_verdict(&target.digest));
+    if let Some(goal) = cx.work().filter(|goal| !is_second_try(goal)) {
+        return no_later_than(wake, queue::advance(cx, goal));
     }
     queue::give_up_claim(cx)?;
-    no_later_than(look_again, wait(why, Some(check::deadline(cx, check)).filter(|deadline| cx.now < *deadline)))
+    no_later_than(wake, check::wait_until_deadline(cx, check, why))
 }
 
+/// The node only holds its slot now, for a retry or another image.
 fn in_service_on_another_image(cx: &Cx) -> Decision {
     hooks::end_others(cx)?;
     hooks::after_uncordon(cx)?;
     if cx.view.is_none() || (cx.node.is_none() && cx.slot.is_some()) {
         return wait(cx.missing_view(), None);
     }
-    let Some(slot) = cx.slot else { return cx.enter(Cycle::Idle) };
+    let Some(slot) = cx.slot else { return cx.save(Record::end_failed_cycle) };
     if let Some(why) = cx.pool.and_then(Pool::doubt) {
         return wait(Wait::Revision(why), None);
     }
-    let Some(goal) = cx.goal().filter(|goal| goal.pool.owns(slot) && cx.owes(goal)) else {
-        return cx.enter(Cycle::Idle);
+    let Some(goal) = cx.goal().filter(|goal| goal.pool.owns(slot) && cx.needs_cycle(goal)) else {
+        return cx.save(Record::end_failed_cycle);
     };
-    if cx.work().is_none() {
+    if cx.awaits_retry() {
         return wait(cx.missing_retry(), None);
     }
-    // This slot can never be used again, or not without exceeding the budget.
-    let has_changed_role = slot.is_control_plane() != goal.node.is_control_plane();
-    // The pool that this one waits for may need the one slot of the control plane, or the limit that both share.
-    let is_waiting = slot.is_standing_by() && slot.is_withdrawn() && !goal.settings.rules.depends_on.is_empty();
-    let is_in_the_way = is_waiting && (slot.is_control_plane() || goal.settings.rules.shared_limit.is_some());
-    if slot.terminating || slot.is_unreadable() || has_changed_role || is_in_the_way || slots::is_over_budget(goal) {
-        return cx.enter(Cycle::Idle);
+    if is_unusable(goal, slot) || blocks_another_pool(goal, slot) {
+        return cx.save(Record::end_failed_cycle);
     }
     queue::advance(cx, goal)
+}
+
+/// Whether the slot can never be used again, or not without exceeding the budget.
+fn is_unusable(goal: Goal, slot: &Slot) -> bool {
+    let has_changed_role = slot.is_control_plane() != goal.node.is_control_plane();
+    slot.terminating || slot.is_unreadable() || has_changed_role || slots::is_over_budget(goal)
+}
+
+/// A pool that this one depends on may need the one slot of the control plane, or the limit that both share.
+fn blocks_another_pool(goal: Goal, slot: &Slot) -> bool {
+    let rules = &goal.settings.rules;
+    let may_wait_for_pool = slot.is_standing_by() && slot.is_withdrawn() && !rules.depends_on.is_empty();
+    may_wait_for_pool && (slot.is_control_plane() || rules.shared_limit.is_some())
 }

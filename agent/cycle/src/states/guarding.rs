@@ -1,66 +1,73 @@
-//! After the reboot, the guard stays only while a drained node is on trial. `settle` runs in every state, since a flag
-//! that is left set would turn the next reboot, or a `bootc rollback`, toward the wrong image.
+//! After the reboot, the guard stays only while a drained node has yet to prove its health. `keep_or_disarm` runs in
+//! every state, since a flag that is left set would turn the next reboot, or a `bootc rollback`, toward the wrong image.
 
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::check;
-use crate::context::{Cx, Flow, Pending};
-use crate::host::{FailedBoot, Images, Try};
+use crate::context::Cx;
+use crate::flow::{Flow, Pending};
+use crate::host::{FailedBoot, Guard, Images, Try};
 use crate::state::{Check, Cycle, Running, Service, TargetRun};
 use crate::steps::guard;
 use crate::wait::Wait;
 use crate::{Action, GuardOp, Op, Uptime, clues};
 
 /// Goes on with a wait if the guard is still to be disarmed. No deployment and no cordon may change until then.
-pub fn settle(cx: &Cx) -> Flow<Option<Pending>> {
-    if cx.record.armed || cx.host.guard == Default::default() {
+pub fn keep_or_disarm(cx: &Cx) -> Flow<Option<Pending>> {
+    if cx.record.armed || cx.host.guard == Guard::default() {
         return Continue(None);
     }
-    if on_trial(cx).is_some() {
-        return match put_off_at(cx) {
-            Some(at) if at <= cx.now => Break(Action::Guard(GuardOp::PutOff)),
-            _ => Continue(None),
-        };
+    if guarded_check(cx).is_some() {
+        if put_off_at(cx).is_some_and(|at| at <= cx.now) {
+            return Break(Action::Guard(GuardOp::PutOff));
+        }
+        return Continue(None);
     }
     if cx.host.guard.flag.is_some() {
         let Some(images) = cx.images else { return Continue(Some((Wait::BootcStatus, None))) };
-        if images.rollback_queued && guard::is_flagged(cx, images.rollback.as_ref()) {
+        let has_fallen_back = images.rollback_queued && guard::is_flagged(cx, images.rollback.as_ref());
+        if has_fallen_back {
             cx.update_check(|check| note_fallback(cx, check, images))?;
-            // With the try spent, `bootc rollback` would make the failed image the one that boots.
-            return Continue(Some(guard::pending(cx.run(Op::Undeploy)?)));
+            // With the guard's one try spent, `bootc rollback` would make the failed image the one that boots.
+            let failed = cx.run_bootc(Op::Undeploy)?;
+            return Continue(Some(guard::pending(failed)));
         }
         if !images.staged_locked && guard::is_flagged(cx, images.staged.as_ref()) {
-            cx.run(Op::Lock)?;
+            cx.run_bootc(Op::Lock)?;
         }
     }
     Continue(guard::disarm(cx)?.map(guard::pending))
 }
 
 /// The check that the guard stands behind. Without bootc's status, the guard is the only way back.
-fn on_trial<'a>(cx: &Cx<'a>) -> Option<&'a Check> {
-    let (Cycle::Verifying(check) | Cycle::Failed(check, _) | Cycle::RollingBack(check, ..)) = &cx.record.cycle else {
+fn guarded_check<'a>(cx: &Cx<'a>) -> Option<&'a Check> {
+    let (Cycle::Verifying(check) | Cycle::Failed(check, _) | Cycle::RollingBack(check, ..)) = cx.cycle() else {
         return None;
     };
-    let is_set = cx.host.guard.flag.is_some() && cx.images.is_none_or(|images| guard::leads_back(cx, images));
-    (check.wants_rollback() && is_set && check.service == Service::Drained && cx.host.policy.boot_guard)
-        .then_some(check)
+    let leads_back = cx.host.guard.flag.is_some() && cx.images.is_none_or(|images| guard::leads_back(cx, images));
+    let is_wanted = cx.host.policy.boot_guard && check.wants_rollback() && check.service == Service::Drained;
+    if leads_back && is_wanted { Some(check) } else { None }
 }
 
-/// An agent that keeps crashing gets here too, so the timer is put off only until the verdict is due.
+/// When to start the guard's timer anew. An agent that keeps crashing does that too, so it ends when the verdict is due.
 pub fn put_off_at(cx: &Cx) -> Option<Uptime> {
-    let (timeout, check) = (cx.host.guard.timer?, on_trial(cx)?);
-    let at = cx.memory.timer_put_off.map_or(cx.now, |last| cx.now.max(last + timeout / 3));
-    (at < check::deadline(cx, check) || cx.host.inhibitor.is_some()).then_some(at)
+    let (timeout, check) = (cx.host.guard.timer?, guarded_check(cx)?);
+    let at = match cx.memory.host.timer_put_off_at {
+        Some(last) => cx.now.max(last + timeout / 3),
+        None => cx.now,
+    };
+    if at < check::deadline(cx, check) || cx.host.inhibitor.is_some() { Some(at) } else { None }
 }
 
-/// A power cut in a good image's first boot ends like a panic, so the first fallback is no verdict.
+/// Notes why the guard has led back. A power cut in a good image's first boot ends like a panic, so on the first try
+/// that is no verdict.
 fn note_fallback(cx: &Cx, check: &mut Check, images: &Images) {
-    let state = cx.host.guard.flag.as_ref().map(|flag| flag.state);
-    if state == Some(Try::Failed) {
+    let flag_state = cx.host.guard.flag.as_ref().map(|flag| flag.state);
+    if flag_state == Some(Try::Failed) {
         check.running = Running::Other(TargetRun::Earlier);
-    } else if check.failed_boot.is_none() && cx.record.cycle.failure().is_none() {
-        check.running = Running::Other(if check.is_first { TargetRun::OneTryLeft } else { TargetRun::Never });
-        check.failed_boot = Some(match (state, &images.failed_boot) {
+    } else if check.failed_boot.is_none() && cx.cycle().failure().is_none() {
+        check.running = Running::Other(TargetRun::missed_on(check.job.try_number));
+        check.failed_boot = Some(match (flag_state, &images.failed_boot) {
             (Some(Try::Armed), _) => "GRUB could not write grubenv, so set boot_guard = false in agent.toml".into(),
             (_, Some(FailedBoot)) => clues::failed_boot(cx.host.policy.report_logs),
             (_, None) => {

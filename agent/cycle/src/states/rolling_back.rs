@@ -3,59 +3,64 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
+use rollout_api::Reason;
 use rollout_api::crd::FailurePolicy;
-use rollout_api::{Fault, Reason};
 
-use super::check;
-use super::restaging::{self, Way};
-use crate::context::{Cx, Decision, Flow, wait, wait_out};
+use super::restaging::{self, WayBack};
+use super::{check, observing};
+use crate::context::Cx;
+use crate::flow::{Decision, Flow, wait, wait_out};
 use crate::host::{Flag, Images, Try};
-use crate::state::{Check, Cycle, Rollback, Running, Service};
-use crate::steps::{drain, going_back, guard, health, reboot};
+use crate::record::Record;
+use crate::state::{Check, Rollback, Running, Service};
+use crate::steps::{drain, going_back, guard, node_pods, reboot};
 use crate::wait::Wait;
 use crate::{Action, GuardOp, Op};
 
-/// bootc can fail for a while, as when someone else holds its lock. After this, another image gets its chance.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// bootc can fail for a while, as when someone else holds its lock. After this, the node is free to take another image.
+const RETRY_FOR: Duration = Duration::from_secs(300);
 
-pub fn start(cx: &Cx, check: &Check, fault: &Fault) -> Flow {
-    let Some(images) = cx.images.filter(|_| check.is_rollback_asked()) else { return Continue(()) };
-    // A version that could not be read while the host was starting gets a second look.
+/// For a node in `Failed`. Goes on if no rollback is asked for.
+pub fn start(cx: &Cx, check: &Check) -> Flow {
+    let (true, Some(images)) = (check.is_rollback_asked(), cx.images) else { return Continue(()) };
+    // A server's version that could not be read while the host was starting is read once more.
     if check.is_one_way && cx.host.download.is_none() {
         cx.ask_bootc()?;
     }
-    match hindrance(cx, check, images) {
-        Some(why) => give_up(cx, check, fault, &why),
-        None => cx.enter(Cycle::RollingBack(check.clone(), fault.clone(), Rollback::Started)),
+    match obstacle(cx, check, images) {
+        Some(why) => give_up(cx, check, &why),
+        None => cx.save(Record::start_rollback),
     }
 }
 
-pub fn run(cx: &Cx, check: &Check, fault: &Fault, rollback: Rollback) -> Decision {
-    let seen = check::observed(cx, check);
-    if rollback == Rollback::Queued && seen.running == Running::Target && check.running != Running::Target {
-        return give_up(cx, &seen, fault, "the host booted the same image again");
+pub fn run(cx: &Cx, check: &Check, rollback: Rollback) -> Decision {
+    let observed = observing::observed(cx, check);
+    let has_rebooted_into_target = observed.running == Running::Target && check.running != Running::Target;
+    if rollback == Rollback::Queued && has_rebooted_into_target {
+        return give_up(cx, &observed, "the host booted the same image again");
     }
-    if !seen.may_roll_back {
-        return cx.enter(Cycle::Failed(seen, fault.clone()));
+    if !observed.may_roll_back {
+        return cx.save(|record| record.end_rollback(observed));
     }
-    check::keep_up(cx, check)?;
+    observing::bring_up_to_date(cx, check)?;
     reboot::await_logind(cx, true)?;
     if check.job.health.failure_policy == FailurePolicy::Hold {
-        return cx.enter(Cycle::Failed(seen, fault.clone()));
+        return cx.save(|record| record.end_rollback(observed));
     }
     if cx.view.is_some() {
         check::keep_cordon(cx, check)?;
     }
-    // This comes before the drain, so that a node with no way back keeps its pods. The last check starts from here again.
-    let way = match cx.images {
+
+    // This comes before the drain, so that a node with no way back keeps its pods.
+    let way_back = match cx.images {
         Some(images) => restaging::prepare(cx, check, images)?,
         None if check.has_served => return wait(Wait::BootcStatus, None),
-        None => Way::RollbackEntry,
+        None => WayBack::RollbackEntry,
     };
-    if let Way::Neither(why) = &way {
-        return stay(cx, check, fault, Reason::EtcWouldBeLost, why);
+    if let WayBack::Impossible(why) = &way_back {
+        return cx.save(|record| record.give_up_rollback(check.clone(), Reason::EtcWouldBeLost, why));
     }
-    if let Some(node) = cx.view.and(cx.node) {
+    if let (Some(_), Some(node)) = (cx.view, cx.node) {
         wait_out(drain::run(cx, node, &check.job.drain, None)?)?;
     } else if check.service != Service::Drained {
         return wait(Wait::NewDrain(cx.missing_view().into()), None);
@@ -64,62 +69,70 @@ pub fn run(cx: &Cx, check: &Check, fault: &Fault, rollback: Rollback) -> Decisio
 
     reboot::last_check(cx)?;
     cx.update_check(|check| check.service = Service::Drained)?;
-    if let Some(why) = hindrance(cx, check, images) {
-        return give_up(cx, check, fault, &why);
+    if let Some(why) = obstacle(cx, check, images) {
+        return give_up(cx, check, &why);
     }
-    if let Some(flag) = cx.host.guard.flag.as_ref().filter(|_| guard::leads_back(cx, images)) {
-        // The reboot alone leads back, so no step needs this image to work, and none leaves it without the guard.
-        if flag.state != Try::Failed {
-            let (why, until) =
-                guard::pending(guard::run(cx, GuardOp::Set(Flag { state: Try::Failed, ..flag.clone() }))?);
-            if flag.state == Try::Armed {
-                return wait(why, until);
-            }
-        }
-    } else if !cx.record.armed {
-        return cx.save(|record| record.armed = true);
-    } else if let Way::Staged = way {
-        if images.staged_locked {
-            let (error, _) = cx.run(Op::Unlock)?;
-            return give_up(cx, check, fault, error);
-        }
-    } else if !images.rollback_queued || (images.staged.is_some() && !images.staged_locked) {
-        // `bootc rollback` is a toggle: a second call would undo the first. It also drops an image that would win.
-        let (error, retry_at) = cx.run(Op::ToggleRollback)?;
-        if cx.now < cx.memory.timers.rollback_failed.unwrap_or(cx.now) + PATIENCE {
-            return wait(Wait::RollbackRetry(error.into()), Some(retry_at));
-        }
-        return give_up(cx, check, fault, error);
+    match &cx.host.guard.flag {
+        Some(flag) if guard::leads_back(cx, images) => arm_through_guard(cx, flag)?,
+        _ => arm_through_bootc(cx, check, images, &way_back)?,
     }
     if rollback == Rollback::Started {
-        let mut check = seen;
-        health::note_starts(&cx.memory.view.pods, &mut check.before.residents);
-        return cx.enter(Cycle::RollingBack(check, fault.clone(), Rollback::Queued));
+        let mut check = observed;
+        node_pods::note_starts(&cx.memory.view.pods, &mut check.before);
+        return cx.save(|record| record.queue_rollback(check));
     }
     Break(Action::Reboot)
 }
 
-fn hindrance(cx: &Cx, check: &Check, images: &Images) -> Option<String> {
-    match (&images.rollback, &check.before.booted) {
-        _ if !check.job.digest().is_some_and(|digest| cx.is_booted(digest)) => {
-            Some("the host no longer runs that image".into())
-        }
-        (Some(entry), Some(previous)) if entry.digest == previous.digest => {
-            if cx.record.failed.keys().any(|digest| cx.record.is_image(entry, digest)) {
-                return Some("the previous image failed here too".into());
-            }
-            going_back::downgrade(cx, &entry.digest, true)
-        }
-        (_, None) => Some("nothing shows which image ran before".into()),
-        _ => Some("bootc's rollback entry is not the image that ran before".into()),
+/// The reboot alone leads back, so no step needs this image to work, and none leaves the host without the guard.
+fn arm_through_guard(cx: &Cx, flag: &Flag) -> Flow {
+    if flag.state == Try::Failed {
+        return Continue(());
     }
+    let failed = guard::run(cx, GuardOp::Set(Flag { state: Try::Failed, ..flag.clone() }))?;
+    // A spent try leads back too, but an armed one would boot the target again.
+    if flag.state == Try::Armed { wait_out(Some(guard::pending(failed))) } else { Continue(()) }
 }
 
-fn give_up<T>(cx: &Cx, check: &Check, fault: &Fault, why: &str) -> Flow<T> {
-    stay(cx, check, fault, Reason::RollbackFailed, why)
+/// Goes on once the next boot is of the image before.
+fn arm_through_bootc(cx: &Cx, check: &Check, images: &Images, way_back: &WayBack) -> Flow {
+    if !cx.record.armed {
+        return cx.save(|record| record.armed = true);
+    }
+    if let WayBack::Staged = way_back {
+        if !images.staged_locked {
+            return Continue(());
+        }
+        let failed = cx.run_bootc(Op::Unlock)?;
+        return give_up(cx, check, failed.error);
+    }
+    // `bootc rollback` is a toggle: a second call would undo the first. It also drops an unlocked image, which would win.
+    let has_unlocked_image = images.staged.is_some() && !images.staged_locked;
+    if images.rollback_queued && !has_unlocked_image {
+        return Continue(());
+    }
+    let failed = cx.run_bootc(Op::ToggleRollback)?;
+    if cx.now < cx.memory.timers.rollback_failed.unwrap_or(cx.now) + RETRY_FOR {
+        return wait(Wait::RollbackRetry(failed.error.into()), Some(failed.retry_at));
+    }
+    give_up(cx, check, failed.error)
 }
 
-fn stay<T>(cx: &Cx, check: &Check, fault: &Fault, reason: Reason, why: &str) -> Flow<T> {
-    let fault = Fault::new(reason, format!("{}; not rolled back: {why}", fault.message));
-    cx.enter(Cycle::Failed(Check { may_roll_back: false, ..check.clone() }, fault))
+/// Why the host must not go to bootc's rollback entry.
+fn obstacle(cx: &Cx, check: &Check, images: &Images) -> Option<String> {
+    if !check.job.digest().is_some_and(|digest| cx.is_booted(digest)) {
+        return Some("the host no longer runs that image".into());
+    }
+    let Some(previous) = &check.before.booted else { return Some("nothing shows which image ran before".into()) };
+    let Some(entry) = images.rollback.as_ref().filter(|entry| entry.digest == previous.digest) else {
+        return Some("bootc's rollback entry is not the image that ran before".into());
+    };
+    if cx.record.history.failed.keys().any(|digest| cx.record.is_image(entry, digest)) {
+        return Some("the previous image failed here too".into());
+    }
+    going_back::downgrade(cx, &entry.digest, true)
+}
+
+fn give_up<T>(cx: &Cx, check: &Check, why: &str) -> Flow<T> {
+    cx.save(|record| record.give_up_rollback(check.clone(), Reason::RollbackFailed, why))
 }

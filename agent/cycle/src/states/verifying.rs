@@ -5,91 +5,101 @@ use std::ops::ControlFlow::Break;
 use rollout_api::report::LastFailure;
 use rollout_api::{Fault, Reason, text};
 
-use super::check::{self, MOST_RESTARTS, Unwell};
-use super::control;
-use crate::context::{Cx, Decision, Goal, no_later_than, wait};
-use crate::record::FailedJob;
-use crate::state::{Check, Cycle, Running, Service, TargetRun};
+use super::check::{self, MOST_RESTARTS, NotHealthy};
+use super::observing;
+use crate::context::Cx;
+use crate::flow::{Decision, no_later_than, wait};
+use crate::host::Clues;
+use crate::state::{Check, Running, Service, Symptom, TargetRun};
 use crate::{Action, Wait, queue};
 
 pub fn run(cx: &Cx, check: &Check) -> Decision {
-    check::keep_up(cx, check)?;
-    if let Running::Other(run) = check.running {
-        return missed_target(cx, check, run);
+    observing::bring_up_to_date(cx, check)?;
+    match check.running {
+        Running::Unknown(_) | Running::Target => await_health(cx, check),
+        Running::Other(TargetRun::OneTryLeft) => try_again(cx, check),
+        Running::Other(TargetRun::Never) => fail(cx, check, missed_boot(cx, check), None),
+        Running::Other(TargetRun::Earlier) => {
+            let message = format!("{} was installed, but the host left it again", check.job.revision.short());
+            fail(cx, check, Fault::new(Reason::HealthCheckFailed, message), None)
+        }
     }
-    let Unwell { why, counts, look_again } = check::pass(cx, check)?;
-    let deadline = check::deadline(cx, check);
-    if counts && cx.now >= deadline {
-        let Some(clues) = &cx.memory.fresh.clues else {
-            return Break(Action::Diagnose(suspects(check, &why)));
-        };
-        cx.ask_cluster()?;
-        let reason = if cx.bootc_error().is_some() { Reason::BootcUnavailable } else { Reason::HealthCheckFailed };
-        let how = match (check.restarts, check.service) {
-            (times @ MOST_RESTARTS.., _) => format!("the host restarted {times} times before it was found healthy"),
-            (_, Service::Restored) => format!("did not stay healthy through its soak, and waited for {why}"),
-            _ => format!("waited {} for {why}", text::span(check.job.health.timeout)),
-        };
-        let check = Check { lack: why.lack().filter(|_| check.restarts < MOST_RESTARTS), ..check.clone() };
-        let units = clues.suffix();
-        return fail(cx, &check, Fault::new(reason, format!("on {}, {how}{units}", check.job.revision.short())));
+}
+
+fn await_health(cx: &Cx, check: &Check) -> Decision {
+    let NotHealthy { why, counts, look_again_at } = check::finish_if_healthy(cx, check)?;
+    if counts && cx.now >= check::deadline(cx, check) {
+        return fail_as_unhealthy(cx, check, &why);
     }
     check::keep_cordon(cx, check)?;
     queue::give_up_claim(cx)?;
-    no_later_than(look_again, wait(why, Some(deadline).filter(|deadline| cx.now < *deadline)))
+    no_later_than(look_again_at, check::wait_until_deadline(cx, check, why))
+}
+
+/// Fails the cycle once the failed units are known, and a fresh read has changed nothing.
+fn fail_as_unhealthy(cx: &Cx, check: &Check, why: &Wait) -> Decision {
+    let Some(clues) = &cx.memory.fresh.clues else { return Break(Action::Diagnose(units_to_diagnose(check, why))) };
+    cx.ask_cluster()?;
+    let (how, symptom) = if check.restarts >= MOST_RESTARTS {
+        (format!("the host restarted {} times before it was found healthy", check.restarts), None)
+    } else if check.service == Service::Restored {
+        (format!("did not stay healthy through its soak, and waited for {why}"), why.symptom())
+    } else {
+        (format!("waited {} for {why}", text::span(check.job.health.timeout)), why.symptom())
+    };
+    let reason = if cx.bootc_error().is_some() { Reason::BootcUnavailable } else { Reason::HealthCheckFailed };
+    let message = format!("on {}, {how}{}", check.job.revision.short(), clues.suffix());
+    fail(cx, check, Fault::new(reason, message), symptom)
 }
 
 /// The units whose journal may explain the wait, even if they run.
-fn suspects(check: &Check, why: &Wait) -> Vec<String> {
+fn units_to_diagnose(check: &Check, why: &Wait) -> Vec<String> {
     match why {
         Wait::Unit(unit, _) => vec![unit.clone()],
         _ => Vec::from_iter(check.before.kubelet.clone()),
     }
 }
 
-fn missed_target(cx: &Cx, check: &Check, run: TargetRun) -> Decision {
-    let (target, deadline) = (check.job.revision.short(), check.since + check.job.health.timeout);
-    if run == TargetRun::Earlier {
-        let message = format!("{target} was installed, but the host left it again");
-        return fail(cx, check, Fault::new(Reason::HealthCheckFailed, message));
-    }
-    if run == TargetRun::OneTryLeft && cx.now < deadline {
+/// The first try did not bring the target. The second follows in the same slot if it can begin in time.
+fn try_again(cx: &Cx, check: &Check) -> Decision {
+    let deadline = check.since + check.job.health.timeout;
+    if cx.now < deadline {
         if cx.view.is_none() {
             return wait(cx.missing_view(), Some(deadline));
         }
-        let is_open = |goal: &Goal| cx.slot.is_some_and(|slot| slot.is_open_for(goal.pool));
-        if let Some(goal) = cx.work().filter(|goal| *goal.revision == check.job.revision).filter(is_open) {
+        if let Some(goal) = cx.work()
+            && *goal.revision == check.job.revision
+            && cx.slot.is_some_and(|slot| slot.is_open_for(goal.pool))
+        {
             check::keep_cordon(cx, check)?;
             return no_later_than(Some(deadline), queue::advance(cx, goal));
         }
     }
-    if run == TargetRun::OneTryLeft {
-        return control::no_verdict(
-            cx,
-            check,
-            format!("the host did not come up on {target}, and its second try is to come"),
-        );
-    }
+    let why = format!("the host did not come up on {}, and its second try is to come", check.job.revision.short());
+    cx.save(|record| record.fail_without_verdict(why))
+}
+
+/// The fault of a host that has not come up on the target, and has no try left.
+fn missed_boot(cx: &Cx, check: &Check) -> Fault {
+    let target = check.job.revision.short();
     if let Some(cause) = &check.failed_boot {
         let message = format!("{target} did not come up, and the boot loader went back; {cause}");
-        return fail(cx, check, Fault::new(Reason::BootFailed, message));
+        return Fault::new(Reason::BootFailed, message);
     }
     let cause = cx.images.and_then(|images| images.finalize_error.as_deref());
     let cause = cause.unwrap_or("see the end of `journalctl -b -1` there");
-    fail(cx, check, Fault::new(Reason::TargetNotBooted, format!("the host rebooted, but not into {target}; {cause}")))
+    Fault::new(Reason::TargetNotBooted, format!("the host rebooted, but not into {target}; {cause}"))
 }
 
-fn fail(cx: &Cx, check: &Check, fault: Fault) -> Decision {
-    let units = cx.memory.fresh.clues.as_ref().map(|clues| clues.names()).unwrap_or_default();
-    let (revision, at) = (check.job.revision.clone(), cx.host.time_of_day);
-    let image_version = revision.digest.as_ref().and_then(|digest| cx.version_of(digest)).cloned();
-    cx.save(|record| {
-        record.last_failure =
-            Some(LastFailure { revision, image_version, at, fault: fault.clone(), units, log: Vec::new() }.into());
-        match check.job.digest() {
-            Some(digest) => drop(record.failed.insert(digest.clone(), fault.clone())),
-            None => record.failed_job = Some(FailedJob { revision: check.job.revision.clone(), fault: fault.clone() }),
-        }
-        record.cycle = Cycle::Failed(check.clone(), fault);
-    })
+fn fail(cx: &Cx, check: &Check, fault: Fault, symptom: Option<Symptom>) -> Decision {
+    let revision = &check.job.revision;
+    let failure = LastFailure {
+        revision: revision.clone(),
+        image_version: revision.digest.as_ref().and_then(|digest| cx.version_of(digest)).cloned(),
+        at: cx.host.time_of_day,
+        fault,
+        units: cx.memory.fresh.clues.as_ref().map(Clues::names).unwrap_or_default(),
+        log: Vec::new(),
+    };
+    cx.save(|record| record.fail(failure, symptom))
 }

@@ -20,7 +20,7 @@ struct Marks {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 enum Cordon {
     Ours,
-    /// It was there before. An unreadable annotation counts as this, so that no cordon is lifted on a guess.
+    /// The cordon was there before the cycle. An unreadable annotation counts as this, so that no cordon is lifted on a guess.
     #[default]
     Theirs,
     /// Back in service, and still protected from autoscalers and remediation.
@@ -31,10 +31,12 @@ fn marks(node: &NodeView) -> Option<Marks> {
     node.annotations.get(names::CORDON).map(|text| serde_json::from_str(text).unwrap_or_default())
 }
 
+/// Whether the Node has any change of a cycle that is still to be undone.
 pub fn is_marked(node: &NodeView) -> bool {
     node.annotations.contains_key(names::CORDON)
 }
 
+/// Whether the agent has set the node's cordon.
 pub fn is_ours(node: &NodeView) -> bool {
     marks(node).is_some_and(|marks| marks.cordon == Cordon::Ours)
 }
@@ -50,7 +52,8 @@ pub fn set(node: &NodeView, exclude_from_load_balancers: bool, from_remediation:
     let mut new = old.clone().unwrap_or_default();
     let mut edit = NodeEdit { version: node.version, ..NodeEdit::default() };
     if !node.unschedulable {
-        (new.cordon, edit.unschedulable) = (Cordon::Ours, Some(true));
+        new.cordon = Cordon::Ours;
+        edit.unschedulable = Some(true);
     } else if new.cordon == Cordon::Lifted {
         new.cordon = Cordon::Theirs;
     }
@@ -69,8 +72,8 @@ pub fn set(node: &NodeView, exclude_from_load_balancers: bool, from_remediation:
             edit.labels.insert(key.into(), Some("true".into()));
         }
     }
-    let changes = edit.unschedulable.is_some() || !edit.annotations.is_empty() || !edit.labels.is_empty();
-    (changes || old.as_ref() != Some(&new)).then(|| with_marks(edit, Some(&new)))
+    let changes_node = edit.unschedulable.is_some() || !edit.annotations.is_empty() || !edit.labels.is_empty();
+    if changes_node || old.as_ref() != Some(&new) { Some(with_marks(edit, Some(&new))) } else { None }
 }
 
 /// The patch that puts the node back in service, unless that is done.
@@ -86,14 +89,19 @@ pub fn restore(node: &NodeView) -> Option<NodeEdit> {
     let mut edit = back_in_service(node, &mut marks);
     edit.labels.extend(marks.labels.remove_entry(names::NO_REMEDIATION));
     edit.annotations = marks.annotations;
+    // A value that someone else has changed since stays.
     edit.annotations.retain(|key, _| node.annotations.get(key).is_some_and(|value| value == "true"));
     Some(with_marks(edit, None))
 }
 
 fn back_in_service(node: &NodeView, marks: &mut Marks) -> NodeEdit {
-    let was_ours = std::mem::replace(&mut marks.cordon, Cordon::Lifted) == Cordon::Ours;
-    let labels = marks.labels.remove_entry(names::NO_LOAD_BALANCERS).into_iter().collect();
-    NodeEdit { version: node.version, unschedulable: was_ours.then_some(false), labels, ..NodeEdit::default() }
+    let mut edit = NodeEdit { version: node.version, ..NodeEdit::default() };
+    if marks.cordon == Cordon::Ours {
+        edit.unschedulable = Some(false);
+    }
+    marks.cordon = Cordon::Lifted;
+    edit.labels.extend(marks.labels.remove_entry(names::NO_LOAD_BALANCERS));
+    edit
 }
 
 fn with_marks(mut edit: NodeEdit, marks: Option<&Marks>) -> NodeEdit {

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use rollout_api::{Digest, Fault, Reason, text};
 
-use crate::context::{Cx, Flow, wait};
+use crate::context::Cx;
+use crate::flow::{Flow, wait};
 use crate::host::{Backend, ControlPlane, Images, Release};
 use crate::state::Cycle;
 use crate::wait::Wait;
@@ -24,11 +25,11 @@ pub fn etc_loss(images: &Images) -> Option<String> {
     Some(format!("bootc's rollback entry lacks the changes to {}", text::some_of(&names, FILES_SHOWN)))
 }
 
-/// Why the image `digest` must not run on this node's datastore. `is_earlier` says that the host may have run it before.
+/// Why the image `digest` must not run on this node's datastore.
 ///
 /// An image whose version is unknown passes only if nothing suggests that it is older. Otherwise a host that cannot
 /// see its staged files would never be updated.
-pub fn downgrade(cx: &Cx, digest: &Digest, is_earlier: bool) -> Option<String> {
+pub fn downgrade(cx: &Cx, digest: &Digest, may_have_run_before: bool) -> Option<String> {
     let images = cx.images?;
     let ControlPlane { program, releases } = images.control_plane.as_ref()?;
     let running = releases.iter().find(|release| release.image.digest == images.booted.digest);
@@ -47,7 +48,7 @@ pub fn downgrade(cx: &Cx, digest: &Digest, is_earlier: bool) -> Option<String> {
     let built = |release: Option<&Release>| release?.built;
     let may_be_older = match (built(running), built(wanted)) {
         (Some(running), Some(wanted)) if wanted != running => wanted < running,
-        _ => is_earlier,
+        _ => may_have_run_before,
     };
     if !may_be_older {
         return None;
@@ -57,14 +58,14 @@ pub fn downgrade(cx: &Cx, digest: &Digest, is_earlier: bool) -> Option<String> {
 }
 
 /// Why this node cannot go to its pool's image at all.
-fn bar(cx: &Cx) -> Option<(Fault, Wait)> {
+fn reason_to_stay(cx: &Cx) -> Option<(Fault, Wait)> {
     let (goal, images) = (cx.work()?, cx.images?);
     let digest = &goal.image?.digest;
-    if let Some(why) = downgrade(cx, digest, cx.is_rollback(digest) || goal.pool.undone().is_some()) {
+    if let Some(why) = downgrade(cx, digest, cx.is_rollback_entry(digest) || goal.pool.undone().is_some()) {
         let fault = Fault::new(Reason::DatastoreUpgraded, format!("stays on its image: {why}"));
         return Some((fault, Wait::ImageForDatastore));
     }
-    if images.backend != Backend::Composefs || !cx.is_rollback(digest) {
+    if images.backend != Backend::Composefs || !cx.is_rollback_entry(digest) {
         return None;
     }
     let (loss, name) = (etc_loss(images)?, digest.short());
@@ -73,13 +74,13 @@ fn bar(cx: &Cx) -> Option<(Fault, Wait)> {
 }
 
 pub fn obstacle(cx: &Cx) -> Option<Wait> {
-    bar(cx).map(|(_, why)| why)
+    reason_to_stay(cx).map(|(_, why)| why)
 }
 
-/// Goes on unless the node has to stay. It then downloads nothing, and takes no slot.
-pub fn heed(cx: &Cx) -> Flow {
+/// Goes on unless the node has to stay on its image. A node that stays downloads nothing, and takes no slot.
+pub fn wait_while_unsafe(cx: &Cx) -> Flow {
     let Some(why) = obstacle(cx) else { return Continue(()) };
-    let due = cx.memory.images_at + RECHECK;
+    let due = cx.memory.bootc.status_at + RECHECK;
     if cx.now >= due && cx.host.download.is_none() {
         cx.ask_bootc()?;
     }
@@ -89,17 +90,20 @@ pub fn heed(cx: &Cx) -> Flow {
 /// The fault of a node that stays, though its pool wants another image.
 pub fn fault(cx: &Cx) -> Option<Fault> {
     // Until such a cycle has ended, nothing says where the node will be.
-    if matches!(cx.record.cycle, Cycle::Verifying(_) | Cycle::RollingBack(..)) {
+    if matches!(cx.cycle(), Cycle::Verifying(_) | Cycle::RollingBack(..)) {
         return None;
     }
-    bar(cx).map(|(fault, _)| fault).or_else(|| failed_staging(cx))
+    reason_to_stay(cx).map(|(fault, _)| fault).or_else(|| failed_staging(cx))
 }
 
 /// In an undo, the rollback entry would have served a host that cannot stage the image.
 fn failed_staging(cx: &Cx) -> Option<Fault> {
     let digest = &cx.work().filter(|goal| goal.pool.undone().is_some())?.image?.digest;
-    let loss = etc_loss(cx.images?).filter(|_| cx.is_rollback(digest))?;
-    let setback = cx.record.staging_setback.iter().chain(&cx.record.cycle_setback).find(|setback| {
+    if !cx.is_rollback_entry(digest) {
+        return None;
+    }
+    let loss = etc_loss(cx.images?)?;
+    let setback = cx.record.setbacks.iter().find(|setback| {
         setback.fault.reason == Reason::StagingFailed && setback.revision.digest.as_ref() == Some(digest)
     })?;
     Some(Fault::new(Reason::EtcWouldBeLost, format!("stays on its image: {loss}, and {}", setback.fault.message)))

@@ -1,11 +1,13 @@
-//! What the states are made of. A step answers a question or returns an action, and never changes the state.
+//! What the states are made of. A step answers a question or returns an action, and makes no transition.
 
 pub mod cordon;
+pub mod download;
 pub mod drain;
 pub mod going_back;
 pub mod guard;
 pub mod health;
 pub mod hooks;
+pub mod node_pods;
 pub mod obstacles;
 pub mod people;
 pub mod probation;

@@ -10,13 +10,13 @@ use crate::wait::Wait;
 
 /// What stands against a reboot now, before the take and again before the commit.
 pub fn first(cx: &Cx, goal: Goal) -> Option<Wait> {
-    // In a pool without an image, what the next boot runs is its owner's business.
-    let others = cx.images.filter(|_| !cx.record.armed && goal.settings.target.is_some());
+    // What someone else has done to the next boot. In a pool without an image, that is the business of the host's owner.
+    let foreign = if cx.record.armed || goal.settings.target.is_none() { None } else { cx.images };
     if cx.host.unsaved.is_some() {
         Some(Wait::SavedRecord)
     } else if let Some(why) = going_back::obstacle(cx) {
         Some(why)
-    } else if unfit(cx).is_some() {
+    } else if unfit_image(cx).is_some() {
         Some(Wait::FitImage)
     } else if let Some((key, why)) = goal.node.hold() {
         Some(Wait::Hold(key.clone(), why.clone()))
@@ -30,36 +30,45 @@ pub fn first(cx: &Cx, goal: Goal) -> Option<Wait> {
         Some(Wait::Window(when))
     } else if goal.node.deleting {
         Some(Wait::NodeDeletion)
-    } else if others.is_some_and(|images| images.rollback_queued) {
+    } else if foreign.is_some_and(|images| images.rollback_queued) {
         Some(Wait::ForeignRollback)
-    } else if goal.image.is_none() && others.is_some_and(|images| images.staged.is_some() && !images.staged_locked) {
+    } else if goal.image.is_none() && foreign.is_some_and(|images| images.staged.is_some() && !images.staged_locked) {
         Some(Wait::ForeignImage)
     } else {
         cx.host.inhibitor.clone().map(Wait::Inhibitor)
     }
 }
 
-pub fn unfit(cx: &Cx) -> Option<Fault> {
-    let flaws = &cx.images?.inspection.as_ref().filter(|it| !it.flaws.is_empty())?.flaws;
-    let target = cx.goal().filter(|goal| goal.settings.inspect)?.image.filter(|it| stage::is_trusted(cx, it))?;
+/// The fault of a staged target that has not passed inspection.
+pub fn unfit_image(cx: &Cx) -> Option<Fault> {
+    let flaws = &cx.images?.inspection.as_ref()?.flaws;
+    let goal = cx.goal()?;
+    let target = goal.image?;
+    if flaws.is_empty() || !goal.settings.inspect || !stage::is_trusted(cx, target) {
+        return None;
+    }
     let flaws = Vec::from_iter(flaws.iter().map(ToString::to_string)).join(", and ");
     Some(Fault::new(Reason::ImageUnfit, format!("{} {flaws}", target.digest.short())))
 }
 
+/// The fault of a host on which someone else has queued a rollback.
 pub fn foreign_rollback(cx: &Cx) -> Option<Fault> {
-    cx.images.filter(|images| images.rollback_queued && !cx.record.armed).and(cx.goal()?.settings.target.as_ref())?;
+    if !cx.images?.rollback_queued || cx.record.armed || cx.goal()?.settings.target.is_none() {
+        return None;
+    }
     let what =
         "has queued a rollback, so the next reboot would start the previous image; take it back with `bootc rollback`";
-    let message = match cx.host.has_greenboot {
-        true => format!("greenboot or a person {what}; then {GREENBOOT_FIX}"),
-        false => format!("someone {what}"),
+    let message = if cx.host.has_greenboot {
+        format!("greenboot or a person {what}; then {GREENBOOT_FIX}")
+    } else {
+        format!("someone {what}")
     };
     Some(Fault::new(Reason::RollbackQueued, message))
 }
 
 /// Why this agent will not do what its pool asks.
 pub fn refusal(cx: &Cx) -> Option<Fault> {
-    let pool = cx.pool.filter(|_| cx.is_selected)?;
+    let (true, Some(pool)) = (cx.is_selected, cx.pool) else { return None };
     if !pool.too_new.is_empty() {
         let fields: Vec<String> = pool.too_new.iter().map(|field| format!("spec.{field}")).collect();
         let (version, fields) = (env!("CARGO_PKG_VERSION"), text::some_of(&fields, 5));
@@ -72,7 +81,15 @@ pub fn refusal(cx: &Cx) -> Option<Fault> {
     }
     let forbid =
         |what: &str, key: &str| Fault::new(Reason::NotAllowed, format!("{what} is not in {key} of agent.toml"));
-    let repository = goal.image.map(|target| &target.repository).filter(|it| !policy.allows_repository(it));
-    let unit = goal.operation.and_then(|it| it.unit.as_ref()).filter(|unit| !policy.allowed_operations.contains(unit));
-    repository.map(|it| forbid(it, "allowed_repositories")).or(unit.map(|it| forbid(it, "allowed_operations")))
+    if let Some(target) = goal.image
+        && !policy.allows_repository(&target.repository)
+    {
+        return Some(forbid(&target.repository, "allowed_repositories"));
+    }
+    if let Some(unit) = goal.operation.and_then(|operation| operation.unit.as_ref())
+        && !policy.allowed_operations.contains(unit)
+    {
+        return Some(forbid(unit, "allowed_operations"));
+    }
+    None
 }

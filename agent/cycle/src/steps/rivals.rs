@@ -7,7 +7,7 @@ use crate::host::{GREENBOOT, GREENBOOT_FIX};
 
 pub const KURED: &str = "kured";
 
-/// By the name of a pod or of its DaemonSet, which Helm begins with that of the release.
+/// Whether `name` is that of a pod or a DaemonSet of kured. Helm puts the release's name in front.
 pub fn is_kured(name: &str) -> bool {
     name.split('-').any(|word| word == KURED)
 }

@@ -20,12 +20,15 @@ fn slots_halt(goal @ Goal { view, pool, settings, .. }: Goal) -> bool {
     settings.halts(view.slots.iter().filter(|slot| slot.counts_against(pool)).count(), turns)
 }
 
+/// The free slots that this node may take.
 pub fn free<'a>(goal: Goal<'a>) -> impl Iterator<Item = &'a Slot> {
     let has_room = room(goal) > 0 && !exceeds_step(goal);
     let free = goal.view.slots.iter().filter(move |slot| has_room && !slot.is_held());
     free.filter(move |slot| may_use(goal, slot) && !crosses_zones(goal, slot))
 }
 
+/// Whether this node's turn would be one more than the pool's step allows.
+///
 /// An offer that lands late, or that a second coordinator makes, can be one turn too many. Holders that see each other
 /// both stand back, as either may have committed by now.
 pub fn exceeds_step(Goal { view, node, pool, .. }: Goal) -> bool {
@@ -45,11 +48,12 @@ pub fn may_use(goal: Goal, slot: &Slot) -> bool {
 
 /// Whether a node of another zone is out. An offer for the next zone can overtake the last take in this one.
 pub fn crosses_zones(goal: Goal, own: &Slot) -> bool {
-    let is_out =
-        |slot: &&Slot| slot.is_held() && slot.pool == own.pool && !(slot.is_standing_by() && slot.is_withdrawn());
-    let differs =
-        |slot: &Slot| own.terms.zone.as_ref().zip(slot.terms.zone.as_ref()).is_some_and(|(a, b)| a.0 == b.0 && a != b);
-    own.terms.zone.is_some() && goal.view.slots.iter().filter(is_out).any(differs)
+    let Some((own_key, own_zone)) = &own.terms.zone else { return false };
+    goal.view.slots.iter().any(|slot| {
+        let is_out = slot.is_held() && !(slot.is_standing_by() && slot.is_withdrawn());
+        let is_in_other_zone = slot.terms.zone.as_ref().is_some_and(|(key, zone)| key == own_key && zone != own_zone);
+        slot.pool == own.pool && is_out && is_in_other_zone
+    })
 }
 
 pub fn is_over_budget(goal: Goal) -> bool {
@@ -59,9 +63,10 @@ pub fn is_over_budget(goal: Goal) -> bool {
 /// How many more slots may be held, under the pool's own limit and the one that it shares.
 fn room(goal @ Goal { view, pool, .. }: Goal) -> isize {
     let left = |most: usize, held: usize| most.cast_signed() - held.cast_signed();
-    let shared = Shared::of(pool, view.pools.iter())
-        .map(|it| left(it.most, view.slots.iter().filter(|slot| slot.is_held() && it.covers(slot)).count()));
-    left(allowed(goal), held(goal)).min(shared.unwrap_or(isize::MAX))
+    let in_pool = left(allowed(goal), held(goal));
+    let Some(shared) = Shared::of(pool, view.pools.iter()) else { return in_pool };
+    let held_in_all = view.slots.iter().filter(|slot| slot.is_held() && shared.covers(slot)).count();
+    in_pool.min(left(shared.most, held_in_all))
 }
 
 /// The slots of an earlier pool of this name count too, as their holders are still out.
@@ -69,6 +74,7 @@ fn held(goal: Goal) -> usize {
     goal.view.slots.iter().filter(|slot| slot.is_held() && slot.pool == goal.pool.name).count()
 }
 
+/// The pool's `maxUnavailable`, as a number of nodes.
 pub fn allowed(goal: Goal) -> usize {
     goal.settings.max_unavailable.of(goal.pool.status.members())
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use rollout_api::{Reported, names};
+use rollout_cycle::cleanup::Cleanup;
 use rollout_cycle::host::HookState;
-use rollout_cycle::leaving::Leaving;
 use rollout_cycle::record::Record;
 use rollout_cycle::view::View;
 use rollout_cycle::{Outcome, Read, restore_node};
@@ -23,7 +23,7 @@ const MOST_WRITES: usize = 10;
 const HOOK_DEADLINE: Duration = Duration::from_secs(300);
 
 pub async fn clean(config: &Config, record: &Record, steps: &mut Steps) {
-    let owed = if record.owes_after_uncordon { config.policy.hooks.after_uncordon.as_slice() } else { &[] };
+    let owed = if record.hooks.owes_after_uncordon { config.policy.hooks.after_uncordon.as_slice() } else { &[] };
     let session = match clean_node(config).await {
         Ok(session) => session,
         Err(error) => {
@@ -78,7 +78,7 @@ async fn run_hook(unit: &str, node: &str, record: &Record) -> Result<String> {
     let environment = [
         ("BOOTC_ROLLOUT_HOOK", "after_uncordon".into()),
         ("BOOTC_ROLLOUT_NODE", node.into()),
-        ("BOOTC_ROLLOUT_POOL", Leaving::new(record).pool().unwrap_or_default().into()),
+        ("BOOTC_ROLLOUT_POOL", Cleanup::new(record).pool().unwrap_or_default().into()),
     ];
     hooks::start(&bus, "cleanup", unit, &environment, systemd::uptime()).await?;
     let ending = async {

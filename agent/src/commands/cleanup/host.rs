@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use rollout_api::report::LOG_DIRECTORY;
 use rollout_cycle::GuardOp;
-use rollout_cycle::leaving::Leaving;
+use rollout_cycle::cleanup::Cleanup;
 use rollout_cycle::record::Record;
 
 use crate::host::bus::Bus;
@@ -70,11 +70,11 @@ pub async fn settle_next_boot(record: &Record) -> Result<String> {
     bus.listen_to(&Vec::from_iter(bootc::UNITS.into_iter().chain([hooks::UNIT]).map(String::from))).await?;
     bootc::end_download(&bus).await?;
     hooks::end(&bus).await?;
-    let mut leaving = Leaving::new(record);
+    let mut cleanup = Cleanup::new(record);
     for _ in 0..MOST_CHANGES {
         // This first waits for a command that the agent has left running.
         let (images, _) = bootc::status(&bus).await?;
-        if let Some(op) = leaving.next(&images, guard::observe().flag.as_ref(), systemd::has_next_root()) {
+        if let Some(op) = cleanup.next(&images, guard::observe().flag.as_ref(), systemd::has_next_root()) {
             bootc::run(&bus, op).await?;
             continue;
         }

@@ -44,7 +44,7 @@ pub async fn run() -> Result<ExitCode> {
     steps.note("agent", host::keep_agent_stopped());
     // Without a record, the guard's flag and the Node still say most of what is ours.
     let record = Store::at(store::DIRECTORY, store::RUNTIME.as_ref()).load();
-    let record = record.unwrap_or_else(|error| Record { lost: Some(error), ..Record::default() });
+    let record = record.unwrap_or_else(Record::after_loss);
 
     let is_timer_off = steps.note("timer", host::remove_timer());
     // While the next boot is in doubt, the flag may be all that keeps it from an image that has failed.

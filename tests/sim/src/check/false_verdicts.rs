@@ -16,9 +16,9 @@ const HARMLESS: Time = secs(45);
 impl World {
     /// Of a record that is saved. A failure is taken back once, and only for a cause that is not the image's.
     pub(super) fn check_void_tries(&mut self, host: usize, old: &Record, new: &Record) {
-        for digest in new.untried.difference(&old.untried) {
+        for digest in new.history.no_verdict.difference(&old.history.no_verdict) {
             let (machine, Some(image)) = (&mut self.machines[host], Image::of(digest)) else { continue };
-            let (witness, had_failed) = (&mut machine.witness, old.failed.contains_key(digest));
+            let (witness, had_failed) = (&mut machine.witness, old.history.failed.contains_key(digest));
             let has_cause = !machine.bootc.booted.is_good() || self.now < witness.troubled_until + mins(1);
             let has_cause = has_cause || self.history.had_outage || witness.overridden;
             let tries = witness.tries.entry(image).or_default();
@@ -46,7 +46,7 @@ impl World {
         let (excused, wrong): (Vec<_>, Vec<_>) = self
             .machines
             .iter()
-            .filter(|it| record(it).is_some_and(|it| !it.failed.is_empty()))
+            .filter(|it| record(it).is_some_and(|it| !it.history.failed.is_empty()))
             .partition(|it| was_brief(it));
         // Excuse: in a halt, a workload's pods left the node on which they had failed.
         let is_stranded = self.machines.iter().enumerate().any(|(host, machine)| {

@@ -58,8 +58,8 @@ impl World {
                 let allowance = slot.and_then(|slot| witness.allowance.get(&slot.pool)).copied().unwrap_or_default();
                 self.machines[host].witness.cordon_allowance = allowance.max(witness.cordon_allowance);
             }
-            Action::Save(new) if new.cycle.check().is_none() => {
-                if matches!(&machine.disk, Disk::Whole(old) if old.cycle.open_check().is_some()) {
+            Action::Save(new) if new.cycle().check().is_none() => {
+                if matches!(&machine.disk, Disk::Whole(old) if old.cycle().open_check().is_some()) {
                     self.check_health(host, "ends its cycle");
                 }
             }
@@ -202,7 +202,7 @@ impl World {
 
     pub(super) fn check_drained(&mut self, host: usize) {
         let (drain, witness) = (&self.setup.spec.drain, &self.machines[host].witness);
-        let rolls_back = matches!(&self.machines[host].disk, Disk::Whole(record) if record.cycle.is_rolling_back());
+        let rolls_back = matches!(&self.machines[host].disk, Disk::Whole(record) if record.cycle().is_rolling_back());
         let goes_back = rolls_back
             || witness
                 .commit

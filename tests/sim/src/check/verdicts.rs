@@ -120,7 +120,7 @@ impl World {
         let has_no_verdict = node.and_then(|it| it.report.get()).is_some_and(|it| it.untried.contains(image.digest()));
         let is_on_it = report.is_some_and(|it| it.booted == Some(image.deployment().reference)) || machine.runs(image);
         // Excuse: it was only missing, and is back with no failure on record, so it never ran the image.
-        let is_on_record = matches!(&machine.disk, Disk::Whole(it) if it.failed.contains_key(image.digest()));
+        let is_on_record = matches!(&machine.disk, Disk::Whole(it) if it.history.failed.contains_key(image.digest()));
         (has_no_failure && (is_on_it || (!is_back && !is_on_record && !is_doubted)))
             || has_no_verdict
             || (is_given_up && !is_back)

@@ -260,15 +260,16 @@ impl World {
         let is_unsaved = self.machines[host].durable.is_some();
         let witness = &mut self.machines[host].witness;
         witness.was_unsaved |= is_unsaved;
-        let newly_failed = new.failed.keys().filter(|digest| !old.failed.contains_key(digest) && !witness.record_lost);
+        let newly_failed =
+            new.history.failed.keys().filter(|digest| !old.history.failed.contains_key(digest) && !witness.record_lost);
         for image in newly_failed.filter_map(Image::of) {
             witness.tries.entry(image).or_default().failed = true;
             witness.ever_failed.insert(image.content());
         }
-        for (id, _) in new.operations.iter().filter(|(_, progress)| **progress != Progress::Started) {
+        for (id, _) in new.history.operations.iter().filter(|(_, progress)| **progress != Progress::Started) {
             witness.operations.entry(id.clone()).or_default().is_noted |= !is_unsaved;
         }
-        let is_noted = |record: &Record| matches!(record.cycle, Cycle::Committed(..));
+        let is_noted = |record: &Record| matches!(record.cycle(), Cycle::Committed(..));
         if is_noted(new) && !is_noted(old) {
             (witness.was_disturbed, witness.was_inhibited, witness.was_unsaved) = (false, false, is_unsaved);
             witness.owed_daemon = witness.owes_daemon;
@@ -278,16 +279,17 @@ impl World {
             (witness.owes_daemon, witness.record_lost) = (witness.at_read.daemon_ready, false);
             witness.had_one_before = std::mem::take(&mut witness.had_blind_reboot);
         }
-        let resumes = new.cycle.check().is_some() && new.cycle.verdict() == old.cycle.verdict();
-        if is_noted(old) && new.cycle.attempt().is_none() && resumes {
+        let resumes =
+            new.cycle().check().is_some() && new.cycle().check_and_failure() == old.cycle().check_and_failure();
+        if is_noted(old) && new.cycle().attempt().is_none() && resumes {
             witness.owes_daemon &= witness.owed_daemon;
             witness.had_blind_reboot |= witness.had_one_before;
         }
         // A Node that was registered anew has no cordon whose lifting would end the trial.
-        witness.on_trial &= witness.out || old.cycle.check().is_none() || new.cycle.check().is_some();
-        if let Some(check) = old.cycle.open_check().filter(|_| new.cycle.check().is_none()) {
+        witness.on_trial &= witness.out || old.cycle().check().is_none() || new.cycle().check().is_some();
+        if let Some(check) = old.cycle().open_check().filter(|_| new.cycle().check().is_none()) {
             witness.tries.retain(|image, _| Some(image.digest()) != check.job.digest());
-            self.reached.add(if old.cycle.failure().is_some() { Milestone::Recovered } else { Milestone::Verified });
+            self.reached.add(if old.cycle().failure().is_some() { Milestone::Recovered } else { Milestone::Verified });
         }
     }
 
@@ -303,7 +305,7 @@ impl World {
         }
         // A full disk still has the commit of an attempt that was given up. Its unit has run, and this is the reboot.
         if let Some(Disk::Whole(record)) = &machine.durable
-            && let Cycle::Committed(attempt, _) = &record.cycle
+            && let Cycle::Committed(attempt, _) = record.cycle()
             && let Some(operation) = &attempt.operation
         {
             witness.operations.entry(operation.id.clone()).or_default().has_rebooted |= !machine.is_soft;

@@ -53,7 +53,7 @@ impl World {
         if machine.power != Power::On || machine.driver.is_some() || machine.runs(Image::NoAgent) {
             return;
         }
-        let agent = Agent::new(machine.disk.read(), seed).with_crowd(self.setup.crowd).into();
+        let agent = Agent::new(machine.disk.read(), seed).with_large_pool(self.setup.crowd).into();
         let (inbox, pace) = Default::default();
         machine.driver = Some(Driver { agent, stage: Stage::Deciding, inbox, mishap: None, pace });
         self.witness_start(host);

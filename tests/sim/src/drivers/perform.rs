@@ -51,7 +51,7 @@ impl World {
             Action::StartDownload { target, .. }
                 if target.secret.is_some() && machine.has(Trouble::SecretUnanswered) =>
             {
-                return Some(Outcome::Untried("the API server did not answer".into()));
+                return Some(Outcome::NotStarted("the API server did not answer".into()));
             }
             Action::StartDownload { target, lock } => {
                 let is_allowed =

@@ -4,20 +4,20 @@ use crate::Op;
 use crate::host::{Backend, Deployment, Flag, Images};
 use crate::record::Record;
 
-pub struct Leaving<'a> {
+pub struct Cleanup<'a> {
     record: &'a Record,
-    /// A rollback that is queued is ours.
+    /// If a rollback is queued, the agent has queued it.
     may_have_queued: bool,
 }
 
-impl<'a> Leaving<'a> {
+impl<'a> Cleanup<'a> {
     pub fn new(record: &'a Record) -> Self {
         Self { record, may_have_queued: record.armed }
     }
 
     /// The pool of the cycle that is cut short, if there is one.
     pub fn pool(&self) -> Option<&'a str> {
-        self.record.cycle.job().map(|job| job.pool.as_str())
+        self.record.cycle().job().map(|job| job.pool.as_str())
     }
 
     /// The next change, or `None` once the guard's flag can go.
@@ -50,7 +50,7 @@ impl<'a> Leaving<'a> {
             // `bootc rollback` would make it boot too.
             return Some(Op::Undeploy);
         }
-        let target = record.cycle.check().and_then(|check| check.job.digest());
+        let target = record.cycle().check().and_then(|check| check.job.digest());
         if self.may_have_queued || target.is_some_and(|target| record.is_image(queued, target)) {
             return Some(Op::ToggleRollback);
         }
@@ -75,47 +75,50 @@ mod tests {
     fn staging(digit: &str) -> Record {
         let staging =
             Staging { digest: image(digit).digest, state: StagingState::Complete, in_slot: false, signed: false };
-        Record { staging: Some(staging), ..Record::default() }
+        let mut record = Record::default();
+        record.staging = Some(staging);
+        record
     }
 
     #[test]
     fn our_staged_image_goes_after_its_next_root_and_someone_else_s_stays() {
         let images = Images { staged: Some(image("2")), ..host(Backend::Ostree) };
-        assert_eq!(Leaving::new(&staging("2")).next(&images, None, true), Some(Op::DropNextRoot));
-        assert_eq!(Leaving::new(&staging("2")).next(&images, None, false), Some(Op::Undeploy));
-        assert_eq!(Leaving::new(&staging("3")).next(&images, None, true), None);
+        assert_eq!(Cleanup::new(&staging("2")).next(&images, None, true), Some(Op::DropNextRoot));
+        assert_eq!(Cleanup::new(&staging("2")).next(&images, None, false), Some(Op::Undeploy));
+        assert_eq!(Cleanup::new(&staging("3")).next(&images, None, true), None);
     }
 
     #[test]
     fn an_image_that_the_guard_has_passed_over_goes_even_without_a_record() {
         let images = Images { rollback_queued: true, ..host(Backend::Ostree) };
         let flag = Flag { digest: image("0").digest, state: Try::Spent };
-        assert_eq!(Leaving::new(&Record::default()).next(&images, Some(&flag), false), Some(Op::Undeploy));
+        assert_eq!(Cleanup::new(&Record::default()).next(&images, Some(&flag), false), Some(Op::Undeploy));
     }
 
     #[test]
     fn an_image_that_may_be_a_lost_record_s_is_locked() {
-        let lost = Record { lost: Some("EOF".into()), ..Record::default() };
+        let lost = Record::after_loss("EOF".into());
         let images = Images { staged: Some(image("2")), ..host(Backend::Ostree) };
-        assert_eq!(Leaving::new(&lost).next(&images, None, false), Some(Op::Lock));
-        assert_eq!(Leaving::new(&lost).next(&Images { staged_locked: true, ..images }, None, false), None);
+        assert_eq!(Cleanup::new(&lost).next(&images, None, false), Some(Op::Lock));
+        assert_eq!(Cleanup::new(&lost).next(&Images { staged_locked: true, ..images }, None, false), None);
     }
 
     #[test]
     fn only_our_own_rollback_is_taken_off_the_queue() {
         let images = Images { rollback_queued: true, ..host(Backend::Ostree) };
-        let armed = Record { armed: true, ..Record::default() };
-        assert_eq!(Leaving::new(&armed).next(&images, None, false), Some(Op::ToggleRollback));
-        assert_eq!(Leaving::new(&Record::default()).next(&images, None, false), None);
+        let mut armed = Record::default();
+        armed.armed = true;
+        assert_eq!(Cleanup::new(&armed).next(&images, None, false), Some(Op::ToggleRollback));
+        assert_eq!(Cleanup::new(&Record::default()).next(&images, None, false), None);
     }
 
     #[test]
     fn on_composefs_the_rollback_that_drops_the_image_is_taken_back() {
         let (record, idle) = (staging("2"), host(Backend::Composefs));
-        let mut leaving = Leaving::new(&record);
+        let mut cleanup = Cleanup::new(&record);
         let staged = Images { staged: Some(image("2")), ..idle.clone() };
         let queued = Images { rollback_queued: true, ..idle.clone() };
-        let changes = [staged, queued, idle].map(|images| leaving.next(&images, None, false));
+        let changes = [staged, queued, idle].map(|images| cleanup.next(&images, None, false));
         assert_eq!(changes, [Some(Op::ToggleRollback), Some(Op::ToggleRollback), None]);
     }
 }

@@ -1,0 +1,47 @@
+//! When each condition that has a deadline began. `crate::timers` sets these anew before each decision.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use rollout_api::{Digest, Version};
+
+use crate::Uptime;
+
+/// When each condition was first seen, for as long as it lasts.
+#[derive(Clone, Debug, Default)]
+pub struct Timers {
+    /// The pool has this target.
+    pub target: Option<(Digest, Uptime)>,
+    /// The slot of this version is free for this node.
+    pub free_slots: BTreeMap<Version, Uptime>,
+    /// The pod of this UID is terminating.
+    pub terminating: BTreeMap<String, Uptime>,
+    /// The drain has no pod left to wait for.
+    pub emptied: Option<Uptime>,
+    /// The node is uncordoned and healthy.
+    pub soaking: Option<Uptime>,
+    /// The node was found healthy in this cycle, but is not soaking.
+    pub relapsed: Option<Uptime>,
+    /// On the image before, the node has the symptom that the target had.
+    pub fails_alike: Option<Uptime>,
+    pub unhealthy_in_probation: Option<Uptime>,
+    /// By the pod's UID.
+    pub troubled_pods: BTreeMap<String, PodTrouble>,
+    /// A DaemonSet that had a pod here before the reboot has none.
+    pub daemon_gone: Option<Uptime>,
+    /// `bootc rollback` has changed nothing.
+    pub rollback_failed: Option<Uptime>,
+    pub hook_failed: Option<Uptime>,
+    /// The API server refuses the pools or the slots.
+    pub refused: Option<Uptime>,
+}
+
+/// What is known of a pod that has been seen unready.
+#[derive(Clone, Copy, Debug)]
+pub struct PodTrouble {
+    pub since: Uptime,
+    /// The pod's count of restarts when it was first seen unready.
+    pub restarts: u32,
+    pub first_crash: Option<Timestamp>,
+    pub ready_since: Option<Uptime>,
+}
