@@ -9,7 +9,7 @@ use crate::context::Cx;
 use crate::flow::{Decision, Flow, Pending, wait_out};
 use crate::state::Cycle;
 use crate::states::{abort, committed, disarming, draining, failed, guarding, idle, rolling_back, verifying};
-use crate::steps::{download, people, probation};
+use crate::steps::{download, history, people, probation};
 use crate::wait::Wait;
 use crate::{Action, Uptime, catch_up, queue, recover, slot_watch};
 
@@ -59,6 +59,7 @@ fn dispatch(cx: &Cx) -> Decision {
     recover::adopt_slot(cx)?;
 
     probation::follow(cx)?;
+    history::trim(cx)?;
     mark_member(cx)?;
     match cx.cycle() {
         Cycle::Idle => idle::run(cx),

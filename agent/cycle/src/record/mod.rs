@@ -3,6 +3,7 @@
 mod history;
 mod new_boot;
 mod parts;
+mod recent;
 mod stored;
 mod transitions;
 
@@ -12,6 +13,7 @@ pub use history::{FailedJob, History, Progress};
 pub use parts::{
     ByHand, Claim, HookRuns, Probation, Reboots, Requests, Setback, Setbacks, Staging, StagingState, TargetOnHost,
 };
+pub use recent::Recent;
 use rollout_api::{Digest, Revision};
 use serde::{Deserialize, Serialize};
 

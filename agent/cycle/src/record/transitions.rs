@@ -120,8 +120,7 @@ impl Record {
     pub(crate) fn fail_without_verdict(&mut self, why: String) {
         let (Cycle::Verifying(check) | Cycle::Failed(check, _)) = self.cycle.clone() else { return };
         if let Some(digest) = check.job.digest() {
-            self.history.failed.remove(digest);
-            self.history.no_verdict.insert(digest.clone());
+self.history.note_no_verdict(digest);
         }
         self.cycle = Cycle::Failed(Check { symptom: None, ..check }, Fault::new(Reason::NoVerdict, why));
     }

@@ -6,6 +6,7 @@ pub mod drain;
 pub mod going_back;
 pub mod guard;
 pub mod health;
+pub mod history;
 pub mod hooks;
 pub mod node_pods;
 pub mod obstacles;

@@ -16,7 +16,7 @@ const HARMLESS: Time = secs(45);
 impl World {
     /// Of a record that is saved. A failure is taken back once, and only for a cause that is not the image's.
     pub(super) fn check_void_tries(&mut self, host: usize, old: &Record, new: &Record) {
-        for digest in new.history.no_verdict.difference(&old.history.no_verdict) {
+        for digest in new.history.no_verdict.iter().filter(|digest| !old.history.no_verdict.contains(digest)) {
             let (machine, Some(image)) = (&mut self.machines[host], Image::of(digest)) else { continue };
             let (witness, had_failed) = (&mut machine.witness, old.history.failed.contains_key(digest));
             let has_cause = !machine.bootc.booted.is_good() || self.now < witness.troubled_until + mins(1);
