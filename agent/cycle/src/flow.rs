@@ -5,6 +5,8 @@ use std::convert::Infallible;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
+use rollout_api::NodeView;
+
 use crate::context::Cx;
 use crate::record::Record;
 use crate::state::{Attempt, Check};
@@ -69,6 +71,17 @@ impl<'a> Cx<'a> {
             Continue(())
         } else {
             Break(Action::Refresh(Read::NodeAndPods))
+        }
+    }
+
+    /// Goes on only if the pods have just been listed, and that after `node` was seen cordoned.
+    pub fn ask_pods_after_cordon(&self, node: &NodeView) -> Flow {
+        if self.memory.fresh.pods_after_cordon {
+            Continue(())
+        } else if node.unschedulable && node.attached_volumes.is_empty() {
+            Break(Action::Refresh(Read::Pods))
+        } else {
+            self.refresh()
         }
     }
 

@@ -61,7 +61,12 @@ pub fn needs_list(cx: &Cx) -> bool {
 /// Whether the slots have to be listed before the next decision, since the view lacks some that matter.
 pub fn misses_slots(cx: &Cx) -> bool {
     let queue = &cx.memory.queue;
-    cx.view.is_some() && (queue.has_lost_race || (queue.last_sleep.scope != Scope::All && needs_list(cx)))
+    if cx.view.is_none() {
+        return false;
+    }
+    // A take needs no list: it is conditional, and all slots are read after it.
+    let is_taking = matches!(wanted_scope(cx), Scope::One(_));
+    queue.has_lost_race || (queue.last_sleep.scope != Scope::All && !is_taking && needs_list(cx))
 }
 
 /// How to list the slots. In a large pool no hint can name a staged node before it has reported that it is in line, so

@@ -28,8 +28,10 @@ pub enum Read {
         pods: bool,
     },
     NodeAndPods,
+    /// The pods without their volumes.
+    Pods,
     Slots,
-    /// No slot, and only the version from which to watch them.
+    /// No slot, and only a version from which to watch them. This needs no request.
     SlotsVersion,
 }
 
@@ -82,6 +84,10 @@ impl View {
                 self.versions.node = new.versions.node;
                 self.pods = new.pods;
                 self.volumes = new.volumes;
+                self.versions.pods = new.versions.pods;
+            }
+            Read::Pods => {
+                self.pods = new.pods;
                 self.versions.pods = new.versions.pods;
             }
             Read::Slots | Read::SlotsVersion => {

@@ -10,6 +10,9 @@ use super::call::{self, Failure};
 use super::identity::Session;
 use super::pods::{self, Volumes};
 
+/// A watch from this version begins with the objects that there are, so it needs no list.
+const FROM_CURRENT_STATE: Version = 0;
+
 pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Result<View, Failure> {
     // One deadline for all, so that the first answer is still fresh when the last one arrives.
     let deadline = call::deadline();
@@ -42,7 +45,7 @@ async fn own(session: &Session, read: Read, volumes: &mut Volumes, deadline: Ins
         view.versions.node = version(&nodes);
         view.node = nodes.items.into_iter().next().map(Into::into);
     }
-    if matches!(read, Read::All { pods: true } | Read::NodeAndPods) {
+    if matches!(read, Read::All { pods: true } | Read::NodeAndPods | Read::Pods) {
         let (pods, version) = call::by(deadline, pods::list(session)).await?;
         (view.pods, view.versions.pods) = (pods, Some(version));
         if view.node.as_ref().is_some_and(|node| !node.attached_volumes.is_empty()) {
@@ -60,8 +63,8 @@ async fn shared(session: &Session, read: Read, deadline: Instant) -> Result<View
         view.pools = pools.items.into_iter().map(Into::into).collect();
     }
     if read == Read::SlotsVersion {
-        view.versions.slots = version(&call::by(deadline, session.leases().list(&everything.limit(1))).await?);
-    } else if read != Read::NodeAndPods {
+        view.versions.slots = Some(FROM_CURRENT_STATE);
+    } else if matches!(read, Read::All { .. } | Read::Slots) {
         let leases = call::by(deadline, session.leases().list(&everything)).await?;
         view.versions.slots = version(&leases);
         view.slots = leases.items.into_iter().map(Slot::from_lease).collect();

@@ -7,8 +7,8 @@ use crate::{Read, Uptime};
 pub struct Fresh {
     pub bootc_status: bool,
     pub clues: Option<Clues>,
-    /// When the whole view was last asked for, with or without an answer. A take, a cordon or an eviction clears this,
-    /// since the next check has to come after it.
+    /// When the whole view was last asked for, with or without an answer. A take or an eviction clears this, since the
+    /// next check has to come after it.
     pub cluster_asked_at: Option<Uptime>,
     /// The same for the Node and its pods alone. The agent's own writes do not clear this.
     pub node_asked_at: Option<Uptime>,
@@ -25,7 +25,7 @@ impl Fresh {
                 self.node_asked_at = Some(now);
             }
             Read::NodeAndPods => self.node_asked_at = Some(now),
-            Read::Slots | Read::SlotsVersion => {}
+            Read::Pods | Read::Slots | Read::SlotsVersion => {}
         }
     }
 }

@@ -7,7 +7,7 @@ use super::host::RebootCall;
 use super::{HOST_RETRY, LinkState, Memory};
 use crate::host::{Clues, Images};
 use crate::view::{Change, Event, View};
-use crate::{Action, GuardOp, Outcome, Read, Uptime};
+use crate::{Action, GuardOp, NodeEdit, Outcome, Read, Uptime};
 
 impl Memory {
     pub fn note_outcome(&mut self, action: Action, outcome: Outcome, now: Uptime) {
@@ -65,9 +65,7 @@ impl Memory {
 
     fn note_view(&mut self, read: Read, view: View, now: Uptime) {
         self.fresh.note_asked(read, now);
-        if view.versions.node.is_some() {
-            self.fresh.pods_after_cordon = view.node.as_ref().is_some_and(|node| node.unschedulable);
-        }
+        let has_node_or_pods = view.versions.node.is_some() || view.versions.pods.is_some();
         if view.versions.slots.is_some() {
             self.fresh.slots = true;
             self.queue.has_lost_race = false;
@@ -80,6 +78,9 @@ impl Memory {
             self.link.come_up(state, now);
         }
         self.view.replace(read, view);
+        if has_node_or_pods {
+            self.fresh.pods_after_cordon = self.view.node.as_ref().is_some_and(|node| node.unschedulable);
+        }
     }
 
     fn note_slot_write(&mut self, slot: Slot, now: Uptime) {
@@ -94,11 +95,14 @@ impl Memory {
     }
 
     fn note_node_write(&mut self, action: &Action, node: NodeView, now: Uptime) {
-        if let Action::Report { .. } = action {
-            self.link.reported_at = Some(now);
-        } else {
-            self.fresh.cluster_asked_at = None;
-            self.fresh.pods_after_cordon = false;
+        match action {
+            Action::Report { .. } => self.link.reported_at = Some(now),
+            // The reply has the Node, and a cordon changes nothing about the pools or the slots.
+            Action::EditNode(NodeEdit { unschedulable: Some(true), .. }) => self.fresh.pods_after_cordon = false,
+            _ => {
+                self.fresh.cluster_asked_at = None;
+                self.fresh.pods_after_cordon = false;
+            }
         }
         self.link.node_refusal = None;
         self.link.note_write();

@@ -17,10 +17,10 @@ const RETRY: Duration = Duration::from_secs(30);
 pub fn last_check(cx: &Cx) -> Flow {
     cx.ask_bootc()?;
     cx.ask_cluster()?;
-    if cx.view.is_some() && cx.node.is_some() && !cx.memory.fresh.pods_after_cordon {
-        return cx.refresh();
+    match (cx.view, cx.node) {
+        (Some(_), Some(node)) => cx.ask_pods_after_cordon(node),
+        _ => Continue(()),
     }
-    Continue(())
 }
 
 /// Waits while a reboot that logind has accepted may still begin. If the caller `will_ask_again`, this also waits for a

@@ -138,6 +138,7 @@ impl Fleet {
                 let requests = match action {
                     Action::Refresh(Read::All { pods }) => 3 + u32::from(pods),
                     Action::Refresh(Read::NodeAndPods) => 2,
+                    Action::Refresh(Read::SlotsVersion) => 0,
                     _ => 1,
                 };
                 (tally.requests, node.stage) = (tally.requests + requests as usize, Stage::Asking(action.into()));
@@ -170,7 +171,7 @@ impl Fleet {
     fn answer(&mut self, host: usize, action: &Action) -> Outcome {
         match action {
             Action::Refresh(read) => {
-                self.nodes[host].has_listed |= *read != Read::NodeAndPods;
+                self.nodes[host].has_listed |= !matches!(read, Read::NodeAndPods | Read::Pods);
                 Outcome::View(self.server.read(host, *read).into())
             }
             Action::WriteSlot(slot)

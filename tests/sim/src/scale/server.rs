@@ -89,7 +89,9 @@ impl Server {
             (view.node, view.versions.node) = (Some(self.nodes[host].clone()), version);
             view.versions.pods = version.filter(|_| read != Read::All { pods: false });
         }
-        if read != Read::NodeAndPods {
+        if read == Read::Pods {
+            view.versions.pods = version;
+        } else if read != Read::NodeAndPods {
             (view.slots, view.versions.slots) =
                 (self.slots.values().filter(|_| read != Read::SlotsVersion).cloned().collect(), version);
         }

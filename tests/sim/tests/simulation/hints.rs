@@ -26,9 +26,10 @@ fn watching_all(world: &World) -> usize {
 fn the_cost_for_each_node_does_not_grow_with_the_pool() {
     let [small, large] = [100, 600].map(|nodes| sim::scale::run(nodes, 0).unwrap());
     for figures in [&small, &large] {
-        assert!(figures.requests_per_node <= 35.0 && figures.conflicts_per_take <= 1.0, "{figures:?}");
+        assert!(figures.requests_per_node <= 30.0 && figures.conflicts_per_take <= 1.0, "{figures:?}");
         assert!(figures.ratio_to_limit <= 1.1 && figures.peak_unavailable == figures.max_unavailable, "{figures:?}");
     }
+    assert!(large.requests_per_node <= 24.0, "{large:?}");
     assert!(large.requests_per_node <= 1.25 * small.requests_per_node, "{small:?} {large:?}");
     assert!(large.watch_events_per_node <= small.watch_events_per_node, "{small:?} {large:?}");
 }
