@@ -8,7 +8,7 @@ use rollout_api::{Fault, NodeView, Reason, Slot, text};
 use super::abort;
 use crate::context::Cx;
 use crate::flow::{Flow, earliest, wait};
-use crate::host::{Gap, Images};
+use crate::host::Images;
 use crate::record::StagingState;
 use crate::state::{Attempt, PodsAtCordon};
 use crate::steps::download::StagingError;
@@ -107,10 +107,7 @@ fn follow_blocking_pods(cx: &Cx, attempt: &Attempt) -> Flow {
 
 /// Goes on once the node is cordoned. Before the node leaves service, the budget is checked on a fresh read.
 fn cordon_node(cx: &Cx, attempt: &Attempt, node: &NodeView, slot: &Slot) -> Flow {
-    // The agent of the next boot has to remove the label, and an old one would not.
-    let has_old_agent = cx.images.and_then(|images| images.inspection.as_ref()?.gap) == Some(Gap::OldAgent);
-    let edit =
-        cordon::set(node, attempt.job.drain.exclude_from_load_balancers, !has_old_agent && !attempt.from_rollback);
+    let edit = cordon::set(node, attempt.job.drain.exclude_from_load_balancers);
     if edit.is_some() && !cordon::is_out(node) {
         cx.ask_cluster()?;
         let Some(goal) = cx.goal() else { return abort::now(cx) };

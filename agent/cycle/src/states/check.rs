@@ -128,7 +128,7 @@ pub fn keep_cordon(cx: &Cx, check: &Check) -> Flow {
     if !may_cordon || check.is_in_service() || node.is_excluded() {
         return Continue(());
     }
-    let Some(edit) = cordon::set(node, check.job.drain.exclude_from_load_balancers, false) else { return Continue(()) };
+    let Some(edit) = cordon::set(node, check.job.drain.exclude_from_load_balancers) else { return Continue(()) };
     hooks::owe_after_uncordon(cx)?;
     Break(Action::EditNode(edit))
 }

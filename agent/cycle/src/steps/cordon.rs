@@ -47,7 +47,7 @@ pub fn is_out(node: &NodeView) -> bool {
 }
 
 /// The patch that cordons and protects the node, unless that is done.
-pub fn set(node: &NodeView, exclude_from_load_balancers: bool, from_remediation: bool) -> Option<NodeEdit> {
+pub fn set(node: &NodeView, exclude_from_load_balancers: bool) -> Option<NodeEdit> {
     let old = marks(node);
     let mut new = old.clone().unwrap_or_default();
     let mut edit = NodeEdit { version: node.version, ..NodeEdit::default() };
@@ -64,10 +64,12 @@ pub fn set(node: &NodeView, exclude_from_load_balancers: bool, from_remediation:
             edit.annotations.insert(key.into(), Some("true".into()));
         }
     }
-    for (is_wanted, key) in
-        [(exclude_from_load_balancers, names::NO_LOAD_BALANCERS), (from_remediation, names::NO_REMEDIATION)]
-    {
-        if is_wanted && !node.labels.contains_key(key) {
+    let mut labels = vec![names::NO_REMEDIATION];
+    if exclude_from_load_balancers {
+        labels.push(names::NO_LOAD_BALANCERS);
+    }
+    for key in labels {
+        if !node.labels.contains_key(key) {
             new.labels.insert(key.into(), None);
             edit.labels.insert(key.into(), Some("true".into()));
         }

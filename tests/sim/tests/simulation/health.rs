@@ -1,7 +1,6 @@
 use jiff::SignedDuration;
 use rollout_api::crd::{FailurePolicy, HealthSpec};
 use rollout_api::{Phase, Reason, names};
-use sim::model::bootc::Bootc;
 use sim::model::machine::{Power, Trouble};
 use sim::model::workload::{App, Budget};
 use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
@@ -243,11 +242,4 @@ fn a_node_is_kept_from_remediation_from_its_cordon_to_its_release() {
     world.edit(Edit::SetImage(POOL, Image::Old));
     world.finish();
     assert!(!is_kept(&world));
-}
-
-#[test]
-fn no_label_is_set_that_the_old_agent_of_the_target_would_leave_behind() {
-    let mut world = Setup { hosts: vec![Bootc::guarded()], ..Setup::new(1, 1, Image::Fixed) }.start();
-    world.keep(mins(10), |world| !world.node(0).labels.contains_key(names::NO_REMEDIATION));
-    assert_eq!(world.reboots(), [1]);
 }
