@@ -279,8 +279,7 @@ impl World {
             return;
         }
         self.power_off(host, false, secs(30));
-        let is_verifying =
-            matches!(&self.machines[host].disk, crate::model::machine::Disk::Whole(it) if it.cycle.attempt().is_some());
+        let is_verifying = matches!(&self.machines[host].disk, crate::model::machine::Disk::Whole(it) if it.cycle().attempt().is_some());
         let bootc = &mut self.machines[host].bootc;
         if !bootc.booted.is_good() {
             bootc.rollback = bootc.rollback.filter(|image| image.is_good()).or(Some(Image::Old));

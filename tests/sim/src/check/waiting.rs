@@ -50,7 +50,7 @@ impl World {
     pub(crate) fn check_eviction(&mut self, host: usize, index: usize) {
         let machine = &self.machines[host];
         // Excuse: a rollback waits for no pod, even one that begins after the node was back in service.
-        let rolls_back = matches!(&machine.disk, Disk::Whole(it) if it.cycle.is_rolling_back());
+        let rolls_back = matches!(&machine.disk, Disk::Whole(it) if it.cycle().is_rolling_back());
         let is_free = machine.witness.on_trial || rolls_back || !self.is_blocking(&self.api.workload.pods[index]);
         self.require_of(host, is_free, Rule::BlockingPods, "evicts a blocking pod");
         let is_kept =
