@@ -1,4 +1,5 @@
-//! What the agent writes to the journal: each thing that it changes, and each new thing that it waits for.
+//! What the agent writes to the journal: each thing that it changes, and each new thing that it
+//! waits for.
 
 use std::collections::HashMap;
 
@@ -10,13 +11,14 @@ use crate::news::{self, News};
 
 const PODS_SHOWN: usize = 10;
 
-/// Keeps a retry from repeating its line.
+/// Remembers the last lines, so that a retry does not repeat them.
 #[derive(Default)]
 pub struct Journal {
     waiting: String,
-    /// By what was being done.
+    /// The last error of each kind of action, by its `verb`.
     failures: HashMap<&'static str, String>,
-    /// It is ahead of the Node's while the cluster is out of reach.
+    /// The last report that the journal has told of. It is ahead of the Node's while the cluster is
+    /// out of reach.
     announced: Option<Report>,
 }
 
@@ -40,7 +42,7 @@ impl Journal {
         self.announced = Some(report.clone());
     }
 
-    /// For the actions that the agent may not live to see the end of.
+    /// Tells of an action beforehand, if the agent may not live to see its end.
     pub fn starting(&mut self, action: &Action) {
         match action {
             Action::StartDownload { target, .. } => info!("Downloading {target}"),
@@ -121,7 +123,7 @@ fn verb(action: &Action) -> &'static str {
 #[test]
 fn an_error_that_comes_back_after_a_recovery_is_logged_again() {
     let (mut journal, failed) = (Journal::default(), Outcome::Failed("no".into()));
-    let logged =
-        [&failed, &failed, &Outcome::Done, &failed].map(|it| journal.new_failure(&Action::Inspect, it).is_some());
+    let logged = [&failed, &failed, &Outcome::Done, &failed]
+        .map(|outcome| journal.new_failure(&Action::Inspect, outcome).is_some());
     assert_eq!(logged, [true, false, false, true]);
 }

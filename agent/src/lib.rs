@@ -1,4 +1,5 @@
-//! The agent's adapters: they carry out what `rollout_cycle` decides, on the host and in the cluster.
+//! The agent's adapters: they carry out what `rollout_cycle` decides, on the host and in the
+//! cluster.
 
 pub mod cluster;
 pub mod commands;

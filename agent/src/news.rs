@@ -1,4 +1,5 @@
-//! The steps that a person cares about. Each becomes a journal entry with a stable ID, and an Event on the Node.
+//! The steps that a person cares about. Each becomes a journal entry with a stable ID, and an Event
+//! on the Node.
 
 use rollout_api::{Phase, Report};
 
@@ -16,7 +17,8 @@ pub fn between(old: Option<&Report>, new: &Report) -> Vec<News> {
     use Phase::*;
     let normal = |id, reason: &str, message| Some(News { id, reason: reason.into(), message, is_warning: false });
     let warning = |id, reason: &str, message| Some(News { id, reason: reason.into(), message, is_warning: true });
-    let what = format!("{} of pool {}", new.revision.as_ref().map(|it| it.short()).unwrap_or_default(), new.pool);
+    let what =
+        format!("{} of pool {}", new.revision.as_ref().map(|revision| revision.short()).unwrap_or_default(), new.pool);
     let (slot, booted) = (new.slot.as_deref().unwrap_or_default(), new.booted.as_deref().unwrap_or("its image"));
     let phase = &new.phase.to_string();
     let step = match (old.map(|old| old.phase), new.phase) {
@@ -66,7 +68,7 @@ mod tests {
     /// The reasons, with a mark on each warning.
     fn told(reports: &[Report]) -> Vec<String> {
         let news = reports.windows(2).flat_map(|pair| between(Some(&pair[0]), &pair[1]));
-        news.map(|it| if it.is_warning { it.reason + "!" } else { it.reason }).collect()
+        news.map(|news| if news.is_warning { news.reason + "!" } else { news.reason }).collect()
     }
 
     #[test]

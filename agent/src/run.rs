@@ -16,16 +16,17 @@ use crate::news;
 /// Well within the unit's `WatchdogSec`.
 const HEARTBEAT: Duration = Duration::from_secs(60);
 const HOST_RETRY: Duration = Duration::from_secs(2);
-/// A whole cycle takes fewer decisions than this. More in a second mean a fight with another controller.
-const PER_SECOND: usize = 100;
+/// A whole cycle takes fewer decisions than this. More in a second mean a fight with another
+/// controller.
+const MOST_ACTIONS_PER_SECOND: usize = 100;
 
 pub async fn run(mut machine: impl Machine, mut cluster: Cluster, seed: u64) -> Infallible {
     let mut agent = Agent::new(machine.load(), seed);
     let mut journal = Journal::default();
     let pace = RateLimiter::builder()
-        .initial(PER_SECOND)
-        .max(PER_SECOND)
-        .refill(PER_SECOND)
+        .initial(MOST_ACTIONS_PER_SECOND)
+        .max(MOST_ACTIONS_PER_SECOND)
+        .refill(MOST_ACTIONS_PER_SECOND)
         .interval(Duration::from_secs(1))
         .build();
     loop {
@@ -49,8 +50,10 @@ pub async fn run(mut machine: impl Machine, mut cluster: Cluster, seed: u64) -> 
         let action = agent.next(&host, now);
         let summary = agent.summary(&action, &host, now);
         machine.show(&summary);
-        if matches!(action, Action::Wait { .. } | Action::Reboot) {
-            agent.unsent_report(&host, now).iter().for_each(|report| journal.announce(agent.reported(), report));
+        if matches!(action, Action::Wait { .. } | Action::Reboot)
+            && let Some(report) = agent.unsent_report(&host, now)
+        {
+            journal.announce(agent.reported(), &report);
         }
         if matches!(action, Action::Wait { .. } | Action::Bootc(_) | Action::Reboot | Action::SoftReboot) {
             cluster.publish();
@@ -67,7 +70,9 @@ pub async fn run(mut machine: impl Machine, mut cluster: Cluster, seed: u64) -> 
         journal.finished(&action, &outcome);
         if let (Action::Report { report: Some(report), .. }, Outcome::Node(_)) = (&action, &outcome) {
             journal.announce(agent.reported(), report);
-            news::between(agent.reported(), report).iter().for_each(|news| cluster.announce(news));
+            for news in news::between(agent.reported(), report) {
+                cluster.announce(&news);
+            }
         }
         agent.done(action, outcome, machine.uptime());
         pace.acquire_one().await;
@@ -90,6 +95,8 @@ async fn perform(action: &Action, machine: &mut impl Machine, cluster: &mut Clus
     }
 }
 
+/// Sleeps until an event, a change on the host, or `until`, and keeps the watchdog content
+/// meanwhile.
 async fn wait(
     agent: &mut Agent,
     machine: &mut impl Machine,

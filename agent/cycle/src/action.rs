@@ -23,18 +23,21 @@ pub enum Action {
     SetMember(bool),
     /// Run `bootc status`. Gives `Images`.
     Inspect,
-    /// Find the failed units, and keep the journal of those and of these on the host. Gives `Clues`.
+    /// Find the failed units, and keep the journal of those and of these on the host. Gives
+    /// `Clues`.
     Diagnose(Vec<String>),
     Bootc(Op),
     Guard(GuardOp),
-    /// Start `bootc switch` in the background. With `lock`, the host locks whatever is staged when it ends.
+    /// Start `bootc switch` in the background. With `lock`, the host locks whatever is staged when
+    /// it ends.
     StartDownload {
         target: Target,
         lock: bool,
     },
     /// Stop the download if it still runs, and forget it.
     EndDownload,
-    /// Start `unit` afresh, with `environment` in the hooks' environment file. `key` names this run in the host's facts.
+    /// Start `unit` afresh, with `environment` in the hooks' environment file. `key` names this run
+    /// in the host's facts.
     StartHook {
         key: String,
         unit: String,
@@ -44,7 +47,8 @@ pub enum Action {
     EndHook,
     /// Forget that a reboot was asked for on the host.
     DropRequest,
-    /// Fails only if logind refuses. A lost answer is `Done`, since the shutdown may have cut it off.
+    /// Fails only if logind refuses. A lost answer is `Done`, since the shutdown may have cut it
+    /// off.
     Reboot,
     /// The same, but of userspace alone if systemd can.
     SoftReboot,
@@ -54,7 +58,8 @@ pub enum Action {
     WriteSlot(Slot),
     /// Gives `Node` or `Conflict`.
     EditNode(NodeEdit),
-    /// Write or remove the report and its two mirrors. Gives `Node`, or `Conflict` if the Node has another UID.
+    /// Write or remove the report and its two mirrors. Gives `Node`, or `Conflict` if the Node has
+    /// another UID.
     Report {
         uid: String,
         report: Option<Box<Report>>,
@@ -72,7 +77,8 @@ pub enum Action {
 }
 
 impl Action {
-    /// Whether this is a plain change on the host, to whose failure the only answer is to try again.
+    /// Whether this is a plain change on the host, to whose failure the only answer is to try
+    /// again.
     pub(crate) fn is_host_write(&self) -> bool {
         matches!(self, Self::Save(_) | Self::SetMember(_) | Self::EndDownload | Self::EndHook | Self::DropRequest)
     }
@@ -87,7 +93,8 @@ pub enum Op {
     UnlockSoft,
     /// Undo that mount. A lock leaves it in place, and `systemctl reboot` would use it.
     DropNextRoot,
-    /// Remove the first deployment: the staged one, or else the default that the boot loader passed over. ostree only.
+    /// Remove the first deployment: the staged one, or else the default that the boot loader passed
+    /// over. ostree only.
     Undeploy,
     /// Remove the rollback entry, while an image is staged. ostree only.
     DropRollback,

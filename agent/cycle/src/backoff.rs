@@ -47,7 +47,8 @@ pub struct Jitter {
 }
 
 impl Jitter {
-    /// A number from 0 to 1 that differs between agents, and stays the same for the same `occasion`.
+    /// A number from 0 to 1 that differs between agents, and stays the same for the same
+    /// `occasion`.
     pub fn of(self, occasion: impl Hash) -> f64 {
         let mut hasher = DefaultHasher::new();
         (self.seed, occasion).hash(&mut hasher);

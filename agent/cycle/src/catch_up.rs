@@ -1,4 +1,5 @@
-//! Brings the facts up to date before a decision. Nothing here changes the cycle, the host's images or the cluster.
+//! Brings the facts up to date before a decision. Nothing here changes the cycle, the host's images
+//! or the cluster.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
@@ -9,10 +10,12 @@ use crate::memory::{HOST_RETRY, LinkState};
 use crate::steps::download;
 use crate::{Action, Uptime, recover, slot_watch};
 
-/// Nothing announces that someone has unlocked or removed the staged image, so it is looked at this often.
+/// Nothing announces that someone has unlocked or removed the staged image, so it is looked at this
+/// often.
 const RECHECK_STAGED: Duration = Duration::from_secs(300);
 
-/// Goes on once the record is saved, a download that is over has been noted, and bootc's status is current.
+/// Goes on once the record is saved, a download that is over has been noted, and bootc's status is
+/// current.
 pub fn with_host(cx: &Cx) -> Flow {
     if is_due(cx, save_again_at(cx)) {
         return cx.save(|_| ());
@@ -75,7 +78,8 @@ fn refresh_at(cx: &Cx) -> Option<Uptime> {
     }
 }
 
-/// `bootc-rollout reboot` asks for a reboot of the Node, and in the pool, that the agent knew at the time.
+/// `bootc-rollout reboot` asks for a reboot of the Node, and in the pool, that the agent knew at
+/// the time.
 fn drop_stale_reboot_request(cx: &Cx) -> Flow {
     let (Some(_), Some(node)) = (cx.view, cx.node) else { return Continue(()) };
     let is_same_node = cx.record.node_uid.as_ref() == Some(&node.uid);

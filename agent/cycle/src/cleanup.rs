@@ -1,4 +1,5 @@
-//! What `cleanup` takes back, so that the next boot is of the image that runs. What others have staged or queued stays.
+//! What `cleanup` takes back, so that the next boot is of the image that runs. What others have
+//! staged or queued stays.
 
 use crate::Op;
 use crate::host::{Backend, Deployment, Flag, Images};
@@ -33,21 +34,23 @@ impl<'a> Cleanup<'a> {
             return Some(Op::DropNextRoot);
         }
         if has_our_image && images.backend == Backend::Composefs {
-            // composefs drops a staged image only by queueing a rollback, which the next change takes back.
+            // composefs drops a staged image only by queueing a rollback, which the next change
+            // takes back.
             self.may_have_queued = true;
             return Some(Op::ToggleRollback);
         }
         if has_our_image {
             return Some(Op::Undeploy);
         }
-        // Without a record nothing says whose the image is. A lock keeps it from booting, and destroys nothing.
+        // Without a record nothing says whose the image is. A lock keeps it from booting, and
+        // destroys nothing.
         if record.lost.is_some() && images.staged.is_some() && !images.staged_locked && images.can_lock {
             return Some(Op::Lock);
         }
         let queued = images.rollback.as_ref().filter(|_| images.rollback_queued)?;
         if is_flagged(queued) {
-            // The guard has passed this image over, and without the flag it would boot. With the try spent,
-            // `bootc rollback` would make it boot too.
+            // The guard has passed this image over, and without the flag it would boot. With the
+            // try spent, `bootc rollback` would make it boot too.
             return Some(Op::Undeploy);
         }
         let target = record.cycle().check().and_then(|check| check.job.digest());

@@ -1,4 +1,5 @@
-//! What the cluster is told of a failure: the names of units, and how they ended. Their journal stays on the host.
+//! What the cluster is told of a failure: the names of units, and how they ended. Their journal
+//! stays on the host.
 
 use rollout_api::report::LastFailure;
 use rollout_api::text;
@@ -57,7 +58,8 @@ pub(crate) fn for_report(mut failure: Box<LastFailure>) -> Box<LastFailure> {
     failure
 }
 
-/// Takes the journal's lines out of a record that an earlier agent wrote, and returns those of its last failure.
+/// Takes the journal's lines out of a record that an earlier agent wrote, and returns those of its
+/// last failure.
 pub fn take_lines(record: &mut Record) -> Result<Vec<String>, String> {
     let mut lines = Vec::new();
     if let Some(failure) = &mut record.history.last_failure {

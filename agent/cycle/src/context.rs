@@ -34,7 +34,8 @@ pub struct Cx<'a> {
     pub pool: Option<&'a Pool>,
     /// bootc's status, if it has been read since the last change.
     pub images: Option<&'a Images>,
-    /// Whether `pool` selects this node. A node that has left its pool still belongs to it while it holds its slot.
+    /// Whether `pool` selects this node. A node that has left its pool still belongs to it while it
+    /// holds its slot.
     pub is_selected: bool,
 }
 
@@ -79,7 +80,8 @@ impl<'a> Cx<'a> {
         self.record.claim.as_ref().is_some_and(|claim| claim.slot == slot.name)
     }
 
-    /// Whether this Node holds `slot`. A slot that has lost its holder's UID is ours only if the record claims it.
+    /// Whether this Node holds `slot`. A slot that has lost its holder's UID is ours only if the
+    /// record claims it.
     pub fn holds(&self, slot: &Slot) -> bool {
         let Some(holder) = &slot.holder else { return false };
         let own_uid = self.node.map(|node| &node.uid).or(self.record.node_uid.as_ref());
@@ -183,7 +185,8 @@ impl<'a> Cx<'a> {
         }
         let Some(Goal { pool, settings, .. }) = self.work() else { return false };
         let is_small = (1..=SMALL_POOL.min(self.memory.large_pool)).contains(&pool.status.members());
-        // In a larger pool, a waiter learns at its first take that a pod is in its way. Only then does it watch its pods.
+        // In a larger pool, a waiter learns at its first take that a pod is in its way. Only then
+        // does it watch its pods.
         let is_in_the_way = |pod: &Pod| {
             first_fate(&settings.drain, pod, self.host.time_of_day).prevents_drain()
                 || (!pod.finished && any_matches(&settings.rules.blocking_pods, &pod.labels))

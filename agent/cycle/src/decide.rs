@@ -1,4 +1,5 @@
-//! One decision: bring the facts up to date, deal with what can happen in any state, then ask the state.
+//! One decision: bring the facts up to date, deal with what can happen in any state, then ask the
+//! state.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
@@ -48,7 +49,8 @@ fn dispatch(cx: &Cx) -> Decision {
     }
     let unsafe_boot = secure_next_boot(cx)?;
 
-    // What people ask for is noted even while the next boot is unsafe. Nothing else goes on until it is safe.
+    // What people ask for is noted even while the next boot is unsafe. Nothing else goes on until
+    // it is safe.
     catch_up::with_cluster(cx)?;
     recover::recall_rollback(cx)?;
     people::follow(cx)?;
@@ -72,20 +74,23 @@ fn dispatch(cx: &Cx) -> Decision {
     }
 }
 
-/// Disarms the guard, and then the image, unless the state needs them armed. Goes on with what is still to be waited for.
+/// Disarms the guard, and then the image, unless the state needs them armed. Goes on with what is
+/// still to be waited for.
 fn secure_next_boot(cx: &Cx) -> Flow<Option<Pending>> {
     if let Some(pending) = guarding::keep_or_disarm(cx)? {
         return Continue(Some(pending));
     }
     disarming::disarm(cx)?;
-    // Not only in `Disarming`: a rollback that was given up, or an image that was dropped, can leave the host armed too.
+    // Not only in `Disarming`: a rollback that was given up, or an image that was dropped, can
+    // leave the host armed too.
     if cx.record.armed && !cx.cycle().may_be_armed() {
         return Continue(Some(disarming::pending(cx)));
     }
     Continue(None)
 }
 
-/// bootc's own timer would unlock and reboot. It stays off while a pool selects the node, excluded or not.
+/// bootc's own timer would unlock and reboot. It stays off while a pool selects the node, excluded
+/// or not.
 fn mark_member(cx: &Cx) -> Flow {
     let (Some(view), Some(node)) = (cx.view, cx.node) else { return Continue(()) };
     let is_busy = *cx.cycle() != Cycle::Idle || cx.record.staging.is_some() || cx.record.claim.is_some();

@@ -8,7 +8,8 @@ use rollout_api::settings::{Drain, any_matches};
 
 use crate::pod::{Owner, Pod};
 
-/// The kubelet kills a pod at the end of its grace period. One that is still there so long after will not go by itself.
+/// The kubelet kills a pod at the end of its grace period. One that is still there so long after
+/// will not go by itself.
 const HANGS_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,8 +31,8 @@ impl Fate {
         matches!(self, Self::Hangs | Self::Blocks(_))
     }
 
-    /// The fate in a rollback or an undo, which no pod holds up that only a person could remove. A pod without a
-    /// controller starts again after the reboot.
+    /// The fate in a rollback or an undo, which no pod holds up that only a person could remove. A
+    /// pod without a controller starts again after the reboot.
     pub(crate) fn on_the_way_back(self) -> Self {
         match self {
             Self::Hangs | Self::Blocks(UNMANAGED_PODS) => Self::Stays,

@@ -1,5 +1,5 @@
-//! How a step says what is to be done: it breaks with an action, or goes on. So `step(cx)?` ends the decision if the
-//! step has something to do.
+//! How a step says what is to be done: it breaks with an action, or goes on. So `step(cx)?` ends
+//! the decision if the step has something to do.
 
 use std::convert::Infallible;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -13,7 +13,8 @@ use crate::state::{Attempt, Check};
 use crate::wait::Wait;
 use crate::{Action, Op, Read, Uptime};
 
-/// A step either breaks with the action to take, or has nothing to do and lets the next step decide.
+/// A step either breaks with the action to take, or has nothing to do and lets the next step
+/// decide.
 pub type Flow<T = ()> = ControlFlow<Action, T>;
 /// A step that always has an action, if only to wait.
 pub type Decision = Flow<Infallible>;
@@ -60,7 +61,8 @@ impl<'a> Cx<'a> {
         Break(Action::Refresh(Read::All { pods: self.wants_pods() }))
     }
 
-    /// Goes on only if the cluster has just been asked. The view then holds the answer, or is missing.
+    /// Goes on only if the cluster has just been asked. The view then holds the answer, or is
+    /// missing.
     pub fn ask_cluster(&self) -> Flow {
         if self.is_fresh(self.memory.fresh.cluster_asked_at) { Continue(()) } else { self.refresh() }
     }
@@ -94,7 +96,8 @@ impl<'a> Cx<'a> {
         if self.memory.fresh.bootc_status { Continue(()) } else { Break(Action::Inspect) }
     }
 
-    /// Runs `op` on a status that has just been read. Goes on only if `op` has just run, and has changed nothing.
+    /// Runs `op` on a status that has just been read. Goes on only if `op` has just run, and has
+    /// changed nothing.
     pub fn run_bootc(&self, op: Op) -> Flow<NoEffect<'a>> {
         if let Some(last) = self.memory.bootc.ineffective.get(&op)
             && self.now < last.at + BOOTC_RETRY
@@ -112,7 +115,8 @@ impl<'a> Cx<'a> {
         Break(Action::Save(Box::new(record)))
     }
 
-    /// Saves a change to the attempt's data. Goes on if there is no attempt, or `change` changes nothing.
+    /// Saves a change to the attempt's data. Goes on if there is no attempt, or `change` changes
+    /// nothing.
     pub fn update_attempt(&self, change: impl FnOnce(&mut Attempt)) -> Flow {
         let Some(old) = self.cycle().attempt() else { return Continue(()) };
         let mut new = old.clone();
@@ -127,7 +131,8 @@ impl<'a> Cx<'a> {
         })
     }
 
-    /// Saves a change to the check's data. Goes on if there is no check, or `change` changes nothing.
+    /// Saves a change to the check's data. Goes on if there is no check, or `change` changes
+    /// nothing.
     pub fn update_check(&self, change: impl FnOnce(&mut Check)) -> Flow {
         let Some(old) = self.cycle().check() else { return Continue(()) };
         let mut new = old.clone();

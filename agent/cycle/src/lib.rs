@@ -1,7 +1,8 @@
 //! The agent's decisions, free of I/O.
 //!
-//! A driver asks [`Agent::next`] for one action, performs it, and hands the result to [`Agent::done`]. Each action is
-//! at most one write, and each decision starts again from the facts, so the driver may die between any two.
+//! A driver asks [`Agent::next`] for one action, performs it, and hands the result to
+//! [`Agent::done`]. Each action is at most one write, and each decision starts again from the
+//! facts, so the driver may die between any two.
 
 mod action;
 mod backoff;
@@ -68,7 +69,8 @@ pub struct Watches {
 }
 
 impl Agent {
-    /// `stored` is the record on disk, or why it cannot be read. `seed` is all the randomness that the agent uses.
+    /// `stored` is the record on disk, or why it cannot be read. `seed` is all the randomness that
+    /// the agent uses.
     pub fn new(stored: Result<Record, String>, seed: u64) -> Self {
         let record = stored.unwrap_or_else(Record::after_loss);
         Self { memory: Memory::new(seed, &record), record }
@@ -109,7 +111,8 @@ impl Agent {
         self.memory.notice(event, now);
     }
 
-    /// The API server has asked not to be called for this long. That counts only after a call that has failed.
+    /// The API server has asked not to be called for this long. That counts only after a call that
+    /// has failed.
     pub fn hold_off(&mut self, time: Duration, now: Uptime) {
         let with_jitter = time.mul_f64(1.0 + self.memory.jitter.of(now));
         self.memory.link.hold_off(now + with_jitter);

@@ -1,6 +1,7 @@
 //! Spreads the requests that all members of a large pool would otherwise make at once.
 //!
-//! Time is cut into rounds, whose length grows with the pool. Each node has its own second in every round.
+//! Time is cut into rounds, whose length grows with the pool. Each node has its own second in every
+//! round.
 
 use std::time::Duration;
 
@@ -9,10 +10,11 @@ use crate::context::Cx;
 
 /// How long a node's own time in a round lasts.
 const OWN_TIME: Duration = Duration::from_secs(1);
-/// The round is this many times as long as that for reconnecting, since the nodes that are through reboot meanwhile,
-/// and need their share of the API server.
+/// The round is this many times as long as that for reconnecting, since the nodes that are through
+/// reboot meanwhile, and need their share of the API server.
 const STRETCH: u32 = 2;
-/// Beyond so many members the API server has less to spare, as it tries each write of a slot on every waiter's watch.
+/// Beyond so many members the API server has less to spare, as it tries each write of a slot on
+/// every waiter's watch.
 const HUGE_POOL: usize = 2000;
 const HUGE_STRETCH: u32 = 3;
 /// Until a pool's first status, which as a rule follows at once, its size is unknown.
@@ -21,11 +23,12 @@ const NEW_POOL_ROUND: Duration = Duration::from_secs(60);
 /// When this node's own time next comes. `None` if that is now, or if the pool is small.
 pub fn put_off_until(cx: &Cx) -> Option<Uptime> {
     let round = round(cx)?;
-    // Each change of the pool's size moves the nodes' times, so a time that is already awaited stays.
+    // Each change of the pool's size moves the nodes' times, so a time that is already awaited
+    // stays.
     if let Some(awaited) = cx.memory.queue.last_sleep.put_off_until {
         return if cx.now < awaited { Some(awaited) } else { None };
     }
-    let shifted = cx.now + round.mul_f64(cx.memory.jitter.of("moment"));
+    let shifted = cx.now + round.mul_f64(cx.memory.jitter.of("own time"));
     let since_own_time = Duration::from_nanos_u128(shifted.as_nanos() % round.as_nanos());
     if since_own_time < OWN_TIME { None } else { Some(cx.now + round - since_own_time) }
 }

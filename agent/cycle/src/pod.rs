@@ -34,7 +34,8 @@ pub struct Pod {
     pub has_empty_dir: bool,
     /// The pod has the priority `system-cluster-critical` or `system-node-critical`.
     pub is_critical: bool,
-    /// The pod can land on a cordoned node: by a toleration, or because it names its node and so needs no scheduler.
+    /// The pod can land on a cordoned node: by a toleration, or because it names its node and so
+    /// needs no scheduler.
     pub tolerates_cordon: bool,
     pub ready: bool,
     /// When the oldest of its running containers started, by the node's clock.

@@ -1,4 +1,5 @@
-//! What stands between a host and an image that does not work: inspection, and the guard's timer and one try.
+//! What stands between a host and an image that does not work: inspection, and the guard's timer
+//! and one try.
 
 use rollout_api::Settings;
 use rollout_api::crd::FailurePolicy;

@@ -12,7 +12,8 @@ use crate::steps::{cordon, drain, going_back, obstacles, slots, stage};
 use crate::wait::Wait;
 use crate::{Action, Read, Scope, Uptime, slot_watch};
 
-/// Brings the claim in line with what became of its slot. A take that has landed begins the attempt.
+/// Brings the claim in line with what became of its slot. A take that has landed begins the
+/// attempt.
 pub fn settle_claim(cx: &Cx) -> Flow {
     let (Some(_), Some(claim)) = (cx.view, &cx.record.claim) else { return Continue(()) };
     let is_in_doubt = claim.tried_at.is_some();
@@ -20,7 +21,8 @@ pub fn settle_claim(cx: &Cx) -> Flow {
         Some(slot) if is_in_doubt => confirm_take(cx, slot),
         Some(_) => Continue(()),
         None if slot_of_pending_take(cx).is_some() => Continue(()),
-        // The claim is what tells `Idle` that the marks on the Node come from a cycle that ended well.
+        // The claim is what tells `Idle` that the marks on the Node come from a cycle that ended
+        // well.
         None if !is_in_doubt && cx.cycle().check().is_none() && cx.node.is_some_and(cordon::is_marked) => Continue(()),
         None => cx.save(|record| record.claim = None),
     }
@@ -128,7 +130,8 @@ impl<'a> Candidate<'a> {
         let open_at = if names_this_node {
             cx.now
         } else if cx.memory.queue.last_sleep.scope == Scope::All {
-            // All who watch every slot have seen this one at the same time, so jitter keeps them apart.
+            // All who watch every slot have seen this one at the same time, so jitter keeps them
+            // apart.
             free_since + slot_watch::ABANDONED_AFTER.mul_f64(1.0 + jitter)
         } else {
             free_since + slot_watch::ABANDONED_AFTER
@@ -137,7 +140,8 @@ impl<'a> Candidate<'a> {
         Self { slot, take_at, names_this_node, jitter }
     }
 
-    /// The better slot is the one that can be taken sooner, then one that names this node, and then any.
+    /// The better slot is the one that can be taken sooner, then one that names this node, and then
+    /// any.
     fn compare(&self, other: &Self) -> std::cmp::Ordering {
         let by_time = self.take_at.cmp(&other.take_at);
         let named_first = other.names_this_node.cmp(&self.names_this_node);

@@ -1,4 +1,5 @@
-//! What the agent makes of a record that is lost or unsaved. The Node's report and the slot still know some of it.
+//! What the agent makes of a record that is lost or unsaved. The Node's report and the slot still
+//! know some of it.
 
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -27,7 +28,8 @@ fn last_report<'a>(cx: &Cx<'a>) -> Option<&'a Report> {
     cx.node?.report.get()
 }
 
-/// A record that could not be saved knows nothing of a rollback in the last boot, and there must be no second one.
+/// A record that could not be saved knows nothing of a rollback in the last boot, and there must be
+/// no second one.
 pub fn recall_rollback(cx: &Cx) -> Flow {
     let Some(report) = last_report(cx) else { return Continue(()) };
     // A report names no image to roll back to once the rollback is queued.
@@ -72,8 +74,8 @@ pub fn unclaimed_slot<'a>(cx: &Cx<'a>) -> Option<&'a Slot> {
     cx.view?.slots.iter().find(|slot| cx.holds(slot) && !cx.claims(slot))
 }
 
-/// Claims such a slot, or gives it back if the node holds another. If the host may have rebooted in the slot, the node
-/// has to prove its health.
+/// Claims such a slot, or gives it back if the node holds another. If the host may have rebooted in
+/// the slot, the node has to prove its health.
 pub fn adopt_slot(cx: &Cx) -> Flow {
     let (Some(view), Some(slot)) = (cx.view, unclaimed_slot(cx)) else { return Continue(()) };
     if cx.slot.is_some() {
@@ -81,7 +83,8 @@ pub fn adopt_slot(cx: &Cx) -> Flow {
     }
     let claim = Some(Claim { slot: slot.name.clone(), tried_at: None });
     let was_used = slot.committed.is_some() || slot.degraded.is_some() || slot.reoffered;
-    // A record that knows of any cycle would know of this one too. The slot is then stale, as after a restore of etcd.
+    // A record that knows of any cycle would know of this one too. The slot is then stale, as after
+    // a restore of etcd.
     if !was_used || cx.record.attempts > 0 {
         return cx.save(|record| record.claim = claim);
     }

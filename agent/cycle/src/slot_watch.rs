@@ -1,7 +1,7 @@
 //! Which slots a node watches, so that its cost does not grow with its cluster.
 //!
-//! A waiter watches only the slots whose hint names it, and now and then polls the others. No promise rests on this:
-//! every slot is read afresh before the cordon and before the commit.
+//! A waiter watches only the slots whose hint names it, and now and then polls the others. No
+//! promise rests on this: every slot is read afresh before the cordon and before the commit.
 
 use std::time::Duration;
 
@@ -12,9 +12,11 @@ use crate::{Read, Uptime, pacing, recover};
 
 /// In a cluster that is this many times smaller than a large pool, every node watches every slot.
 const SMALL_CLUSTER_DIVISOR: usize = 5;
-/// A slot that stays free for this long gets no good hint, as with the coordinator down. Then any waiter may take it.
+/// A slot that stays free for this long gets no good hint, as with the coordinator down. Then any
+/// waiter may take it.
 pub const ABANDONED_AFTER: Duration = Duration::from_secs(10);
-/// A waiter polls at a random time within this much for each waiter, so that a pool of any size polls equally often.
+/// A waiter polls at a random time within this much for each waiter, so that a pool of any size
+/// polls equally often.
 const POLL_PER_WAITER: Duration = Duration::from_millis(500);
 const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(2500);
 
@@ -35,7 +37,8 @@ fn wanted_scope(cx: &Cx) -> Scope {
     }
 }
 
-/// Whether the node may find that it holds any slot, or has to count the others in order to use its own again.
+/// Whether the node may find that it holds any slot, or has to count the others in order to use its
+/// own again.
 fn needs_every_slot(cx: &Cx) -> bool {
     cx.record.lost.is_some()
         || cx.cycle().failure().is_some()
@@ -49,7 +52,8 @@ fn first_list_at(cx: &Cx) -> Option<Uptime> {
     if sees_no_slot && cx.work().is_some() { pacing::put_off_until(cx) } else { None }
 }
 
-/// Whether the slots have to be listed before the next sleep, since another watch is due and starts from a list.
+/// Whether the slots have to be listed before the next sleep, since another watch is due and starts
+/// from a list.
 pub fn needs_list(cx: &Cx) -> bool {
     if cx.memory.fresh.slots {
         return false;
@@ -58,7 +62,8 @@ pub fn needs_list(cx: &Cx) -> bool {
     wanted != Scope::Nothing && wanted != cx.memory.queue.last_sleep.scope
 }
 
-/// Whether the slots have to be listed before the next decision, since the view lacks some that matter.
+/// Whether the slots have to be listed before the next decision, since the view lacks some that
+/// matter.
 pub fn misses_slots(cx: &Cx) -> bool {
     let queue = &cx.memory.queue;
     if cx.view.is_none() {
@@ -69,8 +74,8 @@ pub fn misses_slots(cx: &Cx) -> bool {
     queue.has_lost_race || (queue.last_sleep.scope != Scope::All && !is_taking && needs_list(cx))
 }
 
-/// How to list the slots. In a large pool no hint can name a staged node before it has reported that it is in line, so
-/// such a node needs only the version from which to watch.
+/// How to list the slots. In a large pool no hint can name a staged node before it has reported
+/// that it is in line, so such a node needs only the version from which to watch.
 pub fn list(cx: &Cx) -> Read {
     let is_about_to_join = |goal: Goal| {
         goal.pool.status.members() > cx.memory.large_pool
@@ -118,7 +123,8 @@ pub fn plan_sleep(cx: &Cx, awaits_slot: bool, until: Option<Uptime>) -> Sleep {
         Scope::Nothing => (None, first_list_at(cx)),
         _ => (None, None),
     };
-    // The node's own time is kept only if something waits for it, and if it comes from the pool's true size.
+    // The node's own time is kept only if something waits for it, and if it comes from the pool's
+    // true size.
     let is_size_known = cx.pool.is_some_and(|pool| pool.status.observed_generation > 0);
     let is_awaited = |time: &Uptime| [until, list_at, last.put_off_until].contains(&Some(*time));
     let put_off_until = pacing::put_off_until(cx).filter(|time| is_size_known && is_awaited(time));

@@ -1,4 +1,5 @@
-//! The agent's picture of the cluster. It only ever moves forward, whatever order replies and events come in.
+//! The agent's picture of the cluster. It only ever moves forward, whatever order replies and
+//! events come in.
 
 use std::collections::BTreeMap;
 
@@ -125,7 +126,8 @@ impl View {
     }
 }
 
-/// Applies `change` unless it is older than the object that is known, or than the list, whose version is `listed`.
+/// Applies `change` unless it is older than the object that is known, or than the list, whose
+/// version is `listed`.
 fn merge<T>(items: &mut Vec<T>, listed: Option<Version>, change: Change<T>, key: impl Fn(&T) -> (&String, Version)) {
     let Some(listed) = listed else { return };
     let (name, version) = key(&change.object);
@@ -134,7 +136,8 @@ fn merge<T>(items: &mut Vec<T>, listed: Option<Version>, change: Change<T>, key:
         Some(index) if change.deleted => {
             items.remove(index);
         }
-        // A watch that is older than a change of the CRD brings the same version without the new fields.
+        // A watch that is older than a change of the CRD brings the same version without the new
+        // fields.
         Some(index) if key(&items[index]).1 == version => {}
         Some(index) => items[index] = change.object,
         None if !change.deleted && version > listed => items.push(change.object),

@@ -34,8 +34,8 @@ fn old_record(host: &Host) -> Record {
     Record::from_json(&record.to_json().expect("JSON")).expect("a record")
 }
 
-/// The record and the first report of an agent whose pool wants `target` and the oldest operation. Its rollback entry is
-/// the second oldest of the images that have failed.
+/// The record and the first report of an agent whose pool wants `target` and the oldest operation.
+/// Its rollback entry is the second oldest of the images that have failed.
 fn after_start(target: usize) -> (Record, Report) {
     let spec = json!({
         "nodeSelector": {"matchLabels": {"pool": "workers"}},

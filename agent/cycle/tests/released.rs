@@ -1,6 +1,6 @@
-//! The records of commit 35b0606 open whole, as today's agent finishes the cycle that the released one began. That
-//! commit's code wrote the samples in `35b0606`, and they are frozen. `idle.json` has every field outside the cycle,
-//! and the others every field of their state.
+//! The records of commit 35b0606 open whole, as today's agent finishes the cycle that the released
+//! one began. That commit's code wrote the samples in `35b0606`, and they are frozen. `idle.json`
+//! has every field outside the cycle, and the others every field of their state.
 
 #[path = "../../../api/tests/formats/kept.rs"]
 mod kept;
@@ -9,7 +9,8 @@ use bootc_rollout_cycle::record::Record;
 use bootc_rollout_cycle::state::{Cycle, Rollback, Running, Service, TargetRun};
 use serde_json::Value;
 
-/// Fails if writing the record again would lose anything, which the released agent needs after a rollback.
+/// Fails if writing the record again would lose anything, which the released agent needs after a
+/// rollback.
 fn open(name: &str) -> Cycle {
     let sample = std::fs::read(format!("{}/tests/35b0606/{name}.json", env!("CARGO_MANIFEST_DIR"))).expect(name);
     let record = Record::from_json(&sample).expect(name);

@@ -6,18 +6,18 @@ use std::time::Duration;
 use kube::core::Status;
 use tokio::time::{Instant, timeout_at};
 
-/// The client library sets none, and a connection can drop packets in silence.
+/// The client library sets no deadline, and a connection can drop packets in silence.
 pub const DEADLINE: Duration = Duration::from_secs(15);
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum CallError {
     #[error("{}", refusal(.0))]
     Refused(Box<Status>),
     #[error("{0}")]
     Other(String),
 }
 
-impl Failure {
+impl CallError {
     fn late() -> Self {
         Self::Other("the API server did not answer in time".into())
     }
@@ -31,7 +31,7 @@ impl Failure {
     }
 }
 
-impl From<kube::Error> for Failure {
+impl From<kube::Error> for CallError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Refused(status),
@@ -60,9 +60,10 @@ pub fn deadline() -> Instant {
     Instant::now() + DEADLINE
 }
 
-pub async fn by<T>(deadline: Instant, request: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+/// The answer to `request`, if it comes by `deadline`.
+pub async fn by<T>(deadline: Instant, request: impl Future<Output = kube::Result<T>>) -> Result<T, CallError> {
     match timeout_at(deadline, request).await {
         Ok(result) => Ok(result?),
-        Err(_) => Err(Failure::late()),
+        Err(_) => Err(CallError::late()),
     }
 }

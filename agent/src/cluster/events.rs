@@ -13,7 +13,8 @@ use crate::news::News;
 
 pub fn event(session: &Session, news: &News) -> Event {
     let (node, now) = (Some(session.node_name.clone()), Some(Time(Timestamp::now())));
-    // The kubelet gives the name as the UID too, and that is what `kubectl describe node` looks for.
+    // The kubelet gives the name as the UID too, and that is what `kubectl describe node` looks
+    // for.
     let object = ObjectReference { kind: Some("Node".into()), name: node.clone(), uid: node.clone(), ..<_>::default() };
     Event {
         metadata: ObjectMeta { generate_name: Some(format!("{}.", session.node_name)), ..ObjectMeta::default() },

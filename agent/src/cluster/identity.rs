@@ -19,10 +19,11 @@ use tower::util::MapResponseLayer;
 use x509_cert::Certificate;
 use x509_cert::der::DecodePem;
 
-use super::call::Failure;
+use super::call::CallError;
 use crate::config::Config;
 
-/// Where kubeadm, k3s, RKE2, k0s (behind its node-local load balancer, and without) and MicroShift keep it.
+/// Where kubeadm, k3s, RKE2, k0s (behind its node-local load balancer, and without) and MicroShift
+/// keep the kubelet's kubeconfig.
 const KUBECONFIGS: [&str; 6] = [
     "/etc/kubernetes/kubelet.conf",
     "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
@@ -43,20 +44,21 @@ pub struct Session {
     pub as_agent: Client,
     /// The seconds of the last `Retry-After`. The library's errors drop the headers.
     retry_after: Arc<AtomicU64>,
-    /// The files that the clients were made from, and what they held. The library reads a certificate only once.
+    /// The files that the clients were made from, and what they held. The library reads a
+    /// certificate only once.
     sources: Vec<(PathBuf, Option<Vec<u8>>)>,
 }
 
 impl Session {
     /// The session in `kept`, made anew if there is none or if its files have changed.
-    pub(super) async fn current<'a>(kept: &'a mut Option<Self>, config: &Config) -> Result<&'a Self, Failure> {
+    pub(super) async fn current<'a>(kept: &'a mut Option<Self>, config: &Config) -> Result<&'a Self, CallError> {
         let unchanged = |session: &Self| {
             find(config).is_ok_and(|path| path == session.kubeconfig)
                 && session.sources.iter().all(|(path, content)| fs::read(path).ok() == *content)
         };
         let session = match kept.take().filter(unchanged) {
             Some(session) => session,
-            None => Self::open(config).await.map_err(|error| Failure::Other(format!("{error:#}")))?,
+            None => Self::open(config).await.map_err(|error| CallError::Other(format!("{error:#}")))?,
         };
         Ok(kept.insert(session))
     }
@@ -71,17 +73,25 @@ impl Session {
         let snapshot = |path: &Path| (path.to_owned(), fs::read(path).ok());
         let mut sources = vec![snapshot(path)];
         let kubeconfig = Kubeconfig::read_from(path).map_err(without_quotation)?;
-        let names_a_proxy = kubeconfig.clusters.iter().flat_map(|it| &it.cluster).any(|it| it.proxy_url.is_some());
+        let names_a_proxy =
+            kubeconfig.clusters.iter().flat_map(|named| &named.cluster).any(|cluster| cluster.proxy_url.is_some());
         let mut node = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
         // A host sets HTTPS_PROXY for its downloads, and the library would not heed NO_PROXY.
-        node.proxy_url.take_if(|_| !names_a_proxy);
+        if !names_a_proxy {
+            node.proxy_url = None;
+        }
         let auth = &node.auth_info;
-        sources
-            .extend([&auth.client_certificate, &auth.client_key].into_iter().flatten().map(|it| snapshot(it.as_ref())));
-        let node_name = config.node_name.clone().map_or_else(|| certified_name(auth), Ok)?;
+        sources.extend(
+            [&auth.client_certificate, &auth.client_key].into_iter().flatten().map(|file| snapshot(file.as_ref())),
+        );
+        let node_name = match &config.node_name {
+            Some(name) => name.clone(),
+            None => certified_name(auth)?,
+        };
 
         // The library's own retries would hide a budget's refusal.
-        (node.default_retry, node.connect_timeout) = (false, Some(CONNECT_DEADLINE));
+        node.default_retry = false;
+        node.connect_timeout = Some(CONNECT_DEADLINE);
         let mut agent = node.clone();
         agent.auth_info.impersonate.clone_from(&config.impersonate);
         let retry_after = Arc::<AtomicU64>::default();
@@ -122,21 +132,22 @@ impl Session {
 
 fn client(config: kube::Config, retry_after: Arc<AtomicU64>) -> Result<Client> {
     let note = MapResponseLayer::new(move |response: http::Response<Box<DynBody>>| {
-        let seconds = response.headers().get(http::header::RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+        let seconds =
+            response.headers().get(http::header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         retry_after.fetch_max(seconds.unwrap_or(0), Ordering::Relaxed);
         response
     });
     Ok(ClientBuilder::try_from(config)?.with_layer(&note).build())
 }
 
-/// Each watch is a connection, and so a handshake. The library would begin it with P-384, which is slow at both ends.
-/// The choice is the process's, and its first client fixes it.
+/// Each watch is a connection, and so a handshake. The library would begin it with P-384, which is
+/// slow at both ends. The choice is the process's, and its first client fixes it.
 pub fn choose_key_exchange() {
     use rustls::crypto::ring::{self, kx_group};
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the one provider that kube links")]
     let mut provider = ring::default_provider();
     provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
-    // It is installed already for every session but the first.
+    // The provider is installed already for every session but the first.
     let _ = provider.install_default();
 }
 

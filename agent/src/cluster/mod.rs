@@ -23,7 +23,7 @@ use tokio::time::timeout;
 
 use crate::config::Config;
 use crate::news::News;
-use call::Failure;
+use call::CallError;
 use identity::Session;
 
 const LAST_EVENTS: Duration = Duration::from_secs(1);
@@ -40,23 +40,30 @@ pub struct Cluster {
 impl Cluster {
     /// Touches nothing yet: the kubeconfig may appear long after the agent starts.
     pub fn new(config: Config) -> Self {
-        let (watches, volumes, unsent) = Default::default();
-        Self { config, session: None, watches, volumes, unsent, sending: None }
+        Self {
+            config,
+            session: None,
+            watches: watch::Running::default(),
+            volumes: pods::Volumes::default(),
+            unsent: Vec::new(),
+            sending: None,
+        }
     }
 
     /// `None` for an action that is not the cluster's.
     pub async fn perform(&mut self, action: &Action) -> Option<Outcome> {
         let result = self.try_to_perform(action).await.transpose()?;
-        Some(result.unwrap_or_else(|failure| {
-            // The other connections of its pool are probably just as dead.
-            if failure.code().is_none() {
+        Some(result.unwrap_or_else(|error| {
+            // After a call with no answer, the client's other connections are probably just as
+            // dead.
+            if error.code().is_none() {
                 self.session = None;
             }
-            Outcome::Failed(failure.to_string())
+            Outcome::Failed(error.to_string())
         }))
     }
 
-    async fn try_to_perform(&mut self, action: &Action) -> Result<Option<Outcome>, Failure> {
+    async fn try_to_perform(&mut self, action: &Action) -> Result<Option<Outcome>, CallError> {
         let Self { config, session, volumes, .. } = self;
         let session = Session::current(session, config);
         Ok(Some(match action {
@@ -87,23 +94,28 @@ impl Cluster {
         let unusable = |error: String| Outcome::Failed(format!("spec.pullSecretRef: {error}"));
         match secret.await {
             Ok(secret) => Credentials::of(&secret).map_err(unusable),
-            Err(failure) if matches!(failure.code(), Some(403 | 404)) => Err(unusable(failure.to_string())),
-            Err(failure) => Err(Outcome::NotStarted(failure.to_string())),
+            Err(error) if matches!(error.code(), Some(403 | 404)) => Err(unusable(error.to_string())),
+            Err(error) => Err(Outcome::NotStarted(error.to_string())),
         }
     }
 
-    /// Keeps it for `publish`. Sent at once, an Event would take the connection from the cycle's next request.
+    /// Keeps the news for `publish`. Sent at once, an Event would take the connection from the
+    /// cycle's next request.
     pub(crate) fn announce(&mut self, news: &News) {
-        self.unsent.extend(self.session.as_ref().map(|session| events::event(session, news)));
+        if let Some(session) = &self.session {
+            self.unsent.push(events::event(session, news));
+        }
     }
 
     pub(crate) fn publish(&mut self) {
-        if let Some(session) = self.session.as_ref().filter(|_| !self.unsent.is_empty()) {
+        if let Some(session) = &self.session
+            && !self.unsent.is_empty()
+        {
             self.sending = Some(events::publish(session, std::mem::take(&mut self.unsent)));
         }
     }
 
-    /// Gives the last Events a moment, which a shutdown would not.
+    /// Gives the last Events time to arrive, which a shutdown would not.
     pub(crate) async fn flush(&mut self) {
         if let Some(sending) = self.sending.take() {
             let _ = timeout(LAST_EVENTS, sending).await;
@@ -115,7 +127,8 @@ impl Cluster {
         self.watches.follow(None, wanted);
     }
 
-    /// Also starts those that are newly wanted. Each starts from its list, so a late start loses no event.
+    /// Ends the watches that are no longer wanted, and starts the new ones. Each starts from its
+    /// list, so a late start loses no event.
     pub fn follow(&mut self, wanted: Watches) {
         self.watches.follow(self.session.as_ref(), wanted);
     }

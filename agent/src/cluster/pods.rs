@@ -15,18 +15,19 @@ use rollout_cycle::pod::{Pod, PodId};
 use serde::{Deserialize, Deserializer};
 use tokio::time::Instant;
 
-use super::call::{self, Failure};
+use super::call::{self, CallError};
 use super::identity::Session;
 
 /// Each request in flight is a connection.
-const AT_ONCE: usize = 8;
+const MOST_AT_ONCE: usize = 8;
 /// A volume that is not looked up in time only makes the drain wait for it.
 const LOOK_UP_DEADLINE: Duration = Duration::from_secs(3);
 
 #[derive(Deserialize)]
 struct List {
     metadata: ListMeta,
-    /// It may be null. An answer without it is no list, and must not pass for a drained node.
+    /// This may be null. An answer without the field is no list, and must not pass for a drained
+    /// node.
     #[serde(deserialize_with = "Option::deserialize")]
     items: Option<Vec<Listed>>,
 }
@@ -38,13 +39,14 @@ fn summary<'de, D: Deserializer<'de>>(input: D) -> Result<Pod, D::Error> {
     core::Pod::deserialize(input).map(summarise)
 }
 
-/// The client library would hold the answer three times, and every pod in full.
+/// Lists this node's pods. The client library's own call would hold the answer three times, and
+/// every pod in full.
 pub async fn list(session: &Session) -> kube::Result<(Vec<Pod>, Version)> {
     let own = Request::new("/api/v1/pods").list(&ListParams::default().fields(&session.own_pods()));
     let (answer, mut body) = (session.as_node.request_stream(own.map_err(Error::BuildRequest)?).await?, String::new());
     std::pin::pin!(answer).read_to_string(&mut body).await.map_err(Error::ReadEvents)?;
     let List { metadata, items } = serde_json::from_str(&body).map_err(Error::SerdeError)?;
-    let pods = items.into_iter().flatten().map(|it| it.0).collect();
+    let pods = items.into_iter().flatten().map(|listed| listed.0).collect();
     Ok((pods, rollout_api::version(metadata.resource_version.as_deref())))
 }
 
@@ -53,6 +55,7 @@ pub async fn list(session: &Session) -> kube::Result<(Vec<Pod>, Version)> {
 pub struct Volumes(BTreeMap<(String, String), String>);
 
 impl Volumes {
+    /// The volume behind each claim of `pods`. Each claim is looked up only once.
     pub async fn behind(&mut self, session: &Session, pods: &[Pod]) -> BTreeMap<(String, String), String> {
         let running = pods.iter().filter(|pod| !pod.finished && pod.terminating.is_none());
         let claims = running.flat_map(|pod| pod.claims.iter().map(|claim| (pod.id.namespace.clone(), claim.clone())));
@@ -64,7 +67,7 @@ impl Volumes {
             let volume = attached_name(session, &claim, deadline).await?;
             Some((claim, volume))
         });
-        self.0.extend(look_ups.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten());
+        self.0.extend(look_ups.buffer_unordered(MOST_AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten());
         self.0.clone()
     }
 }
@@ -92,17 +95,17 @@ pub async fn evict(session: &Session, pods: &[PodId]) -> Vec<(PodId, Eviction)> 
             call::by(deadline, api.evict(&pod.name, &EvictParams { delete_options, ..Default::default() })).await;
         (pod, result.map_or_else(interpret, |_| Eviction::Accepted))
     });
-    evictions.buffer_unordered(AT_ONCE).collect().await
+    evictions.buffer_unordered(MOST_AT_ONCE).collect().await
 }
 
-fn interpret(failure: Failure) -> Eviction {
-    let Failure::Refused(status) = &failure else { return Eviction::Refused(failure.to_string()) };
+fn interpret(error: CallError) -> Eviction {
+    let CallError::Refused(status) = &error else { return Eviction::Refused(error.to_string()) };
     let cause = status.details.iter().flat_map(|details| &details.causes).next();
     match (status.code, cause) {
         (404, _) => Eviction::Accepted,
         (409, _) if status.message.contains("UID") => Eviction::Accepted,
         (429, Some(budget)) => Eviction::Refused(budget.message.clone()),
-        _ => Eviction::Refused(failure.to_string()),
+        _ => Eviction::Refused(error.to_string()),
     }
 }
 

@@ -6,14 +6,14 @@ use rollout_cycle::Read;
 use rollout_cycle::view::View;
 use tokio::time::Instant;
 
-use super::call::{self, Failure};
+use super::call::{self, CallError};
 use super::identity::Session;
 use super::pods::{self, Volumes};
 
 /// A watch from this version begins with the objects that there are, so it needs no list.
 const FROM_CURRENT_STATE: Version = 0;
 
-pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Result<View, Failure> {
+pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Result<View, CallError> {
     // One deadline for all, so that the first answer is still fresh when the last one arrives.
     let deadline = call::deadline();
     // The two identities have a connection each.
@@ -21,14 +21,16 @@ pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Resul
     let mut view = own?;
     match shared {
         Ok(shared) => {
-            (view.pools, view.versions.pools) = (shared.pools, shared.versions.pools);
-            (view.slots, view.versions.slots) = (shared.slots, shared.versions.slots);
+            view.pools = shared.pools;
+            view.versions.pools = shared.versions.pools;
+            view.slots = shared.slots;
+            view.versions.slots = shared.versions.slots;
         }
-        Err(failure) => {
-            let cause = match failure.code().filter(|_| read.has_node()) {
-                Some(403) => failure.to_string(),
-                Some(404) => "the RolloutPool CRD is not installed".into(),
-                _ => return Err(failure),
+        Err(error) => {
+            let cause = match error.code() {
+                Some(403) if read.has_node() => error.to_string(),
+                Some(404) if read.has_node() => "the RolloutPool CRD is not installed".into(),
+                _ => return Err(error),
             };
             view.refused = Some(format!("{cause}; apply the manifests of bootc-rollout"));
         }
@@ -36,9 +38,11 @@ pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Resul
     Ok(view)
 }
 
-async fn own(session: &Session, read: Read, volumes: &mut Volumes, deadline: Instant) -> Result<View, Failure> {
+/// The Node and its pods, which the agent reads as the node.
+async fn own(session: &Session, read: Read, volumes: &mut Volumes, deadline: Instant) -> Result<View, CallError> {
     let mut view = View { node_name: session.node_name.clone(), ..View::default() };
-    // The Node comes first: only pods that are listed after its cordon was seen show that it is drained.
+    // The Node comes first: only pods that are listed after its cordon was seen show that it is
+    // drained.
     if read.has_node() {
         let nodes =
             call::by(deadline, session.nodes().list(&ListParams::default().fields(&session.own_node()))).await?;
@@ -47,7 +51,8 @@ async fn own(session: &Session, read: Read, volumes: &mut Volumes, deadline: Ins
     }
     if matches!(read, Read::All { pods: true } | Read::NodeAndPods | Read::Pods) {
         let (pods, version) = call::by(deadline, pods::list(session)).await?;
-        (view.pods, view.versions.pods) = (pods, Some(version));
+        view.pods = pods;
+        view.versions.pods = Some(version);
         if view.node.as_ref().is_some_and(|node| !node.attached_volumes.is_empty()) {
             view.volumes = volumes.behind(session, &view.pods).await;
         }
@@ -55,7 +60,8 @@ async fn own(session: &Session, read: Read, volumes: &mut Volumes, deadline: Ins
     Ok(view)
 }
 
-async fn shared(session: &Session, read: Read, deadline: Instant) -> Result<View, Failure> {
+/// The pools and the slots, which the agent reads as its ServiceAccount.
+async fn shared(session: &Session, read: Read, deadline: Instant) -> Result<View, CallError> {
     let (everything, mut view) = (ListParams::default(), View::default());
     if let Read::All { .. } = read {
         let pools = call::by(deadline, session.pools().list(&everything)).await?;

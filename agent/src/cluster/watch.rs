@@ -1,6 +1,7 @@
 //! Watches that renew themselves, and say so when they may have missed something.
 //!
-//! They never list. A broken one ends in `Event::Lost`, and the decisions then ask for a whole new view.
+//! They never list. A broken one ends in `Event::Lost`, and the decisions then ask for a whole new
+//! view.
 
 use std::fmt::Debug;
 use std::ops::Range;
@@ -17,16 +18,18 @@ use rollout_cycle::{Scope, Watches};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::call::{self, Failure};
+use super::call::{self, CallError};
 use super::identity::Session;
 use super::pods;
 
-/// The server is asked to end each watch after this many seconds. A renewal costs it a TLS handshake.
+/// The server is asked to end each watch after this many seconds. A renewal costs it a TLS
+/// handshake.
 const LIFETIME: Range<u32> = 1800..3600;
-/// A server sends a bookmark every minute, unless it has no watch cache. Then this silence only leads to a renewal.
+/// A server sends a bookmark every minute, unless it has no watch cache. Then this silence only
+/// leads to a renewal.
 const SILENCE: Range<u64> = 240..290;
-/// A busy server can end a watch at any age. Two in a row that end sooner are a failure, or a broken proxy would cause a
-/// busy loop.
+/// A busy server can end a watch at any age. Two in a row that end sooner are a error, or a broken
+/// proxy would cause a busy loop.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 
 pub type Events = BoxStream<'static, Event>;
@@ -42,20 +45,31 @@ pub struct Running {
 }
 
 impl Running {
-    /// A watch outlasts a new list of its kind. The view drops the events that the list has overtaken.
+    /// Ends the watches that are not wanted and, given a `session`, starts those that are missing.
+    ///
+    /// A watch outlasts a new list of its kind. The view drops the events that the list has
+    /// overtaken.
     pub fn follow(&mut self, session: Option<&Session>, Watches { from, slots, budgets }: Watches) {
         if slots != self.scope {
-            (self.slots, self.scope) = (None, slots);
+            self.slots = None;
+            self.scope = slots;
         }
         let every = WatchParams::default;
-        let set = |running: &mut Option<Events>, from: Option<Version>, start: &dyn Fn(&Session, Version) -> Events| {
-            *running = from.and_then(|from| running.take().or_else(|| Some(start(session?, from))));
-        };
+        let set =
+            |running: &mut Option<Events>, from: Option<Version>, start: &dyn Fn(&Session, Version) -> Events| match (
+                from, session,
+            ) {
+                (None, _) => *running = None,
+                (Some(from), Some(session)) if running.is_none() => *running = Some(start(session, from)),
+                (Some(_), _) => {}
+            };
         set(&mut self.node, from.node, &|session, from| {
-            changes(session.nodes(), every().fields(&session.own_node()), from, |it| Event::Node(map(it, Into::into)))
+            changes(session.nodes(), every().fields(&session.own_node()), from, |change| {
+                Event::Node(map(change, Into::into))
+            })
         });
         set(&mut self.pools, from.pools, &|session, from| {
-            changes(session.pools(), every(), from, |it| Event::Pool(Box::new(map(it, Into::into))))
+            changes(session.pools(), every(), from, |change| Event::Pool(Box::new(map(change, Into::into))))
         });
         set(&mut self.slots, from.slots, &|session, from| {
             let selection = match &self.scope {
@@ -63,15 +77,18 @@ impl Running {
                 Scope::Next(uid) => every().labels(&format!("{}={uid}", names::NEXT)),
                 Scope::All | Scope::Nothing => every(),
             };
-            changes(session.leases(), selection, from, |it| Event::Slot(map(it, Slot::from_lease)))
+            changes(session.leases(), selection, from, |change| Event::Slot(map(change, Slot::from_lease)))
         });
         set(&mut self.pods, from.pods, &|session, from| {
-            changes(session.pods(), every().fields(&session.own_pods()), from, |it| {
-                Event::Pod(map(it, pods::summarise))
+            changes(session.pods(), every().fields(&session.own_pods()), from, |change| {
+                Event::Pod(map(change, pods::summarise))
             })
         });
-        let start = || Some(super::budgets::openings(session?.as_agent.clone()));
-        self.budgets = if budgets { self.budgets.take().or_else(start) } else { None };
+        if !budgets {
+            self.budgets = None;
+        } else if let (None, Some(session)) = (&self.budgets, session) {
+            self.budgets = Some(super::budgets::openings(session.as_agent.clone()));
+        }
     }
 
     pub fn streams(&mut self) -> impl Iterator<Item = &mut Events> {
@@ -90,7 +107,11 @@ where
     let silence = Duration::from_secs(fastrand::u64(SILENCE));
     let watch = Watch { api, selection, silence, version: from, open: None, was_short: false };
     let changes = stream::try_unfold(watch, |mut watch| async { Ok(Some((watch.next().await?, watch))) });
-    changes.map(move |it| it.map_or_else(|failure: Failure| Event::Lost(failure.to_string()), event)).fuse().boxed()
+    let events = changes.map(move |result: Result<Change<K>, CallError>| match result {
+        Ok(change) => event(change),
+        Err(error) => Event::Lost(error.to_string()),
+    });
+    events.fuse().boxed()
 }
 
 struct Watch<K> {
@@ -109,7 +130,7 @@ struct Open<K> {
 }
 
 impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
-    async fn next(&mut self) -> Result<Change<K>, Failure> {
+    async fn next(&mut self) -> Result<Change<K>, CallError> {
         loop {
             let mut open = match self.open.take() {
                 Some(open) => open,
@@ -122,9 +143,10 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
             };
             let Some(event) = event else {
                 let is_short = open.since.elapsed() < SHORTEST_LIFE;
-                if std::mem::replace(&mut self.was_short, is_short) && is_short {
-                    return Err(Failure::Other("the API server ended a watch at once".into()));
+                if is_short && self.was_short {
+                    return Err(CallError::Other("the API server ended a watch at once".into()));
                 }
+                self.was_short = is_short;
                 continue;
             };
             open.has_bookmarks |= matches!(event, WatchEvent::Bookmark(_));
@@ -136,20 +158,20 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
                     self.advance(Some(&mark.metadata.resource_version));
                     continue;
                 }
-                WatchEvent::Error(status) => return Err(Failure::Refused(status)),
+                WatchEvent::Error(status) => return Err(CallError::Refused(status)),
             };
             self.advance(change.object.meta().resource_version.as_deref());
             return Ok(change);
         }
     }
 
-    async fn start(&mut self) -> Result<Open<K>, Failure> {
+    async fn start(&mut self) -> Result<Open<K>, CallError> {
         let (since, client) = (Instant::now(), self.api.clone().into_client());
         let request = Request::new(self.api.resource_url()).watch(&self.selection, &self.version.to_string());
         let mut request = request.map_err(kube::Error::BuildRequest)?;
         // The library allows five minutes at most. Of two values, the server takes the first.
         let uri = request.uri().to_string().replacen('?', &format!("?timeoutSeconds={}&", fastrand::u32(LIFETIME)), 1);
-        *request.uri_mut() = uri.parse().map_err(|_| Failure::Other(format!("{uri} is no URL")))?;
+        *request.uri_mut() = uri.parse().map_err(|_| CallError::Other(format!("{uri} is no URL")))?;
         let events = call::by(call::deadline(), client.request_events(request)).await?.boxed();
         Ok(Open { events, since, has_bookmarks: false })
     }

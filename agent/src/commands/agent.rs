@@ -11,7 +11,7 @@ use crate::cluster::Cluster;
 use crate::config::{self, Config};
 use crate::host::System;
 
-/// `EX_CONFIG`. The unit does not restart on it, as only a person can mend the file.
+/// `EX_CONFIG`. The unit does not restart after this status, as only a person can mend the file.
 const BAD_CONFIG: u8 = 78;
 /// journald reads this at the start of a line.
 const ERROR_PRIORITY: &str = "<3>";
@@ -22,7 +22,8 @@ pub async fn run() -> ExitCode {
     let config = match Config::load(&config::DIRECTORIES) {
         Ok(config) => config,
         Err(error) => {
-            // journald finds the unit of a datagram from its sender, which is about to exit. It knows that of stderr.
+            // journald finds the unit of a datagram from its sender, which is about to exit. The
+            // unit behind stderr is known.
             eprintln!("{}{error}", if has_journal { ERROR_PRIORITY } else { "" });
             let _ = sd_notify::notify(&[NotifyState::Status(&error.to_string())]);
             return BAD_CONFIG.into();
@@ -35,8 +36,10 @@ pub async fn run() -> ExitCode {
 
 fn start_logging(has_journal: bool) {
     let filter = Targets::new().with_target("bootc_rollout", LevelFilter::INFO).with_default(LevelFilter::OFF);
-    let journal = has_journal.then(tracing_journald::layer).and_then(Result::ok);
-    let terminal = journal.is_none().then(|| tracing_subscriber::fmt::layer().with_writer(std::io::stderr));
-    let journal = journal.map(|layer| layer.with_field_prefix(None));
+    let journal = if has_journal { tracing_journald::layer().ok() } else { None };
+    let (journal, terminal) = match journal {
+        Some(journal) => (Some(journal.with_field_prefix(None)), None),
+        None => (None, Some(tracing_subscriber::fmt::layer().with_writer(std::io::stderr))),
+    };
     tracing_subscriber::registry().with(journal).with(terminal).with(filter).init();
 }

@@ -41,9 +41,10 @@ enum Command {
     },
     /// Stops the agent for good, and removes what it has left on this host and on its Node
     ///
-    /// It disarms the boot guard, takes back a staged image, removes the guard's lines from /boot, undoes the agent's
-    /// cordon and marks, releases its slot, and removes its state. The host stays on the image that it runs. If
-    /// something is left, as with the API server away, it says what and exits with 1; it can be run again.
+    /// It disarms the boot guard, takes back a staged image, removes the guard's lines from /boot,
+    /// undoes the agent's cordon and marks, releases its slot, and removes its state. The host
+    /// stays on the image that it runs. If something is left, as with the API server away, it says
+    /// what and exits with 1; it can be run again.
     Cleanup,
     /// Changes the boot guard for the agent, outside its sandbox
     #[command(hide = true)]

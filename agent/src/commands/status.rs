@@ -9,7 +9,7 @@ use rollout_cycle::Summary;
 
 use crate::host::{AGENT_UNIT, display, service};
 
-/// As `systemctl status` has it for a unit that is not active.
+/// The exit status that `systemctl status` has for a unit that is not active.
 const NOT_RUNNING: u8 = 3;
 const LONGEST_VALUE: usize = 2000;
 
@@ -31,23 +31,24 @@ pub async fn run(json: bool) -> Result<ExitCode> {
     Ok(if is_running { ExitCode::SUCCESS } else { NOT_RUNNING.into() })
 }
 
-fn table(it: Summary) -> String {
-    let lock = if it.staged_locked { "locked" } else { "not locked: the next reboot applies it" };
+fn table(summary: Summary) -> String {
+    let lock = if summary.staged_locked { "locked" } else { "not locked: the next reboot applies it" };
+    let request = "a reboot; take it back with `bootc-rollout reboot --cancel`";
     let rows = [
-        ("Status", Some(it.status)),
-        ("Node", it.node),
-        ("Cluster", it.cluster_error),
-        ("Pool", it.pool),
-        ("Revision", it.revision.map(|revision| revision.to_string())),
-        ("Phase", it.phase.map(|phase| phase.to_string())),
-        ("Download", it.download),
-        ("Slot", it.slot),
-        ("Booted", it.booted),
-        ("Staged", it.staged.map(|image| format!("{image} ({lock})"))),
-        ("Rollback", it.rollback),
-        ("Request", it.reboot_requested.then(|| "a reboot; take it back with `bootc-rollout reboot --cancel`".into())),
-        ("Fault", it.fault.map(|fault| format!("{}: {}", fault.reason, fault.message))),
-        ("Warning", it.warning.map(|warning| format!("{}: {}", warning.reason, warning.message))),
+        ("Status", Some(summary.status)),
+        ("Node", summary.node),
+        ("Cluster", summary.cluster_error),
+        ("Pool", summary.pool),
+        ("Revision", summary.revision.map(|revision| revision.to_string())),
+        ("Phase", summary.phase.map(|phase| phase.to_string())),
+        ("Download", summary.download),
+        ("Slot", summary.slot),
+        ("Booted", summary.booted),
+        ("Staged", summary.staged.map(|image| format!("{image} ({lock})"))),
+        ("Rollback", summary.rollback),
+        ("Request", if summary.reboot_requested { Some(request.into()) } else { None }),
+        ("Fault", summary.fault.map(|fault| format!("{}: {}", fault.reason, fault.message))),
+        ("Warning", summary.warning.map(|warning| format!("{}: {}", warning.reason, warning.message))),
     ];
     let line =
         |(name, value): (&str, Option<String>)| Some(format!("{name:>8}: {}\n", text::clip(&value?, LONGEST_VALUE)));

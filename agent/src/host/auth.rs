@@ -1,7 +1,8 @@
 //! Lending bootc a pool's credentials for one download.
 //!
-//! bootc reads only the first `auth.json` that it finds, so the host's own entries are merged in. The download's unit
-//! puts the file in place and takes it away again, as the agent cannot write there and may not be alive by then.
+//! bootc reads only the first `auth.json` that it finds, so the host's own entries are merged in.
+//! The download's unit puts the file in place and takes it away again, as the agent cannot write
+//! there and may not be alive by then.
 
 use std::{fs, io};
 
@@ -31,7 +32,7 @@ pub fn prepare(credentials: &Credentials, repository: &str) -> Result<Commands> 
     }
     let own = found.as_ref().map(|(path, content)| {
         let file = serde_json::from_slice::<Value>(content).ok();
-        file.filter(|it| it.is_object() && (it["auths"].is_object() || it["auths"].is_null()))
+        file.filter(|file| file.is_object() && (file["auths"].is_object() || file["auths"].is_null()))
             .ok_or_else(|| anyhow!("{path} is not a JSON object with `auths`"))
     });
     let merged = merge(own.transpose()?.unwrap_or(json!({})), credentials, repository);
@@ -46,7 +47,7 @@ pub fn prepare(credentials: &Credentials, repository: &str) -> Result<Commands> 
     Ok(Commands { lend: vec![INSTALL, "-D", "-m600", MERGED, HOST_FILES[0]], take_back })
 }
 
-/// For when the download's unit has stopped.
+/// Removes the agent's copies of the credentials, once the download's unit has stopped.
 pub fn forget() {
     for path in [MERGED, DISPLACED] {
         let _ = fs::remove_file(path);

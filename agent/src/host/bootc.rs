@@ -1,4 +1,5 @@
-//! Running bootc. It has no D-Bus API, and needs more rights than the agent has, so systemd runs it.
+//! Running bootc. It has no D-Bus API, and needs more rights than the agent has, so systemd runs
+//! it.
 
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use rollout_cycle::{GuardOp, Op};
 
 use super::bus::Bus;
 use super::logs::Source;
-use super::transient::{Program, Progress, Transient};
+use super::transient::{Program, RunState, Transient};
 use super::{BOOTC, OSTREE, auth, clues, guard, inspect, progress, reboot_required, status};
 
 const COMMAND_UNIT: &str = "bootc-rollout-command.service";
@@ -23,24 +24,26 @@ pub const UNITS: [&str; 5] = [COMMAND_UNIT, DOWNLOAD_UNIT, BOOT_COMPLETE_UNIT, p
 /// Unlike bootc's own lock, this needs no registry for a multi-arch image.
 const LOCK: [&str; 3] = [OSTREE, "admin", "lock-finalization"];
 
-/// On a tight `/boot`, ostree would make room for the staged kernel during an `undeploy`, and lose the staged image.
+/// On a tight `/boot`, ostree would make room for the staged kernel during an `undeploy`, and lose
+/// the staged image.
 const NO_PRUNING: &str = "OSTREE_SYSROOT_OPTS=no-early-prune";
 
 /// `bootc status` takes seconds, unless it waits for someone else's switch.
 const STATUS_DEADLINE: Duration = Duration::from_secs(60);
-/// A rollback waits for this.
+/// Short, since a rollback waits until the journal has been read.
 const JOURNAL_DEADLINE: Duration = Duration::from_secs(10);
-/// These may rewrite the boot loader's entries.
+/// For the commands that may rewrite the boot loader's entries.
 const CHANGE_DEADLINE: Duration = Duration::from_secs(120);
 /// Some gigabytes over a slow link. The next try keeps the layers that are complete.
 const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 
-/// Also returns what the journal has on a boot or a shutdown that has failed, which is not for the cluster.
+/// Also returns what the journal has on a boot or a shutdown that has failed, which is not for the
+/// cluster.
 pub async fn status(bus: &Bus) -> Result<(Images, Vec<(Source, Vec<String>)>)> {
     let json = command(bus, &[BOOTC, "status", "--json", "--format-version=1"], STATUS_DEADLINE).await?;
     let (mut images, mut logs) = (inspect::images(&json)?, Vec::new());
-    // These only explain a fault, so they cause none.
-    if let Ok(Some(Progress::Failed(ending))) = (Transient { bus, unit: BOOT_COMPLETE_UNIT }).progress().await {
+    // What follows only explains a fault, so an error in reading it is none.
+    if let Ok(Some(RunState::Failed(ending))) = (Transient { bus, unit: BOOT_COMPLETE_UNIT }).state().await {
         images.finalize_error =
             Some(format!("ostree could not apply it, and {BOOT_COMPLETE_UNIT} {ending}; {SEE_LOG}"));
         let journal = journal(bus, BOOT_COMPLETE_UNIT).await.unwrap_or_default();
@@ -50,7 +53,7 @@ pub async fn status(bus: &Bus) -> Result<(Images, Vec<(Source, Vec<String>)>)> {
         && let Some(boot) = guard::arming_boot()
     {
         let journal = command(bus, &guard::journal_query(), STATUS_DEADLINE).await.unwrap_or_default();
-        let lines = guard::gist(&journal, &boot);
+        let lines = guard::distinct_lines(&journal, &boot);
         if !lines.is_empty() {
             images.failed_boot = Some(FailedBoot);
         }
@@ -59,7 +62,8 @@ pub async fn status(bus: &Bus) -> Result<(Images, Vec<(Source, Vec<String>)>)> {
     Ok((images, logs))
 }
 
-/// The agent's sandbox cannot write to `/etc` or `/boot`, so the agent's program runs once more outside it.
+/// The agent's sandbox cannot write to `/etc` or `/boot`, so the agent's program runs once more
+/// outside it.
 pub async fn change_guard(bus: &Bus, op: &GuardOp) -> Result<()> {
     let (timer, mode) = (guard::TIMER.to_owned(), "replace".to_owned());
     match op {
@@ -103,7 +107,7 @@ pub async fn run(bus: &Bus, op: Op) -> Result<()> {
 }
 
 pub async fn can_switch_locked(bus: &Bus) -> bool {
-    command(bus, &[BOOTC, "switch", "--help"], STATUS_DEADLINE).await.is_ok_and(|it| it.contains("--download-only"))
+    command(bus, &[BOOTC, "switch", "--help"], STATUS_DEADLINE).await.is_ok_and(|help| help.contains("--download-only"))
 }
 
 pub struct Switch<'a> {
@@ -115,25 +119,31 @@ pub struct Switch<'a> {
 }
 
 pub async fn start_download(bus: &Bus, switch: Switch<'_>) -> Result<()> {
-    let auth = switch.credentials.map(|it| auth::prepare(&it, &switch.target.repository)).transpose()?;
+    let auth =
+        switch.credentials.map(|credentials| auth::prepare(&credentials, &switch.target.repository)).transpose()?;
     let target = switch.target.to_string();
     let removal = reboot_required::removal()?;
     let program = |with_progress: bool| {
-        let options = [
-            ("--download-only", switch.lock_in_one_step),
-            ("--enforce-container-sigpolicy", switch.target.signed),
-            ("--progress-fd=3", with_progress),
-        ];
-        let options = options.into_iter().filter_map(|(option, wanted)| wanted.then_some(option));
+        let mut command = vec![BOOTC, "switch", "--quiet"];
+        if switch.lock_in_one_step {
+            command.push("--download-only");
+        }
+        if switch.target.signed {
+            command.push("--enforce-container-sigpolicy");
+        }
+        if with_progress {
+            command.push("--progress-fd=3");
+        }
+        command.push(&target);
         // systemd locks, so that the image is locked even if the agent has died meanwhile.
-        let lock = switch.lock.then(|| LOCK.to_vec());
+        let lock = if switch.lock { Some(LOCK.to_vec()) } else { None };
         let take_back = auth.as_ref().map(|auth| auth.take_back.clone());
         Program {
-            command: [BOOTC, "switch", "--quiet"].into_iter().chain(options).chain([target.as_str()]).collect(),
+            command,
             deadline: Some(DOWNLOAD_DEADLINE),
             before: auth.as_ref().map(|auth| auth.lend.clone()),
             afterwards: [removal.clone(), lock, take_back].into_iter().flatten().collect(),
-            open_file: with_progress.then_some(progress::PIPE),
+            open_file: if with_progress { Some(progress::PIPE) } else { None },
             in_background: true,
             ..Program::default()
         }
@@ -149,10 +159,10 @@ pub async fn start_download(bus: &Bus, switch: Switch<'_>) -> Result<()> {
 
 pub async fn download(bus: &Bus) -> Result<Option<Download>> {
     let unit = Transient { bus, unit: DOWNLOAD_UNIT };
-    Ok(unit.progress().await?.map(|progress| match progress {
-        Progress::Running => Download::Running,
-        Progress::Succeeded => Download::Succeeded,
-        Progress::Failed(ending) => status::failed_download(failure(unit, "bootc switch", &ending)),
+    Ok(unit.state().await?.map(|state| match state {
+        RunState::Running => Download::Running,
+        RunState::Succeeded => Download::Succeeded,
+        RunState::Failed(ending) => status::failed_download(describe_failure(unit, "bootc switch", &ending)),
     }))
 }
 
@@ -184,16 +194,16 @@ async fn command_then(bus: &Bus, argv: &[&str], deadline: Duration, afterwards: 
     .await?;
     let name = argv.join(" ");
     let result = match unit.finish(deadline).await? {
-        Some(Progress::Succeeded) => Ok(unit.output("out")),
-        Some(Progress::Failed(ending)) => Err(anyhow!(failure(unit, &name, &ending))),
-        Some(Progress::Running) | None => Err(anyhow!("`{name}` was stopped")),
+        Some(RunState::Succeeded) => Ok(unit.output("out")),
+        Some(RunState::Failed(ending)) => Err(anyhow!(describe_failure(unit, &name, &ending))),
+        Some(RunState::Running) | None => Err(anyhow!("`{name}` was stopped")),
     };
     // If this fails, the next command tries again.
     let _ = unit.remove().await;
     result
 }
 
-fn failure(unit: Transient, name: &str, ending: &str) -> String {
+fn describe_failure(unit: Transient, name: &str, ending: &str) -> String {
     let stderr = unit.output("err");
     match status::error(&stderr) {
         error if !error.is_empty() && ending.starts_with("exited") => format!("`{name}` {ending}: {error}"),

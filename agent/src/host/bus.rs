@@ -14,7 +14,7 @@ use zbus::proxy::CacheProperties;
 use zbus::{Connection, DBusError, MatchRule, MessageStream};
 use zbus_systemd::{login1, systemd1};
 
-/// zbus sets none.
+/// zbus sets no deadline of its own.
 const DEADLINE: Duration = Duration::from_secs(20);
 const LOGIND: &str = "/org/freedesktop/login1";
 
@@ -89,7 +89,8 @@ impl Bus {
     }
 }
 
-/// Asking systemd for the path would load the unit, and so send the very signals that are listened for.
+/// Asking systemd for the path would load the unit, and so send the very signals that are listened
+/// for.
 fn unit_path(unit: &str) -> String {
     let escaped = unit.bytes().enumerate().map(|(index, byte)| match byte {
         b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).to_string(),
@@ -103,7 +104,8 @@ fn unit_path(unit: &str) -> String {
 pub fn error_name(error: &zbus::Error) -> Option<String> {
     match error {
         zbus::Error::MethodError(name, ..) => Some(name.to_string()),
-        // The names that D-Bus itself defines, such as the AccessDenied with which logind refuses a reboot.
+        // The names that D-Bus itself defines, such as the AccessDenied with which logind refuses a
+        // reboot.
         zbus::Error::FDO(error) => Some(error.name().to_string()),
         _ => None,
     }

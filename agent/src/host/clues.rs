@@ -14,22 +14,23 @@ use super::{bootc, systemd};
 const MOST_UNITS: usize = 10;
 const MOST_LOGS: usize = 4;
 const LONGEST_LINE: usize = 500;
-/// Of the file, less its heading and the ends of its lines.
+/// The size of the log file, less its heading and the ends of its lines.
 const ROOM: usize = LOG_FILE_LIMIT - 1024;
 /// systemd's `ExecMainCode` for a process that was not killed.
 const EXITED: i32 = 1;
 
-/// `suspects` come first, and have their journal read even if they run. The journal goes to `logs` alone.
-pub async fn gather(bus: &Bus, suspects: &[String], logs: &Logs) -> Result<Clues> {
+/// The `awaited` units come first, and have their journal read even if they run. The journal goes
+/// to `logs` alone.
+pub async fn gather(bus: &Bus, awaited: &[String], logs: &Logs) -> Result<Clues> {
     let mut names = Vec::new();
-    for unit in suspects {
+    for unit in awaited {
         let restarts = async { bus.service(unit).await.ok()?.n_restarts().await.ok() };
         if systemd::state(bus, unit).await? != UnitState::Active || restarts.await > Some(0) {
             names.push(unit.clone());
         }
     }
     let failed = bus.systemd.list_units_filtered(vec!["failed".into(), "auto-restart".into()]).await?;
-    let mut others = Vec::from_iter(failed.into_iter().map(|unit| unit.0).filter(|unit| !suspects.contains(unit)));
+    let mut others = Vec::from_iter(failed.into_iter().map(|unit| unit.0).filter(|unit| !awaited.contains(unit)));
     others.sort();
     let mut units = Vec::new();
     for name in names.iter().chain(&others).take(MOST_UNITS) {
@@ -37,7 +38,7 @@ pub async fn gather(bus: &Bus, suspects: &[String], logs: &Logs) -> Result<Clues
     }
     if logs.is_on() {
         let mut log = Vec::new();
-        for unit in suspects.iter().chain(&others).take(MOST_LOGS) {
+        for unit in awaited.iter().chain(&others).take(MOST_LOGS) {
             let journal = bootc::journal(bus, unit).await.unwrap_or_else(|error| format!("{error:#}"));
             log.extend(last_lines(unit, &journal, ROOM / MOST_LOGS));
         }
@@ -49,9 +50,9 @@ pub async fn gather(bus: &Bus, suspects: &[String], logs: &Logs) -> Result<Clues
 /// How a service's process last ended, if badly.
 async fn ending(bus: &Bus, unit: &str) -> Option<String> {
     let service = bus.service(unit).await.ok()?;
-    let (mut has_exited, mut status) =
-        (service.exec_main_code().await.ok()? == EXITED, service.exec_main_status().await.ok()?.to_string());
-    // systemd forgets it while the next process runs, but has noted it in the journal.
+    let mut has_exited = service.exec_main_code().await.ok()? == EXITED;
+    let mut status = service.exec_main_status().await.ok()?.to_string();
+    // systemd forgets the status while the next process runs, but has noted it in the journal.
     if status == "0" && service.n_restarts().await.ok()? > 0 {
         let entry: Value = serde_json::from_str(&bootc::last_exit(bus, unit).await.ok()?).ok()?;
         has_exited = entry["EXIT_CODE"] == "exited";

@@ -1,4 +1,5 @@
-//! Where the agent shows what it is doing: systemd's status line, and the file that `bootc-rollout status` reads.
+//! Where the agent shows what it is doing: systemd's status line, and the file that
+//! `bootc-rollout status` reads.
 
 use std::{fs, io};
 
@@ -28,9 +29,10 @@ impl Display {
         let before = shown.clone();
         change(shown);
         if *shown != before {
-            // The file comes first, for a script that waits on the line and then asks for the details.
+            // The file comes first, for a script that waits on the line and then asks for the
+            // details.
             let _ = super::store::replace(FILE.as_ref(), &serde_json::to_vec(shown).unwrap_or_default());
-            let download = shown.download.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+            let download = shown.download.as_ref().map(|progress| format!(" ({progress})")).unwrap_or_default();
             let _ =
                 sd_notify::notify(&[NotifyState::Status(&format!("{}{download}", shown.status.replace('\n', " ")))]);
         }

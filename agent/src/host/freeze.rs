@@ -1,7 +1,8 @@
 //! Making a write to `/boot` readable by GRUB, which replays no journal.
 //!
-//! After a sync, XFS and ext4 may have a change only in their journal, while the old file's blocks are given to other
-//! files. A freeze writes everything to its place, so ostree and bootupd freeze and thaw too.
+//! After a sync, XFS and ext4 may have a change only in their journal, while the old file's blocks
+//! are given to other files. A freeze writes everything to its place, so ostree and bootupd freeze
+//! and thaw too.
 
 use std::fs::File;
 use std::process::Command;
@@ -11,23 +12,26 @@ use nix::sys::statfs::{EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, fstatfs};
 
 const NAME: &str = "bootc-rollout-freeze";
 
-/// `/boot` can be inside the root file system, where a freeze holds up every writer, systemd too. So the thaw follows
-/// in the same shell, which writes nothing and runs the program that it has just run.
+/// `/boot` can be inside the root file system, where a freeze holds up every writer, systemd too.
+/// So the thaw follows in the same shell, which writes nothing and runs the program that it has
+/// just run.
 const FREEZE_AND_THAW: &str = "trap '' HUP INT TERM; fsfreeze --freeze /boot && fsfreeze --unfreeze /boot";
 
 const PROPERTIES: [&str; 6] = [
     "Type=oneshot",
-    // A freeze cannot be interrupted, and could end after the thaw that follows a kill. So neither a timeout, a
-    // shutdown nor a lack of memory kills it.
+    // A freeze cannot be interrupted, and could end after the thaw that follows a kill. So neither
+    // a timeout, a shutdown nor a lack of memory kills it.
     "TimeoutSec=infinity",
     "DefaultDependencies=no",
     "IgnoreOnIsolate=yes",
     "OOMScoreAdjust=-1000",
-    // For a kill all the same. With status 1 the freeze was refused, and one that is in place is someone else's.
+    // For a kill all the same. With status 1 the freeze was refused, and one that is in place is
+    // someone else's.
     "ExecStopPost=-/bin/sh -c 'case $EXIT_STATUS in 0|1) ;; *) fsfreeze --unfreeze /boot ;; esac'",
 ];
 
-/// The freeze runs in a unit of its own, so that the thaw comes whatever ends this process or its unit.
+/// The freeze runs in a unit of its own, so that the thaw comes whatever ends this process or its
+/// unit.
 pub fn flush_boot() -> Result<()> {
     let boot = File::open("/boot").context("opening /boot")?;
     nix::unistd::syncfs(&boot).context("syncing /boot")?;

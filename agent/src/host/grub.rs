@@ -20,27 +20,28 @@ const ENVIRONMENT: &str = "/boot/grub2/grubenv";
 const ENTRIES: &str = "/boot/loader/entries";
 /// Begins the name of each of our variables.
 const PREFIX: &str = "bootc_rollout_";
-/// In each entry's options. GRUB expands it as it reads the entries, before `custom.cfg` empties it for the next boot.
+/// In each entry's options. GRUB expands it as it reads the entries, before `custom.cfg` empties it
+/// for the next boot.
 const ARGUMENTS: &str = "$bootc_rollout_arguments";
 const LINES: &str = include_str!("guard/custom.cfg");
 
+/// Why this host's boot loader cannot give an image one try.
 pub fn gap() -> Option<Gap> {
     let config = fs::read_to_string(CONFIG).unwrap_or_default();
     let is_known = ["load_env", "blscfg", "custom.cfg"].iter().all(|word| config.contains(word))
-        && fs::symlink_metadata(ENVIRONMENT).is_ok_and(|it| it.is_file())
+        && fs::symlink_metadata(ENVIRONMENT).is_ok_and(|metadata| metadata.is_file())
         && Path::new(ENTRIES).join("ostree-1.conf").exists();
-    match is_known {
-        true => {
-            is_unwritable(&fs::read_to_string("/proc/self/mounts").unwrap_or_default()).then_some(Gap::UnwritableBoot)
-        }
-        false => Some(Gap::OtherLoader),
+    if !is_known {
+        return Some(Gap::OtherLoader);
     }
+    let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    if is_unwritable(&mounts) { Some(Gap::UnwritableBoot) } else { None }
 }
 
 fn is_unwritable(mounts: &str) -> bool {
     mounts.lines().any(|mount| match Vec::from_iter(mount.split(' '))[..] {
         [device, "/boot", kind, ..] => {
-            ["/dev/md", "/dev/mapper/", "/dev/dm-"].iter().any(|it| device.starts_with(it)) || kind == "btrfs"
+            ["/dev/md", "/dev/mapper/", "/dev/dm-"].iter().any(|prefix| device.starts_with(prefix)) || kind == "btrfs"
         }
         _ => false,
     })
@@ -55,7 +56,8 @@ fn flag_in(block: &str) -> Option<Flag> {
     Some(Flag { state: value("try=")?.parse().ok()?, digest: value("image=")?.parse().ok()? })
 }
 
-/// Both changes stay until `uninstall`. Without the flag they do nothing, and each write to `/boot` is a risk.
+/// Adds our kernel argument and our lines. Both stay until `uninstall`. Without the flag they do
+/// nothing, and each write to `/boot` is a risk.
 pub fn install() -> Result<()> {
     flushed(|| {
         if !entries()?.iter().all(|(_, entry)| entry.contains(ARGUMENTS)) {
@@ -86,12 +88,13 @@ pub fn uninstall() -> Result<()> {
         match without_lines(&custom) {
             theirs if theirs == custom => {}
             theirs if theirs.trim().is_empty() => {
-                open_boot()?;
+                make_boot_writable()?;
                 fs::remove_file(CUSTOM).with_context(|| format!("removing {CUSTOM}"))?;
             }
             theirs => replace(CUSTOM.as_ref(), &theirs)?,
         }
-        // ostree can add an argument in place, but not remove one. It keeps the arguments nowhere but in the entries.
+        // ostree can add an argument in place, but not remove one. It keeps the arguments nowhere
+        // but in the entries.
         for (path, entry) in entries()? {
             if entry.contains(ARGUMENTS) {
                 replace(&path, &entry.replace(&format!(" {ARGUMENTS}"), ""))?;
@@ -101,8 +104,8 @@ pub fn uninstall() -> Result<()> {
     })
 }
 
-/// Every write to `/boot` goes through this. It flushes after a write that has failed too, or that was left out because
-/// an earlier process made it and was killed.
+/// Every write to `/boot` goes through this. It flushes after a write that has failed too, or that
+/// was left out because an earlier process made it and was killed.
 fn flushed(write: impl FnOnce() -> Result<()>) -> Result<()> {
     let written = write();
     let flushed = freeze::flush_boot();
@@ -110,7 +113,7 @@ fn flushed(write: impl FnOnce() -> Result<()>) -> Result<()> {
 }
 
 fn replace(path: &Path, text: &str) -> Result<()> {
-    open_boot()?;
+    make_boot_writable()?;
     store::replace(path, text.as_bytes()).with_context(|| format!("writing {}", path.display()))
 }
 
@@ -157,12 +160,14 @@ fn without_lines(text: &str) -> String {
     text.into()
 }
 
-/// `boot` is the word that starts the timer, and how long a boot may take.
+/// Writes the flag, or removes it. `boot` is the kernel argument that starts the timer, and how
+/// long a boot may take.
 pub fn set(flag: Option<&Flag>, boot: (&str, Duration)) -> Result<()> {
     let write = || {
         let block = with_flag(&fs::read_to_string(ENVIRONMENT)?, flag, boot)?;
-        open_boot()?;
-        // In place, as GRUB itself does it, so that a power cut before the flush leaves a file that GRUB can read.
+        make_boot_writable()?;
+        // In place, as GRUB itself does it, so that a power cut before the flush leaves a file that
+        // GRUB can read.
         let mut file = File::options().write(true).open(ENVIRONMENT)?;
         file.write_all(block.as_bytes())?;
         anyhow::Ok(file.sync_all()?)
@@ -177,7 +182,8 @@ fn with_flag(block: &str, flag: Option<&Flag>, (word, timeout): (&str, Duration)
     if let Some(Flag { digest, state }) = flag {
         text += &format!("{PREFIX}try={state}\n{PREFIX}image={digest}\n");
         if *state == Try::Armed {
-            // dracut powers off or waits at a prompt unless it has both `rd.shell` and `rd.emergency`.
+            // dracut powers off or waits at a prompt unless it has both `rd.shell` and
+            // `rd.emergency`.
             let reboots = "panic=10 systemd.crash_reboot rd.shell=0 rd.emergency=reboot";
             text += &format!("{PREFIX}arguments={word} {reboots} rd.timeout={}\n", timeout.as_secs());
         }
@@ -186,8 +192,8 @@ fn with_flag(block: &str, flag: Option<&Flag>, (word, timeout): (&str, Duration)
     Ok(text + &"#".repeat(padding))
 }
 
-/// For this process alone.
-fn open_boot() -> Result<()> {
+/// Makes `/boot` writable, for this process alone.
+fn make_boot_writable() -> Result<()> {
     if statvfs("/boot")?.flags().contains(FsFlags::ST_RDONLY) {
         unshare(CloneFlags::CLONE_NEWNS)?;
         mount(None::<&str>, "/boot", None::<&str>, MsFlags::MS_REMOUNT, None::<&str>).context("remounting /boot")?;
@@ -196,49 +202,4 @@ fn open_boot() -> Result<()> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    const BOOT: (&str, Duration) = ("word", Duration::from_secs(900));
-
-    fn block(variables: &str) -> String {
-        format!("{:#<1024}", format!("# GRUB Environment Block\n{variables}"))
-    }
-
-    #[test]
-    fn a_flag_is_read_back_and_leaves_the_block_as_it_was() {
-        let old = block("boot_success=1\nnote=ends in #\n");
-        for state in [Try::Armed, Try::Spent, Try::Failed] {
-            let flag = Flag { digest: format!("sha256:{}", "a".repeat(64)).parse().unwrap(), state };
-            let new = with_flag(&old, Some(&flag), BOOT).unwrap();
-            assert_eq!((new.len(), new.contains("word panic=10")), (1024, state == Try::Armed));
-            assert_eq!(flag_in(&new), Some(flag.clone()));
-            assert_eq!(with_flag(&new, None, BOOT).unwrap(), old);
-            let full = with_flag(&block(&format!("a={}\n", "b".repeat(950))), Some(&flag), BOOT);
-            assert!(full.unwrap_err().to_string().contains("no room"));
-        }
-        assert!(with_flag("", None, BOOT).unwrap_err().to_string().contains("damaged"));
-    }
-
-    #[test]
-    fn only_our_own_lines_are_replaced() {
-        let earlier = LINES.replace("fallback", "other");
-        assert_eq!(with_lines(""), LINES);
-        assert_eq!(with_lines("set a=1"), format!("set a=1\n{LINES}"));
-        assert_eq!(with_lines(&format!("set a=1\n{earlier}set b=2\n")), format!("set a=1\nset b=2\n{LINES}"));
-    }
-
-    #[test]
-    fn only_our_own_lines_are_removed() {
-        assert_eq!(without_lines(LINES), "");
-        assert_eq!(without_lines(&format!("set a=1\n\n{LINES}set b=2\n")), "set a=1\n\nset b=2\n");
-        assert_eq!(without_lines("set a=1"), "set a=1");
-    }
-
-    #[test]
-    fn raid_lvm_and_btrfs_count_only_under_boot() {
-        let mounts = ["/dev/md127 /boot ext4 ro", "/dev/mapper/a-b /boot xfs ro", "/dev/sda2 /boot btrfs ro"];
-        assert_eq!(mounts.map(is_unwritable), [true; 3]);
-        assert!(!is_unwritable("/dev/mapper/root /sysroot xfs ro\n/dev/nvme0n1p3 /boot ext4 ro"));
-    }
-}
+mod tests;

@@ -11,24 +11,30 @@ const WHO: &str = "bootc-rollout";
 /// Before systemd 257, root ignores inhibitors without this flag.
 const ROOT_CHECK_INHIBITORS: u64 = 1;
 const SOFT_IF_NEXT_ROOT: u64 = 8;
-/// logind notices a closed inhibitor a moment later, and announces it only if it was the last.
+/// logind notices a closed inhibitor a little later, and announces it only if it was the last.
 const RELEASE_POLL: Duration = Duration::from_millis(20);
 const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Blocks shutdowns until it is dropped.
 pub type Inhibitor = zbus::OwnedFd;
 
-/// Whether a shutdown has begun, and who else would block one. A logind that fails here also fails to reboot.
+/// Whether a shutdown has begun, and who else would block one. A logind that fails here also fails
+/// to reboot.
 pub async fn facts(bus: &Bus) -> (bool, Option<String>) {
     let (shutting_down, blockers) = tokio::join!(bus.logind.preparing_for_shutdown(), blockers(bus));
     let other = blockers.into_iter().find(|(who, _)| who != WHO);
     (shutting_down.unwrap_or(false), other.map(|(who, why)| format!("{who} ({why})")))
 }
 
+/// Who blocks a shutdown, and why.
 async fn blockers(bus: &Bus) -> Vec<(String, String)> {
-    let inhibitors = bus.logind.list_inhibitors().await.unwrap_or_default().into_iter();
-    let blocks = |what: &str, mode: &str| what.split(':').any(|it| it == "shutdown") && mode.starts_with("block");
-    let mut blockers: Vec<_> = inhibitors.filter(|it| blocks(&it.0, &it.3)).map(|it| (it.1, it.2)).collect();
+    let inhibitors = bus.logind.list_inhibitors().await.unwrap_or_default();
+    let mut blockers = Vec::new();
+    for (what, who, why, mode, ..) in inhibitors {
+        if what.split(':').any(|action| action == "shutdown") && mode.starts_with("block") {
+            blockers.push((who, why));
+        }
+    }
     blockers.sort();
     blockers
 }

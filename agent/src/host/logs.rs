@@ -1,6 +1,8 @@
-//! The journal's lines on a failure. They can hold secrets, so they stay on the host, in a file that only root reads.
+//! The journal's lines on a failure. They can hold secrets, so they stay on the host, in a file
+//! that only root reads.
 //!
-//! The lines are read before the verdict, and wait in `/run` until the record has a failure that they explain.
+//! The lines are read before the verdict, and wait in `/run` until the record has a failure that
+//! they explain.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -40,13 +42,15 @@ impl Logs {
         self.is_on
     }
 
+    /// Keeps `lines` in `/run`, until it is known whether they explain a failure.
     pub fn draft(&self, source: Source, lines: &[String]) {
         if self.is_on {
             write(&self.draft_path(source), &lines.join("\n"));
         }
     }
 
-    /// For the record that the agent starts with. `lines` are those that an earlier agent kept in it.
+    /// Takes up the record that the agent starts with. `lines` are those that an earlier agent kept
+    /// in it.
     pub fn resume(&mut self, failure: Option<&LastFailure>, lines: &[String]) {
         self.recorded = failure.map(|failure| failure.at);
         if !self.is_on {
@@ -58,7 +62,7 @@ impl Logs {
         }
     }
 
-    /// For each record that is about to be saved. The file lasts as long as its failure.
+    /// Follows a record that is about to be saved. The file lasts as long as its failure.
     pub fn follow(&mut self, failure: Option<&LastFailure>) {
         let at = failure.map(|failure| failure.at);
         if at == self.recorded {
@@ -74,7 +78,9 @@ impl Logs {
                 };
                 self.keep(failure, &fs::read_to_string(self.draft_path(source)).unwrap_or_default());
             }
-            _ => drop(fs::remove_file(&self.file)),
+            _ => {
+                let _ = fs::remove_file(&self.file);
+            }
         }
     }
 

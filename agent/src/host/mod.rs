@@ -53,7 +53,8 @@ pub trait Machine {
     /// Called before each wait.
     async fn rest(&mut self, host: &Host);
 
-    /// Returns when a fact may have changed since the last `observe`. Loses nothing if it is cancelled.
+    /// Returns when a fact may have changed since the last `observe`. Loses nothing if it is
+    /// cancelled.
     async fn changed(&mut self);
 
     /// Shows a person what the agent is doing, and shows the watchdog that it is alive.

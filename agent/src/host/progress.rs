@@ -1,4 +1,5 @@
-//! How far a download is. bootc tells only a pipe, which systemd can open for it since 253. Nothing depends on this.
+//! How far a download is. bootc tells only a pipe, which systemd can open for it since 253. Nothing
+//! depends on this.
 
 use std::fs;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use nix::sys::stat::Mode;
 use serde::Deserialize;
 
 use super::bus::Bus;
-use super::transient::{PROGRESS_PIPE, Program, Progress, Transient};
+use super::transient::{PROGRESS_PIPE, Program, RunState, Transient};
 
 pub const UNIT: &str = "bootc-rollout-progress.service";
 pub const PIPE: &str = "/run/bootc-rollout/progress";
@@ -25,7 +26,8 @@ struct Event {
     bytes_total: Option<u64>,
 }
 
-/// Starts a unit that empties the pipe. If the agent did that itself, a download would block while the agent is stopped.
+/// Starts a unit that empties the pipe. If the agent did that itself, a download would block while
+/// the agent is stopped.
 pub async fn follow(bus: &Bus) -> Result<()> {
     end(bus).await?;
     match nix::unistd::mkfifo(PIPE, Mode::S_IRUSR | Mode::S_IWUSR) {
@@ -44,10 +46,11 @@ pub async fn end(bus: &Bus) -> Result<()> {
 
 /// Whether a running download would block on its pipe in the end.
 pub async fn has_lost_reader(bus: &Bus) -> Result<bool> {
-    Ok(matches!(Transient { bus, unit: UNIT }.progress().await?, Some(Progress::Failed(_))))
+    Ok(matches!(Transient { bus, unit: UNIT }.state().await?, Some(RunState::Failed(_))))
 }
 
-/// Whether a download failed only because it was asked for its progress, as under SELinux or with an old bootc.
+/// Whether a download failed only because it was asked for its progress, as under SELinux or with
+/// an old bootc.
 pub fn is_cause_of(error: &str) -> bool {
     [PROGRESS_PIPE, "--progress-fd", "not a pipe"].iter().any(|sign| error.contains(sign))
 }
@@ -60,7 +63,7 @@ pub fn latest() -> Option<String> {
 fn describe(line: &[u8]) -> Option<String> {
     let Event { task, bytes, bytes_total } = serde_json::from_slice(line).ok()?;
     Some(match (bytes, bytes_total) {
-        // `bytes` can pass the total for a moment.
+        // `bytes` can briefly pass the total.
         (Some(bytes), Some(total @ 1..)) => {
             format!("{}% of {} MiB", u128::from(bytes.min(total)) * 100 / u128::from(total), total.div_ceil(1 << 20))
         }

@@ -1,4 +1,5 @@
-//! A reboot that a person or a script on the host has asked for. The file names the boot, so it serves only once.
+//! A reboot that a person or a script on the host has asked for. The file names the boot, so it
+//! serves only once.
 
 use std::{fs, io};
 

@@ -11,15 +11,16 @@ use super::systemd;
 
 /// Each of these updates or reboots the host outside any slot.
 pub const UNITS: [&str; 3] = ["zincati.service", "kured.service", "rpm-ostreed-automatic.timer"];
-/// The kubelet has a directory `NAMESPACE_NAME_UID` here for each pod, until about a minute after its deletion. Unlike
-/// the agent's view of the pods, it is there between cycles and through an outage, so the warning does not come and go.
+/// The kubelet has a directory `NAMESPACE_NAME_UID` here for each pod, until about a minute after
+/// its deletion. Unlike the agent's view of the pods, it is there between cycles and through an
+/// outage, so the warning does not come and go.
 const POD_LOGS: &str = "/var/log/pods";
 
-/// The names of those that this host runs.
+/// The names of the rivals that this host runs.
 pub async fn find(bus: &Bus) -> Result<Option<String>> {
     let mut found = Vec::new();
     for unit in UNITS {
-        // One that is being restarted counts.
+        // A unit that is being restarted counts.
         if systemd::loaded(bus, unit).await?.is_some_and(|unit| !matches!(unit.state.as_str(), "inactive" | "failed")) {
             found.push(unit);
         }

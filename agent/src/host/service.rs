@@ -12,7 +12,7 @@ pub async fn is_running() -> Result<bool> {
 }
 
 pub async fn boot() -> Result<Boot> {
-    systemd::Origin::read(&Bus::connect().await?).await?.boot()
+    systemd::BootStart::read(&Bus::connect().await?).await?.boot()
 }
 
 /// Makes the agent look at its host again.

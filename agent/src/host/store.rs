@@ -1,4 +1,5 @@
-//! The agent's files. A record that `/var` cannot take is kept in `/run`, where it outlasts the agent but not the boot.
+//! The agent's files. A record that `/var` cannot take is kept in `/run`, where it outlasts the
+//! agent but not the boot.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -16,6 +17,7 @@ const MEMBER: &str = "member";
 
 pub struct Store {
     directory: PathBuf,
+    /// Where the record goes while `directory` cannot take it.
     spare: PathBuf,
     /// The record on disk could not be read, and has not been put aside yet.
     unreadable: bool,
@@ -30,7 +32,8 @@ impl Store {
 
     pub fn load(&mut self) -> Result<Record, String> {
         let path = self.directory.join(RECORD);
-        self.unsaved = self.spare.exists().then(|| format!("{} could not be written", path.display()));
+        self.unsaved =
+            if self.spare.exists() { Some(format!("{} could not be written", path.display())) } else { None };
         let record = read(&path);
         self.unreadable = record.is_err();
         if self.unsaved.is_some() { read(&self.spare) } else { record }
@@ -48,7 +51,8 @@ impl Store {
         .with_context(|| format!("changing {}", self.spare.display()))
     }
 
-    /// As a link, so that no crash leaves the host without a record, which would look like a clean start.
+    /// Keeps an unreadable record under a second name. That is a link, so that no crash leaves the
+    /// host without a record, which would look like a clean start.
     fn keep_unreadable(&mut self, path: &Path) -> io::Result<()> {
         if self.unreadable && path.exists() {
             let kept = path.with_added_extension(format!("unreadable-{}", Timestamp::now().as_millisecond()));
@@ -76,6 +80,7 @@ fn read(path: &Path) -> Result<Record, String> {
     }
 }
 
+/// Replaces the file atomically, and syncs it.
 pub(super) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let draft = path.with_added_extension("new");
     let mut file = File::create(&draft)?;

@@ -26,13 +26,14 @@ pub struct System {
     logs: Logs,
     display: Display,
     bus: Option<Bus>,
-    origin: Option<systemd::Origin>,
+    boot_start: Option<systemd::BootStart>,
     /// Keeps a shutdown from applying an image that is staged and not yet locked.
     inhibitor: Option<logind::Inhibitor>,
-    /// `bootc-rollout reboot` sends this.
-    nudge: Option<Signal>,
-    /// No download has suffered from being asked for it.
-    has_progress: bool,
+    /// `bootc-rollout reboot` wakes the agent with this signal.
+    wake_signal: Option<Signal>,
+    /// Whether downloads are asked for their progress. That ends once asking has made one fail or
+    /// block.
+    asks_for_progress: bool,
     is_downloading: bool,
 }
 
@@ -42,13 +43,13 @@ impl System {
             logs: Logs::new(policy.report_logs),
             policy: Arc::new(policy),
             store: Store::at(store::DIRECTORY, store::RUNTIME.as_ref()),
-            has_progress: true,
+            asks_for_progress: true,
             is_downloading: false,
             display: Display::default(),
             bus: None,
-            origin: None,
+            boot_start: None,
             inhibitor: None,
-            nudge: signal(SignalKind::user_defined1()).ok(),
+            wake_signal: signal(SignalKind::user_defined1()).ok(),
         }
     }
 
@@ -61,11 +62,11 @@ impl System {
             bootc::UNITS.into_iter().chain([hooks::UNIT, systemd::GREENBOOT]).chain(rivals::UNITS).map(String::from);
         bus.listen_to(&Vec::from_iter(units.iter().chain(self.policy.units()).cloned().chain(own))).await?;
         let bus = &*bus;
-        let origin = match &mut self.origin {
-            Some(origin) => origin,
-            none => none.insert(systemd::Origin::read(bus).await?),
+        let boot_start = match &mut self.boot_start {
+            Some(boot_start) => boot_start,
+            none => none.insert(systemd::BootStart::read(bus).await?),
         };
-        let (boot, can_soft_reboot) = (origin.boot()?, origin.soft_reboots.is_some());
+        let (boot, can_soft_reboot) = (boot_start.boot()?, boot_start.soft_reboots.is_some());
         let (stopping, units, mut download, hook, has_greenboot, rebooter, (shutting_down, inhibitor)) = tokio::try_join!(
             systemd::is_stopping(bus),
             systemd::states(bus, units),
@@ -81,9 +82,10 @@ impl System {
             _ => false,
         };
         // The decisions see a download that has yet to start, and ask for it again.
-        if self.has_progress && suffers_from_progress {
+        if self.asks_for_progress && suffers_from_progress {
             bootc::end_download(bus).await?;
-            (self.has_progress, download) = (false, None);
+            self.asks_for_progress = false;
+            download = None;
         }
         self.is_downloading = download == Some(Download::Running);
         if !self.is_downloading {
@@ -148,7 +150,8 @@ impl System {
         if lock && !lock_in_one_step && self.inhibitor.is_none() {
             self.inhibitor = Some(logind::inhibit(bus).await?);
         }
-        let switch = bootc::Switch { target, credentials, lock, lock_in_one_step, with_progress: self.has_progress };
+        let switch =
+            bootc::Switch { target, credentials, lock, lock_in_one_step, with_progress: self.asks_for_progress };
         bootc::start_download(bus, switch).await.map(|()| Outcome::Done)
     }
 }
@@ -197,12 +200,14 @@ impl Machine for System {
     async fn changed(&mut self) {
         let Some(bus) = &self.bus else { return };
         loop {
-            if let Some(text) = self.is_downloading.then(progress::latest).flatten() {
+            if self.is_downloading
+                && let Some(text) = progress::latest()
+            {
                 self.display.show_download(Some(text));
             }
             tokio::select! {
                 () = bus.signalled() => return,
-                Some(()) = async { self.nudge.as_mut()?.recv().await } => return,
+                Some(()) = async { self.wake_signal.as_mut()?.recv().await } => return,
                 () = sleep(progress::INTERVAL), if self.is_downloading => {}
             }
         }

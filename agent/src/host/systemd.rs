@@ -18,16 +18,16 @@ pub fn uptime() -> Uptime {
     ClockId::CLOCK_MONOTONIC.now().map_or(Duration::ZERO, Duration::from)
 }
 
-/// What no process of this boot can see change.
-pub struct Origin {
+/// The facts about this boot that stay the same for as long as it lasts.
+pub struct BootStart {
     id: String,
     began: Timestamp,
     began_at: Uptime,
-    /// systemd counts them since 256.
+    /// `None` before systemd 256, which is the first to count them.
     pub soft_reboots: Option<u32>,
 }
 
-impl Origin {
+impl BootStart {
     pub async fn read(bus: &Bus) -> Result<Self> {
         let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").context("reading the boot ID")?;
         let systemd = &bus.systemd;
@@ -73,7 +73,7 @@ pub async fn state(bus: &Bus, unit: &str) -> Result<UnitState> {
     })
 }
 
-/// Whether it is enabled, since what it does happens at the next shutdown and boot.
+/// Whether greenboot is enabled, since what it does happens at the next shutdown and boot.
 pub async fn has_greenboot(bus: &Bus) -> Result<bool> {
     Ok(loaded(bus, GREENBOOT).await?.is_some()
         && bus.unit(GREENBOOT).await?.unit_file_state().await?.starts_with("enabled"))

@@ -18,7 +18,7 @@ const OUTPUT_DIRECTORY: &str = "/run/bootc-rollout";
 const STOP_DEADLINE: Duration = Duration::from_secs(20);
 /// The status with which systemd says that it could not start the program.
 const EXIT_EXEC: i32 = 203;
-/// And that it could not open a file for it.
+/// The status with which systemd says that it could not open a file for the program.
 const EXIT_FDS: i32 = 202;
 pub const PROGRESS_PIPE: &str = "progress pipe";
 
@@ -33,7 +33,8 @@ pub struct Program<'a> {
     /// `NAME=VALUE`.
     pub variable: Option<&'a str>,
     pub before: Option<Vec<&'a str>>,
-    /// These run however the command ends, at once and again when the unit is removed, and may fail.
+    /// These run however the command ends, at once and again when the unit is removed, and may
+    /// fail.
     pub afterwards: Vec<Vec<&'a str>>,
     /// A unit to start with this one.
     pub wants: Option<&'a str>,
@@ -42,14 +43,15 @@ pub struct Program<'a> {
     pub in_background: bool,
 }
 
-pub enum Progress {
+pub enum RunState {
     Running,
     Succeeded,
     /// With how it ended.
     Failed(String),
 }
 
-/// A unit of a fixed name, so that an agent that has restarted finds it. It stays until it is removed.
+/// A unit of a fixed name, so that an agent that has restarted finds it. It stays until it is
+/// removed.
 #[derive(Clone, Copy)]
 pub struct Transient<'a> {
     pub bus: &'a Bus,
@@ -74,20 +76,29 @@ impl Transient<'_> {
             ("StandardOutputFileToAppend", self.new_output("out")?.into()),
             ("StandardErrorFileToAppend", self.new_output("err")?.into()),
         ];
-        properties
-            .extend(program.before.is_some().then(|| ("ExecStartPre", commands(program.before.as_slice(), false))));
-        properties.extend(program.variable.map(|variable| ("Environment", vec![variable].into())));
-        properties.extend(program.wants.map(|unit| ("Wants", vec![unit].into())));
-        properties.extend(program.open_file.map(|path| ("OpenFile", vec![(path, "progress", 0u64)].into())));
+        if program.before.is_some() {
+            properties.push(("ExecStartPre", commands(program.before.as_slice(), false)));
+        }
+        if let Some(variable) = program.variable {
+            properties.push(("Environment", vec![variable].into()));
+        }
+        if let Some(unit) = program.wants {
+            properties.push(("Wants", vec![unit].into()));
+        }
+        if let Some(path) = program.open_file {
+            properties.push(("OpenFile", vec![(path, "progress", 0u64)].into()));
+        }
         if !program.afterwards.is_empty() {
-            // A shutdown stops units in reverse order, so `afterwards` runs before the staged image is applied.
+            // A shutdown stops units in reverse order, so `afterwards` runs before the staged image
+            // is applied.
             properties.push(("After", vec!["ostree-finalize-staged.service"].into()));
             properties
                 .extend(["ExecStartPost", "ExecStopPost"].map(|name| (name, commands(&program.afterwards, true))));
         }
         if program.in_background {
             // Best effort at the lowest priority. The idle class could starve on a busy disk.
-            properties.extend([("IOSchedulingClass", 2), ("IOSchedulingPriority", 7)].map(|(k, v)| (k, v.into())));
+            properties.push(("IOSchedulingClass", 2.into()));
+            properties.push(("IOSchedulingPriority", 7.into()));
             properties.push(("Nice", 10.into()));
         }
         let owned = properties.into_iter().map(|(name, value)| Ok((name.into(), OwnedVariant::try_from(value)?)));
@@ -96,15 +107,16 @@ impl Transient<'_> {
         started.await.map(drop).with_context(|| format!("starting {}", self.unit))
     }
 
-    pub async fn progress(self) -> Result<Option<Progress>> {
+    /// `None` if the unit is inactive, or does not exist.
+    pub async fn state(self) -> Result<Option<RunState>> {
         let Some(Loaded { state, is_running, has_job }) = loaded(self.bus, self.unit).await? else { return Ok(None) };
         Ok(Some(match state.as_str() {
             // A service of the default type is active as soon as it has started.
-            _ if has_job || is_running => Progress::Running,
-            "active" => Progress::Succeeded,
-            "failed" => Progress::Failed(self.ending().await?),
+            _ if has_job || is_running => RunState::Running,
+            "active" => RunState::Succeeded,
+            "failed" => RunState::Failed(self.ending().await?),
             "inactive" => return Ok(None),
-            _ => Progress::Running,
+            _ => RunState::Running,
         }))
     }
 
@@ -126,12 +138,12 @@ impl Transient<'_> {
     }
 
     /// Waits until the unit no longer runs. systemd itself ends it at its deadline.
-    pub async fn finish(self, deadline: Duration) -> Result<Option<Progress>> {
+    pub async fn finish(self, deadline: Duration) -> Result<Option<RunState>> {
         let _ = sd_notify::notify(&[NotifyState::Watchdog]);
         let deadline = Instant::now() + deadline + STOP_DEADLINE * 3;
         loop {
-            match self.progress().await? {
-                Some(Progress::Running) => {}
+            match self.state().await? {
+                Some(RunState::Running) => {}
                 ended => return Ok(ended),
             }
             if timeout_at(deadline, self.bus.signalled()).await.is_err() {
@@ -162,7 +174,8 @@ impl Transient<'_> {
         PathBuf::from(format!("{OUTPUT_DIRECTORY}/{}.{stream}", self.unit))
     }
 
-    /// A new file each time, which no earlier process has open. SELinux would not let a descriptor pass over D-Bus.
+    /// A new file each time, which no earlier process has open. SELinux would not let a descriptor
+    /// pass over D-Bus.
     fn new_output(self, stream: &str) -> Result<String> {
         let path = self.output_path(stream);
         let _ = fs::remove_file(&path);

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Minor;
 
-/// The parts of the boot guard that are on the host. The guard is the way back from an image that does not come up.
+/// The parts of the boot guard that are on the host. The guard is the way back from an image that
+/// does not come up.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Guard {
     /// After this long, the timer reboots the host.
@@ -31,7 +32,8 @@ pub enum Try {
     Armed,
     /// Each boot is of the second entry, if there is one.
     Spent,
-    /// The same, after the agent's own verdict. This outlasts a record that the failed image could not save.
+    /// The same, after the agent's own verdict. This outlasts a record that the failed image could
+    /// not save.
     Failed,
 }
 

@@ -32,13 +32,15 @@ pub struct Images {
     pub inspection: Option<Inspection>,
     /// What the journal has of a boot that the guard has ended.
     pub failed_boot: Option<FailedBoot>,
-    /// The paths whose local changes in `/etc` the rollback entry lacks, or that cannot be compared.
+    /// The paths whose local changes in `/etc` the rollback entry lacks, or that cannot be
+    /// compared.
     pub etc_lost: Vec<String>,
     /// `None` unless the image holds this node's control plane.
     pub control_plane: Option<ControlPlane>,
 }
 
-/// A server whose program comes with the image, and upgrades the datastore in `/var` when it starts.
+/// A server whose program comes with the image, and upgrades the datastore in `/var` when it
+/// starts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ControlPlane {
     pub program: &'static str,

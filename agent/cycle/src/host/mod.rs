@@ -16,7 +16,8 @@ use crate::policy::Policy;
 
 /// The agent goes on beside greenboot, which some distributions need, and only warns.
 pub const GREENBOOT: &str = "greenboot is enabled, and runs `bootc rollback` by itself: after a reboot with a locked image, or to undo the agent's";
-/// greenboot's second unit is required by ostree's finalization, so a mask would keep every image from booting.
+/// greenboot's second unit is required by ostree's finalization, so a mask would keep every image
+/// from booting.
 pub const GREENBOOT_FIX: &str =
     "run `systemctl disable greenboot-healthcheck.service`, in the image too; do not mask it";
 
@@ -36,7 +37,8 @@ pub struct Host {
     pub hook: Option<Hook>,
     /// `bootc-rollout reboot` was run in this boot.
     pub reboot_requested: bool,
-    /// Whether systemd counts soft reboots. Without the count, nothing would show that one has happened.
+    /// Whether systemd counts soft reboots. Without the count, nothing would show that one has
+    /// happened.
     pub can_soft_reboot: bool,
     /// Whether `/run/nextroot` is mounted.
     pub has_next_root: bool,
@@ -69,7 +71,8 @@ pub struct Boot {
     /// The kernel's boot ID, which a soft reboot keeps.
     pub id: String,
     pub soft_reboots: u32,
-    /// When userspace started, by the host's clock, and rounded down to the second as the kubelet's times are.
+    /// When userspace started, by the host's clock, and rounded down to the second as the kubelet's
+    /// times are.
     pub started: Timestamp,
 }
 
@@ -78,8 +81,8 @@ impl Boot {
         format!("{}/{}", self.id, self.soft_reboots)
     }
 
-    /// Whether the kubelet has reported `node` Ready in this boot. A soft reboot keeps the boot ID, so there only the time
-    /// of the heartbeat tells the boots apart.
+    /// Whether the kubelet has reported `node` Ready in this boot. A soft reboot keeps the boot ID,
+    /// so there only the time of the heartbeat tells the boots apart.
     pub(crate) fn is_node_ready(&self, node: &NodeView) -> bool {
         node.ready && node.boot_id == self.id && (self.soft_reboots == 0 || node.heartbeat > Some(self.started))
     }

@@ -47,7 +47,8 @@ impl Bootc {
         {
             self.ineffective.clear();
         }
-        // The agent's own commands clear `self.status`, so a change that shows here is someone else's.
+        // The agent's own commands clear `self.status`, so a change that shows here is someone
+        // else's.
         if let (Some(Ok(Images { staged: Some(old), .. })), Ok(new)) = (&self.status, &status)
             && new.staged.as_ref() != Some(old)
         {

@@ -1,4 +1,5 @@
-//! What has been read since the agent last slept. Only such a read counts as a check, as a watch can lag unnoticed.
+//! What has been read since the agent last slept. Only such a read counts as a check, as a watch
+//! can lag unnoticed.
 
 use crate::host::Clues;
 use crate::{Read, Uptime};
@@ -7,8 +8,8 @@ use crate::{Read, Uptime};
 pub struct Fresh {
     pub bootc_status: bool,
     pub clues: Option<Clues>,
-    /// When the whole view was last asked for, with or without an answer. A take or an eviction clears this, since the
-    /// next check has to come after it.
+    /// When the whole view was last asked for, with or without an answer. A take or an eviction
+    /// clears this, since the next check has to come after it.
     pub cluster_asked_at: Option<Uptime>,
     /// The same for the Node and its pods alone. The agent's own writes do not clear this.
     pub node_asked_at: Option<Uptime>,

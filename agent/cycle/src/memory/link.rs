@@ -43,7 +43,8 @@ pub enum LinkState {
 }
 
 impl Link {
-    /// Counts a failure, and returns when to try again. The tries of all nodes are spread over `round`.
+    /// Counts a failure, and returns when to try again. The tries of all nodes are spread over
+    /// `round`.
     pub(super) fn back_off(&mut self, round: Duration, jitter: f64, now: Uptime) -> Uptime {
         let backoff = Backoff { first: RECONNECT.first, most: RECONNECT.most.max(round) };
         let failures = self.failures.add(now, &backoff);

@@ -47,7 +47,8 @@ impl Memory {
         Self { jitter: Jitter { seed }, large_pool: CROWD, queue, ..Self::default() }
     }
 
-    /// The time over which so many nodes spread a request that they all have to make. `None` if they are few.
+    /// The time over which so many nodes spread a request that they all have to make. `None` if
+    /// they are few.
     pub fn round(&self, members: usize) -> Option<Duration> {
         if members <= self.large_pool {
             return None;
@@ -108,7 +109,8 @@ impl Memory {
         match event {
             Event::Lost(error) => self.disconnect(error, now),
             Event::BudgetOpen(namespace) => self.drain.retry_refused_in(&namespace, now),
-            // A watch by label also reports a deletion when only the hint has moved on. Such a slot still counts.
+            // A watch by label also reports a deletion when only the hint has moved on. Such a slot
+            // still counts.
             Event::Slot(Change { object, deleted: true }) if watches_hint => {
                 for slot in &mut self.view.slots {
                     if slot.name == object.name && slot.version <= object.version {

@@ -115,7 +115,8 @@ impl Memory {
             && self.view.slot(&slot.name).is_some_and(|known| !known.is_held())
         {
             self.queue.note_lost_race(self.jitter, now);
-            // The winner may be this node's own earlier take, and the budget has to be checked after that.
+            // The winner may be this node's own earlier take, and the budget has to be checked
+            // after that.
             self.fresh.cluster_asked_at = None;
         } else {
             self.link.state = LinkState::Stale;

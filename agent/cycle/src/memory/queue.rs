@@ -8,7 +8,8 @@ use crate::Uptime;
 use crate::backoff::{Backoff, Jitter, Streak};
 use crate::record::Record;
 
-/// Keeps apart two nodes that have both given a slot back, and slows one whose slot is withdrawn whenever it takes it.
+/// Keeps apart two nodes that have both given a slot back, and slows one whose slot is withdrawn
+/// whenever it takes it.
 const RETAKE: Backoff = Backoff { first: Duration::from_secs(1), most: Duration::from_secs(60) };
 /// Keeps the nodes that have lost the race for one slot from all rushing to the next.
 const AFTER_LOST_RACE: Duration = Duration::from_millis(100);
@@ -49,7 +50,8 @@ pub struct Sleep {
     pub poll: Option<Poll>,
     /// When to wake and list the slots.
     pub list_at: Option<Uptime>,
-    /// The node has put a request off until this time in the round. The request is then due until the next sleep.
+    /// The node has put a request off until this time in the round. The request is then due until
+    /// the next sleep.
     pub put_off_until: Option<Uptime>,
 }
 
@@ -71,7 +73,8 @@ impl Queue {
         self.verified.clone_from(&record.history.verified);
     }
 
-    /// The node has written `slot`, and does not hold it now. `before` is the slot as it was until that write.
+    /// The node has written `slot`, and does not hold it now. `before` is the slot as it was until
+    /// that write.
     pub(super) fn note_release(&mut self, slot: &Slot, before: Option<&Slot>, jitter: Jitter, now: Uptime) {
         let was_committed = before.is_none_or(|before| before.committed.is_some());
         let was_used = was_committed && slot.revision == self.verified;

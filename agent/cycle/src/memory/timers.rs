@@ -1,4 +1,5 @@
-//! When each condition that has a deadline began. `crate::timers` sets these anew before each decision.
+//! When each condition that has a deadline began. `crate::timers` sets these anew before each
+//! decision.
 
 use std::collections::BTreeMap;
 

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::recent::{Recent, drop_oldest};
 
-/// How many entries each list of the history keeps. `failed` and `no_verdict` are in the Node's report too.
+/// How many entries each list of the history keeps. `failed` and `no_verdict` are in the Node's
+/// report too.
 const MOST_ENTRIES: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,10 +17,12 @@ const MOST_ENTRIES: usize = 32;
 pub struct History {
     /// The digests that have failed here. None is tried again until a person asks for a retry.
     pub failed: Recent<Digest, Fault>,
-    /// The digests whose first try has shown nothing about them. Whatever comes of the next try counts.
+    /// The digests whose first try has shown nothing about them. Whatever comes of the next try
+    /// counts.
     #[serde(rename = "untried")]
     pub no_verdict: Vec<Digest>,
-    /// For each target that has turned out to be another name for a deployment, the digest of that deployment.
+    /// For each target that has turned out to be another name for a deployment, the digest of that
+    /// deployment.
     pub aliases: Recent<Digest, Digest>,
     /// By id.
     pub operations: Recent<String, Progress>,
@@ -76,7 +79,8 @@ impl History {
         lengths.into_iter().any(|length| length > MOST_ENTRIES)
     }
 
-    /// Drops the oldest entries beyond the limit, but none about a digest or an operation that is needed.
+    /// Drops the oldest entries beyond the limit, but none about a digest or an operation that is
+    /// needed.
     pub(crate) fn trim(&mut self, needs_digest: impl Fn(&Digest) -> bool, needs_operation: impl Fn(&String) -> bool) {
         self.failed.trim(MOST_ENTRIES, &needs_digest);
         drop_oldest(&mut self.no_verdict, MOST_ENTRIES, &needs_digest);

@@ -23,22 +23,26 @@ use crate::state::{Attempt, Before, Check, Cycle, TargetRun, TryNumber};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Record {
-    /// Private, so that only the methods in `transitions.rs` and `new_boot.rs` can change the state.
+    /// Private, so that only the methods in `transitions.rs` and `new_boot.rs` can change the
+    /// state.
     #[serde(skip)]
     cycle: Cycle,
     /// The boot that every `Uptime` here belongs to.
     pub boot: String,
     pub node_uid: Option<String>,
-    /// Why the record before this one could not be read. No cycle starts until a person asks for a retry.
+    /// Why the record before this one could not be read. No cycle starts until a person asks for a
+    /// retry.
     pub lost: Option<String>,
-    /// How many attempts this host has begun. The number tells the hooks of one attempt from those of the next.
+    /// How many attempts this host has begun. The number tells the hooks of one attempt from those
+    /// of the next.
     #[serde(rename = "cycle")]
     pub attempts: u64,
     pub claim: Option<Claim>,
     pub staging: Option<Staging>,
     /// The agent may have left the host ready to boot another image.
     pub armed: bool,
-    /// For each controller whose pods tolerate the cordon, the pods to evict. Its later pods are replacements.
+    /// For each controller whose pods tolerate the cordon, the pods to evict. Its later pods are
+    /// replacements.
     pub tolerating: BTreeMap<String, BTreeSet<String>>,
     pub probation: Option<Box<Probation>>,
     pub by_hand: ByHand,
@@ -62,7 +66,8 @@ impl Record {
         &self.cycle
     }
 
-    /// The attempt, unless it was aborted. As with the next two, what changes is the data and never the state.
+    /// The attempt, unless it was aborted. As with the next two, what changes is the data and never
+    /// the state.
     pub(crate) fn attempt_mut(&mut self) -> Option<&mut Attempt> {
         let (Cycle::Draining(attempt) | Cycle::Committed(attempt, _)) = &mut self.cycle else { return None };
         Some(attempt)
@@ -85,7 +90,8 @@ impl Record {
         }
     }
 
-    /// Which try a new attempt at `revision` would be. `image` is the digest that the attempt would boot, if any.
+    /// Which try a new attempt at `revision` would be. `image` is the digest that the attempt would
+    /// boot, if any.
     pub(crate) fn next_try(&self, revision: &Revision, image: Option<&Digest>) -> TryNumber {
         let has_missed_boot = self
             .cycle

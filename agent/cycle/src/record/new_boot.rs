@@ -8,8 +8,8 @@ use crate::Uptime;
 use crate::state::{Attempt, Before, Check, Cycle, Running, Service, TargetRun, TryNumber};
 
 impl Record {
-    /// The host has rebooted. Leaves `Committed` or `Disarming` for `Verifying`, and `Draining` for the state from
-    /// which the attempt began. The other states go on in the new boot.
+    /// The host has rebooted. Leaves `Committed` or `Disarming` for `Verifying`, and `Draining` for
+    /// the state from which the attempt began. The other states go on in the new boot.
     pub(crate) fn begin_boot(&mut self, boot: String, now: Uptime) {
         self.forget_last_boot(boot, now);
         match self.cycle.clone() {
@@ -30,7 +30,8 @@ impl Record {
         self.staging = None;
         self.armed = false;
         self.by_hand.staged = None;
-        // Hooks answer for one boot. An operation that has run was a turn in the steps, whatever follows.
+        // Hooks answer for one boot. An operation that has run was a turn in the steps, whatever
+        // follows.
         self.hooks.passed.retain(|key| key == HookRuns::OPERATION);
         self.setbacks.end_backoffs(now);
         if let Some(reboots) = &mut self.requests.reboots {
@@ -45,7 +46,8 @@ impl Record {
         if let Some(operation) = attempt.operation {
             let progress = self.history.progress(&operation);
             if progress == Some(Progress::Started) {
-                // Running the unit again could be a reboot loop, if the unit itself is what rebooted.
+                // Running the unit again could be a reboot loop, if the unit itself is what
+                // rebooted.
                 return self.end_operation(Some("the host rebooted while the operation's unit ran"), now);
             }
             if service == Service::Drained && (operation.unit.is_none() || progress.is_some()) {
@@ -54,8 +56,8 @@ impl Record {
         }
         let mut job = attempt.job;
         let has_image = job.target.is_some();
-        // If the target was the rollback entry already, a boot loader that fell back leaves no trace. The target may
-        // then have run and failed, so no try may follow this one.
+        // If the target was the rollback entry already, a boot loader that fell back leaves no
+        // trace. The target may then have run and failed, so no try may follow this one.
         if !has_image || before.target_was_rollback {
             job.try_number = TryNumber::Second;
         }
@@ -65,7 +67,8 @@ impl Record {
             Cycle::Verifying(Check { running, service, may_roll_back: has_image, ..Check::new(job, before, now) });
     }
 
-    /// A check that outlasts a reboot starts its time anew, and has to find out again which image runs.
+    /// A check that outlasts a reboot starts its time anew, and has to find out again which image
+    /// runs.
     fn restart_check(&mut self, now: Uptime) {
         let has_failed = self.cycle.failure().is_some();
         let Some(check) = self.check_mut() else { return };

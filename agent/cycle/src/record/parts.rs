@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::Uptime;
 use crate::state::Before;
 
-/// The one slot that this node holds, or may come to hold. The claim stays until the slot is seen not to be ours.
+/// The one slot that this node holds, or may come to hold. The claim stays until the slot is seen
+/// not to be ours.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Claim {

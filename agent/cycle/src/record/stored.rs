@@ -1,8 +1,9 @@
 //! The record as `state.json`.
 //!
-//! The next version of the agent reads the file after an update, and the previous one after a rollback. So unknown
-//! fields are ignored, a new field needs a default, and `FORMAT` rises only when an older agent must not act on the
-//! record. The format has flags where the code has enums, and this file maps between the two.
+//! The next version of the agent reads the file after an update, and the previous one after a
+//! rollback. So unknown fields are ignored, a new field needs a default, and `FORMAT` rises only
+//! when an older agent must not act on the record. The format has flags where the code has enums,
+//! and this file maps between the two.
 
 use rollout_api::Fault;
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,8 @@
-//! Every way from one state of the cycle to another, apart from a reboot, which is in `new_boot.rs`.
+//! Every way from one state of the cycle to another, apart from a reboot, which is in
+//! `new_boot.rs`.
 //!
-//! Each method says which states it leaves, and in any other state it leaves the cycle as it is. It also changes
-//! whatever else in the record has to change in the same write.
+//! Each method says which states it leaves, and in any other state it leaves the cycle as it is. It
+//! also changes whatever else in the record has to change in the same write.
 
 use jiff::Timestamp;
 use rollout_api::report::LastFailure;
@@ -42,8 +43,8 @@ impl Record {
         self.cycle = Cycle::Committed(Attempt { since: now, ..attempt }, before);
     }
 
-    /// Leaves `Draining` or `Committed` for the state from which the attempt began. If an image may be unlocked, the
-    /// way there is through `Disarming`.
+    /// Leaves `Draining` or `Committed` for the state from which the attempt began. If an image may
+    /// be unlocked, the way there is through `Disarming`.
     pub(crate) fn abort(&mut self) {
         self.history.forget_started_operations();
         self.cycle = match self.cycle.clone() {
@@ -53,7 +54,8 @@ impl Record {
         };
     }
 
-    /// The next boot is known to be of the running image. Leaves `Disarming` for the state from which the attempt began.
+    /// The next boot is known to be of the running image. Leaves `Disarming` for the state from
+    /// which the attempt began.
     pub(crate) fn finish_disarming(&mut self) {
         self.armed = false;
         if let Cycle::Disarming(attempt, _) = self.cycle.clone() {
@@ -61,7 +63,8 @@ impl Record {
         }
     }
 
-    /// Leaves `Committed` or `Disarming` with no new image to check: for `Verifying`, or for `Failed` after an `error`.
+    /// Leaves `Committed` or `Disarming` with no new image to check: for `Verifying`, or for
+    /// `Failed` after an `error`.
     pub(crate) fn end_operation(&mut self, error: Option<&str>, now: Uptime) {
         let (Cycle::Committed(attempt, before) | Cycle::Disarming(attempt, before)) = self.cycle.clone() else {
             return;
@@ -116,16 +119,18 @@ impl Record {
         self.cycle = Cycle::Failed(Check { symptom, ..check }, fault);
     }
 
-    /// Leaves `Verifying` or `Failed` for a `Failed` that holds nothing against the target, which gets one more try.
+    /// Leaves `Verifying` or `Failed` for a `Failed` that holds nothing against the target, which
+    /// gets one more try.
     pub(crate) fn fail_without_verdict(&mut self, why: String) {
         let (Cycle::Verifying(check) | Cycle::Failed(check, _)) = self.cycle.clone() else { return };
         if let Some(digest) = check.job.digest() {
-self.history.note_no_verdict(digest);
+            self.history.note_no_verdict(digest);
         }
         self.cycle = Cycle::Failed(Check { symptom: None, ..check }, Fault::new(Reason::NoVerdict, why));
     }
 
-    /// Leaves `Failed` for `Idle`, once the node is in service on another image and has no use for its slot.
+    /// Leaves `Failed` for `Idle`, once the node is in service on another image and has no use for
+    /// its slot.
     pub(crate) fn end_failed_cycle(&mut self) {
         if let Cycle::Failed(..) = self.cycle {
             self.cycle = Cycle::Idle;
@@ -139,7 +144,8 @@ self.history.note_no_verdict(digest);
         }
     }
 
-    /// Stays in `RollingBack`, and notes that the next boot uses the rollback up. `check` takes the place of the old.
+    /// Stays in `RollingBack`, and notes that the next boot uses the rollback up. `check` takes the
+    /// place of the old.
     pub(crate) fn queue_rollback(&mut self, check: Check) {
         if let Cycle::RollingBack(_, fault, _) = self.cycle.clone() {
             self.cycle = Cycle::RollingBack(check, fault, Rollback::Queued);
@@ -153,7 +159,8 @@ self.history.note_no_verdict(digest);
         }
     }
 
-    /// Leaves `Failed` or `RollingBack` for a `Failed` that has no way back. `why` is added to the fault.
+    /// Leaves `Failed` or `RollingBack` for a `Failed` that has no way back. `why` is added to the
+    /// fault.
     pub(crate) fn give_up_rollback(&mut self, check: Check, reason: Reason, why: &str) {
         let (Cycle::Failed(_, fault) | Cycle::RollingBack(_, fault, _)) = &self.cycle else { return };
         let fault = Fault::new(reason, format!("{}; not rolled back: {why}", fault.message));

@@ -13,7 +13,8 @@ use crate::states::committed;
 use crate::steps::stage;
 use crate::{clues, protection};
 
-/// `None` for a node that is in no pool. What cannot be read just now is taken from `old`, the report before.
+/// `None` for a node that is in no pool. What cannot be read just now is taken from `old`, the
+/// report before.
 pub fn build(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>) -> Option<Report> {
     let (record, history) = (cx.record, &cx.record.history);
     let (waiting_for, wait_reason) = wait.unzip();
@@ -116,7 +117,8 @@ impl Deployments {
     }
 }
 
-/// A node that has left its pool still belongs to it while it holds the slot, but after its cycle has no more to say.
+/// A node that has left its pool still belongs to it while it holds the slot, but after its cycle
+/// has no more to say.
 fn pool_name<'a>(cx: &Cx<'a>) -> Option<&'a String> {
     match (cx.pool, cx.cycle().job()) {
         (Some(pool), job) if job.is_some() || cx.is_selected => Some(&pool.name),

@@ -59,7 +59,8 @@ fn joined(first: &Fault, second: &Fault) -> Fault {
     Fault::new(first.reason.clone(), format!("{}; {}", first.message, second.message))
 }
 
-/// The failure on record for the pool's revision or, while the pool cannot be read, for the one that was last tried.
+/// The failure on record for the pool's revision or, while the pool cannot be read, for the one
+/// that was last tried.
 fn earlier_failure<'a>(cx: &Cx<'a>) -> Option<&'a Fault> {
     let revision = match revision(cx) {
         Some(revision) => revision,

@@ -1,4 +1,5 @@
-//! When the agent writes the report on its Node. `content` has what the report says, and `fault` its fault.
+//! When the agent writes the report on its Node. `content` has what the report says, and `fault`
+//! its fault.
 
 mod content;
 mod fault;
@@ -14,13 +15,15 @@ use crate::context::Cx;
 use crate::flow::earliest;
 use crate::{Action, Op, Uptime, pacing};
 
-/// A drain changes what it waits for with every pod. That alone is reported no more often than this.
+/// A drain changes what it waits for with every pod. That alone is reported no more often than
+/// this.
 const WAITING_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Puts a report ahead of `action` if the Node says something else.
 ///
-/// This also fences the cordon. A cordon is conditional on a version of the Node that shows a disruptive phase, and the
-/// slot is released only once the Node shows none. So a cordon that timed out cannot land after the release.
+/// This also fences the cordon. A cordon is conditional on a version of the Node that shows a
+/// disruptive phase, and the slot is released only once the Node shows none. So a cordon that timed
+/// out cannot land after the release.
 pub fn ahead_of(cx: &Cx, action: Action) -> Action {
     // A Node that cannot be written cannot say so, and the slot says it instead.
     let node_refusal = cx.memory.link.node_refusal.as_ref();
@@ -37,7 +40,8 @@ pub fn ahead_of(cx: &Cx, action: Action) -> Action {
     let old = node.report.get();
     let waiting_for = match &action {
         Action::Wait { why, .. } => why.as_ref().map(|why| (text::clip(&why.to_string(), MESSAGE_LIMIT), why.reason())),
-        // These must not happen under an outdated phase. Within a phase, the last wait stays on show.
+        // These must not happen under an outdated phase. Within a phase, the last wait stays on
+        // show.
         Action::WriteSlot(_)
         | Action::EditNode(_)
         | Action::Evict(_)
@@ -72,8 +76,8 @@ fn put_off_until(cx: &Cx, node: &NodeView, new: &Report) -> Option<Uptime> {
     if cx.now < due && differs_only_in_wait(node, new) { Some(due) } else { None }
 }
 
-/// The pool must hear at once of a fault, and of a node that it would wrongly count as updated or as out of service.
-/// Every other report is routine.
+/// The pool must hear at once of a fault, and of a node that it would wrongly count as updated or
+/// as out of service. Every other report is routine.
 fn is_routine(cx: &Cx, node: &NodeView, new: &Report) -> bool {
     let is_quiet =
         |report: &Report| report.fault.is_none() && report.probation.is_none() && !report.phase.is_disruptive();

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::{Check, PodsAtCordon};
 use crate::Uptime;
 
-/// What a cycle is for, and the pool's settings for it. The settings are copied, as the pool may be deleted meanwhile.
+/// What a cycle is for, and the pool's settings for it. The settings are copied, as the pool may be
+/// deleted meanwhile.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Job {
@@ -26,7 +27,8 @@ pub struct Job {
 /// Which try at its target a job is. `Record::next_try` counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TryNumber {
-    /// If the host does not come up on the target, that may be due to a power cut. So a second try follows.
+    /// If the host does not come up on the target, that may be due to a power cut. So a second try
+    /// follows.
     #[default]
     First,
     /// The reboot is a full one. If the host does not come up on the target, the target has failed.

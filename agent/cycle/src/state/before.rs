@@ -13,7 +13,8 @@ use crate::host::Deployment;
 pub struct Before {
     /// The only image that a rollback may go to.
     pub booted: Option<Deployment>,
-    /// The target was bootc's rollback entry already, so finding it there later does not show that it has booted.
+    /// The target was bootc's rollback entry already, so finding it there later does not show that
+    /// it has booted.
     pub target_was_rollback: bool,
     /// Those that were Ready, by `Pod::node_pod_name`.
     #[serde(rename = "residents")]
@@ -40,7 +41,8 @@ pub struct NodePod {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PodsAtCordon {
-    /// The UIDs of the controllers whose pods were not Ready. The new image is not blamed for those.
+    /// The UIDs of the controllers whose pods were not Ready. The new image is not blamed for
+    /// those.
     #[serde(rename = "ailing")]
     pub unready_controllers: BTreeSet<String>,
     /// The pods that the drain removes have no other node to go to.

@@ -26,7 +26,8 @@ pub struct Check {
     /// What was wrong on the target when it failed.
     #[serde(default, rename = "lack")]
     pub symptom: Option<Symptom>,
-    /// The node may have been uncordoned since the reboot, so a rollback has to keep the changes to `/etc`.
+    /// The node may have been uncordoned since the reboot, so a rollback has to keep the changes to
+    /// `/etc`.
     #[serde(default)]
     pub has_served: bool,
     /// The image before may be too old for the datastore, now that the target has run.
@@ -141,8 +142,8 @@ impl Check {
         matches!(self.service, Service::Opened | Service::Restored)
     }
 
-    /// The image that ran before, as a target. If it comes from the pool's repository, it is pulled with the pool's
-    /// secret and signature policy.
+    /// The image that ran before, as a target. If it comes from the pool's repository, it is pulled
+    /// with the pool's secret and signature policy.
     pub(crate) fn previous_image(&self) -> Option<Target> {
         let booted = self.before.booted.as_ref()?;
         let digest = Digest::of_reference(&booted.reference).unwrap_or_else(|| booted.digest.clone());

@@ -16,7 +16,8 @@ pub enum Cycle {
     Idle,
     Draining(Attempt),
     Committed(Attempt, Before),
-    /// Aborted after the commit. Until the next boot is set back, a reboot by anyone still has to be verified.
+    /// Aborted after the commit. Until the next boot is set back, a reboot by anyone still has to
+    /// be verified.
     Disarming(Attempt, Before),
     Verifying(Check),
     Failed(Check, Fault),
@@ -37,7 +38,8 @@ impl Cycle {
         Some(attempt)
     }
 
-    /// The check of this cycle or, during an attempt, of the cycle before, with its failure if it has failed.
+    /// The check of this cycle or, during an attempt, of the cycle before, with its failure if it
+    /// has failed.
     pub fn check_and_failure(&self) -> Option<(&Check, Option<&Fault>)> {
         match self {
             Self::Idle => None,

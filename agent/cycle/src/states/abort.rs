@@ -19,8 +19,8 @@ const FIRST_REDRAIN: Duration = Duration::from_secs(300);
 const LAST_REDRAIN: Duration = Duration::from_secs(4 * 3600);
 pub const LATE_DOWNLOAD: &str = "its download took longer than health.rebootTimeout";
 
-/// Whether an abort could take back what has been staged. composefs drops a staged image only by way of its rollback
-/// entry, so a host that has none can only go forward.
+/// Whether an abort could take back what has been staged. composefs drops a staged image only by
+/// way of its rollback entry, so a host that has none can only go forward.
 pub fn is_possible(cx: &Cx) -> bool {
     let Some(staging) = cx.record.staging.as_ref().filter(|staging| staging.in_slot) else { return true };
     let can_drop = cx.images.is_some_and(|images| images.backend == Backend::Ostree || images.rollback.is_some());
@@ -30,7 +30,8 @@ pub fn is_possible(cx: &Cx) -> bool {
 
 /// Aborts unless the pool, the slot and the host still want this attempt. Goes on with the goal.
 pub fn unless_still_wanted<'a>(cx: &Cx<'a>, attempt: &Attempt, slot: &Slot) -> Flow<Goal<'a>> {
-    // Slow downloads can halt a pool, and the halt ends with them. Without a backoff, the drains would go on for ever.
+    // Slow downloads can halt a pool, and the halt ends with them. Without a backoff, the drains
+    // would go on for ever.
     if slot.is_withdrawn() && slot.degraded.is_some() && cx.host.download.is_some() {
         return with_backoff(cx, Fault::new(Reason::StagingFailed, LATE_DOWNLOAD));
     }
@@ -62,7 +63,8 @@ pub fn unless_still_wanted<'a>(cx: &Cx<'a>, attempt: &Attempt, slot: &Slot) -> F
 fn is_outdated(attempt: &Attempt, goal: Goal) -> bool {
     let has_other_image = match (&attempt.job.target, goal.image) {
         (None, _) => false,
-        // An index can turn out to be the booted image only now. What else the node owes needs an attempt of its own.
+        // An index can turn out to be the booted image only now. What else the node owes needs an
+        // attempt of its own.
         (Some(_), None) => true,
         (Some(old), Some(new)) => new.signed && !old.signed,
     };

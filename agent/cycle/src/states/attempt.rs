@@ -1,4 +1,5 @@
-//! The way from the take to the commit. It is walked again before each later step, so every check is made again.
+//! The way from the take to the commit. It is walked again before each later step, so every check
+//! is made again.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
@@ -17,8 +18,8 @@ use crate::steps::{cordon, drain, reboot, slots};
 use crate::wait::Wait;
 use crate::{Action, Uptime};
 
-/// An API server that has just started honours no role until it has read them all. A longer refusal means that the
-/// agents' roles are gone.
+/// An API server that has just started honours no role until it has read them all. A longer refusal
+/// means that the agents' roles are gone.
 const REFUSAL_WAIT: Duration = Duration::from_secs(30);
 
 /// How long an attempt may wait in its present state.
@@ -40,7 +41,8 @@ impl Deadline {
     }
 }
 
-/// Goes on once the node is drained, all is read afresh, and the slot is committed. No wait outlasts `timeout`.
+/// Goes on once the node is drained, all is read afresh, and the slot is committed. No wait
+/// outlasts `timeout`.
 pub fn drain_and_commit<'a>(cx: &Cx<'a>, attempt: &Attempt, timeout: Duration) -> Flow<&'a Images> {
     let can_abort = abort::is_possible(cx);
     let deadline = Deadline { timeout, at: if can_abort { Some(attempt.since + timeout) } else { None } };
@@ -71,7 +73,8 @@ pub fn drain_and_commit<'a>(cx: &Cx<'a>, attempt: &Attempt, timeout: Duration) -
     };
 
     reboot::last_check(cx)?;
-    // A slot that was offered again has lost its mark. An image that cannot be taken back still needs its reboot.
+    // A slot that was offered again has lost its mark. An image that cannot be taken back still
+    // needs its reboot.
     let boot = cx.host.boot.name();
     if !can_abort || slot.committed.as_ref() == Some(&boot) {
         return Continue(images);
@@ -97,15 +100,16 @@ fn await_view(cx: &Cx, deadline: Deadline) -> Flow {
     deadline.wait(cx, Reason::DrainTimeout, cx.missing_view(), earliest([deadline.at, abort_at]))
 }
 
-/// Takes up edits of `blockingPodSelectors`, but only from the attempt's own pool. A node that has lost its pool can be
-/// selected by another, whose selectors were not written for this cycle.
+/// Takes up edits of `blockingPodSelectors`, but only from the attempt's own pool. A node that has
+/// lost its pool can be selected by another, whose selectors were not written for this cycle.
 fn follow_blocking_pods(cx: &Cx, attempt: &Attempt) -> Flow {
     let Some(pool) = cx.pool.filter(|pool| pool.name == attempt.job.pool) else { return Continue(()) };
     let Ok(settings) = &pool.settings else { return Continue(()) };
     cx.update_attempt(|attempt| attempt.blocking_pods.clone_from(&settings.rules.blocking_pods))
 }
 
-/// Goes on once the node is cordoned. Before the node leaves service, the budget is checked on a fresh read.
+/// Goes on once the node is cordoned. Before the node leaves service, the budget is checked on a
+/// fresh read.
 fn cordon_node(cx: &Cx, attempt: &Attempt, node: &NodeView, slot: &Slot) -> Flow {
     let edit = cordon::set(node, attempt.job.drain.exclude_from_load_balancers);
     if edit.is_some() && !cordon::is_out(node) {
@@ -145,7 +149,8 @@ fn run_hooks(cx: &Cx, point: Point, units: &[String], deadline: Deadline) -> Flo
     }
 }
 
-/// A host that cannot lock downloads in its slot. bootc can stage an image and never exit, so that ends at `ends_at`.
+/// A host that cannot lock downloads in its slot. bootc can stage an image and never exit, so that
+/// ends at `ends_at`.
 fn await_download(cx: &Cx, attempt: &Attempt, ends_at: Uptime) -> Flow {
     let (Some(_), Some(target)) = (&cx.host.download, &attempt.job.target) else { return Continue(()) };
     if cx.now < ends_at {

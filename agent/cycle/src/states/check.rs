@@ -13,18 +13,21 @@ use crate::steps::{cordon, guard, node_pods, probation};
 use crate::wait::Wait;
 use crate::{Action, Uptime};
 
-/// Each boot starts `health.timeout` anew, so without this limit an image that keeps crashing the host would never fail.
+/// Each boot starts `health.timeout` anew, so without this limit an image that keeps crashing the
+/// host would never fail.
 pub const MOST_RESTARTS: u32 = 3;
 
 /// Why a node is not healthy.
 pub struct NotHealthy {
     pub why: Wait,
-    /// Whether that counts against the image. It does not if only the API server is away during the soak.
+    /// Whether that counts against the image. It does not if only the API server is away during the
+    /// soak.
     pub counts: bool,
     pub look_again_at: Option<Uptime>,
 }
 
-/// Takes a healthy node back into service and on to `Idle`. Goes on only with a node that is not healthy.
+/// Takes a healthy node back into service and on to `Idle`. Goes on only with a node that is not
+/// healthy.
 pub fn finish_if_healthy(cx: &Cx, check: &Check) -> Flow<NotHealthy> {
     let (why, look_again_at) = match health::of_check(cx, check) {
         NodeHealth::Healthy => match hooks::run_until_passed(cx, Point::Health, &cx.host.policy.hooks.health)? {
@@ -52,7 +55,8 @@ fn may_need_evicted_pods(why: &Wait) -> bool {
     }
 }
 
-/// If the evicted pods have no other node to go to, they have to come back before this one can be healthy.
+/// If the evicted pods have no other node to go to, they have to come back before this one can be
+/// healthy.
 fn uncordon_early(cx: &Cx, check: &Check) -> Flow {
     let has_failed_here = cx.cycle().failure().is_some() && check.running == Running::Target;
     let is_ready = cx.node.is_some_and(|node| cx.host.boot.is_node_ready(node));
@@ -77,7 +81,8 @@ fn return_to_service(cx: &Cx, check: &Check) -> Decision {
             }
         });
     }
-    // With nothing to wait for in service, one patch lifts the cordon and the protection from autoscalers.
+    // With nothing to wait for in service, one patch lifts the cordon and the protection from
+    // autoscalers.
     let soak = check.job.health.soak;
     let keeps_slot =
         cx.cycle().failure().is_some() || !soak.is_zero() || !cx.host.policy.hooks.after_uncordon.is_empty();
@@ -101,8 +106,9 @@ fn return_to_service(cx: &Cx, check: &Check) -> Decision {
 
 /// When a node that is not healthy has failed.
 ///
-/// A node that has been healthy has time to recover, but not again and again. An outage of the API server starts the
-/// time anew, within a limit, since the Node and its pods can look unhealthy for a while after one.
+/// A node that has been healthy has time to recover, but not again and again. An outage of the API
+/// server starts the time anew, within a limit, since the Node and its pods can look unhealthy for
+/// a while after one.
 pub fn deadline(cx: &Cx, check: &Check) -> Uptime {
     if check.restarts >= MOST_RESTARTS {
         return check.since;

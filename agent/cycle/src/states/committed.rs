@@ -63,10 +63,12 @@ fn may_reboot_softly(cx: &Cx, attempt: &Attempt) -> bool {
         && !needs_new_kernel(cx, attempt)
 }
 
-/// Goes on once the record has the host as it is now, which can differ from what it was at the commit.
+/// Goes on once the record has the host as it is now, which can differ from what it was at the
+/// commit.
 fn update_before(cx: &Cx, attempt: &Attempt, old: &Before) -> Flow {
     let mut new = old.clone();
-    // A pod can restart during an operation or a download, and must not seem to have started in the next boot.
+    // A pod can restart during an operation or a download, and must not seem to have started in the
+    // next boot.
     node_pods::note_starts(&cx.memory.view.pods, &mut new);
     if !attempt.job.digest().is_some_and(|digest| cx.is_rollback_entry(digest)) {
         new.target_was_rollback = false;

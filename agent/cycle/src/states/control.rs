@@ -1,4 +1,5 @@
-//! The old image is the control, as in an experiment: what fails on it too is not held against the new one.
+//! The old image is the control, as in an experiment: what fails on it too is not held against the
+//! new one.
 
 use std::ops::ControlFlow::Continue;
 use std::time::Duration;
@@ -11,11 +12,13 @@ use crate::context::Cx;
 use crate::flow::Flow;
 use crate::state::{Check, Running, Service, Symptom, TargetRun};
 
-/// Every boot begins without a kubelet and without pods, so they get this long however short `health.timeout` is.
+/// Every boot begins without a kubelet and without pods, so they get this long however short
+/// `health.timeout` is.
 const KUBELET_START: Duration = Duration::from_secs(300);
 const POD_START: Duration = Duration::from_secs(30);
 
-/// Takes the failure back if it says nothing about the image. Goes on with the time at which to compare again.
+/// Takes the failure back if it says nothing about the image. Goes on with the time at which to
+/// compare again.
 pub fn compare(cx: &Cx, check: &Check, fault: &Fault) -> Flow<Option<Uptime>> {
     let Some(symptom) = &check.symptom else { return Continue(None) };
     let is_back_from_target = check.running == Running::Other(TargetRun::Earlier);
@@ -46,8 +49,9 @@ fn may_take_back(cx: &Cx, check: &Check) -> bool {
     check.job.digest().is_some_and(|digest| history.failed.contains_key(digest) && !history.had_no_verdict(digest))
 }
 
-/// The node is healthy on the old image. If it had lost the API server, the coordinator may still mark the slot as
-/// interrupted, since it can be the later to reconnect. An outage after that says nothing about this failure.
+/// The node is healthy on the old image. If it had lost the API server, the coordinator may still
+/// mark the slot as interrupted, since it can be the later to reconnect. An outage after that says
+/// nothing about this failure.
 fn await_word_of_outage(cx: &Cx, symptom: &Symptom) -> Flow<Option<Uptime>> {
     let (Symptom::Cluster, Some(healthy_since)) = (symptom, cx.memory.timers.soaking) else { return Continue(None) };
     let ends_at = healthy_since + AFTER_OUTAGE;

@@ -1,5 +1,5 @@
-//! Outside a committed slot, a reboot by anyone must bring back the image that runs now. Others can unlock an image at
-//! any time, so `disarm` runs in every state.
+//! Outside a committed slot, a reboot by anyone must bring back the image that runs now. Others can
+//! unlock an image at any time, so `disarm` runs in every state.
 
 use std::ops::ControlFlow::Continue;
 
@@ -14,7 +14,8 @@ use crate::record::{Staging, StagingState};
 use crate::steps::download::{self, StagingError};
 use crate::wait::Wait;
 
-/// An abort goes no further until `disarm` has found the host safe, so that the slot covers the host until then.
+/// An abort goes no further until `disarm` has found the host safe, so that the slot covers the
+/// host until then.
 pub fn run(cx: &Cx) -> Decision {
     let (why, until) = pending(cx);
     wait(why, until)
@@ -26,7 +27,8 @@ pub fn pending(cx: &Cx) -> Pending {
     (Wait::Disarmed, retries.filter(|at| *at > cx.now).min())
 }
 
-/// Locks the staged target, and removes an image of ours that is untrusted, unwanted or cannot be locked.
+/// Locks the staged target, and removes an image of ours that is untrusted, unwanted or cannot be
+/// locked.
 pub fn disarm(cx: &Cx) -> Flow {
     let Some(images) = images_to_disarm(cx) else { return Continue(()) };
     if let Some(op) = op_to_take_back(cx, images) {
@@ -42,7 +44,8 @@ pub fn disarm(cx: &Cx) -> Flow {
         if staging.state != StagingState::Complete {
             discard(cx, images)?;
         } else if !download::is_wanted(cx, staging) {
-            // If the image is wanted again once it is gone, the record must not say that it is staged.
+            // If the image is wanted again once it is gone, the record must not say that it is
+            // staged.
             return cx.save(|record| record.set_staging_state(StagingState::Untrusted));
         }
         if is_unlocked {
@@ -76,7 +79,8 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
     Some(Fault::new(Reason::CannotLock, format!("any reboot would change this host's image: {cause}")))
 }
 
-/// bootc's status, unless the state needs the host armed or a download is about to change the status.
+/// bootc's status, unless the state needs the host armed or a download is about to change the
+/// status.
 fn images_to_disarm<'a>(cx: &Cx<'a>) -> Option<&'a Images> {
     if cx.cycle().may_be_armed() || cx.host.download.is_some() { None } else { cx.images }
 }
@@ -99,7 +103,8 @@ fn lock(cx: &Cx, ours: Option<&Staging>) -> Flow {
             error.fault.reason = Reason::CannotLock;
             abort::fail_staging(cx, error)
         }
-        // The image may be the lost record's. Once the target changes, nothing would tell it from someone else's.
+        // The image may be the lost record's. Once the target changes, nothing would tell it from
+        // someone else's.
         (None, Some(digest)) if cx.record.lost.is_some() => {
             let staging = Staging { digest, state: StagingState::Untrusted, in_slot: false, signed: false };
             cx.save(|record| record.staging = Some(staging))
@@ -110,8 +115,8 @@ fn lock(cx: &Cx, ours: Option<&Staging>) -> Flow {
 
 /// The command that takes back a queued rollback or a next root of ours.
 fn op_to_take_back(cx: &Cx, images: &Images) -> Option<Op> {
-    // A boot loader or a person at the console can pick the old entry for one boot. The target then stays the default,
-    // which bootc also shows as a queued rollback.
+    // A boot loader or a person at the console can pick the old entry for one boot. The target then
+    // stays the default, which bootc also shows as a queued rollback.
     let target = cx.cycle().check().and_then(|check| check.job.digest());
     let was_target_passed_over = target.is_some_and(|digest| cx.is_rollback_entry(digest) && !cx.is_booted(digest));
     if images.rollback_queued && (cx.record.armed || was_target_passed_over) {

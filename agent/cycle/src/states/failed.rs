@@ -66,7 +66,8 @@ fn is_unusable(goal: Goal, slot: &Slot) -> bool {
     slot.terminating || slot.is_unreadable() || has_changed_role || slots::is_over_budget(goal)
 }
 
-/// A pool that this one depends on may need the one slot of the control plane, or the limit that both share.
+/// A pool that this one depends on may need the one slot of the control plane, or the limit that
+/// both share.
 fn blocks_another_pool(goal: Goal, slot: &Slot) -> bool {
     let rules = &goal.settings.rules;
     let may_wait_for_pool = slot.is_standing_by() && slot.is_withdrawn() && !rules.depends_on.is_empty();

@@ -1,5 +1,6 @@
-//! After the reboot, the guard stays only while a drained node has yet to prove its health. `keep_or_disarm` runs in
-//! every state, since a flag that is left set would turn the next reboot, or a `bootc rollback`, toward the wrong image.
+//! After the reboot, the guard stays only while a drained node has yet to prove its health.
+//! `keep_or_disarm` runs in every state, since a flag that is left set would turn the next reboot,
+//! or a `bootc rollback`, toward the wrong image.
 
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -12,7 +13,8 @@ use crate::steps::guard;
 use crate::wait::Wait;
 use crate::{Action, GuardOp, Op, Uptime, clues};
 
-/// Goes on with a wait if the guard is still to be disarmed. No deployment and no cordon may change until then.
+/// Goes on with a wait if the guard is still to be disarmed. No deployment and no cordon may change
+/// until then.
 pub fn keep_or_disarm(cx: &Cx) -> Flow<Option<Pending>> {
     if cx.record.armed || cx.host.guard == Guard::default() {
         return Continue(None);
@@ -28,7 +30,8 @@ pub fn keep_or_disarm(cx: &Cx) -> Flow<Option<Pending>> {
         let has_fallen_back = images.rollback_queued && guard::is_flagged(cx, images.rollback.as_ref());
         if has_fallen_back {
             cx.update_check(|check| note_fallback(cx, check, images))?;
-            // With the guard's one try spent, `bootc rollback` would make the failed image the one that boots.
+            // With the guard's one try spent, `bootc rollback` would make the failed image the one
+            // that boots.
             let failed = cx.run_bootc(Op::Undeploy)?;
             return Continue(Some(guard::pending(failed)));
         }
@@ -49,7 +52,8 @@ fn guarded_check<'a>(cx: &Cx<'a>) -> Option<&'a Check> {
     if leads_back && is_wanted { Some(check) } else { None }
 }
 
-/// When to start the guard's timer anew. An agent that keeps crashing does that too, so it ends when the verdict is due.
+/// When to start the guard's timer anew. An agent that keeps crashing does that too, so it ends
+/// when the verdict is due.
 pub fn put_off_at(cx: &Cx) -> Option<Uptime> {
     let (timeout, check) = (cx.host.guard.timer?, guarded_check(cx)?);
     let at = match cx.memory.host.timer_put_off_at {
@@ -59,8 +63,8 @@ pub fn put_off_at(cx: &Cx) -> Option<Uptime> {
     if at < check::deadline(cx, check) || cx.host.inhibitor.is_some() { Some(at) } else { None }
 }
 
-/// Notes why the guard has led back. A power cut in a good image's first boot ends like a panic, so on the first try
-/// that is no verdict.
+/// Notes why the guard has led back. A power cut in a good image's first boot ends like a panic, so
+/// on the first try that is no verdict.
 fn note_fallback(cx: &Cx, check: &mut Check, images: &Images) {
     let flag_state = cx.host.guard.flag.as_ref().map(|flag| flag.state);
     if flag_state == Some(Try::Failed) {

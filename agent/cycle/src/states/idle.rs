@@ -12,7 +12,8 @@ use crate::wait::Wait;
 use crate::{Action, queue};
 
 pub fn run(cx: &Cx) -> Decision {
-    // The end of a cycle, finished or aborted: first the Node as it was, then the hooks, and last the slot.
+    // The end of a cycle, finished or aborted: first the Node as it was, then the hooks, and last
+    // the slot.
     hooks::end_others(cx)?;
     if let Some(node) = cx.node {
         restore_node(cx, node)?;
@@ -43,7 +44,8 @@ pub fn run(cx: &Cx) -> Decision {
 fn restore_node(cx: &Cx, node: &NodeView) -> Flow {
     let Some(edit) = cordon::restore(node) else { return Continue(()) };
     if cx.record.claim.is_none() {
-        // If the record was lost, only the slots can show that this node has yet to prove its health.
+        // If the record was lost, only the slots can show that this node has yet to prove its
+        // health.
         if cordon::is_out(node) && cx.view.is_none() {
             return wait(cx.missing_view(), None);
         }
@@ -57,7 +59,8 @@ fn restore_node(cx: &Cx, node: &NodeView) -> Flow {
     if is_end_unknown && cordon::is_ours(node) && !cx.host.boot.is_node_ready(node) {
         return wait(Wait::NodeReadyToUncordon, None);
     }
-    // A cordon whose reply was lost can land after the hooks of its cycle have run. They then run again.
+    // A cordon whose reply was lost can land after the hooks of its cycle have run. They then run
+    // again.
     let has_hooks = !cx.host.policy.hooks.after_uncordon.is_empty();
     if cordon::is_out(node) && has_hooks && !cx.record.hooks.owes_after_uncordon {
         return cx.save(|record| {
@@ -71,7 +74,8 @@ fn restore_node(cx: &Cx, node: &NodeView) -> Flow {
 /// Goes on once the node holds no slot.
 fn release_slot(cx: &Cx) -> Flow {
     let Some(slot) = cx.slot else { return Continue(()) };
-    // A commit that was aborted was no turn in the pool's steps, unless the operation had run by then.
+    // A commit that was aborted was no turn in the pool's steps, unless the operation had run by
+    // then.
     let was_turn = slot.revision.as_ref().is_some_and(|revision| was_tried(cx, revision));
     let spent_by = if was_turn { slot.spent_by.clone() } else { None };
     Break(Action::WriteSlot(Slot { spent_by, ..slot.released() }))

@@ -10,7 +10,8 @@ use crate::flow::Flow;
 use crate::state::{Check, Running, Service, TargetRun};
 use crate::steps::{drain, going_back};
 
-/// The check with what has been seen since. A rollback must know all this even if the cluster is out of reach by then.
+/// The check with what has been seen since. A rollback must know all this even if the cluster is
+/// out of reach by then.
 pub fn observed(cx: &Cx, old: &Check) -> Check {
     let mut check = old.clone();
     if let (Running::Unknown(run), Some(_)) = (old.running, cx.images) {
@@ -34,7 +35,8 @@ pub fn observed(cx: &Cx, old: &Check) -> Check {
             old.may_roll_back && entry.is_some_and(|entry| going_back::downgrade(cx, &entry.digest, true).is_some());
     }
 
-    // A node that is still out costs the pool nothing more by going back, so only one in service needs a slot for that.
+    // A node that is still out costs the pool nothing more by going back, so only one in service
+    // needs a slot for that.
     let lacks_slot = old.is_in_service() && cx.view.is_some() && cx.slot.is_none();
     if lacks_slot || cx.node.is_some_and(|node| node.is_excluded()) || check.is_on_another_image() {
         check.may_roll_back = false;
@@ -53,7 +55,8 @@ fn running_now(cx: &Cx, check: &Check, run: TargetRun) -> Running {
     Running::Other(if fell_back { TargetRun::Earlier } else { run })
 }
 
-/// Goes on once the record has what was observed, the pool's settings are taken up, and the slot shows any failure.
+/// Goes on once the record has what was observed, the pool's settings are taken up, and the slot
+/// shows any failure.
 pub fn bring_up_to_date(cx: &Cx, check: &Check) -> Flow {
     cx.update_check(|stored| *stored = observed(cx, check))?;
     // Settings that were written for another image do not judge the target.
@@ -74,8 +77,8 @@ fn mark_slot(cx: &Cx) -> Flow {
     let Some(fault) = slot.revision.as_ref().and_then(|revision| cx.record.history.failure(revision)) else {
         return if slot.is_standing_by() { Continue(()) } else { Break(Action::WriteSlot(slot.standing_by())) };
     };
-    // Any mark will do, except after a failed operation: the coordinator's mark for a silent holder would be held against
-    // the image, and outlast the operation.
+    // Any mark will do, except after a failed operation: the coordinator's mark for a silent holder
+    // would be held against the image, and outlast the operation.
     if let Some(mark) = &slot.degraded
         && (fault.reason != Reason::OperationFailed || mark.reason == Reason::OperationFailed)
     {

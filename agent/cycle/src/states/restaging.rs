@@ -1,5 +1,6 @@
-//! A rollback that must not use bootc's rollback entry, as `/etc` has changed since the node was uncordoned. The image
-//! before is staged like any target, and the shutdown then carries `/etc` into it.
+//! A rollback that must not use bootc's rollback entry, as `/etc` has changed since the node was
+//! uncordoned. The image before is staged like any target, and the shutdown then carries `/etc`
+//! into it.
 
 use std::ops::ControlFlow::Continue;
 
@@ -11,7 +12,8 @@ use crate::state::Check;
 use crate::steps::{download, going_back, stage};
 use crate::wait::Wait;
 
-/// With their backoff these downloads take some minutes. After that, the node is free to take another image.
+/// With their backoff these downloads take some minutes. After that, the node is free to take
+/// another image.
 const MOST_DOWNLOADS: u32 = 5;
 
 /// How the host gets back to the image before.

@@ -17,7 +17,8 @@ use crate::steps::{drain, going_back, guard, node_pods, reboot};
 use crate::wait::Wait;
 use crate::{Action, GuardOp, Op};
 
-/// bootc can fail for a while, as when someone else holds its lock. After this, the node is free to take another image.
+/// bootc can fail for a while, as when someone else holds its lock. After this, the node is free to
+/// take another image.
 const RETRY_FOR: Duration = Duration::from_secs(300);
 
 /// For a node in `Failed`. Goes on if no rollback is asked for.
@@ -84,7 +85,8 @@ pub fn run(cx: &Cx, check: &Check, rollback: Rollback) -> Decision {
     Break(Action::Reboot)
 }
 
-/// The reboot alone leads back, so no step needs this image to work, and none leaves the host without the guard.
+/// The reboot alone leads back, so no step needs this image to work, and none leaves the host
+/// without the guard.
 fn arm_through_guard(cx: &Cx, flag: &Flag) -> Flow {
     if flag.state == Try::Failed {
         return Continue(());
@@ -106,7 +108,8 @@ fn arm_through_bootc(cx: &Cx, check: &Check, images: &Images, way_back: &WayBack
         let failed = cx.run_bootc(Op::Unlock)?;
         return give_up(cx, check, failed.error);
     }
-    // `bootc rollback` is a toggle: a second call would undo the first. It also drops an unlocked image, which would win.
+    // `bootc rollback` is a toggle: a second call would undo the first. It also drops an unlocked
+    // image, which would win.
     let has_unlocked_image = images.staged.is_some() && !images.staged_locked;
     if images.rollback_queued && !has_unlocked_image {
         return Continue(());

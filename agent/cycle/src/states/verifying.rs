@@ -60,7 +60,8 @@ fn units_to_diagnose(check: &Check, why: &Wait) -> Vec<String> {
     }
 }
 
-/// The first try did not bring the target. The second follows in the same slot if it can begin in time.
+/// The first try did not bring the target. The second follows in the same slot if it can begin in
+/// time.
 fn try_again(cx: &Cx, check: &Check) -> Decision {
     let deadline = check.since + check.job.health.timeout;
     if cx.now < deadline {

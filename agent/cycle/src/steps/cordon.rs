@@ -1,4 +1,5 @@
-//! What a cycle changes on its Node. The Node itself carries the list, so undoing it needs no record and no slot.
+//! What a cycle changes on its Node. The Node itself carries the list, so undoing it needs no
+//! record and no slot.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +21,8 @@ struct Marks {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 enum Cordon {
     Ours,
-    /// The cordon was there before the cycle. An unreadable annotation counts as this, so that no cordon is lifted on a guess.
+    /// The cordon was there before the cycle. An unreadable annotation counts as this, so that no
+    /// cordon is lifted on a guess.
     #[default]
     Theirs,
     /// Back in service, and still protected from autoscalers and remediation.

@@ -52,8 +52,8 @@ fn announced<'a>(cx: &Cx<'a>) -> Option<&'a Staging> {
     cx.record.staging.as_ref().filter(|staging| staging.state == StagingState::Started)
 }
 
-/// Notes a download that has ended well, and ends one that is noted or no longer wanted. One that has failed is left
-/// for `error`.
+/// Notes a download that has ended well, and ends one that is noted or no longer wanted. One that
+/// has failed is left for `error`.
 pub fn follow(cx: &Cx) -> Flow {
     let Some(download) = &cx.host.download else { return Continue(()) };
     let Some(staging) = announced(cx) else { return Break(Action::EndDownload) };

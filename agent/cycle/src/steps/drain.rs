@@ -16,9 +16,11 @@ use crate::state::Cycle;
 use crate::wait::Wait;
 use crate::{Action, Uptime};
 
-/// A detach takes seconds. After this long it is stuck, and keeping the node out longer will not help it.
+/// A detach takes seconds. After this long it is stuck, and keeping the node out longer will not
+/// help it.
 const DETACH_WAIT: Duration = Duration::from_secs(120);
-/// A budget as a rule allows an eviction within this time. If not, it may be waiting for a critical pod to go.
+/// A budget as a rule allows an eviction within this time. If not, it may be waiting for a critical
+/// pod to go.
 const LONG_REFUSAL: Duration = Duration::from_secs(60);
 
 /// Evicts what is due, unless `deadline` has passed. Goes on with `None` once the node is drained.
@@ -27,7 +29,8 @@ pub fn run(cx: &Cx, node: &NodeView, drain: &Drain, deadline: Option<Uptime>) ->
     if remaining.is_empty() {
         return Continue(attached_volumes(cx, node, drain, deadline));
     }
-    // Other pods may need the critical ones in order to stop. But a refused pod may be waiting for those to go.
+    // Other pods may need the critical ones in order to stop. But a refused pod may be waiting for
+    // those to go.
     let refused_too_long_at = |pod: &Pod| Some(refused_since(cx, pod)? + LONG_REFUSAL.min(drain.timeout / 4));
     let goes_first = |pod: &Pod| !pod.is_critical && refused_too_long_at(pod).is_none_or(|at| cx.now < at);
     if remaining.iter().any(|(pod, _)| goes_first(pod)) {
@@ -52,7 +55,8 @@ pub fn run(cx: &Cx, node: &NodeView, drain: &Drain, deadline: Option<Uptime>) ->
     Continue(Some((Wait::Pods(pods), until)))
 }
 
-/// The order of the pods in a message. That has room for few, so those that will not go by themselves come first.
+/// The order of the pods in a message. That has room for few, so those that will not go by
+/// themselves come first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Urgency {
     Hangs,
@@ -81,7 +85,8 @@ pub fn blocker(cx: &Cx, settings: &Settings) -> Option<Wait> {
     Some(wait_for(cx, pod, fate))
 }
 
-/// The wait for a pod that matches `blockingPodSelectors`. Such a pod that slips in before the cordon ends the attempt.
+/// The wait for a pod that matches `blockingPodSelectors`. Such a pod that slips in before the
+/// cordon ends the attempt.
 pub fn blocking_pod(cx: &Cx, selectors: &[LabelSelector]) -> Option<Wait> {
     let pod = cx.pods()?.iter().find(|pod| !pod.finished && any_matches(selectors, &pod.labels))?;
     Some(Wait::PodEnd(pod.id.clone(), "rollout.blockingPodSelectors"))
@@ -117,7 +122,8 @@ fn is_kubelet_down(cx: &Cx) -> bool {
     cx.node.is_some_and(|node| !node.ready)
 }
 
-/// A kubelet that is down confirms the end of no pod, so there a pod counts as gone at the end of its grace period.
+/// A kubelet that is down confirms the end of no pod, so there a pod counts as gone at the end of
+/// its grace period.
 fn given_up_at(cx: &Cx, pod: &Pod) -> Option<Uptime> {
     if !is_kubelet_down(cx) {
         return None;
@@ -138,13 +144,15 @@ fn is_replacement(cx: &Cx, pod: &Pod) -> bool {
     originals.is_some_and(|originals| !originals.contains(&pod.id.uid))
 }
 
-/// Goes on once the record has the pods that tolerate the cordon, so that their replacements can be told from them.
+/// Goes on once the record has the pods that tolerate the cordon, so that their replacements can be
+/// told from them.
 fn note_tolerating_pods(cx: &Cx, node: &NodeView, to_evict: &[&Pod]) -> Flow {
     let mut owners = to_evict.iter().filter_map(|pod| tolerating_owner(pod));
     if owners.all(|owner| cx.record.tolerating.contains_key(owner)) {
         return Continue(());
     }
-    // A pod that came just before the cordon would pass for a replacement, if the watch has yet to bring it.
+    // A pod that came just before the cordon would pass for a replacement, if the watch has yet to
+    // bring it.
     if cx.view.is_some() && node.unschedulable && !cx.memory.fresh.pods_after_cordon {
         return cx.refresh();
     }

@@ -1,4 +1,5 @@
-//! What an older image could destroy: changes to `/etc`, and a datastore that a newer Kubernetes has upgraded.
+//! What an older image could destroy: changes to `/etc`, and a datastore that a newer Kubernetes
+//! has upgraded.
 
 use std::ops::ControlFlow::Continue;
 use std::time::Duration;
@@ -27,8 +28,8 @@ pub fn etc_loss(images: &Images) -> Option<String> {
 
 /// Why the image `digest` must not run on this node's datastore.
 ///
-/// An image whose version is unknown passes only if nothing suggests that it is older. Otherwise a host that cannot
-/// see its staged files would never be updated.
+/// An image whose version is unknown passes only if nothing suggests that it is older. Otherwise a
+/// host that cannot see its staged files would never be updated.
 pub fn downgrade(cx: &Cx, digest: &Digest, may_have_run_before: bool) -> Option<String> {
     let images = cx.images?;
     let ControlPlane { program, releases } = images.control_plane.as_ref()?;
@@ -77,7 +78,8 @@ pub fn obstacle(cx: &Cx) -> Option<Wait> {
     reason_to_stay(cx).map(|(_, why)| why)
 }
 
-/// Goes on unless the node has to stay on its image. A node that stays downloads nothing, and takes no slot.
+/// Goes on unless the node has to stay on its image. A node that stays downloads nothing, and takes
+/// no slot.
 pub fn wait_while_unsafe(cx: &Cx) -> Flow {
     let Some(why) = obstacle(cx) else { return Continue(()) };
     let due = cx.memory.bootc.status_at + RECHECK;

@@ -1,4 +1,5 @@
-//! Arming and disarming the guard. No part of the guard acts until its flag is set, so one write arms or disarms it.
+//! Arming and disarming the guard. No part of the guard acts until its flag is set, so one write
+//! arms or disarms it.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
@@ -15,7 +16,8 @@ use crate::{Action, GuardOp, Op, protection};
 /// A shorter `health.rebootTimeout` would end every boot before its agent has started.
 const SHORTEST_TIMER: Duration = Duration::from_secs(30);
 
-/// Goes on once the staged image is guarded, if it can be, or with the reason why a step has failed.
+/// Goes on once the staged image is guarded, if it can be, or with the reason why a step has
+/// failed.
 pub fn arm<'a>(cx: &Cx<'a>, images: &Images, health: &Health) -> Flow<Option<&'a str>> {
     let can_guard = images.inspection.is_some()
         && !images.rollback_queued
@@ -24,12 +26,14 @@ pub fn arm<'a>(cx: &Cx<'a>, images: &Images, health: &Health) -> Flow<Option<&'a
         return Continue(disarm(cx)?.map(|failed| failed.error));
     };
     let timeout = Duration::from_secs(health.reboot_timeout.max(SHORTEST_TIMER).as_secs());
-    // A soft reboot leaves the try unspent. Spending it beforehand would skip the image if the reboot is full after all.
+    // A soft reboot leaves the try unspent. Spending it beforehand would skip the image if the
+    // reboot is full after all.
     let flag = Flag { digest: staged.digest.clone(), state: Try::Armed };
     let failed = if cx.host.guard.timer != Some(timeout) {
         run(cx, GuardOp::Install(timeout))?
     } else if images.rollback.is_some() {
-        // The way back is the second entry. Until the shutdown has made a new first one, that would be an older image.
+        // The way back is the second entry. Until the shutdown has made a new first one, that would
+        // be an older image.
         cx.run_bootc(Op::DropRollback)?
     } else if cx.host.guard.flag.as_ref() != Some(&flag) {
         run(cx, GuardOp::Set(flag))?
@@ -39,8 +43,8 @@ pub fn arm<'a>(cx: &Cx<'a>, images: &Images, health: &Health) -> Flow<Option<&'a
     Continue(Some(failed.error))
 }
 
-/// Goes on once nothing of the guard is left, or with the change that has failed. The flag goes first, as the timer is
-/// the way back from an image on which the flag cannot be cleared.
+/// Goes on once nothing of the guard is left, or with the change that has failed. The flag goes
+/// first, as the timer is the way back from an image on which the flag cannot be cleared.
 pub fn disarm<'a>(cx: &Cx<'a>) -> Flow<Option<NoEffect<'a>>> {
     match (&cx.host.guard.flag, cx.host.guard.timer) {
         (Some(_), _) => run(cx, GuardOp::Clear).map_continue(Some),

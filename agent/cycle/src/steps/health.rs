@@ -34,7 +34,8 @@ pub fn of_check(cx: &Cx, check: &Check) -> NodeHealth {
 }
 
 pub fn examine(cx: &Cx, health: &Health, before: &Before, running: Running) -> NodeHealth {
-    // A unit or a condition that `health` lists may have come with the target, so another image need not have it.
+    // A unit or a condition that `health` lists may have come with the target, so another image
+    // need not have it.
     let is_other_image = matches!(running, Running::Other(_));
     if let Some(error) = cx.bootc_error() {
         return NodeHealth::Unhealthy(Wait::Bootc(error.into()));
@@ -99,7 +100,8 @@ fn allocatable(node: &NodeView, resource: &str) -> u64 {
     node.resources.get(resource).copied().unwrap_or(0)
 }
 
-/// For a retry: stops asking for what the node no longer has, as an image may have taken that away on purpose.
+/// For a retry: stops asking for what the node no longer has, as an image may have taken that away
+/// on purpose.
 pub fn forget_what_is_gone(cx: &Cx, node: &NodeView, before: &mut Before) {
     before.node_pods.retain(|name, pod| !pod.is_static || !node_pods::is_gone(cx, name));
     if node.ready {

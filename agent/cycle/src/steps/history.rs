@@ -7,8 +7,8 @@ use rollout_api::{Digest, Revision};
 use crate::context::Cx;
 use crate::flow::Flow;
 
-/// Goes on once the history is within its limits. Without the goal and bootc's status nothing is dropped, since only
-/// they say what is still needed.
+/// Goes on once the history is within its limits. Without the goal and bootc's status nothing is
+/// dropped, since only they say what is still needed.
 pub fn trim(cx: &Cx) -> Flow {
     if !cx.record.history.is_too_long() {
         return Continue(());

@@ -26,7 +26,8 @@ pub enum Point {
 }
 
 impl Point {
-    /// Begins the key of each hook at this point. It has the attempt's number, so that no earlier result counts.
+    /// Begins the key of each hook at this point. It has the attempt's number, so that no earlier
+    /// result counts.
     fn prefix(self, cx: &Cx) -> String {
         format!("{}/{self}/", cx.record.attempts)
     }
@@ -102,9 +103,11 @@ pub fn end_others(cx: &Cx) -> Flow {
     if cx.host.hook.is_some() && !is_owed { Break(Action::EndHook) } else { Continue(()) }
 }
 
-/// Notes that the `after_uncordon` hooks are owed. This comes before a cordon, which may land without an answer.
+/// Notes that the `after_uncordon` hooks are owed. This comes before a cordon, which may land
+/// without an answer.
 pub fn owe_after_uncordon(cx: &Cx) -> Flow {
-    // A failure after the soak has begun brings a second cordon in one cycle. What ran after the first does not count.
+    // A failure after the soak has begun brings a second cordon in one cycle. What ran after the
+    // first does not count.
     if started_at(cx, Point::AfterUncordon).is_some() {
         return Break(Action::EndHook);
     }
@@ -119,8 +122,8 @@ pub fn owe_after_uncordon(cx: &Cx) -> Flow {
     })
 }
 
-/// Goes on once the `after_uncordon` hooks that are due have passed. They undo what the earlier hooks did, so they
-/// follow an abort too, and the slot is kept until they pass.
+/// Goes on once the `after_uncordon` hooks that are due have passed. They undo what the earlier
+/// hooks did, so they follow an abort too, and the slot is kept until they pass.
 pub fn after_uncordon(cx: &Cx) -> Flow {
     if !cx.record.hooks.owes_after_uncordon || cx.node.is_none_or(cordon::is_out) {
         return Continue(());

@@ -1,4 +1,5 @@
-//! What the states are made of. A step answers a question or returns an action, and makes no transition.
+//! What the states are made of. A step answers a question or returns an action, and makes no
+//! transition.
 
 pub mod cordon;
 pub mod download;

@@ -1,5 +1,5 @@
-//! The pods that belong to the node: its DaemonSet pods and static pods. Those that were Ready before a reboot have to
-//! be Ready again after it.
+//! The pods that belong to the node: its DaemonSet pods and static pods. Those that were Ready
+//! before a reboot have to be Ready again after it.
 
 use std::time::Duration;
 
@@ -12,7 +12,8 @@ use crate::pod::{Owner, Pod};
 use crate::state::{Before, NodePod};
 use crate::wait::Wait;
 
-/// A graceful shutdown fails a DaemonSet's pod, and its controller deletes that before it makes the next.
+/// A graceful shutdown fails a DaemonSet's pod, and its controller deletes that before it makes the
+/// next.
 const DAEMON_WAIT: Duration = Duration::from_secs(30);
 
 /// Those among `pods` that are Ready now, by name.
@@ -23,8 +24,8 @@ pub fn ready(pods: &[Pod]) -> impl Iterator<Item = (String, NodePod)> {
     })
 }
 
-/// Notes when each pod has last started. If the reboot sets the clock back, only these times tell the pods of this boot
-/// from those of the next.
+/// Notes when each pod has last started. If the reboot sets the clock back, only these times tell
+/// the pods of this boot from those of the next.
 pub fn note_starts(pods: &[Pod], before: &mut Before) {
     for pod in pods {
         if let Some(noted) = pod.node_pod_name().and_then(|name| before.node_pods.get_mut(&name)) {

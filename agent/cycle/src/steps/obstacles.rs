@@ -10,7 +10,8 @@ use crate::wait::Wait;
 
 /// What stands against a reboot now, before the take and again before the commit.
 pub fn first(cx: &Cx, goal: Goal) -> Option<Wait> {
-    // What someone else has done to the next boot. In a pool without an image, that is the business of the host's owner.
+    // What someone else has done to the next boot. In a pool without an image, that is the business
+    // of the host's owner.
     let foreign = if cx.record.armed || goal.settings.target.is_none() { None } else { cx.images };
     if cx.host.unsaved.is_some() {
         Some(Wait::SavedRecord)

@@ -65,7 +65,8 @@ fn forget_failures(cx: &Cx, record: &mut Record, pool: &Pool, node: &NodeView) {
     }
 }
 
-/// Values that were there before this node met the pool ask for nothing, and removing a value takes its request back.
+/// Values that were there before this node met the pool ask for nothing, and removing a value takes
+/// its request back.
 fn note_reboots(cx: &Cx, pool: &Pool, node: &NodeView) -> Flow {
     let seen = Retry::of_reboots(pool, node);
     let mut new = Reboots { pool_uid: pool.uid.clone(), seen, owed: Retry::default(), earlier: Vec::new() };
@@ -81,15 +82,16 @@ fn note_reboots(cx: &Cx, pool: &Pool, node: &NodeView) -> Flow {
     cx.save(|record| record.requests.reboots = Some(new))
 }
 
-/// The annotation's value, if it asks for a reboot: it has not been seen before, or is still unanswered. `value_in` picks
-/// the pool's annotation or the Node's.
+/// The annotation's value, if it asks for a reboot: it has not been seen before, or is still
+/// unanswered. `value_in` picks the pool's annotation or the Node's.
 fn owed_value(old: &Reboots, new: &Reboots, value_in: fn(&Retry) -> &Option<String>) -> Option<String> {
     let value = value_in(&new.seen);
     let is_new = new.earlier.iter().all(|earlier| value_in(earlier) != value);
     if is_new || value_in(&old.owed) == value { value.clone() } else { None }
 }
 
-/// The agent leaves a target only in a cycle, whose commit clears this note. So any other change is someone else's.
+/// The agent leaves a target only in a cycle, whose commit clears this note. So any other change is
+/// someone else's.
 fn note_rollback_by_hand(cx: &Cx) -> Flow {
     let (Some(goal), Some(_), Cycle::Idle) = (cx.goal(), cx.images, cx.cycle()) else { return Continue(()) };
     let old = &cx.record.by_hand.target;

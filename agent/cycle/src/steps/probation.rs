@@ -1,7 +1,9 @@
-//! Watching an image after its node has passed Verify. This only reports: it holds no slot, and reboots nothing.
+//! Watching an image after its node has passed Verify. This only reports: it holds no slot, and
+//! reboots nothing.
 //!
-//! While the pool wants another image, or the node is in a cycle, the doubts stay as they are. Otherwise the drain on
-//! the way back would clear the image, by removing the very pods that it had broken.
+//! While the pool wants another image, or the node is in a cycle, the doubts stay as they are.
+//! Otherwise the drain on the way back would clear the image, by removing the very pods that it had
+//! broken.
 
 use std::ops::ControlFlow::Continue;
 

@@ -12,8 +12,8 @@ const SHUTDOWN_WAIT: Duration = Duration::from_secs(120);
 /// The node is drained, so asking logind again costs nothing.
 const RETRY: Duration = Duration::from_secs(30);
 
-/// Goes on once all has been read afresh: bootc first, as it can be slow, and then the cluster, with the pods listed
-/// after the cordon was seen.
+/// Goes on once all has been read afresh: bootc first, as it can be slow, and then the cluster,
+/// with the pods listed after the cordon was seen.
 pub fn last_check(cx: &Cx) -> Flow {
     cx.ask_bootc()?;
     cx.ask_cluster()?;
@@ -23,8 +23,8 @@ pub fn last_check(cx: &Cx) -> Flow {
     }
 }
 
-/// Waits while a reboot that logind has accepted may still begin. If the caller `will_ask_again`, this also waits for a
-/// while after a refusal.
+/// Waits while a reboot that logind has accepted may still begin. If the caller `will_ask_again`,
+/// this also waits for a while after a refusal.
 pub fn await_logind(cx: &Cx, will_ask_again: bool) -> Flow {
     let Some(call) = &cx.memory.host.reboot else { return Continue(()) };
     match &call.refusal {

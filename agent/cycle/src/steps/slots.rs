@@ -29,8 +29,8 @@ pub fn free<'a>(goal: Goal<'a>) -> impl Iterator<Item = &'a Slot> {
 
 /// Whether this node's turn would be one more than the pool's step allows.
 ///
-/// An offer that lands late, or that a second coordinator makes, can be one turn too many. Holders that see each other
-/// both stand back, as either may have committed by now.
+/// An offer that lands late, or that a second coordinator makes, can be one turn too many. Holders
+/// that see each other both stand back, as either may have committed by now.
 pub fn exceeds_step(Goal { view, node, pool, .. }: Goal) -> bool {
     pool.step_limit(pool.status.members()).is_some_and(|limit| {
         let current = view.slots.iter().filter(|slot| pool.owns(slot) && slot.revision.as_ref() == pool.revision());
@@ -46,7 +46,8 @@ pub fn may_use(goal: Goal, slot: &Slot) -> bool {
     slot.is_open_for(goal.pool) && slot.admits(goal.pool, goal.node)
 }
 
-/// Whether a node of another zone is out. An offer for the next zone can overtake the last take in this one.
+/// Whether a node of another zone is out. An offer for the next zone can overtake the last take in
+/// this one.
 pub fn crosses_zones(goal: Goal, own: &Slot) -> bool {
     let Some((own_key, own_zone)) = &own.terms.zone else { return false };
     goal.view.slots.iter().any(|slot| {

@@ -22,7 +22,8 @@ pub fn is_ready(cx: &Cx, target: &Target) -> bool {
     cx.host.download.is_none() && (!images.can_lock || is_trusted(cx, target) || can_use_rollback_entry(cx, target))
 }
 
-/// Whether the pool goes back to what is still bootc's rollback entry, and that entry has all changes to `/etc`.
+/// Whether the pool goes back to what is still bootc's rollback entry, and that entry has all
+/// changes to `/etc`.
 pub fn can_use_rollback_entry(cx: &Cx, target: &Target) -> bool {
     cx.pool.is_some_and(|pool| pool.undone().is_some())
         && cx.is_rollback_entry(&target.digest)
@@ -30,7 +31,8 @@ pub fn can_use_rollback_entry(cx: &Cx, target: &Target) -> bool {
         && cx.images.is_some_and(|images| images.etc_lost.is_empty())
 }
 
-/// Whether the target is staged as the pool demands, and not by a switch of ours that failed or was cut short.
+/// Whether the target is staged as the pool demands, and not by a switch of ours that failed or was
+/// cut short.
 pub fn is_trusted(cx: &Cx, target: &Target) -> bool {
     let is_verified = !target.signed || cx.images.is_some_and(|images| images.staged_signed);
     is_verified && cx.is_staged(&target.digest) && !is_half_staged(cx, &target.digest)
@@ -117,15 +119,16 @@ fn download_at(cx: &Cx, goal: Goal, digest: &Digest) -> Uptime {
     target_seen_at + spread.mul_f64(cx.memory.jitter.of(digest))
 }
 
-/// Whether the slots are of no interest yet: the target is not staged, and it is not this node's turn to download or
-/// the pool is too new to have halted.
+/// Whether the slots are of no interest yet: the target is not staged, and it is not this node's
+/// turn to download or the pool is too new to have halted.
 pub fn is_too_early_for_slots(cx: &Cx, goal: Goal) -> bool {
     let Some(target) = goal.image else { return false };
     let is_new_pool = goal.pool.status.observed_generation == 0;
     !is_ready(cx, target) && (is_new_pool || cx.now < download_at(cx, goal, &target.digest))
 }
 
-/// A staged target with the content that runs now is only another name for the booted image, and needs no reboot.
+/// A staged target with the content that runs now is only another name for the booted image, and
+/// needs no reboot.
 pub fn note_if_booted(cx: &Cx, target: &Target, images: &Images) -> Flow {
     if !is_trusted(cx, target) || images.staged.as_ref().is_none_or(|staged| staged.digest != images.booted.digest) {
         return Continue(());

@@ -75,7 +75,8 @@ fn keeps_crashing(pod: &Pod, trouble: &PodTrouble) -> bool {
         && trouble.first_crash.is_some_and(|first| pod.runs.crashed >= Some(first + CRASH_LOOP_SPAN))
 }
 
-/// Trouble that began after `end`, the end of the probation, counts only for a workload that is a suspect already.
+/// Trouble that began after `end`, the end of the probation, counts only for a workload that is a
+/// suspect already.
 fn pod_state(cx: &Cx, probation: &Probation, end: Uptime, pod: &Pod, workload: &Workload) -> State {
     let Some(trouble) = cx.memory.timers.troubled_pods.get(&pod.id.uid) else { return State::Well };
     let was_unready_before = probation.before.pods_at_cordon.unready_controllers.contains(&workload.uid);
@@ -108,7 +109,8 @@ fn workload_states<'a>(cx: &Cx<'a>, probation: &Probation, end: Uptime) -> BTree
     states
 }
 
-/// The suspects now. A lasting one stays until a pod of it is well here, and in a halt even once its pods are gone.
+/// The suspects now. A lasting one stays until a pod of it is well here, and in a halt even once
+/// its pods are gone.
 pub fn review(cx: &Cx, probation: &Probation, end: Uptime, is_halted: bool) -> Vec<Suspect> {
     let states = workload_states(cx, probation, end);
     let stays = |suspect: &&Suspect| match states.get(&suspect.workload) {

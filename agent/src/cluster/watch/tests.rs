@@ -15,7 +15,7 @@ async fn first_change(watches: &'static [&'static [&'static str]]) -> Result<(),
     let mut watches = watches.iter();
     let server = tower::service_fn(move |request: http::Request<_>| {
         let query = request.uri().query().unwrap();
-        let lifetime = query.split('&').find_map(|it| it.strip_prefix("timeoutSeconds=")).unwrap();
+        let lifetime = query.split('&').find_map(|pair| pair.strip_prefix("timeoutSeconds=")).unwrap();
         assert!(LIFETIME.contains(&lifetime.parse().unwrap()), "{query}");
         let lines = stream::iter(watches.next().expect("one watch too many").to_vec()).then(|kind| async move {
             if kind == HANGS {
@@ -29,7 +29,7 @@ async fn first_change(watches: &'static [&'static [&'static str]]) -> Result<(),
     });
     let (api, silence) = (Api::<Node>::all(Client::new(server, "default")), Duration::from_millis(50));
     let mut watch = Watch { api, selection: WatchParams::default(), silence, version: 1, open: None, was_short: false };
-    watch.next().await.map(drop).map_err(|failure| failure.to_string())
+    watch.next().await.map(drop).map_err(|error| error.to_string())
 }
 
 #[tokio::test]

@@ -1,4 +1,5 @@
-//! What `cleanup` does in the cluster, in the order of a cycle's end: the Node, the hooks that follow, then the slot.
+//! What `cleanup` does in the cluster, in the order of a cycle's end: the Node, the hooks that
+//! follow, then the slot.
 
 use std::time::Duration;
 
@@ -60,7 +61,8 @@ async fn clean_node(config: &Config) -> Result<Session> {
         let Some(node) = view(&session, Read::NodeAndPods).await?.node else { return Ok(session) };
         let has_report =
             node.report != Reported::Nothing || node.degraded.is_some() || node.labels.contains_key(names::PHASE);
-        // The report goes first. That changes the Node's version, so no cordon that is still on its way can land.
+        // The report goes first. That changes the Node's version, so no cordon that is still on its
+        // way can land.
         if has_report {
             unless_refused(write::report(&session, &node.uid, None, false).await?)?;
         } else if let Some(edit) = restore_node(&node) {

@@ -17,7 +17,8 @@ use crate::host::{AGENT_UNIT, bootc, grub, guard, hooks, store, systemd};
 
 /// More than a next root, a staged image and a queued rollback take together.
 const MOST_CHANGES: usize = 6;
-/// A person's settings, and what keeps a timer in another deployment's `/etc` off after a soft reboot.
+/// A person's settings, and what keeps a timer in another deployment's `/etc` off after a soft
+/// reboot.
 const KEPT_IN_RUNTIME: [&str; 3] = ["agent.toml", "agent.d", "guard.off"];
 
 /// Unlike the agent's own connection, this works in an image whose D-Bus is broken.

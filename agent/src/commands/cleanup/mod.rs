@@ -1,4 +1,5 @@
-//! `bootc-rollout cleanup`. Each step looks at what is there, so it can be run again, and goes on past one that fails.
+//! `bootc-rollout cleanup`. Each step looks at what is there, so it can be run again, and goes on
+//! past one that fails.
 
 mod cluster;
 mod host;
@@ -15,6 +16,7 @@ use crate::host::store::{self, Store};
 /// Prints each result as it comes, since a step can take until its deadline.
 #[derive(Default)]
 struct Steps {
+    /// How many steps have failed.
     left: usize,
 }
 
@@ -47,18 +49,22 @@ pub async fn run() -> Result<ExitCode> {
     let record = record.unwrap_or_else(Record::after_loss);
 
     let is_timer_off = steps.note("timer", host::remove_timer());
-    // While the next boot is in doubt, the flag may be all that keeps it from an image that has failed.
+    // While the next boot is in doubt, the flag may be all that keeps it from an image that has
+    // failed.
     let is_boot_safe = steps.note("next boot", host::settle_next_boot(&record).await);
     let is_host_clean = is_boot_safe && steps.note("/boot", host::remove_guard()) && is_timer_off;
     if !is_boot_safe {
         say("LEFT  /boot: the guard's flag and lines stay until the next boot is known to be safe");
     }
 
-    // A node goes back into service, and another may go out, only if this one will not reboot or change its image.
+    // A node goes back into service, and another may go out, only if this one will not reboot or
+    // change its image.
     if is_host_clean {
         match Config::load(&config::DIRECTORIES) {
             Ok(config) => cluster::clean(&config, &record, &mut steps).await,
-            Err(error) => drop(steps.note("Node and slot", Err(error))),
+            Err(error) => {
+                steps.note("Node and slot", Err(error));
+            }
         }
         steps.note("state", host::remove_state());
     } else {

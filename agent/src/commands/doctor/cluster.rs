@@ -9,28 +9,38 @@ use rollout_cycle::rivals::is_kured;
 use rollout_cycle::view::View;
 
 use super::Findings;
-use crate::cluster::call::{self, Failure};
+use crate::cluster::call::{self, CallError};
 use crate::cluster::identity::Session;
 use crate::cluster::read;
 use crate::config::Config;
 
 const APPLY: &str = "apply the manifests of bootc-rollout: `kubectl apply -k config/cluster`, or the Helm chart";
 
-/// The verbs, the group, the resource and the namespace.
-type Right = (&'static [&'static str], &'static str, &'static str, Option<&'static str>);
+struct Right {
+    verbs: &'static [&'static str],
+    group: &'static str,
+    /// With its subresource after a slash, if it has one.
+    resource: &'static str,
+    namespace: Option<&'static str>,
+}
 
 /// Listing its own Node and pods is tried for real, as that right depends on the selector.
 const AS_NODE: [Right; 4] = [
-    (&["patch"], "", "nodes", None),
-    (&["patch"], "", "nodes/status", None),
-    (&["create"], "", "pods/eviction", Some("default")),
-    (&["create"], "", "events", Some("default")),
+    Right { verbs: &["patch"], group: "", resource: "nodes", namespace: None },
+    Right { verbs: &["patch"], group: "", resource: "nodes/status", namespace: None },
+    Right { verbs: &["create"], group: "", resource: "pods/eviction", namespace: Some("default") },
+    Right { verbs: &["create"], group: "", resource: "events", namespace: Some("default") },
 ];
 const AS_AGENT: [Right; 4] = [
-    (&["list", "watch"], "bootc-rollout.dev", "rolloutpools", None),
-    (&["list", "watch", "patch"], "coordination.k8s.io", "leases", Some(names::NAMESPACE)),
-    (&["watch"], "policy", "poddisruptionbudgets", None),
-    (&["get"], "", "secrets", Some(names::NAMESPACE)),
+    Right { verbs: &["list", "watch"], group: "bootc-rollout.dev", resource: "rolloutpools", namespace: None },
+    Right {
+        verbs: &["list", "watch", "patch"],
+        group: "coordination.k8s.io",
+        resource: "leases",
+        namespace: Some(names::NAMESPACE),
+    },
+    Right { verbs: &["watch"], group: "policy", resource: "poddisruptionbudgets", namespace: None },
+    Right { verbs: &["get"], group: "", resource: "secrets", namespace: Some(names::NAMESPACE) },
 ];
 
 pub async fn check(config: &Config, findings: &mut Findings) {
@@ -44,9 +54,9 @@ pub async fn check(config: &Config, findings: &mut Findings) {
     findings.good("identity", format!("the Node {}, from {}", session.node_name, session.kubeconfig.display()));
     let view = match read::view(&session, rollout_cycle::Read::All { pods: true }, &mut Default::default()).await {
         Ok(view) => view,
-        Err(failure) => {
+        Err(error) => {
             let fix = "check that the kubelet reaches the API server, and that `node_name` is not set to another node";
-            return findings.problem("API server", failure.to_string(), fix);
+            return findings.problem("API server", error.to_string(), fix);
         }
     };
     let fix = "authorize nodes with `--authorization-mode=Node,RBAC`, or grant these to the group system:nodes";
@@ -62,11 +72,11 @@ pub async fn check(config: &Config, findings: &mut Findings) {
 
 async fn rights(client: &Client, who: &str, rights: &[Right], node: &str, fix: &str, findings: &mut Findings) {
     let mut missing = Vec::new();
-    for (verb, right) in rights.iter().flat_map(|right| right.0.iter().map(move |verb| (verb, right))) {
+    for (verb, right) in rights.iter().flat_map(|right| right.verbs.iter().map(move |verb| (verb, right))) {
         match may(client, verb, right, node).await {
             Ok(true) => {}
-            Ok(false) => missing.push(format!("{verb} {}", right.2)),
-            Err(failure) => return findings.problem("rights", failure.to_string(), fix),
+            Ok(false) => missing.push(format!("{verb} {}", right.resource)),
+            Err(error) => return findings.problem("rights", error.to_string(), fix),
         }
     }
     if missing.is_empty() {
@@ -76,15 +86,18 @@ async fn rights(client: &Client, who: &str, rights: &[Right], node: &str, fix: &
     }
 }
 
-async fn may(client: &Client, verb: &str, (_, group, path, namespace): &Right, node: &str) -> Result<bool, Failure> {
-    let (resource, subresource) = path.split_once('/').map_or((*path, None), |(it, sub)| (it, Some(sub.into())));
+async fn may(client: &Client, verb: &str, right: &Right, node: &str) -> Result<bool, CallError> {
+    let (resource, subresource) = match right.resource.split_once('/') {
+        Some((resource, subresource)) => (resource, Some(subresource.into())),
+        None => (right.resource, None),
+    };
     let attributes = ResourceAttributes {
         verb: Some(verb.into()),
-        group: Some((*group).into()),
+        group: Some(right.group.into()),
         resource: Some(resource.into()),
         subresource,
-        namespace: namespace.map(Into::into),
-        name: (resource == "nodes").then(|| node.into()),
+        namespace: right.namespace.map(Into::into),
+        name: if resource == "nodes" { Some(node.into()) } else { None },
         ..ResourceAttributes::default()
     };
     let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None };

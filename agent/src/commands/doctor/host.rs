@@ -36,8 +36,8 @@ pub async fn check(config: &Config, findings: &mut Findings) {
     }
 }
 
-/// ostree copies a new kernel and initramfs only at shutdown, when the node is drained already. Those of the running
-/// image are the best guess at their size.
+/// ostree copies a new kernel and initramfs only at shutdown, when the node is drained already.
+/// Those of the running image are the best guess at their size.
 fn boot_space(findings: &mut Findings) -> Result<()> {
     let needed: u64 = inspect::kernel_files(Path::new("/")).iter().map(|file| file.len()).sum();
     let free = inspect::free_in_boot().context("asking for its free space")?;

@@ -1,5 +1,5 @@
-//! The boot guard on the host. Its timer is left in `/etc`, which the shutdown carries into the new image, and needs
-//! no program, D-Bus or `/var` there.
+//! The boot guard on the host. Its timer is left in `/etc`, which the shutdown carries into the new
+//! image, and needs no program, D-Bus or `/var` there.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -29,15 +29,10 @@ fn unit(name: &str) -> PathBuf {
     Path::new(UNITS).join(name)
 }
 
+/// The value of `key` in the timer's file. `None` if there is no such file.
 fn setting(key: &str) -> Option<String> {
-    Some(
-        fs::read_to_string(unit(TIMER))
-            .ok()?
-            .lines()
-            .find_map(|line| line.strip_prefix(key))
-            .unwrap_or_default()
-            .into(),
-    )
+    let timer = fs::read_to_string(unit(TIMER)).ok()?;
+    Some(timer.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default().into())
 }
 
 pub fn observe() -> Guard {
@@ -45,7 +40,7 @@ pub fn observe() -> Guard {
     Guard { timer, flag: grub::flag() }
 }
 
-/// Outside the agent's sandbox.
+/// Changes the guard. This has to run outside the agent's sandbox.
 pub fn change(op: &GuardOp) -> Result<()> {
     let boot = (ARGUMENT, observe().timer.unwrap_or_default());
     match op {
@@ -63,11 +58,11 @@ pub fn change(op: &GuardOp) -> Result<()> {
 /// The timer's own file is the last to come and to go, so that it stands for the rest.
 fn install(timeout: Duration) -> io::Result<()> {
     File::create(ON)?;
-    unless(ErrorKind::NotFound, fs::remove_file(OFF))?;
+    ignoring(ErrorKind::NotFound, fs::remove_file(OFF))?;
     store::replace(&unit(SERVICE), include_bytes!("bootc-rollout-guard.service"))?;
     for directory in WANTED_BY.map(unit) {
         fs::create_dir_all(&directory)?;
-        unless(ErrorKind::AlreadyExists, symlink(unit(TIMER), directory.join(TIMER)))?;
+        ignoring(ErrorKind::AlreadyExists, symlink(unit(TIMER), directory.join(TIMER)))?;
     }
     let (seconds, boot) = (timeout.as_secs(), fs::read_to_string("/proc/sys/kernel/random/boot_id")?);
     let timer = format!("{}{TIMEOUT_KEY}{seconds}\n{BOOT_KEY}{boot}", include_str!("bootc-rollout-guard.timer"));
@@ -77,15 +72,17 @@ fn install(timeout: Duration) -> io::Result<()> {
 fn remove() -> io::Result<()> {
     File::create(OFF)?;
     let links = WANTED_BY.map(|directory| unit(directory).join(TIMER));
-    let mut files = links.into_iter().chain([ON.into(), unit(SERVICE), unit(TIMER)]);
-    files.try_for_each(|file| unless(ErrorKind::NotFound, fs::remove_file(file)))
+    for file in links.into_iter().chain([ON.into(), unit(SERVICE), unit(TIMER)]) {
+        ignoring(ErrorKind::NotFound, fs::remove_file(file))?;
+    }
+    Ok(())
 }
 
-fn unless(harmless: ErrorKind, result: io::Result<()>) -> io::Result<()> {
+fn ignoring(harmless: ErrorKind, result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == harmless { Ok(()) } else { Err(error) })
 }
 
-/// Asks for the troubles of the last boot.
+/// The command that prints the warnings and errors of the last boot.
 pub fn journal_query() -> Vec<&'static str> {
     let query = "/usr/bin/journalctl --boot=-1 --lines=200 --output=json --output-fields=MESSAGE \
         _PID=1 PRIORITY=0 PRIORITY=1 PRIORITY=2 PRIORITY=3 PRIORITY=4 + UNIT=emergency.target + \
@@ -98,8 +95,9 @@ pub fn arming_boot() -> Option<String> {
     Some(setting(BOOT_KEY)?.replace('-', ""))
 }
 
-/// The different lines. If the failed boot left no journal, the last one is that in which the guard was armed.
-pub fn gist(journal: &str, arming_boot: &str) -> Vec<String> {
+/// The messages of the failed boot, each once. If that boot left no journal, `journal` is of the
+/// boot in which the guard was armed, and says nothing.
+pub fn distinct_lines(journal: &str, arming_boot: &str) -> Vec<String> {
     let entries = journal.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let mut lines: Vec<String> = Vec::new();
     for entry in entries.filter(|entry| entry["_BOOT_ID"] != arming_boot) {
@@ -120,7 +118,10 @@ mod tests {
 
     #[test]
     fn only_lines_of_a_guarded_boot_explain_its_failure() {
-        let journal = ["a", "b", "a"].map(|it| format!(r#"{{"_BOOT_ID": "1", "MESSAGE": "{it}"}}"#)).join("\n");
-        assert_eq!([gist(&journal, "1"), gist(&journal, "0"), gist("", "0")], [vec![], vec!["a", "b"], vec![]]);
+        let journal = ["a", "b", "a"].map(|text| format!(r#"{{"_BOOT_ID": "1", "MESSAGE": "{text}"}}"#)).join("\n");
+        assert_eq!(
+            [distinct_lines(&journal, "1"), distinct_lines(&journal, "0"), distinct_lines("", "0")],
+            [vec![], vec!["a", "b"], vec![]]
+        );
     }
 }

@@ -1,5 +1,5 @@
-//! What booting the rollback entry would lose of `/etc`. Each deployment has its own, and only staging carries the local
-//! changes from one to the next.
+//! What booting the rollback entry would lose of `/etc`. Each deployment has its own, and only
+//! staging carries the local changes from one to the next.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -36,8 +36,8 @@ const GUARD_PREFIX: &str = "bootc-rollout-guard.";
 enum Defaults {
     /// ostree keeps the `/etc` of each image as it came.
     Kept { booted: PathBuf, rollback: PathBuf },
-    /// composefs hides it. But it copies the image's files before it writes the deployment's origin, so a file with a
-    /// later change time is local.
+    /// composefs hides it. But it copies the image's files before it writes the deployment's
+    /// origin, so a file with a later change time is local.
     CopiedBefore(ChangeTime),
 }
 
@@ -49,7 +49,8 @@ struct Comparison {
     defaults: Defaults,
 }
 
-/// The paths that would be lost. What cannot be read counts, so with no view at all this is `/etc` itself.
+/// The paths that would be lost. What cannot be read counts, so with no view at all this is `/etc`
+/// itself.
 pub fn lost(trees: &Trees) -> Vec<String> {
     let comparison = match trees {
         Trees { booted: Some(booted), rollback: Some(rollback), .. } => Some(Comparison::of_ostree(booted, rollback)),
@@ -116,7 +117,7 @@ impl Comparison {
             return Ok(false);
         }
         match &self.defaults {
-            // The second finds a local change that has been taken back since.
+            // The second comparison finds a local change that has been taken back since.
             Defaults::Kept { booted, rollback } => {
                 Ok(!is_same(&now, &booted.join(path))? || !is_same(&then, &rollback.join(path))?)
             }
@@ -152,7 +153,8 @@ fn look_up(path: &Path) -> io::Result<Option<Metadata>> {
     }
 }
 
-/// In type, mode, owner and content. A directory's entries are compared one by one.
+/// Whether the two are the same in type, mode, owner and content. A directory's entries are
+/// compared one by one.
 fn is_same(left: &Path, right: &Path) -> io::Result<bool> {
     let (first, second) = match (look_up(left)?, look_up(right)?) {
         (Some(first), Some(second)) => (first, second),
@@ -169,7 +171,7 @@ fn is_same(left: &Path, right: &Path) -> io::Result<bool> {
     }
 }
 
-/// Piece by piece, as a file in `/etc` can be larger than all of the agent's memory.
+/// Compares piece by piece, as a file in `/etc` can be larger than all of the agent's memory.
 fn has_same_bytes(left: &Path, right: &Path) -> io::Result<bool> {
     let (mut left, mut right) = (BufReader::new(File::open(left)?), BufReader::new(File::open(right)?));
     loop {
@@ -184,71 +186,4 @@ fn has_same_bytes(left: &Path, right: &Path) -> io::Result<bool> {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::process::Command;
-
-    use super::*;
-
-    /// Two deployments whose images differ, with the local changes that the update has carried from one to the other.
-    /// `tick` waits until the file system's clock has moved.
-    const HOST: &str = "tick() { touch ../a ../b; until [ ../b -nt ../a ]; do touch ../b; done; }
-        mkdir -p old/usr/etc/conf.d new/usr/etc/conf.d
-        for tree in old new; do echo 0 | tee $tree/usr/etc/shared $tree/usr/etc/edited >/dev/null; done
-        echo 1 | tee old/usr/etc/release old/usr/etc/conf.d/dropped >/dev/null
-        echo 2 | tee new/usr/etc/release new/usr/etc/conf.d/brought >/dev/null
-        for tree in old new; do (
-            cd $tree; cp -a usr/etc etc; touch $tree.origin; tick
-            echo 3 | tee etc/edited etc/local >/dev/null; ln -s /a etc/link
-        ) done
-        cd new/etc";
-
-    /// What ostree and composefs find after `change` has run in the booted `/etc`.
-    fn lost_after(change: &str) -> [Vec<String>; 2] {
-        let root = tempfile::tempdir().unwrap();
-        let script = format!("{HOST}\n{change}");
-        assert!(Command::new("bash").args(["-ec", &script]).current_dir(&root).status().unwrap().success());
-        let (new, old) = (root.path().join("new"), root.path().join("old"));
-        [Comparison::of_ostree(&new, &old).lost(), Comparison::of_composefs(&new, &old).unwrap().lost()]
-    }
-
-    #[test]
-    fn what_the_images_differ_in_and_what_the_host_writes_by_itself_is_no_loss() {
-        for change in [
-            "",
-            "touch local; cp edited copy; mv copy edited",
-            "echo 4 | tee ld.so.cache .updated ../../old/etc/bootc-rollout-guard.timer >/dev/null",
-            "mkfifo pipe",
-        ] {
-            assert_eq!(lost_after(change), [[""; 0]; 2], "{change}");
-        }
-    }
-
-    #[test]
-    fn each_kind_of_local_change_is_a_loss() {
-        for (change, paths) in [
-            ("touch added", &["/etc/added"][..]),
-            ("mkdir keys; touch keys/a", &["/etc/keys", "/etc/keys/a"]),
-            ("echo 4 >local", &["/etc/local"]),
-            ("echo 4 >shared; touch -r ../usr/etc/shared shared", &["/etc/shared"]),
-            ("echo 4 >release", &["/etc/release"]),
-            ("rm local shared", &["/etc/local", "/etc/shared"]),
-            ("chmod 400 shared", &["/etc/shared"]),
-            ("ln -sf /b link", &["/etc/link"]),
-            ("rm local; ln -s / local", &["/etc/local"]),
-            ("cp ../usr/etc/edited edited", &["/etc/edited"]),
-        ] {
-            assert_eq!(lost_after(change), [paths; 2], "{change}");
-        }
-    }
-
-    #[test]
-    fn composefs_takes_a_file_that_is_missing_from_a_changed_directory_for_removed() {
-        let [ostree, composefs] = lost_after("touch conf.d/a; rm conf.d/a");
-        assert_eq!((ostree.len(), composefs), (0, vec!["/etc/conf.d/dropped".into()]));
-    }
-
-    #[test]
-    fn an_etc_that_is_out_of_sight_counts_as_lost() {
-        assert_eq!(lost_after("rm -r ../../old/etc"), [["/etc"]; 2]);
-    }
-}
+mod tests;

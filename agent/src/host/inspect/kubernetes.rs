@@ -53,7 +53,7 @@ const DISTRIBUTIONS: [Distribution; 4] = [
         server_unit: "k0scontroller.service",
         server_data: "/var/lib/k0s/pki/ca.key",
     },
-    // Its own minor moves with that of its Kubernetes.
+    // MicroShift's own minor moves with that of its Kubernetes.
     Distribution {
         program: "microshift",
         version_argument: "version",
@@ -65,7 +65,7 @@ const DISTRIBUTIONS: [Distribution; 4] = [
 /// What systemd says of a server's unit.
 #[derive(Debug, Default, PartialEq)]
 struct Unit {
-    /// Also while it starts, and after it has failed.
+    /// True also while the unit starts, and after it has failed.
     is_in_use: bool,
     command: Vec<String>,
 }
@@ -106,13 +106,15 @@ impl Server {
         let places = Vec::from_iter(named.into_iter().chain(usual));
         let is_in_image = match places.iter().find_map(|place| in_tree(root, place).canonicalize().ok()) {
             Some(program) => !OUTSIDE_THE_IMAGE.iter().any(|directory| program.starts_with(below(root, directory))),
-            // An image without the program upgrades nothing, but a script can start it from anywhere.
+            // An image without the program upgrades nothing, but a script can start it from
+            // anywhere.
             None => is_wrapped,
         };
         if is_in_image { Some(Self { distribution, places }) } else { None }
     }
 
-    /// Those of the host's deployments, and then the `earlier` ones. No image is asked again once it has answered.
+    /// The releases of the host's deployments, and then the `earlier` ones. No image is asked again
+    /// once it has answered.
     fn releases(&self, root: &Path, images: &Images, trees: &Trees, earlier: &[Release]) -> Vec<Release> {
         let mut releases: Vec<Release> = Vec::new();
         for (image, tree) in [
@@ -193,7 +195,7 @@ impl Unit {
     }
 }
 
-/// What the program prints, if it is through within `deadline`.
+/// What the program prints, if it ends within `deadline`.
 fn output(command: &mut Command, deadline: Duration) -> Option<String> {
     command.env_clear().stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut child = command.spawn().ok()?;

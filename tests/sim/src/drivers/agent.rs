@@ -173,7 +173,8 @@ impl World {
     fn read(&mut self, host: usize, mut view: Box<View>, kind: Kind, read: Read) {
         let machine = &mut self.machines[host];
         machine.witness.has_asked |= matches!(read, Read::All { .. });
-        let is_refused = matches!(read, Read::Slots | Read::SlotsVersion) && machine.has(Trouble::ImpersonationForbidden);
+        let is_refused =
+            matches!(read, Read::Slots | Read::SlotsVersion) && machine.has(Trouble::ImpersonationForbidden);
         if is_refused || !self.reaches_api(host) {
             return self.time_out(host, Action::Refresh(read).into());
         }
