@@ -105,7 +105,7 @@ impl Coordinator {
         let now = Timestamp::now();
         let began = Instant::now();
         let no_shows = self.timing.no_shows(self.started.elapsed());
- let cluster = Cluster { answers: self.lookups.answers(), no_shows, outage: *self.outage.borrow(), ..cached };
+        let cluster = Cluster { answers: self.lookups.answers(), no_shows, outage: *self.outage.borrow(), ..cached };
         let mut plan = rollout_plan::plan(&cluster, now);
         let timing_due = self.timing.follow(&mut plan, self.started.elapsed()).map(|due| self.started + due);
         self.rest_until = began + (began.elapsed() * REST_PER_WORK).min(LONGEST_REST);

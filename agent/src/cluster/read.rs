@@ -6,11 +6,14 @@ use rollout_cycle::Read;
 use rollout_cycle::view::View;
 use tokio::time::Instant;
 
-use super::call::{self, Failure};
+use super::call::{self, CallError};
 use super::identity::Session;
 use super::pods::{self, Volumes};
 
-pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Result<View, Failure> {
+/// A watch from this version begins with the objects that there are, so it needs no list.
+const FROM_CURRENT_STATE: Version = 0;
+
+pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Result<View, CallError> {
     // One deadline for all, so that the first answer is still fresh when the last one arrives.
     let deadline = call::deadline();
     // The two identities have a connection each.
@@ -18,14 +21,16 @@ pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Resul
     let mut view = own?;
     match shared {
         Ok(shared) => {
-            (view.pools, view.versions.pools) = (shared.pools, shared.versions.pools);
-            (view.slots, view.versions.slots) = (shared.slots, shared.versions.slots);
+            view.pools = shared.pools;
+            view.versions.pools = shared.versions.pools;
+            view.slots = shared.slots;
+            view.versions.slots = shared.versions.slots;
         }
-        Err(failure) => {
-            let cause = match failure.code().filter(|_| read.has_node()) {
-                Some(403) => failure.to_string(),
-                Some(404) => "the RolloutPool CRD is not installed".into(),
-                _ => return Err(failure),
+        Err(error) => {
+            let cause = match error.code() {
+                Some(403) if read.has_node() => error.to_string(),
+                Some(404) if read.has_node() => "the RolloutPool CRD is not installed".into(),
+                _ => return Err(error),
             };
             view.refused = Some(format!("{cause}; apply the manifests of bootc-rollout"));
         }
@@ -33,18 +38,21 @@ pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Resul
     Ok(view)
 }
 
-async fn own(session: &Session, read: Read, volumes: &mut Volumes, deadline: Instant) -> Result<View, Failure> {
+/// The Node and its pods, which the agent reads as the node.
+async fn own(session: &Session, read: Read, volumes: &mut Volumes, deadline: Instant) -> Result<View, CallError> {
     let mut view = View { node_name: session.node_name.clone(), ..View::default() };
-    // The Node comes first: only pods that are listed after its cordon was seen show that it is drained.
+    // The Node comes first: only pods that are listed after its cordon was seen show that it is
+    // drained.
     if read.has_node() {
         let nodes =
             call::by(deadline, session.nodes().list(&ListParams::default().fields(&session.own_node()))).await?;
         view.versions.node = version(&nodes);
         view.node = nodes.items.into_iter().next().map(Into::into);
     }
-    if matches!(read, Read::All { pods: true } | Read::NodeAndPods) {
+    if matches!(read, Read::All { pods: true } | Read::NodeAndPods | Read::Pods) {
         let (pods, version) = call::by(deadline, pods::list(session)).await?;
-        (view.pods, view.versions.pods) = (pods, Some(version));
+        view.pods = pods;
+        view.versions.pods = Some(version);
         if view.node.as_ref().is_some_and(|node| !node.attached_volumes.is_empty()) {
             view.volumes = volumes.behind(session, &view.pods).await;
         }
@@ -52,7 +60,8 @@ async fn own(session: &Session, read: Read, volumes: &mut Volumes, deadline: Ins
     Ok(view)
 }
 
-async fn shared(session: &Session, read: Read, deadline: Instant) -> Result<View, Failure> {
+/// The pools and the slots, which the agent reads as its ServiceAccount.
+async fn shared(session: &Session, read: Read, deadline: Instant) -> Result<View, CallError> {
     let (everything, mut view) = (ListParams::default(), View::default());
     if let Read::All { .. } = read {
         let pools = call::by(deadline, session.pools().list(&everything)).await?;
@@ -60,8 +69,8 @@ async fn shared(session: &Session, read: Read, deadline: Instant) -> Result<View
         view.pools = pools.items.into_iter().map(Into::into).collect();
     }
     if read == Read::SlotsVersion {
-        view.versions.slots = version(&call::by(deadline, session.leases().list(&everything.limit(1))).await?);
-    } else if read != Read::NodeAndPods {
+        view.versions.slots = Some(FROM_CURRENT_STATE);
+    } else if matches!(read, Read::All { .. } | Read::Slots) {
         let leases = call::by(deadline, session.leases().list(&everything)).await?;
         view.versions.slots = version(&leases);
         view.slots = leases.items.into_iter().map(Slot::from_lease).collect();

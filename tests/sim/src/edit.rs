@@ -207,6 +207,14 @@ impl World {
         }
     }
 
+    /// As another coordinator would.
+    pub fn change_status(&mut self, name: &str, change: impl FnOnce(&mut rollout_api::PoolStatus)) {
+        let Some(pool) = self.api.pools.get(name).map(|pool| Pool::clone(pool)) else { return };
+        let mut status = pool.status.clone();
+        change(&mut status);
+        self.store_pool(pool.with_status(status));
+    }
+
     fn undo(&mut self, name: &str) {
         let Some(pool) = self.api.pools.get(name).filter(|pool| pool.undone().is_none()) else { return };
         let last_good = pool.status.last_good_digest.as_ref().and_then(|digest| digest.parse().ok());
@@ -281,8 +289,7 @@ impl World {
             return;
         }
         self.power_off(host, false, secs(30));
-        let is_verifying =
-            matches!(&self.machines[host].disk, crate::model::machine::Disk::Whole(it) if it.cycle.attempt().is_some());
+        let is_verifying = matches!(&self.machines[host].disk, crate::model::machine::Disk::Whole(it) if it.cycle().attempt().is_some());
         let bootc = &mut self.machines[host].bootc;
         if !bootc.booted.is_good() {
             bootc.rollback = bootc.rollback.filter(|image| image.is_good()).or(Some(Image::Old));

@@ -68,7 +68,7 @@ impl Setup {
             hosts,
             labels: Vec::new(),
             policy,
-            crowd: rollout_api::pace::CROWD,
+            crowd: rollout_api::pace::LARGE_POOL,
             tag: image,
             pods,
             budget: Budget::Absent,

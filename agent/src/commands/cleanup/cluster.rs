@@ -1,11 +1,12 @@
-//! What `cleanup` does in the cluster, in the order of a cycle's end: the Node, the hooks that follow, then the slot.
+//! What `cleanup` does in the cluster, in the order of a cycle's end: the Node, the hooks that
+//! follow, then the slot.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use rollout_api::{Reported, names};
+use rollout_cycle::cleanup::Cleanup;
 use rollout_cycle::host::HookState;
-use rollout_cycle::leaving::Leaving;
 use rollout_cycle::record::Record;
 use rollout_cycle::view::View;
 use rollout_cycle::{Outcome, Read, restore_node};
@@ -23,7 +24,7 @@ const MOST_WRITES: usize = 10;
 const HOOK_DEADLINE: Duration = Duration::from_secs(300);
 
 pub async fn clean(config: &Config, record: &Record, steps: &mut Steps) {
-    let owed = if record.owes_after_uncordon { config.policy.hooks.after_uncordon.as_slice() } else { &[] };
+    let owed = if record.hooks.owes_after_uncordon { config.policy.hooks.after_uncordon.as_slice() } else { &[] };
     let session = match clean_node(config).await {
         Ok(session) => session,
         Err(error) => {
@@ -60,7 +61,8 @@ async fn clean_node(config: &Config) -> Result<Session> {
         let Some(node) = view(&session, Read::NodeAndPods).await?.node else { return Ok(session) };
         let has_report =
             node.report != Reported::Nothing || node.degraded.is_some() || node.labels.contains_key(names::PHASE);
-        // The report goes first. That changes the Node's version, so no cordon that is still on its way can land.
+        // The report goes first. That changes the Node's version, so no cordon that is still on its
+        // way can land.
         if has_report {
             unless_refused(write::report(&session, &node.uid, None, false).await?)?;
         } else if let Some(edit) = restore_node(&node) {
@@ -78,7 +80,7 @@ async fn run_hook(unit: &str, node: &str, record: &Record) -> Result<String> {
     let environment = [
         ("BOOTC_ROLLOUT_HOOK", "after_uncordon".into()),
         ("BOOTC_ROLLOUT_NODE", node.into()),
-        ("BOOTC_ROLLOUT_POOL", Leaving::new(record).pool().unwrap_or_default().into()),
+        ("BOOTC_ROLLOUT_POOL", Cleanup::new(record).pool().unwrap_or_default().into()),
     ];
     hooks::start(&bus, "cleanup", unit, &environment, systemd::uptime()).await?;
     let ending = async {

@@ -146,7 +146,8 @@ fn consequences(Assessment { roster, .. }: &Assessment, pool: &Pool, back: &Targ
     if not_ready > 0 {
         message += &format!(", and {not_ready} more once Ready, unless a rollback gets there first");
     }
-    message += ".\nThe spec stays as it is. Another image.ref, or a retry of the pool, ends the undo.";
+    message += ".\nA pod without a controller stays on its node, and outlives the reboot only if it restarts.";
+    message += "\nThe spec stays as it is. Another image.ref, or a retry of the pool, ends the undo.";
     if !too_old.is_empty() {
         let names = text::some_of(&too_old, NAMES_SHOWN);
         message += &format!("\nThe agents of {names} are too old to follow it. For them, set spec.image.ref to {back}");

@@ -165,3 +165,30 @@ fn an_agent_can_write_only_what_the_holder_of_a_slot_writes() -> Result<()> {
     }
     scene.finish(Rules::untouched())
 }
+
+#[test]
+fn a_ticket_is_for_its_node_alone_and_ends_with_its_turn() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    scene.pool.roll_with(&FakeNode::image('a'), json!({"rollout": {"steps": [{"updatedNodes": 1}]}}))?;
+    let named = FakeNode::join_ready(&scene.api, &scene.pool, "named")?;
+    named.report(rollout_api::Phase::Staged, None)?;
+    let node = User { lab: &scene.lab, kubeconfig: scene.lab.node_kubeconfig(&named.name)? };
+    let write = |slot: rollout_api::Slot| {
+        let mut patch = slot.to_patch();
+        patch["metadata"].as_object_mut().map(|metadata| metadata.remove("resourceVersion"));
+        let command = format!("{AS_AGENT} patch lease -n bootc-rollout {} --type=merge --dry-run=server", slot.name);
+        node.may(&format!("{command} --patch-file=/dev/stdin"), &patch.to_string())
+    };
+    let refusal = |slot| format!("{:#}", write(slot).unwrap_err());
+
+    scene.pool.wait_free_slots(1)?;
+    let free = scene.pool.free_slots()?.remove(0);
+    e2e::mentions(&refusal(free.taken("another", "uid")), &["a ticket is for the node that it names"])?;
+    write(free.taken(&named.name, "uid"))?;
+
+    named.take()?;
+    until("the holder's clock", || e2e::same(named.slot()?.clock.is_some(), true))?;
+    e2e::mentions(&refusal(named.slot()?.vacated()), &["ends with its turn"])?;
+    write(named.slot()?.released())?;
+    scene.finish(Rules::untouched())
+}

@@ -54,7 +54,7 @@ impl World {
             return;
         }
         machine.witness.is_agent_stopped = false;
-        let agent = Agent::new(machine.disk.read(), seed).with_crowd(self.setup.crowd).into();
+        let agent = Agent::new(machine.disk.read(), seed).with_large_pool(self.setup.crowd).into();
         let (inbox, pace) = Default::default();
         machine.driver = Some(Driver { agent, stage: Stage::Deciding, inbox, mishap: None, pace });
         self.witness_start(host);
@@ -174,7 +174,8 @@ impl World {
     fn read(&mut self, host: usize, mut view: Box<View>, kind: Kind, read: Read) {
         let machine = &mut self.machines[host];
         machine.witness.has_asked |= matches!(read, Read::All { .. });
-        let is_refused = !read.has_node() && machine.has(Trouble::ImpersonationForbidden);
+        let is_refused =
+            matches!(read, Read::Slots | Read::SlotsVersion) && machine.has(Trouble::ImpersonationForbidden);
         if is_refused || !self.reaches_api(host) {
             return self.time_out(host, Action::Refresh(read).into());
         }
@@ -235,6 +236,7 @@ impl World {
             }
             Read::All { pods } => &Kind::ALL[..3 + usize::from(pods)],
             Read::NodeAndPods => &[Kind::Nodes, Kind::Pods],
+            Read::Pods => &[Kind::Pods],
             Read::Slots | Read::SlotsVersion => &[Kind::Slots],
         }
     }

@@ -1,8 +1,8 @@
 //! A slot is open, or a ticket for one node and one turn.
 
 use rollout_api::crd::SharedLimit;
-use rollout_api::{Phase, Slot};
-use sim::{CONTROL_PLANE, Fault, GROUP, Image, Setup, World, mins};
+use rollout_api::{Phase, Reason, Slot, level};
+use sim::{CONTROL_PLANE, Edit, Fault, GROUP, Image, POOL, Setup, World, mins};
 
 use crate::script::{Change, Script};
 
@@ -55,4 +55,17 @@ fn releasing_the_ticket_of_another_node_lets_nobody_go_before_that_node_is_throu
         world.keep(mins(20), |world| world.cordoned() <= 1);
         assert_eq!(world.unfinished(), None);
     }
+}
+
+#[test]
+fn an_agent_below_the_level_that_a_later_coordinator_asks_for_takes_no_slot_and_says_why() {
+    let mut world = start(|setup| setup.spec.image = Some(Setup::image(Image::Old)));
+    world.finish();
+    world.edit(Edit::SetImage(POOL, Image::Good));
+    world.until(|world| world.free_slots() == 1);
+    world.inject(Fault::StopCoordinator(0, mins(20)));
+    world.change_status(POOL, |status| status.required_level = Some(level::OF_THIS_AGENT + 1));
+    world.stand_still(mins(19));
+    assert_eq!(world.fault(0), Some(Reason::AgentTooOld));
+    world.finish();
 }
