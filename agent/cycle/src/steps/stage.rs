@@ -1,7 +1,6 @@
 //! Getting the target onto the host before the node takes a slot.
 
 use std::ops::ControlFlow::Continue;
-use std::time::Duration;
 
 use rollout_api::{Digest, Target, pace};
 

@@ -67,7 +67,7 @@ pub async fn run() -> Result<ExitCode> {
             }
         }
         // The next run needs the record, to know of the slot and of the hooks that are owed.
-        if steps.left > 0 && (record.claim.is_some() || record.owes_after_uncordon) {
+        if steps.left > 0 && (record.claim.is_some() || record.hooks.owes_after_uncordon) {
             say("LEFT  state: it stays until the rest is clean");
         } else {
             steps.note("state", host::remove_state());
