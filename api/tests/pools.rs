@@ -6,7 +6,7 @@ use std::time::Duration;
 use bootc_rollout_api::crd::{PodPolicy, RolloutPoolSpec};
 use bootc_rollout_api::membership::pool_of;
 use bootc_rollout_api::settings::{Amount, any_matches};
-use bootc_rollout_api::{NodeView, Pool, Reported, RolloutPool, Slot, names};
+use bootc_rollout_api::{NodeView, Pool, Reported, RolloutPool, Settings, Slot, halt, names};
 use k8s_openapi::api::core::v1::Node;
 use kube::CustomResourceExt;
 use kube::core::DynamicObject;
@@ -18,6 +18,10 @@ fn pool(name: &str, day: u8, mut spec: Value) -> Pool {
     }
     let metadata = json!({"name": name, "uid": name, "creationTimestamp": format!("2026-01-0{day}T00:00:00Z")});
     serde_json::from_value::<DynamicObject>(json!({"metadata": metadata, "spec": spec})).expect("an object").into()
+}
+
+fn halts(settings: &Settings, failed: usize, turns: usize) -> bool {
+    halt::is_halted(settings, false, &[halt::Tally { failed, turns }])
 }
 
 fn labels(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
@@ -37,7 +41,7 @@ fn a_selector_alone_gives_the_documented_defaults() {
     let spans = [settings.drain.timeout, settings.health.reboot_timeout, settings.health.timeout, settings.health.soak];
     assert_eq!(spans, [1800, 1800, 600, 30].map(Duration::from_secs));
     assert_eq!((settings.rules.probation.as_secs(), settings.may_undo()), (600, false));
-    assert!(settings.halts(2, 5000));
+    assert!(halts(&settings, 2, 5000));
     assert_eq!((settings.rules.count_not_ready, settings.drain.unmanaged_pods), (true, PodPolicy::Block));
 }
 
@@ -45,7 +49,7 @@ fn a_selector_alone_gives_the_documented_defaults() {
 fn a_failure_rate_is_a_second_condition_of_the_halt() {
     let settings = pool("a", 1, json!({"rollout": {"failureRate": "2%"}})).settings.unwrap();
     let cases = [(1, 1), (2, 10), (2, 100), (2, 101), (59, 3000), (60, 3000)];
-    assert_eq!(cases.map(|(failed, turns)| settings.halts(failed, turns)), [false, true, true, false, false, true]);
+    assert_eq!(cases.map(|(failed, turns)| halts(&settings, failed, turns)), [false, true, true, false, false, true]);
 }
 
 #[test]
