@@ -118,7 +118,7 @@ impl World {
         let machine = &self.machines[host];
         let is_idle = |driver: &crate::drivers::agent::Driver| {
             let record = driver.agent.record();
-            record.claim.is_none() && record.cycle.attempt().is_none() && record.cycle.check().is_none()
+            record.claim.is_none() && record.cycle().attempt().is_none() && record.cycle().check().is_none()
         };
         let is_at_rest = machine.driver.as_ref().is_some_and(is_idle)
             && !machine.witness.out
