@@ -927,7 +927,7 @@ spec:
                 properties:
                   controlPlane:
                     default: []
-                    description: The control-plane nodes whose etcd or API server is not known to be well.
+                    description: The control-plane nodes whose etcd or API server is not well.
                     items:
                       properties:
                         node:
@@ -941,6 +941,10 @@ spec:
                       - why
                       type: object
                     type: array
+                  controlPlanePods:
+                    description: Why their pods cannot be looked at.
+                    nullable: true
+                    type: string
                   gates:
                     default: []
                     description: Why each of the first ten closed gates is closed.
