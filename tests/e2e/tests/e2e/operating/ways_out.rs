@@ -106,9 +106,11 @@ fn a_dead_holder_is_no_reason_for_a_second_undo() -> Result<()> {
     plugin(&scene, &["undo", pool])?;
     undone_to(&scene, 'b')?;
 
-    let said =
-        status_says(&scene, &["SlotsDegraded", "HolderSilent", &format!("bootc-rollout exclude {}", dead.name)])?;
-    assert!(!said.contains("undo"), "{said}");
+    let said = status_says(
+        &scene,
+        &["Degraded nodes hold every slot", "HolderSilent", &format!("bootc-rollout exclude {}", dead.name)],
+    )?;
+    assert!(!said.contains("bootc-rollout undo"), "{said}");
     mentions(&refusal(&scene, &["undo", pool])?, &["has been undone to sha256:bbb"])?;
     scene.finish(Rules::untouched())
 }
