@@ -111,10 +111,15 @@ fn an_offer_to_the_control_plane_that_lands_late_is_no_further_turn() {
     let mut setup = with_spec(2, 1, |spec| spec.rollout.steps.push(Setup::step(1, "1h")));
     setup.labels = vec![(0, CONTROL_PLANE, ""), (1, CONTROL_PLANE, "")];
     let mut world = setup.start();
-    world.until(|world| world.machines.iter().any(|machine| machine.is_downloading()));
-    world.pass(secs(1));
-    world.inject(Fault::StopCoordinator(0, mins(1)));
-    world.pass(mins(1));
+    // Up to the step in which the coordinator would create the Lease.
+    loop {
+        let mut next = world.clone();
+        assert_eq!(next.step(mins(30)), Ok(true));
+        if next.api.slots.contains_key("control-plane") {
+            break;
+        }
+        world = next;
+    }
     world.inject(Fault::CoordinatorMishap(0, Mishap::LandsAfter(mins(10))));
     world.until_it_says("WaitingForStep", "pauses until");
     world.inject(Fault::StopCoordinator(0, mins(30)));

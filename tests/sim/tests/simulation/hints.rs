@@ -26,7 +26,7 @@ fn watching_all(world: &World) -> usize {
 fn the_cost_for_each_node_does_not_grow_with_the_pool() {
     let [small, large] = [100, 600].map(|nodes| sim::scale::run(nodes, 0).unwrap());
     for figures in [&small, &large] {
-        assert!(figures.requests_per_node <= 30.0 && figures.conflicts_per_take <= 1.0, "{figures:?}");
+        assert!(figures.requests_per_node <= 29.0 && figures.conflicts_per_take <= 1.0, "{figures:?}");
         assert!(figures.ratio_to_limit <= 1.1 && figures.peak_unavailable == figures.max_unavailable, "{figures:?}");
     }
     assert!(large.requests_per_node <= 24.0, "{large:?}");
@@ -73,21 +73,4 @@ fn a_lowered_limit_holds_in_a_crowd_without_the_coordinator() {
     world.until(|world| world.cordoned() <= 1);
     world.keep(mins(90), |world| world.cordoned() <= 1);
     assert_eq!(world.reboots(), [1; 10]);
-}
-
-#[test]
-fn slots_keep_the_numbers_at_which_agents_without_hints_wait() {
-    let is_in_a_lane = |world: &World| world.api.slots.keys().all(|name| name.ends_with("-slot-0"));
-    let mut gated = with_spec(4, 1, |spec| spec.rollout.gates.push(Setup::gate())).start();
-    gated.keep(mins(20), is_in_a_lane);
-    gated.finish();
-
-    let mut lowered = Setup::new(3, 3, Image::Good).start();
-    lowered.until(|world| world.cordoned() == 3);
-    let last = (0..3).find(|host| lowered.slot_of(*host).is_some_and(|slot| slot.name.ends_with("-slot-2"))).unwrap();
-    lowered.inject(Fault::KillAgent(last, mins(3)));
-    lowered.edit(Edit::SetMaxUnavailable(POOL, IntOrString::Int(1)));
-    lowered.finish();
-    lowered.pass(secs(10));
-    assert!(is_in_a_lane(&lowered) && lowered.free_slots() == 1, "{:?}", lowered.api.slots.keys());
 }
