@@ -36,7 +36,7 @@ pub struct NodeView {
     /// The keys of those that keep pods away, but the cordon's.
     pub taints: Vec<String>,
     /// It has the taint [`names::PENDING`].
-    pub is_shunned: bool,
+    pub has_pending_taint: bool,
     pub report: Reported,
     pub degraded: Option<Degraded>,
 }
@@ -106,14 +106,14 @@ impl From<Node> for NodeView {
         let allocatable = status.allocatable.into_iter().flatten();
         let special = allocatable.filter(|(name, _)| name.contains('/') || name.starts_with("hugepages-"));
         let amounts = special.filter_map(|(name, amount)| Some((name, parse_size::parse_size(amount.0).ok()?)));
-        let is_shunned = spec.taints.iter().flatten().any(|taint| taint.key == names::PENDING);
+        let has_pending_taint = spec.taints.iter().flatten().any(|taint| taint.key == names::PENDING);
         let taints = spec.taints.into_iter().flatten().filter(|taint| taint.effect != "PreferNoSchedule");
         let info = status.node_info.unwrap_or_default();
         Self {
             conditions: conditions.map(|it| (it.type_.clone(), it.status.clone())).collect(),
             resources: amounts.filter(|(_, amount)| *amount > 0).collect(),
             taints: taints.map(|taint| taint.key).filter(|key| key != "node.kubernetes.io/unschedulable").collect(),
-            is_shunned,
+            has_pending_taint,
             name: meta.name.unwrap_or_default(),
             uid: meta.uid.unwrap_or_default(),
             version: crate::version(meta.resource_version.as_deref()),

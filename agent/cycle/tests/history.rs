@@ -80,7 +80,7 @@ fn the_oldest_failures_go_but_not_that_of_the_target_or_of_the_rollback_entry() 
     let kept: Vec<Digest> = [OLDEST, OLDEST - 1].into_iter().chain((0..30).rev()).map(digest).collect();
     assert_eq!(Vec::from_iter(record.history.failed.keys().cloned()), kept);
     assert_eq!(report.failed, kept);
-    assert_eq!(report.untried, Vec::from_iter((100..132).rev().map(digest)));
+    assert_eq!(report.gets_one_more_try, Vec::from_iter((100..132).rev().map(digest)));
 }
 
 #[test]

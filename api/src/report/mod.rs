@@ -63,8 +63,8 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed: Vec<Digest>,
     /// Digests whose try here has shown nothing about them, and that get one more.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub untried: Vec<Digest>,
+    #[serde(default, rename = "untried", skip_serializing_if = "Vec::is_empty")]
+    pub gets_one_more_try: Vec<Digest>,
     /// Absent while there is nothing against the image.
     pub probation: Option<Box<Doubts>>,
     /// The revision that this node last rebooted into and found healthy.

@@ -20,10 +20,10 @@ pub fn plan(cluster: &Cluster, pools: &[Assessment], plan: &mut Plan) {
         for (member, _) in findings.of(roster).filter(|(_, is)| is_pending(*is)) {
             pending.insert(&member.node.name);
             let (node, pool) = (member.node.name.clone(), Some(roster.name.into()));
-            taints.extend((!member.node.is_shunned && taints.len() < AT_ONCE).then_some(Write::Taint { node, pool }));
+            taints.extend((!member.node.has_pending_taint && taints.len() < AT_ONCE).then_some(Write::Taint { node, pool }));
         }
     }
-    let freed = cluster.nodes.iter().filter(|node| node.is_shunned && !pending.contains(&node.name));
+    let freed = cluster.nodes.iter().filter(|node| node.has_pending_taint && !pending.contains(&node.name));
     plan.writes
         .extend(freed.map(|node| Write::Taint { node: node.name.clone(), pool: None }).chain(taints).take(AT_ONCE));
 }

@@ -137,7 +137,7 @@ fn is_taken_back(node: &NodeView, held: Option<&Held>, digest: &Digest) -> bool 
         matches!(report.phase, Phase::Rebooting | Phase::Verifying)
             || held.is_some_and(|held| held.slot.committed.is_some())
     };
-    node.report.get().is_some_and(|report| report.untried.contains(digest) && !is_trying_again(report))
+    node.report.get().is_some_and(|report| report.gets_one_more_try.contains(digest) && !is_trying_again(report))
 }
 
 /// Whether a failure for this reason comes after the node has passed Verify.

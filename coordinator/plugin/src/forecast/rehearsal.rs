@@ -177,7 +177,7 @@ fn in_phase(pool: &Pool, node: &NodeView, phase: Phase) -> NodeView {
     report.verified_at = (!is_holder).then(|| own.and_then(|report| report.verified_at).unwrap_or(Timestamp::MIN));
     let unschedulable = node.is_cordoned_by_others();
     let mut node =
-        NodeView { report: Reported::Report(report.into()), is_shunned: false, unschedulable, ..node.clone() };
+        NodeView { report: Reported::Report(report.into()), has_pending_taint: false, unschedulable, ..node.clone() };
     node.annotations.remove(names::CORDON);
     node
 }

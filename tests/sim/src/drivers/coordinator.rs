@@ -295,7 +295,7 @@ impl World {
             }
             Write::Taint { node, pool } => {
                 let host = self.machines.iter().position(|machine| machine.name == *node);
-                let node = host.and_then(|host| self.change_node(host, |node| node.is_shunned = pool.is_some()));
+                let node = host.and_then(|host| self.change_node(host, |node| node.has_pending_taint = pool.is_some()));
                 node.map(|node| Notice { object: Object::Node(node), deleted: false })
             }
             Write::Ledger { pool, ledger, over, .. } => {

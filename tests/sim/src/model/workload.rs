@@ -218,7 +218,7 @@ impl World {
                 node.is_some_and(|node| if app == App::Tolerant { *host == origin } else { !node.unschedulable })
             };
             match (0..self.machines.len()).filter(fits).min_by_key(|host| {
-                (self.api.node(*host).is_some_and(|it| it.is_shunned), self.api.workload.on(*host).count())
+                (self.api.node(*host).is_some_and(|it| it.has_pending_taint), self.api.workload.on(*host).count())
             }) {
                 Some(host) => self.place(app, host, origin),
                 None => self.api.workload.pending.push((app, origin)),

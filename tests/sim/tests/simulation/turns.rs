@@ -130,7 +130,7 @@ fn a_critical_pod_is_evicted_once_the_others_have_gone() {
 
 #[test]
 fn steered_pods_move_less_and_no_taint_outlasts_a_pause_or_the_rollout() {
-    let shunned = |world: &World| (0..6).filter(|host| world.node(*host).is_shunned).count();
+    let shunned = |world: &World| (0..6).filter(|host| world.node(*host).has_pending_taint).count();
     let [plain, steered] = [None, Some(true)].map(|steers| {
         let mut setup = Setup { pods: vec![App::Web; 4], ..Setup::new(6, 1, Image::Good) };
         setup.spec.rollout.steer_pods = steers;
@@ -167,7 +167,7 @@ fn no_pod_is_steered_while_the_pool_waits_for_a_person() {
         spec.rollout.steer_pods = Some(true);
     })
     .start();
-    let is_steering = |world: &World| (0..3).any(|host| world.node(host).is_shunned);
+    let is_steering = |world: &World| (0..3).any(|host| world.node(host).has_pending_taint);
     world.until(is_steering);
     world.until_it_says("WaitingForApproval", "step 1");
     world.pass(mins(1));
