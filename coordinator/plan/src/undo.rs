@@ -43,37 +43,58 @@ pub(crate) fn take_up_request<'a>(cluster: &Cluster, pool: &'a Pool, now: Timest
 impl<'a> Assessment<'a> {
     /// Where the pool is to go back to, or why it cannot. `None` if it is not meant to, or has no cause.
     pub(crate) fn way_back(&self, pool: &Pool) -> Option<Result<&Digest, NoUndo>> {
-        let settings = self.roster.settings().filter(|it| it.rules.undoes && self.offer.invalid().is_none())?;
+        let settings = self.roster.settings().filter(|settings| settings.rules.undoes && self.offer.invalid().is_none())?;
         let has_failed_step = self.offer.waits.iter().any(|wait| matches!(wait, Wait::Step(_, Step::Failed(_))));
         let is_recorded = self.ledger.is_halted(pool.digest())
             || (has_failed_step && self.ledger.failed_image(pool.digest()).is_some());
-        (self.halt.is_some() || has_failed_step).then(|| match self.ledger.last_good(pool) {
-            _ if pool.undone().is_some() => Err(NoUndo::Once),
-            _ if !settings.may_undo() => Err(NoUndo::Hold),
-            _ if pool.status.operation.as_ref().is_some_and(|it| !it.finished) => Err(NoUndo::Operation),
-            _ if !is_recorded => Err(NoUndo::NotTheImage),
-            good => good.ok_or(NoUndo::NothingGood),
+        if self.halt.is_none() && !has_failed_step {
+            return None;
+        }
+        Some(if pool.undone().is_some() {
+            Err(NoUndo::Once)
+        } else if !settings.may_undo() {
+            Err(NoUndo::Hold)
+        } else if pool.status.operation.as_ref().is_some_and(|operation| !operation.finished) {
+            Err(NoUndo::Operation)
+        } else if !is_recorded {
+            Err(NoUndo::NotTheImage)
+        } else {
+            self.ledger.last_good(pool).ok_or(NoUndo::NothingGood)
         })
     }
 
-    /// The digest to go back to now. An undo is not taken back, so it waits for one failure that will not be either.
-    pub(crate) fn undo_now(&self, pool: &Pool, now: Timestamp, plan: &mut Plan) -> Option<&Digest> {
-        let (good, settings) = (self.way_back(pool)?.ok().filter(|_| self.is_recorded)?, self.roster.settings()?);
-        let failures = &self.ledger.failed_image(pool.digest())?.failures;
-        match failures.iter().map(|it| self.stands_at(it, settings).filter(|_| it.at <= Some(now))).min()? {
-            Some(at) if now < at => plan.wake_at(at),
-            _ => return Some(good),
-        }
-        None
+    /// Whether the pool is about to go back by itself.
+    pub(crate) fn will_undo(&self, pool: &Pool) -> bool {
+        matches!(self.way_back(pool), Some(Ok(_)))
     }
 
-    /// Until when its node may yet find that the old image fails alike.
-    fn stands_at(&self, failure: &NodeFailure, Settings { health, .. }: &Settings) -> Option<Timestamp> {
+    /// The digest to go back to now. An undo is final, so it waits until one of the failures is final too.
+    pub(crate) fn undo_now(&self, pool: &Pool, now: Timestamp, plan: &mut Plan) -> Option<&Digest> {
+        let good = self.way_back(pool)?.ok()?;
+        let settings = self.roster.settings()?;
+        if !self.is_recorded {
+            return None;
+        }
+        let failures = &self.ledger.failed_image(pool.digest())?.failures;
+        // `None` stands for a failure that is final already, and is less than any time.
+        let final_at = |failure: &NodeFailure| {
+            if failure.at > Some(now) { None } else { self.in_doubt_until(failure, settings) }
+        };
+        if let Some(earliest) = failures.iter().map(final_at).min()? && now < earliest {
+            plan.wake_at(earliest);
+            return None;
+        }
+        Some(good)
+    }
+
+    /// Until when the failed node may yet find that the old image fails in the same way.
+    fn in_doubt_until(&self, failure: &NodeFailure, Settings { health, .. }: &Settings) -> Option<Timestamp> {
         let Member { node, slot } = &self.roster.members[self.roster.position(&failure.node)?];
         let report = self.roster.report(node)?;
         let wait = match report.phase {
             Phase::Verifying | Phase::RollingBack => health.reboot_timeout + health.timeout,
-            _ => slot.filter(|slot| slot.interrupted).map(|_| AFTER_OUTAGE)?,
+            _ if slot.is_some_and(|slot| slot.interrupted) => AFTER_OUTAGE,
+            _ => return None,
         };
         Some(failure.at? + wait)
     }
@@ -81,18 +102,18 @@ impl<'a> Assessment<'a> {
     /// Whether every member that can come back by itself has done so.
     pub(crate) fn is_undo_over(&self) -> bool {
         let Self { roster, findings, .. } = self;
-        let can_move = |Member { node, slot }: &Member<'a>, is: NodeState| {
+        let can_move = |Member { node, slot }: &Member<'a>, state: NodeState| {
             let is_lost =
-                is == NodeState::Degraded && roster.report(node).is_none_or(|it| it.phase == Phase::Rebooting);
-            let has_failed = findings.problems.iter().any(|it| it.node == node.name && it.counts);
-            is != NodeState::NotReporting
+                state == NodeState::Degraded && roster.report(node).is_none_or(|report| report.phase == Phase::Rebooting);
+            let has_failed = findings.problems.iter().any(|problem| problem.node == node.name && problem.counts);
+            state != NodeState::NotReporting
                 && !has_failed
                 && !findings.stays(&node.name)
                 && !is_lost
                 && (slot.is_some() || (node.ready && !roster.is_too_old(node)))
         };
-        let behind = findings.of(roster).filter(|(_, is)| *is != NodeState::UpToDate);
-        let (moving, stuck): (Vec<_>, Vec<_>) = behind.partition(|(member, is)| can_move(member, *is));
+        let behind = findings.of(roster).filter(|(_, state)| *state != NodeState::UpToDate);
+        let (moving, stuck): (Vec<_>, Vec<_>) = behind.partition(|(member, state)| can_move(member, *state));
         moving.is_empty() || stuck.iter().filter(|(member, _)| member.slot.is_some()).count() >= roster.allowed()
     }
 }
