@@ -1,15 +1,14 @@
-//! The steps of a pool that a person cares about. Each becomes an Event, and some go to the webhook.
+//! What happens to a pool that a person cares about. Each item becomes an Event, and some go to the webhook.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use rollout_api::status::{
     DEGRADED, HALTED, INVALID_SPEC, NO_PROGRESS, PAUSED, SLOTS_DEGRADED, STALLED, STEP_FAILED, TAG_ERROR, UNDONE,
     UP_TO_DATE,
 };
+use rollout_api::text::plain;
 use rollout_api::{Phase, Pool, PoolStatus, Report, Revision};
 
 use crate::versions;
-
-use rollout_api::text::plain;
 
 pub const STARTED: &str = "RolloutStarted";
 pub const COMPLETED: &str = "RolloutCompleted";
@@ -39,17 +38,15 @@ impl News {
 /// What has happened between two statuses. `has_started` says that a rollout is known to have begun and not ended;
 /// the statuses alone cannot tell the end of a way back to the deployed image from a new member that has caught up.
 pub fn between(old: &PoolStatus, new: &PoolStatus, has_started: bool) -> Vec<News> {
-    let (Some(state), Some(health)) = (new.condition(UP_TO_DATE), new.condition(DEGRADED)) else { return Vec::new() };
-    let was = |kind| old.condition(kind).map_or("", |condition| condition.reason.as_str());
-    let (target, is_done) = (revision(new), state.status == "True");
-    let is_new = target != revision(old) && target != Revision::default();
-    let (name, mut news) = (versions::revision(new, &target), Vec::new());
-    // The faults that are left when a halt ends were told with it.
-    let trouble = |it: &Condition| {
-        let is_told = was(DEGRADED) == HALTED && ["NodeDegraded", SLOTS_DEGRADED].contains(&it.reason.as_str());
-        News { is_warning: !is_told, ..News::normal(&it.reason, &it.message) }
+    let (Some(up_to_date), Some(degraded)) = (new.condition(UP_TO_DATE), new.condition(DEGRADED)) else {
+        return Vec::new();
     };
+    let target = revision(new);
+    let name = versions::revision(new, &target);
+    let is_new = target != revision(old) && target != Revision::default();
+    let is_done = up_to_date.status == "True";
 
+    let mut news = Vec::new();
     if is_new && !is_done {
         news.push(News::normal(STARTED, &format!("Rolling {name} out to {} nodes", new.node_count)));
     }
@@ -62,31 +59,12 @@ pub fn between(old: &PoolStatus, new: &PoolStatus, has_started: bool) -> Vec<New
     {
         news.push(News::normal("StepPassed", &format!("Step {} is passed", new.passed)));
     }
-    if health.reason != was(DEGRADED) {
-        let ended = (was(DEGRADED) == HALTED).then(|| News::normal("HaltEnded", "The rollout is no longer halted"));
-        news.extend(ended);
-        if health.status == "True" {
-            news.push(trouble(health));
-        } else if !was(DEGRADED).is_empty() {
-            news.push(News::normal("Recovered", &health.message));
-        }
+    if degraded.reason != reason_of(old, DEGRADED) {
+        news.extend(change_of_health(old, degraded));
     }
-    if state.reason != was(UP_TO_DATE) && !is_done {
-        news.extend(
-            (was(UP_TO_DATE) == PAUSED && state.reason != HALTED)
-                .then(|| News::normal("Resumed", "The pause has ended")),
-        );
-        news.extend(match state.reason.as_str() {
-            // The other condition tells of the last five.
-            "RolloutInProgress" | HALTED | UNDONE | INVALID_SPEC | TAG_ERROR | "NodeDegraded" => None,
-            PAUSED => Some(News::normal(PAUSED, &state.message)),
-            SLOTS_DEGRADED | STEP_FAILED => Some(trouble(state)),
-            wait => Some(News { is_routine: true, ..News::normal(wait, &state.message) }),
-        });
+    if up_to_date.reason != reason_of(old, UP_TO_DATE) && !is_done {
+        news.extend(change_of_wait(old, up_to_date));
     }
-    let standstill = |status: &PoolStatus| {
-        status.condition(STALLED).filter(|stalled| stalled.status == "True" && stalled.reason == NO_PROGRESS).cloned()
-    };
     if let (None, Some(stalled)) = (standstill(old), standstill(new)) {
         news.push(News::warning(NO_PROGRESS, &stalled.message));
     }
@@ -98,32 +76,82 @@ pub fn between(old: &PoolStatus, new: &PoolStatus, has_started: bool) -> Vec<New
     news
 }
 
-/// What a selector does that is legal, and as a rule a slip. `nodes` is how many it selects.
+/// For a new reason of the condition `Degraded`.
+fn change_of_health(old: &PoolStatus, degraded: &Condition) -> Vec<News> {
+    let old_reason = reason_of(old, DEGRADED);
+    let mut news = Vec::new();
+    if old_reason == HALTED {
+        news.push(News::normal("HaltEnded", "The rollout is no longer halted"));
+    }
+    if degraded.status == "True" {
+        news.push(trouble(old, degraded));
+    } else if !old_reason.is_empty() {
+        news.push(News::normal("Recovered", &degraded.message));
+    }
+    news
+}
+
+/// For a new reason of the condition `UpToDate`, while that is false.
+fn change_of_wait(old: &PoolStatus, up_to_date: &Condition) -> Vec<News> {
+    let mut news = Vec::new();
+    if reason_of(old, UP_TO_DATE) == PAUSED && up_to_date.reason != HALTED {
+        news.push(News::normal("Resumed", "The pause has ended"));
+    }
+    match up_to_date.reason.as_str() {
+        "RolloutInProgress" => {}
+        // The condition `Degraded` tells of these.
+        HALTED | UNDONE | INVALID_SPEC | TAG_ERROR | "NodeDegraded" => {}
+        PAUSED => news.push(News::normal(PAUSED, &up_to_date.message)),
+        SLOTS_DEGRADED | STEP_FAILED => news.push(trouble(old, up_to_date)),
+        wait => news.push(News { is_routine: true, ..News::normal(wait, &up_to_date.message) }),
+    }
+    news
+}
+
+/// A warning, unless it is about the faults that are left when a halt ends. The halt's warning has named those.
+fn trouble(old: &PoolStatus, condition: &Condition) -> News {
+    let is_known =
+        reason_of(old, DEGRADED) == HALTED && ["NodeDegraded", SLOTS_DEGRADED].contains(&condition.reason.as_str());
+    News { is_warning: !is_known, ..News::normal(&condition.reason, &condition.message) }
+}
+
+/// Empty if the status lacks the condition.
+fn reason_of<'s>(status: &'s PoolStatus, kind: &str) -> &'s str {
+    status.condition(kind).map_or("", |condition| condition.reason.as_str())
+}
+
+fn standstill(status: &PoolStatus) -> Option<&Condition> {
+    status.condition(STALLED).filter(|stalled| stalled.status == "True" && stalled.reason == NO_PROGRESS)
+}
+
+/// A warning about a selector that is legal, but is most likely a mistake. `nodes` is how many it selects.
 pub fn odd_selector(pool: &Pool, nodes: usize) -> Option<News> {
     match pool.selector.as_ref()? {
         selector if selector.selects_all() => {
             Some(News::warning("SelectsEveryNode", "spec.nodeSelector is empty, so it selects every Node"))
         }
-        _ => (nodes == 0).then(|| News::warning("SelectsNoNode", "spec.nodeSelector selects no Node")),
+        _ if nodes == 0 => Some(News::warning("SelectsNoNode", "spec.nodeSelector selects no Node")),
+        _ => None,
     }
 }
 
-/// The same, once for a new pool, and once for each edit that changes how many it selects.
+/// The warning of [`odd_selector`], once for a new pool and once for each edit that changes how many nodes it selects.
 pub fn selection(pool: &Pool, new: &PoolStatus) -> Option<News> {
     let selected = |status: &PoolStatus| status.members() + usize::try_from(status.excluded_count).unwrap_or(0);
     let is_edited =
         pool.status.observed_generation != new.observed_generation && selected(&pool.status) != selected(new);
-    let has_rival = new.condition(DEGRADED).is_some_and(|it| it.reason == "NodeConflict");
-    odd_selector(pool, selected(new)).filter(|_| (pool.status.conditions.is_empty() || is_edited) && !has_rival)
+    let has_conflict = new.condition(DEGRADED).is_some_and(|degraded| degraded.reason == "NodeConflict");
+    odd_selector(pool, selected(new)).filter(|_| (pool.status.conditions.is_empty() || is_edited) && !has_conflict)
 }
 
-/// The rollback that `node` has finished between two reports. One that has no network cannot report its start.
+/// The rollback that `node` has finished between two reports. A node that has no network cannot report the start of one.
 pub fn rollback(node: &str, old: &Report, new: &Report) -> Option<News> {
-    (old.phase.is_disruptive() && new.phase == Phase::RolledBack).then(|| {
-        let from = new.revision.as_ref().map(Revision::short).unwrap_or_default();
-        let why = new.fault.as_ref().map(|it| format!(": {}: {}", it.reason, it.message)).unwrap_or_default();
-        News::warning(ROLLED_BACK, &format!("{node} has rolled back from {from}{why}"))
-    })
+    if !old.phase.is_disruptive() || new.phase != Phase::RolledBack {
+        return None;
+    }
+    let from = new.revision.as_ref().map(Revision::short).unwrap_or_default();
+    let why = new.fault.as_ref().map(|fault| format!(": {}: {}", fault.reason, fault.message)).unwrap_or_default();
+    Some(News::warning(ROLLED_BACK, &format!("{node} has rolled back from {from}{why}")))
 }
 
 fn revision(status: &PoolStatus) -> Revision {

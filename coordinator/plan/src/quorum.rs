@@ -19,7 +19,7 @@ pub struct Server {
     pub has_api_server: bool,
 }
 
-/// A pod in `kube-system` with such a label.
+/// A pod of etcd or of the API server.
 #[derive(Clone, Debug)]
 pub struct ServerPod {
     pub node: String,
@@ -39,7 +39,7 @@ impl ServerPod {
     }
 }
 
-/// By name, excluded ones too: etcd counts them all the same.
+/// The control-plane nodes, sorted by name. Excluded ones are among them, as etcd counts those all the same.
 pub fn servers<'a>(nodes: impl Iterator<Item = &'a NodeView>) -> Vec<Server> {
     let nodes: Vec<&NodeView> = nodes.filter(|node| node.is_control_plane()).collect();
     let is_etcd_labelled = nodes.iter().any(|node| node.labels.contains_key(names::ETCD_LABEL));
@@ -73,14 +73,16 @@ pub fn with_unwell_pods(servers: &[Server], pods: &[ServerPod]) -> Vec<UnwellMem
     };
     let unwell = |server: &Server| {
         let components = [(ETCD, server.has_etcd), (API_SERVER, server.has_api_server)];
-        let why =
-            components.iter().filter(|(_, is_due)| *is_due).find_map(|(component, _)| trouble(server, component))?;
+        let why = components
+            .iter()
+            .filter(|(_, should_run)| *should_run)
+            .find_map(|(component, _)| trouble(server, component))?;
         Some(UnwellMember { node: server.name.clone(), why })
     };
     servers.iter().filter_map(unwell).collect()
 }
 
-/// What a server's Node shows against it.
+/// Why a server is not healthy, as far as its Node shows that.
 pub(crate) fn trouble_of(node: &NodeView) -> Option<UnwellMember> {
     let why = match node.condition(VOTER) {
         _ if !node.ready => "NotReady".into(),
@@ -97,7 +99,7 @@ pub fn groups_of<'s>(servers: &'s [Server], name: &str) -> Vec<Vec<&'s Server>> 
     groups.filter(|group| group.iter().any(|server| server.name == name)).collect()
 }
 
-/// Whether a majority stays healthy without `name`. One or two members have no such majority, and go on if any other is healthy.
+/// Whether a majority stays healthy without `name`. A group of one or two has no such majority, and goes on if all its other members are healthy.
 pub(crate) fn can_spare(servers: &[Server], unwell: &[UnwellMember], name: &str) -> bool {
     let stays_healthy =
         |server: &&&Server| server.name != name && unwell.iter().all(|member| member.node != server.name);

@@ -21,32 +21,32 @@ const DRAIN_TIMEOUTS: u32 = 2;
 pub(crate) struct Watch {
     /// For the status.
     pub standstill: Option<Standstill>,
-    /// The limit that it has passed, if it has.
+    /// The limit that the standstill has passed, if it has.
     pub exceeded: Option<Limit>,
 }
 
-pub(crate) fn watch(cluster: &Cluster, it: &Assessment, now: Timestamp, plan: &mut Plan) -> Watch {
-    let Some(pool) = it.roster.pool else { return Watch::default() };
-    let is_done = it.findings.is_all_updated() && it.roster.arriving.is_empty();
-    if is_done || is_moving(cluster, it) {
+pub(crate) fn watch(cluster: &Cluster, assessment: &Assessment, now: Timestamp, plan: &mut Plan) -> Watch {
+    let Some(pool) = assessment.roster.pool else { return Watch::default() };
+    let is_done = assessment.findings.is_all_updated() && assessment.roster.arriving.is_empty();
+    if is_done || is_moving(cluster, assessment) {
         return Watch::default();
     }
     // Stored times have whole seconds.
     let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
-    let old = pool.status.standstill.clone().filter(|_| !has_moved(it, pool)).unwrap_or_default();
+    let old = pool.status.standstill.clone().filter(|_| !has_moved(assessment, pool)).unwrap_or_default();
     let since = old.since.map_or(now, |since| since.0.min(now));
     let seconds = old.earlier_seconds.saturating_add(now.duration_since(since).as_secs());
-    if is_asked_for(cluster, it, pool) {
-        let standstill = (seconds > 0).then_some(Standstill { since: None, earlier_seconds: seconds });
+    if is_wait_wanted(cluster, assessment, pool) {
+        let standstill = if seconds > 0 { Some(Standstill { since: None, earlier_seconds: seconds }) } else { None };
         return Watch { standstill, exceeded: None };
     }
     let length = Duration::from_secs(seconds.try_into().unwrap_or(0));
-    let (span, limit) = limit(it);
+    let (span, limit) = limit(assessment);
     if length < span {
         plan.wake_at(now + (span - length) + Duration::from_secs(1));
     }
     let standstill = Standstill { since: Some(Time(since)), earlier_seconds: old.earlier_seconds };
-    Watch { standstill: Some(standstill), exceeded: (length >= span).then_some(limit) }
+    Watch { standstill: Some(standstill), exceeded: if length >= span { Some(limit) } else { None } }
 }
 
 /// Whether a node is in its reboot, in this pool or in one whose turn this one waits for. Deadlines bound that.
@@ -65,30 +65,30 @@ fn is_moving(cluster: &Cluster, Assessment { roster, findings, offer, .. }: &Ass
         })
 }
 
-/// Since the stored status. What a person has just asked for gets its own time, too.
-fn has_moved(it: &Assessment, pool: &Pool) -> bool {
+/// Whether the rollout has moved since the stored status. A new revision or a retry counts, so that what a person has just asked for gets the full time.
+fn has_moved(assessment: &Assessment, pool: &Pool) -> bool {
     let status = &pool.status;
     let is_new_revision = match pool.revision() {
         Some(revision) => status.history.first().is_some_and(|last| !last.is_of(revision)),
         None => status.observed_generation != pool.generation,
     };
     let is_retry = pool.revision().is_some() && pool.retry.is_some() && pool.retry != status.observed_retry;
-    let updated = it.findings.count(NodeState::UpToDate);
+    let updated = assessment.findings.count(NodeState::UpToDate);
     is_new_revision || is_retry || usize::try_from(status.updated_count).is_ok_and(|before| updated > before)
 }
 
 /// Whether the spec or a person wants the pool to wait.
-fn is_asked_for(cluster: &Cluster, Assessment { roster, offer, .. }: &Assessment, pool: &Pool) -> bool {
+fn is_wait_wanted(cluster: &Cluster, Assessment { roster, offer, .. }: &Assessment, pool: &Pool) -> bool {
     let has_series = || {
         let mut closed = lookups::current(pool, &roster.answers.gates).into_iter().flat_map(|(_, closed)| closed);
         closed.any(|gate| gate.has_series)
     };
-    // The other pool has a watch of its own.
+    // A pool that this one depends on has a limit of its own, so waiting for it counts only once it is stalled.
     let is_stalled = |name: &str| {
         let other = cluster.pools.iter().find(|other| other.name == name);
         other.and_then(|other| other.status.condition(STALLED)).is_some_and(|stalled| stalled.status == "True")
     };
-    let is_chosen = |wait: &Wait| match wait {
+    let is_wanted = |wait: &Wait| match wait {
         Wait::Window(_) | Wait::Step(_, Step::Pause(_) | Step::Approval(_)) => true,
         Wait::Gate(_) => has_series(),
         Wait::Dependency(name) => !is_stalled(name),
@@ -98,11 +98,11 @@ fn is_asked_for(cluster: &Cluster, Assessment { roster, offer, .. }: &Assessment
     let next = Vec::from_iter(offer.queue.due.iter().filter(|(node, _)| node.is_control_plane() == goes_first));
     roster.settings().is_some_and(|settings| settings.paused)
         || roster.allowed() == 0
-        || offer.waits.iter().any(is_chosen)
+        || offer.waits.iter().any(is_wanted)
         || (!next.is_empty() && next.iter().all(|(node, _)| node.hold().is_some()))
 }
 
-/// Whether only nodes whose agents seem to have stopped could go next, and nodes that are down.
+/// Whether each node that could go next is down or has an agent that seems to have stopped, and at least one has such an agent.
 fn awaits_stopped_agents(Assessment { roster, offer, .. }: &Assessment) -> bool {
     let is_unresponsive = |node: &NodeView| offer.queue.unresponsive.contains(&node.name.as_str());
     let due = offer.queue.due.iter().map(|(node, _)| *node);
@@ -112,8 +112,10 @@ fn awaits_stopped_agents(Assessment { roster, offer, .. }: &Assessment) -> bool 
         && next.iter().all(|node| is_unresponsive(node) || !node.ready)
 }
 
-fn limit(pool @ Assessment { roster, findings, .. }: &Assessment) -> (Duration, Limit) {
-    if awaits_stopped_agents(pool) {
+/// For how long the pool may stand still, and what the status calls that limit.
+fn limit(assessment: &Assessment) -> (Duration, Limit) {
+    let Assessment { roster, findings, .. } = assessment;
+    if awaits_stopped_agents(assessment) {
         let span = LONGEST_SILENCE.max(pace::time_to_report(roster.members.len()));
         return (span, Limit::Time(span));
     }

@@ -1,35 +1,40 @@
-//! `steerPods`: the nodes that are still to reboot carry a taint, so that an evicted pod goes to one that is through.
+//! `steerPods`: the nodes that are still to reboot carry a taint, so that an evicted pod goes to an updated node.
 
 use std::collections::HashSet;
 
 use rollout_api::Report;
 
 use crate::health::NodeState;
+use crate::roster::Member;
 use crate::wait::{ControlPlane, Step, Wait};
 use crate::{Assessment, Cluster, Plan, Write};
 
-/// Slots must not wait behind thousands of taints.
+/// The most taints in one plan. Writes of slots must not wait behind thousands of them.
 const AT_ONCE: usize = 16;
 
 pub fn plan(cluster: &Cluster, pools: &[Assessment], plan: &mut Plan) {
     let mut pending = HashSet::new();
-    let mut taints = Vec::new();
+    let mut additions = Vec::new();
     for Assessment { roster, findings, .. } in pools.iter().filter(|pool| steers(pool)) {
-        // A node loses it in its reboot, and so has none once it is uncordoned.
-        let is_pending = |is| matches!(is, NodeState::Staging | NodeState::Staged | NodeState::Draining);
-        for (member, _) in findings.of(roster).filter(|(_, is)| is_pending(*is)) {
-            pending.insert(&member.node.name);
-            let (node, pool) = (member.node.name.clone(), Some(roster.name.into()));
-            taints.extend((!member.node.has_pending_taint && taints.len() < AT_ONCE).then_some(Write::Taint { node, pool }));
+        for (Member { node, .. }, state) in findings.of(roster) {
+            // A node loses the taint in its reboot, and so has none once it is uncordoned.
+            if !matches!(state, NodeState::Staging | NodeState::Staged | NodeState::Draining) {
+                continue;
+            }
+            pending.insert(&node.name);
+            if !node.has_pending_taint && additions.len() < AT_ONCE {
+                additions.push(Write::Taint { node: node.name.clone(), pool: Some(roster.name.into()) });
+            }
         }
     }
-    let freed = cluster.nodes.iter().filter(|node| node.has_pending_taint && !pending.contains(&node.name));
-    plan.writes
-        .extend(freed.map(|node| Write::Taint { node: node.name.clone(), pool: None }).chain(taints).take(AT_ONCE));
+    let wrongly_tainted = cluster.nodes.iter().filter(|node| node.has_pending_taint && !pending.contains(&node.name));
+    let removals = wrongly_tainted.map(|node| Write::Taint { node: node.name.clone(), pool: None });
+    plan.writes.extend(removals.chain(additions).take(AT_ONCE));
 }
 
-/// While a pool waits for a person, the taints would only crowd every new pod onto the nodes that are through.
-fn steers(it @ Assessment { roster, findings, offer, .. }: &Assessment) -> bool {
+/// Whether the pool's pending nodes should have the taint now. While a pool waits for a person, the taints would only push every new pod onto the updated nodes.
+fn steers(assessment: &Assessment) -> bool {
+    let Assessment { roster, findings, offer, .. } = assessment;
     let Some(pool) = roster.pool else { return false };
     if !roster.settings().is_some_and(|settings| settings.rules.steers_pods) || offer.closed.is_some() {
         return false;
@@ -45,5 +50,8 @@ fn steers(it @ Assessment { roster, findings, offer, .. }: &Assessment) -> bool 
     let can_go = offer.queue.due.iter().any(|(node, state)| {
         state.is_behind() && node.ready && !node.is_kept_back() && !node.report.get().is_some_and(Report::is_blocked)
     });
-    can_go && roster.allowed() > 0 && !offer.waits.iter().any(needs_person) && it.stall(&it.up_to_date(pool)).is_none()
+    can_go
+        && roster.allowed() > 0
+        && !offer.waits.iter().any(needs_person)
+        && assessment.stall(&assessment.up_to_date(pool)).is_none()
 }

@@ -43,7 +43,8 @@ pub(crate) fn take_up_request<'a>(cluster: &Cluster, pool: &'a Pool, now: Timest
 impl<'a> Assessment<'a> {
     /// Where the pool is to go back to, or why it cannot. `None` if it is not meant to, or has no cause.
     pub(crate) fn way_back(&self, pool: &Pool) -> Option<Result<&Digest, NoUndo>> {
-        let settings = self.roster.settings().filter(|settings| settings.rules.undoes && self.offer.invalid().is_none())?;
+        let settings =
+            self.roster.settings().filter(|settings| settings.rules.undoes && self.offer.invalid().is_none())?;
         let has_failed_step = self.offer.waits.iter().any(|wait| matches!(wait, Wait::Step(_, Step::Failed(_))));
         let is_recorded = self.ledger.is_halted(pool.digest())
             || (has_failed_step && self.ledger.failed_image(pool.digest()).is_some());
@@ -80,7 +81,9 @@ impl<'a> Assessment<'a> {
         let final_at = |failure: &NodeFailure| {
             if failure.at > Some(now) { None } else { self.in_doubt_until(failure, settings) }
         };
-        if let Some(earliest) = failures.iter().map(final_at).min()? && now < earliest {
+        if let Some(earliest) = failures.iter().map(final_at).min()?
+            && now < earliest
+        {
             plan.wake_at(earliest);
             return None;
         }
@@ -103,8 +106,8 @@ impl<'a> Assessment<'a> {
     pub(crate) fn is_undo_over(&self) -> bool {
         let Self { roster, findings, .. } = self;
         let can_move = |Member { node, slot }: &Member<'a>, state: NodeState| {
-            let is_lost =
-                state == NodeState::Degraded && roster.report(node).is_none_or(|report| report.phase == Phase::Rebooting);
+            let is_lost = state == NodeState::Degraded
+                && roster.report(node).is_none_or(|report| report.phase == Phase::Rebooting);
             let has_failed = findings.problems.iter().any(|problem| problem.node == node.name && problem.counts);
             state != NodeState::NotReporting
                 && !has_failed

@@ -6,13 +6,13 @@ use rollout_api::{Digest, NodeView, PoolStatus, Revision};
 
 const LONGEST_REFERENCE: usize = 32;
 
-/// Of an image in the pool's history.
+/// The name of an image in the pool's history.
 pub fn of_digest(status: &PoolStatus, digest: &str) -> String {
     let known = status.version_of(digest).map(|version| plain(version, VERSION_LIMIT));
     known.unwrap_or_else(|| of_reference(&format!("@{digest}")))
 }
 
-/// The start of its digest, or else its end.
+/// The start of the reference's digest, or else the last part of its path.
 pub fn of_reference(reference: &str) -> String {
     match Digest::of_reference(reference) {
         Some(digest) => digest.short().trim_start_matches("sha256:").into(),
@@ -20,7 +20,7 @@ pub fn of_reference(reference: &str) -> String {
     }
 }
 
-/// Of what the node runs. Without a report, as when it is excluded, the kubelet's name for the system has to do.
+/// The name of the image that the node runs. Without a report, as when it is excluded, the kubelet's name for the system has to do.
 pub fn of_node(node: &NodeView) -> Option<String> {
     let version = match node.report.get() {
         Some(report) => report.image_version.clone().or_else(|| report.booted.as_deref().map(of_reference))?,
@@ -29,7 +29,7 @@ pub fn of_node(node: &NodeView) -> Option<String> {
     Some(plain(&version, VERSION_LIMIT)).filter(|version| !version.is_empty())
 }
 
-/// For a sentence, in which the digest stays, as commands take it.
+/// The name of a revision for a sentence. It has the digest beside the version, as commands take a digest.
 pub fn revision(status: &PoolStatus, revision: &Revision) -> String {
     match revision.digest.as_ref().and_then(|digest| status.version_of(&digest.to_string())) {
         Some(version) => format!("{} ({})", plain(version, VERSION_LIMIT), revision.short()),

@@ -23,6 +23,7 @@ pub enum Wait<'a> {
     Undone(&'a Undone),
     NoUndo(NoUndo),
     Ledger(&'a str),
+    /// Why workloads cannot be judged.
     Unjudged(&'a str),
     Paused,
     NoSlots,
@@ -38,11 +39,13 @@ pub enum Wait<'a> {
     Dependency(&'a str),
     SameImage(&'a str),
     NotReadyNodes(Vec<Away<'a>>),
+    /// Members that are out of service in a cycle whose slot is gone.
     Slotless(Names<'a>),
     /// With the index of the step.
     Step(usize, Step<'a>),
-    /// A node, and what it says of a workload.
+    /// A node, and what it reports about a workload whose pods fail there.
     Suspect(&'a str, &'a str),
+    /// Members that are unwell on the old image as on the new.
     NoVerdict(Names<'a>),
     /// The failed nodes that an undo takes back before the others.
     FailedFirst(Names<'a>),
@@ -52,7 +55,7 @@ pub enum Wait<'a> {
     Zone(&'a str, &'a str),
     /// The index of a group of `order`, and its nodes that are not updated.
     Group(usize, Names<'a>),
-    /// With the nodes that are out under it. No other status speaks of those whose pool is gone.
+    /// `out` are the nodes that hold a slot under the limit. `orphans` are those of them whose pool is gone, and which no other status names.
     SharedLimit {
         name: &'a str,
         most: usize,
@@ -60,6 +63,7 @@ pub enum Wait<'a> {
         orphans: Names<'a>,
         away: Vec<Away<'a>>,
     },
+    /// Why Nodes cannot be tainted.
     Unsteered(&'a str),
     // Slots that are not its members' own
     EarlierPool(Names<'a>),
@@ -75,14 +79,15 @@ pub enum Wait<'a> {
     Excluded(&'a [&'a NodeView]),
     /// A holder, and what the API server answers its writes of its Node.
     Refused(&'a str, &'a str),
-    /// Their agents are below the pool's level.
+    /// Members whose agents are below the pool's level.
     TooOld(Names<'a>),
-    /// They have not come for a slot that named them.
+    /// Members that have not come for a slot that named them.
     NoShow(Names<'a>),
-    /// They hold no slot, and their Nodes still show a cycle.
+    /// Members that hold no slot, and whose Nodes still show a cycle.
     Finishing(Names<'a>),
+    /// A holder whose slot was offered again, and whose agent has yet to notice.
     Unheard(&'a str),
-    /// With what its agent waits for, once that has taken up the revision.
+    /// A member, and what its agent waits for once that has taken up the revision.
     Node(&'a str, Option<&'a str>),
 }
 
@@ -90,7 +95,7 @@ pub enum Wait<'a> {
 #[derive(Clone, Copy)]
 pub struct Away<'a> {
     pub node: &'a NodeView,
-    /// On its pool's target.
+    /// It has failed on its pool's target.
     pub has_failed: bool,
 }
 
@@ -101,6 +106,7 @@ pub enum Limit {
     DrainTimeouts,
 }
 
+/// Why a pool with `onHalt: Undo` does not go back.
 #[derive(Clone, Copy)]
 pub enum NoUndo {
     Once,
@@ -128,7 +134,7 @@ pub enum ControlPlane<'a> {
     NoMajority(Vec<UnwellMember>),
     /// Its pods have yet to be looked at. With the reason, if they cannot be.
     Unexamined(Option<String>),
-    /// The holder and its pool. No other status speaks of one whose pool is gone.
+    /// Another node has the control plane's slot. It is an orphan if its pool is gone, and then no other status names it.
     Held {
         holder: &'a str,
         pool: &'a str,

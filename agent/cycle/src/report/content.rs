@@ -64,7 +64,12 @@ pub fn build(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>) 
         layers,
         unprotected,
         failed: history.failed.keys().cloned().collect(),
-        gets_one_more_try: history.no_verdict.iter().filter(|digest| !history.failed.contains_key(digest)).cloned().collect(),
+        gets_one_more_try: history
+            .no_verdict
+            .iter()
+            .filter(|digest| !history.failed.contains_key(digest))
+            .cloned()
+            .collect(),
         probation: doubts.filter(|doubts| !doubts.is_empty()).map(|doubts| doubts.clone().into()),
         verified: history.verified.clone(),
         verified_at: history.verified_at,

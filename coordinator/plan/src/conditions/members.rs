@@ -35,7 +35,10 @@ impl<'a> Assessment<'a> {
         }
         add(Wait::EarlierPool, of_earlier_pool.map(|held| held.holder).collect());
         add(Wait::DeletedPool, self.names_of(|member, _| member.slot.is_some_and(|slot| slot.pool != roster.name)));
-        add(Wait::NoShow, self.names_of(|member, _| ledger.missed_call(&member.node.name).is_some() && member.node.ready));
+        add(
+            Wait::NoShow,
+            self.names_of(|member, _| ledger.missed_call(&member.node.name).is_some() && member.node.ready),
+        );
         if offer.room(roster, None) == 0 {
             add(Wait::Finishing, offer.capacity.finishing.clone());
         }
@@ -72,20 +75,25 @@ impl<'a> Assessment<'a> {
         let members = || self.findings.of(&self.roster);
         // While slots are in use, the members without a slot only wait for those.
         let is_in_use = |slot: &Slot| !(slot.is_standing_by() && slot.is_withdrawn());
-        let is_busy = members().any(|(member, state)| member.slot.is_some_and(is_in_use) && state != NodeState::Degraded);
-        let moving = members().filter(|(member, state)| may_move && state.is_behind() && (member.slot.is_some() || !is_busy));
+        let is_busy =
+            members().any(|(member, state)| member.slot.is_some_and(is_in_use) && state != NodeState::Degraded);
+        let moving =
+            members().filter(|(member, state)| may_move && state.is_behind() && (member.slot.is_some() || !is_busy));
         // A fault says what went wrong, which need not be what is in the way now.
         let faulty = members().filter(|(member, state)| *state == NodeState::Degraded && !is_busy && member.node.ready);
         let mut waiting: Vec<_> = moving.chain(faulty).collect();
         // Those that wait only for a slot have the least to tell, and come last.
-        waiting.sort_by_key(|(member, _)| self.roster.report(member.node).and_then(Report::waits) == Some(WaitReason::FreeSlot));
+        waiting.sort_by_key(|(member, _)| {
+            self.roster.report(member.node).and_then(Report::waits) == Some(WaitReason::FreeSlot)
+        });
         waiting.into_iter().filter_map(move |(member, state)| self.wait_of(pool, member, state)).take(WAITS_SHOWN)
     }
 
     fn wait_of(&self, pool: &Pool, &Member { node, slot }: &Member<'a>, state: NodeState) -> Option<Wait<'a>> {
         let report = self.roster.report(node);
         let has_missed_a_change = |report: &Report| {
-            let drains_for_old_revision = report.phase == Phase::Draining && report.revision.as_ref() != pool.revision();
+            let drains_for_old_revision =
+                report.phase == Phase::Draining && report.revision.as_ref() != pool.revision();
             drains_for_old_revision || Retry::of(pool, node).asked_since(&report.retry)
         };
         let is_agent_behind = state == NodeState::Pending || report.is_some_and(has_missed_a_change);

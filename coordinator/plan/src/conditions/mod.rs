@@ -50,7 +50,9 @@ impl<'a> Assessment<'a> {
     /// The condition `UpToDate`.
     pub fn up_to_date(&'a self, pool: &'a Pool) -> Verdict<'a> {
         let mut verdict = self.progress(pool);
-        if let Some(undone) = pool.undone() && ![HALTED, INVALID_SPEC, PAUSED].contains(&verdict.reason) {
+        if let Some(undone) = pool.undone()
+            && ![HALTED, INVALID_SPEC, PAUSED].contains(&verdict.reason)
+        {
             verdict.why.insert(0, Wait::Undone(undone));
             verdict.holds = false;
             verdict.reason = UNDONE;
@@ -73,7 +75,9 @@ impl<'a> Assessment<'a> {
             (Err(error), _) | (_, Some(error)) => return Verdict::unmet(Wait::Invalid(error.clone())),
             (Ok(settings), None) => settings,
         };
-        if let Some(image) = &settings.image && pool.revision().is_none() {
+        if let Some(image) = &settings.image
+            && pool.revision().is_none()
+        {
             return Verdict::unmet(self.tag_error(pool).unwrap_or(Wait::Resolving(&image.text)));
         }
         let is_target_rejected = self.ledger.has_failed_gate(pool) || self.will_undo(pool);
@@ -118,7 +122,8 @@ impl<'a> Assessment<'a> {
         why.extend(self.absentees());
         why.extend(self.left_out());
         why.extend(findings.unjudged.map(Wait::Unjudged));
-        let refusals = roster.held.iter().filter_map(|held| Some(Wait::Refused(held.holder, held.slot.refusal.as_ref()?)));
+        let refusals =
+            roster.held.iter().filter_map(|held| Some(Wait::Refused(held.holder, held.slot.refusal.as_ref()?)));
         why.extend(refusals.take(WAITS_SHOWN));
         why.extend(self.members_waits(pool, self.lets_members_move()));
         Verdict { holds: false, reason, why }
@@ -200,6 +205,6 @@ impl<'a> Assessment<'a> {
     fn tag_error(&self, pool: &Pool) -> Option<Wait<'a>> {
         let image = self.roster.settings()?.image.as_ref()?;
         let (_, answer) = lookups::current(pool, &self.roster.answers.tag)?;
-Some(Wait::TagError(&image.text, answer.as_ref().err()?))
+        Some(Wait::TagError(&image.text, answer.as_ref().err()?))
     }
 }

@@ -19,7 +19,8 @@ impl<'a> Assessment<'a> {
     pub(super) fn certain_stall<'v>(&self, up_to_date: &'v Verdict<'a>) -> Option<(&'static str, &'v Wait<'a>)> {
         let wait = up_to_date.why.iter().find(|wait| wait.reason() == up_to_date.reason)?;
         let problems = &self.findings.problems;
-        let has_lasting_problem = |node: &&str| problems.iter().any(|problem| problem.node == *node && self.is_lasting(problem));
+        let has_lasting_problem =
+            |node: &&str| problems.iter().any(|problem| problem.node == *node && self.is_lasting(problem));
         let will_undo = || self.roster.pool.is_some_and(|pool| self.will_undo(pool));
         let reason = match wait {
             Wait::Halt(_) | Wait::Step(_, Step::Failed(_)) if will_undo() => return None,
@@ -37,13 +38,15 @@ impl<'a> Assessment<'a> {
 
     /// A holder still reports its old fault for a short time after a new image or a retry. Such a holder is about to move on.
     fn will_keep_every_slot(&self, holders: &[&Problem]) -> bool {
-        let keeps_slot = |problem: &Problem| problem.counts || problem.is_down || problem.slot.is_some_and(Slot::is_unreadable);
+        let keeps_slot =
+            |problem: &Problem| problem.counts || problem.is_down || problem.slot.is_some_and(Slot::is_unreadable);
         holders.iter().filter(|problem| keeps_slot(problem)).count() >= self.roster.allowed()
     }
 
     /// Whether the problem stays until a person acts: the node has failed on the target, or refuses it.
     fn is_lasting(&self, problem: &Problem) -> bool {
-        let refuses = matches!(problem.reason, Reason::ImageUnfit | Reason::RolledBackByHand) || self.findings.stays(problem.node);
+        let refuses = matches!(problem.reason, Reason::ImageUnfit | Reason::RolledBackByHand)
+            || self.findings.stays(problem.node);
         let reported_revision = self.roster.node(problem.node).and_then(|node| node.report.get()?.revision.as_ref());
         problem.counts || (refuses && reported_revision == self.roster.revision())
     }

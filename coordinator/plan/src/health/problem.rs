@@ -24,13 +24,20 @@ pub struct Problem<'a> {
 }
 
 /// The member's most telling problem. `failing_workload` is one that speaks against the image on this node.
-pub(super) fn of_member<'a>(roster: &Roster<'a>, member: &Member<'a>, failing_workload: Option<&'a Suspect>, now: Timestamp, plan: &mut Plan) -> Option<Problem<'a>> {
+pub(super) fn of_member<'a>(
+    roster: &Roster<'a>,
+    member: &Member<'a>,
+    failing_workload: Option<&'a Suspect>,
+    now: Timestamp,
+    plan: &mut Plan,
+) -> Option<Problem<'a>> {
     let pool = roster.pool?;
     if roster.is_too_old_but_done(member.node) {
         return None;
     }
     let facts = Facts::new(roster, pool, member);
-    facts.unreadable_report_or_slot()
+    facts
+        .unreadable_report_or_slot()
         .or_else(|| facts.failed_probation(failing_workload))
         .or_else(|| facts.reported_fault())
         .or_else(|| facts.mark_on_slot())
@@ -61,7 +68,12 @@ impl<'a> Facts<'a> {
         let is_report_in_force = report.is_some_and(|report| !Retry::of(pool, node).asked_since(&report.retry));
         let has_failed = report.zip(pool.digest()).is_some_and(|(report, target)| report.failed.contains(target));
         Self {
-            pool, node, slot, report, is_report_in_force, has_failed,
+            pool,
+            node,
+            slot,
+            report,
+            is_report_in_force,
+            has_failed,
             counts: slot.is_some_and(|slot| slot.counts_against(pool)) || (has_failed && is_report_in_force),
             is_down: !node.ready || report.is_none_or(|report| is_outdated(node, report)),
             is_down_after_update: report.is_some_and(|report| is_down_after_update(roster, node, report)),
@@ -75,7 +87,8 @@ impl<'a> Facts<'a> {
 
     fn unreadable_report_or_slot(&self) -> Option<Problem<'a>> {
         let may_be_trying_target = self.slot.is_some_and(|slot| {
-            !slot.is_standing_by() && slot.revision.as_ref().is_none_or(|revision| Some(revision) == self.pool.revision())
+            !slot.is_standing_by()
+                && slot.revision.as_ref().is_none_or(|revision| Some(revision) == self.pool.revision())
         });
         if let Reported::Unreadable(error) = &self.node.report {
             return Some(self.problem(Reason::ReportUnreadable, Some(error), may_be_trying_target));
@@ -105,7 +118,8 @@ impl<'a> Facts<'a> {
         }
         // A mark that says that the node has gone silent is newer than anything that the node has said.
         let mark = self.slot.and_then(|slot| slot.degraded.as_ref());
-        let is_marked_silent = mark.is_some_and(|mark| matches!(mark.reason, Reason::HolderSilent | Reason::RebootTimeout));
+        let is_marked_silent =
+            mark.is_some_and(|mark| matches!(mark.reason, Reason::HolderSilent | Reason::RebootTimeout));
         if is_marked_silent && !self.has_failed {
             return None;
         }
@@ -131,7 +145,9 @@ impl<'a> Facts<'a> {
         }
         let timeout = roster.settings()?.health.timeout;
         // The kubelet's clock may have written this time, so one far in the future is no reason to wait.
-        if let Some(since) = self.node.ready_changed && now.duration_since(since).unsigned_abs() < timeout {
+        if let Some(since) = self.node.ready_changed
+            && now.duration_since(since).unsigned_abs() < timeout
+        {
             plan.wake_at(since + timeout);
             return None;
         }
@@ -146,8 +162,11 @@ pub(super) fn ends_with_new_revision(roster: &Roster, node: &NodeView, problem: 
         problem.reason,
         HealthCheckFailed | HealthTimeout | BootFailed | TargetNotBooted | FailedInProbation | RolledBackByHand
     );
-    let is_otherwise_about_revision = matches!(problem.reason, ImageUnfit | StagingFailed | OperationFailed | DatastoreUpgraded | EtcWouldBeLost);
-    let has_no_current_fault = roster.report(node).is_some_and(|report| report.fault.is_none() || report.revision.as_ref() != roster.revision());
+    let is_otherwise_about_revision =
+        matches!(problem.reason, ImageUnfit | StagingFailed | OperationFailed | DatastoreUpgraded | EtcWouldBeLost);
+    let has_no_current_fault = roster
+        .report(node)
+        .is_some_and(|report| report.fault.is_none() || report.revision.as_ref() != roster.revision());
     (is_from_a_turn || is_otherwise_about_revision) && has_no_current_fault && !problem.counts && !problem.is_down
 }
 
@@ -162,5 +181,13 @@ pub(super) fn of_holder_outside_pool<'a>(roster: &Roster<'a>, held: &Held<'a>) -
         None => (Reason::NodeDeleted, roster.is_still_asked(slot)),
         Some(_) => (slot.degraded.as_ref()?.reason.clone(), slot.counts_against(pool)),
     };
-    Some(Problem { node: held.holder, slot: Some(slot), reason, detail: None, counts, has_failed: false, is_down: true })
+    Some(Problem {
+        node: held.holder,
+        slot: Some(slot),
+        reason,
+        detail: None,
+        counts,
+        has_failed: false,
+        is_down: true,
+    })
 }

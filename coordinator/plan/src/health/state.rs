@@ -51,7 +51,10 @@ impl NodeState {
 pub(super) fn of_member<'a>(roster: &Roster<'a>, Member { node, slot }: &Member<'a>) -> NodeState {
     let Some(report_for_any_pool) = node.report.get() else { return NodeState::NotReporting };
     let report = roster.report(node);
-    if let Some(report) = report && slot.is_some() && report.phase.is_disruptive() {
+    if let Some(report) = report
+        && slot.is_some()
+        && report.phase.is_disruptive()
+    {
         return NodeState::of(report.phase);
     }
     if is_outdated(node, report_for_any_pool) {
@@ -85,4 +88,3 @@ pub(super) fn is_down_after_update(roster: &Roster, node: &NodeView, report: &Re
         && report.verified.as_ref() == Some(revision)
         && !(revision.digest.as_ref().is_none_or(is_deployed) && is_done)
 }
-

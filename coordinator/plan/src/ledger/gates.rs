@@ -1,7 +1,7 @@
 //! `failAfter`: a gate that an image has closed.
 
 use jiff::Timestamp;
-use rollout_api::status::Outcome;
+use rollout_api::status::{Outcome, Rollout};
 use rollout_api::{Pool, Reason};
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,7 @@ use super::Ledger;
 use crate::lookups;
 use crate::roster::Roster;
 
-/// A state of a later version reads as the default.
+/// What a gate with `failAfter` has shown in this revision. A state of a later version reads as the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum State {
     /// Its first answer in this revision had a series, so it says nothing about the image.
@@ -23,27 +23,33 @@ impl Ledger {
     /// Whether a gate can still fail the target: in its rollout, and for as long as the last node's probation.
     pub(crate) fn heeds_gates(&self, pool: &Pool, now: Timestamp) -> bool {
         let (Ok(settings), Some(digest), None) = (&pool.settings, pool.digest(), pool.undone()) else { return false };
-        let is_current = |it: &&rollout_api::status::Rollout| it.digest == Some(digest.to_string());
+        let is_of_target = |rollout: &Rollout| rollout.digest == Some(digest.to_string());
+        let Some(rollout) = self.history.first() else { return false };
+        if settings.rules.fail_after.is_empty() || !is_of_target(rollout) || rollout.outcome == Outcome::Halted {
+            return false;
+        }
         // An operation says nothing about an image that has had a rollout of its own.
-        let is_known =
-            self.history.iter().skip(1).take(1).any(|it| is_current(&it) && it.outcome == Outcome::Completed);
-        let rollout =
-            self.history.first().filter(|it| !settings.rules.fail_after.is_empty() && is_current(it) && !is_known);
-        rollout.filter(|it| it.outcome != Outcome::Halted).is_some_and(|it| {
-            it.ended_at.as_ref().is_none_or(|end| now < end.0 + settings.rules.probation)
-                || self.gates.values().any(|state| matches!(state, State::FiringSince(_)))
-        })
+        if let Some(previous) = self.history.get(1)
+            && is_of_target(previous)
+            && previous.outcome == Outcome::Completed
+        {
+            return false;
+        }
+        rollout.ended_at.as_ref().is_none_or(|end| now < end.0 + settings.rules.probation)
+            || self.gates.values().any(|state| matches!(state, State::FiringSince(_)))
     }
 
     pub(crate) fn has_failed_gate(&self, pool: &Pool) -> bool {
         self.failures_on(pool.digest()).iter().any(|failure| failure.reason == Reason::GateFailed)
     }
 
-    /// Returns the name of one that has failed the target.
+    /// Brings the state of each gate up to date, and returns the name of a gate that has failed the target.
     pub(super) fn follow_gates<'a>(&mut self, roster: &Roster<'a>, pool: &Pool, now: Timestamp) -> Option<&'a str> {
-        let (stamp, closed) =
-            lookups::recent(pool, &roster.answers.gates, now).filter(|_| self.heeds_gates(pool, now))?;
-        let mut verified = roster.members.iter().filter_map(|it| roster.report(it.node)?.verified.as_ref());
+        let (stamp, closed) = lookups::recent(pool, &roster.answers.gates, now)?;
+        if !self.heeds_gates(pool, now) {
+            return None;
+        }
+        let mut verified = roster.members.iter().filter_map(|member| roster.report(member.node)?.verified.as_ref());
         let is_any_updated = verified.any(|revision| revision.digest.as_ref() == pool.digest());
         let mut failed = None;
         for (name, limit) in &roster.settings()?.rules.fail_after {

@@ -12,9 +12,9 @@ use rollout_api::{Digest, Report, Revision};
 use super::{Ledger, Stage};
 use crate::evidence;
 use crate::health::{Findings, NodeState};
-use crate::roster::{Member, Roster};
+use crate::roster::Roster;
 
-/// Of revisions, of good digests, and of the failed nodes of one revision.
+/// How many revisions, good digests and failed nodes of one revision are kept.
 const KEPT: usize = 10;
 
 impl Ledger {
@@ -23,67 +23,100 @@ impl Ledger {
             return;
         }
         // A machine that is off cannot take part. One that is in its reboot does.
-        let taking_part = || findings.of(roster).filter(|(it, _)| it.node.ready || it.slot.is_some());
-        let has_witness = roster.members.iter().any(|it| it.node.ready);
-        // A holder that is lost keeps no rollout from ending, but it has a say in where an undo would take it.
-        let is_through =
-            |(it, is): (&Member, _)| is == NodeState::UpToDate || (!it.node.ready && is == NodeState::Degraded);
-        let is_complete = has_witness && taking_part().all(is_through);
-        if let Some(reports) =
-            taking_part().map(|(it, _)| roster.report(it.node)).collect::<Option<Vec<_>>>().filter(|_| has_witness)
+        let taking_part = || findings.of(roster).filter(|(member, _)| member.node.ready || member.slot.is_some());
+        let is_any_ready = roster.members.iter().any(|member| member.node.ready);
+        // A lost holder keeps no rollout from ending, but its report counts in the choice of a good image.
+        let is_complete = is_any_ready
+            && taking_part().all(|(member, state)| {
+                state == NodeState::UpToDate || (!member.node.ready && state == NodeState::Degraded)
+            });
+        let reports: Option<Vec<&Report>> = taking_part().map(|(member, _)| roster.report(member.node)).collect();
+        if let Some(reports) = reports
+            && is_any_ready
         {
             self.learn_earlier_image(roster, &reports, revision);
         }
 
         // Stored times have whole seconds.
         let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
-        if self.history.first().is_none_or(|it| !it.is_of(revision)) {
-            let (digest, operation) = (revision.digest.as_ref().map(Digest::to_string), revision.operation.clone());
-            let image_version =
-                self.history.iter().filter(|it| it.digest == digest).find_map(|it| it.image_version.clone());
-            if let Some(last) = self.history.first_mut().filter(|it| it.outcome == Outcome::InProgress) {
-                (last.outcome, last.ended_at) = (Outcome::Superseded, Some(now.clone()));
-            }
-            let (started_at, outcome) = (now.clone(), Outcome::InProgress);
-            let (ended_at, failed) = (None, Vec::new());
-            self.history.insert(0, Rollout { digest, image_version, operation, started_at, ended_at, outcome, failed });
-            self.history.truncate(KEPT);
-            self.gates.clear();
+        if self.history.first().is_none_or(|rollout| !rollout.is_of(revision)) {
+            self.begin_rollout(revision, &now);
         }
         if self.history[0].image_version.is_none() {
-            let reports = roster.members.iter().filter_map(|member| roster.report(member.node));
-            let mut current =
-                reports.filter(|it| it.target_version.is_some() && it.revision.as_ref() == Some(revision));
-            self.history[0].image_version =
-                current.find_map(|it| Some(plain(it.target_version.as_ref()?, VERSION_LIMIT)));
+            self.history[0].image_version = reported_version(roster, revision);
         }
-        let outcome = match self.history[0].outcome {
-            _ if self.is_halted(revision.digest.as_ref()) => Outcome::Halted,
-            was if is_complete || was == Outcome::Completed => Outcome::Completed,
-            _ => Outcome::InProgress,
-        };
-        let failures = self.failures_on(revision.digest.as_ref()).iter().take(KEPT);
-        self.history[0].failed = failures
-            .map(|it| FailedNode {
-                node: it.node.clone(),
-                reason: it.reason.to_string(),
-                recovered: it.stage == Stage::Back,
-            })
-            .collect();
-        if std::mem::replace(&mut self.history[0].outcome, outcome) != outcome {
-            self.history[0].ended_at = (outcome != Outcome::InProgress).then_some(now);
-        }
-        // Also long after the end, as the nodes may have been on another pool's image meanwhile.
-        if let Some(digest) = revision.digest.clone().filter(|_| is_complete && outcome == Outcome::Completed) {
-            self.note_good(digest);
+        self.history[0].failed = self.failed_nodes(revision);
+        self.update_outcome(revision, is_complete, now);
+        // This goes on long after the rollout's end, as the nodes may have been on another pool's image meanwhile.
+        if let Some(digest) = &revision.digest
+            && is_complete
+            && self.history[0].outcome == Outcome::Completed
+        {
+            self.note_good(digest.clone());
         }
     }
 
-    /// An image that all have run is good even if no coordinator saw its rollout end, as that of the installation is.
+    /// Puts `revision` at the head of the history. A rollout that was in progress is superseded.
+    fn begin_rollout(&mut self, revision: &Revision, now: &Time) {
+        if let Some(last) = self.history.first_mut()
+            && last.outcome == Outcome::InProgress
+        {
+            last.outcome = Outcome::Superseded;
+            last.ended_at = Some(now.clone());
+        }
+        let digest = revision.digest.as_ref().map(Digest::to_string);
+        let image_version = self
+            .history
+            .iter()
+            .filter(|earlier| earlier.digest == digest)
+            .find_map(|earlier| earlier.image_version.clone());
+        let rollout = Rollout {
+            digest,
+            image_version,
+            operation: revision.operation.clone(),
+            started_at: now.clone(),
+            ended_at: None,
+            outcome: Outcome::InProgress,
+            failed: Vec::new(),
+        };
+        self.history.insert(0, rollout);
+        self.history.truncate(KEPT);
+        self.gates.clear();
+    }
+
+    fn failed_nodes(&self, revision: &Revision) -> Vec<FailedNode> {
+        let failures = self.failures_on(revision.digest.as_ref()).iter().take(KEPT);
+        failures
+            .map(|failure| FailedNode {
+                node: failure.node.clone(),
+                reason: failure.reason.to_string(),
+                recovered: failure.stage == Stage::Back,
+            })
+            .collect()
+    }
+
+    /// Sets the outcome of the newest rollout. One that is completed stays so, unless it halts.
+    fn update_outcome(&mut self, revision: &Revision, is_complete: bool, now: Time) {
+        let is_halted = self.is_halted(revision.digest.as_ref());
+        let rollout = &mut self.history[0];
+        let outcome = if is_halted {
+            Outcome::Halted
+        } else if is_complete || rollout.outcome == Outcome::Completed {
+            Outcome::Completed
+        } else {
+            Outcome::InProgress
+        };
+        if outcome != rollout.outcome {
+            rollout.outcome = outcome;
+            rollout.ended_at = if outcome == Outcome::InProgress { None } else { Some(now) };
+        }
+    }
+
+    /// An image that all members have run is good even if no coordinator saw its rollout end. The image that they were installed with is one.
     fn learn_earlier_image(&mut self, roster: &Roster, reports: &[&Report], revision: &Revision) {
         // While some node runs the newest good image, any other that all have run is older.
         let newest = self.good.first();
-        if newest.is_some_and(|newest| reports.iter().any(|it| evidence::image(it).as_ref() == Some(newest))) {
+        if newest.is_some_and(|newest| reports.iter().any(|report| evidence::image(report).as_ref() == Some(newest))) {
             return;
         }
         // The nodes of another pool can be on their way here, and the first to arrive does not speak for them.
@@ -92,27 +125,41 @@ impl Ledger {
         if !roster.arriving.is_empty() || roster.overlaps.values().any(is_split) {
             return;
         }
-        // `undo` will look for it in the pool's repository.
-        let Some(repository) = roster.settings().and_then(|it| Some(&it.image.as_ref()?.reference.repository)) else {
+        // An undo will look for the image in the pool's repository.
+        let Some(repository) =
+            roster.settings().and_then(|settings| Some(&settings.image.as_ref()?.reference.repository))
+        else {
             return;
         };
-        let is_ours = |it: &&Report| {
-            it.booted.as_ref().and_then(|it| it.strip_prefix(repository)).is_some_and(|it| it.starts_with([':', '@']))
+        let is_from_repository = |report: &&Report| {
+            let tag_or_digest = report.booted.as_ref().and_then(|booted| booted.strip_prefix(repository));
+            tag_or_digest.is_some_and(|rest| rest.starts_with([':', '@']))
         };
         // Nodes may all have been down on an image, so one must be seen Ready on it.
-        let ready = roster.members.iter().filter(|it| it.node.ready).filter_map(|it| roster.report(it.node));
-        let running: BTreeSet<Digest> = ready.filter(is_ours).filter_map(evidence::image).collect();
+        let ready =
+            roster.members.iter().filter(|member| member.node.ready).filter_map(|member| roster.report(member.node));
+        let running: BTreeSet<Digest> = ready.filter(is_from_repository).filter_map(evidence::image).collect();
         let is_new = |digest: &Digest| Some(digest) != revision.digest.as_ref() && !self.good.contains(digest);
-        if let Some(digest) =
-            running.into_iter().find(|it| is_new(it) && reports.iter().all(|report| evidence::has_run(report, it)))
+        if let Some(digest) = running
+            .into_iter()
+            .find(|digest| is_new(digest) && reports.iter().all(|report| evidence::has_run(report, digest)))
         {
             self.note_good(digest);
         }
     }
 
     pub(super) fn note_good(&mut self, digest: Digest) {
-        self.good.retain(|it| *it != digest);
+        self.good.retain(|other| *other != digest);
         self.good.insert(0, digest);
         self.good.truncate(KEPT);
     }
+}
+
+/// The version of the revision's image, from the first member that has read it.
+fn reported_version(roster: &Roster, revision: &Revision) -> Option<String> {
+    let reports = roster.members.iter().filter_map(|member| roster.report(member.node));
+    let version = reports
+        .filter(|report| report.revision.as_ref() == Some(revision))
+        .find_map(|report| report.target_version.as_ref())?;
+    Some(plain(version, VERSION_LIMIT))
 }

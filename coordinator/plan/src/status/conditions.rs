@@ -14,7 +14,12 @@ const ROOM_FOR_FAULTS: usize = MESSAGE_LIMIT * 3 / 4;
 /// The most characters in the message of `Ready`, `Reconciling` and `Stalled`. Every agent receives all three, so they are short.
 const SUMMARY_LIMIT: usize = 400;
 
-pub(super) fn all<'a>(words: Words<'a>, up_to_date: &Verdict<'a>, degraded: &Verdict<'a>, now: Timestamp) -> Vec<Condition> {
+pub(super) fn all<'a>(
+    words: Words<'a>,
+    up_to_date: &Verdict<'a>,
+    degraded: &Verdict<'a>,
+    now: Timestamp,
+) -> Vec<Condition> {
     let pool = words.pool;
     let stall = words.assessment.stall(up_to_date);
     let (reason, summary) = match stall {
@@ -22,7 +27,8 @@ pub(super) fn all<'a>(words: Words<'a>, up_to_date: &Verdict<'a>, degraded: &Ver
         Some((reason, wait)) => (reason, words.wait(wait)),
         None => (up_to_date.reason, String::new()),
     };
-    let summary = [if summary.is_empty() { "See the condition UpToDate".into() } else { text::clip(&summary, SUMMARY_LIMIT) }];
+    let summary =
+        [if summary.is_empty() { "See the condition UpToDate".into() } else { text::clip(&summary, SUMMARY_LIMIT) }];
     // GitOps tools read these by the rules of kstatus.
     let for_gitops = |kind, holds| condition(pool, kind, &Verdict { holds, reason, why: Vec::new() }, &summary, now);
     vec![

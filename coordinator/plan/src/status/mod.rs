@@ -25,12 +25,23 @@ pub fn plan(assessment: &Assessment, stored: &PoolStatus, download: Option<&str>
     let status = new_status(Words { assessment, pool, has_plugin: false }, stored, download, back_to, now);
     if status != *stored {
         let spacing = spacing(stored, &status);
-        plan.writes.push(Write::Status { pool: pool.name.clone(), version: pool.version, status: Box::new(status), spacing });
+        plan.writes.push(Write::Status {
+            pool: pool.name.clone(),
+            version: pool.version,
+            status: Box::new(status),
+            spacing,
+        });
     }
 }
 
 /// `back_to` is the digest of an undo that begins with this status.
-fn new_status(words: Words, stored: &PoolStatus, download: Option<&str>, back_to: Option<&Digest>, now: Timestamp) -> PoolStatus {
+fn new_status(
+    words: Words,
+    stored: &PoolStatus,
+    download: Option<&str>,
+    back_to: Option<&Digest>,
+    now: Timestamp,
+) -> PoolStatus {
     let Words { assessment, pool, .. } = words;
     let Assessment { roster, findings, ledger, offer, .. } = assessment;
     let old = &pool.status;
@@ -45,8 +56,11 @@ fn new_status(words: Words, stored: &PoolStatus, download: Option<&str>, back_to
     let is_newly_deployed = is_done && target.is_some() && target != old.deployed_digest;
     let new_undo = back_to.and_then(|to| undone(words, to, &up_to_date, &degraded, now));
     let history = if assessment.is_recorded { &ledger.history } else { &old.history };
-    let current_rollout = history.first().filter(|rollout| new_undo.is_none() && pool.revision().is_none_or(|revision| rollout.is_of(revision)));
-    let is_control_plane_behind = findings.of(roster).any(|(member, state)| member.node.is_control_plane() && state != NodeState::UpToDate);
+    let current_rollout = history
+        .first()
+        .filter(|rollout| new_undo.is_none() && pool.revision().is_none_or(|revision| rollout.is_of(revision)));
+    let is_control_plane_behind =
+        findings.of(roster).any(|(member, state)| member.node.is_control_plane() && state != NodeState::UpToDate);
     let updating = findings.of(roster).filter(|(member, state)| member.slot.is_some() && *state != NodeState::Degraded);
     let number = |count: usize| i32::try_from(count).unwrap_or(i32::MAX);
     let mut status = PoolStatus {
@@ -66,7 +80,10 @@ fn new_status(words: Words, stored: &PoolStatus, download: Option<&str>, back_to
         standstill: assessment.progress.standstill.clone(),
         available_digest: old.available_digest.clone(),
         resolved_ref: old.resolved_ref.clone(),
-        operation: old.operation.clone().map(|operation| OperationStatus { finished: operation.finished || is_done, ..operation }),
+        operation: old
+            .operation
+            .clone()
+            .map(|operation| OperationStatus { finished: operation.finished || is_done, ..operation }),
         steps: if pool.revision().is_some() { &offer.steps.status } else { &old.steps }.clone(),
         control_plane_download: download.filter(|_| is_control_plane_behind).map(Into::into),
         node_count: number(roster.members.len()),
@@ -107,8 +124,10 @@ fn undone(words: Words, to: &Digest, up_to_date: &Verdict, degraded: &Verdict, n
         .iter()
         .chain(&degraded.why)
         .find(|wait| matches!(wait, Wait::Halt(_) | Wait::Step(_, Step::Failed(_))));
-    let faults =
-        degraded.why.iter().filter(|wait| matches!(wait, Wait::Faults(alike) if alike.iter().any(|problem| problem.counts)));
+    let faults = degraded
+        .why
+        .iter()
+        .filter(|wait| matches!(wait, Wait::Faults(alike) if alike.iter().any(|problem| problem.counts)));
     let cause = Vec::from_iter(stop.into_iter().chain(faults).map(|wait| words.wait(wait))).join(": ");
     Some(Undone {
         from: pool.digest()?.to_string(),
@@ -138,6 +157,14 @@ fn spacing(old: &PoolStatus, new: &PoolStatus) -> Option<Duration> {
 /// The parts of a status whose change is written at once: each condition's reason and status, and most other fields.
 fn without_details(status: &PoolStatus) -> (Vec<(&str, &str)>, PoolStatus) {
     let conditions = status.conditions.iter().map(|condition| (condition.reason.as_str(), condition.status.as_str()));
-    let rest = PoolStatus { conditions: Vec::new(), lookup_errors: None, standstill: None, updated_count: 0, updating_count: 0, degraded_count: 0, ..status.clone() };
+    let rest = PoolStatus {
+        conditions: Vec::new(),
+        lookup_errors: None,
+        standstill: None,
+        updated_count: 0,
+        updating_count: 0,
+        degraded_count: 0,
+        ..status.clone()
+    };
     (conditions.collect(), rest)
 }

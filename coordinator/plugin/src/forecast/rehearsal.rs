@@ -21,7 +21,8 @@ const MOST_GROUPS: usize = 100;
 /// A round takes two or three plans, and one more for each step that it passes.
 const MOST_PLANS: usize = 50;
 
-struct Stage {
+/// A copy of the pool and its part of the cluster, which the rehearsal changes.
+struct Rehearsal {
     pool: Pool,
     nodes: Vec<NodeView>,
     slots: Vec<Slot>,
@@ -37,13 +38,13 @@ pub fn run(
     now: Timestamp,
     forecast: &mut Forecast,
 ) {
-    let mut stage = Stage { unwell, ..Stage::set(cluster, roster, pool, forecast) };
+    let mut rehearsal = Rehearsal { unwell, ..Rehearsal::new(cluster, roster, pool, forecast) };
     let mut waiting: Vec<usize> = forecast.changing.iter().filter_map(|name| roster.position(name)).collect();
     let steps = roster.settings().map(|settings| settings.rules.steps.as_slice()).unwrap_or_default();
     while !waiting.is_empty() && forecast.groups.len() < MOST_GROUPS {
-        stage.settle(now);
-        let Some(group) = stage.round(&mut waiting) else {
-            let why = stage.why(now).unwrap_or("no slot would admit them".into());
+        rehearsal.settle(now);
+        let Some(group) = rehearsal.round(&mut waiting) else {
+            let why = rehearsal.first_wait(now).unwrap_or("no slot would admit them".into());
             return forecast.waits.push(format!("{} of the nodes would get no slot: {why}", waiting.len()));
         };
         if let Some(last) = forecast.groups.last_mut().filter(|last| last.step != group.step) {
@@ -57,23 +58,10 @@ pub fn run(
     }
 }
 
-impl Stage {
+impl Rehearsal {
     /// The members come first in `nodes`, in the roster's order.
-    fn set(cluster: &Cluster, roster: &Roster, pool: &Pool, forecast: &Forecast) -> Self {
-        let (is_undone, mut pool) = (pool.undone().is_some(), pool.clone());
-        if let Ok(settings) = &mut pool.settings {
-            (settings.paused, settings.rules.steers_pods) = (false, false);
-            settings.image.iter_mut().for_each(|image| image.secret = None);
-            settings.rules.windows.clear();
-            settings.rules.gates.clear();
-            settings.rules.undoes &= is_undone;
-            settings.rules.depends_on.clear();
-            settings
-                .rules
-                .steps
-                .iter_mut()
-                .for_each(|step| (step.pause, step.needs_approval) = (Duration::ZERO, false));
-        }
+    fn new(cluster: &Cluster, roster: &Roster, pool: &Pool, forecast: &Forecast) -> Self {
+        let pool = without_waits(pool);
         let (changing, unchanged): (HashSet<_>, HashSet<_>) =
             (forecast.changing.iter().collect(), forecast.unchanged.iter().collect());
         let members = roster.members.iter().map(|member| match member.node {
@@ -81,14 +69,14 @@ impl Stage {
             node if unchanged.contains(&node.name) => in_phase(&pool, node, Phase::UpToDate),
             node => node.clone(),
         });
-        let peers =
+        let other_servers =
             cluster.nodes.iter().filter(|node| node.is_control_plane() && roster.position(&node.name).is_none());
         // A blocked holder keeps its slot, and so does one whose Node is gone.
         let stays = |slot: &&Slot| match &slot.holder {
             Some(holder) => !changing.contains(&holder.name) && !unchanged.contains(&holder.name),
             None => slot.spent_by.is_some(),
         };
-        let nodes = members.chain(peers.map(|node| (*node).clone())).collect();
+        let nodes = members.chain(other_servers.map(|node| (*node).clone())).collect();
         let ledger =
             Stored { pool: pool.name.clone(), version: Version::MAX, ledger: Ok(Ledger::from_status(roster, &pool)) };
         Self { nodes, slots: roster.slots().filter(stays).cloned().collect(), pool, ledger, unwell: Vec::new() }
@@ -112,11 +100,11 @@ impl Stage {
     }
 
     /// The first thing that the pool waits for.
-    fn why(&self, now: Timestamp) -> Option<String> {
+    fn first_wait(&self, now: Timestamp) -> Option<String> {
         let answers = self.answers(now);
-        let it = assess(&self.cluster(&answers), now, &mut Plan::default()).pop()?;
-        let words = Words { assessment: &it, pool: &self.pool, has_plugin: true };
-        Some(plain(&words.sentence(it.up_to_date(&self.pool).why.first()?), rollout_api::report::MESSAGE_LIMIT))
+        let assessment = assess(&self.cluster(&answers), now, &mut Plan::default()).pop()?;
+        let words = Words { assessment: &assessment, pool: &self.pool, has_plugin: true };
+        Some(plain(&words.sentence(assessment.up_to_date(&self.pool).why.first()?), rollout_api::report::MESSAGE_LIMIT))
     }
 
     /// Makes the coordinator's writes until it has no more.
@@ -167,14 +155,43 @@ impl Stage {
     }
 }
 
+/// The pool without the settings that only make it wait, or that need an answer from outside.
+fn without_waits(pool: &Pool) -> Pool {
+    let is_undone = pool.undone().is_some();
+    let mut pool = pool.clone();
+    if let Ok(settings) = &mut pool.settings {
+        settings.paused = false;
+        if let Some(image) = &mut settings.image {
+            image.secret = None;
+        }
+        let rules = &mut settings.rules;
+        rules.steers_pods = false;
+        rules.windows.clear();
+        rules.gates.clear();
+        rules.depends_on.clear();
+        if !is_undone {
+            rules.undoes = false;
+        }
+        for step in &mut rules.steps {
+            step.pause = Duration::ZERO;
+            step.needs_approval = false;
+        }
+    }
+    pool
+}
+
+/// The node as it would be with an agent that reports `phase` for the pool's revision.
 fn in_phase(pool: &Pool, node: &NodeView, phase: Phase) -> NodeView {
     let mut report = Report::new(&pool.name, pool.revision().cloned(), phase, &node.boot_id);
-    report.wait_reason = (phase == Phase::Staged).then_some(WaitReason::FreeSlot);
+    if phase == Phase::Staged {
+        report.wait_reason = Some(WaitReason::FreeSlot);
+    }
     report.reboots = Retry::of_reboots(pool, node);
-    // One that holds a slot now goes before all others.
-    let own = node.report.get();
-    let is_holder = own.is_some_and(|report| report.slot.is_some());
-    report.verified_at = (!is_holder).then(|| own.and_then(|report| report.verified_at).unwrap_or(Timestamp::MIN));
+    // A node that holds a slot now goes before all others.
+    report.verified_at = match node.report.get() {
+        Some(real) if real.slot.is_some() => None,
+        real => Some(real.and_then(|real| real.verified_at).unwrap_or(Timestamp::MIN)),
+    };
     let unschedulable = node.is_cordoned_by_others();
     let mut node =
         NodeView { report: Reported::Report(report.into()), has_pending_taint: false, unschedulable, ..node.clone() };

@@ -117,7 +117,8 @@ impl World {
         let has_no_failure = report.is_some_and(|it| !it.phase.is_disruptive() && !it.failed.contains(image.digest()));
         let has_no_failure =
             has_no_failure && !(is_doubted && report.is_some_and(|it| it.doubts(image.digest()).is_some()));
-        let has_no_verdict = node.and_then(|it| it.report.get()).is_some_and(|it| it.gets_one_more_try.contains(image.digest()));
+        let has_no_verdict =
+            node.and_then(|it| it.report.get()).is_some_and(|it| it.gets_one_more_try.contains(image.digest()));
         let is_on_it = report.is_some_and(|it| it.booted == Some(image.deployment().reference)) || machine.runs(image);
         // Excuse: it was only missing, and is back with no failure on record, so it never ran the image.
         let is_on_record = matches!(&machine.disk, Disk::Whole(it) if it.history.failed.contains_key(image.digest()));

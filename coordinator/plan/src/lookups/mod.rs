@@ -2,28 +2,24 @@
 //!
 //! The plan asks, the driver finds out in its own time, and a later plan reads the answer.
 
-use std::borrow::Cow;
+mod complete;
+
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rollout_api::crd::Gate;
 use rollout_api::settings::Image;
-use rollout_api::status::{
-    GATE_CLOSED, LookupErrors, OperationStatus, UP_TO_DATE, UnwellMember, WAITING_FOR_WORKLOADS,
-};
+use rollout_api::status::{GATE_CLOSED, LookupErrors, UP_TO_DATE, UnwellMember, WAITING_FOR_WORKLOADS};
 use rollout_api::workload::Workload;
 use rollout_api::{Digest, Pool, Version};
 
+pub use self::complete::{Recalled, complete};
 use crate::Plan;
 use crate::quorum::Server;
 
-const SECRET_INTERVAL: Duration = Duration::from_secs(30);
-/// After a failure, so that a mended registry or secret is noticed soon.
-const RETRY_INTERVAL: Duration = Duration::from_secs(10);
-/// Longer than the time between two questions and the deadline of one together.
+/// For how long an answer may be acted on. It is longer than the time between two questions and the deadline of one together.
 pub(crate) const VALID_FOR: Duration = Duration::from_secs(30);
 
 /// A driver repeats no question of a kind for a pool while it is under way.
@@ -42,16 +38,16 @@ pub enum Question {
     Secret(String),
     /// Which of these gates are closed?
     Gates(Vec<Gate>),
-    /// Where do the pods of these run, and how? With none: may the coordinator ask that?
+    /// Where do the pods of these workloads run, and do they work? An empty list only asks whether the coordinator may list pods.
     Pods(Vec<Workload>),
-    /// Which of these have an etcd or API server pod that is not well?
+    /// Which of these servers have an etcd or API server pod that is not well?
     ControlPlane(Vec<Server>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClosedGate {
     pub name: String,
-    /// Otherwise it could not be answered.
+    /// Its query has returned a series. If not, the gate is closed because the query could not be answered.
     pub has_series: bool,
     pub why: String,
 }
@@ -70,7 +66,7 @@ pub type Placements = BTreeMap<Workload, Placement>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     pub generation: i64,
-    /// After a restore of etcd, another spec can have the same generation.
+    /// A hash of what was asked about, as after a restore of etcd another spec can have the same generation.
     subject: u64,
     pub at: Timestamp,
     /// The version of the pool's last used slot.
@@ -94,19 +90,11 @@ fn subject(pool: &Pool) -> u64 {
     if let Ok(settings) = &pool.settings {
         settings.image.as_ref().map(|image| (&image.text, &image.secret)).hash(&mut hasher);
         for Gate { name, prometheus, .. } in &settings.rules.gates {
-            let secret = prometheus.secret_ref.as_ref().map(|it| &it.name);
+            let secret = prometheus.secret_ref.as_ref().map(|secret| &secret.name);
             (name, &prometheus.url, &prometheus.query, secret).hash(&mut hasher);
         }
     }
     hasher.finish()
-}
-
-/// The pin of a tag that the pool's status says nothing of.
-pub enum Recalled {
-    Nothing,
-    /// The nodes have yet to say what they run.
-    Undecided,
-    At(Digest),
 }
 
 /// The last answers for one pool. The texts go into its status.
@@ -119,11 +107,11 @@ pub struct Answers {
     pub gates: Option<(Stamp, Vec<ClosedGate>)>,
     /// The error is the API server's refusal.
     pub pods: Option<(Stamp, Result<Placements, String>)>,
-    /// The error is the API server's refusal here too.
+    /// The error is the API server's refusal.
     pub control_plane: Option<(Stamp, Result<Vec<UnwellMember>, String>)>,
     /// Why the last write of the ledger failed, if it did.
     pub ledger: Option<String>,
-    /// The same for a taint.
+    /// Why the last write of a taint failed, if it did.
     pub taints: Option<String>,
 }
 
@@ -148,7 +136,7 @@ impl Answers {
         let stamp = Stamp { generation: pool.status.observed_generation, ..Stamp::new(pool, now, Version::MAX) };
         let LookupErrors { tag, pull_secret, gates, ledger, workloads, taints, control_plane, control_plane_pods } =
             pool.status.lookup_errors.clone().unwrap_or_default();
-        let says = |reason| pool.status.condition(UP_TO_DATE).is_some_and(|it| it.reason == reason);
+        let has_reason = |reason| pool.status.condition(UP_TO_DATE).is_some_and(|condition| condition.reason == reason);
         // Only a gate that cannot be answered lets a standstill run.
         let has_series = pool.status.standstill.as_ref().is_none_or(|standstill| standstill.since.is_none());
         let gates = Vec::from_iter(gates.into_iter().map(|why| ClosedGate { name: String::new(), has_series, why }));
@@ -156,9 +144,13 @@ impl Answers {
             tag: tag.map(|error| (stamp, Err(error))),
             tag_pause: Duration::ZERO,
             secret: Some((stamp, pull_secret.map_or(Ok(()), Err))),
-            gates: (!says(GATE_CLOSED) || !gates.is_empty()).then_some((stamp, gates)),
-            // Without the pods, only a status that waits for them shows a suspect to be open.
-            pods: (!says(WAITING_FOR_WORKLOADS)).then(|| (stamp, Err(workloads.unwrap_or_default()))),
+            gates: if has_reason(GATE_CLOSED) && gates.is_empty() { None } else { Some((stamp, gates)) },
+            // The status does not list the pods. If it waits for workloads, the question counts as unanswered.
+            pods: if has_reason(WAITING_FOR_WORKLOADS) {
+                None
+            } else {
+                Some((stamp, Err(workloads.unwrap_or_default())))
+            },
             control_plane: Some((stamp, control_plane_pods.map_or(Ok(control_plane), Err))),
             ledger,
             taints,
@@ -176,7 +168,7 @@ pub(crate) fn current<'a, T>(pool: &Pool, answer: &'a Option<(Stamp, T)>) -> Opt
     answer.as_ref().filter(|(stamp, _)| stamp.is_about_same(&Stamp::new(pool, stamp.at, stamp.after)))
 }
 
-/// The same, unless it is too old to act on.
+/// The answer, unless it is about another spec or is too old to act on.
 pub(crate) fn recent<'a, T>(pool: &Pool, answer: &'a Option<(Stamp, T)>, now: Timestamp) -> Option<&'a (Stamp, T)> {
     current(pool, answer).filter(|(stamp, _)| stamp.at <= now && now < stamp.at + VALID_FOR)
 }
@@ -196,61 +188,4 @@ impl Plan {
             None => self.asks.push(Ask { pool_uid: pool.uid.clone(), stamp, question }),
         }
     }
-}
-
-/// The pool as it will be once its status says where its tag points and when its operation began.
-pub fn complete<'a>(
-    pool: &'a Pool,
-    pin: Recalled,
-    answers: &Answers,
-    now: Timestamp,
-    plan: &mut Plan,
-) -> Cow<'a, Pool> {
-    let Ok(settings) = &pool.settings else { return Cow::Borrowed(pool) };
-    let stamp = Stamp::new(pool, now, 0);
-    if let Some(name) = settings.image.as_ref().and_then(|image| image.secret.as_ref()) {
-        let last = current(pool, &answers.secret);
-        let interval = if matches!(last, Some((_, Ok(())))) { SECRET_INTERVAL } else { RETRY_INTERVAL };
-        plan.ask(pool, stamp, last.map(|it| &it.0), interval, Question::Secret(name.clone()));
-    }
-
-    let mut status = pool.status.clone();
-    // A tag is followed from the digest that it stood for.
-    let undone = status.undone.take();
-    status.target_digest = undone.as_ref().map(|it| it.from.clone()).or(status.target_digest);
-    match settings.image.as_ref().filter(|image| image.reference.digest.is_none()) {
-        None => (status.resolved_ref, status.available_digest) = (None, None),
-        Some(image) => {
-            let last = current(pool, &answers.tag);
-            let found = last.and_then(|(_, result)| result.as_ref().ok()).map(ToString::to_string);
-            let interval = if found.is_some() { image.poll_interval } else { image.poll_interval.min(RETRY_INTERVAL) };
-            plan.ask(pool, stamp, last.map(|it| &it.0), interval.max(answers.tag_pause), Question::Tag(image.clone()));
-            if let Recalled::At(digest) = &pin {
-                (status.resolved_ref, status.target_digest) = (Some(image.text.clone()), Some(digest.to_string()));
-            }
-            let is_pinned = !image.follow && (settings.target.is_some() || matches!(pin, Recalled::At(_)));
-            match found.filter(|_| !matches!(pin, Recalled::Undecided)) {
-                Some(digest) if is_pinned => {
-                    status.available_digest = Some(digest).filter(|it| Some(it) != status.target_digest.as_ref());
-                }
-                Some(digest) => {
-                    (status.target_digest, status.available_digest) = (Some(digest), None);
-                    status.resolved_ref = Some(image.text.clone());
-                }
-                None if settings.target.is_none() => status.available_digest = None,
-                None => {}
-            }
-        }
-    }
-    status.undone = undone.filter(|it| pool.undone().is_some() && status.target_digest.as_ref() == Some(&it.from));
-    status.target_digest = status.undone.as_ref().map(|it| it.to.clone()).or(status.target_digest);
-    if status.target_digest != pool.status.target_digest {
-        // A pool that depends on this one must not take them for a word on the new digest.
-        status.conditions.iter_mut().for_each(|condition| condition.observed_generation = None);
-    }
-    status.operation = settings.operation.as_ref().map(|operation| {
-        let known = status.operation.take().filter(|known| known.id == operation.id);
-        known.unwrap_or_else(|| OperationStatus { id: operation.id.clone(), since: Time(now), finished: false })
-    });
-    if status == pool.status { Cow::Borrowed(pool) } else { Cow::Owned(pool.clone().with_status(status)) }
 }

@@ -1,14 +1,17 @@
-//! Sorts the cluster's Nodes and slots by pool.
+//! One pool with its Nodes and its slots.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+mod agents;
+mod sorting;
+mod turns;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use rollout_api::halt::Tally;
 use rollout_api::slot::State;
-use rollout_api::{NodeView, Phase, Pool, Reason, Report, Revision, Settings, Slot, level, membership};
+use rollout_api::{NodeView, Phase, Pool, Reason, Report, Revision, Settings, Slot};
 
 use crate::lookups::Answers;
-use crate::{Cluster, Premise, evidence};
+use crate::{Premise, evidence};
 
 /// Everything that goes by one pool's name.
 #[derive(Default)]
@@ -25,6 +28,7 @@ pub struct Roster<'a> {
     pub overlaps: BTreeMap<&'a str, BTreeSet<&'a str>>,
     pub held: Vec<Held<'a>>,
     pub free: Vec<&'a Slot>,
+    /// When this coordinator last found the API server away.
     pub outage: Option<Timestamp>,
 }
 
@@ -60,64 +64,6 @@ impl<'a> Held<'a> {
 }
 
 impl<'a> Roster<'a> {
-    pub fn of(cluster: &Cluster<'a>) -> impl Iterator<Item = Self> + use<'a> {
-        let pools = || cluster.pools.iter().copied().filter(|pool| !pool.deleting);
-        let mut rosters: BTreeMap<&str, Self> = BTreeMap::new();
-        for pool in pools() {
-            let answers = cluster.answers_for(pool);
-            rosters.insert(
-                &pool.name,
-                Self { name: &pool.name, pool: Some(pool), answers, outage: cluster.outage, ..Self::default() },
-            );
-        }
-
-        let nodes: HashMap<&str, &NodeView> = cluster.nodes.iter().map(|node| (node.name.as_str(), *node)).collect();
-        let mut slot_of: HashMap<&str, &Slot> = HashMap::new();
-        for slot in cluster.slots.iter().copied().filter(|slot| !slot.pool.is_empty()) {
-            let roster = rosters.entry(&slot.pool).or_insert_with(|| Self { name: &slot.pool, ..Self::default() });
-            let Some(holder) = &slot.holder else {
-                roster.free.push(slot);
-                continue;
-            };
-            let held = Held { slot, holder: &holder.name, node_of_that_name: nodes.get(holder.name.as_str()).copied() };
-            if held.node().is_some() {
-                slot_of.insert(held.holder, slot);
-            }
-            roster.held.push(held);
-        }
-
-        for node in cluster.nodes.iter().copied() {
-            let slot = slot_of.get(node.name.as_str()).copied().filter(|_| !node.is_excluded());
-            let Some(own) = membership::pool_of(node, slot, pools()) else { continue };
-            let Some(roster) = rosters.get_mut(own.name.as_str()) else { continue };
-            if node.is_excluded() {
-                roster.excluded.push(node);
-                continue;
-            }
-            roster.members.push(Member { node, slot });
-            let selecting: Vec<&Pool> = pools().filter(|pool| pool.selects(&node.labels)).collect();
-            for pool in &selecting {
-                let Some(roster) = rosters.get_mut(pool.name.as_str()) else { continue };
-                for other in selecting.iter().filter(|other| other.name != pool.name) {
-                    roster.overlaps.entry(&other.name).or_default().insert(&node.name);
-                }
-                if selecting.len() == 1 && pool.name != own.name {
-                    roster.arriving.push(&node.name);
-                }
-            }
-        }
-
-        // Caches have no order, and a status must not change with it.
-        rosters.into_values().map(|mut roster| {
-            roster.members.sort_by_key(|member| &member.node.name);
-            roster.held.sort_by_key(|held| held.holder);
-            roster.free.sort_by_key(|slot| (slot.name.len(), &slot.name));
-            roster.arriving.sort_unstable();
-            roster.excluded.sort_by_key(|node| &node.name);
-            roster
-        })
-    }
-
     pub fn settings(&self) -> Option<&'a Settings> {
         self.pool?.settings.as_ref().ok()
     }
@@ -130,7 +76,7 @@ impl<'a> Roster<'a> {
         self.pool.is_some_and(|pool| pool.owns(slot))
     }
 
-    /// That the pool is still as this roster has it.
+    /// The premise that the pool is still as this roster has it.
     pub(crate) fn premise(&self) -> Premise {
         Premise::of_pool(self.name, self.pool)
     }
@@ -139,7 +85,7 @@ impl<'a> Roster<'a> {
     pub fn is_reclaimable(&self, held: &Held<'a>) -> bool {
         let slot = held.slot;
         if let Some(node) = held.node() {
-            // Such an agent does not know that the pool wants nothing more of it, and would wait for a retry.
+            // An agent that is too old for the pool does not know that the pool wants nothing more of it, and would wait for a retry.
             let waits_in_vain = self.is_too_old_but_done(node)
                 && self.report(node).is_some_and(|report| report.phase == Phase::RolledBack);
             return node.is_excluded() || (slot.release_asked && slot.is_unreadable()) || waits_in_vain;
@@ -163,52 +109,10 @@ impl<'a> Roster<'a> {
         self.held.iter().filter(|held| !held.is_at_rest()).count()
     }
 
-    /// Whether the node's agent is below the pool's level, and so gets no slot.
-    pub fn is_too_old(&self, node: &'a NodeView) -> bool {
-        self.pool.zip(self.report(node)).is_some_and(|(pool, report)| report.level < level::required_by(pool))
-    }
-
-    /// Whether such a node runs the target all the same, though its agent takes another for the target.
-    pub fn is_too_old_but_done(&self, node: &'a NodeView) -> bool {
-        let Some(digest) = self.pool.and_then(Pool::digest) else { return false };
-        self.is_too_old(node)
-            && self.report(node).is_some_and(|report| report.revision.as_ref() != self.revision())
-            && evidence::runs_well(node, digest).is_some()
-    }
-
-    /// Whether the node's agent would go back if the pool were undone.
-    pub fn can_follow_undo(&self, node: &'a NodeView) -> bool {
-        self.pool.zip(self.report(node)).is_none_or(|(pool, report)| report.level >= level::to_follow_undo(pool))
-    }
-
-    /// `failed` nodes, beside the number of members that have had a turn at the target.
-    pub fn tally(&self, failed: usize) -> Tally {
-        Tally { failed, turns: self.turns() }
-    }
-
-    /// How many members have had a turn at the target's image.
-    pub fn turns(&self) -> usize {
-        self.turns_at(|revision| self.revision().is_some_and(|current| current.digest == revision.digest))
-    }
-
-    /// The same for the image and the operation together.
-    pub fn turns_at_revision(&self) -> usize {
-        self.turns_at(|revision| Some(revision) == self.revision())
-    }
-
-    fn turns_at(&self, is_meant: impl Fn(&Revision) -> bool) -> usize {
-        let has_had_one = |Member { node, slot }: &&Member<'a>| {
-            let committed_to = slot.filter(|slot| slot.committed.is_some()).and_then(|slot| slot.revision.as_ref());
-            let verified = self.report(node).and_then(|report| report.verified.as_ref());
-            committed_to.is_some_and(&is_meant) || verified.is_some_and(&is_meant)
-        };
-        self.members.iter().filter(has_had_one).count()
-    }
-
     /// Whether the pool still asks for what failed, or may have failed, in this slot.
     pub fn is_still_asked(&self, slot: &Slot) -> bool {
         let reason = slot.degraded.as_ref().map_or(&Reason::NodeDeleted, |mark| &mark.reason);
-        self.revision().zip(slot.revision.as_ref()).is_some_and(|(now, then)| now.inherits(then, reason))
+        self.revision().zip(slot.revision.as_ref()).is_some_and(|(current, of_slot)| current.inherits(of_slot, reason))
     }
 
     /// How many nodes may be out at once.
@@ -228,11 +132,6 @@ impl<'a> Roster<'a> {
     /// The slot that is held under this name, whether or not its Node is still there.
     pub fn held_by(&self, name: &str) -> Option<&Held<'a>> {
         self.held.iter().find(|held| held.holder == name)
-    }
-
-    /// The node that has committed this ticket for the current revision, and so has had its turn.
-    pub fn turn_spent_in(&self, slot: &'a Slot) -> Option<&'a str> {
-        slot.spent_by.as_deref().filter(|_| self.owns(slot) && slot.revision.as_ref() == self.revision())
     }
 
     /// The member or the excluded node of this name.

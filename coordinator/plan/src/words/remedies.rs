@@ -1,0 +1,121 @@
+//! The words for what a person can do, with the commands to type.
+
+use rollout_api::settings::is_object_name;
+use rollout_api::{Digest, Slot, names};
+
+use super::Words;
+use crate::remedy::{Image, Remedy};
+use crate::roster::Held;
+use crate::wait::Wait;
+
+impl<'a> Words<'a> {
+    /// The remedies for `wait`, as one phrase.
+    pub fn way_out(self, wait: &Wait<'a>) -> Option<String> {
+        let remedies = self.assessment.remedies(self.pool, wait);
+        let rest = remedies.iter().skip(1).map(|remedy| {
+            let joint = if matches!(remedy, Remedy::IfSilent(_)) { ";" } else { "; or" };
+            format!("{joint} {}", self.remedy(remedy))
+        });
+        Some(self.remedy(remedies.first()?) + &rest.collect::<String>())
+    }
+
+    fn remedy(self, remedy: &Remedy) -> String {
+        let value = format!("{}=$(date +%s)", names::RETRY);
+        let of_node = |node: &str| {
+            if self.has_plugin {
+                format!("`kubectl bootc-rollout retry {node}`")
+            } else {
+                format!("`kubectl annotate --overwrite node {node} {value}`")
+            }
+        };
+        // A retry of the pool would end its undo, and so ask for the image that has failed.
+        let retry = if self.pool.undone().is_some() { of_node("NODE") } else { self.annotate("retry", &value) };
+        match remedy {
+            Remedy::Replace(image) => self.replace(image),
+            Remedy::RetryImage => format!("try this one again with {retry}"),
+            Remedy::RetryUndone => format!("try the one that failed again with {}", self.annotate("retry", &value)),
+            Remedy::RetryNode(node) => format!("let the node have this one again with {}", of_node(node)),
+            Remedy::Approve(value) => {
+                format!("go on with {}", self.annotate("approve", &format!("{}='{value}'", names::APPROVE)))
+            }
+            Remedy::UpgradeAgent(node) => {
+                format!("install a newer agent there by hand, or leave it out with {}", self.exclude(node))
+            }
+            Remedy::Repair => "repair the node".into(),
+            Remedy::RepairOrGiveUp(node) => format!("repair the node, or give it up with {}", self.exclude(node)),
+            Remedy::RepairOrRemove(node) => {
+                format!("repair the node, or remove its member from etcd and then run `kubectl delete node {node}`")
+            }
+            Remedy::Uncordon(node) => {
+                format!("put it back with `kubectl uncordon {node}`, or leave it out with {}", self.exclude(node))
+            }
+            Remedy::SetRef(digest) => format!("set spec.image.ref to {}", self.reference(digest)),
+            Remedy::NoOlderImage => {
+                "set an image with the version of Kubernetes that the node runs, or restore its datastore by hand"
+                    .into()
+            }
+            Remedy::IfSilent(remedy) => format!("if it stays NotReady or silent, {}", self.remedy(remedy)),
+            Remedy::Free(slot) => format!("free its slot with {}", self.release(slot)),
+            Remedy::CheckAndFree(slot) => format!("check the node, then free its slot with {}", self.release(slot)),
+            Remedy::CheckAndRetry => format!("check the host, then go on with {retry}"),
+            Remedy::MakeRoom => "make room on that disk, or mount it for writing".into(),
+            Remedy::MendUnit => format!("mend the unit and run it again with {retry}, or set another operation"),
+            Remedy::Allow => "change the pool, or the node's agent.toml".into(),
+            Remedy::UndoRollback => "take it back with `bootc rollback` on the host, or reboot into it".into(),
+            Remedy::RemoveField => "remove the field until the nodes run an image with a newer agent".into(),
+            Remedy::RemoveCause => {
+                format!("remove the cause, and the node tries again later, or at once after {retry}")
+            }
+            Remedy::SkipInspection => "if the image is meant to be so, set spec.image.inspect to false".into(),
+            Remedy::RebootByHand => "drain and reboot the host to apply its staged image".into(),
+            Remedy::GiveTurnsAgain => {
+                format!("give their turns to other nodes with {}", self.annotate("retry", &value))
+            }
+        }
+    }
+
+    fn replace(self, image: &Image) -> String {
+        let spec = self.assessment.roster.settings().and_then(|settings| settings.image.as_ref());
+        let which = match (image, spec) {
+            (Image::LastGood(digest), Some(_)) => format!(" (the last good one is {})", self.reference(digest)),
+            (Image::Moved(digest), Some(spec)) => {
+                format!(" (the tag has moved, and {}@{digest} takes its new digest)", spec.text)
+            }
+            _ => String::new(),
+        };
+        format!("set another image{which}")
+    }
+
+    fn reference(self, digest: &Digest) -> String {
+        let image = self.assessment.roster.settings().and_then(|settings| settings.image.as_ref());
+        image.map_or(digest.to_string(), |image| image.at(digest.clone()).to_string())
+    }
+
+    /// The plugin's `command`, or the annotation of the pool that it stands for.
+    fn annotate(self, command: &str, annotation: &str) -> String {
+        let pool = &self.pool.name;
+        if self.has_plugin {
+            return format!("`kubectl bootc-rollout {command} {pool}`");
+        }
+        let manager = if self.pool.is_from_git { format!(" --field-manager={}", names::PERSON) } else { String::new() };
+        format!("`kubectl annotate --overwrite rolloutpool {pool} {annotation}{manager}`")
+    }
+
+    pub fn exclude(self, node: &str) -> String {
+        if self.has_plugin {
+            format!("`kubectl bootc-rollout exclude {node}`")
+        } else {
+            format!("`kubectl annotate node {node} {}=true`", names::EXCLUDED)
+        }
+    }
+
+    fn release(self, slot: &Slot) -> String {
+        // Where the holder's Node is still there, the plugin's `exclude` would leave it out, which is more than is meant.
+        let is_gone =
+            |held: &&Held| held.slot.name == slot.name && held.node().is_none() && is_object_name(held.holder);
+        match self.assessment.roster.held.iter().find(is_gone).filter(|_| self.has_plugin) {
+            Some(held) => self.exclude(held.holder),
+            None => format!("`kubectl annotate lease -n {} {} {}=true`", names::NAMESPACE, slot.name, names::RELEASE),
+        }
+    }
+}
