@@ -1,4 +1,5 @@
-//! Registry credentials from a pull secret. No type here can be printed, and no error quotes the secret.
+//! Registry credentials from a pull secret. No type here can be printed, and no error quotes the
+//! secret.
 
 use std::collections::BTreeMap;
 
@@ -49,8 +50,8 @@ impl Credentials {
             let encoded = entry.auth.and_then(|auth| String::from_utf8(BASE64_STANDARD.decode(auth.trim()).ok()?).ok());
             let spelt_out = entry.username.zip(entry.password).map(|(user, password)| format!("{user}:{password}"));
             let identity_token = entry.identitytoken.filter(|token| !token.is_empty());
-            let nobody = identity_token.as_ref().map(|_| "<token>:".into());
-            let pair = encoded.filter(|pair| pair.contains(':')).or(spelt_out).or(nobody)?;
+            let token_user = identity_token.as_ref().map(|_| "<token>:".into());
+            let pair = encoded.filter(|pair| pair.contains(':')).or(spelt_out).or(token_user)?;
             Some((scope(&key), Login { pair, identity_token }))
         });
         Ok(Some(Self(entries.collect())))
@@ -71,8 +72,8 @@ impl Credentials {
         Some(fitting.max_by_key(|(scope, _)| (scope.matches('/').count(), scope.len(), !scope.contains('*')))?.1)
     }
 
-    /// The `auth` value of each entry, as an `auth.json` has it. `repository` gets one of its own, which no entry of
-    /// the host can be closer than.
+    /// The `auth` value of each entry, as an `auth.json` has it. `repository` gets one of its own,
+    /// which no entry of the host can be closer than.
     pub fn encoded(&self, repository: &str) -> impl Iterator<Item = (String, String)> {
         let own = self.login(repository).map(|(user, password)| (repository.to_owned(), format!("{user}:{password}")));
         let all = Vec::from_iter(self.0.iter().map(|(scope, login)| (scope.clone(), login.pair.clone())));
@@ -82,7 +83,8 @@ impl Credentials {
 
 /// As with the kubelet, a `*` stands for a part of one label of the host's name.
 fn fits(scope: &str, repository: &str) -> bool {
-    let [(pattern, above), (host, path)] = [scope, repository].map(|it| it.split_once('/').unwrap_or((it, "")));
+    let [(pattern, scope_path), (host, path)] =
+        [scope, repository].map(|name| name.split_once('/').unwrap_or((name, "")));
     let is_like = |(pattern, label): (&str, &str)| match pattern.split_once('*') {
         Some((start, end)) => label.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
         None => pattern == label,
@@ -90,7 +92,7 @@ fn fits(scope: &str, repository: &str) -> bool {
     let [patterns, labels] = [pattern, host].map(|name| name.split('.'));
     patterns.clone().count() == labels.clone().count()
         && patterns.zip(labels).all(is_like)
-        && (above.is_empty() || covers(above, path))
+        && (scope_path.is_empty() || covers(scope_path, path))
 }
 
 /// Docker writes a key as a URL, whose path is the API's and names no repository.

@@ -1,4 +1,5 @@
-//! A person's leave to skip windows and step pauses, for one rollout of one digest and until a stated time.
+//! A person's permission to skip windows and step pauses, for one rollout of one digest and until a
+//! stated time.
 
 use std::str::FromStr;
 

@@ -1,4 +1,5 @@
-//! Whether a rollout is halted. The coordinator and each agent decide that here, from what each sees.
+//! Whether a rollout is halted. The coordinator and each agent decide that here, from what each
+//! sees.
 
 use crate::Settings;
 

@@ -115,8 +115,8 @@ impl FromStr for Target {
     }
 }
 
-/// Whether `repository` is `scope` or lies below it: `r.example/os` covers `r.example/os/edge`, and not
-/// `r.example/os-test`.
+/// Whether `repository` is `scope` or lies below it: `r.example/os` covers `r.example/os/edge`, and
+/// not `r.example/os-test`.
 pub fn covers(scope: &str, repository: &str) -> bool {
     repository.strip_prefix(scope).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }

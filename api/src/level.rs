@@ -10,12 +10,13 @@ use crate::crd::{ImageSpec, Operation, RolloutPoolSpec, RolloutSpec};
 
 /// The level of this version's agent.
 pub const OF_THIS_AGENT: u32 = 2;
-/// The level of the last release. No pool needs less, and one that sets only defaults needs no more,
-/// or no fleet could be brought to this version.
+/// The level of the last release. No pool needs less, and one that sets only defaults needs no
+/// more, or no fleet could be brought to this version.
 pub const LOWEST: u32 = 1;
 const OF_UNDO_REQUEST: u32 = 2;
 
-/// The level that `pool` needs, by what a person has set in it. It goes into `status.requiredLevel`.
+/// The level that `pool` needs, by what a person has set in it. It goes into
+/// `status.requiredLevel`.
 pub fn required_by(pool: &Pool) -> u32 {
     if pool.undone().is_some() { to_follow_undo(pool) } else { pool.level_of_spec }
 }
@@ -28,9 +29,9 @@ pub fn to_follow_undo(pool: &Pool) -> u32 {
     }
 }
 
-/// An agent ignores a field of `image`, `rollout` or `operation` that it does not know. So this names
-/// every field, and a new one does not compile until it is listed. If agents have to obey it, return
-/// the next level when it is set to anything but its default.
+/// An agent ignores a field of `image`, `rollout` or `operation` that it does not know. So this
+/// names every field, and a new one does not compile until it is listed. If agents have to obey it,
+/// return the next level when it is set to anything but its default.
 ///
 /// An agent finds an unknown field of `drain`, `health` or `disruption` by itself.
 pub(crate) fn of_spec(spec: &RolloutPoolSpec) -> u32 {

@@ -2,8 +2,9 @@
 
 use crate::{NodeView, Pool, Slot};
 
-/// The pool whose slot the node holds, else the one that its report names while that still selects it, else the
-/// oldest that selects it. So a new pool or a changed label never moves a node in the middle of a cycle.
+/// The pool whose slot the node holds, else the one that its report names while that still selects
+/// it, else the oldest that selects it. So a new pool or a changed label never moves a node in the
+/// middle of a cycle.
 pub fn pool_of<'a>(
     node: &NodeView,
     held: Option<&Slot>,

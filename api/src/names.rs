@@ -15,9 +15,11 @@ pub const DEGRADED_CONDITION: &str = "BootcRolloutDegraded";
 pub const CORDON: &str = "bootc-rollout.dev/cordon";
 /// Node annotation, set by a person: leave this node alone.
 pub const EXCLUDED: &str = "bootc-rollout.dev/excluded";
-/// Node annotations that start with this, set by anyone: take no slot for now. The value may say why.
+/// Node annotations that start with this, set by anyone: take no slot for now. The value may say
+/// why.
 pub const HOLD: &str = "hold.bootc-rollout.dev/";
-/// The hold that the plugin sets. The agent lifts it at the time with which its value ends, as `REASON until TIME`.
+/// The hold that the plugin sets. The agent lifts it at the time with which its value ends, as
+/// `REASON until TIME`.
 pub const MANUAL_HOLD: &str = "hold.bootc-rollout.dev/manual";
 /// Node or pool annotation, set by a person: each new value asks for one reboot.
 pub const REBOOT: &str = "bootc-rollout.dev/reboot";
@@ -41,12 +43,14 @@ pub fn is_off(value: &str) -> bool {
     value.trim().eq_ignore_ascii_case("false")
 }
 
-/// Writes the annotations that people set. Flux removes those of every manager whose name starts with `kubectl`.
+/// Writes the annotations that people set. Flux removes those of every manager whose name starts
+/// with `kubectl`.
 pub const PERSON: &str = "bootc-rollout-plugin";
 
 /// The one slot of all control-plane nodes in the cluster.
 pub const CONTROL_PLANE_SLOT: &str = "control-plane";
-/// Node label of a member of etcd. k3s and RKE2 can run etcd on nodes of its own; kubeadm sets no such label.
+/// Node label of a member of etcd. k3s and RKE2 can run etcd on nodes of its own; kubeadm sets no
+/// such label.
 pub const ETCD_LABEL: &str = "node-role.kubernetes.io/etcd";
 /// Node labels that mark a control-plane node.
 pub const CONTROL_PLANE_LABELS: [&str; 3] =

@@ -16,7 +16,7 @@ pub struct NodeView {
     pub created: Timestamp,
     pub deleting: bool,
     pub labels: BTreeMap<String, String>,
-    /// Only those that bootc-rollout reads or sets, apart from the report.
+    /// Only the annotations that bootc-rollout reads or sets, apart from the report.
     pub annotations: BTreeMap<String, String>,
     pub unschedulable: bool,
     pub ready: bool,
@@ -29,11 +29,11 @@ pub struct NodeView {
     /// The `PRETTY_NAME` of what it runs, as the kubelet has it.
     pub os_image: String,
     pub attached_volumes: Vec<String>,
-    /// The type and status of each condition, but bootc-rollout's own.
+    /// The type and status of each condition, apart from bootc-rollout's own.
     pub conditions: Vec<(String, String)>,
     /// The extended resources and hugepages of which some are allocatable.
     pub resources: BTreeMap<String, u64>,
-    /// The keys of those that keep pods away, but the cordon's.
+    /// The keys of the taints that keep pods away, apart from that of a cordon.
     pub taints: Vec<String>,
     /// It has the taint [`names::PENDING`].
     pub has_pending_taint: bool,
@@ -79,7 +79,7 @@ impl NodeView {
     }
 
     pub fn condition(&self, kind: &str) -> Option<&str> {
-        self.conditions.iter().find(|(it, _)| it == kind).map(|(_, status)| status.as_str())
+        self.conditions.iter().find(|(other, _)| other == kind).map(|(_, status)| status.as_str())
     }
 
     /// The nodes that lack the label make up one zone.
@@ -93,24 +93,19 @@ impl From<Node> for NodeView {
         let (meta, spec, status) = (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
         let mut annotations = meta.annotations.unwrap_or_default();
         let report = Reported::parse(annotations.get(names::REPORT).map(String::as_str));
-        annotations.retain(|key, value| {
-            let key = key.as_str();
-            if key.starts_with(names::HOLD) || [names::EXCLUDED, names::RETRY, names::REBOOT].contains(&key) {
-                return !names::is_off(value);
-            }
-            key == names::CORDON || names::AUTOSCALER_GUARDS.contains(&key)
-        });
+        annotations.retain(|key, value| bears_on_decisions(key, value));
         let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
         let ready = condition("Ready");
-        let conditions = status.conditions.iter().flatten().filter(|it| it.type_ != names::DEGRADED_CONDITION);
+        let conditions =
+            status.conditions.iter().flatten().filter(|condition| condition.type_ != names::DEGRADED_CONDITION);
         let allocatable = status.allocatable.into_iter().flatten();
-        let special = allocatable.filter(|(name, _)| name.contains('/') || name.starts_with("hugepages-"));
-        let amounts = special.filter_map(|(name, amount)| Some((name, parse_size::parse_size(amount.0).ok()?)));
+        let extended = allocatable.filter(|(name, _)| name.contains('/') || name.starts_with("hugepages-"));
+        let amounts = extended.filter_map(|(name, amount)| Some((name, parse_size::parse_size(amount.0).ok()?)));
         let has_pending_taint = spec.taints.iter().flatten().any(|taint| taint.key == names::PENDING);
         let taints = spec.taints.into_iter().flatten().filter(|taint| taint.effect != "PreferNoSchedule");
         let info = status.node_info.unwrap_or_default();
         Self {
-            conditions: conditions.map(|it| (it.type_.clone(), it.status.clone())).collect(),
+            conditions: conditions.map(|condition| (condition.type_.clone(), condition.status.clone())).collect(),
             resources: amounts.filter(|(_, amount)| *amount > 0).collect(),
             taints: taints.map(|taint| taint.key).filter(|key| key != "node.kubernetes.io/unschedulable").collect(),
             has_pending_taint,
@@ -136,4 +131,12 @@ impl From<Node> for NodeView {
             report,
         }
     }
+}
+
+/// An annotation that a person has set to "false" counts as absent.
+fn bears_on_decisions(key: &str, value: &str) -> bool {
+    if key.starts_with(names::HOLD) || [names::EXCLUDED, names::RETRY, names::REBOOT].contains(&key) {
+        return !names::is_off(value);
+    }
+    key == names::CORDON || names::AUTOSCALER_GUARDS.contains(&key)
 }

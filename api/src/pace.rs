@@ -9,9 +9,9 @@ use std::time::Duration;
 /// takes a burst of a hundred requests without queueing.
 pub const LARGE_POOL: usize = 100;
 
-/// Up to this many members, it costs too little to be worth saving that each waiter watches every slot
-/// and its own pods, and hears of every change of the status. `large_pool` is [`LARGE_POOL`], except in
-/// simulations.
+/// Up to this many members, it costs too little to be worth saving that each waiter watches every
+/// slot and its own pods, and hears of every change of the status. `large_pool` is [`LARGE_POOL`],
+/// except in simulations.
 pub fn small_pool(large_pool: usize) -> usize {
     large_pool / 5
 }
@@ -23,11 +23,12 @@ fn times(each: Duration, members: usize) -> Duration {
 /// The time between two calls of a node to a free slot. Nodes that begin together slow each other,
 /// and meet again after every reboot.
 pub fn gap_between_calls(members: usize) -> Option<Duration> {
-    // The API server tries each write of a slot on every waiter's watch, which takes about this long.
+    // The API server tries each write of a slot on every waiter's watch, which takes about this
+    // long.
     const PER_MEMBER: Duration = Duration::from_micros(100);
     // Five turns a second still keep 300 slots busy, with reboots of a minute.
     const LONGEST: Duration = Duration::from_millis(200);
-    (members > LARGE_POOL).then(|| times(PER_MEMBER, members).min(LONGEST))
+    if members > LARGE_POOL { Some(times(PER_MEMBER, members).min(LONGEST)) } else { None }
 }
 
 /// The time between two writes of a status in which only the counts have changed.
@@ -41,7 +42,8 @@ pub fn gap_between_statuses(members: usize) -> Duration {
 
 /// The time over which the members of a large pool come back after the API server was away.
 pub fn round_to_reconnect(members: usize) -> Duration {
-    // Each lists and watches several kinds, and 25 nodes a second leave room for the slots' holders.
+    // Each lists and watches several kinds, and 25 nodes a second leave room for the slots'
+    // holders.
     const PER_MEMBER: Duration = Duration::from_millis(40);
     const SHORTEST: Duration = Duration::from_secs(3);
     // That of 5,000 nodes, the most that Kubernetes supports.
@@ -49,10 +51,11 @@ pub fn round_to_reconnect(members: usize) -> Duration {
     times(PER_MEMBER, members).clamp(SHORTEST, LONGEST)
 }
 
-/// The time over which the members of a large pool report, and begin to watch for their slots. It is
-/// longer than the round to reconnect, since the nodes that are through reboot meanwhile.
+/// The time over which the members of a large pool report, and begin to watch for their slots. It
+/// is longer than the round to reconnect, since the nodes that are through reboot meanwhile.
 pub fn round_to_report(members: usize) -> Duration {
-    // Beyond this the API server has less to spare, as it tries each write of a slot on every waiter's watch.
+    // Beyond this the API server has less to spare, as it tries each write of a slot on every
+    // waiter's watch.
     const HUGE_POOL: usize = 2000;
     round_to_reconnect(members) * if members > HUGE_POOL { 3 } else { 2 }
 }
@@ -67,8 +70,8 @@ pub fn time_to_report(members: usize) -> Duration {
     SHORTEST + times(PER_MEMBER, members).min(LONGEST_ROUND)
 }
 
-/// A waiter that watches only for its own name lists all slots at a random time within this, to find
-/// one that names nobody. So a pool of any size lists about four times a second.
+/// A waiter that watches only for its own name lists all slots at a random time within this, to
+/// find one that names nobody. So a pool of any size lists about four times a second.
 pub fn time_between_polls(waiters: usize) -> Duration {
     const PER_WAITER: Duration = Duration::from_millis(500);
     // That of 5,000 waiters.

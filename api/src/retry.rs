@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The values of the retry annotation, or of the reboot annotation, on a pool and on one of its Nodes.
+/// The values of the retry annotation, or of the reboot annotation, on a pool and on one of its
+/// Nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Retry {

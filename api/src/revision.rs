@@ -25,7 +25,8 @@ impl Revision {
             || (self.digest.is_some() && self.digest == earlier.digest && *reason != Reason::OperationFailed)
     }
 
-    /// Eight hex digits for the names of Leases. Every version must compute the same ones, so this is FNV-1a.
+    /// Eight hex digits for the names of Leases. Every version must compute the same ones, so this
+    /// is FNV-1a.
     pub fn fingerprint(&self) -> String {
         let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
         format!("{:08x}", self.to_string().bytes().fold(0x811c_9dc5, step))
@@ -55,7 +56,10 @@ impl fmt::Display for Revision {
             Some(digest) => write!(f, "{digest}")?,
             None => f.write_str("none")?,
         }
-        self.operation.iter().try_for_each(|id| write!(f, "+{id}"))
+        if let Some(id) = &self.operation {
+            write!(f, "+{id}")?;
+        }
+        Ok(())
     }
 }
 
@@ -64,7 +68,8 @@ impl FromStr for Revision {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (digest, operation) = text.split_once('+').map_or((text, None), |(digest, id)| (digest, Some(id.into())));
-        Ok(Self { digest: (digest != "none").then(|| digest.parse()).transpose()?, operation })
+        let digest = if digest == "none" { None } else { Some(digest.parse()?) };
+        Ok(Self { digest, operation })
     }
 }
 

@@ -91,7 +91,8 @@ impl Rules {
         })
     }
 
-    /// The index of the first group of `order` that selects these labels. The rest come after the last.
+    /// The index of the first group of `order` that selects these labels. The rest come after the
+    /// last.
     pub fn group_of(&self, labels: &BTreeMap<String, String>) -> usize {
         self.order.iter().take_while(|group| !any_matches(std::slice::from_ref(group), labels)).count()
     }
@@ -103,7 +104,10 @@ impl Rules {
 }
 
 fn rate(text: &str) -> Result<u64, &'static str> {
-    let percent = text.strip_suffix('%').and_then(|it| it.parse::<f64>().ok()).filter(|it| (0.0..=100.0).contains(it));
+    let percent = text
+        .strip_suffix('%')
+        .and_then(|number| number.parse::<f64>().ok())
+        .filter(|percent| (0.0..=100.0).contains(percent));
     let percent = percent.ok_or("spec.rollout.failureRate: must be a percentage up to 100%, such as 2% or 0.5%")?;
     Ok((percent * (MILLION / 100) as f64).round() as u64)
 }
@@ -117,7 +121,7 @@ fn check_gate(Gate { prometheus, .. }: &Gate) -> Result<(), &'static str> {
             Err("url: must hold no credentials; put a token in the secret of secretRef")
         }
         _ if prometheus.query.trim().is_empty() => Err("query: is empty; write one such as `ceph_health_status > 0`"),
-        _ if prometheus.secret_ref.as_ref().is_some_and(|it| !is_object_name(&it.name)) => {
+        _ if prometheus.secret_ref.as_ref().is_some_and(|secret| !is_object_name(&secret.name)) => {
             Err("secretRef.name: is not the name of a Secret")
         }
         _ => Ok(()),

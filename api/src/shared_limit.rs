@@ -1,4 +1,5 @@
-//! `sharedLimit`: one budget for several pools. The coordinator and each agent count it in the same way.
+//! `sharedLimit`: one budget for several pools. The coordinator and each agent count it in the same
+//! way.
 
 use crate::{Pool, Slot};
 
@@ -15,7 +16,8 @@ impl<'a> Shared<'a> {
         let limit = |pool: &'a Pool| pool.settings.as_ref().ok()?.rules.shared_limit.as_ref();
         let own = limit(pool)?;
         let mut shared = Self { name: &own.name, most: own.max_unavailable.into(), pools: Vec::new() };
-        for (pool, limit) in all.filter_map(|pool| Some((pool, limit(pool).filter(|it| it.name == own.name)?))) {
+        for pool in all {
+            let Some(limit) = limit(pool).filter(|limit| limit.name == own.name) else { continue };
             shared.most = shared.most.min(limit.max_unavailable.into());
             shared.pools.push(&pool.name);
         }

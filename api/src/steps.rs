@@ -1,4 +1,5 @@
-//! Which of a pool's steps a rollout has passed. The list can be edited in mid-rollout, so a place in it says nothing.
+//! Which of a pool's steps a rollout has passed. The list can be edited in mid-rollout, so a place
+//! in it says nothing.
 
 use crate::rules::Step;
 use crate::settings::Amount;
@@ -16,7 +17,7 @@ impl PassedStep {
         }
     }
 
-    /// Whether it asked for all that `step` does.
+    /// Whether this passed step asked for all that `step` does.
     fn covers(&self, step: &Step) -> bool {
         let asked = Self::of(step);
         self.updated_nodes == asked.updated_nodes
@@ -26,7 +27,7 @@ impl PassedStep {
 }
 
 impl StepsStatus {
-    /// With `passed` counted anew against `steps`.
+    /// This status, with `passed` counted anew against `steps`.
     pub(crate) fn against(self, steps: &[Step]) -> Self {
         // A status that has only the count is about the steps as they are.
         let by_count = || steps.iter().take(usize::try_from(self.passed).unwrap_or(0)).map(PassedStep::of).collect();
@@ -41,13 +42,14 @@ impl StepsStatus {
         Self { passed, passed_steps: Some(passed_steps), ..self }
     }
 
-    /// Once the step of this index has been passed too.
+    /// This status, once the step of this index has been passed too.
     pub fn after(mut self, steps: &[Step], index: usize) -> Self {
         self.passed_steps.get_or_insert_default().push(PassedStep::of(&steps[index]));
         self.against(steps)
     }
 
-    /// The number by which an approval names the current step. An edit of the list never gives a number out twice.
+    /// The number by which an approval names the current step. An edit of the list never gives a
+    /// number out twice.
     pub fn next_number(&self) -> usize {
         self.passed_steps.as_ref().map_or(0, Vec::len) + 1
     }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-/// One line of at most `limit` characters, with no password in a URL. The middle goes first, as errors end with their cause.
+/// One line of at most `limit` characters, with no password in a URL. The middle goes first, as
+/// errors end with their cause.
 pub fn clip(text: &str, limit: usize) -> String {
     // Nearly every text needs no change, and every plan clips many.
     let is_plain = text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'));

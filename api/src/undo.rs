@@ -10,7 +10,8 @@ use crate::{Digest, names};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UndoRequest {
     pub to: Digest,
-    /// `spec.image.ref` when it was made. It says nothing about any other.
+    /// `spec.image.ref` when the request was made. The request does not apply to any other
+    /// reference.
     pub reference: String,
     /// As written.
     pub text: String,

@@ -52,7 +52,8 @@ impl Window {
     fn spans(&self, now: Timestamp) -> impl Iterator<Item = (Timestamp, Timestamp)> {
         let today = self.zone.to_datetime(now).date();
         let dates = std::iter::successors(today.yesterday().ok(), |date| date.tomorrow().ok()).take(DAYS_AHEAD + 2);
-        // A time that a clock change skips counts as the time after the jump, and one that it repeats as the first.
+        // A time that a clock change skips counts as the time after the jump, and one that it
+        // repeats as the first.
         let at = |date: Date, time: Time| self.zone.to_timestamp(date.to_datetime(time)).ok();
         dates.filter(|date| self.days.contains(&date.weekday())).filter_map(move |date| {
             let last = if self.end <= self.start { date.tomorrow().ok()? } else { date };
@@ -65,7 +66,9 @@ pub fn state(windows: &[Window], now: Timestamp) -> State {
     if windows.is_empty() {
         return State::Open(None);
     }
-    let next = windows.iter().filter_map(|it| it.spans(now).find(|(_, to)| now < *to).map(|(from, to)| (from, to, it)));
+    let next = windows
+        .iter()
+        .filter_map(|window| window.spans(now).find(|(_, to)| now < *to).map(|(from, to)| (from, to, window)));
     match next.min_by_key(|(from, ..)| *from) {
         Some((from, to, _)) if from <= now => State::Open(Some(to)),
         Some((from, _, window)) => {

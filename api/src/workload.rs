@@ -21,7 +21,7 @@ pub struct Workload {
     pub kind: String,
     pub namespace: String,
     pub name: String,
-    /// Of the controller.
+    /// The UID of the controller.
     pub uid: String,
     /// A label selector that finds those pods.
     pub selector: String,
@@ -31,9 +31,13 @@ impl Workload {
     /// `None` for a pod that has no siblings to find, and for that of a Job, which may well fail.
     pub fn of(pod: &ObjectMeta) -> Option<Self> {
         let owner = pod.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
-        let labels = pod.labels.as_ref().filter(|it| !it.is_empty() && !["Job", "Node"].contains(&&*owner.kind))?;
+        if ["Job", "Node"].contains(&owner.kind.as_str()) {
+            return None;
+        }
+        let labels = pod.labels.as_ref().filter(|labels| !labels.is_empty())?;
         let template = TEMPLATE_LABELS.iter().find_map(|key| labels.get_key_value(*key));
         let labels = template.map_or_else(|| Vec::from_iter(labels.iter().take(MOST_LABELS)), |label| vec![label]);
+        // A Deployment names its ReplicaSets after itself and the hash of the template.
         let stem = template.and_then(|(_, hash)| owner.name.strip_suffix(hash.as_str())?.strip_suffix('-'));
         let deployment = stem.filter(|_| owner.kind == "ReplicaSet");
         Some(Self {
@@ -52,26 +56,32 @@ pub struct Runs {
     pub restarts: u32,
     /// When the last run that ended in an error had begun.
     pub crashed: Option<Timestamp>,
-    /// When the newest of those that run now began.
+    /// When the newest of the running containers began.
     pub since: Option<Timestamp>,
     pub lacks_image: bool,
 }
 
 impl Runs {
     pub fn of(status: &PodStatus) -> Self {
-        let all = || status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
-        let states = |it: &'_ ContainerStatus| [&it.state, &it.last_state].map(|state| crash(state.as_ref()));
-        let mut waits = all().filter_map(|it| it.state.as_ref()?.waiting.as_ref()?.reason.as_deref());
+        let containers = || status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+        let states = |container: &'_ ContainerStatus| {
+            [&container.state, &container.last_state].map(|state| crash(state.as_ref()))
+        };
+        let mut waits =
+            containers().filter_map(|container| container.state.as_ref()?.waiting.as_ref()?.reason.as_deref());
         Self {
-            restarts: all().map(|it| it.restart_count.unsigned_abs()).max().unwrap_or(0),
-            crashed: all().flat_map(states).flatten().max(),
-            since: all().filter_map(|it| Some(it.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0)).max(),
+            restarts: containers().map(|container| container.restart_count.unsigned_abs()).max().unwrap_or(0),
+            crashed: containers().flat_map(states).flatten().max(),
+            since: containers()
+                .filter_map(|container| Some(container.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0))
+                .max(),
             lacks_image: waits.any(|reason| PULL_ERRORS.contains(&reason)),
         }
     }
 }
 
-/// A container that could not be started has only an end.
+/// When a run that ended in an error began. A container that could not be started has only an end,
+/// which is used instead.
 fn crash(state: Option<&ContainerState>) -> Option<Timestamp> {
     let end = state?.terminated.as_ref().filter(|end| end.exit_code != 0)?;
     [&end.started_at, &end.finished_at].into_iter().flatten().map(|time| time.0).find(|time| time.as_second() > 0)

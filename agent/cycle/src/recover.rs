@@ -90,7 +90,7 @@ pub fn adopt_slot(cx: &Cx) -> Flow {
     }
     let pool = view.pools.iter().find(|pool| pool.owns(slot));
     // Only the pool can still say what healthy means.
-    if let Some(why) = pool.filter(|pool| pool.settings.is_err()).and_then(|pool| pool.doubt()) {
+    if let Some(why) = pool.filter(|pool| pool.settings.is_err()).and_then(|pool| pool.why_no_revision()) {
         return wait(Wait::Revision(why), None);
     }
     // Only bootc can still say what was unlocked in a slot whose Lease is damaged.

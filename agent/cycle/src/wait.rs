@@ -46,7 +46,7 @@ pub enum Wait {
     Removal(String),
     #[display("the end of the hold {_0} ({_1})")]
     Hold(String, String),
-    /// In the words of `Pool::doubt`.
+    /// In the words of `Pool::why_no_revision`.
     Revision(String),
     #[display("a pool that this node can follow")]
     AllowedPool,

@@ -8,7 +8,8 @@ use crate::Revision;
 
 /// The agent's `LogsDirectory=`.
 pub const LOG_DIRECTORY: &str = "/var/log/bootc-rollout";
-/// On the host: [`LastFailure::log_heading`], then the journal's lines. The kubelet serves `/var/log`.
+/// On the host: [`LastFailure::log_heading`], then the journal's lines. The kubelet serves
+/// `/var/log`.
 pub const LOG_FILE: &str = "/var/log/bootc-rollout/last-failure.log";
 /// The most bytes in that file.
 pub const LOG_FILE_LIMIT: usize = 32 * 1024;
@@ -25,7 +26,8 @@ pub struct LastFailure {
     /// The systemd units that had failed, or kept restarting.
     #[serde(default)]
     pub units: Vec<String>,
-    /// Lines of their journal, from an agent of an earlier release. They can hold secrets, so [`LOG_FILE`] has them.
+    /// Lines of their journal, from an agent of an earlier release. They can hold secrets, so
+    /// [`LOG_FILE`] has them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub log: Vec<String>,
 }

@@ -1,12 +1,15 @@
 //! What an agent says about its node.
 
+mod doubts;
+mod fault;
 mod last_failure;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::doubts::{Doubts, Suspect};
+pub use self::fault::{Fault, Reason};
 pub use self::last_failure::*;
-use crate::workload::Workload;
 use crate::{Digest, Retry, Revision, level, text};
 
 /// The format of the report. Adding a field, a phase or a reason does not change it.
@@ -40,17 +43,19 @@ pub struct Report {
     pub booted_digest: Option<Digest>,
     /// The label `org.opencontainers.image.version` of that image.
     pub image_version: Option<String>,
-    /// The same for the image of the revision, once the host has it.
+    /// That label of the revision's image, once the host has the image.
     pub target_version: Option<String>,
     pub staged: Option<String>,
     pub rollback: Option<String>,
-    /// The image that this cycle may still go back to. The agent reads it back if its record is lost.
+    /// The image that this cycle may still go back to. The agent reads it back if its record is
+    /// lost.
     pub rollback_to: Option<String>,
     pub slot: Option<String>,
     pub boot: String,
     pub agent_version: String,
     pub fault: Option<Fault>,
-    /// It stays until the node next passes Verify, and so outlasts the fault.
+    /// Why the node last failed. This stays until the node next passes Verify, and so outlasts the
+    /// fault.
     pub last_failure: Option<Box<LastFailure>>,
     /// What a person should mend, though it stops nothing and degrades nothing.
     pub warning: Option<Fault>,
@@ -80,37 +85,13 @@ pub struct Report {
     /// The retries that the agent has acted on.
     #[serde(default, skip_serializing_if = "Retry::is_empty")]
     pub retry: Retry,
-    /// The same for the requests to reboot.
+    /// The requests to reboot that the agent has acted on.
     #[serde(default, skip_serializing_if = "Retry::is_empty")]
     pub reboots: Retry,
 }
 
 fn is_zero(number: &u32) -> bool {
     *number == 0
-}
-
-/// What a node has found against an image since it passed Verify on it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Doubts {
-    pub digest: Digest,
-    /// What Verify checked has stopped being true.
-    pub fault: Option<Fault>,
-    pub suspects: Vec<Suspect>,
-}
-
-/// A workload whose pods fail on one node. Only the coordinator can see whether they work elsewhere.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Suspect {
-    pub workload: Workload,
-    /// They have failed for long enough to count. Until then the suspect is open.
-    pub lasting: bool,
-    pub message: String,
-}
-
-impl Doubts {
-    pub fn is_empty(&self) -> bool {
-        self.fault.is_none() && self.suspects.is_empty()
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
@@ -157,72 +138,6 @@ pub enum WaitReason {
     BlockingPod,
     #[serde(other)]
     Other,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fault {
-    pub reason: Reason,
-    pub message: String,
-}
-
-impl Fault {
-    pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
-        Self { reason, message: text::clip(message.as_ref(), MESSAGE_LIMIT) }
-    }
-}
-
-/// Why a node or a slot is degraded. `docs/failures.md` explains each.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
-pub enum Reason {
-    // Found by the agent.
-    BootcUnavailable,
-    StagingFailed,
-    CannotLock,
-    DrainTimeout,
-    RebootRefused,
-    TargetNotBooted,
-    HealthCheckFailed,
-    RollbackFailed,
-    RecordUnreadable,
-    RecordUnwritable,
-    HookFailed,
-    OperationFailed,
-    NotAllowed,
-    AgentTooOld,
-    RollbackQueued,
-    ImageUnfit,
-    GuardFailed,
-    BootFailed,
-    NoVerdict,
-    FailedInProbation,
-    RolledBackByHand,
-    DatastoreUpgraded,
-    EtcWouldBeLost,
-    // Only ever warnings.
-    RivalUpdater,
-    StagedByHand,
-    // Found by the coordinator.
-    HolderSilent,
-    RebootTimeout,
-    HealthTimeout,
-    NodeDeleted,
-    NotReadyAfterUpdate,
-    ReportUnreadable,
-    SlotUnreadable,
-    AgentNotReporting,
-    GateFailed,
-    /// A person has taken the pool off the image.
-    Undone,
-    /// A reason of a newer version.
-    #[serde(untagged)]
-    #[strum(transparent)]
-    Other(String),
-}
-
-impl From<&str> for Reason {
-    fn from(text: &str) -> Self {
-        serde_json::from_value(text.into()).unwrap_or_else(|_| Self::Other(text.into()))
-    }
 }
 
 /// What a Node's report annotation turned out to hold.
@@ -276,7 +191,8 @@ impl Report {
         self.probation.as_deref().filter(|doubts| doubts.digest == *digest)
     }
 
-    /// Staged, and yet unable to take a slot, as because of a pod or an inhibitor.
+    /// Whether the node is staged, and yet cannot take a slot, for example because of a pod or an
+    /// inhibitor.
     pub fn is_blocked(&self) -> bool {
         self.phase == Phase::Staged && self.waits().is_some() && !self.is_in_line()
     }
@@ -286,14 +202,14 @@ impl Report {
         matches!(self.waits(), Some(WaitReason::FreeSlot | WaitReason::Pool))
     }
 
-    /// An agent that gives no reason has one fixed text for the wait that decisions rest on.
+    /// What the node waits for: `wait_reason`, or else what the text of `waiting_for` implies.
     pub fn waits(&self) -> Option<WaitReason> {
         let implied = |text: &String| if text == FREE_SLOT { WaitReason::FreeSlot } else { WaitReason::Other };
         self.wait_reason.or(self.waiting_for.as_ref().map(implied))
     }
 
     pub fn condition(&self) -> Degraded {
-        let warning = self.warning.as_ref().map(|it| format!(", but {}", it.message)).unwrap_or_default();
+        let warning = self.warning.as_ref().map(|warning| format!(", but {}", warning.message)).unwrap_or_default();
         let (reason, message) = match &self.fault {
             Some(fault) => (fault.reason.to_string(), fault.message.clone()),
             None => ("Healthy".into(), format!("The agent reports no fault{warning}")),

@@ -40,7 +40,7 @@ impl Slot {
             .or_else(|| Some(name.rsplit_once("-slot-")?.0.to_owned()));
         let holder = lease.spec.and_then(|spec| spec.holder_identity).filter(|holder| !holder.is_empty());
         let (ours, other_finalizers): (Vec<_>, _) =
-            meta.finalizers.into_iter().flatten().partition(|f| f == names::HELD);
+            meta.finalizers.into_iter().flatten().partition(|finalizer| finalizer == names::HELD);
         Self {
             name,
             version: crate::version(meta.resource_version.as_deref()),
@@ -95,35 +95,38 @@ impl Slot {
     /// The merge patch that makes the Lease say what this slot says, if it is still at `version`.
     pub fn to_patch(&self) -> Value {
         let mut finalizers: Vec<&str> = self.other_finalizers.iter().map(String::as_str).collect();
-        finalizers.extend(self.protected.then_some(names::HELD));
+        if self.protected {
+            finalizers.push(names::HELD);
+        }
         // The API server takes a resourceVersion of "0" for "unconditional".
         let version = self.version.max(1).to_string();
         let mut metadata =
             json!({"resourceVersion": version, "annotations": self.annotations(), "finalizers": finalizers});
         metadata["labels"] = json!({names::NEXT: self.next});
-        // This clears them. They would be half of every list of slots, and much of the API server's work on a write.
+        // This clears the managed fields. They would be half of every list of slots, and much of
+        // the API server's work on a write.
         metadata["managedFields"] = json!([{}]);
         json!({"metadata": metadata, "spec": {"holderIdentity": self.holder.as_ref().map(|holder| &holder.name)}})
     }
 
-    /// With null for each that is absent.
+    /// The slot's annotations, with null for each that is absent.
     fn annotations(&self) -> Value {
         let retry = self.degraded.as_ref().map(|mark| &mark.retry).filter(|retry| !retry.is_empty());
         let mut annotations = json!({
             REVISION: self.revision,
-            SINGLE_USE: self.terms.single_use.then_some("true"),
+            SINGLE_USE: flag(self.terms.single_use),
             ZONE: self.terms.zone.as_ref().map(|(key, value)| format!("{key}={value}")),
             NODE: self.terms.node,
             ONLY_SCHEDULABLE: self.terms.only_schedulable,
             SHARED_LIMIT: self.terms.shared_limit,
-            INTERRUPTED: self.interrupted.then_some("true"),
+            INTERRUPTED: flag(self.interrupted),
             SPENT_BY: self.spent_by,
             HOLDER_UID: self.holder.as_ref().and_then(|holder| holder.uid.as_ref()),
             COMMITTED: self.committed,
             DEGRADED: self.degraded.as_ref().map(|mark| &mark.reason),
             DEGRADED_AFTER: retry.map(|retry| json!(retry).to_string()),
             WITHDRAWN: self.withdrawn,
-            REOFFERED: self.reoffered.then_some("true"),
+            REOFFERED: flag(self.reoffered),
             CLOCK: self.clock.map(|clock| format!("{:?} {}", clock.deadline, clock.since)),
             REFUSAL: self.refusal,
             FENCE: self.fence.map(|fence| fence.to_string()),
@@ -133,6 +136,11 @@ impl Slot {
         }
         annotations
     }
+}
+
+/// The value of an annotation that counts by its presence.
+fn flag(is_set: bool) -> Option<&'static str> {
+    if is_set { Some("true") } else { None }
 }
 
 impl Clock {

@@ -1,7 +1,6 @@
 //! A slot: the right to take one node out of service. It is stored as a Lease.
-//!
-//! Each change returns the slot as it should become. The write is conditional on `version`.
 
+mod changes;
 mod lease;
 mod state;
 
@@ -41,7 +40,8 @@ pub struct Slot {
     pub clock: Option<Clock>,
     /// The coordinator has seen the API server away since the holder committed.
     pub interrupted: bool,
-    /// What the API server answers the holder's writes of its Node, which then cannot say so itself.
+    /// What the API server answers the holder's writes of its Node, which then cannot say so
+    /// itself.
     pub refusal: Option<String>,
     /// Changes when the slot must get a new version and nothing else about it changes.
     pub fence: Option<Version>,
@@ -63,7 +63,8 @@ pub struct Terms {
     pub zone: Option<(String, String)>,
     /// The one node that may take a ticket.
     pub node: Option<String>,
-    /// The cluster's only schedulable node, if it has just one. Pods that it evicts can only come back to it.
+    /// The cluster's only schedulable node, if it has just one. Pods that it evicts can only come
+    /// back to it.
     pub only_schedulable: Option<String>,
     /// The shared limit against which it counts, also once its pool is gone.
     pub shared_limit: Option<String>,
@@ -152,7 +153,8 @@ impl Slot {
         self.name == names::CONTROL_PLANE_SLOT
     }
 
-    /// Whether `node` may use the slot. Terms that are looser than the pool's rules date from before an edit.
+    /// Whether `node` may use the slot. Terms that are looser than the pool's rules date from
+    /// before an edit.
     pub fn admits(&self, pool: &Pool, node: &NodeView) -> bool {
         let Ok(settings) = &pool.settings else { return false };
         let (terms, rules) = (&self.terms, &settings.rules);
@@ -178,48 +180,9 @@ impl Slot {
 
     /// Whether the slot counts toward a halt of `pool`.
     pub fn counts_against(&self, pool: &Pool) -> bool {
-        let (Some(mark), Some(then), Some(now)) = (&self.degraded, &self.revision, pool.revision()) else {
+        let (Some(mark), Some(of_slot), Some(current)) = (&self.degraded, &self.revision, pool.revision()) else {
             return false;
         };
-        self.is_held() && pool.owns(self) && now.inherits(then, &mark.reason)
-    }
-
-    pub fn taken(&self, node: &str, uid: &str) -> Self {
-        Self { holder: Some(Holder { name: node.into(), uid: Some(uid.into()) }), protected: true, ..self.vacated() }
-    }
-
-    pub fn committed_in(&self, boot: &str) -> Self {
-        let spent_by = self.holder.as_ref().filter(|_| self.is_ticket()).map(|holder| holder.name.clone());
-        Self { committed: Some(boot.into()), spent_by, degraded: None, clock: None, interrupted: false, ..self.clone() }
-    }
-
-    pub fn degraded_by(&self, reason: Reason, retry: Retry) -> Self {
-        Self { degraded: Some(DegradedMark { reason, retry }), ..self.clone() }
-    }
-
-    pub fn withdrawn_for(&self, why: &str) -> Self {
-        Self { withdrawn: Some(why.into()), ..self.clone() }
-    }
-
-    /// Kept by its holder for another try, with the marks of the last one cleared.
-    pub fn standing_by(&self) -> Self {
-        Self { committed: None, degraded: None, clock: None, interrupted: false, reoffered: true, ..self.clone() }
-    }
-
-    /// Without its holder. A withdrawn slot is not free again, and nor is a ticket.
-    pub fn released(&self) -> Self {
-        let withdrawn = self.withdrawn.clone().or_else(|| self.is_ticket().then(|| USED.into()));
-        Self { withdrawn, ..self.vacated() }
-    }
-
-    /// With no trace of a holder.
-    pub fn vacated(&self) -> Self {
-        let cleared = Self { holder: None, refusal: None, ..self.standing_by() };
-        Self { reoffered: false, release_asked: false, protected: false, ..cleared }
-    }
-
-    /// The same slot at a new version, so that a write still on its way can no longer land.
-    pub fn fenced(&self) -> Self {
-        Self { fence: Some(self.version), ..self.clone() }
+        self.is_held() && pool.owns(self) && current.inherits(of_slot, &mark.reason)
     }
 }

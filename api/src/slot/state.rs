@@ -8,8 +8,8 @@
 //!   Ended ◄── release of a ticket ────┘
 //! ```
 //!
-//! A slot can be released, or be marked as degraded, in any state that has a holder. In each of those
-//! it can also be withdrawn, which lets its holder start no further reboot.
+//! A slot can be released, or be marked as degraded, in any state that has a holder. In each of
+//! those it can also be withdrawn, which lets its holder start no further reboot.
 
 use super::Slot;
 
@@ -27,7 +27,8 @@ pub enum State {
     Committed,
     /// Its holder has failed or is late, and keeps it.
     Degraded,
-    /// It was offered again to a holder that had failed, which has neither committed nor failed since.
+    /// It was offered again to a holder that had failed, which has neither committed nor failed
+    /// since.
     StandingBy,
 }
 

@@ -1,4 +1,5 @@
-//! A download competes with etcd for the disk, so the cluster's control-plane nodes download one at a time.
+//! A download competes with etcd for the disk, so the cluster's control-plane nodes download one at
+//! a time.
 
 use rollout_api::{Phase, Report};
 
@@ -6,9 +7,11 @@ use crate::Assessment;
 use crate::health::NodeState;
 use crate::roster::Member;
 
-/// The node whose turn it is to download. It keeps the turn until it has finished, has a fault or is down.
+/// The node whose turn it is to download. It keeps the turn until it has finished, has a fault or
+/// is down.
 ///
-/// The name is empty while no node asks. `None` means that only nodes with a fault and NotReady ones ask, and each of them may try.
+/// The name is empty while no node asks. `None` means that only nodes with a fault and NotReady
+/// ones ask, and each of them may try.
 pub fn turn<'a>(pools: &[Assessment<'a>]) -> Option<&'a str> {
     let mut healthy: Vec<&String> = Vec::new();
     let mut has_unhealthy = false;

@@ -2,13 +2,15 @@
 
 use rollout_api::{Digest, NodeView, Phase, Report, names};
 
-/// Whether the agent has not reported since the node came back. It is meant for a node that has no committed slot. A soft reboot keeps the boot ID, so after one only the phase shows this.
+/// Whether the agent has not reported since the node came back. It is meant for a node that has no
+/// committed slot. A soft reboot keeps the boot ID, so after one only the phase shows this.
 pub fn is_outdated(node: &NodeView, report: &Report) -> bool {
     let is_from_another_boot = !node.boot_id.is_empty() && report.boot.split('/').next() != Some(&node.boot_id);
     node.ready && (is_from_another_boot || (report.phase == Phase::Rebooting && report.slot.is_some()))
 }
 
-/// Whether the node is Ready and in no cycle. The agent of an excluded node removes its report once that is so.
+/// Whether the node is Ready and in no cycle. The agent of an excluded node removes its report once
+/// that is so.
 pub fn is_in_service(node: &NodeView) -> bool {
     node.ready && node.report.get().is_none_or(|report| !report.phase.is_disruptive() && !is_outdated(node, report))
 }
@@ -33,8 +35,8 @@ pub fn has_run(report: &Report, digest: &Digest) -> bool {
     image(report).as_ref() == Some(digest) || (previous().as_ref() == Some(digest) && !report.failed.contains(digest))
 }
 
-/// Whether the Node itself shows a cycle that is not over. Only its own agent can write that, whereas
-/// any agent can release any Lease. A node that waits for a slot has ended its last cycle.
+/// Whether the Node itself shows a cycle that is not over. Only its own agent can write that,
+/// whereas any agent can release any Lease. A node that waits for a slot has ended its last cycle.
 pub fn shows_cycle(node: &NodeView) -> bool {
     let report = node.report.get();
     let has_marks = node.annotations.contains_key(names::CORDON);

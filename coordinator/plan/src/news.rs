@@ -1,4 +1,5 @@
-//! What happens to a pool that a person cares about. Each item becomes an Event, and some go to the webhook.
+//! What happens to a pool that a person cares about. Each item becomes an Event, and some go to the
+//! webhook.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use rollout_api::status::{
@@ -35,8 +36,9 @@ impl News {
     }
 }
 
-/// What has happened between two statuses. `has_started` says that a rollout is known to have begun and not ended;
-/// the statuses alone cannot tell the end of a way back to the deployed image from a new member that has caught up.
+/// What has happened between two statuses. `has_started` says that a rollout is known to have begun
+/// and not ended; the statuses alone cannot tell the end of a way back to the deployed image from a
+/// new member that has caught up.
 pub fn between(old: &PoolStatus, new: &PoolStatus, has_started: bool) -> Vec<News> {
     let (Some(up_to_date), Some(degraded)) = (new.condition(UP_TO_DATE), new.condition(DEGRADED)) else {
         return Vec::new();
@@ -108,7 +110,8 @@ fn change_of_wait(old: &PoolStatus, up_to_date: &Condition) -> Vec<News> {
     news
 }
 
-/// A warning, unless it is about the faults that are left when a halt ends. The halt's warning has named those.
+/// A warning, unless it is about the faults that are left when a halt ends. The halt's warning has
+/// named those.
 fn trouble(old: &PoolStatus, condition: &Condition) -> News {
     let is_known =
         reason_of(old, DEGRADED) == HALTED && ["NodeDegraded", SLOTS_DEGRADED].contains(&condition.reason.as_str());
@@ -124,7 +127,8 @@ fn standstill(status: &PoolStatus) -> Option<&Condition> {
     status.condition(STALLED).filter(|stalled| stalled.status == "True" && stalled.reason == NO_PROGRESS)
 }
 
-/// A warning about a selector that is legal, but is most likely a mistake. `nodes` is how many it selects.
+/// A warning about a selector that is legal, but is most likely a mistake. `nodes` is how many it
+/// selects.
 pub fn odd_selector(pool: &Pool, nodes: usize) -> Option<News> {
     match pool.selector.as_ref()? {
         selector if selector.selects_all() => {
@@ -135,7 +139,8 @@ pub fn odd_selector(pool: &Pool, nodes: usize) -> Option<News> {
     }
 }
 
-/// The warning of [`odd_selector`], once for a new pool and once for each edit that changes how many nodes it selects.
+/// The warning of [`odd_selector`], once for a new pool and once for each edit that changes how
+/// many nodes it selects.
 pub fn selection(pool: &Pool, new: &PoolStatus) -> Option<News> {
     let selected = |status: &PoolStatus| status.members() + usize::try_from(status.excluded_count).unwrap_or(0);
     let is_edited =
@@ -144,7 +149,8 @@ pub fn selection(pool: &Pool, new: &PoolStatus) -> Option<News> {
     odd_selector(pool, selected(new)).filter(|_| (pool.status.conditions.is_empty() || is_edited) && !has_conflict)
 }
 
-/// The rollback that `node` has finished between two reports. A node that has no network cannot report the start of one.
+/// The rollback that `node` has finished between two reports. A node that has no network cannot
+/// report the start of one.
 pub fn rollback(node: &str, old: &Report, new: &Report) -> Option<News> {
     if !old.phase.is_disruptive() || new.phase != Phase::RolledBack {
         return None;

@@ -1,4 +1,5 @@
-//! The digest at which a tag is held. The ledger keeps it for a pool that is made anew, without its status.
+//! The digest at which a tag is held. The ledger keeps it for a pool that is made anew, without its
+//! status.
 
 use jiff::Timestamp;
 use rollout_api::{Digest, Pool, Reported, Settings};
@@ -21,7 +22,8 @@ impl Pin {
     }
 }
 
-/// The pin that the ledger has for a pool whose status has none. An earlier pool's pin counts only while a node still runs its digest. Otherwise it could take all nodes back to an old image.
+/// The pin that the ledger has for a pool whose status has none. An earlier pool's pin counts only
+/// while a node still runs its digest. Otherwise it could take all nodes back to an old image.
 pub(crate) fn recall(cluster: &Cluster, pool: &Pool, now: Timestamp, plan: &mut Plan) -> Recalled {
     let Ok(Settings { image: Some(image), target: None, .. }) = &pool.settings else { return Recalled::Nothing };
     let Some(ledger) = cluster.ledger_of(&pool.name).and_then(|stored| stored.ledger.as_ref().ok()) else {

@@ -39,7 +39,8 @@ impl ServerPod {
     }
 }
 
-/// The control-plane nodes, sorted by name. Excluded ones are among them, as etcd counts those all the same.
+/// The control-plane nodes, sorted by name. Excluded ones are among them, as etcd counts those all
+/// the same.
 pub fn servers<'a>(nodes: impl Iterator<Item = &'a NodeView>) -> Vec<Server> {
     let nodes: Vec<&NodeView> = nodes.filter(|node| node.is_control_plane()).collect();
     let is_etcd_labelled = nodes.iter().any(|node| node.labels.contains_key(names::ETCD_LABEL));
@@ -56,7 +57,8 @@ pub fn servers<'a>(nodes: impl Iterator<Item = &'a NodeView>) -> Vec<Server> {
     servers
 }
 
-/// The servers whose pods are not well. A component of which no server has a pod runs elsewhere, or in k3s itself.
+/// The servers whose pods are not well. A component of which no server has a pod runs elsewhere, or
+/// in k3s itself.
 pub fn with_unwell_pods(servers: &[Server], pods: &[ServerPod]) -> Vec<UnwellMember> {
     let is_on_a_server = |pod: &&ServerPod| servers.iter().any(|server| server.name == pod.node);
     let trouble = |server: &Server, component: &str| {
@@ -92,14 +94,16 @@ pub(crate) fn trouble_of(node: &NodeView) -> Option<UnwellMember> {
     Some(UnwellMember { node: node.name.clone(), why })
 }
 
-/// The groups that need a majority and have `name` in them: all servers, those with etcd, and those with an API server.
+/// The groups that need a majority and have `name` in them: all servers, those with etcd, and those
+/// with an API server.
 pub fn groups_of<'s>(servers: &'s [Server], name: &str) -> Vec<Vec<&'s Server>> {
     let roles: [fn(&Server) -> bool; 3] = [|_| true, |server| server.has_etcd, |server| server.has_api_server];
     let groups = roles.into_iter().map(|has_role| Vec::from_iter(servers.iter().filter(|server| has_role(server))));
     groups.filter(|group| group.iter().any(|server| server.name == name)).collect()
 }
 
-/// Whether a majority stays healthy without `name`. A group of one or two has no such majority, and goes on if all its other members are healthy.
+/// Whether a majority stays healthy without `name`. A group of one or two has no such majority, and
+/// goes on if all its other members are healthy.
 pub(crate) fn can_spare(servers: &[Server], unwell: &[UnwellMember], name: &str) -> bool {
     let stays_healthy =
         |server: &&&Server| server.name != name && unwell.iter().all(|member| member.node != server.name);

@@ -1,4 +1,5 @@
-//! Nothing waits for ever in silence: a rollout that has not moved for too long is stalled, whatever the cause.
+//! Nothing waits for ever in silence: a rollout that has not moved for too long is stalled,
+//! whatever the cause.
 
 use std::time::Duration;
 
@@ -49,7 +50,8 @@ pub(crate) fn watch(cluster: &Cluster, assessment: &Assessment, now: Timestamp, 
     Watch { standstill: Some(standstill), exceeded: if length >= span { Some(limit) } else { None } }
 }
 
-/// Whether a node is in its reboot, in this pool or in one whose turn this one waits for. Deadlines bound that.
+/// Whether a node is in its reboot, in this pool or in one whose turn this one waits for. Deadlines
+/// bound that.
 fn is_moving(cluster: &Cluster, Assessment { roster, findings, offer, .. }: &Assessment) -> bool {
     let has_rebooted = |state| matches!(state, NodeState::Rebooting | NodeState::Verifying);
     let is_at_work = |slot: &Slot| slot.committed.is_some() && slot.degraded.is_none();
@@ -65,7 +67,8 @@ fn is_moving(cluster: &Cluster, Assessment { roster, findings, offer, .. }: &Ass
         })
 }
 
-/// Whether the rollout has moved since the stored status. A new revision or a retry counts, so that what a person has just asked for gets the full time.
+/// Whether the rollout has moved since the stored status. A new revision or a retry counts, so that
+/// what a person has just asked for gets the full time.
 fn has_moved(assessment: &Assessment, pool: &Pool) -> bool {
     let status = &pool.status;
     let is_new_revision = match pool.revision() {
@@ -83,7 +86,8 @@ fn is_wait_wanted(cluster: &Cluster, Assessment { roster, offer, .. }: &Assessme
         let mut closed = lookups::current(pool, &roster.answers.gates).into_iter().flat_map(|(_, closed)| closed);
         closed.any(|gate| gate.has_series)
     };
-    // A pool that this one depends on has a limit of its own, so waiting for it counts only once it is stalled.
+    // A pool that this one depends on has a limit of its own, so waiting for it counts only once it
+    // is stalled.
     let is_stalled = |name: &str| {
         let other = cluster.pools.iter().find(|other| other.name == name);
         other.and_then(|other| other.status.condition(STALLED)).is_some_and(|stalled| stalled.status == "True")
@@ -102,7 +106,8 @@ fn is_wait_wanted(cluster: &Cluster, Assessment { roster, offer, .. }: &Assessme
         || (!next.is_empty() && next.iter().all(|(node, _)| node.hold().is_some()))
 }
 
-/// Whether each node that could go next is down or has an agent that seems to have stopped, and at least one has such an agent.
+/// Whether each node that could go next is down or has an agent that seems to have stopped, and at
+/// least one has such an agent.
 fn awaits_stopped_agents(Assessment { roster, offer, .. }: &Assessment) -> bool {
     let is_unresponsive = |node: &NodeView| offer.queue.unresponsive.contains(&node.name.as_str());
     let due = offer.queue.due.iter().map(|(node, _)| *node);

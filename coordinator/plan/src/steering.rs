@@ -1,4 +1,5 @@
-//! `steerPods`: the nodes that are still to reboot carry a taint, so that an evicted pod goes to an updated node.
+//! `steerPods`: the nodes that are still to reboot carry a taint, so that an evicted pod goes to an
+//! updated node.
 
 use std::collections::HashSet;
 
@@ -32,7 +33,8 @@ pub fn plan(cluster: &Cluster, pools: &[Assessment], plan: &mut Plan) {
     plan.writes.extend(removals.chain(additions).take(AT_ONCE));
 }
 
-/// Whether the pool's pending nodes should have the taint now. While a pool waits for a person, the taints would only push every new pod onto the updated nodes.
+/// Whether the pool's pending nodes should have the taint now. While a pool waits for a person, the
+/// taints would only push every new pod onto the updated nodes.
 fn steers(assessment: &Assessment) -> bool {
     let Assessment { roster, findings, offer, .. } = assessment;
     let Some(pool) = roster.pool else { return false };

@@ -1,4 +1,5 @@
-//! When a pool goes back to an earlier image, at a person's request or by `onHalt: Undo`, and how far it has come.
+//! When a pool goes back to an earlier image, at a person's request or by `onHalt: Undo`, and how
+//! far it has come.
 
 use std::borrow::Cow;
 
@@ -21,7 +22,8 @@ pub(crate) fn take_up_request<'a>(cluster: &Cluster, pool: &'a Pool, now: Timest
     let mut status = pool.status.clone();
     status.observed_undo = Some(request.text.clone());
     if status.observed_generation == 0 {
-        // A pool that is made anew, as from a backup, can bring the annotation of an undo that ended long ago.
+        // A pool that is made anew, as from a backup, can bring the annotation of an undo that
+        // ended long ago.
         let stored = cluster.ledger_of(&pool.name);
         let in_force = stored.and_then(|stored| stored.ledger.as_ref().ok()?.undone.clone());
         status.undone = in_force.filter(|undone| undone.request.as_ref() == Some(&request.text));
@@ -41,7 +43,8 @@ pub(crate) fn take_up_request<'a>(cluster: &Cluster, pool: &'a Pool, now: Timest
 }
 
 impl<'a> Assessment<'a> {
-    /// Where the pool is to go back to, or why it cannot. `None` if it is not meant to, or has no cause.
+    /// Where the pool is to go back to, or why it cannot. `None` if it is not meant to, or has no
+    /// cause.
     pub(crate) fn way_back(&self, pool: &Pool) -> Option<Result<&Digest, NoUndo>> {
         let settings =
             self.roster.settings().filter(|settings| settings.rules.undoes && self.offer.invalid().is_none())?;
@@ -69,7 +72,8 @@ impl<'a> Assessment<'a> {
         matches!(self.way_back(pool), Some(Ok(_)))
     }
 
-    /// The digest to go back to now. An undo is final, so it waits until one of the failures is final too.
+    /// The digest to go back to now. An undo is final, so it waits until one of the failures is
+    /// final too.
     pub(crate) fn undo_now(&self, pool: &Pool, now: Timestamp, plan: &mut Plan) -> Option<&Digest> {
         let good = self.way_back(pool)?.ok()?;
         let settings = self.roster.settings()?;

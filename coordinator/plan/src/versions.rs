@@ -1,4 +1,5 @@
-//! What people call an image: its version, or else the start of its digest. A version is text from a node.
+//! What people call an image: its version, or else the start of its digest. A version is text from
+//! a node.
 
 use rollout_api::report::VERSION_LIMIT;
 use rollout_api::text::plain;
@@ -20,7 +21,8 @@ pub fn of_reference(reference: &str) -> String {
     }
 }
 
-/// The name of the image that the node runs. Without a report, as when it is excluded, the kubelet's name for the system has to do.
+/// The name of the image that the node runs. Without a report, as when it is excluded, the
+/// kubelet's name for the system has to do.
 pub fn of_node(node: &NodeView) -> Option<String> {
     let version = match node.report.get() {
         Some(report) => report.image_version.clone().or_else(|| report.booted.as_deref().map(of_reference))?,
@@ -29,7 +31,8 @@ pub fn of_node(node: &NodeView) -> Option<String> {
     Some(plain(&version, VERSION_LIMIT)).filter(|version| !version.is_empty())
 }
 
-/// The name of a revision for a sentence. It has the digest beside the version, as commands take a digest.
+/// The name of a revision for a sentence. It has the digest beside the version, as commands take a
+/// digest.
 pub fn revision(status: &PoolStatus, revision: &Revision) -> String {
     match revision.digest.as_ref().and_then(|digest| status.version_of(&digest.to_string())) {
         Some(version) => format!("{} ({})", plain(version, VERSION_LIMIT), revision.short()),

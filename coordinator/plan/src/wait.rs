@@ -55,7 +55,8 @@ pub enum Wait<'a> {
     Zone(&'a str, &'a str),
     /// The index of a group of `order`, and its nodes that are not updated.
     Group(usize, Names<'a>),
-    /// `out` are the nodes that hold a slot under the limit. `orphans` are those of them whose pool is gone, and which no other status names.
+    /// `out` are the nodes that hold a slot under the limit. `orphans` are those of them whose pool
+    /// is gone, and which no other status names.
     SharedLimit {
         name: &'a str,
         most: usize,
@@ -134,7 +135,8 @@ pub enum ControlPlane<'a> {
     NoMajority(Vec<UnwellMember>),
     /// Its pods have yet to be looked at. With the reason, if they cannot be.
     Unexamined(Option<String>),
-    /// Another node has the control plane's slot. It is an orphan if its pool is gone, and then no other status names it.
+    /// Another node has the control plane's slot. It is an orphan if its pool is gone, and then no
+    /// other status names it.
     Held {
         holder: &'a str,
         pool: &'a str,

@@ -73,7 +73,7 @@ pub async fn approve(cluster: &Cluster, name: &str) -> Result<Change> {
 
 /// The error of the command `verb`, for a pool that has no target image.
 pub fn no_target(pool: &Pool, verb: &str) -> anyhow::Error {
-    match pool.doubt() {
+    match pool.why_no_revision() {
         Some(why) => anyhow!("cannot {verb} pool {} while it waits for {why}", pool.name),
         None => anyhow!("pool {} names no image, so there is nothing to {verb}", pool.name),
     }

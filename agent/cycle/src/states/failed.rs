@@ -45,7 +45,7 @@ fn in_service_on_another_image(cx: &Cx) -> Decision {
         return wait(cx.missing_view(), None);
     }
     let Some(slot) = cx.slot else { return cx.save(Record::end_failed_cycle) };
-    if let Some(why) = cx.pool.and_then(Pool::doubt) {
+    if let Some(why) = cx.pool.and_then(Pool::why_no_revision) {
         return wait(Wait::Revision(why), None);
     }
     let Some(goal) = cx.goal().filter(|goal| goal.pool.owns(slot) && cx.needs_cycle(goal)) else {

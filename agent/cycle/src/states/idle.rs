@@ -28,7 +28,7 @@ pub fn run(cx: &Cx) -> Decision {
     if cx.view.is_none() || cx.node.is_none() {
         return wait(cx.missing_view(), None);
     }
-    if let Some(why) = cx.pool.and_then(Pool::doubt) {
+    if let Some(why) = cx.pool.and_then(Pool::why_no_revision) {
         return wait(Wait::Revision(why), None);
     }
     if cx.record.setbacks != Setbacks::default() {

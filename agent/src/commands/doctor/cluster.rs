@@ -122,7 +122,7 @@ fn pool(view: &View, findings: &mut Findings) {
         Some(_) if node.is_excluded() => {
             findings.warning("pool", "this Node is excluded", format!("`kubectl bootc-rollout include {}`", node.name));
         }
-        Some(pool) => match pool.doubt() {
+        Some(pool) => match pool.why_no_revision() {
             Some(why) => {
                 let fix = format!("see `kubectl bootc-rollout status {}`", pool.name);
                 findings.problem("pool", format!("the agent waits for {why}"), fix);

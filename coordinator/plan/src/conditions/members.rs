@@ -52,7 +52,8 @@ impl<'a> Assessment<'a> {
         members.map(|(member, _)| member.node.name.as_str()).collect()
     }
 
-    /// The nodes that someone has set aside. They are named for as long as that lasts, so that none is forgotten.
+    /// The nodes that someone has set aside. They are named for as long as that lasts, so that none
+    /// is forgotten.
     pub(super) fn left_out(&'a self) -> Vec<Wait<'a>> {
         let mut kept_back = Vec::new();
         for (Member { node, .. }, state) in self.findings.of(&self.roster) {
@@ -70,7 +71,8 @@ impl<'a> Assessment<'a> {
         waits
     }
 
-    /// What the first few members wait for. `may_move` says that the pool's rules hold none of them back.
+    /// What the first few members wait for. `may_move` says that the pool's rules hold none of them
+    /// back.
     pub(super) fn members_waits(&'a self, pool: &'a Pool, may_move: bool) -> impl Iterator<Item = Wait<'a>> {
         let members = || self.findings.of(&self.roster);
         // While slots are in use, the members without a slot only wait for those.
@@ -97,7 +99,8 @@ impl<'a> Assessment<'a> {
             drains_for_old_revision || Retry::of(pool, node).asked_since(&report.retry)
         };
         let is_agent_behind = state == NodeState::Pending || report.is_some_and(has_missed_a_change);
-        // No deadline runs for a slot that is offered again, and a soft reboot can lose the agent without a trace.
+        // No deadline runs for a slot that is offered again, and a soft reboot can lose the agent
+        // without a trace.
         if is_agent_behind && slot.is_some_and(Slot::is_standing_by) {
             return Some(Wait::Unheard(&node.name));
         }

@@ -170,7 +170,8 @@ impl<'a> Assessment<'a> {
         }
     }
 
-    /// Whether the pool's rules let some member go on, so that what the members wait for is worth showing.
+    /// Whether the pool's rules let some member go on, so that what the members wait for is worth
+    /// showing.
     fn lets_members_move(&self) -> bool {
         let Self { roster, offer, .. } = self;
         let has_turn = roster.held.iter().any(|held| held.slot.is_standing_by() && !held.slot.is_withdrawn())

@@ -36,14 +36,16 @@ impl<'a> Assessment<'a> {
         Some((reason, wait))
     }
 
-    /// A holder still reports its old fault for a short time after a new image or a retry. Such a holder is about to move on.
+    /// A holder still reports its old fault for a short time after a new image or a retry. Such a
+    /// holder is about to move on.
     fn will_keep_every_slot(&self, holders: &[&Problem]) -> bool {
         let keeps_slot =
             |problem: &Problem| problem.counts || problem.is_down || problem.slot.is_some_and(Slot::is_unreadable);
         holders.iter().filter(|problem| keeps_slot(problem)).count() >= self.roster.allowed()
     }
 
-    /// Whether the problem stays until a person acts: the node has failed on the target, or refuses it.
+    /// Whether the problem stays until a person acts: the node has failed on the target, or refuses
+    /// it.
     fn is_lasting(&self, problem: &Problem) -> bool {
         let refuses = matches!(problem.reason, Reason::ImageUnfit | Reason::RolledBackByHand)
             || self.findings.stays(problem.node);

@@ -82,9 +82,11 @@ pub fn examine<'a>(roster: &Roster<'a>, now: Timestamp, plan: &mut Plan) -> Find
 /// Whether the member is out of service in a cycle, and holds no slot.
 fn has_lost_its_slot(roster: &Roster, Member { node, slot }: &Member) -> bool {
     let is_out_of_service = |report: &Report| match report.phase {
-        // A report's write is not conditional, so a late one can hide a cycle. The cordon still shows the cycle.
+        // A report's write is not conditional, so a late one can hide a cycle. The cordon still
+        // shows the cycle.
         Phase::Staging | Phase::Staged => node.unschedulable && node.annotations.contains_key(names::CORDON),
-        // A report that still names a slot may only lag behind the release, so then the Node must be down too.
+        // A report that still names a slot may only lag behind the release, so then the Node must
+        // be down too.
         phase => phase.is_disruptive() && phase != Phase::Draining && (report.slot.is_none() || !node.ready),
     };
     slot.is_none() && roster.report(node).is_some_and(is_out_of_service) && roster.held_by(&node.name).is_none()

@@ -23,7 +23,8 @@ pub struct Problem<'a> {
     pub is_down: bool,
 }
 
-/// The member's most telling problem. `failing_workload` is one that speaks against the image on this node.
+/// The member's most telling problem. `failing_workload` is one that speaks against the image on
+/// this node.
 pub(super) fn of_member<'a>(
     roster: &Roster<'a>,
     member: &Member<'a>,
@@ -51,7 +52,8 @@ struct Facts<'a> {
     node: &'a NodeView,
     slot: Option<&'a Slot>,
     report: Option<&'a Report>,
-    /// There is a report, and nobody has asked for a retry since. An agent that has yet to see a retry still reports the failures that the retry forgives.
+    /// There is a report, and nobody has asked for a retry since. An agent that has yet to see a
+    /// retry still reports the failures that the retry forgives.
     is_report_in_force: bool,
     /// The report lists the pool's target as failed.
     has_failed: bool,
@@ -116,7 +118,8 @@ impl<'a> Facts<'a> {
         if self.is_down_after_update && fault.reason == Reason::FailedInProbation {
             return None;
         }
-        // A mark that says that the node has gone silent is newer than anything that the node has said.
+        // A mark that says that the node has gone silent is newer than anything that the node has
+        // said.
         let mark = self.slot.and_then(|slot| slot.degraded.as_ref());
         let is_marked_silent =
             mark.is_some_and(|mark| matches!(mark.reason, Reason::HolderSilent | Reason::RebootTimeout));
@@ -144,7 +147,8 @@ impl<'a> Facts<'a> {
             return None;
         }
         let timeout = roster.settings()?.health.timeout;
-        // The kubelet's clock may have written this time, so one far in the future is no reason to wait.
+        // The kubelet's clock may have written this time, so one far in the future is no reason to
+        // wait.
         if let Some(since) = self.node.ready_changed
             && now.duration_since(since).unsigned_abs() < timeout
         {
@@ -155,7 +159,8 @@ impl<'a> Facts<'a> {
     }
 }
 
-/// Whether the problem is about the revision before, on a node that can be expected to move on to the new one.
+/// Whether the problem is about the revision before, on a node that can be expected to move on to
+/// the new one.
 pub(super) fn ends_with_new_revision(roster: &Roster, node: &NodeView, problem: &Problem) -> bool {
     use Reason::*;
     let is_from_a_turn = matches!(
@@ -170,7 +175,8 @@ pub(super) fn ends_with_new_revision(roster: &Roster, node: &NodeView, problem: 
     (is_from_a_turn || is_otherwise_about_revision) && has_no_current_fault && !problem.counts && !problem.is_down
 }
 
-/// The problem of a holder that is no member: its Node is gone, or it holds a slot of an earlier pool of this name.
+/// The problem of a holder that is no member: its Node is gone, or it holds a slot of an earlier
+/// pool of this name.
 pub(super) fn of_holder_outside_pool<'a>(roster: &Roster<'a>, held: &Held<'a>) -> Option<Problem<'a>> {
     let (pool, slot) = (roster.pool?, held.slot);
     let is_member = |node: &NodeView| roster.position(&node.name).is_some();

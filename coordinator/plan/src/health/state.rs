@@ -73,12 +73,14 @@ pub(super) fn of_member<'a>(roster: &Roster<'a>, Member { node, slot }: &Member<
     }
 }
 
-/// Whether the node owes work that the revision does not show: a requested reboot, or an operation that it was spared until the pool was made anew.
+/// Whether the node owes work that the revision does not show: a requested reboot, or an operation
+/// that it was spared until the pool was made anew.
 fn has_missed_work(pool: &Pool, node: &NodeView, report: &Report) -> bool {
     (report.spared && pool.operation_for(node).is_some()) || Retry::of_reboots(pool, node).asked_since(&report.reboots)
 }
 
-/// Whether the node was updated in this rollout, and is NotReady. Once every member has run an image, a node that goes down does not count against that image.
+/// Whether the node was updated in this rollout, and is NotReady. Once every member has run an
+/// image, a node that goes down does not count against that image.
 pub(super) fn is_down_after_update(roster: &Roster, node: &NodeView, report: &Report) -> bool {
     let (Some(pool), Some(revision)) = (roster.pool, roster.revision()) else { return false };
     let is_deployed = |digest: &Digest| pool.status.deployed_digest == Some(digest.to_string());

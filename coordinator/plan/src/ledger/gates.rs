@@ -9,7 +9,8 @@ use super::Ledger;
 use crate::lookups;
 use crate::roster::Roster;
 
-/// What a gate with `failAfter` has shown in this revision. A state of a later version reads as the default.
+/// What a gate with `failAfter` has shown in this revision. A state of a later version reads as the
+/// default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum State {
     /// Its first answer in this revision had a series, so it says nothing about the image.
@@ -20,7 +21,8 @@ pub enum State {
 }
 
 impl Ledger {
-    /// Whether a gate can still fail the target: in its rollout, and for as long as the last node's probation.
+    /// Whether a gate can still fail the target: in its rollout, and for as long as the last node's
+    /// probation.
     pub(crate) fn heeds_gates(&self, pool: &Pool, now: Timestamp) -> bool {
         let (Ok(settings), Some(digest), None) = (&pool.settings, pool.digest(), pool.undone()) else { return false };
         let is_of_target = |rollout: &Rollout| rollout.digest == Some(digest.to_string());
@@ -43,7 +45,8 @@ impl Ledger {
         self.failures_on(pool.digest()).iter().any(|failure| failure.reason == Reason::GateFailed)
     }
 
-    /// Brings the state of each gate up to date, and returns the name of a gate that has failed the target.
+    /// Brings the state of each gate up to date, and returns the name of a gate that has failed the
+    /// target.
     pub(super) fn follow_gates<'a>(&mut self, roster: &Roster<'a>, pool: &Pool, now: Timestamp) -> Option<&'a str> {
         let (stamp, closed) = lookups::recent(pool, &roster.answers.gates, now)?;
         if !self.heeds_gates(pool, now) {

@@ -25,7 +25,8 @@ impl Ledger {
         // A machine that is off cannot take part. One that is in its reboot does.
         let taking_part = || findings.of(roster).filter(|(member, _)| member.node.ready || member.slot.is_some());
         let is_any_ready = roster.members.iter().any(|member| member.node.ready);
-        // A lost holder keeps no rollout from ending, but its report counts in the choice of a good image.
+        // A lost holder keeps no rollout from ending, but its report counts in the choice of a good
+        // image.
         let is_complete = is_any_ready
             && taking_part().all(|(member, state)| {
                 state == NodeState::UpToDate || (!member.node.ready && state == NodeState::Degraded)
@@ -47,7 +48,8 @@ impl Ledger {
         }
         self.history[0].failed = self.failed_nodes(revision);
         self.update_outcome(revision, is_complete, now);
-        // This goes on long after the rollout's end, as the nodes may have been on another pool's image meanwhile.
+        // This goes on long after the rollout's end, as the nodes may have been on another pool's
+        // image meanwhile.
         if let Some(digest) = &revision.digest
             && is_complete
             && self.history[0].outcome == Outcome::Completed
@@ -112,14 +114,16 @@ impl Ledger {
         }
     }
 
-    /// An image that all members have run is good even if no coordinator saw its rollout end. The image that they were installed with is one.
+    /// An image that all members have run is good even if no coordinator saw its rollout end. The
+    /// image that they were installed with is one.
     fn learn_earlier_image(&mut self, roster: &Roster, reports: &[&Report], revision: &Revision) {
         // While some node runs the newest good image, any other that all have run is older.
         let newest = self.good.first();
         if newest.is_some_and(|newest| reports.iter().any(|report| evidence::image(report).as_ref() == Some(newest))) {
             return;
         }
-        // The nodes of another pool can be on their way here, and the first to arrive does not speak for them.
+        // The nodes of another pool can be on their way here, and the first to arrive does not
+        // speak for them.
         let is_here = |name: &&str| roster.position(name).is_some();
         let is_split = |nodes: &BTreeSet<&str>| nodes.iter().any(is_here) && !nodes.iter().all(is_here);
         if !roster.arriving.is_empty() || roster.overlaps.values().any(is_split) {

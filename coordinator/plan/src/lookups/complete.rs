@@ -1,4 +1,5 @@
-//! Completes a pool's spec with what only its status can say: where its tag points, and when its operation began.
+//! Completes a pool's spec with what only its status can say: where its tag points, and when its
+//! operation began.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -37,7 +38,8 @@ pub fn complete<'a>(
         check_secret(pool, name, answers, now, plan);
     }
 
-    // An undo is set aside while the tag is looked at, as the tag is followed from the digest that it stood for.
+    // An undo is set aside while the tag is looked at, as the tag is followed from the digest that
+    // it stood for.
     let mut status = pool.status.clone();
     let undone = status.undone.take();
     if let Some(undone) = &undone {
@@ -62,7 +64,8 @@ pub fn complete<'a>(
     }
 
     if status.target_digest != pool.status.target_digest {
-        // The conditions are about the old digest. A pool that depends on this one must not apply them to the new.
+        // The conditions are about the old digest. A pool that depends on this one must not apply
+        // them to the new.
         for condition in &mut status.conditions {
             condition.observed_generation = None;
         }

@@ -19,7 +19,8 @@ pub use self::complete::{Recalled, complete};
 use crate::Plan;
 use crate::quorum::Server;
 
-/// For how long an answer may be acted on. It is longer than the time between two questions and the deadline of one together.
+/// For how long an answer may be acted on. It is longer than the time between two questions and the
+/// deadline of one together.
 pub(crate) const VALID_FOR: Duration = Duration::from_secs(30);
 
 /// A driver repeats no question of a kind for a pool while it is under way.
@@ -38,7 +39,8 @@ pub enum Question {
     Secret(String),
     /// Which of these gates are closed?
     Gates(Vec<Gate>),
-    /// Where do the pods of these workloads run, and do they work? An empty list only asks whether the coordinator may list pods.
+    /// Where do the pods of these workloads run, and do they work? An empty list only asks whether
+    /// the coordinator may list pods.
     Pods(Vec<Workload>),
     /// Which of these servers have an etcd or API server pod that is not well?
     ControlPlane(Vec<Server>),
@@ -47,7 +49,8 @@ pub enum Question {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClosedGate {
     pub name: String,
-    /// Its query has returned a series. If not, the gate is closed because the query could not be answered.
+    /// Its query has returned a series. If not, the gate is closed because the query could not be
+    /// answered.
     pub has_series: bool,
     pub why: String,
 }
@@ -66,7 +69,8 @@ pub type Placements = BTreeMap<Workload, Placement>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     pub generation: i64,
-    /// A hash of what was asked about, as after a restore of etcd another spec can have the same generation.
+    /// A hash of what was asked about, as after a restore of etcd another spec can have the same
+    /// generation.
     subject: u64,
     pub at: Timestamp,
     /// The version of the pool's last used slot.
@@ -131,7 +135,8 @@ impl Default for &Answers {
 }
 
 impl Answers {
-    /// For whoever is not the leading coordinator: the answers as far as the pool's status has them.
+    /// For whoever is not the leading coordinator: the answers as far as the pool's status has
+    /// them.
     pub fn stored_in(pool: &Pool, now: Timestamp) -> Self {
         let stamp = Stamp { generation: pool.status.observed_generation, ..Stamp::new(pool, now, Version::MAX) };
         let LookupErrors { tag, pull_secret, gates, ledger, workloads, taints, control_plane, control_plane_pods } =
@@ -145,7 +150,8 @@ impl Answers {
             tag_pause: Duration::ZERO,
             secret: Some((stamp, pull_secret.map_or(Ok(()), Err))),
             gates: if has_reason(GATE_CLOSED) && gates.is_empty() { None } else { Some((stamp, gates)) },
-            // The status does not list the pods. If it waits for workloads, the question counts as unanswered.
+            // The status does not list the pods. If it waits for workloads, the question counts as
+            // unanswered.
             pods: if has_reason(WAITING_FOR_WORKLOADS) {
                 None
             } else {

@@ -12,7 +12,8 @@ use crate::evidence;
 use crate::lookups::{Placement, Placements};
 use crate::roster::Roster;
 
-/// Whether the node is in service on an image other than `digest`, so that its pods are something to compare with.
+/// Whether the node is in service on an image other than `digest`, so that its pods are something
+/// to compare with.
 pub(super) fn serves_on_other_image(node: &NodeView, digest: &Digest) -> bool {
     let Some(report) = node.report.get() else { return false };
     node.ready
@@ -31,7 +32,8 @@ pub(super) struct Comparison<'r, 'a> {
     pub answer: Option<&'a Result<Placements, String>>,
     /// When the rollout began.
     pub began: Timestamp,
-    /// The nodes that the history lists as failed in probation. Evidence outlasts the pods that it was compared with.
+    /// The nodes that the history lists as failed in probation. Evidence outlasts the pods that it
+    /// was compared with.
     pub failed_before: Vec<&'a str>,
 }
 
@@ -53,7 +55,8 @@ impl<'a> Comparison<'_, 'a> {
         }
     }
 
-    /// A workload that is evidence on one node counts on the others too. The drain that brings a second node its pods can be the one that removes the last pods to compare with.
+    /// A workload that is evidence on one node counts on the others too. The drain that brings a
+    /// second node its pods can be the one that removes the last pods to compare with.
     pub(super) fn judge_by_other_nodes(&self, suspects: &[(&'a str, &'a Suspect)], judged: &mut Judged<'a>) {
         let proven = BTreeSet::from_iter(judged.evidence.values().map(|suspect| &suspect.workload));
         for &(node, suspect) in suspects {
@@ -85,7 +88,9 @@ impl<'a> Comparison<'_, 'a> {
 
     /// Whether none of the pods works on `node`, and most of those on the other image do.
     ///
-    /// A large workload always has some pod that fails, and that is overlooked. A failing pod that was made since the rollout began is not: like the suspect's, it has had to start under today's conditions.
+    /// A large workload always has some pod that fails, and that is overlooked. A failing pod that
+    /// was made since the rollout began is not: like the suspect's, it has had to start under
+    /// today's conditions.
     fn work_only_on_other_image(&self, pods: &Placement, node: &str) -> bool {
         let working = pods.working.iter().filter(|name| self.is_on_other_image(name)).count();
         let failing: Vec<_> = pods.failing.iter().filter(|(name, _)| self.is_on_other_image(name)).collect();

@@ -1,6 +1,7 @@
 //! Whether the pods that fail on an updated node speak against its image.
 //!
-//! An agent names the workloads whose pods fail on its node: its suspects. The coordinator compares each with the pods of the same workload on the nodes that still run another image.
+//! An agent names the workloads whose pods fail on its node: its suspects. The coordinator compares
+//! each with the pods of the same workload on the nodes that still run another image.
 
 mod comparison;
 

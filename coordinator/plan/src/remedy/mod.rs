@@ -1,5 +1,5 @@
-//! What a person can do about a wait. A remedy is offered only if it would work on this pool now, and, apart from a
-//! retry, would hand no failed digest to another node. `words` has the sentences.
+//! What a person can do about a wait. A remedy is offered only if it would work on this pool now,
+//! and, apart from a retry, would hand no failed digest to another node. `words` has the sentences.
 
 mod problems;
 
@@ -56,7 +56,8 @@ impl<'a> Assessment<'a> {
     /// The remedies for `wait`. Any one of them will do.
     pub fn remedies(&'a self, pool: &'a Pool, wait: &Wait<'a>) -> Vec<Remedy<'a>> {
         let mut remedies = self.for_wait(pool, wait);
-        // A node that may not be given up and cannot be repaired would leave no way out, so another image is offered before the repair.
+        // A node that may not be given up and cannot be repaired would leave no way out, so another
+        // image is offered before the repair.
         if remedies.iter().any(|remedy| matches!(remedy, Remedy::Replace(_))) {
             return remedies;
         }
@@ -117,7 +118,8 @@ impl<'a> Assessment<'a> {
         }
     }
 
-    /// Setting another image, and then a retry if that makes sense. After a pinned tag has moved it does not: a retry would boot the pinned digest again, and not the fix.
+    /// Setting another image, and then a retry if that makes sense. After a pinned tag has moved it
+    /// does not: a retry would boot the pinned digest again, and not the fix.
     fn replace_or_retry(&'a self, pool: &'a Pool) -> Vec<Remedy<'a>> {
         let mut remedies = vec![self.replace_image(pool)];
         if self.moved_tag(pool).is_none() && pool.undone().is_none() {
@@ -141,7 +143,8 @@ impl<'a> Assessment<'a> {
         if self.offer.control_plane.health.is_unwell(node) {
             return self.repair_member(pool, node);
         }
-        // A failed server keeps the control plane's one slot, which must not go on to the next server.
+        // A failed server keeps the control plane's one slot, which must not go on to the next
+        // server.
         let has_turn = self.roster.held.iter().any(|held| held.holder == node && held.slot.is_control_plane());
         let has_failed = self.findings.problems.iter().any(|problem| problem.node == node && problem.has_failed);
         if self.may_give_up(pool, node) && !(has_turn && has_failed) {
@@ -167,8 +170,9 @@ impl<'a> Assessment<'a> {
         }
     }
 
-    /// Giving up a node that failed passes its turn on. That is advised only where the machine may be what is broken:
-    /// it never came back, it is the only one, and the image runs well on another.
+    /// Giving up a node that failed passes its turn on. That is advised only where the machine may
+    /// be what is broken: it never came back, it is the only one, and the image runs well on
+    /// another.
     fn may_give_up(&self, pool: &Pool, node: &str) -> bool {
         let failures = self.ledger.failures_on(pool.digest());
         match failures {

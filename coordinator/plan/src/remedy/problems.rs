@@ -38,7 +38,8 @@ impl<'a> Assessment<'a> {
             (NotReadyAfterUpdate | RebootTimeout | HealthTimeout, _) => return vec![replace(), repair],
             _ => return vec![repair],
         };
-        // The remedies that get here work only through the node's agent. A holder may have lost its agent in a soft reboot, and nothing on its Node would show that.
+        // The remedies that get here work only through the node's agent. A holder may have lost its
+        // agent in a soft reboot, and nothing on its Node would show that.
         if problems.iter().any(|problem| problem.is_down || problem.slot.is_some()) {
             remedies.push(Remedy::IfSilent(repair.into()));
         }

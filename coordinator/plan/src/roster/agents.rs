@@ -11,7 +11,8 @@ impl<'a> Roster<'a> {
         self.pool.zip(self.report(node)).is_some_and(|(pool, report)| report.level < level::required_by(pool))
     }
 
-    /// Whether the node runs the target well, though its agent is too old and takes another image for the target.
+    /// Whether the node runs the target well, though its agent is too old and takes another image
+    /// for the target.
     pub fn is_too_old_but_done(&self, node: &'a NodeView) -> bool {
         let Some(digest) = self.pool.and_then(Pool::digest) else { return false };
         self.is_too_old(node)

@@ -85,13 +85,14 @@ impl<'a> Roster<'a> {
     pub fn is_reclaimable(&self, held: &Held<'a>) -> bool {
         let slot = held.slot;
         if let Some(node) = held.node() {
-            // An agent that is too old for the pool does not know that the pool wants nothing more of it, and would wait for a retry.
+            // An agent that is too old for the pool does not know that the pool wants nothing more
+            // of it, and would wait for a retry.
             let waits_in_vain = self.is_too_old_but_done(node)
                 && self.report(node).is_some_and(|report| report.phase == Phase::RolledBack);
             return node.is_excluded() || (slot.release_asked && slot.is_unreadable()) || waits_in_vain;
         }
-        // The Node is gone. A committed slot outlasts it, or replacing failed nodes would feed the whole
-        // pool to a bad image.
+        // The Node is gone. A committed slot outlasts it, or replacing failed nodes would feed the
+        // whole pool to a bad image.
         let has_pool_moved_on = self.revision().is_some() && slot.revision.is_some() && !self.is_still_asked(slot);
         let successor = held.node_of_that_name.filter(|node| evidence::is_in_service(node));
         let has_host_passed_under_new_node = successor.and_then(|node| node.report.get()).is_some_and(|report| {

@@ -11,7 +11,8 @@ use crate::words::{self, Words};
 
 /// What the nodes' faults may take of a message. The rest is for a halt and for conflicts.
 const ROOM_FOR_FAULTS: usize = MESSAGE_LIMIT * 3 / 4;
-/// The most characters in the message of `Ready`, `Reconciling` and `Stalled`. Every agent receives all three, so they are short.
+/// The most characters in the message of `Ready`, `Reconciling` and `Stalled`. Every agent receives
+/// all three, so they are short.
 const SUMMARY_LIMIT: usize = 400;
 
 pub(super) fn all<'a>(

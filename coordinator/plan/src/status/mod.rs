@@ -18,7 +18,8 @@ use crate::{Assessment, Plan, Write, lookups, versions};
 /// The most characters in the cause of an undo.
 const CAUSE_LIMIT: usize = 1000;
 
-/// Writes the status if it differs from `stored`. `download` is the control-plane node that may download now.
+/// Writes the status if it differs from `stored`. `download` is the control-plane node that may
+/// download now.
 pub fn plan(assessment: &Assessment, stored: &PoolStatus, download: Option<&str>, now: Timestamp, plan: &mut Plan) {
     let Some(pool) = assessment.roster.pool else { return };
     let back_to = assessment.undo_now(pool, now, plan);
@@ -140,7 +141,8 @@ fn undone(words: Words, to: &Digest, up_to_date: &Verdict, degraded: &Verdict, n
     })
 }
 
-/// An expedite ends with the rollout that it was for. One that is given while the pool is done waits for the next.
+/// An expedite ends with the rollout that it was for. One that is given while the pool is done
+/// waits for the next.
 fn ended_expedite(pool: &Pool, stored: &PoolStatus, is_done: bool) -> Option<String> {
     let expedite = pool.expedite.as_ref()?.as_ref().ok()?;
     let was_done = stored.condition(UP_TO_DATE).is_some_and(|condition| condition.status == "True")
@@ -149,12 +151,14 @@ fn ended_expedite(pool: &Pool, stored: &PoolStatus, is_done: bool) -> Option<Str
     Some(expedite.to_string()).filter(|value| ends_now || stored.ended_expedite.as_ref() == Some(value))
 }
 
-/// How long after the last write this one has to wait. Only a write that changes no more than counts and messages waits.
+/// How long after the last write this one has to wait. Only a write that changes no more than
+/// counts and messages waits.
 fn spacing(old: &PoolStatus, new: &PoolStatus) -> Option<Duration> {
     if without_details(old) == without_details(new) { Some(pace::gap_between_statuses(new.members())) } else { None }
 }
 
-/// The parts of a status whose change is written at once: each condition's reason and status, and most other fields.
+/// The parts of a status whose change is written at once: each condition's reason and status, and
+/// most other fields.
 fn without_details(status: &PoolStatus) -> (Vec<(&str, &str)>, PoolStatus) {
     let conditions = status.conditions.iter().map(|condition| (condition.reason.as_str(), condition.status.as_str()));
     let rest = PoolStatus {

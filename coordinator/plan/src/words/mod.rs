@@ -20,7 +20,8 @@ pub const TAKING_UP: &str = "its agent to take up this revision";
 pub struct Words<'a> {
     pub assessment: &'a Assessment<'a>,
     pub pool: &'a Pool,
-    /// A pool's status names commands that need only kubectl. The plugin and the page name the plugin's shorter ones.
+    /// A pool's status names commands that need only kubectl. The plugin and the page name the
+    /// plugin's shorter ones.
     pub has_plugin: bool,
 }
 

@@ -110,7 +110,8 @@ impl<'a> Words<'a> {
     }
 
     fn release(self, slot: &Slot) -> String {
-        // Where the holder's Node is still there, the plugin's `exclude` would leave it out, which is more than is meant.
+        // Where the holder's Node is still there, the plugin's `exclude` would leave it out, which
+        // is more than is meant.
         let is_gone =
             |held: &&Held| held.slot.name == slot.name && held.node().is_none() && is_object_name(held.holder);
         match self.assessment.roster.held.iter().find(is_gone).filter(|_| self.has_plugin) {

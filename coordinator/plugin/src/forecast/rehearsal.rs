@@ -1,4 +1,5 @@
-//! Plays a rollout through the coordinator's own [`plan`], with nodes that do at once all that they are allowed.
+//! Plays a rollout through the coordinator's own [`plan`], with nodes that do at once all that they
+//! are allowed.
 
 use std::collections::HashSet;
 use std::time::Duration;

@@ -1,9 +1,13 @@
 //! What the coordinator says about a pool.
 
+mod history;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+pub use self::history::{FailedNode, Outcome, Rollout};
 
 pub const UP_TO_DATE: &str = "UpToDate";
 pub const DEGRADED: &str = "Degraded";
@@ -154,55 +158,6 @@ pub struct Undone {
     pub request: Option<String>,
 }
 
-/// What became of one revision.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Rollout {
-    /// Its image.
-    pub digest: Option<String>,
-    /// The version of that image, as the first member to have it read it.
-    pub image_version: Option<String>,
-    /// The id of its operation.
-    pub operation: Option<String>,
-    /// When it became the target.
-    pub started_at: Time,
-    /// When it was completed, halted or superseded.
-    pub ended_at: Option<Time>,
-    /// `Completed` means that every Ready member ran it.
-    #[serde(deserialize_with = "serde_with::As::<serde_with::DefaultOnError>::deserialize")]
-    pub outcome: Outcome,
-    /// The first ten nodes that failed on its image.
-    #[serde(default)]
-    pub failed: Vec<FailedNode>,
-}
-
-impl Rollout {
-    pub fn is_of(&self, revision: &crate::Revision) -> bool {
-        self.digest == revision.digest.as_ref().map(ToString::to_string) && self.operation == revision.operation
-    }
-}
-
-// An outcome of a later version reads as the default, which says nothing for or against the image.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Outcome {
-    InProgress,
-    Completed,
-    Halted,
-    #[default]
-    Superseded,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct FailedNode {
-    /// The Node's name, or `gate/NAME` for a gate that has failed the image.
-    pub node: String,
-    /// The reason of its fault.
-    pub reason: String,
-    /// It is healthy again on another image.
-    #[serde(default)]
-    pub recovered: bool,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct OperationStatus {
     /// Its id.
@@ -258,7 +213,10 @@ impl PoolStatus {
 
     /// The version of an image in the history.
     pub fn version_of(&self, digest: &str) -> Option<&String> {
-        self.history.iter().filter(|it| it.digest.as_deref() == Some(digest)).find_map(|it| it.image_version.as_ref())
+        self.history
+            .iter()
+            .filter(|rollout| rollout.digest.as_deref() == Some(digest))
+            .find_map(|rollout| rollout.image_version.as_ref())
     }
 
     pub fn members(&self) -> usize {

@@ -1,24 +1,22 @@
 //! A pool's spec, checked and with its text turned into values.
 
-use std::collections::BTreeMap;
+mod values;
+
 use std::time::Duration;
 
-use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use kube::core::{Selector, SelectorExt};
 use serde::{Deserialize, Serialize};
 
+use self::values::deadline;
+pub(crate) use self::values::{amount, duration, selector, selectors};
+pub use self::values::{any_matches, is_object_name, is_unit_name};
 use crate::Target;
 use crate::crd::{
     DrainPolicy, DrainSpec, FailurePolicy, HealthSpec, ImageSpec, NodeCondition, Operation, PodPolicy, RebootPolicy,
-    RolloutPoolSpec, SignaturePolicy, Span, TagPolicy,
+    RolloutPoolSpec, SignaturePolicy, TagPolicy,
 };
 use crate::image::{Reference, is_word};
 use crate::rules::Rules;
-
-/// Keeps every sum of a time and a duration far from overflowing.
-const LONGEST_SPAN: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -181,8 +179,10 @@ impl Health {
                 "spec.health.units[{index}]: {unit:?} is not a full unit name such as kubelet.service"
             ));
         }
-        let is_sound = |it: &NodeCondition| !it.kind.is_empty() && ["True", "False"].contains(&it.status.as_str());
-        if let Some(index) = spec.conditions.iter().position(|it| !is_sound(it)) {
+        let is_sound = |condition: &NodeCondition| {
+            !condition.kind.is_empty() && ["True", "False"].contains(&condition.status.as_str())
+        };
+        if let Some(index) = spec.conditions.iter().position(|condition| !is_sound(condition)) {
             return Err(format!("spec.health.conditions[{index}]: needs a type, and the status \"True\" or \"False\""));
         }
         Ok(Self {
@@ -194,67 +194,4 @@ impl Health {
             failure_policy: spec.failure_policy,
         })
     }
-}
-
-/// Whether any of `selectors` matches `labels`.
-pub fn any_matches(selectors: &[LabelSelector], labels: &BTreeMap<String, String>) -> bool {
-    let has_labels =
-        |it: &&LabelSelector| it.match_labels.iter().flatten().all(|(key, value)| labels.get(key) == Some(value));
-    // The cheap test spares most pods the conversion.
-    selectors.iter().filter(has_labels).any(|it| Selector::try_from(it.clone()).is_ok_and(|it| it.matches(labels)))
-}
-
-pub(crate) fn selectors(field: &str, list: &[LabelSelector]) -> Result<Vec<LabelSelector>, String> {
-    list.iter().enumerate().map(|(index, it)| selector(&format!("{field}[{index}]"), it).map(|_| it.clone())).collect()
-}
-
-pub(crate) fn selector(field: &str, selector: &LabelSelector) -> Result<Selector, String> {
-    for (index, rule) in selector.match_expressions.iter().flatten().enumerate() {
-        let has_values = rule.values.as_ref().is_some_and(|values| !values.is_empty());
-        let wrong = match (rule.operator.as_str(), has_values) {
-            ("In" | "NotIn", true) | ("Exists" | "DoesNotExist", false) => continue,
-            ("In" | "NotIn", false) => "needs values",
-            ("Exists" | "DoesNotExist", true) => "takes no values",
-            _ => "is not one of In, NotIn, Exists and DoesNotExist",
-        };
-        return Err(format!("spec.{field}.matchExpressions[{index}]: the operator {:?} {wrong}", rule.operator));
-    }
-    Selector::try_from(selector.clone()).map_err(|error| format!("spec.{field}: {error}"))
-}
-
-pub(crate) fn amount(value: &IntOrString) -> Option<Amount> {
-    match value {
-        IntOrString::Int(nodes) => usize::try_from(*nodes).ok().map(Amount::Nodes),
-        IntOrString::String(text) => text.strip_suffix('%')?.parse().ok().filter(|n| *n <= 100).map(Amount::Percent),
-    }
-}
-
-pub(crate) fn duration(field: &str, Span(text): &Span) -> Result<Duration, String> {
-    let parsed = text.parse::<SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
-    parsed
-        .filter(|duration| *duration <= LONGEST_SPAN)
-        .ok_or_else(|| format!("spec.{field}: {text:?} is not a duration of up to a year, such as 90s, 10m or 1h30m"))
-}
-
-/// Kubernetes often reads a timeout of 0 as "none", whereas here it would fail every node at once.
-fn deadline(field: &str, span: &Span) -> Result<Duration, String> {
-    match duration(field, span)? {
-        short if short < Duration::from_secs(1) => Err(format!("spec.{field}: must be 1s or more")),
-        duration => Ok(duration),
-    }
-}
-
-/// Whether an object in the cluster can have this name.
-pub fn is_object_name(name: &str) -> bool {
-    name.len() <= 253
-        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
-}
-
-pub fn is_unit_name(name: &str) -> bool {
-    const KINDS: [&str; 11] =
-        ["service", "socket", "target", "mount", "automount", "device", "swap", "path", "timer", "slice", "scope"];
-    name.len() < 256
-        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b":-_.\\@".contains(&b))
-        && name.rsplit_once('.').is_some_and(|(stem, kind)| !stem.is_empty() && KINDS.contains(&kind))
 }
