@@ -83,17 +83,27 @@ impl Ledger {
         revision: &Revision,
         is_retry: bool,
     ) -> Vec<Premise> {
-        let are_steps_over = pool.steps().is_none_or(|steps| steps.finished);
-        let are_obsolete = self.turns.as_ref().is_some_and(|turns| are_steps_over || !turns.are_of(pool));
-        let mut spent = if are_obsolete { Vec::new() } else { self.turns(pool).to_vec() };
-        let mut premises = forget_lapsed(&mut spent, roster, is_retry);
-        if are_obsolete {
-            premises.push(roster.premise());
+        let mut premises = Vec::new();
+        // A premise is confirmed against the stored pool. That has a new revision only once its status is
+        // written, which in turn waits for the ledger.
+        let is_stored = *revision == Revision::default()
+            || pool.status.history.first().is_some_and(|rollout| rollout.is_of(revision));
+        if is_stored && let Some(turns) = &mut self.turns {
+            let are_steps_over = pool.steps().is_none_or(|steps| steps.finished);
+            if are_steps_over || !turns.are_of(pool) {
+                self.turns = None;
+                premises.push(roster.premise());
+            } else {
+                premises = forget_lapsed(&mut turns.spent, roster, is_retry);
+            }
         }
+        let mut spent = self.turns(pool).to_vec();
         if pool.step().is_some() {
             enter_ended(&mut spent, roster, pool);
         }
-        self.turns = (!spent.is_empty()).then(|| Turns::new(pool, revision, spent));
+        if !spent.is_empty() {
+            self.turns = Some(Turns::new(pool, revision, spent));
+        }
         premises
     }
 }

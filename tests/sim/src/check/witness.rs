@@ -312,9 +312,9 @@ impl World {
             runs.was_asked |= was_asked;
         }
         // A full disk still has the commit of an attempt that was given up. Its unit has run, and this is the reboot.
-        if let Some(Disk::Whole(record)) = &machine.durable
+        if let Disk::Whole(record) = &machine.disk
             && let Cycle::Committed(attempt, _) = record.cycle()
-            && let Some(operation) = &attempt.operation
+            && let Some(operation) = attempt.operation.as_ref().filter(|_| witness.was_unsaved)
         {
             witness.operations.entry(operation.id.clone()).or_default().has_rebooted |= !machine.is_soft;
         }

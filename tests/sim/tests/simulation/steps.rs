@@ -152,3 +152,16 @@ fn a_step_whose_turns_are_still_on_spent_leases_keeps_its_count() {
     assert_eq!((on(&world, Image::Good), world.api.slots.len()), (2, 0));
     world.finish();
 }
+
+#[test]
+fn a_new_operation_or_tag_in_mid_step_begins_the_steps_anew() {
+    for edit in [Edit::SetOperation(POOL, Some("run-boot-1")), Edit::UseTag(POOL)] {
+        let mut world = Setup { tag: Image::Fixed, ..canary(3, Image::Good) }.start();
+        until_paused(&mut world);
+        world.edit(edit);
+        world.until(|world| world.reboots().iter().sum::<u32>() == 2);
+        until_paused(&mut world);
+        world.stand_still(mins(9));
+        world.finish();
+    }
+}
