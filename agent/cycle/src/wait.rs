@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rollout_api::report::{FREE_SLOT, WaitReason};
+use rollout_api::report::WaitReason;
 use rollout_api::{Target, names, text};
 
 use crate::pod::PodId;
@@ -84,7 +84,7 @@ pub enum Wait {
     #[display("someone's queued rollback to be undone with `bootc rollback`, or booted")]
     ForeignRollback,
     // A slot
-    #[display("{FREE_SLOT}")]
+    #[display("a free slot")]
     FreeSlot,
     #[display("the time of its next try, or a retry")]
     NextTry,

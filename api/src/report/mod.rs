@@ -16,8 +16,6 @@ use crate::{Digest, Retry, Revision, level, text};
 pub const FORMAT: u32 = 1;
 /// The most characters in a fault's message, or in what a node waits for.
 pub const MESSAGE_LIMIT: usize = 600;
-/// What a node waits for when nothing of its own is in the way.
-pub const FREE_SLOT: &str = "a free slot";
 /// The most characters in an image's version.
 pub const VERSION_LIMIT: usize = 63;
 
@@ -36,7 +34,7 @@ pub struct Report {
     /// When the phase began, by the node's clock. It is for people, and no decision reads it.
     pub since: Option<Timestamp>,
     pub waiting_for: Option<String>,
-    /// Read it through [`Report::waits`].
+    /// The same, for programs.
     pub wait_reason: Option<WaitReason>,
     pub booted: Option<String>,
     /// The digest of that image, if its reference has none.
@@ -194,18 +192,12 @@ impl Report {
     /// Whether the node is staged, and yet cannot take a slot, for example because of a pod or an
     /// inhibitor.
     pub fn is_blocked(&self) -> bool {
-        self.phase == Phase::Staged && self.waits().is_some() && !self.is_in_line()
+        self.phase == Phase::Staged && self.wait_reason.is_some() && !self.is_in_line()
     }
 
     /// Whether it wants a slot, and nothing of its own is in the way.
     pub fn is_in_line(&self) -> bool {
-        matches!(self.waits(), Some(WaitReason::FreeSlot | WaitReason::Pool))
-    }
-
-    /// What the node waits for: `wait_reason`, or else what the text of `waiting_for` implies.
-    pub fn waits(&self) -> Option<WaitReason> {
-        let implied = |text: &String| if text == FREE_SLOT { WaitReason::FreeSlot } else { WaitReason::Other };
-        self.wait_reason.or(self.waiting_for.as_ref().map(implied))
+        matches!(self.wait_reason, Some(WaitReason::FreeSlot | WaitReason::Pool))
     }
 
     pub fn condition(&self) -> Degraded {

@@ -96,7 +96,7 @@ fn differs_only_in_wait(node: &NodeView, new: &Report) -> bool {
 }
 
 fn wait_in(report: &Report) -> Option<(String, WaitReason)> {
-    report.waiting_for.clone().zip(report.waits())
+    report.waiting_for.clone().zip(report.wait_reason)
 }
 
 /// Whether the Node has `report`, and the label and the condition that mirror it.

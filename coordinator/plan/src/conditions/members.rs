@@ -86,7 +86,7 @@ impl<'a> Assessment<'a> {
         let mut waiting: Vec<_> = moving.chain(faulty).collect();
         // Those that wait only for a slot have the least to tell, and come last.
         waiting.sort_by_key(|(member, _)| {
-            self.roster.report(member.node).and_then(Report::waits) == Some(WaitReason::FreeSlot)
+            self.roster.report(member.node).and_then(|report| report.wait_reason) == Some(WaitReason::FreeSlot)
         });
         waiting.into_iter().filter_map(move |(member, state)| self.wait_of(pool, member, state)).take(WAITS_SHOWN)
     }

@@ -1,7 +1,7 @@
 //! How many slots a pool has. Members that are out of service without a slot use one up all the same.
 
 use rollout_api::report::WaitReason;
-use rollout_api::{NodeView, Report, pace};
+use rollout_api::{NodeView, pace};
 
 use super::Facts;
 use crate::evidence;
@@ -35,7 +35,8 @@ pub fn capacity<'a>(facts: Facts<'_, 'a>) -> Capacity<'a> {
     let (held, mut waits) = (roster.held.len(), Vec::new());
 
     let mut slotless = findings.slotless.iter().filter_map(|name| roster.node(name));
-    let to_mend = slotless.find(|node| node.report.get().and_then(Report::waits) == Some(WaitReason::FreeSlot));
+    let to_mend =
+        slotless.find(|node| node.report.get().and_then(|report| report.wait_reason) == Some(WaitReason::FreeSlot));
     let of_spec = roster.allowed().min(pace::most_slots(roster.members.len()));
     let slots_but_for_away = of_spec.saturating_sub(findings.slotless.len() - usize::from(to_mend.is_some()));
     if !findings.slotless.is_empty() && slots_but_for_away <= held {

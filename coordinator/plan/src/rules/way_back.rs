@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rollout_api::report::WaitReason;
-use rollout_api::{Digest, NodeView, Report};
+use rollout_api::{Digest, NodeView};
 
 use super::{Facts, Ruling};
 use crate::Plan;
@@ -16,7 +16,8 @@ const HEAD_START: Duration = Duration::from_secs(60);
 /// The failed node that gets the next slot.
 pub fn next<'a>(facts: Facts<'_, 'a>) -> Option<&'a NodeView> {
     let roster = facts.roster;
-    let waits = |node: &'a NodeView| roster.report(node).and_then(Report::waits) == Some(WaitReason::FreeSlot);
+    let waits =
+        |node: &'a NodeView| roster.report(node).and_then(|report| report.wait_reason) == Some(WaitReason::FreeSlot);
     failed_nodes(facts).into_iter().find(|node| waits(node) && roster.is_staged(node))
 }
 

@@ -157,7 +157,8 @@ fn advice_for_drains(Assessment { roster, findings, .. }: &Assessment, now: Time
             "An eviction on {node} is refused; if that lasts, scale the pod's workload up or relax its budget"
         ));
     }
-    if let Some((node, report)) = reports.iter().find(|(_, report)| report.waits() == Some(WaitReason::BlockingPod)) {
+    if let Some((node, report)) = reports.iter().find(|(_, report)| report.wait_reason == Some(WaitReason::BlockingPod))
+    {
         let why = safe_message(report.waiting_for.as_deref().unwrap_or_default());
         advice.push(format!("A pod holds {node} up; let it finish, or delete it. The node waits for {why}"));
     }
@@ -166,5 +167,5 @@ fn advice_for_drains(Assessment { roster, findings, .. }: &Assessment, now: Time
 
 fn is_refused_for_long(report: &Report, now: Timestamp) -> bool {
     let is_recent = report.since.is_some_and(|at| now.duration_since(at) < ORDINARY_DRAIN);
-    report.waits() == Some(WaitReason::RefusedEviction) && !is_recent
+    report.wait_reason == Some(WaitReason::RefusedEviction) && !is_recent
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use e2e::{Api, LEASES, NODES, Pool, merged, same, text, until};
 use jiff::Timestamp;
 use lab::{Lab, Options};
-use rollout_api::report::{FORMAT, FREE_SLOT};
+use rollout_api::report::FORMAT;
 use rollout_api::{Phase, Report, Slot, names};
 use serde_json::{Value, json};
 
@@ -65,7 +65,7 @@ fn staged() -> Result<Report> {
     let ((booted, _), (staged, target), (rollback, _)) = (image('1')?, image('2')?, image('0')?);
     Ok(serde_json::from_value(json!({
         "version": FORMAT, "pool": POOL, "revision": rollout_api::Revision::from(target), "phase": Phase::Staged,
-        "since": Timestamp::now(), "waitingFor": FREE_SLOT, "booted": booted, "staged": staged, "rollback": rollback,
+        "since": Timestamp::now(), "waitingFor": "a free slot", "waitReason": "FreeSlot", "level": 1, "booted": booted, "staged": staged, "rollback": rollback,
         "boot": "", "agentVersion": env!("CARGO_PKG_VERSION"),
     }))?)
 }
