@@ -31,10 +31,22 @@ impl Journal {
     }
 
     pub fn announce(&mut self, on_node: Option<&Report>, report: &Report) {
-        let (pool, revision) = (&report.pool, report.revision.as_ref().map(ToString::to_string));
-        for News { id, reason, message, is_warning } in news::between(self.announced.as_ref().or(on_node), report) {
+        let (pool, revision) = (
+            &report.pool,
+            report.revision.as_ref().map(ToString::to_string),
+        );
+        for News {
+            id,
+            reason,
+            message,
+            is_warning,
+        } in news::between(self.announced.as_ref().or(on_node), report)
+        {
             if is_warning {
-                warn!(message_id = id, pool, revision, reason, "{reason}: {message}");
+                warn!(
+                    message_id = id,
+                    pool, revision, reason, "{reason}: {message}"
+                );
             } else {
                 info!(message_id = id, pool, revision, reason, "{message}");
             }
@@ -51,12 +63,18 @@ impl Journal {
             Action::Bootc(Op::Unlock | Op::UnlockSoft) => info!("Unlocking the staged image"),
             Action::Bootc(Op::Undeploy) => info!("Removing the staged or failed image"),
             Action::Bootc(Op::DropRollback) => info!("Removing the image before the one that runs"),
-            Action::Guard(GuardOp::Set(flag)) => info!("The one try of {} is now {}", flag.digest.short(), flag.state),
+            Action::Guard(GuardOp::Set(flag)) => info!(
+                "The one try of {} is now {}",
+                flag.digest.short(),
+                flag.state
+            ),
             Action::Guard(GuardOp::Clear) => info!("Disarming the boot guard"),
             Action::Bootc(Op::ToggleRollback) => info!("Running `bootc rollback`"),
             Action::StartHook { unit, .. } => info!("Running {unit}"),
             Action::DropRequest => {
-                warn!("Dropping the request for a reboot, as this node is no longer in the same pool")
+                warn!(
+                    "Dropping the request for a reboot, as this node is no longer in the same pool"
+                )
             }
             Action::Reboot => info!("Rebooting"),
             Action::SoftReboot => info!("Rebooting userspace"),
@@ -66,7 +84,9 @@ impl Journal {
 
     fn new_failure<'a>(&mut self, action: &Action, outcome: &'a Outcome) -> Option<&'a String> {
         let last = self.failures.remove(verb(action));
-        let (Outcome::Failed(error) | Outcome::Refused(error) | Outcome::NotStarted(error)) = outcome else {
+        let (Outcome::Failed(error) | Outcome::Refused(error) | Outcome::NotStarted(error)) =
+            outcome
+        else {
             return None;
         };
         self.failures.insert(verb(action), error.clone());
@@ -80,15 +100,29 @@ impl Journal {
         match (action, outcome) {
             (_, Outcome::Slot(slot)) => match (&slot.holder, &slot.degraded, &slot.committed) {
                 (None, ..) => info!("Holding no slot; {} is released", slot.name),
-                (_, Some(mark), _) => warn!("Holding the slot {}, degraded: {}", slot.name, mark.reason),
+                (_, Some(mark), _) => {
+                    warn!("Holding the slot {}, degraded: {}", slot.name, mark.reason)
+                }
                 (_, None, Some(_)) => info!("Committed the slot {}", slot.name),
                 (_, None, None) => info!("Holding the slot {}", slot.name),
             },
-            (Action::EditNode(NodeEdit { unschedulable: Some(cordon), .. }), Outcome::Node(node)) => {
-                info!("{} {}", if *cordon { "Cordoned" } else { "Uncordoned" }, node.name);
+            (
+                Action::EditNode(NodeEdit {
+                    unschedulable: Some(cordon),
+                    ..
+                }),
+                Outcome::Node(node),
+            ) => {
+                info!(
+                    "{} {}",
+                    if *cordon { "Cordoned" } else { "Uncordoned" },
+                    node.name
+                );
             }
             (_, Outcome::Evictions(results)) => {
-                let accepted = results.iter().filter(|(_, result)| *result == Eviction::Accepted);
+                let accepted = results
+                    .iter()
+                    .filter(|(_, result)| *result == Eviction::Accepted);
                 let pods: Vec<String> = accepted.map(|(pod, _)| pod.to_string()).collect();
                 if !pods.is_empty() {
                     info!("Evicted {}", text::some_of(&pods, PODS_SHOWN));

@@ -35,7 +35,10 @@ pub async fn run(mut machine: impl Machine, mut cluster: Cluster, seed: u64) -> 
             Err(error) => {
                 let status = format!("Waiting for systemd: {error:#}");
                 journal.waiting(&status);
-                machine.show(&Summary { status, ..Summary::default() });
+                machine.show(&Summary {
+                    status,
+                    ..Summary::default()
+                });
                 sleep(HOST_RETRY).await;
                 continue;
             }
@@ -55,7 +58,10 @@ pub async fn run(mut machine: impl Machine, mut cluster: Cluster, seed: u64) -> 
         {
             journal.announce(agent.reported(), &report);
         }
-        if matches!(action, Action::Wait { .. } | Action::Bootc(_) | Action::Reboot | Action::SoftReboot) {
+        if matches!(
+            action,
+            Action::Wait { .. } | Action::Bootc(_) | Action::Reboot | Action::SoftReboot
+        ) {
             cluster.publish();
         }
         if let Action::Wait { until, .. } = action {
@@ -68,7 +74,14 @@ pub async fn run(mut machine: impl Machine, mut cluster: Cluster, seed: u64) -> 
         journal.starting(&action);
         let outcome = perform(&action, &mut machine, &mut cluster).await;
         journal.finished(&action, &outcome);
-        if let (Action::Report { report: Some(report), .. }, Outcome::Node(_)) = (&action, &outcome) {
+        if let (
+            Action::Report {
+                report: Some(report),
+                ..
+            },
+            Outcome::Node(_),
+        ) = (&action, &outcome)
+        {
             journal.announce(agent.reported(), report);
             for news in news::between(agent.reported(), report) {
                 cluster.announce(&news);
@@ -105,7 +118,9 @@ async fn wait(
     until: Option<Uptime>,
 ) {
     loop {
-        let left = until.map_or(Duration::MAX, |until| until.saturating_sub(machine.uptime()));
+        let left = until.map_or(Duration::MAX, |until| {
+            until.saturating_sub(machine.uptime())
+        });
         tokio::select! {
             event = cluster.next_event() => return agent.notice(event, machine.uptime()),
             () = machine.changed() => return,

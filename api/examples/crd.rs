@@ -4,6 +4,9 @@ use kube::CustomResourceExt;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("# Generated from api/src/crd by `make generate`.");
-    print!("{}", serde_saphyr::to_string(&bootc_rollout_api::RolloutPool::crd())?);
+    print!(
+        "{}",
+        serde_saphyr::to_string(&bootc_rollout_api::RolloutPool::crd())?
+    );
     Ok(())
 }

@@ -42,17 +42,34 @@ impl Credentials {
         let advice = "make it with `kubectl create secret docker-registry`";
         let get = |key: &str| secret.data.as_ref().and_then(|data| data.get(key));
         let Some(json) = get(KEY) else {
-            return get(AUTHORITY).map(|_| None).ok_or_else(|| format!("the Secret {name} has no key {KEY}; {advice}"));
+            return get(AUTHORITY)
+                .map(|_| None)
+                .ok_or_else(|| format!("the Secret {name} has no key {KEY}; {advice}"));
         };
-        let file: File = serde_json::from_slice(&json.0)
-            .map_err(|_| format!("{KEY} in the Secret {name} is not JSON with `auths`; {advice}"))?;
+        let file: File = serde_json::from_slice(&json.0).map_err(|_| {
+            format!("{KEY} in the Secret {name} is not JSON with `auths`; {advice}")
+        })?;
         let entries = file.auths.into_iter().filter_map(|(key, entry)| {
-            let encoded = entry.auth.and_then(|auth| String::from_utf8(BASE64_STANDARD.decode(auth.trim()).ok()?).ok());
-            let spelt_out = entry.username.zip(entry.password).map(|(user, password)| format!("{user}:{password}"));
+            let encoded = entry
+                .auth
+                .and_then(|auth| String::from_utf8(BASE64_STANDARD.decode(auth.trim()).ok()?).ok());
+            let spelt_out = entry
+                .username
+                .zip(entry.password)
+                .map(|(user, password)| format!("{user}:{password}"));
             let identity_token = entry.identitytoken.filter(|token| !token.is_empty());
             let token_user = identity_token.as_ref().map(|_| "<token>:".into());
-            let pair = encoded.filter(|pair| pair.contains(':')).or(spelt_out).or(token_user)?;
-            Some((scope(&key), Login { pair, identity_token }))
+            let pair = encoded
+                .filter(|pair| pair.contains(':'))
+                .or(spelt_out)
+                .or(token_user)?;
+            Some((
+                scope(&key),
+                Login {
+                    pair,
+                    identity_token,
+                },
+            ))
         });
         Ok(Some(Self(entries.collect())))
     }
@@ -69,15 +86,33 @@ impl Credentials {
 
     fn closest(&self, repository: &str) -> Option<&Login> {
         let fitting = self.0.iter().filter(|(scope, _)| fits(scope, repository));
-        Some(fitting.max_by_key(|(scope, _)| (scope.matches('/').count(), scope.len(), !scope.contains('*')))?.1)
+        Some(
+            fitting
+                .max_by_key(|(scope, _)| {
+                    (
+                        scope.matches('/').count(),
+                        scope.len(),
+                        !scope.contains('*'),
+                    )
+                })?
+                .1,
+        )
     }
 
     /// The `auth` value of each entry, as an `auth.json` has it. `repository` gets one of its own,
     /// which no entry of the host can be closer than.
     pub fn encoded(&self, repository: &str) -> impl Iterator<Item = (String, String)> {
-        let own = self.login(repository).map(|(user, password)| (repository.to_owned(), format!("{user}:{password}")));
-        let all = Vec::from_iter(self.0.iter().map(|(scope, login)| (scope.clone(), login.pair.clone())));
-        all.into_iter().chain(own).map(|(scope, pair)| (scope, BASE64_STANDARD.encode(pair)))
+        let own = self
+            .login(repository)
+            .map(|(user, password)| (repository.to_owned(), format!("{user}:{password}")));
+        let all = Vec::from_iter(
+            self.0
+                .iter()
+                .map(|(scope, login)| (scope.clone(), login.pair.clone())),
+        );
+        all.into_iter()
+            .chain(own)
+            .map(|(scope, pair)| (scope, BASE64_STANDARD.encode(pair)))
     }
 }
 
@@ -86,7 +121,9 @@ fn fits(scope: &str, repository: &str) -> bool {
     let [(pattern, scope_path), (host, path)] =
         [scope, repository].map(|name| name.split_once('/').unwrap_or((name, "")));
     let is_like = |(pattern, label): (&str, &str)| match pattern.split_once('*') {
-        Some((start, end)) => label.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+        Some((start, end)) => label
+            .strip_prefix(start)
+            .is_some_and(|rest| rest.ends_with(end)),
         None => pattern == label,
     };
     let [patterns, labels] = [pattern, host].map(|name| name.split('.'));
@@ -97,7 +134,9 @@ fn fits(scope: &str, repository: &str) -> bool {
 
 /// Docker writes a key as a URL, whose path is the API's and names no repository.
 fn scope(key: &str) -> String {
-    let scope = key.split_once("://").map_or(key, |(_, rest)| rest.split('/').next().unwrap_or(rest));
+    let scope = key
+        .split_once("://")
+        .map_or(key, |(_, rest)| rest.split('/').next().unwrap_or(rest));
     match scope.trim_end_matches('/') {
         "index.docker.io" | "registry-1.docker.io" => "docker.io".into(),
         scope => scope.into(),

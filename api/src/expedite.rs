@@ -19,9 +19,17 @@ impl FromStr for Expedite {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let parsed = text.split_once(" until ").and_then(|(digest, until)| {
-            Some(Self { digest: digest.trim().parse().ok()?, until: until.trim().parse().ok()? })
+            Some(Self {
+                digest: digest.trim().parse().ok()?,
+                until: until.trim().parse().ok()?,
+            })
         });
         let form = "sha256:DIGEST until 2027-01-31T06:00:00Z";
-        parsed.ok_or_else(|| format!("The annotation {} is ignored; write it as {form:?}", names::EXPEDITE))
+        parsed.ok_or_else(|| {
+            format!(
+                "The annotation {} is ignored; write it as {form:?}",
+                names::EXPEDITE
+            )
+        })
     }
 }

@@ -15,7 +15,8 @@ pub struct Tally {
 /// Such a halt stands whatever the counts and the settings have become since.
 pub fn is_halted(settings: &Settings, was_halted: bool, tallies: &[Tally]) -> bool {
     let is_too_many = |tally: &Tally| {
-        tally.failed >= settings.failure_threshold && !settings.rules.tolerates(tally.failed, tally.turns)
+        tally.failed >= settings.failure_threshold
+            && !settings.rules.tolerates(tally.failed, tally.turns)
     };
     was_halted || tallies.iter().any(is_too_many)
 }

@@ -7,7 +7,9 @@ use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 /// `sha256:` and 64 hex digits.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, derive_more::Debug)]
+#[derive(
+    Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, derive_more::Debug,
+)]
 #[debug("{}", self.short())]
 #[serde(try_from = "String", into = "String")]
 pub struct Digest(Arc<str>);
@@ -29,10 +31,15 @@ impl FromStr for Digest {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.strip_prefix("sha256:") {
-            Some(hex) if hex.len() == 64 && hex.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f')) => {
+            Some(hex)
+                if hex.len() == 64
+                    && hex.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f')) =>
+            {
                 Ok(Self(text.into()))
             }
-            _ => Err(format!("{text:?} is not a digest; write sha256: and 64 lower-case hex digits")),
+            _ => Err(format!(
+                "{text:?} is not a digest; write sha256: and 64 lower-case hex digits"
+            )),
         }
     }
 }
@@ -78,18 +85,27 @@ impl FromStr for Reference {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (name, digest) = text.split_once('@').map_or((text, None), |(name, digest)| (name, Some(digest)));
+        let (name, digest) = text
+            .split_once('@')
+            .map_or((text, None), |(name, digest)| (name, Some(digest)));
         // What comes before an @ in a URL is a password.
-        let shown = if digest.is_some_and(|digest| digest.contains('/')) { "it".into() } else { format!("{text:?}") };
+        let shown = if digest.is_some_and(|digest| digest.contains('/')) {
+            "it".into()
+        } else {
+            format!("{text:?}")
+        };
         let forms = "registry.example.com/os:TAG or registry.example.com/os@sha256:DIGEST";
         let wrong = |what: &str| format!("{shown} {what}; write it as {forms}");
         let (repository, tag) = match name.rsplit_once(':') {
             Some((repository, tag)) if is_word(tag) => (repository, Some(tag.to_owned())),
             _ => (name, None),
         };
-        let (registry, path) = repository.split_once('/').ok_or_else(|| wrong("names no registry"))?;
+        let (registry, path) = repository
+            .split_once('/')
+            .ok_or_else(|| wrong("names no registry"))?;
         let (host, port) = registry.split_once(':').unwrap_or((registry, "443"));
-        let is_component = |part: &str| is_word(part) && !part.bytes().any(|b| b.is_ascii_uppercase());
+        let is_component =
+            |part: &str| is_word(part) && !part.bytes().any(|b| b.is_ascii_uppercase());
         if !is_word(host) || port.parse::<u16>().is_err() || !path.split('/').all(is_component) {
             return Err(wrong("is not an image reference"));
         }
@@ -100,7 +116,11 @@ impl FromStr for Reference {
         if tag.is_none() && digest.is_none() {
             return Err(wrong("has neither a tag nor a digest"));
         }
-        Ok(Self { repository: repository.into(), tag, digest: digest.map(str::parse).transpose()? })
+        Ok(Self {
+            repository: repository.into(),
+            tag,
+            digest: digest.map(str::parse).transpose()?,
+        })
     }
 }
 
@@ -109,22 +129,33 @@ impl FromStr for Target {
 
     /// Reads `REPOSITORY[:TAG]@DIGEST`. The tag is only a note for people, and is dropped.
     fn from_str(text: &str) -> Result<Self, String> {
-        let Reference { repository, digest, .. } = text.parse()?;
+        let Reference {
+            repository, digest, ..
+        } = text.parse()?;
         let digest = digest.ok_or_else(|| format!("{text:?} has no digest"))?;
-        Ok(Self { repository, digest, secret: None, signed: false })
+        Ok(Self {
+            repository,
+            digest,
+            secret: None,
+            signed: false,
+        })
     }
 }
 
 /// Whether `repository` is `scope` or lies below it: `r.example/os` covers `r.example/os/edge`, and
 /// not `r.example/os-test`.
 pub fn covers(scope: &str, repository: &str) -> bool {
-    repository.strip_prefix(scope).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    repository
+        .strip_prefix(scope)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 /// Never starts with `-`, so bootc cannot mistake a reference for a flag.
 pub(crate) fn is_word(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
+        && text
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
 }
 
 #[cfg(test)]
@@ -134,9 +165,11 @@ mod tests {
     #[test]
     fn a_reference_keeps_its_repository_and_drops_its_tag() {
         let digest = format!("sha256:{}", "a".repeat(64));
-        for (name, repository) in
-            [("r.example/os", "r.example/os"), ("r.example/a/os:V1.2", "r.example/a/os"), ("r:5000/os", "r:5000/os")]
-        {
+        for (name, repository) in [
+            ("r.example/os", "r.example/os"),
+            ("r.example/a/os:V1.2", "r.example/a/os"),
+            ("r:5000/os", "r:5000/os"),
+        ] {
             let target: Target = format!("{name}@{digest}").parse().unwrap();
             assert_eq!(target.to_string(), format!("{repository}@{digest}"));
         }
@@ -150,7 +183,10 @@ mod tests {
             ("r.example/os@sha256:abc".to_owned(), "is not a digest"),
             (format!("os@{digest}"), "names no registry"),
             (format!("--apply/os@{digest}"), "not an image reference"),
-            (format!("https://r.example/os@{digest}"), "not an image reference"),
+            (
+                format!("https://r.example/os@{digest}"),
+                "not an image reference",
+            ),
             (format!("r.example/OS@{digest}"), "not an image reference"),
         ] {
             let error = text.parse::<Target>().unwrap_err();

@@ -18,7 +18,11 @@ const OF_UNDO_REQUEST: u32 = 2;
 /// The level that `pool` needs, by what a person has set in it. It goes into
 /// `status.requiredLevel`.
 pub fn required_by(pool: &Pool) -> u32 {
-    if pool.undone().is_some() { to_follow_undo(pool) } else { pool.level_of_spec }
+    if pool.undone().is_some() {
+        to_follow_undo(pool)
+    } else {
+        pool.level_of_spec
+    }
 }
 
 /// The level that `pool` would need if it were undone.
@@ -45,7 +49,12 @@ pub(crate) fn of_spec(spec: &RolloutPoolSpec) -> u32 {
         rollout,
         operation,
     } = spec;
-    let (None | Some(Operation { id: _, unit: _, reboot: _ })) = operation;
+    let (None
+    | Some(Operation {
+        id: _,
+        unit: _,
+        reboot: _,
+    })) = operation;
     let (None
     | Some(ImageSpec {
         reference: _,

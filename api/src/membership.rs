@@ -12,6 +12,12 @@ pub fn pool_of<'a>(
 ) -> Option<&'a Pool> {
     let selecting = pools.clone().filter(|pool| pool.selects(&node.labels));
     held.and_then(|slot| pools.clone().find(|pool| !pool.deleting && pool.owns(slot)))
-        .or_else(|| selecting.clone().find(|pool| node.report.get().is_some_and(|report| report.pool == pool.name)))
+        .or_else(|| {
+            selecting.clone().find(|pool| {
+                node.report
+                    .get()
+                    .is_some_and(|report| report.pool == pool.name)
+            })
+        })
         .or_else(|| selecting.min_by_key(|pool| (pool.created, &pool.name)))
 }

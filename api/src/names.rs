@@ -53,8 +53,11 @@ pub const CONTROL_PLANE_SLOT: &str = "control-plane";
 /// such label.
 pub const ETCD_LABEL: &str = "node-role.kubernetes.io/etcd";
 /// Node labels that mark a control-plane node.
-pub const CONTROL_PLANE_LABELS: [&str; 3] =
-    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", ETCD_LABEL];
+pub const CONTROL_PLANE_LABELS: [&str; 3] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    ETCD_LABEL,
+];
 
 /// Lease label: the pool that the slot belongs to.
 pub const POOL: &str = "bootc-rollout.dev/pool";
@@ -66,11 +69,16 @@ pub const HELD: &str = "bootc-rollout.dev/held";
 pub const RELEASE: &str = "bootc-rollout.dev/release";
 
 /// Node annotations that keep Cluster Autoscaler and Karpenter from removing a node.
-pub const AUTOSCALER_GUARDS: [&str; 2] =
-    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+pub const AUTOSCALER_GUARDS: [&str; 2] = [
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    "karpenter.sh/do-not-disrupt",
+];
 /// Node taints with which they begin to remove one.
-pub const AUTOSCALER_TAINTS: [&str; 3] =
-    ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"];
+pub const AUTOSCALER_TAINTS: [&str; 3] = [
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupted",
+    "karpenter.sh/disruption",
+];
 /// Node label that takes a node out of external load balancers.
 pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// Node label that keeps medik8s from remediating a node.

@@ -48,17 +48,26 @@ impl NodeView {
 
     /// The first annotation that holds the node back, and its value.
     pub fn hold(&self) -> Option<(&String, &String)> {
-        self.annotations.iter().find(|(key, _)| key.starts_with(names::HOLD))
+        self.annotations
+            .iter()
+            .find(|(key, _)| key.starts_with(names::HOLD))
     }
 
     /// When the plugin's hold ends, if it has an end.
     pub fn hold_ends(&self) -> Option<Timestamp> {
-        self.annotations.get(names::MANUAL_HOLD)?.rsplit_once(" until ")?.1.parse().ok()
+        self.annotations
+            .get(names::MANUAL_HOLD)?
+            .rsplit_once(" until ")?
+            .1
+            .parse()
+            .ok()
     }
 
     /// The taint of an autoscaler that has begun to remove the node.
     pub fn removal(&self) -> Option<&String> {
-        self.taints.iter().find(|taint| names::AUTOSCALER_TAINTS.contains(&taint.as_str()))
+        self.taints
+            .iter()
+            .find(|taint| names::AUTOSCALER_TAINTS.contains(&taint.as_str()))
     }
 
     /// Whether someone else has said that the node is to take no slot.
@@ -69,17 +78,23 @@ impl NodeView {
     /// Whether it has a cordon that no cycle will lift.
     pub fn is_cordoned_by_others(&self) -> bool {
         let is_ours = |marks: &String| {
-            serde_json::from_str::<serde_json::Value>(marks).is_ok_and(|marks| marks["cordon"] == "Ours")
+            serde_json::from_str::<serde_json::Value>(marks)
+                .is_ok_and(|marks| marks["cordon"] == "Ours")
         };
         self.unschedulable && !self.annotations.get(names::CORDON).is_some_and(is_ours)
     }
 
     pub fn is_control_plane(&self) -> bool {
-        names::CONTROL_PLANE_LABELS.iter().any(|label| self.labels.contains_key(*label))
+        names::CONTROL_PLANE_LABELS
+            .iter()
+            .any(|label| self.labels.contains_key(*label))
     }
 
     pub fn condition(&self, kind: &str) -> Option<&str> {
-        self.conditions.iter().find(|(other, _)| other == kind).map(|(_, status)| status.as_str())
+        self.conditions
+            .iter()
+            .find(|(other, _)| other == kind)
+            .map(|(_, status)| status.as_str())
     }
 
     /// The nodes that lack the label make up one zone.
@@ -90,36 +105,71 @@ impl NodeView {
 
 impl From<Node> for NodeView {
     fn from(node: Node) -> Self {
-        let (meta, spec, status) = (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let (meta, spec, status) = (
+            node.metadata,
+            node.spec.unwrap_or_default(),
+            node.status.unwrap_or_default(),
+        );
         let mut annotations = meta.annotations.unwrap_or_default();
         let report = Reported::parse(annotations.get(names::REPORT).map(String::as_str));
         annotations.retain(|key, value| bears_on_decisions(key, value));
-        let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
+        let condition = |kind: &str| {
+            status
+                .conditions
+                .iter()
+                .flatten()
+                .find(|condition| condition.type_ == kind)
+        };
         let ready = condition("Ready");
-        let conditions =
-            status.conditions.iter().flatten().filter(|condition| condition.type_ != names::DEGRADED_CONDITION);
+        let conditions = status
+            .conditions
+            .iter()
+            .flatten()
+            .filter(|condition| condition.type_ != names::DEGRADED_CONDITION);
         let allocatable = status.allocatable.into_iter().flatten();
-        let extended = allocatable.filter(|(name, _)| name.contains('/') || name.starts_with("hugepages-"));
-        let amounts = extended.filter_map(|(name, amount)| Some((name, parse_size::parse_size(amount.0).ok()?)));
-        let has_pending_taint = spec.taints.iter().flatten().any(|taint| taint.key == names::PENDING);
-        let taints = spec.taints.into_iter().flatten().filter(|taint| taint.effect != "PreferNoSchedule");
+        let extended =
+            allocatable.filter(|(name, _)| name.contains('/') || name.starts_with("hugepages-"));
+        let amounts = extended
+            .filter_map(|(name, amount)| Some((name, parse_size::parse_size(amount.0).ok()?)));
+        let has_pending_taint = spec
+            .taints
+            .iter()
+            .flatten()
+            .any(|taint| taint.key == names::PENDING);
+        let taints = spec
+            .taints
+            .into_iter()
+            .flatten()
+            .filter(|taint| taint.effect != "PreferNoSchedule");
         let info = status.node_info.unwrap_or_default();
         Self {
-            conditions: conditions.map(|condition| (condition.type_.clone(), condition.status.clone())).collect(),
+            conditions: conditions
+                .map(|condition| (condition.type_.clone(), condition.status.clone()))
+                .collect(),
             resources: amounts.filter(|(_, amount)| *amount > 0).collect(),
-            taints: taints.map(|taint| taint.key).filter(|key| key != "node.kubernetes.io/unschedulable").collect(),
+            taints: taints
+                .map(|taint| taint.key)
+                .filter(|key| key != "node.kubernetes.io/unschedulable")
+                .collect(),
             has_pending_taint,
             name: meta.name.unwrap_or_default(),
             uid: meta.uid.unwrap_or_default(),
             version: crate::version(meta.resource_version.as_deref()),
-            created: meta.creation_timestamp.map(|time| time.0).unwrap_or_default(),
+            created: meta
+                .creation_timestamp
+                .map(|time| time.0)
+                .unwrap_or_default(),
             deleting: meta.deletion_timestamp.is_some(),
             labels: meta.labels.unwrap_or_default(),
             annotations,
             unschedulable: spec.unschedulable.unwrap_or(false),
             ready: ready.is_some_and(|ready| ready.status == "True"),
-            ready_changed: ready.and_then(|ready| ready.last_transition_time.as_ref()).map(|time| time.0),
-            heartbeat: ready.and_then(|ready| ready.last_heartbeat_time.as_ref()).map(|time| time.0),
+            ready_changed: ready
+                .and_then(|ready| ready.last_transition_time.as_ref())
+                .map(|time| time.0),
+            heartbeat: ready
+                .and_then(|ready| ready.last_heartbeat_time.as_ref())
+                .map(|time| time.0),
             degraded: condition(names::DEGRADED_CONDITION).map(|condition| Degraded {
                 status: condition.status == "True",
                 reason: condition.reason.clone().unwrap_or_default(),
@@ -127,7 +177,12 @@ impl From<Node> for NodeView {
             }),
             boot_id: info.boot_id,
             os_image: info.os_image,
-            attached_volumes: status.volumes_attached.into_iter().flatten().map(|volume| volume.name).collect(),
+            attached_volumes: status
+                .volumes_attached
+                .into_iter()
+                .flatten()
+                .map(|volume| volume.name)
+                .collect(),
             report,
         }
     }
@@ -135,7 +190,8 @@ impl From<Node> for NodeView {
 
 /// An annotation that a person has set to "false" counts as absent.
 fn bears_on_decisions(key: &str, value: &str) -> bool {
-    if key.starts_with(names::HOLD) || [names::EXCLUDED, names::RETRY, names::REBOOT].contains(&key) {
+    if key.starts_with(names::HOLD) || [names::EXCLUDED, names::RETRY, names::REBOOT].contains(&key)
+    {
         return !names::is_off(value);
     }
     key == names::CORDON || names::AUTOSCALER_GUARDS.contains(&key)

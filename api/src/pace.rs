@@ -28,7 +28,11 @@ pub fn gap_between_calls(members: usize) -> Option<Duration> {
     const PER_MEMBER: Duration = Duration::from_micros(100);
     // Five turns a second still keep 300 slots busy, with reboots of a minute.
     const LONGEST: Duration = Duration::from_millis(200);
-    if members > LARGE_POOL { Some(times(PER_MEMBER, members).min(LONGEST)) } else { None }
+    if members > LARGE_POOL {
+        Some(times(PER_MEMBER, members).min(LONGEST))
+    } else {
+        None
+    }
 }
 
 /// The time between two writes of a status in which only the counts have changed.
@@ -37,7 +41,11 @@ pub fn gap_between_statuses(members: usize) -> Duration {
     const PER_MEMBER: Duration = Duration::from_millis(50);
     // A person who watches the counts should still see them move.
     const LONGEST: Duration = Duration::from_secs(120);
-    if members > small_pool(LARGE_POOL) { times(PER_MEMBER, members).min(LONGEST) } else { Duration::ZERO }
+    if members > small_pool(LARGE_POOL) {
+        times(PER_MEMBER, members).min(LONGEST)
+    } else {
+        Duration::ZERO
+    }
 }
 
 /// The time over which the members of a large pool come back after the API server was away.

@@ -15,16 +15,23 @@ pub struct Retry {
 
 impl Retry {
     pub fn of(pool: &crate::Pool, node: &crate::NodeView) -> Self {
-        Self { pool: pool.retry.clone(), node: node.annotations.get(crate::names::RETRY).cloned() }
+        Self {
+            pool: pool.retry.clone(),
+            node: node.annotations.get(crate::names::RETRY).cloned(),
+        }
     }
 
     pub fn of_reboots(pool: &crate::Pool, node: &crate::NodeView) -> Self {
-        Self { pool: pool.reboot.clone(), node: node.annotations.get(crate::names::REBOOT).cloned() }
+        Self {
+            pool: pool.reboot.clone(),
+            node: node.annotations.get(crate::names::REBOOT).cloned(),
+        }
     }
 
     /// Whether a person has asked since `seen`. Removing an annotation asks for nothing.
     pub fn asked_since(&self, seen: &Self) -> bool {
-        (self.pool.is_some() && self.pool != seen.pool) || (self.node.is_some() && self.node != seen.node)
+        (self.pool.is_some() && self.pool != seen.pool)
+            || (self.node.is_some() && self.node != seen.node)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -22,7 +22,9 @@ impl Revision {
     /// A new operation does not excuse a failed digest.
     pub fn inherits(&self, earlier: &Self, reason: &Reason) -> bool {
         self == earlier
-            || (self.digest.is_some() && self.digest == earlier.digest && *reason != Reason::OperationFailed)
+            || (self.digest.is_some()
+                && self.digest == earlier.digest
+                && *reason != Reason::OperationFailed)
     }
 
     /// Eight hex digits for the names of Leases. Every version must compute the same ones, so this
@@ -45,7 +47,10 @@ impl Revision {
 
 impl From<Digest> for Revision {
     fn from(digest: Digest) -> Self {
-        Self { digest: Some(digest), operation: None }
+        Self {
+            digest: Some(digest),
+            operation: None,
+        }
     }
 }
 
@@ -67,8 +72,14 @@ impl FromStr for Revision {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (digest, operation) = text.split_once('+').map_or((text, None), |(digest, id)| (digest, Some(id.into())));
-        let digest = if digest == "none" { None } else { Some(digest.parse()?) };
+        let (digest, operation) = text
+            .split_once('+')
+            .map_or((text, None), |(digest, id)| (digest, Some(id.into())));
+        let digest = if digest == "none" {
+            None
+        } else {
+            Some(digest.parse()?)
+        };
         Ok(Self { digest, operation })
     }
 }

@@ -61,17 +61,38 @@ impl Rules {
                 "spec.rollout.topologyKey: {key:?} is not a label's key, such as topology.kubernetes.io/zone"
             ));
         }
-        if spec.shared_limit.as_ref().is_some_and(|limit| !is_object_name(&limit.name)) {
-            return Err("spec.rollout.sharedLimit.name: must be a name in lower case, such as storage".into());
+        if spec
+            .shared_limit
+            .as_ref()
+            .is_some_and(|limit| !is_object_name(&limit.name))
+        {
+            return Err(
+                "spec.rollout.sharedLimit.name: must be a name in lower case, such as storage"
+                    .into(),
+            );
         }
         let mut fail_after = BTreeMap::new();
         for (index, gate) in spec.gates.iter().enumerate() {
-            check_gate(gate).map_err(|error| format!("spec.rollout.gates[{index}].prometheus.{error}"))?;
-            let Some(span) = &gate.fail_after else { continue };
-            if spec.gates.iter().filter(|other| other.name == gate.name).count() > 1 {
-                return Err(format!("spec.rollout.gates[{index}].name: a gate with failAfter needs a name of its own"));
+            check_gate(gate)
+                .map_err(|error| format!("spec.rollout.gates[{index}].prometheus.{error}"))?;
+            let Some(span) = &gate.fail_after else {
+                continue;
+            };
+            if spec
+                .gates
+                .iter()
+                .filter(|other| other.name == gate.name)
+                .count()
+                > 1
+            {
+                return Err(format!(
+                    "spec.rollout.gates[{index}].name: a gate with failAfter needs a name of its own"
+                ));
             }
-            fail_after.insert(gate.name.clone(), duration(&format!("rollout.gates[{index}].failAfter"), span)?);
+            fail_after.insert(
+                gate.name.clone(),
+                duration(&format!("rollout.gates[{index}].failAfter"), span)?,
+            );
         }
         Ok(Self {
             count_not_ready: spec.not_ready_nodes == NotReadyNodes::Count,
@@ -86,7 +107,10 @@ impl Rules {
             blocking_pods: selectors("rollout.blockingPodSelectors", &spec.blocking_pod_selectors)?,
             fail_after,
             failure_rate: spec.failure_rate.as_deref().map(rate).transpose()?,
-            probation: spec.probation.as_ref().map_or(Ok(PROBATION), |span| duration("rollout.probation", span))?,
+            probation: spec
+                .probation
+                .as_ref()
+                .map_or(Ok(PROBATION), |span| duration("rollout.probation", span))?,
             undoes: spec.on_halt == Some(OnHalt::Undo),
         })
     }
@@ -94,12 +118,16 @@ impl Rules {
     /// The index of the first group of `order` that selects these labels. The rest come after the
     /// last.
     pub fn group_of(&self, labels: &BTreeMap<String, String>) -> usize {
-        self.order.iter().take_while(|group| !any_matches(std::slice::from_ref(group), labels)).count()
+        self.order
+            .iter()
+            .take_while(|group| !any_matches(std::slice::from_ref(group), labels))
+            .count()
     }
 
     /// Whether `failed` of `turns` nodes are below the `failureRate`. Without one, no failure is.
     pub fn tolerates(&self, failed: usize, turns: usize) -> bool {
-        self.failure_rate.is_some_and(|rate| failed as u64 * MILLION < rate * turns as u64)
+        self.failure_rate
+            .is_some_and(|rate| failed as u64 * MILLION < rate * turns as u64)
     }
 }
 
@@ -108,20 +136,31 @@ fn rate(text: &str) -> Result<u64, &'static str> {
         .strip_suffix('%')
         .and_then(|number| number.parse::<f64>().ok())
         .filter(|percent| (0.0..=100.0).contains(percent));
-    let percent = percent.ok_or("spec.rollout.failureRate: must be a percentage up to 100%, such as 2% or 0.5%")?;
+    let percent = percent
+        .ok_or("spec.rollout.failureRate: must be a percentage up to 100%, such as 2% or 0.5%")?;
     Ok((percent * (MILLION / 100) as f64).round() as u64)
 }
 
 /// The URL is not quoted, as it may hold a password.
 fn check_gate(Gate { prometheus, .. }: &Gate) -> Result<(), &'static str> {
-    let rest = ["http://", "https://"].iter().find_map(|scheme| prometheus.url.strip_prefix(scheme));
+    let rest = ["http://", "https://"]
+        .iter()
+        .find_map(|scheme| prometheus.url.strip_prefix(scheme));
     match rest.map(|rest| rest.split('/').next().unwrap_or_default()) {
-        None | Some("") => Err("url: must start with http:// or https://, as in http://prometheus.monitoring:9090"),
+        None | Some("") => {
+            Err("url: must start with http:// or https://, as in http://prometheus.monitoring:9090")
+        }
         Some(host) if host.contains('@') => {
             Err("url: must hold no credentials; put a token in the secret of secretRef")
         }
-        _ if prometheus.query.trim().is_empty() => Err("query: is empty; write one such as `ceph_health_status > 0`"),
-        _ if prometheus.secret_ref.as_ref().is_some_and(|secret| !is_object_name(&secret.name)) => {
+        _ if prometheus.query.trim().is_empty() => {
+            Err("query: is empty; write one such as `ceph_health_status > 0`")
+        }
+        _ if prometheus
+            .secret_ref
+            .as_ref()
+            .is_some_and(|secret| !is_object_name(&secret.name)) =>
+        {
             Err("secretRef.name: is not the name of a Secret")
         }
         _ => Ok(()),

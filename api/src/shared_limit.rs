@@ -15,9 +15,15 @@ impl<'a> Shared<'a> {
     pub fn of(pool: &'a Pool, all: impl Iterator<Item = &'a Pool>) -> Option<Self> {
         let limit = |pool: &'a Pool| pool.settings.as_ref().ok()?.rules.shared_limit.as_ref();
         let own = limit(pool)?;
-        let mut shared = Self { name: &own.name, most: own.max_unavailable.into(), pools: Vec::new() };
+        let mut shared = Self {
+            name: &own.name,
+            most: own.max_unavailable.into(),
+            pools: Vec::new(),
+        };
         for pool in all {
-            let Some(limit) = limit(pool).filter(|limit| limit.name == own.name) else { continue };
+            let Some(limit) = limit(pool).filter(|limit| limit.name == own.name) else {
+                continue;
+            };
             shared.most = shared.most.min(limit.max_unavailable.into());
             shared.pools.push(&pool.name);
         }
@@ -25,6 +31,7 @@ impl<'a> Shared<'a> {
     }
 
     pub fn covers(&self, slot: &Slot) -> bool {
-        self.pools.contains(&slot.pool.as_str()) || slot.terms.shared_limit.as_deref() == Some(self.name)
+        self.pools.contains(&slot.pool.as_str())
+            || slot.terms.shared_limit.as_deref() == Some(self.name)
     }
 }

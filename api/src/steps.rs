@@ -30,21 +30,35 @@ impl StepsStatus {
     /// This status, with `passed` counted anew against `steps`.
     pub(crate) fn against(self, steps: &[Step]) -> Self {
         // A status that has only the count is about the steps as they are.
-        let by_count = || steps.iter().take(usize::try_from(self.passed).unwrap_or(0)).map(PassedStep::of).collect();
+        let by_count = || {
+            steps
+                .iter()
+                .take(usize::try_from(self.passed).unwrap_or(0))
+                .map(PassedStep::of)
+                .collect()
+        };
         let passed_steps: Vec<PassedStep> = self.passed_steps.clone().unwrap_or_else(by_count);
         let mut unused: Vec<&PassedStep> = passed_steps.iter().collect();
         let mut passed = 0;
         for step in steps {
-            let Some(index) = unused.iter().position(|earlier| earlier.covers(step)) else { break };
+            let Some(index) = unused.iter().position(|earlier| earlier.covers(step)) else {
+                break;
+            };
             unused.remove(index);
             passed += 1;
         }
-        Self { passed, passed_steps: Some(passed_steps), ..self }
+        Self {
+            passed,
+            passed_steps: Some(passed_steps),
+            ..self
+        }
     }
 
     /// This status, once the step of this index has been passed too.
     pub fn after(mut self, steps: &[Step], index: usize) -> Self {
-        self.passed_steps.get_or_insert_default().push(PassedStep::of(&steps[index]));
+        self.passed_steps
+            .get_or_insert_default()
+            .push(PassedStep::of(&steps[index]));
         self.against(steps)
     }
 

@@ -6,7 +6,9 @@ use std::time::Duration;
 /// errors end with their cause.
 pub fn clip(text: &str, limit: usize) -> String {
     // Nearly every text needs no change, and every plan clips many.
-    let is_plain = text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'));
+    let is_plain = text.bytes().fold(true, |is_plain, byte| {
+        is_plain & matches!(byte, b' '..=b'~')
+    });
     if is_plain
         && text.len() <= limit
         && text.trim().len() == text.len()
@@ -15,19 +17,32 @@ pub fn clip(text: &str, limit: usize) -> String {
     {
         return text.into();
     }
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    let line: Vec<char> = words.map(without_password).collect::<Vec<_>>().join(" ").chars().collect();
+    let words = text
+        .split(|c: char| c.is_whitespace() || c.is_control())
+        .filter(|word| !word.is_empty());
+    let line: Vec<char> = words
+        .map(without_password)
+        .collect::<Vec<_>>()
+        .join(" ")
+        .chars()
+        .collect();
     if line.len() <= limit {
         return line.into_iter().collect();
     }
     let head = limit.saturating_sub(1) / 2;
     let tail = limit.saturating_sub(head + 1);
-    line[..head].iter().chain(&['…']).chain(&line[line.len() - tail..]).collect()
+    line[..head]
+        .iter()
+        .chain(&['…'])
+        .chain(&line[line.len() - tail..])
+        .collect()
 }
 
 /// An error of bootc can quote the URL of a proxy.
 fn without_password(word: &str) -> String {
-    let Some((scheme, rest)) = word.split_once("://") else { return word.into() };
+    let Some((scheme, rest)) = word.split_once("://") else {
+        return word.into();
+    };
     let authority = rest.split('/').next().unwrap_or(rest);
     match authority.rfind('@') {
         Some(at) => format!("{scheme}://***{}", &rest[at..]),
@@ -37,12 +52,20 @@ fn without_password(word: &str) -> String {
 
 /// One line that shows as it reads: no control characters, and none that turn the text around.
 pub fn plain(text: &str, limit: usize) -> String {
-    clip(text, limit).replace(|c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'), "")
+    clip(text, limit).replace(
+        |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'),
+        "",
+    )
 }
 
 /// "a, b, c and 7 more".
 pub fn some_of<T: AsRef<str>>(items: &[T], shown: usize) -> String {
-    let head = items.iter().take(shown).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    let head = items
+        .iter()
+        .take(shown)
+        .map(AsRef::as_ref)
+        .collect::<Vec<_>>()
+        .join(", ");
     match items.len().saturating_sub(shown) {
         0 => head,
         more => format!("{head} and {more} more"),
@@ -52,8 +75,16 @@ pub fn some_of<T: AsRef<str>>(items: &[T], shown: usize) -> String {
 /// A duration as a pool would spell it, such as `1h30m`.
 pub fn span(duration: Duration) -> String {
     let seconds = duration.as_secs();
-    let parts = [(seconds / 3600, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
-    let text: String = parts.iter().filter(|(n, _)| *n > 0).map(|(n, unit)| format!("{n}{unit}")).collect();
+    let parts = [
+        (seconds / 3600, 'h'),
+        (seconds / 60 % 60, 'm'),
+        (seconds % 60, 's'),
+    ];
+    let text: String = parts
+        .iter()
+        .filter(|(n, _)| *n > 0)
+        .map(|(n, unit)| format!("{n}{unit}"))
+        .collect();
     if text.is_empty() { "0s".into() } else { text }
 }
 
@@ -69,8 +100,14 @@ mod tests {
 
     #[test]
     fn a_url_loses_its_password_and_an_image_keeps_its_digest() {
-        assert_eq!(clip(r#"proxy "http://me:p@ss@proxy:3128/": no"#, 80), r#"proxy "http://***@proxy:3128/": no"#);
-        assert_eq!(clip("docker://r.example/os@sha256:ab", 80), "docker://r.example/os@sha256:ab");
+        assert_eq!(
+            clip(r#"proxy "http://me:p@ss@proxy:3128/": no"#, 80),
+            r#"proxy "http://***@proxy:3128/": no"#
+        );
+        assert_eq!(
+            clip("docker://r.example/os@sha256:ab", 80),
+            "docker://r.example/os@sha256:ab"
+        );
     }
 
     #[test]

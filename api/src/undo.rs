@@ -19,7 +19,11 @@ pub struct UndoRequest {
 
 impl UndoRequest {
     pub fn new(to: Digest, reference: &str, now: Timestamp) -> Self {
-        Self { text: format!("{to} from {reference} at {now}"), to, reference: reference.into() }
+        Self {
+            text: format!("{to} from {reference} at {now}"),
+            to,
+            reference: reference.into(),
+        }
     }
 }
 
@@ -31,9 +35,16 @@ impl FromStr for UndoRequest {
         if let [to, "from", reference, ..] = words[..]
             && let Ok(to) = to.parse()
         {
-            return Ok(Self { to, reference: reference.into(), text: text.into() });
+            return Ok(Self {
+                to,
+                reference: reference.into(),
+                text: text.into(),
+            });
         }
         let form = "sha256:DIGEST from REF at 2027-01-31T06:00:00Z";
-        Err(format!("The annotation {} is ignored; write it as {form:?}, with the pool's image.ref", names::UNDO))
+        Err(format!(
+            "The annotation {} is ignored; write it as {form:?}, with the pool's image.ref",
+            names::UNDO
+        ))
     }
 }

@@ -9,7 +9,8 @@ use serde_json::json;
 const KEY: &str = ".dockerconfigjson";
 
 fn read(key: &str, value: &str) -> Result<Option<Credentials>, String> {
-    let secret = json!({"metadata": {"name": "os-pull"}, "data": {key: BASE64_STANDARD.encode(value)}});
+    let secret =
+        json!({"metadata": {"name": "os-pull"}, "data": {key: BASE64_STANDARD.encode(value)}});
     Credentials::of(&serde_json::from_value(secret).expect("a Secret"))
 }
 
@@ -34,14 +35,21 @@ fn the_closest_entry_serves_a_repository_however_it_is_spelt() {
         assert_eq!(credentials.login(repository), login, "{repository}");
     }
     let own = ("r.example/team/os".into(), BASE64_STANDARD.encode("team:c"));
-    assert!(credentials.encoded("r.example/team/os").any(|entry| entry == own));
+    assert!(
+        credentials
+            .encoded("r.example/team/os")
+            .any(|entry| entry == own)
+    );
 }
 
 #[test]
 fn a_secret_may_hold_only_an_authority_and_one_of_another_kind_is_named() {
     assert!(read("ca.crt", "a certificate").unwrap().is_none());
     let error = read("password", "hunter2").err().unwrap();
-    assert!(error.contains("os-pull has no key .dockerconfigjson") && !error.contains("hunter2"), "{error}");
+    assert!(
+        error.contains("os-pull has no key .dockerconfigjson") && !error.contains("hunter2"),
+        "{error}"
+    );
 }
 
 proptest! {

@@ -21,7 +21,9 @@ fn slot(lease: Value) -> Slot {
 
 /// RFC 7386.
 fn merge(target: &mut Value, patch: &Value) {
-    let Value::Object(fields) = patch else { return *target = patch.clone() };
+    let Value::Object(fields) = patch else {
+        return *target = patch.clone();
+    };
     let mut merged = target.as_object().cloned().unwrap_or_default();
     for (key, value) in fields {
         match value {
@@ -40,27 +42,54 @@ fn a_report_of_format_1_is_read_in_full() {
 #[test]
 fn a_report_from_a_newer_agent_is_read_and_its_fault_kept() {
     let mut newer = parse(REPORT);
-    merge(&mut newer, &json!({"zone": [1], "phase": "Operating", "fault": {"reason": "Novel", "unit": "a"}}));
+    merge(
+        &mut newer,
+        &json!({"zone": [1], "phase": "Operating", "fault": {"reason": "Novel", "unit": "a"}}),
+    );
     let reported = Reported::parse(Some(&newer.to_string()));
     let report = reported.get().unwrap();
-    assert_eq!((report.phase, report.condition().reason.as_str()), (Phase::Unknown, "Novel"));
+    assert_eq!(
+        (report.phase, report.condition().reason.as_str()),
+        (Phase::Unknown, "Novel")
+    );
 }
 
 #[test]
 fn a_report_cut_short_anywhere_is_unreadable() {
     for length in 0..REPORT.trim_end().len() {
-        assert!(matches!(Reported::parse(Some(&REPORT[..length])), Reported::Unreadable(_)), "{length}");
+        assert!(
+            matches!(
+                Reported::parse(Some(&REPORT[..length])),
+                Reported::Unreadable(_)
+            ),
+            "{length}"
+        );
     }
 }
 
 #[test]
 fn a_lease_of_format_1_is_read_in_full() {
     let (mut lease, slot) = (parse(LEASE), slot(parse(LEASE)));
-    assert_eq!(slot.holder, Some(Holder { name: "n1".into(), uid: Some("u1".into()) }));
-    assert_eq!((slot.pool.as_str(), slot.pool_uid.as_deref(), slot.version), ("workers", Some("p1"), 42));
+    assert_eq!(
+        slot.holder,
+        Some(Holder {
+            name: "n1".into(),
+            uid: Some("u1".into())
+        })
+    );
+    assert_eq!(
+        (slot.pool.as_str(), slot.pool_uid.as_deref(), slot.version),
+        ("workers", Some("p1"), 42)
+    );
     merge(&mut lease, &slot.to_patch());
     // The API server stores no such list.
-    assert_eq!(lease["metadata"].as_object_mut().unwrap().remove("managedFields"), Some(json!([{}])));
+    assert_eq!(
+        lease["metadata"]
+            .as_object_mut()
+            .unwrap()
+            .remove("managedFields"),
+        Some(json!([{}]))
+    );
     assert_eq!(lease, parse(LEASE));
 }
 
@@ -68,8 +97,14 @@ fn a_lease_of_format_1_is_read_in_full() {
 fn damage_to_a_lease_neither_frees_nor_opens_it() {
     let damaged = |key: &str, value: Value| {
         let mut lease = parse(LEASE);
-        merge(&mut lease, &json!({"metadata": {"annotations": {"bootc-rollout.dev/withdrawn": null}}}));
-        merge(&mut lease, &json!({"metadata": {"annotations": {format!("bootc-rollout.dev/{key}"): value}}}));
+        merge(
+            &mut lease,
+            &json!({"metadata": {"annotations": {"bootc-rollout.dev/withdrawn": null}}}),
+        );
+        merge(
+            &mut lease,
+            &json!({"metadata": {"annotations": {format!("bootc-rollout.dev/{key}"): value}}}),
+        );
         Some(slot(lease)).filter(Slot::is_held).unwrap()
     };
     assert!(!damaged("clock", "?".into()).is_withdrawn());
@@ -77,8 +112,15 @@ fn damage_to_a_lease_neither_frees_nor_opens_it() {
     assert!(damaged("holder-uid", Value::Null).is_withdrawn());
     assert!(damaged("withdrawn", "".into()).is_withdrawn());
     assert!(damaged("degraded", "".into()).degraded.is_some());
-    assert!(damaged("degraded-after-retry", "{".into()).degraded.is_some());
-    assert_eq!(slot(json!({"metadata": {"name": "workers-slot-3"}})).pool, "workers");
+    assert!(
+        damaged("degraded-after-retry", "{".into())
+            .degraded
+            .is_some()
+    );
+    assert_eq!(
+        slot(json!({"metadata": {"name": "workers-slot-3"}})).pool,
+        "workers"
+    );
     assert_eq!(slot(json!({"metadata": {"name": "election"}})).pool, "");
 }
 

@@ -10,7 +10,9 @@ fn released_pool() -> Value {
 }
 
 fn read(pool: &Value) -> Pool {
-    serde_json::from_value::<DynamicObject>(pool.clone()).expect("an object").into()
+    serde_json::from_value::<DynamicObject>(pool.clone())
+        .expect("an object")
+        .into()
 }
 
 #[test]
@@ -55,6 +57,9 @@ fn a_persons_undo_needs_this_agent_unless_the_pool_would_go_back_by_itself() {
         let spec = json!({"nodeSelector": {}, "image": {"ref": reference}, "rollout": {"onHalt": on_halt}});
         let metadata = json!({"name": "a", "annotations": {names::UNDO: request}});
         let pool = read(&json!({"metadata": metadata, "spec": spec, "status": {"undone": undone}}));
-        assert_eq!((pool.undone().is_some(), level::required_by(&pool)), (true, required));
+        assert_eq!(
+            (pool.undone().is_some(), level::required_by(&pool)),
+            (true, required)
+        );
     }
 }

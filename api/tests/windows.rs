@@ -8,12 +8,19 @@ use proptest::test_runner::RngSeed;
 
 fn window(days: &[&str], start: &str, end: &str, zone: &str) -> Result<Window, String> {
     let days = (!days.is_empty()).then(|| days.iter().map(ToString::to_string).collect());
-    Window::new(&WindowSpec { days, start: start.into(), end: end.into(), time_zone: zone.into() })
+    Window::new(&WindowSpec {
+        days,
+        start: start.into(),
+        end: end.into(),
+        time_zone: zone.into(),
+    })
 }
 
 fn says(windows: &[Window], now: &str) -> String {
     match state(windows, format!("2027-{now}:00Z").parse().expect("a time")) {
-        State::Open(until) => until.map_or("open".into(), |until| until.strftime("until %m-%dT%H:%M").to_string()),
+        State::Open(until) => until.map_or("open".into(), |until| {
+            until.strftime("until %m-%dT%H:%M").to_string()
+        }),
         State::Shut(opens, text) => format!("{} is {text}", opens.strftime("%m-%dT%H:%M")),
     }
 }
@@ -22,20 +29,41 @@ fn says(windows: &[Window], now: &str) -> String {
 fn ordinary_spellings_mean_the_same() {
     let plain = window(&["Saturday"], "09:00", "17:00", "Europe/Berlin").unwrap();
     for day in ["Sat", "sat", "saturday", "SATURDAY"] {
-        assert_eq!(window(&[day], "9:00", "17:00", "europe/berlin").unwrap(), plain, "{day}");
+        assert_eq!(
+            window(&[day], "9:00", "17:00", "europe/berlin").unwrap(),
+            plain,
+            "{day}"
+        );
     }
 }
 
 #[test]
 fn other_spellings_are_refused_with_the_right_form() {
     for day in ["S", "Sa", "Mon-Fri", "6", ""] {
-        assert!(window(&[day], "9:00", "17:00", "UTC").unwrap_err().contains("Saturday or Sat"), "{day}");
+        assert!(
+            window(&[day], "9:00", "17:00", "UTC")
+                .unwrap_err()
+                .contains("Saturday or Sat"),
+            "{day}"
+        );
     }
-    for time in ["9", "9pm", "9:0", "24:00", "9:60", "+9:00", "09:00:00", ":00", ""] {
-        assert!(window(&[], time, "17:00", "UTC").unwrap_err().contains("\"22:30\""), "{time}");
+    for time in [
+        "9", "9pm", "9:0", "24:00", "9:60", "+9:00", "09:00:00", ":00", "",
+    ] {
+        assert!(
+            window(&[], time, "17:00", "UTC")
+                .unwrap_err()
+                .contains("\"22:30\""),
+            "{time}"
+        );
     }
     for zone in ["CEST", "+02:00", "Etc/Unknown", ""] {
-        assert!(window(&[], "9:00", "17:00", zone).unwrap_err().contains("Europe/Berlin"), "{zone}");
+        assert!(
+            window(&[], "9:00", "17:00", zone)
+                .unwrap_err()
+                .contains("Europe/Berlin"),
+            "{zone}"
+        );
     }
 }
 
@@ -43,10 +71,16 @@ fn other_spellings_are_refused_with_the_right_form() {
 fn a_night_belongs_to_the_day_on_which_it_opens_and_follows_the_clock_change() {
     let night = [window(&["Sat"], "21:00", "05:00", "Europe/Berlin").unwrap()];
     for (now, expected) in [
-        ("03-27T03:00", "03-27T20:00 is Sat 2027-03-27 21:00 Europe/Berlin"),
+        (
+            "03-27T03:00",
+            "03-27T20:00 is Sat 2027-03-27 21:00 Europe/Berlin",
+        ),
         ("03-27T20:00", "until 03-28T03:00"),
         ("03-28T02:59", "until 03-28T03:00"),
-        ("03-28T03:00", "04-03T19:00 is Sat 2027-04-03 21:00 Europe/Berlin"),
+        (
+            "03-28T03:00",
+            "04-03T19:00 is Sat 2027-04-03 21:00 Europe/Berlin",
+        ),
         ("10-30T19:00", "until 10-31T04:00"),
     ] {
         assert_eq!(says(&night, now), expected, "{now}");
@@ -56,15 +90,27 @@ fn a_night_belongs_to_the_day_on_which_it_opens_and_follows_the_clock_change() {
 #[test]
 fn a_skipped_time_comes_after_the_jump_and_a_repeated_one_is_the_first() {
     let sunday = |end| [window(&["Sun"], "02:30", end, "Europe/Berlin").unwrap()];
-    assert_eq!(says(&sunday("04:00"), "03-28T00:00"), "03-28T01:30 is Sun 2027-03-28 03:30 Europe/Berlin");
-    assert_eq!(says(&sunday("03:00"), "03-22T00:00"), "04-04T00:30 is Sun 2027-04-04 02:30 Europe/Berlin");
+    assert_eq!(
+        says(&sunday("04:00"), "03-28T00:00"),
+        "03-28T01:30 is Sun 2027-03-28 03:30 Europe/Berlin"
+    );
+    assert_eq!(
+        says(&sunday("03:00"), "03-22T00:00"),
+        "04-04T00:30 is Sun 2027-04-04 02:30 Europe/Berlin"
+    );
     assert_eq!(says(&sunday("03:00"), "10-31T00:30"), "until 10-31T02:00");
 }
 
 #[test]
 fn the_earliest_of_several_opens_next_and_none_is_always_open() {
-    let two = [window(&["Mon"], "00:00", "24:00", "UTC").unwrap(), window(&[], "9:00", "10:00", "Asia/Tokyo").unwrap()];
-    assert_eq!(says(&two, "01-15T08:00"), "01-16T00:00 is Sat 2027-01-16 09:00 Asia/Tokyo");
+    let two = [
+        window(&["Mon"], "00:00", "24:00", "UTC").unwrap(),
+        window(&[], "9:00", "10:00", "Asia/Tokyo").unwrap(),
+    ];
+    assert_eq!(
+        says(&two, "01-15T08:00"),
+        "01-16T00:00 is Sat 2027-01-16 09:00 Asia/Tokyo"
+    );
     assert_eq!(says(&two, "01-18T23:59"), "until 01-19T00:00");
     assert_eq!(says(&[], "01-15T08:00"), "open");
 }

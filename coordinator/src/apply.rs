@@ -52,25 +52,46 @@ enum Done {
 impl Applier {
     pub fn new(apis: Apis, announcer: Announcer) -> Self {
         let (unwritten, untainted, resting) = Default::default();
-        Self { apis, announcer, unwritten, untainted, resting }
+        Self {
+            apis,
+            announcer,
+            unwritten,
+            untainted,
+            resting,
+        }
     }
 
     /// Returns when to plan again, if any write was made or is still owed.
     pub async fn apply(&mut self, mut writes: Vec<Write>, caches: &mut Caches) -> Option<Instant> {
         let now = Instant::now();
         self.resting.retain(|_, until| now < *until);
-        let is_owed =
-            |name: &String| writes.iter().any(|write| matches!(write, Write::Ledger { pool, .. } if pool == name));
-        let mut wakes = Vec::from_iter(self.unwritten.extract_if(|pool, _| !is_owed(pool)).map(|_| now));
-        if !writes.iter().any(|write| matches!(write, Write::Taint { .. })) {
+        let is_owed = |name: &String| {
+            writes
+                .iter()
+                .any(|write| matches!(write, Write::Ledger { pool, .. } if pool == name))
+        };
+        let mut wakes = Vec::from_iter(
+            self.unwritten
+                .extract_if(|pool, _| !is_owed(pool))
+                .map(|_| now),
+        );
+        if !writes
+            .iter()
+            .any(|write| matches!(write, Write::Taint { .. }))
+        {
             wakes.extend(self.untainted.drain().map(|_| now));
         }
-        wakes.extend(writes.iter().filter_map(|write| self.resting.get(&object(write))));
+        wakes.extend(
+            writes
+                .iter()
+                .filter_map(|write| self.resting.get(&object(write))),
+        );
         writes.retain(|write| !self.resting.contains_key(&object(write)));
 
         // A status wakes every agent, and the slots of a halt must not queue behind that.
-        let (statuses, slots): (Vec<_>, _) =
-            writes.into_iter().partition(|write| matches!(write, Write::Status { .. }));
+        let (statuses, slots): (Vec<_>, _) = writes
+            .into_iter()
+            .partition(|write| matches!(write, Write::Status { .. }));
         let apis = &self.apis;
         let mut results = Vec::new();
         for batch in [slots, statuses] {
@@ -84,7 +105,9 @@ impl Applier {
         for (write, result) in results {
             let rest = match result {
                 Ok(Ok(None)) => AFTER_CONFLICT,
-                Ok(Ok(Some(Done::Pool(pool)))) if is_at(&pool, &write) => self.failed(&write, OLD_CRD),
+                Ok(Ok(Some(Done::Pool(pool)))) if is_at(&pool, &write) => {
+                    self.failed(&write, OLD_CRD)
+                }
                 Ok(Ok(Some(done))) => {
                     self.tell(&write, caches);
                     match done {
@@ -92,7 +115,10 @@ impl Applier {
                         Done::Deleted(name, version) => caches.slots.forget(&name, version),
                         Done::Node(node) => caches.nodes.written(*node),
                         Done::Pool(pool) => caches.pools.written(*pool),
-                        Done::Ledger(map) => caches.ledgers.as_mut().map_or((), |ledgers| ledgers.written(*map)),
+                        Done::Ledger(map) => caches
+                            .ledgers
+                            .as_mut()
+                            .map_or((), |ledgers| ledgers.written(*map)),
                     }
                     Duration::ZERO
                 }
@@ -109,9 +135,15 @@ impl Applier {
     fn failed(&mut self, write: &Write, error: &str) -> Duration {
         warn!("Cannot write {}: {error}", object(write));
         match write {
-            Write::Ledger { pool, .. } => drop(self.unwritten.insert(pool.clone(), text::clip(error, MESSAGE_LIMIT))),
+            Write::Ledger { pool, .. } => drop(
+                self.unwritten
+                    .insert(pool.clone(), text::clip(error, MESSAGE_LIMIT)),
+            ),
             Write::Taint { pool, .. } => {
-                self.untainted.extend(pool.clone().map(|pool| (pool, text::clip(error, MESSAGE_LIMIT))));
+                self.untainted.extend(
+                    pool.clone()
+                        .map(|pool| (pool, text::clip(error, MESSAGE_LIMIT))),
+                );
                 return AFTER_FAILED_TAINT;
             }
             _ => {}
@@ -124,16 +156,29 @@ impl Applier {
         match write {
             Write::Offer { slot, .. } => info!("Slot {} is on offer", slot.name),
             Write::Delete { name, .. } => info!("Slot {name} is no longer on offer"),
-            Write::Update { slot, change: Change::Timed, .. } => debug!("Slot {} is timed", slot.name),
+            Write::Update {
+                slot,
+                change: Change::Timed,
+                ..
+            } => debug!("Slot {} is timed", slot.name),
             Write::Update { slot, change, .. } => info!("Slot {} is {change}", slot.name),
             Write::Taint { .. } => self.untainted.clear(),
             Write::Ledger { pool, .. } => debug!("The ledger of pool {pool} is written"),
             Write::Status { pool, status, .. } => {
-                let Some(before) = caches.pools.get(pool) else { return };
+                let Some(before) = caches.pools.get(pool) else {
+                    return;
+                };
                 // The others only repeat these.
                 for new in status.conditions.iter().take(2) {
-                    if before.status.condition(&new.type_).is_none_or(|old| old.reason != new.reason) {
-                        info!("Pool {pool}: {}={} {}: {}", new.type_, new.status, new.reason, new.message);
+                    if before
+                        .status
+                        .condition(&new.type_)
+                        .is_none_or(|old| old.reason != new.reason)
+                    {
+                        info!(
+                            "Pool {pool}: {}={} {}: {}",
+                            new.type_, new.status, new.reason, new.message
+                        );
                     }
                 }
                 self.announcer.status_written(before, status);
@@ -165,43 +210,91 @@ async fn make(apis: &Apis, write: &Write) -> kube::Result<Option<Done>> {
         }
     }
     let field_manager = Some(FIELD_MANAGER.to_owned());
-    let patching = PatchParams { field_manager: field_manager.clone(), ..PatchParams::default() };
+    let patching = PatchParams {
+        field_manager: field_manager.clone(),
+        ..PatchParams::default()
+    };
     let lease = |lease| Done::Lease(Box::new(lease));
     let result = match write {
-        Write::Offer { slot, .. } => {
-            apis.leases.create(&PostParams { field_manager, dry_run: false }, &slot.to_lease()).await.map(lease)
-        }
+        Write::Offer { slot, .. } => apis
+            .leases
+            .create(
+                &PostParams {
+                    field_manager,
+                    dry_run: false,
+                },
+                &slot.to_lease(),
+            )
+            .await
+            .map(lease),
         Write::Delete { name, version, .. } => {
-            let preconditions = Some(Preconditions { resource_version: Some(version.to_string()), uid: None });
-            let deleted = apis.leases.delete(name, &DeleteParams { preconditions, ..DeleteParams::default() }).await;
-            deleted.map(|either| either.left().map_or(Done::Deleted(name.clone(), *version), lease))
+            let preconditions = Some(Preconditions {
+                resource_version: Some(version.to_string()),
+                uid: None,
+            });
+            let deleted = apis
+                .leases
+                .delete(
+                    name,
+                    &DeleteParams {
+                        preconditions,
+                        ..DeleteParams::default()
+                    },
+                )
+                .await;
+            deleted.map(|either| {
+                either
+                    .left()
+                    .map_or(Done::Deleted(name.clone(), *version), lease)
+            })
         }
-        Write::Update { slot, .. } => {
-            apis.leases.patch(&slot.name, &patching, &Patch::Merge(slot.to_patch())).await.map(lease)
-        }
+        Write::Update { slot, .. } => apis
+            .leases
+            .patch(&slot.name, &patching, &Patch::Merge(slot.to_patch()))
+            .await
+            .map(lease),
         Write::Taint { node, pool } => {
-            crate::taints::set(&apis.nodes, node, pool.is_some(), &patching).await.map(|node| Done::Node(node.into()))
+            crate::taints::set(&apis.nodes, node, pool.is_some(), &patching)
+                .await
+                .map(|node| Done::Node(node.into()))
         }
-        Write::Ledger { pool, ledger, over, .. } => {
-            crate::ledgers::write(&apis.ledgers, pool, ledger, over.as_ref()).await.map(|map| Done::Ledger(map.into()))
-        }
-        Write::Status { pool, version, status, .. } => {
-            let patch =
-                Patch::Merge(json!({"metadata": {"resourceVersion": version.max(&1).to_string()}, "status": status}));
-            apis.pools.patch_status(pool, &patching, &patch).await.map(|pool| Done::Pool(Box::new(pool)))
+        Write::Ledger {
+            pool, ledger, over, ..
+        } => crate::ledgers::write(&apis.ledgers, pool, ledger, over.as_ref())
+            .await
+            .map(|map| Done::Ledger(map.into())),
+        Write::Status {
+            pool,
+            version,
+            status,
+            ..
+        } => {
+            let patch = Patch::Merge(
+                json!({"metadata": {"resourceVersion": version.max(&1).to_string()}, "status": status}),
+            );
+            apis.pools
+                .patch_status(pool, &patching, &patch)
+                .await
+                .map(|pool| Done::Pool(Box::new(pool)))
         }
     };
-    let is_new = matches!(write, Write::Offer { .. } | Write::Ledger { over: None, .. });
+    let is_new = matches!(
+        write,
+        Write::Offer { .. } | Write::Ledger { over: None, .. }
+    );
     match result {
         // What a new object does not find is the namespace.
-        Err(kube::Error::Api(status)) if status.code == 409 || (status.code == 404 && !is_new) => Ok(None),
+        Err(kube::Error::Api(status)) if status.code == 409 || (status.code == 404 && !is_new) => {
+            Ok(None)
+        }
         result => result.map(Some),
     }
 }
 
 async fn confirm(apis: &Apis, premise: &Premise) -> kube::Result<bool> {
     // A damaged Lease can name a holder that no Node could be called.
-    let can_exist = |name: &&String| !name.is_empty() && !name.starts_with('.') && !name.contains(['/', '%']);
+    let can_exist =
+        |name: &&String| !name.is_empty() && !name.starts_with('.') && !name.contains(['/', '%']);
     let node = async {
         match premise.node.as_ref().filter(can_exist) {
             Some(name) => apis.nodes.get_opt(name).await,
@@ -215,5 +308,9 @@ async fn confirm(apis: &Apis, premise: &Premise) -> kube::Result<bool> {
         }
     };
     let (pool, node, ledger) = tokio::try_join!(apis.pools.get_opt(&premise.pool), node, ledger)?;
-    Ok(premise.holds(pool.map(Pool::from).as_ref(), node.map(NodeView::from).as_ref(), ledger))
+    Ok(premise.holds(
+        pool.map(Pool::from).as_ref(),
+        node.map(NodeView::from).as_ref(),
+        ledger,
+    ))
 }

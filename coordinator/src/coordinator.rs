@@ -58,7 +58,12 @@ impl Coordinator {
         }
     }
 
-    pub async fn run(mut self, election: &mut Election, probes: &Probes, mut requests: Requests) -> Infallible {
+    pub async fn run(
+        mut self,
+        election: &mut Election,
+        probes: &Probes,
+        mut requests: Requests,
+    ) -> Infallible {
         loop {
             if Instant::now() < self.rest_until {
                 sleep_until(self.rest_until).await;
@@ -100,23 +105,37 @@ impl Coordinator {
             return None;
         }
         let cached = self.caches.cluster()?;
-        self.lookups.retain(|uid| cached.pools.iter().any(|pool| pool.uid == uid));
+        self.lookups
+            .retain(|uid| cached.pools.iter().any(|pool| pool.uid == uid));
 
         let now = Timestamp::now();
         let began = Instant::now();
         let no_shows = self.timing.no_shows(self.started.elapsed());
-        let cluster = Cluster { answers: self.lookups.answers(), no_shows, outage: *self.outage.borrow(), ..cached };
+        let cluster = Cluster {
+            answers: self.lookups.answers(),
+            no_shows,
+            outage: *self.outage.borrow(),
+            ..cached
+        };
         let mut plan = rollout_plan::plan(&cluster, now);
-        let timing_due = self.timing.follow(&mut plan, self.started.elapsed()).map(|due| self.started + due);
+        let timing_due = self
+            .timing
+            .follow(&mut plan, self.started.elapsed())
+            .map(|due| self.started + due);
         self.rest_until = began + (began.elapsed() * REST_PER_WORK).min(LONGEST_REST);
 
         for ask in plan.asks {
             self.lookups.ask(ask);
         }
-        let plan_due = plan.wake.map(|at| Instant::now() + at.duration_since(now).try_into().unwrap_or_default());
+        let plan_due = plan
+            .wake
+            .map(|at| Instant::now() + at.duration_since(now).try_into().unwrap_or_default());
         let writes_due = self.applier.apply(plan.writes, &mut self.caches).await;
         self.note_failed_writes();
-        [plan_due, writes_due, timing_due].into_iter().flatten().min()
+        [plan_due, writes_due, timing_due]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Lets the next plan say in each pool's status which of its writes have failed.
@@ -124,14 +143,17 @@ impl Coordinator {
         for pool in self.caches.pools.items().unwrap_or_default() {
             let ledger_error = self.applier.unwritten.get(&pool.name);
             let taint_error = self.applier.untainted.get(&pool.name);
-            self.lookups.note_failed_writes(&pool.uid, ledger_error, taint_error);
+            self.lookups
+                .note_failed_writes(&pool.uid, ledger_error, taint_error);
         }
     }
 
     fn announce(&self, rollbacks: Vec<Rollback>) {
         for rollback in rollbacks {
             if let Some(pool) = self.caches.pools.get(&rollback.pool) {
-                self.applier.announcer.send(pool, &pool.status, Some(rollback.node), rollback.news);
+                self.applier
+                    .announcer
+                    .send(pool, &pool.status, Some(rollback.node), rollback.news);
             }
         }
     }

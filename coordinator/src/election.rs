@@ -28,7 +28,10 @@ pub struct Election {
 impl Election {
     pub fn join(client: Client) -> Self {
         let (sender, leading) = watch::channel(false);
-        Self { leading, task: tokio::spawn(take_part(client, sender)) }
+        Self {
+            leading,
+            task: tokio::spawn(take_part(client, sender)),
+        }
     }
 
     pub fn is_leader(&self) -> bool {
@@ -54,12 +57,26 @@ async fn take_part(client: Client, leading: watch::Sender<bool>) {
     let host = std::env::var("HOSTNAME").unwrap_or(LEASE.into());
     let identity = format!("{host}_{:08x}", fastrand::u32(..));
     let join = || {
-        let builder = LeaseManagerBuilder::new(client.clone(), LEASE).with_namespace(names::SYSTEM_NAMESPACE);
-        builder.with_identity(&identity).with_duration(LEASE_SECONDS).with_grace(GRACE_SECONDS).build()
+        let builder =
+            LeaseManagerBuilder::new(client.clone(), LEASE).with_namespace(names::SYSTEM_NAMESPACE);
+        builder
+            .with_identity(&identity)
+            .with_duration(LEASE_SECONDS)
+            .with_grace(GRACE_SECONDS)
+            .build()
     };
-    let Some(manager) = keep_trying(join, &leading).await else { return };
+    let Some(manager) = keep_trying(join, &leading).await else {
+        return;
+    };
     while let Some(is_leader) = keep_trying(|| manager.changed(), &leading).await {
-        info!("This replica {}", if is_leader { "leads" } else { "no longer leads" });
+        info!(
+            "This replica {}",
+            if is_leader {
+                "leads"
+            } else {
+                "no longer leads"
+            }
+        );
         leading.send_replace(is_leader);
     }
     let _ = manager.release().await;
@@ -70,8 +87,12 @@ async fn keep_trying<T, F: Future<Output = Result<T>>>(
     call: impl Fn() -> F,
     leading: &watch::Sender<bool>,
 ) -> Option<T> {
-    let log_failure =
-        |error: &_, _| warn!("Cannot use the election Lease {}/{LEASE}: {error}", names::SYSTEM_NAMESPACE);
+    let log_failure = |error: &_, _| {
+        warn!(
+            "Cannot use the election Lease {}/{LEASE}: {error}",
+            names::SYSTEM_NAMESPACE
+        )
+    };
     tokio::select! {
         result = call.retry(std::iter::repeat(RETRY)).notify(log_failure) => result.ok(),
         () = leading.closed() => None,

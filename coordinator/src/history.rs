@@ -73,7 +73,10 @@ impl Turn {
 
 impl Timings {
     pub fn turns(&self) -> impl Iterator<Item = &Turn> {
-        self.ended.iter().map(AsRef::as_ref).chain(self.held.values())
+        self.ended
+            .iter()
+            .map(AsRef::as_ref)
+            .chain(self.held.values())
     }
 
     /// Ends, begins or updates the turn in the slot called `name`. `slot` is `None` if it is gone.
@@ -83,7 +86,11 @@ impl Timings {
             self.end_turn(name, now);
             return;
         };
-        if self.held.get(name).is_some_and(|known| !known.continues_as(&current)) {
+        if self
+            .held
+            .get(name)
+            .is_some_and(|known| !known.continues_as(&current))
+        {
             self.end_turn(name, now);
         }
         match self.held.get_mut(name) {
@@ -95,8 +102,13 @@ impl Timings {
     }
 
     fn end_turn(&mut self, slot_name: &str, now: Timestamp) {
-        let Some(turn) = self.held.remove(slot_name) else { return };
-        self.ended.push_back(Arc::new(Turn { to: Some(now), ..turn }));
+        let Some(turn) = self.held.remove(slot_name) else {
+            return;
+        };
+        self.ended.push_back(Arc::new(Turn {
+            to: Some(now),
+            ..turn
+        }));
         if self.ended.len() > MOST_TURNS {
             self.ended.pop_front();
         }
@@ -104,7 +116,9 @@ impl Timings {
 
     /// Records how long a node was in the phase of `old`, which it has left for that of `new`.
     fn record_phase(&mut self, old: &Report, new: &Report) {
-        let (Some(from), Some(to)) = (old.since, new.since) else { return };
+        let (Some(from), Some(to)) = (old.since, new.since) else {
+            return;
+        };
         let seconds = to.duration_since(from).as_secs();
         if seconds < 0 || old.phase == Phase::UpToDate {
             return;
@@ -125,7 +139,11 @@ impl Timings {
 fn phase_histogram(pool: &str, phase: Phase) -> prometheus::Result<Histogram> {
     let help = "How long members have spent in a phase that they left.";
     let options = histogram_opts!("phase_duration_seconds", help, BUCKETS.into());
-    Histogram::with_opts(options.const_label("pool", pool).const_label("phase", phase.to_string()))
+    Histogram::with_opts(
+        options
+            .const_label("pool", pool)
+            .const_label("phase", phase.to_string()),
+    )
 }
 
 pub struct Rollback {
@@ -139,9 +157,13 @@ impl History {
     pub fn of(caches: &mut Caches) -> Self {
         let history = Self::default();
         let for_nodes = history.clone();
-        caches.nodes.listen(move |old, new| for_nodes.node_changed(old, new));
+        caches
+            .nodes
+            .listen(move |old, new| for_nodes.node_changed(old, new));
         let for_slots = history.clone();
-        caches.slots.listen(move |_, new| for_slots.slot_changed(new));
+        caches
+            .slots
+            .listen(move |_, new| for_slots.slot_changed(new));
         history
     }
 
@@ -153,7 +175,9 @@ impl History {
     /// catches up with those.
     pub fn timings(&self, caches: &Caches) -> Timings {
         let timings = &mut self.0.lock().timings;
-        timings.phases.retain(|(pool, _), _| caches.pools.get(pool).is_some());
+        timings
+            .phases
+            .retain(|(pool, _), _| caches.pools.get(pool).is_some());
         let mut slot_names: BTreeSet<String> = timings.held.keys().cloned().collect();
         for slot in caches.slots.items().unwrap_or_default() {
             slot_names.insert(slot.name.clone());
@@ -169,13 +193,19 @@ impl History {
     }
 
     fn node_changed(&self, before: &NodeView, node: &NodeView) {
-        let (Some(old), Some(new)) = (before.report.get(), node.report.get()) else { return };
+        let (Some(old), Some(new)) = (before.report.get(), node.report.get()) else {
+            return;
+        };
         if old.phase == new.phase || !rollout_api::settings::is_object_name(&old.pool) {
             return;
         }
         let mut seen = self.0.lock();
         if let Some(news) = news::rollback(&node.name, old, new) {
-            seen.rollbacks.push(Rollback { pool: new.pool.clone(), node: node.name.clone(), news });
+            seen.rollbacks.push(Rollback {
+                pool: new.pool.clone(),
+                node: node.name.clone(),
+                news,
+            });
         }
         seen.timings.record_phase(old, new);
     }

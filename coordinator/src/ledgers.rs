@@ -22,10 +22,18 @@ const CAPACITY: usize = 1024 * 1024;
 const LARGEST_LEDGER: usize = 900 * 1024;
 
 pub fn read(map: ConfigMap) -> Stored {
-    let pool = map.name_any().strip_prefix(PREFIX).unwrap_or_default().into();
+    let pool = map
+        .name_any()
+        .strip_prefix(PREFIX)
+        .unwrap_or_default()
+        .into();
     let version = rollout_api::version(map.metadata.resource_version.as_deref());
     let text = ledger_text(&map).unwrap_or_default();
-    Stored { pool, version, ledger: parse(&text).ok_or(text) }
+    Stored {
+        pool,
+        version,
+        ledger: parse(&text).ok_or(text),
+    }
 }
 
 fn ledger_text(map: &ConfigMap) -> Option<String> {
@@ -43,11 +51,18 @@ fn parse(text: &str) -> Option<Ledger> {
     // Every field has a default, so any object would read as a ledger with no halt in it.
     let names_its_pool = !ledger.pool_uid.is_empty();
     let fits = serde_json::to_string(&ledger).ok()?.len() <= LARGEST_LEDGER;
-    if names_its_pool && fits { Some(ledger) } else { None }
+    if names_its_pool && fits {
+        Some(ledger)
+    } else {
+        None
+    }
 }
 
 /// Past every cache. `None` if the pool has no ledger.
-pub async fn version(api: &Api<ConfigMap>, pool: &str) -> kube::Result<Option<rollout_api::Version>> {
+pub async fn version(
+    api: &Api<ConfigMap>,
+    pool: &str,
+) -> kube::Result<Option<rollout_api::Version>> {
     let metadata = api.get_metadata_opt(&format!("{PREFIX}{pool}")).await?;
     Ok(metadata.map(|map| rollout_api::version(map.metadata.resource_version.as_deref())))
 }
@@ -66,13 +81,19 @@ pub async fn write(
         resource_version: over.map(|stored| stored.version.max(1).to_string()),
         ..ObjectMeta::default()
     };
-    let map = ConfigMap { metadata, data: Some(data(ledger, damaged.map(String::as_str))?), ..ConfigMap::default() };
+    let map = ConfigMap {
+        metadata,
+        data: Some(data(ledger, damaged.map(String::as_str))?),
+        ..ConfigMap::default()
+    };
     let written = match over {
         Some(_) => api.replace(&name, &PostParams::default(), &map).await,
         None => api.create(&PostParams::default(), &map).await,
     };
     if written.is_ok() && damaged.is_some() {
-        warn!("The ledger of pool {pool} was damaged, and starts from the status; see {DAMAGED} in ConfigMap {name}");
+        warn!(
+            "The ledger of pool {pool} was damaged, and starts from the status; see {DAMAGED} in ConfigMap {name}"
+        );
     }
     written.map_err(|error| with_remedy(error, &name))
 }
@@ -81,13 +102,21 @@ fn data(ledger: &Ledger, damaged: Option<&str>) -> kube::Result<BTreeMap<String,
     let text = serde_json::to_string(ledger).map_err(kube::Error::SerdeError)?;
     // A ledger of this size would be read back as damaged, and be written again for ever.
     if text.len() > LARGEST_LEDGER {
-        let why =
-            format!("it has {} bytes; shorten the annotation {} of the pool and its Nodes", text.len(), names::RETRY);
-        return Err(kube::Error::Api(Status::failure(&why, "RequestEntityTooLarge").boxed()));
+        let why = format!(
+            "it has {} bytes; shorten the annotation {} of the pool and its Nodes",
+            text.len(),
+            names::RETRY
+        );
+        return Err(kube::Error::Api(
+            Status::failure(&why, "RequestEntityTooLarge").boxed(),
+        ));
     }
     let mut data = BTreeMap::new();
     if let Some(damaged) = damaged {
-        data.insert(DAMAGED.into(), fitting_start(damaged, CAPACITY - text.len()).into());
+        data.insert(
+            DAMAGED.into(),
+            fitting_start(damaged, CAPACITY - text.len()).into(),
+        );
     }
     data.insert(KEY.into(), text);
     Ok(data)
@@ -100,7 +129,11 @@ fn data(ledger: &Ledger, damaged: Option<&str>) -> kube::Result<BTreeMap<String,
 fn fitting_start(text: &str, room: usize) -> &str {
     let mut used = 0;
     for (index, character) in text.char_indices() {
-        used += if character.is_ascii_control() { 3 } else { character.len_utf8() };
+        used += if character.is_ascii_control() {
+            3
+        } else {
+            character.len_utf8()
+        };
         if used > room {
             return &text[..index];
         }
@@ -112,7 +145,9 @@ fn fitting_start(text: &str, room: usize) -> &str {
 /// coordinator may not do that.
 fn with_remedy(error: kube::Error, name: &str) -> kube::Error {
     match error {
-        kube::Error::Api(mut status) if status.code == 422 && status.message.contains("`immutable`") => {
+        kube::Error::Api(mut status)
+            if status.code == 422 && status.message.contains("`immutable`") =>
+        {
             status.message = format!(
                 "its ConfigMap is marked immutable; run `kubectl delete configmap -n {} {name}`, and it starts from \
                  the status",
@@ -155,7 +190,10 @@ mod tests {
 
     #[test]
     fn damaged_text_is_kept_whole_if_it_fits_and_else_fills_the_room_that_is_left() {
-        assert_eq!(data(&ledger(), Some("{\"hist")).unwrap()[DAMAGED], "{\"hist");
+        assert_eq!(
+            data(&ledger(), Some("{\"hist")).unwrap()[DAMAGED],
+            "{\"hist"
+        );
         let data = data(&ledger(), Some(&"x".repeat(CAPACITY))).unwrap();
         assert_eq!(data[KEY].len() + data[DAMAGED].len(), CAPACITY);
         assert_eq!(stored(json!({"data": data})), Ok(ledger()));
@@ -165,7 +203,11 @@ mod tests {
     fn no_damaged_text_overflows_the_config_map_or_the_request() {
         for unit in ["\0", "\"", "\n", "ü", "\u{10348}"] {
             let data = data(&ledger(), Some(&unit.repeat(CAPACITY))).unwrap();
-            assert!(data[DAMAGED].starts_with(unit) && data[KEY].len() + data[DAMAGED].len() <= CAPACITY, "{unit:?}");
+            assert!(
+                data[DAMAGED].starts_with(unit)
+                    && data[KEY].len() + data[DAMAGED].len() <= CAPACITY,
+                "{unit:?}"
+            );
             assert!(json!(data).to_string().len() < LARGEST_REQUEST, "{unit:?}");
         }
     }
@@ -176,7 +218,10 @@ mod tests {
         for text in ["{}", "[]", r#"{"kind": "Other"}"#, &swollen] {
             assert!(stored(json!({"data": {KEY: text}})).is_err_and(|kept| kept == text));
         }
-        assert_eq!(stored(json!({"binaryData": {KEY: "e/8="}})), Err("{\u{fffd}".into()));
+        assert_eq!(
+            stored(json!({"binaryData": {KEY: "e/8="}})),
+            Err("{\u{fffd}".into())
+        );
         assert_eq!(stored(json!({})), Err(String::new()));
     }
 

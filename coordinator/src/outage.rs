@@ -20,7 +20,10 @@ const DEADLINE: Duration = Duration::from_secs(5);
 /// network.
 pub fn watch(client: Client) -> watch::Receiver<Option<Timestamp>> {
     let (sender, outage) = watch::channel(None);
-    tokio::spawn(keep_asking(Api::namespaced(client, names::SYSTEM_NAMESPACE), sender));
+    tokio::spawn(keep_asking(
+        Api::namespaced(client, names::SYSTEM_NAMESPACE),
+        sender,
+    ));
     outage
 }
 

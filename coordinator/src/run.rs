@@ -40,14 +40,22 @@ pub struct Options {
 }
 
 /// Runs until SIGTERM or SIGINT.
-pub async fn run(mut config: kube::Config, options: Options, webhook: Option<String>) -> Result<()> {
+pub async fn run(
+    mut config: kube::Config,
+    options: Options,
+    webhook: Option<String>,
+) -> Result<()> {
     config.default_retry = false;
     config.connect_timeout = Some(CONNECT_DEADLINE);
     config.read_timeout = Some(READ_DEADLINE);
     let client = Client::try_from(config).context("making a client for the cluster")?;
     let probes = Probes::new(Heartbeat::now(Some("starting".into())));
     let (snapshots, requests) = web::snapshots();
-    let audience = if options.open_page { Audience::Anyone } else { Audience::Loopback };
+    let audience = if options.open_page {
+        Audience::Anyone
+    } else {
+        Audience::Loopback
+    };
     let listener = web::bind(options.listen).await?;
     // The server is a task of its own, so that many requests cannot keep the loop from running.
     let server = tokio::spawn(web::serve(listener, audience, probes.clone(), snapshots));

@@ -80,7 +80,14 @@ impl Action {
     /// Whether this is a plain change on the host, to whose failure the only answer is to try
     /// again.
     pub(crate) fn is_host_write(&self) -> bool {
-        matches!(self, Self::Save(_) | Self::SetMember(_) | Self::EndDownload | Self::EndHook | Self::DropRequest)
+        matches!(
+            self,
+            Self::Save(_)
+                | Self::SetMember(_)
+                | Self::EndDownload
+                | Self::EndHook
+                | Self::DropRequest
+        )
     }
 }
 

@@ -19,7 +19,10 @@ impl Backoff {
     /// The wait doubles with each failure. `jitter`, from 0 to 1, adds up to as much again.
     pub fn after(&self, failures: u32, jitter: f64) -> Duration {
         let doublings = failures.saturating_sub(1).min(MOST_DOUBLINGS);
-        self.first.saturating_mul(1 << doublings).min(self.most).mul_f64(1.0 + jitter)
+        self.first
+            .saturating_mul(1 << doublings)
+            .min(self.most)
+            .mul_f64(1.0 + jitter)
     }
 }
 

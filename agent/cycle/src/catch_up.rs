@@ -50,7 +50,11 @@ fn is_due(cx: &Cx, time: Option<Uptime>) -> bool {
 }
 
 fn save_again_at(cx: &Cx) -> Option<Uptime> {
-    if cx.host.unsaved.is_some() { Some(cx.memory.host.saved_at + HOST_RETRY) } else { None }
+    if cx.host.unsaved.is_some() {
+        Some(cx.memory.host.saved_at + HOST_RETRY)
+    } else {
+        None
+    }
 }
 
 fn inspect_at(cx: &Cx) -> Option<Uptime> {
@@ -62,7 +66,9 @@ fn inspect_at(cx: &Cx) -> Option<Uptime> {
     match &bootc.status {
         None => Some(cx.now),
         Some(Err(_)) => Some(bootc.status_at),
-        Some(Ok(images)) if images.staged.is_some() || images.rollback_queued => Some(bootc.status_at + RECHECK_STAGED),
+        Some(Ok(images)) if images.staged.is_some() || images.rollback_queued => {
+            Some(bootc.status_at + RECHECK_STAGED)
+        }
         Some(Ok(_)) => None,
     }
 }
@@ -81,7 +87,9 @@ fn refresh_at(cx: &Cx) -> Option<Uptime> {
 /// `bootc-rollout reboot` asks for a reboot of the Node, and in the pool, that the agent knew at
 /// the time.
 fn drop_stale_reboot_request(cx: &Cx) -> Flow {
-    let (Some(_), Some(node)) = (cx.view, cx.node) else { return Continue(()) };
+    let (Some(_), Some(node)) = (cx.view, cx.node) else {
+        return Continue(());
+    };
     let is_same_node = cx.record.node_uid.as_ref() == Some(&node.uid);
     let known_pool = cx.record.requests.retry_pool.as_ref();
     let is_same_pool = cx.is_selected && cx.pool.is_some_and(|pool| known_pool == Some(&pool.uid));

@@ -44,12 +44,22 @@ impl Clues {
             Some(ending) => format!("{} ({ending})", unit.name),
             None => unit.name.clone(),
         };
-        format!("; failed units: {}", text::some_of(&Vec::from_iter(self.units.iter().map(describe)), UNITS_SHOWN))
+        format!(
+            "; failed units: {}",
+            text::some_of(
+                &Vec::from_iter(self.units.iter().map(describe)),
+                UNITS_SHOWN
+            )
+        )
     }
 }
 
 pub(crate) fn failed_boot(report_logs: bool) -> String {
-    if report_logs { format!("its journal has errors; {SEE_LOG}") } else { "see `journalctl --boot=-1` there".into() }
+    if report_logs {
+        format!("its journal has errors; {SEE_LOG}")
+    } else {
+        "see `journalctl --boot=-1` there".into()
+    }
 }
 
 /// The last failure, as the report has it.
@@ -69,7 +79,9 @@ pub fn take_lines(record: &mut Record) -> Result<Vec<String>, String> {
         }
     }
     // A fault is copied to many places of the record, and each is a string of its stored form.
-    let stored = record.to_json().and_then(|json| serde_json::from_slice(&json));
+    let stored = record
+        .to_json()
+        .and_then(|json| serde_json::from_slice(&json));
     let mut stored: Value = stored.map_err(|error| error.to_string())?;
     if cut_quotations(&mut stored) {
         *record = Record::from_json(stored.to_string().as_bytes())?;
@@ -81,7 +93,9 @@ pub fn take_lines(record: &mut Record) -> Result<Vec<String>, String> {
 fn cut_quotations(value: &mut Value) -> bool {
     let children: Vec<&mut Value> = match value {
         Value::String(text) => {
-            let Some((before, _)) = text.split_once(BEFORE_LINES) else { return false };
+            let Some((before, _)) = text.split_once(BEFORE_LINES) else {
+                return false;
+            };
             *text = format!("{before}{}", failed_boot(true));
             return true;
         }
@@ -105,7 +119,8 @@ mod tests {
     #[test]
     fn a_record_with_lines_of_the_journal_opens_whole_and_is_written_back_without_them() {
         let stored = |cause: &str, log: Value| {
-            let mut stored: Value = serde_json::from_str(include_str!("../tests/state-1.json")).unwrap();
+            let mut stored: Value =
+                serde_json::from_str(include_str!("../tests/state-1.json")).unwrap();
             let fault = json!({"reason": "BootFailed", "message": format!("the boot loader went back; {cause}")});
             stored["trial"]["failedBoot"] = cause.into();
             stored["trial"]["failure"] = fault.clone();
@@ -116,9 +131,16 @@ mod tests {
             Record::from_json(stored.to_string().as_bytes()).unwrap()
         };
         let mut record = stored("its journal has: token 2 | token 3", json!(["token 1"]));
-        assert_eq!(take_lines(&mut record).unwrap(), ["token 1", "token 2", "token 3"]);
+        assert_eq!(
+            take_lines(&mut record).unwrap(),
+            ["token 1", "token 2", "token 3"]
+        );
         assert_eq!(record, stored(&failed_boot(true), json!([])));
-        assert!(!String::from_utf8(record.to_json().unwrap()).unwrap().contains("token"));
+        assert!(
+            !String::from_utf8(record.to_json().unwrap())
+                .unwrap()
+                .contains("token")
+        );
     }
 
     #[test]

@@ -57,10 +57,29 @@ impl<'a> Cx<'a> {
             LinkState::Partial { .. } => (None, memory.view.node.as_ref()),
             LinkState::Stale | LinkState::Down { .. } => (None, None),
         };
-        let images = memory.bootc.status.as_ref().and_then(|status| status.as_ref().ok());
-        let mut cx = Self { record, memory, host, now, view, node, slot: None, pool: None, images, is_selected: false };
+        let images = memory
+            .bootc
+            .status
+            .as_ref()
+            .and_then(|status| status.as_ref().ok());
+        let mut cx = Self {
+            record,
+            memory,
+            host,
+            now,
+            view,
+            node,
+            slot: None,
+            pool: None,
+            images,
+            is_selected: false,
+        };
         let Some(view) = view else { return cx };
-        cx.slot = record.claim.as_ref().and_then(|claim| view.slot(&claim.slot)).filter(|slot| cx.holds(slot));
+        cx.slot = record
+            .claim
+            .as_ref()
+            .and_then(|claim| view.slot(&claim.slot))
+            .filter(|slot| cx.holds(slot));
         if let Some(node) = node.filter(|node| !node.is_excluded()) {
             cx.pool = membership::pool_of(node, cx.slot, view.pools.iter());
             cx.is_selected = cx.pool.is_some_and(|pool| pool.selects(&node.labels));
@@ -74,14 +93,22 @@ impl<'a> Cx<'a> {
 
     /// Whether the record's claim names `slot`.
     pub fn claims(&self, slot: &Slot) -> bool {
-        self.record.claim.as_ref().is_some_and(|claim| claim.slot == slot.name)
+        self.record
+            .claim
+            .as_ref()
+            .is_some_and(|claim| claim.slot == slot.name)
     }
 
     /// Whether this Node holds `slot`. A slot that has lost its holder's UID is ours only if the
     /// record claims it.
     pub fn holds(&self, slot: &Slot) -> bool {
-        let Some(holder) = &slot.holder else { return false };
-        let own_uid = self.node.map(|node| &node.uid).or(self.record.node_uid.as_ref());
+        let Some(holder) = &slot.holder else {
+            return false;
+        };
+        let own_uid = self
+            .node
+            .map(|node| &node.uid)
+            .or(self.record.node_uid.as_ref());
         let is_same_node = match &holder.uid {
             Some(uid) => Some(uid) == own_uid,
             None => self.claims(slot),
@@ -95,10 +122,23 @@ impl<'a> Cx<'a> {
         }
         let (view, node, pool) = (self.view?, self.node?, self.pool?);
         let settings = pool.settings.as_ref().ok()?;
-        let image = settings.target.as_ref().filter(|target| !self.is_booted(&target.digest));
-        let is_owed = |operation: &&Operation| self.record.history.progress(operation) != Some(Progress::Done);
+        let image = settings
+            .target
+            .as_ref()
+            .filter(|target| !self.is_booted(&target.digest));
+        let is_owed = |operation: &&Operation| {
+            self.record.history.progress(operation) != Some(Progress::Done)
+        };
         let operation = pool.operation_for(node).filter(is_owed);
-        Some(Goal { view, node, pool, settings, revision: pool.revision()?, image, operation })
+        Some(Goal {
+            view,
+            node,
+            pool,
+            settings,
+            revision: pool.revision()?,
+            image,
+            operation,
+        })
     }
 
     /// Whether reaching `goal` takes a cycle.
@@ -108,13 +148,18 @@ impl<'a> Cx<'a> {
 
     /// The goal, if it takes a cycle that this node may start.
     pub fn work(&self) -> Option<Goal<'a>> {
-        self.goal().filter(|goal| self.needs_cycle(goal) && !self.awaits_retry())
+        self.goal()
+            .filter(|goal| self.needs_cycle(goal) && !self.awaits_retry())
     }
 
     /// Whether the node may start no cycle toward its goal until a person asks for a retry.
     pub fn awaits_retry(&self) -> bool {
-        let revision = self.pool.filter(|_| self.is_selected).and_then(Pool::revision);
-        let has_failed = revision.is_some_and(|revision| self.record.history.failure(revision).is_some());
+        let revision = self
+            .pool
+            .filter(|_| self.is_selected)
+            .and_then(Pool::revision);
+        let has_failed =
+            revision.is_some_and(|revision| self.record.history.failure(revision).is_some());
         has_failed || self.record.lost.is_some() || self.left_by_hand().is_some()
     }
 
@@ -126,8 +171,14 @@ impl<'a> Cx<'a> {
 
     /// The pool's target, if someone else has taken the host off it.
     pub fn left_by_hand(&self) -> Option<&'a Digest> {
-        let Some(TargetOnHost::Left(digest)) = &self.record.by_hand.target else { return None };
-        if self.pool.is_none_or(|pool| pool.digest() == Some(digest)) { Some(digest) } else { None }
+        let Some(TargetOnHost::Left(digest)) = &self.record.by_hand.target else {
+            return None;
+        };
+        if self.pool.is_none_or(|pool| pool.digest() == Some(digest)) {
+            Some(digest)
+        } else {
+            None
+        }
     }
 
     /// The probation, while it runs: the node is in no cycle, and its pool still wants that image.
@@ -135,7 +186,11 @@ impl<'a> Cx<'a> {
         let probation = self.record.probation.as_deref()?;
         let goal = self.goal()?;
         let is_still_wanted = goal.revision.digest.as_ref() == Some(&probation.doubts.digest);
-        if *self.cycle() == Cycle::Idle && is_still_wanted { Some((probation, goal)) } else { None }
+        if *self.cycle() == Cycle::Idle && is_still_wanted {
+            Some((probation, goal))
+        } else {
+            None
+        }
     }
 
     /// Whether the pool's wishes are unknown, so that nothing should be undone on account of them.
@@ -144,7 +199,8 @@ impl<'a> Cx<'a> {
     }
 
     pub fn is_booted(&self, digest: &Digest) -> bool {
-        self.images.is_some_and(|images| self.record.is_image(&images.booted, digest))
+        self.images
+            .is_some_and(|images| self.record.is_image(&images.booted, digest))
     }
 
     pub fn is_staged(&self, digest: &Digest) -> bool {
@@ -160,19 +216,31 @@ impl<'a> Cx<'a> {
     /// The version of the deployment that `digest` names.
     pub fn version_of(&self, digest: &Digest) -> Option<&'a String> {
         let images = self.images?;
-        let deployment = images.deployments().find(|deployment| self.record.is_image(deployment, digest))?;
+        let deployment = images
+            .deployments()
+            .find(|deployment| self.record.is_image(deployment, digest))?;
         images.versions.get(&deployment.digest)
     }
 
     /// Why bootc gave no status, if it gave none.
     pub fn bootc_error(&self) -> Option<&'a str> {
-        self.memory.bootc.status.as_ref()?.as_ref().err().map(String::as_str)
+        self.memory
+            .bootc
+            .status
+            .as_ref()?
+            .as_ref()
+            .err()
+            .map(String::as_str)
     }
 
     /// The pods of this node, while the view of them is current.
     pub fn pods(&self) -> Option<&'a [Pod]> {
         let view = &self.memory.view;
-        if self.node.is_some() && view.versions.pods.is_some() { Some(&view.pods) } else { None }
+        if self.node.is_some() && view.versions.pods.is_some() {
+            Some(&view.pods)
+        } else {
+            None
+        }
     }
 
     /// Whether the node's pods are to be listed and watched.
@@ -180,8 +248,11 @@ impl<'a> Cx<'a> {
         if self.cycle().job().is_some() || self.probation().is_some() {
             return true;
         }
-        let Some(Goal { pool, settings, .. }) = self.work() else { return false };
-        let is_small = (1..=rollout_api::pace::small_pool(self.memory.large_pool)).contains(&pool.status.members());
+        let Some(Goal { pool, settings, .. }) = self.work() else {
+            return false;
+        };
+        let is_small = (1..=rollout_api::pace::small_pool(self.memory.large_pool))
+            .contains(&pool.status.members());
         // In a larger pool, a waiter learns at its first take that a pod is in its way. Only then
         // does it watch its pods.
         let is_in_the_way = |pod: &Pod| {
@@ -201,16 +272,31 @@ impl<'a> Cx<'a> {
 
     /// What a node that `awaits_retry` says that it waits for.
     pub fn missing_retry(&self) -> Wait {
-        if self.record.lost.is_some() { Wait::Retry } else { Wait::RetryOrRevision }
+        if self.record.lost.is_some() {
+            Wait::Retry
+        } else {
+            Wait::RetryOrRevision
+        }
     }
 
     /// The setback that follows `last`. Its wait grows as long as the revision stays the same.
-    pub fn next_setback(&self, last: Option<&Setback>, revision: Revision, fault: Fault, backoff: &Backoff) -> Setback {
+    pub fn next_setback(
+        &self,
+        last: Option<&Setback>,
+        revision: Revision,
+        fault: Fault,
+        backoff: &Backoff,
+    ) -> Setback {
         let count = match last {
             Some(last) if last.revision == revision => last.count.saturating_add(1),
             _ => 1,
         };
         let until = self.now + backoff.after(count, self.memory.jitter.of(self.now));
-        Setback { revision, fault, count, until }
+        Setback {
+            revision,
+            fault,
+            count,
+            until,
+        }
     }
 }

@@ -9,7 +9,9 @@ use rollout_api::window::State;
 use crate::context::Cx;
 use crate::flow::{Decision, Flow, Pending, wait_out};
 use crate::state::Cycle;
-use crate::states::{abort, committed, disarming, draining, failed, guarding, idle, rolling_back, verifying};
+use crate::states::{
+    abort, committed, disarming, draining, failed, guarding, idle, rolling_back, verifying,
+};
 use crate::steps::{download, history, people, probation};
 use crate::wait::Wait;
 use crate::{Action, Uptime, catch_up, queue, recover, slot_watch};
@@ -21,18 +23,27 @@ const RECHECK_WINDOW: Duration = Duration::from_secs(300);
 
 pub fn decide(cx: &Cx) -> Action {
     if cx.host.shutting_down {
-        return Action::Wait { why: Some(Wait::Shutdown), until: Some(cx.now + RECHECK_SHUTDOWN) };
+        return Action::Wait {
+            why: Some(Wait::Shutdown),
+            until: Some(cx.now + RECHECK_SHUTDOWN),
+        };
     }
     let Break(action) = dispatch(cx);
     if let Some((error, retry_at)) = &cx.memory.host.write_error
         && action.is_host_write()
         && cx.now < *retry_at
     {
-        return Action::Wait { why: Some(Wait::HostError(error.clone())), until: Some(*retry_at) };
+        return Action::Wait {
+            why: Some(Wait::HostError(error.clone())),
+            until: Some(*retry_at),
+        };
     }
     match action {
         Action::Wait { .. } if slot_watch::needs_list(cx) => Action::Refresh(slot_watch::list(cx)),
-        Action::Wait { why, until } => Action::Wait { why, until: wake_at(cx, until) },
+        Action::Wait { why, until } => Action::Wait {
+            why,
+            until: wake_at(cx, until),
+        },
         action => action,
     }
 }
@@ -92,9 +103,13 @@ fn secure_next_boot(cx: &Cx) -> Flow<Option<Pending>> {
 /// bootc's own timer would unlock and reboot. It stays off while a pool selects the node, excluded
 /// or not.
 fn mark_member(cx: &Cx) -> Flow {
-    let (Some(view), Some(node)) = (cx.view, cx.node) else { return Continue(()) };
-    let is_busy = *cx.cycle() != Cycle::Idle || cx.record.staging.is_some() || cx.record.claim.is_some();
-    let is_member = is_busy || cx.is_selected || view.pools.iter().any(|pool| pool.selects(&node.labels));
+    let (Some(view), Some(node)) = (cx.view, cx.node) else {
+        return Continue(());
+    };
+    let is_busy =
+        *cx.cycle() != Cycle::Idle || cx.record.staging.is_some() || cx.record.claim.is_some();
+    let is_member =
+        is_busy || cx.is_selected || view.pools.iter().any(|pool| pool.selects(&node.labels));
     if is_member == cx.host.member || cx.host.unsaved.is_some() {
         return Continue(());
     }
@@ -103,17 +118,35 @@ fn mark_member(cx: &Cx) -> Flow {
 
 /// When a wait ends: at the time that its step has asked for, or when something else is due.
 fn wake_at(cx: &Cx, until: Option<Uptime>) -> Option<Uptime> {
-    let others = [until, calendar_change_at(cx), guarding::put_off_at(cx), probation::look_again_at(cx)];
-    catch_up::due_times(cx).into_iter().chain(others).flatten().filter(|at| *at > cx.now).min()
+    let others = [
+        until,
+        calendar_change_at(cx),
+        guarding::put_off_at(cx),
+        probation::look_again_at(cx),
+    ];
+    catch_up::due_times(cx)
+        .into_iter()
+        .chain(others)
+        .flatten()
+        .filter(|at| *at > cx.now)
+        .min()
 }
 
 /// When a hold ends, or a window opens or shuts for a node that has work to do.
 fn calendar_change_at(cx: &Cx) -> Option<Uptime> {
-    let window_changes = cx.work().and_then(|goal| match goal.pool.window(cx.host.time_of_day) {
-        State::Open(until) => until,
-        State::Shut(until, _) => Some(until),
-    });
+    let window_changes = cx
+        .work()
+        .and_then(|goal| match goal.pool.window(cx.host.time_of_day) {
+            State::Open(until) => until,
+            State::Shut(until, _) => Some(until),
+        });
     let hold_ends = cx.node.and_then(|node| node.hold_ends());
     let change = window_changes.into_iter().chain(hold_ends).min()?;
-    Some(cx.now + change.duration_since(cx.host.time_of_day).unsigned_abs().min(RECHECK_WINDOW))
+    Some(
+        cx.now
+            + change
+                .duration_since(cx.host.time_of_day)
+                .unsigned_abs()
+                .min(RECHECK_WINDOW),
+    )
 }

@@ -64,7 +64,11 @@ pub fn first_fate(drain: &Drain, pod: &Pod, now: Timestamp) -> Fate {
     } else {
         Fate::Evict
     };
-    if drain.is_way_back { fate.on_the_way_back() } else { fate }
+    if drain.is_way_back {
+        fate.on_the_way_back()
+    } else {
+        fate
+    }
 }
 
 pub(crate) fn hangs_from(pod: &Pod) -> Option<Timestamp> {

@@ -33,7 +33,10 @@ pub struct NoEffect<'a> {
 }
 
 pub fn wait<T>(why: Wait, until: Option<Uptime>) -> Flow<T> {
-    Break(Action::Wait { why: Some(why), until })
+    Break(Action::Wait {
+        why: Some(why),
+        until,
+    })
 }
 
 /// Goes on if nothing is pending.
@@ -46,8 +49,13 @@ pub fn wait_out(pending: Option<Pending>) -> Flow {
 
 /// If `decision` is to wait, the wait ends by `wake`.
 pub fn no_later_than(wake: Option<Uptime>, decision: Decision) -> Decision {
-    let Break(Action::Wait { why, until }) = decision else { return decision };
-    Break(Action::Wait { why, until: earliest([until, wake]) })
+    let Break(Action::Wait { why, until }) = decision else {
+        return decision;
+    };
+    Break(Action::Wait {
+        why,
+        until: earliest([until, wake]),
+    })
 }
 
 /// The earliest of those times that are set.
@@ -58,13 +66,19 @@ pub fn earliest(times: impl IntoIterator<Item = Option<Uptime>>) -> Option<Uptim
 impl<'a> Cx<'a> {
     /// Reads the whole view anew.
     pub fn refresh<T>(&self) -> Flow<T> {
-        Break(Action::Refresh(Read::All { pods: self.wants_pods() }))
+        Break(Action::Refresh(Read::All {
+            pods: self.wants_pods(),
+        }))
     }
 
     /// Goes on only if the cluster has just been asked. The view then holds the answer, or is
     /// missing.
     pub fn ask_cluster(&self) -> Flow {
-        if self.is_fresh(self.memory.fresh.cluster_asked_at) { Continue(()) } else { self.refresh() }
+        if self.is_fresh(self.memory.fresh.cluster_asked_at) {
+            Continue(())
+        } else {
+            self.refresh()
+        }
     }
 
     /// The same for the Node and its pods, which are all the cluster's evidence of health.
@@ -93,7 +107,11 @@ impl<'a> Cx<'a> {
 
     /// Goes on only if bootc has just been asked for its status.
     pub fn ask_bootc(&self) -> Flow {
-        if self.memory.fresh.bootc_status { Continue(()) } else { Break(Action::Inspect) }
+        if self.memory.fresh.bootc_status {
+            Continue(())
+        } else {
+            Break(Action::Inspect)
+        }
     }
 
     /// Runs `op` on a status that has just been read. Goes on only if `op` has just run, and has
@@ -102,7 +120,10 @@ impl<'a> Cx<'a> {
         if let Some(last) = self.memory.bootc.ineffective.get(&op)
             && self.now < last.at + BOOTC_RETRY
         {
-            return Continue(NoEffect { error: &last.error, retry_at: last.at + BOOTC_RETRY });
+            return Continue(NoEffect {
+                error: &last.error,
+                retry_at: last.at + BOOTC_RETRY,
+            });
         }
         self.ask_bootc()?;
         Break(Action::Bootc(op))
@@ -118,7 +139,9 @@ impl<'a> Cx<'a> {
     /// Saves a change to the attempt's data. Goes on if there is no attempt, or `change` changes
     /// nothing.
     pub fn update_attempt(&self, change: impl FnOnce(&mut Attempt)) -> Flow {
-        let Some(old) = self.cycle().attempt() else { return Continue(()) };
+        let Some(old) = self.cycle().attempt() else {
+            return Continue(());
+        };
         let mut new = old.clone();
         change(&mut new);
         if new == *old {
@@ -134,7 +157,9 @@ impl<'a> Cx<'a> {
     /// Saves a change to the check's data. Goes on if there is no check, or `change` changes
     /// nothing.
     pub fn update_check(&self, change: impl FnOnce(&mut Check)) -> Flow {
-        let Some(old) = self.cycle().check() else { return Continue(()) };
+        let Some(old) = self.cycle().check() else {
+            return Continue(());
+        };
         let mut new = old.clone();
         change(&mut new);
         if new == *old {

@@ -73,7 +73,10 @@ impl Agent {
     /// the agent uses.
     pub fn new(stored: Result<Record, String>, seed: u64) -> Self {
         let record = stored.unwrap_or_else(Record::after_loss);
-        Self { memory: Memory::new(seed, &record), record }
+        Self {
+            memory: Memory::new(seed, &record),
+            record,
+        }
     }
 
     /// Sets the number of members beyond which a pool is a large one.
@@ -158,6 +161,10 @@ impl Agent {
     /// What the agent would report of its cycle, if the Node is out of reach.
     pub fn unsent_report(&self, host: &Host, now: Uptime) -> Option<Report> {
         let cx = Cx::new(&self.record, &self.memory, host, now);
-        if cx.node.is_none() { report::build(&cx, None, None) } else { None }
+        if cx.node.is_none() {
+            report::build(&cx, None, None)
+        } else {
+            None
+        }
     }
 }

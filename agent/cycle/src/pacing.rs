@@ -21,11 +21,19 @@ pub fn put_off_until(cx: &Cx) -> Option<Uptime> {
     // Each change of the pool's size moves the nodes' times, so a time that is already awaited
     // stays.
     if let Some(awaited) = cx.memory.queue.last_sleep.put_off_until {
-        return if cx.now < awaited { Some(awaited) } else { None };
+        return if cx.now < awaited {
+            Some(awaited)
+        } else {
+            None
+        };
     }
     let shifted = cx.now + round.mul_f64(cx.memory.jitter.of("own time"));
     let since_own_time = Duration::from_nanos_u128(shifted.as_nanos() % round.as_nanos());
-    if since_own_time < OWN_TIME { None } else { Some(cx.now + round - since_own_time) }
+    if since_own_time < OWN_TIME {
+        None
+    } else {
+        Some(cx.now + round - since_own_time)
+    }
 }
 
 fn round(cx: &Cx) -> Option<Duration> {
@@ -33,5 +41,9 @@ fn round(cx: &Cx) -> Option<Duration> {
     if status.observed_generation == 0 {
         return Some(NEW_POOL_ROUND);
     }
-    if status.members() > cx.memory.large_pool { Some(pace::round_to_report(status.members())) } else { None }
+    if status.members() > cx.memory.large_pool {
+        Some(pace::round_to_report(status.members()))
+    } else {
+        None
+    }
 }

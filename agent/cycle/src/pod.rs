@@ -63,15 +63,21 @@ pub enum Owner {
 impl Pod {
     /// The workload for which the pod counts in a probation, if the pod is meant to run and could.
     pub fn judged_as(&self) -> Option<&Workload> {
-        self.workload.as_deref().filter(|_| !self.finished && self.terminating.is_none() && !self.runs.lacks_image)
+        self.workload
+            .as_deref()
+            .filter(|_| !self.finished && self.terminating.is_none() && !self.runs.lacks_image)
     }
 
     /// The command that removes a pod which hangs in its termination.
     pub fn force_removal(&self) -> String {
-        let PodId { namespace, name, .. } = &self.id;
+        let PodId {
+            namespace, name, ..
+        } = &self.id;
         let delete = format!("kubectl delete pod -n {namespace} {name} --force");
         if self.has_finalizers {
-            format!(r#"kubectl patch pod -n {namespace} {name} -p '{{"metadata":{{"finalizers":null}}}}' && {delete}"#)
+            format!(
+                r#"kubectl patch pod -n {namespace} {name} -p '{{"metadata":{{"finalizers":null}}}}' && {delete}"#
+            )
         } else {
             delete
         }
@@ -88,35 +94,66 @@ impl Pod {
 }
 
 pub fn summarise(pod: core::Pod) -> Pod {
-    let (meta, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+    let (meta, spec, status) = (
+        pod.metadata,
+        pod.spec.unwrap_or_default(),
+        pod.status.unwrap_or_default(),
+    );
     let (workload, runs) = (Workload::of(&meta).map(Arc::new), Runs::of(&status));
     let name = meta.name.unwrap_or_default();
-    let is_mirror = meta.annotations.is_some_and(|annotations| annotations.contains_key("kubernetes.io/config.mirror"));
-    let owner = match meta.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true)) {
+    let is_mirror = meta
+        .annotations
+        .is_some_and(|annotations| annotations.contains_key("kubernetes.io/config.mirror"));
+    let owner = match meta
+        .owner_references
+        .into_iter()
+        .flatten()
+        .find(|owner| owner.controller == Some(true))
+    {
         _ if is_mirror => Owner::Static,
         Some(owner) if owner.kind == "DaemonSet" => Owner::DaemonSet { name: owner.name },
         Some(owner) => Owner::Controller { uid: owner.uid },
         None => Owner::Nobody,
     };
     // The scheduler binds a pod without becoming the manager of this field.
-    let mut managed = meta.managed_fields.iter().flatten().filter_map(|entry| entry.fields_v1.as_ref());
+    let mut managed = meta
+        .managed_fields
+        .iter()
+        .flatten()
+        .filter_map(|entry| entry.fields_v1.as_ref());
     let names_its_node = managed.any(|fields| fields.0["f:spec"].get("f:nodeName").is_some());
-    let grace = meta.deletion_grace_period_seconds.and_then(|seconds| u32::try_from(seconds).ok()).unwrap_or(0);
+    let grace = meta
+        .deletion_grace_period_seconds
+        .and_then(|seconds| u32::try_from(seconds).ok())
+        .unwrap_or(0);
     let volumes = spec.volumes.unwrap_or_default();
-    let claims = volumes.iter().filter_map(|volume| match &volume.persistent_volume_claim {
-        Some(claim) => Some(claim.claim_name.clone()),
-        None => volume.ephemeral.as_ref().map(|_| format!("{name}-{}", volume.name)),
-    });
-    let starts =
-        status.container_statuses.into_iter().flatten().filter_map(|container| container.state?.running?.started_at);
+    let claims = volumes
+        .iter()
+        .filter_map(|volume| match &volume.persistent_volume_claim {
+            Some(claim) => Some(claim.claim_name.clone()),
+            None => volume
+                .ephemeral
+                .as_ref()
+                .map(|_| format!("{name}-{}", volume.name)),
+        });
+    let starts = status
+        .container_statuses
+        .into_iter()
+        .flatten()
+        .filter_map(|container| container.state?.running?.started_at);
     Pod {
         version: rollout_api::version(meta.resource_version.as_deref()),
         labels: meta.labels.unwrap_or_default(),
         owner,
         finished: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
-        terminating: meta.deletion_timestamp.as_ref().map(|_| Duration::from_secs(grace.into())),
+        terminating: meta
+            .deletion_timestamp
+            .as_ref()
+            .map(|_| Duration::from_secs(grace.into())),
         grace_ends: meta.deletion_timestamp.map(|time| time.0),
-        has_finalizers: meta.finalizers.is_some_and(|finalizers| !finalizers.is_empty()),
+        has_finalizers: meta
+            .finalizers
+            .is_some_and(|finalizers| !finalizers.is_empty()),
         has_empty_dir: volumes.iter().any(|volume| volume.empty_dir.is_some()),
         is_critical: spec.priority >= Some(CRITICAL),
         tolerates_cordon: names_its_node || spec.tolerations.iter().flatten().any(tolerates_cordon),
@@ -129,13 +166,28 @@ pub fn summarise(pod: core::Pod) -> Pod {
         claims: claims.collect(),
         workload,
         runs,
-        id: PodId { namespace: meta.namespace.unwrap_or_default(), name, uid: meta.uid.unwrap_or_default() },
+        id: PodId {
+            namespace: meta.namespace.unwrap_or_default(),
+            name,
+            uid: meta.uid.unwrap_or_default(),
+        },
     }
 }
 
-fn tolerates_cordon(Toleration { key, operator, value, effect, .. }: &Toleration) -> bool {
-    let is_empty_or =
-        |field: &Option<String>, text: &str| field.as_deref().is_none_or(|value| value.is_empty() || value == text);
+fn tolerates_cordon(
+    Toleration {
+        key,
+        operator,
+        value,
+        effect,
+        ..
+    }: &Toleration,
+) -> bool {
+    let is_empty_or = |field: &Option<String>, text: &str| {
+        field
+            .as_deref()
+            .is_none_or(|value| value.is_empty() || value == text)
+    };
     is_empty_or(key, "node.kubernetes.io/unschedulable")
         && is_empty_or(effect, "NoSchedule")
         && (operator.as_deref() == Some("Exists") || is_empty_or(value, ""))

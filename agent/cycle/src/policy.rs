@@ -27,12 +27,27 @@ pub struct Hooks {
 impl Policy {
     /// Every unit that the agent may have to run.
     pub fn units(&self) -> impl Iterator<Item = &String> {
-        let Hooks { before_drain, before_reboot, health, after_uncordon } = &self.hooks;
-        [before_drain, before_reboot, health, after_uncordon, &self.allowed_operations].into_iter().flatten()
+        let Hooks {
+            before_drain,
+            before_reboot,
+            health,
+            after_uncordon,
+        } = &self.hooks;
+        [
+            before_drain,
+            before_reboot,
+            health,
+            after_uncordon,
+            &self.allowed_operations,
+        ]
+        .into_iter()
+        .flatten()
     }
 
     pub fn allows_repository(&self, repository: &str) -> bool {
         let covers = |allowed: &String| image::covers(allowed.trim_end_matches('/'), repository);
-        self.allowed_repositories.as_ref().is_none_or(|allowed| allowed.iter().any(covers))
+        self.allowed_repositories
+            .as_ref()
+            .is_none_or(|allowed| allowed.iter().any(covers))
     }
 }

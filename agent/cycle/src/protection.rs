@@ -19,13 +19,18 @@ pub fn gaps(host: &Host, images: &Images, settings: Option<&Settings>) -> Vec<Ga
 
 fn present_gaps(host: &Host, images: &Images, settings: Option<&Settings>) -> Vec<Gap> {
     if images.gap == Some(Gap::NoView) {
-        return [Gap::NoView].into_iter().chain(datastore_gap(images)).collect();
+        return [Gap::NoView]
+            .into_iter()
+            .chain(datastore_gap(images))
+            .collect();
     }
     let mut gaps = Vec::new();
     if settings.is_some_and(|settings| !settings.inspect) {
         gaps.push(Gap::InspectionOff);
     }
-    let policy = settings.map_or(FailurePolicy::Rollback, |settings| settings.health.failure_policy);
+    let policy = settings.map_or(FailurePolicy::Rollback, |settings| {
+        settings.health.failure_policy
+    });
     gaps.extend(guard_gap(host, images, policy).or(images.gap));
     gaps
 }
@@ -51,7 +56,11 @@ pub(crate) fn guard_gap(host: &Host, images: &Images, policy: FailurePolicy) -> 
 fn datastore_gap(images: &Images) -> Option<Gap> {
     let (server, staged) = (images.control_plane.as_ref()?, images.staged.as_ref()?);
     match (server.minor_in(&images.booted), server.minor_in(staged)) {
-        (Some(from), Some(to)) if to > from => Some(Gap::NewerMinor { program: server.program, from, to }),
+        (Some(from), Some(to)) if to > from => Some(Gap::NewerMinor {
+            program: server.program,
+            from,
+            to,
+        }),
         (Some(_), Some(_)) => None,
         _ => Some(Gap::UnknownMinor(server.program)),
     }
@@ -60,7 +69,9 @@ fn datastore_gap(images: &Images) -> Option<Gap> {
 /// The layers that a host with these gaps still has.
 pub fn layers(gaps: &[Gap]) -> Vec<Layer> {
     let all = [Layer::Inspection, Layer::Timer, Layer::OneTry];
-    all.into_iter().filter(|layer| !gaps.iter().any(|gap| gap.costs(*layer))).collect()
+    all.into_iter()
+        .filter(|layer| !gaps.iter().any(|gap| gap.costs(*layer)))
+        .collect()
 }
 
 /// The gaps in words, if there are any.

@@ -15,7 +15,9 @@ use crate::{Action, Read, Scope, Uptime, slot_watch};
 /// Brings the claim in line with what became of its slot. A take that has landed begins the
 /// attempt.
 pub fn settle_claim(cx: &Cx) -> Flow {
-    let (Some(_), Some(claim)) = (cx.view, &cx.record.claim) else { return Continue(()) };
+    let (Some(_), Some(claim)) = (cx.view, &cx.record.claim) else {
+        return Continue(());
+    };
     let is_in_doubt = claim.tried_at.is_some();
     match cx.slot {
         Some(slot) if is_in_doubt => confirm_take(cx, slot),
@@ -23,14 +25,22 @@ pub fn settle_claim(cx: &Cx) -> Flow {
         None if slot_of_pending_take(cx).is_some() => Continue(()),
         // The claim is what tells `Idle` that the marks on the Node come from a cycle that ended
         // well.
-        None if !is_in_doubt && cx.cycle().check().is_none() && cx.node.is_some_and(cordon::is_marked) => Continue(()),
+        None if !is_in_doubt
+            && cx.cycle().check().is_none()
+            && cx.node.is_some_and(cordon::is_marked) =>
+        {
+            Continue(())
+        }
         None => cx.save(|record| record.claim = None),
     }
 }
 
 fn confirm_take(cx: &Cx, slot: &Slot) -> Flow {
     cx.save(|record| {
-        record.claim = Some(Claim { slot: slot.name.clone(), tried_at: None });
+        record.claim = Some(Claim {
+            slot: slot.name.clone(),
+            tried_at: None,
+        });
         if let Some(goal) = cx.work()
             && slots::may_use(goal, slot)
             && goal.image.is_none_or(|target| stage::is_ready(cx, target))
@@ -51,7 +61,9 @@ pub fn give_up_claim(cx: &Cx) -> Flow {
 /// The claimed slot, while it is still at the version on which the take is conditional.
 fn slot_of_pending_take<'a>(cx: &Cx<'a>) -> Option<&'a Slot> {
     let claim = cx.record.claim.as_ref()?;
-    cx.view?.slot(&claim.slot).filter(|slot| Some(slot.version) == claim.tried_at)
+    cx.view?
+        .slot(&claim.slot)
+        .filter(|slot| Some(slot.version) == claim.tried_at)
 }
 
 /// Stages the target, and starts a cycle in the slot that this node holds or can take.
@@ -78,8 +90,11 @@ fn try_to_begin(cx: &Cx, goal: Goal) -> Decision {
     {
         return wait(Wait::NextTry, Some(setback.until));
     }
-    let Some(slot) = cx.slot else { return take(cx, goal) };
-    let has_turn = slots::allowed(goal) > 0 && !slots::crosses_zones(goal, slot) && !slots::exceeds_step(goal);
+    let Some(slot) = cx.slot else {
+        return take(cx, goal);
+    };
+    let has_turn =
+        slots::allowed(goal) > 0 && !slots::crosses_zones(goal, slot) && !slots::exceeds_step(goal);
     if !slots::may_use(goal, slot) || !has_turn {
         return wait(Wait::Reoffer(slot.name.clone()), None);
     }
@@ -95,7 +110,11 @@ fn take(cx: &Cx, goal: Goal) -> Decision {
     }
     let free: Vec<&Slot> = slots::free(goal).collect();
     if let Some(slot) = slot_of_pending_take(cx) {
-        let written = if free.contains(&slot) { slot.taken(&node.name, &node.uid) } else { slot.fenced() };
+        let written = if free.contains(&slot) {
+            slot.taken(&node.name, &node.uid)
+        } else {
+            slot.fenced()
+        };
         return Break(Action::WriteSlot(written));
     }
     if slot_watch::is_poll_due(cx) {
@@ -110,7 +129,12 @@ fn take(cx: &Cx, goal: Goal) -> Decision {
     }
     // Someone may have staged another image meanwhile, and that should cost no drain.
     cx.ask_bootc()?;
-    cx.save(|record| record.claim = Some(Claim { slot: slot.name.clone(), tried_at: Some(slot.version) }))
+    cx.save(|record| {
+        record.claim = Some(Claim {
+            slot: slot.name.clone(),
+            tried_at: Some(slot.version),
+        })
+    })
 }
 
 /// A free slot that this node may use.
@@ -124,9 +148,16 @@ struct Candidate<'a> {
 
 impl<'a> Candidate<'a> {
     fn new(cx: &Cx, goal: Goal, slot: &'a Slot) -> Self {
-        let free_since = cx.memory.timers.free_slots.get(&slot.version).copied().unwrap_or(cx.now);
+        let free_since = cx
+            .memory
+            .timers
+            .free_slots
+            .get(&slot.version)
+            .copied()
+            .unwrap_or(cx.now);
         let jitter = cx.memory.jitter.of((&slot.name, free_since));
-        let names_this_node = slot.next.as_ref() == Some(&goal.node.uid) || slot.terms.node.is_some();
+        let names_this_node =
+            slot.next.as_ref() == Some(&goal.node.uid) || slot.terms.node.is_some();
         let open_at = if names_this_node {
             cx.now
         } else if cx.memory.queue.last_sleep.scope == Scope::All {
@@ -137,7 +168,12 @@ impl<'a> Candidate<'a> {
             free_since + slot_watch::ABANDONED_AFTER
         };
         let take_at = open_at.max(cx.memory.queue.retake_at).max(cx.now);
-        Self { slot, take_at, names_this_node, jitter }
+        Self {
+            slot,
+            take_at,
+            names_this_node,
+            jitter,
+        }
     }
 
     /// The better slot is the one that can be taken sooner, then one that names this node, and then
@@ -145,12 +181,21 @@ impl<'a> Candidate<'a> {
     fn compare(&self, other: &Self) -> std::cmp::Ordering {
         let by_time = self.take_at.cmp(&other.take_at);
         let named_first = other.names_this_node.cmp(&self.names_this_node);
-        by_time.then(named_first).then(self.jitter.total_cmp(&other.jitter))
+        by_time
+            .then(named_first)
+            .then(self.jitter.total_cmp(&other.jitter))
     }
 }
 
 fn new_attempt(cx: &Cx, goal: Goal) -> Attempt {
-    let Goal { pool, revision, image, operation, settings, .. } = goal;
+    let Goal {
+        pool,
+        revision,
+        image,
+        operation,
+        settings,
+        ..
+    } = goal;
     let unfinished = cx.cycle().open_check();
     Attempt {
         job: Job {
@@ -159,13 +204,17 @@ fn new_attempt(cx: &Cx, goal: Goal) -> Attempt {
             target: image.cloned(),
             drain: settings.drain.clone(),
             health: settings.health.clone(),
-            try_number: cx.record.next_try(revision, image.map(|target| &target.digest)),
+            try_number: cx
+                .record
+                .next_try(revision, image.map(|target| &target.digest)),
         },
         operation: operation.cloned(),
         blocking_pods: settings.rules.blocking_pods.clone(),
         since: cx.now,
         from_rollback: image.is_some_and(|target| stage::can_use_rollback_entry(cx, target)),
-        pods_at_cordon: unfinished.map(|check| check.before.pods_at_cordon.clone()).unwrap_or_default(),
+        pods_at_cordon: unfinished
+            .map(|check| check.before.pods_at_cordon.clone())
+            .unwrap_or_default(),
         earlier: cx.cycle().as_earlier(),
     }
 }

@@ -20,7 +20,9 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
         return Some(Fault::new(Reason::RecordUnwritable, error));
     }
     let error = cx.record.lost.as_ref()?;
-    let message = format!("state.json could not be read ({error}); the file is kept in /var/lib/bootc-rollout");
+    let message = format!(
+        "state.json could not be read ({error}); the file is kept in /var/lib/bootc-rollout"
+    );
     Some(Fault::new(Reason::RecordUnreadable, message))
 }
 
@@ -31,7 +33,9 @@ fn last_report<'a>(cx: &Cx<'a>) -> Option<&'a Report> {
 /// A record that could not be saved knows nothing of a rollback in the last boot, and there must be
 /// no second one.
 pub fn recall_rollback(cx: &Cx) -> Flow {
-    let Some(report) = last_report(cx) else { return Continue(()) };
+    let Some(report) = last_report(cx) else {
+        return Continue(());
+    };
     // A report names no image to roll back to once the rollback is queued.
     let was_queued = report.phase == Phase::RollingBack && report.rollback_to.is_none();
     if cx.host.unsaved.is_some() && was_queued && report.boot != cx.record.boot {
@@ -42,7 +46,9 @@ pub fn recall_rollback(cx: &Cx) -> Flow {
 
 /// Notes the UID of the Node. A record that has none is new, perhaps because the old one was lost.
 pub fn recognise_node(cx: &Cx) -> Flow {
-    let Some(node) = cx.node else { return Continue(()) };
+    let Some(node) = cx.node else {
+        return Continue(());
+    };
     if cx.record.node_uid.as_ref() == Some(&node.uid) {
         return Continue(());
     }
@@ -58,12 +64,18 @@ pub fn recognise_node(cx: &Cx) -> Flow {
 fn recall_history(history: &mut History, report: &Report) {
     for digest in &report.failed {
         if !history.failed.contains_key(digest) {
-            let fault = Fault::new(Reason::HealthCheckFailed, format!("{} failed here earlier", digest.short()));
+            let fault = Fault::new(
+                Reason::HealthCheckFailed,
+                format!("{} failed here earlier", digest.short()),
+            );
             history.failed.insert(digest.clone(), fault);
         }
     }
     if report.phase == Phase::UpToDate
-        && let Some(id) = report.revision.as_ref().and_then(|revision| revision.operation.clone())
+        && let Some(id) = report
+            .revision
+            .as_ref()
+            .and_then(|revision| revision.operation.clone())
     {
         history.operations.insert(id, Progress::Done);
     }
@@ -71,17 +83,25 @@ fn recall_history(history: &mut History, report: &Report) {
 
 /// A slot that this node holds, and that its record does not name.
 pub fn unclaimed_slot<'a>(cx: &Cx<'a>) -> Option<&'a Slot> {
-    cx.view?.slots.iter().find(|slot| cx.holds(slot) && !cx.claims(slot))
+    cx.view?
+        .slots
+        .iter()
+        .find(|slot| cx.holds(slot) && !cx.claims(slot))
 }
 
 /// Claims such a slot, or gives it back if the node holds another. If the host may have rebooted in
 /// the slot, the node has to prove its health.
 pub fn adopt_slot(cx: &Cx) -> Flow {
-    let (Some(view), Some(slot)) = (cx.view, unclaimed_slot(cx)) else { return Continue(()) };
+    let (Some(view), Some(slot)) = (cx.view, unclaimed_slot(cx)) else {
+        return Continue(());
+    };
     if cx.slot.is_some() {
         return Break(Action::WriteSlot(slot.released()));
     }
-    let claim = Some(Claim { slot: slot.name.clone(), tried_at: None });
+    let claim = Some(Claim {
+        slot: slot.name.clone(),
+        tried_at: None,
+    });
     let was_used = slot.committed.is_some() || slot.degraded.is_some() || slot.reoffered;
     // A record that knows of any cycle would know of this one too. The slot is then stale, as after
     // a restore of etcd.
@@ -90,7 +110,10 @@ pub fn adopt_slot(cx: &Cx) -> Flow {
     }
     let pool = view.pools.iter().find(|pool| pool.owns(slot));
     // Only the pool can still say what healthy means.
-    if let Some(why) = pool.filter(|pool| pool.settings.is_err()).and_then(|pool| pool.why_no_revision()) {
+    if let Some(why) = pool
+        .filter(|pool| pool.settings.is_err())
+        .and_then(|pool| pool.why_no_revision())
+    {
         return wait(Wait::Revision(why), None);
     }
     // Only bootc can still say what was unlocked in a slot whose Lease is damaged.
@@ -103,9 +126,16 @@ pub fn adopt_slot(cx: &Cx) -> Flow {
     };
     cx.save(|record| {
         record.claim = claim;
-        let (Ok(settings), None) = (settings, cx.cycle().job()) else { return };
+        let (Ok(settings), None) = (settings, cx.cycle().job()) else {
+            return;
+        };
         if let Some(digest) = possibly_unlocked(cx, slot) {
-            record.staging = Some(Staging { digest, state: StagingState::Untrusted, in_slot: true, signed: false });
+            record.staging = Some(Staging {
+                digest,
+                state: StagingState::Untrusted,
+                in_slot: true,
+                signed: false,
+            });
             record.armed = true;
         }
         let mut check = lost_check(cx, slot, settings);
@@ -117,15 +147,38 @@ pub fn adopt_slot(cx: &Cx) -> Flow {
 
 /// The check of the cycle in `slot`, as far as the slot, its pool and the report show it.
 fn lost_check(cx: &Cx, slot: &Slot, settings: Settings) -> Check {
-    let Settings { target, drain, health, .. } = settings;
+    let Settings {
+        target,
+        drain,
+        health,
+        ..
+    } = settings;
     let revision = slot.revision.clone().unwrap_or_default();
     let repository = target.map(|target| target.repository).unwrap_or_default();
-    let target = revision.digest.clone().map(|digest| Target { repository, digest, secret: None, signed: false });
+    let target = revision.digest.clone().map(|digest| Target {
+        repository,
+        digest,
+        secret: None,
+        signed: false,
+    });
     // Nothing shows whether there was a try before this one.
-    let job = Job { pool: slot.pool.clone(), revision, target, drain, health, try_number: TryNumber::Second };
-    let before = Before { booted: image_before(cx, slot), ..Before::default() };
+    let job = Job {
+        pool: slot.pool.clone(),
+        revision,
+        target,
+        drain,
+        health,
+        try_number: TryNumber::Second,
+    };
+    let before = Before {
+        booted: image_before(cx, slot),
+        ..Before::default()
+    };
     // A cordon does not show that the node has had it ever since its reboot.
-    Check { has_served: true, ..Check::new(job, before, cx.now) }
+    Check {
+        has_served: true,
+        ..Check::new(job, before, cx.now)
+    }
 }
 
 /// The image that the lost cycle may have unlocked.
@@ -133,13 +186,20 @@ fn possibly_unlocked(cx: &Cx, slot: &Slot) -> Option<Digest> {
     // A damaged Lease does not say, but bootc does.
     if slot.revision.is_none()
         && let Some(images) = cx.images.filter(|images| !images.staged_locked)
-        && let Some(digest) = images.staged.as_ref().and_then(|staged| Digest::of_reference(&staged.reference))
+        && let Some(digest) = images
+            .staged
+            .as_ref()
+            .and_then(|staged| Digest::of_reference(&staged.reference))
     {
         return Some(digest);
     }
     // The Lease may have been offered again for another revision, so the report goes before it.
-    if let Some(report) = last_report(cx).filter(|report| matches!(report.phase, Phase::Draining | Phase::Rebooting))
-        && let Some(digest) = report.revision.as_ref().and_then(|revision| revision.digest.clone())
+    if let Some(report) =
+        last_report(cx).filter(|report| matches!(report.phase, Phase::Draining | Phase::Rebooting))
+        && let Some(digest) = report
+            .revision
+            .as_ref()
+            .and_then(|revision| revision.digest.clone())
     {
         return Some(digest);
     }
@@ -150,6 +210,13 @@ fn possibly_unlocked(cx: &Cx, slot: &Slot) -> Option<Digest> {
 fn image_before(cx: &Cx, slot: &Slot) -> Option<Deployment> {
     let report = last_report(cx).filter(|report| report.revision == slot.revision)?;
     let is_from_boot_of_commit = slot.committed.as_ref() == Some(&report.boot);
-    let reference = if is_from_boot_of_commit { &report.booted } else { &report.rollback_to };
-    cx.images?.rollback.clone().filter(|entry| Some(&entry.reference) == reference.as_ref())
+    let reference = if is_from_boot_of_commit {
+        &report.booted
+    } else {
+        &report.rollback_to
+    };
+    cx.images?
+        .rollback
+        .clone()
+        .filter(|entry| Some(&entry.reference) == reference.as_ref())
 }

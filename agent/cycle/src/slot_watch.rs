@@ -17,7 +17,9 @@ use crate::{Read, Uptime, pacing, recover};
 pub const ABANDONED_AFTER: Duration = Duration::from_secs(10);
 
 fn wanted_scope(cx: &Cx) -> Scope {
-    let Some(view) = cx.view else { return cx.memory.queue.last_sleep.scope.clone() };
+    let Some(view) = cx.view else {
+        return cx.memory.queue.last_sleep.scope.clone();
+    };
     let is_small_cluster = (1..=pace::small_pool(cx.memory.large_pool)).contains(&view.members());
     if is_small_cluster || needs_every_slot(cx) {
         return Scope::All;
@@ -45,7 +47,11 @@ fn needs_every_slot(cx: &Cx) -> bool {
 /// The time until which a waiter that watches no slot yet puts off the list that begins its watch.
 fn first_list_at(cx: &Cx) -> Option<Uptime> {
     let sees_no_slot = cx.memory.queue.last_sleep.scope == Scope::Nothing && !cx.memory.fresh.slots;
-    if sees_no_slot && cx.work().is_some() { pacing::put_off_until(cx) } else { None }
+    if sees_no_slot && cx.work().is_some() {
+        pacing::put_off_until(cx)
+    } else {
+        None
+    }
 }
 
 /// Whether the slots have to be listed before the next sleep, since another watch is due and starts
@@ -76,7 +82,11 @@ pub fn list(cx: &Cx) -> Read {
     let is_about_to_join = |goal: Goal| {
         goal.pool.status.members() > cx.memory.large_pool
             && goal.image.is_none_or(|target| stage::is_ready(cx, target))
-            && goal.node.report.get().is_none_or(|report| !report.is_in_line())
+            && goal
+                .node
+                .report
+                .get()
+                .is_none_or(|report| !report.is_in_line())
     };
     if matches!(wanted_scope(cx), Scope::Next(_)) && cx.work().is_some_and(is_about_to_join) {
         Read::SlotsVersion
@@ -86,7 +96,13 @@ pub fn list(cx: &Cx) -> Read {
 }
 
 pub fn is_poll_due(cx: &Cx) -> bool {
-    !cx.memory.fresh.slots && cx.memory.queue.last_sleep.poll.is_some_and(|poll| cx.now >= poll.at)
+    !cx.memory.fresh.slots
+        && cx
+            .memory
+            .queue
+            .last_sleep
+            .poll
+            .is_some_and(|poll| cx.now >= poll.at)
 }
 
 fn next_poll(cx: &Cx) -> Poll {
@@ -103,13 +119,20 @@ fn next_poll(cx: &Cx) -> Poll {
     } else {
         pace::time_between_polls(cx.pool.map_or(0, Pool::waiting)).max(ABANDONED_AFTER)
     };
-    Poll { at: cx.now + ABANDONED_AFTER + within.mul_f64(cx.memory.jitter.of(cx.now)), is_follow_up }
+    Poll {
+        at: cx.now + ABANDONED_AFTER + within.mul_f64(cx.memory.jitter.of(cx.now)),
+        is_follow_up,
+    }
 }
 
 /// Plans the sleep that begins now, and that the decision wants to last `until`.
 pub fn plan_sleep(cx: &Cx, awaits_slot: bool, until: Option<Uptime>) -> Sleep {
     let last = &cx.memory.queue.last_sleep;
-    let scope = if needs_list(cx) { last.scope.clone() } else { wanted_scope(cx) };
+    let scope = if needs_list(cx) {
+        last.scope.clone()
+    } else {
+        wanted_scope(cx)
+    };
     let (poll, list_at) = match scope {
         Scope::Next(_) if awaits_slot => {
             let poll = next_poll(cx);
@@ -120,8 +143,16 @@ pub fn plan_sleep(cx: &Cx, awaits_slot: bool, until: Option<Uptime>) -> Sleep {
     };
     // The node's own time is kept only if something waits for it, and if it comes from the pool's
     // true size.
-    let is_size_known = cx.pool.is_some_and(|pool| pool.status.observed_generation > 0);
+    let is_size_known = cx
+        .pool
+        .is_some_and(|pool| pool.status.observed_generation > 0);
     let is_awaited = |time: &Uptime| [until, list_at, last.put_off_until].contains(&Some(*time));
     let put_off_until = pacing::put_off_until(cx).filter(|time| is_size_known && is_awaited(time));
-    Sleep { scope, awaits_slot, poll, list_at, put_off_until }
+    Sleep {
+        scope,
+        awaits_slot,
+        poll,
+        list_at,
+        put_off_until,
+    }
 }

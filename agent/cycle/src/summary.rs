@@ -62,25 +62,41 @@ pub fn of(cx: &Cx, action: &Action) -> Summary {
     }
     if let Some(images) = cx.images {
         summary.booted = Some(images.booted.reference.clone());
-        summary.staged = images.staged.as_ref().map(|staged| staged.reference.clone());
+        summary.staged = images
+            .staged
+            .as_ref()
+            .map(|staged| staged.reference.clone());
         summary.staged_locked = images.staged_locked;
-        summary.rollback = images.rollback.as_ref().map(|entry| entry.reference.clone());
+        summary.rollback = images
+            .rollback
+            .as_ref()
+            .map(|entry| entry.reference.clone());
     }
     summary
 }
 
 fn status_line(cx: &Cx, action: &Action) -> String {
     let mut line = match (cx.pool, cx.node, report::revision(cx)) {
-        (Some(pool), _, Some(revision)) => format!("{} ({}, pool {})", report::phase(cx), revision.short(), pool.name),
+        (Some(pool), _, Some(revision)) => format!(
+            "{} ({}, pool {})",
+            report::phase(cx),
+            revision.short(),
+            pool.name
+        ),
         (Some(pool), ..) => format!("In pool {}", pool.name),
         _ if cx.cycle().job().is_some() => report::phase(cx).to_string(),
-        (_, Some(node), _) if node.is_excluded() => format!("Excluded by the annotation {}", names::EXCLUDED),
+        (_, Some(node), _) if node.is_excluded() => {
+            format!("Excluded by the annotation {}", names::EXCLUDED)
+        }
         (_, Some(_), _) if cx.view.is_some() => "In no pool".into(),
         _ => "Idle".into(),
     };
     match action {
         Action::Wait { why: Some(why), .. } => {
-            line += &format!(": waiting for {}", text::clip(&why.to_string(), MESSAGE_LIMIT))
+            line += &format!(
+                ": waiting for {}",
+                text::clip(&why.to_string(), MESSAGE_LIMIT)
+            )
         }
         Action::Inspect => line += ": asking bootc for its status",
         Action::Refresh(_) => line += ": reading from the API server",

@@ -17,7 +17,8 @@ pub fn updated(cx: &Cx) -> Timers {
     if cx.memory.link.state == LinkState::Stale {
         return old.clone();
     }
-    let since = |holds: bool, began: Option<Uptime>| if holds { began.or(Some(cx.now)) } else { None };
+    let since =
+        |holds: bool, began: Option<Uptime>| if holds { began.or(Some(cx.now)) } else { None };
     let check = cx.cycle().check();
     let was_healthy = check.is_some_and(|check| check.service == Service::Restored);
     let is_soaking = is_soaking(cx);
@@ -29,7 +30,10 @@ pub fn updated(cx: &Cx) -> Timers {
         // An outage neither starts nor ends the trouble of a pod.
         (old.unhealthy_in_probation, old.troubled_pods.clone())
     } else {
-        (since(probation::has_symptom(cx), old.unhealthy_in_probation), suspects::troubled_pods(cx))
+        (
+            since(probation::has_symptom(cx), old.unhealthy_in_probation),
+            suspects::troubled_pods(cx),
+        )
     };
 
     Timers {
@@ -42,10 +46,22 @@ pub fn updated(cx: &Cx) -> Timers {
         fails_alike: since(fails_alike(cx), old.fails_alike),
         unhealthy_in_probation,
         troubled_pods,
-        daemon_gone: since(check.is_some_and(|check| node_pods::has_lost_daemon(cx, &check.before)), old.daemon_gone),
-        rollback_failed: since(cx.memory.bootc.ineffective.contains_key(&Op::ToggleRollback), old.rollback_failed),
+        daemon_gone: since(
+            check.is_some_and(|check| node_pods::has_lost_daemon(cx, &check.before)),
+            old.daemon_gone,
+        ),
+        rollback_failed: since(
+            cx.memory
+                .bootc
+                .ineffective
+                .contains_key(&Op::ToggleRollback),
+            old.rollback_failed,
+        ),
         hook_failed: since(hooks::has_failed(cx), old.hook_failed),
-        refused: since(matches!(cx.memory.link.state, LinkState::Partial { .. }), old.refused),
+        refused: since(
+            matches!(cx.memory.link.state, LinkState::Partial { .. }),
+            old.refused,
+        ),
     }
 }
 
@@ -53,7 +69,9 @@ pub fn updated(cx: &Cx) -> Timers {
 fn target(cx: &Cx) -> Option<(Digest, Uptime)> {
     let old = &cx.memory.timers.target;
     match cx.goal().and_then(|goal| goal.revision.digest.as_ref()) {
-        Some(new) if old.as_ref().is_none_or(|(digest, _)| digest != new) => Some((new.clone(), cx.now)),
+        Some(new) if old.as_ref().is_none_or(|(digest, _)| digest != new) => {
+            Some((new.clone(), cx.now))
+        }
         _ => old.clone(),
     }
 }
@@ -65,22 +83,45 @@ fn free_slots(cx: &Cx) -> BTreeMap<Version, Uptime> {
         return old.clone();
     }
     let free = cx.work().into_iter().flat_map(slots::free);
-    free.map(|slot| (slot.version, old.get(&slot.version).copied().unwrap_or(cx.now))).collect()
+    free.map(|slot| {
+        (
+            slot.version,
+            old.get(&slot.version).copied().unwrap_or(cx.now),
+        )
+    })
+    .collect()
 }
 
 fn terminating(cx: &Cx) -> BTreeMap<String, Uptime> {
     let old = &cx.memory.timers.terminating;
-    let pods = cx.memory.view.pods.iter().filter(|pod| pod.terminating.is_some());
-    pods.map(|pod| (pod.id.uid.clone(), old.get(&pod.id.uid).copied().unwrap_or(cx.now))).collect()
+    let pods = cx
+        .memory
+        .view
+        .pods
+        .iter()
+        .filter(|pod| pod.terminating.is_some());
+    pods.map(|pod| {
+        (
+            pod.id.uid.clone(),
+            old.get(&pod.id.uid).copied().unwrap_or(cx.now),
+        )
+    })
+    .collect()
 }
 
 fn is_emptied(cx: &Cx) -> bool {
     let drains = cx.cycle().attempt().is_some() || cx.cycle().is_rolling_back();
-    drains && cx.cycle().job().is_some_and(|job| drain::is_emptied(cx, &job.drain))
+    drains
+        && cx
+            .cycle()
+            .job()
+            .is_some_and(|job| drain::is_emptied(cx, &job.drain))
 }
 
 fn is_soaking(cx: &Cx) -> bool {
-    let Some(check) = cx.cycle().check() else { return false };
+    let Some(check) = cx.cycle().check() else {
+        return false;
+    };
     check.service == Service::Restored
         && cx.cycle().attempt().is_none()
         && health::of_check(cx, check) == NodeHealth::Healthy
@@ -89,8 +130,11 @@ fn is_soaking(cx: &Cx) -> bool {
 
 /// Whether the node has, on another image, the symptom with which the target failed.
 fn fails_alike(cx: &Cx) -> bool {
-    let Cycle::Failed(check, _) = cx.cycle() else { return false };
-    if check.symptom.is_none() || !check.is_on_another_image() || check.service == Service::Restored {
+    let Cycle::Failed(check, _) = cx.cycle() else {
+        return false;
+    };
+    if check.symptom.is_none() || !check.is_on_another_image() || check.service == Service::Restored
+    {
         return false;
     }
     let symptom = match health::of_check(cx, check) {

@@ -71,7 +71,10 @@ pub struct Change<T> {
 
 impl<T> Change<T> {
     pub fn to(object: T) -> Self {
-        Self { object, deleted: false }
+        Self {
+            object,
+            deleted: false,
+        }
     }
 }
 
@@ -102,16 +105,20 @@ impl View {
         match event {
             Event::Node(change) => {
                 let mut nodes = Vec::from_iter(self.node.take());
-                merge(&mut nodes, self.versions.node, change, |node| (&node.name, node.version));
+                merge(&mut nodes, self.versions.node, change, |node| {
+                    (&node.name, node.version)
+                });
                 self.node = nodes.pop();
             }
-            Event::Pool(change) => {
-                merge(&mut self.pools, self.versions.pools, *change, |pool| (&pool.name, pool.version))
-            }
-            Event::Slot(change) => {
-                merge(&mut self.slots, self.versions.slots, change, |slot| (&slot.name, slot.version))
-            }
-            Event::Pod(change) => merge(&mut self.pods, self.versions.pods, change, |pod| (&pod.id.uid, pod.version)),
+            Event::Pool(change) => merge(&mut self.pools, self.versions.pools, *change, |pool| {
+                (&pool.name, pool.version)
+            }),
+            Event::Slot(change) => merge(&mut self.slots, self.versions.slots, change, |slot| {
+                (&slot.name, slot.version)
+            }),
+            Event::Pod(change) => merge(&mut self.pods, self.versions.pods, change, |pod| {
+                (&pod.id.uid, pod.version)
+            }),
             Event::BudgetOpen(_) | Event::Lost(_) => {}
         }
     }
@@ -128,7 +135,12 @@ impl View {
 
 /// Applies `change` unless it is older than the object that is known, or than the list, whose
 /// version is `listed`.
-fn merge<T>(items: &mut Vec<T>, listed: Option<Version>, change: Change<T>, key: impl Fn(&T) -> (&String, Version)) {
+fn merge<T>(
+    items: &mut Vec<T>,
+    listed: Option<Version>,
+    change: Change<T>,
+    key: impl Fn(&T) -> (&String, Version),
+) {
     let Some(listed) = listed else { return };
     let (name, version) = key(&change.object);
     match items.iter().position(|item| key(item).0 == name) {

@@ -56,7 +56,10 @@ pub enum Wait {
     HaltEnd,
     #[display("the window that opens on {_0}")]
     Window(String),
-    #[display("a new value of the annotation {} on this Node or its pool", names::RETRY)]
+    #[display(
+        "a new value of the annotation {} on this Node or its pool",
+        names::RETRY
+    )]
     Retry,
     #[display("another image or operation, or {}", Self::Retry)]
     RetryOrRevision,
@@ -145,7 +148,9 @@ impl Wait {
             Self::NodeReady | Self::Kubelet(..) => Symptom::Kubelet,
             Self::Network => Symptom::Network,
             Self::Hook(_) | Self::FailedHook(_) => Symptom::Hook,
-            Self::Unit(name, _) | Self::NodePod(name) | Self::Tainted(name, _) => Symptom::Named(name.clone()),
+            Self::Unit(name, _) | Self::NodePod(name) | Self::Tainted(name, _) => {
+                Symptom::Named(name.clone())
+            }
             Self::Resource(name, ..) | Self::Condition(name, _) => Symptom::Named(name.clone()),
             _ => return None,
         })
@@ -157,7 +162,11 @@ impl Wait {
             Self::Window(_) | Self::Resume | Self::HaltEnd => WaitReason::Pool,
             Self::Eviction(..) => WaitReason::RefusedEviction,
             Self::PodEnd(..) | Self::PodRemoval(..) | Self::HungPod(..) => WaitReason::BlockingPod,
-            Self::Pods(pods) => pods.iter().map(Self::reason).min().unwrap_or(WaitReason::Other),
+            Self::Pods(pods) => pods
+                .iter()
+                .map(Self::reason)
+                .min()
+                .unwrap_or(WaitReason::Other),
             _ => WaitReason::Other,
         }
     }

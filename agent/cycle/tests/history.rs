@@ -17,7 +17,10 @@ fn digest(number: usize) -> Digest {
 }
 
 fn deployment(number: usize) -> Deployment {
-    Deployment { reference: "r.example/os:tag".into(), digest: digest(number) }
+    Deployment {
+        reference: "r.example/os:tag".into(),
+        digest: digest(number),
+    }
 }
 
 /// A record with a hundred entries in each list, as it comes back from the disk.
@@ -26,10 +29,15 @@ fn old_record(host: &Host) -> Record {
     record.boot = host.boot.name();
     for number in (0..=OLDEST).rev() {
         let history = &mut record.history;
-        history.failed.insert(digest(number), Fault::new(Reason::HealthCheckFailed, "no kubelet"));
+        history.failed.insert(
+            digest(number),
+            Fault::new(Reason::HealthCheckFailed, "no kubelet"),
+        );
         history.no_verdict.push(digest(number + 100));
         history.aliases.insert(digest(number + 200), digest(BOOTED));
-        history.operations.insert(format!("{number:02}"), Progress::Done);
+        history
+            .operations
+            .insert(format!("{number:02}"), Progress::Done);
     }
     Record::from_json(&record.to_json().expect("JSON")).expect("a record")
 }
@@ -44,16 +52,33 @@ fn after_start(target: usize) -> (Record, Report) {
     });
     let status = json!({"operation": {"id": OLDEST.to_string(), "since": "2026-01-01T00:00:00Z"}});
     let spec = serde_json::from_value(spec).expect("a spec");
-    let pool = Pool::new(&ObjectMeta::default(), Ok(&spec), serde_json::from_value(status).expect("a status"));
+    let pool = Pool::new(
+        &ObjectMeta::default(),
+        Ok(&spec),
+        serde_json::from_value(status).expect("a status"),
+    );
     let view = View {
-        node: Some(NodeView { labels: [("pool".into(), "workers".into())].into(), ..NodeView::default() }),
+        node: Some(NodeView {
+            labels: [("pool".into(), "workers".into())].into(),
+            ..NodeView::default()
+        }),
         pools: vec![pool],
-        versions: Versions { node: Some(1), pools: Some(1), slots: Some(1), pods: Some(1) },
+        versions: Versions {
+            node: Some(1),
+            pools: Some(1),
+            slots: Some(1),
+            pods: Some(1),
+        },
         ..View::default()
     };
-    let images =
-        Images { rollback: Some(deployment(OLDEST - 1)), ..Images::only(deployment(BOOTED), Backend::Ostree, true) };
-    let host = Host { member: true, ..Host::default() };
+    let images = Images {
+        rollback: Some(deployment(OLDEST - 1)),
+        ..Images::only(deployment(BOOTED), Backend::Ostree, true)
+    };
+    let host = Host {
+        member: true,
+        ..Host::default()
+    };
 
     let (mut agent, mut now) = (Agent::new(Ok(old_record(&host)), 0), Uptime::ZERO);
     for _ in 0..20 {
@@ -62,8 +87,13 @@ fn after_start(target: usize) -> (Record, Report) {
             Action::Save(_) => Outcome::Done,
             Action::Inspect => Outcome::Images(images.clone()),
             Action::Refresh(_) => Outcome::View(view.clone().into()),
-            Action::Report { report: Some(report), .. } => return (agent.record().clone(), Report::clone(report)),
-            Action::Wait { until: Some(until), .. } => {
+            Action::Report {
+                report: Some(report),
+                ..
+            } => return (agent.record().clone(), Report::clone(report)),
+            Action::Wait {
+                until: Some(until), ..
+            } => {
                 now = *until;
                 continue;
             }
@@ -77,17 +107,38 @@ fn after_start(target: usize) -> (Record, Report) {
 #[test]
 fn the_oldest_failures_go_but_not_that_of_the_target_or_of_the_rollback_entry() {
     let (record, report) = after_start(OLDEST);
-    let kept: Vec<Digest> = [OLDEST, OLDEST - 1].into_iter().chain((0..30).rev()).map(digest).collect();
+    let kept: Vec<Digest> = [OLDEST, OLDEST - 1]
+        .into_iter()
+        .chain((0..30).rev())
+        .map(digest)
+        .collect();
     assert_eq!(Vec::from_iter(record.history.failed.keys().cloned()), kept);
     assert_eq!(report.failed, kept);
-    assert_eq!(report.gets_one_more_try, Vec::from_iter((100..132).rev().map(digest)));
+    assert_eq!(
+        report.gets_one_more_try,
+        Vec::from_iter((100..132).rev().map(digest))
+    );
 }
 
 #[test]
 fn the_oldest_aliases_and_operations_go_but_not_those_of_the_pool_s_revision() {
     let (record, report) = after_start(OLDEST + 200);
     let kept = || [OLDEST].into_iter().chain((0..31).rev());
-    assert!(record.history.aliases.keys().cloned().eq(kept().map(|number| digest(number + 200))));
-    assert!(record.history.operations.keys().cloned().eq(kept().map(|number| format!("{number:02}"))));
+    assert!(
+        record
+            .history
+            .aliases
+            .keys()
+            .cloned()
+            .eq(kept().map(|number| digest(number + 200)))
+    );
+    assert!(
+        record
+            .history
+            .operations
+            .keys()
+            .cloned()
+            .eq(kept().map(|number| format!("{number:02}")))
+    );
     assert_eq!(report.phase, rollout_api::Phase::UpToDate);
 }

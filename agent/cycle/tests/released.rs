@@ -12,10 +12,18 @@ use serde_json::Value;
 /// Fails if writing the record again would lose anything, which the released agent needs after a
 /// rollback.
 fn open(name: &str) -> Cycle {
-    let sample = std::fs::read(format!("{}/tests/35b0606/{name}.json", env!("CARGO_MANIFEST_DIR"))).expect(name);
+    let sample = std::fs::read(format!(
+        "{}/tests/35b0606/{name}.json",
+        env!("CARGO_MANIFEST_DIR")
+    ))
+    .expect(name);
     let record = Record::from_json(&sample).expect(name);
     let parse = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).expect("JSON");
-    assert_eq!(kept::lost(&parse(&sample), &parse(&record.to_json().expect(name))), [""; 0], "in {name}");
+    assert_eq!(
+        kept::lost(&parse(&sample), &parse(&record.to_json().expect(name))),
+        [""; 0],
+        "in {name}"
+    );
     record.cycle().clone()
 }
 
@@ -37,13 +45,19 @@ fn a_released_record_from_before_the_reboot_opens_whole_in_its_state() {
 
     let second_try = open("draining-again");
     assert!(matches!(second_try, Cycle::Draining(_)));
-    assert_eq!(standing(&second_try), Some((Running::Other(TargetRun::OneTryLeft), Service::Drained)));
+    assert_eq!(
+        standing(&second_try),
+        Some((Running::Other(TargetRun::OneTryLeft), Service::Drained))
+    );
 }
 
 #[test]
 fn a_released_record_from_verify_opens_whole_in_its_state() {
     for (name, expected) in [
-        ("verifying", (Running::Unknown(TargetRun::Never), Service::Drained)),
+        (
+            "verifying",
+            (Running::Unknown(TargetRun::Never), Service::Drained),
+        ),
         ("verifying-in-service", (Running::Target, Service::Opened)),
     ] {
         let cycle = open(name);
@@ -54,11 +68,23 @@ fn a_released_record_from_verify_opens_whole_in_its_state() {
 
 #[test]
 fn a_released_record_of_a_failure_opens_whole_in_its_state() {
-    assert!(matches!(open("rolling-back"), Cycle::RollingBack(.., Rollback::Started)));
-    assert!(matches!(open("rollback-queued"), Cycle::RollingBack(.., Rollback::Queued)));
+    assert!(matches!(
+        open("rolling-back"),
+        Cycle::RollingBack(.., Rollback::Started)
+    ));
+    assert!(matches!(
+        open("rollback-queued"),
+        Cycle::RollingBack(.., Rollback::Queued)
+    ));
     for (name, expected) in [
-        ("rolled-back", (Running::Other(TargetRun::Earlier), Service::Restored)),
-        ("failed-operation", (Running::Other(TargetRun::Never), Service::Undrained)),
+        (
+            "rolled-back",
+            (Running::Other(TargetRun::Earlier), Service::Restored),
+        ),
+        (
+            "failed-operation",
+            (Running::Other(TargetRun::Never), Service::Undrained),
+        ),
     ] {
         let cycle = open(name);
         assert!(matches!(cycle, Cycle::Failed(..)), "{name}");

@@ -9,11 +9,19 @@ use rollout_cycle::view::Event;
 
 /// Refused evictions are also retried by the clock, so a error here is no reason to doubt the view.
 pub fn openings(client: Client) -> super::watch::Events {
-    let is_open =
-        |budget: &PodDisruptionBudget| budget.status.as_ref().is_some_and(|status| status.disruptions_allowed > 0);
+    let is_open = |budget: &PodDisruptionBudget| {
+        budget
+            .status
+            .as_ref()
+            .is_some_and(|status| status.disruptions_allowed > 0)
+    };
     let events = watcher(Api::all(client), watcher::Config::default()).default_backoff();
     let opened = events.filter_map(move |event| async move {
-        let warn = |error| tracing::warn!("Cannot watch disruption budgets, so evictions are retried later: {error}");
+        let warn = |error| {
+            tracing::warn!(
+                "Cannot watch disruption budgets, so evictions are retried later: {error}"
+            )
+        };
         match event.map_err(warn).ok()? {
             InitApply(budget) | Apply(budget) if is_open(&budget) => budget.namespace(),
             Delete(budget) => budget.namespace(),

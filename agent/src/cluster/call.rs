@@ -35,14 +35,21 @@ impl From<kube::Error> for CallError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Refused(status),
-            kube::Error::SerdeError(error) => Self::Other(format!("the API server's answer is unreadable: {error}")),
+            kube::Error::SerdeError(error) => {
+                Self::Other(format!("the API server's answer is unreadable: {error}"))
+            }
             other => {
                 let error = anyhow::Error::new(other);
-                let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+                let mut causes = error
+                    .chain()
+                    .filter_map(|cause| cause.downcast_ref::<io::Error>());
                 if causes.any(|cause| cause.kind() == io::ErrorKind::TimedOut) {
                     return Self::late();
                 }
-                Self::Other(format!("cannot reach the API server: {}", error.root_cause()))
+                Self::Other(format!(
+                    "cannot reach the API server: {}",
+                    error.root_cause()
+                ))
             }
         }
     }
@@ -50,7 +57,9 @@ impl From<kube::Error> for CallError {
 
 fn refusal(status: &Status) -> String {
     match status.code {
-        401 => "the API server does not accept the kubelet's certificate; it may have expired".into(),
+        401 => {
+            "the API server does not accept the kubelet's certificate; it may have expired".into()
+        }
         _ if status.message.is_empty() => format!("the API server answered {}", status.code),
         _ => status.message.clone(),
     }
@@ -61,7 +70,10 @@ pub fn deadline() -> Instant {
 }
 
 /// The answer to `request`, if it comes by `deadline`.
-pub async fn by<T>(deadline: Instant, request: impl Future<Output = kube::Result<T>>) -> Result<T, CallError> {
+pub async fn by<T>(
+    deadline: Instant,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T, CallError> {
     match timeout_at(deadline, request).await {
         Ok(result) => Ok(result?),
         Err(_) => Err(CallError::late()),

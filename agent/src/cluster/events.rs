@@ -12,17 +12,31 @@ use super::identity::Session;
 use crate::news::News;
 
 pub fn event(session: &Session, news: &News) -> Event {
-    let (node, now) = (Some(session.node_name.clone()), Some(Time(Timestamp::now())));
+    let (node, now) = (
+        Some(session.node_name.clone()),
+        Some(Time(Timestamp::now())),
+    );
     // The kubelet gives the name as the UID too, and that is what `kubectl describe node` looks
     // for.
-    let object = ObjectReference { kind: Some("Node".into()), name: node.clone(), uid: node.clone(), ..<_>::default() };
+    let object = ObjectReference {
+        kind: Some("Node".into()),
+        name: node.clone(),
+        uid: node.clone(),
+        ..<_>::default()
+    };
     Event {
-        metadata: ObjectMeta { generate_name: Some(format!("{}.", session.node_name)), ..ObjectMeta::default() },
+        metadata: ObjectMeta {
+            generate_name: Some(format!("{}.", session.node_name)),
+            ..ObjectMeta::default()
+        },
         involved_object: object,
         type_: Some(if news.is_warning { "Warning" } else { "Normal" }.into()),
         reason: Some(news.reason.clone()),
         message: Some(news.message.clone()),
-        source: Some(EventSource { component: Some("bootc-rollout".into()), host: node }),
+        source: Some(EventSource {
+            component: Some("bootc-rollout".into()),
+            host: node,
+        }),
         first_timestamp: now.clone(),
         last_timestamp: now,
         count: Some(1),

@@ -64,15 +64,24 @@ impl Cluster {
     }
 
     async fn try_to_perform(&mut self, action: &Action) -> Result<Option<Outcome>, CallError> {
-        let Self { config, session, volumes, .. } = self;
+        let Self {
+            config,
+            session,
+            volumes,
+            ..
+        } = self;
         let session = Session::current(session, config);
         Ok(Some(match action {
-            Action::Refresh(what) => Outcome::View(Box::new(read::view(session.await?, *what, volumes).await?)),
+            Action::Refresh(what) => {
+                Outcome::View(Box::new(read::view(session.await?, *what, volumes).await?))
+            }
             Action::WriteSlot(slot) => write::slot(session.await?, slot).await?,
             Action::EditNode(edit) => write::node(session.await?, edit).await?,
-            Action::Report { uid, report, transition } => {
-                write::report(session.await?, uid, report.as_deref(), *transition).await?
-            }
+            Action::Report {
+                uid,
+                report,
+                transition,
+            } => write::report(session.await?, uid, report.as_deref(), *transition).await?,
             Action::Evict(pods) => Outcome::Evictions(pods::evict(session.await?, pods).await),
             _ => return Ok(None),
         }))
@@ -80,21 +89,31 @@ impl Cluster {
 
     /// For how long the API server has asked not to be called, since this was last asked.
     pub fn take_retry_after(&self) -> Duration {
-        self.session.as_ref().map(Session::take_retry_after).unwrap_or_default()
+        self.session
+            .as_ref()
+            .map(Session::take_retry_after)
+            .unwrap_or_default()
     }
 
     /// Reads the target's pull secret anew, so that a rotation needs nothing more.
     pub async fn credentials(&mut self, target: &Target) -> Result<Option<Credentials>, Outcome> {
-        let Some(name) = &target.secret else { return Ok(None) };
+        let Some(name) = &target.secret else {
+            return Ok(None);
+        };
         let secret = async {
             let session = Session::current(&mut self.session, &self.config).await?;
-            call::by(call::deadline(), Api::<Secret>::namespaced(session.as_agent.clone(), names::NAMESPACE).get(name))
-                .await
+            call::by(
+                call::deadline(),
+                Api::<Secret>::namespaced(session.as_agent.clone(), names::NAMESPACE).get(name),
+            )
+            .await
         };
         let unusable = |error: String| Outcome::Failed(format!("spec.pullSecretRef: {error}"));
         match secret.await {
             Ok(secret) => Credentials::of(&secret).map_err(unusable),
-            Err(error) if matches!(error.code(), Some(403 | 404)) => Err(unusable(error.to_string())),
+            Err(error) if matches!(error.code(), Some(403 | 404)) => {
+                Err(unusable(error.to_string()))
+            }
             Err(error) => Err(Outcome::NotStarted(error.to_string())),
         }
     }
@@ -135,7 +154,10 @@ impl Cluster {
 
     /// Loses nothing if it is cancelled.
     pub async fn next_event(&mut self) -> Event {
-        let Some(event) = futures::stream::select_all(self.watches.streams()).next().await else {
+        let Some(event) = futures::stream::select_all(self.watches.streams())
+            .next()
+            .await
+        else {
             return std::future::pending().await;
         };
         let kind = match event {

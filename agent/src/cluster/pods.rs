@@ -43,11 +43,23 @@ fn summary<'de, D: Deserializer<'de>>(input: D) -> Result<Pod, D::Error> {
 /// every pod in full.
 pub async fn list(session: &Session) -> kube::Result<(Vec<Pod>, Version)> {
     let own = Request::new("/api/v1/pods").list(&ListParams::default().fields(&session.own_pods()));
-    let (answer, mut body) = (session.as_node.request_stream(own.map_err(Error::BuildRequest)?).await?, String::new());
-    std::pin::pin!(answer).read_to_string(&mut body).await.map_err(Error::ReadEvents)?;
+    let (answer, mut body) = (
+        session
+            .as_node
+            .request_stream(own.map_err(Error::BuildRequest)?)
+            .await?,
+        String::new(),
+    );
+    std::pin::pin!(answer)
+        .read_to_string(&mut body)
+        .await
+        .map_err(Error::ReadEvents)?;
     let List { metadata, items } = serde_json::from_str(&body).map_err(Error::SerdeError)?;
     let pods = items.into_iter().flatten().map(|listed| listed.0).collect();
-    Ok((pods, rollout_api::version(metadata.resource_version.as_deref())))
+    Ok((
+        pods,
+        rollout_api::version(metadata.resource_version.as_deref()),
+    ))
 }
 
 /// The name in the Node's `volumesAttached` of each claim that has been looked up.
@@ -56,9 +68,19 @@ pub struct Volumes(BTreeMap<(String, String), String>);
 
 impl Volumes {
     /// The volume behind each claim of `pods`. Each claim is looked up only once.
-    pub async fn behind(&mut self, session: &Session, pods: &[Pod]) -> BTreeMap<(String, String), String> {
-        let running = pods.iter().filter(|pod| !pod.finished && pod.terminating.is_none());
-        let claims = running.flat_map(|pod| pod.claims.iter().map(|claim| (pod.id.namespace.clone(), claim.clone())));
+    pub async fn behind(
+        &mut self,
+        session: &Session,
+        pods: &[Pod],
+    ) -> BTreeMap<(String, String), String> {
+        let running = pods
+            .iter()
+            .filter(|pod| !pod.finished && pod.terminating.is_none());
+        let claims = running.flat_map(|pod| {
+            pod.claims
+                .iter()
+                .map(|claim| (pod.id.namespace.clone(), claim.clone()))
+        });
         let mut claims: Vec<_> = claims.collect();
         self.0.retain(|claim, _| claims.contains(claim));
         claims.retain(|claim| !self.0.contains_key(claim));
@@ -67,40 +89,85 @@ impl Volumes {
             let volume = attached_name(session, &claim, deadline).await?;
             Some((claim, volume))
         });
-        self.0.extend(look_ups.buffer_unordered(MOST_AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten());
+        self.0.extend(
+            look_ups
+                .buffer_unordered(MOST_AT_ONCE)
+                .collect::<Vec<_>>()
+                .await
+                .into_iter()
+                .flatten(),
+        );
         self.0.clone()
     }
 }
 
-async fn attached_name(session: &Session, (namespace, name): &(String, String), deadline: Instant) -> Option<String> {
+async fn attached_name(
+    session: &Session,
+    (namespace, name): &(String, String),
+    deadline: Instant,
+) -> Option<String> {
     // Untyped, as the code to read every kind of volume would be a large part of the program.
     let client = || session.as_node.clone();
-    let claims =
-        Api::<DynamicObject>::namespaced_with(client(), namespace, &ApiResource::erase::<PersistentVolumeClaim>(&()));
+    let claims = Api::<DynamicObject>::namespaced_with(
+        client(),
+        namespace,
+        &ApiResource::erase::<PersistentVolumeClaim>(&()),
+    );
     let claim = call::by(deadline, claims.get(name)).await.ok()?;
-    let volumes = Api::<DynamicObject>::all_with(client(), &ApiResource::erase::<PersistentVolume>(&()));
-    let volume = call::by(deadline, volumes.get(claim.data["spec"]["volumeName"].as_str()?)).await.ok()?;
+    let volumes =
+        Api::<DynamicObject>::all_with(client(), &ApiResource::erase::<PersistentVolume>(&()));
+    let volume = call::by(
+        deadline,
+        volumes.get(claim.data["spec"]["volumeName"].as_str()?),
+    )
+    .await
+    .ok()?;
     let csi = &volume.data["spec"]["csi"];
-    Some(format!("kubernetes.io/csi/{}^{}", csi["driver"].as_str()?, csi["volumeHandle"].as_str()?))
+    Some(format!(
+        "kubernetes.io/csi/{}^{}",
+        csi["driver"].as_str()?,
+        csi["volumeHandle"].as_str()?
+    ))
 }
 
 pub async fn evict(session: &Session, pods: &[PodId]) -> Vec<(PodId, Eviction)> {
     let deadline = call::deadline();
     let evictions = stream::iter(pods.to_vec()).map(|pod| async move {
         // By UID, as a StatefulSet's next pod has the same name.
-        let preconditions = Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
-        let delete_options = Some(DeleteParams { preconditions, ..DeleteParams::default() });
+        let preconditions = Some(Preconditions {
+            uid: Some(pod.uid.clone()),
+            resource_version: None,
+        });
+        let delete_options = Some(DeleteParams {
+            preconditions,
+            ..DeleteParams::default()
+        });
         let api: Api<core::Pod> = Api::namespaced(session.as_node.clone(), &pod.namespace);
-        let result =
-            call::by(deadline, api.evict(&pod.name, &EvictParams { delete_options, ..Default::default() })).await;
+        let result = call::by(
+            deadline,
+            api.evict(
+                &pod.name,
+                &EvictParams {
+                    delete_options,
+                    ..Default::default()
+                },
+            ),
+        )
+        .await;
         (pod, result.map_or_else(interpret, |_| Eviction::Accepted))
     });
     evictions.buffer_unordered(MOST_AT_ONCE).collect().await
 }
 
 fn interpret(error: CallError) -> Eviction {
-    let CallError::Refused(status) = &error else { return Eviction::Refused(error.to_string()) };
-    let cause = status.details.iter().flat_map(|details| &details.causes).next();
+    let CallError::Refused(status) = &error else {
+        return Eviction::Refused(error.to_string());
+    };
+    let cause = status
+        .details
+        .iter()
+        .flat_map(|details| &details.causes)
+        .next();
     match (status.code, cause) {
         (404, _) => Eviction::Accepted,
         (409, _) if status.message.contains("UID") => Eviction::Accepted,

@@ -17,7 +17,10 @@ pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Resul
     // One deadline for all, so that the first answer is still fresh when the last one arrives.
     let deadline = call::deadline();
     // The two identities have a connection each.
-    let (own, shared) = tokio::join!(own(session, read, volumes, deadline), shared(session, read, deadline));
+    let (own, shared) = tokio::join!(
+        own(session, read, volumes, deadline),
+        shared(session, read, deadline)
+    );
     let mut view = own?;
     match shared {
         Ok(shared) => {
@@ -39,21 +42,41 @@ pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Resul
 }
 
 /// The Node and its pods, which the agent reads as the node.
-async fn own(session: &Session, read: Read, volumes: &mut Volumes, deadline: Instant) -> Result<View, CallError> {
-    let mut view = View { node_name: session.node_name.clone(), ..View::default() };
+async fn own(
+    session: &Session,
+    read: Read,
+    volumes: &mut Volumes,
+    deadline: Instant,
+) -> Result<View, CallError> {
+    let mut view = View {
+        node_name: session.node_name.clone(),
+        ..View::default()
+    };
     // The Node comes first: only pods that are listed after its cordon was seen show that it is
     // drained.
     if read.has_node() {
-        let nodes =
-            call::by(deadline, session.nodes().list(&ListParams::default().fields(&session.own_node()))).await?;
+        let nodes = call::by(
+            deadline,
+            session
+                .nodes()
+                .list(&ListParams::default().fields(&session.own_node())),
+        )
+        .await?;
         view.versions.node = version(&nodes);
         view.node = nodes.items.into_iter().next().map(Into::into);
     }
-    if matches!(read, Read::All { pods: true } | Read::NodeAndPods | Read::Pods) {
+    if matches!(
+        read,
+        Read::All { pods: true } | Read::NodeAndPods | Read::Pods
+    ) {
         let (pods, version) = call::by(deadline, pods::list(session)).await?;
         view.pods = pods;
         view.versions.pods = Some(version);
-        if view.node.as_ref().is_some_and(|node| !node.attached_volumes.is_empty()) {
+        if view
+            .node
+            .as_ref()
+            .is_some_and(|node| !node.attached_volumes.is_empty())
+        {
             view.volumes = volumes.behind(session, &view.pods).await;
         }
     }
@@ -79,5 +102,7 @@ async fn shared(session: &Session, read: Read, deadline: Instant) -> Result<View
 }
 
 fn version<T: Clone>(list: &ObjectList<T>) -> Option<Version> {
-    Some(rollout_api::version(list.metadata.resource_version.as_deref()))
+    Some(rollout_api::version(
+        list.metadata.resource_version.as_deref(),
+    ))
 }

@@ -49,27 +49,42 @@ impl Running {
     ///
     /// A watch outlasts a new list of its kind. The view drops the events that the list has
     /// overtaken.
-    pub fn follow(&mut self, session: Option<&Session>, Watches { from, slots, budgets }: Watches) {
+    pub fn follow(
+        &mut self,
+        session: Option<&Session>,
+        Watches {
+            from,
+            slots,
+            budgets,
+        }: Watches,
+    ) {
         if slots != self.scope {
             self.slots = None;
             self.scope = slots;
         }
         let every = WatchParams::default;
         let set =
-            |running: &mut Option<Events>, from: Option<Version>, start: &dyn Fn(&Session, Version) -> Events| match (
-                from, session,
-            ) {
+            |running: &mut Option<Events>,
+             from: Option<Version>,
+             start: &dyn Fn(&Session, Version) -> Events| match (from, session) {
                 (None, _) => *running = None,
-                (Some(from), Some(session)) if running.is_none() => *running = Some(start(session, from)),
+                (Some(from), Some(session)) if running.is_none() => {
+                    *running = Some(start(session, from))
+                }
                 (Some(_), _) => {}
             };
         set(&mut self.node, from.node, &|session, from| {
-            changes(session.nodes(), every().fields(&session.own_node()), from, |change| {
-                Event::Node(map(change, Into::into))
-            })
+            changes(
+                session.nodes(),
+                every().fields(&session.own_node()),
+                from,
+                |change| Event::Node(map(change, Into::into)),
+            )
         });
         set(&mut self.pools, from.pools, &|session, from| {
-            changes(session.pools(), every(), from, |change| Event::Pool(Box::new(map(change, Into::into))))
+            changes(session.pools(), every(), from, |change| {
+                Event::Pool(Box::new(map(change, Into::into)))
+            })
         });
         set(&mut self.slots, from.slots, &|session, from| {
             let selection = match &self.scope {
@@ -77,12 +92,17 @@ impl Running {
                 Scope::Next(uid) => every().labels(&format!("{}={uid}", names::NEXT)),
                 Scope::All | Scope::Nothing => every(),
             };
-            changes(session.leases(), selection, from, |change| Event::Slot(map(change, Slot::from_lease)))
+            changes(session.leases(), selection, from, |change| {
+                Event::Slot(map(change, Slot::from_lease))
+            })
         });
         set(&mut self.pods, from.pods, &|session, from| {
-            changes(session.pods(), every().fields(&session.own_pods()), from, |change| {
-                Event::Pod(map(change, pods::summarise))
-            })
+            changes(
+                session.pods(),
+                every().fields(&session.own_pods()),
+                from,
+                |change| Event::Pod(map(change, pods::summarise)),
+            )
         });
         if !budgets {
             self.budgets = None;
@@ -92,21 +112,46 @@ impl Running {
     }
 
     pub fn streams(&mut self) -> impl Iterator<Item = &mut Events> {
-        [&mut self.node, &mut self.pools, &mut self.slots, &mut self.pods, &mut self.budgets].into_iter().flatten()
+        [
+            &mut self.node,
+            &mut self.pools,
+            &mut self.slots,
+            &mut self.pods,
+            &mut self.budgets,
+        ]
+        .into_iter()
+        .flatten()
     }
 }
 
 fn map<A, B>(change: Change<A>, convert: impl FnOnce(A) -> B) -> Change<B> {
-    Change { object: convert(change.object), deleted: change.deleted }
+    Change {
+        object: convert(change.object),
+        deleted: change.deleted,
+    }
 }
 
-fn changes<K>(api: Api<K>, selection: WatchParams, from: Version, event: fn(Change<K>) -> Event) -> Events
+fn changes<K>(
+    api: Api<K>,
+    selection: WatchParams,
+    from: Version,
+    event: fn(Change<K>) -> Event,
+) -> Events
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let silence = Duration::from_secs(fastrand::u64(SILENCE));
-    let watch = Watch { api, selection, silence, version: from, open: None, was_short: false };
-    let changes = stream::try_unfold(watch, |mut watch| async { Ok(Some((watch.next().await?, watch))) });
+    let watch = Watch {
+        api,
+        selection,
+        silence,
+        version: from,
+        open: None,
+        was_short: false,
+    };
+    let changes = stream::try_unfold(watch, |mut watch| async {
+        Ok(Some((watch.next().await?, watch)))
+    });
     let events = changes.map(move |result: Result<Change<K>, CallError>| match result {
         Ok(change) => event(change),
         Err(error) => Event::Lost(error.to_string()),
@@ -144,7 +189,9 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
             let Some(event) = event else {
                 let is_short = open.since.elapsed() < SHORTEST_LIFE;
                 if is_short && self.was_short {
-                    return Err(CallError::Other("the API server ended a watch at once".into()));
+                    return Err(CallError::Other(
+                        "the API server ended a watch at once".into(),
+                    ));
                 }
                 self.was_short = is_short;
                 continue;
@@ -153,7 +200,10 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
             self.open = Some(open);
             let change = match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => Change::to(object),
-                WatchEvent::Deleted(object) => Change { object, deleted: true },
+                WatchEvent::Deleted(object) => Change {
+                    object,
+                    deleted: true,
+                },
                 WatchEvent::Bookmark(mark) => {
                     self.advance(Some(&mark.metadata.resource_version));
                     continue;
@@ -167,13 +217,26 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
 
     async fn start(&mut self) -> Result<Open<K>, CallError> {
         let (since, client) = (Instant::now(), self.api.clone().into_client());
-        let request = Request::new(self.api.resource_url()).watch(&self.selection, &self.version.to_string());
+        let request =
+            Request::new(self.api.resource_url()).watch(&self.selection, &self.version.to_string());
         let mut request = request.map_err(kube::Error::BuildRequest)?;
         // The library allows five minutes at most. Of two values, the server takes the first.
-        let uri = request.uri().to_string().replacen('?', &format!("?timeoutSeconds={}&", fastrand::u32(LIFETIME)), 1);
-        *request.uri_mut() = uri.parse().map_err(|_| CallError::Other(format!("{uri} is no URL")))?;
-        let events = call::by(call::deadline(), client.request_events(request)).await?.boxed();
-        Ok(Open { events, since, has_bookmarks: false })
+        let uri = request.uri().to_string().replacen(
+            '?',
+            &format!("?timeoutSeconds={}&", fastrand::u32(LIFETIME)),
+            1,
+        );
+        *request.uri_mut() = uri
+            .parse()
+            .map_err(|_| CallError::Other(format!("{uri} is no URL")))?;
+        let events = call::by(call::deadline(), client.request_events(request))
+            .await?
+            .boxed();
+        Ok(Open {
+            events,
+            since,
+            has_bookmarks: false,
+        })
     }
 
     fn advance(&mut self, version: Option<&str>) {

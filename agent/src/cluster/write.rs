@@ -11,16 +11,19 @@ use super::call::{self, CallError};
 use super::identity::Session;
 
 fn params() -> PatchParams {
-    PatchParams { field_manager: Some("bootc-rollout".into()), ..PatchParams::default() }
+    PatchParams {
+        field_manager: Some("bootc-rollout".into()),
+        ..PatchParams::default()
+    }
 }
 
 /// Makes `Outcome::Refused` of an answer about this write of the Node, as opposed to one about the
 /// API server's load or the node's certificate.
 fn with_refusal(result: Result<Outcome, CallError>) -> Result<Outcome, CallError> {
     match result {
-        Err(error) if matches!(error.code(), Some(400 | 403 | 422 | 500)) => {
-            Ok(Outcome::Refused(format!("the API server refuses a write of its Node: {error}")))
-        }
+        Err(error) if matches!(error.code(), Some(400 | 403 | 422 | 500)) => Ok(Outcome::Refused(
+            format!("the API server refuses a write of its Node: {error}"),
+        )),
         other => other,
     }
 }
@@ -33,7 +36,9 @@ async fn conditional<T>(
         Ok(object) => Ok(outcome(object)),
         Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(Outcome::Conflict),
         // A patch with the UID of an earlier Node would change the UID of this one.
-        Err(CallError::Refused(status)) if status.code == 422 && status.message.contains("metadata.uid") => {
+        Err(CallError::Refused(status))
+            if status.code == 422 && status.message.contains("metadata.uid") =>
+        {
             Ok(Outcome::Conflict)
         }
         Err(error) => Err(error),
@@ -42,8 +47,11 @@ async fn conditional<T>(
 
 pub async fn slot(session: &Session, slot: &Slot) -> Result<Outcome, CallError> {
     let patch = Patch::Merge(slot.to_patch());
-    conditional(session.leases().patch(&slot.name, &params(), &patch), |lease| Outcome::Slot(Slot::from_lease(lease)))
-        .await
+    conditional(
+        session.leases().patch(&slot.name, &params(), &patch),
+        |lease| Outcome::Slot(Slot::from_lease(lease)),
+    )
+    .await
 }
 
 pub async fn node(session: &Session, edit: &NodeEdit) -> Result<Outcome, CallError> {
@@ -54,7 +62,12 @@ pub async fn node(session: &Session, edit: &NodeEdit) -> Result<Outcome, CallErr
         "spec": edit.unschedulable.map_or(json!({}), |cordon| json!({"unschedulable": cordon})),
     }));
     let (nodes, params) = (session.nodes(), params());
-    with_refusal(conditional(nodes.patch(&session.node_name, &params, &patch), |node| Outcome::Node(node.into())).await)
+    with_refusal(
+        conditional(nodes.patch(&session.node_name, &params, &patch), |node| {
+            Outcome::Node(node.into())
+        })
+        .await,
+    )
 }
 
 /// A strategic merge touches only our condition, so it needs no version and never conflicts with
@@ -77,7 +90,10 @@ pub async fn report(
     if is_transition && report.is_some() {
         condition["lastTransitionTime"] = json!(now);
     }
-    let text = report.map(serde_json::to_string).transpose().map_err(|error| CallError::Other(error.to_string()))?;
+    let text = report
+        .map(serde_json::to_string)
+        .transpose()
+        .map_err(|error| CallError::Other(error.to_string()))?;
     let patch = Patch::Strategic(json!({
         "metadata": {
             "uid": uid,
@@ -88,6 +104,10 @@ pub async fn report(
     }));
     let (nodes, params) = (session.nodes(), params());
     with_refusal(
-        conditional(nodes.patch_status(&session.node_name, &params, &patch), |node| Outcome::Node(node.into())).await,
+        conditional(
+            nodes.patch_status(&session.node_name, &params, &patch),
+            |node| Outcome::Node(node.into()),
+        )
+        .await,
     )
 }

@@ -35,11 +35,24 @@ pub async fn run() -> ExitCode {
 }
 
 fn start_logging(has_journal: bool) {
-    let filter = Targets::new().with_target("bootc_rollout", LevelFilter::INFO).with_default(LevelFilter::OFF);
-    let journal = if has_journal { tracing_journald::layer().ok() } else { None };
+    let filter = Targets::new()
+        .with_target("bootc_rollout", LevelFilter::INFO)
+        .with_default(LevelFilter::OFF);
+    let journal = if has_journal {
+        tracing_journald::layer().ok()
+    } else {
+        None
+    };
     let (journal, terminal) = match journal {
         Some(journal) => (Some(journal.with_field_prefix(None)), None),
-        None => (None, Some(tracing_subscriber::fmt::layer().with_writer(std::io::stderr))),
+        None => (
+            None,
+            Some(tracing_subscriber::fmt::layer().with_writer(std::io::stderr)),
+        ),
     };
-    tracing_subscriber::registry().with(journal).with(terminal).with(filter).init();
+    tracing_subscriber::registry()
+        .with(journal)
+        .with(terminal)
+        .with(filter)
+        .init();
 }

@@ -53,14 +53,19 @@ enum Command {
 
 impl Cli {
     pub async fn run(self) -> Result<ExitCode> {
-        ensure!(nix::unistd::geteuid().is_root(), "only root can read the agent's files; run this with sudo");
+        ensure!(
+            nix::unistd::geteuid().is_root(),
+            "only root can read the agent's files; run this with sudo"
+        );
         match self.command {
             Command::Agent => Ok(agent::run().await),
             Command::Status { json } => status::run(json).await,
             Command::Doctor => doctor::run().await,
             Command::Reboot { cancel } => reboot::run(cancel).await,
             Command::Cleanup => cleanup::run().await,
-            Command::Guard { op } => guard::change(&serde_json::from_str(&op)?).map(|()| ExitCode::SUCCESS),
+            Command::Guard { op } => {
+                guard::change(&serde_json::from_str(&op)?).map(|()| ExitCode::SUCCESS)
+            }
         }
     }
 }

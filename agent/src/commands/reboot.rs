@@ -12,13 +12,21 @@ pub async fn run(cancel: bool) -> Result<ExitCode> {
         request::withdraw()?;
         println!("No reboot is asked for. One that has begun goes on.");
     } else {
-        ensure!(is_running, "the agent is not running, so nothing would reboot; see `systemctl status {AGENT_UNIT}`");
+        ensure!(
+            is_running,
+            "the agent is not running, so nothing would reboot; see `systemctl status {AGENT_UNIT}`"
+        );
         let summary = display::read()?.unwrap_or_default();
         let pool = summary.pool.with_context(|| {
-            format!("only a member of a RolloutPool can take a slot, and the agent says: {}", summary.status)
+            format!(
+                "only a member of a RolloutPool can take a slot, and the agent says: {}",
+                summary.status
+            )
         })?;
         request::make(&service::boot().await?)?;
-        println!("This node will drain and reboot once it has a slot of pool {pool}; see `bootc-rollout status`.");
+        println!(
+            "This node will drain and reboot once it has a slot of pool {pool}; see `bootc-rollout status`."
+        );
     }
     if is_running {
         service::wake().await?;

@@ -11,7 +11,11 @@ use rollout_api::credentials::Credentials;
 use serde_json::{Value, json};
 
 /// In the order in which bootc looks.
-const HOST_FILES: [&str; 3] = ["/run/ostree/auth.json", "/etc/ostree/auth.json", "/usr/lib/ostree/auth.json"];
+const HOST_FILES: [&str; 3] = [
+    "/run/ostree/auth.json",
+    "/etc/ostree/auth.json",
+    "/usr/lib/ostree/auth.json",
+];
 const MERGED: &str = "/run/bootc-rollout/auth.json";
 const DISPLACED: &str = "/run/bootc-rollout/auth.displaced.json";
 const INSTALL: &str = "/usr/bin/install";
@@ -32,10 +36,16 @@ pub fn prepare(credentials: &Credentials, repository: &str) -> Result<Commands> 
     }
     let own = found.as_ref().map(|(path, content)| {
         let file = serde_json::from_slice::<Value>(content).ok();
-        file.filter(|file| file.is_object() && (file["auths"].is_object() || file["auths"].is_null()))
-            .ok_or_else(|| anyhow!("{path} is not a JSON object with `auths`"))
+        file.filter(|file| {
+            file.is_object() && (file["auths"].is_object() || file["auths"].is_null())
+        })
+        .ok_or_else(|| anyhow!("{path} is not a JSON object with `auths`"))
     });
-    let merged = merge(own.transpose()?.unwrap_or(json!({})), credentials, repository);
+    let merged = merge(
+        own.transpose()?.unwrap_or(json!({})),
+        credentials,
+        repository,
+    );
     fs::write(MERGED, merged.to_string()).with_context(|| format!("writing {MERGED}"))?;
     let take_back = match found.filter(|(path, _)| *path == HOST_FILES[0]) {
         Some((_, content)) => {
@@ -44,7 +54,10 @@ pub fn prepare(credentials: &Credentials, repository: &str) -> Result<Commands> 
         }
         None => vec!["/usr/bin/rm", "-f", HOST_FILES[0]],
     };
-    Ok(Commands { lend: vec![INSTALL, "-D", "-m600", MERGED, HOST_FILES[0]], take_back })
+    Ok(Commands {
+        lend: vec![INSTALL, "-D", "-m600", MERGED, HOST_FILES[0]],
+        take_back,
+    })
 }
 
 /// Removes the agent's copies of the credentials, once the download's unit has stopped.
@@ -72,27 +85,51 @@ mod tests {
     use super::*;
 
     fn merged(own: Value) -> Value {
-        with(own, json!({"auths": {"https://r.example/v1/": {"username": "pool", "password": "pw"}}}))
+        with(
+            own,
+            json!({"auths": {"https://r.example/v1/": {"username": "pool", "password": "pw"}}}),
+        )
     }
 
     fn with(own: Value, pool: Value) -> Value {
-        let data = [(".dockerconfigjson".into(), ByteString(pool.to_string().into()))];
-        let credentials = Credentials::of(&Secret { data: Some(data.into()), ..Secret::default() });
+        let data = [(
+            ".dockerconfigjson".into(),
+            ByteString(pool.to_string().into()),
+        )];
+        let credentials = Credentials::of(&Secret {
+            data: Some(data.into()),
+            ..Secret::default()
+        });
         merge(own, &credentials.unwrap().unwrap(), "r.example/os")
     }
 
     #[test]
     fn a_wildcard_and_an_identity_token_reach_bootc_under_the_name_of_the_repository() {
-        let file = with(json!({}), json!({"auths": {"*.example": {"auth": "MDo=", "identitytoken": "refresh"}}}));
-        assert_eq!(file["auths"]["r.example/os"], json!({"auth": "MDo=", "identitytoken": "refresh"}));
+        let file = with(
+            json!({}),
+            json!({"auths": {"*.example": {"auth": "MDo=", "identitytoken": "refresh"}}}),
+        );
+        assert_eq!(
+            file["auths"]["r.example/os"],
+            json!({"auth": "MDo=", "identitytoken": "refresh"})
+        );
     }
 
     #[test]
     fn the_pool_wins_for_its_repository_and_the_host_keeps_the_rest() {
-        let (host, pool) = (json!({"auth": "aG9zdDpwdw=="}), json!({"auth": "cG9vbDpwdw=="}));
+        let (host, pool) = (
+            json!({"auth": "aG9zdDpwdw=="}),
+            json!({"auth": "cG9vbDpwdw=="}),
+        );
         let own = json!({"credHelpers": {"a.example": "x"}, "auths": {"r.example/os": host, "b.example": host}});
         let auths = json!({"r.example": pool, "r.example/os": pool, "b.example": host});
-        assert_eq!(merged(own), json!({"credHelpers": {"a.example": "x"}, "auths": auths}));
-        assert_eq!(merged(json!({})), json!({"auths": {"r.example": pool, "r.example/os": pool}}));
+        assert_eq!(
+            merged(own),
+            json!({"credHelpers": {"a.example": "x"}, "auths": auths})
+        );
+        assert_eq!(
+            merged(json!({})),
+            json!({"auths": {"r.example": pool, "r.example/os": pool}})
+        );
     }
 }

@@ -19,7 +19,13 @@ const COMMAND_UNIT: &str = "bootc-rollout-command.service";
 const DOWNLOAD_UNIT: &str = "bootc-rollout-download.service";
 /// Fails, in ostree's words, if the last shutdown could not apply the staged image.
 const BOOT_COMPLETE_UNIT: &str = "ostree-boot-complete.service";
-pub const UNITS: [&str; 5] = [COMMAND_UNIT, DOWNLOAD_UNIT, BOOT_COMPLETE_UNIT, progress::UNIT, guard::TIMER];
+pub const UNITS: [&str; 5] = [
+    COMMAND_UNIT,
+    DOWNLOAD_UNIT,
+    BOOT_COMPLETE_UNIT,
+    progress::UNIT,
+    guard::TIMER,
+];
 
 /// Unlike bootc's own lock, this needs no registry for a multi-arch image.
 const LOCK: [&str; 3] = [OSTREE, "admin", "lock-finalization"];
@@ -40,19 +46,36 @@ const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 /// Also returns what the journal has on a boot or a shutdown that has failed, which is not for the
 /// cluster.
 pub async fn status(bus: &Bus) -> Result<(Images, Vec<(Source, Vec<String>)>)> {
-    let json = command(bus, &[BOOTC, "status", "--json", "--format-version=1"], STATUS_DEADLINE).await?;
+    let json = command(
+        bus,
+        &[BOOTC, "status", "--json", "--format-version=1"],
+        STATUS_DEADLINE,
+    )
+    .await?;
     let (mut images, mut logs) = (inspect::images(&json)?, Vec::new());
     // What follows only explains a fault, so an error in reading it is none.
-    if let Ok(Some(RunState::Failed(ending))) = (Transient { bus, unit: BOOT_COMPLETE_UNIT }).state().await {
-        images.finalize_error =
-            Some(format!("ostree could not apply it, and {BOOT_COMPLETE_UNIT} {ending}; {SEE_LOG}"));
+    if let Ok(Some(RunState::Failed(ending))) = (Transient {
+        bus,
+        unit: BOOT_COMPLETE_UNIT,
+    })
+    .state()
+    .await
+    {
+        images.finalize_error = Some(format!(
+            "ostree could not apply it, and {BOOT_COMPLETE_UNIT} {ending}; {SEE_LOG}"
+        ));
         let journal = journal(bus, BOOT_COMPLETE_UNIT).await.unwrap_or_default();
-        logs.push((Source::Finalization, journal.lines().map(clues::one_line).collect()));
+        logs.push((
+            Source::Finalization,
+            journal.lines().map(clues::one_line).collect(),
+        ));
     }
     if images.rollback_queued
         && let Some(boot) = guard::arming_boot()
     {
-        let journal = command(bus, &guard::journal_query(), STATUS_DEADLINE).await.unwrap_or_default();
+        let journal = command(bus, &guard::journal_query(), STATUS_DEADLINE)
+            .await
+            .unwrap_or_default();
         let lines = guard::distinct_lines(&journal, &boot);
         if !lines.is_empty() {
             images.failed_boot = Some(FailedBoot);
@@ -68,37 +91,84 @@ pub async fn change_guard(bus: &Bus, op: &GuardOp) -> Result<()> {
     let (timer, mode) = (guard::TIMER.to_owned(), "replace".to_owned());
     match op {
         GuardOp::PutOff => return Ok(bus.systemd.try_restart_unit(timer, mode).await.map(drop)?),
-        GuardOp::Remove => Transient { bus, unit: guard::TIMER }.remove().await?,
+        GuardOp::Remove => {
+            Transient {
+                bus,
+                unit: guard::TIMER,
+            }
+            .remove()
+            .await?
+        }
         GuardOp::Install(_) | GuardOp::Set(_) | GuardOp::Clear => {}
     }
     let (program, op) = (std::env::current_exe()?, serde_json::to_string(op)?);
-    command(bus, &[&program.to_string_lossy(), "guard", &op], CHANGE_DEADLINE).await.map(drop)
+    command(
+        bus,
+        &[&program.to_string_lossy(), "guard", &op],
+        CHANGE_DEADLINE,
+    )
+    .await
+    .map(drop)
 }
 
 /// The end of a unit's journal in this boot.
 pub async fn journal(bus: &Bus, unit: &str) -> Result<String> {
-    let argv = ["/usr/bin/journalctl", "--boot", "--quiet", "--all", "--output=cat", "--lines=50", "--unit", unit];
+    let argv = [
+        "/usr/bin/journalctl",
+        "--boot",
+        "--quiet",
+        "--all",
+        "--output=cat",
+        "--lines=50",
+        "--unit",
+        unit,
+    ];
     command(bus, &argv, JOURNAL_DEADLINE).await
 }
 
 /// systemd's entry on the last end of a unit's process in this boot, as JSON.
 pub async fn last_exit(bus: &Bus, unit: &str) -> Result<String> {
-    let (of_an_exit, of_the_unit) = ("MESSAGE_ID=98e322203f7a4ed290d09fe03c09fe15", format!("UNIT={unit}"));
-    let argv = ["/usr/bin/journalctl", "--boot", "--output=json", "--lines=1", "_PID=1", of_an_exit, &of_the_unit];
+    let (of_an_exit, of_the_unit) = (
+        "MESSAGE_ID=98e322203f7a4ed290d09fe03c09fe15",
+        format!("UNIT={unit}"),
+    );
+    let argv = [
+        "/usr/bin/journalctl",
+        "--boot",
+        "--output=json",
+        "--lines=1",
+        "_PID=1",
+        of_an_exit,
+        &of_the_unit,
+    ];
     command(bus, &argv, JOURNAL_DEADLINE).await
 }
 
 pub async fn run(bus: &Bus, op: Op) -> Result<()> {
     let change = async |argv: &[&str]| {
-        let removal = if argv.first() == Some(&BOOTC) { reboot_required::removal()? } else { None };
-        command_then(bus, argv, CHANGE_DEADLINE, Vec::from_iter(removal)).await.map(drop)
+        let removal = if argv.first() == Some(&BOOTC) {
+            reboot_required::removal()?
+        } else {
+            None
+        };
+        command_then(bus, argv, CHANGE_DEADLINE, Vec::from_iter(removal))
+            .await
+            .map(drop)
     };
     match op {
         Op::Lock if change(&LOCK).await.is_ok() => Ok(()),
         Op::Lock => change(&[BOOTC, "upgrade", "--download-only"]).await,
         Op::Unlock => change(&[BOOTC, "upgrade", "--from-downloaded"]).await,
-        Op::UnlockSoft => change(&[BOOTC, "upgrade", "--from-downloaded", "--soft-reboot=auto"]).await,
-        Op::DropNextRoot if change(&[OSTREE, "admin", "prepare-soft-reboot", "--reset"]).await.is_ok() => Ok(()),
+        Op::UnlockSoft => {
+            change(&[BOOTC, "upgrade", "--from-downloaded", "--soft-reboot=auto"]).await
+        }
+        Op::DropNextRoot
+            if change(&[OSTREE, "admin", "prepare-soft-reboot", "--reset"])
+                .await
+                .is_ok() =>
+        {
+            Ok(())
+        }
         Op::DropNextRoot => change(&["/usr/bin/umount", "--recursive", "/run/nextroot"]).await,
         Op::Undeploy => change(&[OSTREE, "admin", "undeploy", "0"]).await,
         Op::DropRollback => change(&[OSTREE, "admin", "undeploy", "2"]).await,
@@ -107,7 +177,9 @@ pub async fn run(bus: &Bus, op: Op) -> Result<()> {
 }
 
 pub async fn can_switch_locked(bus: &Bus) -> bool {
-    command(bus, &[BOOTC, "switch", "--help"], STATUS_DEADLINE).await.is_ok_and(|help| help.contains("--download-only"))
+    command(bus, &[BOOTC, "switch", "--help"], STATUS_DEADLINE)
+        .await
+        .is_ok_and(|help| help.contains("--download-only"))
 }
 
 pub struct Switch<'a> {
@@ -119,8 +191,10 @@ pub struct Switch<'a> {
 }
 
 pub async fn start_download(bus: &Bus, switch: Switch<'_>) -> Result<()> {
-    let auth =
-        switch.credentials.map(|credentials| auth::prepare(&credentials, &switch.target.repository)).transpose()?;
+    let auth = switch
+        .credentials
+        .map(|credentials| auth::prepare(&credentials, &switch.target.repository))
+        .transpose()?;
     let target = switch.target.to_string();
     let removal = reboot_required::removal()?;
     let program = |with_progress: bool| {
@@ -136,20 +210,37 @@ pub async fn start_download(bus: &Bus, switch: Switch<'_>) -> Result<()> {
         }
         command.push(&target);
         // systemd locks, so that the image is locked even if the agent has died meanwhile.
-        let lock = if switch.lock { Some(LOCK.to_vec()) } else { None };
+        let lock = if switch.lock {
+            Some(LOCK.to_vec())
+        } else {
+            None
+        };
         let take_back = auth.as_ref().map(|auth| auth.take_back.clone());
         Program {
             command,
             deadline: Some(DOWNLOAD_DEADLINE),
             before: auth.as_ref().map(|auth| auth.lend.clone()),
-            afterwards: [removal.clone(), lock, take_back].into_iter().flatten().collect(),
-            open_file: if with_progress { Some(progress::PIPE) } else { None },
+            afterwards: [removal.clone(), lock, take_back]
+                .into_iter()
+                .flatten()
+                .collect(),
+            open_file: if with_progress {
+                Some(progress::PIPE)
+            } else {
+                None
+            },
             in_background: true,
             ..Program::default()
         }
     };
-    let unit = Transient { bus, unit: DOWNLOAD_UNIT };
-    if switch.with_progress && progress::follow(bus).await.is_ok() && unit.start(&program(true)).await.is_ok() {
+    let unit = Transient {
+        bus,
+        unit: DOWNLOAD_UNIT,
+    };
+    if switch.with_progress
+        && progress::follow(bus).await.is_ok()
+        && unit.start(&program(true)).await.is_ok()
+    {
         Ok(())
     } else {
         progress::end(bus).await?;
@@ -158,16 +249,26 @@ pub async fn start_download(bus: &Bus, switch: Switch<'_>) -> Result<()> {
 }
 
 pub async fn download(bus: &Bus) -> Result<Option<Download>> {
-    let unit = Transient { bus, unit: DOWNLOAD_UNIT };
+    let unit = Transient {
+        bus,
+        unit: DOWNLOAD_UNIT,
+    };
     Ok(unit.state().await?.map(|state| match state {
         RunState::Running => Download::Running,
         RunState::Succeeded => Download::Succeeded,
-        RunState::Failed(ending) => status::failed_download(describe_failure(unit, "bootc switch", &ending)),
+        RunState::Failed(ending) => {
+            status::failed_download(describe_failure(unit, "bootc switch", &ending))
+        }
     }))
 }
 
 pub async fn end_download(bus: &Bus) -> Result<()> {
-    Transient { bus, unit: DOWNLOAD_UNIT }.remove().await?;
+    Transient {
+        bus,
+        unit: DOWNLOAD_UNIT,
+    }
+    .remove()
+    .await?;
     auth::forget();
     progress::end(bus).await
 }
@@ -177,8 +278,16 @@ async fn command(bus: &Bus, argv: &[&str], deadline: Duration) -> Result<String>
     command_then(bus, argv, deadline, Vec::new()).await
 }
 
-async fn command_then(bus: &Bus, argv: &[&str], deadline: Duration, afterwards: Vec<Vec<&str>>) -> Result<String> {
-    let unit = Transient { bus, unit: COMMAND_UNIT };
+async fn command_then(
+    bus: &Bus,
+    argv: &[&str],
+    deadline: Duration,
+    afterwards: Vec<Vec<&str>>,
+) -> Result<String> {
+    let unit = Transient {
+        bus,
+        unit: COMMAND_UNIT,
+    };
     // A command of the agent before this one may still be changing what this one reads.
     if unit.finish(CHANGE_DEADLINE).await?.is_some() {
         unit.remove().await?;
@@ -206,7 +315,9 @@ async fn command_then(bus: &Bus, argv: &[&str], deadline: Duration, afterwards: 
 fn describe_failure(unit: Transient, name: &str, ending: &str) -> String {
     let stderr = unit.output("err");
     match status::error(&stderr) {
-        error if !error.is_empty() && ending.starts_with("exited") => format!("`{name}` {ending}: {error}"),
+        error if !error.is_empty() && ending.starts_with("exited") => {
+            format!("`{name}` {ending}: {error}")
+        }
         _ => format!("`{name}` {ending}"),
     }
 }

@@ -42,24 +42,47 @@ impl Bus {
     }
 
     async fn open() -> Result<Self> {
-        let connection =
-            timeout(DEADLINE, zbus::connection::Builder::system().method_timeout(DEADLINE).build()).await??;
-        let systemd =
-            systemd1::ManagerProxy::builder(&connection).cache_properties(CacheProperties::No).build().await?;
-        let logind = login1::ManagerProxy::builder(&connection).cache_properties(CacheProperties::No).build().await?;
+        let connection = timeout(
+            DEADLINE,
+            zbus::connection::Builder::system()
+                .method_timeout(DEADLINE)
+                .build(),
+        )
+        .await??;
+        let systemd = systemd1::ManagerProxy::builder(&connection)
+            .cache_properties(CacheProperties::No)
+            .build()
+            .await?;
+        let logind = login1::ManagerProxy::builder(&connection)
+            .cache_properties(CacheProperties::No)
+            .build()
+            .await?;
         systemd.subscribe().await?;
-        Ok(Self { systemd, logind, connection, signal: Arc::default(), listeners: BTreeMap::new() })
+        Ok(Self {
+            systemd,
+            logind,
+            connection,
+            signal: Arc::default(),
+            listeners: BTreeMap::new(),
+        })
     }
 
     /// Listens to logind and to these units, and to no others.
     pub async fn listen_to(&mut self, units: &[String]) -> Result<()> {
-        let paths: Vec<String> = units.iter().map(|unit| unit_path(unit)).chain([LOGIND.into()]).collect();
+        let paths: Vec<String> = units
+            .iter()
+            .map(|unit| unit_path(unit))
+            .chain([LOGIND.into()])
+            .collect();
         self.listeners.retain(|path, _| paths.contains(path));
         for path in paths {
             if self.listeners.contains_key(&path) {
                 continue;
             }
-            let rule = MatchRule::builder().msg_type(Type::Signal).path(path.clone()).build()?;
+            let rule = MatchRule::builder()
+                .msg_type(Type::Signal)
+                .path(path.clone())
+                .build()?;
             let mut messages = MessageStream::for_match_rule(rule, &self.connection, None).await?;
             let signal = self.signal.clone();
             let task = tokio::spawn(async move {
@@ -80,12 +103,18 @@ impl Bus {
 
     pub async fn unit(&self, unit: &str) -> Result<systemd1::UnitProxy<'static>> {
         let builder = systemd1::UnitProxy::builder(&self.connection).path(unit_path(unit));
-        Ok(builder.cache_properties(CacheProperties::No).build().await?)
+        Ok(builder
+            .cache_properties(CacheProperties::No)
+            .build()
+            .await?)
     }
 
     pub async fn service(&self, unit: &str) -> Result<systemd1::ServiceProxy<'static>> {
         let builder = systemd1::ServiceProxy::builder(&self.connection).path(unit_path(unit));
-        Ok(builder.cache_properties(CacheProperties::No).build().await?)
+        Ok(builder
+            .cache_properties(CacheProperties::No)
+            .build()
+            .await?)
     }
 }
 
@@ -97,7 +126,10 @@ fn unit_path(unit: &str) -> String {
         b'0'..=b'9' if index > 0 => char::from(byte).to_string(),
         _ => format!("_{byte:02x}"),
     });
-    format!("/org/freedesktop/systemd1/unit/{}", escaped.collect::<String>())
+    format!(
+        "/org/freedesktop/systemd1/unit/{}",
+        escaped.collect::<String>()
+    )
 }
 
 /// The name of the error with which the other side answered, if it did.
@@ -116,12 +148,21 @@ mod tests {
     #[test]
     fn a_standard_error_is_an_answer_and_a_broken_connection_is_not() {
         let denied = zbus::fdo::Error::AccessDenied("no".into()).into();
-        assert_eq!(super::error_name(&denied).as_deref(), Some("org.freedesktop.DBus.Error.AccessDenied"));
-        assert_eq!(super::error_name(&std::io::Error::other("closed").into()), None);
+        assert_eq!(
+            super::error_name(&denied).as_deref(),
+            Some("org.freedesktop.DBus.Error.AccessDenied")
+        );
+        assert_eq!(
+            super::error_name(&std::io::Error::other("closed").into()),
+            None
+        );
     }
 
     #[test]
     fn unit_names_are_escaped_as_systemd_does() {
-        assert_eq!(super::unit_path("3k-s@1.service"), "/org/freedesktop/systemd1/unit/_33k_2ds_401_2eservice");
+        assert_eq!(
+            super::unit_path("3k-s@1.service"),
+            "/org/freedesktop/systemd1/unit/_33k_2ds_401_2eservice"
+        );
     }
 }

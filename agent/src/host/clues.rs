@@ -29,17 +29,30 @@ pub async fn gather(bus: &Bus, awaited: &[String], logs: &Logs) -> Result<Clues>
             names.push(unit.clone());
         }
     }
-    let failed = bus.systemd.list_units_filtered(vec!["failed".into(), "auto-restart".into()]).await?;
-    let mut others = Vec::from_iter(failed.into_iter().map(|unit| unit.0).filter(|unit| !awaited.contains(unit)));
+    let failed = bus
+        .systemd
+        .list_units_filtered(vec!["failed".into(), "auto-restart".into()])
+        .await?;
+    let mut others = Vec::from_iter(
+        failed
+            .into_iter()
+            .map(|unit| unit.0)
+            .filter(|unit| !awaited.contains(unit)),
+    );
     others.sort();
     let mut units = Vec::new();
     for name in names.iter().chain(&others).take(MOST_UNITS) {
-        units.push(FailedUnit { name: name.clone(), ending: ending(bus, name).await });
+        units.push(FailedUnit {
+            name: name.clone(),
+            ending: ending(bus, name).await,
+        });
     }
     if logs.is_on() {
         let mut log = Vec::new();
         for unit in awaited.iter().chain(&others).take(MOST_LOGS) {
-            let journal = bootc::journal(bus, unit).await.unwrap_or_else(|error| format!("{error:#}"));
+            let journal = bootc::journal(bus, unit)
+                .await
+                .unwrap_or_else(|error| format!("{error:#}"));
             log.extend(last_lines(unit, &journal, ROOM / MOST_LOGS));
         }
         logs.draft(Source::FailedUnits, &log);
@@ -56,7 +69,11 @@ async fn ending(bus: &Bus, unit: &str) -> Option<String> {
     if status == "0" && service.n_restarts().await.ok()? > 0 {
         let entry: Value = serde_json::from_str(&bootc::last_exit(bus, unit).await.ok()?).ok()?;
         has_exited = entry["EXIT_CODE"] == "exited";
-        status = entry["EXIT_STATUS"].as_str()?.parse::<u8>().ok()?.to_string();
+        status = entry["EXIT_STATUS"]
+            .as_str()?
+            .parse::<u8>()
+            .ok()?
+            .to_string();
     }
     match (has_exited, status.as_str()) {
         (_, "0") => None,
@@ -75,7 +92,9 @@ fn last_lines(unit: &str, journal: &str, mut room: usize) -> Vec<String> {
     for line in journal.lines().rev().filter(|line| !line.trim().is_empty()) {
         let line = one_line(&format!("{unit}: {line}"));
         if !lines.contains(&line) {
-            let Some(left) = room.checked_sub(line.len()) else { break };
+            let Some(left) = room.checked_sub(line.len()) else {
+                break;
+            };
             lines.insert(0, line);
             room = left;
         }
@@ -89,8 +108,15 @@ mod tests {
 
     #[test]
     fn the_end_of_a_journal_is_kept_within_its_room_and_without_repeats() {
-        let journal = format!("long ago\n{}\n{}", "ü".repeat(9000), "no \u{1b}config\n\nexited\n".repeat(50));
-        assert_eq!(last_lines("k", &journal, 100), ["k: no config", "k: exited"]);
+        let journal = format!(
+            "long ago\n{}\n{}",
+            "ü".repeat(9000),
+            "no \u{1b}config\n\nexited\n".repeat(50)
+        );
+        assert_eq!(
+            last_lines("k", &journal, 100),
+            ["k: no config", "k: exited"]
+        );
         let all = last_lines("k", &journal, ROOM);
         assert_eq!((all.len(), all[1].chars().count()), (4, LONGEST_LINE));
     }

@@ -14,7 +14,12 @@ pub struct Display(Summary);
 
 impl Display {
     pub fn show(&mut self, summary: &Summary) {
-        self.change(|shown| *shown = Summary { download: shown.download.take(), ..summary.clone() });
+        self.change(|shown| {
+            *shown = Summary {
+                download: shown.download.take(),
+                ..summary.clone()
+            }
+        });
         let _ = sd_notify::notify(&[NotifyState::Watchdog]);
     }
 
@@ -31,10 +36,19 @@ impl Display {
         if *shown != before {
             // The file comes first, for a script that waits on the line and then asks for the
             // details.
-            let _ = super::store::replace(FILE.as_ref(), &serde_json::to_vec(shown).unwrap_or_default());
-            let download = shown.download.as_ref().map(|progress| format!(" ({progress})")).unwrap_or_default();
-            let _ =
-                sd_notify::notify(&[NotifyState::Status(&format!("{}{download}", shown.status.replace('\n', " ")))]);
+            let _ = super::store::replace(
+                FILE.as_ref(),
+                &serde_json::to_vec(shown).unwrap_or_default(),
+            );
+            let download = shown
+                .download
+                .as_ref()
+                .map(|progress| format!(" ({progress})"))
+                .unwrap_or_default();
+            let _ = sd_notify::notify(&[NotifyState::Status(&format!(
+                "{}{download}",
+                shown.status.replace('\n', " ")
+            ))]);
         }
     }
 }
@@ -43,6 +57,8 @@ impl Display {
 pub fn read() -> Result<Option<Summary>> {
     match fs::read(FILE) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        bytes => serde_json::from_slice(&bytes.with_context(|| format!("reading {FILE}"))?).context(FILE),
+        bytes => {
+            serde_json::from_slice(&bytes.with_context(|| format!("reading {FILE}"))?).context(FILE)
+        }
     }
 }

@@ -15,7 +15,8 @@ const NAME: &str = "bootc-rollout-freeze";
 /// `/boot` can be inside the root file system, where a freeze holds up every writer, systemd too.
 /// So the thaw follows in the same shell, which writes nothing and runs the program that it has
 /// just run.
-const FREEZE_AND_THAW: &str = "trap '' HUP INT TERM; fsfreeze --freeze /boot && fsfreeze --unfreeze /boot";
+const FREEZE_AND_THAW: &str =
+    "trap '' HUP INT TERM; fsfreeze --freeze /boot && fsfreeze --unfreeze /boot";
 
 const PROPERTIES: [&str; 6] = [
     "Type=oneshot",
@@ -35,15 +36,27 @@ const PROPERTIES: [&str; 6] = [
 pub fn flush_boot() -> Result<()> {
     let boot = File::open("/boot").context("opening /boot")?;
     nix::unistd::syncfs(&boot).context("syncing /boot")?;
-    let kind = fstatfs(&boot).context("asking for the file system of /boot")?.filesystem_type();
+    let kind = fstatfs(&boot)
+        .context("asking for the file system of /boot")?
+        .filesystem_type();
     if kind != XFS_SUPER_MAGIC && kind != EXT4_SUPER_MAGIC {
         return Ok(());
     }
     let mut unit = Command::new("/usr/bin/systemd-run");
-    unit.args(["--quiet", "--collect", "--description=Freeze and thaw /boot"]);
+    unit.args([
+        "--quiet",
+        "--collect",
+        "--description=Freeze and thaw /boot",
+    ]);
     unit.arg(format!("--property=SyslogIdentifier={NAME}"));
     unit.args(PROPERTIES.map(|property| format!("--property={property}")));
-    let status = unit.args(["/bin/sh", "-c", FREEZE_AND_THAW]).status().context("running systemd-run")?;
-    ensure!(status.success(), "/boot could not be frozen and thawed; see `journalctl -t {NAME}`");
+    let status = unit
+        .args(["/bin/sh", "-c", FREEZE_AND_THAW])
+        .status()
+        .context("running systemd-run")?;
+    ensure!(
+        status.success(),
+        "/boot could not be frozen and thawed; see `journalctl -t {NAME}`"
+    );
     Ok(())
 }

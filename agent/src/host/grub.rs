@@ -28,23 +28,34 @@ const LINES: &str = include_str!("guard/custom.cfg");
 /// Why this host's boot loader cannot give an image one try.
 pub fn gap() -> Option<Gap> {
     let config = fs::read_to_string(CONFIG).unwrap_or_default();
-    let is_known = ["load_env", "blscfg", "custom.cfg"].iter().all(|word| config.contains(word))
+    let is_known = ["load_env", "blscfg", "custom.cfg"]
+        .iter()
+        .all(|word| config.contains(word))
         && fs::symlink_metadata(ENVIRONMENT).is_ok_and(|metadata| metadata.is_file())
         && Path::new(ENTRIES).join("ostree-1.conf").exists();
     if !is_known {
         return Some(Gap::OtherLoader);
     }
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
-    if is_unwritable(&mounts) { Some(Gap::UnwritableBoot) } else { None }
+    if is_unwritable(&mounts) {
+        Some(Gap::UnwritableBoot)
+    } else {
+        None
+    }
 }
 
 fn is_unwritable(mounts: &str) -> bool {
-    mounts.lines().any(|mount| match Vec::from_iter(mount.split(' '))[..] {
-        [device, "/boot", kind, ..] => {
-            ["/dev/md", "/dev/mapper/", "/dev/dm-"].iter().any(|prefix| device.starts_with(prefix)) || kind == "btrfs"
-        }
-        _ => false,
-    })
+    mounts
+        .lines()
+        .any(|mount| match Vec::from_iter(mount.split(' '))[..] {
+            [device, "/boot", kind, ..] => {
+                ["/dev/md", "/dev/mapper/", "/dev/dm-"]
+                    .iter()
+                    .any(|prefix| device.starts_with(prefix))
+                    || kind == "btrfs"
+            }
+            _ => false,
+        })
 }
 
 pub fn flag() -> Option<Flag> {
@@ -52,18 +63,36 @@ pub fn flag() -> Option<Flag> {
 }
 
 fn flag_in(block: &str) -> Option<Flag> {
-    let value = |name: &str| block.lines().find_map(|line| line.strip_prefix(PREFIX)?.strip_prefix(name));
-    Some(Flag { state: value("try=")?.parse().ok()?, digest: value("image=")?.parse().ok()? })
+    let value = |name: &str| {
+        block
+            .lines()
+            .find_map(|line| line.strip_prefix(PREFIX)?.strip_prefix(name))
+    };
+    Some(Flag {
+        state: value("try=")?.parse().ok()?,
+        digest: value("image=")?.parse().ok()?,
+    })
 }
 
 /// Adds our kernel argument and our lines. Both stay until `uninstall`. Without the flag they do
 /// nothing, and each write to `/boot` is a risk.
 pub fn install() -> Result<()> {
     flushed(|| {
-        if !entries()?.iter().all(|(_, entry)| entry.contains(ARGUMENTS)) {
+        if !entries()?
+            .iter()
+            .all(|(_, entry)| entry.contains(ARGUMENTS))
+        {
             let mut ostree = Command::new(OSTREE);
-            ostree.args(["admin", "kargs", "edit-in-place", &format!("--append-if-missing={ARGUMENTS}")]);
-            ensure!(ostree.status().context("running ostree")?.success(), "ostree did not add a kernel argument");
+            ostree.args([
+                "admin",
+                "kargs",
+                "edit-in-place",
+                &format!("--append-if-missing={ARGUMENTS}"),
+            ]);
+            ensure!(
+                ostree.status().context("running ostree")?.success(),
+                "ostree did not add a kernel argument"
+            );
             // At once: until then GRUB may read another file's bytes as the booted entry.
             freeze::flush_boot()?;
         }
@@ -126,8 +155,12 @@ fn entries() -> Result<Vec<(PathBuf, String)>> {
     let mut entries = Vec::new();
     for file in listed {
         let path = file?.path();
-        if path.extension().is_some_and(|extension| extension == "conf") {
-            let text = fs::read_to_string(&path).with_context(|| format!("reading {}", path.display()))?;
+        if path
+            .extension()
+            .is_some_and(|extension| extension == "conf")
+        {
+            let text =
+                fs::read_to_string(&path).with_context(|| format!("reading {}", path.display()))?;
             entries.push((path, text));
         }
     }
@@ -175,9 +208,19 @@ pub fn set(flag: Option<&Flag>, boot: (&str, Duration)) -> Result<()> {
     flushed(|| write().with_context(|| format!("writing {ENVIRONMENT}")))
 }
 
-fn with_flag(block: &str, flag: Option<&Flag>, (word, timeout): (&str, Duration)) -> Result<String> {
-    ensure!(block.starts_with("# GRUB Environment Block\n"), "it is damaged; make a new one with `grub2-editenv`");
-    let theirs = block.trim_end_matches('#').split_inclusive('\n').filter(|line| !line.starts_with(PREFIX));
+fn with_flag(
+    block: &str,
+    flag: Option<&Flag>,
+    (word, timeout): (&str, Duration),
+) -> Result<String> {
+    ensure!(
+        block.starts_with("# GRUB Environment Block\n"),
+        "it is damaged; make a new one with `grub2-editenv`"
+    );
+    let theirs = block
+        .trim_end_matches('#')
+        .split_inclusive('\n')
+        .filter(|line| !line.starts_with(PREFIX));
     let mut text = String::from_iter(theirs);
     if let Some(Flag { digest, state }) = flag {
         text += &format!("{PREFIX}try={state}\n{PREFIX}image={digest}\n");
@@ -185,10 +228,16 @@ fn with_flag(block: &str, flag: Option<&Flag>, (word, timeout): (&str, Duration)
             // dracut powers off or waits at a prompt unless it has both `rd.shell` and
             // `rd.emergency`.
             let reboots = "panic=10 systemd.crash_reboot rd.shell=0 rd.emergency=reboot";
-            text += &format!("{PREFIX}arguments={word} {reboots} rd.timeout={}\n", timeout.as_secs());
+            text += &format!(
+                "{PREFIX}arguments={word} {reboots} rd.timeout={}\n",
+                timeout.as_secs()
+            );
         }
     }
-    let padding = block.len().checked_sub(text.len()).context("it has no room for the flag")?;
+    let padding = block
+        .len()
+        .checked_sub(text.len())
+        .context("it has no room for the flag")?;
     Ok(text + &"#".repeat(padding))
 }
 
@@ -196,7 +245,14 @@ fn with_flag(block: &str, flag: Option<&Flag>, (word, timeout): (&str, Duration)
 fn make_boot_writable() -> Result<()> {
     if statvfs("/boot")?.flags().contains(FsFlags::ST_RDONLY) {
         unshare(CloneFlags::CLONE_NEWNS)?;
-        mount(None::<&str>, "/boot", None::<&str>, MsFlags::MS_REMOUNT, None::<&str>).context("remounting /boot")?;
+        mount(
+            None::<&str>,
+            "/boot",
+            None::<&str>,
+            MsFlags::MS_REMOUNT,
+            None::<&str>,
+        )
+        .context("remounting /boot")?;
     }
     Ok(())
 }

@@ -21,9 +21,13 @@ pub type Inhibitor = zbus::OwnedFd;
 /// Whether a shutdown has begun, and who else would block one. A logind that fails here also fails
 /// to reboot.
 pub async fn facts(bus: &Bus) -> (bool, Option<String>) {
-    let (shutting_down, blockers) = tokio::join!(bus.logind.preparing_for_shutdown(), blockers(bus));
+    let (shutting_down, blockers) =
+        tokio::join!(bus.logind.preparing_for_shutdown(), blockers(bus));
     let other = blockers.into_iter().find(|(who, _)| who != WHO);
-    (shutting_down.unwrap_or(false), other.map(|(who, why)| format!("{who} ({why})")))
+    (
+        shutting_down.unwrap_or(false),
+        other.map(|(who, why)| format!("{who} ({why})")),
+    )
 }
 
 /// Who blocks a shutdown, and why.
@@ -41,7 +45,10 @@ async fn blockers(bus: &Bus) -> Vec<(String, String)> {
 
 pub async fn inhibit(bus: &Bus) -> Result<Inhibitor> {
     let why = "Staging an OS image that is not locked yet";
-    let inhibitor = bus.logind.inhibit("shutdown".into(), WHO.into(), why.into(), "block".into()).await;
+    let inhibitor = bus
+        .logind
+        .inhibit("shutdown".into(), WHO.into(), why.into(), "block".into())
+        .await;
     inhibitor.context("taking a shutdown inhibitor from logind")
 }
 
@@ -54,15 +61,25 @@ pub async fn reboot(bus: &Bus, own: Option<Inhibitor>, soft: bool) -> Result<()>
         }
     };
     let _ = timeout(RELEASE_DEADLINE, released).await;
-    let ask = async |flags| match bus.logind.reboot_with_flags(ROOT_CHECK_INHIBITORS | flags).await {
+    let ask = async |flags| match bus
+        .logind
+        .reboot_with_flags(ROOT_CHECK_INHIBITORS | flags)
+        .await
+    {
         Err(error) if bus::error_name(&error).is_some_and(is_refusal) => {
             bail!("{error}; `journalctl -u systemd-logind` on the host has the cause")
         }
         _ => Ok(()),
     };
-    if soft && ask(SOFT_IF_NEXT_ROOT).await.is_ok() { Ok(()) } else { ask(0).await }
+    if soft && ask(SOFT_IF_NEXT_ROOT).await.is_ok() {
+        Ok(())
+    } else {
+        ask(0).await
+    }
 }
 
 fn is_refusal(error: String) -> bool {
-    !["NoReply", "Disconnected", "Timeout", "OperationInProgress"].iter().any(|name| error.ends_with(name))
+    !["NoReply", "Disconnected", "Timeout", "OperationInProgress"]
+        .iter()
+        .any(|name| error.ends_with(name))
 }

@@ -35,7 +35,12 @@ impl Logs {
     }
 
     fn at(is_on: bool, file: &Path, drafts: &Path) -> Self {
-        Self { is_on, file: file.into(), drafts: drafts.into(), recorded: None }
+        Self {
+            is_on,
+            file: file.into(),
+            drafts: drafts.into(),
+            recorded: None,
+        }
     }
 
     pub fn is_on(&self) -> bool {
@@ -76,7 +81,10 @@ impl Logs {
                     Reason::TargetNotBooted => Source::Finalization,
                     _ => Source::FailedUnits,
                 };
-                self.keep(failure, &fs::read_to_string(self.draft_path(source)).unwrap_or_default());
+                self.keep(
+                    failure,
+                    &fs::read_to_string(self.draft_path(source)).unwrap_or_default(),
+                );
             }
             _ => {
                 let _ = fs::remove_file(&self.file);
@@ -130,17 +138,25 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let file = directory.path().join("last");
         let mut logs = Logs::at(true, &file, directory.path());
-        let (first, second) = (failure(1, Reason::HealthCheckFailed), failure(2, Reason::BootFailed));
+        let (first, second) = (
+            failure(1, Reason::HealthCheckFailed),
+            failure(2, Reason::BootFailed),
+        );
         logs.draft(Source::FailedUnits, &["unit".into()]);
         logs.draft(Source::FailedBoot, &vec!["boot".into(); LOG_FILE_LIMIT]);
         logs.follow(Some(&first));
         logs.draft(Source::FailedUnits, &["no verdict came of this".into()]);
         logs.follow(Some(&first));
-        assert_eq!(fs::read_to_string(&file).unwrap(), first.log_heading() + "\nunit\n");
+        assert_eq!(
+            fs::read_to_string(&file).unwrap(),
+            first.log_heading() + "\nunit\n"
+        );
 
         logs.follow(Some(&second));
         let text = fs::read_to_string(&file).unwrap();
-        assert!(text.starts_with(&(second.log_heading() + "\nboot\n")) && text.len() <= LOG_FILE_LIMIT);
+        assert!(
+            text.starts_with(&(second.log_heading() + "\nboot\n")) && text.len() <= LOG_FILE_LIMIT
+        );
         logs.follow(None);
         assert!(!file.exists());
     }
@@ -148,9 +164,15 @@ mod tests {
     #[test]
     fn lines_from_a_record_move_to_the_file_unless_logs_are_off() {
         let directory = tempfile::tempdir().unwrap();
-        let (file, old) = (directory.path().join("last"), failure(1, Reason::HealthCheckFailed));
+        let (file, old) = (
+            directory.path().join("last"),
+            failure(1, Reason::HealthCheckFailed),
+        );
         Logs::at(true, &file, directory.path()).resume(Some(&old), &["line".into()]);
-        assert_eq!(fs::read_to_string(&file).unwrap(), old.log_heading() + "\nline\n");
+        assert_eq!(
+            fs::read_to_string(&file).unwrap(),
+            old.log_heading() + "\nline\n"
+        );
 
         let mut logs = Logs::at(false, &file, directory.path());
         logs.resume(Some(&old), &["line".into()]);

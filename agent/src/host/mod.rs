@@ -48,7 +48,12 @@ pub trait Machine {
     /// Takes any action that is not the cluster's, apart from `Wait` and `StartDownload`.
     async fn perform(&mut self, action: &Action) -> Outcome;
 
-    async fn start_download(&mut self, target: &Target, lock: bool, credentials: Option<Credentials>) -> Outcome;
+    async fn start_download(
+        &mut self,
+        target: &Target,
+        lock: bool,
+        credentials: Option<Credentials>,
+    ) -> Outcome;
 
     /// Called before each wait.
     async fn rest(&mut self, host: &Host);

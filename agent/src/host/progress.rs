@@ -37,7 +37,13 @@ pub async fn follow(bus: &Bus) -> Result<()> {
     fs::write(LATEST, "")?;
     let command = vec!["/bin/sh", "-ec", KEEP_LATEST, "sh", PIPE, LATEST];
     let description = Some("The progress of bootc's download".into());
-    Transient { bus, unit: UNIT }.start(&Program { command, description, ..Program::default() }).await
+    Transient { bus, unit: UNIT }
+        .start(&Program {
+            command,
+            description,
+            ..Program::default()
+        })
+        .await
 }
 
 pub async fn end(bus: &Bus) -> Result<()> {
@@ -46,13 +52,18 @@ pub async fn end(bus: &Bus) -> Result<()> {
 
 /// Whether a running download would block on its pipe in the end.
 pub async fn has_lost_reader(bus: &Bus) -> Result<bool> {
-    Ok(matches!(Transient { bus, unit: UNIT }.state().await?, Some(RunState::Failed(_))))
+    Ok(matches!(
+        Transient { bus, unit: UNIT }.state().await?,
+        Some(RunState::Failed(_))
+    ))
 }
 
 /// Whether a download failed only because it was asked for its progress, as under SELinux or with
 /// an old bootc.
 pub fn is_cause_of(error: &str) -> bool {
-    [PROGRESS_PIPE, "--progress-fd", "not a pipe"].iter().any(|sign| error.contains(sign))
+    [PROGRESS_PIPE, "--progress-fd", "not a pipe"]
+        .iter()
+        .any(|sign| error.contains(sign))
 }
 
 /// `None` also while the file is being replaced.
@@ -61,11 +72,19 @@ pub fn latest() -> Option<String> {
 }
 
 fn describe(line: &[u8]) -> Option<String> {
-    let Event { task, bytes, bytes_total } = serde_json::from_slice(line).ok()?;
+    let Event {
+        task,
+        bytes,
+        bytes_total,
+    } = serde_json::from_slice(line).ok()?;
     Some(match (bytes, bytes_total) {
         // `bytes` can briefly pass the total.
         (Some(bytes), Some(total @ 1..)) => {
-            format!("{}% of {} MiB", u128::from(bytes.min(total)) * 100 / u128::from(total), total.div_ceil(1 << 20))
+            format!(
+                "{}% of {} MiB",
+                u128::from(bytes.min(total)) * 100 / u128::from(total),
+                total.div_ceil(1 << 20)
+            )
         }
         _ => rollout_api::text::clip(&task, 40),
     })
@@ -77,13 +96,26 @@ mod tests {
     fn events_become_a_share_or_the_name_of_their_task() {
         for (line, expected) in [
             (r#"{"type":"Start","version":"0.1.0"}"#, None),
-            (r#"{"task":"pulling","bytes":1048576,"bytesTotal":4194304}"#, Some("25% of 4 MiB")),
-            (r#"{"task":"pulling","bytes":210,"bytesTotal":209}"#, Some("100% of 1 MiB")),
-            (r#"{"task":"pulling","bytes":5,"bytesTotal":0}"#, Some("pulling")),
+            (
+                r#"{"task":"pulling","bytes":1048576,"bytesTotal":4194304}"#,
+                Some("25% of 4 MiB"),
+            ),
+            (
+                r#"{"task":"pulling","bytes":210,"bytesTotal":209}"#,
+                Some("100% of 1 MiB"),
+            ),
+            (
+                r#"{"task":"pulling","bytes":5,"bytesTotal":0}"#,
+                Some("pulling"),
+            ),
             (r#"{"task":"staging","steps":1}"#, Some("staging")),
             ("{\"task\":", None),
         ] {
-            assert_eq!(super::describe(line.as_bytes()).as_deref(), expected, "{line}");
+            assert_eq!(
+                super::describe(line.as_bytes()).as_deref(),
+                expected,
+                "{line}"
+            );
         }
     }
 }

@@ -12,7 +12,8 @@ const FILE: &str = "/run/reboot-required";
 const MARKER: &str = "/run/bootc-rollout/reboot-required.claim";
 /// The marker serves once, as the unit runs this again when it is stopped. Other words than bootc's
 /// are someone else's.
-const REMOVE: &str = r#"[ -e "$2" ] || exit 0; if grep -qs '^bootc: ' "$1"; then rm -f "$1"; fi; rm -f "$2""#;
+const REMOVE: &str =
+    r#"[ -e "$2" ] || exit 0; if grep -qs '^bootc: ' "$1"; then rm -f "$1"; fi; rm -f "$2""#;
 
 /// What the unit of a bootc command runs right after it, even if the agent has died. Nothing if the
 /// file is there already.
@@ -33,10 +34,20 @@ mod tests {
     #[test]
     fn only_a_file_in_bootc_s_words_is_removed_and_only_once() {
         let directory = tempfile::tempdir().unwrap();
-        let (file, marker) = (directory.path().join("file"), directory.path().join("marker"));
+        let (file, marker) = (
+            directory.path().join("file"),
+            directory.path().join("marker"),
+        );
         let stays = |text: &str| {
             fs::write(&file, text).unwrap();
-            assert!(Command::new("sh").args(["-c", REMOVE, "sh"]).args([&file, &marker]).status().unwrap().success());
+            assert!(
+                Command::new("sh")
+                    .args(["-c", REMOVE, "sh"])
+                    .args([&file, &marker])
+                    .status()
+                    .unwrap()
+                    .success()
+            );
             file.exists()
         };
         fs::write(&marker, "").unwrap();

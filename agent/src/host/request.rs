@@ -18,7 +18,9 @@ pub fn make(boot: &Boot) -> Result<()> {
 
 pub fn withdraw() -> Result<()> {
     match fs::remove_file(FILE) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).with_context(|| format!("removing {FILE}")),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            Err(error).with_context(|| format!("removing {FILE}"))
+        }
         _ => Ok(()),
     }
 }

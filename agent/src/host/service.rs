@@ -12,11 +12,16 @@ pub async fn is_running() -> Result<bool> {
 }
 
 pub async fn boot() -> Result<Boot> {
-    systemd::BootStart::read(&Bus::connect().await?).await?.boot()
+    systemd::BootStart::read(&Bus::connect().await?)
+        .await?
+        .boot()
 }
 
 /// Makes the agent look at its host again.
 pub async fn wake() -> Result<()> {
     let bus = Bus::connect().await?;
-    bus.systemd.kill_unit(AGENT_UNIT.into(), "main".into(), Signal::SIGUSR1 as i32).await.context("waking the agent")
+    bus.systemd
+        .kill_unit(AGENT_UNIT.into(), "main".into(), Signal::SIGUSR1 as i32)
+        .await
+        .context("waking the agent")
 }

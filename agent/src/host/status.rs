@@ -13,7 +13,8 @@ use serde::de::IgnoredAny;
 
 const AS_NOBODY: &str = "under systemd, bootc before 1.16.4 pulls as the user nobody, who must be able to read the \
     registry's certificates and the signing keys";
-const UNTAGGED: &str = "a registry may remove an image once no tag points to it; keep a tag for each release";
+const UNTAGGED: &str =
+    "a registry may remove an image once no tag points to it; keep a tag for each release";
 
 #[derive(Deserialize)]
 struct BootcHost {
@@ -76,16 +77,35 @@ struct Reference {
 
 impl Entry {
     fn tree(&self) -> Option<PathBuf> {
-        let Checkout { stateroot, checksum, deploy_serial } = self.ostree.as_ref()?;
-        Some(format!("/sysroot/ostree/deploy/{}/deploy/{checksum}.{deploy_serial}", stateroot.as_ref()?).into())
+        let Checkout {
+            stateroot,
+            checksum,
+            deploy_serial,
+        } = self.ostree.as_ref()?;
+        Some(
+            format!(
+                "/sysroot/ostree/deploy/{}/deploy/{checksum}.{deploy_serial}",
+                stateroot.as_ref()?
+            )
+            .into(),
+        )
     }
 
     fn state(&self) -> Option<PathBuf> {
-        Some(format!("/sysroot/state/deploy/{}", self.composefs.as_ref()?.verity.as_ref()?).into())
+        Some(
+            format!(
+                "/sysroot/state/deploy/{}",
+                self.composefs.as_ref()?.verity.as_ref()?
+            )
+            .into(),
+        )
     }
 
     fn deployment(self) -> Option<Deployment> {
-        self.image.map(|image| Deployment { reference: image.image.image, digest: image.image_digest })
+        self.image.map(|image| Deployment {
+            reference: image.image.image,
+            digest: image.image_digest,
+        })
     }
 }
 
@@ -107,20 +127,46 @@ pub struct Trees {
 
 /// Reads the output of `bootc status --json`.
 pub fn parse(json: &str) -> Result<(Images, Trees)> {
-    let host: BootcHost = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
-        .context("the output of `bootc status` is unreadable")?;
-    let Status { booted, staged, rollback, rollback_queued, other_deployments } = host.status;
+    let host: BootcHost =
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
+            .context("the output of `bootc status` is unreadable")?;
+    let Status {
+        booted,
+        staged,
+        rollback,
+        rollback_queued,
+        other_deployments,
+    } = host.status;
     let booted = booted.context("bootc says that this host was not booted from a bootc image")?;
-    ensure!(!booted.incompatible, "the booted image has local changes that bootc cannot keep; see `rpm-ostree reset`");
-    let backend = if booted.composefs.is_some() { Backend::Composefs } else { Backend::Ostree };
+    ensure!(
+        !booted.incompatible,
+        "the booted image has local changes that bootc cannot keep; see `rpm-ostree reset`"
+    );
+    let backend = if booted.composefs.is_some() {
+        Backend::Composefs
+    } else {
+        Backend::Ostree
+    };
     // Ignoring it would hide what the next boot is.
     let foreign = "a deployment is staged that bootc did not make; boot it, or remove it with `rpm-ostree cleanup -p`";
-    let signature = staged.as_ref().and_then(|entry| entry.image.as_ref()?.image.signature.as_ref());
+    let signature = staged
+        .as_ref()
+        .and_then(|entry| entry.image.as_ref()?.image.signature.as_ref());
     // On composefs, the command that should lock exits 0 and locks nothing.
     let can_lock = backend == Backend::Ostree && booted.download_only.is_some();
-    let has_kept_deployment = !other_deployments.is_empty() || rollback.as_ref().is_some_and(|entry| entry.pinned);
-    let all = [&booted].into_iter().chain(&staged).chain(&rollback).filter_map(|entry| entry.image.as_ref());
-    let built = |image: &Image| Some((image.image_digest.clone(), image.timestamp.as_ref()?.parse().ok()?));
+    let has_kept_deployment =
+        !other_deployments.is_empty() || rollback.as_ref().is_some_and(|entry| entry.pinned);
+    let all = [&booted]
+        .into_iter()
+        .chain(&staged)
+        .chain(&rollback)
+        .filter_map(|entry| entry.image.as_ref());
+    let built = |image: &Image| {
+        Some((
+            image.image_digest.clone(),
+            image.timestamp.as_ref()?.parse().ok()?,
+        ))
+    };
     let trees = Trees {
         booted: booted.tree(),
         staged: staged.as_ref().and_then(Entry::tree),
@@ -130,14 +176,26 @@ pub fn parse(json: &str) -> Result<(Images, Trees)> {
         built: all.clone().filter_map(built).collect(),
         has_kept_deployment,
     };
-    let versions =
-        all.filter_map(|image| Some((image.image_digest.clone(), text::clip(image.version.as_ref()?, VERSION_LIMIT))));
-    let versions = versions.filter(|(_, version)| !version.is_empty()).collect();
-    let booted = booted.deployment().context("bootc says that the booted deployment is not a container image")?;
+    let versions = all.filter_map(|image| {
+        Some((
+            image.image_digest.clone(),
+            text::clip(image.version.as_ref()?, VERSION_LIMIT),
+        ))
+    });
+    let versions = versions
+        .filter(|(_, version)| !version.is_empty())
+        .collect();
+    let booted = booted
+        .deployment()
+        .context("bootc says that the booted deployment is not a container image")?;
     let images = Images {
-        staged_locked: staged.as_ref().is_some_and(|staged| staged.download_only == Some(true)),
+        staged_locked: staged
+            .as_ref()
+            .is_some_and(|staged| staged.download_only == Some(true)),
         staged_signed: signature == Some(&"containerPolicy".into()),
-        staged: staged.map(|staged| staged.deployment().context(foreign)).transpose()?,
+        staged: staged
+            .map(|staged| staged.deployment().context(foreign))
+            .transpose()?,
         rollback: rollback.and_then(Entry::deployment),
         rollback_queued,
         versions,
@@ -159,8 +217,12 @@ pub fn failed_download(error: String) -> Download {
         Some((_, which)) if which.contains("Booted") => Download::SameAsBooted,
         Some((_, which)) if which.contains("Rollback") => Download::SameAsRollback,
         // First, as a long message loses its end.
-        _ if error.to_lowercase().contains("permission denied") => Download::Failed(format!("({AS_NOBODY}) {error}")),
-        _ if error.contains("manifest unknown") => Download::Failed(format!("({UNTAGGED}) {error}")),
+        _ if error.to_lowercase().contains("permission denied") => {
+            Download::Failed(format!("({AS_NOBODY}) {error}"))
+        }
+        _ if error.contains("manifest unknown") => {
+            Download::Failed(format!("({UNTAGGED}) {error}"))
+        }
         _ => Download::Failed(error),
     }
 }

@@ -27,22 +27,38 @@ pub struct Store {
 
 impl Store {
     pub fn at(directory: impl Into<PathBuf>, runtime: &Path) -> Self {
-        Self { directory: directory.into(), spare: runtime.join(RECORD), unreadable: false, unsaved: None }
+        Self {
+            directory: directory.into(),
+            spare: runtime.join(RECORD),
+            unreadable: false,
+            unsaved: None,
+        }
     }
 
     pub fn load(&mut self) -> Result<Record, String> {
         let path = self.directory.join(RECORD);
-        self.unsaved =
-            if self.spare.exists() { Some(format!("{} could not be written", path.display())) } else { None };
+        self.unsaved = if self.spare.exists() {
+            Some(format!("{} could not be written", path.display()))
+        } else {
+            None
+        };
         let record = read(&path);
         self.unreadable = record.is_err();
-        if self.unsaved.is_some() { read(&self.spare) } else { record }
+        if self.unsaved.is_some() {
+            read(&self.spare)
+        } else {
+            record
+        }
     }
 
     pub fn save(&mut self, record: &Record) -> Result<()> {
         let (path, json) = (self.directory.join(RECORD), record.to_json()?);
-        let result = self.keep_unreadable(&path).and_then(|()| replace(&path, &json));
-        self.unsaved = result.err().map(|error| format!("{} could not be written: {error}", path.display()));
+        let result = self
+            .keep_unreadable(&path)
+            .and_then(|()| replace(&path, &json));
+        self.unsaved = result
+            .err()
+            .map(|error| format!("{} could not be written: {error}", path.display()));
         match self.unsaved {
             Some(_) => replace(&self.spare, &json),
             None if self.spare.exists() => fs::remove_file(&self.spare),
@@ -55,7 +71,8 @@ impl Store {
     /// host without a record, which would look like a clean start.
     fn keep_unreadable(&mut self, path: &Path) -> io::Result<()> {
         if self.unreadable && path.exists() {
-            let kept = path.with_added_extension(format!("unreadable-{}", Timestamp::now().as_millisecond()));
+            let kept = path
+                .with_added_extension(format!("unreadable-{}", Timestamp::now().as_millisecond()));
             fs::hard_link(path, kept)?;
         }
         self.unreadable = false;
@@ -68,7 +85,11 @@ impl Store {
 
     pub fn set_member(&self, member: bool) -> Result<()> {
         let path = self.directory.join(MEMBER);
-        let result = if member { replace(&path, b"") } else { fs::remove_file(&path) };
+        let result = if member {
+            replace(&path, b"")
+        } else {
+            fs::remove_file(&path)
+        };
         result.with_context(|| format!("changing {}", path.display()))
     }
 }
@@ -117,8 +138,13 @@ mod tests {
         store.save(&record).unwrap();
         store.save(&record).unwrap();
 
-        let paths = fs::read_dir(directory.path()).unwrap().map(|entry| entry.unwrap().path());
-        let others: Vec<_> = paths.filter(|path| !path.ends_with(RECORD)).flat_map(fs::read_to_string).collect();
+        let paths = fs::read_dir(directory.path())
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        let others: Vec<_> = paths
+            .filter(|path| !path.ends_with(RECORD))
+            .flat_map(fs::read_to_string)
+            .collect();
         assert_eq!(others, ["{\"format\": 1, \"bo"]);
         assert_eq!(store.load(), Ok(record));
     }

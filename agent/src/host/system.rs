@@ -18,7 +18,9 @@ use super::bus::Bus;
 use super::display::Display;
 use super::logs::Logs;
 use super::store::{self, Store};
-use super::{Machine, auth, bootc, clues, guard, hooks, logind, progress, request, rivals, systemd};
+use super::{
+    Machine, auth, bootc, clues, guard, hooks, logind, progress, request, rivals, systemd,
+};
 
 pub struct System {
     policy: Arc<Policy>,
@@ -58,16 +60,30 @@ impl System {
             Some(bus) => bus,
             none => none.insert(Bus::connect().await?),
         };
-        let own =
-            bootc::UNITS.into_iter().chain([hooks::UNIT, systemd::GREENBOOT]).chain(rivals::UNITS).map(String::from);
-        bus.listen_to(&Vec::from_iter(units.iter().chain(self.policy.units()).cloned().chain(own))).await?;
+        let own = bootc::UNITS
+            .into_iter()
+            .chain([hooks::UNIT, systemd::GREENBOOT])
+            .chain(rivals::UNITS)
+            .map(String::from);
+        bus.listen_to(&Vec::from_iter(
+            units.iter().chain(self.policy.units()).cloned().chain(own),
+        ))
+        .await?;
         let bus = &*bus;
         let boot_start = match &mut self.boot_start {
             Some(boot_start) => boot_start,
             none => none.insert(systemd::BootStart::read(bus).await?),
         };
         let (boot, can_soft_reboot) = (boot_start.boot()?, boot_start.soft_reboots.is_some());
-        let (stopping, units, mut download, hook, has_greenboot, rebooter, (shutting_down, inhibitor)) = tokio::try_join!(
+        let (
+            stopping,
+            units,
+            mut download,
+            hook,
+            has_greenboot,
+            rebooter,
+            (shutting_down, inhibitor),
+        ) = tokio::try_join!(
             systemd::is_stopping(bus),
             systemd::states(bus, units),
             bootc::download(bus),
@@ -112,7 +128,10 @@ impl System {
     }
 
     async fn try_to_perform(&mut self, action: &Action) -> Result<Outcome> {
-        let bus = self.bus.as_ref().context("the system bus is not connected")?;
+        let bus = self
+            .bus
+            .as_ref()
+            .context("the system bus is not connected")?;
         match action {
             Action::Save(record) => {
                 self.logs.follow(record.history.last_failure.as_deref());
@@ -128,14 +147,18 @@ impl System {
                 return Ok(Outcome::Images(images));
             }
             Action::Diagnose(units) => {
-                return clues::gather(bus, units, &self.logs).await.map(Outcome::Clues);
+                return clues::gather(bus, units, &self.logs)
+                    .await
+                    .map(Outcome::Clues);
             }
             Action::Bootc(op) => bootc::run(bus, *op).await?,
             Action::Guard(op) => bootc::change_guard(bus, op).await?,
             Action::EndDownload => bootc::end_download(bus).await?,
-            Action::StartHook { key, unit, environment } => {
-                hooks::start(bus, key, unit, environment, systemd::uptime()).await?
-            }
+            Action::StartHook {
+                key,
+                unit,
+                environment,
+            } => hooks::start(bus, key, unit, environment, systemd::uptime()).await?,
             Action::EndHook => hooks::end(bus).await?,
             Action::Reboot => logind::reboot(bus, self.inhibitor.take(), false).await?,
             Action::SoftReboot => logind::reboot(bus, self.inhibitor.take(), true).await?,
@@ -144,15 +167,30 @@ impl System {
         Ok(Outcome::Done)
     }
 
-    async fn download(&mut self, target: &Target, lock: bool, credentials: Option<Credentials>) -> Result<Outcome> {
-        let bus = self.bus.as_ref().context("the system bus is not connected")?;
+    async fn download(
+        &mut self,
+        target: &Target,
+        lock: bool,
+        credentials: Option<Credentials>,
+    ) -> Result<Outcome> {
+        let bus = self
+            .bus
+            .as_ref()
+            .context("the system bus is not connected")?;
         let lock_in_one_step = lock && bootc::can_switch_locked(bus).await;
         if lock && !lock_in_one_step && self.inhibitor.is_none() {
             self.inhibitor = Some(logind::inhibit(bus).await?);
         }
-        let switch =
-            bootc::Switch { target, credentials, lock, lock_in_one_step, with_progress: self.asks_for_progress };
-        bootc::start_download(bus, switch).await.map(|()| Outcome::Done)
+        let switch = bootc::Switch {
+            target,
+            credentials,
+            lock,
+            lock_in_one_step,
+            with_progress: self.asks_for_progress,
+        };
+        bootc::start_download(bus, switch)
+            .await
+            .map(|()| Outcome::Done)
     }
 }
 
@@ -164,7 +202,8 @@ impl Machine for System {
     fn load(&mut self) -> Result<Record, String> {
         let mut record = self.store.load()?;
         let lines = take_lines(&mut record)?;
-        self.logs.resume(record.history.last_failure.as_deref(), &lines);
+        self.logs
+            .resume(record.history.last_failure.as_deref(), &lines);
         Ok(record)
     }
 
@@ -184,7 +223,12 @@ impl Machine for System {
         outcome(self.try_to_perform(action).await)
     }
 
-    async fn start_download(&mut self, target: &Target, lock: bool, credentials: Option<Credentials>) -> Outcome {
+    async fn start_download(
+        &mut self,
+        target: &Target,
+        lock: bool,
+        credentials: Option<Credentials>,
+    ) -> Outcome {
         outcome(self.download(target, lock, credentials).await)
     }
 

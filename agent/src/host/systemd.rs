@@ -15,7 +15,9 @@ use super::bus::{self, Bus};
 pub const GREENBOOT: &str = "greenboot-healthcheck.service";
 
 pub fn uptime() -> Uptime {
-    ClockId::CLOCK_MONOTONIC.now().map_or(Duration::ZERO, Duration::from)
+    ClockId::CLOCK_MONOTONIC
+        .now()
+        .map_or(Duration::ZERO, Duration::from)
 }
 
 /// The facts about this boot that stay the same for as long as it lasts.
@@ -29,7 +31,8 @@ pub struct BootStart {
 
 impl BootStart {
     pub async fn read(bus: &Bus) -> Result<Self> {
-        let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").context("reading the boot ID")?;
+        let id =
+            fs::read_to_string("/proc/sys/kernel/random/boot_id").context("reading the boot ID")?;
         let systemd = &bus.systemd;
         let (began, began_at, soft_reboots) = tokio::join!(
             systemd.userspace_timestamp(),
@@ -37,18 +40,35 @@ impl BootStart {
             systemd.soft_reboots_count()
         );
         let soft_reboots = match soft_reboots {
-            Err(error) if bus::error_name(&error).is_some_and(|name| name.ends_with(".UnknownProperty")) => None,
+            Err(error)
+                if bus::error_name(&error)
+                    .is_some_and(|name| name.ends_with(".UnknownProperty")) =>
+            {
+                None
+            }
             count => Some(count?),
         };
-        let (began, began_at) = (Duration::from_micros(began?), Duration::from_micros(began_at?));
-        Ok(Self { id: id.trim().into(), began: Timestamp::UNIX_EPOCH + began, began_at, soft_reboots })
+        let (began, began_at) = (
+            Duration::from_micros(began?),
+            Duration::from_micros(began_at?),
+        );
+        Ok(Self {
+            id: id.trim().into(),
+            began: Timestamp::UNIX_EPOCH + began,
+            began_at,
+            soft_reboots,
+        })
     }
 
     pub fn boot(&self) -> Result<Boot> {
         // The clock may have been set since, and a container may have started before that or after.
         let inferred = Timestamp::now() - uptime().saturating_sub(self.began_at);
         let started = Timestamp::from_second(self.began.min(inferred).as_second())?;
-        Ok(Boot { id: self.id.clone(), soft_reboots: self.soft_reboots.unwrap_or(0), started })
+        Ok(Boot {
+            id: self.id.clone(),
+            soft_reboots: self.soft_reboots.unwrap_or(0),
+            started,
+        })
     }
 }
 
@@ -66,9 +86,13 @@ pub async fn states(bus: &Bus, units: &[String]) -> Result<BTreeMap<String, Unit
 
 pub async fn state(bus: &Bus, unit: &str) -> Result<UnitState> {
     Ok(match loaded(bus, unit).await? {
-        Some(unit) if matches!(unit.state.as_str(), "active" | "reloading" | "refreshing") => UnitState::Active,
+        Some(unit) if matches!(unit.state.as_str(), "active" | "reloading" | "refreshing") => {
+            UnitState::Active
+        }
         Some(unit) => UnitState::Other(unit.state),
-        None if bus.systemd.get_unit_file_state(unit.into()).await.is_ok() => UnitState::Other("inactive".into()),
+        None if bus.systemd.get_unit_file_state(unit.into()).await.is_ok() => {
+            UnitState::Other("inactive".into())
+        }
         None => UnitState::Missing,
     })
 }
@@ -76,13 +100,20 @@ pub async fn state(bus: &Bus, unit: &str) -> Result<UnitState> {
 /// Whether greenboot is enabled, since what it does happens at the next shutdown and boot.
 pub async fn has_greenboot(bus: &Bus) -> Result<bool> {
     Ok(loaded(bus, GREENBOOT).await?.is_some()
-        && bus.unit(GREENBOOT).await?.unit_file_state().await?.starts_with("enabled"))
+        && bus
+            .unit(GREENBOOT)
+            .await?
+            .unit_file_state()
+            .await?
+            .starts_with("enabled"))
 }
 
 /// Whether a soft reboot would change to another root.
 pub fn has_next_root() -> bool {
     let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
-    mounts.lines().any(|mount| mount.split(' ').nth(4) == Some("/run/nextroot"))
+    mounts
+        .lines()
+        .any(|mount| mount.split(' ').nth(4) == Some("/run/nextroot"))
 }
 
 pub(super) struct Loaded {
@@ -98,9 +129,19 @@ pub(super) async fn loaded(bus: &Bus, unit: &str) -> Result<Option<Loaded>> {
         Err(error) if bus::error_name(&error).is_some_and(is_absence) => return Ok(None),
         found => found?,
     };
-    let listed = bus.systemd.list_units_by_names(vec![unit.into()]).await?.into_iter().next();
-    let listed = listed.filter(|(_, _, load, state, ..)| load != "not-found" || state != "inactive");
-    Ok(listed.map(|(.., state, sub, _, _, job, _, _)| Loaded { state, is_running: sub == "running", has_job: job > 0 }))
+    let listed = bus
+        .systemd
+        .list_units_by_names(vec![unit.into()])
+        .await?
+        .into_iter()
+        .next();
+    let listed =
+        listed.filter(|(_, _, load, state, ..)| load != "not-found" || state != "inactive");
+    Ok(listed.map(|(.., state, sub, _, _, job, _, _)| Loaded {
+        state,
+        is_running: sub == "running",
+        has_job: job > 0,
+    }))
 }
 
 pub(super) fn is_absence(error: String) -> bool {

@@ -61,17 +61,38 @@ pub struct Transient<'a> {
 impl Transient<'_> {
     pub async fn start(self, program: &Program<'_>) -> Result<()> {
         let commands = |commands: &[Vec<&str>], may_fail: bool| {
-            let owned = commands.iter().map(|argv| argv.iter().map(|word| (*word).into()).collect::<Vec<String>>());
-            Variant::from(Vec::from_iter(owned.map(|argv| (argv.first().cloned().unwrap_or_default(), argv, may_fail))))
+            let owned = commands.iter().map(|argv| {
+                argv.iter()
+                    .map(|word| (*word).into())
+                    .collect::<Vec<String>>()
+            });
+            Variant::from(Vec::from_iter(owned.map(|argv| {
+                (argv.first().cloned().unwrap_or_default(), argv, may_fail)
+            })))
         };
-        let micros = |duration: Duration| Variant::from(u64::try_from(duration.as_micros()).unwrap_or(u64::MAX));
+        let micros = |duration: Duration| {
+            Variant::from(u64::try_from(duration.as_micros()).unwrap_or(u64::MAX))
+        };
         let mut properties = vec![
-            ("Description", program.description.clone().unwrap_or_else(|| program.command.join(" ")).into()),
+            (
+                "Description",
+                program
+                    .description
+                    .clone()
+                    .unwrap_or_else(|| program.command.join(" "))
+                    .into(),
+            ),
             ("Type", "oneshot".into()),
             ("RemainAfterExit", true.into()),
-            ("ExecStart", commands(std::slice::from_ref(&program.command), false)),
+            (
+                "ExecStart",
+                commands(std::slice::from_ref(&program.command), false),
+            ),
             // Over D-Bus, zero means no time at all, and the largest value means no limit.
-            ("TimeoutStartUSec", micros(program.deadline.unwrap_or(Duration::MAX))),
+            (
+                "TimeoutStartUSec",
+                micros(program.deadline.unwrap_or(Duration::MAX)),
+            ),
             ("TimeoutStopUSec", micros(STOP_DEADLINE)),
             ("StandardOutputFileToAppend", self.new_output("out")?.into()),
             ("StandardErrorFileToAppend", self.new_output("err")?.into()),
@@ -92,8 +113,10 @@ impl Transient<'_> {
             // A shutdown stops units in reverse order, so `afterwards` runs before the staged image
             // is applied.
             properties.push(("After", vec!["ostree-finalize-staged.service"].into()));
-            properties
-                .extend(["ExecStartPost", "ExecStopPost"].map(|name| (name, commands(&program.afterwards, true))));
+            properties.extend(
+                ["ExecStartPost", "ExecStopPost"]
+                    .map(|name| (name, commands(&program.afterwards, true))),
+            );
         }
         if program.in_background {
             // Best effort at the lowest priority. The idle class could starve on a busy disk.
@@ -101,15 +124,32 @@ impl Transient<'_> {
             properties.push(("IOSchedulingPriority", 7.into()));
             properties.push(("Nice", 10.into()));
         }
-        let owned = properties.into_iter().map(|(name, value)| Ok((name.into(), OwnedVariant::try_from(value)?)));
+        let owned = properties
+            .into_iter()
+            .map(|(name, value)| Ok((name.into(), OwnedVariant::try_from(value)?)));
         let properties = owned.collect::<Result<_>>()?;
-        let started = self.bus.systemd.start_transient_unit(self.unit.into(), "fail".into(), properties, Vec::new());
-        started.await.map(drop).with_context(|| format!("starting {}", self.unit))
+        let started = self.bus.systemd.start_transient_unit(
+            self.unit.into(),
+            "fail".into(),
+            properties,
+            Vec::new(),
+        );
+        started
+            .await
+            .map(drop)
+            .with_context(|| format!("starting {}", self.unit))
     }
 
     /// `None` if the unit is inactive, or does not exist.
     pub async fn state(self) -> Result<Option<RunState>> {
-        let Some(Loaded { state, is_running, has_job }) = loaded(self.bus, self.unit).await? else { return Ok(None) };
+        let Some(Loaded {
+            state,
+            is_running,
+            has_job,
+        }) = loaded(self.bus, self.unit).await?
+        else {
+            return Ok(None);
+        };
         Ok(Some(match state.as_str() {
             // A service of the default type is active as soon as it has started.
             _ if has_job || is_running => RunState::Running,
@@ -125,16 +165,24 @@ impl Transient<'_> {
             return Ok("failed".into());
         }
         let service = self.bus.service(self.unit).await?;
-        Ok(match (service.result().await?.as_str(), service.exec_main_status().await?) {
-            ("exit-code", EXIT_EXEC) => "is not installed, or cannot be run".into(),
-            ("exit-code", EXIT_FDS) => format!("could not be given its {PROGRESS_PIPE}"),
-            ("exit-code", status) => format!("exited with status {status}"),
-            ("timeout", _) => {
-                format!("did not finish in {}", text::span(Duration::from_micros(service.timeout_start_u_sec().await?)))
-            }
-            ("signal" | "core-dump", signal) => format!("was killed by signal {signal}"),
-            (result, _) => format!("failed with the result {result}"),
-        })
+        Ok(
+            match (
+                service.result().await?.as_str(),
+                service.exec_main_status().await?,
+            ) {
+                ("exit-code", EXIT_EXEC) => "is not installed, or cannot be run".into(),
+                ("exit-code", EXIT_FDS) => format!("could not be given its {PROGRESS_PIPE}"),
+                ("exit-code", status) => format!("exited with status {status}"),
+                ("timeout", _) => {
+                    format!(
+                        "did not finish in {}",
+                        text::span(Duration::from_micros(service.timeout_start_u_sec().await?))
+                    )
+                }
+                ("signal" | "core-dump", signal) => format!("was killed by signal {signal}"),
+                (result, _) => format!("failed with the result {result}"),
+            },
+        )
     }
 
     /// Waits until the unit no longer runs. systemd itself ends it at its deadline.
@@ -158,7 +206,13 @@ impl Transient<'_> {
             Err(error) if !bus::error_name(&error).is_some_and(is_absence) => Err(error),
             _ => Ok(()),
         };
-        ignore_absence(self.bus.systemd.stop_unit(self.unit.into(), "replace".into()).await.map(drop))?;
+        ignore_absence(
+            self.bus
+                .systemd
+                .stop_unit(self.unit.into(), "replace".into())
+                .await
+                .map(drop),
+        )?;
         if self.finish(Duration::ZERO).await?.is_some() {
             ignore_absence(self.bus.systemd.reset_failed_unit(self.unit.into()).await)?;
         }
@@ -167,7 +221,8 @@ impl Transient<'_> {
 
     /// What the program has written to `out` or `err`.
     pub fn output(self, stream: &str) -> String {
-        String::from_utf8_lossy(&fs::read(self.output_path(stream)).unwrap_or_default()).into_owned()
+        String::from_utf8_lossy(&fs::read(self.output_path(stream)).unwrap_or_default())
+            .into_owned()
     }
 
     fn output_path(self, stream: &str) -> PathBuf {

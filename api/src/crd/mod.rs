@@ -68,9 +68,13 @@ pub struct RolloutPoolSpec {
 
 /// Only the API server knows these limits, so a pool that was stored with a longer list still works.
 fn limit_lists(schema: &mut Schema) {
-    let properties =
-        schema.get_mut("properties").and_then(|properties| properties.as_object_mut()).into_iter().flatten();
-    for (name, list) in properties.filter(|(_, field)| field.get("items").is_some() && field.get("maxItems").is_none())
+    let properties = schema
+        .get_mut("properties")
+        .and_then(|properties| properties.as_object_mut())
+        .into_iter()
+        .flatten();
+    for (name, list) in properties
+        .filter(|(_, field)| field.get("items").is_some() && field.get("maxItems").is_none())
     {
         // A selector may name every node.
         list["maxItems"] = if name == "values" { 10_000 } else { 128 }.into();

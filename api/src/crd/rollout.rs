@@ -14,7 +14,9 @@ const EACH_IS_A_DAY: &str = "self.all(day, size(day) > 2 && \
 const NOT_A_TIME: &str = "must be a time on the 24-hour clock, such as 9:00 or 22:30";
 
 #[serde_with::apply(Vec => #[serde(skip_serializing_if = "Vec::is_empty")])]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, smart_default::SmartDefault)]
+#[derive(
+    Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, smart_default::SmartDefault,
+)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RolloutSpec {
     /// How many nodes may be out at once: a number, or a percentage that is rounded up. 0 offers no slot.

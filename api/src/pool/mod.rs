@@ -49,13 +49,18 @@ impl Pool {
     /// The status completes the spec: it says what a tag stands for, when an operation began, and
     /// what was undone.
     pub fn with_status(mut self, status: PoolStatus) -> Self {
-        let back = status.undone.as_ref().and_then(|undone| self.way_back(undone));
+        let back = status
+            .undone
+            .as_ref()
+            .and_then(|undone| self.way_back(undone));
         self.is_undone = back.is_some();
         self.revision = None;
         if let Ok(settings) = &mut self.settings {
             settings.drain.is_way_back = self.is_undone;
             if let Some(image) = &settings.image {
-                let digest = back.or(image.reference.digest.clone()).or_else(|| resolved_tag(image, &status));
+                let digest = back
+                    .or(image.reference.digest.clone())
+                    .or_else(|| resolved_tag(image, &status));
                 settings.target = digest.map(|digest| image.at(digest));
             }
             self.revision = revision_of(settings, &status);
@@ -80,22 +85,36 @@ impl Pool {
     /// The undo annotation, if it is about the spec's image.
     pub fn undo_request(&self) -> Option<&UndoRequest> {
         let image = self.settings.as_ref().ok()?.image.as_ref()?;
-        self.undo.as_ref()?.as_ref().ok().filter(|request| request.reference == image.text)
+        self.undo
+            .as_ref()?
+            .as_ref()
+            .ok()
+            .filter(|request| request.reference == image.text)
     }
 
     /// The undo annotation, if the status has yet to take it up.
     pub fn new_undo_request(&self) -> Option<&UndoRequest> {
-        self.undo.as_ref()?.as_ref().ok().filter(|request| Some(&request.text) != self.status.observed_undo.as_ref())
+        self.undo
+            .as_ref()?
+            .as_ref()
+            .ok()
+            .filter(|request| Some(&request.text) != self.status.observed_undo.as_ref())
     }
 
     /// Whether a coordinator of a later version says that the pool needs more than this version's
     /// agent.
     pub fn needs_later_agent(&self) -> bool {
-        self.status.required_level.is_some_and(|required| required > level::OF_THIS_AGENT)
+        self.status
+            .required_level
+            .is_some_and(|required| required > level::OF_THIS_AGENT)
     }
 
     pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
-        !self.deleting && self.selector.as_ref().is_some_and(|selector| selector.matches(labels))
+        !self.deleting
+            && self
+                .selector
+                .as_ref()
+                .is_some_and(|selector| selector.matches(labels))
     }
 
     /// What the pool wants of each member now. `None` while that is not known; see
@@ -109,9 +128,11 @@ impl Pool {
         match &self.settings {
             _ if self.revision.is_some() => None,
             Err(error) => Some(format!("a valid pool: {error}")),
-            Ok(Settings { image: Some(image), target: None, .. }) => {
-                Some(format!("the coordinator to resolve {}", image.text))
-            }
+            Ok(Settings {
+                image: Some(image),
+                target: None,
+                ..
+            }) => Some(format!("the coordinator to resolve {}", image.text)),
             Ok(_) => Some("the coordinator to take up the pool's operation".into()),
         }
     }
@@ -132,32 +153,55 @@ impl Pool {
 
     /// The gates that are in force.
     pub fn gates(&self) -> &[Gate] {
-        self.settings.as_ref().ok().filter(|_| !self.is_undone).map_or(&[], |settings| &settings.rules.gates)
+        self.settings
+            .as_ref()
+            .ok()
+            .filter(|_| !self.is_undone)
+            .map_or(&[], |settings| &settings.rules.gates)
     }
 
     /// The pool's operation, if `node` is old enough to owe it.
     pub fn operation_for(&self, node: &NodeView) -> Option<&Operation> {
-        let (operation, status) = (self.settings.as_ref().ok()?.operation.as_ref()?, self.status.operation.as_ref()?);
-        if status.id == operation.id && node.created <= status.since.0 { Some(operation) } else { None }
+        let (operation, status) = (
+            self.settings.as_ref().ok()?.operation.as_ref()?,
+            self.status.operation.as_ref()?,
+        );
+        if status.id == operation.id && node.created <= status.since.0 {
+            Some(operation)
+        } else {
+            None
+        }
     }
 
     /// How many members may want a slot. Counts from before an edit say nothing of that.
     pub fn waiting(&self) -> usize {
-        if self.status.observed_generation == self.generation { self.status.waiting() } else { self.status.members() }
+        if self.status.observed_generation == self.generation {
+            self.status.waiting()
+        } else {
+            self.status.members()
+        }
     }
 
     /// The digest that the expedite annotation has to name. For a pool without an image, that is
     /// all zeros.
     pub fn expedite_subject(&self) -> Option<Digest> {
-        self.revision()?.digest.clone().or_else(|| format!("sha256:{:064}", 0).parse().ok())
+        self.revision()?
+            .digest
+            .clone()
+            .or_else(|| format!("sha256:{:064}", 0).parse().ok())
     }
 
     /// When the permission to skip windows and step pauses ends, if it holds now.
     pub fn expedited_until(&self, now: Timestamp) -> Option<Timestamp> {
         let expedite = self.expedite.as_ref()?.as_ref().ok()?;
-        let has_ended = now >= expedite.until || self.status.ended_expedite == Some(expedite.to_string());
+        let has_ended =
+            now >= expedite.until || self.status.ended_expedite == Some(expedite.to_string());
         let is_for_target = Some(&expedite.digest) == self.expedite_subject().as_ref();
-        if is_for_target && !has_ended { Some(expedite.until) } else { None }
+        if is_for_target && !has_ended {
+            Some(expedite.until)
+        } else {
+            None
+        }
     }
 
     pub fn window(&self, now: Timestamp) -> State {
@@ -190,9 +234,16 @@ fn revision_of(settings: &Settings, status: &PoolStatus) -> Option<Revision> {
     if settings.image.is_some() && settings.target.is_none() {
         return None;
     }
-    let operation = settings.operation.as_ref().map(|operation| operation.id.clone());
-    if operation.is_some() && operation.as_ref() != status.operation.as_ref().map(|known| &known.id) {
+    let operation = settings
+        .operation
+        .as_ref()
+        .map(|operation| operation.id.clone());
+    if operation.is_some() && operation.as_ref() != status.operation.as_ref().map(|known| &known.id)
+    {
         return None;
     }
-    Some(Revision { digest: settings.target.as_ref().map(|target| target.digest.clone()), operation })
+    Some(Revision {
+        digest: settings.target.as_ref().map(|target| target.digest.clone()),
+        operation,
+    })
 }

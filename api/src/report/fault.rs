@@ -13,7 +13,10 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
-        Self { reason, message: text::clip(message.as_ref(), MESSAGE_LIMIT) }
+        Self {
+            reason,
+            message: text::clip(message.as_ref(), MESSAGE_LIMIT),
+        }
     }
 }
 

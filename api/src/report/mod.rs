@@ -92,7 +92,19 @@ fn is_zero(number: &u32) -> bool {
     *number == 0
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+)]
 pub enum Phase {
     UpToDate,
     Staging,
@@ -111,7 +123,10 @@ pub enum Phase {
 impl Phase {
     /// The phases in which the agent may cordon its node.
     pub fn is_disruptive(self) -> bool {
-        matches!(self, Self::Draining | Self::Rebooting | Self::Verifying | Self::RollingBack)
+        matches!(
+            self,
+            Self::Draining | Self::Rebooting | Self::Verifying | Self::RollingBack
+        )
     }
 }
 
@@ -186,7 +201,9 @@ impl Report {
     }
 
     pub fn doubts(&self, digest: &Digest) -> Option<&Doubts> {
-        self.probation.as_deref().filter(|doubts| doubts.digest == *digest)
+        self.probation
+            .as_deref()
+            .filter(|doubts| doubts.digest == *digest)
     }
 
     /// Whether the node is staged, and yet cannot take a slot, for example because of a pod or an
@@ -197,15 +214,29 @@ impl Report {
 
     /// Whether it wants a slot, and nothing of its own is in the way.
     pub fn is_in_line(&self) -> bool {
-        matches!(self.wait_reason, Some(WaitReason::FreeSlot | WaitReason::Pool))
+        matches!(
+            self.wait_reason,
+            Some(WaitReason::FreeSlot | WaitReason::Pool)
+        )
     }
 
     pub fn condition(&self) -> Degraded {
-        let warning = self.warning.as_ref().map(|warning| format!(", but {}", warning.message)).unwrap_or_default();
+        let warning = self
+            .warning
+            .as_ref()
+            .map(|warning| format!(", but {}", warning.message))
+            .unwrap_or_default();
         let (reason, message) = match &self.fault {
             Some(fault) => (fault.reason.to_string(), fault.message.clone()),
-            None => ("Healthy".into(), format!("The agent reports no fault{warning}")),
+            None => (
+                "Healthy".into(),
+                format!("The agent reports no fault{warning}"),
+            ),
         };
-        Degraded { status: self.fault.is_some(), reason, message }
+        Degraded {
+            status: self.fault.is_some(),
+            reason,
+            message,
+        }
     }
 }

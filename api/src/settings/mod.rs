@@ -12,8 +12,8 @@ pub(crate) use self::values::{amount, duration, selector, selectors};
 pub use self::values::{any_matches, is_object_name, is_unit_name};
 use crate::Target;
 use crate::crd::{
-    DrainPolicy, DrainSpec, FailurePolicy, HealthSpec, ImageSpec, NodeCondition, Operation, PodPolicy, RebootPolicy,
-    RolloutPoolSpec, SignaturePolicy, TagPolicy,
+    DrainPolicy, DrainSpec, FailurePolicy, HealthSpec, ImageSpec, NodeCondition, Operation,
+    PodPolicy, RebootPolicy, RolloutPoolSpec, SignaturePolicy, TagPolicy,
 };
 use crate::image::{Reference, is_word};
 use crate::rules::Rules;
@@ -50,7 +50,10 @@ impl Image {
     fn new(spec: &ImageSpec, secret: Option<String>) -> Result<Self, String> {
         Ok(Self {
             text: spec.reference.clone(),
-            reference: spec.reference.parse().map_err(|error| format!("spec.image.ref: {error}"))?,
+            reference: spec
+                .reference
+                .parse()
+                .map_err(|error| format!("spec.image.ref: {error}"))?,
             follow: spec.tag_policy == TagPolicy::Follow,
             poll_interval: deadline("image.pollInterval", &spec.poll_interval)?,
             secret,
@@ -60,7 +63,12 @@ impl Image {
 
     pub fn at(&self, digest: crate::Digest) -> Target {
         let repository = self.reference.repository.clone();
-        Target { repository, digest, secret: self.secret.clone(), signed: self.signed }
+        Target {
+            repository,
+            digest,
+            secret: self.secret.clone(),
+            signed: self.signed,
+        }
     }
 }
 
@@ -114,22 +122,39 @@ impl Settings {
         selector("nodeSelector", &spec.node_selector)?;
         let image = spec.image.as_ref();
         let spread = image.and_then(|image| image.staging_spread.as_ref());
-        let threshold = usize::try_from(spec.rollout.failure_threshold).ok().filter(|threshold| *threshold > 0);
-        let secret = spec.pull_secret_ref.as_ref().map(|secret| secret.name.clone());
+        let threshold = usize::try_from(spec.rollout.failure_threshold)
+            .ok()
+            .filter(|threshold| *threshold > 0);
+        let secret = spec
+            .pull_secret_ref
+            .as_ref()
+            .map(|secret| secret.name.clone());
         if let Some(name) = secret.as_ref().filter(|name| !is_object_name(name)) {
-            return Err(format!("spec.pullSecretRef.name: {name:?} is not the name of a Secret"));
+            return Err(format!(
+                "spec.pullSecretRef.name: {name:?} is not the name of a Secret"
+            ));
         }
         let image = image.map(|image| Image::new(image, secret)).transpose()?;
         Ok(Self {
-            target: image.as_ref().and_then(|image| Some(image.at(image.reference.digest.clone()?))),
+            target: image
+                .as_ref()
+                .and_then(|image| Some(image.at(image.reference.digest.clone()?))),
             image,
             operation: spec.operation.as_ref().map(operation).transpose()?,
-            staging_spread: spread.map(|spread| duration("image.stagingSpread", spread)).transpose()?,
-            inspect: spec.image.as_ref().and_then(|image| image.inspect).unwrap_or(true),
-            max_unavailable: amount(&spec.rollout.max_unavailable)
-                .ok_or("spec.rollout.maxUnavailable: must be a number from 0, or a percentage up to 100%")?,
+            staging_spread: spread
+                .map(|spread| duration("image.stagingSpread", spread))
+                .transpose()?,
+            inspect: spec
+                .image
+                .as_ref()
+                .and_then(|image| image.inspect)
+                .unwrap_or(true),
+            max_unavailable: amount(&spec.rollout.max_unavailable).ok_or(
+                "spec.rollout.maxUnavailable: must be a number from 0, or a percentage up to 100%",
+            )?,
             paused: spec.rollout.paused,
-            failure_threshold: threshold.ok_or("spec.rollout.failureThreshold: must be 1 or more")?,
+            failure_threshold: threshold
+                .ok_or("spec.rollout.failureThreshold: must be 1 or more")?,
             drain: Drain::new(&spec.drain)?,
             health: Health::new(&spec.health)?,
             rules: Rules::new(&spec.rollout)?,
@@ -149,10 +174,12 @@ fn operation(spec: &Operation) -> Result<Operation, String> {
             "spec.operation.id: {:?} is not up to 63 letters, digits, ., _ and -, such as certs-2027-01",
             spec.id
         )),
-        Some(unit) if !is_unit_name(unit) => {
-            Err(format!("spec.operation.unit: {unit:?} is not a full unit name such as rotate-certs.service"))
+        Some(unit) if !is_unit_name(unit) => Err(format!(
+            "spec.operation.unit: {unit:?} is not a full unit name such as rotate-certs.service"
+        )),
+        None if !spec.reboot => {
+            Err("spec.operation: does nothing; give it a unit, or set reboot: true".into())
         }
-        None if !spec.reboot => Err("spec.operation: does nothing; give it a unit, or set reboot: true".into()),
         _ => Ok(spec.clone()),
     }
 }
@@ -174,7 +201,12 @@ impl Drain {
 
 impl Health {
     fn new(spec: &HealthSpec) -> Result<Self, String> {
-        if let Some((index, unit)) = spec.units.iter().enumerate().find(|(_, unit)| !is_unit_name(unit)) {
+        if let Some((index, unit)) = spec
+            .units
+            .iter()
+            .enumerate()
+            .find(|(_, unit)| !is_unit_name(unit))
+        {
             return Err(format!(
                 "spec.health.units[{index}]: {unit:?} is not a full unit name such as kubelet.service"
             ));
@@ -182,8 +214,14 @@ impl Health {
         let is_sound = |condition: &NodeCondition| {
             !condition.kind.is_empty() && ["True", "False"].contains(&condition.status.as_str())
         };
-        if let Some(index) = spec.conditions.iter().position(|condition| !is_sound(condition)) {
-            return Err(format!("spec.health.conditions[{index}]: needs a type, and the status \"True\" or \"False\""));
+        if let Some(index) = spec
+            .conditions
+            .iter()
+            .position(|condition| !is_sound(condition))
+        {
+            return Err(format!(
+                "spec.health.conditions[{index}]: needs a type, and the status \"True\" or \"False\""
+            ));
         }
         Ok(Self {
             reboot_timeout: deadline("health.rebootTimeout", &spec.reboot_timeout)?,

@@ -34,13 +34,23 @@ impl Slot {
         let annotations = meta.annotations.unwrap_or_default();
         let mut labels = meta.labels.unwrap_or_default();
         let get = |key: &str| annotations.get(key).cloned();
-        let owner = meta.owner_references.into_iter().flatten().find(|owner| owner.kind == RolloutPool::kind(&()));
+        let owner = meta
+            .owner_references
+            .into_iter()
+            .flatten()
+            .find(|owner| owner.kind == RolloutPool::kind(&()));
         let pool = (owner.as_ref().map(|owner| owner.name.clone()))
             .or_else(|| labels.remove(names::POOL))
             .or_else(|| Some(name.rsplit_once("-slot-")?.0.to_owned()));
-        let holder = lease.spec.and_then(|spec| spec.holder_identity).filter(|holder| !holder.is_empty());
-        let (ours, other_finalizers): (Vec<_>, _) =
-            meta.finalizers.into_iter().flatten().partition(|finalizer| finalizer == names::HELD);
+        let holder = lease
+            .spec
+            .and_then(|spec| spec.holder_identity)
+            .filter(|holder| !holder.is_empty());
+        let (ours, other_finalizers): (Vec<_>, _) = meta
+            .finalizers
+            .into_iter()
+            .flatten()
+            .partition(|finalizer| finalizer == names::HELD);
         Self {
             name,
             version: crate::version(meta.resource_version.as_deref()),
@@ -49,18 +59,26 @@ impl Slot {
             revision: get(REVISION).and_then(|text| text.parse().ok()),
             terms: Terms {
                 single_use: annotations.contains_key(SINGLE_USE),
-                zone: get(ZONE).and_then(|text| text.split_once('=').map(|(key, value)| (key.into(), value.into()))),
+                zone: get(ZONE).and_then(|text| {
+                    text.split_once('=')
+                        .map(|(key, value)| (key.into(), value.into()))
+                }),
                 node: get(NODE),
                 only_schedulable: get(ONLY_SCHEDULABLE),
                 shared_limit: get(SHARED_LIMIT),
             },
             next: labels.remove(names::NEXT),
             spent_by: get(SPENT_BY),
-            holder: holder.map(|name| Holder { name, uid: get(HOLDER_UID) }),
+            holder: holder.map(|name| Holder {
+                name,
+                uid: get(HOLDER_UID),
+            }),
             committed: get(COMMITTED),
             degraded: get(DEGRADED).map(|reason| DegradedMark {
                 reason: reason.as_str().into(),
-                retry: get(DEGRADED_AFTER).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default(),
+                retry: get(DEGRADED_AFTER)
+                    .and_then(|text| serde_json::from_str(&text).ok())
+                    .unwrap_or_default(),
             }),
             withdrawn: get(WITHDRAWN),
             reoffered: annotations.contains_key(REOFFERED),
@@ -69,7 +87,9 @@ impl Slot {
             refusal: get(REFUSAL),
             fence: get(FENCE).and_then(|text| text.parse().ok()),
             terminating: meta.deletion_timestamp.is_some(),
-            release_asked: annotations.get(names::RELEASE).is_some_and(|value| !names::is_off(value)),
+            release_asked: annotations
+                .get(names::RELEASE)
+                .is_some_and(|value| !names::is_off(value)),
             other_finalizers,
             protected: !ours.is_empty(),
         }
@@ -81,11 +101,19 @@ impl Slot {
         let meta = &mut lease.metadata;
         meta.name = Some(self.name.clone());
         let next = self.next.clone().map(|uid| (names::NEXT.to_owned(), uid));
-        meta.labels = Some([(names::POOL.to_owned(), self.pool.clone())].into_iter().chain(next).collect());
+        meta.labels = Some(
+            [(names::POOL.to_owned(), self.pool.clone())]
+                .into_iter()
+                .chain(next)
+                .collect(),
+        );
         let annotations = self.annotations();
         let present = annotations.as_object().into_iter().flatten();
-        meta.annotations =
-            Some(present.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))).collect());
+        meta.annotations = Some(
+            present
+                .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into())))
+                .collect(),
+        );
         let mut pool = RolloutPool::new(&self.pool, Default::default());
         pool.metadata.uid.clone_from(&self.pool_uid);
         meta.owner_references = pool.controller_owner_ref(&()).map(|owner| vec![owner]);
@@ -100,8 +128,7 @@ impl Slot {
         }
         // The API server takes a resourceVersion of "0" for "unconditional".
         let version = self.version.max(1).to_string();
-        let mut metadata =
-            json!({"resourceVersion": version, "annotations": self.annotations(), "finalizers": finalizers});
+        let mut metadata = json!({"resourceVersion": version, "annotations": self.annotations(), "finalizers": finalizers});
         metadata["labels"] = json!({names::NEXT: self.next});
         // This clears the managed fields. They would be half of every list of slots, and much of
         // the API server's work on a write.
@@ -111,7 +138,11 @@ impl Slot {
 
     /// The slot's annotations, with null for each that is absent.
     fn annotations(&self) -> Value {
-        let retry = self.degraded.as_ref().map(|mark| &mark.retry).filter(|retry| !retry.is_empty());
+        let retry = self
+            .degraded
+            .as_ref()
+            .map(|mark| &mark.retry)
+            .filter(|retry| !retry.is_empty());
         let mut annotations = json!({
             REVISION: self.revision,
             SINGLE_USE: flag(self.terms.single_use),
@@ -146,6 +177,9 @@ fn flag(is_set: bool) -> Option<&'static str> {
 impl Clock {
     fn parse(text: &str) -> Option<Self> {
         let (deadline, since) = text.split_once(' ')?;
-        Some(Self { deadline: deadline.parse().ok()?, since: since.parse().ok()? })
+        Some(Self {
+            deadline: deadline.parse().ok()?,
+            since: since.parse().ok()?,
+        })
     }
 }

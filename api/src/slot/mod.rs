@@ -73,7 +73,11 @@ pub struct Terms {
 impl Terms {
     /// The same terms, for one use by one node.
     pub fn as_ticket_for(&self, node: &str) -> Self {
-        Self { single_use: true, node: Some(node.into()), ..self.clone() }
+        Self {
+            single_use: true,
+            node: Some(node.into()),
+            ..self.clone()
+        }
     }
 }
 
@@ -128,7 +132,9 @@ impl Slot {
     }
 
     pub fn is_held_by(&self, node: &str) -> bool {
-        self.holder.as_ref().is_some_and(|holder| holder.name == node)
+        self.holder
+            .as_ref()
+            .is_some_and(|holder| holder.name == node)
     }
 
     pub fn holder_uid(&self) -> Option<&String> {
@@ -137,7 +143,9 @@ impl Slot {
 
     /// A held slot that does not say which Node holds it, or for what.
     pub fn is_unreadable(&self) -> bool {
-        self.holder.as_ref().is_some_and(|holder| holder.uid.is_none() || self.revision.is_none())
+        self.holder
+            .as_ref()
+            .is_some_and(|holder| holder.uid.is_none() || self.revision.is_none())
     }
 
     pub fn is_withdrawn(&self) -> bool {
@@ -146,7 +154,10 @@ impl Slot {
 
     /// Whether the slot allows a reboot into the pool's current revision.
     pub fn is_open_for(&self, pool: &Pool) -> bool {
-        pool.owns(self) && !self.is_withdrawn() && self.revision.is_some() && self.revision.as_ref() == pool.revision()
+        pool.owns(self)
+            && !self.is_withdrawn()
+            && self.revision.is_some()
+            && self.revision.as_ref() == pool.revision()
     }
 
     pub fn is_control_plane(&self) -> bool {
@@ -156,13 +167,25 @@ impl Slot {
     /// Whether `node` may use the slot. Terms that are looser than the pool's rules date from
     /// before an edit.
     pub fn admits(&self, pool: &Pool, node: &NodeView) -> bool {
-        let Ok(settings) = &pool.settings else { return false };
+        let Ok(settings) = &pool.settings else {
+            return false;
+        };
         let (terms, rules) = (&self.terms, &settings.rules);
-        let zone = rules.topology_key.as_ref().filter(|_| !self.is_control_plane()).map(|key| (key, node.zone(key)));
-        let needs_ticket = !pool.gates().is_empty() || pool.step().is_some() || rules.shared_limit.is_some();
+        let zone = rules
+            .topology_key
+            .as_ref()
+            .filter(|_| !self.is_control_plane())
+            .map(|key| (key, node.zone(key)));
+        let needs_ticket =
+            !pool.gates().is_empty() || pool.step().is_some() || rules.shared_limit.is_some();
         self.is_control_plane() == node.is_control_plane()
             && terms.node.as_ref().is_none_or(|name| *name == node.name)
-            && zone.is_none_or(|zone| terms.zone.as_ref().is_some_and(|(key, value)| (key, value.as_str()) == zone))
+            && zone.is_none_or(|zone| {
+                terms
+                    .zone
+                    .as_ref()
+                    .is_some_and(|(key, value)| (key, value.as_str()) == zone)
+            })
             && (self.is_ticket() || !needs_ticket)
     }
 
@@ -180,7 +203,9 @@ impl Slot {
 
     /// Whether the slot counts toward a halt of `pool`.
     pub fn counts_against(&self, pool: &Pool) -> bool {
-        let (Some(mark), Some(of_slot), Some(current)) = (&self.degraded, &self.revision, pool.revision()) else {
+        let (Some(mark), Some(of_slot), Some(current)) =
+            (&self.degraded, &self.revision, pool.revision())
+        else {
             return false;
         };
         self.is_held() && pool.owns(self) && current.inherits(of_slot, &mark.reason)

@@ -48,8 +48,12 @@ impl Slot {
     }
 
     fn state_without_holder(&self) -> State {
-        let has_marks_of_a_turn = self.committed.is_some() || self.degraded.is_some() || self.reoffered;
-        let has_other_marks = self.clock.is_some() || self.interrupted || self.refusal.is_some() || self.release_asked;
+        let has_marks_of_a_turn =
+            self.committed.is_some() || self.degraded.is_some() || self.reoffered;
+        let has_other_marks = self.clock.is_some()
+            || self.interrupted
+            || self.refusal.is_some()
+            || self.release_asked;
         if has_marks_of_a_turn || has_other_marks || self.protected {
             State::Abandoned
         } else if self.withdrawn.is_some() || self.terminating {

@@ -28,7 +28,8 @@ pub struct Rollout {
 
 impl Rollout {
     pub fn is_of(&self, revision: &crate::Revision) -> bool {
-        self.digest == revision.digest.as_ref().map(ToString::to_string) && self.operation == revision.operation
+        self.digest == revision.digest.as_ref().map(ToString::to_string)
+            && self.operation == revision.operation
     }
 }
 

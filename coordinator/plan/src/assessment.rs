@@ -30,7 +30,8 @@ pub struct Assessment<'a> {
 
 /// One for each name that a pool or a slot goes by.
 pub fn assess<'a>(cluster: &Cluster<'a>, now: Timestamp, plan: &mut Plan) -> Vec<Assessment<'a>> {
-    let mut pools = Vec::from_iter(Roster::of(cluster).map(|roster| assess_one(cluster, roster, now, plan)));
+    let mut pools =
+        Vec::from_iter(Roster::of(cluster).map(|roster| assess_one(cluster, roster, now, plan)));
     for (index, share) in shared_limit::shares(cluster, &pools) {
         pools[index].offer.keep_to(share);
     }
@@ -44,7 +45,12 @@ pub fn assess<'a>(cluster: &Cluster<'a>, now: Timestamp, plan: &mut Plan) -> Vec
     pools
 }
 
-fn assess_one<'a>(cluster: &Cluster<'a>, roster: Roster<'a>, now: Timestamp, plan: &mut Plan) -> Assessment<'a> {
+fn assess_one<'a>(
+    cluster: &Cluster<'a>,
+    roster: Roster<'a>,
+    now: Timestamp,
+    plan: &mut Plan,
+) -> Assessment<'a> {
     let findings = health::examine(&roster, now, plan);
     let (ledger, is_recorded) = match roster.pool {
         Some(pool) => record(cluster, &roster, pool, &findings, now, plan),
@@ -52,9 +58,26 @@ fn assess_one<'a>(cluster: &Cluster<'a>, roster: Roster<'a>, now: Timestamp, pla
     };
     let ledger_version = cluster.ledger_of(roster.name).map(|stored| stored.version);
     let halt = nodes_that_halt(&roster, &findings, &ledger);
-    let offer = Offer::new(cluster, &roster, &findings, &ledger, halt.is_some(), now, plan);
+    let offer = Offer::new(
+        cluster,
+        &roster,
+        &findings,
+        &ledger,
+        halt.is_some(),
+        now,
+        plan,
+    );
     let progress = standstill::Watch::default();
-    Assessment { roster, findings, ledger, is_recorded, ledger_version, halt, offer, progress }
+    Assessment {
+        roster,
+        findings,
+        ledger,
+        is_recorded,
+        ledger_version,
+        halt,
+        offer,
+        progress,
+    }
 }
 
 /// Brings the pool's ledger up to date, and says whether the stored one is so already.
@@ -68,14 +91,21 @@ fn record(
 ) -> (Ledger, bool) {
     let stored = cluster.ledger_of(&pool.name);
     let old = stored.and_then(|stored| stored.sound());
-    let mut new = old.clone().unwrap_or_else(|| Ledger::from_status(roster, pool));
+    let mut new = old
+        .clone()
+        .unwrap_or_else(|| Ledger::from_status(roster, pool));
     let premises = new.follow(roster, pool, findings, &cluster.no_shows, now);
     if cluster.ledgers.is_none() || old.as_ref() == Some(&new) {
         let is_recorded = !new.is_ahead_of(pool);
         return (new, is_recorded);
     }
     new.pool_version = pool.version;
-    plan.writes.push(Write::Ledger { pool: pool.name.clone(), ledger: new.clone(), over: stored.cloned(), premises });
+    plan.writes.push(Write::Ledger {
+        pool: pool.name.clone(),
+        ledger: new.clone(),
+        over: stored.cloned(),
+        premises,
+    });
     (new, false)
 }
 
@@ -83,16 +113,32 @@ fn record(
 fn nodes_that_halt(roster: &Roster, findings: &Findings, ledger: &Ledger) -> Option<Vec<String>> {
     let (settings, digest) = (roster.settings()?, roster.pool?.digest());
     let counting = Vec::from_iter(findings.problems.iter().filter(|problem| problem.counts));
-    let recorded = ledger.failures_on(digest).iter().map(|failure| failure.node.as_str());
-    let failed: BTreeSet<&str> = counting.iter().map(|problem| problem.node).chain(recorded).collect();
+    let recorded = ledger
+        .failures_on(digest)
+        .iter()
+        .map(|failure| failure.node.as_str());
+    let failed: BTreeSet<&str> = counting
+        .iter()
+        .map(|problem| problem.node)
+        .chain(recorded)
+        .collect();
     // All may have had a turn at the image long ago, so the failures of an operation get a count of their own.
     let slots = counting.iter().filter_map(|problem| problem.slot);
-    let of_revision = slots.filter(|slot| slot.revision.as_ref() == roster.revision()).count();
+    let of_revision = slots
+        .filter(|slot| slot.revision.as_ref() == roster.revision())
+        .count();
     let tallies = match failed.len() {
         0 => Vec::new(),
-        failed => vec![roster.tally(failed), Tally { failed: of_revision, turns: roster.turns_at_revision() }],
+        failed => vec![
+            roster.tally(failed),
+            Tally {
+                failed: of_revision,
+                turns: roster.turns_at_revision(),
+            },
+        ],
     };
-    halt::is_halted(settings, ledger.is_halted(digest), &tallies).then(|| failed.into_iter().map(Into::into).collect())
+    halt::is_halted(settings, ledger.is_halted(digest), &tallies)
+        .then(|| failed.into_iter().map(Into::into).collect())
 }
 
 impl Assessment<'_> {

@@ -15,13 +15,28 @@ const ABORT_GRACE: Duration = Duration::from_secs(30);
 const REPORT_GRACE: Duration = Duration::from_secs(10);
 
 pub fn plan(roster: &Roster, slot: &Slot, node: &NodeView, now: Timestamp, plan: &mut Plan) {
-    let (Some(pool), Some(settings)) = (roster.pool, roster.settings()) else { return };
+    let (Some(pool), Some(settings)) = (roster.pool, roster.settings()) else {
+        return;
+    };
     let deadline = running(slot, node);
     // While the API server is away, no holder can say how it is.
     let began = slot.clock.map_or(now - ABORT_GRACE, |clock| clock.since);
     if roster.outage.is_some_and(|at| began < at && at <= now) && !slot.is_standing_by() {
-        let (clock, interrupted) = (Some(Clock { deadline, since: now }), slot.committed.is_some());
-        return plan.update(Slot { clock, interrupted, ..slot.clone() }, Change::TimedAnew);
+        let (clock, interrupted) = (
+            Some(Clock {
+                deadline,
+                since: now,
+            }),
+            slot.committed.is_some(),
+        );
+        return plan.update(
+            Slot {
+                clock,
+                interrupted,
+                ..slot.clone()
+            },
+            Change::TimedAnew,
+        );
     }
     if slot.degraded.is_some() || slot.is_standing_by() {
         return;
@@ -29,7 +44,16 @@ pub fn plan(roster: &Roster, slot: &Slot, node: &NodeView, now: Timestamp, plan:
     // A start in the future means that a clock was or is wrong, and would put the deadline off.
     let is_ours = |clock: &Clock| clock.deadline == deadline && clock.since <= now + ABORT_GRACE;
     let Some(clock) = slot.clock.filter(is_ours) else {
-        return plan.update(Slot { clock: Some(Clock { deadline, since: now }), ..slot.clone() }, Change::Timed);
+        return plan.update(
+            Slot {
+                clock: Some(Clock {
+                    deadline,
+                    since: now,
+                }),
+                ..slot.clone()
+            },
+            Change::Timed,
+        );
     };
     let (limit, reason) = limit(deadline, settings);
     let due = clock.since + limit;
@@ -38,7 +62,11 @@ pub fn plan(roster: &Roster, slot: &Slot, node: &NodeView, now: Timestamp, plan:
     } else {
         // The premise keeps the mark from waiting at an API server that has just frozen.
         let premise = roster.premise().and_node(&node.name, Some(node));
-        plan.update_if(premise, slot.degraded_by(reason, Retry::of(pool, node)), Change::HolderLate);
+        plan.update_if(
+            premise,
+            slot.degraded_by(reason, Retry::of(pool, node)),
+            Change::HolderLate,
+        );
     }
 }
 
@@ -55,6 +83,9 @@ fn limit(deadline: Deadline, Settings { drain, health, .. }: &Settings) -> (Dura
         Deadline::Drain => (drain.timeout + ABORT_GRACE, Reason::HolderSilent),
         Deadline::Reboot => (health.reboot_timeout, Reason::RebootTimeout),
         // The soak starts again after a relapse, a lost connection or a restart of the agent.
-        Deadline::Health => (health.timeout + health.soak * 2 + REPORT_GRACE, Reason::HealthTimeout),
+        Deadline::Health => (
+            health.timeout + health.soak * 2 + REPORT_GRACE,
+            Reason::HealthTimeout,
+        ),
     }
 }

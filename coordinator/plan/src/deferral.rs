@@ -33,13 +33,25 @@ impl Deferral {
         let mut later = Vec::new();
         writes.retain(|write| {
             let due = match write {
-                Write::Update { slot, change: Change::Timed, .. } => {
+                Write::Update {
+                    slot,
+                    change: Change::Timed,
+                    ..
+                } => {
                     let key = (slot.name.clone(), slot.version);
-                    let due = clocks_before.get(&key).copied().unwrap_or(now + BEFORE_TIMING);
+                    let due = clocks_before
+                        .get(&key)
+                        .copied()
+                        .unwrap_or(now + BEFORE_TIMING);
                     self.clocks.insert(key, due);
                     due
                 }
-                Write::Status { pool, version, spacing, .. } => self.status_due(pool, *version, *spacing, now),
+                Write::Status {
+                    pool,
+                    version,
+                    spacing,
+                    ..
+                } => self.status_due(pool, *version, *spacing, now),
                 _ => now,
             };
             if due > now {
@@ -50,11 +62,25 @@ impl Deferral {
         later.into_iter().min()
     }
 
-    fn status_due(&mut self, pool: &str, version: Version, spacing: Option<Duration>, now: Duration) -> Duration {
+    fn status_due(
+        &mut self,
+        pool: &str,
+        version: Version,
+        spacing: Option<Duration>,
+        now: Duration,
+    ) -> Duration {
         let landed = self.statuses.get(pool).filter(|last| last.over != version);
-        let due = landed.zip(spacing).map_or(now, |(last, spacing)| last.sent_at + spacing);
+        let due = landed
+            .zip(spacing)
+            .map_or(now, |(last, spacing)| last.sent_at + spacing);
         if due <= now {
-            self.statuses.insert(pool.into(), LastStatus { sent_at: now, over: version });
+            self.statuses.insert(
+                pool.into(),
+                LastStatus {
+                    sent_at: now,
+                    over: version,
+                },
+            );
         }
         due
     }

@@ -15,10 +15,14 @@ use crate::roster::Member;
 pub fn turn<'a>(pools: &[Assessment<'a>]) -> Option<&'a str> {
     let mut healthy: Vec<&String> = Vec::new();
     let mut has_unhealthy = false;
-    for Assessment { roster, findings, .. } in pools.iter().filter(|pool| pool.halt.is_none()) {
+    for Assessment {
+        roster, findings, ..
+    } in pools.iter().filter(|pool| pool.halt.is_none())
+    {
         for (Member { node, .. }, state) in findings.of(roster) {
-            let is_staging =
-                |report: &Report| report.phase == Phase::Staging && report.revision.as_ref() == roster.revision();
+            let is_staging = |report: &Report| {
+                report.phase == Phase::Staging && report.revision.as_ref() == roster.revision()
+            };
             if !node.is_control_plane() || !roster.report(node).is_some_and(is_staging) {
                 continue;
             }
@@ -29,9 +33,15 @@ pub fn turn<'a>(pools: &[Assessment<'a>]) -> Option<&'a str> {
             }
         }
     }
-    let named_in_a_status: Vec<&String> =
-        pools.iter().filter_map(|pool| pool.roster.pool?.status.control_plane_download.as_ref()).collect();
-    let has_turn = healthy.iter().copied().filter(|name| named_in_a_status.contains(name)).min();
+    let named_in_a_status: Vec<&String> = pools
+        .iter()
+        .filter_map(|pool| pool.roster.pool?.status.control_plane_download.as_ref())
+        .collect();
+    let has_turn = healthy
+        .iter()
+        .copied()
+        .filter(|name| named_in_a_status.contains(name))
+        .min();
     match has_turn.or(healthy.into_iter().min()) {
         Some(name) => Some(name),
         None if has_unhealthy => None,

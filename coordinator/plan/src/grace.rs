@@ -19,13 +19,27 @@ pub fn is_recent(members: usize, since: Timestamp, now: Timestamp, plan: &mut Pl
 /// Whether the pool or the Node is too new for a first report.
 pub fn is_joining(roster: &Roster, node: &NodeView, now: Timestamp, plan: &mut Plan) -> bool {
     node.report == Reported::Nothing
-        && roster.pool.is_some_and(|pool| is_recent(roster.members.len(), pool.created.max(node.created), now, plan))
+        && roster.pool.is_some_and(|pool| {
+            is_recent(
+                roster.members.len(),
+                pool.created.max(node.created),
+                now,
+                plan,
+            )
+        })
 }
 
 /// Whether the revision is too new for every agent to have taken it up.
 pub fn is_fresh(roster: &Roster, now: Timestamp, plan: &mut Plan) -> bool {
-    let Some((pool, revision)) = roster.pool.zip(roster.revision()) else { return false };
-    let known = pool.status.history.first().filter(|rollout| rollout.is_of(revision));
+    let Some((pool, revision)) = roster.pool.zip(roster.revision()) else {
+        return false;
+    };
+    let known = pool
+        .status
+        .history
+        .first()
+        .filter(|rollout| rollout.is_of(revision));
     *revision != Revision::default()
-        && known.is_none_or(|rollout| is_recent(roster.members.len(), rollout.started_at.0, now, plan))
+        && known
+            .is_none_or(|rollout| is_recent(roster.members.len(), rollout.started_at.0, now, plan))
 }

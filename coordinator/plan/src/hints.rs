@@ -36,9 +36,21 @@ pub struct Hints<'r, 'a> {
 impl<'r, 'a> Hints<'r, 'a> {
     pub fn new(roster: &'r Roster<'a>, offer: &Offer<'a>, kind: Kind) -> Self {
         let line = Vec::from_iter(offer.takers().map(|node| (node, Named::No)));
-        let places = line.iter().enumerate().map(|(place, (node, _))| (node.uid.as_str(), place)).collect();
-        let mut hints = Self { roster, kind, line, places };
-        for slot in roster.slots().filter(|slot| slot.is_on_offer() || comes_free(slot)) {
+        let places = line
+            .iter()
+            .enumerate()
+            .map(|(place, (node, _))| (node.uid.as_str(), place))
+            .collect();
+        let mut hints = Self {
+            roster,
+            kind,
+            line,
+            places,
+        };
+        for slot in roster
+            .slots()
+            .filter(|slot| slot.is_on_offer() || comes_free(slot))
+        {
             if let Some(place) = hints.place_named_by(slot) {
                 hints.line[place].1 = Named::SoFar;
             }
@@ -48,17 +60,24 @@ impl<'r, 'a> Hints<'r, 'a> {
 
     /// Unless a free slot has taken that node over.
     fn place_named_by(&self, slot: &Slot) -> Option<usize> {
-        self.places.get(slot.next.as_deref()?).copied().filter(|place| self.line[*place].1 != Named::Yes)
+        self.places
+            .get(slot.next.as_deref()?)
+            .copied()
+            .filter(|place| self.line[*place].1 != Named::Yes)
     }
 
     /// The first place from `start` on, and then from the front, whose node no slot names.
     fn first_unnamed(&self, start: usize) -> Option<usize> {
-        self.round_from(start).find(|place| self.line[*place].1 == Named::No)
+        self.round_from(start)
+            .find(|place| self.line[*place].1 == Named::No)
     }
 
     /// The same, but failing that a node which only a held slot names. A free slot serves it sooner.
     fn first_for_free_slot(&self, start: usize) -> Option<usize> {
-        self.first_unnamed(start).or_else(|| self.round_from(start).find(|place| self.line[*place].1 != Named::Yes))
+        self.first_unnamed(start).or_else(|| {
+            self.round_from(start)
+                .find(|place| self.line[*place].1 != Named::Yes)
+        })
     }
 
     fn round_from(&self, start: usize) -> impl Iterator<Item = usize> {
@@ -72,13 +91,20 @@ impl<'r, 'a> Hints<'r, 'a> {
             Kind::Open => slot.terms.clone(),
             Kind::Ticket => slot.terms.as_ticket_for(&node.name),
         };
-        Slot { next: Some(node.uid.clone()), terms, ..slot }
+        Slot {
+            next: Some(node.uid.clone()),
+            terms,
+            ..slot
+        }
     }
 
     /// The free slot with the node that it is to name: the one that it names now, if that still waits.
     /// With nobody to name, an open slot stays as it is, and a ticket is `None`.
     pub fn call(&mut self, slot: Slot) -> Option<Slot> {
-        match self.place_named_by(&slot).or_else(|| self.first_for_free_slot(0)) {
+        match self
+            .place_named_by(&slot)
+            .or_else(|| self.first_for_free_slot(0))
+        {
             Some(place) => Some(self.name(slot, place)),
             None if self.kind == Kind::Open => Some(slot),
             None => None,
@@ -89,16 +115,33 @@ impl<'r, 'a> Hints<'r, 'a> {
     pub fn pending_call(&mut self, slot: &Slot) -> Option<Call> {
         let place = *self.places.get(slot.next.as_deref()?)?;
         let node = self.line[place].0.name.clone();
-        let passed_on = self.first_for_free_slot(place + 1).map(|next| self.name(slot.clone(), next));
-        Some(Call { slot: slot.name.clone(), version: slot.version, node, passed_on })
+        let passed_on = self
+            .first_for_free_slot(place + 1)
+            .map(|next| self.name(slot.clone(), next));
+        Some(Call {
+            slot: slot.name.clone(),
+            version: slot.version,
+            node,
+            passed_on,
+        })
     }
 
     /// An open slot names its next holder during the reboot of this one, so that the handover needs no
     /// coordinator.
     pub fn call_ahead(&mut self, plan: &mut Plan) {
-        for slot in self.roster.held.iter().map(|held| held.slot).filter(|slot| comes_free(slot)) {
-            let named_now = self.place_named_by(slot).filter(|place| self.line[*place].1 != Named::Ahead);
-            let Some(place) = named_now.or_else(|| self.first_unnamed(0)) else { continue };
+        for slot in self
+            .roster
+            .held
+            .iter()
+            .map(|held| held.slot)
+            .filter(|slot| comes_free(slot))
+        {
+            let named_now = self
+                .place_named_by(slot)
+                .filter(|place| self.line[*place].1 != Named::Ahead);
+            let Some(place) = named_now.or_else(|| self.first_unnamed(0)) else {
+                continue;
+            };
             self.line[place].1 = Named::Ahead;
             let next = Some(self.line[place].0.uid.clone());
             if next == slot.next {
@@ -107,7 +150,13 @@ impl<'r, 'a> Hints<'r, 'a> {
             // Of two writes of one version, one would fail.
             match planned_update(plan, &slot.name) {
                 Some(planned) => planned.next = next,
-                None => plan.update(Slot { next, ..slot.clone() }, Change::Timed),
+                None => plan.update(
+                    Slot {
+                        next,
+                        ..slot.clone()
+                    },
+                    Change::Timed,
+                ),
             }
         }
     }

@@ -32,22 +32,36 @@ fn plan_one<'a>(
 ) {
     let (roster, slot) = (&pool.roster, held.slot);
     let withdrawal = reason_to_withdraw(pool, held);
-    let premise = || roster.premise().and_node(held.holder, held.node_of_that_name);
+    let premise = || {
+        roster
+            .premise()
+            .and_node(held.holder, held.node_of_that_name)
+    };
     // The mark may be all that shows a failure, so it stays until the ledger has that.
     if slot.state() == State::Degraded && !pool.is_recorded {
         return withdraw(slot, withdrawal, plan);
     }
     if roster.is_reclaimable(held) {
-        return plan.update_if(premise(), slot.released().withdrawn_for("Reclaimed"), Change::Reclaimed);
+        return plan.update_if(
+            premise(),
+            slot.released().withdrawn_for("Reclaimed"),
+            Change::Reclaimed,
+        );
     }
     let Some(node) = held.node() else {
         if slot.state() == State::Degraded {
             return withdraw(slot, withdrawal, plan);
         }
-        return plan.update_if(premise(), slot.degraded_by(Reason::NodeDeleted, Retry::default()), Change::HolderGone);
+        return plan.update_if(
+            premise(),
+            slot.degraded_by(Reason::NodeDeleted, Retry::default()),
+            Change::HolderGone,
+        );
     };
     if let Some(again) = second_tries.offer(held, node, withdrawal) {
-        let premise = pool.premise_of_turns().and_node(held.holder, held.node_of_that_name);
+        let premise = pool
+            .premise_of_turns()
+            .and_node(held.holder, held.node_of_that_name);
         return plan.update_if(premise, again, Change::OfferedAgain);
     }
     // Of the writes that are left, the one that stops a reboot comes first.
@@ -83,10 +97,20 @@ fn withdraw(slot: &Slot, reason: Option<&str>, plan: &mut Plan) {
 
 /// An open slot comes free at its release, with no look from the coordinator. If the pool has come to
 /// need tickets since the take, this is the slot as a ticket.
-fn made_ticket(Assessment { roster, offer, .. }: &Assessment, slot: &Slot, holder: &NodeView) -> Option<Slot> {
+fn made_ticket(
+    Assessment { roster, offer, .. }: &Assessment,
+    slot: &Slot,
+    holder: &NodeView,
+) -> Option<Slot> {
     if slot.is_ticket() || kind::of(roster, offer, Purpose::HeldBy(holder)) == Kind::Open {
         return None;
     }
-    let terms = Terms { shared_limit: offer.terms.shared_limit.clone(), ..slot.terms.as_ticket_for(&holder.name) };
-    Some(Slot { terms, ..slot.clone() })
+    let terms = Terms {
+        shared_limit: offer.terms.shared_limit.clone(),
+        ..slot.terms.as_ticket_for(&holder.name)
+    };
+    Some(Slot {
+        terms,
+        ..slot.clone()
+    })
 }

@@ -32,7 +32,9 @@ pub fn of(roster: &Roster, offer: &Offer, purpose: Purpose) -> Kind {
         Purpose::ControlPlane | Purpose::SecondTry => true,
         Purpose::Workers => must_see_each_turn(roster, offer) || must_choose_the_node(offer),
         Purpose::HeldBy(holder) => {
-            must_see_each_turn(roster, offer) || must_choose_the_node(offer) || leaves_no_room(roster, offer, holder)
+            must_see_each_turn(roster, offer)
+                || must_choose_the_node(offer)
+                || leaves_no_room(roster, offer, holder)
         }
     };
     if is_ticket { Kind::Ticket } else { Kind::Open }
@@ -40,7 +42,9 @@ pub fn of(roster: &Roster, offer: &Offer, purpose: Purpose) -> Kind {
 
 /// Whether the coordinator has to count, or to ask, before each turn.
 fn must_see_each_turn(roster: &Roster, offer: &Offer) -> bool {
-    roster.pool.is_some_and(|pool| pool.step().is_some() || !pool.gates().is_empty())
+    roster
+        .pool
+        .is_some_and(|pool| pool.step().is_some() || !pool.gates().is_empty())
         || offer.terms.shared_limit.is_some()
 }
 
@@ -55,8 +59,11 @@ fn must_choose_the_node(offer: &Offer) -> bool {
 
 /// Whether no other node could have the slot when `holder` is through.
 fn leaves_no_room(roster: &Roster, offer: &Offer, holder: &NodeView) -> bool {
-    let is_one_too_many = !offer.capacity.away.is_empty() && roster.held.len() > offer.capacity.slots;
-    let will_stay_away =
-        holder.is_cordoned_by_others() && roster.settings().is_some_and(|settings| settings.rules.count_not_ready);
+    let is_one_too_many =
+        !offer.capacity.away.is_empty() && roster.held.len() > offer.capacity.slots;
+    let will_stay_away = holder.is_cordoned_by_others()
+        && roster
+            .settings()
+            .is_some_and(|settings| settings.rules.count_not_ready);
     offer.is_held_back || is_one_too_many || will_stay_away
 }

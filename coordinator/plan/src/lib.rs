@@ -84,18 +84,33 @@ pub struct Plan {
 pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
     let live = || stored.pools.iter().copied().filter(|pool| !pool.deleting);
-    let requested: Vec<_> = live().map(|pool| undo::take_up_request(stored, pool, now)).collect();
+    let requested: Vec<_> = live()
+        .map(|pool| undo::take_up_request(stored, pool, now))
+        .collect();
     let complete = |pool| {
-        lookups::complete(pool, pin::recall(stored, pool, now, &mut plan), stored.answers_for(pool), now, &mut plan)
+        lookups::complete(
+            pool,
+            pin::recall(stored, pool, now, &mut plan),
+            stored.answers_for(pool),
+            now,
+            &mut plan,
+        )
     };
     let pools: Vec<_> = requested.iter().map(AsRef::as_ref).map(complete).collect();
-    let cluster = &Cluster { pools: pools.iter().map(AsRef::as_ref).collect(), ..stored.clone() };
+    let cluster = &Cluster {
+        pools: pools.iter().map(AsRef::as_ref).collect(),
+        ..stored.clone()
+    };
 
     let assessments = assess(cluster, now, &mut plan);
     let download = downloads::turn(&assessments);
     steering::plan(cluster, &assessments, &mut plan);
     for assessment in &assessments {
-        let Assessment { roster, is_recorded, .. } = assessment;
+        let Assessment {
+            roster,
+            is_recorded,
+            ..
+        } = assessment;
         let stored = live().find(|pool| pool.name == roster.name);
         // Agents learn of a new revision from the status, so the slots follow once that is written.
         if stored.and_then(Pool::revision) == roster.revision() {
@@ -112,11 +127,18 @@ pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
 
 impl<'a> Cluster<'a> {
     fn ledger_of(&self, pool: &str) -> Option<&'a Stored> {
-        self.ledgers.iter().flatten().copied().find(|stored| stored.pool == pool)
+        self.ledgers
+            .iter()
+            .flatten()
+            .copied()
+            .find(|stored| stored.pool == pool)
     }
 
     fn answers_for(&self, pool: &Pool) -> &'a Answers {
-        self.answers.get(pool.uid.as_str()).copied().unwrap_or_default()
+        self.answers
+            .get(pool.uid.as_str())
+            .copied()
+            .unwrap_or_default()
     }
 }
 
@@ -126,10 +148,18 @@ impl Plan {
     }
 
     fn update(&mut self, slot: Slot, change: Change) {
-        self.writes.push(Write::Update { slot: Box::new(slot), change, premises: Vec::new() });
+        self.writes.push(Write::Update {
+            slot: Box::new(slot),
+            change,
+            premises: Vec::new(),
+        });
     }
 
     fn update_if(&mut self, premise: Premise, slot: Slot, change: Change) {
-        self.writes.push(Write::Update { slot: Box::new(slot), change, premises: vec![premise] });
+        self.writes.push(Write::Update {
+            slot: Box::new(slot),
+            change,
+            premises: vec![premise],
+        });
     }
 }

@@ -3,8 +3,8 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use rollout_api::status::{
-    DEGRADED, HALTED, INVALID_SPEC, NO_PROGRESS, PAUSED, SLOTS_DEGRADED, STALLED, STEP_FAILED, TAG_ERROR, UNDONE,
-    UP_TO_DATE,
+    DEGRADED, HALTED, INVALID_SPEC, NO_PROGRESS, PAUSED, SLOTS_DEGRADED, STALLED, STEP_FAILED,
+    TAG_ERROR, UNDONE, UP_TO_DATE,
 };
 use rollout_api::text::plain;
 use rollout_api::{Phase, Pool, PoolStatus, Report, Revision};
@@ -28,11 +28,19 @@ pub struct News {
 
 impl News {
     fn normal(reason: &str, message: &str) -> Self {
-        Self { reason: reason.into(), message: plain(message, MESSAGE_LIMIT), is_warning: false, is_routine: false }
+        Self {
+            reason: reason.into(),
+            message: plain(message, MESSAGE_LIMIT),
+            is_warning: false,
+            is_routine: false,
+        }
     }
 
     fn warning(reason: &str, message: &str) -> Self {
-        Self { is_warning: true, ..Self::normal(reason, message) }
+        Self {
+            is_warning: true,
+            ..Self::normal(reason, message)
+        }
     }
 }
 
@@ -40,7 +48,8 @@ impl News {
 /// and not ended; the statuses alone cannot tell the end of a way back to the deployed image from a
 /// new member that has caught up.
 pub fn between(old: &PoolStatus, new: &PoolStatus, has_started: bool) -> Vec<News> {
-    let (Some(up_to_date), Some(degraded)) = (new.condition(UP_TO_DATE), new.condition(DEGRADED)) else {
+    let (Some(up_to_date), Some(degraded)) = (new.condition(UP_TO_DATE), new.condition(DEGRADED))
+    else {
         return Vec::new();
     };
     let target = revision(new);
@@ -50,16 +59,29 @@ pub fn between(old: &PoolStatus, new: &PoolStatus, has_started: bool) -> Vec<New
 
     let mut news = Vec::new();
     if is_new && !is_done {
-        news.push(News::normal(STARTED, &format!("Rolling {name} out to {} nodes", new.node_count)));
+        news.push(News::normal(
+            STARTED,
+            &format!("Rolling {name} out to {} nodes", new.node_count),
+        ));
     }
-    if let Some(digest) = new.available_digest.as_ref().filter(|_| new.available_digest != old.available_digest) {
-        news.push(News::normal("ImageAvailable", &format!("The tag now points to {digest}; the pool stays pinned")));
+    if let Some(digest) = new
+        .available_digest
+        .as_ref()
+        .filter(|_| new.available_digest != old.available_digest)
+    {
+        news.push(News::normal(
+            "ImageAvailable",
+            &format!("The tag now points to {digest}; the pool stays pinned"),
+        ));
     }
     if let (Some(old), Some(new)) = (&old.steps, &new.steps)
         && old.revision == new.revision
         && old.passed < new.passed
     {
-        news.push(News::normal("StepPassed", &format!("Step {} is passed", new.passed)));
+        news.push(News::normal(
+            "StepPassed",
+            &format!("Step {} is passed", new.passed),
+        ));
     }
     if degraded.reason != reason_of(old, DEGRADED) {
         news.extend(change_of_health(old, degraded));
@@ -70,10 +92,19 @@ pub fn between(old: &PoolStatus, new: &PoolStatus, has_started: bool) -> Vec<New
     if let (None, Some(stalled)) = (standstill(old), standstill(new)) {
         news.push(News::warning(NO_PROGRESS, &stalled.message));
     }
-    let is_finished = |status: &PoolStatus| status.operation.as_ref().is_some_and(|operation| operation.finished);
-    let has_ended = new.deployed_digest != old.deployed_digest || (is_finished(new) && !is_finished(old));
+    let is_finished = |status: &PoolStatus| {
+        status
+            .operation
+            .as_ref()
+            .is_some_and(|operation| operation.finished)
+    };
+    let has_ended =
+        new.deployed_digest != old.deployed_digest || (is_finished(new) && !is_finished(old));
     if is_done && new.node_count > 0 && (has_started || has_ended) {
-        news.push(News::normal(COMPLETED, &format!("All {} nodes have {name}", new.node_count)));
+        news.push(News::normal(
+            COMPLETED,
+            &format!("All {} nodes have {name}", new.node_count),
+        ));
     }
     news
 }
@@ -105,7 +136,10 @@ fn change_of_wait(old: &PoolStatus, up_to_date: &Condition) -> Vec<News> {
         HALTED | UNDONE | INVALID_SPEC | TAG_ERROR | "NodeDegraded" => {}
         PAUSED => news.push(News::normal(PAUSED, &up_to_date.message)),
         SLOTS_DEGRADED | STEP_FAILED => news.push(trouble(old, up_to_date)),
-        wait => news.push(News { is_routine: true, ..News::normal(wait, &up_to_date.message) }),
+        wait => news.push(News {
+            is_routine: true,
+            ..News::normal(wait, &up_to_date.message)
+        }),
     }
     news
 }
@@ -113,28 +147,39 @@ fn change_of_wait(old: &PoolStatus, up_to_date: &Condition) -> Vec<News> {
 /// A warning, unless it is about the faults that are left when a halt ends. The halt's warning has
 /// named those.
 fn trouble(old: &PoolStatus, condition: &Condition) -> News {
-    let is_known =
-        reason_of(old, DEGRADED) == HALTED && ["NodeDegraded", SLOTS_DEGRADED].contains(&condition.reason.as_str());
-    News { is_warning: !is_known, ..News::normal(&condition.reason, &condition.message) }
+    let is_known = reason_of(old, DEGRADED) == HALTED
+        && ["NodeDegraded", SLOTS_DEGRADED].contains(&condition.reason.as_str());
+    News {
+        is_warning: !is_known,
+        ..News::normal(&condition.reason, &condition.message)
+    }
 }
 
 /// Empty if the status lacks the condition.
 fn reason_of<'s>(status: &'s PoolStatus, kind: &str) -> &'s str {
-    status.condition(kind).map_or("", |condition| condition.reason.as_str())
+    status
+        .condition(kind)
+        .map_or("", |condition| condition.reason.as_str())
 }
 
 fn standstill(status: &PoolStatus) -> Option<&Condition> {
-    status.condition(STALLED).filter(|stalled| stalled.status == "True" && stalled.reason == NO_PROGRESS)
+    status
+        .condition(STALLED)
+        .filter(|stalled| stalled.status == "True" && stalled.reason == NO_PROGRESS)
 }
 
 /// A warning about a selector that is legal, but is most likely a mistake. `nodes` is how many it
 /// selects.
 pub fn odd_selector(pool: &Pool, nodes: usize) -> Option<News> {
     match pool.selector.as_ref()? {
-        selector if selector.selects_all() => {
-            Some(News::warning("SelectsEveryNode", "spec.nodeSelector is empty, so it selects every Node"))
-        }
-        _ if nodes == 0 => Some(News::warning("SelectsNoNode", "spec.nodeSelector selects no Node")),
+        selector if selector.selects_all() => Some(News::warning(
+            "SelectsEveryNode",
+            "spec.nodeSelector is empty, so it selects every Node",
+        )),
+        _ if nodes == 0 => Some(News::warning(
+            "SelectsNoNode",
+            "spec.nodeSelector selects no Node",
+        )),
         _ => None,
     }
 }
@@ -142,11 +187,16 @@ pub fn odd_selector(pool: &Pool, nodes: usize) -> Option<News> {
 /// The warning of [`odd_selector`], once for a new pool and once for each edit that changes how
 /// many nodes it selects.
 pub fn selection(pool: &Pool, new: &PoolStatus) -> Option<News> {
-    let selected = |status: &PoolStatus| status.members() + usize::try_from(status.excluded_count).unwrap_or(0);
-    let is_edited =
-        pool.status.observed_generation != new.observed_generation && selected(&pool.status) != selected(new);
-    let has_conflict = new.condition(DEGRADED).is_some_and(|degraded| degraded.reason == "NodeConflict");
-    odd_selector(pool, selected(new)).filter(|_| (pool.status.conditions.is_empty() || is_edited) && !has_conflict)
+    let selected = |status: &PoolStatus| {
+        status.members() + usize::try_from(status.excluded_count).unwrap_or(0)
+    };
+    let is_edited = pool.status.observed_generation != new.observed_generation
+        && selected(&pool.status) != selected(new);
+    let has_conflict = new
+        .condition(DEGRADED)
+        .is_some_and(|degraded| degraded.reason == "NodeConflict");
+    odd_selector(pool, selected(new))
+        .filter(|_| (pool.status.conditions.is_empty() || is_edited) && !has_conflict)
 }
 
 /// The rollback that `node` has finished between two reports. A node that has no network cannot
@@ -155,14 +205,31 @@ pub fn rollback(node: &str, old: &Report, new: &Report) -> Option<News> {
     if !old.phase.is_disruptive() || new.phase != Phase::RolledBack {
         return None;
     }
-    let from = new.revision.as_ref().map(Revision::short).unwrap_or_default();
-    let why = new.fault.as_ref().map(|fault| format!(": {}: {}", fault.reason, fault.message)).unwrap_or_default();
-    Some(News::warning(ROLLED_BACK, &format!("{node} has rolled back from {from}{why}")))
+    let from = new
+        .revision
+        .as_ref()
+        .map(Revision::short)
+        .unwrap_or_default();
+    let why = new
+        .fault
+        .as_ref()
+        .map(|fault| format!(": {}: {}", fault.reason, fault.message))
+        .unwrap_or_default();
+    Some(News::warning(
+        ROLLED_BACK,
+        &format!("{node} has rolled back from {from}{why}"),
+    ))
 }
 
 fn revision(status: &PoolStatus) -> Revision {
     Revision {
-        digest: status.target_digest.as_ref().and_then(|digest| digest.parse().ok()),
-        operation: status.operation.as_ref().map(|operation| operation.id.clone()),
+        digest: status
+            .target_digest
+            .as_ref()
+            .and_then(|digest| digest.parse().ok()),
+        operation: status
+            .operation
+            .as_ref()
+            .map(|operation| operation.id.clone()),
     }
 }

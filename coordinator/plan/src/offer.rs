@@ -11,7 +11,8 @@ use crate::roster::Roster;
 use crate::rules::out_of_service::{self, Capacity};
 use crate::rules::shared_limit::Share;
 use crate::rules::{
-    Closure, Facts, Ruling, control_plane, dependencies, gates, order, spec, steps, verdicts, way_back, zones,
+    Closure, Facts, Ruling, control_plane, dependencies, gates, order, spec, steps, verdicts,
+    way_back, zones,
 };
 use crate::wait::{ControlPlane, Wait};
 use crate::{Cluster, Plan};
@@ -48,12 +49,27 @@ impl<'a> Offer<'a> {
         now: Timestamp,
         plan: &mut Plan,
     ) -> Self {
-        let closed = |closure| Self { closed: Some(closure), ..Self::default() };
-        let Some(pool) = roster.pool else { return closed(Closure::PoolDeleted) };
+        let closed = |closure| Self {
+            closed: Some(closure),
+            ..Self::default()
+        };
+        let Some(pool) = roster.pool else {
+            return closed(Closure::PoolDeleted);
+        };
         match &pool.settings {
-            Ok(settings) => {
-                Self::by_rules(Facts { cluster, roster, findings, ledger, pool, settings, now }, is_halted, plan)
-            }
+            Ok(settings) => Self::by_rules(
+                Facts {
+                    cluster,
+                    roster,
+                    findings,
+                    ledger,
+                    pool,
+                    settings,
+                    now,
+                },
+                is_halted,
+                plan,
+            ),
             Err(error) => closed(Closure::Invalid(error.clone())),
         }
     }
@@ -61,7 +77,11 @@ impl<'a> Offer<'a> {
     /// The order of the rules is that of their sentences in the pool's status.
     fn by_rules(facts: Facts<'_, 'a>, is_halted: bool, plan: &mut Plan) -> Self {
         let mut offer = Self::default();
-        offer.obey([spec::pull_secret(facts), spec::may_roll(facts, is_halted), spec::window(facts, plan)]);
+        offer.obey([
+            spec::pull_secret(facts),
+            spec::may_roll(facts, is_halted),
+            spec::window(facts, plan),
+        ]);
         offer.obey(dependencies::rulings(facts));
         offer.obey([spec::writable_ledger(facts)]);
         let is_closed = offer.closed.is_some();
@@ -70,7 +90,10 @@ impl<'a> Offer<'a> {
         offer.waits.append(&mut offer.capacity.waits);
         offer.reserved_for = offer.capacity.to_mend;
         if !is_closed {
-            offer.obey([verdicts::unwell_on_both_images(facts), verdicts::suspects(facts)]);
+            offer.obey([
+                verdicts::unwell_on_both_images(facts),
+                verdicts::suspects(facts),
+            ]);
             offer.reserved_for = offer.reserved_for.or_else(|| way_back::next(facts));
             if offer.reserved_for.is_none() {
                 offer.obey([way_back::head_start(facts, plan)]);
@@ -89,7 +112,12 @@ impl<'a> Offer<'a> {
         offer.terms = Terms {
             zone: zones::zone(facts, &offer.queue, offer.first_by_right()),
             only_schedulable: only_schedulable(facts.cluster),
-            shared_limit: facts.settings.rules.shared_limit.as_ref().map(|limit| limit.name.clone()),
+            shared_limit: facts
+                .settings
+                .rules
+                .shared_limit
+                .as_ref()
+                .map(|limit| limit.name.clone()),
             ..Terms::default()
         };
         offer
@@ -117,14 +145,23 @@ impl<'a> Offer<'a> {
         if let Closure::WindowShut(when) = &closure {
             self.waits.push(Wait::Window(when.clone()));
         }
-        if self.closed.is_none() || (matches!(closure, Closure::Invalid(_)) && self.invalid().is_none()) {
+        if self.closed.is_none()
+            || (matches!(closure, Closure::Invalid(_)) && self.invalid().is_none())
+        {
             self.closed = Some(closure);
         }
     }
 
     /// Where the nodes that are away leave no room, one slot is still on offer, for them alone.
     fn make_room_for_away_node(&mut self, roster: &Roster) {
-        let (held, Capacity { slots, slots_but_for_away, .. }) = (roster.held.len(), &self.capacity);
+        let (
+            held,
+            Capacity {
+                slots,
+                slots_but_for_away,
+                ..
+            },
+        ) = (roster.held.len(), &self.capacity);
         if *slots <= held && held < *slots_but_for_away && self.has_taker_that_is_away() {
             self.capacity.slots = held + 1;
             self.is_for_away_nodes = true;
@@ -133,12 +170,19 @@ impl<'a> Offer<'a> {
 
     /// The node whose zone has the next turn, because no other node may take the slot.
     fn first_by_right(&self) -> Option<&'a NodeView> {
-        self.takers().next().filter(|_| self.reserved_for.is_some() || self.is_for_away_nodes)
+        self.takers()
+            .next()
+            .filter(|_| self.reserved_for.is_some() || self.is_for_away_nodes)
     }
 
     pub fn keep_to(&mut self, share: Share<'a>) {
         self.capacity.slots = self.capacity.slots.min(share.slots);
-        self.capacity.second_tries = self.capacity.second_tries.into_iter().chain(share.second_tries).min();
+        self.capacity.second_tries = self
+            .capacity
+            .second_tries
+            .into_iter()
+            .chain(share.second_tries)
+            .min();
         self.is_for_away_nodes |= share.is_for_away_nodes;
         self.waits.extend(share.wait);
     }
@@ -146,7 +190,8 @@ impl<'a> Offer<'a> {
     pub fn leave_control_plane_to(&mut self, other_pool: &'a str, roster: &Roster) {
         if self.wants_control_plane_slot(roster) {
             self.control_plane.is_vacant = false;
-            self.waits.push(Wait::ControlPlane(ControlPlane::OfferedIn(other_pool)));
+            self.waits
+                .push(Wait::ControlPlane(ControlPlane::OfferedIn(other_pool)));
         }
     }
 }
@@ -158,17 +203,25 @@ impl<'a> Offer<'a> {
 
     /// What is wrong with the spec, by itself or beside other objects.
     pub fn invalid(&self) -> Option<&String> {
-        let Some(Closure::Invalid(error)) = &self.closed else { return None };
+        let Some(Closure::Invalid(error)) = &self.closed else {
+            return None;
+        };
         Some(error)
     }
 
     pub fn awaits_dependency(&self) -> bool {
-        self.waits.iter().any(|wait| matches!(wait, Wait::Dependency(_) | Wait::SameImage(_)))
+        self.waits
+            .iter()
+            .any(|wait| matches!(wait, Wait::Dependency(_) | Wait::SameImage(_)))
     }
 
     /// What the free slots are for.
     pub(crate) fn purpose(&self) -> Purpose<'static> {
-        if self.control_plane.goes_first { Purpose::ControlPlane } else { Purpose::Workers }
+        if self.control_plane.goes_first {
+            Purpose::ControlPlane
+        } else {
+            Purpose::Workers
+        }
     }
 
     /// How many slots may be free, with `turns_left` in the current step.
@@ -180,29 +233,61 @@ impl<'a> Offer<'a> {
             Kind::Ticket => self.capacity.finishing.len(),
             Kind::Open => 0,
         };
-        let for_role = if self.control_plane.goes_first { self.control_plane.is_vacant.into() } else { usize::MAX };
+        let for_role = if self.control_plane.goes_first {
+            self.control_plane.is_vacant.into()
+        } else {
+            usize::MAX
+        };
         // A reserved slot is no new turn.
-        let for_step = if self.reserved_for.is_some() { 1 } else { turns_left.unwrap_or(usize::MAX) };
-        self.capacity.slots.saturating_sub(roster.held.len() + finishing).min(for_role).min(for_step)
+        let for_step = if self.reserved_for.is_some() {
+            1
+        } else {
+            turns_left.unwrap_or(usize::MAX)
+        };
+        self.capacity
+            .slots
+            .saturating_sub(roster.held.len() + finishing)
+            .min(for_role)
+            .min(for_step)
     }
 
     /// The nodes that a free slot may name, the first in front.
     pub fn takers(&self) -> impl Iterator<Item = &'a NodeView> {
-        let line = if self.reserved_for.is_some() { &[] } else { self.queue.line.as_slice() };
-        let is_in_zone = |node: &NodeView| self.terms.zone.as_ref().is_none_or(|(key, zone)| node.zone(key) == zone);
+        let line = if self.reserved_for.is_some() {
+            &[]
+        } else {
+            self.queue.line.as_slice()
+        };
+        let is_in_zone = |node: &NodeView| {
+            self.terms
+                .zone
+                .as_ref()
+                .is_none_or(|(key, zone)| node.zone(key) == zone)
+        };
         let may_go = move |node: &&NodeView| {
             let fits_slot = match node.is_control_plane() {
-                true => self.control_plane.goes_first && self.control_plane.health.can_spare(&node.name),
+                true => {
+                    self.control_plane.goes_first && self.control_plane.health.can_spare(&node.name)
+                }
                 false => !self.control_plane.goes_first && is_in_zone(node),
             };
             fits_slot && (!self.is_for_away_nodes || self.is_away(node))
         };
-        self.reserved_for.into_iter().chain(line.iter().copied()).filter(may_go)
+        self.reserved_for
+            .into_iter()
+            .chain(line.iter().copied())
+            .filter(may_go)
     }
 
     pub fn is_away(&self, node: &NodeView) -> bool {
-        let is_reserved_and_out = self.reserved_for.is_some() && (!node.ready || node.unschedulable);
-        is_reserved_and_out || self.capacity.away.iter().any(|away| away.node.name == node.name)
+        let is_reserved_and_out =
+            self.reserved_for.is_some() && (!node.ready || node.unschedulable);
+        is_reserved_and_out
+            || self
+                .capacity
+                .away
+                .iter()
+                .any(|away| away.node.name == node.name)
     }
 
     pub fn has_taker_that_is_away(&self) -> bool {
@@ -211,14 +296,19 @@ impl<'a> Offer<'a> {
 
     /// A pool with nobody ready for the control plane's slot must leave it to the others.
     pub fn wants_control_plane_slot(&self, roster: &Roster) -> bool {
-        self.control_plane.goes_first && self.room(roster, self.steps.turns_left) > 0 && self.takers().next().is_some()
+        self.control_plane.goes_first
+            && self.room(roster, self.steps.turns_left) > 0
+            && self.takers().next().is_some()
     }
 }
 
 /// What a cycle or an outage does to a Node passes, and so does not count.
 fn only_schedulable(cluster: &Cluster) -> Option<String> {
     let is_schedulable = |node: &&&NodeView| {
-        let has_own_taint = node.taints.iter().any(|key| !key.starts_with("node.kubernetes.io/"));
+        let has_own_taint = node
+            .taints
+            .iter()
+            .any(|key| !key.starts_with("node.kubernetes.io/"));
         let has_own_cordon = node.unschedulable && !node.annotations.contains_key(names::CORDON);
         cluster.nodes.len() == 1 || !(has_own_taint || has_own_cordon)
     };

@@ -47,8 +47,13 @@ pub fn plan(pool: &Assessment, turns_left: Option<usize>, leases: &[&Slot], plan
             Fate::Delete => {
                 is_deleting_an_offer |= slot.is_on_offer();
                 // A stale cache could make a turn seem to be in the ledger, or of another revision.
-                let premises = Vec::from_iter(slot.spent_by.is_some().then(|| pool.premise_of_turns()));
-                plan.writes.push(Write::Delete { name: slot.name.clone(), version: slot.version, premises });
+                let premises =
+                    Vec::from_iter(slot.spent_by.is_some().then(|| pool.premise_of_turns()));
+                plan.writes.push(Write::Delete {
+                    name: slot.name.clone(),
+                    version: slot.version,
+                    premises,
+                });
             }
             Fate::Leave => {}
         }
@@ -58,7 +63,12 @@ pub fn plan(pool: &Assessment, turns_left: Option<usize>, leases: &[&Slot], plan
     may_change &= !(is_in_step && is_deleting_an_offer);
     if may_change && let Some(spec) = roster.pool {
         for name in new_names(pool, spec, missing, leases) {
-            let Some(slot) = hints.call(Slot { terms: terms(pool), ..Slot::named(spec, name) }) else { break };
+            let Some(slot) = hints.call(Slot {
+                terms: terms(pool),
+                ..Slot::named(spec, name)
+            }) else {
+                break;
+            };
             let premises = Vec::from_iter(is_in_step.then(|| pool.premise_of_turns()));
             plan.writes.push(Write::Offer { slot, premises });
         }
@@ -66,10 +76,17 @@ pub fn plan(pool: &Assessment, turns_left: Option<usize>, leases: &[&Slot], plan
             hints.call_ahead(plan);
         }
     }
-    for call in unchanged.into_iter().filter_map(|slot| hints.pending_call(slot)) {
-        plan.calls.push(Call { passed_on: call.passed_on.filter(|_| may_change), ..call });
+    for call in unchanged
+        .into_iter()
+        .filter_map(|slot| hints.pending_call(slot))
+    {
+        plan.calls.push(Call {
+            passed_on: call.passed_on.filter(|_| may_change),
+            ..call
+        });
     }
-    plan.gaps.extend(pace::gap_between_calls(roster.members.len()).map(|gap| (roster.name.into(), gap)));
+    plan.gaps
+        .extend(pace::gap_between_calls(roster.members.len()).map(|gap| (roster.name.into(), gap)));
 }
 
 fn fate(pool: &Assessment, slot: &Slot, is_one_missing: bool, hints: &mut Hints) -> Fate {
@@ -77,15 +94,23 @@ fn fate(pool: &Assessment, slot: &Slot, is_one_missing: bool, hints: &mut Hints)
     match slot.state() {
         State::Abandoned => Fate::Clear,
         State::OnOffer if is_one_missing && has_fitting_name(pool, slot) => {
-            let wanted =
-                Slot { revision: roster.revision().cloned(), terms: terms(pool), spent_by: None, ..slot.clone() };
-            hints.call(wanted).map_or(Fate::Delete, |wanted| Fate::Keep(wanted.into()))
+            let wanted = Slot {
+                revision: roster.revision().cloned(),
+                terms: terms(pool),
+                spent_by: None,
+                ..slot.clone()
+            };
+            hints
+                .call(wanted)
+                .map_or(Fate::Delete, |wanted| Fate::Keep(wanted.into()))
         }
         State::OnOffer => Fate::Delete,
         State::Ended if slot.terminating => Fate::Leave,
         // The ledger learns from it that a turn was spent, and that the gates have to be asked again. It
         // takes that in only while the pool has a revision.
-        State::Ended if !pool.is_recorded || (roster.owns(slot) && roster.revision().is_none()) => Fate::Leave,
+        State::Ended if !pool.is_recorded || (roster.owns(slot) && roster.revision().is_none()) => {
+            Fate::Leave
+        }
         State::Ended => Fate::Delete,
         State::Taken | State::Committed | State::Degraded | State::StandingBy => Fate::Leave,
     }
@@ -93,13 +118,22 @@ fn fate(pool: &Assessment, slot: &Slot, is_one_missing: bool, hints: &mut Hints)
 
 /// The terms of a free slot, before it names a node. The control plane has no zones.
 fn terms(Assessment { offer, .. }: &Assessment) -> Terms {
-    let zone = offer.terms.zone.clone().filter(|_| !offer.control_plane.goes_first);
-    Terms { zone, ..offer.terms.clone() }
+    let zone = offer
+        .terms
+        .zone
+        .clone()
+        .filter(|_| !offer.control_plane.goes_first);
+    Terms {
+        zone,
+        ..offer.terms.clone()
+    }
 }
 
 /// Whether the Lease is the pool's, and has the sort of name that [`new_names`] would give it now.
 fn has_fitting_name(Assessment { roster, offer, .. }: &Assessment, slot: &Slot) -> bool {
-    let Some(pool) = roster.pool.filter(|pool| pool.owns(slot)) else { return false };
+    let Some(pool) = roster.pool.filter(|pool| pool.owns(slot)) else {
+        return false;
+    };
     if offer.control_plane.goes_first || slot.is_control_plane() {
         return offer.control_plane.goes_first && slot.is_control_plane();
     }
@@ -112,23 +146,50 @@ fn new_names(pool: &Assessment, spec: &Pool, count: usize, leases: &[&Slot]) -> 
     let existing: HashSet<&str> = leases.iter().map(|slot| slot.name.as_str()).collect();
     let is_free = |name: &String| !existing.contains(name.as_str());
     if pool.offer.control_plane.goes_first {
-        return [names::CONTROL_PLANE_SLOT.into()].into_iter().filter(is_free).take(count).collect();
+        return [names::CONTROL_PLANE_SLOT.into()]
+            .into_iter()
+            .filter(is_free)
+            .take(count)
+            .collect();
     }
     let Some(revision) = spec.revision().filter(|_| spec.step().is_some()) else {
-        return (0..).map(|number| Slot::name_of(spec, number)).filter(is_free).take(count).collect();
+        return (0..)
+            .map(|number| Slot::name_of(spec, number))
+            .filter(is_free)
+            .take(count)
+            .collect();
     };
     // A number whose Lease is about to be deleted is waited for, and not passed over. Otherwise two
     // coordinators could give one turn under two names.
-    let spent = pool.ledger.turns(spec).iter().filter_map(|turn| turn.number);
-    let in_use = pool.roster.slots().filter(|slot| slot.state() != State::Ended);
-    let taken: HashSet<usize> = spent.chain(in_use.filter_map(|slot| ticket_number(spec, &slot.name))).collect();
+    let spent = pool
+        .ledger
+        .turns(spec)
+        .iter()
+        .filter_map(|turn| turn.number);
+    let in_use = pool
+        .roster
+        .slots()
+        .filter(|slot| slot.state() != State::Ended);
+    let taken: HashSet<usize> = spent
+        .chain(in_use.filter_map(|slot| ticket_number(spec, &slot.name)))
+        .collect();
     let numbers = (1..).filter(|number| !taken.contains(number)).take(count);
-    numbers.map(|number| ticket_name(spec, revision, number)).filter(is_free).collect()
+    numbers
+        .map(|number| ticket_name(spec, revision, number))
+        .filter(is_free)
+        .collect()
 }
 
 /// A write that only names another node is a call. Agents keep to one zone by themselves, so it may
 /// change the zone too.
 fn change(old: &Slot, new: &Slot) -> Change {
-    let has_same_terms = Terms { zone: old.terms.zone.clone(), ..new.terms.clone() } == old.terms;
-    if new.next != old.next && has_same_terms { Change::Called } else { Change::NewTerms }
+    let has_same_terms = Terms {
+        zone: old.terms.zone.clone(),
+        ..new.terms.clone()
+    } == old.terms;
+    if new.next != old.next && has_same_terms {
+        Change::Called
+    } else {
+        Change::NewTerms
+    }
 }

@@ -34,20 +34,38 @@ struct NodeFacts {
 impl Premise {
     /// That the pool of this name is still as `pool` shows it, or still does not exist.
     pub(crate) fn of_pool(name: &str, pool: Option<&Pool>) -> Self {
-        Self { pool: name.into(), node: None, ledger: None, pool_was: pool_facts(pool), node_was: None }
+        Self {
+            pool: name.into(),
+            node: None,
+            ledger: None,
+            pool_was: pool_facts(pool),
+            node_was: None,
+        }
     }
 
     /// The same for a Node too.
     pub(crate) fn and_node(self, name: &str, node: Option<&NodeView>) -> Self {
-        Self { node: Some(name.into()), node_was: node.map(node_facts), ..self }
+        Self {
+            node: Some(name.into()),
+            node_was: node.map(node_facts),
+            ..self
+        }
     }
 
     pub(crate) fn and_ledger(self, version: Option<Version>) -> Self {
-        Self { ledger: version, ..self }
+        Self {
+            ledger: version,
+            ..self
+        }
     }
 
     /// Takes what the premise names as just read, with `None` for an object that does not exist.
-    pub fn holds(&self, pool: Option<&Pool>, node: Option<&NodeView>, ledger: Option<Version>) -> bool {
+    pub fn holds(
+        &self,
+        pool: Option<&Pool>,
+        node: Option<&NodeView>,
+        ledger: Option<Version>,
+    ) -> bool {
         self.pool_was == pool_facts(pool)
             && self.node_was == node.map(node_facts)
             && (self.ledger.is_none() || self.ledger == ledger)

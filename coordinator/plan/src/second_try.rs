@@ -46,16 +46,28 @@ impl<'r, 'a> SecondTries<'r, 'a> {
 
     /// The slot as it is to become, or `None` if it is to stay as it is. `withdrawal` says why the holder
     /// may start no reboot, if it may not.
-    pub fn offer(&mut self, held: &Held<'a>, node: &NodeView, withdrawal: Option<&str>) -> Option<Slot> {
+    pub fn offer(
+        &mut self,
+        held: &Held<'a>,
+        node: &NodeView,
+        withdrawal: Option<&str>,
+    ) -> Option<Slot> {
         let slot = held.slot;
-        let pool = self.pool.roster.pool.filter(|pool| pool.owns(slot) && pool.revision().is_some())?;
+        let pool = self
+            .pool
+            .roster
+            .pool
+            .filter(|pool| pool.owns(slot) && pool.revision().is_some())?;
         if slot.terminating || !matches!(slot.state(), State::Degraded | State::StandingBy) {
             return None;
         }
         let turn = self.turn_of(pool, slot, node);
         let is_due = match &slot.degraded {
             // The failure stands until the pool asks for something else, or a person for a retry.
-            Some(mark) => !self.pool.roster.is_still_asked(slot) || Retry::of(pool, node).asked_since(&mark.retry),
+            Some(mark) => {
+                !self.pool.roster.is_still_asked(slot)
+                    || Retry::of(pool, node).asked_since(&mark.retry)
+            }
             // A slot that its holder can use is left alone, as the holder may be draining.
             None => !(slot.is_open_for(pool) && turn != Turn::Needed && slot.admits(pool, node)),
         };
@@ -71,7 +83,10 @@ impl<'r, 'a> SecondTries<'r, 'a> {
         let again = Slot {
             revision: pool.revision().cloned(),
             terms,
-            spent_by: slot.spent_by.clone().filter(|_| slot.revision.as_ref() == pool.revision()),
+            spent_by: slot
+                .spent_by
+                .clone()
+                .filter(|_| slot.revision.as_ref() == pool.revision()),
             // Another reason for a withdrawal is not worth a write of its own.
             withdrawn: withdrawn.map(|why| slot.withdrawn.clone().unwrap_or(why.into())),
             ..slot.standing_by()
@@ -83,7 +98,11 @@ impl<'r, 'a> SecondTries<'r, 'a> {
     fn turn_of(&mut self, pool: &Pool, slot: &Slot, node: &NodeView) -> Turn {
         let Assessment { roster, ledger, .. } = self.pool;
         let is_recorded = ledger.turns(pool).iter().any(|turn| turn.node == node.name);
-        if is_recorded || roster.slots().any(|slot| roster.turn_spent_in(slot) == Some(&node.name)) {
+        if is_recorded
+            || roster
+                .slots()
+                .any(|slot| roster.turn_spent_in(slot) == Some(&node.name))
+        {
             Turn::Spent
         } else if !slot.is_open_for(pool) {
             Turn::Needed
@@ -98,8 +117,16 @@ impl<'r, 'a> SecondTries<'r, 'a> {
     /// The pool's terms, for the holder's own zone.
     fn terms(&self, slot: &Slot, node: &NodeView) -> Terms {
         let Assessment { roster, offer, .. } = self.pool;
-        let key = offer.terms.zone.as_ref().map(|(key, _)| key).filter(|_| !slot.is_control_plane());
-        let terms = Terms { zone: key.map(|key| (key.clone(), node.zone(key).into())), ..offer.terms.clone() };
+        let key = offer
+            .terms
+            .zone
+            .as_ref()
+            .map(|(key, _)| key)
+            .filter(|_| !slot.is_control_plane());
+        let terms = Terms {
+            zone: key.map(|key| (key.clone(), node.zone(key).into())),
+            ..offer.terms.clone()
+        };
         match kind::of(roster, offer, Purpose::SecondTry) {
             Kind::Ticket => terms.as_ticket_for(&node.name),
             Kind::Open => terms,
@@ -111,7 +138,11 @@ impl<'r, 'a> SecondTries<'r, 'a> {
         let offer = &self.pool.offer;
         // A holder that is still out may be the very thing that keeps a gate closed, and takes nothing more away.
         let is_out = !node.ready || node.unschedulable;
-        let is_held_back = if is_out { offer.awaits_dependency() } else { offer.is_held_back };
+        let is_held_back = if is_out {
+            offer.awaits_dependency()
+        } else {
+            offer.is_held_back
+        };
         let waits_in_its_role = if held.slot.is_control_plane() {
             !offer.control_plane.health.can_spare(&node.name)
         } else {

@@ -26,45 +26,91 @@ pub(crate) struct Watch {
     pub exceeded: Option<Limit>,
 }
 
-pub(crate) fn watch(cluster: &Cluster, assessment: &Assessment, now: Timestamp, plan: &mut Plan) -> Watch {
-    let Some(pool) = assessment.roster.pool else { return Watch::default() };
+pub(crate) fn watch(
+    cluster: &Cluster,
+    assessment: &Assessment,
+    now: Timestamp,
+    plan: &mut Plan,
+) -> Watch {
+    let Some(pool) = assessment.roster.pool else {
+        return Watch::default();
+    };
     let is_done = assessment.findings.is_all_updated() && assessment.roster.arriving.is_empty();
     if is_done || is_moving(cluster, assessment) {
         return Watch::default();
     }
     // Stored times have whole seconds.
     let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
-    let old = pool.status.standstill.clone().filter(|_| !has_moved(assessment, pool)).unwrap_or_default();
+    let old = pool
+        .status
+        .standstill
+        .clone()
+        .filter(|_| !has_moved(assessment, pool))
+        .unwrap_or_default();
     let since = old.since.map_or(now, |since| since.0.min(now));
-    let seconds = old.earlier_seconds.saturating_add(now.duration_since(since).as_secs());
+    let seconds = old
+        .earlier_seconds
+        .saturating_add(now.duration_since(since).as_secs());
     if is_wait_wanted(cluster, assessment, pool) {
-        let standstill = if seconds > 0 { Some(Standstill { since: None, earlier_seconds: seconds }) } else { None };
-        return Watch { standstill, exceeded: None };
+        let standstill = if seconds > 0 {
+            Some(Standstill {
+                since: None,
+                earlier_seconds: seconds,
+            })
+        } else {
+            None
+        };
+        return Watch {
+            standstill,
+            exceeded: None,
+        };
     }
     let length = Duration::from_secs(seconds.try_into().unwrap_or(0));
     let (span, limit) = limit(assessment);
     if length < span {
         plan.wake_at(now + (span - length) + Duration::from_secs(1));
     }
-    let standstill = Standstill { since: Some(Time(since)), earlier_seconds: old.earlier_seconds };
-    Watch { standstill: Some(standstill), exceeded: if length >= span { Some(limit) } else { None } }
+    let standstill = Standstill {
+        since: Some(Time(since)),
+        earlier_seconds: old.earlier_seconds,
+    };
+    Watch {
+        standstill: Some(standstill),
+        exceeded: if length >= span { Some(limit) } else { None },
+    }
 }
 
 /// Whether a node is in its reboot, in this pool or in one whose turn this one waits for. Deadlines
 /// bound that.
-fn is_moving(cluster: &Cluster, Assessment { roster, findings, offer, .. }: &Assessment) -> bool {
+fn is_moving(
+    cluster: &Cluster,
+    Assessment {
+        roster,
+        findings,
+        offer,
+        ..
+    }: &Assessment,
+) -> bool {
     let has_rebooted = |state| matches!(state, NodeState::Rebooting | NodeState::Verifying);
     let is_at_work = |slot: &Slot| slot.committed.is_some() && slot.degraded.is_none();
-    let works = |holder: &str| cluster.slots.iter().any(|slot| slot.is_held_by(holder) && is_at_work(slot));
-    let has_operation = roster.settings().is_some_and(|settings| settings.operation.is_some());
-    findings
-        .of(roster)
-        .any(|(member, state)| member.slot.is_some_and(is_at_work) && (has_rebooted(state) || has_operation))
-        || offer.waits.iter().any(|wait| match wait {
-            Wait::SharedLimit { out, .. } => out.iter().any(|holder| works(holder)),
-            Wait::ControlPlane(ControlPlane::Held { holder, pool, .. }) => *pool != roster.name && works(holder),
-            _ => false,
-        })
+    let works = |holder: &str| {
+        cluster
+            .slots
+            .iter()
+            .any(|slot| slot.is_held_by(holder) && is_at_work(slot))
+    };
+    let has_operation = roster
+        .settings()
+        .is_some_and(|settings| settings.operation.is_some());
+    findings.of(roster).any(|(member, state)| {
+        member.slot.is_some_and(is_at_work) && (has_rebooted(state) || has_operation)
+    }) || offer.waits.iter().any(|wait| match wait {
+        Wait::SharedLimit { out, .. } => out.iter().any(|holder| works(holder)),
+        Wait::ControlPlane(ControlPlane::Held { holder, pool, .. }) => {
+            *pool != roster.name && works(holder)
+        }
+        _ => false,
+    })
 }
 
 /// Whether the rollout has moved since the stored status. A new revision or a retry counts, so that
@@ -72,25 +118,39 @@ fn is_moving(cluster: &Cluster, Assessment { roster, findings, offer, .. }: &Ass
 fn has_moved(assessment: &Assessment, pool: &Pool) -> bool {
     let status = &pool.status;
     let is_new_revision = match pool.revision() {
-        Some(revision) => status.history.first().is_some_and(|last| !last.is_of(revision)),
+        Some(revision) => status
+            .history
+            .first()
+            .is_some_and(|last| !last.is_of(revision)),
         None => status.observed_generation != pool.generation,
     };
-    let is_retry = pool.revision().is_some() && pool.retry.is_some() && pool.retry != status.observed_retry;
+    let is_retry =
+        pool.revision().is_some() && pool.retry.is_some() && pool.retry != status.observed_retry;
     let updated = assessment.findings.count(NodeState::UpToDate);
-    is_new_revision || is_retry || usize::try_from(status.updated_count).is_ok_and(|before| updated > before)
+    is_new_revision
+        || is_retry
+        || usize::try_from(status.updated_count).is_ok_and(|before| updated > before)
 }
 
 /// Whether the spec or a person wants the pool to wait.
-fn is_wait_wanted(cluster: &Cluster, Assessment { roster, offer, .. }: &Assessment, pool: &Pool) -> bool {
+fn is_wait_wanted(
+    cluster: &Cluster,
+    Assessment { roster, offer, .. }: &Assessment,
+    pool: &Pool,
+) -> bool {
     let has_series = || {
-        let mut closed = lookups::current(pool, &roster.answers.gates).into_iter().flat_map(|(_, closed)| closed);
+        let mut closed = lookups::current(pool, &roster.answers.gates)
+            .into_iter()
+            .flat_map(|(_, closed)| closed);
         closed.any(|gate| gate.has_series)
     };
     // A pool that this one depends on has a limit of its own, so waiting for it counts only once it
     // is stalled.
     let is_stalled = |name: &str| {
         let other = cluster.pools.iter().find(|other| other.name == name);
-        other.and_then(|other| other.status.condition(STALLED)).is_some_and(|stalled| stalled.status == "True")
+        other
+            .and_then(|other| other.status.condition(STALLED))
+            .is_some_and(|stalled| stalled.status == "True")
     };
     let is_wanted = |wait: &Wait| match wait {
         Wait::Window(_) | Wait::Step(_, Step::Pause(_) | Step::Approval(_)) => true,
@@ -99,7 +159,13 @@ fn is_wait_wanted(cluster: &Cluster, Assessment { roster, offer, .. }: &Assessme
         _ => false,
     };
     let goes_first = offer.control_plane.goes_first;
-    let next = Vec::from_iter(offer.queue.due.iter().filter(|(node, _)| node.is_control_plane() == goes_first));
+    let next = Vec::from_iter(
+        offer
+            .queue
+            .due
+            .iter()
+            .filter(|(node, _)| node.is_control_plane() == goes_first),
+    );
     roster.settings().is_some_and(|settings| settings.paused)
         || roster.allowed() == 0
         || offer.waits.iter().any(is_wanted)
@@ -111,7 +177,9 @@ fn is_wait_wanted(cluster: &Cluster, Assessment { roster, offer, .. }: &Assessme
 fn awaits_stopped_agents(Assessment { roster, offer, .. }: &Assessment) -> bool {
     let is_unresponsive = |node: &NodeView| offer.queue.unresponsive.contains(&node.name.as_str());
     let due = offer.queue.due.iter().map(|(node, _)| *node);
-    let next = Vec::from_iter(due.filter(|node| node.is_control_plane() == offer.control_plane.goes_first));
+    let next = Vec::from_iter(
+        due.filter(|node| node.is_control_plane() == offer.control_plane.goes_first),
+    );
     roster.held.is_empty()
         && next.iter().any(|node| is_unresponsive(node))
         && next.iter().all(|node| is_unresponsive(node) || !node.ready)
@@ -119,19 +187,31 @@ fn awaits_stopped_agents(Assessment { roster, offer, .. }: &Assessment) -> bool 
 
 /// For how long the pool may stand still, and what the status calls that limit.
 fn limit(assessment: &Assessment) -> (Duration, Limit) {
-    let Assessment { roster, findings, .. } = assessment;
+    let Assessment {
+        roster, findings, ..
+    } = assessment;
     if awaits_stopped_agents(assessment) {
         let span = LONGEST_SILENCE.max(pace::time_to_report(roster.members.len()));
         return (span, Limit::Time(span));
     }
-    let Some(settings) = roster.settings() else { return (LONGEST, Limit::Time(LONGEST)) };
-    let reports = roster.members.iter().filter_map(|member| roster.report(member.node));
+    let Some(settings) = roster.settings() else {
+        return (LONGEST, Limit::Time(LONGEST));
+    };
+    let reports = roster
+        .members
+        .iter()
+        .filter_map(|member| roster.report(member.node));
     let current = reports.filter(|report| report.revision.as_ref() == roster.revision());
-    let timeouts = current.fold(0, |sum: u32, report| sum.saturating_add(report.drain_timeouts));
+    let timeouts = current.fold(0, |sum: u32, report| {
+        sum.saturating_add(report.drain_timeouts)
+    });
     let drains = settings.drain.timeout * DRAIN_TIMEOUTS;
     if timeouts >= DRAIN_TIMEOUTS && drains < LONGEST {
         return (drains, Limit::DrainTimeouts);
     }
-    let spread = settings.staging_spread.filter(|_| findings.count(NodeState::Staging) > 0).unwrap_or_default();
+    let spread = settings
+        .staging_spread
+        .filter(|_| findings.count(NodeState::Staging) > 0)
+        .unwrap_or_default();
     (LONGEST + spread, Limit::Time(LONGEST + spread))
 }

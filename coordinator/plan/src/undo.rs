@@ -16,9 +16,15 @@ use crate::wait::{NoUndo, Step, Wait};
 use crate::{Assessment, Cluster, Plan};
 
 /// The pool as it will be once its status has taken up a new value of the undo annotation.
-pub(crate) fn take_up_request<'a>(cluster: &Cluster, pool: &'a Pool, now: Timestamp) -> Cow<'a, Pool> {
+pub(crate) fn take_up_request<'a>(
+    cluster: &Cluster,
+    pool: &'a Pool,
+    now: Timestamp,
+) -> Cow<'a, Pool> {
     // An invalid spec names no image to compare the request with.
-    let Some(request) = pool.new_undo_request().filter(|_| pool.settings.is_ok()) else { return Cow::Borrowed(pool) };
+    let Some(request) = pool.new_undo_request().filter(|_| pool.settings.is_ok()) else {
+        return Cow::Borrowed(pool);
+    };
     let mut status = pool.status.clone();
     status.observed_undo = Some(request.text.clone());
     if status.observed_generation == 0 {
@@ -28,7 +34,10 @@ pub(crate) fn take_up_request<'a>(cluster: &Cluster, pool: &'a Pool, now: Timest
         let in_force = stored.and_then(|stored| stored.ledger.as_ref().ok()?.undone.clone());
         status.undone = in_force.filter(|undone| undone.request.as_ref() == Some(&request.text));
     } else if pool.undo_request().is_some() {
-        let left = pool.undone().map(|undone| undone.from.clone()).or(pool.digest().map(Digest::to_string));
+        let left = pool
+            .undone()
+            .map(|undone| undone.from.clone())
+            .or(pool.digest().map(Digest::to_string));
         status.undone = Some(Undone {
             from: left.unwrap_or_default(),
             to: request.to.to_string(),
@@ -46,9 +55,15 @@ impl<'a> Assessment<'a> {
     /// Where the pool is to go back to, or why it cannot. `None` if it is not meant to, or has no
     /// cause.
     pub(crate) fn way_back(&self, pool: &Pool) -> Option<Result<&Digest, NoUndo>> {
-        let settings =
-            self.roster.settings().filter(|settings| settings.rules.undoes && self.offer.invalid().is_none())?;
-        let has_failed_step = self.offer.waits.iter().any(|wait| matches!(wait, Wait::Step(_, Step::Failed(_))));
+        let settings = self
+            .roster
+            .settings()
+            .filter(|settings| settings.rules.undoes && self.offer.invalid().is_none())?;
+        let has_failed_step = self
+            .offer
+            .waits
+            .iter()
+            .any(|wait| matches!(wait, Wait::Step(_, Step::Failed(_))));
         let is_recorded = self.ledger.is_halted(pool.digest())
             || (has_failed_step && self.ledger.failed_image(pool.digest()).is_some());
         if self.halt.is_none() && !has_failed_step {
@@ -58,7 +73,12 @@ impl<'a> Assessment<'a> {
             Err(NoUndo::Once)
         } else if !settings.may_undo() {
             Err(NoUndo::Hold)
-        } else if pool.status.operation.as_ref().is_some_and(|operation| !operation.finished) {
+        } else if pool
+            .status
+            .operation
+            .as_ref()
+            .is_some_and(|operation| !operation.finished)
+        {
             Err(NoUndo::Operation)
         } else if !is_recorded {
             Err(NoUndo::NotTheImage)
@@ -83,7 +103,11 @@ impl<'a> Assessment<'a> {
         let failures = &self.ledger.failed_image(pool.digest())?.failures;
         // `None` stands for a failure that is final already, and is less than any time.
         let final_at = |failure: &NodeFailure| {
-            if failure.at > Some(now) { None } else { self.in_doubt_until(failure, settings) }
+            if failure.at > Some(now) {
+                None
+            } else {
+                self.in_doubt_until(failure, settings)
+            }
         };
         if let Some(earliest) = failures.iter().map(final_at).min()?
             && now < earliest
@@ -95,7 +119,11 @@ impl<'a> Assessment<'a> {
     }
 
     /// Until when the failed node may yet find that the old image fails in the same way.
-    fn in_doubt_until(&self, failure: &NodeFailure, Settings { health, .. }: &Settings) -> Option<Timestamp> {
+    fn in_doubt_until(
+        &self,
+        failure: &NodeFailure,
+        Settings { health, .. }: &Settings,
+    ) -> Option<Timestamp> {
         let Member { node, slot } = &self.roster.members[self.roster.position(&failure.node)?];
         let report = self.roster.report(node)?;
         let wait = match report.phase {
@@ -108,19 +136,34 @@ impl<'a> Assessment<'a> {
 
     /// Whether every member that can come back by itself has done so.
     pub(crate) fn is_undo_over(&self) -> bool {
-        let Self { roster, findings, .. } = self;
+        let Self {
+            roster, findings, ..
+        } = self;
         let can_move = |Member { node, slot }: &Member<'a>, state: NodeState| {
             let is_lost = state == NodeState::Degraded
-                && roster.report(node).is_none_or(|report| report.phase == Phase::Rebooting);
-            let has_failed = findings.problems.iter().any(|problem| problem.node == node.name && problem.counts);
+                && roster
+                    .report(node)
+                    .is_none_or(|report| report.phase == Phase::Rebooting);
+            let has_failed = findings
+                .problems
+                .iter()
+                .any(|problem| problem.node == node.name && problem.counts);
             state != NodeState::NotReporting
                 && !has_failed
                 && !findings.stays(&node.name)
                 && !is_lost
                 && (slot.is_some() || (node.ready && !roster.is_too_old(node)))
         };
-        let behind = findings.of(roster).filter(|(_, state)| *state != NodeState::UpToDate);
-        let (moving, stuck): (Vec<_>, Vec<_>) = behind.partition(|(member, state)| can_move(member, *state));
-        moving.is_empty() || stuck.iter().filter(|(member, _)| member.slot.is_some()).count() >= roster.allowed()
+        let behind = findings
+            .of(roster)
+            .filter(|(_, state)| *state != NodeState::UpToDate);
+        let (moving, stuck): (Vec<_>, Vec<_>) =
+            behind.partition(|(member, state)| can_move(member, *state));
+        moving.is_empty()
+            || stuck
+                .iter()
+                .filter(|(member, _)| member.slot.is_some())
+                .count()
+                >= roster.allowed()
     }
 }

@@ -9,7 +9,9 @@ const LONGEST_REFERENCE: usize = 32;
 
 /// The name of an image in the pool's history.
 pub fn of_digest(status: &PoolStatus, digest: &str) -> String {
-    let known = status.version_of(digest).map(|version| plain(version, VERSION_LIMIT));
+    let known = status
+        .version_of(digest)
+        .map(|version| plain(version, VERSION_LIMIT));
     known.unwrap_or_else(|| of_reference(&format!("@{digest}")))
 }
 
@@ -17,7 +19,10 @@ pub fn of_digest(status: &PoolStatus, digest: &str) -> String {
 pub fn of_reference(reference: &str) -> String {
     match Digest::of_reference(reference) {
         Some(digest) => digest.short().trim_start_matches("sha256:").into(),
-        None => plain(reference.rsplit('/').next().unwrap_or_default(), LONGEST_REFERENCE),
+        None => plain(
+            reference.rsplit('/').next().unwrap_or_default(),
+            LONGEST_REFERENCE,
+        ),
     }
 }
 
@@ -25,7 +30,10 @@ pub fn of_reference(reference: &str) -> String {
 /// kubelet's name for the system has to do.
 pub fn of_node(node: &NodeView) -> Option<String> {
     let version = match node.report.get() {
-        Some(report) => report.image_version.clone().or_else(|| report.booted.as_deref().map(of_reference))?,
+        Some(report) => report
+            .image_version
+            .clone()
+            .or_else(|| report.booted.as_deref().map(of_reference))?,
         None => node.os_image.clone(),
     };
     Some(plain(&version, VERSION_LIMIT)).filter(|version| !version.is_empty())
@@ -34,7 +42,11 @@ pub fn of_node(node: &NodeView) -> Option<String> {
 /// The name of a revision for a sentence. It has the digest beside the version, as commands take a
 /// digest.
 pub fn revision(status: &PoolStatus, revision: &Revision) -> String {
-    match revision.digest.as_ref().and_then(|digest| status.version_of(&digest.to_string())) {
+    match revision
+        .digest
+        .as_ref()
+        .and_then(|digest| status.version_of(&digest.to_string()))
+    {
         Some(version) => format!("{} ({})", plain(version, VERSION_LIMIT), revision.short()),
         None => revision.short(),
     }

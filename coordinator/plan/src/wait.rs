@@ -5,9 +5,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rollout_api::NodeView;
 use rollout_api::status::{
-    AGENT_TOO_OLD, GATE_CLOSED, HALTED, INVALID_SPEC, NO_PROGRESS, PAUSED, RESOLVING_TAG, SLOTS_DEGRADED,
+    AGENT_TOO_OLD, GATE_CLOSED, HALTED, INVALID_SPEC, NO_PROGRESS, PAUSED, RESOLVING_TAG,
+    SLOTS_DEGRADED,
 };
-use rollout_api::status::{STEP_FAILED, TAG_ERROR, UNDONE, Undone, UnwellMember, WAITING_FOR_WORKLOADS, WINDOW_CLOSED};
+use rollout_api::status::{
+    STEP_FAILED, TAG_ERROR, UNDONE, Undone, UnwellMember, WAITING_FOR_WORKLOADS, WINDOW_CLOSED,
+};
 
 use crate::health::Problem;
 

@@ -8,18 +8,34 @@ use crate::Premise;
 use crate::ledger::{Ledger, Stored};
 
 #[derive(Clone, Debug, PartialEq)]
-#[allow(clippy::large_enum_variant, reason = "a plan holds few writes, and not for long")]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "a plan holds few writes, and not for long"
+)]
 pub enum Write {
     /// Create the Lease of a free slot.
     Offer { slot: Slot, premises: Vec<Premise> },
     /// Delete the Lease of a free slot, if it is still at `version`.
-    Delete { name: String, version: Version, premises: Vec<Premise> },
+    Delete {
+        name: String,
+        version: Version,
+        premises: Vec<Premise>,
+    },
     /// Make the Lease say this, if it is still at the slot's version.
-    Update { slot: Box<Slot>, change: Change, premises: Vec<Premise> },
+    Update {
+        slot: Box<Slot>,
+        change: Change,
+        premises: Vec<Premise>,
+    },
     /// Give the Node the taint of one that is still to reboot in `pool`, or take that away.
     Taint { node: String, pool: Option<String> },
     /// Store the pool's ledger, if what is stored is still `over`.
-    Ledger { pool: String, ledger: Ledger, over: Option<Stored>, premises: Vec<Premise> },
+    Ledger {
+        pool: String,
+        ledger: Ledger,
+        over: Option<Stored>,
+        premises: Vec<Premise>,
+    },
     /// Replace the pool's status, if the pool is still at `version`.
     Status {
         pool: String,

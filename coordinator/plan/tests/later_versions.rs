@@ -16,10 +16,16 @@ fn an_unknown_variant_costs_only_its_own_value() {
 
     let halts = |ledger: &Ledger| {
         Vec::from_iter(
-            ledger.failed_images.iter().map(|image| (image.digest.clone(), image.halted, image.failures.len())),
+            ledger
+                .failed_images
+                .iter()
+                .map(|image| (image.digest.clone(), image.halted, image.failures.len())),
         )
     };
     assert!(halts(&released).iter().any(|(_, is_halted, _)| *is_halted));
     assert_eq!(halts(&later), halts(&released));
-    assert_eq!((&later.good, &later.history[1..]), (&released.good, &released.history[1..]));
+    assert_eq!(
+        (&later.good, &later.history[1..]),
+        (&released.good, &released.history[1..])
+    );
 }

@@ -24,15 +24,26 @@ pub struct Change {
 
 impl Change {
     pub fn of(kind: &str, name: &str, message: String) -> Self {
-        Self { changed: vec![format!("{kind}/{name}")], message, reboots: None }
+        Self {
+            changed: vec![format!("{kind}/{name}")],
+            message,
+            reboots: None,
+        }
     }
 
     pub fn with_reboots(self, reboots: usize) -> Self {
-        Self { reboots: Some(reboots), ..self }
+        Self {
+            reboots: Some(reboots),
+            ..self
+        }
     }
 
     pub fn none(message: String) -> Self {
-        Self { changed: Vec::new(), message, reboots: None }
+        Self {
+            changed: Vec::new(),
+            message,
+            reboots: None,
+        }
     }
 }
 
@@ -44,10 +55,23 @@ pub async fn annotate<K: Clone + Debug + DeserializeOwned>(
     key: &str,
     value: Option<&str>,
 ) -> Result<K> {
-    cluster.call(patch(api, name, json!({"metadata": {"annotations": {key: value}}}))).await
+    cluster
+        .call(patch(
+            api,
+            name,
+            json!({"metadata": {"annotations": {key: value}}}),
+        ))
+        .await
 }
 
-pub async fn patch<K: Clone + Debug + DeserializeOwned>(api: &Api<K>, name: &str, patch: Value) -> kube::Result<K> {
-    let parameters = PatchParams { field_manager: Some(names::PERSON.into()), ..PatchParams::default() };
+pub async fn patch<K: Clone + Debug + DeserializeOwned>(
+    api: &Api<K>,
+    name: &str,
+    patch: Value,
+) -> kube::Result<K> {
+    let parameters = PatchParams {
+        field_manager: Some(names::PERSON.into()),
+        ..PatchParams::default()
+    };
     api.patch(name, &parameters, &Patch::Merge(patch)).await
 }

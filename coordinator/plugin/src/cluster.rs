@@ -28,7 +28,11 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(client: Client, deadline: Duration) -> Self {
-        Self { apis: Apis::new(client.clone()), client, deadline }
+        Self {
+            apis: Apis::new(client.clone()),
+            client,
+            deadline,
+        }
     }
 
     pub async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
@@ -39,14 +43,20 @@ impl Cluster {
     }
 
     async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        timeout(self.deadline, work).await.ok().context("the API server did not answer within --request-timeout")
+        timeout(self.deadline, work)
+            .await
+            .ok()
+            .context("the API server did not answer within --request-timeout")
     }
 
     pub async fn find_pool(&self, name: &str) -> Result<Option<Pool>> {
         if !is_object_name(name) {
             return Ok(None);
         }
-        Ok(self.call(self.apis.pools.get_opt(name)).await?.map(Pool::from))
+        Ok(self
+            .call(self.apis.pools.get_opt(name))
+            .await?
+            .map(Pool::from))
     }
 
     pub async fn pool(&self, name: &str) -> Result<Pool> {
@@ -57,11 +67,16 @@ impl Cluster {
         if !is_object_name(name) {
             return Ok(None);
         }
-        Ok(self.call(self.apis.nodes.get_opt(name)).await?.map(NodeView::from))
+        Ok(self
+            .call(self.apis.nodes.get_opt(name))
+            .await?
+            .map(NodeView::from))
     }
 
     pub async fn node(&self, name: &str) -> Result<NodeView> {
-        self.find_node(name).await?.with_context(|| format!("there is no Node {name:?}"))
+        self.find_node(name)
+            .await?
+            .with_context(|| format!("there is no Node {name:?}"))
     }
 
     /// Lists page by page, and keeps only what `keep` makes of each object.
@@ -88,7 +103,10 @@ impl Cluster {
         while caches.why_incomplete().is_some() {
             self.in_time(caches.changed()).await?;
             if let Some(WatchError { kind, code, why }) = caches.watch_error() {
-                ensure!(*code != Some(404), "bootc-rollout is not installed in this cluster");
+                ensure!(
+                    *code != Some(404),
+                    "bootc-rollout is not installed in this cluster"
+                );
                 bail!("listing {kind}: {why}");
             }
         }
@@ -99,10 +117,17 @@ impl Cluster {
     /// nothing.
     pub async fn coordinator_warning(&self) -> Option<String> {
         let leases: Api<Lease> = Api::namespaced(self.client.clone(), names::SYSTEM_NAMESPACE);
-        let lease = self.call(leases.get_opt(rollout_view::ELECTION)).await.ok()?;
+        let lease = self
+            .call(leases.get_opt(rollout_view::ELECTION))
+            .await
+            .ok()?;
         let spec = lease.and_then(|lease| lease.spec).unwrap_or_default();
-        let is_renewed = spec.renew_time.is_some_and(|at| Timestamp::now().duration_since(at.0) < SILENT_AFTER);
-        let has_holder = spec.holder_identity.is_some_and(|holder| !holder.is_empty());
+        let is_renewed = spec
+            .renew_time
+            .is_some_and(|at| Timestamp::now().duration_since(at.0) < SILENT_AFTER);
+        let has_holder = spec
+            .holder_identity
+            .is_some_and(|holder| !holder.is_empty());
         if is_renewed && has_holder {
             return None;
         }

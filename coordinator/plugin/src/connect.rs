@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use hyper_util::client::proxy::matcher::Matcher;
 use kube::config::{
-    AuthInfo, Cluster as ClusterEntry, Context, KubeConfigOptions, Kubeconfig, KubeconfigError, NamedAuthInfo,
-    NamedCluster, NamedContext,
+    AuthInfo, Cluster as ClusterEntry, Context, KubeConfigOptions, Kubeconfig, KubeconfigError,
+    NamedAuthInfo, NamedCluster, NamedContext,
 };
 use kube::{Client, Config};
 
@@ -50,7 +50,12 @@ pub struct Flags {
     #[arg(long, global = true, value_name = "FILE", requires = "client_key")]
     client_certificate: Option<String>,
     /// The key of that certificate
-    #[arg(long, global = true, value_name = "FILE", requires = "client_certificate")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        requires = "client_certificate"
+    )]
     client_key: Option<String>,
     /// The user to impersonate
     #[arg(long = "as", global = true, value_name = "USER")]
@@ -81,22 +86,45 @@ impl Flags {
         config.connect_timeout = Some(CONNECT_DEADLINE);
         config.read_timeout = Some(READ_DEADLINE);
         let client = Client::try_from(config).context("making a client for the cluster")?;
-        let deadline = if self.request_timeout.is_zero() { Duration::MAX } else { self.request_timeout };
+        let deadline = if self.request_timeout.is_zero() {
+            Duration::MAX
+        } else {
+            self.request_timeout
+        };
         Ok(Cluster::new(client, deadline))
     }
 
     async fn config(&self) -> Result<Config> {
         let file = self.read_kubeconfig()?;
-        let contexts = file.contexts.into_iter().map(|entry| (entry.name, entry.context));
-        let context = pick("context", self.context.as_ref().or(file.current_context.as_ref()), contexts)?;
-        let clusters = file.clusters.into_iter().map(|entry| (entry.name, entry.cluster));
-        let mut cluster = pick("cluster", self.cluster.as_ref().or(Some(&context.cluster)), clusters)?;
-        let users = file.auth_infos.into_iter().map(|entry| (entry.name, entry.auth_info));
+        let contexts = file
+            .contexts
+            .into_iter()
+            .map(|entry| (entry.name, entry.context));
+        let context = pick(
+            "context",
+            self.context.as_ref().or(file.current_context.as_ref()),
+            contexts,
+        )?;
+        let clusters = file
+            .clusters
+            .into_iter()
+            .map(|entry| (entry.name, entry.cluster));
+        let mut cluster = pick(
+            "cluster",
+            self.cluster.as_ref().or(Some(&context.cluster)),
+            clusters,
+        )?;
+        let users = file
+            .auth_infos
+            .into_iter()
+            .map(|entry| (entry.name, entry.auth_info));
         let user = pick("user", self.user.as_ref().or(context.user.as_ref()), users)?;
 
         self.override_cluster(&mut cluster);
         if cluster.server.is_none() {
-            return Config::incluster().ok().context("no cluster is set; use --kubeconfig, or set KUBECONFIG");
+            return Config::incluster()
+                .ok()
+                .context("no cluster is set; use --kubeconfig, or set KUBECONFIG");
         }
         let names_a_proxy = cluster.proxy_url.is_some();
         let chosen = kubeconfig_of(cluster, self.credentials().unwrap_or(user));
@@ -123,7 +151,9 @@ impl Flags {
                 Ok(Kubeconfig::default())
             }
             // The parser would quote the lines around the mistake, and those may hold a key.
-            Err(KubeconfigError::Parse(_)) => anyhow::bail!("the kubeconfig is not valid; see `kubectl config view`"),
+            Err(KubeconfigError::Parse(_)) => {
+                anyhow::bail!("the kubeconfig is not valid; see `kubectl config view`")
+            }
             Err(error) => anyhow::bail!("{error}"),
         }
     }
@@ -133,7 +163,9 @@ impl Flags {
             cluster.server.clone_from(&self.server);
         }
         if self.certificate_authority.is_some() {
-            cluster.certificate_authority.clone_from(&self.certificate_authority);
+            cluster
+                .certificate_authority
+                .clone_from(&self.certificate_authority);
             cluster.certificate_authority_data = None;
         }
         if self.tls_server_name.is_some() {
@@ -162,11 +194,27 @@ impl Flags {
 /// A kubeconfig with just this cluster and this user.
 fn kubeconfig_of(cluster: ClusterEntry, user: AuthInfo) -> Kubeconfig {
     let name = || "chosen".to_owned();
-    let context = Some(Context { cluster: name(), user: Some(name()), ..Context::default() });
+    let context = Some(Context {
+        cluster: name(),
+        user: Some(name()),
+        ..Context::default()
+    });
     Kubeconfig {
-        clusters: vec![NamedCluster { name: name(), cluster: Some(cluster), ..Default::default() }],
-        auth_infos: vec![NamedAuthInfo { name: name(), auth_info: Some(user), ..Default::default() }],
-        contexts: vec![NamedContext { name: name(), context, ..Default::default() }],
+        clusters: vec![NamedCluster {
+            name: name(),
+            cluster: Some(cluster),
+            ..Default::default()
+        }],
+        auth_infos: vec![NamedAuthInfo {
+            name: name(),
+            auth_info: Some(user),
+            ..Default::default()
+        }],
+        contexts: vec![NamedContext {
+            name: name(),
+            context,
+            ..Default::default()
+        }],
         current_context: Some(name()),
         ..Kubeconfig::default()
     }
@@ -174,15 +222,22 @@ fn kubeconfig_of(cluster: ClusterEntry, user: AuthInfo) -> Kubeconfig {
 
 /// kube obeys HTTPS_PROXY, but does not make kubectl's exceptions for loopback and NO_PROXY.
 fn is_exempt_from_proxy(config: &Config) -> bool {
-    let is_local = matches!(config.cluster_url.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
+    let is_local = matches!(
+        config.cluster_url.host(),
+        Some("localhost" | "127.0.0.1" | "[::1]")
+    );
     is_local || Matcher::from_env().intercept(&config.cluster_url).is_none()
 }
 
 /// As kubectl does, this skips a file in `KUBECONFIG` that does not exist, and keeps the others.
 fn default_kubeconfig() -> Result<Kubeconfig, KubeconfigError> {
-    let Some(list) = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) else { return Kubeconfig::read() };
+    let Some(list) = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) else {
+        return Kubeconfig::read();
+    };
     let mut files = std::env::split_paths(&list).filter(|path| path.exists());
-    files.try_fold(Kubeconfig::default(), |merged, path| merged.merge(Kubeconfig::read_from(path)?))
+    files.try_fold(Kubeconfig::default(), |merged, path| {
+        merged.merge(Kubeconfig::read_from(path)?)
+    })
 }
 
 /// The kubeconfig's entry that is called `name`, or an empty one if there is no name.
@@ -191,7 +246,9 @@ fn pick<T: Default>(
     name: Option<&String>,
     mut all: impl Iterator<Item = (String, Option<T>)>,
 ) -> Result<T> {
-    let Some(name) = name.filter(|name| !name.is_empty()) else { return Ok(T::default()) };
+    let Some(name) = name.filter(|name| !name.is_empty()) else {
+        return Ok(T::default());
+    };
     let found = all.find(|(entry_name, _)| entry_name == name);
     let (_, entry) = found.with_context(|| format!("the kubeconfig has no {kind} {name:?}"))?;
     Ok(entry.unwrap_or_default())

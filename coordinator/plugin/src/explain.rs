@@ -19,14 +19,26 @@ pub async fn run(cluster: &Cluster, given: &str, output: Output) -> Result<ExitC
     let object = cluster.node(name).await?;
     let caches = cluster.load().await?;
     let view = View::of(&caches, None).context("the cluster could not be read")?;
-    let found = view.pools.iter().find_map(|pool| Some((pool, pool.nodes.iter().find(|node| node.name == name)?)));
+    let found = view
+        .pools
+        .iter()
+        .find_map(|pool| Some((pool, pool.nodes.iter().find(|node| node.name == name)?)));
     let Some((pool, node)) = found else {
-        let why = if object.is_excluded() { "is excluded" } else { "is in no pool" };
+        let why = if object.is_excluded() {
+            "is excluded"
+        } else {
+            "is in no pool"
+        };
         bail!("{name} {why}, and so does not report; run `bootc-rollout status` on the host");
     };
     let report = object.report.get();
     let warning = report.and_then(|report| report.warning.as_ref());
-    let warning = warning.map(|warning| plain(&format!("{}: {}", warning.reason, warning.message), MESSAGE_LIMIT));
+    let warning = warning.map(|warning| {
+        plain(
+            &format!("{}: {}", warning.reason, warning.message),
+            MESSAGE_LIMIT,
+        )
+    });
     let log = match report.and_then(|report| report.last_failure.as_ref()) {
         Some(failure) => failure_log::read(cluster, name, failure).await,
         None => Ok(Vec::new()),
@@ -59,13 +71,26 @@ pub async fn run(cluster: &Cluster, given: &str, output: Output) -> Result<ExitC
 fn way_out<'a>(pool: &'a Overview, node: &Node) -> Option<&'a String> {
     let is_about_node = |problem: &&Problem| {
         problem.nodes.contains(&node.name)
-            || node.fault.as_ref().is_some_and(|fault| fault.reason.to_string() == problem.reason)
+            || node
+                .fault
+                .as_ref()
+                .is_some_and(|fault| fault.reason.to_string() == problem.reason)
     };
     Some(&pool.problems.iter().find(is_about_node)?.way_out)
 }
 
-fn lines(pool: &Overview, node: &Node, warning: Option<String>, log_note: Option<String>) -> Vec<Line> {
-    let title = format!("Node {} of pool {}: {}", node.name, pool.name, render::phase(node));
+fn lines(
+    pool: &Overview,
+    node: &Node,
+    warning: Option<String>,
+    log_note: Option<String>,
+) -> Vec<Line> {
+    let title = format!(
+        "Node {} of pool {}: {}",
+        node.name,
+        pool.name,
+        render::phase(node)
+    );
     let mut lines = vec![Line::of(Tone::Strong, title)];
     let mut add = |name: &str, tone: Tone, value: Option<&String>| {
         if let Some(value) = value {
@@ -76,11 +101,18 @@ fn lines(pool: &Overview, node: &Node, warning: Option<String>, log_note: Option
     add("Target", Tone::Plain, pool.image_version.as_ref());
     add("Slot", Tone::Plain, node.slot.as_ref());
     add("Waits for", Tone::Plain, node.waiting_for.as_ref());
-    if let Some(left_out) = pool.left_out.iter().find(|left_out| left_out.name == node.name) {
+    if let Some(left_out) = pool
+        .left_out
+        .iter()
+        .find(|left_out| left_out.name == node.name)
+    {
         add(left_out.kind, Tone::Plain, left_out.why.as_ref());
     }
     add("Warning", Tone::Warning, warning.as_ref());
-    let fault = node.fault.as_ref().map(|fault| format!("{}: {}", fault.reason, fault.message));
+    let fault = node
+        .fault
+        .as_ref()
+        .map(|fault| format!("{}: {}", fault.reason, fault.message));
     add("Fault", Tone::Bad, fault.as_ref());
     add("Way out", Tone::Strong, way_out(pool, node));
     if let Some(failure) = &node.last_failure {
@@ -91,8 +123,16 @@ fn lines(pool: &Overview, node: &Node, warning: Option<String>, log_note: Option
 }
 
 fn failure_lines(node: &Node, failure: &Failure, log_note: Option<String>) -> Vec<Line> {
-    let Failure { at, image_version, fault, units } = failure;
-    let mut lines = vec![Line::of(Tone::Strong, format!("It failed on {image_version} at {at:.0}"))];
+    let Failure {
+        at,
+        image_version,
+        fault,
+        units,
+    } = failure;
+    let mut lines = vec![Line::of(
+        Tone::Strong,
+        format!("It failed on {image_version} at {at:.0}"),
+    )];
     if node.fault.as_ref() != Some(fault) {
         lines.push(label("Fault").and(Tone::Plain, format!("{}: {}", fault.reason, fault.message)));
     }

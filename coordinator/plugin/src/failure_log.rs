@@ -17,7 +17,11 @@ const DEADLINE: Duration = Duration::from_secs(10);
 const NONE_SAVED: &str = "none was saved; see `journalctl --boot=-1` on the host";
 
 /// The lines, or else why there are none and where to look.
-pub async fn read(cluster: &Cluster, node: &str, failure: &LastFailure) -> Result<Vec<String>, String> {
+pub async fn read(
+    cluster: &Cluster,
+    node: &str,
+    failure: &LastFailure,
+) -> Result<Vec<String>, String> {
     // The last release's agent writes the lines into its report.
     if !failure.log.is_empty() {
         return Ok(fit_to_show(failure.log.iter().map(String::as_str)));
@@ -37,12 +41,17 @@ pub async fn read(cluster: &Cluster, node: &str, failure: &LastFailure) -> Resul
         Ok(Err(error)) => format!("it could not be read from here: {}", cause(error)),
         Err(_) => "the kubelet does not answer".into(),
     };
-    Err(format!("in {LOG_FILE} on {node}, for root; {}", plain(&why, MESSAGE_LIMIT)))
+    Err(format!(
+        "in {LOG_FILE} on {node}, for root; {}",
+        plain(&why, MESSAGE_LIMIT)
+    ))
 }
 
 async fn fetch(cluster: &Cluster, node: &str) -> kube::Result<String> {
     let path = LOG_FILE.replacen("/var/log", "proxy/logs", 1);
-    let mut request = Request::new("/api/v1/nodes").get_subresource(&path, node).map_err(kube::Error::BuildRequest)?;
+    let mut request = Request::new("/api/v1/nodes")
+        .get_subresource(&path, node)
+        .map_err(kube::Error::BuildRequest)?;
     if let Ok(range) = format!("bytes=0-{LOG_FILE_LIMIT}").parse() {
         request.headers_mut().insert("range", range);
     }
@@ -54,7 +63,11 @@ fn lines_of(failure: &LastFailure, file: &str) -> Result<Vec<String>, String> {
     let mut lines = file.lines();
     let is_about_failure = lines.next() == Some(&failure.log_heading());
     let lines = fit_to_show(lines);
-    if is_about_failure && !lines.is_empty() { Ok(lines) } else { Err(NONE_SAVED.into()) }
+    if is_about_failure && !lines.is_empty() {
+        Ok(lines)
+    } else {
+        Err(NONE_SAVED.into())
+    }
 }
 
 /// Makes the lines plain text and bounds their size, as a node can send anything.
@@ -83,10 +96,23 @@ mod tests {
         let failure = json!({"revision": "none", "at": "2026-01-01T00:00:00.5Z", "fault": fault});
         let failure: LastFailure = serde_json::from_value(failure).unwrap();
         let heading = failure.log_heading();
-        assert_eq!(lines_of(&failure, &format!("{heading}\na\u{1b}[2J\n")).unwrap(), ["a [2J"]);
+        assert_eq!(
+            lines_of(&failure, &format!("{heading}\na\u{1b}[2J\n")).unwrap(),
+            ["a [2J"]
+        );
         assert_eq!(lines_of(&failure, &heading).unwrap_err(), NONE_SAVED);
-        assert_eq!(lines_of(&failure, &format!("{}\na\n", heading.replace("2026", "2025"))).unwrap_err(), NONE_SAVED);
+        assert_eq!(
+            lines_of(
+                &failure,
+                &format!("{}\na\n", heading.replace("2026", "2025"))
+            )
+            .unwrap_err(),
+            NONE_SAVED
+        );
         let endless = format!("{heading}\n{}", "a\n".repeat(LOG_FILE_LIMIT));
-        assert_eq!(lines_of(&failure, &endless).unwrap().len(), LOG_FILE_LIMIT / 2);
+        assert_eq!(
+            lines_of(&failure, &endless).unwrap().len(),
+            LOG_FILE_LIMIT / 2
+        );
     }
 }

@@ -25,8 +25,10 @@ pub async fn run(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCo
         Some(digest) => describe_digest(&status, digest, wide),
         None => "none".into(),
     };
-    let mut lines =
-        vec![Line::of(Tone::Strong, format!("Pool {name}")), label("Last good").and(Tone::Plain, last_good)];
+    let mut lines = vec![
+        Line::of(Tone::Strong, format!("Pool {name}")),
+        label("Last good").and(Tone::Plain, last_good),
+    ];
     for rollout in &status.history {
         lines.push(rollout_line(&status, rollout, wide));
         for failure in &rollout.failed {
@@ -62,9 +64,17 @@ fn rollout_line(status: &PoolStatus, rollout: &Rollout, wide: bool) -> Line {
         Outcome::Superseded => Tone::Faint,
     };
     let started = rollout.started_at.0;
-    let took = rollout.ended_at.as_ref().and_then(|end| end.0.duration_since(started).try_into().ok());
-    let took = took.map(|span| format!(" after {}", text::span(span))).unwrap_or_default();
-    Line::of(Tone::Plain, format!("  {started}  {}  ", plain(&parts.join(" with "), 200)))
-        .and(tone, format!("{:?}", rollout.outcome))
-        .and(Tone::Plain, took)
+    let took = rollout
+        .ended_at
+        .as_ref()
+        .and_then(|end| end.0.duration_since(started).try_into().ok());
+    let took = took
+        .map(|span| format!(" after {}", text::span(span)))
+        .unwrap_or_default();
+    Line::of(
+        Tone::Plain,
+        format!("  {started}  {}  ", plain(&parts.join(" with "), 200)),
+    )
+    .and(tone, format!("{:?}", rollout.outcome))
+    .and(Tone::Plain, took)
 }

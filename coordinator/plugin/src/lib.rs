@@ -36,12 +36,22 @@ const LONGEST_ERROR: usize = 1000;
 
 /// Shows and steers the rollouts of bootc-rollout.
 #[derive(Parser)]
-#[command(name = "kubectl-bootc_rollout", bin_name = "kubectl bootc-rollout", version)]
+#[command(
+    name = "kubectl-bootc_rollout",
+    bin_name = "kubectl bootc-rollout",
+    version
+)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
     /// The format of the output
-    #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
     output: Output,
     #[command(flatten, next_help_heading = "Connection, as for kubectl")]
     connection: connect::Flags,
@@ -178,15 +188,25 @@ impl Cli {
         let cluster = &self.connection.connect().await?;
         let output = self.output;
         let change: Change = match self.command {
-            Command::Status { pool, watch: false, .. } => return status::show(cluster, pool.as_deref(), output).await,
+            Command::Status {
+                pool, watch: false, ..
+            } => return status::show(cluster, pool.as_deref(), output).await,
             Command::Status { pool, timeout, .. } => {
                 return watch::run(cluster, pool.as_deref(), timeout, output).await;
             }
-            Command::Plan { pool, filename } => return plan::run(cluster, pool, filename, output).await,
+            Command::Plan { pool, filename } => {
+                return plan::run(cluster, pool, filename, output).await;
+            }
             Command::Pause { pool } => steer::pause(cluster, &pool).await?,
             Command::Resume { pool } => steer::resume(cluster, &pool).await?,
-            Command::Expedite { pool, cancel: true, .. } => steer::cancel_expedite(cluster, &pool).await?,
-            Command::Expedite { pool, until: Some(until), .. } => steer::expedite(cluster, &pool, until).await?,
+            Command::Expedite {
+                pool, cancel: true, ..
+            } => steer::cancel_expedite(cluster, &pool).await?,
+            Command::Expedite {
+                pool,
+                until: Some(until),
+                ..
+            } => steer::expedite(cluster, &pool, until).await?,
             Command::Expedite { pool, span, .. } => {
                 steer::expedite(cluster, &pool, Timestamp::now().checked_add(span)?).await?
             }
@@ -194,10 +214,17 @@ impl Cli {
             Command::History { pool } => return history::run(cluster, &pool, output).await,
             Command::Undo(options) => undo::run(cluster, options).await?,
             Command::Retry { name } => requests::retry(cluster, &name).await?,
-            Command::Reboot { name, cancel: true } => requests::cancel_reboot(cluster, &name).await?,
-            Command::Reboot { name, cancel: false } => requests::reboot(cluster, &name).await?,
+            Command::Reboot { name, cancel: true } => {
+                requests::cancel_reboot(cluster, &name).await?
+            }
+            Command::Reboot {
+                name,
+                cancel: false,
+            } => requests::reboot(cluster, &name).await?,
             Command::Explain { node } => return explain::run(cluster, &node, output).await,
-            Command::Hold { node, reason, span } => nodes::hold(cluster, &node, &reason, span).await?,
+            Command::Hold { node, reason, span } => {
+                nodes::hold(cluster, &node, &reason, span).await?
+            }
             Command::Unhold { node } => nodes::unhold(cluster, &node).await?,
             Command::Exclude { node } => nodes::exclude(cluster, &node).await?,
             Command::Include { node } => nodes::include(cluster, &node).await?,

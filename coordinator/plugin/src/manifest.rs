@@ -20,15 +20,23 @@ use crate::cluster::Cluster;
 
 /// The pools, and what a person should know about the file.
 pub async fn read(cluster: &Cluster, path: &Path) -> Result<(Vec<DynamicObject>, Vec<String>)> {
-    let text = if path == Path::new("-") { io::read_to_string(io::stdin()) } else { std::fs::read_to_string(path) }?;
+    let text = if path == Path::new("-") {
+        io::read_to_string(io::stdin())
+    } else {
+        std::fs::read_to_string(path)
+    }?;
     let mut notes = Vec::new();
     let documents = parse(text.trim_start_matches('\u{feff}'), &mut notes)?;
     let may_dry_run = may_create_pools(cluster).await?;
     let mut pools = Vec::new();
     let mut checked_kinds = BTreeSet::new();
-    for mut object in documents.into_iter().flat_map(objects_in).filter(|object| !object.is_null()) {
-        let types: TypeMeta =
-            serde_json::from_value(object.clone()).context("each object needs an apiVersion and a kind")?;
+    for mut object in documents
+        .into_iter()
+        .flat_map(objects_in)
+        .filter(|object| !object.is_null())
+    {
+        let types: TypeMeta = serde_json::from_value(object.clone())
+            .context("each object needs an apiVersion and a kind")?;
         if checked_kinds.insert((types.api_version.clone(), types.kind.clone())) {
             check_kind(cluster, &types).await?;
         }
@@ -36,9 +44,16 @@ pub async fn read(cluster: &Cluster, path: &Path) -> Result<(Vec<DynamicObject>,
             continue;
         }
         drop_blanks(&mut object, "", &mut notes);
-        let name = object["metadata"]["name"].as_str().filter(|name| is_object_name(name) && name.len() <= 63);
-        let name = name.context("metadata.name: must be up to 63 lower-case letters, digits, - and .")?;
-        let verdict = if may_dry_run { dry_run(cluster, object.clone()).await } else { check_fields(&object) };
+        let name = object["metadata"]["name"]
+            .as_str()
+            .filter(|name| is_object_name(name) && name.len() <= 63);
+        let name =
+            name.context("metadata.name: must be up to 63 lower-case letters, digits, - and .")?;
+        let verdict = if may_dry_run {
+            dry_run(cluster, object.clone()).await
+        } else {
+            check_fields(&object)
+        };
         verdict.with_context(|| format!("the API server would refuse pool {name}"))?;
         pools.push(serde_json::from_value(object)?);
     }
@@ -58,18 +73,29 @@ fn objects_in(document: Value) -> Vec<Value> {
 }
 
 fn parse(text: &str, notes: &mut Vec<String>) -> Result<Vec<Value>> {
-    let first_line =
-        |error: serde_saphyr::Error| error.to_string().lines().next().unwrap_or_default().replace("error: ", "");
-    let parse_with = |duplicate_keys| {
-        serde_saphyr::from_multiple_with_options(text, serde_saphyr::options! { duplicate_keys: duplicate_keys })
+    let first_line = |error: serde_saphyr::Error| {
+        error
+            .to_string()
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .replace("error: ", "")
     };
-    let documents =
-        parse_with(DuplicateKeyPolicy::LastWins).map_err(|error| anyhow!("not valid YAML: {}", first_line(error)))?;
+    let parse_with = |duplicate_keys| {
+        serde_saphyr::from_multiple_with_options(
+            text,
+            serde_saphyr::options! { duplicate_keys: duplicate_keys },
+        )
+    };
+    let documents = parse_with(DuplicateKeyPolicy::LastWins)
+        .map_err(|error| anyhow!("not valid YAML: {}", first_line(error)))?;
     if let Err(error) = parse_with(DuplicateKeyPolicy::Error) {
         // The parser's message ends with advice for programmers.
         let message = first_line(error);
         let duplicate = message.split(", set ").next().unwrap_or(&message);
-        notes.push(format!("A key stands twice, and the last one counts: {duplicate}"));
+        notes.push(format!(
+            "A key stands twice, and the last one counts: {duplicate}"
+        ));
     }
     Ok(documents)
 }
@@ -80,7 +106,10 @@ fn drop_blanks(value: &mut Value, path: &str, notes: &mut Vec<String>) {
         Value::Object(fields) => fields.retain(|key, field| {
             let path = format!("{path}.{key}");
             if field.is_null() && path.starts_with(".spec.nodeSelector") {
-                notes.push(format!("{} is blank, and so is dropped", text::plain(&path[1..], 400)));
+                notes.push(format!(
+                    "{} is blank, and so is dropped",
+                    text::plain(&path[1..], 400)
+                ));
             }
             drop_blanks(field, &path, notes);
             !field.is_null()
@@ -94,7 +123,10 @@ fn drop_blanks(value: &mut Value, path: &str, notes: &mut Vec<String>) {
     }
 }
 
-async fn check_kind(cluster: &Cluster, types @ TypeMeta { api_version, kind }: &TypeMeta) -> Result<()> {
+async fn check_kind(
+    cluster: &Cluster,
+    types @ TypeMeta { api_version, kind }: &TypeMeta,
+) -> Result<()> {
     // The apiVersion becomes a part of a URL.
     let is_safe_in_url = api_version.split('/').all(is_object_name);
     let lookup = async {
@@ -109,7 +141,11 @@ async fn check_kind(cluster: &Cluster, types @ TypeMeta { api_version, kind }: &
         }
     };
     if !cluster.call(lookup).await? {
-        let ours = format!("a pool is a {} of {}", RolloutPool::kind(&()), RolloutPool::api_version(&()));
+        let ours = format!(
+            "a pool is a {} of {}",
+            RolloutPool::kind(&()),
+            RolloutPool::api_version(&())
+        );
         bail!("the cluster has no kind {kind:?} in the apiVersion {api_version:?}; {ours}");
     }
     Ok(())
@@ -119,7 +155,9 @@ async fn may_create_pools(cluster: &Cluster) -> Result<bool> {
     let right = json!({"group": RolloutPool::group(&()), "resource": RolloutPool::plural(&()), "verb": "create"});
     let review: SelfSubjectAccessReview =
         serde_json::from_value(json!({"metadata": {}, "spec": {"resourceAttributes": right}}))?;
-    let answer = cluster.call(Api::all(cluster.client.clone()).create(&PostParams::default(), &review)).await?;
+    let answer = cluster
+        .call(Api::all(cluster.client.clone()).create(&PostParams::default(), &review))
+        .await?;
     Ok(answer.status.is_some_and(|status| status.allowed))
 }
 
@@ -127,8 +165,12 @@ async fn may_create_pools(cluster: &Cluster) -> Result<bool> {
 /// also checks a pool that exists.
 async fn dry_run(cluster: &Cluster, mut pool: Value) -> Result<()> {
     pool["metadata"]["resourceVersion"].take();
-    let parameters = PostParams { dry_run: true, ..PostParams::default() };
-    let mut request = Request::new(cluster.apis.pools.resource_url()).create(&parameters, pool.to_string().into())?;
+    let parameters = PostParams {
+        dry_run: true,
+        ..PostParams::default()
+    };
+    let mut request = Request::new(cluster.apis.pools.resource_url())
+        .create(&parameters, pool.to_string().into())?;
     *request.uri_mut() = format!("{}&fieldValidation=Strict", request.uri()).parse()?;
     let create = async {
         match cluster.client.request::<Value>(request).await {
@@ -145,6 +187,10 @@ fn check_fields(pool: &Value) -> Result<()> {
     let mut unknown = Vec::new();
     let note = |path: serde_ignored::Path| unknown.push(format!("spec.{path}").replace(".?", ""));
     let _: Result<RolloutPoolSpec, _> = serde_ignored::deserialize(&pool["spec"], note);
-    ensure!(unknown.is_empty(), "unknown field {}", text::some_of(&unknown, NAMES_SHOWN));
+    ensure!(
+        unknown.is_empty(),
+        "unknown field {}",
+        text::some_of(&unknown, NAMES_SHOWN)
+    );
     Ok(())
 }

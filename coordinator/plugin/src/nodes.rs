@@ -14,13 +14,32 @@ use crate::cluster::Cluster;
 
 const LONGEST_REASON: usize = 200;
 
-pub async fn hold(cluster: &Cluster, name: &str, reason: &str, span: Option<Duration>) -> Result<Change> {
+pub async fn hold(
+    cluster: &Cluster,
+    name: &str,
+    reason: &str,
+    span: Option<Duration>,
+) -> Result<Change> {
     let node = cluster.node(name).await?;
-    ensure!(reason.chars().count() <= LONGEST_REASON, "--reason has more than {LONGEST_REASON} characters");
-    let end = span.map(|span| Timestamp::now().checked_add(span)).transpose()?;
-    let until = end.map(|end| format!(" until {end:.0}")).unwrap_or_default();
+    ensure!(
+        reason.chars().count() <= LONGEST_REASON,
+        "--reason has more than {LONGEST_REASON} characters"
+    );
+    let end = span
+        .map(|span| Timestamp::now().checked_add(span))
+        .transpose()?;
+    let until = end
+        .map(|end| format!(" until {end:.0}"))
+        .unwrap_or_default();
     let value = plain(reason, LONGEST_REASON) + &until;
-    annotate(cluster, &cluster.apis.nodes, name, names::MANUAL_HOLD, Some(&value)).await?;
+    annotate(
+        cluster,
+        &cluster.apis.nodes,
+        name,
+        names::MANUAL_HOLD,
+        Some(&value),
+    )
+    .await?;
     let remark = match node.report.get() {
         Some(report) if report.phase.is_disruptive() && report.phase != Phase::Draining => {
             " It is in a cycle, and finishes that if it has begun to reboot."
@@ -28,20 +47,36 @@ pub async fn hold(cluster: &Cluster, name: &str, reason: &str, span: Option<Dura
         _ => "",
     };
     let lift = format!("Lift the hold with `kubectl bootc-rollout unhold {name}`.");
-    Ok(Change::of("node", name, format!("Node {name} is on hold{until}, and takes no slot.{remark} {lift}")))
+    Ok(Change::of(
+        "node",
+        name,
+        format!("Node {name} is on hold{until}, and takes no slot.{remark} {lift}"),
+    ))
 }
 
 pub async fn unhold(cluster: &Cluster, name: &str) -> Result<Change> {
-    let was_held = cluster.node(name).await?.annotations.contains_key(names::MANUAL_HOLD);
-    let node = NodeView::from(annotate(cluster, &cluster.apis.nodes, name, names::MANUAL_HOLD, None).await?);
+    let was_held = cluster
+        .node(name)
+        .await?
+        .annotations
+        .contains_key(names::MANUAL_HOLD);
+    let node = NodeView::from(
+        annotate(cluster, &cluster.apis.nodes, name, names::MANUAL_HOLD, None).await?,
+    );
     let other_hold = match node.hold() {
         Some((key, why)) => format!(" {key} still holds it: {}", plain(why, MESSAGE_LIMIT)),
         None => String::new(),
     };
     if !was_held {
-        return Ok(Change::none(format!("Node {name} had no hold from `hold`.{other_hold}")));
+        return Ok(Change::none(format!(
+            "Node {name} had no hold from `hold`.{other_hold}"
+        )));
     }
-    Ok(Change::of("node", name, format!("The hold on {name} is lifted.{other_hold}")))
+    Ok(Change::of(
+        "node",
+        name,
+        format!("The hold on {name} is lifted.{other_hold}"),
+    ))
 }
 
 pub async fn exclude(cluster: &Cluster, name: &str) -> Result<Change> {
@@ -50,8 +85,17 @@ pub async fn exclude(cluster: &Cluster, name: &str) -> Result<Change> {
     if let Some(change) = release_slots_of_gone_node(cluster, name, node.as_ref()).await? {
         return Ok(change);
     }
-    let node = node.with_context(|| format!("there is no Node {name:?}, and no slot is held under that name"))?;
-    annotate(cluster, &cluster.apis.nodes, name, names::EXCLUDED, Some("true")).await?;
+    let node = node.with_context(|| {
+        format!("there is no Node {name:?}, and no slot is held under that name")
+    })?;
+    annotate(
+        cluster,
+        &cluster.apis.nodes,
+        name,
+        names::EXCLUDED,
+        Some("true"),
+    )
+    .await?;
 
     let mut message = format!("Node {name} is excluded, and any slot of its is reclaimed.");
     if node.unschedulable {
@@ -77,16 +121,33 @@ async fn release_slots_of_gone_node(
     current: Option<&NodeView>,
 ) -> Result<Option<Change>> {
     let is_orphan = |slot: &Slot| slot.is_held_by(name) && holder_is_gone(slot, current);
-    let orphans = cluster.list(&cluster.apis.leases, |lease| Some(Slot::from_lease(lease)).filter(is_orphan)).await?;
-    let Some(first) = orphans.first() else { return Ok(None) };
+    let orphans = cluster
+        .list(&cluster.apis.leases, |lease| {
+            Some(Slot::from_lease(lease)).filter(is_orphan)
+        })
+        .await?;
+    let Some(first) = orphans.first() else {
+        return Ok(None);
+    };
     for slot in &orphans {
-        let metadata =
-            json!({"resourceVersion": slot.version.max(1).to_string(), "annotations": {names::RELEASE: "true"}});
-        cluster.call(patch(&cluster.apis.leases, &slot.name, json!({"metadata": metadata}))).await?;
+        let metadata = json!({"resourceVersion": slot.version.max(1).to_string(), "annotations": {names::RELEASE: "true"}});
+        cluster
+            .call(patch(
+                &cluster.apis.leases,
+                &slot.name,
+                json!({"metadata": metadata}),
+            ))
+            .await?;
     }
     Ok(Some(Change {
-        changed: orphans.iter().map(|slot| format!("lease/{}", slot.name)).collect(),
-        message: format!("The Node {name} that held {} is gone; the coordinator reclaims the slot.", first.name),
+        changed: orphans
+            .iter()
+            .map(|slot| format!("lease/{}", slot.name))
+            .collect(),
+        message: format!(
+            "The Node {name} that held {} is gone; the coordinator reclaims the slot.",
+            first.name
+        ),
         reboots: None,
     }))
 }
@@ -103,7 +164,9 @@ pub async fn include(cluster: &Cluster, name: &str) -> Result<Change> {
     if !node.is_excluded() {
         return Ok(Change::none(format!("Node {name} was not excluded.")));
     }
-    let pools = cluster.list(&cluster.apis.pools, |pool| Some(Pool::from(pool))).await?;
+    let pools = cluster
+        .list(&cluster.apis.pools, |pool| Some(Pool::from(pool)))
+        .await?;
     annotate(cluster, &cluster.apis.nodes, name, names::EXCLUDED, None).await?;
     let message = match membership::pool_of(&node, None, pools.iter()) {
         Some(pool) => format!("Node {name} is a member of pool {} again.", pool.name),

@@ -33,20 +33,37 @@ struct Planned {
     rivals: Rivals,
 }
 
-pub async fn run(cluster: &Cluster, name: Option<String>, file: Option<PathBuf>, output: Output) -> Result<ExitCode> {
+pub async fn run(
+    cluster: &Cluster,
+    name: Option<String>,
+    file: Option<PathBuf>,
+    output: Output,
+) -> Result<ExitCode> {
     let caches = cluster.load().await?;
     let (manifests, notes) = match &file {
-        Some(path) => manifest::read(cluster, path).await.with_context(|| path.display().to_string())?,
+        Some(path) => manifest::read(cluster, path)
+            .await
+            .with_context(|| path.display().to_string())?,
         None => Default::default(),
     };
     let stored = caches.cluster().context("the cluster could not be read")?;
     let now = Timestamp::now();
     let mut pools = Vec::new();
     if let Some(name) = name {
-        pools.push(caches.pools.get(&name).with_context(|| no_pool(&name))?.clone());
+        pools.push(
+            caches
+                .pools
+                .get(&name)
+                .with_context(|| no_pool(&name))?
+                .clone(),
+        );
     }
     for manifest in manifests {
-        let existing = manifest.metadata.name.as_ref().and_then(|name| caches.pools.get(name));
+        let existing = manifest
+            .metadata
+            .name
+            .as_ref()
+            .and_then(|name| caches.pools.get(name));
         pools.push(as_applied(manifest, existing, now));
     }
     let workloads = Workloads::read(cluster).await?;
@@ -54,19 +71,31 @@ pub async fn run(cluster: &Cluster, name: Option<String>, file: Option<PathBuf>,
     let mut forecasts = Vec::new();
     for pool in &pools {
         let made = forecast::of(&stored, &workloads.server_pods, &pools, pool, now);
-        let mut forecast =
-            made.map_err(|error| anyhow!("pool {} is invalid, and would reboot nothing: {error}", pool.name))?;
+        let mut forecast = made.map_err(|error| {
+            anyhow!(
+                "pool {} is invalid, and would reboot nothing: {error}",
+                pool.name
+            )
+        })?;
         forecast.notes.extend(notes.iter().cloned());
         if let Ok(settings) = &pool.settings {
-            forecast.blockers.extend(workloads.blockers(settings, &forecast.changing, now));
+            forecast
+                .blockers
+                .extend(workloads.blockers(settings, &forecast.changing, now));
         }
         forecast.blockers.sort_by(|a, b| a.node.cmp(&b.node));
-        forecasts.push(Planned { forecast, rivals: rivals::of(&stored, pool, &workloads) });
+        forecasts.push(Planned {
+            forecast,
+            rivals: rivals::of(&stored, pool, &workloads),
+        });
     }
     if output == Output::Json {
         terminal::print(&serde_json::to_string_pretty(&json!({"pools": forecasts}))?)?;
     } else {
-        let blocks: Vec<_> = forecasts.iter().map(|planned| lines(planned, output == Output::Wide)).collect();
+        let blocks: Vec<_> = forecasts
+            .iter()
+            .map(|planned| lines(planned, output == Output::Wide))
+            .collect();
         terminal::print_lines(&blocks.join(&Line::default()))?;
     }
     Ok(ExitCode::SUCCESS)
@@ -113,8 +142,16 @@ fn lines(planned: &Planned, wide: bool) -> Vec<Line> {
 }
 
 fn summary_lines(forecast: &Forecast, most_names: usize) -> Vec<Line> {
-    let verb = if forecast.image.is_none() && forecast.operation.is_some() { "be drained" } else { "reboot" };
-    let bound = if forecast.is_upper_bound { "up to " } else { "" };
+    let verb = if forecast.image.is_none() && forecast.operation.is_some() {
+        "be drained"
+    } else {
+        "reboot"
+    };
+    let bound = if forecast.is_upper_bound {
+        "up to "
+    } else {
+        ""
+    };
     let title = format!(
         "Pool {}: {bound}{} of {} nodes would {verb}",
         forecast.pool,
@@ -129,14 +166,30 @@ fn summary_lines(forecast: &Forecast, most_names: usize) -> Vec<Line> {
         lines.push(label("Operation").and(Tone::Plain, id));
     }
     if !forecast.unchanged.is_empty() {
-        lines.push(label("Unchanged").and(Tone::Plain, text::some_of(&forecast.unchanged, most_names)));
+        lines.push(
+            label("Unchanged").and(Tone::Plain, text::some_of(&forecast.unchanged, most_names)),
+        );
     }
-    lines.extend(forecast.waits.iter().map(|why| label("Waits").and(Tone::Warning, why)));
-    lines.extend(forecast.notes.iter().map(|note| label("Note").and(Tone::Plain, note)));
+    lines.extend(
+        forecast
+            .waits
+            .iter()
+            .map(|why| label("Waits").and(Tone::Warning, why)),
+    );
+    lines.extend(
+        forecast
+            .notes
+            .iter()
+            .map(|note| label("Note").and(Tone::Plain, note)),
+    );
     lines
 }
 
-fn warning_lines(Planned { forecast, rivals }: &Planned, most_names: usize, most_lines: usize) -> Vec<Line> {
+fn warning_lines(
+    Planned { forecast, rivals }: &Planned,
+    most_names: usize,
+    most_lines: usize,
+) -> Vec<Line> {
     let mut lines = Vec::new();
     for (why, nodes) in forecast.unprotected.iter().take(most_lines) {
         let line = label("Exposed").and(Tone::Warning, text::some_of(nodes, most_names));
@@ -152,18 +205,31 @@ fn warning_lines(Planned { forecast, rivals }: &Planned, most_names: usize, most
 fn group_lines(forecast: &Forecast, most_names: usize) -> Vec<Line> {
     let lines = forecast.groups.iter().enumerate().map(|(index, group)| {
         let nodes = text::some_of(&group.nodes, most_names);
-        label(&format!("Group {}", index + 1)).and(Tone::Plain, nodes).and(Tone::Faint, remarks(group))
+        label(&format!("Group {}", index + 1))
+            .and(Tone::Plain, nodes)
+            .and(Tone::Faint, remarks(group))
     });
     lines.collect()
 }
 
 fn blocker_lines(forecast: &Forecast) -> Vec<Line> {
     if forecast.blockers.is_empty() && !forecast.changing.is_empty() {
-        return vec![Line::of(Tone::Good, "  No pod, budget or fault blocks a node now.")];
+        return vec![Line::of(
+            Tone::Good,
+            "  No pod, budget or fault blocks a node now.",
+        )];
     }
-    let lines = alternate_reasons(&forecast.blockers).into_iter().map(|Blocker { node, reason, message }| {
-        label("Blocked").and(Tone::Bad, node).and(Tone::Plain, format!(": {reason}: {message}"))
-    });
+    let lines = alternate_reasons(&forecast.blockers).into_iter().map(
+        |Blocker {
+             node,
+             reason,
+             message,
+         }| {
+            label("Blocked")
+                .and(Tone::Bad, node)
+                .and(Tone::Plain, format!(": {reason}: {message}"))
+        },
+    );
     lines.collect()
 }
 
@@ -195,7 +261,14 @@ fn remarks(group: &Group) -> String {
         remarks.push(format!("step {step}"));
     }
     if let Some(seconds) = group.pause {
-        remarks.push(format!("then a pause of {}", text::span(Duration::from_secs(seconds))));
+        remarks.push(format!(
+            "then a pause of {}",
+            text::span(Duration::from_secs(seconds))
+        ));
     }
-    if remarks.is_empty() { String::new() } else { format!("  ({})", remarks.join(", ")) }
+    if remarks.is_empty() {
+        String::new()
+    } else {
+        format!("  ({})", remarks.join(", "))
+    }
 }

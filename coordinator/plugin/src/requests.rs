@@ -21,7 +21,9 @@ impl Subject {
     async fn find(cluster: &Cluster, given: &str) -> Result<Self> {
         let found = match given.split_once('/') {
             Some(("node" | "nodes", name)) => Self::find_node(cluster, name).await?,
-            Some(("pool" | "rolloutpool" | "rolloutpools", name)) => Self::find_pool(cluster, name).await?,
+            Some(("pool" | "rolloutpool" | "rolloutpools", name)) => {
+                Self::find_pool(cluster, name).await?
+            }
             _ => {
                 let pool = Self::find_pool(cluster, given).await?;
                 let node = Self::find_node(cluster, given).await?;
@@ -31,19 +33,33 @@ impl Subject {
                 pool.or(node)
             }
         };
-        found.with_context(|| format!("there is no pool or Node {given:?}; see `kubectl bootc-rollout status`"))
+        found.with_context(|| {
+            format!("there is no pool or Node {given:?}; see `kubectl bootc-rollout status`")
+        })
     }
 
     async fn find_pool(cluster: &Cluster, name: &str) -> Result<Option<Self>> {
-        Ok(cluster.find_pool(name).await?.map(|_| Self::Pool(name.into())))
+        Ok(cluster
+            .find_pool(name)
+            .await?
+            .map(|_| Self::Pool(name.into())))
     }
 
     async fn find_node(cluster: &Cluster, name: &str) -> Result<Option<Self>> {
-        Ok(cluster.find_node(name).await?.map(|_| Self::Node(name.into())))
+        Ok(cluster
+            .find_node(name)
+            .await?
+            .map(|_| Self::Node(name.into())))
     }
 
     /// Sets the annotation `key`, or removes it if `value` is `None`.
-    async fn annotate(&self, cluster: &Cluster, key: &str, value: Option<&str>, message: String) -> Result<Change> {
+    async fn annotate(
+        &self,
+        cluster: &Cluster,
+        key: &str,
+        value: Option<&str>,
+        message: String,
+    ) -> Result<Change> {
         match self {
             Self::Pool(name) => {
                 annotate(cluster, &cluster.apis.pools, name, key, value).await?;
@@ -68,12 +84,24 @@ pub async fn retry(cluster: &Cluster, given: &str) -> Result<Change> {
             // A retry of a pool ends an undo. Both change in one write, so that a coordinator which
             // has yet to see the undo does not take it for the later request.
             let annotations = json!({names::RETRY: new_request(), names::UNDO: null});
-            cluster.call(patch(&cluster.apis.pools, name, json!({"metadata": {"annotations": annotations}}))).await?;
-            Ok(Change::of("rolloutpool", name, format!("The nodes of pool {name} try again what has failed.")))
+            cluster
+                .call(patch(
+                    &cluster.apis.pools,
+                    name,
+                    json!({"metadata": {"annotations": annotations}}),
+                ))
+                .await?;
+            Ok(Change::of(
+                "rolloutpool",
+                name,
+                format!("The nodes of pool {name} try again what has failed."),
+            ))
         }
         Subject::Node(name) => {
             let message = format!("Node {name} tries again what has failed.");
-            subject.annotate(cluster, names::RETRY, Some(&new_request()), message).await
+            subject
+                .annotate(cluster, names::RETRY, Some(&new_request()), message)
+                .await
         }
     }
 }
@@ -96,7 +124,9 @@ pub async fn reboot(cluster: &Cluster, given: &str) -> Result<Change> {
     let mut advice = String::new();
     if !without_agent.is_empty() {
         let names = text::some_of(&without_agent, NAMES_SHOWN);
-        advice += &format!(" No agent that knows this command reports from {names}; run `bootc-rollout reboot` there.");
+        advice += &format!(
+            " No agent that knows this command reports from {names}; run `bootc-rollout reboot` there."
+        );
     }
     if !rolled_back.is_empty() {
         let names = text::some_of(&rolled_back, NAMES_SHOWN);
@@ -115,26 +145,38 @@ pub async fn reboot(cluster: &Cluster, given: &str) -> Result<Change> {
         "{what} will drain and reboot under the rules of pool {pool}. To skip its windows, use \
          `kubectl bootc-rollout expedite {pool}`.{advice}"
     );
-    let change = subject.annotate(cluster, names::REBOOT, Some(&new_request()), message).await?;
+    let change = subject
+        .annotate(cluster, names::REBOOT, Some(&new_request()), message)
+        .await?;
     Ok(change.with_reboots(reboots))
 }
 
 /// The name of the subject's pool, and those of its members that the subject stands for.
 async fn pool_and_members(cluster: &Cluster, subject: &Subject) -> Result<(String, Vec<NodeView>)> {
-    let pools = cluster.list(&cluster.apis.pools, |pool| Some(Pool::from(pool))).await?;
+    let pools = cluster
+        .list(&cluster.apis.pools, |pool| Some(Pool::from(pool)))
+        .await?;
     let pool_of = |node: &NodeView| {
-        if node.is_excluded() { None } else { membership::pool_of(node, None, pools.iter()) }
+        if node.is_excluded() {
+            None
+        } else {
+            membership::pool_of(node, None, pools.iter())
+        }
     };
     match subject {
         Subject::Pool(name) => {
             let is_member = |node: &NodeView| pool_of(node).is_some_and(|pool| pool.name == *name);
-            let members =
-                cluster.list(&cluster.apis.nodes, |node| Some(NodeView::from(node)).filter(is_member)).await?;
+            let members = cluster
+                .list(&cluster.apis.nodes, |node| {
+                    Some(NodeView::from(node)).filter(is_member)
+                })
+                .await?;
             Ok((name.clone(), members))
         }
         Subject::Node(name) => {
             let node = cluster.node(name).await?;
-            let pool = pool_of(&node).with_context(|| format!("{name} is a member of no pool, so it gets no slot"))?;
+            let pool = pool_of(&node)
+                .with_context(|| format!("{name} is a member of no pool, so it gets no slot"))?;
             Ok((pool.name.clone(), vec![node]))
         }
     }
@@ -144,15 +186,23 @@ pub async fn cancel_reboot(cluster: &Cluster, given: &str) -> Result<Change> {
     let subject = Subject::find(cluster, given).await?;
     let was_asked = match &subject {
         Subject::Pool(name) => cluster.pool(name).await?.reboot.is_some(),
-        Subject::Node(name) => cluster.node(name).await?.annotations.contains_key(names::REBOOT),
+        Subject::Node(name) => cluster
+            .node(name)
+            .await?
+            .annotations
+            .contains_key(names::REBOOT),
     };
     let other_requests = match &subject {
         Subject::Pool(_) => "Requests for single nodes stand.",
         Subject::Node(_) => "A request for its whole pool stands; `hold` keeps the node from that.",
     };
     if !was_asked {
-        return Ok(Change::none(format!("There was no such request. {other_requests}")));
+        return Ok(Change::none(format!(
+            "There was no such request. {other_requests}"
+        )));
     }
     let message = format!("The request is taken back. {other_requests}");
-    subject.annotate(cluster, names::REBOOT, None, message).await
+    subject
+        .annotate(cluster, names::REBOOT, None, message)
+        .await
 }

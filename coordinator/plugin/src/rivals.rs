@@ -23,14 +23,22 @@ pub fn of(cluster: &Cluster, pool: &Pool, workloads: &Workloads) -> Rivals {
         }
     }
     let mut rivals = Rivals::new();
-    for node in cluster.nodes.iter().filter(|node| pool.selects(&node.labels) && !node.is_excluded()) {
+    for node in cluster
+        .nodes
+        .iter()
+        .filter(|node| pool.selects(&node.labels) && !node.is_excluded())
+    {
         let mut note = |message: String| rivals.entry(message).or_default().push(node.name.clone());
         let warning = node.report.get().and_then(|report| report.warning.as_ref());
-        let reported = warning.filter(|warning| warning.reason == Reason::RivalUpdater).map(|warning| &warning.message);
+        let reported = warning
+            .filter(|warning| warning.reason == Reason::RivalUpdater)
+            .map(|warning| &warning.message);
         if let Some(message) = reported {
             note(plain(message, MESSAGE_LIMIT));
         }
-        if with_kured.contains(node.name.as_str()) && !reported.is_some_and(|message| message.contains(KURED)) {
+        if with_kured.contains(node.name.as_str())
+            && !reported.is_some_and(|message| message.contains(KURED))
+        {
             note(about(KURED));
         }
     }

@@ -12,7 +12,9 @@ use crate::{Output, render};
 
 /// The view of the pool called `name`, or of all pools. `None` until the caches are complete.
 pub fn view(caches: &Caches, name: Option<&str>, warning: Option<String>) -> Result<Option<View>> {
-    let Some(mut view) = View::of(caches, warning) else { return Ok(None) };
+    let Some(mut view) = View::of(caches, warning) else {
+        return Ok(None);
+    };
     if let Some(name) = name {
         view.pools.retain(|pool| pool.name == name);
         ensure!(!view.pools.is_empty(), no_pool(name));
@@ -36,10 +38,14 @@ pub fn lines(view: &View, wide: bool) -> Vec<Line> {
 
 pub async fn show(cluster: &Cluster, name: Option<&str>, output: Output) -> Result<ExitCode> {
     let (caches, warning) = tokio::join!(cluster.load(), cluster.coordinator_warning());
-    let Some(view) = view(&caches?, name, warning)? else { bail!("the cluster could not be read") };
+    let Some(view) = view(&caches?, name, warning)? else {
+        bail!("the cluster could not be read")
+    };
     match output {
         Output::Json => terminal::print(&serde_json::to_string_pretty(&view)?)?,
-        Output::Text | Output::Wide => terminal::print_lines(&lines(&view, output == Output::Wide))?,
+        Output::Text | Output::Wide => {
+            terminal::print_lines(&lines(&view, output == Output::Wide))?
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -11,8 +11,17 @@ use crate::cluster::Cluster;
 
 pub async fn pause(cluster: &Cluster, name: &str) -> Result<Change> {
     cluster.pool(name).await?;
-    annotate(cluster, &cluster.apis.pools, name, names::PAUSED, Some("true")).await?;
-    let message = format!("Pool {name} is paused. A node that has committed to its reboot finishes; no other starts.");
+    annotate(
+        cluster,
+        &cluster.apis.pools,
+        name,
+        names::PAUSED,
+        Some("true"),
+    )
+    .await?;
+    let message = format!(
+        "Pool {name} is paused. A node that has committed to its reboot finishes; no other starts."
+    );
     Ok(Change::of("rolloutpool", name, message))
 }
 
@@ -26,48 +35,91 @@ pub async fn resume(cluster: &Cluster, name: &str) -> Result<Change> {
     if !was_paused {
         return Ok(Change::none(format!("Pool {name} was not paused.")));
     }
-    Ok(Change::of("rolloutpool", name, format!("Pool {name} is resumed.")))
+    Ok(Change::of(
+        "rolloutpool",
+        name,
+        format!("Pool {name} is resumed."),
+    ))
 }
 
 pub async fn expedite(cluster: &Cluster, name: &str, mut until: Timestamp) -> Result<Change> {
     let pool = cluster.pool(name).await?;
-    ensure!(until > Timestamp::now(), "{until:.0} has passed; give a time in the future");
-    let digest = pool.expedite_subject().ok_or_else(|| no_target(&pool, "expedite"))?;
+    ensure!(
+        until > Timestamp::now(),
+        "{until:.0} has passed; give a time in the future"
+    );
+    let digest = pool
+        .expedite_subject()
+        .ok_or_else(|| no_target(&pool, "expedite"))?;
     // The coordinator ignores the very value that ended with the last rollout, so it has to differ.
-    if pool.status.ended_expedite == Some(Expedite { digest: digest.clone(), until }.to_string()) {
+    if pool.status.ended_expedite
+        == Some(
+            Expedite {
+                digest: digest.clone(),
+                until,
+            }
+            .to_string(),
+        )
+    {
         until -= SignedDuration::from_secs(1);
     }
     let value = Expedite { digest, until }.to_string();
-    annotate(cluster, &cluster.apis.pools, name, names::EXPEDITE, Some(&value)).await?;
+    annotate(
+        cluster,
+        &cluster.apis.pools,
+        name,
+        names::EXPEDITE,
+        Some(&value),
+    )
+    .await?;
 
     let what = match pool.digest() {
         Some(digest) => versions::revision(&pool.status, &digest.clone().into()),
         None => "Each reboot".into(),
     };
-    let message =
-        format!("{what} skips the windows and step pauses of pool {name} until {until:.0}, or until the pool is done.");
+    let message = format!(
+        "{what} skips the windows and step pauses of pool {name} until {until:.0}, or until the pool is done."
+    );
     Ok(Change::of("rolloutpool", name, message))
 }
 
 pub async fn cancel_expedite(cluster: &Cluster, name: &str) -> Result<Change> {
     cluster.pool(name).await?;
     annotate(cluster, &cluster.apis.pools, name, names::EXPEDITE, None).await?;
-    Ok(Change::of("rolloutpool", name, format!("Pool {name} keeps to its windows and step pauses.")))
+    Ok(Change::of(
+        "rolloutpool",
+        name,
+        format!("Pool {name} keeps to its windows and step pauses."),
+    ))
 }
 
 pub async fn approve(cluster: &Cluster, name: &str) -> Result<Change> {
     let pool = cluster.pool(name).await?;
-    let (Some(value), Some(index), Some(revision)) = (pool.approval(), pool.step(), pool.revision()) else {
-        bail!("pool {name} is in no step that needs approval; see `kubectl bootc-rollout status {name}`");
+    let (Some(value), Some(index), Some(revision)) =
+        (pool.approval(), pool.step(), pool.revision())
+    else {
+        bail!(
+            "pool {name} is in no step that needs approval; see `kubectl bootc-rollout status {name}`"
+        );
     };
     let step = index + 1;
     ensure!(
-        pool.steps().is_some_and(|steps| steps.healthy_since.is_some()),
+        pool.steps()
+            .is_some_and(|steps| steps.healthy_since.is_some()),
         "the nodes of step {step} of pool {name} are not all updated and healthy yet, so there is nothing to approve"
     );
-    annotate(cluster, &cluster.apis.pools, name, names::APPROVE, Some(&value)).await?;
+    annotate(
+        cluster,
+        &cluster.apis.pools,
+        name,
+        names::APPROVE,
+        Some(&value),
+    )
+    .await?;
     let revision = versions::revision(&pool.status, revision);
-    let message = format!("Step {step} of pool {name} is approved for {revision}. The next opens once it has passed.");
+    let message = format!(
+        "Step {step} of pool {name} is approved for {revision}. The next opens once it has passed."
+    );
     Ok(Change::of("rolloutpool", name, message))
 }
 
@@ -75,6 +127,9 @@ pub async fn approve(cluster: &Cluster, name: &str) -> Result<Change> {
 pub fn no_target(pool: &Pool, verb: &str) -> anyhow::Error {
     match pool.why_no_revision() {
         Some(why) => anyhow!("cannot {verb} pool {} while it waits for {why}", pool.name),
-        None => anyhow!("pool {} names no image, so there is nothing to {verb}", pool.name),
+        None => anyhow!(
+            "pool {} names no image, so there is nothing to {verb}",
+            pool.name
+        ),
     }
 }

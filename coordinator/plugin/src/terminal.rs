@@ -56,7 +56,13 @@ fn is_coloured() -> bool {
 }
 
 pub fn print_lines(lines: &[Line]) -> Result<()> {
-    print(&lines.iter().map(|line| line.0.trim_end()).collect::<Vec<_>>().join("\n"))
+    print(
+        &lines
+            .iter()
+            .map(|line| line.0.trim_end())
+            .collect::<Vec<_>>()
+            .join("\n"),
+    )
 }
 
 pub fn print(text: &str) -> Result<()> {
@@ -65,7 +71,10 @@ pub fn print(text: &str) -> Result<()> {
 
 fn write(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
         // A reader such as `head` has seen enough.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.context("writing the output"),
@@ -83,13 +92,24 @@ impl Screen {
     /// over.
     pub fn draw(&mut self, lines: &[Line]) -> Result<()> {
         let (rows, columns) = console::Term::stdout().size();
-        let lines = lines.iter().flat_map(|line| textwrap::wrap(&line.0, layout(columns)));
+        let lines = lines
+            .iter()
+            .flat_map(|line| textwrap::wrap(&line.0, layout(columns)));
         let lines: Vec<_> = lines.take(usize::from(rows).saturating_sub(1)).collect();
-        let cursor_up = if self.rows > 0 { format!("\x1b[{}A", self.rows) } else { String::new() };
-        let frame: String = lines.iter().map(|line| format!("{CLEAR_LINE}{line}\n")).collect();
+        let cursor_up = if self.rows > 0 {
+            format!("\x1b[{}A", self.rows)
+        } else {
+            String::new()
+        };
+        let frame: String = lines
+            .iter()
+            .map(|line| format!("{CLEAR_LINE}{line}\n"))
+            .collect();
         self.rows = lines.len();
         // With wrapping off, characters of double width cannot add a row either.
-        write(&format!("\r{cursor_up}{WRAPPING_OFF}{frame}{RESET_TONE}{WRAPPING_ON}{CLEAR_BELOW}"))
+        write(&format!(
+            "\r{cursor_up}{WRAPPING_OFF}{frame}{RESET_TONE}{WRAPPING_ON}{CLEAR_BELOW}"
+        ))
     }
 }
 
@@ -97,8 +117,21 @@ impl Screen {
 mod tests {
     #[test]
     fn a_long_line_is_broken_and_loses_nothing() {
-        let rows = textwrap::wrap("  Way out   \x1b[31mmend the node-with-a-long-name\x1b[0m", super::layout(24));
-        let rows = Vec::from_iter(rows.iter().map(|row| row.replace("\x1b[31m", "").replace("\x1b[0m", "")));
-        assert_eq!(rows, ["  Way out   mend the", "            node-with-a-", "            long-name"]);
+        let rows = textwrap::wrap(
+            "  Way out   \x1b[31mmend the node-with-a-long-name\x1b[0m",
+            super::layout(24),
+        );
+        let rows = Vec::from_iter(
+            rows.iter()
+                .map(|row| row.replace("\x1b[31m", "").replace("\x1b[0m", "")),
+        );
+        assert_eq!(
+            rows,
+            [
+                "  Way out   mend the",
+                "            node-with-a-",
+                "            long-name"
+            ]
+        );
     }
 }

@@ -27,7 +27,12 @@ const COORDINATOR_INTERVAL: Duration = Duration::from_secs(10);
 /// long.
 const LONGEST_REFUSAL: Duration = Duration::from_secs(15);
 
-pub async fn run(cluster: &Cluster, name: Option<&str>, limit: Option<Duration>, output: Output) -> Result<ExitCode> {
+pub async fn run(
+    cluster: &Cluster,
+    name: Option<&str>,
+    limit: Option<Duration>,
+    output: Output,
+) -> Result<ExitCode> {
     let start = Instant::now();
     let mut caches = cluster.load().await?;
     let mut coordinator_checked_at = Instant::now();
@@ -47,7 +52,10 @@ pub async fn run(cluster: &Cluster, name: Option<&str>, limit: Option<Duration>,
             coordinator_warning = cluster.coordinator_warning().await;
         }
         let warning = match watch_error {
-            Some(error) => Some(plain(&format!("This may be out of date; {error}"), LONGEST_ERROR)),
+            Some(error) => Some(plain(
+                &format!("This may be out of date; {error}"),
+                LONGEST_ERROR,
+            )),
             None => coordinator_warning.clone(),
         };
 
@@ -56,7 +64,8 @@ pub async fn run(cluster: &Cluster, name: Option<&str>, limit: Option<Duration>,
             ensure!(!view.pools.is_empty(), "there is no RolloutPool to watch");
             printer.show(view)?;
         }
-        let is_out_of_time = limit.is_some_and(|limit| !limit.is_zero() && start.elapsed() >= limit);
+        let is_out_of_time =
+            limit.is_some_and(|limit| !limit.is_zero() && start.elapsed() >= limit);
         if let Some(ending) = Ending::of(view.as_ref(), is_out_of_time) {
             if let Some(view) = &view {
                 printer.finish(view)?;
@@ -86,14 +95,22 @@ impl<'a> Ending<'a> {
     /// `None` if the watch goes on.
     fn of(view: Option<&'a View>, is_out_of_time: bool) -> Option<Self> {
         if let Some(view) = view {
-            if let Some(pool) = view.pools.iter().find(|pool| pool.outcome == Outcome::Stuck) {
+            if let Some(pool) = view
+                .pools
+                .iter()
+                .find(|pool| pool.outcome == Outcome::Stuck)
+            {
                 return Some(Self::Stuck(pool));
             }
             if view.pools.iter().all(|pool| pool.outcome == Outcome::Done) {
                 return Some(Self::Done);
             }
         }
-        if is_out_of_time { Some(Self::TimedOut) } else { None }
+        if is_out_of_time {
+            Some(Self::TimedOut)
+        } else {
+            None
+        }
     }
 
     /// Prints the error, if this is one.
@@ -101,7 +118,10 @@ impl<'a> Ending<'a> {
         match self {
             Self::Done => ExitCode::SUCCESS,
             Self::Stuck(pool) => {
-                eprintln!("error: pool {} cannot go on without a person: {}", pool.name, pool.state);
+                eprintln!(
+                    "error: pool {} cannot go on without a person: {}",
+                    pool.name, pool.state
+                );
                 EXIT_STUCK.into()
             }
             Self::TimedOut => {
@@ -116,9 +136,15 @@ enum Printer {
     /// For a terminal: draws each view over the last.
     Screen { screen: Screen, wide: bool },
     /// For a pipe or a CI job's log: prints each fact when it becomes true.
-    Log { start: Instant, last_facts: HashSet<String>, wide: bool },
+    Log {
+        start: Instant,
+        last_facts: HashSet<String>,
+        wide: bool,
+    },
     /// Prints the view whenever its warning or its pools change.
-    Json { last: Option<(Option<String>, Vec<Overview>)> },
+    Json {
+        last: Option<(Option<String>, Vec<Overview>)>,
+    },
 }
 
 impl Printer {
@@ -126,15 +152,24 @@ impl Printer {
         let wide = output == Output::Wide;
         match output {
             Output::Json => Self::Json { last: None },
-            _ if terminal::is_interactive() => Self::Screen { screen: Screen::default(), wide },
-            _ => Self::Log { start: Instant::now(), last_facts: HashSet::new(), wide },
+            _ if terminal::is_interactive() => Self::Screen {
+                screen: Screen::default(),
+                wide,
+            },
+            _ => Self::Log {
+                start: Instant::now(),
+                last_facts: HashSet::new(),
+                wide,
+            },
         }
     }
 
     fn show(&mut self, view: &View) -> Result<()> {
         match self {
             Self::Screen { screen, wide } => screen.draw(&status::lines(view, *wide)),
-            Self::Log { start, last_facts, .. } => {
+            Self::Log {
+                start, last_facts, ..
+            } => {
                 let facts = facts(view);
                 let seconds = start.elapsed().as_secs();
                 for fact in facts.iter().filter(|fact| !last_facts.contains(*fact)) {
@@ -143,7 +178,9 @@ impl Printer {
                 *last_facts = facts.into_iter().collect();
                 Ok(())
             }
-            Self::Json { last: Some((warning, pools)) } if *warning == view.warning && *pools == view.pools => Ok(()),
+            Self::Json {
+                last: Some((warning, pools)),
+            } if *warning == view.warning && *pools == view.pools => Ok(()),
             Self::Json { last } => {
                 *last = Some((view.warning.clone(), view.pools.clone()));
                 terminal::print(&serde_json::to_string(view)?)
@@ -184,12 +221,22 @@ fn facts(view: &View) -> Vec<String> {
             facts.push(fact);
         }
         let name = &pool.name;
-        facts.push(format!("{name}: {}, {}/{} updated", pool.state, pool.updated, pool.nodes.len()));
+        facts.push(format!(
+            "{name}: {}, {}/{} updated",
+            pool.state,
+            pool.updated,
+            pool.nodes.len()
+        ));
         for sentence in pool.why.iter().chain(&pool.next) {
             facts.push(format!("{name}: {sentence}"));
         }
         for problem in &pool.problems {
-            facts.push(format!("{name}: {}: {}; {}", render::headline(problem), problem.message, problem.way_out));
+            facts.push(format!(
+                "{name}: {}: {}; {}",
+                render::headline(problem),
+                problem.message,
+                problem.way_out
+            ));
         }
     }
     facts

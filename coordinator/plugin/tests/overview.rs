@@ -18,55 +18,126 @@ fn image(digit: &str) -> String {
 
 fn pool(reference: &str, slots: i32) -> Pool {
     let image = from_value(json!({"ref": reference})).ok();
-    let mut spec = RolloutPoolSpec { image, ..Default::default() };
+    let mut spec = RolloutPoolSpec {
+        image,
+        ..Default::default()
+    };
     spec.rollout.max_unavailable = IntOrString::Int(slots);
-    Pool::new(&ObjectMeta { name: Some("workers".into()), ..ObjectMeta::default() }, Ok(&spec), PoolStatus::default())
+    Pool::new(
+        &ObjectMeta {
+            name: Some("workers".into()),
+            ..ObjectMeta::default()
+        },
+        Ok(&spec),
+        PoolStatus::default(),
+    )
 }
 
 /// A node that runs the image of `digit`.
 fn node(number: usize, digit: &str, fault: Option<Fault>) -> NodeView {
     let text = r#"{"version": 1, "pool": "workers", "phase": "UpToDate", "boot": "b/0", "agentVersion": "1"}"#;
-    let blank = Reported::parse(Some(text)).get().cloned().expect("a report");
+    let blank = Reported::parse(Some(text))
+        .get()
+        .cloned()
+        .expect("a report");
     let revision = format!("sha256:{}", digit.repeat(64)).parse().ok();
-    let phase = if fault.is_some() { Phase::Staged } else { Phase::UpToDate };
-    let report = Reported::Report(Report { revision, phase, booted: Some(image(digit)), fault, ..blank }.into());
+    let phase = if fault.is_some() {
+        Phase::Staged
+    } else {
+        Phase::UpToDate
+    };
+    let report = Reported::Report(
+        Report {
+            revision,
+            phase,
+            booted: Some(image(digit)),
+            fault,
+            ..blank
+        }
+        .into(),
+    );
     let (name, uid) = (format!("n{number:04}"), number.to_string());
-    NodeView { name, uid, ready: true, boot_id: "b".into(), report, ..NodeView::default() }
+    NodeView {
+        name,
+        uid,
+        ready: true,
+        boot_id: "b".into(),
+        report,
+        ..NodeView::default()
+    }
 }
 
 fn cluster<'a>(pools: &[&'a Pool], nodes: &'a [NodeView]) -> Cluster<'a> {
-    Cluster { pools: pools.to_vec(), nodes: nodes.iter().collect(), ..Cluster::default() }
+    Cluster {
+        pools: pools.to_vec(),
+        nodes: nodes.iter().collect(),
+        ..Cluster::default()
+    }
 }
 
 /// With the status that the coordinator would write.
 fn seen(pool: Pool, nodes: &[NodeView]) -> Pool {
-    let status = plan(&cluster(&[&pool], nodes), NOW).writes.into_iter().find_map(|write| match write {
-        Write::Status { status, .. } => Some(*status),
-        _ => None,
-    });
+    let status = plan(&cluster(&[&pool], nodes), NOW)
+        .writes
+        .into_iter()
+        .find_map(|write| match write {
+            Write::Status { status, .. } => Some(*status),
+            _ => None,
+        });
     pool.with_status(status.expect("a new status"))
 }
 
 #[test]
 fn a_thousand_degraded_nodes_make_a_few_short_problems() {
-    let reason =
-        |number: usize| if number < 900 { Reason::DrainTimeout } else { Reason::Other(format!("Odd{number}")) };
-    let fault = |number| Some(Fault { reason: reason(number), message: "long\u{1b}\u{202e} ".repeat(2000) });
-    let nodes: Vec<_> = (0..1000).map(|number| node(number, "a", fault(number))).collect();
+    let reason = |number: usize| {
+        if number < 900 {
+            Reason::DrainTimeout
+        } else {
+            Reason::Other(format!("Odd{number}"))
+        }
+    };
+    let fault = |number| {
+        Some(Fault {
+            reason: reason(number),
+            message: "long\u{1b}\u{202e} ".repeat(2000),
+        })
+    };
+    let nodes: Vec<_> = (0..1000)
+        .map(|number| node(number, "a", fault(number)))
+        .collect();
     let pool = seen(pool(&image("a"), 1), &nodes);
-    let problems = overview::of(&cluster(&[&pool], &nodes), NOW).remove(0).problems;
-    assert_eq!((problems.len(), problems[0].node_count, problems[0].nodes.len()), (30, 900, 10));
-    assert!(problems[0].way_out.ends_with("`kubectl bootc-rollout retry workers`"), "{}", problems[0].way_out);
+    let problems = overview::of(&cluster(&[&pool], &nodes), NOW)
+        .remove(0)
+        .problems;
+    assert_eq!(
+        (
+            problems.len(),
+            problems[0].node_count,
+            problems[0].nodes.len()
+        ),
+        (30, 900, 10)
+    );
+    assert!(
+        problems[0]
+            .way_out
+            .ends_with("`kubectl bootc-rollout retry workers`"),
+        "{}",
+        problems[0].way_out
+    );
     assert!(
         problems
             .iter()
-            .all(|problem| problem.message.chars().count() <= 600 && !problem.message.contains(['\u{1b}', '\u{202e}']))
+            .all(|problem| problem.message.chars().count() <= 600
+                && !problem.message.contains(['\u{1b}', '\u{202e}']))
     );
 }
 
 #[test]
 fn a_pool_is_done_only_if_its_status_and_its_nodes_agree() {
-    let (updated, behind) = ([node(0, "a", None)], [node(0, "a", None), node(1, "b", None)]);
+    let (updated, behind) = (
+        [node(0, "a", None)],
+        [node(0, "a", None), node(1, "b", None)],
+    );
     let done = seen(pool(&image("a"), 1), &updated);
     let mut edited = done.clone();
     edited.generation += 1;
@@ -83,13 +154,21 @@ fn a_forecast_takes_the_control_plane_first_and_not_while_a_peer_is_down() {
         node.labels = [(names::CONTROL_PLANE_LABELS[0].into(), String::new())].into();
     }
     let (old, new) = (pool(&image("a"), 2), pool("r.example/os:next", 2));
-    let made = |nodes: &[NodeView]| forecast::of(&cluster(&[&old], nodes), &[], &[], &new, NOW).unwrap();
-    let groups: Vec<String> = made(&nodes).groups.iter().map(|group| group.nodes.join(" ")).collect();
+    let made =
+        |nodes: &[NodeView]| forecast::of(&cluster(&[&old], nodes), &[], &[], &new, NOW).unwrap();
+    let groups: Vec<String> = made(&nodes)
+        .groups
+        .iter()
+        .map(|group| group.nodes.join(" "))
+        .collect();
     assert_eq!(groups, ["n0003", "n0004", "n0000 n0001", "n0002"]);
 
     nodes[4].ready = false;
     let blocked = made(&nodes);
-    assert_eq!((blocked.groups.len(), blocked.blockers[0].reason.as_str()), (0, "NodeNotReady"));
+    assert_eq!(
+        (blocked.groups.len(), blocked.blockers[0].reason.as_str()),
+        (0, "NodeNotReady")
+    );
     assert!(
         blocked.waits[0].starts_with("4 of the nodes would get no slot: No control-plane node"),
         "{:?}",
@@ -99,20 +178,33 @@ fn a_forecast_takes_the_control_plane_first_and_not_while_a_peer_is_down() {
 
 #[test]
 fn a_forecast_for_nodes_in_no_pool_says_what_it_assumes() {
-    let nodes = [NodeView { report: Reported::Nothing, ..node(0, "a", None) }];
+    let nodes = [NodeView {
+        report: Reported::Nothing,
+        ..node(0, "a", None)
+    }];
     let made = forecast::of(&cluster(&[], &nodes), &[], &[], &pool(&image("a"), 1), NOW).unwrap();
     assert_eq!((made.groups.len(), made.blockers.len()), (1, 0));
-    assert!(made.notes[0].contains("taken to have an agent"), "{:?}", made.notes);
+    assert!(
+        made.notes[0].contains("taken to have an agent"),
+        "{:?}",
+        made.notes
+    );
 }
 
 #[test]
 fn a_new_member_that_catches_up_is_no_completed_rollout() {
-    let (before, after) = ([node(0, "a", None), node(1, "b", None)], [node(0, "a", None), node(1, "a", None)]);
+    let (before, after) = (
+        [node(0, "a", None), node(1, "b", None)],
+        [node(0, "a", None), node(1, "a", None)],
+    );
     let reasons = |old: &Pool, has_started| -> Vec<String> {
         let news = news::between(&old.status, &seen(old.clone(), &after).status, has_started);
         news.into_iter().map(|news| news.reason).collect()
     };
-    assert_eq!(reasons(&seen(pool(&image("a"), 1), &before), false), [news::COMPLETED]);
+    assert_eq!(
+        reasons(&seen(pool(&image("a"), 1), &before), false),
+        [news::COMPLETED]
+    );
     let joined = seen(seen(pool(&image("a"), 1), &before[..1]), &before);
     assert_eq!(reasons(&joined, false), [""; 0]);
     assert_eq!(reasons(&joined, true), [news::COMPLETED]);
@@ -124,14 +216,32 @@ fn estimate(mut rollout: Value, ends: &[i64], change: impl FnOnce(&mut NodeView)
     let at = |minutes: i64| NOW + SignedDuration::from_mins(minutes);
     rollout["maxUnavailable"] = 2.into();
     let spec =
-        from_value(json!({"nodeSelector": {}, "image": {"ref": image("a")}, "rollout": rollout})).expect("a spec");
-    let pool =
-        Pool::new(&ObjectMeta { name: Some("workers".into()), ..Default::default() }, Ok(&spec), Default::default());
+        from_value(json!({"nodeSelector": {}, "image": {"ref": image("a")}, "rollout": rollout}))
+            .expect("a spec");
+    let pool = Pool::new(
+        &ObjectMeta {
+            name: Some("workers".into()),
+            ..Default::default()
+        },
+        Ok(&spec),
+        Default::default(),
+    );
     let with_end = |number: usize| {
         let (node, verified_at) = (node(number, "a", None), ends.get(number).copied().map(at));
-        let phase = if verified_at.is_some() { Phase::UpToDate } else { Phase::Staged };
-        let report = Report { phase, verified_at, ..node.report.get().cloned().expect("a report") };
-        NodeView { report: Reported::Report(report.into()), ..node }
+        let phase = if verified_at.is_some() {
+            Phase::UpToDate
+        } else {
+            Phase::Staged
+        };
+        let report = Report {
+            phase,
+            verified_at,
+            ..node.report.get().cloned().expect("a report")
+        };
+        NodeView {
+            report: Reported::Report(report.into()),
+            ..node
+        }
     };
     let mut nodes = Vec::from_iter((0..20).map(with_end));
     change(&mut nodes[19]);
@@ -144,27 +254,55 @@ fn estimate(mut rollout: Value, ends: &[i64], change: impl FnOnce(&mut NodeView)
 
 #[test]
 fn the_estimate_goes_by_the_pace_the_steps_and_the_windows() {
-    let (plain, ends) = (|rollout, ends: &[i64]| estimate(rollout, ends, |_| {}), [30, 30, 40, 40]);
+    let (plain, ends) = (
+        |rollout, ends: &[i64]| estimate(rollout, ends, |_| {}),
+        [30, 30, 40, 40],
+    );
     assert_eq!(plain(json!({}), &ends), Some(120));
-    assert_eq!(plain(json!({}), &[30, 30, 40, 40, 100, 100, 110, 110]), Some(170));
-    assert_eq!(plain(json!({"steps": [{"updatedNodes": 9, "pause": "1h"}]}), &ends), Some(70 + 60 + 60));
-    assert_eq!(plain(json!({"windows": [{"start": "0:00", "end": "1:00"}]}), &ends), Some(24 * 60 + 60));
-    assert_eq!(estimate(json!({}), &ends, |node| node.ready = false), Some(120));
+    assert_eq!(
+        plain(json!({}), &[30, 30, 40, 40, 100, 100, 110, 110]),
+        Some(170)
+    );
+    assert_eq!(
+        plain(
+            json!({"steps": [{"updatedNodes": 9, "pause": "1h"}]}),
+            &ends
+        ),
+        Some(70 + 60 + 60)
+    );
+    assert_eq!(
+        plain(
+            json!({"windows": [{"start": "0:00", "end": "1:00"}]}),
+            &ends
+        ),
+        Some(24 * 60 + 60)
+    );
+    assert_eq!(
+        estimate(json!({}), &ends, |node| node.ready = false),
+        Some(120)
+    );
 }
 
 #[test]
 fn there_is_no_estimate_without_a_pace_or_where_a_person_must_act() {
     let ends = [30, 30, 40, 40];
     assert_eq!(estimate(json!({}), &ends[..2], |_| {}), None);
-    for rollout in [json!({"paused": true}), json!({"steps": [{"updatedNodes": 9, "approval": true}]})] {
+    for rollout in [
+        json!({"paused": true}),
+        json!({"steps": [{"updatedNodes": 9, "approval": true}]}),
+    ] {
         assert_eq!(estimate(rollout, &ends, |_| {}), None);
     }
     assert_eq!(
-        estimate(json!({}), &ends, |node| drop(node.annotations.insert(names::MANUAL_HOLD.into(), "x".into()))),
+        estimate(json!({}), &ends, |node| drop(
+            node.annotations
+                .insert(names::MANUAL_HOLD.into(), "x".into())
+        )),
         None
     );
     assert_eq!(
-        estimate(json!({}), &ends, |last| *last = node(19, "a", Some(Fault::new(Reason::DrainTimeout, "")))),
+        estimate(json!({}), &ends, |last| *last =
+            node(19, "a", Some(Fault::new(Reason::DrainTimeout, "")))),
         None
     );
 }

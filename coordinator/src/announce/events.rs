@@ -20,26 +20,51 @@ const DEADLINE: Duration = Duration::from_secs(10);
 pub async fn publish(client: Client, mut queue: Receiver<Announcement>) {
     let api: Api<Event> = Api::namespaced(client, NAMESPACE);
     while let Some(announcement) = queue.recv().await {
-        let error = match timeout(DEADLINE, api.create(&PostParams::default(), &event(&announcement))).await {
+        let error = match timeout(
+            DEADLINE,
+            api.create(&PostParams::default(), &event(&announcement)),
+        )
+        .await
+        {
             Ok(Ok(_)) => continue,
             Ok(Err(kube::Error::Api(status))) => status.message,
             Ok(Err(error)) => error.to_string(),
             Err(_) => "the API server did not answer in time".into(),
         };
-        warn!("Cannot write the Event {} of pool {}: {error}", announcement.news.reason, announcement.pool);
+        warn!(
+            "Cannot write the Event {} of pool {}: {error}",
+            announcement.news.reason, announcement.pool
+        );
     }
 }
 
-fn event(Announcement { pool, pool_uid, at, news, .. }: &Announcement) -> Event {
+fn event(
+    Announcement {
+        pool,
+        pool_uid,
+        at,
+        news,
+        ..
+    }: &Announcement,
+) -> Event {
     let owner = RolloutPool::new(pool, Default::default());
     Event {
         // Timestamps have whole seconds, so the name is what keeps a list of Events in order.
-        metadata: ObjectMeta { name: Some(format!("{pool}.{:x}", at.as_nanosecond())), ..ObjectMeta::default() },
-        involved_object: ObjectReference { uid: Some(pool_uid.clone()), ..owner.object_ref(&()) },
+        metadata: ObjectMeta {
+            name: Some(format!("{pool}.{:x}", at.as_nanosecond())),
+            ..ObjectMeta::default()
+        },
+        involved_object: ObjectReference {
+            uid: Some(pool_uid.clone()),
+            ..owner.object_ref(&())
+        },
         type_: Some(if news.is_warning { "Warning" } else { "Normal" }.into()),
         reason: Some(news.reason.clone()),
         message: Some(news.message.clone()),
-        source: Some(EventSource { component: Some("bootc-rollout-coordinator".into()), host: None }),
+        source: Some(EventSource {
+            component: Some("bootc-rollout-coordinator".into()),
+            host: None,
+        }),
         first_timestamp: Some(Time(*at)),
         last_timestamp: Some(Time(*at)),
         count: Some(1),

@@ -53,12 +53,18 @@ impl Announcer {
             tokio::spawn(webhook::deliver(url, format, queue));
             sender
         });
-        Self { events, webhook, started: HashSet::new(), last_routine: HashMap::new() }
+        Self {
+            events,
+            webhook,
+            started: HashSet::new(),
+            last_routine: HashMap::new(),
+        }
     }
 
     /// Announces what has changed from `pool.status` to `status`, which has just replaced it.
     pub fn status_written(&mut self, pool: &Pool, status: &PoolStatus) {
-        self.last_routine.retain(|_, at| at.elapsed() < ROUTINE_SPACING);
+        self.last_routine
+            .retain(|_, at| at.elapsed() < ROUTINE_SPACING);
         let changes = news::between(&pool.status, status, self.started.contains(&pool.uid));
         for news in news::selection(pool, status).into_iter().chain(changes) {
             if news.reason == STARTED {
@@ -98,6 +104,9 @@ impl Announcer {
 fn enqueue(queue: &Sender<Announcement>, announcement: &Announcement) {
     if queue.try_send(announcement.clone()).is_err() {
         let Announcement { news, pool, .. } = announcement;
-        warn!("Dropping the news {} of pool {pool}, as earlier news is still waiting", news.reason);
+        warn!(
+            "Dropping the news {} of pool {pool}, as earlier news is still waiting",
+            news.reason
+        );
     }
 }

@@ -30,9 +30,13 @@ pub enum Format {
 /// `None` turns the webhook off. A wrong URL does not stop the coordinator, which still has halts
 /// to enforce.
 pub fn url(text: &str) -> Option<Url> {
-    let url = Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    let url = Url::parse(text.trim())
+        .ok()
+        .filter(|url| ["http", "https"].contains(&url.scheme()));
     if url.is_none() && !text.trim().is_empty() {
-        error!("The webhook is off, as {WEBHOOK_VARIABLE} is not a URL that starts with http:// or https://");
+        error!(
+            "The webhook is off, as {WEBHOOK_VARIABLE} is not a URL that starts with http:// or https://"
+        );
     }
     url
 }
@@ -46,7 +50,10 @@ pub async fn deliver(url: Url, format: Format, mut queue: Receiver<Announcement>
 async fn post_with_retries(url: &Url, format: Format, announcement: &Announcement) {
     let body = body(announcement, format);
     let log_failure = |error: String| {
-        warn!("Cannot send {} of pool {} to the webhook: {error}", announcement.news.reason, announcement.pool)
+        warn!(
+            "Cannot send {} of pool {} to the webhook: {error}",
+            announcement.news.reason, announcement.pool
+        )
     };
     for pause in PAUSES {
         sleep(Duration::from_secs(pause)).await;
@@ -54,7 +61,8 @@ async fn post_with_retries(url: &Url, format: Format, announcement: &Announcemen
             Ok(status) if status.is_success() => return,
             Ok(status) => {
                 log_failure(format!("it answered {status}"));
-                let is_temporary = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+                let is_temporary =
+                    status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
                 if !is_temporary {
                     return;
                 }
@@ -66,11 +74,24 @@ async fn post_with_retries(url: &Url, format: Format, announcement: &Announcemen
 
 async fn post(url: &Url, body: &Value) -> reqwest::Result<StatusCode> {
     // A redirect would turn the POST into a GET, and pass the URL on as the referrer.
-    let client = reqwest::Client::builder().timeout(DEADLINE).redirect(Policy::none()).build()?;
+    let client = reqwest::Client::builder()
+        .timeout(DEADLINE)
+        .redirect(Policy::none())
+        .build()?;
     Ok(client.post(url.clone()).json(body).send().await?.status())
 }
 
-fn body(Announcement { pool, digest, node, at, news, .. }: &Announcement, format: Format) -> Value {
+fn body(
+    Announcement {
+        pool,
+        digest,
+        node,
+        at,
+        news,
+        ..
+    }: &Announcement,
+    format: Format,
+) -> Value {
     // Chat programs read markup and mentions in this text, so it holds nothing that a node has
     // written.
     let mut text = format!("Pool {pool}: {}", news.reason);
@@ -95,7 +116,8 @@ fn body(Announcement { pool, digest, node, at, news, .. }: &Announcement, format
         Format::Teams => {
             let block = json!({"type": "TextBlock", "text": text, "wrap": true});
             let card = json!({"type": "AdaptiveCard", "version": "1.2", "body": [block]});
-            let attachment = json!({"contentType": "application/vnd.microsoft.card.adaptive", "content": card});
+            let attachment =
+                json!({"contentType": "application/vnd.microsoft.card.adaptive", "content": card});
             json!({"type": "message", "attachments": [attachment]})
         }
     }
@@ -117,9 +139,18 @@ fn a_chat_gets_only_the_fields_that_it_knows_and_no_words_of_a_node() {
         at: Default::default(),
         news,
     };
-    assert_eq!(body(&announcement, Format::GoogleChat), json!({"text": "Pool a: Halted"}));
-    assert_eq!(body(&announcement, Format::Discord), json!({"content": "Pool a: Halted"}));
+    assert_eq!(
+        body(&announcement, Format::GoogleChat),
+        json!({"text": "Pool a: Halted"})
+    );
+    assert_eq!(
+        body(&announcement, Format::Discord),
+        json!({"content": "Pool a: Halted"})
+    );
     let teams = body(&announcement, Format::Teams);
-    assert_eq!(teams["attachments"][0]["content"]["body"][0]["text"], "Pool a: Halted");
+    assert_eq!(
+        teams["attachments"][0]["content"]["body"][0]["text"],
+        "Pool a: Halted"
+    );
     assert!(!teams.to_string().contains('@'), "{teams}");
 }

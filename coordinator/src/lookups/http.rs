@@ -28,8 +28,14 @@ pub fn client(trust: Trust, redirects: Redirects) -> Result<Client, String> {
     match (trust, redirects) {
         (Trust::System, Redirects::Follow) => FOLLOWING.clone(),
         (Trust::System, Redirects::Refuse) => REFUSING.clone(),
-        (Trust::SystemAnd(own), _) => builder(redirects).tls_certs_merge(own).build().map_err(cause),
-        (Trust::Only(own), _) => builder(redirects).tls_certs_only(own).build().map_err(cause),
+        (Trust::SystemAnd(own), _) => builder(redirects)
+            .tls_certs_merge(own)
+            .build()
+            .map_err(cause),
+        (Trust::Only(own), _) => builder(redirects)
+            .tls_certs_only(own)
+            .build()
+            .map_err(cause),
     }
 }
 
@@ -38,13 +44,19 @@ fn builder(redirects: Redirects) -> ClientBuilder {
         Redirects::Follow => Policy::default(),
         Redirects::Refuse => Policy::none(),
     };
-    Client::builder().redirect(policy).user_agent(concat!("bootc-rollout/", env!("CARGO_PKG_VERSION")))
+    Client::builder()
+        .redirect(policy)
+        .user_agent(concat!("bootc-rollout/", env!("CARGO_PKG_VERSION")))
 }
 
 /// Reads the body of `response`, and fails as soon as it is larger than `most_mib` MiB.
 pub async fn body(mut response: Response, most_mib: usize) -> Result<Vec<u8>, String> {
     let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|error| cause(error.without_url()))? {
+    while let Some(chunk) = response
+        .chunk()
+        .await
+        .map_err(|error| cause(error.without_url()))?
+    {
         if body.len() + chunk.len() > most_mib * 1024 * 1024 {
             return Err(format!("the answer is larger than {most_mib} MiB"));
         }

@@ -60,10 +60,18 @@ impl Lookups {
 
     /// By the UID of the pool.
     pub fn answers(&self) -> BTreeMap<&str, &Answers> {
-        self.answers.iter().map(|(uid, answers)| (uid.as_str(), answers)).collect()
+        self.answers
+            .iter()
+            .map(|(uid, answers)| (uid.as_str(), answers))
+            .collect()
     }
 
-    pub fn note_failed_writes(&mut self, pool_uid: &str, ledger: Option<&String>, taints: Option<&String>) {
+    pub fn note_failed_writes(
+        &mut self,
+        pool_uid: &str,
+        ledger: Option<&String>,
+        taints: Option<&String>,
+    ) {
         let answers = self.answers.entry(pool_uid.into()).or_default();
         answers.ledger = ledger.cloned();
         answers.taints = taints.cloned();
@@ -84,18 +92,25 @@ impl Lookups {
 
     /// Starts a look-up, unless one of its kind is under way for the pool.
     pub fn ask(&mut self, ask: Ask) {
-        let key = Key { pool_uid: ask.pool_uid.clone(), kind: discriminant(&ask.question) };
+        let key = Key {
+            pool_uid: ask.pool_uid.clone(),
+            kind: discriminant(&ask.question),
+        };
         if !self.under_way.insert(key.clone()) {
             return;
         }
         // As a task, the look-up goes on while the loop is busy with writes.
         let task = tokio::spawn(look_up(self.client.clone(), self.registries.clone(), ask));
-        self.running.push(Box::pin(async { (key, task.await.unwrap_or_else(|_| no_update())) }));
+        self.running.push(Box::pin(async {
+            (key, task.await.unwrap_or_else(|_| no_update()))
+        }));
     }
 
     /// Waits for one answer, and stores it. Loses nothing if it is cancelled.
     pub async fn changed(&mut self) {
-        let Some((key, update)) = self.running.next().await else { return std::future::pending().await };
+        let Some((key, update)) = self.running.next().await else {
+            return std::future::pending().await;
+        };
         self.under_way.remove(&key);
         update(self.answers.entry(key.pool_uid).or_default());
     }
@@ -105,7 +120,13 @@ fn no_update() -> Update {
     Box::new(|_| {})
 }
 
-async fn look_up(client: Client, registries: Arc<Registries>, Ask { stamp, question, .. }: Ask) -> Update {
+async fn look_up(
+    client: Client,
+    registries: Arc<Registries>,
+    Ask {
+        stamp, question, ..
+    }: Ask,
+) -> Update {
     match question {
         Question::Tag(image) => look_up_tag(&client, &registries, &image, stamp).await,
         Question::Gates(gates) => {
@@ -118,7 +139,12 @@ async fn look_up(client: Client, registries: Arc<Registries>, Ask { stamp, quest
     }
 }
 
-async fn look_up_tag(client: &Client, registries: &Registries, image: &Image, stamp: Stamp) -> Update {
+async fn look_up_tag(
+    client: &Client,
+    registries: &Registries,
+    image: &Image,
+    stamp: Stamp,
+) -> Update {
     let digest = registry::resolve(client, image, registries).await;
     Box::new(move |answers| {
         answers.tag_pause = registry::next_pause(answers.tag_pause, &digest);
@@ -186,12 +212,21 @@ mod tests {
 
     #[test]
     fn every_mention_of_every_secret_goes() {
-        assert_eq!(redact("a pw, tok and pw", &["pw", "", "tok"]), "a [redacted], [redacted] and [redacted]");
+        assert_eq!(
+            redact("a pw, tok and pw", &["pw", "", "tok"]),
+            "a [redacted], [redacted] and [redacted]"
+        );
     }
 
     #[test]
     fn the_size_limit_leaves_no_start_of_a_secret() {
-        let text = redact(&format!("{}hunter-hunter-hunter", "x".repeat(MESSAGE_LIMIT - 8)), &["hunter-hunter-hunter"]);
-        assert!(!text.contains("hun") && text.chars().count() <= MESSAGE_LIMIT, "{text}");
+        let text = redact(
+            &format!("{}hunter-hunter-hunter", "x".repeat(MESSAGE_LIMIT - 8)),
+            &["hunter-hunter-hunter"],
+        );
+        assert!(
+            !text.contains("hun") && text.chars().count() <= MESSAGE_LIMIT,
+            "{text}"
+        );
     }
 }

@@ -20,7 +20,10 @@ const PAGE: u32 = 250;
 const REFUSED: &str = "the coordinator may not list pods";
 
 /// `None` if the API server gave no answer, and an error if the coordinator may not list pods.
-pub async fn placements(client: &Client, workloads: Vec<Workload>) -> Option<Result<Placements, String>> {
+pub async fn placements(
+    client: &Client,
+    workloads: Vec<Workload>,
+) -> Option<Result<Placements, String>> {
     let all = async {
         if !may_list_pods(client).await? {
             return Ok(Err(REFUSED.into()));
@@ -30,14 +33,21 @@ pub async fn placements(client: &Client, workloads: Vec<Workload>) -> Option<Res
         found.buffer_unordered(AT_ONCE).try_collect().await.map(Ok)
     };
     let answer: kube::Result<_> = timeout(DEADLINE, all).await.ok()?;
-    answer.inspect_err(|error| warn!("Cannot list the pods of suspect workloads: {error}")).ok()
+    answer
+        .inspect_err(|error| warn!("Cannot list the pods of suspect workloads: {error}"))
+        .ok()
 }
 
 async fn may_list_pods(client: &Client) -> kube::Result<bool> {
     let mut review = SelfSubjectAccessReview::default();
-    review.spec.resource_attributes =
-        Some(ResourceAttributes { verb: Some("list".into()), resource: Some("pods".into()), ..Default::default() });
-    let answer: SelfSubjectAccessReview = Api::all(client.clone()).create(&Default::default(), &review).await?;
+    review.spec.resource_attributes = Some(ResourceAttributes {
+        verb: Some("list".into()),
+        resource: Some("pods".into()),
+        ..Default::default()
+    });
+    let answer: SelfSubjectAccessReview = Api::all(client.clone())
+        .create(&Default::default(), &review)
+        .await?;
     Ok(answer.status.is_some_and(|status| status.allowed))
 }
 
@@ -52,7 +62,9 @@ async fn placement_of(client: &Client, workload: &Workload) -> kube::Result<Plac
     loop {
         let page = match api.list(&query).await {
             // The selector is malformed or too long.
-            Err(kube::Error::Api(status)) if [400, 414, 431].contains(&status.code) => return Ok(placement),
+            Err(kube::Error::Api(status)) if [400, 414, 431].contains(&status.code) => {
+                return Ok(placement);
+            }
             page => page?,
         };
         for pod in &page.items {
@@ -68,7 +80,9 @@ async fn placement_of(client: &Client, workload: &Workload) -> kube::Result<Plac
 }
 
 fn add_pod(placement: &mut Placement, pod: &Pod) {
-    let Some(node) = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()) else { return };
+    let Some(node) = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()) else {
+        return;
+    };
     match health(pod, Timestamp::now()) {
         Some(Health::Working) => placement.working.push(node),
         Some(Health::Failing) => {
@@ -92,15 +106,30 @@ fn health(pod: &Pod, now: Timestamp) -> Option<Health> {
     if pod.metadata.deletion_timestamp.is_some() || status.phase.as_deref() == Some("Failed") {
         return None;
     }
-    let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready")?;
+    let ready = status
+        .conditions
+        .iter()
+        .flatten()
+        .find(|condition| condition.type_ == "Ready")?;
     let runs = Runs::of(status);
     let has_crashed = runs.crashed.is_some();
     let has_lasted = |since: Timestamp| now >= since + STEADY;
     if ready.status == "True" {
         // A pod that keeps crashing is Ready now and then.
         let is_steady = !has_crashed || runs.since.is_some_and(has_lasted);
-        return if is_steady { Some(Health::Working) } else { None };
+        return if is_steady {
+            Some(Health::Working)
+        } else {
+            None
+        };
     }
-    let is_long_unready = ready.last_transition_time.as_ref().is_some_and(|time| has_lasted(time.0));
-    if (has_crashed || is_long_unready) && !runs.lacks_image { Some(Health::Failing) } else { None }
+    let is_long_unready = ready
+        .last_transition_time
+        .as_ref()
+        .is_some_and(|time| has_lasted(time.0));
+    if (has_crashed || is_long_unready) && !runs.lacks_image {
+        Some(Health::Failing)
+    } else {
+        None
+    }
 }

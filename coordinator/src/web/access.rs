@@ -33,7 +33,10 @@ pub async fn refuse_all(_: Request, _: Next) -> Response {
 /// A web site can point its own name at 127.0.0.1, and its script could then read a forwarded port.
 /// The browser still sends the site's name as `Host`, which is how such a request is recognised.
 pub async fn refuse_foreign_sites(request: Request, next: Next) -> Response {
-    let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
+    let host = request
+        .headers()
+        .get(header::HOST)
+        .and_then(|host| host.to_str().ok());
     if host.is_some_and(is_localhost_or_address) {
         next.run(request).await
     } else {
@@ -42,9 +45,12 @@ pub async fn refuse_foreign_sites(request: Request, next: Next) -> Response {
 }
 
 fn is_localhost_or_address(host: &str) -> bool {
-    let Ok(authority) = host.parse::<Authority>() else { return false };
+    let Ok(authority) = host.parse::<Authority>() else {
+        return false;
+    };
     let name = authority.host();
-    name.eq_ignore_ascii_case("localhost") || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    name.eq_ignore_ascii_case("localhost")
+        || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
 }
 
 #[cfg(test)]
@@ -53,21 +59,39 @@ mod tests {
 
     #[test]
     fn a_connection_is_over_loopback_only_if_both_its_ends_are() {
-        let check = |local: &str, peer: &str| is_over_loopback(local.parse().unwrap(), peer.parse().unwrap());
+        let check = |local: &str, peer: &str| {
+            is_over_loopback(local.parse().unwrap(), peer.parse().unwrap())
+        };
         for address in ["127.0.0.1", "::1", "::ffff:127.0.0.1"] {
             assert!(check(address, address), "{address}");
         }
-        for (local, peer) in [("10.0.0.5", "127.0.0.6"), ("127.0.0.1", "10.0.0.9"), ("fd00::5", "fd00::9")] {
+        for (local, peer) in [
+            ("10.0.0.5", "127.0.0.6"),
+            ("127.0.0.1", "10.0.0.9"),
+            ("fd00::5", "fd00::9"),
+        ] {
             assert!(!check(local, peer), "{peer} to {local}");
         }
     }
 
     #[test]
     fn only_a_name_that_no_site_can_have_is_served() {
-        for host in ["localhost", "LocalHost:9000", "127.0.0.1:8080", "[::1]:8080", "192.0.2.7:8080"] {
+        for host in [
+            "localhost",
+            "LocalHost:9000",
+            "127.0.0.1:8080",
+            "[::1]:8080",
+            "192.0.2.7:8080",
+        ] {
             assert!(is_localhost_or_address(host), "{host}");
         }
-        for host in ["", "site.example:8080", "localhost.site.example", "127.0.0.1.site.example", "local host"] {
+        for host in [
+            "",
+            "site.example:8080",
+            "localhost.site.example",
+            "127.0.0.1.site.example",
+            "local host",
+        ] {
             assert!(!is_localhost_or_address(host), "{host}");
         }
     }

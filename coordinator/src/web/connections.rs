@@ -56,8 +56,14 @@ pub async fn serve(mut listener: TcpListener, routers: Routers, limits: Limits) 
     loop {
         // This waits out an error, such as a lack of file descriptors.
         let (stream, peer) = Listener::accept(&mut listener).await;
-        let is_local = stream.local_addr().is_ok_and(|local| access::is_over_loopback(local.ip(), peer.ip()));
-        let router = if is_local { &routers.loopback } else { &routers.network };
+        let is_local = stream
+            .local_addr()
+            .is_ok_and(|local| access::is_over_loopback(local.ip(), peer.ip()));
+        let router = if is_local {
+            &routers.loopback
+        } else {
+            &routers.network
+        };
 
         open.retain(|connection| !connection.task.is_finished());
         // If the newcomer had to wait for room, idle connections would keep the kubelet's probe
@@ -68,7 +74,10 @@ pub async fn serve(mut listener: TcpListener, routers: Routers, limits: Limits) 
             // The connection's file descriptor is free only once its task has ended.
             let _ = closing.task.await;
         }
-        open.push(Connection { peer: peer.ip(), task: tokio::spawn(answer(stream, router.clone(), limits)) });
+        open.push(Connection {
+            peer: peer.ip(),
+            task: tokio::spawn(answer(stream, router.clone(), limits)),
+        });
     }
 }
 
@@ -80,14 +89,19 @@ fn oldest_of_busiest_peer(open: &[Connection]) -> usize {
         *counts.entry(connection.peer).or_default() += 1;
     }
     let most = counts.values().max();
-    open.iter().position(|connection| counts.get(&connection.peer) == most).unwrap_or(0)
+    open.iter()
+        .position(|connection| counts.get(&connection.peer) == most)
+        .unwrap_or(0)
 }
 
 /// An error here is the client's, and ends only its own connection.
 async fn answer(stream: TcpStream, router: Router, limits: Limits) {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(limits.idle).max_buf_size(LARGEST_BUFFER);
-    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)));
+    http.timer(TokioTimer::new())
+        .header_read_timeout(limits.idle)
+        .max_buf_size(LARGEST_BUFFER);
+    let mut connection =
+        pin!(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)));
     if timeout(limits.lifetime, &mut connection).await.is_err() {
         connection.as_mut().graceful_shutdown();
         let _ = timeout(limits.lifetime, connection).await;
@@ -115,7 +129,14 @@ mod tests {
     async fn start(router: Router, limits: Limits) -> SocketAddr {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        tokio::spawn(serve(listener, Routers { loopback: router, network: Router::new() }, limits));
+        tokio::spawn(serve(
+            listener,
+            Routers {
+                loopback: router,
+                network: Router::new(),
+            },
+            limits,
+        ));
         address
     }
 
@@ -131,16 +152,34 @@ mod tests {
 
     async fn read_until_closed(mut stream: TcpStream) -> String {
         let mut text = String::new();
-        timeout(PATIENCE, stream.read_to_string(&mut text)).await.expect("the server closes it").unwrap();
+        timeout(PATIENCE, stream.read_to_string(&mut text))
+            .await
+            .expect("the server closes it")
+            .unwrap();
         text
     }
 
     #[tokio::test]
     async fn a_connection_that_is_silent_before_in_or_after_a_request_is_closed() {
-        let server = start(says_ok(), Limits { idle: SOON, lifetime: NEVER, ..LIMITS }).await;
+        let server = start(
+            says_ok(),
+            Limits {
+                idle: SOON,
+                lifetime: NEVER,
+                ..LIMITS
+            },
+        )
+        .await;
         assert_eq!(read_until_closed(send(server, b"").await).await, "");
-        assert_eq!(read_until_closed(send(server, &REQUEST[..20]).await).await, "");
-        assert!(read_until_closed(send(server, REQUEST).await).await.ends_with("ok"));
+        assert_eq!(
+            read_until_closed(send(server, &REQUEST[..20]).await).await,
+            ""
+        );
+        assert!(
+            read_until_closed(send(server, REQUEST).await)
+                .await
+                .ends_with("ok")
+        );
     }
 
     #[tokio::test]
@@ -149,10 +188,20 @@ mod tests {
         let endless = async move || {
             let (held_by_body, dropped) = mpsc::channel::<()>(1);
             sender.send(dropped).await.unwrap();
-            Body::from_stream(stream::repeat(held_by_body).map(|_| Ok::<_, Infallible>(Bytes::from_static(&[0; 4096]))))
+            Body::from_stream(
+                stream::repeat(held_by_body)
+                    .map(|_| Ok::<_, Infallible>(Bytes::from_static(&[0; 4096]))),
+            )
         };
-        let server =
-            start(Router::new().route("/", get(endless)), Limits { idle: NEVER, lifetime: SOON, ..LIMITS }).await;
+        let server = start(
+            Router::new().route("/", get(endless)),
+            Limits {
+                idle: NEVER,
+                lifetime: SOON,
+                ..LIMITS
+            },
+        )
+        .await;
         let _unread = send(server, REQUEST).await;
         let mut dropped = bodies.recv().await.unwrap();
         assert_eq!(timeout(PATIENCE, dropped.recv()).await, Ok(None));
@@ -160,11 +209,23 @@ mod tests {
 
     #[tokio::test]
     async fn at_the_limit_the_client_with_the_most_connections_loses_its_oldest() {
-        let server = start(says_ok(), Limits { connections: 3, idle: NEVER, lifetime: NEVER }).await;
+        let server = start(
+            says_ok(),
+            Limits {
+                connections: 3,
+                idle: NEVER,
+                lifetime: NEVER,
+            },
+        )
+        .await;
         let other_client = TcpSocket::new_v4().unwrap();
         other_client.bind("127.0.0.2:0".parse().unwrap()).unwrap();
         let other_client = other_client.connect(server).await.unwrap();
-        let (oldest, newer, newest) = (send(server, b"").await, send(server, b"").await, send(server, b"").await);
+        let (oldest, newer, newest) = (
+            send(server, b"").await,
+            send(server, b"").await,
+            send(server, b"").await,
+        );
 
         assert_eq!(read_until_closed(oldest).await, "");
         for mut kept in [other_client, newer, newest] {

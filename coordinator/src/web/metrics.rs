@@ -19,11 +19,25 @@ const MOST_VERSIONS: usize = 10;
 
 pub async fn serve(State(snapshots): State<Snapshots>) -> Result<impl IntoResponse, Unavailable> {
     let snapshot = snapshots.get().await?;
-    let text = render(&snapshot).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+    let text = render(&snapshot)
+        .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    Ok((
+        [(
+            header::CONTENT_TYPE,
+            "text/plain; version=0.0.4; charset=utf-8",
+        )],
+        text,
+    ))
 }
 
-fn render(Snapshot { view, is_leader, timings, .. }: &Snapshot) -> prometheus::Result<String> {
+fn render(
+    Snapshot {
+        view,
+        is_leader,
+        timings,
+        ..
+    }: &Snapshot,
+) -> prometheus::Result<String> {
     let registry = Registry::new_custom(Some("bootc_rollout".into()), None)?;
     let gauges = Gauges::register(&registry)?;
     gauges.leader.set(&[], (*is_leader).into());
@@ -74,40 +88,86 @@ impl Gauges {
             register_int_gauge_vec_with_registry!(name, help, labels, registry).map(Gauge)
         };
         Ok(Self {
-            leader: gauge("leader", &[], "Whether this replica is the one that writes.")?,
-            connected: gauge("connected", &[], "Whether this replica's watches of the API server work.")?,
-            up_to_date: gauge("up_to_date", &["pool"], "Whether every member has the revision.")?,
+            leader: gauge(
+                "leader",
+                &[],
+                "Whether this replica is the one that writes.",
+            )?,
+            connected: gauge(
+                "connected",
+                &[],
+                "Whether this replica's watches of the API server work.",
+            )?,
+            up_to_date: gauge(
+                "up_to_date",
+                &["pool"],
+                "Whether every member has the revision.",
+            )?,
             halted: gauge("halted", &["pool"], "Whether the rollout is halted.")?,
             stuck: gauge("stuck", &["pool"], "Whether the rollout needs a person.")?,
             paused: gauge("paused", &["pool"], "Whether the pool is paused.")?,
-            max_unavailable: gauge("max_unavailable", &["pool"], "How many members may be out at once.")?,
-            excluded: gauge("excluded_nodes", &["pool"], "Selected nodes that are left alone.")?,
+            max_unavailable: gauge(
+                "max_unavailable",
+                &["pool"],
+                "How many members may be out at once.",
+            )?,
+            excluded: gauge(
+                "excluded_nodes",
+                &["pool"],
+                "Selected nodes that are left alone.",
+            )?,
             held: gauge("held_nodes", &["pool"], "Members that are on hold.")?,
-            image: gauge("image_info", &["pool", "image_version", "digest"], "1 for the target.")?,
+            image: gauge(
+                "image_info",
+                &["pool", "image_version", "digest"],
+                "1 for the target.",
+            )?,
             versions: gauge(
                 "image_nodes",
                 &["pool", "image_version"],
                 "Members by the version that they run, for the ten commonest.",
             )?,
-            started: gauge("started_timestamp_seconds", &["pool"], "When the revision became the target.")?,
+            started: gauge(
+                "started_timestamp_seconds",
+                &["pool"],
+                "When the revision became the target.",
+            )?,
             last_progress: gauge(
                 "last_progress_timestamp_seconds",
                 &["pool"],
                 "When the rollout began, or a member last became up to date.",
             )?,
-            state: gauge("state", &["pool", "reason"], "1 for the reason of the condition UpToDate.")?,
-            problems: gauge("problems", &["pool", "reason"], "1 for the reason of each current problem.")?,
-            nodes: gauge("nodes", &["pool", "phase"], "Members by phase. One with a fault counts as Degraded only.")?,
+            state: gauge(
+                "state",
+                &["pool", "reason"],
+                "1 for the reason of the condition UpToDate.",
+            )?,
+            problems: gauge(
+                "problems",
+                &["pool", "reason"],
+                "1 for the reason of each current problem.",
+            )?,
+            nodes: gauge(
+                "nodes",
+                &["pool", "phase"],
+                "Members by phase. One with a fault counts as Degraded only.",
+            )?,
             slots: gauge("slots", &["pool", "state"], "Slots by state.")?,
-            slot_age: gauge("slot_age_seconds", &["pool", "slot", "node"], "How long a slot has been held.")?,
+            slot_age: gauge(
+                "slot_age_seconds",
+                &["pool", "slot", "node"],
+                "How long a slot has been held.",
+            )?,
         })
     }
 
     fn set_state(&self, pool: &Overview) {
         let name = pool.name.as_str();
-        self.up_to_date.set(&[name], (pool.outcome == Outcome::Done).into());
+        self.up_to_date
+            .set(&[name], (pool.outcome == Outcome::Done).into());
         self.halted.set(&[name], pool.halted.into());
-        self.stuck.set(&[name], (pool.outcome == Outcome::Stuck).into());
+        self.stuck
+            .set(&[name], (pool.outcome == Outcome::Stuck).into());
         self.paused.set(&[name], pool.paused.into());
         self.state.set(&[name, &pool.state], 1);
         for problem in &pool.problems {
@@ -127,22 +187,35 @@ impl Gauges {
     fn set_members(&self, pool: &Overview) {
         let name = pool.name.as_str();
         self.excluded.set(&[name], pool.excluded.len() as i64);
-        let held = pool.left_out.iter().filter(|node| node.kind == "Held").count();
+        let held = pool
+            .left_out
+            .iter()
+            .filter(|node| node.kind == "Held")
+            .count();
         self.held.set(&[name], held as i64);
         for (version, count) in commonest_versions(pool) {
             self.versions.set(&[name, version], count);
         }
         for state in NodeState::VARIANTS {
-            let count = pool.nodes.iter().filter(|node| node.state == *state).count();
+            let count = pool
+                .nodes
+                .iter()
+                .filter(|node| node.state == *state)
+                .count();
             self.nodes.set(&[name, &format!("{state:?}")], count as i64);
         }
     }
 
     fn set_slots(&self, pool: &Overview, timings: &Timings, now: Timestamp) {
         let name = pool.name.as_str();
-        self.max_unavailable.set(&[name], pool.max_unavailable as i64);
+        self.max_unavailable
+            .set(&[name], pool.max_unavailable as i64);
         for state in SlotState::VARIANTS {
-            let count = pool.slots.iter().filter(|slot| slot.state == *state).count();
+            let count = pool
+                .slots
+                .iter()
+                .filter(|slot| slot.state == *state)
+                .count();
             self.slots.set(&[name, &format!("{state:?}")], count as i64);
         }
         for slot in &pool.slots {
@@ -150,8 +223,15 @@ impl Gauges {
             // The Lease has only the start of the holder's current deadline. This replica may have
             // seen the turn begin before that.
             let seen_since = timings.held.get(&slot.name).map(|turn| turn.from);
-            let since = [slot.since, seen_since].into_iter().flatten().min().unwrap_or(now);
-            self.slot_age.set(&[name, &slot.name, holder], now.duration_since(since).as_secs().max(0));
+            let since = [slot.since, seen_since]
+                .into_iter()
+                .flatten()
+                .min()
+                .unwrap_or(now);
+            self.slot_age.set(
+                &[name, &slot.name, holder],
+                now.duration_since(since).as_secs().max(0),
+            );
         }
     }
 }
@@ -159,7 +239,11 @@ impl Gauges {
 /// The versions that most members run, each with the number of those members.
 fn commonest_versions(pool: &Overview) -> Vec<(&String, i64)> {
     let mut counts = BTreeMap::new();
-    for version in pool.nodes.iter().filter_map(|node| node.image_version.as_ref()) {
+    for version in pool
+        .nodes
+        .iter()
+        .filter_map(|node| node.image_version.as_ref())
+    {
         *counts.entry(version).or_default() += 1;
     }
     let mut counts: Vec<(&String, i64)> = counts.into_iter().collect();

@@ -34,7 +34,10 @@ pub struct Heartbeat {
 
 impl Heartbeat {
     pub fn now(why_not_ready: Option<String>) -> Self {
-        Self { at: Instant::now(), why_not_ready }
+        Self {
+            at: Instant::now(),
+            why_not_ready,
+        }
     }
 }
 
@@ -49,16 +52,34 @@ pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
     listener.with_context(|| format!("listening on {address}"))
 }
 
-pub async fn serve(listener: TcpListener, audience: Audience, probes: Probes, snapshots: Snapshots) -> Infallible {
-    let probes = Router::new().route("/healthz", get(alive)).route("/readyz", get(ready)).with_state(probes);
+pub async fn serve(
+    listener: TcpListener,
+    audience: Audience,
+    probes: Probes,
+    snapshots: Snapshots,
+) -> Infallible {
+    let probes = Router::new()
+        .route("/healthz", get(alive))
+        .route("/readyz", get(ready))
+        .with_state(probes);
     let with_page = |page: Router<Snapshots>| {
-        let views = page.route("/metrics", get(metrics::serve)).with_state(snapshots.clone());
-        probes.clone().merge(views).layer(middleware::map_response(page::add_security_headers))
+        let views = page
+            .route("/metrics", get(metrics::serve))
+            .with_state(snapshots.clone());
+        probes
+            .clone()
+            .merge(views)
+            .layer(middleware::map_response(page::add_security_headers))
     };
     let routers = match audience {
-        Audience::Anyone => Routers { loopback: with_page(page::routes()), network: with_page(page::routes()) },
+        Audience::Anyone => Routers {
+            loopback: with_page(page::routes()),
+            network: with_page(page::routes()),
+        },
         Audience::Loopback => Routers {
-            loopback: with_page(page::routes().route_layer(middleware::from_fn(access::refuse_foreign_sites))),
+            loopback: with_page(
+                page::routes().route_layer(middleware::from_fn(access::refuse_foreign_sites)),
+            ),
             network: with_page(page::routes().route_layer(middleware::from_fn(access::refuse_all))),
         },
     };
@@ -67,7 +88,10 @@ pub async fn serve(listener: TcpListener, audience: Audience, probes: Probes, sn
 
 async fn alive(State(probes): State<Probes>) -> (StatusCode, String) {
     if probes.borrow().at.elapsed() > STUCK_AFTER {
-        return (StatusCode::SERVICE_UNAVAILABLE, "the loop is stuck\n".into());
+        return (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the loop is stuck\n".into(),
+        );
     }
     (StatusCode::OK, "ok\n".into())
 }

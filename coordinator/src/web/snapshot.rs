@@ -30,14 +30,25 @@ pub struct Snapshot {
 impl Snapshot {
     /// The error says which list the caches still lack.
     pub fn take(caches: &Caches, history: &History, is_leader: bool) -> Result<Self, String> {
-        let warning = caches.watch_error().map(|error| format!("The coordinator has trouble {error}"));
-        let view = View::of(caches, warning).ok_or_else(|| caches.why_incomplete().unwrap_or_default())?;
-        Ok(Self { view, is_leader, timings: history.timings(caches), json: OnceCell::new() })
+        let warning = caches
+            .watch_error()
+            .map(|error| format!("The coordinator has trouble {error}"));
+        let view =
+            View::of(caches, warning).ok_or_else(|| caches.why_incomplete().unwrap_or_default())?;
+        Ok(Self {
+            view,
+            is_leader,
+            timings: history.timings(caches),
+            json: OnceCell::new(),
+        })
     }
 
     /// The view as JSON. It is made once, and all answers share that copy.
     pub async fn json(&self) -> Bytes {
-        self.json.get_or_init(async || serde_json::to_vec(&self.view).unwrap_or_default().into()).await.clone()
+        self.json
+            .get_or_init(async || serde_json::to_vec(&self.view).unwrap_or_default().into())
+            .await
+            .clone()
     }
 }
 
@@ -55,12 +66,23 @@ struct Taken {
 /// The end that the server asks, and the end at which the loop answers.
 pub fn snapshots() -> (Snapshots, Requests) {
     let (ask, requests) = mpsc::channel(1);
-    (Snapshots { ask, last: Arc::default() }, requests)
+    (
+        Snapshots {
+            ask,
+            last: Arc::default(),
+        },
+        requests,
+    )
 }
 
 impl Snapshots {
     pub async fn get(&self) -> Result<Arc<Snapshot>, Unavailable> {
-        let unavailable = |why: &str| (StatusCode::SERVICE_UNAVAILABLE, format!("The coordinator is {why}\n"));
+        let unavailable = |why: &str| {
+            (
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("The coordinator is {why}\n"),
+            )
+        };
         let mut last = self.last.lock().await;
         if let Some(taken) = last.as_ref()
             && taken.at.elapsed() < FRESH_FOR
@@ -70,10 +92,16 @@ impl Snapshots {
         // The old snapshot goes first, so that there are not two in memory.
         *last = None;
         let (reply, answer) = oneshot::channel();
-        self.ask.send(reply).await.map_err(|_| unavailable("stopping"))?;
+        self.ask
+            .send(reply)
+            .await
+            .map_err(|_| unavailable("stopping"))?;
         let answer = answer.await.map_err(|_| unavailable("stopping"))?;
         let snapshot = Arc::new(answer.map_err(|why| unavailable(&why))?);
-        *last = Some(Taken { at: Instant::now(), snapshot: snapshot.clone() });
+        *last = Some(Taken {
+            at: Instant::now(),
+            snapshot: snapshot.clone(),
+        });
         Ok(snapshot)
     }
 }

@@ -21,7 +21,11 @@ impl View {
     /// `None` until the caches have read their first lists.
     pub fn of(caches: &cache::Caches, warning: Option<String>) -> Option<Self> {
         let time = Timestamp::now();
-        Some(Self { time, warning, pools: overview::of(&caches.cluster()?, time) })
+        Some(Self {
+            time,
+            warning,
+            pools: overview::of(&caches.cluster()?, time),
+        })
     }
 }
 

@@ -25,7 +25,11 @@ fn main() -> Result<()> {
 
 fn files() -> Result<Files> {
     let agent = bootc_rollout::commands::Cli::command;
-    let programs = [(agent(), "8"), (run::Options::command(), "1"), (rollout_plugin::Cli::command(), "1")];
+    let programs = [
+        (agent(), "8"),
+        (run::Options::command(), "1"),
+        (rollout_plugin::Cli::command(), "1"),
+    ];
     let mut files = Files::new();
     for (program, section) in programs {
         let mut program = program.disable_help_subcommand(true);
@@ -33,7 +37,9 @@ fn files() -> Result<Files> {
         add_pages(&mut files, &program, section)?;
     }
     for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
-        let script = files.entry(Path::new("completions").join(shell.file_name("bootc-rollout"))).or_default();
+        let script = files
+            .entry(Path::new("completions").join(shell.file_name("bootc-rollout")))
+            .or_default();
         clap_complete::generate(shell, &mut agent(), "bootc-rollout", script);
     }
     Ok(files)
@@ -42,9 +48,19 @@ fn files() -> Result<Files> {
 /// A page for the command, and one for each subcommand that it refers to.
 fn add_pages(files: &mut Files, command: &Command, section: &str) -> Result<()> {
     let source = concat!("bootc-rollout ", env!("CARGO_PKG_VERSION"));
-    let page = Man::new(command.clone()).section(section).source(source).manual("bootc-rollout");
-    page.render(files.entry(Path::new(&format!("man{section}")).join(page.get_filename())).or_default())?;
-    command.get_subcommands().filter(|it| !it.is_hide_set()).try_for_each(|it| add_pages(files, it, section))
+    let page = Man::new(command.clone())
+        .section(section)
+        .source(source)
+        .manual("bootc-rollout");
+    page.render(
+        files
+            .entry(Path::new(&format!("man{section}")).join(page.get_filename()))
+            .or_default(),
+    )?;
+    command
+        .get_subcommands()
+        .filter(|it| !it.is_hide_set())
+        .try_for_each(|it| add_pages(files, it, section))
 }
 
 #[cfg(test)]
@@ -54,14 +70,26 @@ mod tests {
     #[test]
     fn the_committed_pages_and_completions_are_those_of_the_command_lines() {
         let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../generated");
-        let entries = |directory: &Path| fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+        let entries = |directory: &Path| {
+            fs::read_dir(directory)
+                .unwrap()
+                .map(|entry| entry.unwrap().path())
+        };
         let committed: Files = entries(&root)
             .flat_map(|directory| entries(&directory))
-            .map(|path| (path.strip_prefix(&root).unwrap().into(), fs::read(&path).unwrap()))
+            .map(|path| {
+                (
+                    path.strip_prefix(&root).unwrap().into(),
+                    fs::read(&path).unwrap(),
+                )
+            })
             .collect();
         let made = files().unwrap();
-        let stale: Vec<_> =
-            made.keys().chain(committed.keys()).filter(|it| made.get(*it) != committed.get(*it)).collect();
+        let stale: Vec<_> = made
+            .keys()
+            .chain(committed.keys())
+            .filter(|it| made.get(*it) != committed.get(*it))
+            .collect();
         assert!(stale.is_empty(), "run `make generate`, to mend {stale:?}");
     }
 }

@@ -25,10 +25,14 @@ pub fn run() -> Result<Value> {
     scene.pool.edit(json!({"health": {"soak": "0s"}}))?;
     second.label("site", None)?;
     scene.workloads.budget(APP, PODS - 1)?;
-    scene.workloads.controller("Deployment", APP, PODS, json!({}))?;
+    scene
+        .workloads
+        .controller("Deployment", APP, PODS, json!({}))?;
     second.label("site", Some(&scene.pool.name))?;
 
-    let kubectl = seconds(&scene, "kubectl", first, || scene.lab.kubectl(&["drain", &first.name]).map(drop))?;
+    let kubectl = seconds(&scene, "kubectl", first, || {
+        scene.lab.kubectl(&["drain", &first.name]).map(drop)
+    })?;
     scene.lab.kubectl(&["uncordon", &first.name])?;
     first.wait_ready()?;
     let image = scene.image("v2")?;
@@ -37,7 +41,9 @@ pub fn run() -> Result<Value> {
 
     let refused = refusals_during_a_block(&scene, second)?;
     scene.pool.wait_updated(1)?;
-    let rules = Rules::reboots(0).reboots_of(&second.name, 2).budget(APP, PODS - 1);
+    let rules = Rules::reboots(0)
+        .reboots_of(&second.name, 2)
+        .budget(APP, PODS - 1);
     scene.finish(rules)?;
     Ok(json!({
         "kubectl_s": rounded(kubectl),
@@ -47,13 +53,21 @@ pub fn run() -> Result<Value> {
     }))
 }
 
-fn seconds(scene: &Scene, who: &str, node: &Node, start: impl FnOnce() -> Result<()>) -> Result<f64> {
+fn seconds(
+    scene: &Scene,
+    who: &str,
+    node: &Node,
+    start: impl FnOnce() -> Result<()>,
+) -> Result<f64> {
     scene.workloads.wait_ready(APP, PODS)?;
     scene.workloads.wait_allowed(APP, 1)?;
     let before = evictions(&scene.lab, REFUSED)?;
     let took = time_drain(scene, node, APP, PODS, start)?;
     let refused = evictions(&scene.lab, REFUSED)? - before;
-    eprintln!("{who} drained {} in {took:.1?}, with {refused} refused evictions", node.name);
+    eprintln!(
+        "{who} drained {} in {took:.1?}, with {refused} refused evictions",
+        node.name
+    );
     Ok(took.as_secs_f64())
 }
 
@@ -66,20 +80,30 @@ fn refusals_during_a_block(scene: &Scene, node: &Node) -> Result<usize> {
 
     // The report follows the first refusal, so the block is never shorter than it should be.
     let blocked = watch.until("the first refusal", |change| {
-        let reported = Reported::parse(change.object["metadata"]["annotations"][names::REPORT].as_str());
-        reported.get()?.waiting_for.as_ref()?.contains(&format!("budget {GATE}")).then_some(change.at)
+        let reported =
+            Reported::parse(change.object["metadata"]["annotations"][names::REPORT].as_str());
+        reported
+            .get()?
+            .waiting_for
+            .as_ref()?
+            .contains(&format!("budget {GATE}"))
+            .then_some(change.at)
     })?;
     thread::sleep(BLOCK.saturating_sub(blocked.elapsed()));
     let opened = Instant::now();
     scene.workloads.allow_drain()?;
     let evicted = watch.until("the eviction", |change| {
         let metadata = &change.object["metadata"];
-        (text(&metadata["name"]) == GATE && !metadata["deletionTimestamp"].is_null()).then_some(change.at)
+        (text(&metadata["name"]) == GATE && !metadata["deletionTimestamp"].is_null())
+            .then_some(change.at)
     })?;
     ensure!(evicted > opened, "the pod went while its budget was shut");
 
     let refused = evictions(&scene.lab, REFUSED)? - before;
-    ensure!(refused > 0, "the agent reported a refusal, but the API server's metrics have none");
+    ensure!(
+        refused > 0,
+        "the agent reported a refusal, but the API server's metrics have none"
+    );
     eprintln!(
         "a block of {BLOCK:?} cost {refused} refusals, and the pod was evicted {:.0?} after it",
         evicted - opened

@@ -15,23 +15,41 @@ const HANDOVERS: usize = 30;
 
 pub fn run(nodes: Option<usize>) -> Result<Value> {
     let hosts = nodes.unwrap_or(HOSTS);
-    ensure!(hosts >= 2, "a handover needs two hosts; give --nodes 2 or more");
+    ensure!(
+        hosts >= 2,
+        "a handover needs two hosts; give --nodes 2 or more"
+    );
     let scene = Scene::alone(hosts)?;
-    scene.pool.edit(json!({"rollout": {"maxUnavailable": 1}, "health": {"soak": "0s"}}))?;
+    scene
+        .pool
+        .edit(json!({"rollout": {"maxUnavailable": 1}, "health": {"soak": "0s"}}))?;
 
     let rollouts = HANDOVERS.div_ceil(hosts - 1);
     let mut handovers = Vec::new();
     for number in 1..=rollouts {
         let turns = roll_out(&scene, &format!("v{}", number + 1))?;
-        let new: Vec<_> = turns.windows(2).map(|pair| Handover::between(&pair[0], &pair[1])).collect();
-        eprintln!("rollout {number} of {rollouts}: {:.0?} ms", Vec::from_iter(new.iter().map(|it| it.whole)));
+        let new: Vec<_> = turns
+            .windows(2)
+            .map(|pair| Handover::between(&pair[0], &pair[1]))
+            .collect();
+        eprintln!(
+            "rollout {number} of {rollouts}: {:.0?} ms",
+            Vec::from_iter(new.iter().map(|it| it.whole))
+        );
         handovers.extend(new);
     }
     scene.finish(Rules::reboots(rollouts))?;
 
-    let of = |part: fn(&Handover) -> f64, percent| percentile(&Vec::from_iter(handovers.iter().map(part)), percent);
-    let (to_take, to_cordon) = (of(|it| it.to_take, 50)?, of(|it| it.whole - it.to_take, 50)?);
-    eprintln!("medians: {to_take:.1} ms from release to take, {to_cordon:.1} ms from take to cordon");
+    let of = |part: fn(&Handover) -> f64, percent| {
+        percentile(&Vec::from_iter(handovers.iter().map(part)), percent)
+    };
+    let (to_take, to_cordon) = (
+        of(|it| it.to_take, 50)?,
+        of(|it| it.whole - it.to_take, 50)?,
+    );
+    eprintln!(
+        "medians: {to_take:.1} ms from release to take, {to_cordon:.1} ms from take to cordon"
+    );
     Ok(json!({
         "p50_ms": rounded(of(|it| it.whole, 50)?),
         "p99_ms": rounded(of(|it| it.whole, 99)?),
@@ -43,10 +61,13 @@ pub fn run(nodes: Option<usize>) -> Result<Value> {
 fn roll_out(scene: &Scene, tag: &str) -> Result<Vec<Turn>> {
     let image = scene.image(tag)?;
     let digest = Digest::of_reference(&image).with_context(|| format!("{image} has no digest"))?;
-    scene.pool.roll_with(&image, json!({"rollout": {"paused": true}}))?;
+    scene
+        .pool
+        .roll_with(&image, json!({"rollout": {"paused": true}}))?;
     for node in &scene.nodes {
         node.wait_report(&format!("stage {tag}"), |report| {
-            report.phase == Phase::Staged && report.revision.as_ref().and_then(|it| it.digest.as_ref()) == Some(&digest)
+            report.phase == Phase::Staged
+                && report.revision.as_ref().and_then(|it| it.digest.as_ref()) == Some(&digest)
         })?;
     }
 
@@ -85,11 +106,25 @@ struct Handover {
 }
 
 impl Rollout {
-    fn note(&mut self, Change { at, object, deleted }: &Change) {
+    fn note(
+        &mut self,
+        Change {
+            at,
+            object,
+            deleted,
+        }: &Change,
+    ) {
         let name = text(&object["metadata"]["name"]);
         if object["kind"] == "Lease" {
-            let holder = if *deleted { "" } else { text(&object["spec"]["holderIdentity"]) };
-            let before = self.holders.insert(name.into(), holder.into()).unwrap_or_default();
+            let holder = if *deleted {
+                ""
+            } else {
+                text(&object["spec"]["holderIdentity"])
+            };
+            let before = self
+                .holders
+                .insert(name.into(), holder.into())
+                .unwrap_or_default();
             if before != holder && !before.is_empty() {
                 self.releases.insert(before.clone(), *at);
             }
@@ -104,7 +139,11 @@ impl Rollout {
     /// Those that are over, in their order. A slot that was given back before the cordon ended no turn.
     fn turns(&self) -> Vec<Turn> {
         let turns = self.cordons.iter().filter_map(|(node, cordon)| {
-            let turn = Turn { take: *self.takes.get(node)?, cordon: *cordon, release: *self.releases.get(node)? };
+            let turn = Turn {
+                take: *self.takes.get(node)?,
+                cordon: *cordon,
+                release: *self.releases.get(node)?,
+            };
             (turn.release > turn.cordon).then_some(turn)
         });
         let mut turns = Vec::from_iter(turns);
@@ -116,7 +155,10 @@ impl Rollout {
 impl Handover {
     fn between(earlier: &Turn, next: &Turn) -> Self {
         let since_release = |at: Instant| (at - earlier.release).as_secs_f64() * 1000.0;
-        Self { to_take: since_release(next.take), whole: since_release(next.cordon) }
+        Self {
+            to_take: since_release(next.take),
+            whole: since_release(next.cordon),
+        }
     }
 }
 
@@ -128,7 +170,8 @@ mod tests {
 
     #[test]
     fn a_slot_that_is_given_back_unused_counts_toward_the_handover() {
-        let slot = |holder: Option<&str>| json!({"kind": "Lease", "spec": {"holderIdentity": holder}});
+        let slot =
+            |holder: Option<&str>| json!({"kind": "Lease", "spec": {"holderIdentity": holder}});
         let cordon = |name: &str| json!({"kind": "Node", "metadata": {"name": name}, "spec": {"unschedulable": true}});
         let changes = [
             [slot(Some("b")), cordon("b"), slot(Some("b")), slot(None)],
@@ -138,12 +181,29 @@ mod tests {
         let mut seconds = 0..;
         let mut note = |object| {
             let at = start + Duration::from_secs(seconds.next().unwrap());
-            rollout.note(&Change { at, object, deleted: false });
+            rollout.note(&Change {
+                at,
+                object,
+                deleted: false,
+            });
             rollout.turns()
         };
-        assert_eq!(changes.concat().into_iter().map(|it| note(it).len()).collect::<Vec<_>>(), [0, 0, 0, 1, 1, 1, 1, 1]);
+        assert_eq!(
+            changes
+                .concat()
+                .into_iter()
+                .map(|it| note(it).len())
+                .collect::<Vec<_>>(),
+            [0, 0, 0, 1, 1, 1, 1, 1]
+        );
         note(cordon("a"));
         let turns = note(slot(None));
-        assert_eq!(Handover::between(&turns[0], &turns[1]), Handover { to_take: 3000.0, whole: 4000.0 });
+        assert_eq!(
+            Handover::between(&turns[0], &turns[1]),
+            Handover {
+                to_take: 3000.0,
+                whole: 4000.0
+            }
+        );
     }
 }

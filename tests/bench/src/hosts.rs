@@ -16,28 +16,49 @@ pub fn time_drain(
     start: impl FnOnce() -> Result<()>,
 ) -> Result<Duration> {
     let pods = scene.workloads.wait_ready(app, count)?;
-    let here = pods.iter().filter(|pod| pod["spec"]["nodeName"] == node.name);
+    let here = pods
+        .iter()
+        .filter(|pod| pod["spec"]["nodeName"] == node.name);
     let mut left: BTreeSet<&str> = here.map(|pod| text(&pod["metadata"]["uid"])).collect();
-    ensure!(left.len() == count, "only {} of {count} pods are on {}", left.len(), node.name);
-    ensure!(!node.is_cordoned()?, "{} is cordoned before its drain", node.name);
+    ensure!(
+        left.len() == count,
+        "only {} of {count} pods are on {}",
+        left.len(),
+        node.name
+    );
+    ensure!(
+        !node.is_cordoned()?,
+        "{} is cordoned before its drain",
+        node.name
+    );
 
     let evicted_before = evictions(&scene.lab, 201)?;
-    let (nodes, pods) =
-        (Watch::start(&scene.api, &[NODES])?, Watch::start(&scene.api, &[&scene.workloads.collection()])?);
+    let (nodes, pods) = (
+        Watch::start(&scene.api, &[NODES])?,
+        Watch::start(&scene.api, &[&scene.workloads.collection()])?,
+    );
     start()?;
     let cordoned = nodes.until(&format!("the cordon of {}", node.name), |change| {
         let object = change.object;
-        (object["metadata"]["name"] == node.name && object["spec"]["unschedulable"] == true).then_some(change.at)
+        (object["metadata"]["name"] == node.name && object["spec"]["unschedulable"] == true)
+            .then_some(change.at)
     })?;
     let mut emptied = cordoned;
     // One wait for each pod, so that a slow drain is measured and only a stuck one fails.
     while !left.is_empty() {
-        emptied = pods.until(&format!("one of the {} pods left on {} to go", left.len(), node.name), |change| {
-            (change.deleted && left.remove(text(&change.object["metadata"]["uid"]))).then_some(change.at)
-        })?;
+        emptied = pods.until(
+            &format!("one of the {} pods left on {} to go", left.len(), node.name),
+            |change| {
+                (change.deleted && left.remove(text(&change.object["metadata"]["uid"])))
+                    .then_some(change.at)
+            },
+        )?;
     }
     let evicted = evictions(&scene.lab, 201)? - evicted_before;
-    ensure!(evicted >= count, "{count} pods are gone, but only {evicted} were evicted");
+    ensure!(
+        evicted >= count,
+        "{count} pods are gone, but only {evicted} were evicted"
+    );
     Ok(emptied - cordoned)
 }
 
@@ -48,10 +69,19 @@ pub fn evictions(lab: &Lab, code: u16) -> Result<usize> {
 
 fn evictions_in(metrics: &str, code: u16) -> Result<usize> {
     let code = format!(r#"code="{code}""#);
-    let series = metrics.lines().filter_map(|line| line.strip_prefix("apiserver_request_total{")?.split_once("} "));
+    let series = metrics.lines().filter_map(|line| {
+        line.strip_prefix("apiserver_request_total{")?
+            .split_once("} ")
+    });
     series
-        .filter(|(labels, _)| labels.contains(r#"subresource="eviction""#) && labels.contains(&code))
-        .map(|(_, count)| count.parse::<usize>().with_context(|| format!("reading {count:?} as a count of evictions")))
+        .filter(|(labels, _)| {
+            labels.contains(r#"subresource="eviction""#) && labels.contains(&code)
+        })
+        .map(|(_, count)| {
+            count
+                .parse::<usize>()
+                .with_context(|| format!("reading {count:?} as a count of evictions"))
+        })
         .sum()
 }
 
@@ -68,6 +98,9 @@ apiserver_request_total{code="429",dry_run="All",resource="pods",subresource="ev
 apiserver_request_total{code="429",dry_run="",resource="pods",subresource=""} 7
 apiserver_request_terminations_total{code="429",resource="pods",subresource="eviction"} 9
 "#;
-        assert_eq!([201, 429, 500].map(|code| evictions_in(metrics, code).unwrap()), [10, 4, 0]);
+        assert_eq!(
+            [201, 429, 500].map(|code| evictions_in(metrics, code).unwrap()),
+            [10, 4, 0]
+        );
     }
 }

@@ -14,9 +14,18 @@ pub fn percentile(samples: &[f64], percent: usize) -> Result<f64> {
 
 /// A field of `/proc/PID/status`, such as `VmRSS` or `VmHWM`.
 pub fn memory_mib(pid: u32, field: &str) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).with_context(|| format!("process {pid} is gone"))?;
-    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"));
-    Ok(kib.with_context(|| format!("process {pid} has no {field}"))?.trim().parse::<f64>()? / 1024.0)
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))
+        .with_context(|| format!("process {pid} is gone"))?;
+    let kib = status.lines().find_map(|line| {
+        line.strip_prefix(field)?
+            .strip_prefix(':')?
+            .strip_suffix("kB")
+    });
+    Ok(kib
+        .with_context(|| format!("process {pid} has no {field}"))?
+        .trim()
+        .parse::<f64>()?
+        / 1024.0)
 }
 
 /// To three decimal places.
@@ -31,7 +40,13 @@ mod tests {
     #[test]
     fn the_99th_percentile_of_few_samples_is_their_largest() {
         let samples: Vec<f64> = (1..=30).rev().map(f64::from).collect();
-        assert_eq!((percentile(&samples, 50).unwrap(), percentile(&samples, 99).unwrap()), (15.0, 30.0));
+        assert_eq!(
+            (
+                percentile(&samples, 50).unwrap(),
+                percentile(&samples, 99).unwrap()
+            ),
+            (15.0, 30.0)
+        );
         assert!(percentile(&[], 50).is_err());
     }
 }

@@ -12,7 +12,9 @@ pub const POOL: &str = "fleet";
 const WRITERS: usize = 8;
 
 pub fn names(count: usize) -> Vec<String> {
-    (1..=count).map(|number| format!("worker-{number:05}")).collect()
+    (1..=count)
+        .map(|number| format!("worker-{number:05}"))
+        .collect()
 }
 
 pub fn boot_id(node: &str, boot: usize) -> String {
@@ -21,7 +23,12 @@ pub fn boot_id(node: &str, boot: usize) -> String {
 
 /// What a kubelet posts when it starts.
 pub fn ready_in(node: &str, boot: usize) -> Value {
-    let ready = condition("Ready", "True", "KubeletReady", "kubelet is posting ready status");
+    let ready = condition(
+        "Ready",
+        "True",
+        "KubeletReady",
+        "kubelet is posting ready status",
+    );
     json!({"status": {"nodeInfo": {"bootID": boot_id(node, boot)}, "conditions": [ready]}})
 }
 
@@ -41,10 +48,16 @@ pub fn bare(name: &str) -> Value {
 
 pub fn create(api: &Api, names: &[String], node: impl Fn(&str) -> Value + Sync) -> Result<()> {
     eprintln!("bench: creating {} Nodes", names.len());
-    let write = |share: &[String]| share.iter().try_for_each(|name| api.create(NODES, &node(name)).map(drop));
+    let write = |share: &[String]| {
+        share
+            .iter()
+            .try_for_each(|name| api.create(NODES, &node(name)).map(drop))
+    };
     thread::scope(|scope| {
         let shares = names.chunks(names.len().div_ceil(WRITERS).max(1));
         let writers: Vec<_> = shares.map(|share| scope.spawn(|| write(share))).collect();
-        writers.into_iter().try_for_each(|writer| writer.join().map_err(|_| anyhow!("a writer panicked"))?)
+        writers
+            .into_iter()
+            .try_for_each(|writer| writer.join().map_err(|_| anyhow!("a writer panicked"))?)
     })
 }

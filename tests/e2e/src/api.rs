@@ -37,12 +37,18 @@ impl Api {
             let runtime = Builder::new_current_thread().enable_all().build()?;
             let client = runtime.block_on(async {
                 let kubeconfig = Kubeconfig::read_from(lab.admin_kubeconfig())?;
-                let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+                let mut config =
+                    Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+                        .await?;
                 (config.proxy_url, config.default_retry) = (None, false);
                 anyhow::Ok(Client::try_from(config)?)
             })?;
             let (alive, dropped) = oneshot::channel();
-            let api = Self { client, runtime: runtime.handle().clone(), _alive: Arc::new(alive) };
+            let api = Self {
+                client,
+                runtime: runtime.handle().clone(),
+                _alive: Arc::new(alive),
+            };
             thread::spawn(move || runtime.block_on(dropped));
             Ok(api)
         })
@@ -50,37 +56,51 @@ impl Api {
 
     pub fn get(&self, collection: &str, name: &str) -> Result<Value> {
         let request = Request::new(collection).get(name, &GetParams::default())?;
-        self.call(async |client| client.request(request).await).with_context(|| format!("reading {collection}/{name}"))
+        self.call(async |client| client.request(request).await)
+            .with_context(|| format!("reading {collection}/{name}"))
     }
 
     /// The list itself, with its `items` and its version. An empty selector selects all.
     pub fn list(&self, collection: &str, labels: &str) -> Result<Value> {
         let request = Request::new(collection).list(&ListParams::default().labels(labels))?;
-        self.call(async |client| client.request(request).await).with_context(|| format!("listing {collection}"))
+        self.call(async |client| client.request(request).await)
+            .with_context(|| format!("listing {collection}"))
     }
 
     pub fn create(&self, collection: &str, object: &Value) -> Result<Value> {
-        let request = Request::new(collection).create(&PostParams::default(), object.to_string().into())?;
-        self.call(async |client| client.request(request).await).with_context(|| format!("creating in {collection}"))
+        let request =
+            Request::new(collection).create(&PostParams::default(), object.to_string().into())?;
+        self.call(async |client| client.request(request).await)
+            .with_context(|| format!("creating in {collection}"))
     }
 
     /// A merge patch.
     pub fn patch(&self, collection: &str, name: &str, patch: &Value) -> Result<Value> {
-        let request = Request::new(collection).patch(name, &PatchParams::default(), &Patch::Merge(patch))?;
-        self.call(async |client| client.request(request).await).with_context(|| format!("patching {collection}/{name}"))
+        let request =
+            Request::new(collection).patch(name, &PatchParams::default(), &Patch::Merge(patch))?;
+        self.call(async |client| client.request(request).await)
+            .with_context(|| format!("patching {collection}/{name}"))
     }
 
     /// A strategic merge patch, which leaves the conditions that it does not name.
     pub fn patch_status(&self, collection: &str, name: &str, patch: &Value) -> Result<Value> {
         let patch = Patch::Strategic(patch);
-        let request = Request::new(collection).patch_subresource("status", name, &PatchParams::default(), &patch)?;
-        self.call(async |client| client.request(request).await).with_context(|| format!("patching {collection}/{name}"))
+        let request = Request::new(collection).patch_subresource(
+            "status",
+            name,
+            &PatchParams::default(),
+            &patch,
+        )?;
+        self.call(async |client| client.request(request).await)
+            .with_context(|| format!("patching {collection}/{name}"))
     }
 
     pub fn delete(&self, collection: &str, name: &str) -> Result<()> {
         let request = Request::new(collection).delete(name, &DeleteParams::background())?;
         let deleted = self.call(async |client| client.request(request).await);
-        deleted.map(drop).with_context(|| format!("deleting {collection}/{name}"))
+        deleted
+            .map(drop)
+            .with_context(|| format!("deleting {collection}/{name}"))
     }
 
     pub(crate) fn spawn<F: Future<Output = ()> + Send + 'static>(
@@ -97,11 +117,15 @@ impl Api {
         let (sender, answer) = mpsc::channel();
         let request = request(self.client.clone());
         // Nobody listens for an answer that is too late.
-        self.runtime.spawn(async move { drop(sender.send(request.await)) });
-        answer.recv_timeout(DEADLINE).context("the API server did not answer")?.map_err(|error| match error {
-            kube::Error::Api(status) => anyhow::anyhow!("{}: {}", status.code, status.message),
-            other => other.into(),
-        })
+        self.runtime
+            .spawn(async move { drop(sender.send(request.await)) });
+        answer
+            .recv_timeout(DEADLINE)
+            .context("the API server did not answer")?
+            .map_err(|error| match error {
+                kube::Error::Api(status) => anyhow::anyhow!("{}: {}", status.code, status.message),
+                other => other.into(),
+            })
     }
 }
 
@@ -117,7 +141,9 @@ pub fn text(value: &Value) -> &str {
 
 /// `base` with the fields of `changes`, object by object.
 pub fn merged(mut base: Value, changes: &Value) -> Value {
-    let (Some(fields), true) = (changes.as_object(), base.is_object()) else { return changes.clone() };
+    let (Some(fields), true) = (changes.as_object(), base.is_object()) else {
+        return changes.clone();
+    };
     for (key, value) in fields {
         base[key] = merged(base[key].take(), value);
     }
@@ -126,5 +152,6 @@ pub fn merged(mut base: Value, changes: &Value) -> Value {
 
 /// Whether a Node's or a pod's condition is True.
 pub(crate) fn holds(object: &Value, condition: &str) -> bool {
-    items(&object["status"]["conditions"]).any(|it| it["type"] == condition && it["status"] == "True")
+    items(&object["status"]["conditions"])
+        .any(|it| it["type"] == condition && it["status"] == "True")
 }

@@ -30,10 +30,15 @@ impl FakeNode {
     /// A member of `pool` that has not reported yet, and is not Ready.
     pub fn join(api: &Api, pool: &Pool, suffix: &str) -> Result<Self> {
         let name = format!("{}-{suffix}", pool.name);
-        let node =
-            json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"pool": pool.name}}});
+        let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"pool": pool.name}}});
         let uid = text(&api.create(NODES, &node)?["metadata"]["uid"]).into();
-        Ok(Self { api: api.clone(), pool: pool.clone(), uid, name, _kubelet: None })
+        Ok(Self {
+            api: api.clone(),
+            pool: pool.clone(),
+            uid,
+            name,
+            _kubelet: None,
+        })
     }
 
     /// The same, but Ready for as long as it lives.
@@ -41,9 +46,15 @@ impl FakeNode {
         let node = Self::join(api, pool, suffix)?;
         let kubelet = node.keep_ready();
         until("the Node to be Ready", || {
-            same(text(&api.get(NODES, &node.name)?["status"]["conditions"][0]["status"]), "True")
+            same(
+                text(&api.get(NODES, &node.name)?["status"]["conditions"][0]["status"]),
+                "True",
+            )
         })?;
-        Ok(Self { _kubelet: Some(kubelet), ..node })
+        Ok(Self {
+            _kubelet: Some(kubelet),
+            ..node
+        })
     }
 
     /// An image that is in no registry. Images with different digits differ.
@@ -56,9 +67,14 @@ impl FakeNode {
         let status = until("the pool's status", || self.pool.status())?;
         let revision: Option<Digest> = status.target_digest.and_then(|digest| digest.parse().ok());
         let report = Report {
-            failed: revision.iter().filter(|_| fault.is_some()).cloned().collect(),
+            failed: revision
+                .iter()
+                .filter(|_| fault.is_some())
+                .cloned()
+                .collect(),
             agent_version: "0.0.0".into(),
-            wait_reason: (phase == Phase::Staged && fault.is_none()).then_some(WaitReason::FreeSlot),
+            wait_reason: (phase == Phase::Staged && fault.is_none())
+                .then_some(WaitReason::FreeSlot),
             fault: fault.map(|reason| Fault::new(reason, "made up")),
             ..Report::new(&self.pool.name, revision.map(Into::into), phase, BOOT)
         };
@@ -83,7 +99,13 @@ impl FakeNode {
     }
 
     pub fn annotate(&self, key: &str, value: &str) -> Result<()> {
-        self.api.patch(NODES, &self.name, &json!({"metadata": {"annotations": {key: value}}})).map(drop)
+        self.api
+            .patch(
+                NODES,
+                &self.name,
+                &json!({"metadata": {"annotations": {key: value}}}),
+            )
+            .map(drop)
     }
 
     pub fn take(&self) -> Result<()> {
@@ -116,15 +138,23 @@ impl FakeNode {
     }
 
     pub fn slot(&self) -> Result<Slot> {
-        self.pool.slots()?.into_iter().find(|slot| slot.is_held_by(&self.name)).context("it holds no slot")
+        self.pool
+            .slots()?
+            .into_iter()
+            .find(|slot| slot.is_held_by(&self.name))
+            .context("it holds no slot")
     }
 
     /// The coordinator writes held slots too, so a conflict is tried again.
     fn change_slot(&self, change: impl Fn(&Slot) -> Slot) -> Result<()> {
-        until(&format!("{} to write its slot", self.name), || self.write(&change(&self.slot()?)))
+        until(&format!("{} to write its slot", self.name), || {
+            self.write(&change(&self.slot()?))
+        })
     }
 
     fn write(&self, slot: &Slot) -> Result<()> {
-        self.api.patch(LEASES, &slot.name, &slot.to_patch()).map(drop)
+        self.api
+            .patch(LEASES, &slot.name, &slot.to_patch())
+            .map(drop)
     }
 }

@@ -21,7 +21,11 @@ pub struct Node {
 
 impl Node {
     pub fn new(api: &Api, host: Host) -> Self {
-        Self { api: api.clone(), name: host.name(), host }
+        Self {
+            api: api.clone(),
+            name: host.name(),
+            host,
+        }
     }
 
     pub fn object(&self) -> Result<Value> {
@@ -33,7 +37,9 @@ impl Node {
     }
 
     pub fn patch_status(&self, status: Value) -> Result<()> {
-        self.api.patch_status(NODES, &self.name, &json!({"status": status})).map(drop)
+        self.api
+            .patch_status(NODES, &self.name, &json!({"status": status}))
+            .map(drop)
     }
 
     /// `None` removes the label.
@@ -52,7 +58,9 @@ impl Node {
 
     pub fn report(&self) -> Result<Report> {
         let node = self.object()?;
-        let report = node["metadata"]["annotations"][names::REPORT].as_str().context("there is no report")?;
+        let report = node["metadata"]["annotations"][names::REPORT]
+            .as_str()
+            .context("there is no report")?;
         serde_json::from_str(report).with_context(|| format!("reading the report {report}"))
     }
 
@@ -60,8 +68,15 @@ impl Node {
     pub fn wait_ready(&self) -> Result<()> {
         until(&format!("{} to be Ready", self.name), || {
             let node = self.object()?;
-            ensure!(holds(&node, "Ready"), "its conditions are {}", node["status"]["conditions"]);
-            same(text(&node["status"]["nodeInfo"]["bootID"]), self.host.boot_id()?)?;
+            ensure!(
+                holds(&node, "Ready"),
+                "its conditions are {}",
+                node["status"]["conditions"]
+            );
+            same(
+                text(&node["status"]["nodeInfo"]["bootID"]),
+                self.host.boot_id()?,
+            )?;
             let mut taints = items(&node["spec"]["taints"]).map(|taint| text(&taint["key"]));
             same(taints.find(|key| !key.ends_with("/unschedulable")), None)
         })
@@ -73,13 +88,27 @@ impl Node {
 
     /// Waits for a fault, and returns its message.
     pub fn wait_fault(&self, reason: Reason) -> Result<String> {
-        let has_it = |report: &Report| report.fault.as_ref().is_some_and(|fault| fault.reason == reason);
-        Ok(self.wait_report(&format!("report {reason}"), has_it)?.fault.map(|it| it.message).unwrap_or_default())
+        let has_it = |report: &Report| {
+            report
+                .fault
+                .as_ref()
+                .is_some_and(|fault| fault.reason == reason)
+        };
+        Ok(self
+            .wait_report(&format!("report {reason}"), has_it)?
+            .fault
+            .map(|it| it.message)
+            .unwrap_or_default())
     }
 
     /// Waits until the node reports that it waits for something with all of `parts` in it.
     pub fn wait_blocked_on(&self, parts: &[&str]) -> Result<Report> {
-        let is_blocked = |report: &Report| report.waiting_for.as_ref().is_some_and(|why| mentions(why, parts).is_ok());
+        let is_blocked = |report: &Report| {
+            report
+                .waiting_for
+                .as_ref()
+                .is_some_and(|why| mentions(why, parts).is_ok())
+        };
         self.wait_report(&format!("wait for {parts:?}"), is_blocked)
     }
 
@@ -94,18 +123,28 @@ impl Node {
     /// Waits until the agent runs, with all of `parts` in its status line.
     pub fn wait_status_line(&self, parts: &[&str]) -> Result<()> {
         until(&format!("the status line of {}", self.name), || {
-            let unit = self.host.exec(&["systemctl", "show", "--property=ActiveState,StatusText", AGENT])?;
+            let unit = self.host.exec(&[
+                "systemctl",
+                "show",
+                "--property=ActiveState,StatusText",
+                AGENT,
+            ])?;
             mentions(&unit, &["ActiveState=active"]).and(mentions(&unit, parts))
         })
     }
 
     /// Runs `systemctl VERB` on the agent.
     pub fn agent(&self, verb: &str) -> Result<String> {
-        self.host.exec(&["systemctl", verb, "--no-pager", "--full", AGENT])
+        self.host
+            .exec(&["systemctl", verb, "--no-pager", "--full", AGENT])
     }
 
     pub fn agent_property(&self, name: &str) -> Result<String> {
-        Ok(self.host.exec(&["systemctl", "show", "--value", "--property", name, AGENT])?.trim().into())
+        Ok(self
+            .host
+            .exec(&["systemctl", "show", "--value", "--property", name, AGENT])?
+            .trim()
+            .into())
     }
 
     pub fn agent_journal(&self) -> Result<String> {
@@ -119,7 +158,8 @@ impl Node {
 
     /// The tag of the image that runs, and the soft reboots since the kernel started.
     pub fn running(&self) -> Result<String> {
-        let script = "echo $(cat /usr/lib/lab/image) $(systemctl show --value --property=SoftRebootsCount)";
+        let script =
+            "echo $(cat /usr/lib/lab/image) $(systemctl show --value --property=SoftRebootsCount)";
         Ok(self.host.sh(script)?.trim().into())
     }
 
@@ -134,20 +174,29 @@ impl Node {
 
     /// The whole line of the last of those.
     pub fn last_bootc_call(&self, command: &str) -> Result<String> {
-        self.calls_of(command)?.pop().with_context(|| format!("`{command}` has not run"))
+        self.calls_of(command)?
+            .pop()
+            .with_context(|| format!("`{command}` has not run"))
     }
 
     fn calls_of(&self, command: &str) -> Result<Vec<String>> {
         let calls = fs::read_to_string(self.host.sysroot().join("calls.log"))?;
-        Ok(calls.lines().filter(|call| call.starts_with(command)).map(Into::into).collect())
+        Ok(calls
+            .lines()
+            .filter(|call| call.starts_with(command))
+            .map(Into::into)
+            .collect())
     }
 
     /// Turns on one of the stand-in's faults.
     pub fn break_bootc(&self, fault: &str, content: &str) -> Result<()> {
-        self.host.write(&format!("/sysroot/faults/{fault}"), content)
+        self.host
+            .write(&format!("/sysroot/faults/{fault}"), content)
     }
 
     pub fn mend_bootc(&self, fault: &str) -> Result<()> {
-        Ok(fs::remove_file(self.host.sysroot().join("faults").join(fault))?)
+        Ok(fs::remove_file(
+            self.host.sysroot().join("faults").join(fault),
+        )?)
     }
 }

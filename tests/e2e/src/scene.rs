@@ -50,13 +50,23 @@ impl Scene {
     }
 
     pub fn shared_with(models: &[Model]) -> Result<Self> {
-        Self::set(shared_lab(&SHARED, Kind::Container)?, models, Seats::wait_for(models.len())?)
+        Self::set(
+            shared_lab(&SHARED, Kind::Container)?,
+            models,
+            Seats::wait_for(models.len())?,
+        )
     }
 
     /// One new virtual host, in a lab that is shared in the same way.
     pub fn on_a_virtual_host() -> Result<Self> {
-        let kind = Kind::Virtual { kvm: env::var("BOOTC_ROLLOUT_E2E_KVM").is_ok_and(|value| value == "1") };
-        Self::set(shared_lab(&SHARED_VIRTUAL, kind)?, &[Model::from_env()?], Seats::wait_for(kind.weight())?)
+        let kind = Kind::Virtual {
+            kvm: env::var("BOOTC_ROLLOUT_E2E_KVM").is_ok_and(|value| value == "1"),
+        };
+        Self::set(
+            shared_lab(&SHARED_VIRTUAL, kind)?,
+            &[Model::from_env()?],
+            Seats::wait_for(kind.weight())?,
+        )
     }
 
     /// A lab of the test's own, in which it may break anything.
@@ -66,7 +76,11 @@ impl Scene {
 
     pub fn alone_with(hosts: usize, control_plane: &Options) -> Result<Self> {
         let seats = Seats::wait_for(hosts + CONTROL_PLANE_SEATS)?;
-        Self::set(start(control_plane)?, &vec![Model::from_env()?; hosts], seats)
+        Self::set(
+            start(control_plane)?,
+            &vec![Model::from_env()?; hosts],
+            seats,
+        )
     }
 
     /// Runs `work`, which starts a lab of `hosts` hosts by itself, once the machine has room for it.
@@ -79,15 +93,31 @@ impl Scene {
     fn set(lab: Arc<Guard>, models: &[Model], seats: Seats) -> Result<Self> {
         let name = format!("scene-{}", SERIAL.fetch_add(1, Ordering::Relaxed));
         let api = Api::connect(&lab)?;
-        let (pool, workloads) = (Pool::create(&api, &name, json!({}))?, Workloads::create(&api, &name)?);
+        let (pool, workloads) = (
+            Pool::create(&api, &name, json!({}))?,
+            Workloads::create(&api, &name)?,
+        );
         let observer = Observer::start(&api, &[])?;
-        let mut scene = Self { nodes: Vec::new(), pool, workloads, observer, api, lab, passed: false, _seats: seats };
+        let mut scene = Self {
+            nodes: Vec::new(),
+            pool,
+            workloads,
+            observer,
+            api,
+            lab,
+            passed: false,
+            _seats: seats,
+        };
         for model in models {
-            scene.nodes.push(Node::new(&scene.api, scene.lab.add_host(*model)?));
+            scene
+                .nodes
+                .push(Node::new(&scene.api, scene.lab.add_host(*model)?));
         }
         for node in &scene.nodes {
             let labels = json!({"metadata": {"labels": {"pool": name, "site": name}}});
-            until(&format!("{} to register", node.name), || node.patch(labels.clone()))?;
+            until(&format!("{} to register", node.name), || {
+                node.patch(labels.clone())
+            })?;
             node.wait_ready()?;
             node.wait_phase(Phase::UpToDate)?;
         }
@@ -122,7 +152,13 @@ impl Scene {
     pub fn finish(mut self, rules: Rules) -> Result<()> {
         until("the hosts to release their slots", || {
             let holders = self.pool.holders()?;
-            same(self.nodes.iter().map(|node| &node.name).find(|name| holders.contains(name)), None)
+            same(
+                self.nodes
+                    .iter()
+                    .map(|node| &node.name)
+                    .find(|name| holders.contains(name)),
+                None,
+            )
         })?;
         self.observer.confirm(&rules)?;
         self.passed = true;
@@ -133,33 +169,55 @@ impl Scene {
         let show = |title: &str, log: Result<String>| {
             let log = log.unwrap_or_else(|error| format!("{error:#}"));
             let lines: Vec<_> = log.lines().collect();
-            eprintln!("==> {title}\n{}", lines[lines.len().saturating_sub(JOURNAL_LINES)..].join("\n"));
+            eprintln!(
+                "==> {title}\n{}",
+                lines[lines.len().saturating_sub(JOURNAL_LINES)..].join("\n")
+            );
         };
         for node in &self.nodes {
-            show(&format!("the agent of {}, after {:?}", node.name, node.host.booted_tags()?), node.agent_journal());
+            show(
+                &format!(
+                    "the agent of {}, after {:?}",
+                    node.name,
+                    node.host.booted_tags()?
+                ),
+                node.agent_journal(),
+            );
         }
         let log = self.lab.coordinator().log();
         let ours = [' ', '-', ':'].map(|end| format!("{}{end}", self.pool.name));
-        let lines = log.lines().filter(|line| !line.contains("scene-") || ours.iter().any(|it| line.contains(it)));
+        let lines = log
+            .lines()
+            .filter(|line| !line.contains("scene-") || ours.iter().any(|it| line.contains(it)));
         show("the coordinator", Ok(lines.collect::<Vec<_>>().join("\n")));
         eprintln!("==> the slots\n{:?}", self.pool.slots()?);
-        eprintln!("==> the pool\n{}", self.api.get(POOLS, &self.pool.name)?["status"]);
+        eprintln!(
+            "==> the pool\n{}",
+            self.api.get(POOLS, &self.pool.name)?["status"]
+        );
         Ok(())
     }
 
     /// Leaves nothing in a shared lab that costs time or could disturb another test.
     fn clear(&self) -> Result<()> {
-        self.nodes.iter().try_for_each(|node| self.lab.remove_host(&node.host))?;
+        self.nodes
+            .iter()
+            .try_for_each(|node| self.lab.remove_host(&node.host))?;
         let names = |collection| -> Result<Vec<String>> {
             let list = self.api.list(collection, "")?;
-            Ok(items(&list["items"]).map(|it| text(&it["metadata"]["name"]).into()).collect())
+            Ok(items(&list["items"])
+                .map(|it| text(&it["metadata"]["name"]).into())
+                .collect())
         };
         for collection in [POOLS, NODES] {
             let is_ours = |name: &String| {
                 self.nodes.iter().any(|node| node.name == *name)
                     || format!("{name}-").starts_with(&format!("{}-", self.pool.name))
             };
-            names(collection)?.into_iter().filter(is_ours).try_for_each(|name| self.api.delete(collection, &name))?;
+            names(collection)?
+                .into_iter()
+                .filter(is_ours)
+                .try_for_each(|name| self.api.delete(collection, &name))?;
         }
         Ok(())
     }
@@ -176,13 +234,19 @@ impl Drop for Scene {
 
 fn shared_lab(shared: &Mutex<Weak<Guard>>, kind: Kind) -> Result<Arc<Guard>> {
     let mut shared = shared.lock().unwrap_or_else(PoisonError::into_inner);
-    let lab = shared.upgrade().map_or_else(|| start(&Options::nodes(0).kind(kind)), Ok)?;
+    let lab = shared
+        .upgrade()
+        .map_or_else(|| start(&Options::nodes(0).kind(kind)), Ok)?;
     *shared = Arc::downgrade(&lab);
     Ok(lab)
 }
 
 fn start(options: &Options) -> Result<Arc<Guard>> {
-    let name = format!("e2e-{}-{}", process::id(), SERIAL.fetch_add(1, Ordering::Relaxed));
+    let name = format!(
+        "e2e-{}-{}",
+        process::id(),
+        SERIAL.fetch_add(1, Ordering::Relaxed)
+    );
     let lab = Lab::named(&name)?.start(options)?;
     lab.coordinator().wait_ready()?;
     Ok(Arc::new(lab))

@@ -21,7 +21,9 @@ impl Seats {
         // One waiter at a time, or small tests would keep a large one out for ever.
         let _turn = QUEUE.lock().unwrap_or_else(PoisonError::into_inner);
         let taken = TAKEN.lock().unwrap_or_else(PoisonError::into_inner);
-        *FREED.wait_while(taken, |taken| *taken + count > room).unwrap_or_else(PoisonError::into_inner) += count;
+        *FREED
+            .wait_while(taken, |taken| *taken + count > room)
+            .unwrap_or_else(PoisonError::into_inner) += count;
         Ok(Self(count))
     }
 }

@@ -17,7 +17,9 @@ pub fn until<T>(what: &str, check: impl FnMut() -> Result<T>) -> Result<T> {
 }
 
 pub(crate) fn patience() -> Duration {
-    let seconds = env::var("BOOTC_ROLLOUT_E2E_PATIENCE").ok().and_then(|seconds| seconds.parse().ok());
+    let seconds = env::var("BOOTC_ROLLOUT_E2E_PATIENCE")
+        .ok()
+        .and_then(|seconds| seconds.parse().ok());
     seconds.map_or(PATIENCE, Duration::from_secs)
 }
 

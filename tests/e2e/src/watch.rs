@@ -34,14 +34,25 @@ impl Watch {
     /// Begins with the next change: the objects as they are now are left out.
     pub fn start(api: &Api, collections: &[&str]) -> Result<Self> {
         let (sender, changes) = mpsc::channel();
-        let mut watch = Self { changes, tasks: Vec::new() };
+        let mut watch = Self {
+            changes,
+            tasks: Vec::new(),
+        };
         for collection in collections {
-            let (from, collection, sender) =
-                (version(&api.list(collection, "")?), collection.to_string(), sender.clone());
+            let (from, collection, sender) = (
+                version(&api.list(collection, "")?),
+                collection.to_string(),
+                sender.clone(),
+            );
             // A send fails only once the watch is dropped.
             watch.tasks.push(api.spawn(async move |client| {
-                let gap = follow(client, &collection, from, |change| drop(sender.send(Ok(change)))).await;
-                drop(sender.send(Err(anyhow!("the watch of {collection} has missed events: {gap}"))));
+                let gap = follow(client, &collection, from, |change| {
+                    drop(sender.send(Ok(change)))
+                })
+                .await;
+                drop(sender.send(Err(anyhow!(
+                    "the watch of {collection} has missed events: {gap}"
+                ))));
             }));
         }
         Ok(watch)
@@ -51,8 +62,12 @@ impl Watch {
     pub fn until<T>(&self, what: &str, mut find: impl FnMut(Change) -> Option<T>) -> Result<T> {
         let deadline = Instant::now() + patience();
         loop {
-            let change = self.changes.recv_timeout(deadline.saturating_duration_since(Instant::now()));
-            if let Some(found) = find(change.with_context(|| format!("waited {:?} for {what}", patience()))??) {
+            let change = self
+                .changes
+                .recv_timeout(deadline.saturating_duration_since(Instant::now()));
+            if let Some(found) =
+                find(change.with_context(|| format!("waited {:?} for {what}", patience()))??)
+            {
                 return Ok(found);
             }
         }
@@ -66,12 +81,19 @@ impl Drop for Watch {
 }
 
 pub(crate) fn version(object: &Value) -> u64 {
-    text(&object["metadata"]["resourceVersion"]).parse().unwrap_or(0)
+    text(&object["metadata"]["resourceVersion"])
+        .parse()
+        .unwrap_or(0)
 }
 
 /// Never lists again, as that would hide what happened in between. Returns only if the API server no longer has the
 /// events since `from`, with its words.
-pub(crate) async fn follow(client: Client, collection: &str, mut from: u64, mut note: impl FnMut(Change)) -> String {
+pub(crate) async fn follow(
+    client: Client,
+    collection: &str,
+    mut from: u64,
+    mut note: impl FnMut(Change),
+) -> String {
     loop {
         if let Ok(Some(gap)) = watch(&client, collection, &mut from, &mut note).await {
             return gap;
@@ -99,7 +121,11 @@ async fn watch(
             WatchEvent::Error(status) => return Ok((status.code == 410).then_some(status.message)),
         };
         *from = version(&object);
-        note(Change { at: Instant::now(), object, deleted });
+        note(Change {
+            at: Instant::now(),
+            object,
+            deleted,
+        });
     }
     Ok(None)
 }

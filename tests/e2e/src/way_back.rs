@@ -19,7 +19,10 @@ pub fn agent_not_enabled() -> Entry {
 }
 
 pub fn agent_that_crashes() -> Entry {
-    Entry::executable("usr/bin/bootc-rollout", "#!/bin/sh\necho cannot open shared object file; sleep 5; exit 127\n")
+    Entry::executable(
+        "usr/bin/bootc-rollout",
+        "#!/bin/sh\necho cannot open shared object file; sleep 5; exit 127\n",
+    )
 }
 
 pub fn emergency_mode() -> [Entry; 2] {
@@ -28,7 +31,10 @@ pub fn emergency_mode() -> [Entry; 2] {
         [Service]\nType=oneshot\nExecStart=false\n";
     [
         Entry::file(format!("{UNITS}/data-disk.service"), fails),
-        Entry::file(format!("{UNITS}/local-fs.target.d/data.conf"), "[Unit]\nRequires=data-disk.service\n"),
+        Entry::file(
+            format!("{UNITS}/local-fs.target.d/data.conf"),
+            "[Unit]\nRequires=data-disk.service\n",
+        ),
     ]
 }
 
@@ -38,11 +44,24 @@ pub fn is_refused(scene: &Scene, image: &str, flaw: &str) -> Result<()> {
     let boots = node.host.boots()?;
     pool.roll_to(image)?;
     until("the flaw", || {
-        mentions(&pool.message("Degraded", "NodeDegraded")?, &["ImageUnfit", flaw, "set another image"])
+        mentions(
+            &pool.message("Degraded", "NodeDegraded")?,
+            &["ImageUnfit", flaw, "set another image"],
+        )
     })?;
-    until("the stall", || same(pool.status()?.condition("Stalled").map(|it| it.status.clone()), Some("True".into())))?;
+    until("the stall", || {
+        same(
+            pool.status()?
+                .condition("Stalled")
+                .map(|it| it.status.clone()),
+            Some("True".into()),
+        )
+    })?;
     node.wait_blocked_on(&["inspection"])?;
-    same((pool.holders()?, node.is_cordoned()?, node.host.boots()?), (Vec::new(), false, boots))
+    same(
+        (pool.holders()?, node.is_cordoned()?, node.host.boots()?),
+        (Vec::new(), false, boots),
+    )
 }
 
 /// The image has two tries, each of which the timer ends after `seconds`. The pool is left on it, with the slot held.
@@ -50,7 +69,10 @@ pub fn comes_back(scene: &Scene, image: &str, seconds: u32, cause: &str) -> Resu
     let (node, pool) = (scene.node(), &scene.pool);
     let old = node.bootc_status()?["booted"]["image"].take();
     // The coordinator's own deadline and the agent's for its commit are the same setting, and may pass meanwhile.
-    pool.roll_with(image, json!({"health": {"rebootTimeout": format!("{seconds}s")}}))?;
+    pool.roll_with(
+        image,
+        json!({"health": {"rebootTimeout": format!("{seconds}s")}}),
+    )?;
     let digest = image.rsplit('@').next().unwrap_or_default();
     node.wait_report("be back", |it| {
         it.phase == Phase::RolledBack && it.failed.iter().any(|it| it.to_string() == digest)
@@ -58,7 +80,10 @@ pub fn comes_back(scene: &Scene, image: &str, seconds: u32, cause: &str) -> Resu
     let fault = node.wait_fault(Reason::BootFailed)?;
     mentions(&fault, &["did not come up"])?;
     until("the pool's word", || {
-        mentions(&pool.message("Degraded", "NodeDegraded")?, &["BootFailed", &node.name, "did not come up"])
+        mentions(
+            &pool.message("Degraded", "NodeDegraded")?,
+            &["BootFailed", &node.name, "did not come up"],
+        )
     })?;
     until("the uncordon", || same(node.is_cordoned()?, false))?;
     node.wait_ready()?;
@@ -66,11 +91,29 @@ pub fn comes_back(scene: &Scene, image: &str, seconds: u32, cause: &str) -> Resu
     if cause == NO_JOURNAL {
         mentions(&fault, &[cause])?;
     } else {
-        until("the log", || mentions(&scene.lab.kubectl(&["bootc-rollout", "explain", &node.name])?, &[cause]))?;
-        same(json!([node.object()?, pool.status()?]).to_string().find(cause), None)?;
+        until("the log", || {
+            mentions(
+                &scene
+                    .lab
+                    .kubectl(&["bootc-rollout", "explain", &node.name])?,
+                &[cause],
+            )
+        })?;
+        same(
+            json!([node.object()?, pool.status()?])
+                .to_string()
+                .find(cause),
+            None,
+        )?;
     }
     let status = node.bootc_status()?;
-    same((&status["booted"]["image"]["imageDigest"], &status["rollback"]), (&old["imageDigest"], &json!(null)))?;
+    same(
+        (
+            &status["booted"]["image"]["imageDigest"],
+            &status["rollback"],
+        ),
+        (&old["imageDigest"], &json!(null)),
+    )?;
     is_disarmed(&node)
 }
 

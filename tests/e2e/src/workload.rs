@@ -21,29 +21,48 @@ impl Workloads {
     /// Makes a namespace that has the site's name.
     pub fn create(api: &Api, site: &str) -> Result<Self> {
         api.create("/api/v1/namespaces", &json!({"metadata": {"name": site}}))?;
-        Ok(Self { api: api.clone(), site: site.into(), namespace: site.into() })
+        Ok(Self {
+            api: api.clone(),
+            site: site.into(),
+            namespace: site.into(),
+        })
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Self {
-        Self { namespace: namespace.into(), ..self.clone() }
+        Self {
+            namespace: namespace.into(),
+            ..self.clone()
+        }
     }
 
     /// Makes a Deployment, StatefulSet or DaemonSet, with `spec` merged into its pods', and waits for `replicas` pods.
-    pub fn controller(&self, kind: &str, name: &str, replicas: usize, spec: Value) -> Result<Vec<Value>> {
+    pub fn controller(
+        &self,
+        kind: &str,
+        name: &str,
+        replicas: usize,
+        spec: Value,
+    ) -> Result<Vec<Value>> {
         let mut spec = json!({"selector": {"matchLabels": {"app": name}}, "template": self.template(name, &spec)});
         if kind != "DaemonSet" {
             spec["replicas"] = replicas.into();
         }
-        let collection = format!("/apis/apps/v1/namespaces/{}/{}s", self.namespace, kind.to_lowercase());
-        self.api.create(&collection, &json!({"metadata": {"name": name}, "spec": spec}))?;
+        let collection = format!(
+            "/apis/apps/v1/namespaces/{}/{}s",
+            self.namespace,
+            kind.to_lowercase()
+        );
+        self.api.create(
+            &collection,
+            &json!({"metadata": {"name": name}, "spec": spec}),
+        )?;
         self.wait_ready(name, replicas)
     }
 
     /// Makes a pod that a drain may evict and that nothing replaces, and does not wait for it.
     pub fn pod(&self, name: &str, spec: Value) -> Result<()> {
         let uid = self.api.get("/api/v1/namespaces", &self.namespace)?["metadata"]["uid"].take();
-        let owner =
-            json!({"apiVersion": "v1", "kind": "Namespace", "name": self.namespace, "uid": uid, "controller": true});
+        let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": self.namespace, "uid": uid, "controller": true});
         self.create_pod(name, &spec, json!([owner]))
     }
 
@@ -53,20 +72,35 @@ impl Workloads {
     }
 
     fn create_pod(&self, name: &str, spec: &Value, owners: Value) -> Result<()> {
-        let pod = merged(self.template(name, spec), &json!({"metadata": {"name": name, "ownerReferences": owners}}));
-        until("the namespace to get its ServiceAccount", || self.api.create(&self.collection(), &pod)).map(drop)
+        let pod = merged(
+            self.template(name, spec),
+            &json!({"metadata": {"name": name, "ownerReferences": owners}}),
+        );
+        until("the namespace to get its ServiceAccount", || {
+            self.api.create(&self.collection(), &pod)
+        })
+        .map(drop)
     }
 
     pub fn budget(&self, name: &str, min_available: usize) -> Result<()> {
-        let spec = json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": name}}});
-        self.api.create(&self.budgets(), &json!({"metadata": {"name": name}, "spec": spec})).map(drop)
+        let spec =
+            json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": name}}});
+        self.api
+            .create(
+                &self.budgets(),
+                &json!({"metadata": {"name": name}, "spec": spec}),
+            )
+            .map(drop)
     }
 
     /// Waits until Kubernetes has counted the pods of the budget `name`, and lets `count` of them go.
     pub fn wait_allowed(&self, name: &str, count: usize) -> Result<()> {
         until(&format!("budget {name} to allow {count} evictions"), || {
             let budget = self.api.get(&self.budgets(), name)?;
-            same(&budget["status"]["observedGeneration"], &budget["metadata"]["generation"])?;
+            same(
+                &budget["status"]["observedGeneration"],
+                &budget["metadata"]["generation"],
+            )?;
             same(&budget["status"]["disruptionsAllowed"], &json!(count))
         })
     }
@@ -83,7 +117,11 @@ impl Workloads {
     }
 
     pub fn pods(&self, name: &str) -> Result<Vec<Value>> {
-        Ok(items(&self.api.list(&self.collection(), &format!("app={name}"))?["items"]).cloned().collect())
+        Ok(
+            items(&self.api.list(&self.collection(), &format!("app={name}"))?["items"])
+                .cloned()
+                .collect(),
+        )
     }
 
     /// Waits until `name` has exactly `count` pods, all Ready.
@@ -92,7 +130,12 @@ impl Workloads {
             let pods = self.pods(name)?;
             same(pods.len(), count)?;
             for pod in &pods {
-                ensure!(holds(pod, "Ready"), "{} is {}", pod["metadata"]["name"], pod["status"]);
+                ensure!(
+                    holds(pod, "Ready"),
+                    "{} is {}",
+                    pod["metadata"]["name"],
+                    pod["status"]
+                );
             }
             Ok(pods)
         })
@@ -104,11 +147,17 @@ impl Workloads {
     }
 
     fn budgets(&self) -> String {
-        format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", self.namespace)
+        format!(
+            "/apis/policy/v1/namespaces/{}/poddisruptionbudgets",
+            self.namespace
+        )
     }
 
     fn template(&self, name: &str, spec: &Value) -> Value {
-        let base = merged(pod_spec(json!({})), &json!({"nodeSelector": {"site": self.site}}));
+        let base = merged(
+            pod_spec(json!({})),
+            &json!({"nodeSelector": {"site": self.site}}),
+        );
         json!({"metadata": {"labels": {"app": name}}, "spec": merged(base, spec)})
     }
 }
@@ -121,7 +170,10 @@ pub fn pod_spec(container: Value) -> Value {
 
 /// The same, for a container that sees the host's `directory` as `/host`.
 pub fn pod_spec_seeing(directory: &str, container: Value) -> Value {
-    let mut spec = pod_spec(merged(container, &json!({"volumeMounts": [{"name": "host", "mountPath": "/host"}]})));
+    let mut spec = pod_spec(merged(
+        container,
+        &json!({"volumeMounts": [{"name": "host", "mountPath": "/host"}]}),
+    ));
     spec["volumes"] = json!([{"name": "host", "hostPath": {"path": directory}}]);
     spec
 }

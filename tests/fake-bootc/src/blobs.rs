@@ -24,7 +24,9 @@ impl Blobs {
         let mut hasher = Sha256::new();
         let mut buffer = vec![0; 1 << 16];
         loop {
-            let count = body.read(&mut buffer).with_context(|| format!("reading blob {}", layer.digest))?;
+            let count = body
+                .read(&mut buffer)
+                .with_context(|| format!("reading blob {}", layer.digest))?;
             if count == 0 {
                 break;
             }
@@ -32,7 +34,11 @@ impl Blobs {
             file.write_all(&buffer[..count])?;
         }
         let digest = format!("sha256:{}", hex(&hasher.finalize()));
-        ensure!(digest == layer.digest, "blob {} arrived with digest {digest}", layer.digest);
+        ensure!(
+            digest == layer.digest,
+            "blob {} arrived with digest {digest}",
+            layer.digest
+        );
         file.persist(self.path(layer))?;
         Ok(())
     }
@@ -42,7 +48,10 @@ impl Blobs {
         let mut sizes = Vec::new();
         for entry in fs::read_dir(&self.0)? {
             let entry = entry?;
-            if !layers.iter().any(|layer| entry.file_name() == *layer.digest) {
+            if !layers
+                .iter()
+                .any(|layer| entry.file_name() == *layer.digest)
+            {
                 sizes.push(entry.metadata()?.len());
                 fs::remove_file(entry.path())?;
             }

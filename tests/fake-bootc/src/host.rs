@@ -57,10 +57,18 @@ pub struct Host {
 impl Host {
     /// Refuses a running system that is no lab host, since commands mount, write to `/sysroot` and reboot.
     pub fn at(root: &Path) -> Result<Self> {
-        let root = root.canonicalize().with_context(|| format!("finding the root {root:?}"))?;
-        let host = Self { sysroot: Sysroot::new(root.join("sysroot")), root };
+        let root = root
+            .canonicalize()
+            .with_context(|| format!("finding the root {root:?}"))?;
+        let host = Self {
+            sysroot: Sysroot::new(root.join("sysroot")),
+            root,
+        };
         let is_ours = !host.is_real() || Path::new(BASE_LAYERS).exists();
-        ensure!(is_ours, "this is a stand-in for bootc, and runs only on a container host of the lab");
+        ensure!(
+            is_ours,
+            "this is a stand-in for bootc, and runs only on a container host of the lab"
+        );
         Ok(host)
     }
 
@@ -70,7 +78,11 @@ impl Host {
 
     /// Any user may act on a root of their own.
     pub fn require_privileges(&self) -> Result<()> {
-        if self.is_real() { privileges::require() } else { Ok(()) }
+        if self.is_real() {
+            privileges::require()
+        } else {
+            Ok(())
+        }
     }
 
     /// Whether this is the running system, and not a directory that stands for one.
@@ -80,7 +92,10 @@ impl Host {
 
     /// A caller that may not write the log still gets its answer.
     pub fn log_call(&self, call: &str) {
-        let log = File::options().create(true).append(true).open(self.sysroot.join("calls.log"));
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.sysroot.join("calls.log"));
         let _ = log.and_then(|mut log| log.write_all(format!("{call}\n").as_bytes()));
     }
 
@@ -90,11 +105,20 @@ impl Host {
 
     /// Whether the image of a deployment that has not booted carries the fault.
     pub fn image_has(&self, deployment: &Deployment, fault: Fault) -> bool {
-        self.sysroot.directories(&deployment.id()).tree.join(IMAGE_FAULTS).join(fault.file_name()).exists()
+        self.sysroot
+            .directories(&deployment.id())
+            .tree
+            .join(IMAGE_FAULTS)
+            .join(fault.file_name())
+            .exists()
     }
 
     pub fn fail_on(&self, fault: Fault) -> Result<()> {
-        ensure!(!self.has(fault), "Input/output error (fault {})", fault.file_name());
+        ensure!(
+            !self.has(fault),
+            "Input/output error (fault {})",
+            fault.file_name()
+        );
         Ok(())
     }
 
@@ -102,7 +126,9 @@ impl Host {
     pub fn wait_out(&self, fault: Fault) {
         let start = Instant::now();
         while let Some(file) = self.fault_file(fault) {
-            let seconds = fs::read_to_string(file).ok().and_then(|text| text.trim().parse::<f64>().ok());
+            let seconds = fs::read_to_string(file)
+                .ok()
+                .and_then(|text| text.trim().parse::<f64>().ok());
             if seconds.is_some_and(|seconds| start.elapsed().as_secs_f64() >= seconds) {
                 return;
             }
@@ -114,21 +140,32 @@ impl Host {
     pub fn announce(&self, next: &Deployment) -> Result<()> {
         fs::create_dir_all(self.path("run"))?;
         let text = format!("bootc: Reboot required for image: {}", next.image.digest);
-        fs::write(self.path("run/reboot-required"), text).context("Writing /run/reboot-required")?;
+        fs::write(self.path("run/reboot-required"), text)
+            .context("Writing /run/reboot-required")?;
         let marker = self.sysroot.join("ostree/bootc");
         fs::create_dir_all(&marker)?;
-        File::open(marker)?.set_modified(SystemTime::now()).context("Updating storage root mtime")
+        File::open(marker)?
+            .set_modified(SystemTime::now())
+            .context("Updating storage root mtime")
     }
 
     pub fn reboot(&self) -> Result<()> {
-        let status = Command::new(self.path("usr/bin/systemctl")).arg("reboot").status();
+        let status = Command::new(self.path("usr/bin/systemctl"))
+            .arg("reboot")
+            .status();
         let status = status.context("Initiating reboot")?;
-        ensure!(status.success(), "Initiating reboot: systemctl ended with {status}");
+        ensure!(
+            status.success(),
+            "Initiating reboot: systemctl ended with {status}"
+        );
         Ok(())
     }
 
     fn fault_file(&self, fault: Fault) -> Option<PathBuf> {
         let directories = [self.sysroot.join("faults"), self.path(IMAGE_FAULTS)];
-        directories.into_iter().map(|directory| directory.join(fault.file_name())).find(|file| file.exists())
+        directories
+            .into_iter()
+            .map(|directory| directory.join(fault.file_name()))
+            .find(|file| file.exists())
     }
 }

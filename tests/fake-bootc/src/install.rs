@@ -12,16 +12,29 @@ const FINALIZE_UNIT: &str = "ostree-finalize-staged.service";
 const BOOT_COMPLETE_UNIT: &str = "ostree-boot-complete.service";
 
 const UNITS: [(&str, &str); 4] = [
-    (BOOT_COMPLETE_UNIT, include_str!("../units/ostree-boot-complete.service")),
-    (FINALIZE_UNIT, include_str!("../units/ostree-finalize-staged.service")),
-    ("bootc-fetch-apply-updates.service", include_str!("../units/bootc-fetch-apply-updates.service")),
-    ("bootc-fetch-apply-updates.timer", include_str!("../units/bootc-fetch-apply-updates.timer")),
+    (
+        BOOT_COMPLETE_UNIT,
+        include_str!("../units/ostree-boot-complete.service"),
+    ),
+    (
+        FINALIZE_UNIT,
+        include_str!("../units/ostree-finalize-staged.service"),
+    ),
+    (
+        "bootc-fetch-apply-updates.service",
+        include_str!("../units/bootc-fetch-apply-updates.service"),
+    ),
+    (
+        "bootc-fetch-apply-updates.timer",
+        include_str!("../units/bootc-fetch-apply-updates.timer"),
+    ),
 ];
 
 /// Installs `binary` as bootc and ostree under `root`, with their units. Replaces an earlier installation.
 pub fn install_into_image(root: impl AsRef<Path>, binary: impl AsRef<Path>) -> Result<()> {
     let (root, binary) = (root.as_ref(), binary.as_ref());
-    install(root, binary).with_context(|| format!("installing {} into {}", binary.display(), root.display()))
+    install(root, binary)
+        .with_context(|| format!("installing {} into {}", binary.display(), root.display()))
 }
 
 fn install(root: &Path, binary: &Path) -> Result<()> {
@@ -42,7 +55,9 @@ fn install(root: &Path, binary: &Path) -> Result<()> {
     for (name, text) in UNITS {
         fs::write(units.join(name), text)?;
     }
-    [FINALIZE_UNIT, BOOT_COMPLETE_UNIT].into_iter().try_for_each(|unit| link(&format!("../{unit}"), &wants.join(unit)))
+    [FINALIZE_UNIT, BOOT_COMPLETE_UNIT]
+        .into_iter()
+        .try_for_each(|unit| link(&format!("../{unit}"), &wants.join(unit)))
 }
 
 fn link(target: &str, path: &Path) -> Result<()> {

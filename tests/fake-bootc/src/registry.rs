@@ -68,22 +68,45 @@ impl Registry {
             .timeout_connect(Some(ANSWER_TIMEOUT))
             .timeout_recv_response(Some(ANSWER_TIMEOUT))
             .timeout_recv_body(Some(BODY_TIMEOUT));
-        Self { agent: config.build().into(), reference: reference.clone(), credentials }
+        Self {
+            agent: config.build().into(),
+            reference: reference.clone(),
+            credentials,
+        }
     }
 
     /// Finds this platform's image and checks that it could boot here. Fetches no layer.
     pub fn resolve(&self) -> Result<Image> {
-        let (digest, config, layers) = self.open_image().context("failed to invoke method OpenImage")?;
-        let labels = config.config.and_then(|config| config.labels).unwrap_or_default();
+        let (digest, config, layers) = self
+            .open_image()
+            .context("failed to invoke method OpenImage")?;
+        let labels = config
+            .config
+            .and_then(|config| config.labels)
+            .unwrap_or_default();
         ensure!(
             labels.contains_key("containers.bootc") || labels.contains_key("ostree.bootable"),
             "Target image does not have ostree.bootable label"
         );
         ensure!(config.history.len() >= layers.len(), "Truncated history");
-        let Config { architecture, created, .. } = config;
-        ensure!(architecture == native(), "Image has architecture {architecture}; expected {}", native());
+        let Config {
+            architecture,
+            created,
+            ..
+        } = config;
+        ensure!(
+            architecture == native(),
+            "Image has architecture {architecture}; expected {}",
+            native()
+        );
         let version = labels.get("org.opencontainers.image.version").cloned();
-        Ok(Image { digest, architecture, version, created, layers })
+        Ok(Image {
+            digest,
+            architecture,
+            version,
+            created,
+            layers,
+        })
     }
 
     /// The caller verifies the content.
@@ -96,32 +119,58 @@ impl Registry {
         if let Manifest::Index { manifests } = &manifest {
             let entry = manifests
                 .iter()
-                .find(|entry| entry.platform["architecture"] == native() && entry.platform["os"] == "linux")
-                .with_context(|| format!("no image found in image index for architecture {:?}", native()))?;
+                .find(|entry| {
+                    entry.platform["architecture"] == native() && entry.platform["os"] == "linux"
+                })
+                .with_context(|| {
+                    format!(
+                        "no image found in image index for architecture {:?}",
+                        native()
+                    )
+                })?;
             (digest, manifest) = self.document("manifest", &entry.digest)?;
         }
-        let Manifest::Image { config, layers } = manifest else { bail!("the index {digest} is inside another index") };
+        let Manifest::Image { config, layers } = manifest else {
+            bail!("the index {digest} is inside another index")
+        };
         // Layer digests become file names.
-        ensure!(layers.iter().all(|layer| is_digest(&layer.digest)), "manifest {digest} has a malformed layer digest");
+        ensure!(
+            layers.iter().all(|layer| is_digest(&layer.digest)),
+            "manifest {digest} has a malformed layer digest"
+        );
         Ok((digest, self.document("blob", &config.digest)?.1, layers))
     }
 
     fn document<T: DeserializeOwned>(&self, kind: &str, version: &str) -> Result<(String, T)> {
         let mut bytes = Vec::new();
-        self.get(kind, version)?.read_to_end(&mut bytes).with_context(|| format!("reading {kind} {version}"))?;
+        self.get(kind, version)?
+            .read_to_end(&mut bytes)
+            .with_context(|| format!("reading {kind} {version}"))?;
         let digest = digest_of(&bytes);
-        ensure!(!is_digest(version) || digest == version, "{kind} {version} arrived with digest {digest}");
-        Ok((digest, serde_json::from_slice(&bytes).with_context(|| format!("parsing {kind} {version}"))?))
+        ensure!(
+            !is_digest(version) || digest == version,
+            "{kind} {version} arrived with digest {digest}"
+        );
+        Ok((
+            digest,
+            serde_json::from_slice(&bytes).with_context(|| format!("parsing {kind} {version}"))?,
+        ))
     }
 
     fn get(&self, kind: &str, version: &str) -> Result<impl Read + use<>> {
-        let Reference { registry, repository, .. } = &self.reference;
+        let Reference {
+            registry,
+            repository,
+            ..
+        } = &self.reference;
         let url = format!("http://{registry}/v2/{repository}/{kind}s/{version}");
         let mut request = self.agent.get(url).header("Accept", MANIFEST_TYPES);
         if let Some(credentials) = &self.credentials {
             request = request.header("Authorization", format!("Basic {credentials}"));
         }
-        let response = request.call().map_err(|error| unreachable_registry(registry, error))?;
+        let response = request
+            .call()
+            .map_err(|error| unreachable_registry(registry, error))?;
         let reason = match response.status().as_u16() {
             200 => return Ok(response.into_body().into_reader()),
             401 => "authentication required".into(),
@@ -134,11 +183,15 @@ impl Registry {
 
 fn unreachable_registry(registry: &str, error: ureq::Error) -> anyhow::Error {
     let cause = match error {
-        ureq::Error::Io(error) if error.kind() == ErrorKind::ConnectionRefused => "connect: connection refused".into(),
+        ureq::Error::Io(error) if error.kind() == ErrorKind::ConnectionRefused => {
+            "connect: connection refused".into()
+        }
         ureq::Error::Timeout(_) => "i/o timeout".into(),
         other => other.to_string(),
     };
-    anyhow!("pinging container registry {registry}: Get \"http://{registry}/v2/\": dial tcp {registry}: {cause}")
+    anyhow!(
+        "pinging container registry {registry}: Get \"http://{registry}/v2/\": dial tcp {registry}: {cause}"
+    )
 }
 
 /// This machine's architecture as images name it.

@@ -96,7 +96,10 @@ impl State {
         if self.rollback_queued {
             entries.reverse();
         }
-        self.staged_deployment().into_iter().chain(entries.into_iter().flatten()).collect()
+        self.staged_deployment()
+            .into_iter()
+            .chain(entries.into_iter().flatten())
+            .collect()
     }
 
     pub fn can_soft_reboot_into(&self, deployment: &Deployment) -> bool {

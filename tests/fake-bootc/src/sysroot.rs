@@ -54,18 +54,31 @@ impl Sysroot {
     pub fn boot(&self) -> Result<Boot> {
         let mut state = self.load()?;
         state.staged = None;
-        let Choice { takes_second, arguments } = self.run_loader()?;
-        if let Some(other) = state.rollback.as_mut().filter(|_| state.rollback_queued != takes_second) {
+        let Choice {
+            takes_second,
+            arguments,
+        } = self.run_loader()?;
+        if let Some(other) = state
+            .rollback
+            .as_mut()
+            .filter(|_| state.rollback_queued != takes_second)
+        {
             std::mem::swap(&mut state.booted, other);
         }
         // The first entry stays the default.
         state.rollback_queued = takes_second && state.rollback.is_some();
         self.save(&state)?;
-        Ok(Boot { arguments, ..self.directories(&state.booted.id()) })
+        Ok(Boot {
+            arguments,
+            ..self.directories(&state.booted.id())
+        })
     }
 
     fn first_deployment(&self, image_ref: &str, backend: Backend) -> Result<()> {
-        ensure!(!self.join("state.json").exists(), "it already holds an installation");
+        ensure!(
+            !self.join("state.json").exists(),
+            "it already holds an installation"
+        );
         for directory in ["blobs", "deploy", "faults", CHECKOUTS] {
             fs::create_dir_all(self.join(directory))?;
         }
@@ -83,7 +96,13 @@ impl Sysroot {
         }
         self.save(&State {
             backend,
-            booted: self.deploy(&Origin { reference: image_ref.into(), enforce_policy: false }, &image)?,
+            booted: self.deploy(
+                &Origin {
+                    reference: image_ref.into(),
+                    enforce_policy: false,
+                },
+                &image,
+            )?,
             rollback: None,
             rollback_queued: false,
             staged: None,
@@ -118,7 +137,8 @@ impl Sysroot {
     /// One rename, so that a power cut leaves the old state or the new.
     pub(crate) fn save(&self, state: &State) -> Result<()> {
         let new = self.join("state.json.new");
-        fs::write(&new, serde_json::to_vec_pretty(state)?).with_context(|| format!("writing {}", new.display()))?;
+        fs::write(&new, serde_json::to_vec_pretty(state)?)
+            .with_context(|| format!("writing {}", new.display()))?;
         Ok(fs::rename(new, self.join("state.json"))?)
     }
 
@@ -132,37 +152,70 @@ impl Sysroot {
         let serial = serials.max().map_or(0, |highest| highest + 1);
 
         let id = format!("{checksum}.{serial}");
-        let Boot { tree, etc_upper, etc_work, .. } = self.directories(&id);
-        for directory in [&tree, &tree.join("etc"), &tree.join("usr"), &etc_upper, &etc_work] {
+        let Boot {
+            tree,
+            etc_upper,
+            etc_work,
+            ..
+        } = self.directories(&id);
+        for directory in [
+            &tree,
+            &tree.join("etc"),
+            &tree.join("usr"),
+            &etc_upper,
+            &etc_work,
+        ] {
             fs::create_dir_all(directory)?;
             // These modes become those of `/` and `/etc`, which must not depend on the caller's umask.
             fs::set_permissions(directory, Permissions::from_mode(0o755))?;
         }
         let tree = tree.canonicalize()?;
         for layer in &image.layers {
-            apply_layer(&self.blobs().path(layer), &tree).with_context(|| format!("Unpacking {}", layer.digest))?;
+            apply_layer(&self.blobs().path(layer), &tree)
+                .with_context(|| format!("Unpacking {}", layer.digest))?;
         }
         ensure!(
             !is_hidden(&tree.join("usr/lib/modules")),
             "Initializing deployment: Failed to find kernel in /usr/lib/modules, /usr/lib/ostree-boot or /boot"
         );
         ensure!(!tree.join("usr").is_symlink(), "/usr is a link");
-        let (checkout, state) = (self.join(CHECKOUTS).join(&id), self.join(STATES).join(checksum.repeat(2)));
+        let (checkout, state) = (
+            self.join(CHECKOUTS).join(&id),
+            self.join(STATES).join(checksum.repeat(2)),
+        );
         fs::create_dir_all(&checkout)?;
         fs::create_dir_all(&state)?;
         for (target, link) in [
             ("../etc".into(), tree.join("usr/etc")),
-            (format!("../../../../../deploy/{id}/tree/usr"), checkout.join("usr")),
-            (format!("../../../../../deploy/{id}/etc"), checkout.join("etc")),
+            (
+                format!("../../../../../deploy/{id}/tree/usr"),
+                checkout.join("usr"),
+            ),
+            (
+                format!("../../../../../deploy/{id}/etc"),
+                checkout.join("etc"),
+            ),
             (format!("../../../deploy/{id}/etc"), state.join("etc")),
         ] {
             remove(&link)?;
             symlink(target, link)?;
         }
         let origin_file = state.join(format!("{}.origin", checksum.repeat(2)));
-        fs::write(origin_file, format!("[origin]\ncontainer-image-reference = {}\n", origin.reference))?;
+        fs::write(
+            origin_file,
+            format!(
+                "[origin]\ncontainer-image-reference = {}\n",
+                origin.reference
+            ),
+        )?;
         let kernel_arguments = digest_of_files(&tree.join("usr/lib/bootc/kargs.d"))?;
-        Ok(Deployment { origin: origin.clone(), image: image.clone(), checksum, serial, kernel_arguments })
+        Ok(Deployment {
+            origin: origin.clone(),
+            image: image.clone(),
+            checksum,
+            serial,
+            kernel_arguments,
+        })
     }
 
     /// Gives `to` the local changes that `from` has in `/etc`.
@@ -172,7 +225,12 @@ impl Sysroot {
         let entries = list(&self.directories(&from.id()).etc_upper)?;
         if !entries.is_empty() {
             // cp keeps the device nodes and extended attributes in which an overlay records deletions.
-            let status = Command::new("cp").arg("-a").args(entries).arg(target).status().context("running cp")?;
+            let status = Command::new("cp")
+                .arg("-a")
+                .args(entries)
+                .arg(target)
+                .status()
+                .context("running cp")?;
             ensure!(status.success(), "copying /etc: cp ended with {status}");
         }
         Ok(())
@@ -182,9 +240,14 @@ impl Sysroot {
     pub(crate) fn save_and_clean(&self, state: &State) -> Result<()> {
         self.save(state)?;
         for id in self.ids_on_disk()? {
-            if !state.deployments().iter().any(|deployment| deployment.id() == id) {
+            if !state
+                .deployments()
+                .iter()
+                .any(|deployment| deployment.id() == id)
+            {
                 remove(&self.join(CHECKOUTS).join(&id))?;
-                remove(&self.join("deploy").join(&id)).with_context(|| format!("deleting deployment {id}"))?;
+                remove(&self.join("deploy").join(&id))
+                    .with_context(|| format!("deleting deployment {id}"))?;
             }
         }
         Ok(())
@@ -192,19 +255,30 @@ impl Sysroot {
 
     fn ids_on_disk(&self) -> Result<Vec<String>> {
         let paths = list(&self.join("deploy"))?;
-        Ok(paths.iter().filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect())
+        Ok(paths
+            .iter()
+            .filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()))
+            .collect())
     }
 
     pub(crate) fn directories(&self, id: &str) -> Boot {
         let directory = self.join("deploy").join(id);
         let [tree, etc_upper, etc_work] = ["tree", "etc", "work"].map(|name| directory.join(name));
-        Boot { tree, etc_upper, etc_work, arguments: String::new() }
+        Boot {
+            tree,
+            etc_upper,
+            etc_work,
+            arguments: String::new(),
+        }
     }
 }
 
 fn list(directory: &Path) -> Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(directory).with_context(|| format!("listing {}", directory.display()))?;
-    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    let entries =
+        fs::read_dir(directory).with_context(|| format!("listing {}", directory.display()))?;
+    let mut paths = entries
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<Vec<_>>>()?;
     paths.sort();
     Ok(paths)
 }

@@ -23,15 +23,21 @@ pub fn apply_layer(layer: &Path, tree: &Path) -> Result<()> {
     let mut unpacked = Vec::new();
     for entry in archive.entries()? {
         let mut entry = entry?;
-        let Some(path) = locate(tree, &entry.path()?)? else { continue };
+        let Some(path) = locate(tree, &entry.path()?)? else {
+            continue;
+        };
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         if name == OPAQUE_MARKER {
             clear(path.parent().unwrap_or(tree), &unpacked)?;
         } else if let Some(hidden) = name.strip_prefix(WHITEOUT_PREFIX) {
-            ensure!(!matches!(hidden, "" | "." | ".."), "the whiteout {name} names no file");
+            ensure!(
+                !matches!(hidden, "" | "." | ".."),
+                "the whiteout {name} names no file"
+            );
             hide(&path.with_file_name(hidden), &unpacked)?;
         } else {
-            let merges = entry.header().entry_type().is_dir() && path.is_dir() && !path.is_symlink();
+            let merges =
+                entry.header().entry_type().is_dir() && path.is_dir() && !path.is_symlink();
             if !merges {
                 remove(&path)?;
             }
@@ -44,7 +50,8 @@ pub fn apply_layer(layer: &Path, tree: &Path) -> Result<()> {
 
 /// Whether a layer deleted `path`, so that the base system's file does not show through either.
 pub fn is_hidden(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|metadata| metadata.file_type().is_char_device())
+    path.symlink_metadata()
+        .is_ok_and(|metadata| metadata.file_type().is_char_device())
 }
 
 /// Removes whatever is at `path`, if anything.
@@ -60,19 +67,32 @@ pub fn remove(path: &Path) -> io::Result<()> {
 fn open(layer: &Path) -> Result<Archive<Box<dyn Read>>> {
     let mut file = BufReader::new(File::open(layer)?);
     let gzipped = file.fill_buf()?.starts_with(&GZIP_MAGIC);
-    Ok(Archive::new(if gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) }))
+    Ok(Archive::new(if gzipped {
+        Box::new(MultiGzDecoder::new(file))
+    } else {
+        Box::new(file)
+    }))
 }
 
 /// Where an entry belongs, with its directory made; `None` for the root. The first deployment is unpacked outside
 /// any host, so no `..` or link may lead out of the tree.
 fn locate(tree: &Path, entry: &Path) -> Result<Option<PathBuf>> {
     let mut path = tree.to_owned();
-    for component in entry.components().filter(|part| !matches!(part, Component::RootDir | Component::CurDir)) {
+    for component in entry
+        .components()
+        .filter(|part| !matches!(part, Component::RootDir | Component::CurDir))
+    {
         if path.symlink_metadata().is_err() {
             fs::create_dir(&path)?;
         }
-        path = path.canonicalize().with_context(|| format!("finding the directory of {}", entry.display()))?;
-        ensure!(component != Component::ParentDir && path.starts_with(tree), "{} leaves the image", entry.display());
+        path = path
+            .canonicalize()
+            .with_context(|| format!("finding the directory of {}", entry.display()))?;
+        ensure!(
+            component != Component::ParentDir && path.starts_with(tree),
+            "{} leaves the image",
+            entry.display()
+        );
         path.push(component);
     }
     Ok((path != tree).then_some(path))
@@ -96,5 +116,6 @@ fn hide(path: &Path, keep: &[PathBuf]) -> Result<()> {
     }
     remove(path)?;
     // Overlayfs reads the character device 0:0 as a deletion.
-    mknod(path, SFlag::S_IFCHR, Mode::empty(), 0).with_context(|| format!("making the whiteout {}", path.display()))
+    mknod(path, SFlag::S_IFCHR, Mode::empty(), 0)
+        .with_context(|| format!("making the whiteout {}", path.display()))
 }

@@ -10,17 +10,27 @@ use crate::Lab;
 use crate::files::copy;
 
 /// Each has a binary of its own name.
-const PACKAGES: [&str; 4] = ["bootc-rollout", "bootc-rollout-coordinator", "fake-bootc", "lab"];
+const PACKAGES: [&str; 4] = [
+    "bootc-rollout",
+    "bootc-rollout-coordinator",
+    "fake-bootc",
+    "lab",
+];
 const PLUGIN: &str = "kubectl-bootc_rollout";
 const NO_BUILD: &str = "BOOTC_ROLLOUT_LAB_NO_BUILD";
 
 /// The root of the source tree.
 pub fn checkout() -> Result<PathBuf> {
     // The value at run time comes first, because clones that share a target directory also share this program.
-    let starts = env::var_os("CARGO_MANIFEST_DIR").into_iter().chain([env!("CARGO_MANIFEST_DIR").into()]);
+    let starts = env::var_os("CARGO_MANIFEST_DIR")
+        .into_iter()
+        .chain([env!("CARGO_MANIFEST_DIR").into()]);
     starts
         .filter_map(|start| {
-            Path::new(&start).ancestors().find(|path| path.join("tests/lab/Cargo.toml").exists()).map(Path::to_owned)
+            Path::new(&start)
+                .ancestors()
+                .find(|path| path.join("tests/lab/Cargo.toml").exists())
+                .map(Path::to_owned)
         })
         .next()
         .context("cannot find the source tree; run the lab from it, with `cargo lab`")
@@ -50,17 +60,35 @@ pub(crate) fn shipped() -> Result<PathBuf> {
 /// Makes the packages that are shipped.
 pub(crate) fn build_release() -> Result<()> {
     run_build(
-        Command::new("sh").args(["-ec", "packaging/setup.sh; make dist RPM_SIGNING_KEY= DIST=\"$0\""]).arg(shipped()?),
+        Command::new("sh")
+            .args([
+                "-ec",
+                "packaging/setup.sh; make dist RPM_SIGNING_KEY= DIST=\"$0\"",
+            ])
+            .arg(shipped()?),
     )
 }
 
 fn build_into(output: &Path, more_programs: &[&str]) -> Result<()> {
-    let profile = output.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
+    let profile = output
+        .file_name()
+        .filter(|name| *name != "debug")
+        .unwrap_or("dev".as_ref());
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     // With `--workspace`, the libraries get the features that they have in `cargo test`, and are built only once.
-    cargo.args(["build", "--workspace", "--profile"]).arg(profile).arg("--target-dir");
-    cargo.arg(output.parent().unwrap_or(output)).args(PACKAGES.map(|package| format!("--bin={package}")));
-    cargo.args([PLUGIN].iter().chain(more_programs).map(|program| format!("--bin={program}")));
+    cargo
+        .args(["build", "--workspace", "--profile"])
+        .arg(profile)
+        .arg("--target-dir");
+    cargo
+        .arg(output.parent().unwrap_or(output))
+        .args(PACKAGES.map(|package| format!("--bin={package}")));
+    cargo.args(
+        [PLUGIN]
+            .iter()
+            .chain(more_programs)
+            .map(|program| format!("--bin={program}")),
+    );
     run_build(&mut cargo)
 }
 
@@ -70,7 +98,10 @@ fn run_build(build: &mut Command) -> Result<()> {
     }
     // Some build scripts watch the variables that `cargo run` sets, and would run again at every other build.
     for (name, _) in env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
             build.env_remove(name);
         }
     }
@@ -84,7 +115,9 @@ fn run_build(build: &mut Command) -> Result<()> {
 /// Where the programs are, or will be once they are built.
 pub(crate) fn output() -> Result<PathBuf> {
     let program = env::current_exe().context("finding the running program")?;
-    output_directory(&program).map(Into::into).context("the running program is not in a target directory")
+    output_directory(&program)
+        .map(Into::into)
+        .context("the running program is not in a target directory")
 }
 
 impl Lab {
@@ -94,9 +127,16 @@ impl Lab {
     }
 
     pub(crate) fn copy_binaries(&self, output: &Path) -> Result<()> {
-        for name in PACKAGES.into_iter().chain(output.join(PLUGIN).exists().then_some(PLUGIN)) {
+        for name in PACKAGES
+            .into_iter()
+            .chain(output.join(PLUGIN).exists().then_some(PLUGIN))
+        {
             let path = output.join(name);
-            ensure!(path.exists(), "{} is missing; build it with `cargo build --package {name}`", path.display());
+            ensure!(
+                path.exists(),
+                "{} is missing; build it with `cargo build --package {name}`",
+                path.display()
+            );
             copy(&path, &self.binary(name))?;
         }
         Ok(())
@@ -106,7 +146,11 @@ impl Lab {
 /// Where Cargo puts the binaries of the build that `program` belongs to.
 fn output_directory(program: &Path) -> Option<&Path> {
     let directory = program.parent()?;
-    if directory.ends_with("deps") || directory.ends_with("examples") { directory.parent() } else { Some(directory) }
+    if directory.ends_with("deps") || directory.ends_with("examples") {
+        directory.parent()
+    } else {
+        Some(directory)
+    }
 }
 
 #[cfg(test)]
@@ -115,8 +159,15 @@ mod tests {
 
     #[test]
     fn tests_and_binaries_find_the_same_output_directory() {
-        for program in ["/t/debug/lab", "/t/debug/deps/e2e-0123", "/t/debug/examples/demo"] {
-            assert_eq!(output_directory(Path::new(program)), Some(Path::new("/t/debug")));
+        for program in [
+            "/t/debug/lab",
+            "/t/debug/deps/e2e-0123",
+            "/t/debug/examples/demo",
+        ] {
+            assert_eq!(
+                output_directory(Path::new(program)),
+                Some(Path::new("/t/debug"))
+            );
         }
     }
 }

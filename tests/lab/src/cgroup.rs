@@ -73,7 +73,10 @@ impl Lab {
         if let [_, _, devices] = own.limiting.as_slice() {
             write(&devices.join("devices.deny"), "a")?;
             let kvm = (self.kind() == Kind::Virtual { kvm: true }).then_some(KVM);
-            DEVICES.into_iter().chain(kvm).try_for_each(|rule| write(&devices.join("devices.allow"), rule))?;
+            DEVICES
+                .into_iter()
+                .chain(kvm)
+                .try_for_each(|rule| write(&devices.join("devices.allow"), rule))?;
         }
         Ok(())
     }
@@ -83,12 +86,22 @@ impl Cgroup {
     fn named(name: String) -> Self {
         let top = Path::new(TOP);
         if top.join("cgroup.controllers").exists() {
-            return Self { unified: top.join(&name), legacy: None, limiting: Vec::new(), name };
+            return Self {
+                unified: top.join(&name),
+                legacy: None,
+                limiting: Vec::new(),
+                name,
+            };
         }
         Self {
             unified: top.join("unified").join(&name),
-            legacy: top.join("systemd").exists().then(|| top.join("systemd").join(&name)),
-            limiting: ["memory", "pids", "devices"].map(|hierarchy| top.join(hierarchy).join(&name)).into(),
+            legacy: top
+                .join("systemd")
+                .exists()
+                .then(|| top.join("systemd").join(&name)),
+            limiting: ["memory", "pids", "devices"]
+                .map(|hierarchy| top.join(hierarchy).join(&name))
+                .into(),
             name,
         }
     }
@@ -117,14 +130,19 @@ impl Cgroup {
 
     pub fn create(&self) -> Result<()> {
         for path in self.paths().chain(&self.limiting) {
-            fs::create_dir_all(path).with_context(|| format!("creating the cgroup {}", path.display()))?;
+            fs::create_dir_all(path)
+                .with_context(|| format!("creating the cgroup {}", path.display()))?;
         }
-        ensure!(self.unified.join("cgroup.kill").exists(), "the lab needs cgroup v2 and Linux 5.14 or later");
+        ensure!(
+            self.unified.join("cgroup.kill").exists(),
+            "the lab needs cgroup v2 and Linux 5.14 or later"
+        );
         Ok(())
     }
 
     pub fn is_populated(&self) -> bool {
-        fs::read_to_string(self.unified.join("cgroup.events")).is_ok_and(|events| events.contains("populated 1"))
+        fs::read_to_string(self.unified.join("cgroup.events"))
+            .is_ok_and(|events| events.contains("populated 1"))
     }
 
     /// The processes in this cgroup itself; none if it does not exist.
@@ -135,9 +153,19 @@ impl Cgroup {
 
     /// Signals a process in this cgroup itself, and never a later one that has its number.
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        let pid = self.pids().pop().with_context(|| format!("nothing runs in {}", self.name))?;
-        let process = pidfd_open(Pid::from_raw(pid.cast_signed()).context("it has no number")?, PidfdFlags::empty())?;
-        ensure!(self.pids().contains(&pid), "the process in {} has ended", self.name);
+        let pid = self
+            .pids()
+            .pop()
+            .with_context(|| format!("nothing runs in {}", self.name))?;
+        let process = pidfd_open(
+            Pid::from_raw(pid.cast_signed()).context("it has no number")?,
+            PidfdFlags::empty(),
+        )?;
+        ensure!(
+            self.pids().contains(&pid),
+            "the process in {} has ended",
+            self.name
+        );
         Ok(pidfd_send_signal(process, signal)?)
     }
 
@@ -145,19 +173,27 @@ impl Cgroup {
     /// on, so that its proxies and kubeconfig cannot reach into the lab.
     pub fn command(&self) -> Command {
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", JOIN, "lab"]).args(self.paths()).args(&self.limiting).arg("--");
+        command
+            .args(["-c", JOIN, "lab"])
+            .args(self.paths())
+            .args(&self.limiting)
+            .arg("--");
         command.env_clear().env("PATH", SYSTEM_PATH);
         command
     }
 
     /// Kills every process in and below this cgroup at once, and removes it.
     pub fn destroy(&self) -> Result<()> {
-        wait_for(&format!("the processes in {} to end", self.unified.display()), KILL_TIMEOUT, || {
-            if self.is_populated() {
-                fs::write(self.unified.join("cgroup.kill"), "1")?;
-            }
-            self.paths().try_for_each(|path| remove(path))
-        })
+        wait_for(
+            &format!("the processes in {} to end", self.unified.display()),
+            KILL_TIMEOUT,
+            || {
+                if self.is_populated() {
+                    fs::write(self.unified.join("cgroup.kill"), "1")?;
+                }
+                self.paths().try_for_each(|path| remove(path))
+            },
+        )
     }
 
     /// For a whole lab: [`Cgroup::destroy`], its limits too, and a wait for the machine's init to collect the dead,
@@ -165,19 +201,31 @@ impl Cgroup {
     pub fn destroy_and_await_reaping(&self) -> Result<()> {
         let pids = self.pids_below();
         self.destroy()?;
-        wait_for("the limits to be free", KILL_TIMEOUT, || self.limiting.iter().try_for_each(|path| remove(path)))?;
+        wait_for("the limits to be free", KILL_TIMEOUT, || {
+            self.limiting.iter().try_for_each(|path| remove(path))
+        })?;
         // An init that never collects them, as in some containers, is no failure of the lab.
         let _ = wait_for("init", REAP_TIMEOUT, || {
-            let mut states = pids.iter().filter_map(|pid| fs::read_to_string(format!("/proc/{pid}/status")).ok());
-            ensure!(!states.any(|status| status.contains("\nPPid:\t1\n")), "a dead process is still listed");
+            let mut states = pids
+                .iter()
+                .filter_map(|pid| fs::read_to_string(format!("/proc/{pid}/status")).ok());
+            ensure!(
+                !states.any(|status| status.contains("\nPPid:\t1\n")),
+                "a dead process is still listed"
+            );
             Ok(())
         });
         Ok(())
     }
 
     fn pids_below(&self) -> Vec<u32> {
-        let children = list(&self.unified).unwrap_or_default().into_iter().map(|name| self.child(&name));
-        let below = children.filter(|child| child.unified.is_dir()).flat_map(|child| child.pids_below());
+        let children = list(&self.unified)
+            .unwrap_or_default()
+            .into_iter()
+            .map(|name| self.child(&name));
+        let below = children
+            .filter(|child| child.unified.is_dir())
+            .flat_map(|child| child.pids_below());
         below.chain(self.pids()).collect()
     }
 

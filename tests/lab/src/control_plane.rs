@@ -52,7 +52,9 @@ impl Lab {
     /// Puts that copy back. Its revision is not bumped, and of the clients only Kubernetes' own controllers restart.
     pub fn restore_etcd(&self) -> Result<()> {
         self.copy_etcd("etcd-backup", "etcd")?;
-        ["controller-manager", "scheduler"].into_iter().try_for_each(|name| self.service(name).kill())?;
+        ["controller-manager", "scheduler"]
+            .into_iter()
+            .try_for_each(|name| self.service(name).kill())?;
         self.launch_controllers(true)
     }
 
@@ -76,14 +78,22 @@ impl Lab {
     }
 
     pub(crate) fn audit_nodes(&self) -> Result<()> {
-        write(&self.path(AUDIT_POLICY), include_str!("../files/audit-policy.yaml"))
+        write(
+            &self.path(AUDIT_POLICY),
+            include_str!("../files/audit-policy.yaml"),
+        )
     }
 
     pub(crate) fn start_etcd(&self) -> Result<()> {
         let etcd = self.service("etcd");
         etcd.start(daemon("etcd"), |command| {
             command.arg("--data-dir").arg(self.path("etcd"));
-            command.args(["--listen-client-urls", ETCD_URL, "--advertise-client-urls", ETCD_URL]);
+            command.args([
+                "--listen-client-urls",
+                ETCD_URL,
+                "--advertise-client-urls",
+                ETCD_URL,
+            ]);
             command.args(["--listen-peer-urls", "http://127.0.0.1:2380"]);
             // A lone member still waits out one election before it serves.
             command.args(["--heartbeat-interval=20", "--election-timeout=200"]);
@@ -98,65 +108,99 @@ impl Lab {
     }
 
     pub(crate) fn launch_api_server(&self) -> Result<()> {
-        self.api_server().start(kubernetes().join("kube-apiserver"), |command| {
-            command.args(["--etcd-servers", ETCD_URL, "--advertise-address", CONTROL_ADDRESS]).args([
-                "--authorization-mode=Node,RBAC",
-                "--enable-admission-plugins=NodeRestriction",
-                "--allow-privileged",
-                "--service-cluster-ip-range=10.96.0.0/16",
-                "--service-account-issuer=https://kubernetes.default.svc",
-                "--kubelet-preferred-address-types=InternalIP",
-            ]);
-            command.args(self.path(UNCACHED).exists().then_some("--watch-cache-sizes=nodes#0,pods#0"));
-            if self.path(AUDIT_POLICY).exists() {
-                // In megabytes. Nothing turns rotation off.
-                command.arg("--audit-log-maxsize=1000000");
-                self.file_options(command, &[("--audit-policy-file", AUDIT_POLICY), ("--audit-log-path", AUDIT_LOG)]);
-            }
-            self.file_options(
-                command,
-                &[
-                    ("--client-ca-file", "pki/ca.crt"),
-                    ("--tls-cert-file", "pki/apiserver.pem"),
-                    ("--tls-private-key-file", "pki/apiserver.pem"),
-                    ("--kubelet-client-certificate", "pki/control-plane.pem"),
-                    ("--kubelet-client-key", "pki/control-plane.pem"),
-                    ("--service-account-key-file", "pki/tokens.key"),
-                    ("--service-account-signing-key-file", "pki/tokens.key"),
-                ],
-            );
-        })
+        self.api_server()
+            .start(kubernetes().join("kube-apiserver"), |command| {
+                command
+                    .args([
+                        "--etcd-servers",
+                        ETCD_URL,
+                        "--advertise-address",
+                        CONTROL_ADDRESS,
+                    ])
+                    .args([
+                        "--authorization-mode=Node,RBAC",
+                        "--enable-admission-plugins=NodeRestriction",
+                        "--allow-privileged",
+                        "--service-cluster-ip-range=10.96.0.0/16",
+                        "--service-account-issuer=https://kubernetes.default.svc",
+                        "--kubelet-preferred-address-types=InternalIP",
+                    ]);
+                command.args(
+                    self.path(UNCACHED)
+                        .exists()
+                        .then_some("--watch-cache-sizes=nodes#0,pods#0"),
+                );
+                if self.path(AUDIT_POLICY).exists() {
+                    // In megabytes. Nothing turns rotation off.
+                    command.arg("--audit-log-maxsize=1000000");
+                    self.file_options(
+                        command,
+                        &[
+                            ("--audit-policy-file", AUDIT_POLICY),
+                            ("--audit-log-path", AUDIT_LOG),
+                        ],
+                    );
+                }
+                self.file_options(
+                    command,
+                    &[
+                        ("--client-ca-file", "pki/ca.crt"),
+                        ("--tls-cert-file", "pki/apiserver.pem"),
+                        ("--tls-private-key-file", "pki/apiserver.pem"),
+                        ("--kubelet-client-certificate", "pki/control-plane.pem"),
+                        ("--kubelet-client-key", "pki/control-plane.pem"),
+                        ("--service-account-key-file", "pki/tokens.key"),
+                        ("--service-account-signing-key-file", "pki/tokens.key"),
+                    ],
+                );
+            })
     }
 
     pub(crate) fn wait_for_api_server(&self) -> Result<()> {
-        self.api_server().wait_for_url("https://127.0.0.1:6443/readyz")
+        self.api_server()
+            .wait_for_url("https://127.0.0.1:6443/readyz")
     }
 
     pub(crate) fn launch_controllers(&self, heartbeats: bool) -> Result<()> {
         let common = ["--leader-elect=false", "--secure-port=0"];
         let kubeconfig = ("--kubeconfig", "kubeconfig/control-plane");
-        self.service("controller-manager").start(kubernetes().join("kube-controller-manager"), |command| {
-            command.args(common);
-            if !heartbeats {
-                command.arg("--node-monitor-grace-period=24h");
-            } else if self.kind() == Kind::Container {
-                // The kubelets renew their Leases every 2 s, so a node is NotReady after six missed renewals.
-                command.args(["--node-monitor-period=1s", "--node-monitor-grace-period=12s"]);
-            }
-            command.args(["--kube-api-qps=200", "--kube-api-burst=400"]);
-            // The default is a directory of the machine, which the controller manager would create.
-            let plugins = ("--flex-volume-plugin-dir", "volume-plugins");
-            self.file_options(command, &[kubeconfig, plugins, ("--root-ca-file", "pki/ca.crt")]);
-        })?;
-        self.service("scheduler").start(kubernetes().join("kube-scheduler"), |command| {
-            self.file_options(command.args(common), &[kubeconfig]);
-        })
+        self.service("controller-manager").start(
+            kubernetes().join("kube-controller-manager"),
+            |command| {
+                command.args(common);
+                if !heartbeats {
+                    command.arg("--node-monitor-grace-period=24h");
+                } else if self.kind() == Kind::Container {
+                    // The kubelets renew their Leases every 2 s, so a node is NotReady after six missed renewals.
+                    command.args([
+                        "--node-monitor-period=1s",
+                        "--node-monitor-grace-period=12s",
+                    ]);
+                }
+                command.args(["--kube-api-qps=200", "--kube-api-burst=400"]);
+                // The default is a directory of the machine, which the controller manager would create.
+                let plugins = ("--flex-volume-plugin-dir", "volume-plugins");
+                self.file_options(
+                    command,
+                    &[kubeconfig, plugins, ("--root-ca-file", "pki/ca.crt")],
+                );
+            },
+        )?;
+        self.service("scheduler")
+            .start(kubernetes().join("kube-scheduler"), |command| {
+                self.file_options(command.args(common), &[kubeconfig]);
+            })
     }
 
     /// No pod is admitted without its ServiceAccount, and none starts without the authority's ConfigMap.
     pub(crate) fn wait_for_controllers(&self) -> Result<()> {
-        let wanted = ["get", "serviceaccount/default", "configmap/kube-root-ca.crt"];
-        self.service("controller-manager").wait_until(|| self.kubectl(&wanted).map(drop))
+        let wanted = [
+            "get",
+            "serviceaccount/default",
+            "configmap/kube-root-ca.crt",
+        ];
+        self.service("controller-manager")
+            .wait_until(|| self.kubectl(&wanted).map(drop))
     }
 
     fn api_server(&self) -> Service {

@@ -22,20 +22,42 @@ pub struct Coordinator {
 impl Lab {
     /// The coordinator that [`Lab::up`] starts.
     pub fn coordinator(&self) -> Coordinator {
-        Coordinator { lab: self.clone(), service: self.service("coordinator"), port: 8080 }
+        Coordinator {
+            lab: self.clone(),
+            service: self.service("coordinator"),
+            port: 8080,
+        }
     }
 
     /// Another replica, which runs only once it is started.
     pub fn second_coordinator(&self) -> Coordinator {
-        Coordinator { lab: self.clone(), service: self.service("coordinator-2"), port: 8081 }
+        Coordinator {
+            lab: self.clone(),
+            service: self.service("coordinator-2"),
+            port: 8081,
+        }
     }
 
     /// Applies `config/cluster`. Called before the controller manager starts, it leaves the Deployment no moment in
     /// which to make a pod.
     pub(crate) fn install_manifests(&self) -> Result<()> {
-        self.kubectl_command()?.args(["apply", "--kustomize"]).arg(checkout()?.join("config/cluster")).run()?;
-        self.kubectl(&["scale", NAMESPACE, "--replicas=0", &format!("deployment/{PROGRAM}")])?;
-        let token = self.kubectl(&["create", "token", NAMESPACE, "coordinator", "--duration=8760h"])?;
+        self.kubectl_command()?
+            .args(["apply", "--kustomize"])
+            .arg(checkout()?.join("config/cluster"))
+            .run()?;
+        self.kubectl(&[
+            "scale",
+            NAMESPACE,
+            "--replicas=0",
+            &format!("deployment/{PROGRAM}"),
+        ])?;
+        let token = self.kubectl(&[
+            "create",
+            "token",
+            NAMESPACE,
+            "coordinator",
+            "--duration=8760h",
+        ])?;
         self.write_kubeconfig("coordinator", &json!({"token": token.trim()}))?;
         self.wait_for_definitions()
     }
@@ -51,8 +73,11 @@ impl Coordinator {
     pub fn start_with(&self, arguments: &[&str]) -> Result<()> {
         self.service.start(self.lab.binary(PROGRAM), |command| {
             // As the shipped Deployment does. The lab's network has no way in from outside.
-            command.args(["--listen", &format!("[::]:{}", self.port)]).args(arguments);
-            command.args(plain_registries().map(|registry| format!("--insecure-registry={registry}")));
+            command
+                .args(["--listen", &format!("[::]:{}", self.port)])
+                .args(arguments);
+            command
+                .args(plain_registries().map(|registry| format!("--insecure-registry={registry}")));
             command.env("KUBECONFIG", self.lab.path("kubeconfig/coordinator"));
         })
     }

@@ -22,8 +22,13 @@ pub struct Guard {
 impl Lab {
     /// [`Lab::up`], with a guard. If that fails, the logs are printed and nothing is left running.
     pub fn start(self, options: &Options) -> Result<Guard> {
-        let guard = Guard { sweeper: self.sweeper()?, lab: self };
-        guard.up(options).inspect_err(|_| eprintln!("{}", guard.log_tails()))?;
+        let guard = Guard {
+            sweeper: self.sweeper()?,
+            lab: self,
+        };
+        guard
+            .up(options)
+            .inspect_err(|_| eprintln!("{}", guard.log_tails()))?;
         Ok(guard)
     }
 
@@ -36,11 +41,23 @@ impl Lab {
         };
         for file in list(&self.path("logs")).unwrap_or_default() {
             let name = file.trim_end_matches(".log");
-            add(name, Ok(self.service(name).log()), if name.starts_with("coordinator") { 40 } else { 5 });
+            add(
+                name,
+                Ok(self.service(name).log()),
+                if name.starts_with("coordinator") {
+                    40
+                } else {
+                    5
+                },
+            );
         }
         for host in self.hosts().unwrap_or_default() {
             add(&format!("{} journal", host.name()), host.journal(None), 15);
-            add(&format!("{} agent", host.name()), host.journal(Some("bootc-rollout.service")), 40);
+            add(
+                &format!("{} agent", host.name()),
+                host.journal(Some("bootc-rollout.service")),
+                40,
+            );
         }
         text
     }
@@ -48,9 +65,18 @@ impl Lab {
     /// A process that runs `lab down` once the other end of its stdin is closed. Its own group keeps Ctrl-C from it.
     fn sweeper(&self) -> Result<Child> {
         let mut sweeper = tool("sh");
-        sweeper.args(["-c", r#"read -r _; exec "$0" down"#]).arg(binaries::output()?.join("lab"));
-        sweeper.env("BOOTC_ROLLOUT_LAB", &self.name).process_group(0);
-        sweeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().context("starting sh")
+        sweeper
+            .args(["-c", r#"read -r _; exec "$0" down"#])
+            .arg(binaries::output()?.join("lab"));
+        sweeper
+            .env("BOOTC_ROLLOUT_LAB", &self.name)
+            .process_group(0);
+        sweeper
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .context("starting sh")
     }
 }
 

@@ -32,14 +32,24 @@ impl Lab {
 
     /// The same, with the files in `directory`.
     pub fn image_from_directory(&self, tag: &str, directory: &Path) -> Result<String> {
-        ensure!(directory.is_dir(), "{} is not a directory", directory.display());
+        ensure!(
+            directory.is_dir(),
+            "{} is not a directory",
+            directory.display()
+        );
         self.push_on_first_image(tag, |tree| copy(directory, tree))
     }
 
     /// Pushes `v1` with another initramfs, which needs room of its own in `/boot`. For virtual hosts.
-    pub fn image_with_initramfs(&self, tag: &str, change: impl FnOnce(&mut Vec<u8>)) -> Result<String> {
+    pub fn image_with_initramfs(
+        &self,
+        tag: &str,
+        change: impl FnOnce(&mut Vec<u8>),
+    ) -> Result<String> {
         let modules = Path::new("usr/lib/modules");
-        let kernel = list(&system_tree(self).join(modules))?.pop().context("the base system has no kernel")?;
+        let kernel = list(&system_tree(self).join(modules))?
+            .pop()
+            .context("the base system has no kernel")?;
         let path = modules.join(kernel).join("initramfs.img");
         let mut bytes = fs::read(system_tree(self).join(&path)).context("reading the initramfs")?;
         change(&mut bytes);
@@ -58,13 +68,21 @@ impl Lab {
         check_tag(tag)?;
         let manifest = self.pull_manifest(image)?;
         let layout = Layout::new(&self.directory)?;
-        let other = if architecture() == "arm64" { "amd64" } else { "arm64" };
+        let other = if architecture() == "arm64" {
+            "amd64"
+        } else {
+            "arm64"
+        };
         let mut foreign = self.os_manifest(&layout, other, tag, &layers(&manifest)?)?;
         self.push_manifest(&layout, &foreign, oci::digest(&foreign))?;
         foreign["platform"] = json!({"os": "linux", "architecture": other});
         let mut native = layout.document(MANIFEST, &manifest)?;
         native["platform"] = json!({"os": "linux", "architecture": architecture()});
-        self.push_manifest(&layout, &layout.document(INDEX, &oci::index(&[foreign, native]))?, tag)
+        self.push_manifest(
+            &layout,
+            &layout.document(INDEX, &oci::index(&[foreign, native]))?,
+            tag,
+        )
     }
 
     pub(crate) fn push_first_image(&self) -> Result<()> {
@@ -74,29 +92,52 @@ impl Lab {
                 product::install(tree, &self.binary("bootc-rollout"))
             }),
             Kind::Virtual { .. } => {
-                let layers = vec![self.push_layer(&system_tree(self))?, self.push_layer(&self.path("system"))?];
-                self.push("v1", layers, |tree| product::install_deb(tree, &product::shipped_deb()?))
+                let layers = vec![
+                    self.push_layer(&system_tree(self))?,
+                    self.push_layer(&self.path("system"))?,
+                ];
+                self.push("v1", layers, |tree| {
+                    product::install_deb(tree, &product::shipped_deb()?)
+                })
             }
         }?;
         write(&self.path("first-image"), image)
     }
 
-    fn push_on_first_image(&self, tag: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<String> {
+    fn push_on_first_image(
+        &self,
+        tag: &str,
+        fill: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<String> {
         check_tag(tag)?;
-        let first = self.pull_manifest(&self.first_image()?).context("reading the image v1 from the registry")?;
+        let first = self
+            .pull_manifest(&self.first_image()?)
+            .context("reading the image v1 from the registry")?;
         self.push(tag, layers(&first)?, fill)
     }
 
-    fn push(&self, tag: &str, mut layers: Vec<Value>, fill: impl FnOnce(&Path) -> Result<()>) -> Result<String> {
+    fn push(
+        &self,
+        tag: &str,
+        mut layers: Vec<Value>,
+        fill: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<String> {
         let layout = Layout::new(&self.directory)?;
         let tree = layout.path().join("tree");
         fill(&tree).with_context(|| format!("gathering the files of the image {tag}"))?;
         write_tree(&tree, &[Entry::file(TAG_FILE, format!("{tag}\n"))])?;
         for name in MERGED_INTO_USR {
-            ensure!(!tree.join(name).exists(), "/{name} is a link on the hosts; put its files in /usr/{name}");
+            ensure!(
+                !tree.join(name).exists(),
+                "/{name} is a link on the hosts; put its files in /usr/{name}"
+            );
         }
         layers.push(self.push_layer(&tree)?);
-        self.push_manifest(&layout, &self.os_manifest(&layout, architecture(), tag, &layers)?, tag)
+        self.push_manifest(
+            &layout,
+            &self.os_manifest(&layout, architecture(), tag, &layers)?,
+            tag,
+        )
     }
 
     fn push_layer(&self, tree: &Path) -> Result<Value> {
@@ -106,8 +147,15 @@ impl Lab {
     }
 
     /// Pushes the configuration of a bootable image, and returns its manifest.
-    fn os_manifest(&self, layout: &Layout, architecture: &str, tag: &str, layers: &[Value]) -> Result<Value> {
-        let runtime = json!({"Labels": {"containers.bootc": "1", "org.opencontainers.image.version": tag}});
+    fn os_manifest(
+        &self,
+        layout: &Layout,
+        architecture: &str,
+        tag: &str,
+        layers: &[Value],
+    ) -> Result<Value> {
+        let runtime =
+            json!({"Labels": {"containers.bootc": "1", "org.opencontainers.image.version": tag}});
         let config = layout.config(architecture, &runtime, layers)?;
         self.push_blob(layout, &config)?;
         layout.manifest(&config, layers)
@@ -115,5 +163,8 @@ impl Lab {
 }
 
 fn layers(manifest: &Value) -> Result<Vec<Value>> {
-    manifest["layers"].as_array().cloned().context("the manifest lists no layers")
+    manifest["layers"]
+        .as_array()
+        .cloned()
+        .context("the manifest lists no layers")
 }

@@ -22,8 +22,13 @@ impl Lab {
 
     /// Runs kubectl with `--output=json`.
     pub fn kubectl_json(&self, arguments: &[&str]) -> Result<Value> {
-        let output = self.kubectl_command()?.args(arguments).arg("--output=json").run()?;
-        serde_json::from_str(&output).with_context(|| format!("parsing the output of kubectl {}", arguments.join(" ")))
+        let output = self
+            .kubectl_command()?
+            .args(arguments)
+            .arg("--output=json")
+            .run()?;
+        serde_json::from_str(&output)
+            .with_context(|| format!("parsing the output of kubectl {}", arguments.join(" ")))
     }
 
     /// Starts a kubectl that keeps running, such as `get --watch`.
@@ -33,14 +38,19 @@ impl Lab {
 
     /// Applies a manifest in YAML or JSON.
     pub fn apply(&self, manifest: &str) -> Result<()> {
-        self.kubectl_stdin(&["apply", "--filename=-"], manifest).map(drop)
+        self.kubectl_stdin(&["apply", "--filename=-"], manifest)
+            .map(drop)
     }
 
     /// kubectl with the project's plugin on its `PATH`. Set `KUBECONFIG` on it to be someone else.
     pub fn kubectl_command(&self) -> Result<Command> {
-        let path = [self.path("bin"), kubernetes()].into_iter().chain(env::split_paths(SYSTEM_PATH));
+        let path = [self.path("bin"), kubernetes()]
+            .into_iter()
+            .chain(env::split_paths(SYSTEM_PATH));
         let mut command = self.command("kubectl")?;
-        command.env("PATH", env::join_paths(path)?).env("KUBECONFIG", self.admin_kubeconfig());
+        command
+            .env("PATH", env::join_paths(path)?)
+            .env("KUBECONFIG", self.admin_kubeconfig());
         command.env("HOME", self.path("home"));
         Ok(command)
     }
@@ -53,7 +63,11 @@ impl Lab {
                 let name = host.name();
                 let node = items(&nodes["items"]).find(|node| node["metadata"]["name"] == name);
                 let node = node.with_context(|| format!("{name} has not registered"))?;
-                ensure!(is_ready(node, &host.boot_id()?), "{name} is not Ready: {}", node["status"]["conditions"]);
+                ensure!(
+                    is_ready(node, &host.boot_id()?),
+                    "{name} is not Ready: {}",
+                    node["status"]["conditions"]
+                );
             }
             Ok(())
         })
@@ -61,8 +75,14 @@ impl Lab {
 
     pub(crate) fn wait_for_definitions(&self) -> Result<()> {
         wait_for("the custom resources to be served", START_TIMEOUT, || {
-            for definition in items(&self.kubectl_json(&["get", "customresourcedefinitions"])?["items"]) {
-                ensure!(holds(definition, "Established"), "{} is not established", definition["metadata"]["name"]);
+            for definition in
+                items(&self.kubectl_json(&["get", "customresourcedefinitions"])?["items"])
+            {
+                ensure!(
+                    holds(definition, "Established"),
+                    "{} is not established",
+                    definition["metadata"]["name"]
+                );
             }
             Ok(())
         })
@@ -71,14 +91,19 @@ impl Lab {
 
 /// A Node stays Ready through a quick reboot, so the status counts only if it is from this boot.
 fn is_ready(node: &Value, boot_id: &str) -> bool {
-    let blocking = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+    let blocking = [
+        "node.kubernetes.io/not-ready",
+        "node.kubernetes.io/unreachable",
+    ];
     node["status"]["nodeInfo"]["bootID"] == boot_id
         && holds(node, "Ready")
-        && !items(&node["spec"]["taints"]).any(|taint| blocking.iter().any(|key| taint["key"] == *key))
+        && !items(&node["spec"]["taints"])
+            .any(|taint| blocking.iter().any(|key| taint["key"] == *key))
 }
 
 fn holds(object: &Value, condition: &str) -> bool {
-    items(&object["status"]["conditions"]).any(|it| it["type"] == condition && it["status"] == "True")
+    items(&object["status"]["conditions"])
+        .any(|it| it["type"] == condition && it["status"] == "True")
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

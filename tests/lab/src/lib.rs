@@ -66,8 +66,14 @@ pub struct Lab {
 impl Lab {
     /// Labs with different names share nothing but the download cache.
     pub fn named(name: &str) -> Result<Self> {
-        ensure!(is_name(name), "{name:?} cannot name a lab: use 1 to 63 letters, digits, '-' and '_'");
-        Ok(Self { name: name.into(), directory: Path::new(STATE).join(name) })
+        ensure!(
+            is_name(name),
+            "{name:?} cannot name a lab: use 1 to 63 letters, digits, '-' and '_'"
+        );
+        Ok(Self {
+            name: name.into(),
+            directory: Path::new(STATE).join(name),
+        })
     }
 
     /// The lab that `BOOTC_ROLLOUT_LAB` names, or `default`.
@@ -94,7 +100,9 @@ fn variable(name: &str) -> Option<String> {
 fn is_name(name: &str) -> bool {
     (1..=63).contains(&name.len())
         && !name.starts_with('-')
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
 }
 
 #[cfg(test)]
@@ -106,6 +114,9 @@ mod tests {
         for name in ["", ".", "..", "a/b", "a,b", "a b", "-a", &"a".repeat(64)] {
             assert!(Lab::named(name).is_err(), "{name}");
         }
-        assert_eq!(Lab::named("e2e_halt-1").unwrap().path("bin"), Path::new(STATE).join("e2e_halt-1/bin"));
+        assert_eq!(
+            Lab::named("e2e_halt-1").unwrap().path("bin"),
+            Path::new(STATE).join("e2e_halt-1/bin")
+        );
     }
 }

@@ -53,23 +53,35 @@ impl Options {
 
     /// Leaves it to the caller to start the coordinator.
     pub fn without_coordinator(self) -> Self {
-        Self { coordinator: false, ..self }
+        Self {
+            coordinator: false,
+            ..self
+        }
     }
 
     /// Lets a watch of Nodes or pods go on across a restart of the API server, with no event lost. They are then served
     /// by etcd itself, since the API server's cache knows nothing from before its start.
     pub fn resumable_watches(self) -> Self {
-        Self { resumable_watches: true, ..self }
+        Self {
+            resumable_watches: true,
+            ..self
+        }
     }
 
     /// Has the API server write [`Lab::audit_log`].
     pub fn audit_log(self) -> Self {
-        Self { audit_log: true, ..self }
+        Self {
+            audit_log: true,
+            ..self
+        }
     }
 
     /// Lets a Node with no kubelet stay Ready. The node lifecycle controller still runs, and taints a cordoned Node.
     pub fn without_heartbeats(self) -> Self {
-        Self { heartbeats: false, ..self }
+        Self {
+            heartbeats: false,
+            ..self
+        }
     }
 }
 
@@ -79,9 +91,17 @@ impl Lab {
     pub fn up(&self, options: &Options) -> Result<()> {
         ensure_root()?;
         limits::admit(self, options.nodes, options.kind)?;
-        let hosts: Vec<_> = (1..=options.nodes).map(|number| Host { lab: self.clone(), number }).collect();
+        let hosts: Vec<_> = (1..=options.nodes)
+            .map(|number| Host {
+                lab: self.clone(),
+                number,
+            })
+            .collect();
         for name in options.backends.keys() {
-            ensure!(hosts.iter().any(|host| host.name() == *name), "{name} has a backend but is not among the hosts");
+            ensure!(
+                hosts.iter().any(|host| host.name() == *name),
+                "{name} has a backend but is not among the hosts"
+            );
         }
         let model = Model::from_env()?;
         let bootable = match options.kind {
@@ -92,7 +112,9 @@ impl Lab {
         self.down()?;
 
         self.create_state(options.kind, &binaries)?;
-        bootable.iter().try_for_each(|tree| set_system_tree(self, tree))?;
+        bootable
+            .iter()
+            .try_for_each(|tree| set_system_tree(self, tree))?;
         if options.resumable_watches {
             self.bypass_watch_cache()?;
         }
@@ -106,7 +128,11 @@ impl Lab {
         self.create_system_layer()?;
         self.push_first_image()?;
         for host in &hosts {
-            let backend = options.backends.get(&host.name()).copied().unwrap_or(model.backend);
+            let backend = options
+                .backends
+                .get(&host.name())
+                .copied()
+                .unwrap_or(model.backend);
             self.install_next_host(Model { backend, ..model })?;
         }
         self.wait_for_api_server()?;
@@ -139,15 +165,27 @@ impl Lab {
     /// Numbers go round, so that a new host does not meet what the cluster remembers of one just removed.
     fn install_next_host(&self, model: Model) -> Result<Host> {
         let last = self.path("last-host");
-        let lock = File::options().create(true).append(true).open(&last).context("opening the hosts' lock")?;
-        lock.lock().context("waiting for another host's installation")?;
+        let lock = File::options()
+            .create(true)
+            .append(true)
+            .open(&last)
+            .context("opening the hosts' lock")?;
+        lock.lock()
+            .context("waiting for another host's installation")?;
         let previous = read(&last)?.parse().unwrap_or(0);
-        let hosts = (previous..previous + MAX_HOSTS).map(|it| Host { lab: self.clone(), number: it % MAX_HOSTS + 1 });
-        let host = hosts.into_iter().find(|host| !host.path("").exists()).context("the lab is full")?;
+        let hosts = (previous..previous + MAX_HOSTS).map(|it| Host {
+            lab: self.clone(),
+            number: it % MAX_HOSTS + 1,
+        });
+        let host = hosts
+            .into_iter()
+            .find(|host| !host.path("").exists())
+            .context("the lab is full")?;
         let admission = limits::admit(self, self.hosts()?.len() + 1, self.kind())?;
         create_directory(&host.path(""))?;
         drop(admission);
-        host.install(model).with_context(|| format!("installing {}", host.name()))?;
+        host.install(model)
+            .with_context(|| format!("installing {}", host.name()))?;
         write(&last, host.number.to_string())?;
         Ok(host)
     }
@@ -157,9 +195,14 @@ impl Lab {
         ensure_root()?;
         self.cgroup().destroy_and_await_reaping()?;
         // This takes the network namespace's mount with it. All other mounts were private to the processes.
-        match umount2(&self.directory, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW) {
+        match umount2(
+            &self.directory,
+            MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW,
+        ) {
             Ok(()) | Err(Errno::ENOENT | Errno::EINVAL) => remove_directory(&self.directory),
-            Err(error) => Err(error).with_context(|| format!("unmounting {}", self.directory.display())),
+            Err(error) => {
+                Err(error).with_context(|| format!("unmounting {}", self.directory.display()))
+            }
         }
     }
 

@@ -39,10 +39,16 @@ impl Share {
 
     fn quarters(count: u64) -> Result<Self> {
         let info = read(Path::new("/proc/meminfo"))?;
-        let kibibytes = info.split_whitespace().nth(1).and_then(|total| total.parse::<u64>().ok());
+        let kibibytes = info
+            .split_whitespace()
+            .nth(1)
+            .and_then(|total| total.parse::<u64>().ok());
         let memory = kibibytes.context("/proc/meminfo does not begin with the total")? << 10;
         let tasks = setting("kernel/pid_max")?.min(setting("kernel/threads-max")?);
-        Ok(Self { memory: memory / 4 * count, tasks: tasks / 4 * count })
+        Ok(Self {
+            memory: memory / 4 * count,
+            tasks: tasks / 4 * count,
+        })
     }
 }
 
@@ -57,14 +63,22 @@ pub fn room() -> Result<usize> {
 }
 
 fn capacity() -> Result<usize> {
-    let cores = thread::available_parallelism().context("counting the cores")?.get();
+    let cores = thread::available_parallelism()
+        .context("counting the cores")?
+        .get();
     let by_memory = Share::of_one_lab()?.memory / MEMORY_PER_HOST;
-    let by_inotify = setting("fs/inotify/max_user_instances")?.saturating_sub(INOTIFY_SPARE) / INOTIFY_PER_HOST;
-    Ok(usize::try_from(by_memory.min(by_inotify))?.min(cores * HOSTS_PER_CORE).min(MOST_HOSTS))
+    let by_inotify =
+        setting("fs/inotify/max_user_instances")?.saturating_sub(INOTIFY_SPARE) / INOTIFY_PER_HOST;
+    Ok(usize::try_from(by_memory.min(by_inotify))?
+        .min(cores * HOSTS_PER_CORE)
+        .min(MOST_HOSTS))
 }
 
 fn labs() -> impl Iterator<Item = Lab> {
-    list(Path::new(STATE)).unwrap_or_default().into_iter().filter_map(|name| Lab::named(&name).ok())
+    list(Path::new(STATE))
+        .unwrap_or_default()
+        .into_iter()
+        .filter_map(|name| Lab::named(&name).ok())
 }
 
 /// A host that is off counts too, so that its power can always be restored.
@@ -76,17 +90,26 @@ fn load(lab: &Lab) -> usize {
 pub(crate) fn admit(lab: &Lab, count: usize, kind: Kind) -> Result<File> {
     create_directory(Path::new(STATE))?;
     let lock = File::open(STATE).with_context(|| format!("opening {STATE}"))?;
-    lock.lock().context("waiting for another lab to add its host")?;
-    let others: Vec<_> = labs().filter(|other| other.name != lab.name && load(other) > 0).collect();
+    lock.lock()
+        .context("waiting for another lab to add its host")?;
+    let others: Vec<_> = labs()
+        .filter(|other| other.name != lab.name && load(other) > 0)
+        .collect();
     let room = capacity()?.saturating_sub(others.iter().map(load).sum()) / kind.weight();
     let beside = match Vec::from_iter(others.iter().map(Lab::name)).join(", ") {
         names if names.is_empty() => String::new(),
         names => format!(" beside those of other labs ({names})"),
     };
-    ensure!(count <= room, "this machine has room for {room} such hosts{beside}, and the lab would have {count}");
+    ensure!(
+        count <= room,
+        "this machine has room for {room} such hosts{beside}, and the lab would have {count}"
+    );
     Ok(lock)
 }
 
 fn setting(name: &str) -> Result<u64> {
-    read(&Path::new("/proc/sys").join(name))?.trim().parse().with_context(|| format!("reading the sysctl {name}"))
+    read(&Path::new("/proc/sys").join(name))?
+        .trim()
+        .parse()
+        .with_context(|| format!("reading the sysctl {name}"))
 }

@@ -13,8 +13,16 @@ use lab::{Backend, Kind, Lab, Options};
 use nix::sys::stat::{Mode, umask};
 
 /// What an interactive program needs of the caller's environment.
-const TERMINAL_VARIABLES: [&str; 8] =
-    ["TERM", "COLUMNS", "NO_COLOR", "LANG", "TZ", "EDITOR", "KUBE_EDITOR", "KUBECTL_EXTERNAL_DIFF"];
+const TERMINAL_VARIABLES: [&str; 8] = [
+    "TERM",
+    "COLUMNS",
+    "NO_COLOR",
+    "LANG",
+    "TZ",
+    "EDITOR",
+    "KUBE_EDITOR",
+    "KUBECTL_EXTERNAL_DIFF",
+];
 
 /// A Kubernetes cluster of rebootable hosts on this machine. BOOTC_ROLLOUT_LAB names the lab to act on.
 #[derive(Debug, Parser)]
@@ -29,7 +37,12 @@ enum Cli {
     /// Start a new cluster, in place of a running one, and wait until its nodes are Ready
     Up {
         /// The number of hosts; 0 gives only the control plane [default: 3, or 1 with --vm]
-        #[arg(long, default_value_t = 3, default_value_if("vm", "true", "1"), hide_default_value = true)]
+        #[arg(
+            long,
+            default_value_t = 3,
+            default_value_if("vm", "true", "1"),
+            hide_default_value = true
+        )]
         nodes: usize,
         /// Start virtual machines, with the real bootc from the folder that BOOTC_ROLLOUT_LAB_BOOTC names
         #[arg(long, conflicts_with = "composefs")]
@@ -68,7 +81,12 @@ enum Cli {
     /// Run a benchmark with release builds, in a lab of its own: scale, evictions, handover, drain, halt or footprint
     #[command(disable_help_flag = true)]
     Bench {
-        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "NAME")]
+        #[arg(
+            required = true,
+            trailing_var_arg = true,
+            allow_hyphen_values = true,
+            value_name = "NAME"
+        )]
         arguments: Vec<OsString>,
     },
     #[command(hide = true)]
@@ -112,23 +130,53 @@ fn run(cli: Cli) -> Result<()> {
     match cli {
         Cli::Setup { vm: false } => lab::setup(),
         Cli::Setup { vm: true } => lab::setup_virtual().map(drop),
-        Cli::Up { nodes, vm, kvm, composefs } => {
-            up(&lab, Options::nodes(nodes).kind(if vm { Kind::Virtual { kvm } } else { Kind::Container }), &composefs)
-        }
+        Cli::Up {
+            nodes,
+            vm,
+            kvm,
+            composefs,
+        } => up(
+            &lab,
+            Options::nodes(nodes).kind(if vm {
+                Kind::Virtual { kvm }
+            } else {
+                Kind::Container
+            }),
+            &composefs,
+        ),
         Cli::Down => lab.down(),
         Cli::Kubectl { arguments } => become_program(lab.kubectl_command()?.args(arguments)),
         Cli::Exec { node, command } => become_program(lab.host(&node)?.command()?.args(command)),
         Cli::Image { tag, dir } => {
-            let image = dir.map_or_else(|| lab.image(&tag, &[]), |dir| lab.image_from_directory(&tag, &dir))?;
+            let image = dir.map_or_else(
+                || lab.image(&tag, &[]),
+                |dir| lab.image_from_directory(&tag, &dir),
+            )?;
             println!("{image}");
             Ok(())
         }
-        Cli::Power { node, state: Power::Off } => lab.host(&node)?.power_off(),
-        Cli::Power { node, state: Power::On } => lab.host(&node)?.power_on(),
-        Cli::Net { node, action: Net::Cut } => lab.host(&node)?.cut_network(),
-        Cli::Net { node, action: Net::Heal } => lab.host(&node)?.heal_network(),
-        Cli::Coordinator { action: Service::Stop } => lab.coordinator().stop(),
-        Cli::Coordinator { action: Service::Start } => {
+        Cli::Power {
+            node,
+            state: Power::Off,
+        } => lab.host(&node)?.power_off(),
+        Cli::Power {
+            node,
+            state: Power::On,
+        } => lab.host(&node)?.power_on(),
+        Cli::Net {
+            node,
+            action: Net::Cut,
+        } => lab.host(&node)?.cut_network(),
+        Cli::Net {
+            node,
+            action: Net::Heal,
+        } => lab.host(&node)?.heal_network(),
+        Cli::Coordinator {
+            action: Service::Stop,
+        } => lab.coordinator().stop(),
+        Cli::Coordinator {
+            action: Service::Start,
+        } => {
             lab.coordinator().start()?;
             lab.coordinator().wait_ready()
         }
@@ -145,18 +193,28 @@ fn run(cli: Cli) -> Result<()> {
 
 fn up(lab: &Lab, options: Options, composefs: &[String]) -> Result<()> {
     let started = Instant::now();
-    let options = composefs.iter().fold(options, |options, name| options.backend(name, Backend::Composefs));
-    lab.up(&options).context("the lab did not come up (`cargo lab down` removes what is left of it)")?;
+    let options = composefs.iter().fold(options, |options, name| {
+        options.backend(name, Backend::Composefs)
+    });
+    lab.up(&options)
+        .context("the lab did not come up (`cargo lab down` removes what is left of it)")?;
     if let Err(error) = lab.coordinator().wait_ready() {
         eprintln!("lab: warning: {error:#}");
     }
-    eprintln!("lab: up after {} s; try `cargo lab kubectl get nodes`", started.elapsed().as_secs());
+    eprintln!(
+        "lab: up after {} s; try `cargo lab kubectl get nodes`",
+        started.elapsed().as_secs()
+    );
     Ok(())
 }
 
 /// Replaces this process, so that stdin, signals and the exit code are the program's own.
 fn become_program(command: &mut Command) -> Result<()> {
-    command.envs(TERMINAL_VARIABLES.into_iter().filter_map(|name| Some((name, env::var_os(name)?))));
+    command.envs(
+        TERMINAL_VARIABLES
+            .into_iter()
+            .filter_map(|name| Some((name, env::var_os(name)?))),
+    );
     Err(command.exec()).context("starting the program")
 }
 
@@ -166,8 +224,14 @@ mod tests {
 
     #[test]
     fn kubectl_gets_its_arguments_unchanged() {
-        for words in [&["-n", "a", "exec", "pod", "--", "ls", "-l"][..], &["--help"], &[]] {
-            let Cli::Kubectl { arguments } = Cli::parse_from(["lab", "kubectl"].iter().chain(words)) else {
+        for words in [
+            &["-n", "a", "exec", "pod", "--", "ls", "-l"][..],
+            &["--help"],
+            &[],
+        ] {
+            let Cli::Kubectl { arguments } =
+                Cli::parse_from(["lab", "kubectl"].iter().chain(words))
+            else {
                 panic!("not parsed as kubectl");
             };
             assert_eq!(arguments, words);

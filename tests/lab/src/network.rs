@@ -46,30 +46,47 @@ impl Lab {
     /// Calls `work` on a thread in the control plane's network namespace. Threads that it starts are there too.
     pub fn with_network<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         self.ensure_up()?;
-        let namespace = File::open(self.namespace()).context("opening the lab's network namespace")?;
+        let namespace =
+            File::open(self.namespace()).context("opening the lab's network namespace")?;
         let enter_and_work = || {
-            setns(namespace, CloneFlags::CLONE_NEWNET).context("entering the lab's network namespace")?;
+            setns(namespace, CloneFlags::CLONE_NEWNET)
+                .context("entering the lab's network namespace")?;
             work()
         };
-        thread::scope(|scope| scope.spawn(enter_and_work).join()).map_err(|_| anyhow!("the thread panicked"))?
+        thread::scope(|scope| scope.spawn(enter_and_work).join())
+            .map_err(|_| anyhow!("the thread panicked"))?
     }
 
     pub(crate) fn create_network(&self) -> Result<()> {
         write(&self.namespace(), "")?;
-        tool("unshare").arg(format!("--net={}", self.namespace().display())).arg("true").run()?;
+        tool("unshare")
+            .arg(format!("--net={}", self.namespace().display()))
+            .arg("true")
+            .run()?;
         // A bridge with no address of its own would change it as hosts come and go.
-        self.command("ip")?.args(["-batch", "-"]).run_with(&format!(
-            "link set lo up
+        self.command("ip")?
+            .args(["-batch", "-"])
+            .run_with(&format!(
+                "link set lo up
              link add lab address 02:00:00:00:00:01 type bridge
              address add {CONTROL_ADDRESS}/16 dev lab
              link set lab up\n"
-        ))?;
-        self.command("nft")?.args(["--file", "-"]).run_with(FILTER).map(drop)
+            ))?;
+        self.command("nft")?
+            .args(["--file", "-"])
+            .run_with(FILTER)
+            .map(drop)
     }
 
     pub(crate) fn curl(&self) -> Result<Command> {
         let mut command = self.command("curl")?;
-        command.args(["--disable", "--fail-with-body", "--silent", "--show-error", "--cacert"]);
+        command.args([
+            "--disable",
+            "--fail-with-body",
+            "--silent",
+            "--show-error",
+            "--cacert",
+        ]);
         command.arg(self.path("pki/ca.crt"));
         Ok(command)
     }
@@ -77,7 +94,11 @@ impl Lab {
     /// A command whose arguments are a program to run in `cgroup` and the control plane's network namespace.
     pub(crate) fn in_network(&self, cgroup: &Cgroup) -> Command {
         let mut command = cgroup.command();
-        command.args(["nsenter", &format!("--net={}", self.namespace().display()), "--"]);
+        command.args([
+            "nsenter",
+            &format!("--net={}", self.namespace().display()),
+            "--",
+        ]);
         command
     }
 
@@ -91,7 +112,11 @@ impl Lab {
 
     pub(crate) fn ensure_up(&self) -> Result<()> {
         crate::setup::ensure_root()?;
-        ensure!(self.namespace().exists(), "the lab {:?} is not up; start it with `cargo lab up`", self.name);
+        ensure!(
+            self.namespace().exists(),
+            "the lab {:?} is not up; start it with `cargo lab up`",
+            self.name
+        );
         Ok(())
     }
 
@@ -123,12 +148,20 @@ impl Host {
             "link add {port} type veth peer name eth0 address {address} netns {pid}
              link set {port} master lab up\n"
         );
-        self.lab.command("ip")?.args(["-batch", "-"]).run_with(&script).map(drop)
+        self.lab
+            .command("ip")?
+            .args(["-batch", "-"])
+            .run_with(&script)
+            .map(drop)
     }
 
     /// Removes the last boot's link, if it is still there.
     pub(crate) fn unplug(&self) -> Result<()> {
-        let _ = self.lab.command("ip")?.args(["link", "delete", &self.name()]).run();
+        let _ = self
+            .lab
+            .command("ip")?
+            .args(["link", "delete", &self.name()])
+            .run();
         Ok(())
     }
 
@@ -137,7 +170,13 @@ impl Host {
     }
 
     fn change_cut(&self, verbs: &[&str]) -> Result<()> {
-        let lines = verbs.iter().map(|verb| format!("{verb} element bridge lab cut {{ \"{}\" }}\n", self.name()));
-        self.lab.command("nft")?.args(["--file", "-"]).run_with(&lines.collect::<String>()).map(drop)
+        let lines = verbs
+            .iter()
+            .map(|verb| format!("{verb} element bridge lab cut {{ \"{}\" }}\n", self.name()));
+        self.lab
+            .command("nft")?
+            .args(["--file", "-"])
+            .run_with(&lines.collect::<String>())
+            .map(drop)
     }
 }

@@ -31,7 +31,9 @@ impl Layout {
     }
 
     pub fn blob(&self, descriptor: &Value) -> PathBuf {
-        self.path().join("blobs").join(digest(descriptor).replace(':', "/"))
+        self.path()
+            .join("blobs")
+            .join(digest(descriptor).replace(':', "/"))
     }
 
     pub fn layer(&self, tree: &Path) -> Result<Value> {
@@ -40,7 +42,8 @@ impl Layout {
 
     pub fn config(&self, architecture: &str, runtime: &Value, layers: &[Value]) -> Result<Value> {
         // A layer that is not compressed is its own diff.
-        let rootfs = json!({"type": "layers", "diff_ids": layers.iter().map(digest).collect::<Vec<_>>()});
+        let rootfs =
+            json!({"type": "layers", "diff_ids": layers.iter().map(digest).collect::<Vec<_>>()});
         let config = json!({
             "architecture": architecture, "os": "linux", "created": "2025-01-01T00:00:00Z",
             "config": runtime, "rootfs": rootfs, "history": vec![json!({"created_by": "lab"}); layers.len()],
@@ -49,7 +52,10 @@ impl Layout {
     }
 
     pub fn manifest(&self, config: &Value, layers: &[Value]) -> Result<Value> {
-        self.document(MANIFEST, &json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": layers}))
+        self.document(
+            MANIFEST,
+            &json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": layers}),
+        )
     }
 
     pub fn document(&self, media_type: &str, content: &Value) -> Result<Value> {
@@ -60,8 +66,10 @@ impl Layout {
         let new = self.path().join("new");
         produce(&new)?;
         let digest = format!("sha256:{}", sha256(&new)?);
-        let descriptor = json!({"mediaType": media_type, "digest": digest, "size": new.metadata()?.len()});
-        fs::rename(new, self.blob(&descriptor)).with_context(|| format!("storing the blob {digest}"))?;
+        let descriptor =
+            json!({"mediaType": media_type, "digest": digest, "size": new.metadata()?.len()});
+        fs::rename(new, self.blob(&descriptor))
+            .with_context(|| format!("storing the blob {digest}"))?;
         Ok(descriptor)
     }
 }
@@ -76,8 +84,21 @@ pub(crate) fn digest(descriptor: &Value) -> &str {
 
 pub(crate) fn archive(tree: &Path, to: &Path) -> Result<()> {
     let mut tar = tool("tar");
-    tar.args(["--create", "--sort=name", "--mtime=@1", "--owner=0", "--group=0", "--numeric-owner", "--file"]);
-    tar.arg(to).arg("--directory").arg(tree).arg(".").run().map(drop)
+    tar.args([
+        "--create",
+        "--sort=name",
+        "--mtime=@1",
+        "--owner=0",
+        "--group=0",
+        "--numeric-owner",
+        "--file",
+    ]);
+    tar.arg(to)
+        .arg("--directory")
+        .arg(tree)
+        .arg(".")
+        .run()
+        .map(drop)
 }
 
 /// This machine's architecture, as Go and OCI name it.

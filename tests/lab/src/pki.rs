@@ -15,7 +15,13 @@ use crate::{Lab, is_name};
 
 pub(crate) const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
-const NEW_KEY: [&str; 5] = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"];
+const NEW_KEY: [&str; 5] = [
+    "-newkey",
+    "ec",
+    "-pkeyopt",
+    "ec_paramgen_curve:P-256",
+    "-nodes",
+];
 
 /// `openssl ca` needs all this, and before OpenSSL 3.4 no other command sets an expiry to the second.
 const SIGNING: &str = "
@@ -70,15 +76,39 @@ impl Lab {
         create_directory(&self.path("pki"))?;
         let in_pki = || openssl(&self.path("pki"));
         let subject = format!("/CN={}", Self::AUTHORITY_NAME);
-        let authority = ["-days", "3650", "-subj", &subject, "-keyout", "ca.key", "-out", "ca.crt"];
-        in_pki().args(["req", "-x509"]).args(NEW_KEY).args(authority).run()?;
-        in_pki().args(["ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", "tokens.key"]).run()?;
+        let authority = [
+            "-days", "3650", "-subj", &subject, "-keyout", "ca.key", "-out", "ca.crt",
+        ];
+        in_pki()
+            .args(["req", "-x509"])
+            .args(NEW_KEY)
+            .args(authority)
+            .run()?;
+        in_pki()
+            .args([
+                "ecparam",
+                "-name",
+                "prime256v1",
+                "-genkey",
+                "-noout",
+                "-out",
+                "tokens.key",
+            ])
+            .run()?;
 
-        let names = format!("IP:{CONTROL_ADDRESS}, IP:{SERVICE_ADDRESS}, IP:127.0.0.1, DNS:kubernetes.default.svc");
+        let names = format!(
+            "IP:{CONTROL_ADDRESS}, IP:{SERVICE_ADDRESS}, IP:127.0.0.1, DNS:kubernetes.default.svc"
+        );
         let serving = format!("extendedKeyUsage = serverAuth\nsubjectAltName = {names}");
-        write(&self.serving_certificate(), self.issue("/CN=kube-apiserver", &serving, YEAR)?)?;
+        write(
+            &self.serving_certificate(),
+            self.issue("/CN=kube-apiserver", &serving, YEAR)?,
+        )?;
         for user in ["admin", "control-plane"] {
-            self.certificate_kubeconfig(user, &self.client_certificate("system:masters", user, YEAR)?)?;
+            self.certificate_kubeconfig(
+                user,
+                &self.client_certificate("system:masters", user, YEAR)?,
+            )?;
         }
         Ok(())
     }
@@ -95,8 +125,15 @@ impl Lab {
     }
 
     pub(crate) fn kubeconfig_text(&self, user: &Value) -> Result<String> {
-        let authority = tool("base64").arg("--wrap=0").arg(self.path("pki/ca.crt")).run()?;
-        let credentials = user.as_object().into_iter().flatten().map(|(key, value)| format!("\n    {key}: {value}"));
+        let authority = tool("base64")
+            .arg("--wrap=0")
+            .arg(self.path("pki/ca.crt"))
+            .run()?;
+        let credentials = user
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| format!("\n    {key}: {value}"));
         Ok(format!(
             include_str!("../files/kubeconfig.yaml"),
             authority = authority,
@@ -108,15 +145,23 @@ impl Lab {
     fn certificate_kubeconfig(&self, name: &str, certificate: &str) -> Result<PathBuf> {
         let path = self.path(format!("pki/{name}.pem"));
         write(&path, certificate)?;
-        self.write_kubeconfig(name, &json!({"client-certificate": path, "client-key": path}))
+        self.write_kubeconfig(
+            name,
+            &json!({"client-certificate": path, "client-key": path}),
+        )
     }
 
     fn client_certificate(&self, group: &str, user: &str, lifetime: Duration) -> Result<String> {
-        self.issue(&format!("/O={group}/CN={user}"), "extendedKeyUsage = clientAuth", lifetime)
+        self.issue(
+            &format!("/O={group}/CN={user}"),
+            "extendedKeyUsage = clientAuth",
+            lifetime,
+        )
     }
 
     fn issue(&self, subject: &str, extensions: &str, lifetime: Duration) -> Result<String> {
-        let scratch = tempfile::tempdir_in(self.path("pki")).context("making a directory to sign in")?;
+        let scratch =
+            tempfile::tempdir_in(self.path("pki")).context("making a directory to sign in")?;
         let scratch = scratch.path();
         write(&scratch.join("index"), "")?;
         write(&scratch.join("config"), format!("{SIGNING}{extensions}\n"))?;
@@ -126,10 +171,24 @@ impl Lab {
             .args(["-subj", subject, "-keyout", "key", "-out", "request"])
             .run()?;
 
-        let end = (SystemTime::now() + lifetime).duration_since(UNIX_EPOCH)?.as_secs();
-        let end = tool("date").args(["--utc", &format!("--date=@{end}"), "+%Y%m%d%H%M%SZ"]).run()?;
+        let end = (SystemTime::now() + lifetime)
+            .duration_since(UNIX_EPOCH)?
+            .as_secs();
+        let end = tool("date")
+            .args(["--utc", &format!("--date=@{end}"), "+%Y%m%d%H%M%SZ"])
+            .run()?;
         let certificate = openssl(scratch)
-            .args(["ca", "-batch", "-notext", "-config", "config", "-in", "request", "-enddate", end.trim()])
+            .args([
+                "ca",
+                "-batch",
+                "-notext",
+                "-config",
+                "config",
+                "-in",
+                "request",
+                "-enddate",
+                end.trim(),
+            ])
             .args(["-cert", "../ca.crt", "-keyfile", "../ca.key"])
             .run()?;
         Ok(certificate + &read(&scratch.join("key"))?)

@@ -25,17 +25,25 @@ impl Host {
         let mut cni: Value = serde_json::from_str(&self.exec(&["cat", CNI])?)?;
         let addresses = &mut cni["plugins"][0]["ipam"];
         let pods = addresses["subnet"].as_str().unwrap_or_default();
-        self.lab.command("ip")?.args(["route", "replace", pods, "via", &self.address()]).run()?;
-        addresses["routes"] =
-            json!([{"dst": format!("{SERVICE_ADDRESS}/32")}, {"dst": format!("{CONTROL_ADDRESS}/32")}]);
+        self.lab
+            .command("ip")?
+            .args(["route", "replace", pods, "via", &self.address()])
+            .run()?;
+        addresses["routes"] = json!([{"dst": format!("{SERVICE_ADDRESS}/32")}, {"dst": format!("{CONTROL_ADDRESS}/32")}]);
         self.write(CNI, &cni.to_string())?;
 
         let route = format!("ip route replace {SERVICE_ADDRESS} via {CONTROL_ADDRESS}");
-        self.write("/etc/systemd/system/lab-network.service.d/pods.conf", &format!("[Service]\nExecStart={route}\n"))?;
+        self.write(
+            "/etc/systemd/system/lab-network.service.d/pods.conf",
+            &format!("[Service]\nExecStart={route}\n"),
+        )?;
         self.sh(&route)?;
 
         let registry = format!("{CONTROL_ADDRESS}:5000");
         let over_http = format!("[host.'http://{registry}']\n");
-        self.write(&format!("/etc/containerd/certs.d/{registry}/hosts.toml"), &over_http)
+        self.write(
+            &format!("/etc/containerd/certs.d/{registry}/hosts.toml"),
+            &over_http,
+        )
     }
 }

@@ -43,14 +43,20 @@ impl Run for Command {
     }
 
     fn background(&mut self) -> Result<Background> {
-        let spawned = self.stdin(Stdio::null()).stdout(Stdio::piped()).process_group(0).spawn();
+        let spawned = self
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .process_group(0)
+            .spawn();
         let mut child = spawned.with_context(|| format!("starting `{}`", describe(self)))?;
         let stdout = child.stdout.take().context("the child has no stdout")?;
         let lines = Arc::<Mutex<Vec<String>>>::default();
         let sink = Arc::clone(&lines);
         thread::spawn(move || {
             for line in BufReader::new(stdout).lines().map_while(Result::ok) {
-                sink.lock().unwrap_or_else(PoisonError::into_inner).push(line);
+                sink.lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .push(line);
             }
         });
         Ok(Background { child, lines })
@@ -67,7 +73,10 @@ pub struct Background {
 impl Background {
     /// The lines printed so far.
     pub fn lines(&self) -> Vec<String> {
-        self.lines.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.lines
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     /// `None` while the program runs.
@@ -82,14 +91,21 @@ impl Drop for Background {
         // other process or group can have its number.
         if let Ok(None) = self.child.try_wait() {
             // Both calls fail only if the program has just ended.
-            let _ = killpg(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGKILL);
+            let _ = killpg(
+                Pid::from_raw(self.child.id().cast_signed()),
+                Signal::SIGKILL,
+            );
             let _ = self.child.wait();
         }
     }
 }
 
 /// Calls `check` until it succeeds. After `timeout`, the error names `what` and holds the last failure.
-pub fn wait_for<T>(what: &str, timeout: Duration, mut check: impl FnMut() -> Result<T>) -> Result<T> {
+pub fn wait_for<T>(
+    what: &str,
+    timeout: Duration,
+    mut check: impl FnMut() -> Result<T>,
+) -> Result<T> {
     let deadline = Instant::now() + timeout;
     let mut pause = Duration::from_millis(10);
     loop {
@@ -118,21 +134,37 @@ pub(crate) fn tail(text: &str, count: usize) -> String {
 }
 
 fn capture(command: &mut Command) -> Result<String> {
-    let output = command.output().map_err(|error| anyhow!("starting `{}`: {error}", describe(command)))?;
+    let output = command
+        .output()
+        .map_err(|error| anyhow!("starting `{}`: {error}", describe(command)))?;
     let stdout = String::from_utf8_lossy(&output.stdout);
     let stderr = String::from_utf8_lossy(&output.stderr);
-    let said = if stderr.trim().is_empty() { &stdout } else { &stderr };
-    ensure!(output.status.success(), "`{}` ended with {}: {}", describe(command), output.status, tail(said, 40));
+    let said = if stderr.trim().is_empty() {
+        &stdout
+    } else {
+        &stderr
+    };
+    ensure!(
+        output.status.success(),
+        "`{}` ended with {}: {}",
+        describe(command),
+        output.status,
+        tail(said, 40)
+    );
     Ok(stdout.into_owned())
 }
 
 /// The command line, without the wrappers that enter the lab's cgroups and namespaces.
 fn describe(command: &Command) -> String {
-    let words = [command.get_program()].into_iter().chain(command.get_args());
+    let words = [command.get_program()]
+        .into_iter()
+        .chain(command.get_args());
     let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
     let mut words = words.as_slice();
-    while matches!(words.first().map(AsRef::as_ref), Some("/bin/sh" | "/bin/bash" | "bwrap" | "nsenter" | "setpriv"))
-        && let Some(end) = words.iter().position(|word| word == "--")
+    while matches!(
+        words.first().map(AsRef::as_ref),
+        Some("/bin/sh" | "/bin/bash" | "bwrap" | "nsenter" | "setpriv")
+    ) && let Some(end) = words.iter().position(|word| word == "--")
     {
         words = &words[end + 1..];
     }
@@ -145,20 +177,29 @@ mod tests {
 
     #[test]
     fn a_failure_carries_the_command_and_its_stderr() {
-        let error = Command::new("sh").args(["-c", "cat >&2; exit 3"]).run_with("no luck\n").unwrap_err();
-        assert_eq!(error.to_string(), "`sh -c cat >&2; exit 3` ended with exit status: 3: no luck");
+        let error = Command::new("sh")
+            .args(["-c", "cat >&2; exit 3"])
+            .run_with("no luck\n")
+            .unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "`sh -c cat >&2; exit 3` ended with exit status: 3: no luck"
+        );
     }
 
     #[test]
     fn wrappers_are_left_out_of_messages() {
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", "join", "--", "nsenter", "--net=x", "--", "kubectl", "exec", "p", "--", "ls"]);
+        command.args([
+            "-c", "join", "--", "nsenter", "--net=x", "--", "kubectl", "exec", "p", "--", "ls",
+        ]);
         assert_eq!(describe(&command), "kubectl exec p -- ls");
     }
 
     #[test]
     fn a_timeout_reports_the_last_failure() {
-        let error = wait_for::<()>("dawn", Duration::ZERO, || Err(anyhow!("still dark"))).unwrap_err();
+        let error =
+            wait_for::<()>("dawn", Duration::ZERO, || Err(anyhow!("still dark"))).unwrap_err();
         assert_eq!(format!("{error:#}"), "waited 0ns for dawn: still dark");
     }
 }

@@ -35,16 +35,22 @@ impl Lab {
     }
 
     pub fn start_registry(&self) -> Result<()> {
-        self.launch_registry("registry", REPOSITORY, &[])?.wait_for_url(&format!("{API}/"))
+        self.launch_registry("registry", REPOSITORY, &[])?
+            .wait_for_url(&format!("{API}/"))
     }
 
     /// Starts a registry that admits only this user, or changes the login of the one that runs.
     pub fn start_password_registry(&self, user: &str, password: &str) -> Result<()> {
         // The registry accepts only bcrypt, and every Debian has Perl.
-        let hash = tool("perl").args(["-e", "print crypt(<STDIN>, '$2b$04$' . '.' x 22)"]).run_with(password)?;
+        let hash = tool("perl")
+            .args(["-e", "print crypt(<STDIN>, '$2b$04$' . '.' x 22)"])
+            .run_with(password)?;
         let file = self.path("registry/htpasswd");
         write(&file, format!("{user}:{hash}\n"))?;
-        let settings = [("AUTH_HTPASSWD_REALM", Path::new("lab")), ("AUTH_HTPASSWD_PATH", &file)];
+        let settings = [
+            ("AUTH_HTPASSWD_REALM", Path::new("lab")),
+            ("AUTH_HTPASSWD_PATH", &file),
+        ];
         let registry = self.launch_registry("password-registry", PASSWORD_REPOSITORY, &settings)?;
         registry.wait_for_url(&format!("http://{}/", address(PASSWORD_REPOSITORY)))
     }
@@ -56,20 +62,35 @@ impl Lab {
     /// Starts a registry whose certificate is signed by [`Lab::authority`].
     pub fn start_tls_registry(&self) -> Result<()> {
         let identity = self.serving_certificate();
-        let settings = [("HTTP_TLS_CERTIFICATE", identity.as_path()), ("HTTP_TLS_KEY", &identity)];
+        let settings = [
+            ("HTTP_TLS_CERTIFICATE", identity.as_path()),
+            ("HTTP_TLS_KEY", &identity),
+        ];
         let registry = self.launch_registry("tls-registry", TLS_REPOSITORY, &settings)?;
         registry.wait_for_url(&format!("https://{}/", address(TLS_REPOSITORY)))
     }
 
-    fn launch_registry(&self, name: &str, repository: &str, settings: &[(&str, &Path)]) -> Result<Service> {
+    fn launch_registry(
+        &self,
+        name: &str,
+        repository: &str,
+        settings: &[(&str, &Path)],
+    ) -> Result<Service> {
         self.ensure_up()?;
         let config = self.path(format!("registry/{name}.yaml"));
         write(&config, include_str!("../files/registry.yaml"))?;
         let registry = self.service(name);
         registry.start(daemon("docker-registry"), |command| {
-            command.arg("serve").arg(&config).env("REGISTRY_STORAGE_FILESYSTEM_ROOTDIRECTORY", self.path("registry"));
+            command.arg("serve").arg(&config).env(
+                "REGISTRY_STORAGE_FILESYSTEM_ROOTDIRECTORY",
+                self.path("registry"),
+            );
             command.env("REGISTRY_HTTP_ADDR", address(repository));
-            command.envs(settings.iter().map(|(key, value)| (format!("REGISTRY_{key}"), value)));
+            command.envs(
+                settings
+                    .iter()
+                    .map(|(key, value)| (format!("REGISTRY_{key}"), value)),
+            );
         })?;
         Ok(registry)
     }
@@ -79,20 +100,42 @@ impl Lab {
         if self.serves(&format!("{API}/os/blobs/{}", digest(blob)), blob)? {
             return Ok(());
         }
-        let begin = ["--request", "POST", "--dump-header", "-", &format!("{API}/os/blobs/uploads/")];
+        let begin = [
+            "--request",
+            "POST",
+            "--dump-header",
+            "-",
+            &format!("{API}/os/blobs/uploads/"),
+        ];
         let headers = self.curl()?.args(begin).run()?;
-        let location = headers.lines().find_map(|line| line.strip_prefix("Location: "));
-        let location = location.with_context(|| format!("the registry named no place to upload to: {headers}"))?;
+        let location = headers
+            .lines()
+            .find_map(|line| line.strip_prefix("Location: "));
+        let location = location
+            .with_context(|| format!("the registry named no place to upload to: {headers}"))?;
         let url = format!("{}&digest={}", location.trim(), digest(blob));
-        self.curl()?.arg("--upload-file").arg(layout.blob(blob)).arg(url).run().map(drop)
+        self.curl()?
+            .arg("--upload-file")
+            .arg(layout.blob(blob))
+            .arg(url)
+            .run()
+            .map(drop)
     }
 
     /// Pushes a manifest or an index under a tag or its own digest, and returns its reference by digest.
-    pub(crate) fn push_manifest(&self, layout: &Layout, manifest: &Value, version: &str) -> Result<String> {
+    pub(crate) fn push_manifest(
+        &self,
+        layout: &Layout,
+        manifest: &Value,
+        version: &str,
+    ) -> Result<String> {
         let _turn = PUSHING.lock().unwrap_or_else(PoisonError::into_inner);
         let url = format!("{API}/os/manifests/{version}");
         if !self.serves(&url, manifest)? {
-            let content_type = format!("Content-Type: {}", manifest["mediaType"].as_str().unwrap_or(MANIFEST));
+            let content_type = format!(
+                "Content-Type: {}",
+                manifest["mediaType"].as_str().unwrap_or(MANIFEST)
+            );
             self.curl()?
                 .args(["--header", &content_type, "--upload-file"])
                 .arg(layout.blob(manifest))
@@ -104,17 +147,35 @@ impl Lab {
 
     /// Whether the registry has `content` at `url`. If it does not answer, the push that follows says why.
     fn serves(&self, url: &str, content: &Value) -> Result<bool> {
-        let headers = self.curl()?.args(["--head", "--header", &format!("Accept: {MANIFEST}, {INDEX}"), url]).run();
-        Ok(headers.is_ok_and(|headers| headers.contains(&format!("Docker-Content-Digest: {}", digest(content)))))
+        let headers = self
+            .curl()?
+            .args([
+                "--head",
+                "--header",
+                &format!("Accept: {MANIFEST}, {INDEX}"),
+                url,
+            ])
+            .run();
+        Ok(headers.is_ok_and(|headers| {
+            headers.contains(&format!("Docker-Content-Digest: {}", digest(content)))
+        }))
     }
 
     /// The manifest of `image`, a reference by digest. The lab writes JSON in one way only, so writing it again
     /// gives the same digest.
     pub(crate) fn pull_manifest(&self, image: &str) -> Result<Value> {
-        let digest = image.strip_prefix(REPOSITORY).and_then(|rest| rest.strip_prefix('@'));
-        let digest = digest.with_context(|| format!("{image} does not have the form {REPOSITORY}@DIGEST"))?;
-        let request = ["--header", &format!("Accept: {MANIFEST}"), &format!("{API}/os/manifests/{digest}")];
-        serde_json::from_str(&self.curl()?.args(request).run()?).with_context(|| format!("parsing {image}"))
+        let digest = image
+            .strip_prefix(REPOSITORY)
+            .and_then(|rest| rest.strip_prefix('@'));
+        let digest = digest
+            .with_context(|| format!("{image} does not have the form {REPOSITORY}@DIGEST"))?;
+        let request = [
+            "--header",
+            &format!("Accept: {MANIFEST}"),
+            &format!("{API}/os/manifests/{digest}"),
+        ];
+        serde_json::from_str(&self.curl()?.args(request).run()?)
+            .with_context(|| format!("parsing {image}"))
     }
 }
 
@@ -124,13 +185,17 @@ pub(crate) fn plain_registries() -> [&'static str; 3] {
 }
 
 fn address(repository: &str) -> &str {
-    repository.split_once('/').map_or(repository, |(address, _)| address)
+    repository
+        .split_once('/')
+        .map_or(repository, |(address, _)| address)
 }
 
 pub(crate) fn check_tag(tag: &str) -> Result<()> {
     let valid = (1..=128).contains(&tag.len())
         && !tag.starts_with(['.', '-'])
-        && tag.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        && tag
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
     ensure!(
         valid,
         "{tag:?} cannot be a tag: use letters, digits, '.', '-' and '_', and begin with neither '.' nor '-'"
@@ -144,7 +209,13 @@ mod tests {
 
     #[test]
     fn only_oci_tags_are_accepted() {
-        for (tag, valid) in [("v2", true), ("1.2_rc-1", true), ("", false), ("..", false), ("os:v2", false)] {
+        for (tag, valid) in [
+            ("v2", true),
+            ("1.2_rc-1", true),
+            ("", false),
+            ("..", false),
+            ("os:v2", false),
+        ] {
             assert_eq!(check_tag(tag).is_ok(), valid, "{tag}");
         }
     }

@@ -19,35 +19,95 @@ pub const POD_IMAGE: &str = "lab.invalid/pause:1";
 type Unit = (&'static str, &'static str, &'static str);
 
 const UNITS: [Unit; 3] = [
-    ("kubelet.service", "multi-user", include_str!("../files/kubelet.service")),
-    ("lab-network.service", "multi-user", include_str!("../files/lab-network.service")),
-    ("lab-pod-image.service", "multi-user", include_str!("../files/lab-pod-image.service")),
+    (
+        "kubelet.service",
+        "multi-user",
+        include_str!("../files/kubelet.service"),
+    ),
+    (
+        "lab-network.service",
+        "multi-user",
+        include_str!("../files/lab-network.service"),
+    ),
+    (
+        "lab-pod-image.service",
+        "multi-user",
+        include_str!("../files/lab-pod-image.service"),
+    ),
 ];
 const CONTAINER_UNITS: [Unit; 2] = [
-    ("lab-kernel.service", "multi-user", include_str!("../files/container/lab-kernel.service")),
-    ("lab-mounts.service", "multi-user", include_str!("../files/container/lab-mounts.service")),
+    (
+        "lab-kernel.service",
+        "multi-user",
+        include_str!("../files/container/lab-kernel.service"),
+    ),
+    (
+        "lab-mounts.service",
+        "multi-user",
+        include_str!("../files/container/lab-mounts.service"),
+    ),
 ];
 const VIRTUAL_UNITS: [Unit; 2] = [
-    ("lab-announce.service", "sysinit", include_str!("../files/virtual/lab-announce.service")),
-    ("lab-shell.service", "sysinit", include_str!("../files/virtual/lab-shell.service")),
+    (
+        "lab-announce.service",
+        "sysinit",
+        include_str!("../files/virtual/lab-announce.service"),
+    ),
+    (
+        "lab-shell.service",
+        "sysinit",
+        include_str!("../files/virtual/lab-shell.service"),
+    ),
 ];
 
 const CONTAINER_FILES: [(&str, &str); 6] = [
-    ("usr/lib/systemd/system/bootc-rollout.service.d/lab.conf", include_str!("../files/container/agent.conf")),
-    ("etc/containerd/config.toml", include_str!("../files/container/containerd.toml")),
-    ("usr/lib/systemd/system/containerd.service.d/lab.conf", include_str!("../files/container/containerd.conf")),
-    ("usr/lib/systemd/system/kubelet.service.d/lab.conf", "[Unit]\nRequires=lab-kernel.service\n"),
-    ("usr/lib/systemd/system.conf.d/lab.conf", "[Manager]\nDefaultTimeoutStopSec=10s\nStatusUnitFormat=name\n"),
-    ("usr/lib/systemd/journald.conf.d/lab.conf", "[Journal]\nStorage=persistent\nSystemMaxUse=64M\nReadKMsg=no\n"),
+    (
+        "usr/lib/systemd/system/bootc-rollout.service.d/lab.conf",
+        include_str!("../files/container/agent.conf"),
+    ),
+    (
+        "etc/containerd/config.toml",
+        include_str!("../files/container/containerd.toml"),
+    ),
+    (
+        "usr/lib/systemd/system/containerd.service.d/lab.conf",
+        include_str!("../files/container/containerd.conf"),
+    ),
+    (
+        "usr/lib/systemd/system/kubelet.service.d/lab.conf",
+        "[Unit]\nRequires=lab-kernel.service\n",
+    ),
+    (
+        "usr/lib/systemd/system.conf.d/lab.conf",
+        "[Manager]\nDefaultTimeoutStopSec=10s\nStatusUnitFormat=name\n",
+    ),
+    (
+        "usr/lib/systemd/journald.conf.d/lab.conf",
+        "[Journal]\nStorage=persistent\nSystemMaxUse=64M\nReadKMsg=no\n",
+    ),
 ];
 const VIRTUAL_FILES: [(&str, &str); 3] = [
-    ("usr/lib/systemd/system/lab-network.service.d/lab.conf", include_str!("../files/virtual/network.conf")),
-    ("etc/containerd/config.toml", include_str!("../files/virtual/containerd.toml")),
-    ("usr/lib/systemd/journald.conf.d/lab.conf", "[Journal]\nStorage=persistent\nSystemMaxUse=64M\n"),
+    (
+        "usr/lib/systemd/system/lab-network.service.d/lab.conf",
+        include_str!("../files/virtual/network.conf"),
+    ),
+    (
+        "etc/containerd/config.toml",
+        include_str!("../files/virtual/containerd.toml"),
+    ),
+    (
+        "usr/lib/systemd/journald.conf.d/lab.conf",
+        "[Journal]\nStorage=persistent\nSystemMaxUse=64M\n",
+    ),
 ];
 
 /// Debian's housekeeping.
-const MASKED: [&str; 4] = ["fstrim.timer", "apt-daily.timer", "apt-daily-upgrade.timer", "dpkg-db-backup.timer"];
+const MASKED: [&str; 4] = [
+    "fstrim.timer",
+    "apt-daily.timer",
+    "apt-daily-upgrade.timer",
+    "dpkg-db-backup.timer",
+];
 /// Units that would act on the machine's kernel.
 const CONTAINER_MASKED: [&str; 7] = [
     "systemd-modules-load.service",
@@ -59,8 +119,13 @@ const CONTAINER_MASKED: [&str; 7] = [
     "console-getty.service",
 ];
 /// Units that only cost time under emulation.
-const VIRTUAL_MASKED: [&str; 5] =
-    ["getty.target", "ldconfig.service", "e2scrub_reap.service", "e2scrub_all.timer", "podman-restart.service"];
+const VIRTUAL_MASKED: [&str; 5] = [
+    "getty.target",
+    "ldconfig.service",
+    "e2scrub_reap.service",
+    "e2scrub_all.timer",
+    "podman-restart.service",
+];
 
 impl Lab {
     pub(crate) fn create_system_layer(&self) -> Result<()> {
@@ -74,7 +139,10 @@ impl Lab {
         for (name, target, text) in UNITS.into_iter().chain(units) {
             let path = Path::new("/usr/lib/systemd/system").join(name);
             entries.push(Entry::file(&path, text));
-            entries.push(Entry::symlink(format!("etc/systemd/system/{target}.target.wants/{name}"), path));
+            entries.push(Entry::symlink(
+                format!("etc/systemd/system/{target}.target.wants/{name}"),
+                path,
+            ));
         }
         // Debian's tree has the resolver of the machine that built it, which no host can reach.
         entries.push(Entry::file("etc/resolv.conf", ""));
@@ -89,17 +157,29 @@ impl Lab {
         let applets = Command::new(&busybox).arg("--list").run()?;
         let links = applets.lines().filter(|name| *name != "busybox");
         let tree = scratch.path().join("tree");
-        write_tree(&tree, &links.map(|name| Entry::symlink(format!("bin/{name}"), "busybox")).collect::<Vec<_>>())?;
+        write_tree(
+            &tree,
+            &links
+                .map(|name| Entry::symlink(format!("bin/{name}"), "busybox"))
+                .collect::<Vec<_>>(),
+        )?;
         copy(&busybox, &tree.join("bin/busybox"))?;
 
         let layout = Layout::new(&self.directory)?;
         let layers = [layout.layer(&tree)?];
         // Process 1 ignores a signal that it has no handler for, and every eviction would take the whole grace period.
         let runtime = json!({"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", "trap exit TERM INT; sleep 2147483647 & wait"]});
-        let mut manifest = layout.manifest(&layout.config(architecture(), &runtime, &layers)?, &layers)?;
+        let mut manifest =
+            layout.manifest(&layout.config(architecture(), &runtime, &layers)?, &layers)?;
         manifest["annotations"] = json!({"io.containerd.image.name": POD_IMAGE});
-        write(&layout.path().join("index.json"), oci::index(&[manifest]).to_string())?;
-        write(&layout.path().join("oci-layout"), json!({"imageLayoutVersion": "1.0.0"}).to_string())?;
+        write(
+            &layout.path().join("index.json"),
+            oci::index(&[manifest]).to_string(),
+        )?;
+        write(
+            &layout.path().join("oci-layout"),
+            json!({"imageLayoutVersion": "1.0.0"}).to_string(),
+        )?;
         write(archive, "")?;
         oci::archive(layout.path(), archive)
     }

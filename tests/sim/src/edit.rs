@@ -90,9 +90,15 @@ impl World {
         self.trace.add(self.now, || format!("EDIT {edit:?}"));
         self.witness_edit(&edit);
         match edit {
-            Edit::CreatePool { name, selects, image } => self.create_pool(name, selects, image),
+            Edit::CreatePool {
+                name,
+                selects,
+                image,
+            } => self.create_pool(name, selects, image),
             Edit::DeletePool(name) => {
-                let Some(pool) = self.api.pools.remove(name) else { return };
+                let Some(pool) = self.api.pools.remove(name) else {
+                    return;
+                };
                 let mut pool = Rc::unwrap_or_clone(pool);
                 pool.version = self.api.next_version();
                 self.publish(Object::Pool(pool.into()), true, None);
@@ -100,14 +106,24 @@ impl World {
             }
             Edit::SetImage(name, image) => self.change_spec(name, |spec| set_image(spec, image)),
             Edit::UseTag(name) => self.change_spec(name, |spec| {
-                spec.image.get_or_insert_with(|| Setup::image(Image::Old)).reference = Image::tag();
+                spec.image
+                    .get_or_insert_with(|| Setup::image(Image::Old))
+                    .reference = Image::tag();
             }),
             Edit::MoveTag(image) => self.outside.tag = image,
             Edit::RemoveImage(name) => self.change_spec(name, |spec| spec.image = None),
-            Edit::SetOperation(name, id) => self.change_spec(name, |spec| spec.operation = id.map(operation)),
+            Edit::SetOperation(name, id) => {
+                self.change_spec(name, |spec| spec.operation = id.map(operation))
+            }
             Edit::SetSignatureRequired(name, is_required) => self.change_spec(name, |spec| {
-                let policy = if is_required { SignaturePolicy::Required } else { SignaturePolicy::HostDefault };
-                spec.image.iter_mut().for_each(|image| image.signature_policy = policy);
+                let policy = if is_required {
+                    SignaturePolicy::Required
+                } else {
+                    SignaturePolicy::HostDefault
+                };
+                spec.image
+                    .iter_mut()
+                    .for_each(|image| image.signature_policy = policy);
             }),
             Edit::SetNewerField(name, is_set) => {
                 if is_set {
@@ -115,22 +131,34 @@ impl World {
                 } else {
                     self.api.too_new.remove(name)
                 };
-                self.change_metadata(name, |meta| meta.generation = meta.generation.map(|it| it + 1));
+                self.change_metadata(name, |meta| {
+                    meta.generation = meta.generation.map(|it| it + 1)
+                });
             }
-            Edit::RemoveDependencies(name) => self.change_spec(name, |spec| spec.rollout.depends_on.clear()),
+            Edit::RemoveDependencies(name) => {
+                self.change_spec(name, |spec| spec.rollout.depends_on.clear())
+            }
             Edit::SetPausedAnnotation(name, paused) => {
                 self.annotate_pool(name, names::PAUSED, paused.then_some("true"))
             }
             Edit::Expedite(name, image, lasts) => {
                 let until = clock(self.now + lasts, Default::default());
-                self.annotate_pool(name, names::EXPEDITE, Some(&format!("{} until {until:.0}", image.digest())));
+                self.annotate_pool(
+                    name,
+                    names::EXPEDITE,
+                    Some(&format!("{} until {until:.0}", image.digest())),
+                );
             }
             Edit::Approve(name, value) => self.annotate_pool(name, names::APPROVE, Some(&value)),
             Edit::Undo(name) => self.undo(name),
-            Edit::SetHold(host, held) => self.annotate(host, &format!("{}backup", names::HOLD), held.then_some("runs")),
-            Edit::BeginRemoval(host) => {
-                drop(self.change_node(host, |it| it.taints.push(names::AUTOSCALER_TAINTS[0].into())))
-            }
+            Edit::SetHold(host, held) => self.annotate(
+                host,
+                &format!("{}backup", names::HOLD),
+                held.then_some("runs"),
+            ),
+            Edit::BeginRemoval(host) => drop(self.change_node(host, |it| {
+                it.taints.push(names::AUTOSCALER_TAINTS[0].into())
+            })),
             Edit::SetPullSecret(exists) => self.outside.has_secret = exists,
             Edit::SetGateFiring(is_firing) => self.outside.is_gate_firing = is_firing,
             Edit::RequestReboot(host) => {
@@ -139,11 +167,21 @@ impl World {
             }
             Edit::AskPoolReboot(name, value) => self.annotate_pool(name, names::REBOOT, value),
             Edit::SetZone(host, zone) => self.relabel(host, ZONE, Some(zone)),
-            Edit::SetControlPlane(host, is_one) => self.relabel(host, CONTROL_PLANE, is_one.then_some("")),
-            Edit::SetMaxUnavailable(name, most) => self.change_spec(name, |spec| spec.rollout.max_unavailable = most),
-            Edit::SetPaused(name, paused) => self.change_spec(name, |spec| spec.rollout.paused = paused),
+            Edit::SetControlPlane(host, is_one) => {
+                self.relabel(host, CONTROL_PLANE, is_one.then_some(""))
+            }
+            Edit::SetMaxUnavailable(name, most) => {
+                self.change_spec(name, |spec| spec.rollout.max_unavailable = most)
+            }
+            Edit::SetPaused(name, paused) => {
+                self.change_spec(name, |spec| spec.rollout.paused = paused)
+            }
             Edit::SetValid(name, is_valid) => {
-                let timeout = if is_valid { self.setup.spec.drain.timeout.clone() } else { "0s".into() };
+                let timeout = if is_valid {
+                    self.setup.spec.drain.timeout.clone()
+                } else {
+                    "0s".into()
+                };
                 self.change_spec(name, |spec| spec.drain.timeout = timeout);
             }
             Edit::RetryPool(name) => {
@@ -159,9 +197,15 @@ impl World {
                 drop(self.change_node(host, |it| set(&mut it.labels, key, Some(value))))
             }
             Edit::SetAnnotation(host, key, value) => self.annotate(host, key, Some(value)),
-            Edit::SetCordon(host, cordoned) => drop(self.change_node(host, |node| node.unschedulable = cordoned)),
-            Edit::SetExcluded(host, excluded) => self.annotate(host, names::EXCLUDED, excluded.then_some("true")),
-            Edit::RemoveReport(host) => drop(self.change_node(host, |node| node.report = Reported::Nothing)),
+            Edit::SetCordon(host, cordoned) => {
+                drop(self.change_node(host, |node| node.unschedulable = cordoned))
+            }
+            Edit::SetExcluded(host, excluded) => {
+                self.annotate(host, names::EXCLUDED, excluded.then_some("true"))
+            }
+            Edit::RemoveReport(host) => {
+                drop(self.change_node(host, |node| node.report = Reported::Nothing))
+            }
             Edit::DeleteNode(host, gone_for) => {
                 self.delete_node(host);
                 self.inject(Fault::Trouble(host, Trouble::Unregistered, gone_for));
@@ -171,7 +215,8 @@ impl World {
                 self.delete_node(host);
                 let machine = &mut self.machines[host];
                 machine.bootc = Bootc::clone(&self.setup.hosts[host]);
-                (machine.power, machine.disk, machine.witness) = (Power::Off, Disk::Missing, Default::default());
+                (machine.power, machine.disk, machine.witness) =
+                    (Power::Off, Disk::Missing, Default::default());
                 machine.is_soft = false;
                 self.schedule(Task::Boot(host), gone_for);
             }
@@ -181,52 +226,78 @@ impl World {
             Edit::ForceDeleteLease(name) => {
                 self.change_lease(&name, |it| (it.terminating, it.protected) = (true, false))
             }
-            Edit::DamageLeaseRevision(name) => self.change_lease(&name, |slot| slot.revision = None),
+            Edit::DamageLeaseRevision(name) => {
+                self.change_lease(&name, |slot| slot.revision = None)
+            }
             Edit::DamageLeaseHolder(name) => {
-                self.change_lease(&name, |slot| slot.holder.iter_mut().for_each(|holder| holder.uid = None));
+                self.change_lease(&name, |slot| {
+                    slot.holder.iter_mut().for_each(|holder| holder.uid = None)
+                });
             }
             Edit::ReleaseLease(name) => self.change_lease(&name, |slot| slot.release_asked = true),
             Edit::SetBudget(budget) => {
                 self.api.workload.budget = budget;
                 self.publish(Object::OpenBudget, false, None);
             }
-            Edit::StartPod(app, host) if self.api.node(host).is_some() => self.place(app, host, host),
+            Edit::StartPod(app, host) if self.api.node(host).is_some() => {
+                self.place(app, host, host)
+            }
             Edit::StartPod(..) => {}
             Edit::DeletePod(name) => self.remove_pods(|placed| placed.pod.id.to_string() == name),
         }
     }
 
     pub fn change_spec(&mut self, name: &str, change: impl FnOnce(&mut RolloutPoolSpec)) {
-        let (Some(old), Some(spec)) = (self.api.pools.get(name), self.api.specs.get(name)) else { return };
+        let (Some(old), Some(spec)) = (self.api.pools.get(name), self.api.specs.get(name)) else {
+            return;
+        };
         let mut new = RolloutPoolSpec::clone(spec);
         change(&mut new);
         if new != **spec {
-            let meta =
-                ObjectMeta { generation: Some(old.generation + 1), ..ObjectMeta::clone(&self.api.metadata[name]) };
+            let meta = ObjectMeta {
+                generation: Some(old.generation + 1),
+                ..ObjectMeta::clone(&self.api.metadata[name])
+            };
             self.apply_pool(name, meta, new.into());
         }
     }
 
     /// As another coordinator would.
     pub fn change_status(&mut self, name: &str, change: impl FnOnce(&mut rollout_api::PoolStatus)) {
-        let Some(pool) = self.api.pools.get(name).map(|pool| Pool::clone(pool)) else { return };
+        let Some(pool) = self.api.pools.get(name).map(|pool| Pool::clone(pool)) else {
+            return;
+        };
         let mut status = pool.status.clone();
         change(&mut status);
         self.store_pool(pool.with_status(status));
     }
 
     fn undo(&mut self, name: &str) {
-        let Some(pool) = self.api.pools.get(name).filter(|pool| pool.undone().is_none()) else { return };
-        let last_good = pool.status.last_good_digest.as_ref().and_then(|digest| digest.parse().ok());
+        let Some(pool) = self
+            .api
+            .pools
+            .get(name)
+            .filter(|pool| pool.undone().is_none())
+        else {
+            return;
+        };
+        let last_good = pool
+            .status
+            .last_good_digest
+            .as_ref()
+            .and_then(|digest| digest.parse().ok());
         let last_good = last_good.filter(|digest| Some(digest) != pool.digest());
         if let Some((to, image)) = last_good.zip(self.api.specs[name].image.as_ref()) {
-            let request = UndoRequest::new(to, &image.reference, clock(self.now, Default::default()));
+            let request =
+                UndoRequest::new(to, &image.reference, clock(self.now, Default::default()));
             self.annotate_pool(name, names::UNDO, Some(&request.text));
         }
     }
 
     fn annotate_pool(&mut self, name: &str, key: &str, value: Option<&str>) {
-        self.change_metadata(name, |meta| set(meta.annotations.get_or_insert_default(), key, value));
+        self.change_metadata(name, |meta| {
+            set(meta.annotations.get_or_insert_default(), key, value)
+        });
     }
 
     fn change_metadata(&mut self, name: &str, change: impl FnOnce(&mut ObjectMeta)) {
@@ -238,9 +309,19 @@ impl World {
     }
 
     fn apply_pool(&mut self, name: &str, meta: ObjectMeta, spec: Rc<RolloutPoolSpec>) {
-        let status = self.api.pools.get(name).map(|pool| pool.status.clone()).unwrap_or_default();
+        let status = self
+            .api
+            .pools
+            .get(name)
+            .map(|pool| pool.status.clone())
+            .unwrap_or_default();
         let mut pool = Pool::new(&meta, Ok(&spec), status);
-        pool.too_new.extend(self.api.too_new.contains(name).then(|| "drain.novelty".into()));
+        pool.too_new.extend(
+            self.api
+                .too_new
+                .contains(name)
+                .then(|| "drain.novelty".into()),
+        );
         self.api.metadata.insert(name.into(), meta.into());
         self.api.specs.insert(name.into(), spec);
         self.store_pool(pool);
@@ -250,9 +331,16 @@ impl World {
         if self.api.pools.contains_key(name) {
             return;
         }
-        let mut spec = RolloutPoolSpec { node_selector: Setup::selector(LABEL, selects), ..self.setup.spec.clone() };
-        image.into_iter().for_each(|image| set_image(&mut spec, image));
-        spec.rollout.depends_on.retain(|dependency| dependency.name != name);
+        let mut spec = RolloutPoolSpec {
+            node_selector: Setup::selector(LABEL, selects),
+            ..self.setup.spec.clone()
+        };
+        image
+            .into_iter()
+            .for_each(|image| set_image(&mut spec, image));
+        spec.rollout
+            .depends_on
+            .retain(|dependency| dependency.name != name);
         let meta = ObjectMeta {
             name: Some(name.into()),
             uid: Some(self.api.next_uid()),
@@ -292,7 +380,10 @@ impl World {
         let is_verifying = matches!(&self.machines[host].disk, crate::model::machine::Disk::Whole(it) if it.cycle().attempt().is_some());
         let bootc = &mut self.machines[host].bootc;
         if !bootc.booted.is_good() {
-            bootc.rollback = bootc.rollback.filter(|image| image.is_good()).or(Some(Image::Old));
+            bootc.rollback = bootc
+                .rollback
+                .filter(|image| image.is_good())
+                .or(Some(Image::Old));
             bootc.fall_back();
             // A choice in the boot menu holds for one boot. The person makes it last only where no agent will.
             bootc.rollback_queued = bootc.rollback == Some(Image::NeverBoots) && is_verifying;
@@ -303,5 +394,7 @@ impl World {
 }
 
 fn set_image(spec: &mut RolloutPoolSpec, image: Image) {
-    spec.image.get_or_insert_with(|| Setup::image(image)).reference = image.reference();
+    spec.image
+        .get_or_insert_with(|| Setup::image(image))
+        .reference = image.reference();
 }

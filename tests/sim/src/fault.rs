@@ -74,11 +74,15 @@ impl World {
                 self.schedule(Task::Recover(host, None), Time::ZERO);
                 self.schedule(Task::Recover(host, Some(trouble)), lasts);
             }
-            Fault::Mishap(host, mishap) => {
-                self.machines[host].driver.iter_mut().for_each(|it| it.mishap = Some(mishap))
-            }
+            Fault::Mishap(host, mishap) => self.machines[host]
+                .driver
+                .iter_mut()
+                .for_each(|it| it.mishap = Some(mishap)),
             Fault::StallWatch(host, kind, lasts) => {
-                self.machines[host].driver.iter_mut().for_each(|it| it.inbox.stall(kind, now + lasts));
+                self.machines[host]
+                    .driver
+                    .iter_mut()
+                    .for_each(|it| it.inbox.stall(kind, now + lasts));
             }
             Fault::BreakWatches(host, noticed_in) => self.break_watches(host, noticed_in),
             Fault::WrongClock(host, skew) => self.machines[host].skew.1 = skew,
@@ -90,7 +94,9 @@ impl World {
                     self.inject(Fault::KillAgent(host, secs(1)));
                 }
             }
-            Fault::CorruptReport(host) => drop(self.change_node(host, |node| node.report = Reported::parse(Some("{")))),
+            Fault::CorruptReport(host) => {
+                drop(self.change_node(host, |node| node.report = Reported::parse(Some("{"))))
+            }
             Fault::Flicker(host) => {
                 let at = Some(crate::clock(now, Default::default()));
                 self.change_node(host, |node| (node.ready, node.ready_changed) = (false, at));
@@ -101,7 +107,9 @@ impl World {
                 (self.api.is_down, self.history.had_outage) = (true, true);
                 (0..self.machines.len()).for_each(|host| self.break_watches(host, Time::ZERO));
                 for index in 0..self.coordinators.len() {
-                    self.coordinators[index].iter_mut().for_each(|it| it.inbox.cut(now));
+                    self.coordinators[index]
+                        .iter_mut()
+                        .for_each(|it| it.inbox.cut(now));
                     self.arm_coordinator(index);
                 }
                 self.schedule(Task::StartApi, lasts);
@@ -118,21 +126,30 @@ impl World {
             }
             Fault::DoubleCoordinator => self.start_coordinator(1),
             Fault::CoordinatorMishap(index, mishap) => {
-                self.coordinators[index].iter_mut().for_each(|it| it.mishap = Some(mishap));
+                self.coordinators[index]
+                    .iter_mut()
+                    .for_each(|it| it.mishap = Some(mishap));
             }
             Fault::StallCoordinatorWatch(index, kind, lasts) => {
-                self.coordinators[index].iter_mut().for_each(|it| it.inbox.stall(kind, now + lasts));
+                self.coordinators[index]
+                    .iter_mut()
+                    .for_each(|it| it.inbox.stall(kind, now + lasts));
             }
             Fault::WrongCoordinatorClock(index, skew) => {
                 self.history.had_wrong_clock = true;
-                self.coordinators[index].iter_mut().for_each(|it| it.skew = skew);
+                self.coordinators[index]
+                    .iter_mut()
+                    .for_each(|it| it.skew = skew);
             }
         }
     }
 
     fn break_watches(&mut self, host: usize, noticed_in: Time) {
         let at = self.now + noticed_in;
-        self.machines[host].driver.iter_mut().for_each(|driver| driver.inbox.cut(at));
+        self.machines[host]
+            .driver
+            .iter_mut()
+            .for_each(|driver| driver.inbox.cut(at));
         self.arm_agent(host);
     }
 }

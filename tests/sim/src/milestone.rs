@@ -136,13 +136,22 @@ impl Reached {
     }
 
     pub(crate) fn add_reasons(&mut self, message: &str) {
-        for (before, _) in message.match_indices(" on n").map(|(at, _)| message.split_at(at)) {
-            self.reasons |= REASONS.iter().position(|reason| before.ends_with(reason)).map_or(0, |at| 1 << at);
+        for (before, _) in message
+            .match_indices(" on n")
+            .map(|(at, _)| message.split_at(at))
+        {
+            self.reasons |= REASONS
+                .iter()
+                .position(|reason| before.ends_with(reason))
+                .map_or(0, |at| 1 << at);
         }
     }
 
     pub(crate) fn add_wait(&mut self, reason: &str) {
-        self.waits |= WAITS.iter().position(|wait| *wait == reason).map_or(0, |at| 1 << at);
+        self.waits |= WAITS
+            .iter()
+            .position(|wait| *wait == reason)
+            .map_or(0, |at| 1 << at);
     }
 
     pub fn has(&self, milestone: Milestone) -> bool {
@@ -151,9 +160,17 @@ impl Reached {
 
     /// Adds this run to the number of runs that reached each state.
     pub fn count_into(&self, counts: &mut BTreeMap<String, u64>) {
-        let milestones = Milestone::ALL.iter().map(|milestone| (format!("{milestone:?}"), self.has(*milestone)));
-        let reasons = REASONS.iter().enumerate().map(|(at, it)| (it.to_string(), self.reasons & (1 << at) != 0));
-        let waits = WAITS.iter().enumerate().map(|(at, it)| (it.to_string(), self.waits & (1 << at) != 0));
+        let milestones = Milestone::ALL
+            .iter()
+            .map(|milestone| (format!("{milestone:?}"), self.has(*milestone)));
+        let reasons = REASONS
+            .iter()
+            .enumerate()
+            .map(|(at, it)| (it.to_string(), self.reasons & (1 << at) != 0));
+        let waits = WAITS
+            .iter()
+            .enumerate()
+            .map(|(at, it)| (it.to_string(), self.waits & (1 << at) != 0));
         for (name, is_reached) in milestones.chain(reasons).chain(waits) {
             *counts.entry(name).or_default() += u64::from(is_reached);
         }

@@ -7,7 +7,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use rollout_api::crd::StepSpec;
 use rollout_api::status::STALLED;
-use rollout_api::{Fault, NodeView, Phase, Pool, PoolStatus, Reason, Report, Reported, Retry, Slot};
+use rollout_api::{
+    Fault, NodeView, Phase, Pool, PoolStatus, Reason, Report, Reported, Retry, Slot,
+};
 use rollout_plan::ledger::Stored;
 use rollout_plan::{Cluster, Write, plan};
 
@@ -41,11 +43,24 @@ impl Odds {
         let (mut fleet, mut rng, mut turns) = (self.fleet(), Rng::with_seed(seed), 0);
         while turns < self.nodes {
             fleet.settle();
-            let is_free = |at: &usize| !fleet.slots[*at].is_held() && fleet.slots[*at].is_open_for(&fleet.pool);
-            let wave = Vec::from_iter((0..fleet.slots.len()).filter(is_free).zip(turns..self.nodes));
+            let is_free = |at: &usize| {
+                !fleet.slots[*at].is_held() && fleet.slots[*at].is_open_for(&fleet.pool)
+            };
+            let wave = Vec::from_iter(
+                (0..fleet.slots.len())
+                    .filter(is_free)
+                    .zip(turns..self.nodes),
+            );
             if wave.is_empty() {
-                let stalled = fleet.pool.status.condition(STALLED).map(|it| it.reason.clone());
-                return Ending { turns, stopped_by: stalled };
+                let stalled = fleet
+                    .pool
+                    .status
+                    .condition(STALLED)
+                    .map(|it| it.reason.clone());
+                return Ending {
+                    turns,
+                    stopped_by: stalled,
+                };
             }
             turns += wave.len();
             let mut healthy = Vec::new();
@@ -62,28 +77,60 @@ impl Odds {
             }
             fleet.settle();
             for (name, host) in healthy {
-                fleet.slots.iter_mut().filter(|slot| slot.name == name).for_each(|slot| *slot = slot.released());
+                fleet
+                    .slots
+                    .iter_mut()
+                    .filter(|slot| slot.name == name)
+                    .for_each(|slot| *slot = slot.released());
                 report(&mut fleet.nodes[host], Phase::UpToDate);
             }
         }
-        Ending { turns, stopped_by: None }
+        Ending {
+            turns,
+            stopped_by: None,
+        }
     }
 
     fn fleet(self) -> Fleet {
-        let (mut spec, share) = (Setup::new(0, 0, Image::Good).spec, |text: &str| IntOrString::String(text.into()));
-        (spec.rollout.max_unavailable, spec.rollout.failure_rate) =
-            (share(self.max_unavailable), self.failure_rate.map(Into::into));
-        spec.rollout.steps =
-            self.steps.iter().map(|it| StepSpec { updated_nodes: share(it), ..Setup::step(0, "0s") }).collect();
-        let meta = ObjectMeta { name: Some(POOL.into()), uid: Some(POOL.into()), ..ObjectMeta::default() };
+        let (mut spec, share) = (Setup::new(0, 0, Image::Good).spec, |text: &str| {
+            IntOrString::String(text.into())
+        });
+        (spec.rollout.max_unavailable, spec.rollout.failure_rate) = (
+            share(self.max_unavailable),
+            self.failure_rate.map(Into::into),
+        );
+        spec.rollout.steps = self
+            .steps
+            .iter()
+            .map(|it| StepSpec {
+                updated_nodes: share(it),
+                ..Setup::step(0, "0s")
+            })
+            .collect();
+        let meta = ObjectMeta {
+            name: Some(POOL.into()),
+            uid: Some(POOL.into()),
+            ..ObjectMeta::default()
+        };
         let node = |host: usize| {
             let (name, labels) = (format!("n{host:05}"), [(LABEL.into(), POOL.into())].into());
-            let mut node = NodeView { uid: name.clone(), name, labels, ready: true, ..NodeView::default() };
+            let mut node = NodeView {
+                uid: name.clone(),
+                name,
+                labels,
+                ready: true,
+                ..NodeView::default()
+            };
             report(&mut node, Phase::Staged);
             node
         };
         let pool = Pool::new(&meta, Ok(&spec), PoolStatus::default());
-        Fleet { pool, nodes: (0..self.nodes).map(node).collect(), slots: Vec::new(), ledger: None }
+        Fleet {
+            pool,
+            nodes: (0..self.nodes).map(node).collect(),
+            slots: Vec::new(),
+            ledger: None,
+        }
     }
 }
 
@@ -92,8 +139,10 @@ fn report(node: &mut NodeView, phase: Phase) {
     let mut report = Report::new(POOL, Some(digest.clone().into()), phase, "boot");
     report.verified = report.revision.clone().filter(|_| phase == Phase::UpToDate);
     if phase == Phase::RolledBack {
-        (report.failed, report.fault) =
-            (vec![digest.clone()], Some(Fault::new(Reason::HealthCheckFailed, "by chance")));
+        (report.failed, report.fault) = (
+            vec![digest.clone()],
+            Some(Fault::new(Reason::HealthCheckFailed, "by chance")),
+        );
     }
     node.report = Reported::Report(report.into());
 }
@@ -103,7 +152,13 @@ impl Fleet {
         loop {
             let (nodes, slots) = (self.nodes.iter().collect(), self.slots.iter().collect());
             let ledgers = Some(self.ledger.iter().collect());
-            let cluster = Cluster { pools: vec![&self.pool], nodes, slots, ledgers, ..Cluster::default() };
+            let cluster = Cluster {
+                pools: vec![&self.pool],
+                nodes,
+                slots,
+                ledgers,
+                ..Cluster::default()
+            };
             let writes = plan(&cluster, clock(Time::ZERO, Default::default())).writes;
             if writes.is_empty() {
                 return;
@@ -120,9 +175,15 @@ impl Fleet {
                     }
                     Write::Taint { .. } => {}
                     Write::Ledger { pool, ledger, .. } => {
-                        self.ledger = Some(Stored { pool, version: 0, ledger: Ok(ledger) })
+                        self.ledger = Some(Stored {
+                            pool,
+                            version: 0,
+                            ledger: Ok(ledger),
+                        })
                     }
-                    Write::Status { status, .. } => self.pool = self.pool.clone().with_status(*status),
+                    Write::Status { status, .. } => {
+                        self.pool = self.pool.clone().with_status(*status)
+                    }
                 }
             }
         }

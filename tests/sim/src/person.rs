@@ -24,7 +24,9 @@ impl World {
                 return Ok(());
             }
             // Excuse: no status names a stopped agent from which no pool wants anything.
-            for host in Vec::from_iter((0..self.machines.len()).filter(|host| self.is_stopped_unnoticed(*host))) {
+            for host in Vec::from_iter(
+                (0..self.machines.len()).filter(|host| self.is_stopped_unnoticed(*host)),
+            ) {
                 self.edit(Edit::StartAgent(host));
             }
             for edit in Vec::from_iter(pools.iter().flat_map(|pool| self.ways_out(pool))) {
@@ -36,14 +38,23 @@ impl World {
             }
         }
         let unfinished = self.unfinished();
-        self.require(unfinished.is_none(), Rule::Finishes, || unfinished.unwrap_or_default());
+        self.require(unfinished.is_none(), Rule::Finishes, || {
+            unfinished.unwrap_or_default()
+        });
         self.violation.clone().map_or(Ok(()), Err)
     }
 
     fn is_stopped_unnoticed(&self, host: usize) -> bool {
-        let is_done =
-            |pool: &rollout_api::Pool| pool.status.condition(UP_TO_DATE).is_some_and(|it| it.status == "True");
-        let mut own = self.api.pools.values().filter(|pool| self.history.nodes[host].is_in(pool));
+        let is_done = |pool: &rollout_api::Pool| {
+            pool.status
+                .condition(UP_TO_DATE)
+                .is_some_and(|it| it.status == "True")
+        };
+        let mut own = self
+            .api
+            .pools
+            .values()
+            .filter(|pool| self.history.nodes[host].is_in(pool));
         self.machines[host].witness.is_agent_stopped && own.all(|pool| is_done(pool))
     }
 
@@ -51,71 +62,167 @@ impl World {
     pub fn advice(&self, name: &'static str) -> Vec<Edit> {
         let mut edits = self.ways_out(name);
         edits.retain(|edit| !matches!(edit, Edit::RetryPool(_) | Edit::SetImage(..)));
-        let conditions = self.api.pools.get(name).into_iter().flat_map(|pool| &pool.status.conditions);
+        let conditions = self
+            .api
+            .pools
+            .get(name)
+            .into_iter()
+            .flat_map(|pool| &pool.status.conditions);
         for message in conditions.map(|condition| &condition.message) {
-            let gives_up = |host: &usize| message.contains(&format!("annotate node n{host} {}", names::EXCLUDED));
-            edits.extend((0..self.machines.len()).filter(gives_up).map(|host| Edit::SetExcluded(host, true)));
+            let gives_up = |host: &usize| {
+                message.contains(&format!("annotate node n{host} {}", names::EXCLUDED))
+            };
+            edits.extend(
+                (0..self.machines.len())
+                    .filter(gives_up)
+                    .map(|host| Edit::SetExcluded(host, true)),
+            );
             let is_named = |image: &Image| message.contains(&format!("@{}", image.digest()));
-            edits.extend(Image::ALL.into_iter().filter(is_named).map(|image| Edit::SetImage(name, image)));
+            edits.extend(
+                Image::ALL
+                    .into_iter()
+                    .filter(is_named)
+                    .map(|image| Edit::SetImage(name, image)),
+            );
         }
         edits
     }
 
     fn ways_out(&self, name: &'static str) -> Vec<Edit> {
-        let Some(pool) = self.api.pools.get(name) else { return Vec::new() };
+        let Some(pool) = self.api.pools.get(name) else {
+            return Vec::new();
+        };
         let is_image_good = asked(pool).is_some_and(Image::is_good);
         let mut edits = Vec::new();
-        for sentence in pool.status.conditions.iter().take(2).flat_map(|condition| condition.message.split(". ")) {
+        for sentence in pool
+            .status
+            .conditions
+            .iter()
+            .take(2)
+            .flat_map(|condition| condition.message.split(". "))
+        {
             let says = |words: &str| sentence.contains(words);
             let words = || sentence.split([' ', ',', ';', '(', ')', ':']);
-            let after = |marker: &str| words().skip_while(|word| *word != marker).nth(1).map(str::to_owned);
+            let after = |marker: &str| {
+                words()
+                    .skip_while(|word| *word != marker)
+                    .nth(1)
+                    .map(str::to_owned)
+            };
             let mut take = |is_named: bool, edit: Option<Edit>| {
                 edits.extend(edit.filter(|edit| is_named && !edits.contains(edit)));
             };
-            let blames_image = says("set another image") || (says("remove the cause") && says("manifest unknown"));
-            take(blames_image && !is_image_good, Some(Edit::SetImage(name, Image::Rescue)));
+            let blames_image =
+                says("set another image") || (says("remove the cause") && says("manifest unknown"));
+            take(
+                blames_image && !is_image_good,
+                Some(Edit::SetImage(name, Image::Rescue)),
+            );
             // A good image that has halted, or whose one failed node is dead, is not advised to go on.
-            let is_stuck = says("set another image") && !says(names::RETRY) && !says(names::EXCLUDED);
-            let other = if asked(pool) == Some(Image::Rescue) { Image::Fixed } else { Image::Rescue };
+            let is_stuck =
+                says("set another image") && !says(names::RETRY) && !says(names::EXCLUDED);
+            let other = if asked(pool) == Some(Image::Rescue) {
+                Image::Fixed
+            } else {
+                Image::Rescue
+            };
             take(is_stuck && is_image_good, Some(Edit::SetImage(name, other)));
             take(says(names::RETRY), Some(Edit::RetryPool(name)));
-            take(says(names::RELEASE), after(names::NAMESPACE).map(Edit::ReleaseLease));
-            take(says("spec.rollout.paused"), Some(Edit::SetPaused(name, false)));
-            take(says("spec.rollout.maxUnavailable is 0"), Some(Edit::SetMaxUnavailable(name, IntOrString::Int(1))));
+            take(
+                says(names::RELEASE),
+                after(names::NAMESPACE).map(Edit::ReleaseLease),
+            );
+            take(
+                says("spec.rollout.paused"),
+                Some(Edit::SetPaused(name, false)),
+            );
+            take(
+                says("spec.rollout.maxUnavailable is 0"),
+                Some(Edit::SetMaxUnavailable(name, IntOrString::Int(1))),
+            );
             take(says("spec is invalid"), Some(Edit::SetValid(name, true)));
             take(says("spec.pullSecretRef"), Some(Edit::SetPullSecret(true)));
-            take(says("there is no pool"), Some(Edit::RemoveDependencies(name)));
-            take(says("cannot be resolved") && says("manifest unknown"), Some(Edit::MoveTag(Image::Rescue)));
-            take(says(names::PAUSED), Some(Edit::SetPausedAnnotation(name, false)));
-            take(says(names::APPROVE), sentence.split('\'').nth(1).map(|value| Edit::Approve(name, value.into())));
+            take(
+                says("there is no pool"),
+                Some(Edit::RemoveDependencies(name)),
+            );
+            take(
+                says("cannot be resolved") && says("manifest unknown"),
+                Some(Edit::MoveTag(Image::Rescue)),
+            );
+            take(
+                says(names::PAUSED),
+                Some(Edit::SetPausedAnnotation(name, false)),
+            );
+            take(
+                says(names::APPROVE),
+                sentence
+                    .split('\'')
+                    .nth(1)
+                    .map(|value| Edit::Approve(name, value.into())),
+            );
             take(says("returns a series"), Some(Edit::SetGateFiring(false)));
-            take(says("remove the field"), Some(Edit::SetNewerField(name, false)));
-            take(says("allowed_operations"), Some(Edit::SetOperation(name, None)));
-            take(says("signaturePolicy on composefs"), Some(Edit::SetSignatureRequired(name, false)));
+            take(
+                says("remove the field"),
+                Some(Edit::SetNewerField(name, false)),
+            );
+            take(
+                says("allowed_operations"),
+                Some(Edit::SetOperation(name, None)),
+            );
+            take(
+                says("signaturePolicy on composefs"),
+                Some(Edit::SetSignatureRequired(name, false)),
+            );
             take(says("allowed_repositories"), Some(Edit::RemoveImage(name)));
             for pool in [name, OTHER_POOL] {
                 let may_pull = self.setup.policy.allowed_repositories.is_none();
-                let same = if may_pull { Edit::SetImage(pool, Image::Rescue) } else { Edit::RemoveImage(pool) };
+                let same = if may_pull {
+                    Edit::SetImage(pool, Image::Rescue)
+                } else {
+                    Edit::RemoveImage(pool)
+                };
                 take(says("dependsOn.sameImage"), Some(same));
             }
-            take(says("change a selector") && name != crate::POOL, Some(Edit::DeletePool(name)));
+            take(
+                says("change a selector") && name != crate::POOL,
+                Some(Edit::DeletePool(name)),
+            );
             take(
                 (says("remove the cause") || says("waits for")) && says("disruption budget"),
                 Some(Edit::SetBudget(Budget::Absent)),
             );
-            take(says("is Block") || says("blockingPodSelectors"), after("pod").map(Edit::DeletePod));
+            take(
+                says("is Block") || says("blockingPodSelectors"),
+                after("pod").map(Edit::DeletePod),
+            );
             for host in words().filter_map(|word| word.strip_prefix('n')?.parse::<usize>().ok()) {
                 // Giving up any node would always finish the rollout, so it is kept for those that cannot be repaired.
                 let is_dead = self.machines[host].power == Power::Dead;
-                take(says(names::EXCLUDED) && is_dead, Some(Edit::SetExcluded(host, true)));
+                take(
+                    says(names::EXCLUDED) && is_dead,
+                    Some(Edit::SetExcluded(host, true)),
+                );
                 let is_named = |command: &str| says(&format!("kubectl {command} n{host}`"));
-                take(is_named("delete node") && is_dead, Some(Edit::DeleteNode(host, Time::ZERO)));
+                take(
+                    is_named("delete node") && is_dead,
+                    Some(Edit::DeleteNode(host, Time::ZERO)),
+                );
                 take(is_named("uncordon"), Some(Edit::SetCordon(host, false)));
-                take(self.machines[host].witness.is_agent_stopped, Some(Edit::StartAgent(host)));
+                take(
+                    self.machines[host].witness.is_agent_stopped,
+                    Some(Edit::StartAgent(host)),
+                );
                 take(says("On hold"), Some(Edit::SetHold(host, false)));
-                let repairs = (says("repair the node") || says("repair it") || says("reboot into it")) && !is_dead;
+                let repairs =
+                    (says("repair the node") || says("repair it") || says("reboot into it"))
+                        && !is_dead;
                 take(repairs, Some(Edit::Repair(host)));
-                take(repairs, self.finished_on_bad_image(host).map(|pool| Edit::SetImage(pool, Image::Rescue)));
+                take(
+                    repairs,
+                    self.finished_on_bad_image(host)
+                        .map(|pool| Edit::SetImage(pool, Image::Rescue)),
+                );
             }
         }
         edits
@@ -125,8 +232,14 @@ impl World {
     fn finished_on_bad_image(&self, host: usize) -> Option<&'static str> {
         [crate::POOL, OTHER_POOL].into_iter().find(|name| {
             self.api.pools.get(*name).is_some_and(|pool| {
-                let is_done = pool.status.condition(UP_TO_DATE).is_some_and(|it| it.status == "True");
-                let is_bad = pool.digest().and_then(Image::of).is_some_and(|image| !image.is_good());
+                let is_done = pool
+                    .status
+                    .condition(UP_TO_DATE)
+                    .is_some_and(|it| it.status == "True");
+                let is_bad = pool
+                    .digest()
+                    .and_then(Image::of)
+                    .is_some_and(|image| !image.is_good());
                 is_done && is_bad && self.history.nodes[host].is_in(pool)
             })
         })

@@ -51,7 +51,12 @@ impl Search {
                 continue;
             }
             extent.states += 1;
-            let Some(due) = world.agenda.last().map(|(at, _)| *at).filter(|at| *at < self.horizon) else {
+            let Some(due) = world
+                .agenda
+                .last()
+                .map(|(at, _)| *at)
+                .filter(|at| *at < self.horizon)
+            else {
                 extent.ends += 1;
                 match world.see_through(&[POOL]) {
                     Ok(()) => continue,
@@ -60,7 +65,9 @@ impl Search {
             };
             world.now = due;
             for (index, task) in due_at(&world, due) {
-                if let (Task::Agent(host), Some(Stage::Performing(_)), 1..) = (task, stage(&world, task), moves_left) {
+                if let (Task::Agent(host), Some(Stage::Performing(_)), 1..) =
+                    (task, stage(&world, task), moves_left)
+                {
                     for step in (self.moves)(*host) {
                         let mut next = world.clone();
                         match step {
@@ -80,7 +87,12 @@ impl Search {
 
     /// Steps without a choice need no state of their own.
     fn run_to_choice(&self, world: &mut World, moves_left: u32) {
-        while let Some(due) = world.agenda.last().map(|(at, _)| *at).filter(|at| *at < self.horizon) {
+        while let Some(due) = world
+            .agenda
+            .last()
+            .map(|(at, _)| *at)
+            .filter(|at| *at < self.horizon)
+        {
             let tasks = || due_at(world, due);
             let is_alone = tasks().count() == 1;
             let has_no_choice = |task: &Task| match stage(world, task) {
@@ -91,7 +103,9 @@ impl Search {
                 Some(_) => true,
                 None => is_alone || !matches!(task, Task::Land(_)),
             };
-            let next = tasks().find(|(_, task)| has_no_choice(task)).map(|(index, _)| index);
+            let next = tasks()
+                .find(|(_, task)| has_no_choice(task))
+                .map(|(index, _)| index);
             match next {
                 Some(index) if world.violation.is_none() => world.run_at(index),
                 _ => return,
@@ -102,8 +116,14 @@ impl Search {
 
 /// The tasks that may run next. The coordinator lags as far as it can within one moment.
 fn due_at(world: &World, due: Time) -> impl Iterator<Item = (usize, &Task)> {
-    let tasks =
-        move || world.agenda.iter().enumerate().filter(move |(_, (at, _))| *at == due).map(|(at, it)| (at, &it.1));
+    let tasks = move || {
+        world
+            .agenda
+            .iter()
+            .enumerate()
+            .filter(move |(_, (at, _))| *at == due)
+            .map(|(at, it)| (at, &it.1))
+    };
     let is_round = |task: &Task| matches!(task, Task::Coordinator(_));
     let has_others = tasks().any(|(_, task)| !is_round(task));
     tasks().filter(move |(_, task)| !(has_others && is_round(task)))
@@ -111,14 +131,21 @@ fn due_at(world: &World, due: Time) -> impl Iterator<Item = (usize, &Task)> {
 
 fn stage<'a>(world: &'a World, task: &Task) -> Option<&'a Stage> {
     let Task::Agent(host) = task else { return None };
-    world.machines[*host].driver.as_ref().map(|driver| &driver.stage)
+    world.machines[*host]
+        .driver
+        .as_ref()
+        .map(|driver| &driver.stage)
 }
 
 /// An action that no other agent can see gives them the same result in any order.
 fn is_private(action: &Action) -> bool {
     !matches!(
         action,
-        Action::Refresh(_) | Action::WriteSlot(_) | Action::EditNode(_) | Action::Evict(_) | Action::Reboot
+        Action::Refresh(_)
+            | Action::WriteSlot(_)
+            | Action::EditNode(_)
+            | Action::Evict(_)
+            | Action::Reboot
     )
 }
 
@@ -141,18 +168,40 @@ impl World {
 /// The shipped types cannot be hashed, but they can all be printed. Each round of the coordinator begins by catching
 /// up, so its caches are no part of a state.
 fn fingerprint(world: &World) -> u64 {
-    let mut agenda: Vec<String> = world.agenda.iter().map(|entry| format!("{entry:?}")).collect();
+    let mut agenda: Vec<String> = world
+        .agenda
+        .iter()
+        .map(|entry| format!("{entry:?}"))
+        .collect();
     agenda.sort();
     let api = &world.api;
     let nodes = api.nodes.iter().flatten().map(|node| node.version);
-    let versions = nodes.chain(api.pools.values().map(|it| it.version)).chain(api.slots.values().map(|it| it.version));
-    let mut print = Fingerprint { text: String::new(), current: versions.collect() };
-    let _ =
-        write!(print, "{:?}{:?}{:?}{:?}{:?}{agenda:?}", api.nodes, api.pools, api.slots, api.workload, world.machines);
+    let versions = nodes
+        .chain(api.pools.values().map(|it| it.version))
+        .chain(api.slots.values().map(|it| it.version));
+    let mut print = Fingerprint {
+        text: String::new(),
+        current: versions.collect(),
+    };
+    let _ = write!(
+        print,
+        "{:?}{:?}{:?}{:?}{:?}{agenda:?}",
+        api.nodes, api.pools, api.slots, api.workload, world.machines
+    );
     // The standard hasher would take most of the search's time in a debug build.
-    let mix = |hash: u64, word: u64| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+    let mix = |hash: u64, word: u64| {
+        (hash ^ word)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            .rotate_left(29)
+    };
     print.text.push_str("padding");
-    print.text.as_bytes().as_chunks().0.iter().fold(0, |hash, word| mix(hash, u64::from_le_bytes(*word)))
+    print
+        .text
+        .as_bytes()
+        .as_chunks()
+        .0
+        .iter()
+        .fold(0, |hash, word| mix(hash, u64::from_le_bytes(*word)))
 }
 
 /// Of a version, keeps only which object is at it now, as that decides whether a write lands.
@@ -167,7 +216,11 @@ impl Write for Fingerprint {
         if text.len() == DIGITS
             && let Ok(version) = text.parse::<Version>()
         {
-            return write!(self.text, "{:?}", self.current.iter().position(|other| *other == version));
+            return write!(
+                self.text,
+                "{:?}",
+                self.current.iter().position(|other| *other == version)
+            );
         }
         self.text.push_str(text);
         Ok(())

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use rollout_api::crd::{Gate, ImageSpec, NodeCondition, PrometheusGate, RolloutPoolSpec, StepSpec, WindowSpec};
+use rollout_api::crd::{
+    Gate, ImageSpec, NodeCondition, PrometheusGate, RolloutPoolSpec, StepSpec, WindowSpec,
+};
 use rollout_cycle::policy::Policy;
 
 use crate::check::History;
@@ -57,13 +59,19 @@ pub struct Setup {
 impl Setup {
     /// Deadlines are a few minutes, so that a run meets many of them.
     pub fn new(hosts: usize, slots: i32, image: Image) -> Self {
-        let mut spec = RolloutPoolSpec { node_selector: Self::selector(LABEL, POOL), ..Default::default() };
+        let mut spec = RolloutPoolSpec {
+            node_selector: Self::selector(LABEL, POOL),
+            ..Default::default()
+        };
         spec.image = Some(Self::image(image));
         spec.rollout.max_unavailable = IntOrString::Int(slots);
         spec.drain.timeout = "4m".into();
         (spec.health.reboot_timeout, spec.health.timeout) = ("5m".into(), "2m".into());
         let (hosts, pods) = (vec![Bootc::ostree(); hosts], vec![App::Web, App::Daemon]);
-        let policy = Policy { allowed_operations: vec![OPERATION_UNIT.into()], ..Policy::default() };
+        let policy = Policy {
+            allowed_operations: vec![OPERATION_UNIT.into()],
+            ..Policy::default()
+        };
         Self {
             hosts,
             labels: Vec::new(),
@@ -93,35 +101,70 @@ impl Setup {
     }
 
     pub fn gate() -> Gate {
-        let prometheus = PrometheusGate { url: "http://prometheus".into(), query: "unwell".into(), secret_ref: None };
-        Gate { name: "ceph".into(), prometheus, fail_after: None }
+        let prometheus = PrometheusGate {
+            url: "http://prometheus".into(),
+            query: "unwell".into(),
+            secret_ref: None,
+        };
+        Gate {
+            name: "ceph".into(),
+            prometheus,
+            fail_after: None,
+        }
     }
 
     /// It is false on `Image::NoGpu`.
     pub fn condition() -> NodeCondition {
-        NodeCondition { kind: "GpuHealthy".into(), status: "True".into() }
+        NodeCondition {
+            kind: "GpuHealthy".into(),
+            status: "True".into(),
+        }
     }
 
     /// Daily, in UTC.
     pub fn window(start: &str, end: &str) -> WindowSpec {
-        WindowSpec { days: None, start: start.into(), end: end.into(), time_zone: "UTC".into() }
+        WindowSpec {
+            days: None,
+            start: start.into(),
+            end: end.into(),
+            time_zone: "UTC".into(),
+        }
     }
 
     pub fn step(nodes: i32, pause: &str) -> StepSpec {
-        StepSpec { updated_nodes: IntOrString::Int(nodes), pause: pause.into(), approval: None }
+        StepSpec {
+            updated_nodes: IntOrString::Int(nodes),
+            pause: pause.into(),
+            approval: None,
+        }
     }
 
     pub fn selector(key: &str, value: &str) -> LabelSelector {
-        LabelSelector { match_labels: Some([(key.into(), value.into())].into()), ..Default::default() }
+        LabelSelector {
+            match_labels: Some([(key.into(), value.into())].into()),
+            ..Default::default()
+        }
     }
 
     /// A cluster that has been up for a minute, and whose pool has just been created.
     pub fn start(self) -> World {
         let policy = Arc::new(self.policy.clone());
         let machine = |(host, bootc): (usize, &Bootc)| {
-            let own = self.labels.iter().filter(|it| it.0 == host).map(|&(_, key, value)| (key, value));
-            let labels = [(LABEL, POOL)].into_iter().chain(own).map(|(key, value)| (key.into(), value.into()));
-            Machine::new(format!("n{host}"), labels.collect(), bootc.clone(), policy.clone())
+            let own = self
+                .labels
+                .iter()
+                .filter(|it| it.0 == host)
+                .map(|&(_, key, value)| (key, value));
+            let labels = [(LABEL, POOL)]
+                .into_iter()
+                .chain(own)
+                .map(|(key, value)| (key.into(), value.into()));
+            Machine::new(
+                format!("n{host}"),
+                labels.collect(),
+                bootc.clone(),
+                policy.clone(),
+            )
         };
         let mut world = World {
             now: Time::ZERO,
@@ -139,7 +182,10 @@ impl Setup {
             backup: None,
             coordinators: Default::default(),
             agenda: Vec::new(),
-            dice: Dice { rng: self.seed.map(fastrand::Rng::with_seed), mishap_rate: 0.0 },
+            dice: Dice {
+                rng: self.seed.map(fastrand::Rng::with_seed),
+                mishap_rate: 0.0,
+            },
             trace: Trace::new(self.traced),
             violation: None,
             setup: Rc::new(self),
@@ -152,13 +198,29 @@ impl Setup {
         }
         while world.step(secs(45)) == Ok(true) {}
         for host in 0..setup.hosts.len() {
-            setup.pods.iter().filter(|app| !app.is_resident()).for_each(|app| world.place(*app, host, host));
+            setup
+                .pods
+                .iter()
+                .filter(|app| !app.is_resident())
+                .for_each(|app| world.place(*app, host, host));
         }
         while world.step(mins(1)) == Ok(true) {}
-        if setup.labels.iter().any(|it| (it.1, it.2) == (LABEL, OTHER_POOL)) {
-            world.edit(Edit::CreatePool { name: OTHER_POOL, selects: OTHER_POOL, image: None });
+        if setup
+            .labels
+            .iter()
+            .any(|it| (it.1, it.2) == (LABEL, OTHER_POOL))
+        {
+            world.edit(Edit::CreatePool {
+                name: OTHER_POOL,
+                selects: OTHER_POOL,
+                image: None,
+            });
         }
-        world.edit(Edit::CreatePool { name: POOL, selects: POOL, image: None });
+        world.edit(Edit::CreatePool {
+            name: POOL,
+            selects: POOL,
+            image: None,
+        });
         world
     }
 }
@@ -176,24 +238,32 @@ impl Dice {
     }
 
     pub fn seed(&mut self, otherwise: usize) -> u64 {
-        self.rng.as_mut().map_or(otherwise as u64, |rng| rng.u64(..))
+        self.rng
+            .as_mut()
+            .map_or(otherwise as u64, |rng| rng.u64(..))
     }
 
     /// From a quarter of `usual` to twice that.
     pub fn around(&mut self, usual: Time) -> Time {
-        self.rng.as_mut().map_or(usual, |rng| usual * rng.u32(25..=200) / 100)
+        self.rng
+            .as_mut()
+            .map_or(usual, |rng| usual * rng.u32(25..=200) / 100)
     }
 
     /// Of a call or an event: mostly some milliseconds, and now and then enough for much else to happen.
     pub fn latency(&mut self) -> Time {
-        let Some(rng) = &mut self.rng else { return Time::ZERO };
+        let Some(rng) = &mut self.rng else {
+            return Time::ZERO;
+        };
         let most = if rng.u8(..64) == 0 { 1500 } else { 20 };
         Time::from_millis(rng.u64(1..most))
     }
 
     pub fn mishap(&mut self) -> Option<Mishap> {
         let rate = self.mishap_rate;
-        self.rng.as_mut().and_then(|rng| (rng.f64() < rate).then(|| any_mishap(rng)))
+        self.rng
+            .as_mut()
+            .and_then(|rng| (rng.f64() < rate).then(|| any_mishap(rng)))
     }
 
     pub fn shuffle<T>(&mut self, items: &mut [T]) {

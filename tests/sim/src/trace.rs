@@ -30,7 +30,9 @@ impl World {
     /// Empty unless the setup asked for it.
     pub fn trace(&self) -> String {
         let lines = self.trace.0.iter().flatten();
-        let mut text: String = lines.map(|(at, line)| format!("{:9.3} {line}\n", at.as_secs_f64())).collect();
+        let mut text: String = lines
+            .map(|(at, line)| format!("{:9.3} {line}\n", at.as_secs_f64()))
+            .collect();
         for image in Image::ALL {
             let (digest, name) = (image.digest(), format!("{image:?}"));
             text = text
@@ -43,23 +45,47 @@ impl World {
 
     /// A wait is told only when it differs from the last thing that this agent did.
     pub(crate) fn note_wait(&mut self, host: usize, why: Option<&Wait>) {
-        let Some(lines) = &mut self.trace.0 else { return };
-        let (name, line) =
-            (format!("n{host} "), format!("n{host} waits for {}", why.map_or("nothing".into(), Wait::to_string)));
-        if lines.iter().rev().find(|(_, line)| line.starts_with(&name)).is_none_or(|(_, last)| *last != line) {
+        let Some(lines) = &mut self.trace.0 else {
+            return;
+        };
+        let (name, line) = (
+            format!("n{host} "),
+            format!(
+                "n{host} waits for {}",
+                why.map_or("nothing".into(), Wait::to_string)
+            ),
+        );
+        if lines
+            .iter()
+            .rev()
+            .find(|(_, line)| line.starts_with(&name))
+            .is_none_or(|(_, last)| *last != line)
+        {
             lines.push((self.now, line));
         }
     }
 
     pub(crate) fn note_action(&mut self, by: Actor, action: &Action, outcome: &Outcome) {
-        self.reached.add_if(matches!(outcome, Outcome::Conflict), Milestone::Conflict);
-        self.trace.add(self.now, || format!("{} {}{}", name(by), describe(action), result(outcome)));
+        self.reached
+            .add_if(matches!(outcome, Outcome::Conflict), Milestone::Conflict);
+        self.trace.add(self.now, || {
+            format!("{} {}{}", name(by), describe(action), result(outcome))
+        });
     }
 
     pub(crate) fn note_unseen(&mut self, by: Actor, action: &Action, outcome: &Outcome) {
-        self.reached.add_if(!matches!(outcome, Outcome::Conflict), Milestone::UnseenWrite);
-        self.trace
-            .add(self.now, || format!("UNSEEN by its sender: {} {}{}", name(by), describe(action), result(outcome)));
+        self.reached.add_if(
+            !matches!(outcome, Outcome::Conflict),
+            Milestone::UnseenWrite,
+        );
+        self.trace.add(self.now, || {
+            format!(
+                "UNSEEN by its sender: {} {}{}",
+                name(by),
+                describe(action),
+                result(outcome)
+            )
+        });
     }
 
     pub(crate) fn note_write(&mut self, by: Actor, write: &Write, has_landed: bool) {
@@ -67,29 +93,56 @@ impl World {
             let what = match write {
                 Write::Offer { slot: offer, .. } => format!("offers {}", slot(offer)),
                 Write::Delete { name, .. } => format!("deletes {name}"),
-                Write::Update { slot: new, change, .. } => format!("writes {} ({change})", slot(new)),
+                Write::Update {
+                    slot: new, change, ..
+                } => format!("writes {} ({change})", slot(new)),
                 Write::Taint { node, pool } => format!("taints {node} for {pool:?}"),
                 Write::Ledger { pool, ledger, .. } => {
                     let suspects = ledger.failed_images.iter().map(|it| {
-                        (&it.digest, it.halted, Vec::from_iter(it.failures.iter().map(|it| (&it.node, it.stage))))
+                        (
+                            &it.digest,
+                            it.halted,
+                            Vec::from_iter(it.failures.iter().map(|it| (&it.node, it.stage))),
+                        )
                     });
-                    format!("notes of {pool}: good {:?}, failed {:?}", ledger.good, Vec::from_iter(suspects))
+                    format!(
+                        "notes of {pool}: good {:?}, failed {:?}",
+                        ledger.good,
+                        Vec::from_iter(suspects)
+                    )
                 }
                 Write::Status { pool, status, .. } => {
-                    let conditions =
-                        status.conditions.iter().take(2).map(|it| format!("{}: {}", it.reason, it.message));
-                    format!("says of {pool}: {}", conditions.collect::<Vec<_>>().join(" | "))
+                    let conditions = status
+                        .conditions
+                        .iter()
+                        .take(2)
+                        .map(|it| format!("{}: {}", it.reason, it.message));
+                    format!(
+                        "says of {pool}: {}",
+                        conditions.collect::<Vec<_>>().join(" | ")
+                    )
                 }
             };
-            format!("{} {what}{}", name(by), if has_landed { "" } else { " -> conflict" })
+            format!(
+                "{} {what}{}",
+                name(by),
+                if has_landed { "" } else { " -> conflict" }
+            )
         });
     }
 
     pub(crate) fn note_status(&mut self, pool: &Pool) {
         for condition in pool.status.conditions.iter().take(2) {
-            self.reached.add_if(condition.type_ == DEGRADED && condition.reason == HALTED, Milestone::Halt);
-            self.reached.add_if(condition.reason == "SlotsDegraded", Milestone::SlotsDegraded);
-            self.reached.add_if(condition.reason == "NodeConflict", Milestone::NodeConflict);
+            self.reached.add_if(
+                condition.type_ == DEGRADED && condition.reason == HALTED,
+                Milestone::Halt,
+            );
+            self.reached.add_if(
+                condition.reason == "SlotsDegraded",
+                Milestone::SlotsDegraded,
+            );
+            self.reached
+                .add_if(condition.reason == "NodeConflict", Milestone::NodeConflict);
             self.reached.add_wait(&condition.reason);
             self.reached.add_reasons(&condition.message);
         }
@@ -109,18 +162,35 @@ fn describe(action: &Action) -> String {
         Action::Save(new) => format!("saves{}", record(new)),
         Action::WriteSlot(new) => format!("writes {}", slot(new)),
         Action::EditNode(edit) => {
-            let marks = edit.annotations.get(rollout_api::names::CORDON).and_then(Option::as_deref);
-            let cordon = marks.and_then(|marks| marks.split('"').skip_while(|word| *word != "cordon").nth(2));
-            format!("edits its Node: unschedulable={:?} marks={}", edit.unschedulable, cordon.unwrap_or("none"))
+            let marks = edit
+                .annotations
+                .get(rollout_api::names::CORDON)
+                .and_then(Option::as_deref);
+            let cordon = marks
+                .and_then(|marks| marks.split('"').skip_while(|word| *word != "cordon").nth(2));
+            format!(
+                "edits its Node: unschedulable={:?} marks={}",
+                edit.unschedulable,
+                cordon.unwrap_or("none")
+            )
         }
-        Action::Report { report: Some(report), .. } => {
+        Action::Report {
+            report: Some(report),
+            ..
+        } => {
             let fault = report.fault.as_ref().map(|fault| &fault.reason);
-            format!("reports {} of {:?} to {}, fault={fault:?}", report.phase, report.revision, report.pool)
+            format!(
+                "reports {} of {:?} to {}, fault={fault:?}",
+                report.phase, report.revision, report.pool
+            )
         }
         Action::Report { report: None, .. } => "removes its report".into(),
         Action::StartDownload { target, lock } => format!("downloads {target}, lock={lock}"),
         Action::StartHook { key, .. } => format!("starts {key}"),
-        Action::Evict(pods) => format!("evicts {:?}", Vec::from_iter(pods.iter().map(ToString::to_string))),
+        Action::Evict(pods) => format!(
+            "evicts {:?}",
+            Vec::from_iter(pods.iter().map(ToString::to_string))
+        ),
         other => format!("{other:?}"),
     }
 }
@@ -130,40 +200,76 @@ fn result(outcome: &Outcome) -> String {
         Outcome::Conflict => " -> conflict".into(),
         Outcome::Failed(error) => format!(" -> {error}"),
         Outcome::Images(it) => {
-            let [staged, rollback] = [&it.staged, &it.rollback].map(|it| it.as_ref().map(|it| &it.digest));
-            let (booted, locked, queued) = (&it.booted.digest, it.staged_locked, it.rollback_queued);
-            format!(" -> booted={booted:?} staged={staged:?} locked={locked} rollback={rollback:?} queued={queued}")
+            let [staged, rollback] =
+                [&it.staged, &it.rollback].map(|it| it.as_ref().map(|it| &it.digest));
+            let (booted, locked, queued) =
+                (&it.booted.digest, it.staged_locked, it.rollback_queued);
+            format!(
+                " -> booted={booted:?} staged={staged:?} locked={locked} rollback={rollback:?} queued={queued}"
+            )
         }
         _ => String::new(),
     }
 }
 
 fn flags<const N: usize>(flags: [(bool, &str); N]) -> String {
-    flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, name)| format!(" {name}")).collect()
+    flags
+        .into_iter()
+        .filter(|(is_set, _)| *is_set)
+        .map(|(_, name)| format!(" {name}"))
+        .collect()
 }
 
 fn slot(slot: &Slot) -> String {
     let holder = slot.holder.as_ref().map_or("free", |holder| &holder.name);
-    let degraded = slot.degraded.as_ref().map(|mark| format!(" {}", mark.reason)).unwrap_or_default();
+    let degraded = slot
+        .degraded
+        .as_ref()
+        .map(|mark| format!(" {}", mark.reason))
+        .unwrap_or_default();
     let marks = flags([
         (slot.committed.is_some(), "committed"),
         (slot.withdrawn.is_some(), "withdrawn"),
         (slot.reoffered, "reoffered"),
         (slot.terminating, "terminating"),
     ]);
-    let zone = slot.terms.zone.as_ref().map(|(_, zone)| format!(" in {zone:?}")).unwrap_or_default();
-    let spent = slot.spent_by.as_ref().map(|node| format!(" spent by {node}")).unwrap_or_default();
-    format!("{} [{holder} for {:?}{zone}{marks}{degraded}{spent}]", slot.name, slot.revision)
+    let zone = slot
+        .terms
+        .zone
+        .as_ref()
+        .map(|(_, zone)| format!(" in {zone:?}"))
+        .unwrap_or_default();
+    let spent = slot
+        .spent_by
+        .as_ref()
+        .map(|node| format!(" spent by {node}"))
+        .unwrap_or_default();
+    format!(
+        "{} [{holder} for {:?}{zone}{marks}{degraded}{spent}]",
+        slot.name, slot.revision
+    )
 }
 
 fn record(record: &Record) -> String {
-    let claim =
-        record.claim.as_ref().map(|it| format!(" claim({}{})", it.slot, flags([(it.tried_at.is_some(), "in doubt")])));
-    let staging = record.staging.as_ref().map(|it| format!(" staging({:?} {:?})", it.digest, it.state));
+    let claim = record.claim.as_ref().map(|it| {
+        format!(
+            " claim({}{})",
+            it.slot,
+            flags([(it.tried_at.is_some(), "in doubt")])
+        )
+    });
+    let staging = record
+        .staging
+        .as_ref()
+        .map(|it| format!(" staging({:?} {:?})", it.digest, it.state));
     let state = match record.cycle() {
         Cycle::Idle => "Idle".into(),
         Cycle::Draining(it) => {
-            format!("Draining({:?}{})", it.job.revision, flags([(it.job.try_number == TryNumber::Second, "second")]))
+            format!(
+                "Draining({:?}{})",
+                it.job.revision,
+                flags([(it.job.try_number == TryNumber::Second, "second")])
+            )
         }
         Cycle::Committed(it, _) => format!("Committed({:?})", it.job.revision),
         Cycle::Disarming(..) => "Disarming".into(),
@@ -173,12 +279,31 @@ fn record(record: &Record) -> String {
     };
     let check = record.cycle().check().map(|it| {
         let way_back = flags([(it.may_roll_back, "may roll back")]);
-        format!(" check({:?} {:?} {:?}{way_back})", it.job.revision, it.running, it.service)
+        format!(
+            " check({:?} {:?} {:?}{way_back})",
+            it.job.revision, it.running, it.service
+        )
     });
     let failed = (!record.history.failed.is_empty())
         .then(|| format!(" failed{:?}", Vec::from_iter(record.history.failed.keys())));
-    let operations = (!record.history.operations.is_empty()).then(|| format!(" {:?}", record.history.operations));
+    let operations = (!record.history.operations.is_empty())
+        .then(|| format!(" {:?}", record.history.operations));
     let has_setback = record.setbacks.attempt.is_some() || record.setbacks.staging.is_some();
-    let marks = flags([(record.armed, "armed"), (record.lost.is_some(), "lost"), (has_setback, "setback")]);
-    [Some(format!(" {state}")), check, claim, staging, failed, operations, Some(marks)].into_iter().flatten().collect()
+    let marks = flags([
+        (record.armed, "armed"),
+        (record.lost.is_some(), "lost"),
+        (has_setback, "setback"),
+    ]);
+    [
+        Some(format!(" {state}")),
+        check,
+        claim,
+        staging,
+        failed,
+        operations,
+        Some(marks),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }

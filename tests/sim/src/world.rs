@@ -119,7 +119,11 @@ impl World {
     }
 
     /// Whether `is_met` came true within `patience`.
-    pub fn run_until(&mut self, patience: Time, is_met: impl Fn(&Self) -> bool) -> Result<bool, Violation> {
+    pub fn run_until(
+        &mut self,
+        patience: Time,
+        is_met: impl Fn(&Self) -> bool,
+    ) -> Result<bool, Violation> {
         let limit = self.now + patience;
         while !is_met(self) {
             if !self.step(limit)? {
@@ -147,11 +151,19 @@ impl World {
             Task::Boot(host) => {
                 self.boot(host);
                 let machine = &self.machines[host];
-                self.trace.add(self.now, || format!("n{host} is {:?} with {:?}", machine.power, machine.bootc.booted));
+                self.trace.add(self.now, || {
+                    format!(
+                        "n{host} is {:?} with {:?}",
+                        machine.power, machine.bootc.booted
+                    )
+                });
             }
             Task::Recover(host, trouble) => {
-                self.machines[host].troubles.retain(|other| Some(*other) != trouble);
-                self.trace.add(self.now, || format!("n{host} is over {trouble:?}"));
+                self.machines[host]
+                    .troubles
+                    .retain(|other| Some(*other) != trouble);
+                self.trace
+                    .add(self.now, || format!("n{host} is over {trouble:?}"));
                 self.rouse_agent(host);
                 self.rouse_kubelet(host);
             }

@@ -25,7 +25,9 @@ pub struct Flag {
     pub state: Try,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString,
+)]
 #[strum(serialize_all = "lowercase")]
 pub enum Try {
     /// The next boot is of the first entry, with the timer, and spends the try.
@@ -60,8 +62,14 @@ pub enum Gap {
     KeptDeployment,
     #[display("/etc is transient, so no timer reaches the new image")]
     TransientEtc,
-    #[display("the staged image takes {program} from {from} to {to}, and no server is taken back to an older minor")]
-    NewerMinor { program: &'static str, from: Minor, to: Minor },
+    #[display(
+        "the staged image takes {program} from {from} to {to}, and no server is taken back to an older minor"
+    )]
+    NewerMinor {
+        program: &'static str,
+        from: Minor,
+        to: Minor,
+    },
     #[display("the staged image may have a newer minor of {_0}, whose version cannot be read")]
     UnknownMinor(&'static str),
     /// Costs nothing until an image is staged.
@@ -99,6 +107,8 @@ pub enum Flaw {
     Masked,
     #[display("does not enable bootc-rollout.service")]
     NotEnabled,
-    #[display("needs {needed} MiB in /boot for its kernel and initramfs, where there is room for {room} MiB")]
+    #[display(
+        "needs {needed} MiB in /boot for its kernel and initramfs, where there is room for {room} MiB"
+    )]
     TooLarge { needed: u64, room: u64 },
 }

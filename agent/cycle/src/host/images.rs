@@ -50,7 +50,10 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     pub fn minor_in(&self, image: &Deployment) -> Option<Minor> {
-        self.releases.iter().find(|release| release.image.digest == image.digest)?.minor
+        self.releases
+            .iter()
+            .find(|release| release.image.digest == image.digest)?
+            .minor
     }
 }
 
@@ -64,14 +67,19 @@ pub struct Release {
 }
 
 /// The first two numbers of a version.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display,
+)]
 #[display("{_0}.{_1}")]
 pub struct Minor(pub u32, pub u32);
 
 impl Images {
     /// The booted deployment, then the staged one, then the rollback entry.
     pub fn deployments(&self) -> impl Iterator<Item = &Deployment> {
-        [&self.booted].into_iter().chain(&self.staged).chain(&self.rollback)
+        [&self.booted]
+            .into_iter()
+            .chain(&self.staged)
+            .chain(&self.rollback)
     }
 
     /// A host with nothing but its booted image, whose files are out of sight.

@@ -84,7 +84,9 @@ impl Boot {
     /// Whether the kubelet has reported `node` Ready in this boot. A soft reboot keeps the boot ID,
     /// so there only the time of the heartbeat tells the boots apart.
     pub(crate) fn is_node_ready(&self, node: &NodeView) -> bool {
-        node.ready && node.boot_id == self.id && (self.soft_reboots == 0 || node.heartbeat > Some(self.started))
+        node.ready
+            && node.boot_id == self.id
+            && (self.soft_reboots == 0 || node.heartbeat > Some(self.started))
     }
 }
 

@@ -8,7 +8,10 @@ use crate::host::Images;
 use crate::record::{Record, StagingState};
 use crate::{Op, Uptime};
 
-const REINSPECT: Backoff = Backoff { first: Duration::from_secs(2), most: Duration::from_secs(60) };
+const REINSPECT: Backoff = Backoff {
+    first: Duration::from_secs(2),
+    most: Duration::from_secs(60),
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Bootc {
@@ -41,7 +44,12 @@ impl Bootc {
         self.ineffective.insert(op, Ineffective { at: now, error });
     }
 
-    pub(super) fn note_status(&mut self, status: Result<Images, String>, jitter: Jitter, now: Uptime) {
+    pub(super) fn note_status(
+        &mut self,
+        status: Result<Images, String>,
+        jitter: Jitter,
+        now: Uptime,
+    ) {
         if let (Some(before), Ok(after)) = (self.before_command.take(), &status)
             && before != *after
         {
@@ -49,14 +57,26 @@ impl Bootc {
         }
         // The agent's own commands clear `self.status`, so a change that shows here is someone
         // else's.
-        if let (Some(Ok(Images { staged: Some(old), .. })), Ok(new)) = (&self.status, &status)
+        if let (
+            Some(Ok(Images {
+                staged: Some(old), ..
+            })),
+            Ok(new),
+        ) = (&self.status, &status)
             && new.staged.as_ref() != Some(old)
         {
-            self.displaced_by = Some(new.staged.as_ref().map_or("nothing", |staged| &staged.reference).into());
+            self.displaced_by = Some(
+                new.staged
+                    .as_ref()
+                    .map_or("nothing", |staged| &staged.reference)
+                    .into(),
+            );
         }
         self.status_at = match status {
             Ok(_) => now,
-            Err(_) => now + REINSPECT.after(self.status_failures.add(now, &REINSPECT), jitter.of(now)),
+            Err(_) => {
+                now + REINSPECT.after(self.status_failures.add(now, &REINSPECT), jitter.of(now))
+            }
         };
         self.status = Some(status);
     }

@@ -8,7 +8,10 @@ use crate::pod::{Pod, PodId};
 use crate::{Eviction, Uptime};
 
 /// For refusals that no change of a budget answers.
-const REEVICT: Backoff = Backoff { first: Duration::from_secs(3), most: Duration::from_secs(30) };
+const REEVICT: Backoff = Backoff {
+    first: Duration::from_secs(3),
+    most: Duration::from_secs(30),
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Evictions {
@@ -35,7 +38,13 @@ impl Evictions {
         self.by_uid.values().any(|asked| asked.refusal.is_some())
     }
 
-    pub(super) fn note_answer(&mut self, pod: PodId, answer: Eviction, jitter: Jitter, now: Uptime) {
+    pub(super) fn note_answer(
+        &mut self,
+        pod: PodId,
+        answer: Eviction,
+        jitter: Jitter,
+        now: Uptime,
+    ) {
         let earlier = self.by_uid.get(&pod.uid);
         let times = earlier.map_or(0, |asked| asked.times) + 1;
         let first_at = earlier.map_or(now, |asked| asked.first_at);
@@ -43,7 +52,13 @@ impl Evictions {
             Eviction::Accepted => (None, REEVICT.most),
             Eviction::Refused(why) => (Some(why), REEVICT.after(times, jitter.of(now))),
         };
-        let asked = Asked { namespace: pod.namespace, times, refusal, first_at, again_at: now + delay };
+        let asked = Asked {
+            namespace: pod.namespace,
+            times,
+            refusal,
+            first_at,
+            again_at: now + delay,
+        };
         self.by_uid.insert(pod.uid, asked);
     }
 
@@ -58,7 +73,10 @@ impl Evictions {
 
     /// Forgets the pods that are terminating, or are not among `pods`.
     pub(super) fn keep_only(&mut self, pods: &[Pod]) {
-        self.by_uid.retain(|uid, _| pods.iter().any(|pod| pod.id.uid == *uid && pod.terminating.is_none()));
+        self.by_uid.retain(|uid, _| {
+            pods.iter()
+                .any(|pod| pod.id.uid == *uid && pod.terminating.is_none())
+        });
     }
 
     pub(super) fn clear(&mut self) {

@@ -6,7 +6,10 @@ use crate::Uptime;
 use crate::backoff::{Backoff, Streak};
 
 /// Short at first, as the network is often a little late after a boot.
-const RECONNECT: Backoff = Backoff { first: Duration::from_millis(250), most: Duration::from_secs(10) };
+const RECONNECT: Backoff = Backoff {
+    first: Duration::from_millis(250),
+    most: Duration::from_secs(10),
+};
 /// After so many conflicts in a row the agent backs off. Until then it reads again at once.
 const MOST_CONFLICTS: u32 = 5;
 
@@ -46,7 +49,10 @@ impl Link {
     /// Counts a failure, and returns when to try again. The tries of all nodes are spread over
     /// `round`.
     pub(super) fn back_off(&mut self, round: Duration, jitter: f64, now: Uptime) -> Uptime {
-        let backoff = Backoff { first: RECONNECT.first, most: RECONNECT.most.max(round) };
+        let backoff = Backoff {
+            first: RECONNECT.first,
+            most: RECONNECT.most.max(round),
+        };
         let failures = self.failures.add(now, &backoff);
         now + backoff.after(failures, jitter) + round.mul_f64(jitter)
     }
@@ -68,7 +74,8 @@ impl Link {
 
     /// Puts off the next try, if the link waits for one.
     pub fn hold_off(&mut self, until: Uptime) {
-        if let LinkState::Down { retry_at, .. } | LinkState::Partial { retry_at } = &mut self.state {
+        if let LinkState::Down { retry_at, .. } | LinkState::Partial { retry_at } = &mut self.state
+        {
             *retry_at = until.max(*retry_at);
         }
     }

@@ -40,13 +40,22 @@ pub struct Memory {
 impl Memory {
     pub fn new(seed: u64, record: &Record) -> Self {
         let queue = queue::Queue::new(record);
-        Self { jitter: Jitter { seed }, large_pool: pace::LARGE_POOL, queue, ..Self::default() }
+        Self {
+            jitter: Jitter { seed },
+            large_pool: pace::LARGE_POOL,
+            queue,
+            ..Self::default()
+        }
     }
 
     /// The time over which so many nodes spread a request that they all have to make. `None` if
     /// they are few.
     pub fn round(&self, members: usize) -> Option<Duration> {
-        if members > self.large_pool { Some(pace::round_to_reconnect(members)) } else { None }
+        if members > self.large_pool {
+            Some(pace::round_to_reconnect(members))
+        } else {
+            None
+        }
     }
 
     /// Forgets what would go stale during the sleep, as nothing watches it.
@@ -56,7 +65,10 @@ impl Memory {
         match &sleep.scope {
             Scope::All => {}
             Scope::One(name) => self.view.slots.retain(|slot| slot.name == *name),
-            Scope::Next(uid) => self.view.slots.retain(|slot| slot.next.as_ref() == Some(uid)),
+            Scope::Next(uid) => self
+                .view
+                .slots
+                .retain(|slot| slot.next.as_ref() == Some(uid)),
             Scope::Nothing => {
                 self.view.slots = Vec::new();
                 self.view.versions.slots = None;
@@ -103,7 +115,10 @@ impl Memory {
             Event::BudgetOpen(namespace) => self.drain.retry_refused_in(&namespace, now),
             // A watch by label also reports a deletion when only the hint has moved on. Such a slot
             // still counts.
-            Event::Slot(Change { object, deleted: true }) if watches_hint => {
+            Event::Slot(Change {
+                object,
+                deleted: true,
+            }) if watches_hint => {
                 for slot in &mut self.view.slots {
                     if slot.name == object.name && slot.version <= object.version {
                         slot.next = None;
@@ -121,8 +136,13 @@ impl Memory {
 
     /// In a large cluster the holders come back first, and the others over a whole round.
     fn reconnect_at(&mut self, now: Uptime) -> Uptime {
-        let round = if self.queue.has_claim { None } else { self.round(self.view.members()) };
-        self.link.back_off(round.unwrap_or_default(), self.jitter.of(now), now)
+        let round = if self.queue.has_claim {
+            None
+        } else {
+            self.round(self.view.members())
+        };
+        self.link
+            .back_off(round.unwrap_or_default(), self.jitter.of(now), now)
     }
 }
 

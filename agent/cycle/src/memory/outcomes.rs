@@ -11,7 +11,11 @@ use crate::{Action, GuardOp, NodeEdit, Outcome, Read, Uptime};
 
 impl Memory {
     pub fn note_outcome(&mut self, action: Action, outcome: Outcome, now: Uptime) {
-        let error = if let Outcome::Failed(error) = &outcome { Some(error.clone()) } else { None };
+        let error = if let Outcome::Failed(error) = &outcome {
+            Some(error.clone())
+        } else {
+            None
+        };
         match (action, outcome) {
             (_, Outcome::NotStarted(error)) => self.disconnect(error, now),
             (_, Outcome::Refused(error)) => {
@@ -32,8 +36,15 @@ impl Memory {
                 let error = error.unwrap_or_else(|| "nothing changed".into());
                 self.host.guard_change = Some((op, Ineffective { at: now, error }));
             }
-            (Action::Reboot | Action::SoftReboot, _) => self.host.reboot = Some(RebootCall { at: now, refusal: error }),
-            (Action::StartHook { key, .. }, _) => self.host.hook_error = error.map(|error| (key, error)),
+            (Action::Reboot | Action::SoftReboot, _) => {
+                self.host.reboot = Some(RebootCall {
+                    at: now,
+                    refusal: error,
+                })
+            }
+            (Action::StartHook { key, .. }, _) => {
+                self.host.hook_error = error.map(|error| (key, error))
+            }
             (Action::EndHook, Outcome::Done) => self.host.hook_error = None,
             (action, _) if action.is_host_write() => {
                 self.host.write_error = error.map(|error| (error, now + HOST_RETRY));
@@ -53,8 +64,13 @@ impl Memory {
                     self.drain.note_answer(pod, answer, self.jitter, now);
                 }
             }
-            (action, Outcome::Conflict) if !self.link.has_too_many_conflicts() => self.note_conflict(&action, now),
-            _ => self.disconnect(error.unwrap_or_else(|| "writes keep meeting conflicts".into()), now),
+            (action, Outcome::Conflict) if !self.link.has_too_many_conflicts() => {
+                self.note_conflict(&action, now)
+            }
+            _ => self.disconnect(
+                error.unwrap_or_else(|| "writes keep meeting conflicts".into()),
+                now,
+            ),
         }
     }
 
@@ -72,20 +88,27 @@ impl Memory {
         }
         if let Read::All { .. } = read {
             let state = match view.refused {
-                Some(_) => LinkState::Partial { retry_at: self.reconnect_at(now) },
+                Some(_) => LinkState::Partial {
+                    retry_at: self.reconnect_at(now),
+                },
                 None => LinkState::Up,
             };
             self.link.come_up(state, now);
         }
         self.view.replace(read, view);
         if has_node_or_pods {
-            self.fresh.pods_after_cordon = self.view.node.as_ref().is_some_and(|node| node.unschedulable);
+            self.fresh.pods_after_cordon = self
+                .view
+                .node
+                .as_ref()
+                .is_some_and(|node| node.unschedulable);
         }
     }
 
     fn note_slot_write(&mut self, slot: Slot, now: Uptime) {
         if !slot.is_held() {
-            self.queue.note_release(&slot, self.view.slot(&slot.name), self.jitter, now);
+            self.queue
+                .note_release(&slot, self.view.slot(&slot.name), self.jitter, now);
         } else if slot.committed.is_none() {
             // The budget has to be checked after the take.
             self.fresh.cluster_asked_at = None;
@@ -98,7 +121,10 @@ impl Memory {
         match action {
             Action::Report { .. } => self.link.reported_at = Some(now),
             // The reply has the Node, and a cordon changes nothing about the pools or the slots.
-            Action::EditNode(NodeEdit { unschedulable: Some(true), .. }) => self.fresh.pods_after_cordon = false,
+            Action::EditNode(NodeEdit {
+                unschedulable: Some(true),
+                ..
+            }) => self.fresh.pods_after_cordon = false,
             _ => {
                 self.fresh.cluster_asked_at = None;
                 self.fresh.pods_after_cordon = false;
@@ -112,7 +138,10 @@ impl Memory {
     fn note_conflict(&mut self, action: &Action, now: Uptime) {
         self.link.note_conflict();
         if let Action::WriteSlot(slot) = action
-            && self.view.slot(&slot.name).is_some_and(|known| !known.is_held())
+            && self
+                .view
+                .slot(&slot.name)
+                .is_some_and(|known| !known.is_held())
         {
             self.queue.note_lost_race(self.jitter, now);
             // The winner may be this node's own earlier take, and the budget has to be checked

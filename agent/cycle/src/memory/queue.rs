@@ -10,7 +10,10 @@ use crate::record::Record;
 
 /// Keeps apart two nodes that have both given a slot back, and slows one whose slot is withdrawn
 /// whenever it takes it.
-const RETAKE: Backoff = Backoff { first: Duration::from_secs(1), most: Duration::from_secs(60) };
+const RETAKE: Backoff = Backoff {
+    first: Duration::from_secs(1),
+    most: Duration::from_secs(60),
+};
 /// Keeps the nodes that have lost the race for one slot from all rushing to the next.
 const AFTER_LOST_RACE: Duration = Duration::from_millis(100);
 
@@ -65,7 +68,10 @@ pub struct Poll {
 
 impl Queue {
     pub(super) fn new(record: &Record) -> Self {
-        Self { has_claim: record.claim.is_some(), ..Self::default() }
+        Self {
+            has_claim: record.claim.is_some(),
+            ..Self::default()
+        }
     }
 
     pub(super) fn follow_record(&mut self, record: &Record) {
@@ -75,10 +81,20 @@ impl Queue {
 
     /// The node has written `slot`, and does not hold it now. `before` is the slot as it was until
     /// that write.
-    pub(super) fn note_release(&mut self, slot: &Slot, before: Option<&Slot>, jitter: Jitter, now: Uptime) {
+    pub(super) fn note_release(
+        &mut self,
+        slot: &Slot,
+        before: Option<&Slot>,
+        jitter: Jitter,
+        now: Uptime,
+    ) {
         let was_committed = before.is_none_or(|before| before.committed.is_some());
         let was_used = was_committed && slot.revision == self.verified;
-        let count = if was_used { 1 } else { self.unused_slots.add(now, &RETAKE) };
+        let count = if was_used {
+            1
+        } else {
+            self.unused_slots.add(now, &RETAKE)
+        };
         self.retake_at = now + RETAKE.after(count, 0.0).mul_f64(jitter.of(now));
     }
 

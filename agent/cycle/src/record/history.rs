@@ -52,11 +52,19 @@ pub enum Progress {
 impl History {
     /// The failure here that keeps this node from trying `revision`.
     pub fn failure(&self, revision: &Revision) -> Option<&Fault> {
-        if let Some(fault) = revision.digest.as_ref().and_then(|digest| self.failed.get(digest)) {
+        if let Some(fault) = revision
+            .digest
+            .as_ref()
+            .and_then(|digest| self.failed.get(digest))
+        {
             return Some(fault);
         }
         let job = self.failed_job.as_ref()?;
-        if revision.inherits(&job.revision, &job.fault.reason) { Some(&job.fault) } else { None }
+        if revision.inherits(&job.revision, &job.fault.reason) {
+            Some(&job.fault)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn had_no_verdict(&self, digest: &Digest) -> bool {
@@ -75,13 +83,22 @@ impl History {
     }
 
     pub(crate) fn is_too_long(&self) -> bool {
-        let lengths = [self.failed.len(), self.no_verdict.len(), self.aliases.len(), self.operations.len()];
+        let lengths = [
+            self.failed.len(),
+            self.no_verdict.len(),
+            self.aliases.len(),
+            self.operations.len(),
+        ];
         lengths.into_iter().any(|length| length > MOST_ENTRIES)
     }
 
     /// Drops the oldest entries beyond the limit, but none about a digest or an operation that is
     /// needed.
-    pub(crate) fn trim(&mut self, needs_digest: impl Fn(&Digest) -> bool, needs_operation: impl Fn(&String) -> bool) {
+    pub(crate) fn trim(
+        &mut self,
+        needs_digest: impl Fn(&Digest) -> bool,
+        needs_operation: impl Fn(&String) -> bool,
+    ) {
         self.failed.trim(MOST_ENTRIES, &needs_digest);
         drop_oldest(&mut self.no_verdict, MOST_ENTRIES, &needs_digest);
         self.aliases.trim(MOST_ENTRIES, &needs_digest);
@@ -98,6 +115,7 @@ impl History {
 
     /// An operation that has not run to its end starts afresh in the next attempt.
     pub(super) fn forget_started_operations(&mut self) {
-        self.operations.retain(|_, progress| *progress != Progress::Started);
+        self.operations
+            .retain(|_, progress| *progress != Progress::Started);
     }
 }

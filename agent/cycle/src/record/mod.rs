@@ -11,7 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use history::{FailedJob, History, Progress};
 pub use parts::{
-    ByHand, Claim, HookRuns, Probation, Reboots, Requests, Setback, Setbacks, Staging, StagingState, TargetOnHost,
+    ByHand, Claim, HookRuns, Probation, Reboots, Requests, Setback, Setbacks, Staging,
+    StagingState, TargetOnHost,
 };
 pub use recent::Recent;
 use rollout_api::{Digest, Revision};
@@ -59,7 +60,10 @@ pub struct Record {
 impl Record {
     /// The record that takes the place of one that cannot be read.
     pub fn after_loss(error: String) -> Self {
-        Self { lost: Some(error), ..Self::default() }
+        Self {
+            lost: Some(error),
+            ..Self::default()
+        }
     }
 
     pub fn cycle(&self) -> &Cycle {
@@ -69,13 +73,17 @@ impl Record {
     /// The attempt, unless it was aborted. As with the next two, what changes is the data and never
     /// the state.
     pub(crate) fn attempt_mut(&mut self) -> Option<&mut Attempt> {
-        let (Cycle::Draining(attempt) | Cycle::Committed(attempt, _)) = &mut self.cycle else { return None };
+        let (Cycle::Draining(attempt) | Cycle::Committed(attempt, _)) = &mut self.cycle else {
+            return None;
+        };
         Some(attempt)
     }
 
     /// What a committed attempt has noted of the host.
     pub(crate) fn before_mut(&mut self) -> Option<&mut Before> {
-        let Cycle::Committed(_, before) = &mut self.cycle else { return None };
+        let Cycle::Committed(_, before) = &mut self.cycle else {
+            return None;
+        };
         Some(before)
     }
 
@@ -83,20 +91,21 @@ impl Record {
     pub(crate) fn check_mut(&mut self) -> Option<&mut Check> {
         match &mut self.cycle {
             Cycle::Idle => None,
-            Cycle::Draining(attempt) | Cycle::Committed(attempt, _) | Cycle::Disarming(attempt, _) => {
-                Some(&mut attempt.earlier.as_mut()?.check)
+            Cycle::Draining(attempt)
+            | Cycle::Committed(attempt, _)
+            | Cycle::Disarming(attempt, _) => Some(&mut attempt.earlier.as_mut()?.check),
+            Cycle::Verifying(check) | Cycle::Failed(check, _) | Cycle::RollingBack(check, ..) => {
+                Some(check)
             }
-            Cycle::Verifying(check) | Cycle::Failed(check, _) | Cycle::RollingBack(check, ..) => Some(check),
         }
     }
 
     /// Which try a new attempt at `revision` would be. `image` is the digest that the attempt would
     /// boot, if any.
     pub(crate) fn next_try(&self, revision: &Revision, image: Option<&Digest>) -> TryNumber {
-        let has_missed_boot = self
-            .cycle
-            .check()
-            .is_some_and(|check| check.job.revision == *revision && check.target_run() == TargetRun::OneTryLeft);
+        let has_missed_boot = self.cycle.check().is_some_and(|check| {
+            check.job.revision == *revision && check.target_run() == TargetRun::OneTryLeft
+        });
         if has_missed_boot || image.is_some_and(|digest| self.history.had_no_verdict(digest)) {
             TryNumber::Second
         } else {

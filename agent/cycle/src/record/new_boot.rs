@@ -13,14 +13,20 @@ impl Record {
     pub(crate) fn begin_boot(&mut self, boot: String, now: Uptime) {
         self.forget_last_boot(boot, now);
         match self.cycle.clone() {
-            Cycle::Committed(attempt, before) => self.verify_boot(attempt, before, Service::Drained, now),
+            Cycle::Committed(attempt, before) => {
+                self.verify_boot(attempt, before, Service::Drained, now)
+            }
             // Nobody has kept the node empty since the abort.
-            Cycle::Disarming(attempt, before) => self.verify_boot(attempt, before, Service::Undrained, now),
+            Cycle::Disarming(attempt, before) => {
+                self.verify_boot(attempt, before, Service::Undrained, now)
+            }
             Cycle::Draining(attempt) => {
                 self.cycle = state_before(attempt);
                 self.restart_check(now);
             }
-            Cycle::Verifying(_) | Cycle::Failed(..) | Cycle::RollingBack(..) => self.restart_check(now),
+            Cycle::Verifying(_) | Cycle::Failed(..) | Cycle::RollingBack(..) => {
+                self.restart_check(now)
+            }
             Cycle::Idle => {}
         }
     }
@@ -48,7 +54,10 @@ impl Record {
             if progress == Some(Progress::Started) {
                 // Running the unit again could be a reboot loop, if the unit itself is what
                 // rebooted.
-                return self.end_operation(Some("the host rebooted while the operation's unit ran"), now);
+                return self.end_operation(
+                    Some("the host rebooted while the operation's unit ran"),
+                    now,
+                );
             }
             if service == Service::Drained && (operation.unit.is_none() || progress.is_some()) {
                 self.history.set_progress(&operation, Progress::Done);
@@ -63,15 +72,21 @@ impl Record {
         }
         let running = Running::Unknown(TargetRun::missed_on(job.try_number));
         self.setbacks.attempt = None;
-        self.cycle =
-            Cycle::Verifying(Check { running, service, may_roll_back: has_image, ..Check::new(job, before, now) });
+        self.cycle = Cycle::Verifying(Check {
+            running,
+            service,
+            may_roll_back: has_image,
+            ..Check::new(job, before, now)
+        });
     }
 
     /// A check that outlasts a reboot starts its time anew, and has to find out again which image
     /// runs.
     fn restart_check(&mut self, now: Uptime) {
         let has_failed = self.cycle.failure().is_some();
-        let Some(check) = self.check_mut() else { return };
+        let Some(check) = self.check_mut() else {
+            return;
+        };
         check.since = now;
         check.running = Running::Unknown(check.target_run());
         if !has_failed {

@@ -5,7 +5,10 @@ use serde::{Deserialize, Serialize};
 /// Entries in the order in which they were last set. It is stored as a JSON object in that order.
 #[serde_with::serde_as]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(bound(serialize = "K: Serialize, V: Serialize", deserialize = "K: Deserialize<'de>, V: Deserialize<'de>"))]
+#[serde(bound(
+    serialize = "K: Serialize, V: Serialize",
+    deserialize = "K: Deserialize<'de>, V: Deserialize<'de>"
+))]
 pub struct Recent<K, V>(#[serde_as(as = "serde_with::Map<_, _>")] Vec<(K, V)>);
 
 impl<K, V> Default for Recent<K, V> {
@@ -16,7 +19,9 @@ impl<K, V> Default for Recent<K, V> {
 
 impl<K: PartialEq, V> Recent<K, V> {
     pub fn get(&self, key: &K) -> Option<&V> {
-        self.iter().find(|(known, _)| *known == key).map(|(_, value)| value)
+        self.iter()
+            .find(|(known, _)| *known == key)
+            .map(|(_, value)| value)
     }
 
     pub fn contains_key(&self, key: &K) -> bool {

@@ -9,7 +9,9 @@ use rollout_api::Fault;
 use serde::{Deserialize, Serialize};
 
 use super::Record;
-use crate::state::{Attempt, Before, Check, Cycle, Rollback, Running, Service, TargetRun, TryNumber};
+use crate::state::{
+    Attempt, Before, Check, Cycle, Rollback, Running, Service, TargetRun, TryNumber,
+};
 
 const FORMAT: u32 = 1;
 
@@ -70,18 +72,33 @@ impl Record {
     pub fn to_json(&self) -> serde_json::Result<Vec<u8>> {
         let (attempt, aborted) = match &self.cycle {
             Cycle::Draining(attempt) => (Some(StoredAttempt::of(attempt, None)), None),
-            Cycle::Committed(attempt, before) => (Some(StoredAttempt::of(attempt, Some(before))), None),
-            Cycle::Disarming(attempt, before) => (None, Some(StoredAttempt::of(attempt, Some(before)))),
-            Cycle::Idle | Cycle::Verifying(_) | Cycle::Failed(..) | Cycle::RollingBack(..) => (None, None),
+            Cycle::Committed(attempt, before) => {
+                (Some(StoredAttempt::of(attempt, Some(before))), None)
+            }
+            Cycle::Disarming(attempt, before) => {
+                (None, Some(StoredAttempt::of(attempt, Some(before))))
+            }
+            Cycle::Idle | Cycle::Verifying(_) | Cycle::Failed(..) | Cycle::RollingBack(..) => {
+                (None, None)
+            }
         };
         let check = StoredCheck::of(&self.cycle);
-        serde_json::to_vec_pretty(&File { format: FORMAT, record: self.clone(), attempt, aborted, check })
+        serde_json::to_vec_pretty(&File {
+            format: FORMAT,
+            record: self.clone(),
+            attempt,
+            aborted,
+            check,
+        })
     }
 
     pub fn from_json(bytes: &[u8]) -> Result<Self, String> {
         let file: File = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
         if file.format != FORMAT {
-            return Err(format!("it has format {}, and this agent reads format {FORMAT}", file.format));
+            return Err(format!(
+                "it has format {}, and this agent reads format {FORMAT}",
+                file.format
+            ));
         }
         if file.record.boot.is_empty() {
             return Err("it names no boot".into());
@@ -92,20 +109,31 @@ impl Record {
             Some(attempt) => attempt.into_cycle(&checking, is_aborted),
             None => checking,
         };
-        Ok(Self { cycle, ..file.record })
+        Ok(Self {
+            cycle,
+            ..file.record
+        })
     }
 }
 
 impl StoredAttempt {
     fn of(attempt: &Attempt, before: Option<&Before>) -> Self {
         let is_second = attempt.job.try_number == TryNumber::Second;
-        Self { attempt: attempt.clone(), is_second, before: before.cloned() }
+        Self {
+            attempt: attempt.clone(),
+            is_second,
+            before: before.cloned(),
+        }
     }
 
     fn into_cycle(self, earlier: &Cycle, is_aborted: bool) -> Cycle {
         let mut attempt = self.attempt;
         attempt.earlier = earlier.as_earlier();
-        attempt.job.try_number = if self.is_second { TryNumber::Second } else { TryNumber::First };
+        attempt.job.try_number = if self.is_second {
+            TryNumber::Second
+        } else {
+            TryNumber::First
+        };
         match self.before {
             Some(before) if is_aborted => Cycle::Disarming(attempt, before),
             Some(before) => Cycle::Committed(attempt, before),
@@ -175,12 +203,22 @@ impl StoredCheck {
             may_roll_back: self.rollback != StoredRollback::Spent,
             ..self.check
         };
-        check.job.try_number = if self.is_first { TryNumber::First } else { TryNumber::Second };
+        check.job.try_number = if self.is_first {
+            TryNumber::First
+        } else {
+            TryNumber::Second
+        };
         match (self.failure, self.rollback) {
             (None, _) => Cycle::Verifying(check),
-            (Some(fault), StoredRollback::Started) => Cycle::RollingBack(check, fault, Rollback::Started),
-            (Some(fault), StoredRollback::Queued) => Cycle::RollingBack(check, fault, Rollback::Queued),
-            (Some(fault), StoredRollback::Available | StoredRollback::Spent) => Cycle::Failed(check, fault),
+            (Some(fault), StoredRollback::Started) => {
+                Cycle::RollingBack(check, fault, Rollback::Started)
+            }
+            (Some(fault), StoredRollback::Queued) => {
+                Cycle::RollingBack(check, fault, Rollback::Queued)
+            }
+            (Some(fault), StoredRollback::Available | StoredRollback::Spent) => {
+                Cycle::Failed(check, fault)
+            }
         }
     }
 }

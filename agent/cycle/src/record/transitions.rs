@@ -15,7 +15,9 @@ use crate::state::{Attempt, Before, Check, Cycle, Earlier, Rollback, Symptom, Tr
 impl Record {
     /// Leaves `Idle`, `Verifying`, `Failed` or `RollingBack` for `Draining`.
     pub(crate) fn begin_attempt(&mut self, attempt: Attempt) {
-        let (Cycle::Idle | Cycle::Verifying(_) | Cycle::Failed(..) | Cycle::RollingBack(..)) = self.cycle else {
+        let (Cycle::Idle | Cycle::Verifying(_) | Cycle::Failed(..) | Cycle::RollingBack(..)) =
+            self.cycle
+        else {
             return;
         };
         if attempt.job.try_number == TryNumber::First {
@@ -28,7 +30,9 @@ impl Record {
 
     /// Leaves `Draining` for `Committed`.
     pub(crate) fn commit(&mut self, before: Before, now: Uptime) {
-        let Cycle::Draining(attempt) = self.cycle.clone() else { return };
+        let Cycle::Draining(attempt) = self.cycle.clone() else {
+            return;
+        };
         if attempt.job.target.is_some() {
             self.armed = true;
             self.by_hand.target = None;
@@ -36,11 +40,20 @@ impl Record {
         // The new image may bring hooks of its own.
         self.hooks.owes_after_uncordon = true;
         if let Some(setback) = &self.setbacks.attempt
-            && matches!(setback.fault.reason, Reason::DrainTimeout | Reason::HookFailed)
+            && matches!(
+                setback.fault.reason,
+                Reason::DrainTimeout | Reason::HookFailed
+            )
         {
             self.setbacks.attempt = None;
         }
-        self.cycle = Cycle::Committed(Attempt { since: now, ..attempt }, before);
+        self.cycle = Cycle::Committed(
+            Attempt {
+                since: now,
+                ..attempt
+            },
+            before,
+        );
     }
 
     /// Leaves `Draining` or `Committed` for the state from which the attempt began. If an image may
@@ -48,7 +61,9 @@ impl Record {
     pub(crate) fn abort(&mut self) {
         self.history.forget_started_operations();
         self.cycle = match self.cycle.clone() {
-            Cycle::Committed(attempt, before) if attempt.job.target.is_some() => Cycle::Disarming(attempt, before),
+            Cycle::Committed(attempt, before) if attempt.job.target.is_some() => {
+                Cycle::Disarming(attempt, before)
+            }
             Cycle::Draining(attempt) | Cycle::Committed(attempt, _) => state_before(attempt),
             other => other,
         };
@@ -66,7 +81,9 @@ impl Record {
     /// Leaves `Committed` or `Disarming` with no new image to check: for `Verifying`, or for
     /// `Failed` after an `error`.
     pub(crate) fn end_operation(&mut self, error: Option<&str>, now: Uptime) {
-        let (Cycle::Committed(attempt, before) | Cycle::Disarming(attempt, before)) = self.cycle.clone() else {
+        let (Cycle::Committed(attempt, before) | Cycle::Disarming(attempt, before)) =
+            self.cycle.clone()
+        else {
             return;
         };
         let mut check = Check::new(attempt.job, before, now);
@@ -81,7 +98,10 @@ impl Record {
         };
         let fault = Fault::new(Reason::OperationFailed, error);
         self.history.forget_started_operations();
-        self.history.failed_job = Some(FailedJob { revision: check.job.revision.clone(), fault: fault.clone() });
+        self.history.failed_job = Some(FailedJob {
+            revision: check.job.revision.clone(),
+            fault: fault.clone(),
+        });
         check.job.target = None;
         self.cycle = Cycle::Failed(check, fault);
     }
@@ -95,7 +115,9 @@ impl Record {
 
     /// Leaves `Verifying` or `Failed` for `Idle`, as the node has stayed healthy through its soak.
     pub(crate) fn pass(&mut self, time: Timestamp) {
-        let (Cycle::Verifying(check) | Cycle::Failed(check, _)) = &self.cycle else { return };
+        let (Cycle::Verifying(check) | Cycle::Failed(check, _)) = &self.cycle else {
+            return;
+        };
         if let Some(digest) = check.job.digest() {
             self.history.forget_tries(digest);
         }
@@ -108,12 +130,17 @@ impl Record {
 
     /// Leaves `Verifying` for `Failed`.
     pub(crate) fn fail(&mut self, failure: LastFailure, symptom: Option<Symptom>) {
-        let Cycle::Verifying(check) = self.cycle.clone() else { return };
+        let Cycle::Verifying(check) = self.cycle.clone() else {
+            return;
+        };
         let fault = failure.fault.clone();
         if let Some(digest) = check.job.digest() {
             self.history.failed.insert(digest.clone(), fault.clone());
         } else {
-            self.history.failed_job = Some(FailedJob { revision: check.job.revision.clone(), fault: fault.clone() });
+            self.history.failed_job = Some(FailedJob {
+                revision: check.job.revision.clone(),
+                fault: fault.clone(),
+            });
         }
         self.history.last_failure = Some(Box::new(failure));
         self.cycle = Cycle::Failed(Check { symptom, ..check }, fault);
@@ -122,11 +149,19 @@ impl Record {
     /// Leaves `Verifying` or `Failed` for a `Failed` that holds nothing against the target, which
     /// gets one more try.
     pub(crate) fn fail_without_verdict(&mut self, why: String) {
-        let (Cycle::Verifying(check) | Cycle::Failed(check, _)) = self.cycle.clone() else { return };
+        let (Cycle::Verifying(check) | Cycle::Failed(check, _)) = self.cycle.clone() else {
+            return;
+        };
         if let Some(digest) = check.job.digest() {
             self.history.note_no_verdict(digest);
         }
-        self.cycle = Cycle::Failed(Check { symptom: None, ..check }, Fault::new(Reason::NoVerdict, why));
+        self.cycle = Cycle::Failed(
+            Check {
+                symptom: None,
+                ..check
+            },
+            Fault::new(Reason::NoVerdict, why),
+        );
     }
 
     /// Leaves `Failed` for `Idle`, once the node is in service on another image and has no use for
@@ -162,9 +197,17 @@ impl Record {
     /// Leaves `Failed` or `RollingBack` for a `Failed` that has no way back. `why` is added to the
     /// fault.
     pub(crate) fn give_up_rollback(&mut self, check: Check, reason: Reason, why: &str) {
-        let (Cycle::Failed(_, fault) | Cycle::RollingBack(_, fault, _)) = &self.cycle else { return };
+        let (Cycle::Failed(_, fault) | Cycle::RollingBack(_, fault, _)) = &self.cycle else {
+            return;
+        };
         let fault = Fault::new(reason, format!("{}; not rolled back: {why}", fault.message));
-        self.cycle = Cycle::Failed(Check { may_roll_back: false, ..check }, fault);
+        self.cycle = Cycle::Failed(
+            Check {
+                may_roll_back: false,
+                ..check
+            },
+            fault,
+        );
     }
 }
 
@@ -172,7 +215,13 @@ impl Record {
 pub(super) fn state_before(attempt: Attempt) -> Cycle {
     match attempt.earlier.map(|earlier| *earlier) {
         None => Cycle::Idle,
-        Some(Earlier { check, failure: None }) => Cycle::Verifying(check),
-        Some(Earlier { check, failure: Some(fault) }) => Cycle::Failed(check, fault),
+        Some(Earlier {
+            check,
+            failure: None,
+        }) => Cycle::Verifying(check),
+        Some(Earlier {
+            check,
+            failure: Some(fault),
+        }) => Cycle::Failed(check, fault),
     }
 }

@@ -27,10 +27,16 @@ pub fn build(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>) 
     };
     let (layers, unprotected) = match cx.images {
         Some(images) => {
-            let gaps = protection::gaps(cx.host, images, cx.pool.and_then(|pool| pool.settings.as_ref().ok()));
+            let gaps = protection::gaps(
+                cx.host,
+                images,
+                cx.pool.and_then(|pool| pool.settings.as_ref().ok()),
+            );
             (protection::layers(&gaps), protection::why(&gaps))
         }
-        None => old.map(|old| (old.layers.clone(), old.unprotected.clone())).unwrap_or_default(),
+        None => old
+            .map(|old| (old.layers.clone(), old.unprotected.clone()))
+            .unwrap_or_default(),
     };
     let doubts = record.probation.as_ref().map(|probation| &probation.doubts);
     Some(Report {
@@ -39,7 +45,9 @@ pub fn build(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>) 
         pool: pool_name(cx)?.clone(),
         revision: revision.cloned(),
         phase,
-        since: same_phase.and_then(|old| old.since).or(Timestamp::from_second(cx.host.time_of_day.as_second()).ok()),
+        since: same_phase
+            .and_then(|old| old.since)
+            .or(Timestamp::from_second(cx.host.time_of_day.as_second()).ok()),
         waiting_for,
         wait_reason,
         booted: deployments.booted,
@@ -48,12 +56,20 @@ pub fn build(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>) 
         staged: deployments.staged,
         rollback: deployments.rollback,
         target_version: match cx.images {
-            Some(_) => revision.and_then(|revision| cx.version_of(revision.digest.as_ref()?)).cloned(),
+            Some(_) => revision
+                .and_then(|revision| cx.version_of(revision.digest.as_ref()?))
+                .cloned(),
             None => same_phase.and_then(|old| old.target_version.clone()),
         },
         rollback_to: rollback_to(cx.cycle()),
         slot: match (&record.claim, cx.cycle().job()) {
-            (Some(Claim { slot, tried_at: None }), Some(_)) => Some(slot.clone()),
+            (
+                Some(Claim {
+                    slot,
+                    tried_at: None,
+                }),
+                Some(_),
+            ) => Some(slot.clone()),
             _ => None,
         },
         boot: cx.host.boot.name(),
@@ -70,18 +86,25 @@ pub fn build(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>) 
             .filter(|digest| !history.failed.contains_key(digest))
             .cloned()
             .collect(),
-        probation: doubts.filter(|doubts| !doubts.is_empty()).map(|doubts| doubts.clone().into()),
+        probation: doubts
+            .filter(|doubts| !doubts.is_empty())
+            .map(|doubts| doubts.clone().into()),
         verified: history.verified.clone(),
         verified_at: history.verified_at,
-        spared: cx
-            .goal()
-            .is_some_and(|goal| goal.revision.operation.is_some() && goal.pool.operation_for(goal.node).is_none()),
+        spared: cx.goal().is_some_and(|goal| {
+            goal.revision.operation.is_some() && goal.pool.operation_for(goal.node).is_none()
+        }),
         drain_timeouts: match &record.setbacks.attempt {
             Some(Setback { fault, count, .. }) if fault.reason == Reason::DrainTimeout => *count,
             _ => 0,
         },
         retry: record.requests.retry.clone(),
-        reboots: record.requests.reboots.as_ref().map(|reboots| reboots.seen.clone()).unwrap_or_default(),
+        reboots: record
+            .requests
+            .reboots
+            .as_ref()
+            .map(|reboots| reboots.seen.clone())
+            .unwrap_or_default(),
     })
 }
 
@@ -106,8 +129,14 @@ impl Deployments {
                 None => Some(booted.digest.clone()),
             },
             booted_version: images.versions.get(&booted.digest).cloned(),
-            staged: images.staged.as_ref().map(|staged| staged.reference.clone()),
-            rollback: images.rollback.as_ref().map(|entry| entry.reference.clone()),
+            staged: images
+                .staged
+                .as_ref()
+                .map(|staged| staged.reference.clone()),
+            rollback: images
+                .rollback
+                .as_ref()
+                .map(|entry| entry.reference.clone()),
         }
     }
 
@@ -150,10 +179,14 @@ pub fn revision<'a>(cx: &Cx<'a>) -> Option<&'a Revision> {
 
 pub fn phase(cx: &Cx) -> Phase {
     match (cx.cycle(), cx.cycle().open_check()) {
-        (Cycle::Committed(attempt, _), _) if committed::needs_reboot(cx, attempt) => Phase::Rebooting,
+        (Cycle::Committed(attempt, _), _) if committed::needs_reboot(cx, attempt) => {
+            Phase::Rebooting
+        }
         (Cycle::Draining(_) | Cycle::Committed(..), _) => Phase::Draining,
         (Cycle::RollingBack(..), _) => Phase::RollingBack,
-        (_, Some(check)) if check.running == Running::Other(TargetRun::Earlier) => Phase::RollingBack,
+        (_, Some(check)) if check.running == Running::Other(TargetRun::Earlier) => {
+            Phase::RollingBack
+        }
         (_, Some(_)) => Phase::Verifying,
         (_, None) => phase_in_service(cx),
     }
@@ -161,7 +194,11 @@ pub fn phase(cx: &Cx) -> Phase {
 
 fn phase_in_service(cx: &Cx) -> Phase {
     let needs_cycle = cx.goal().is_some_and(|goal| cx.needs_cycle(&goal));
-    match cx.pool.filter(|pool| pool.revision().is_some()).and_then(|pool| pool.target()) {
+    match cx
+        .pool
+        .filter(|pool| pool.revision().is_some())
+        .and_then(|pool| pool.target())
+    {
         Some(target) if cx.is_booted(&target.digest) && needs_cycle => Phase::Staged,
         Some(target) if cx.is_booted(&target.digest) => Phase::UpToDate,
         Some(target) if cx.record.history.failed.contains_key(&target.digest) => Phase::RolledBack,

@@ -16,13 +16,19 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
         .or_else(|| with_going_back(cx))
         .or_else(|| open_failure(cx).cloned())
         .or_else(|| earlier_failure(cx).cloned())
-        .or_else(|| cx.probation().and_then(|(probation, _)| probation.doubts.fault.clone()))
+        .or_else(|| {
+            cx.probation()
+                .and_then(|(probation, _)| probation.doubts.fault.clone())
+        })
         .or_else(|| cx.record.hooks.fault.clone())
         .or_else(|| people::rolled_back_by_hand(cx))
         .or_else(|| obstacles::refusal(cx))
         .or_else(|| obstacles::unfit_image(cx))
         .or_else(|| obstacles::foreign_rollback(cx))
-        .or_else(|| cx.bootc_error().map(|error| Fault::new(Reason::BootcUnavailable, error)))
+        .or_else(|| {
+            cx.bootc_error()
+                .map(|error| Fault::new(Reason::BootcUnavailable, error))
+        })
         .or_else(|| standing_setback(cx).map(|setback| setback.fault.clone()))
 }
 
@@ -56,7 +62,10 @@ fn with_going_back(cx: &Cx) -> Option<Fault> {
 
 /// With the reason of the first.
 fn joined(first: &Fault, second: &Fault) -> Fault {
-    Fault::new(first.reason.clone(), format!("{}; {}", first.message, second.message))
+    Fault::new(
+        first.reason.clone(),
+        format!("{}; {}", first.message, second.message),
+    )
 }
 
 /// The failure on record for the pool's revision or, while the pool cannot be read, for the one
@@ -73,7 +82,11 @@ fn earlier_failure<'a>(cx: &Cx<'a>) -> Option<&'a Fault> {
 /// Trouble with staging ends with its image. Trouble with the drain or the reboot does not.
 fn standing_setback<'a>(cx: &Cx<'a>) -> Option<&'a Setback> {
     cx.record.setbacks.iter().find(|setback| {
-        let is_of_staging = matches!(setback.fault.reason, Reason::StagingFailed | Reason::CannotLock);
-        !is_of_staging || revision(cx).is_some_and(|revision| revision.digest == setback.revision.digest)
+        let is_of_staging = matches!(
+            setback.fault.reason,
+            Reason::StagingFailed | Reason::CannotLock
+        );
+        !is_of_staging
+            || revision(cx).is_some_and(|revision| revision.digest == setback.revision.digest)
     })
 }

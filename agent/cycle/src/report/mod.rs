@@ -27,9 +27,15 @@ const WAITING_INTERVAL: Duration = Duration::from_secs(2);
 pub fn ahead_of(cx: &Cx, action: Action) -> Action {
     // A Node that cannot be written cannot say so, and the slot says it instead.
     let node_refusal = cx.memory.link.node_refusal.as_ref();
-    if let Some(slot) = cx.slot.filter(|slot| slot.refusal.is_some() != node_refusal.is_some()) {
+    if let Some(slot) = cx
+        .slot
+        .filter(|slot| slot.refusal.is_some() != node_refusal.is_some())
+    {
         let refusal = node_refusal.map(|refusal| text::clip(refusal, MESSAGE_LIMIT));
-        return Action::WriteSlot(Slot { refusal, ..slot.clone() });
+        return Action::WriteSlot(Slot {
+            refusal,
+            ..slot.clone()
+        });
     }
     let Some(node) = cx.node else { return action };
     // Outside a cycle, only the pool can say which revision a report is about.
@@ -39,7 +45,9 @@ pub fn ahead_of(cx: &Cx, action: Action) -> Action {
     }
     let old = node.report.get();
     let waiting_for = match &action {
-        Action::Wait { why, .. } => why.as_ref().map(|why| (text::clip(&why.to_string(), MESSAGE_LIMIT), why.reason())),
+        Action::Wait { why, .. } => why
+            .as_ref()
+            .map(|why| (text::clip(&why.to_string(), MESSAGE_LIMIT), why.reason())),
         // These must not happen under an outdated phase. Within a phase, the last wait stays on
         // show.
         Action::WriteSlot(_)
@@ -58,11 +66,18 @@ pub fn ahead_of(cx: &Cx, action: Action) -> Action {
     if let (Some(new), Action::Wait { why, until }) = (&new, &action)
         && let Some(due) = put_off_until(cx, node, new)
     {
-        return Action::Wait { why: why.clone(), until: earliest([*until, Some(due)]) };
+        return Action::Wait {
+            why: why.clone(),
+            until: earliest([*until, Some(due)]),
+        };
     }
     let was_degraded = node.degraded.as_ref().map(|condition| condition.status);
     let is_degraded = new.as_ref().map(|report| report.fault.is_some());
-    Action::Report { uid: node.uid.clone(), report: new.map(Box::new), transition: was_degraded != is_degraded }
+    Action::Report {
+        uid: node.uid.clone(),
+        report: new.map(Box::new),
+        transition: was_degraded != is_degraded,
+    }
 }
 
 /// Until when a report can wait that no action waits for.
@@ -73,26 +88,43 @@ fn put_off_until(cx: &Cx, node: &NodeView, new: &Report) -> Option<Uptime> {
         return Some(own_time);
     }
     let due = cx.memory.link.reported_at? + WAITING_INTERVAL;
-    if cx.now < due && differs_only_in_wait(node, new) { Some(due) } else { None }
+    if cx.now < due && differs_only_in_wait(node, new) {
+        Some(due)
+    } else {
+        None
+    }
 }
 
 /// The pool must hear at once of a fault, and of a node that it would wrongly count as updated or
 /// as out of service. Every other report is routine.
 fn is_routine(cx: &Cx, node: &NodeView, new: &Report) -> bool {
-    let is_quiet =
-        |report: &Report| report.fault.is_none() && report.probation.is_none() && !report.phase.is_disruptive();
-    if cx.record.claim.is_some() || !is_quiet(new) || matches!(node.report, Reported::Unreadable(_)) {
+    let is_quiet = |report: &Report| {
+        report.fault.is_none() && report.probation.is_none() && !report.phase.is_disruptive()
+    };
+    if cx.record.claim.is_some() || !is_quiet(new) || matches!(node.report, Reported::Unreadable(_))
+    {
         return false;
     }
-    let Some(old) = node.report.get() else { return true };
+    let Some(old) = node.report.get() else {
+        return true;
+    };
     let counts_as_updated = old.phase == Phase::UpToDate && old.revision == new.revision;
     is_quiet(old) && old.boot == new.boot && !counts_as_updated
 }
 
 fn differs_only_in_wait(node: &NodeView, new: &Report) -> bool {
-    let Some(old) = node.report.get() else { return false };
+    let Some(old) = node.report.get() else {
+        return false;
+    };
     let (waiting_for, wait_reason) = wait_in(old).unzip();
-    is_on_node(node, Some(&Report { waiting_for, wait_reason, ..new.clone() }))
+    is_on_node(
+        node,
+        Some(&Report {
+            waiting_for,
+            wait_reason,
+            ..new.clone()
+        }),
+    )
 }
 
 fn wait_in(report: &Report) -> Option<(String, WaitReason)> {

@@ -146,13 +146,25 @@ impl Check {
     /// with the pool's secret and signature policy.
     pub(crate) fn previous_image(&self) -> Option<Target> {
         let booted = self.before.booted.as_ref()?;
-        let digest = Digest::of_reference(&booted.reference).unwrap_or_else(|| booted.digest.clone());
+        let digest =
+            Digest::of_reference(&booted.reference).unwrap_or_else(|| booted.digest.clone());
         // bootc takes a repository alone for its tag `latest`.
         let name = booted.reference.split('@').next()?;
-        let repository = format!("{name}@{digest}").parse::<Reference>().ok()?.repository;
+        let repository = format!("{name}@{digest}")
+            .parse::<Reference>()
+            .ok()?
+            .repository;
         match &self.job.target {
-            Some(failed) if failed.repository == repository => Some(Target { digest, ..failed.clone() }),
-            _ => Some(Target { repository, digest, secret: None, signed: false }),
+            Some(failed) if failed.repository == repository => Some(Target {
+                digest,
+                ..failed.clone()
+            }),
+            _ => Some(Target {
+                repository,
+                digest,
+                secret: None,
+                signed: false,
+            }),
         }
     }
 }

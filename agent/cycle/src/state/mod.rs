@@ -34,7 +34,9 @@ pub enum Rollback {
 impl Cycle {
     /// The attempt, unless it was aborted.
     pub fn attempt(&self) -> Option<&Attempt> {
-        let (Self::Draining(attempt) | Self::Committed(attempt, _)) = self else { return None };
+        let (Self::Draining(attempt) | Self::Committed(attempt, _)) = self else {
+            return None;
+        };
         Some(attempt)
     }
 
@@ -48,7 +50,9 @@ impl Cycle {
                 Some((&earlier.check, earlier.failure.as_ref()))
             }
             Self::Verifying(check) => Some((check, None)),
-            Self::Failed(check, fault) | Self::RollingBack(check, fault, _) => Some((check, Some(fault))),
+            Self::Failed(check, fault) | Self::RollingBack(check, fault, _) => {
+                Some((check, Some(fault)))
+            }
         }
     }
 
@@ -65,8 +69,13 @@ impl Cycle {
     /// The check, unless it has failed and the node was then found healthy on another image.
     pub fn open_check(&self) -> Option<&Check> {
         let (check, failure) = self.check_and_failure()?;
-        let is_healthy_elsewhere = check.is_on_another_image() && check.service == Service::Restored;
-        if failure.is_some() && is_healthy_elsewhere { None } else { Some(check) }
+        let is_healthy_elsewhere =
+            check.is_on_another_image() && check.service == Service::Restored;
+        if failure.is_some() && is_healthy_elsewhere {
+            None
+        } else {
+            Some(check)
+        }
     }
 
     /// The job of the attempt, or else that of the check.
@@ -94,18 +103,26 @@ impl Cycle {
         match self {
             Self::Committed(attempt, _) => attempt.job.target.is_some(),
             Self::RollingBack(..) => true,
-            Self::Idle | Self::Draining(_) | Self::Disarming(..) | Self::Verifying(_) | Self::Failed(..) => false,
+            Self::Idle
+            | Self::Draining(_)
+            | Self::Disarming(..)
+            | Self::Verifying(_)
+            | Self::Failed(..) => false,
         }
     }
 
     /// After a failed operation the cycle cannot end well, whatever image the host runs.
     pub(crate) fn has_failed_operation(&self) -> bool {
-        self.failure().is_some_and(|fault| fault.reason == Reason::OperationFailed)
+        self.failure()
+            .is_some_and(|fault| fault.reason == Reason::OperationFailed)
     }
 
     /// What an attempt that begins now goes back to if it is aborted.
     pub(crate) fn as_earlier(&self) -> Option<Box<Earlier>> {
         let (check, failure) = self.check_and_failure()?;
-        Some(Box::new(Earlier { check: check.clone(), failure: failure.cloned() }))
+        Some(Box::new(Earlier {
+            check: check.clone(),
+            failure: failure.cloned(),
+        }))
     }
 }

@@ -22,8 +22,12 @@ pub const LATE_DOWNLOAD: &str = "its download took longer than health.rebootTime
 /// Whether an abort could take back what has been staged. composefs drops a staged image only by
 /// way of its rollback entry, so a host that has none can only go forward.
 pub fn is_possible(cx: &Cx) -> bool {
-    let Some(staging) = cx.record.staging.as_ref().filter(|staging| staging.in_slot) else { return true };
-    let can_drop = cx.images.is_some_and(|images| images.backend == Backend::Ostree || images.rollback.is_some());
+    let Some(staging) = cx.record.staging.as_ref().filter(|staging| staging.in_slot) else {
+        return true;
+    };
+    let can_drop = cx
+        .images
+        .is_some_and(|images| images.backend == Backend::Ostree || images.rollback.is_some());
     let is_on_host = cx.host.download.is_some() || cx.is_staged(&staging.digest);
     can_drop || !is_on_host
 }
@@ -35,7 +39,9 @@ pub fn unless_still_wanted<'a>(cx: &Cx<'a>, attempt: &Attempt, slot: &Slot) -> F
     if slot.is_withdrawn() && slot.degraded.is_some() && cx.host.download.is_some() {
         return with_backoff(cx, Fault::new(Reason::StagingFailed, LATE_DOWNLOAD));
     }
-    let Some(goal) = cx.work() else { return now(cx) };
+    let Some(goal) = cx.work() else {
+        return now(cx);
+    };
     if !slots::may_use(goal, slot) || is_outdated(attempt, goal) {
         return now(cx);
     }
@@ -48,7 +54,10 @@ pub fn unless_still_wanted<'a>(cx: &Cx<'a>, attempt: &Attempt, slot: &Slot) -> F
         && !stage::is_trusted(cx, target)
         && !(attempt.from_rollback && cx.is_rollback_entry(&target.digest))
     {
-        return fail_staging(cx, StagingError::new(&target.digest, "something removed or replaced it"));
+        return fail_staging(
+            cx,
+            StagingError::new(&target.digest, "something removed or replaced it"),
+        );
     }
     if obstacles::first(cx, goal).is_some()
         || obstacles::refusal(cx).is_some()
@@ -68,7 +77,9 @@ fn is_outdated(attempt: &Attempt, goal: Goal) -> bool {
         (Some(_), None) => true,
         (Some(old), Some(new)) => new.signed && !old.signed,
     };
-    let has_other_operation = goal.operation.is_some_and(|new| Some(new) != attempt.operation.as_ref());
+    let has_other_operation = goal
+        .operation
+        .is_some_and(|new| Some(new) != attempt.operation.as_ref());
     *goal.revision != attempt.job.revision || has_other_image || has_other_operation
 }
 
@@ -94,10 +105,24 @@ pub fn fail_staging<T>(cx: &Cx, error: StagingError) -> Flow<T> {
 }
 
 fn abort_and_back_off(cx: &Cx, record: &mut Record, fault: Fault) {
-    let Some(Attempt { job, .. }) = cx.cycle().attempt() else { return };
-    let first = if fault.reason == Reason::DrainTimeout { job.drain.timeout.min(FIRST_REDRAIN) } else { FIRST_REDRAIN };
-    let backoff = Backoff { first, most: LAST_REDRAIN };
-    let setback = cx.next_setback(record.setbacks.attempt.as_ref(), job.revision.clone(), fault, &backoff);
+    let Some(Attempt { job, .. }) = cx.cycle().attempt() else {
+        return;
+    };
+    let first = if fault.reason == Reason::DrainTimeout {
+        job.drain.timeout.min(FIRST_REDRAIN)
+    } else {
+        FIRST_REDRAIN
+    };
+    let backoff = Backoff {
+        first,
+        most: LAST_REDRAIN,
+    };
+    let setback = cx.next_setback(
+        record.setbacks.attempt.as_ref(),
+        job.revision.clone(),
+        fault,
+        &backoff,
+    );
     record.setbacks.attempt = Some(setback);
     record.abort();
 }

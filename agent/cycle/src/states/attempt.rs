@@ -36,7 +36,10 @@ impl Deadline {
         if self.at.is_none_or(|at| cx.now < at) {
             return wait(why, until);
         }
-        let message = format!("gave its slot back after waiting {} for {why}", text::span(self.timeout));
+        let message = format!(
+            "gave its slot back after waiting {} for {why}",
+            text::span(self.timeout)
+        );
         abort::with_backoff(cx, Fault::new(reason, message))
     }
 }
@@ -45,9 +48,18 @@ impl Deadline {
 /// outlasts `timeout`.
 pub fn drain_and_commit<'a>(cx: &Cx<'a>, attempt: &Attempt, timeout: Duration) -> Flow<&'a Images> {
     let can_abort = abort::is_possible(cx);
-    let deadline = Deadline { timeout, at: if can_abort { Some(attempt.since + timeout) } else { None } };
+    let deadline = Deadline {
+        timeout,
+        at: if can_abort {
+            Some(attempt.since + timeout)
+        } else {
+            None
+        },
+    };
     await_view(cx, deadline)?;
-    let (Some(node), Some(slot)) = (cx.node, cx.slot) else { return abort::now(cx) };
+    let (Some(node), Some(slot)) = (cx.node, cx.slot) else {
+        return abort::now(cx);
+    };
     follow_blocking_pods(cx, attempt)?;
     if can_abort {
         let goal = abort::unless_still_wanted(cx, attempt, slot)?;
@@ -61,14 +73,26 @@ pub fn drain_and_commit<'a>(cx: &Cx<'a>, attempt: &Attempt, timeout: Duration) -
     }
 
     cordon_node(cx, attempt, node, slot)?;
-    run_hooks(cx, Point::BeforeDrain, &cx.host.policy.hooks.before_drain, deadline)?;
+    run_hooks(
+        cx,
+        Point::BeforeDrain,
+        &cx.host.policy.hooks.before_drain,
+        deadline,
+    )?;
     if let Some((why, until)) = drain::run(cx, node, &attempt.job.drain, deadline.at)? {
         return deadline.wait(cx, Reason::DrainTimeout, why, until);
     }
-    run_hooks(cx, Point::BeforeReboot, &cx.host.policy.hooks.before_reboot, deadline)?;
+    run_hooks(
+        cx,
+        Point::BeforeReboot,
+        &cx.host.policy.hooks.before_reboot,
+        deadline,
+    )?;
     await_download(cx, attempt, attempt.since + timeout)?;
     let Some(images) = cx.images else {
-        let why = cx.bootc_error().map_or(Wait::BootcStatus, |error| Wait::Bootc(error.into()));
+        let why = cx
+            .bootc_error()
+            .map_or(Wait::BootcStatus, |error| Wait::Bootc(error.into()));
         return deadline.wait(cx, Reason::BootcUnavailable, why, deadline.at);
     };
 
@@ -97,15 +121,28 @@ fn await_view(cx: &Cx, deadline: Deadline) -> Flow {
     if abort_at.is_some_and(|at| cx.now >= at) {
         return cx.ask_cluster();
     }
-    deadline.wait(cx, Reason::DrainTimeout, cx.missing_view(), earliest([deadline.at, abort_at]))
+    deadline.wait(
+        cx,
+        Reason::DrainTimeout,
+        cx.missing_view(),
+        earliest([deadline.at, abort_at]),
+    )
 }
 
 /// Takes up edits of `blockingPodSelectors`, but only from the attempt's own pool. A node that has
 /// lost its pool can be selected by another, whose selectors were not written for this cycle.
 fn follow_blocking_pods(cx: &Cx, attempt: &Attempt) -> Flow {
-    let Some(pool) = cx.pool.filter(|pool| pool.name == attempt.job.pool) else { return Continue(()) };
-    let Ok(settings) = &pool.settings else { return Continue(()) };
-    cx.update_attempt(|attempt| attempt.blocking_pods.clone_from(&settings.rules.blocking_pods))
+    let Some(pool) = cx.pool.filter(|pool| pool.name == attempt.job.pool) else {
+        return Continue(());
+    };
+    let Ok(settings) = &pool.settings else {
+        return Continue(());
+    };
+    cx.update_attempt(|attempt| {
+        attempt
+            .blocking_pods
+            .clone_from(&settings.rules.blocking_pods)
+    })
 }
 
 /// Goes on once the node is cordoned. Before the node leaves service, the budget is checked on a
@@ -114,7 +151,9 @@ fn cordon_node(cx: &Cx, attempt: &Attempt, node: &NodeView, slot: &Slot) -> Flow
     let edit = cordon::set(node, attempt.job.drain.exclude_from_load_balancers);
     if edit.is_some() && !cordon::is_out(node) {
         cx.ask_cluster()?;
-        let Some(goal) = cx.goal() else { return abort::now(cx) };
+        let Some(goal) = cx.goal() else {
+            return abort::now(cx);
+        };
         if slots::is_over_budget(goal)
             || slots::crosses_zones(goal, slot)
             || drain::blocker(cx, goal.settings).is_some()
@@ -132,11 +171,18 @@ fn cordon_node(cx: &Cx, attempt: &Attempt, node: &NodeView, slot: &Slot) -> Flow
 }
 
 fn pods_at_cordon(cx: &Cx, attempt: &Attempt, slot: &Slot) -> PodsAtCordon {
-    let unready = cx.pods().unwrap_or_default().iter().filter(|pod| !pod.ready);
+    let unready = cx
+        .pods()
+        .unwrap_or_default()
+        .iter()
+        .filter(|pod| !pod.ready);
     let is_only_node = slot.terms.only_schedulable.as_ref() == Some(&cx.memory.view.node_name);
-    let has_pods_to_place = attempt.pods_at_cordon.are_stranded || drain::has_workload(cx, &attempt.job.drain);
+    let has_pods_to_place =
+        attempt.pods_at_cordon.are_stranded || drain::has_workload(cx, &attempt.job.drain);
     PodsAtCordon {
-        unready_controllers: unready.filter_map(|pod| Some(pod.judged_as()?.uid.clone())).collect(),
+        unready_controllers: unready
+            .filter_map(|pod| Some(pod.judged_as()?.uid.clone()))
+            .collect(),
         are_stranded: is_only_node && has_pods_to_place,
     }
 }
@@ -145,14 +191,18 @@ fn run_hooks(cx: &Cx, point: Point, units: &[String], deadline: Deadline) -> Flo
     match hooks::run(cx, point, units)? {
         None => Continue(()),
         Some(Unfinished::Running(why)) => deadline.wait(cx, Reason::HookFailed, why, deadline.at),
-        Some(Unfinished::Failed(how)) => abort::with_backoff(cx, Fault::new(Reason::HookFailed, how)),
+        Some(Unfinished::Failed(how)) => {
+            abort::with_backoff(cx, Fault::new(Reason::HookFailed, how))
+        }
     }
 }
 
 /// A host that cannot lock downloads in its slot. bootc can stage an image and never exit, so that
 /// ends at `ends_at`.
 fn await_download(cx: &Cx, attempt: &Attempt, ends_at: Uptime) -> Flow {
-    let (Some(_), Some(target)) = (&cx.host.download, &attempt.job.target) else { return Continue(()) };
+    let (Some(_), Some(target)) = (&cx.host.download, &attempt.job.target) else {
+        return Continue(());
+    };
     if cx.now < ends_at {
         return wait(Wait::Download(target.clone()), Some(ends_at));
     }

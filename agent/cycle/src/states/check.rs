@@ -30,21 +30,32 @@ pub struct NotHealthy {
 /// healthy.
 pub fn finish_if_healthy(cx: &Cx, check: &Check) -> Flow<NotHealthy> {
     let (why, look_again_at) = match health::of_check(cx, check) {
-        NodeHealth::Healthy => match hooks::run_until_passed(cx, Point::Health, &cx.host.policy.hooks.health)? {
-            None => match return_to_service(cx, check)? {},
-            Some(pending) => pending,
-        },
-        NodeHealth::Unhealthy(why) => {
-            (why, node_pods::daemons_excused_at(cx, &check.job.health).filter(|at| cx.now < *at))
+        NodeHealth::Healthy => {
+            match hooks::run_until_passed(cx, Point::Health, &cx.host.policy.hooks.health)? {
+                None => match return_to_service(cx, check)? {},
+                Some(pending) => pending,
+            }
         }
+        NodeHealth::Unhealthy(why) => (
+            why,
+            node_pods::daemons_excused_at(cx, &check.job.health).filter(|at| cx.now < *at),
+        ),
         NodeHealth::Unknown(why) => {
-            return Continue(NotHealthy { why, counts: check.service != Service::Restored, look_again_at: None });
+            return Continue(NotHealthy {
+                why,
+                counts: check.service != Service::Restored,
+                look_again_at: None,
+            });
         }
     };
     if may_need_evicted_pods(&why) {
         uncordon_early(cx, check)?;
     }
-    Continue(NotHealthy { why, counts: true, look_again_at })
+    Continue(NotHealthy {
+        why,
+        counts: true,
+        look_again_at,
+    })
 }
 
 fn may_need_evicted_pods(why: &Wait) -> bool {
@@ -60,12 +71,18 @@ fn may_need_evicted_pods(why: &Wait) -> bool {
 fn uncordon_early(cx: &Cx, check: &Check) -> Flow {
     let has_failed_here = cx.cycle().failure().is_some() && check.running == Running::Target;
     let is_ready = cx.node.is_some_and(|node| cx.host.boot.is_node_ready(node));
-    if !check.before.pods_at_cordon.are_stranded || has_failed_here || !is_ready || check.service == Service::Restored {
+    if !check.before.pods_at_cordon.are_stranded
+        || has_failed_here
+        || !is_ready
+        || check.service == Service::Restored
+    {
         return Continue(());
     }
     wait_out(guard::disarm(cx)?.map(guard::pending))?;
     cx.update_check(|check| check.service = Service::Opened)?;
-    let Some(edit) = cx.node.and_then(cordon::lift) else { return Continue(()) };
+    let Some(edit) = cx.node.and_then(cordon::lift) else {
+        return Continue(());
+    };
     cx.ask_node()?;
     Break(Action::EditNode(edit))
 }
@@ -84,9 +101,14 @@ fn return_to_service(cx: &Cx, check: &Check) -> Decision {
     // With nothing to wait for in service, one patch lifts the cordon and the protection from
     // autoscalers.
     let soak = check.job.health.soak;
-    let keeps_slot =
-        cx.cycle().failure().is_some() || !soak.is_zero() || !cx.host.policy.hooks.after_uncordon.is_empty();
-    if let Some(edit) = cx.node.and_then(if keeps_slot { cordon::lift } else { cordon::restore }) {
+    let keeps_slot = cx.cycle().failure().is_some()
+        || !soak.is_zero()
+        || !cx.host.policy.hooks.after_uncordon.is_empty();
+    if let Some(edit) = cx.node.and_then(if keeps_slot {
+        cordon::lift
+    } else {
+        cordon::restore
+    }) {
         cx.ask_node()?;
         return Break(Action::EditNode(edit));
     }
@@ -116,7 +138,10 @@ pub fn deadline(cx: &Cx, check: &Check) -> Uptime {
     let Health { timeout, soak, .. } = check.job.health;
     let link = &cx.memory.link;
     let (start, most_delay) = match cx.memory.timers.relapsed {
-        Some(relapsed) => (relapsed.min(check.since + soak), link.downtime + timeout * MOST_RESTARTS),
+        Some(relapsed) => (
+            relapsed.min(check.since + soak),
+            link.downtime + timeout * MOST_RESTARTS,
+        ),
         None => (check.since, timeout),
     };
     link.reconnected_at.clamp(start, start + most_delay) + timeout
@@ -124,17 +149,28 @@ pub fn deadline(cx: &Cx, check: &Check) -> Uptime {
 
 pub fn wait_until_deadline(cx: &Cx, check: &Check, why: Wait) -> Decision {
     let deadline = deadline(cx, check);
-    wait(why, if cx.now < deadline { Some(deadline) } else { None })
+    wait(
+        why,
+        if cx.now < deadline {
+            Some(deadline)
+        } else {
+            None
+        },
+    )
 }
 
 /// Cordons a node again that is to be out of service, if it holds a slot or rolls back.
 pub fn keep_cordon(cx: &Cx, check: &Check) -> Flow {
-    let Some(node) = cx.node else { return Continue(()) };
+    let Some(node) = cx.node else {
+        return Continue(());
+    };
     let may_cordon = cx.slot.is_some() || cx.cycle().is_rolling_back();
     if !may_cordon || check.is_in_service() || node.is_excluded() {
         return Continue(());
     }
-    let Some(edit) = cordon::set(node, check.job.drain.exclude_from_load_balancers) else { return Continue(()) };
+    let Some(edit) = cordon::set(node, check.job.drain.exclude_from_load_balancers) else {
+        return Continue(());
+    };
     hooks::owe_after_uncordon(cx)?;
     Break(Action::EditNode(edit))
 }

@@ -17,7 +17,10 @@ use crate::{Action, Op};
 
 pub fn run(cx: &Cx, attempt: &Attempt, before: &Before) -> Decision {
     // A unit is never stopped halfway, so nothing aborts the attempt while the operation's runs.
-    let progress = attempt.operation.as_ref().and_then(|operation| cx.record.history.progress(operation));
+    let progress = attempt
+        .operation
+        .as_ref()
+        .and_then(|operation| cx.record.history.progress(operation));
     if progress == Some(Progress::Started) && hooks::started_at(cx, Point::Operation).is_some() {
         run_operation(cx, attempt)?;
     }
@@ -33,7 +36,11 @@ pub fn run(cx: &Cx, attempt: &Attempt, before: &Before) -> Decision {
     run_operation(cx, attempt)?;
 
     let Some(target) = &attempt.job.target else {
-        return if needs_reboot(cx, attempt) { Break(Action::Reboot) } else { abort::now(cx) };
+        return if needs_reboot(cx, attempt) {
+            Break(Action::Reboot)
+        } else {
+            abort::now(cx)
+        };
     };
     if let Some(error) = guard::arm(cx, images, &attempt.job.health)? {
         let message = format!("the boot guard could not be armed: {error}");
@@ -53,12 +60,18 @@ pub fn needs_reboot(cx: &Cx, attempt: &Attempt) -> bool {
 
 /// Whoever asks for a reboot expects the kernel to restart.
 fn needs_new_kernel(cx: &Cx, attempt: &Attempt) -> bool {
-    cx.owes_reboot() || attempt.operation.as_ref().is_some_and(|operation| operation.reboot)
+    cx.owes_reboot()
+        || attempt
+            .operation
+            .as_ref()
+            .is_some_and(|operation| operation.reboot)
 }
 
 fn may_reboot_softly(cx: &Cx, attempt: &Attempt) -> bool {
     cx.host.can_soft_reboot
-        && cx.goal().is_some_and(|goal| goal.settings.allow_soft_reboot)
+        && cx
+            .goal()
+            .is_some_and(|goal| goal.settings.allow_soft_reboot)
         && attempt.job.try_number == TryNumber::First
         && !needs_new_kernel(cx, attempt)
 }
@@ -70,12 +83,19 @@ fn update_before(cx: &Cx, attempt: &Attempt, old: &Before) -> Flow {
     // A pod can restart during an operation or a download, and must not seem to have started in the
     // next boot.
     node_pods::note_starts(&cx.memory.view.pods, &mut new);
-    if !attempt.job.digest().is_some_and(|digest| cx.is_rollback_entry(digest)) {
+    if !attempt
+        .job
+        .digest()
+        .is_some_and(|digest| cx.is_rollback_entry(digest))
+    {
         new.target_was_rollback = false;
     }
     if new.kubelet.is_none() {
         let is_active = |unit: &&str| cx.host.units.get(*unit) == Some(&UnitState::Active);
-        new.kubelet = health::KUBELETS.into_iter().find(is_active).map(String::from);
+        new.kubelet = health::KUBELETS
+            .into_iter()
+            .find(is_active)
+            .map(String::from);
     }
     if new == *old {
         return Continue(());
@@ -89,8 +109,12 @@ fn update_before(cx: &Cx, attempt: &Attempt, old: &Before) -> Flow {
 
 /// Goes on once the operation's unit, if there is one, has succeeded.
 fn run_operation(cx: &Cx, attempt: &Attempt) -> Flow {
-    let Some(operation) = &attempt.operation else { return Continue(()) };
-    let Some(unit) = &operation.unit else { return Continue(()) };
+    let Some(operation) = &attempt.operation else {
+        return Continue(());
+    };
+    let Some(unit) = &operation.unit else {
+        return Continue(());
+    };
     match cx.record.history.progress(operation) {
         None => return cx.save(|record| record.history.set_progress(operation, Progress::Started)),
         Some(Progress::Started) => {}
@@ -100,7 +124,14 @@ fn run_operation(cx: &Cx, attempt: &Attempt) -> Flow {
         Some(Unfinished::Running(why)) => wait(why, None),
         Some(Unfinished::Failed(how)) => cx.save(|record| record.end_operation(Some(&how), cx.now)),
         None => cx.save(|record| {
-            record.history.set_progress(operation, if operation.reboot { Progress::Ran } else { Progress::Done });
+            record.history.set_progress(
+                operation,
+                if operation.reboot {
+                    Progress::Ran
+                } else {
+                    Progress::Done
+                },
+            );
             record.hooks.passed.insert(HookRuns::OPERATION.into());
             if !needs_reboot(cx, attempt) {
                 record.end_operation(None, cx.now);
@@ -127,7 +158,9 @@ fn arm_target(cx: &Cx, attempt: &Attempt, target: &Target, images: &Images) -> F
         cx.run_bootc(Op::Unlock)?
     } else if stage::is_half_staged(cx, digest) {
         return abort::fail_staging(cx, StagingError::new(digest, "its download was cut short"));
-    } else if (attempt.from_rollback || images.backend == Backend::Composefs) && cx.is_rollback_entry(digest) {
+    } else if (attempt.from_rollback || images.backend == Backend::Composefs)
+        && cx.is_rollback_entry(digest)
+    {
         // composefs refuses to stage the image of its rollback entry.
         if images.rollback_queued && images.staged.is_none() {
             return Continue(());
@@ -137,6 +170,10 @@ fn arm_target(cx: &Cx, attempt: &Attempt, target: &Target, images: &Images) -> F
         let error = download::start(cx, target, true)?;
         return abort::fail_staging(cx, error);
     };
-    let message = format!("{} could not be made the next boot: {}", digest.short(), failed.error);
+    let message = format!(
+        "{} could not be made the next boot: {}",
+        digest.short(),
+        failed.error
+    );
     abort::with_backoff(cx, Fault::new(Reason::StagingFailed, message))
 }

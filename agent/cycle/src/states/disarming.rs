@@ -23,14 +23,21 @@ pub fn run(cx: &Cx) -> Decision {
 
 /// The wait until bootc's commands are tried again.
 pub fn pending(cx: &Cx) -> Pending {
-    let retries = cx.memory.bootc.ineffective.values().map(|command| command.at + BOOTC_RETRY);
+    let retries = cx
+        .memory
+        .bootc
+        .ineffective
+        .values()
+        .map(|command| command.at + BOOTC_RETRY);
     (Wait::Disarmed, retries.filter(|at| *at > cx.now).min())
 }
 
 /// Locks the staged target, and removes an image of ours that is untrusted, unwanted or cannot be
 /// locked.
 pub fn disarm(cx: &Cx) -> Flow {
-    let Some(images) = images_to_disarm(cx) else { return Continue(()) };
+    let Some(images) = images_to_disarm(cx) else {
+        return Continue(());
+    };
     if let Some(op) = op_to_take_back(cx, images) {
         cx.run_bootc(op)?;
         return Continue(());
@@ -54,8 +61,12 @@ pub fn disarm(cx: &Cx) -> Flow {
     }
 
     // The next boot is safe.
-    let is_staging_over =
-        ours.is_none() && cx.record.staging.as_ref().is_some_and(|staging| !download::is_wanted(cx, staging));
+    let is_staging_over = ours.is_none()
+        && cx
+            .record
+            .staging
+            .as_ref()
+            .is_some_and(|staging| !download::is_wanted(cx, staging));
     if !cx.record.armed && !is_staging_over {
         return Continue(());
     }
@@ -70,27 +81,40 @@ pub fn disarm(cx: &Cx) -> Flow {
 /// The fault of a host on which the next shutdown would apply an image.
 pub fn fault(cx: &Cx) -> Option<Fault> {
     let images = images_to_disarm(cx)?;
-    let is_unlocked = !images.staged_locked && (our_staged_image(cx).is_some() || is_target_staged(cx));
+    let is_unlocked =
+        !images.staged_locked && (our_staged_image(cx).is_some() || is_target_staged(cx));
     if !is_unlocked && op_to_take_back(cx, images).is_none() {
         return None;
     }
     let failed_command = cx.memory.bootc.ineffective.values().next();
     let cause = failed_command.map_or("this host's bootc has no lock", |command| &command.error);
-    Some(Fault::new(Reason::CannotLock, format!("any reboot would change this host's image: {cause}")))
+    Some(Fault::new(
+        Reason::CannotLock,
+        format!("any reboot would change this host's image: {cause}"),
+    ))
 }
 
 /// bootc's status, unless the state needs the host armed or a download is about to change the
 /// status.
 fn images_to_disarm<'a>(cx: &Cx<'a>) -> Option<&'a Images> {
-    if cx.cycle().may_be_armed() || cx.host.download.is_some() { None } else { cx.images }
+    if cx.cycle().may_be_armed() || cx.host.download.is_some() {
+        None
+    } else {
+        cx.images
+    }
 }
 
 fn our_staged_image<'a>(cx: &Cx<'a>) -> Option<&'a Staging> {
-    cx.record.staging.as_ref().filter(|staging| cx.is_staged(&staging.digest))
+    cx.record
+        .staging
+        .as_ref()
+        .filter(|staging| cx.is_staged(&staging.digest))
 }
 
 fn is_target_staged(cx: &Cx) -> bool {
-    cx.goal().and_then(|goal| goal.revision.digest.as_ref()).is_some_and(|digest| cx.is_staged(digest))
+    cx.goal()
+        .and_then(|goal| goal.revision.digest.as_ref())
+        .is_some_and(|digest| cx.is_staged(digest))
 }
 
 /// Goes on only if the lock has failed, and the record has nothing more to note of that.
@@ -98,15 +122,28 @@ fn lock(cx: &Cx, ours: Option<&Staging>) -> Flow {
     let failed = cx.run_bootc(Op::Lock)?;
     let target = cx.goal().and_then(|goal| goal.revision.digest.clone());
     match (ours, target) {
-        (Some(Staging { digest, state: StagingState::Complete, .. }), _) => {
-            let mut error = StagingError::new(digest, &format!("it cannot be locked: {}", failed.error));
+        (
+            Some(Staging {
+                digest,
+                state: StagingState::Complete,
+                ..
+            }),
+            _,
+        ) => {
+            let mut error =
+                StagingError::new(digest, &format!("it cannot be locked: {}", failed.error));
             error.fault.reason = Reason::CannotLock;
             abort::fail_staging(cx, error)
         }
         // The image may be the lost record's. Once the target changes, nothing would tell it from
         // someone else's.
         (None, Some(digest)) if cx.record.lost.is_some() => {
-            let staging = Staging { digest, state: StagingState::Untrusted, in_slot: false, signed: false };
+            let staging = Staging {
+                digest,
+                state: StagingState::Untrusted,
+                in_slot: false,
+                signed: false,
+            };
             cx.save(|record| record.staging = Some(staging))
         }
         _ => Continue(()),
@@ -118,7 +155,8 @@ fn op_to_take_back(cx: &Cx, images: &Images) -> Option<Op> {
     // A boot loader or a person at the console can pick the old entry for one boot. The target then
     // stays the default, which bootc also shows as a queued rollback.
     let target = cx.cycle().check().and_then(|check| check.job.digest());
-    let was_target_passed_over = target.is_some_and(|digest| cx.is_rollback_entry(digest) && !cx.is_booted(digest));
+    let was_target_passed_over =
+        target.is_some_and(|digest| cx.is_rollback_entry(digest) && !cx.is_booted(digest));
     if images.rollback_queued && (cx.record.armed || was_target_passed_over) {
         Some(Op::ToggleRollback)
     } else if cx.record.armed && cx.host.has_next_root {

@@ -18,7 +18,11 @@ pub fn run(cx: &Cx, check: &Check, fault: &Fault) -> Decision {
     if cx.cycle().open_check().is_none() && !cx.node.is_some_and(cordon::is_out) {
         return no_later_than(compare_again_at, in_service_on_another_image(cx));
     }
-    let NotHealthy { why, counts, look_again_at } = check::finish_if_healthy(cx, check)?;
+    let NotHealthy {
+        why,
+        counts,
+        look_again_at,
+    } = check::finish_if_healthy(cx, check)?;
     if counts && check.running == Running::Target {
         if check.is_in_service() {
             cx.update_check(|check| check.service = Service::Undrained)?;
@@ -29,7 +33,10 @@ pub fn run(cx: &Cx, check: &Check, fault: &Fault) -> Decision {
 
     let wake = earliest([look_again_at, compare_again_at]);
     // A second try before the node is healthy would fail for the same cause as the first.
-    let is_second_try = |goal: &Goal| goal.image.is_some_and(|target| cx.record.history.had_no_verdict(&target.digest));
+    let is_second_try = |goal: &Goal| {
+        goal.image
+            .is_some_and(|target| cx.record.history.had_no_verdict(&target.digest))
+    };
     if let Some(goal) = cx.work().filter(|goal| !is_second_try(goal)) {
         return no_later_than(wake, queue::advance(cx, goal));
     }
@@ -44,11 +51,16 @@ fn in_service_on_another_image(cx: &Cx) -> Decision {
     if cx.view.is_none() || (cx.node.is_none() && cx.slot.is_some()) {
         return wait(cx.missing_view(), None);
     }
-    let Some(slot) = cx.slot else { return cx.save(Record::end_failed_cycle) };
+    let Some(slot) = cx.slot else {
+        return cx.save(Record::end_failed_cycle);
+    };
     if let Some(why) = cx.pool.and_then(Pool::why_no_revision) {
         return wait(Wait::Revision(why), None);
     }
-    let Some(goal) = cx.goal().filter(|goal| goal.pool.owns(slot) && cx.needs_cycle(goal)) else {
+    let Some(goal) = cx
+        .goal()
+        .filter(|goal| goal.pool.owns(slot) && cx.needs_cycle(goal))
+    else {
         return cx.save(Record::end_failed_cycle);
     };
     if cx.awaits_retry() {
@@ -70,6 +82,7 @@ fn is_unusable(goal: Goal, slot: &Slot) -> bool {
 /// both share.
 fn blocks_another_pool(goal: Goal, slot: &Slot) -> bool {
     let rules = &goal.settings.rules;
-    let may_wait_for_pool = slot.is_standing_by() && slot.is_withdrawn() && !rules.depends_on.is_empty();
+    let may_wait_for_pool =
+        slot.is_standing_by() && slot.is_withdrawn() && !rules.depends_on.is_empty();
     may_wait_for_pool && (slot.is_control_plane() || rules.shared_limit.is_some())
 }

@@ -26,8 +26,11 @@ pub fn keep_or_disarm(cx: &Cx) -> Flow<Option<Pending>> {
         return Continue(None);
     }
     if cx.host.guard.flag.is_some() {
-        let Some(images) = cx.images else { return Continue(Some((Wait::BootcStatus, None))) };
-        let has_fallen_back = images.rollback_queued && guard::is_flagged(cx, images.rollback.as_ref());
+        let Some(images) = cx.images else {
+            return Continue(Some((Wait::BootcStatus, None)));
+        };
+        let has_fallen_back =
+            images.rollback_queued && guard::is_flagged(cx, images.rollback.as_ref());
         if has_fallen_back {
             cx.update_check(|check| note_fallback(cx, check, images))?;
             // With the guard's one try spent, `bootc rollback` would make the failed image the one
@@ -44,12 +47,20 @@ pub fn keep_or_disarm(cx: &Cx) -> Flow<Option<Pending>> {
 
 /// The check that the guard stands behind. Without bootc's status, the guard is the only way back.
 fn guarded_check<'a>(cx: &Cx<'a>) -> Option<&'a Check> {
-    let (Cycle::Verifying(check) | Cycle::Failed(check, _) | Cycle::RollingBack(check, ..)) = cx.cycle() else {
+    let (Cycle::Verifying(check) | Cycle::Failed(check, _) | Cycle::RollingBack(check, ..)) =
+        cx.cycle()
+    else {
         return None;
     };
-    let leads_back = cx.host.guard.flag.is_some() && cx.images.is_none_or(|images| guard::leads_back(cx, images));
-    let is_wanted = cx.host.policy.boot_guard && check.wants_rollback() && check.service == Service::Drained;
-    if leads_back && is_wanted { Some(check) } else { None }
+    let leads_back = cx.host.guard.flag.is_some()
+        && cx.images.is_none_or(|images| guard::leads_back(cx, images));
+    let is_wanted =
+        cx.host.policy.boot_guard && check.wants_rollback() && check.service == Service::Drained;
+    if leads_back && is_wanted {
+        Some(check)
+    } else {
+        None
+    }
 }
 
 /// When to start the guard's timer anew. An agent that keeps crashing does that too, so it ends
@@ -60,7 +71,11 @@ pub fn put_off_at(cx: &Cx) -> Option<Uptime> {
         Some(last) => cx.now.max(last + timeout / 3),
         None => cx.now,
     };
-    if at < check::deadline(cx, check) || cx.host.inhibitor.is_some() { Some(at) } else { None }
+    if at < check::deadline(cx, check) || cx.host.inhibitor.is_some() {
+        Some(at)
+    } else {
+        None
+    }
 }
 
 /// Notes why the guard has led back. A power cut in a good image's first boot ends like a panic, so

@@ -37,12 +37,17 @@ pub fn run(cx: &Cx) -> Decision {
     if cx.pool.is_some() && cx.awaits_retry() {
         return wait(cx.missing_retry(), None);
     }
-    Break(Action::Wait { why: None, until: None })
+    Break(Action::Wait {
+        why: None,
+        until: None,
+    })
 }
 
 /// Goes on once the Node has no mark of a cycle.
 fn restore_node(cx: &Cx, node: &NodeView) -> Flow {
-    let Some(edit) = cordon::restore(node) else { return Continue(()) };
+    let Some(edit) = cordon::restore(node) else {
+        return Continue(());
+    };
     if cx.record.claim.is_none() {
         // If the record was lost, only the slots can show that this node has yet to prove its
         // health.
@@ -73,12 +78,24 @@ fn restore_node(cx: &Cx, node: &NodeView) -> Flow {
 
 /// Goes on once the node holds no slot.
 fn release_slot(cx: &Cx) -> Flow {
-    let Some(slot) = cx.slot else { return Continue(()) };
+    let Some(slot) = cx.slot else {
+        return Continue(());
+    };
     // A commit that was aborted was no turn in the pool's steps, unless the operation had run by
     // then.
-    let was_turn = slot.revision.as_ref().is_some_and(|revision| was_tried(cx, revision));
-    let spent_by = if was_turn { slot.spent_by.clone() } else { None };
-    Break(Action::WriteSlot(Slot { spent_by, ..slot.released() }))
+    let was_turn = slot
+        .revision
+        .as_ref()
+        .is_some_and(|revision| was_tried(cx, revision));
+    let spent_by = if was_turn {
+        slot.spent_by.clone()
+    } else {
+        None
+    };
+    Break(Action::WriteSlot(Slot {
+        spent_by,
+        ..slot.released()
+    }))
 }
 
 fn was_tried(cx: &Cx, revision: &Revision) -> bool {
@@ -86,5 +103,8 @@ fn was_tried(cx: &Cx, revision: &Revision) -> bool {
     cx.record.hooks.passed.contains(HookRuns::OPERATION)
         || history.verified.as_ref() == Some(revision)
         || history.failure(revision).is_some()
-        || revision.digest.as_ref().is_some_and(|digest| history.had_no_verdict(digest))
+        || revision
+            .digest
+            .as_ref()
+            .is_some_and(|digest| history.had_no_verdict(digest))
 }

@@ -19,9 +19,14 @@ pub fn observed(cx: &Cx, old: &Check) -> Check {
     }
 
     // What was read of the Node counts even if the link has broken since.
-    let last_seen = Cx { node: cx.memory.view.node.as_ref(), ..*cx };
+    let last_seen = Cx {
+        node: cx.memory.view.node.as_ref(),
+        ..*cx
+    };
     let is_uncordoned = last_seen.node.is_some_and(|node| !node.unschedulable);
-    if old.service == Service::Drained && (is_uncordoned || drain::has_workload(&last_seen, &old.job.drain)) {
+    if old.service == Service::Drained
+        && (is_uncordoned || drain::has_workload(&last_seen, &old.job.drain))
+    {
         check.service = Service::Undrained;
     }
     if old.is_in_service() || is_uncordoned {
@@ -31,8 +36,8 @@ pub fn observed(cx: &Cx, old: &Check) -> Check {
     // The guard leads to the rollback entry, even if the record no longer knows what ran before.
     if let (Some(images), Running::Target) = (cx.images, check.running) {
         let entry = images.rollback.as_ref();
-        check.is_one_way =
-            old.may_roll_back && entry.is_some_and(|entry| going_back::downgrade(cx, &entry.digest, true).is_some());
+        check.is_one_way = old.may_roll_back
+            && entry.is_some_and(|entry| going_back::downgrade(cx, &entry.digest, true).is_some());
     }
 
     // A node that is still out costs the pool nothing more by going back, so only one in service
@@ -51,7 +56,8 @@ fn running_now(cx: &Cx, check: &Check, run: TargetRun) -> Running {
         return Running::Target;
     }
     // A boot loader or greenboot that falls back leaves the target as the rollback entry.
-    let fell_back = digest.is_some_and(|digest| cx.is_rollback_entry(digest)) && !check.before.target_was_rollback;
+    let fell_back = digest.is_some_and(|digest| cx.is_rollback_entry(digest))
+        && !check.before.target_was_rollback;
     Running::Other(if fell_back { TargetRun::Earlier } else { run })
 }
 
@@ -73,9 +79,19 @@ pub fn bring_up_to_date(cx: &Cx, check: &Check) -> Flow {
 
 /// The slot says whether a failure stands, so that other agents halt without the coordinator.
 fn mark_slot(cx: &Cx) -> Flow {
-    let (Some(slot), Some(_)) = (cx.slot, cx.cycle().failure()) else { return Continue(()) };
-    let Some(fault) = slot.revision.as_ref().and_then(|revision| cx.record.history.failure(revision)) else {
-        return if slot.is_standing_by() { Continue(()) } else { Break(Action::WriteSlot(slot.standing_by())) };
+    let (Some(slot), Some(_)) = (cx.slot, cx.cycle().failure()) else {
+        return Continue(());
+    };
+    let Some(fault) = slot
+        .revision
+        .as_ref()
+        .and_then(|revision| cx.record.history.failure(revision))
+    else {
+        return if slot.is_standing_by() {
+            Continue(())
+        } else {
+            Break(Action::WriteSlot(slot.standing_by()))
+        };
     };
     // Any mark will do, except after a failed operation: the coordinator's mark for a silent holder
     // would be held against the image, and outlast the operation.
@@ -88,5 +104,8 @@ fn mark_slot(cx: &Cx) -> Flow {
     if slot.is_standing_by() {
         cx.ask_cluster()?;
     }
-    Break(Action::WriteSlot(slot.degraded_by(fault.reason.clone(), cx.record.requests.retry.clone())))
+    Break(Action::WriteSlot(slot.degraded_by(
+        fault.reason.clone(),
+        cx.record.requests.retry.clone(),
+    )))
 }

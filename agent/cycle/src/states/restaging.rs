@@ -29,7 +29,9 @@ pub fn prepare(cx: &Cx, check: &Check, images: &Images) -> Flow<WayBack> {
     let (true, Some(loss)) = (check.has_served, going_back::etc_loss(images)) else {
         return Continue(WayBack::RollbackEntry);
     };
-    let Err(why) = stage_previous(cx, check, images)? else { return Continue(WayBack::Staged) };
+    let Err(why) = stage_previous(cx, check, images)? else {
+        return Continue(WayBack::Staged);
+    };
     // The files may have been put back since they were compared.
     cx.ask_bootc()?;
     Continue(WayBack::Impossible(format!("{loss}, and {why}")))
@@ -44,7 +46,10 @@ fn stage_previous(cx: &Cx, check: &Check, images: &Images) -> Flow<Result<(), St
         return Continue(Err("its image did not come from a registry".into()));
     };
     if !cx.host.policy.allows_repository(&target.repository) {
-        return Continue(Err(format!("{} is not in allowed_repositories of agent.toml", target.repository)));
+        return Continue(Err(format!(
+            "{} is not in allowed_repositories of agent.toml",
+            target.repository
+        )));
     }
     if cx.host.download.is_some() {
         return wait(Wait::Download(target), None);
@@ -52,14 +57,20 @@ fn stage_previous(cx: &Cx, check: &Check, images: &Images) -> Flow<Result<(), St
     // `/etc` can change after the rollback entry was queued.
     if images.rollback_queued {
         let failed = cx.run_bootc(Op::ToggleRollback)?;
-        return Continue(Err(format!("it cannot be taken off the queue: {}", failed.error)));
+        return Continue(Err(format!(
+            "it cannot be taken off the queue: {}",
+            failed.error
+        )));
     }
     if stage::is_trusted(cx, &target) {
         return Continue(Ok(()));
     }
     if stage::is_half_staged(cx, &target.digest) {
         let failed = cx.run_bootc(Op::Undeploy)?;
-        return Continue(Err(format!("a half-staged image cannot be removed: {}", failed.error)));
+        return Continue(Err(format!(
+            "a half-staged image cannot be removed: {}",
+            failed.error
+        )));
     }
     if let Some(setback) = &cx.record.setbacks.staging
         && setback.revision.digest.as_ref() == Some(&target.digest)

@@ -23,7 +23,9 @@ const RETRY_FOR: Duration = Duration::from_secs(300);
 
 /// For a node in `Failed`. Goes on if no rollback is asked for.
 pub fn start(cx: &Cx, check: &Check) -> Flow {
-    let (true, Some(images)) = (check.is_rollback_asked(), cx.images) else { return Continue(()) };
+    let (true, Some(images)) = (check.is_rollback_asked(), cx.images) else {
+        return Continue(());
+    };
     // A server's version that could not be read while the host was starting is read once more.
     if check.is_one_way && cx.host.download.is_none() {
         cx.ask_bootc()?;
@@ -36,7 +38,8 @@ pub fn start(cx: &Cx, check: &Check) -> Flow {
 
 pub fn run(cx: &Cx, check: &Check, rollback: Rollback) -> Decision {
     let observed = observing::observed(cx, check);
-    let has_rebooted_into_target = observed.running == Running::Target && check.running != Running::Target;
+    let has_rebooted_into_target =
+        observed.running == Running::Target && check.running != Running::Target;
     if rollback == Rollback::Queued && has_rebooted_into_target {
         return give_up(cx, &observed, "the host booted the same image again");
     }
@@ -59,14 +62,17 @@ pub fn run(cx: &Cx, check: &Check, rollback: Rollback) -> Decision {
         None => WayBack::RollbackEntry,
     };
     if let WayBack::Impossible(why) = &way_back {
-        return cx.save(|record| record.give_up_rollback(check.clone(), Reason::EtcWouldBeLost, why));
+        return cx
+            .save(|record| record.give_up_rollback(check.clone(), Reason::EtcWouldBeLost, why));
     }
     if let (Some(_), Some(node)) = (cx.view, cx.node) {
         wait_out(drain::run(cx, node, &check.job.drain, None)?)?;
     } else if check.service != Service::Drained {
         return wait(Wait::NewDrain(cx.missing_view().into()), None);
     }
-    let Some(images) = cx.images else { return wait(Wait::BootcStatus, None) };
+    let Some(images) = cx.images else {
+        return wait(Wait::BootcStatus, None);
+    };
 
     reboot::last_check(cx)?;
     cx.update_check(|check| check.service = Service::Drained)?;
@@ -91,9 +97,19 @@ fn arm_through_guard(cx: &Cx, flag: &Flag) -> Flow {
     if flag.state == Try::Failed {
         return Continue(());
     }
-    let failed = guard::run(cx, GuardOp::Set(Flag { state: Try::Failed, ..flag.clone() }))?;
+    let failed = guard::run(
+        cx,
+        GuardOp::Set(Flag {
+            state: Try::Failed,
+            ..flag.clone()
+        }),
+    )?;
     // A spent try leads back too, but an armed one would boot the target again.
-    if flag.state == Try::Armed { wait_out(Some(guard::pending(failed))) } else { Continue(()) }
+    if flag.state == Try::Armed {
+        wait_out(Some(guard::pending(failed)))
+    } else {
+        Continue(())
+    }
 }
 
 /// Goes on once the next boot is of the image before.
@@ -116,21 +132,40 @@ fn arm_through_bootc(cx: &Cx, check: &Check, images: &Images, way_back: &WayBack
     }
     let failed = cx.run_bootc(Op::ToggleRollback)?;
     if cx.now < cx.memory.timers.rollback_failed.unwrap_or(cx.now) + RETRY_FOR {
-        return wait(Wait::RollbackRetry(failed.error.into()), Some(failed.retry_at));
+        return wait(
+            Wait::RollbackRetry(failed.error.into()),
+            Some(failed.retry_at),
+        );
     }
     give_up(cx, check, failed.error)
 }
 
 /// Why the host must not go to bootc's rollback entry.
 fn obstacle(cx: &Cx, check: &Check, images: &Images) -> Option<String> {
-    if !check.job.digest().is_some_and(|digest| cx.is_booted(digest)) {
+    if !check
+        .job
+        .digest()
+        .is_some_and(|digest| cx.is_booted(digest))
+    {
         return Some("the host no longer runs that image".into());
     }
-    let Some(previous) = &check.before.booted else { return Some("nothing shows which image ran before".into()) };
-    let Some(entry) = images.rollback.as_ref().filter(|entry| entry.digest == previous.digest) else {
+    let Some(previous) = &check.before.booted else {
+        return Some("nothing shows which image ran before".into());
+    };
+    let Some(entry) = images
+        .rollback
+        .as_ref()
+        .filter(|entry| entry.digest == previous.digest)
+    else {
         return Some("bootc's rollback entry is not the image that ran before".into());
     };
-    if cx.record.history.failed.keys().any(|digest| cx.record.is_image(entry, digest)) {
+    if cx
+        .record
+        .history
+        .failed
+        .keys()
+        .any(|digest| cx.record.is_image(entry, digest))
+    {
         return Some("the previous image failed here too".into());
     }
     going_back::downgrade(cx, &entry.digest, true)

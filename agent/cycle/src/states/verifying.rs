@@ -20,14 +20,26 @@ pub fn run(cx: &Cx, check: &Check) -> Decision {
         Running::Other(TargetRun::OneTryLeft) => try_again(cx, check),
         Running::Other(TargetRun::Never) => fail(cx, check, missed_boot(cx, check), None),
         Running::Other(TargetRun::Earlier) => {
-            let message = format!("{} was installed, but the host left it again", check.job.revision.short());
-            fail(cx, check, Fault::new(Reason::HealthCheckFailed, message), None)
+            let message = format!(
+                "{} was installed, but the host left it again",
+                check.job.revision.short()
+            );
+            fail(
+                cx,
+                check,
+                Fault::new(Reason::HealthCheckFailed, message),
+                None,
+            )
         }
     }
 }
 
 fn await_health(cx: &Cx, check: &Check) -> Decision {
-    let NotHealthy { why, counts, look_again_at } = check::finish_if_healthy(cx, check)?;
+    let NotHealthy {
+        why,
+        counts,
+        look_again_at,
+    } = check::finish_if_healthy(cx, check)?;
     if counts && cx.now >= check::deadline(cx, check) {
         return fail_as_unhealthy(cx, check, &why);
     }
@@ -38,16 +50,34 @@ fn await_health(cx: &Cx, check: &Check) -> Decision {
 
 /// Fails the cycle once the failed units are known, and a fresh read has changed nothing.
 fn fail_as_unhealthy(cx: &Cx, check: &Check, why: &Wait) -> Decision {
-    let Some(clues) = &cx.memory.fresh.clues else { return Break(Action::Diagnose(units_to_diagnose(check, why))) };
+    let Some(clues) = &cx.memory.fresh.clues else {
+        return Break(Action::Diagnose(units_to_diagnose(check, why)));
+    };
     cx.ask_cluster()?;
     let (how, symptom) = if check.restarts >= MOST_RESTARTS {
-        (format!("the host restarted {} times before it was found healthy", check.restarts), None)
+        (
+            format!(
+                "the host restarted {} times before it was found healthy",
+                check.restarts
+            ),
+            None,
+        )
     } else if check.service == Service::Restored {
-        (format!("did not stay healthy through its soak, and waited for {why}"), why.symptom())
+        (
+            format!("did not stay healthy through its soak, and waited for {why}"),
+            why.symptom(),
+        )
     } else {
-        (format!("waited {} for {why}", text::span(check.job.health.timeout)), why.symptom())
+        (
+            format!("waited {} for {why}", text::span(check.job.health.timeout)),
+            why.symptom(),
+        )
     };
-    let reason = if cx.bootc_error().is_some() { Reason::BootcUnavailable } else { Reason::HealthCheckFailed };
+    let reason = if cx.bootc_error().is_some() {
+        Reason::BootcUnavailable
+    } else {
+        Reason::HealthCheckFailed
+    };
     let message = format!("on {}, {how}{}", check.job.revision.short(), clues.suffix());
     fail(cx, check, Fault::new(reason, message), symptom)
 }
@@ -76,7 +106,10 @@ fn try_again(cx: &Cx, check: &Check) -> Decision {
             return no_later_than(Some(deadline), queue::advance(cx, goal));
         }
     }
-    let why = format!("the host did not come up on {}, and its second try is to come", check.job.revision.short());
+    let why = format!(
+        "the host did not come up on {}, and its second try is to come",
+        check.job.revision.short()
+    );
     cx.save(|record| record.fail_without_verdict(why))
 }
 
@@ -87,19 +120,34 @@ fn missed_boot(cx: &Cx, check: &Check) -> Fault {
         let message = format!("{target} did not come up, and the boot loader went back; {cause}");
         return Fault::new(Reason::BootFailed, message);
     }
-    let cause = cx.images.and_then(|images| images.finalize_error.as_deref());
+    let cause = cx
+        .images
+        .and_then(|images| images.finalize_error.as_deref());
     let cause = cause.unwrap_or("see the end of `journalctl -b -1` there");
-    Fault::new(Reason::TargetNotBooted, format!("the host rebooted, but not into {target}; {cause}"))
+    Fault::new(
+        Reason::TargetNotBooted,
+        format!("the host rebooted, but not into {target}; {cause}"),
+    )
 }
 
 fn fail(cx: &Cx, check: &Check, fault: Fault, symptom: Option<Symptom>) -> Decision {
     let revision = &check.job.revision;
     let failure = LastFailure {
         revision: revision.clone(),
-        image_version: revision.digest.as_ref().and_then(|digest| cx.version_of(digest)).cloned(),
+        image_version: revision
+            .digest
+            .as_ref()
+            .and_then(|digest| cx.version_of(digest))
+            .cloned(),
         at: cx.host.time_of_day,
         fault,
-        units: cx.memory.fresh.clues.as_ref().map(Clues::names).unwrap_or_default(),
+        units: cx
+            .memory
+            .fresh
+            .clues
+            .as_ref()
+            .map(Clues::names)
+            .unwrap_or_default(),
         log: Vec::new(),
     };
     cx.save(|record| record.fail(failure, symptom))

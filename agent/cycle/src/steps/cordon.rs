@@ -30,7 +30,9 @@ enum Cordon {
 }
 
 fn marks(node: &NodeView) -> Option<Marks> {
-    node.annotations.get(names::CORDON).map(|text| serde_json::from_str(text).unwrap_or_default())
+    node.annotations
+        .get(names::CORDON)
+        .map(|text| serde_json::from_str(text).unwrap_or_default())
 }
 
 /// Whether the Node has any change of a cycle that is still to be undone.
@@ -52,7 +54,10 @@ pub fn is_out(node: &NodeView) -> bool {
 pub fn set(node: &NodeView, exclude_from_load_balancers: bool) -> Option<NodeEdit> {
     let old = marks(node);
     let mut new = old.clone().unwrap_or_default();
-    let mut edit = NodeEdit { version: node.version, ..NodeEdit::default() };
+    let mut edit = NodeEdit {
+        version: node.version,
+        ..NodeEdit::default()
+    };
     if !node.unschedulable {
         new.cordon = Cordon::Ours;
         edit.unschedulable = Some(true);
@@ -76,8 +81,13 @@ pub fn set(node: &NodeView, exclude_from_load_balancers: bool) -> Option<NodeEdi
             edit.labels.insert(key.into(), Some("true".into()));
         }
     }
-    let changes_node = edit.unschedulable.is_some() || !edit.annotations.is_empty() || !edit.labels.is_empty();
-    if changes_node || old.as_ref() != Some(&new) { Some(with_marks(edit, Some(&new))) } else { None }
+    let changes_node =
+        edit.unschedulable.is_some() || !edit.annotations.is_empty() || !edit.labels.is_empty();
+    if changes_node || old.as_ref() != Some(&new) {
+        Some(with_marks(edit, Some(&new)))
+    } else {
+        None
+    }
 }
 
 /// The patch that puts the node back in service, unless that is done.
@@ -91,24 +101,36 @@ pub fn lift(node: &NodeView) -> Option<NodeEdit> {
 pub fn restore(node: &NodeView) -> Option<NodeEdit> {
     let mut marks = marks(node)?;
     let mut edit = back_in_service(node, &mut marks);
-    edit.labels.extend(marks.labels.remove_entry(names::NO_REMEDIATION));
+    edit.labels
+        .extend(marks.labels.remove_entry(names::NO_REMEDIATION));
     edit.annotations = marks.annotations;
     // A value that someone else has changed since stays.
-    edit.annotations.retain(|key, _| node.annotations.get(key).is_some_and(|value| value == "true"));
+    edit.annotations.retain(|key, _| {
+        node.annotations
+            .get(key)
+            .is_some_and(|value| value == "true")
+    });
     Some(with_marks(edit, None))
 }
 
 fn back_in_service(node: &NodeView, marks: &mut Marks) -> NodeEdit {
-    let mut edit = NodeEdit { version: node.version, ..NodeEdit::default() };
+    let mut edit = NodeEdit {
+        version: node.version,
+        ..NodeEdit::default()
+    };
     if marks.cordon == Cordon::Ours {
         edit.unschedulable = Some(false);
     }
     marks.cordon = Cordon::Lifted;
-    edit.labels.extend(marks.labels.remove_entry(names::NO_LOAD_BALANCERS));
+    edit.labels
+        .extend(marks.labels.remove_entry(names::NO_LOAD_BALANCERS));
     edit
 }
 
 fn with_marks(mut edit: NodeEdit, marks: Option<&Marks>) -> NodeEdit {
-    edit.annotations.insert(names::CORDON.into(), marks.map(|marks| serde_json::json!(marks).to_string()));
+    edit.annotations.insert(
+        names::CORDON.into(),
+        marks.map(|marks| serde_json::json!(marks).to_string()),
+    );
     edit
 }

@@ -25,34 +25,60 @@ const DETACH_WAIT: Duration = Duration::from_secs(120);
 const LONG_REFUSAL: Duration = Duration::from_secs(60);
 
 /// Evicts what is due, unless `deadline` has passed. Goes on with `None` once the node is drained.
-pub fn run(cx: &Cx, node: &NodeView, drain: &Drain, deadline: Option<Uptime>) -> Flow<Option<Pending>> {
+pub fn run(
+    cx: &Cx,
+    node: &NodeView,
+    drain: &Drain,
+    deadline: Option<Uptime>,
+) -> Flow<Option<Pending>> {
     let mut remaining = remaining(cx, drain);
     if remaining.is_empty() {
         return Continue(attached_volumes(cx, node, drain, deadline));
     }
     // Other pods may need the critical ones in order to stop. But a refused pod may be waiting for
     // those to go.
-    let refused_too_long_at = |pod: &Pod| Some(refused_since(cx, pod)? + LONG_REFUSAL.min(drain.timeout / 4));
-    let goes_first = |pod: &Pod| !pod.is_critical && refused_too_long_at(pod).is_none_or(|at| cx.now < at);
+    let refused_too_long_at =
+        |pod: &Pod| Some(refused_since(cx, pod)? + LONG_REFUSAL.min(drain.timeout / 4));
+    let goes_first =
+        |pod: &Pod| !pod.is_critical && refused_too_long_at(pod).is_none_or(|at| cx.now < at);
     if remaining.iter().any(|(pod, _)| goes_first(pod)) {
         remaining.retain(|(pod, fate)| !pod.is_critical || *fate != Fate::Evict);
     }
-    let to_evict: Vec<&Pod> = remaining.iter().filter(|(_, fate)| *fate == Fate::Evict).map(|(pod, _)| *pod).collect();
+    let to_evict: Vec<&Pod> = remaining
+        .iter()
+        .filter(|(_, fate)| *fate == Fate::Evict)
+        .map(|(pod, _)| *pod)
+        .collect();
     note_tolerating_pods(cx, node, &to_evict)?;
 
     let again_at = |pod: &Pod| cx.memory.drain.of(pod).map(|asked| asked.again_at);
-    let due = to_evict.iter().filter(|pod| again_at(pod).is_none_or(|at| at <= cx.now));
+    let due = to_evict
+        .iter()
+        .filter(|pod| again_at(pod).is_none_or(|at| at <= cx.now));
     let due: Vec<_> = due.map(|pod| pod.id.clone()).collect();
     if !due.is_empty() && deadline.is_none_or(|deadline| cx.now < deadline) {
         return Break(Action::Evict(due));
     }
 
-    let changes =
-        remaining.iter().flat_map(|(pod, _)| [given_up_at(cx, pod), refused_too_long_at(pod), hangs_at(cx, pod)]);
+    let changes = remaining.iter().flat_map(|(pod, _)| {
+        [
+            given_up_at(cx, pod),
+            refused_too_long_at(pod),
+            hangs_at(cx, pod),
+        ]
+    });
     let changes = changes.flatten().filter(|at| cx.now < *at);
-    let until = to_evict.into_iter().filter_map(again_at).chain(changes).chain(deadline).min();
+    let until = to_evict
+        .into_iter()
+        .filter_map(again_at)
+        .chain(changes)
+        .chain(deadline)
+        .min();
     remaining.sort_by_key(|(pod, fate)| (Urgency::of(cx, pod, *fate), &pod.id));
-    let pods = remaining.iter().map(|(pod, fate)| wait_for(cx, pod, *fate)).collect();
+    let pods = remaining
+        .iter()
+        .map(|(pod, fate)| wait_for(cx, pod, *fate))
+        .collect();
     Continue(Some((Wait::Pods(pods), until)))
 }
 
@@ -82,20 +108,27 @@ pub fn blocker(cx: &Cx, settings: &Settings) -> Option<Wait> {
     if let Some(why) = blocking_pod(cx, &settings.rules.blocking_pods) {
         return Some(why);
     }
-    let (pod, fate) = remaining(cx, &settings.drain).into_iter().find(|(_, fate)| fate.prevents_drain())?;
+    let (pod, fate) = remaining(cx, &settings.drain)
+        .into_iter()
+        .find(|(_, fate)| fate.prevents_drain())?;
     Some(wait_for(cx, pod, fate))
 }
 
 /// The wait for a pod that matches `blockingPodSelectors`. Such a pod that slips in before the
 /// cordon ends the attempt.
 pub fn blocking_pod(cx: &Cx, selectors: &[LabelSelector]) -> Option<Wait> {
-    let pod = cx.pods()?.iter().find(|pod| !pod.finished && any_matches(selectors, &pod.labels))?;
+    let pod = cx
+        .pods()?
+        .iter()
+        .find(|pod| !pod.finished && any_matches(selectors, &pod.labels))?;
     Some(Wait::PodEnd(pod.id.clone(), "rollout.blockingPodSelectors"))
 }
 
 /// Whether pods run here that a drain would remove.
 pub fn has_workload(cx: &Cx, drain: &Drain) -> bool {
-    remaining(cx, drain).iter().any(|(_, fate)| !matches!(fate, Fate::Terminating | Fate::Hangs))
+    remaining(cx, drain)
+        .iter()
+        .any(|(_, fate)| !matches!(fate, Fate::Terminating | Fate::Hangs))
 }
 
 pub fn is_emptied(cx: &Cx, drain: &Drain) -> bool {
@@ -104,15 +137,32 @@ pub fn is_emptied(cx: &Cx, drain: &Drain) -> bool {
 
 /// The pods that still have to go.
 fn remaining<'a>(cx: &Cx<'a>, drain: &Drain) -> Vec<(&'a Pod, Fate)> {
-    let fates = cx.pods().unwrap_or_default().iter().map(|pod| (pod, fate(cx, drain, pod)));
-    fates.filter(|(pod, fate)| *fate != Fate::Stays && given_up_at(cx, pod).is_none_or(|at| cx.now < at)).collect()
+    let fates = cx
+        .pods()
+        .unwrap_or_default()
+        .iter()
+        .map(|pod| (pod, fate(cx, drain, pod)));
+    fates
+        .filter(|(pod, fate)| {
+            *fate != Fate::Stays && given_up_at(cx, pod).is_none_or(|at| cx.now < at)
+        })
+        .collect()
 }
 
 fn fate(cx: &Cx, drain: &Drain, pod: &Pod) -> Fate {
     // The host's clock can be ahead. So in a cycle, no pod hangs before its grace period has passed by
     // the uptime too.
-    let is_in_grace = cx.cycle().job().is_some() && grace_ends(cx, pod).is_none_or(|end| cx.now < end);
-    match first_fate(drain, pod, if is_in_grace { Timestamp::MIN } else { cx.host.time_of_day }) {
+    let is_in_grace =
+        cx.cycle().job().is_some() && grace_ends(cx, pod).is_none_or(|end| cx.now < end);
+    match first_fate(
+        drain,
+        pod,
+        if is_in_grace {
+            Timestamp::MIN
+        } else {
+            cx.host.time_of_day
+        },
+    ) {
         // Evicting a replacement that tolerates the cordon would only bring another.
         Fate::Evict if is_replacement(cx, pod) => Fate::Stays,
         // A kubelet that is down ends no pod, and `given_up_at` deals with that.
@@ -168,24 +218,54 @@ fn note_tolerating_pods(cx: &Cx, node: &NodeView, to_evict: &[&Pod]) -> Flow {
     cx.save(|record| {
         for pod in to_evict {
             if let Some(owner) = tolerating_owner(pod) {
-                record.tolerating.entry(owner.clone()).or_default().insert(pod.id.uid.clone());
+                record
+                    .tolerating
+                    .entry(owner.clone())
+                    .or_default()
+                    .insert(pod.id.uid.clone());
             }
         }
     })
 }
 
 /// The wait for the volumes of the evicted pods to detach, while that wait lasts.
-fn attached_volumes(cx: &Cx, node: &NodeView, drain: &Drain, deadline: Option<Uptime>) -> Option<Pending> {
-    let until = (cx.memory.timers.emptied.unwrap_or(cx.now) + DETACH_WAIT).min(deadline.unwrap_or(Uptime::MAX));
-    if drain.policy != DrainPolicy::Evict || matches!(cx.cycle(), Cycle::Committed(..)) || cx.now >= until {
+fn attached_volumes(
+    cx: &Cx,
+    node: &NodeView,
+    drain: &Drain,
+    deadline: Option<Uptime>,
+) -> Option<Pending> {
+    let until = (cx.memory.timers.emptied.unwrap_or(cx.now) + DETACH_WAIT)
+        .min(deadline.unwrap_or(Uptime::MAX));
+    if drain.policy != DrainPolicy::Evict
+        || matches!(cx.cycle(), Cycle::Committed(..))
+        || cx.now >= until
+    {
         return None;
     }
-    let staying = cx.pods()?.iter().filter(|pod| !pod.finished && fate(cx, drain, pod) == Fate::Stays);
-    let claims = staying.flat_map(|pod| pod.claims.iter().map(|claim| (pod.id.namespace.clone(), claim.clone())));
-    let in_use: Vec<&String> = claims.filter_map(|claim| cx.memory.view.volumes.get(&claim)).collect();
-    let attached: Vec<String> =
-        node.attached_volumes.iter().filter(|volume| !in_use.contains(volume)).cloned().collect();
-    if attached.is_empty() { None } else { Some((Wait::Volumes(attached), Some(until))) }
+    let staying = cx
+        .pods()?
+        .iter()
+        .filter(|pod| !pod.finished && fate(cx, drain, pod) == Fate::Stays);
+    let claims = staying.flat_map(|pod| {
+        pod.claims
+            .iter()
+            .map(|claim| (pod.id.namespace.clone(), claim.clone()))
+    });
+    let in_use: Vec<&String> = claims
+        .filter_map(|claim| cx.memory.view.volumes.get(&claim))
+        .collect();
+    let attached: Vec<String> = node
+        .attached_volumes
+        .iter()
+        .filter(|volume| !in_use.contains(volume))
+        .cloned()
+        .collect();
+    if attached.is_empty() {
+        None
+    } else {
+        Some((Wait::Volumes(attached), Some(until)))
+    }
 }
 
 /// Why the eviction of a pod that still runs was refused.

@@ -22,8 +22,16 @@ pub fn etc_loss(images: &Images) -> Option<String> {
     if images.etc_lost.is_empty() {
         return None;
     }
-    let names = Vec::from_iter(images.etc_lost.iter().map(|name| text::plain(name, LONGEST_NAME)));
-    Some(format!("bootc's rollback entry lacks the changes to {}", text::some_of(&names, FILES_SHOWN)))
+    let names = Vec::from_iter(
+        images
+            .etc_lost
+            .iter()
+            .map(|name| text::plain(name, LONGEST_NAME)),
+    );
+    Some(format!(
+        "bootc's rollback entry lacks the changes to {}",
+        text::some_of(&names, FILES_SHOWN)
+    ))
 }
 
 /// Why the image `digest` must not run on this node's datastore.
@@ -33,9 +41,15 @@ pub fn etc_loss(images: &Images) -> Option<String> {
 pub fn downgrade(cx: &Cx, digest: &Digest, may_have_run_before: bool) -> Option<String> {
     let images = cx.images?;
     let ControlPlane { program, releases } = images.control_plane.as_ref()?;
-    let running = releases.iter().find(|release| release.image.digest == images.booted.digest);
-    let wanted = releases.iter().find(|release| cx.record.is_image(&release.image, digest));
-    if cx.is_booted(digest) || wanted.is_some_and(|release| release.image.digest == images.booted.digest) {
+    let running = releases
+        .iter()
+        .find(|release| release.image.digest == images.booted.digest);
+    let wanted = releases
+        .iter()
+        .find(|release| cx.record.is_image(&release.image, digest));
+    if cx.is_booted(digest)
+        || wanted.is_some_and(|release| release.image.digest == images.booted.digest)
+    {
         return None;
     }
     let name = digest.short();
@@ -44,7 +58,9 @@ pub fn downgrade(cx: &Cx, digest: &Digest, may_have_run_before: bool) -> Option<
         if wanted >= running {
             return None;
         }
-        return Some(format!("{program} {running} may have upgraded the datastore, and {name} has {program} {wanted}"));
+        return Some(format!(
+            "{program} {running} may have upgraded the datastore, and {name} has {program} {wanted}"
+        ));
     }
     let built = |release: Option<&Release>| release?.built;
     let may_be_older = match (built(running), built(wanted)) {
@@ -54,24 +70,41 @@ pub fn downgrade(cx: &Cx, digest: &Digest, may_have_run_before: bool) -> Option<
     if !may_be_older {
         return None;
     }
-    let unknown = if minor(wanted).is_none() { name } else { "the running image" };
-    Some(format!("{name} may be too old for the datastore, as the version of {program} in {unknown} cannot be read"))
+    let unknown = if minor(wanted).is_none() {
+        name
+    } else {
+        "the running image"
+    };
+    Some(format!(
+        "{name} may be too old for the datastore, as the version of {program} in {unknown} cannot be read"
+    ))
 }
 
 /// Why this node cannot go to its pool's image at all.
 fn reason_to_stay(cx: &Cx) -> Option<(Fault, Wait)> {
     let (goal, images) = (cx.work()?, cx.images?);
     let digest = &goal.image?.digest;
-    if let Some(why) = downgrade(cx, digest, cx.is_rollback_entry(digest) || goal.pool.undone().is_some()) {
-        let fault = Fault::new(Reason::DatastoreUpgraded, format!("stays on its image: {why}"));
+    if let Some(why) = downgrade(
+        cx,
+        digest,
+        cx.is_rollback_entry(digest) || goal.pool.undone().is_some(),
+    ) {
+        let fault = Fault::new(
+            Reason::DatastoreUpgraded,
+            format!("stays on its image: {why}"),
+        );
         return Some((fault, Wait::ImageForDatastore));
     }
     if images.backend != Backend::Composefs || !cx.is_rollback_entry(digest) {
         return None;
     }
     let (loss, name) = (etc_loss(images)?, digest.short());
-    let message = format!("stays on its image: {loss}, and composefs cannot stage {name} a second time");
-    Some((Fault::new(Reason::EtcWouldBeLost, message), Wait::ImageKeepingEtc))
+    let message =
+        format!("stays on its image: {loss}, and composefs cannot stage {name} a second time");
+    Some((
+        Fault::new(Reason::EtcWouldBeLost, message),
+        Wait::ImageKeepingEtc,
+    ))
 }
 
 pub fn obstacle(cx: &Cx) -> Option<Wait> {
@@ -81,7 +114,9 @@ pub fn obstacle(cx: &Cx) -> Option<Wait> {
 /// Goes on unless the node has to stay on its image. A node that stays downloads nothing, and takes
 /// no slot.
 pub fn wait_while_unsafe(cx: &Cx) -> Flow {
-    let Some(why) = obstacle(cx) else { return Continue(()) };
+    let Some(why) = obstacle(cx) else {
+        return Continue(());
+    };
     let due = cx.memory.bootc.status_at + RECHECK;
     if cx.now >= due && cx.host.download.is_none() {
         cx.ask_bootc()?;
@@ -95,18 +130,28 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
     if matches!(cx.cycle(), Cycle::Verifying(_) | Cycle::RollingBack(..)) {
         return None;
     }
-    reason_to_stay(cx).map(|(fault, _)| fault).or_else(|| failed_staging(cx))
+    reason_to_stay(cx)
+        .map(|(fault, _)| fault)
+        .or_else(|| failed_staging(cx))
 }
 
 /// In an undo, the rollback entry would have served a host that cannot stage the image.
 fn failed_staging(cx: &Cx) -> Option<Fault> {
-    let digest = &cx.work().filter(|goal| goal.pool.undone().is_some())?.image?.digest;
+    let digest = &cx
+        .work()
+        .filter(|goal| goal.pool.undone().is_some())?
+        .image?
+        .digest;
     if !cx.is_rollback_entry(digest) {
         return None;
     }
     let loss = etc_loss(cx.images?)?;
     let setback = cx.record.setbacks.iter().find(|setback| {
-        setback.fault.reason == Reason::StagingFailed && setback.revision.digest.as_ref() == Some(digest)
+        setback.fault.reason == Reason::StagingFailed
+            && setback.revision.digest.as_ref() == Some(digest)
     })?;
-    Some(Fault::new(Reason::EtcWouldBeLost, format!("stays on its image: {loss}, and {}", setback.fault.message)))
+    Some(Fault::new(
+        Reason::EtcWouldBeLost,
+        format!("stays on its image: {loss}, and {}", setback.fault.message),
+    ))
 }

@@ -28,7 +28,10 @@ pub fn arm<'a>(cx: &Cx<'a>, images: &Images, health: &Health) -> Flow<Option<&'a
     let timeout = Duration::from_secs(health.reboot_timeout.max(SHORTEST_TIMER).as_secs());
     // A soft reboot leaves the try unspent. Spending it beforehand would skip the image if the
     // reboot is full after all.
-    let flag = Flag { digest: staged.digest.clone(), state: Try::Armed };
+    let flag = Flag {
+        digest: staged.digest.clone(),
+        state: Try::Armed,
+    };
     let failed = if cx.host.guard.timer != Some(timeout) {
         run(cx, GuardOp::Install(timeout))?
     } else if images.rollback.is_some() {
@@ -62,7 +65,10 @@ pub fn pending(failed: NoEffect) -> Pending {
 pub fn run<'a>(cx: &Cx<'a>, op: GuardOp) -> Flow<NoEffect<'a>> {
     match &cx.memory.host.guard_change {
         Some((last_op, last)) if *last_op == op && cx.now < last.at + HOST_RETRY => {
-            Continue(NoEffect { error: &last.error, retry_at: last.at + HOST_RETRY })
+            Continue(NoEffect {
+                error: &last.error,
+                retry_at: last.at + HOST_RETRY,
+            })
         }
         _ => Break(Action::Guard(op)),
     }
@@ -70,11 +76,17 @@ pub fn run<'a>(cx: &Cx<'a>, op: GuardOp) -> Flow<NoEffect<'a>> {
 
 /// Whether the flag is about `deployment`.
 pub fn is_flagged(cx: &Cx, deployment: Option<&Deployment>) -> bool {
-    cx.host.guard.flag.as_ref().zip(deployment).is_some_and(|(flag, deployment)| flag.digest == deployment.digest)
+    cx.host
+        .guard
+        .flag
+        .as_ref()
+        .zip(deployment)
+        .is_some_and(|(flag, deployment)| flag.digest == deployment.digest)
 }
 
 /// Whether the flagged image runs, and a spent try leaves it for the entry behind it.
 pub fn leads_back(cx: &Cx, images: &Images) -> bool {
-    let is_first_entry = !images.rollback_queued && (images.staged.is_none() || images.staged_locked);
+    let is_first_entry =
+        !images.rollback_queued && (images.staged.is_none() || images.staged_locked);
     is_first_entry && is_flagged(cx, Some(&images.booted)) && images.rollback.is_some()
 }

@@ -50,7 +50,8 @@ pub fn examine(cx: &Cx, health: &Health, before: &Before, running: Running) -> N
         };
         return NodeHealth::Unhealthy(Wait::Unit(unit.clone(), problem));
     }
-    let (Some(node), Some(_), Running::Target | Running::Other(_)) = (cx.node, cx.pods(), running) else {
+    let (Some(node), Some(_), Running::Target | Running::Other(_)) = (cx.node, cx.pods(), running)
+    else {
         return NodeHealth::Unknown(cx.missing_view());
     };
     match first_problem(cx, node, health, before, is_other_image) {
@@ -59,7 +60,13 @@ pub fn examine(cx: &Cx, health: &Health, before: &Before, running: Running) -> N
     }
 }
 
-fn first_problem(cx: &Cx, node: &NodeView, health: &Health, before: &Before, is_other_image: bool) -> Option<Wait> {
+fn first_problem(
+    cx: &Cx,
+    node: &NodeView,
+    health: &Health,
+    before: &Before,
+    is_other_image: bool,
+) -> Option<Wait> {
     if !cx.host.boot.is_node_ready(node) {
         return Some(Wait::NodeReady);
     }
@@ -103,9 +110,13 @@ fn allocatable(node: &NodeView, resource: &str) -> u64 {
 /// For a retry: stops asking for what the node no longer has, as an image may have taken that away
 /// on purpose.
 pub fn forget_what_is_gone(cx: &Cx, node: &NodeView, before: &mut Before) {
-    before.node_pods.retain(|name, pod| !pod.is_static || !node_pods::is_gone(cx, name));
+    before
+        .node_pods
+        .retain(|name, pod| !pod.is_static || !node_pods::is_gone(cx, name));
     if node.ready {
-        before.resources.retain(|resource, had| allocatable(node, resource) >= *had);
+        before
+            .resources
+            .retain(|resource, had| allocatable(node, resource) >= *had);
     }
     before.taints = None;
     before.kubelet = None;

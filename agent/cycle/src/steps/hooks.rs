@@ -42,7 +42,10 @@ pub enum Unfinished {
 
 /// The unit that systemd has been asked to run at `point` of this cycle.
 pub fn started_at<'a>(cx: &Cx<'a>, point: Point) -> Option<&'a Hook> {
-    cx.host.hook.as_ref().filter(|hook| hook.key.starts_with(&point.prefix(cx)))
+    cx.host
+        .hook
+        .as_ref()
+        .filter(|hook| hook.key.starts_with(&point.prefix(cx)))
 }
 
 pub fn has_failed(cx: &Cx) -> bool {
@@ -71,12 +74,28 @@ pub fn run(cx: &Cx, point: Point, units: &[String]) -> Flow<Option<Unfinished>> 
 /// Starts `unit` unless that is done. Goes on with `None` once it has succeeded.
 pub fn follow(cx: &Cx, point: Point, unit: &str) -> Flow<Option<Unfinished>> {
     let key = format!("{}{unit}", point.prefix(cx));
-    let what = if point == Point::Operation { "the operation".into() } else { format!("the {point} hook") };
+    let what = if point == Point::Operation {
+        "the operation".into()
+    } else {
+        format!("the {point} hook")
+    };
     match &cx.host.hook {
-        None if let Some((_, error)) = cx.memory.host.hook_error.as_ref().filter(|(failed, _)| *failed == key) => {
-            Continue(Some(Unfinished::Failed(format!("{what} {unit} could not be started: {error}"))))
+        None if let Some((_, error)) = cx
+            .memory
+            .host
+            .hook_error
+            .as_ref()
+            .filter(|(failed, _)| *failed == key) =>
+        {
+            Continue(Some(Unfinished::Failed(format!(
+                "{what} {unit} could not be started: {error}"
+            ))))
         }
-        None => Break(Action::StartHook { key, unit: unit.into(), environment: environment(cx, point) }),
+        None => Break(Action::StartHook {
+            key,
+            unit: unit.into(),
+            environment: environment(cx, point),
+        }),
         Some(hook) if hook.key != key => Break(Action::EndHook),
         Some(hook) => Continue(match &hook.state {
             HookState::Succeeded => None,
@@ -99,8 +118,13 @@ pub fn run_until_passed(cx: &Cx, point: Point, units: &[String]) -> Flow<Option<
 
 /// Stops what is left of a cycle's units, apart from those that follow its end.
 pub fn end_others(cx: &Cx) -> Flow {
-    let is_owed = cx.record.hooks.owes_after_uncordon && started_at(cx, Point::AfterUncordon).is_some();
-    if cx.host.hook.is_some() && !is_owed { Break(Action::EndHook) } else { Continue(()) }
+    let is_owed =
+        cx.record.hooks.owes_after_uncordon && started_at(cx, Point::AfterUncordon).is_some();
+    if cx.host.hook.is_some() && !is_owed {
+        Break(Action::EndHook)
+    } else {
+        Continue(())
+    }
 }
 
 /// Notes that the `after_uncordon` hooks are owed. This comes before a cordon, which may land
@@ -112,7 +136,8 @@ pub fn owe_after_uncordon(cx: &Cx) -> Flow {
         return Break(Action::EndHook);
     }
     let is_stale = |key: &String| key.starts_with(&Point::AfterUncordon.prefix(cx));
-    let is_owed = cx.record.hooks.owes_after_uncordon && !cx.record.hooks.passed.iter().any(is_stale);
+    let is_owed =
+        cx.record.hooks.owes_after_uncordon && !cx.record.hooks.passed.iter().any(is_stale);
     if is_owed || cx.host.policy.hooks.after_uncordon.is_empty() {
         return Continue(());
     }
@@ -155,11 +180,31 @@ fn environment(cx: &Cx, point: Point) -> Vec<(&'static str, String)> {
     let values = [
         ("BOOTC_ROLLOUT_HOOK", Some(point.to_string())),
         ("BOOTC_ROLLOUT_NODE", Some(cx.memory.view.node_name.clone())),
-        ("BOOTC_ROLLOUT_POOL", job.map(|job| &job.pool).or(cx.pool.map(|pool| &pool.name)).cloned()),
-        ("BOOTC_ROLLOUT_BOOTED_IMAGE", cx.images.map(|images| images.booted.reference.clone())),
-        ("BOOTC_ROLLOUT_TARGET_IMAGE", job.and_then(|job| Some(job.target.as_ref()?.to_string()))),
-        ("BOOTC_ROLLOUT_PREVIOUS_IMAGE", previous.map(|image| image.reference.clone())),
-        ("BOOTC_ROLLOUT_OPERATION", job.and_then(|job| job.revision.operation.clone())),
+        (
+            "BOOTC_ROLLOUT_POOL",
+            job.map(|job| &job.pool)
+                .or(cx.pool.map(|pool| &pool.name))
+                .cloned(),
+        ),
+        (
+            "BOOTC_ROLLOUT_BOOTED_IMAGE",
+            cx.images.map(|images| images.booted.reference.clone()),
+        ),
+        (
+            "BOOTC_ROLLOUT_TARGET_IMAGE",
+            job.and_then(|job| Some(job.target.as_ref()?.to_string())),
+        ),
+        (
+            "BOOTC_ROLLOUT_PREVIOUS_IMAGE",
+            previous.map(|image| image.reference.clone()),
+        ),
+        (
+            "BOOTC_ROLLOUT_OPERATION",
+            job.and_then(|job| job.revision.operation.clone()),
+        ),
     ];
-    values.into_iter().map(|(name, value)| (name, value.unwrap_or_default())).collect()
+    values
+        .into_iter()
+        .map(|(name, value)| (name, value.unwrap_or_default()))
+        .collect()
 }

@@ -18,9 +18,17 @@ const DAEMON_WAIT: Duration = Duration::from_secs(30);
 
 /// Those among `pods` that are Ready now, by name.
 pub fn ready(pods: &[Pod]) -> impl Iterator<Item = (String, NodePod)> {
-    let ready = pods.iter().filter(|pod| pod.ready && pod.terminating.is_none());
+    let ready = pods
+        .iter()
+        .filter(|pod| pod.ready && pod.terminating.is_none());
     ready.filter_map(|pod| {
-        Some((pod.node_pod_name()?, NodePod { is_static: pod.owner == Owner::Static, started: pod.started }))
+        Some((
+            pod.node_pod_name()?,
+            NodePod {
+                is_static: pod.owner == Owner::Static,
+                started: pod.started,
+            },
+        ))
     })
 }
 
@@ -28,7 +36,10 @@ pub fn ready(pods: &[Pod]) -> impl Iterator<Item = (String, NodePod)> {
 /// the pods of this boot from those of the next.
 pub fn note_starts(pods: &[Pod], before: &mut Before) {
     for pod in pods {
-        if let Some(noted) = pod.node_pod_name().and_then(|name| before.node_pods.get_mut(&name)) {
+        if let Some(noted) = pod
+            .node_pod_name()
+            .and_then(|name| before.node_pods.get_mut(&name))
+        {
             noted.started = pod.started;
         }
     }
@@ -36,9 +47,14 @@ pub fn note_starts(pods: &[Pod], before: &mut Before) {
 
 /// The wait for the first pod that is not back.
 pub fn first_missing(cx: &Cx, node: &NodeView, health: &Health, before: &Before) -> Option<Wait> {
-    let (name, noted) = before.node_pods.iter().find(|(name, noted)| !is_back(cx, health, name, noted))?;
+    let (name, noted) = before
+        .node_pods
+        .iter()
+        .find(|(name, noted)| !is_back(cx, health, name, noted))?;
     match new_taint(node, before) {
-        Some(taint) if !noted.is_static && is_gone(cx, name) => Some(Wait::Tainted(name.clone(), taint.clone())),
+        Some(taint) if !noted.is_static && is_gone(cx, name) => {
+            Some(Wait::Tainted(name.clone(), taint.clone()))
+        }
         _ => Some(Wait::NodePod(name.clone())),
     }
 }
@@ -48,8 +64,12 @@ fn is_back(cx: &Cx, health: &Health, name: &str, noted: &NodePod) -> bool {
         return !noted.is_static && daemons_excused_at(cx, health).is_some_and(|at| at <= cx.now);
     }
     // A pod's Ready outlives a reboot, so its containers must have started since.
-    let has_restarted = |pod: &Pod| pod.started != noted.started && pod.started >= Some(cx.host.boot.started);
-    cx.pods().unwrap_or_default().iter().any(|pod| has_name(pod, name) && pod.ready && has_restarted(pod))
+    let has_restarted =
+        |pod: &Pod| pod.started != noted.started && pod.started >= Some(cx.host.boot.started);
+    cx.pods()
+        .unwrap_or_default()
+        .iter()
+        .any(|pod| has_name(pod, name) && pod.ready && has_restarted(pod))
 }
 
 /// A DaemonSet that has had no pod here until this time no longer wants this node.
@@ -60,14 +80,18 @@ pub fn daemons_excused_at(cx: &Cx, health: &Health) -> Option<Uptime> {
 /// Whether a DaemonSet has no pod here, though nothing that the Node shows would keep one away.
 pub fn has_lost_daemon(cx: &Cx, before: &Before) -> bool {
     let Some(node) = cx.node else { return false };
-    before.node_pods.iter().any(|(name, noted)| !noted.is_static && is_gone(cx, name))
+    before
+        .node_pods
+        .iter()
+        .any(|(name, noted)| !noted.is_static && is_gone(cx, name))
         && cx.host.boot.is_node_ready(node)
         && new_taint(node, before).is_none()
 }
 
 /// Whether the node is known to have no pod of this name.
 pub fn is_gone(cx: &Cx, name: &str) -> bool {
-    cx.pods().is_some_and(|pods| !pods.iter().any(|pod| has_name(pod, name)))
+    cx.pods()
+        .is_some_and(|pods| !pods.iter().any(|pod| has_name(pod, name)))
 }
 
 fn has_name(pod: &Pod, name: &str) -> bool {

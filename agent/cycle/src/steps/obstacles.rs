@@ -12,7 +12,11 @@ use crate::wait::Wait;
 pub fn first(cx: &Cx, goal: Goal) -> Option<Wait> {
     // What someone else has done to the next boot. In a pool without an image, that is the business
     // of the host's owner.
-    let foreign = if cx.record.armed || goal.settings.target.is_none() { None } else { cx.images };
+    let foreign = if cx.record.armed || goal.settings.target.is_none() {
+        None
+    } else {
+        cx.images
+    };
     if cx.host.unsaved.is_some() {
         Some(Wait::SavedRecord)
     } else if let Some(why) = going_back::obstacle(cx) {
@@ -33,7 +37,9 @@ pub fn first(cx: &Cx, goal: Goal) -> Option<Wait> {
         Some(Wait::NodeDeletion)
     } else if foreign.is_some_and(|images| images.rollback_queued) {
         Some(Wait::ForeignRollback)
-    } else if goal.image.is_none() && foreign.is_some_and(|images| images.staged.is_some() && !images.staged_locked) {
+    } else if goal.image.is_none()
+        && foreign.is_some_and(|images| images.staged.is_some() && !images.staged_locked)
+    {
         Some(Wait::ForeignImage)
     } else {
         cx.host.inhibitor.clone().map(Wait::Inhibitor)
@@ -49,7 +55,10 @@ pub fn unfit_image(cx: &Cx) -> Option<Fault> {
         return None;
     }
     let flaws = Vec::from_iter(flaws.iter().map(ToString::to_string)).join(", and ");
-    Some(Fault::new(Reason::ImageUnfit, format!("{} {flaws}", target.digest.short())))
+    Some(Fault::new(
+        Reason::ImageUnfit,
+        format!("{} {flaws}", target.digest.short()),
+    ))
 }
 
 /// The fault of a host on which someone else has queued a rollback.
@@ -57,8 +66,7 @@ pub fn foreign_rollback(cx: &Cx) -> Option<Fault> {
     if !cx.images?.rollback_queued || cx.record.armed || cx.goal()?.settings.target.is_none() {
         return None;
     }
-    let what =
-        "has queued a rollback, so the next reboot would start the previous image; take it back with `bootc rollback`";
+    let what = "has queued a rollback, so the next reboot would start the previous image; take it back with `bootc rollback`";
     let message = if cx.host.has_greenboot {
         format!("greenboot or a person {what}; then {GREENBOOT_FIX}")
     } else {
@@ -69,11 +77,20 @@ pub fn foreign_rollback(cx: &Cx) -> Option<Fault> {
 
 /// Why this agent will not do what its pool asks.
 pub fn refusal(cx: &Cx) -> Option<Fault> {
-    let (true, Some(pool)) = (cx.is_selected, cx.pool) else { return None };
+    let (true, Some(pool)) = (cx.is_selected, cx.pool) else {
+        return None;
+    };
     if !pool.too_new.is_empty() {
-        let fields: Vec<String> = pool.too_new.iter().map(|field| format!("spec.{field}")).collect();
+        let fields: Vec<String> = pool
+            .too_new
+            .iter()
+            .map(|field| format!("spec.{field}"))
+            .collect();
         let (version, fields) = (env!("CARGO_PKG_VERSION"), text::some_of(&fields, 5));
-        return Some(Fault::new(Reason::AgentTooOld, format!("agent {version} does not know {fields}")));
+        return Some(Fault::new(
+            Reason::AgentTooOld,
+            format!("agent {version} does not know {fields}"),
+        ));
     }
     if pool.needs_later_agent() {
         let version = env!("CARGO_PKG_VERSION");
@@ -83,12 +100,21 @@ pub fn refusal(cx: &Cx) -> Option<Fault> {
         ));
     }
     let (goal, policy) = (cx.goal()?, &cx.host.policy);
-    let is_composefs = cx.images.is_some_and(|images| images.backend == Backend::Composefs);
+    let is_composefs = cx
+        .images
+        .is_some_and(|images| images.backend == Backend::Composefs);
     if is_composefs && goal.image.is_some_and(|target| target.signed) {
-        return Some(Fault::new(Reason::NotAllowed, "bootc cannot enforce spec.image.signaturePolicy on composefs"));
+        return Some(Fault::new(
+            Reason::NotAllowed,
+            "bootc cannot enforce spec.image.signaturePolicy on composefs",
+        ));
     }
-    let forbid =
-        |what: &str, key: &str| Fault::new(Reason::NotAllowed, format!("{what} is not in {key} of agent.toml"));
+    let forbid = |what: &str, key: &str| {
+        Fault::new(
+            Reason::NotAllowed,
+            format!("{what} is not in {key} of agent.toml"),
+        )
+    };
     if let Some(target) = goal.image
         && !policy.allows_repository(&target.repository)
     {

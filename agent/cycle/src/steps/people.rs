@@ -32,8 +32,10 @@ fn note_retry(cx: &Cx, pool: &Pool, node: &NodeView) -> Flow {
         return Continue(());
     }
     cx.save(|record| {
-        record.requests.retry =
-            Retry { pool: retry.pool.or(answered.pool.clone()), node: retry.node.or(answered.node.clone()) };
+        record.requests.retry = Retry {
+            pool: retry.pool.or(answered.pool.clone()),
+            node: retry.node.or(answered.node.clone()),
+        };
         record.requests.retry_pool = Some(pool.uid.clone());
         if is_asked {
             forget_failures(cx, record, pool, node);
@@ -69,12 +71,27 @@ fn forget_failures(cx: &Cx, record: &mut Record, pool: &Pool, node: &NodeView) {
 /// its request back.
 fn note_reboots(cx: &Cx, pool: &Pool, node: &NodeView) -> Flow {
     let seen = Retry::of_reboots(pool, node);
-    let mut new = Reboots { pool_uid: pool.uid.clone(), seen, owed: Retry::default(), earlier: Vec::new() };
-    if let Some(old) = cx.record.requests.reboots.as_ref().filter(|old| old.pool_uid == pool.uid) {
+    let mut new = Reboots {
+        pool_uid: pool.uid.clone(),
+        seen,
+        owed: Retry::default(),
+        earlier: Vec::new(),
+    };
+    if let Some(old) = cx
+        .record
+        .requests
+        .reboots
+        .as_ref()
+        .filter(|old| old.pool_uid == pool.uid)
+    {
         if old.seen == new.seen {
             return Continue(());
         }
-        new.earlier = [&old.seen].into_iter().chain(&old.earlier).cloned().collect();
+        new.earlier = [&old.seen]
+            .into_iter()
+            .chain(&old.earlier)
+            .cloned()
+            .collect();
         new.owed.pool = owed_value(old, &new, |values| &values.pool);
         new.owed.node = owed_value(old, &new, |values| &values.node);
         new.earlier.truncate(MOST_EARLIER_REBOOTS);
@@ -84,35 +101,57 @@ fn note_reboots(cx: &Cx, pool: &Pool, node: &NodeView) -> Flow {
 
 /// The annotation's value, if it asks for a reboot: it has not been seen before, or is still
 /// unanswered. `value_in` picks the pool's annotation or the Node's.
-fn owed_value(old: &Reboots, new: &Reboots, value_in: fn(&Retry) -> &Option<String>) -> Option<String> {
+fn owed_value(
+    old: &Reboots,
+    new: &Reboots,
+    value_in: fn(&Retry) -> &Option<String>,
+) -> Option<String> {
     let value = value_in(&new.seen);
     let is_new = new.earlier.iter().all(|earlier| value_in(earlier) != value);
-    if is_new || value_in(&old.owed) == value { value.clone() } else { None }
+    if is_new || value_in(&old.owed) == value {
+        value.clone()
+    } else {
+        None
+    }
 }
 
 /// The agent leaves a target only in a cycle, whose commit clears this note. So any other change is
 /// someone else's.
 fn note_rollback_by_hand(cx: &Cx) -> Flow {
-    let (Some(goal), Some(_), Cycle::Idle) = (cx.goal(), cx.images, cx.cycle()) else { return Continue(()) };
+    let (Some(goal), Some(_), Cycle::Idle) = (cx.goal(), cx.images, cx.cycle()) else {
+        return Continue(());
+    };
     let old = &cx.record.by_hand.target;
     let new = match (goal.revision.digest.clone(), old) {
         (Some(target), _) if cx.is_booted(&target) => Some(TargetOnHost::Booted(target)),
-        (Some(target), Some(TargetOnHost::Booted(noted) | TargetOnHost::Left(noted))) if *noted == target => {
+        (Some(target), Some(TargetOnHost::Booted(noted) | TargetOnHost::Left(noted)))
+            if *noted == target =>
+        {
             Some(TargetOnHost::Left(target))
         }
         _ => None,
     };
-    if new == *old { Continue(()) } else { cx.save(|record| record.by_hand.target = new) }
+    if new == *old {
+        Continue(())
+    } else {
+        cx.save(|record| record.by_hand.target = new)
+    }
 }
 
 /// The coordinator may not write a Node, so the node ends its own hold.
 fn lift_expired_hold(cx: &Cx) -> Flow {
-    let Some(node) = cx.node else { return Continue(()) };
+    let Some(node) = cx.node else {
+        return Continue(());
+    };
     if node.hold_ends().is_none_or(|end| cx.host.time_of_day < end) {
         return Continue(());
     }
     let annotations = [(names::MANUAL_HOLD.into(), None)].into();
-    Break(Action::EditNode(NodeEdit { version: node.version, annotations, ..NodeEdit::default() }))
+    Break(Action::EditNode(NodeEdit {
+        version: node.version,
+        annotations,
+        ..NodeEdit::default()
+    }))
 }
 
 pub fn rolled_back_by_hand(cx: &Cx) -> Option<Fault> {
@@ -123,5 +162,8 @@ pub fn rolled_back_by_hand(cx: &Cx) -> Option<Fault> {
 
 pub fn staged_by_hand(cx: &Cx) -> Option<Fault> {
     let other = cx.record.by_hand.staged.as_ref()?;
-    Some(Fault::new(Reason::StagedByHand, format!("someone staged {other} over the target, which is staged anew")))
+    Some(Fault::new(
+        Reason::StagedByHand,
+        format!("someone staged {other} over the target, which is staged anew"),
+    ))
 }

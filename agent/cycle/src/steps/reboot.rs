@@ -26,9 +26,13 @@ pub fn last_check(cx: &Cx) -> Flow {
 /// Waits while a reboot that logind has accepted may still begin. If the caller `will_ask_again`,
 /// this also waits for a while after a refusal.
 pub fn await_logind(cx: &Cx, will_ask_again: bool) -> Flow {
-    let Some(call) = &cx.memory.host.reboot else { return Continue(()) };
+    let Some(call) = &cx.memory.host.reboot else {
+        return Continue(());
+    };
     match &call.refusal {
-        None if cx.now < call.at + SHUTDOWN_WAIT => wait(Wait::Shutdown, Some(call.at + SHUTDOWN_WAIT)),
+        None if cx.now < call.at + SHUTDOWN_WAIT => {
+            wait(Wait::Shutdown, Some(call.at + SHUTDOWN_WAIT))
+        }
         Some(why) if will_ask_again && cx.now < call.at + RETRY => {
             wait(Wait::Logind(why.clone()), Some(call.at + RETRY))
         }

@@ -14,7 +14,9 @@ pub fn is_kured(name: &str) -> bool {
 
 /// What to tell a person of a program that reboots a host.
 pub fn about(rebooter: &str) -> String {
-    format!("{rebooter} can reboot the host outside any slot; remove what does, from the cluster or the image")
+    format!(
+        "{rebooter} can reboot the host outside any slot; remove what does, from the cluster or the image"
+    )
 }
 
 pub(crate) fn warning(cx: &Cx) -> Option<Fault> {
@@ -25,5 +27,9 @@ pub(crate) fn warning(cx: &Cx) -> Option<Fault> {
     if cx.host.has_greenboot {
         messages.push(format!("{GREENBOOT}; {GREENBOOT_FIX}"));
     }
-    if messages.is_empty() { None } else { Some(Fault::new(Reason::RivalUpdater, messages.join("; "))) }
+    if messages.is_empty() {
+        None
+    } else {
+        Some(Fault::new(Reason::RivalUpdater, messages.join("; ")))
+    }
 }

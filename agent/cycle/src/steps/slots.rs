@@ -12,8 +12,16 @@ use crate::context::Goal;
 /// The slots are counted here too, so that a halt holds without the coordinator.
 pub fn is_halted(goal: Goal) -> bool {
     let pool = goal.pool;
-    let status = pool.status.condition(DEGRADED).filter(|_| pool.status.observed_generation == pool.generation);
-    let failed = goal.view.slots.iter().filter(|slot| slot.counts_against(pool)).count();
+    let status = pool
+        .status
+        .condition(DEGRADED)
+        .filter(|_| pool.status.observed_generation == pool.generation);
+    let failed = goal
+        .view
+        .slots
+        .iter()
+        .filter(|slot| slot.counts_against(pool))
+        .count();
     let turns = usize::try_from(pool.status.updated_count).unwrap_or(0) + held(goal);
     let was_halted = status.is_some_and(|condition| condition.reason == HALTED);
     halt::is_halted(goal.settings, was_halted, &[Tally { failed, turns }])
@@ -22,7 +30,11 @@ pub fn is_halted(goal: Goal) -> bool {
 /// The free slots that this node may take.
 pub fn free<'a>(goal: Goal<'a>) -> impl Iterator<Item = &'a Slot> {
     let has_room = room(goal) > 0 && !exceeds_step(goal);
-    let free = goal.view.slots.iter().filter(move |slot| has_room && !slot.is_held());
+    let free = goal
+        .view
+        .slots
+        .iter()
+        .filter(move |slot| has_room && !slot.is_held());
     free.filter(move |slot| may_use(goal, slot) && !crosses_zones(goal, slot))
 }
 
@@ -31,12 +43,24 @@ pub fn free<'a>(goal: Goal<'a>) -> impl Iterator<Item = &'a Slot> {
 ///
 /// An offer that lands late, or that a second coordinator makes, can be one turn too many. Holders
 /// that see each other both stand back, as either may have committed by now.
-pub fn exceeds_step(Goal { view, node, pool, .. }: Goal) -> bool {
+pub fn exceeds_step(
+    Goal {
+        view, node, pool, ..
+    }: Goal,
+) -> bool {
     pool.step_limit(pool.status.members()).is_some_and(|limit| {
-        let current = view.slots.iter().filter(|slot| pool.owns(slot) && slot.revision.as_ref() == pool.revision());
-        let working = current.clone().filter(|slot| !slot.is_withdrawn()).filter_map(|slot| slot.holder.as_ref());
+        let current = view
+            .slots
+            .iter()
+            .filter(|slot| pool.owns(slot) && slot.revision.as_ref() == pool.revision());
+        let working = current
+            .clone()
+            .filter(|slot| !slot.is_withdrawn())
+            .filter_map(|slot| slot.holder.as_ref());
         let spent = current.filter_map(|slot| slot.spent_by.as_ref());
-        let others = working.map(|holder| &holder.name).filter(|name| **name != node.name);
+        let others = working
+            .map(|holder| &holder.name)
+            .filter(|name| **name != node.name);
         let turns: BTreeSet<&String> = spent.chain(others).collect();
         turns.len() >= limit && !turns.contains(&node.name)
     })
@@ -49,10 +73,16 @@ pub fn may_use(goal: Goal, slot: &Slot) -> bool {
 /// Whether a node of another zone is out. An offer for the next zone can overtake the last take in
 /// this one.
 pub fn crosses_zones(goal: Goal, own: &Slot) -> bool {
-    let Some((own_key, own_zone)) = &own.terms.zone else { return false };
+    let Some((own_key, own_zone)) = &own.terms.zone else {
+        return false;
+    };
     goal.view.slots.iter().any(|slot| {
         let is_out = slot.is_held() && !(slot.is_standing_by() && slot.is_withdrawn());
-        let is_in_other_zone = slot.terms.zone.as_ref().is_some_and(|(key, zone)| key == own_key && zone != own_zone);
+        let is_in_other_zone = slot
+            .terms
+            .zone
+            .as_ref()
+            .is_some_and(|(key, zone)| key == own_key && zone != own_zone);
         slot.pool == own.pool && is_out && is_in_other_zone
     })
 }
@@ -65,14 +95,24 @@ pub fn is_over_budget(goal: Goal) -> bool {
 fn room(goal @ Goal { view, pool, .. }: Goal) -> isize {
     let left = |most: usize, held: usize| most.cast_signed() - held.cast_signed();
     let in_pool = left(allowed(goal), held(goal));
-    let Some(shared) = Shared::of(pool, view.pools.iter()) else { return in_pool };
-    let held_in_all = view.slots.iter().filter(|slot| slot.is_held() && shared.covers(slot)).count();
+    let Some(shared) = Shared::of(pool, view.pools.iter()) else {
+        return in_pool;
+    };
+    let held_in_all = view
+        .slots
+        .iter()
+        .filter(|slot| slot.is_held() && shared.covers(slot))
+        .count();
     in_pool.min(left(shared.most, held_in_all))
 }
 
 /// The slots of an earlier pool of this name count too, as their holders are still out.
 fn held(goal: Goal) -> usize {
-    goal.view.slots.iter().filter(|slot| slot.is_held() && slot.pool == goal.pool.name).count()
+    goal.view
+        .slots
+        .iter()
+        .filter(|slot| slot.is_held() && slot.pool == goal.pool.name)
+        .count()
 }
 
 /// The pool's `maxUnavailable`, as a number of nodes.

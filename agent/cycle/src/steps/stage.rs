@@ -14,8 +14,11 @@ use crate::wait::Wait;
 
 /// Whether a cycle can start: the target is on the host, or will be staged after the commit.
 pub fn is_ready(cx: &Cx, target: &Target) -> bool {
-    let Some(images) = cx.images else { return false };
-    cx.host.download.is_none() && (!images.can_lock || is_trusted(cx, target) || can_use_rollback_entry(cx, target))
+    let Some(images) = cx.images else {
+        return false;
+    };
+    cx.host.download.is_none()
+        && (!images.can_lock || is_trusted(cx, target) || can_use_rollback_entry(cx, target))
 }
 
 /// Whether the pool goes back to what is still bootc's rollback entry, and that entry has all
@@ -35,7 +38,8 @@ pub fn is_trusted(cx: &Cx, target: &Target) -> bool {
 }
 
 pub fn is_half_staged(cx: &Cx, digest: &Digest) -> bool {
-    let is_incomplete = |staging: &Staging| staging.digest == *digest && staging.state != StagingState::Complete;
+    let is_incomplete =
+        |staging: &Staging| staging.digest == *digest && staging.state != StagingState::Complete;
     cx.is_staged(digest) && cx.record.staging.as_ref().is_some_and(is_incomplete)
 }
 
@@ -44,8 +48,12 @@ pub fn ensure(cx: &Cx, goal: Goal) -> Flow {
     if let (Some(_), Some(target)) = (&cx.host.download, goal.image) {
         return wait(Wait::Download(target.clone()), None);
     }
-    let Some(images) = cx.images else { return wait(Wait::BootcStatus, None) };
-    let Some(target) = goal.image else { return Continue(()) };
+    let Some(images) = cx.images else {
+        return wait(Wait::BootcStatus, None);
+    };
+    let Some(target) = goal.image else {
+        return Continue(());
+    };
     let digest = &target.digest;
     let is_ready = is_ready(cx, target);
     if is_ready {
@@ -106,18 +114,28 @@ fn control_plane_order(Goal { node, pool, .. }: Goal, digest: &Digest) -> Option
 
 /// When this node may begin its download.
 fn download_at(cx: &Cx, goal: Goal, digest: &Digest) -> Uptime {
-    let target_seen_at = cx.memory.timers.target.as_ref().map_or(cx.now, |(_, seen_at)| *seen_at);
+    let target_seen_at = cx
+        .memory
+        .timers
+        .target
+        .as_ref()
+        .map_or(cx.now, |(_, seen_at)| *seen_at);
     if goal.node.is_control_plane() {
         return target_seen_at;
     }
-    let spread = goal.settings.staging_spread.unwrap_or(pace::staging_spread(goal.pool.status.members()));
+    let spread = goal
+        .settings
+        .staging_spread
+        .unwrap_or(pace::staging_spread(goal.pool.status.members()));
     target_seen_at + spread.mul_f64(cx.memory.jitter.of(digest))
 }
 
 /// Whether the slots are of no interest yet: the target is not staged, and it is not this node's
 /// turn to download or the pool is too new to have halted.
 pub fn is_too_early_for_slots(cx: &Cx, goal: Goal) -> bool {
-    let Some(target) = goal.image else { return false };
+    let Some(target) = goal.image else {
+        return false;
+    };
     let is_new_pool = goal.pool.status.observed_generation == 0;
     !is_ready(cx, target) && (is_new_pool || cx.now < download_at(cx, goal, &target.digest))
 }
@@ -125,11 +143,19 @@ pub fn is_too_early_for_slots(cx: &Cx, goal: Goal) -> bool {
 /// A staged target with the content that runs now is only another name for the booted image, and
 /// needs no reboot.
 pub fn note_if_booted(cx: &Cx, target: &Target, images: &Images) -> Flow {
-    if !is_trusted(cx, target) || images.staged.as_ref().is_none_or(|staged| staged.digest != images.booted.digest) {
+    if !is_trusted(cx, target)
+        || images
+            .staged
+            .as_ref()
+            .is_none_or(|staged| staged.digest != images.booted.digest)
+    {
         return Continue(());
     }
     // The record still names the staged image as ours, so that it is removed as unwanted.
     cx.save(|record| {
-        record.history.aliases.insert(target.digest.clone(), images.booted.digest.clone());
+        record
+            .history
+            .aliases
+            .insert(target.digest.clone(), images.booted.digest.clone());
     })
 }

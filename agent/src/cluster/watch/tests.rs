@@ -15,7 +15,10 @@ async fn first_change(watches: &'static [&'static [&'static str]]) -> Result<(),
     let mut watches = watches.iter();
     let server = tower::service_fn(move |request: http::Request<_>| {
         let query = request.uri().query().unwrap();
-        let lifetime = query.split('&').find_map(|pair| pair.strip_prefix("timeoutSeconds=")).unwrap();
+        let lifetime = query
+            .split('&')
+            .find_map(|pair| pair.strip_prefix("timeoutSeconds="))
+            .unwrap();
         assert!(LIFETIME.contains(&lifetime.parse().unwrap()), "{query}");
         let lines = stream::iter(watches.next().expect("one watch too many").to_vec()).then(|kind| async move {
             if kind == HANGS {
@@ -27,19 +30,46 @@ async fn first_change(watches: &'static [&'static [&'static str]]) -> Result<(),
         });
         async { Ok::<_, Infallible>(http::Response::new(StreamBody::new(lines))) }
     });
-    let (api, silence) = (Api::<Node>::all(Client::new(server, "default")), Duration::from_millis(50));
-    let mut watch = Watch { api, selection: WatchParams::default(), silence, version: 1, open: None, was_short: false };
-    watch.next().await.map(drop).map_err(|error| error.to_string())
+    let (api, silence) = (
+        Api::<Node>::all(Client::new(server, "default")),
+        Duration::from_millis(50),
+    );
+    let mut watch = Watch {
+        api,
+        selection: WatchParams::default(),
+        silence,
+        version: 1,
+        open: None,
+        was_short: false,
+    };
+    watch
+        .next()
+        .await
+        .map(drop)
+        .map_err(|error| error.to_string())
 }
 
 #[tokio::test]
 async fn silence_loses_a_watch_that_has_had_bookmarks_and_renews_one_that_has_not() {
-    assert!(first_change(&[&["BOOKMARK", HANGS]]).await.unwrap_err().contains("did not answer"));
-    assert_eq!(first_change(&[&[HANGS], &["BOOKMARK", "MODIFIED"]]).await, Ok(()));
+    assert!(
+        first_change(&[&["BOOKMARK", HANGS]])
+            .await
+            .unwrap_err()
+            .contains("did not answer")
+    );
+    assert_eq!(
+        first_change(&[&[HANGS], &["BOOKMARK", "MODIFIED"]]).await,
+        Ok(())
+    );
 }
 
 #[tokio::test]
 async fn a_watch_that_ends_at_once_is_renewed_but_not_twice_in_a_row() {
     assert_eq!(first_change(&[&[], &["MODIFIED"]]).await, Ok(()));
-    assert!(first_change(&[&[], &[]]).await.unwrap_err().contains("at once"));
+    assert!(
+        first_change(&[&[], &[]])
+            .await
+            .unwrap_err()
+            .contains("at once")
+    );
 }

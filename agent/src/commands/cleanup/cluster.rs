@@ -24,21 +24,40 @@ const MOST_WRITES: usize = 10;
 const HOOK_DEADLINE: Duration = Duration::from_secs(300);
 
 pub async fn clean(config: &Config, record: &Record, steps: &mut Steps) {
-    let owed = if record.hooks.owes_after_uncordon { config.policy.hooks.after_uncordon.as_slice() } else { &[] };
+    let owed = if record.hooks.owes_after_uncordon {
+        config.policy.hooks.after_uncordon.as_slice()
+    } else {
+        &[]
+    };
     let session = match clean_node(config).await {
         Ok(session) => session,
         Err(error) => {
-            steps.note("Node and slot", Err(error.context("any cordon, mark and slot of this node stay")));
+            steps.note(
+                "Node and slot",
+                Err(error.context("any cordon, mark and slot of this node stay")),
+            );
             if !owed.is_empty() {
-                steps.note("hooks", Err(anyhow!("after the uncordon, start {} yourself", owed.join(", "))));
+                steps.note(
+                    "hooks",
+                    Err(anyhow!(
+                        "after the uncordon, start {} yourself",
+                        owed.join(", ")
+                    )),
+                );
             }
             return;
         }
     };
-    steps.note("Node", Ok(format!("{} has no mark of the agent", session.node_name)));
+    steps.note(
+        "Node",
+        Ok(format!("{} has no mark of the agent", session.node_name)),
+    );
     for unit in owed {
         let result = run_hook(unit, &session.node_name, record).await;
-        steps.note("hooks", result.with_context(|| format!("start the after_uncordon hook {unit} yourself")));
+        steps.note(
+            "hooks",
+            result.with_context(|| format!("start the after_uncordon hook {unit} yourself")),
+        );
     }
     steps.note("slot", release_slots(&session, record).await);
 }
@@ -58,9 +77,12 @@ fn unless_refused(outcome: Outcome) -> Result<()> {
 async fn clean_node(config: &Config) -> Result<Session> {
     let session = Session::open(config).await?;
     for _ in 0..MOST_WRITES {
-        let Some(node) = view(&session, Read::NodeAndPods).await?.node else { return Ok(session) };
-        let has_report =
-            node.report != Reported::Nothing || node.degraded.is_some() || node.labels.contains_key(names::PHASE);
+        let Some(node) = view(&session, Read::NodeAndPods).await?.node else {
+            return Ok(session);
+        };
+        let has_report = node.report != Reported::Nothing
+            || node.degraded.is_some()
+            || node.labels.contains_key(names::PHASE);
         // The report goes first. That changes the Node's version, so no cordon that is still on its
         // way can land.
         if has_report {
@@ -80,7 +102,10 @@ async fn run_hook(unit: &str, node: &str, record: &Record) -> Result<String> {
     let environment = [
         ("BOOTC_ROLLOUT_HOOK", "after_uncordon".into()),
         ("BOOTC_ROLLOUT_NODE", node.into()),
-        ("BOOTC_ROLLOUT_POOL", Cleanup::new(record).pool().unwrap_or_default().into()),
+        (
+            "BOOTC_ROLLOUT_POOL",
+            Cleanup::new(record).pool().unwrap_or_default().into(),
+        ),
     ];
     hooks::start(&bus, "cleanup", unit, &environment, systemd::uptime()).await?;
     let ending = async {
@@ -93,7 +118,9 @@ async fn run_hook(unit: &str, node: &str, record: &Record) -> Result<String> {
             }
         }
     };
-    let result = timeout(HOOK_DEADLINE, ending).await.unwrap_or_else(|_| Err(anyhow!("it did not end")));
+    let result = timeout(HOOK_DEADLINE, ending)
+        .await
+        .unwrap_or_else(|_| Err(anyhow!("it did not end")));
     hooks::end(&bus).await?;
     result
 }
@@ -112,7 +139,11 @@ async fn release_slots(session: &Session, record: &Record) -> Result<String> {
                 claim.slot
             );
         }
-        let Some(slot) = view.slots.iter().find(|slot| slot.is_held_by(&session.node_name)) else {
+        let Some(slot) = view
+            .slots
+            .iter()
+            .find(|slot| slot.is_held_by(&session.node_name))
+        else {
             return Ok("this node holds none".into());
         };
         write::slot(session, &slot.released()).await?;

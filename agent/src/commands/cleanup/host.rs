@@ -23,9 +23,17 @@ const KEPT_IN_RUNTIME: [&str; 3] = ["agent.toml", "agent.d", "guard.off"];
 
 /// Unlike the agent's own connection, this works in an image whose D-Bus is broken.
 fn systemctl(arguments: &[&str]) -> Result<String> {
-    let output = Command::new("/usr/bin/systemctl").args(arguments).output().context("running systemctl")?;
+    let output = Command::new("/usr/bin/systemctl")
+        .args(arguments)
+        .output()
+        .context("running systemctl")?;
     let said = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "`systemctl {}` failed: {}", arguments.join(" "), said.trim());
+    ensure!(
+        output.status.success(),
+        "`systemctl {}` failed: {}",
+        arguments.join(" "),
+        said.trim()
+    );
     Ok(String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
@@ -40,7 +48,10 @@ fn stop(unit: &str) -> Result<()> {
 pub fn stop_agent() -> Result<()> {
     stop(AGENT_UNIT)?;
     // The output of bootc goes there, and an agent that has not run in this boot has not made it.
-    let runtime = DirBuilder::new().recursive(true).mode(0o700).create(store::RUNTIME);
+    let runtime = DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(store::RUNTIME);
     runtime.with_context(|| format!("creating {}", store::RUNTIME))
 }
 
@@ -68,20 +79,32 @@ pub fn remove_timer() -> Result<String> {
 /// Ends the agent's units, and takes back what it has staged or queued.
 pub async fn settle_next_boot(record: &Record) -> Result<String> {
     let mut bus = Bus::connect().await?;
-    bus.listen_to(&Vec::from_iter(bootc::UNITS.into_iter().chain([hooks::UNIT]).map(String::from))).await?;
+    bus.listen_to(&Vec::from_iter(
+        bootc::UNITS
+            .into_iter()
+            .chain([hooks::UNIT])
+            .map(String::from),
+    ))
+    .await?;
     bootc::end_download(&bus).await?;
     hooks::end(&bus).await?;
     let mut cleanup = Cleanup::new(record);
     for _ in 0..MOST_CHANGES {
         // This first waits for a command that the agent has left running.
         let (images, _) = bootc::status(&bus).await?;
-        if let Some(op) = cleanup.next(&images, guard::observe().flag.as_ref(), systemd::has_next_root()) {
+        if let Some(op) = cleanup.next(
+            &images,
+            guard::observe().flag.as_ref(),
+            systemd::has_next_root(),
+        ) {
             bootc::run(&bus, op).await?;
             continue;
         }
-        let is_changed = images.rollback_queued || (images.staged.is_some() && !images.staged_locked);
+        let is_changed =
+            images.rollback_queued || (images.staged.is_some() && !images.staged_locked);
         return Ok(if is_changed {
-            "someone else has staged an image or queued a rollback, which stays; see `bootc status`".into()
+            "someone else has staged an image or queued a rollback, which stays; see `bootc status`"
+                .into()
         } else {
             format!("the host stays on {}", images.booted.reference)
         });
@@ -101,7 +124,9 @@ pub fn remove_state() -> Result<String> {
     for directory in [store::DIRECTORY, LOG_DIRECTORY] {
         remove(directory.as_ref())?;
     }
-    for entry in fs::read_dir(store::RUNTIME).with_context(|| format!("listing {}", store::RUNTIME))? {
+    for entry in
+        fs::read_dir(store::RUNTIME).with_context(|| format!("listing {}", store::RUNTIME))?
+    {
         let path = entry?.path();
         if !KEPT_IN_RUNTIME.iter().any(|kept| path.ends_with(kept)) {
             remove(&path)?;
@@ -111,7 +136,11 @@ pub fn remove_state() -> Result<String> {
 }
 
 fn remove(path: &Path) -> Result<()> {
-    let removed: io::Result<()> = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    let removed: io::Result<()> = if path.is_dir() {
+        fs::remove_dir_all(path)
+    } else {
+        fs::remove_file(path)
+    };
     match removed {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         other => other.with_context(|| format!("removing {}", path.display())),

@@ -1,6 +1,8 @@
 //! The doctor's checks of the agent's identity, rights and pool.
 
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+};
 use kube::api::PostParams;
 use kube::{Api, Client};
 use rollout_api::{membership, names};
@@ -14,7 +16,8 @@ use crate::cluster::identity::Session;
 use crate::cluster::read;
 use crate::config::Config;
 
-const APPLY: &str = "apply the manifests of bootc-rollout: `kubectl apply -k config/cluster`, or the Helm chart";
+const APPLY: &str =
+    "apply the manifests of bootc-rollout: `kubectl apply -k config/cluster`, or the Helm chart";
 
 struct Right {
     verbs: &'static [&'static str],
@@ -26,33 +29,82 @@ struct Right {
 
 /// Listing its own Node and pods is tried for real, as that right depends on the selector.
 const AS_NODE: [Right; 4] = [
-    Right { verbs: &["patch"], group: "", resource: "nodes", namespace: None },
-    Right { verbs: &["patch"], group: "", resource: "nodes/status", namespace: None },
-    Right { verbs: &["create"], group: "", resource: "pods/eviction", namespace: Some("default") },
-    Right { verbs: &["create"], group: "", resource: "events", namespace: Some("default") },
+    Right {
+        verbs: &["patch"],
+        group: "",
+        resource: "nodes",
+        namespace: None,
+    },
+    Right {
+        verbs: &["patch"],
+        group: "",
+        resource: "nodes/status",
+        namespace: None,
+    },
+    Right {
+        verbs: &["create"],
+        group: "",
+        resource: "pods/eviction",
+        namespace: Some("default"),
+    },
+    Right {
+        verbs: &["create"],
+        group: "",
+        resource: "events",
+        namespace: Some("default"),
+    },
 ];
 const AS_AGENT: [Right; 4] = [
-    Right { verbs: &["list", "watch"], group: "bootc-rollout.dev", resource: "rolloutpools", namespace: None },
+    Right {
+        verbs: &["list", "watch"],
+        group: "bootc-rollout.dev",
+        resource: "rolloutpools",
+        namespace: None,
+    },
     Right {
         verbs: &["list", "watch", "patch"],
         group: "coordination.k8s.io",
         resource: "leases",
         namespace: Some(names::NAMESPACE),
     },
-    Right { verbs: &["watch"], group: "policy", resource: "poddisruptionbudgets", namespace: None },
-    Right { verbs: &["get"], group: "", resource: "secrets", namespace: Some(names::NAMESPACE) },
+    Right {
+        verbs: &["watch"],
+        group: "policy",
+        resource: "poddisruptionbudgets",
+        namespace: None,
+    },
+    Right {
+        verbs: &["get"],
+        group: "",
+        resource: "secrets",
+        namespace: Some(names::NAMESPACE),
+    },
 ];
 
 pub async fn check(config: &Config, findings: &mut Findings) {
     let session = match Session::open(config).await {
         Ok(session) => session,
         Err(error) => {
-            let fix = "join the node to a cluster, or set `kubeconfig` in /etc/bootc-rollout/agent.toml";
+            let fix =
+                "join the node to a cluster, or set `kubeconfig` in /etc/bootc-rollout/agent.toml";
             return findings.problem("identity", format!("{error:#}"), fix);
         }
     };
-    findings.good("identity", format!("the Node {}, from {}", session.node_name, session.kubeconfig.display()));
-    let view = match read::view(&session, rollout_cycle::Read::All { pods: true }, &mut Default::default()).await {
+    findings.good(
+        "identity",
+        format!(
+            "the Node {}, from {}",
+            session.node_name,
+            session.kubeconfig.display()
+        ),
+    );
+    let view = match read::view(
+        &session,
+        rollout_cycle::Read::All { pods: true },
+        &mut Default::default(),
+    )
+    .await
+    {
         Ok(view) => view,
         Err(error) => {
             let fix = "check that the kubelet reaches the API server, and that `node_name` is not set to another node";
@@ -60,19 +112,56 @@ pub async fn check(config: &Config, findings: &mut Findings) {
         }
     };
     let fix = "authorize nodes with `--authorization-mode=Node,RBAC`, or grant these to the group system:nodes";
-    rights(&session.as_node, "the node", &AS_NODE, &session.node_name, fix, findings).await;
-    let agent = config.impersonate.as_deref().unwrap_or("the node, with impersonation off,");
-    rights(&session.as_agent, agent, &AS_AGENT, &session.node_name, APPLY, findings).await;
+    rights(
+        &session.as_node,
+        "the node",
+        &AS_NODE,
+        &session.node_name,
+        fix,
+        findings,
+    )
+    .await;
+    let agent = config
+        .impersonate
+        .as_deref()
+        .unwrap_or("the node, with impersonation off,");
+    rights(
+        &session.as_agent,
+        agent,
+        &AS_AGENT,
+        &session.node_name,
+        APPLY,
+        findings,
+    )
+    .await;
     pool(&view, findings);
-    for pod in view.pods.iter().filter(|pod| matches!(&pod.owner, Owner::DaemonSet { name } if is_kured(name))) {
+    for pod in view
+        .pods
+        .iter()
+        .filter(|pod| matches!(&pod.owner, Owner::DaemonSet { name } if is_kured(name)))
+    {
         let what = format!("kured ({}) can reboot this host outside any slot", pod.id);
-        findings.problem("rivals", what, "remove kured's DaemonSet, or keep it off this node");
+        findings.problem(
+            "rivals",
+            what,
+            "remove kured's DaemonSet, or keep it off this node",
+        );
     }
 }
 
-async fn rights(client: &Client, who: &str, rights: &[Right], node: &str, fix: &str, findings: &mut Findings) {
+async fn rights(
+    client: &Client,
+    who: &str,
+    rights: &[Right],
+    node: &str,
+    fix: &str,
+    findings: &mut Findings,
+) {
     let mut missing = Vec::new();
-    for (verb, right) in rights.iter().flat_map(|right| right.verbs.iter().map(move |verb| (verb, right))) {
+    for (verb, right) in rights
+        .iter()
+        .flat_map(|right| right.verbs.iter().map(move |verb| (verb, right)))
+    {
         match may(client, verb, right, node).await {
             Ok(true) => {}
             Ok(false) => missing.push(format!("{verb} {}", right.resource)),
@@ -82,7 +171,11 @@ async fn rights(client: &Client, who: &str, rights: &[Right], node: &str, fix: &
     if missing.is_empty() {
         findings.good("rights", format!("{who} may do all that the agent needs"));
     } else {
-        findings.problem("rights", format!("{who} may not {}", missing.join(", ")), fix);
+        findings.problem(
+            "rights",
+            format!("{who} may not {}", missing.join(", ")),
+            fix,
+        );
     }
 }
 
@@ -97,12 +190,29 @@ async fn may(client: &Client, verb: &str, right: &Right, node: &str) -> Result<b
         resource: Some(resource.into()),
         subresource,
         namespace: right.namespace.map(Into::into),
-        name: if resource == "nodes" { Some(node.into()) } else { None },
+        name: if resource == "nodes" {
+            Some(node.into())
+        } else {
+            None
+        },
         ..ResourceAttributes::default()
     };
-    let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None };
-    let (api, review) = (Api::all(client.clone()), SelfSubjectAccessReview { spec, ..Default::default() });
-    let review = call::by(call::deadline(), api.create(&PostParams::default(), &review)).await?;
+    let spec = SelfSubjectAccessReviewSpec {
+        resource_attributes: Some(attributes),
+        non_resource_attributes: None,
+    };
+    let (api, review) = (
+        Api::all(client.clone()),
+        SelfSubjectAccessReview {
+            spec,
+            ..Default::default()
+        },
+    );
+    let review = call::by(
+        call::deadline(),
+        api.create(&PostParams::default(), &review),
+    )
+    .await?;
     Ok(review.status.is_some_and(|status| status.allowed))
 }
 
@@ -116,11 +226,17 @@ fn pool(view: &View, findings: &mut Findings) {
     }
     let held = view.slots.iter().find(|slot| slot.is_held_by(&node.name));
     match membership::pool_of(node, held, view.pools.iter()) {
-        None => {
-            findings.warning("pool", "no RolloutPool selects this Node", "create one, or label the Node to match one")
-        }
+        None => findings.warning(
+            "pool",
+            "no RolloutPool selects this Node",
+            "create one, or label the Node to match one",
+        ),
         Some(_) if node.is_excluded() => {
-            findings.warning("pool", "this Node is excluded", format!("`kubectl bootc-rollout include {}`", node.name));
+            findings.warning(
+                "pool",
+                "this Node is excluded",
+                format!("`kubectl bootc-rollout include {}`", node.name),
+            );
         }
         Some(pool) => match pool.why_no_revision() {
             Some(why) => {

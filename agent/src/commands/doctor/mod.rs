@@ -22,17 +22,28 @@ struct Findings {
 
 impl Findings {
     fn good(&mut self, topic: &str, what: impl AsRef<str>) {
-        say(format!("ok    {topic}: {}", text::clip(what.as_ref(), LONGEST_LINE)));
+        say(format!(
+            "ok    {topic}: {}",
+            text::clip(what.as_ref(), LONGEST_LINE)
+        ));
     }
 
     fn warning(&mut self, topic: &str, what: impl AsRef<str>, fix: impl AsRef<str>) {
         self.warnings += 1;
-        say(format!("warn  {topic}: {}\n      Fix: {}", text::clip(what.as_ref(), LONGEST_LINE), fix.as_ref()));
+        say(format!(
+            "warn  {topic}: {}\n      Fix: {}",
+            text::clip(what.as_ref(), LONGEST_LINE),
+            fix.as_ref()
+        ));
     }
 
     fn problem(&mut self, topic: &str, what: impl AsRef<str>, fix: impl AsRef<str>) {
         self.problems += 1;
-        say(format!("FAIL  {topic}: {}\n      Fix: {}", text::clip(what.as_ref(), LONGEST_LINE), fix.as_ref()));
+        say(format!(
+            "FAIL  {topic}: {}\n      Fix: {}",
+            text::clip(what.as_ref(), LONGEST_LINE),
+            fix.as_ref()
+        ));
     }
 }
 
@@ -56,6 +67,13 @@ pub async fn run() -> Result<ExitCode> {
     };
     host::check(&config, &mut findings).await;
     cluster::check(&config, &mut findings).await;
-    say(format!("Problems: {}. Warnings: {}.", findings.problems, findings.warnings));
-    Ok(if findings.problems == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    say(format!(
+        "Problems: {}. Warnings: {}.",
+        findings.problems, findings.warnings
+    ));
+    Ok(if findings.problems == 0 {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }

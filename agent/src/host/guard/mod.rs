@@ -32,12 +32,22 @@ fn unit(name: &str) -> PathBuf {
 /// The value of `key` in the timer's file. `None` if there is no such file.
 fn setting(key: &str) -> Option<String> {
     let timer = fs::read_to_string(unit(TIMER)).ok()?;
-    Some(timer.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default().into())
+    Some(
+        timer
+            .lines()
+            .find_map(|line| line.strip_prefix(key))
+            .unwrap_or_default()
+            .into(),
+    )
 }
 
 pub fn observe() -> Guard {
-    let timer = setting(TIMEOUT_KEY).map(|seconds| Duration::from_secs(seconds.parse().unwrap_or(0)));
-    Guard { timer, flag: grub::flag() }
+    let timer =
+        setting(TIMEOUT_KEY).map(|seconds| Duration::from_secs(seconds.parse().unwrap_or(0)));
+    Guard {
+        timer,
+        flag: grub::flag(),
+    }
 }
 
 /// Changes the guard. This has to run outside the agent's sandbox.
@@ -59,27 +69,48 @@ pub fn change(op: &GuardOp) -> Result<()> {
 fn install(timeout: Duration) -> io::Result<()> {
     File::create(ON)?;
     ignoring(ErrorKind::NotFound, fs::remove_file(OFF))?;
-    store::replace(&unit(SERVICE), include_bytes!("bootc-rollout-guard.service"))?;
+    store::replace(
+        &unit(SERVICE),
+        include_bytes!("bootc-rollout-guard.service"),
+    )?;
     for directory in WANTED_BY.map(unit) {
         fs::create_dir_all(&directory)?;
-        ignoring(ErrorKind::AlreadyExists, symlink(unit(TIMER), directory.join(TIMER)))?;
+        ignoring(
+            ErrorKind::AlreadyExists,
+            symlink(unit(TIMER), directory.join(TIMER)),
+        )?;
     }
-    let (seconds, boot) = (timeout.as_secs(), fs::read_to_string("/proc/sys/kernel/random/boot_id")?);
-    let timer = format!("{}{TIMEOUT_KEY}{seconds}\n{BOOT_KEY}{boot}", include_str!("bootc-rollout-guard.timer"));
+    let (seconds, boot) = (
+        timeout.as_secs(),
+        fs::read_to_string("/proc/sys/kernel/random/boot_id")?,
+    );
+    let timer = format!(
+        "{}{TIMEOUT_KEY}{seconds}\n{BOOT_KEY}{boot}",
+        include_str!("bootc-rollout-guard.timer")
+    );
     store::replace(&unit(TIMER), timer.as_bytes())
 }
 
 fn remove() -> io::Result<()> {
     File::create(OFF)?;
     let links = WANTED_BY.map(|directory| unit(directory).join(TIMER));
-    for file in links.into_iter().chain([ON.into(), unit(SERVICE), unit(TIMER)]) {
+    for file in links
+        .into_iter()
+        .chain([ON.into(), unit(SERVICE), unit(TIMER)])
+    {
         ignoring(ErrorKind::NotFound, fs::remove_file(file))?;
     }
     Ok(())
 }
 
 fn ignoring(harmless: ErrorKind, result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == harmless { Ok(()) } else { Err(error) })
+    result.or_else(|error| {
+        if error.kind() == harmless {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 /// The command that prints the warnings and errors of the last boot.
@@ -98,10 +129,17 @@ pub fn arming_boot() -> Option<String> {
 /// The messages of the failed boot, each once. If that boot left no journal, `journal` is of the
 /// boot in which the guard was armed, and says nothing.
 pub fn distinct_lines(journal: &str, arming_boot: &str) -> Vec<String> {
-    let entries = journal.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let entries = journal
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let mut lines: Vec<String> = Vec::new();
     for entry in entries.filter(|entry| entry["_BOOT_ID"] != arming_boot) {
-        lines.extend(entry["MESSAGE"].as_str().map(clues::one_line).filter(|line| !lines.contains(line)));
+        lines.extend(
+            entry["MESSAGE"]
+                .as_str()
+                .map(clues::one_line)
+                .filter(|line| !lines.contains(line)),
+        );
     }
     lines
 }
@@ -113,14 +151,24 @@ mod tests {
     #[test]
     fn the_timer_s_file_has_the_names_that_the_code_uses() {
         let timer = include_str!("bootc-rollout-guard.timer");
-        assert!([ARGUMENT, ON, OFF].iter().all(|name| timer.contains(&format!("{name}\n"))));
+        assert!(
+            [ARGUMENT, ON, OFF]
+                .iter()
+                .all(|name| timer.contains(&format!("{name}\n")))
+        );
     }
 
     #[test]
     fn only_lines_of_a_guarded_boot_explain_its_failure() {
-        let journal = ["a", "b", "a"].map(|text| format!(r#"{{"_BOOT_ID": "1", "MESSAGE": "{text}"}}"#)).join("\n");
+        let journal = ["a", "b", "a"]
+            .map(|text| format!(r#"{{"_BOOT_ID": "1", "MESSAGE": "{text}"}}"#))
+            .join("\n");
         assert_eq!(
-            [distinct_lines(&journal, "1"), distinct_lines(&journal, "0"), distinct_lines("", "0")],
+            [
+                distinct_lines(&journal, "1"),
+                distinct_lines(&journal, "0"),
+                distinct_lines("", "0")
+            ],
             [vec![], vec!["a", "b"], vec![]]
         );
     }

@@ -53,10 +53,16 @@ struct Comparison {
 /// itself.
 pub fn lost(trees: &Trees) -> Vec<String> {
     let comparison = match trees {
-        Trees { booted: Some(booted), rollback: Some(rollback), .. } => Some(Comparison::of_ostree(booted, rollback)),
-        Trees { booted_state: Some(booted), rollback_state: Some(rollback), .. } => {
-            Comparison::of_composefs(booted, rollback)
-        }
+        Trees {
+            booted: Some(booted),
+            rollback: Some(rollback),
+            ..
+        } => Some(Comparison::of_ostree(booted, rollback)),
+        Trees {
+            booted_state: Some(booted),
+            rollback_state: Some(rollback),
+            ..
+        } => Comparison::of_composefs(booted, rollback),
         _ => None,
     };
     comparison.map_or_else(|| vec!["/etc".into()], |comparison| comparison.lost())
@@ -64,14 +70,29 @@ pub fn lost(trees: &Trees) -> Vec<String> {
 
 impl Comparison {
     fn of_ostree(booted: &Path, rollback: &Path) -> Self {
-        let defaults = Defaults::Kept { booted: booted.join("usr/etc"), rollback: rollback.join("usr/etc") };
-        Self { booted: booted.join("etc"), rollback: rollback.join("etc"), defaults }
+        let defaults = Defaults::Kept {
+            booted: booted.join("usr/etc"),
+            rollback: rollback.join("usr/etc"),
+        };
+        Self {
+            booted: booted.join("etc"),
+            rollback: rollback.join("etc"),
+            defaults,
+        }
     }
 
     fn of_composefs(booted: &Path, rollback: &Path) -> Option<Self> {
-        let origin = booted.join(booted.file_name()?).with_added_extension("origin").metadata().ok()?;
+        let origin = booted
+            .join(booted.file_name()?)
+            .with_added_extension("origin")
+            .metadata()
+            .ok()?;
         let defaults = Defaults::CopiedBefore(change_time(&origin));
-        Some(Self { booted: booted.join("etc"), rollback: rollback.join("etc"), defaults })
+        Some(Self {
+            booted: booted.join("etc"),
+            rollback: rollback.join("etc"),
+            defaults,
+        })
     }
 
     fn lost(&self) -> Vec<String> {
@@ -85,17 +106,25 @@ impl Comparison {
                 lost.push(directory);
                 continue;
             };
-            for path in names.into_iter().map(|name| directory.join(name)).filter(|path| !is_regenerated(path)) {
+            for path in names
+                .into_iter()
+                .map(|name| directory.join(name))
+                .filter(|path| !is_regenerated(path))
+            {
                 if self.is_lost(&path).unwrap_or(true) {
                     lost.push(path.clone());
                 }
-                if is_directory(&self.booted.join(&path)) || is_directory(&self.rollback.join(&path)) {
+                if is_directory(&self.booted.join(&path))
+                    || is_directory(&self.rollback.join(&path))
+                {
                     directories.push(path);
                 }
             }
         }
         lost.sort();
-        lost.iter().map(|path| Path::new("/etc").join(path).display().to_string()).collect()
+        lost.iter()
+            .map(|path| Path::new("/etc").join(path).display().to_string())
+            .collect()
     }
 
     fn names_in(&self, directory: &Path) -> io::Result<BTreeSet<OsString>> {
@@ -123,7 +152,9 @@ impl Comparison {
             }
             // A file that is missing can have been removed only from a directory that has changed.
             Defaults::CopiedBefore(copied) => {
-                let nearest = now.ancestors().find_map(|ancestor| ancestor.symlink_metadata().ok());
+                let nearest = now
+                    .ancestors()
+                    .find_map(|ancestor| ancestor.symlink_metadata().ok());
                 Ok(nearest.is_none_or(|nearest| change_time(&nearest) > *copied))
             }
         }
@@ -131,12 +162,18 @@ impl Comparison {
 }
 
 fn is_regenerated(path: &Path) -> bool {
-    let is_guard = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(GUARD_PREFIX));
-    is_guard || REGENERATED.iter().any(|regenerated| path == Path::new(regenerated))
+    let is_guard = path
+        .file_name()
+        .is_some_and(|name| name.to_string_lossy().starts_with(GUARD_PREFIX));
+    is_guard
+        || REGENERATED
+            .iter()
+            .any(|regenerated| path == Path::new(regenerated))
 }
 
 fn is_directory(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
+    path.symlink_metadata()
+        .is_ok_and(|metadata| metadata.is_dir())
 }
 
 fn change_time(metadata: &Metadata) -> ChangeTime {
@@ -146,9 +183,13 @@ fn change_time(metadata: &Metadata) -> ChangeTime {
 /// `None` if nothing is there that staging would carry over.
 fn look_up(path: &Path) -> io::Result<Option<Metadata>> {
     match path.symlink_metadata() {
-        Ok(metadata) if metadata.file_type().is_socket() || metadata.file_type().is_fifo() => Ok(None),
+        Ok(metadata) if metadata.file_type().is_socket() || metadata.file_type().is_fifo() => {
+            Ok(None)
+        }
         Ok(metadata) => Ok(Some(metadata)),
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
         Err(error) => Err(error),
     }
 }
@@ -173,7 +214,10 @@ fn is_same(left: &Path, right: &Path) -> io::Result<bool> {
 
 /// Compares piece by piece, as a file in `/etc` can be larger than all of the agent's memory.
 fn has_same_bytes(left: &Path, right: &Path) -> io::Result<bool> {
-    let (mut left, mut right) = (BufReader::new(File::open(left)?), BufReader::new(File::open(right)?));
+    let (mut left, mut right) = (
+        BufReader::new(File::open(left)?),
+        BufReader::new(File::open(right)?),
+    );
     loop {
         let (first, second) = (left.fill_buf()?, right.fill_buf()?);
         let length = first.len().min(second.len());

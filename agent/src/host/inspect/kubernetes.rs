@@ -21,8 +21,12 @@ const DEADLINE: Duration = Duration::from_secs(15);
 const MOST_OUTPUT: u64 = 1 << 16;
 const MOST_LINKS: usize = 8;
 const PROGRAM_DIRECTORIES: [&str; 4] = ["/usr/bin", "/usr/local/bin", "/usr/sbin", "/opt/rke2/bin"];
-const UNIT_DIRECTORIES: [&str; 4] =
-    ["/etc/systemd/system", "/run/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system"];
+const UNIT_DIRECTORIES: [&str; 4] = [
+    "/etc/systemd/system",
+    "/run/systemd/system",
+    "/usr/local/lib/systemd/system",
+    "/usr/lib/systemd/system",
+];
 /// What lies below these stays as it is when the image changes.
 const OUTSIDE_THE_IMAGE: [&str; 3] = ["/var", "/etc", "/run"];
 
@@ -78,11 +82,14 @@ struct Server {
 
 pub fn control_plane(images: &Images, trees: &Trees) -> Option<ControlPlane> {
     let root = Path::new("/");
-    let server =
-        DISTRIBUTIONS.iter().find_map(|distribution| Server::on(root, distribution, &unit_of(distribution)))?;
+    let server = DISTRIBUTIONS
+        .iter()
+        .find_map(|distribution| Server::on(root, distribution, &unit_of(distribution)))?;
     let file = Path::new(store::DIRECTORY).join(RELEASES);
-    let earlier: Vec<Release> =
-        fs::read(&file).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+    let earlier: Vec<Release> = fs::read(&file)
+        .ok()
+        .and_then(|json| serde_json::from_slice(&json).ok())
+        .unwrap_or_default();
     let releases = server.releases(root, images, trees, &earlier);
     if releases != earlier
         && let Ok(json) = serde_json::to_vec(&releases)
@@ -90,7 +97,10 @@ pub fn control_plane(images: &Images, trees: &Trees) -> Option<ControlPlane> {
     {
         tracing::warn!("{} could not be written: {error}", file.display());
     }
-    Some(ControlPlane { program: server.distribution.program, releases })
+    Some(ControlPlane {
+        program: server.distribution.program,
+        releases,
+    })
 }
 
 impl Server {
@@ -100,22 +110,45 @@ impl Server {
         if !runs_server && !below(root, distribution.server_data).exists() {
             return None;
         }
-        let named = unit.command.first().map(PathBuf::from).filter(|path| path.ends_with(distribution.program));
-        let usual = PROGRAM_DIRECTORIES.map(|directory| Path::new(directory).join(distribution.program));
+        let named = unit
+            .command
+            .first()
+            .map(PathBuf::from)
+            .filter(|path| path.ends_with(distribution.program));
+        let usual =
+            PROGRAM_DIRECTORIES.map(|directory| Path::new(directory).join(distribution.program));
         let is_wrapped = runs_server && named.is_none();
         let places = Vec::from_iter(named.into_iter().chain(usual));
-        let is_in_image = match places.iter().find_map(|place| in_tree(root, place).canonicalize().ok()) {
-            Some(program) => !OUTSIDE_THE_IMAGE.iter().any(|directory| program.starts_with(below(root, directory))),
+        let is_in_image = match places
+            .iter()
+            .find_map(|place| in_tree(root, place).canonicalize().ok())
+        {
+            Some(program) => !OUTSIDE_THE_IMAGE
+                .iter()
+                .any(|directory| program.starts_with(below(root, directory))),
             // An image without the program upgrades nothing, but a script can start it from
             // anywhere.
             None => is_wrapped,
         };
-        if is_in_image { Some(Self { distribution, places }) } else { None }
+        if is_in_image {
+            Some(Self {
+                distribution,
+                places,
+            })
+        } else {
+            None
+        }
     }
 
     /// The releases of the host's deployments, and then the `earlier` ones. No image is asked again
     /// once it has answered.
-    fn releases(&self, root: &Path, images: &Images, trees: &Trees, earlier: &[Release]) -> Vec<Release> {
+    fn releases(
+        &self,
+        root: &Path,
+        images: &Images,
+        trees: &Trees,
+        earlier: &[Release],
+    ) -> Vec<Release> {
         let mut releases: Vec<Release> = Vec::new();
         for (image, tree) in [
             (Some(&images.booted), Some(root)),
@@ -123,12 +156,24 @@ impl Server {
             (images.staged.as_ref(), trees.staged.as_deref()),
         ] {
             let Some(image) = image else { continue };
-            let same = releases.iter().chain(earlier).filter(|release| release.image.digest == image.digest);
-            let minor = same.filter_map(|release| release.minor).next().or_else(|| self.minor_in(tree?));
-            releases.push(Release { image: image.clone(), minor, built: trees.built.get(&image.digest).copied() });
+            let same = releases
+                .iter()
+                .chain(earlier)
+                .filter(|release| release.image.digest == image.digest);
+            let minor = same
+                .filter_map(|release| release.minor)
+                .next()
+                .or_else(|| self.minor_in(tree?));
+            releases.push(Release {
+                image: image.clone(),
+                minor,
+                built: trees.built.get(&image.digest).copied(),
+            });
         }
         for release in earlier {
-            if releases.len() < MOST_RELEASES && releases.iter().all(|other| other.image != release.image) {
+            if releases.len() < MOST_RELEASES
+                && releases.iter().all(|other| other.image != release.image)
+            {
                 releases.push(release.clone());
             }
         }
@@ -137,8 +182,14 @@ impl Server {
 
     /// As a child of the agent, the program is in its sandbox.
     fn minor_in(&self, tree: &Path) -> Option<Minor> {
-        let program = self.places.iter().find_map(|place| find_program(tree, place))?;
-        minor_of(&output(Command::new(program).arg(self.distribution.version_argument), DEADLINE)?)
+        let program = self
+            .places
+            .iter()
+            .find_map(|place| find_program(tree, place))?;
+        minor_of(&output(
+            Command::new(program).arg(self.distribution.version_argument),
+            DEADLINE,
+        )?)
     }
 }
 
@@ -150,25 +201,45 @@ fn in_tree(tree: &Path, path: &Path) -> PathBuf {
 fn find_program(tree: &Path, place: &Path) -> Option<PathBuf> {
     let mut path = in_tree(tree, place);
     for _ in 0..MOST_LINKS {
-        let Ok(target) = fs::read_link(&path) else { break };
-        path = if target.is_absolute() { in_tree(tree, &target) } else { path.parent()?.join(target) };
+        let Ok(target) = fs::read_link(&path) else {
+            break;
+        };
+        path = if target.is_absolute() {
+            in_tree(tree, &target)
+        } else {
+            path.parent()?.join(target)
+        };
     }
     let program = path.canonicalize().ok()?;
     let own = [tree.to_owned(), tree.join("usr")].map(|directory| directory.canonicalize());
-    if own.iter().flatten().any(|directory| program.starts_with(directory)) { Some(program) } else { None }
+    if own
+        .iter()
+        .flatten()
+        .any(|directory| program.starts_with(directory))
+    {
+        Some(program)
+    } else {
+        None
+    }
 }
 
 /// The first version in the first line, as in `k3s version v1.32.3+k3s1 (079ffa8d)`.
 fn minor_of(output: &str) -> Option<Minor> {
     output.lines().next()?.split_whitespace().find_map(|word| {
         let mut numbers = word.trim_start_matches('v').split('.');
-        Some(Minor(numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+        Some(Minor(
+            numbers.next()?.parse().ok()?,
+            numbers.next()?.parse().ok()?,
+        ))
     })
 }
 
 fn unit_of(distribution: &Distribution) -> Unit {
     let name = distribution.server_unit;
-    if !UNIT_DIRECTORIES.iter().any(|directory| Path::new(directory).join(name).exists()) {
+    if !UNIT_DIRECTORIES
+        .iter()
+        .any(|directory| Path::new(directory).join(name).exists())
+    {
         return Unit::default();
     }
     let mut systemctl = Command::new("/usr/bin/systemctl");
@@ -179,10 +250,23 @@ fn unit_of(distribution: &Distribution) -> Unit {
 impl Unit {
     /// Without an answer the unit counts as in use.
     fn parse(properties: &str) -> Self {
-        let values = |key: &'static str| properties.lines().filter_map(move |line| line.strip_prefix(key));
-        let is_idle = values("ActiveState=").any(|state| state == "inactive") && values("Job=").all(str::is_empty);
-        let command = values("ExecStart=").find_map(|value| value.split_once("argv[]=")?.1.split(" ; ").next());
-        Self { is_in_use: !is_idle, command: command.unwrap_or_default().split_whitespace().map(Into::into).collect() }
+        let values = |key: &'static str| {
+            properties
+                .lines()
+                .filter_map(move |line| line.strip_prefix(key))
+        };
+        let is_idle = values("ActiveState=").any(|state| state == "inactive")
+            && values("Job=").all(str::is_empty);
+        let command = values("ExecStart=")
+            .find_map(|value| value.split_once("argv[]=")?.1.split(" ; ").next());
+        Self {
+            is_in_use: !is_idle,
+            command: command
+                .unwrap_or_default()
+                .split_whitespace()
+                .map(Into::into)
+                .collect(),
+        }
     }
 
     /// `k3s.service` can run `k3s agent`.
@@ -197,7 +281,11 @@ impl Unit {
 
 /// What the program prints, if it ends within `deadline`.
 fn output(command: &mut Command, deadline: Duration) -> Option<String> {
-    command.env_clear().stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    command
+        .env_clear()
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
     let mut child = command.spawn().ok()?;
     let stdout = child.stdout.take()?;
     let (sender, receiver) = mpsc::channel();
@@ -207,7 +295,9 @@ fn output(command: &mut Command, deadline: Duration) -> Option<String> {
             let _ = sender.send(text);
         }
     });
-    let text = reader.ok().and_then(|_| receiver.recv_timeout(deadline).ok());
+    let text = reader
+        .ok()
+        .and_then(|_| receiver.recv_timeout(deadline).ok());
     let _ = child.kill();
     let _ = child.wait();
     text

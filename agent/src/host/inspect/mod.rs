@@ -29,17 +29,27 @@ pub fn images(json: &str) -> Result<Images> {
     }
     images.control_plane = kubernetes::control_plane(&images, &trees);
     let is_there = |tree: &PathBuf| tree.join("usr").is_dir();
-    let (true, Some(booted)) = (images.can_lock, trees.booted.filter(is_there)) else { return Ok(images) };
+    let (true, Some(booted)) = (images.can_lock, trees.booted.filter(is_there)) else {
+        return Ok(images);
+    };
     images.gap = if let Some(gap) = grub::gap() {
         Some(gap)
     } else if trees.has_kept_deployment {
         Some(Gap::KeptDeployment)
-    } else if trees.staged.iter().chain([&booted]).any(|tree| has_transient_etc(tree)) {
+    } else if trees
+        .staged
+        .iter()
+        .chain([&booted])
+        .any(|tree| has_transient_etc(tree))
+    {
         Some(Gap::TransientEtc)
     } else {
         None
     };
-    images.inspection = trees.staged.filter(is_there).map(|staged| compare(&booted, &staged, spare_room()));
+    images.inspection = trees
+        .staged
+        .filter(is_there)
+        .map(|staged| compare(&booted, &staged, spare_room()));
     Ok(images)
 }
 
@@ -76,10 +86,15 @@ fn compare(booted: &Path, staged: &Path, room: Option<u64>) -> Inspection {
 fn oversized_kernel(booted: &Path, staged: &Path, room: u64) -> Option<Flaw> {
     let (old, new) = (kernel_files(booted), kernel_files(staged));
     let size = |files: &[Metadata]| files.iter().map(Metadata::len).sum::<u64>();
-    let is_new = new.iter().any(|file| old.iter().all(|other| other.ino() != file.ino()));
+    let is_new = new
+        .iter()
+        .any(|file| old.iter().all(|other| other.ino() != file.ino()));
     let (needed, left) = (size(&new), room.saturating_sub(size(&old)));
     if is_new && left < needed {
-        Some(Flaw::TooLarge { needed: needed.div_ceil(1 << 20), room: left >> 20 })
+        Some(Flaw::TooLarge {
+            needed: needed.div_ceil(1 << 20),
+            room: left >> 20,
+        })
     } else {
         None
     }
@@ -88,7 +103,12 @@ fn oversized_kernel(booted: &Path, staged: &Path, room: u64) -> Option<Flaw> {
 /// What `/boot` has free, and what ostree's kernels take there. It removes older ones to make room.
 fn spare_room() -> Option<u64> {
     let files = children(Path::new("/boot/ostree")).flat_map(|directory| children(&directory));
-    Some(free_in_boot().ok()? + files.filter_map(|file| Some(file.metadata().ok()?.len())).sum::<u64>())
+    Some(
+        free_in_boot().ok()?
+            + files
+                .filter_map(|file| Some(file.metadata().ok()?.len()))
+                .sum::<u64>(),
+    )
 }
 
 /// root may use the reserved blocks too.
@@ -110,25 +130,42 @@ fn has(tree: &Path, file: &str) -> bool {
 }
 
 fn has_transient_etc(tree: &Path) -> bool {
-    let read = |directory| fs::read_to_string(tree.join(directory).join("ostree/prepare-root.conf"));
-    let settings = read("usr/etc").or_else(|_| read("usr/lib")).unwrap_or_default().replace([' ', '\t'], "");
-    let section =
-        settings.lines().skip_while(|line| *line != "[etc]").skip(1).take_while(|line| !line.starts_with('['));
-    section.filter_map(|line| line.strip_prefix("transient=")).any(|value| matches!(value, "true" | "yes" | "1"))
+    let read =
+        |directory| fs::read_to_string(tree.join(directory).join("ostree/prepare-root.conf"));
+    let settings = read("usr/etc")
+        .or_else(|_| read("usr/lib"))
+        .unwrap_or_default()
+        .replace([' ', '\t'], "");
+    let section = settings
+        .lines()
+        .skip_while(|line| *line != "[etc]")
+        .skip(1)
+        .take_while(|line| !line.starts_with('['));
+    section
+        .filter_map(|line| line.strip_prefix("transient="))
+        .any(|value| matches!(value, "true" | "yes" | "1"))
 }
 
 fn is_masked(tree: &Path) -> bool {
     let is_null = |unit: PathBuf| match fs::read_link(&unit) {
         Ok(target) => target.ends_with("dev/null"),
-        Err(_) => unit.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() == 0),
+        Err(_) => unit
+            .metadata()
+            .is_ok_and(|metadata| metadata.is_file() && metadata.len() == 0),
     };
-    UNIT_DIRECTORIES.iter().any(|directory| is_null(tree.join(directory).join(AGENT_UNIT)))
+    UNIT_DIRECTORIES
+        .iter()
+        .any(|directory| is_null(tree.join(directory).join(AGENT_UNIT)))
 }
 
 fn is_enabled(tree: &Path, unit: &str) -> bool {
-    let mut directories = UNIT_DIRECTORIES.iter().flat_map(|directory| children(&tree.join(directory)));
+    let mut directories = UNIT_DIRECTORIES
+        .iter()
+        .flat_map(|directory| children(&tree.join(directory)));
     directories.any(|directory| {
-        directory.extension().is_some_and(|end| end == "wants" || end == "requires")
+        directory
+            .extension()
+            .is_some_and(|end| end == "wants" || end == "requires")
             && directory.join(unit).is_symlink()
     })
 }
@@ -138,7 +175,11 @@ fn below(tree: &Path, file: &str) -> PathBuf {
 }
 
 fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(directory)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }
 
 #[cfg(test)]

@@ -10,23 +10,57 @@ const UNENABLE: &str = "rm usr/etc/systemd/system/*.wants/*";
 /// The inspection of a good image after the first script, and a copy of it after the second.
 fn inspect(booted: &str, staged: &str) -> Inspection {
     let root = tempfile::tempdir().unwrap();
-    let script = format!("mkdir old; cd old; {IMAGE}\n{booted}\ncp -al . ../new; cd ../new\n{staged}");
-    let unit = concat!(env!("CARGO_MANIFEST_DIR"), "/../systemd/bootc-rollout.service");
-    assert!(Command::new("sh").args(["-ec", &script, "sh", unit]).current_dir(&root).status().unwrap().success());
-    compare(&root.path().join("old"), &root.path().join("new"), Some(3 << 20))
+    let script =
+        format!("mkdir old; cd old; {IMAGE}\n{booted}\ncp -al . ../new; cd ../new\n{staged}");
+    let unit = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../systemd/bootc-rollout.service"
+    );
+    assert!(
+        Command::new("sh")
+            .args(["-ec", &script, "sh", unit])
+            .current_dir(&root)
+            .status()
+            .unwrap()
+            .success()
+    );
+    compare(
+        &root.path().join("old"),
+        &root.path().join("new"),
+        Some(3 << 20),
+    )
 }
 
 #[test]
 fn each_loss_is_a_flaw() {
     for (change, flaw) in [
         ("rm usr/bin/bootc", Flaw::Lacks(BOOTC)),
-        ("rm usr/bin/bootc-rollout; touch usr/bin/bootc-rollout", Flaw::Lacks(NEEDED[0])),
-        ("ln -s /dev/null usr/etc/systemd/system/bootc-rollout.service", Flaw::Masked),
-        ("touch usr/etc/systemd/system/bootc-rollout.service", Flaw::Masked),
+        (
+            "rm usr/bin/bootc-rollout; touch usr/bin/bootc-rollout",
+            Flaw::Lacks(NEEDED[0]),
+        ),
+        (
+            "ln -s /dev/null usr/etc/systemd/system/bootc-rollout.service",
+            Flaw::Masked,
+        ),
+        (
+            "touch usr/etc/systemd/system/bootc-rollout.service",
+            Flaw::Masked,
+        ),
         (UNENABLE, Flaw::NotEnabled),
-        ("truncate -s 3M usr/lib/modules/6/initramfs.img", Flaw::TooLarge { needed: 4, room: 2 }),
+        (
+            "truncate -s 3M usr/lib/modules/6/initramfs.img",
+            Flaw::TooLarge { needed: 4, room: 2 },
+        ),
     ] {
-        assert_eq!(inspect("", change), Inspection { flaws: vec![flaw], gap: None }, "{change}");
+        assert_eq!(
+            inspect("", change),
+            Inspection {
+                flaws: vec![flaw],
+                gap: None
+            },
+            "{change}"
+        );
     }
 }
 
@@ -36,9 +70,16 @@ fn nothing_is_asked_that_the_booted_image_lacks_or_has_already() {
         (UNENABLE, ""),
         ("truncate -s 9M usr/lib/modules/6/initramfs.img", ""),
         ("", "truncate -s 2M usr/lib/modules/6/initramfs.img"),
-        ("", "mv usr/etc/systemd/system/*.wants usr/lib/systemd/system"),
+        (
+            "",
+            "mv usr/etc/systemd/system/*.wants usr/lib/systemd/system",
+        ),
     ] {
-        assert_eq!(inspect(booted, staged), Inspection::default(), "{booted} {staged}");
+        assert_eq!(
+            inspect(booted, staged),
+            Inspection::default(),
+            "{booted} {staged}"
+        );
     }
 }
 
@@ -46,15 +87,25 @@ fn nothing_is_asked_that_the_booted_image_lacks_or_has_already() {
 fn only_a_transient_etc_counts_and_not_a_transient_root() {
     let tree = tempfile::tempdir().unwrap();
     fs::create_dir_all(tree.path().join("usr/lib/ostree")).unwrap();
-    for (settings, expected) in [("[etc]\ntransient = true\n", true), ("[etc]\n[root]\ntransient=true\n", false)] {
-        fs::write(tree.path().join("usr/lib/ostree/prepare-root.conf"), settings).unwrap();
+    for (settings, expected) in [
+        ("[etc]\ntransient = true\n", true),
+        ("[etc]\n[root]\ntransient=true\n", false),
+    ] {
+        fs::write(
+            tree.path().join("usr/lib/ostree/prepare-root.conf"),
+            settings,
+        )
+        .unwrap();
         assert_eq!(has_transient_etc(tree.path()), expected, "{settings}");
     }
 }
 
 #[test]
 fn an_older_agent_and_a_new_greenboot_rule_the_guard_out() {
-    assert_eq!(inspect("", "sed -i /^X-/d usr/lib/systemd/system/*.service").gap, Some(Gap::OldAgent));
+    assert_eq!(
+        inspect("", "sed -i /^X-/d usr/lib/systemd/system/*.service").gap,
+        Some(Gap::OldAgent)
+    );
     let enable = format!("ln -s /nowhere usr/etc/systemd/system/a.target.wants/{GREENBOOT}");
     assert_eq!(inspect("", &enable).gap, Some(Gap::Greenboot));
 }

@@ -24,7 +24,11 @@ pub struct Verdict<'a> {
 
 impl<'a> Verdict<'a> {
     fn unmet(wait: Wait<'a>) -> Self {
-        Self { holds: false, reason: wait.reason(), why: vec![wait] }
+        Self {
+            holds: false,
+            reason: wait.reason(),
+            why: vec![wait],
+        }
     }
 }
 
@@ -44,7 +48,11 @@ impl<'a> Assessment<'a> {
             by_reason.entry(&problem.reason).or_default().push(problem);
         }
         why.extend(by_reason.into_values().map(Wait::Faults));
-        Verdict { holds: !why.is_empty(), reason: why.first().map_or("Healthy", Wait::reason), why }
+        Verdict {
+            holds: !why.is_empty(),
+            reason: why.first().map_or("Healthy", Wait::reason),
+            why,
+        }
     }
 
     /// The condition `UpToDate`.
@@ -64,7 +72,9 @@ impl<'a> Assessment<'a> {
             verdict.why.push(Wait::Annotation(error));
         }
         if !verdict.holds && self.certain_stall(&verdict).is_none() {
-            verdict.why.extend(self.progress.exceeded.map(Wait::Standstill));
+            verdict
+                .why
+                .extend(self.progress.exceeded.map(Wait::Standstill));
         }
         verdict
     }
@@ -72,7 +82,9 @@ impl<'a> Assessment<'a> {
     /// How far the members have come toward the target, be that the spec's or that of an undo.
     fn progress(&'a self, pool: &'a Pool) -> Verdict<'a> {
         let settings = match (&pool.settings, self.offer.invalid()) {
-            (Err(error), _) | (_, Some(error)) => return Verdict::unmet(Wait::Invalid(error.clone())),
+            (Err(error), _) | (_, Some(error)) => {
+                return Verdict::unmet(Wait::Invalid(error.clone()));
+            }
             (Ok(settings), None) => settings,
         };
         if let Some(image) = &settings.image
@@ -100,21 +112,43 @@ impl<'a> Assessment<'a> {
             why.push(Wait::Paused);
         }
         why.extend(self.left_out());
-        Verdict { holds: true, reason: "AllUpdated", why }
+        Verdict {
+            holds: true,
+            reason: "AllUpdated",
+            why,
+        }
     }
 
     /// Lists all that an unfinished rollout waits for, the weightiest first.
     fn under_way(&'a self, pool: &'a Pool, settings: &Settings) -> Verdict<'a> {
-        let Self { roster, findings, offer, .. } = self;
+        let Self {
+            roster,
+            findings,
+            offer,
+            ..
+        } = self;
         let stop = self.first_stop(settings);
         let reason = match &stop {
             Some(stop) => stop.reason(),
             None => self.reason_without_stop(),
         };
         let mut why = Vec::from_iter(stop);
-        let repeats_failed_step = |wait: &Wait| reason == STEP_FAILED && wait.reason() == STEP_FAILED;
-        why.extend(offer.waits.iter().filter(|wait| !repeats_failed_step(wait)).cloned());
-        why.extend(offer.terms.zone.as_ref().map(|(key, value)| Wait::Zone(key, value)));
+        let repeats_failed_step =
+            |wait: &Wait| reason == STEP_FAILED && wait.reason() == STEP_FAILED;
+        why.extend(
+            offer
+                .waits
+                .iter()
+                .filter(|wait| !repeats_failed_step(wait))
+                .cloned(),
+        );
+        why.extend(
+            offer
+                .terms
+                .zone
+                .as_ref()
+                .map(|(key, value)| Wait::Zone(key, value)),
+        );
         why.extend(roster.answers.taints.as_deref().map(Wait::Unsteered));
         if let Some(Err(error)) = &pool.expedite {
             why.push(Wait::Annotation(error));
@@ -122,16 +156,27 @@ impl<'a> Assessment<'a> {
         why.extend(self.absentees());
         why.extend(self.left_out());
         why.extend(findings.unjudged.map(Wait::Unjudged));
-        let refusals =
-            roster.held.iter().filter_map(|held| Some(Wait::Refused(held.holder, held.slot.refusal.as_ref()?)));
+        let refusals = roster
+            .held
+            .iter()
+            .filter_map(|held| Some(Wait::Refused(held.holder, held.slot.refusal.as_ref()?)));
         why.extend(refusals.take(WAITS_SHOWN));
         why.extend(self.members_waits(pool, self.lets_members_move()));
-        Verdict { holds: false, reason, why }
+        Verdict {
+            holds: false,
+            reason,
+            why,
+        }
     }
 
     /// The first thing that stops the whole pool.
     fn first_stop(&'a self, settings: &Settings) -> Option<Wait<'a>> {
-        let Self { roster, findings, offer, .. } = self;
+        let Self {
+            roster,
+            findings,
+            offer,
+            ..
+        } = self;
         if let Some(halt) = self.halt() {
             return Some(halt);
         }
@@ -141,7 +186,11 @@ impl<'a> Assessment<'a> {
         if roster.allowed() == 0 && !roster.members.is_empty() {
             return Some(Wait::NoSlots);
         }
-        let degraded_holders: Vec<_> = findings.problems.iter().filter(|problem| problem.slot.is_some()).collect();
+        let degraded_holders: Vec<_> = findings
+            .problems
+            .iter()
+            .filter(|problem| problem.slot.is_some())
+            .collect();
         if degraded_holders.len() >= roster.allowed().max(1) {
             return Some(Wait::SlotsDegraded(degraded_holders));
         }
@@ -165,7 +214,9 @@ impl<'a> Assessment<'a> {
             return AGENT_TOO_OLD;
         }
         match self.offer.waits.first() {
-            Some(wait) if !self.is_a_holder_in_its_cycle() || matches!(wait, Wait::Window(_)) => wait.reason(),
+            Some(wait) if !self.is_a_holder_in_its_cycle() || matches!(wait, Wait::Window(_)) => {
+                wait.reason()
+            }
             _ => "RolloutInProgress",
         }
     }
@@ -174,7 +225,10 @@ impl<'a> Assessment<'a> {
     /// showing.
     fn lets_members_move(&self) -> bool {
         let Self { roster, offer, .. } = self;
-        let has_turn = roster.held.iter().any(|held| held.slot.is_standing_by() && !held.slot.is_withdrawn())
+        let has_turn = roster
+            .held
+            .iter()
+            .any(|held| held.slot.is_standing_by() && !held.slot.is_withdrawn())
             || offer.steps.turns_left != Some(0)
             || offer.reserved_for.is_some()
             || self.is_a_holder_in_its_cycle();
@@ -200,7 +254,9 @@ impl<'a> Assessment<'a> {
     }
 
     fn halt(&'a self) -> Option<Wait<'a>> {
-        Some(Wait::Halt(self.halt.as_ref()?.iter().map(String::as_str).collect()))
+        Some(Wait::Halt(
+            self.halt.as_ref()?.iter().map(String::as_str).collect(),
+        ))
     }
 
     fn tag_error(&self, pool: &Pool) -> Option<Wait<'a>> {

@@ -11,16 +11,29 @@ use crate::wait::{Step, Wait};
 impl<'a> Assessment<'a> {
     /// The reason of the condition `Stalled` and the wait behind it, if the rollout is stalled.
     pub fn stall<'v>(&self, up_to_date: &'v Verdict<'a>) -> Option<(&'static str, &'v Wait<'a>)> {
-        let standstill = up_to_date.why.iter().find(|wait| matches!(wait, Wait::Standstill(_)));
-        self.certain_stall(up_to_date).or(standstill.map(|wait| (wait.reason(), wait)))
+        let standstill = up_to_date
+            .why
+            .iter()
+            .find(|wait| matches!(wait, Wait::Standstill(_)));
+        self.certain_stall(up_to_date)
+            .or(standstill.map(|wait| (wait.reason(), wait)))
     }
 
     /// A stall that shows at once, without waiting for a standstill to pass its limit.
-    pub(super) fn certain_stall<'v>(&self, up_to_date: &'v Verdict<'a>) -> Option<(&'static str, &'v Wait<'a>)> {
-        let wait = up_to_date.why.iter().find(|wait| wait.reason() == up_to_date.reason)?;
+    pub(super) fn certain_stall<'v>(
+        &self,
+        up_to_date: &'v Verdict<'a>,
+    ) -> Option<(&'static str, &'v Wait<'a>)> {
+        let wait = up_to_date
+            .why
+            .iter()
+            .find(|wait| wait.reason() == up_to_date.reason)?;
         let problems = &self.findings.problems;
-        let has_lasting_problem =
-            |node: &&str| problems.iter().any(|problem| problem.node == *node && self.is_lasting(problem));
+        let has_lasting_problem = |node: &&str| {
+            problems
+                .iter()
+                .any(|problem| problem.node == *node && self.is_lasting(problem))
+        };
         let will_undo = || self.roster.pool.is_some_and(|pool| self.will_undo(pool));
         let reason = match wait {
             Wait::Halt(_) | Wait::Step(_, Step::Failed(_)) if will_undo() => return None,
@@ -30,7 +43,9 @@ impl<'a> Assessment<'a> {
             Wait::Step(_, Step::Failed(_) | Step::Gone(..)) => STEP_FAILED,
             Wait::SlotsDegraded(holders) if self.will_keep_every_slot(holders) => wait.reason(),
             Wait::Group(_, nodes) if nodes.iter().all(has_lasting_problem) => wait.reason(),
-            Wait::OnlyDegraded if problems.iter().all(|problem| self.is_lasting(problem)) => wait.reason(),
+            Wait::OnlyDegraded if problems.iter().all(|problem| self.is_lasting(problem)) => {
+                wait.reason()
+            }
             _ => return None,
         };
         Some((reason, wait))
@@ -39,17 +54,23 @@ impl<'a> Assessment<'a> {
     /// A holder still reports its old fault for a short time after a new image or a retry. Such a
     /// holder is about to move on.
     fn will_keep_every_slot(&self, holders: &[&Problem]) -> bool {
-        let keeps_slot =
-            |problem: &Problem| problem.counts || problem.is_down || problem.slot.is_some_and(Slot::is_unreadable);
+        let keeps_slot = |problem: &Problem| {
+            problem.counts || problem.is_down || problem.slot.is_some_and(Slot::is_unreadable)
+        };
         holders.iter().filter(|problem| keeps_slot(problem)).count() >= self.roster.allowed()
     }
 
     /// Whether the problem stays until a person acts: the node has failed on the target, or refuses
     /// it.
     fn is_lasting(&self, problem: &Problem) -> bool {
-        let refuses = matches!(problem.reason, Reason::ImageUnfit | Reason::RolledBackByHand)
-            || self.findings.stays(problem.node);
-        let reported_revision = self.roster.node(problem.node).and_then(|node| node.report.get()?.revision.as_ref());
+        let refuses = matches!(
+            problem.reason,
+            Reason::ImageUnfit | Reason::RolledBackByHand
+        ) || self.findings.stays(problem.node);
+        let reported_revision = self
+            .roster
+            .node(problem.node)
+            .and_then(|node| node.report.get()?.revision.as_ref());
         problem.counts || (refuses && reported_revision == self.roster.revision())
     }
 }

@@ -30,7 +30,10 @@ pub struct Findings<'a> {
 
 impl Findings<'_> {
     /// Each member with its state.
-    pub fn of<'r, 'a>(&'r self, roster: &'r Roster<'a>) -> impl Iterator<Item = (&'r Member<'a>, NodeState)> {
+    pub fn of<'r, 'a>(
+        &'r self,
+        roster: &'r Roster<'a>,
+    ) -> impl Iterator<Item = (&'r Member<'a>, NodeState)> {
         roster.members.iter().zip(self.states.iter().copied())
     }
 
@@ -40,13 +43,23 @@ impl Findings<'_> {
 
     /// How many nodes count toward a halt.
     pub fn failed(&self) -> usize {
-        self.problems.iter().filter(|problem| problem.counts).count()
+        self.problems
+            .iter()
+            .filter(|problem| problem.counts)
+            .count()
     }
 
     /// Whether the node will not go back to the pool's target, as that would lose data.
     pub fn stays(&self, node: &str) -> bool {
-        let refuses = |problem: &Problem| matches!(problem.reason, Reason::DatastoreUpgraded | Reason::EtcWouldBeLost);
-        self.problems.iter().any(|problem| problem.node == node && refuses(problem))
+        let refuses = |problem: &Problem| {
+            matches!(
+                problem.reason,
+                Reason::DatastoreUpgraded | Reason::EtcWouldBeLost
+            )
+        };
+        self.problems
+            .iter()
+            .any(|problem| problem.node == node && refuses(problem))
     }
 
     pub fn is_all_updated(&self) -> bool {
@@ -57,12 +70,19 @@ impl Findings<'_> {
 pub fn examine<'a>(roster: &Roster<'a>, now: Timestamp, plan: &mut Plan) -> Findings<'a> {
     let judged = probation::judge(roster, now, plan);
     let is_fresh = grace::is_fresh(roster, now, plan);
-    let mut findings = Findings { is_fresh, open: judged.open, unjudged: judged.unjudged, ..Findings::default() };
+    let mut findings = Findings {
+        is_fresh,
+        open: judged.open,
+        unjudged: judged.unjudged,
+        ..Findings::default()
+    };
     for member in &roster.members {
         let node = member.node;
         let failing_workload = judged.evidence.get(node.name.as_str()).copied();
-        let problem = problem::of_member(roster, member, failing_workload, now, plan)
-            .filter(|problem| !(is_fresh && problem::ends_with_new_revision(roster, node, problem)));
+        let problem =
+            problem::of_member(roster, member, failing_workload, now, plan).filter(|problem| {
+                !(is_fresh && problem::ends_with_new_revision(roster, node, problem))
+            });
         findings.states.push(match problem {
             Some(_) => NodeState::Degraded,
             None if grace::is_joining(roster, node, now, plan) => NodeState::Pending,
@@ -74,7 +94,9 @@ pub fn examine<'a>(roster: &Roster<'a>, now: Timestamp, plan: &mut Plan) -> Find
         }
     }
     for held in &roster.held {
-        findings.problems.extend(problem::of_holder_outside_pool(roster, held));
+        findings
+            .problems
+            .extend(problem::of_holder_outside_pool(roster, held));
     }
     findings
 }
@@ -84,10 +106,18 @@ fn has_lost_its_slot(roster: &Roster, Member { node, slot }: &Member) -> bool {
     let is_out_of_service = |report: &Report| match report.phase {
         // A report's write is not conditional, so a late one can hide a cycle. The cordon still
         // shows the cycle.
-        Phase::Staging | Phase::Staged => node.unschedulable && node.annotations.contains_key(names::CORDON),
+        Phase::Staging | Phase::Staged => {
+            node.unschedulable && node.annotations.contains_key(names::CORDON)
+        }
         // A report that still names a slot may only lag behind the release, so then the Node must
         // be down too.
-        phase => phase.is_disruptive() && phase != Phase::Draining && (report.slot.is_none() || !node.ready),
+        phase => {
+            phase.is_disruptive()
+                && phase != Phase::Draining
+                && (report.slot.is_none() || !node.ready)
+        }
     };
-    slot.is_none() && roster.report(node).is_some_and(is_out_of_service) && roster.held_by(&node.name).is_none()
+    slot.is_none()
+        && roster.report(node).is_some_and(is_out_of_service)
+        && roster.held_by(&node.name).is_none()
 }

@@ -67,8 +67,11 @@ struct Facts<'a> {
 impl<'a> Facts<'a> {
     fn new(roster: &Roster<'a>, pool: &'a Pool, &Member { node, slot }: &Member<'a>) -> Self {
         let report = roster.report(node);
-        let is_report_in_force = report.is_some_and(|report| !Retry::of(pool, node).asked_since(&report.retry));
-        let has_failed = report.zip(pool.digest()).is_some_and(|(report, target)| report.failed.contains(target));
+        let is_report_in_force =
+            report.is_some_and(|report| !Retry::of(pool, node).asked_since(&report.retry));
+        let has_failed = report
+            .zip(pool.digest())
+            .is_some_and(|(report, target)| report.failed.contains(target));
         Self {
             pool,
             node,
@@ -76,27 +79,50 @@ impl<'a> Facts<'a> {
             report,
             is_report_in_force,
             has_failed,
-            counts: slot.is_some_and(|slot| slot.counts_against(pool)) || (has_failed && is_report_in_force),
+            counts: slot.is_some_and(|slot| slot.counts_against(pool))
+                || (has_failed && is_report_in_force),
             is_down: !node.ready || report.is_none_or(|report| is_outdated(node, report)),
-            is_down_after_update: report.is_some_and(|report| is_down_after_update(roster, node, report)),
+            is_down_after_update: report
+                .is_some_and(|report| is_down_after_update(roster, node, report)),
         }
     }
 
     fn problem(&self, reason: Reason, detail: Option<&'a str>, counts: bool) -> Problem<'a> {
-        let Self { node, slot, has_failed, is_down, .. } = *self;
-        Problem { node: &node.name, slot, reason, detail, counts, has_failed, is_down }
+        let Self {
+            node,
+            slot,
+            has_failed,
+            is_down,
+            ..
+        } = *self;
+        Problem {
+            node: &node.name,
+            slot,
+            reason,
+            detail,
+            counts,
+            has_failed,
+            is_down,
+        }
     }
 
     fn unreadable_report_or_slot(&self) -> Option<Problem<'a>> {
         let may_be_trying_target = self.slot.is_some_and(|slot| {
             !slot.is_standing_by()
-                && slot.revision.as_ref().is_none_or(|revision| Some(revision) == self.pool.revision())
+                && slot
+                    .revision
+                    .as_ref()
+                    .is_none_or(|revision| Some(revision) == self.pool.revision())
         });
         if let Reported::Unreadable(error) = &self.node.report {
             return Some(self.problem(Reason::ReportUnreadable, Some(error), may_be_trying_target));
         }
         if self.slot.is_some_and(Slot::is_unreadable) {
-            return Some(self.problem(Reason::SlotUnreadable, None, may_be_trying_target || self.counts));
+            return Some(self.problem(
+                Reason::SlotUnreadable,
+                None,
+                may_be_trying_target || self.counts,
+            ));
         }
         None
     }
@@ -105,12 +131,19 @@ impl<'a> Facts<'a> {
         if self.is_down_after_update {
             return None;
         }
-        let doubts = self.report.zip(self.pool.digest()).and_then(|(report, target)| report.doubts(target));
+        let doubts = self
+            .report
+            .zip(self.pool.digest())
+            .and_then(|(report, target)| report.doubts(target));
         let message = match doubts.and_then(|doubts| doubts.fault.as_ref()) {
             Some(fault) if self.slot.is_none() => &fault.message,
             _ => &failing_workload?.message,
         };
-        Some(self.problem(Reason::FailedInProbation, Some(message), self.is_report_in_force))
+        Some(self.problem(
+            Reason::FailedInProbation,
+            Some(message),
+            self.is_report_in_force,
+        ))
     }
 
     fn reported_fault(&self) -> Option<Problem<'a>> {
@@ -121,8 +154,9 @@ impl<'a> Facts<'a> {
         // A mark that says that the node has gone silent is newer than anything that the node has
         // said.
         let mark = self.slot.and_then(|slot| slot.degraded.as_ref());
-        let is_marked_silent =
-            mark.is_some_and(|mark| matches!(mark.reason, Reason::HolderSilent | Reason::RebootTimeout));
+        let is_marked_silent = mark.is_some_and(|mark| {
+            matches!(mark.reason, Reason::HolderSilent | Reason::RebootTimeout)
+        });
         if is_marked_silent && !self.has_failed {
             return None;
         }
@@ -142,7 +176,12 @@ impl<'a> Facts<'a> {
         None
     }
 
-    fn not_ready_for_too_long(&self, roster: &Roster, now: Timestamp, plan: &mut Plan) -> Option<Problem<'a>> {
+    fn not_ready_for_too_long(
+        &self,
+        roster: &Roster,
+        now: Timestamp,
+        plan: &mut Plan,
+    ) -> Option<Problem<'a>> {
         if !self.is_down_after_update {
             return None;
         }
@@ -165,19 +204,32 @@ pub(super) fn ends_with_new_revision(roster: &Roster, node: &NodeView, problem: 
     use Reason::*;
     let is_from_a_turn = matches!(
         problem.reason,
-        HealthCheckFailed | HealthTimeout | BootFailed | TargetNotBooted | FailedInProbation | RolledBackByHand
+        HealthCheckFailed
+            | HealthTimeout
+            | BootFailed
+            | TargetNotBooted
+            | FailedInProbation
+            | RolledBackByHand
     );
-    let is_otherwise_about_revision =
-        matches!(problem.reason, ImageUnfit | StagingFailed | OperationFailed | DatastoreUpgraded | EtcWouldBeLost);
-    let has_no_current_fault = roster
-        .report(node)
-        .is_some_and(|report| report.fault.is_none() || report.revision.as_ref() != roster.revision());
-    (is_from_a_turn || is_otherwise_about_revision) && has_no_current_fault && !problem.counts && !problem.is_down
+    let is_otherwise_about_revision = matches!(
+        problem.reason,
+        ImageUnfit | StagingFailed | OperationFailed | DatastoreUpgraded | EtcWouldBeLost
+    );
+    let has_no_current_fault = roster.report(node).is_some_and(|report| {
+        report.fault.is_none() || report.revision.as_ref() != roster.revision()
+    });
+    (is_from_a_turn || is_otherwise_about_revision)
+        && has_no_current_fault
+        && !problem.counts
+        && !problem.is_down
 }
 
 /// The problem of a holder that is no member: its Node is gone, or it holds a slot of an earlier
 /// pool of this name.
-pub(super) fn of_holder_outside_pool<'a>(roster: &Roster<'a>, held: &Held<'a>) -> Option<Problem<'a>> {
+pub(super) fn of_holder_outside_pool<'a>(
+    roster: &Roster<'a>,
+    held: &Held<'a>,
+) -> Option<Problem<'a>> {
     let (pool, slot) = (roster.pool?, held.slot);
     let is_member = |node: &NodeView| roster.position(&node.name).is_some();
     if roster.is_reclaimable(held) || held.node().is_some_and(is_member) {
@@ -185,7 +237,10 @@ pub(super) fn of_holder_outside_pool<'a>(roster: &Roster<'a>, held: &Held<'a>) -
     }
     let (reason, counts) = match held.node() {
         None => (Reason::NodeDeleted, roster.is_still_asked(slot)),
-        Some(_) => (slot.degraded.as_ref()?.reason.clone(), slot.counts_against(pool)),
+        Some(_) => (
+            slot.degraded.as_ref()?.reason.clone(),
+            slot.counts_against(pool),
+        ),
     };
     Some(Problem {
         node: held.holder,

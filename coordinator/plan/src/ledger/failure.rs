@@ -56,7 +56,9 @@ impl NodeFailure {
     pub(super) fn new(name: &str, node: Option<&NodeView>, reason: &Reason, stage: Stage) -> Self {
         Self {
             node: text::clip(name, LONGEST_NAME),
-            reason: text::clip(&reason.to_string(), LONGEST_REASON).as_str().into(),
+            reason: text::clip(&reason.to_string(), LONGEST_REASON)
+                .as_str()
+                .into(),
             stage,
             uid: node.map(|node| node.uid.clone()),
             version: node.map_or(0, |node| node.version),
@@ -67,15 +69,23 @@ impl NodeFailure {
 
     /// From the history in a pool's status, which has no version of the Node.
     pub(super) fn from_status(failed: &FailedNode, node: Option<&NodeView>) -> Self {
-        let stage = if failed.recovered { Stage::Back } else { Stage::Down };
-        Self { version: 0, ..Self::new(&failed.node, node, &failed.reason.as_str().into(), stage) }
+        let stage = if failed.recovered {
+            Stage::Back
+        } else {
+            Stage::Down
+        };
+        Self {
+            version: 0,
+            ..Self::new(&failed.node, node, &failed.reason.as_str().into(), stage)
+        }
     }
 
     /// The failure as it is after what the cluster shows now, or `None` if it no longer stands.
     pub(super) fn followed(mut self, roster: &Roster, image: Image) -> Option<Self> {
         let held = roster.held_by(&self.node);
         let node = roster.node(&self.node);
-        if let Some(node) = node.filter(|node| !self.is_about(node) || node.version >= self.version) {
+        if let Some(node) = node.filter(|node| !self.is_about(node) || node.version >= self.version)
+        {
             let is_retried = retry_of(node).is_some_and(|retry| Some(retry) != self.retry.as_ref());
             if self.has_passed(node, image.digest)
                 || is_taken_back(node, held, image.digest)
@@ -88,7 +98,10 @@ impl NodeFailure {
                 self.retry = retry_of(node).cloned();
             }
             if self.is_in_service_on_another_image(node, image.digest) {
-                let knows_of_no_failure = node.report.get().is_some_and(|report| !report.failed.contains(image.digest));
+                let knows_of_no_failure = node
+                    .report
+                    .get()
+                    .is_some_and(|report| !report.failed.contains(image.digest));
                 if self.stage == Stage::Missing && knows_of_no_failure {
                     // It never ran the image. The mark on its slot counts until the slot is released.
                     return held.map(|_| self);
@@ -97,7 +110,11 @@ impl NodeFailure {
             }
         }
         // Giving a node up says that the machine is broken, which a node that is back has disproved.
-        if self.stage != Stage::Back && self.is_given_up(node, held, image) { None } else { Some(self) }
+        if self.stage != Stage::Back && self.is_given_up(node, held, image) {
+            None
+        } else {
+            Some(self)
+        }
     }
 
     /// Whether `node` is the Node that failed, and not a later one of its name.
@@ -108,9 +125,15 @@ impl NodeFailure {
     /// Whether the node is healthy on the image after all. A later Node of its name must have passed
     /// Verify on it: a machine that was installed with the image shows nothing about the update.
     fn has_passed(&self, node: &NodeView, digest: &Digest) -> bool {
-        let Some(report) = evidence::runs_well(node, digest) else { return false };
-        let has_verified = report.verified.as_ref().is_some_and(|revision| revision.digest.as_ref() == Some(digest));
-        let is_still_in_doubt = self.reason == Reason::FailedInProbation && report.doubts(digest).is_some();
+        let Some(report) = evidence::runs_well(node, digest) else {
+            return false;
+        };
+        let has_verified = report
+            .verified
+            .as_ref()
+            .is_some_and(|revision| revision.digest.as_ref() == Some(digest));
+        let is_still_in_doubt =
+            self.reason == Reason::FailedInProbation && report.doubts(digest).is_some();
         (self.is_about(node) || has_verified) && !is_still_in_doubt
     }
 
@@ -123,7 +146,8 @@ impl NodeFailure {
 
     fn is_given_up(&self, node: Option<&NodeView>, held: Option<&Held>, image: Image) -> bool {
         let is_excluded = node.is_some_and(NodeView::is_excluded);
-        let is_slot_released = held.is_some_and(|held| held.node().is_none() && held.slot.release_asked);
+        let is_slot_released =
+            held.is_some_and(|held| held.node().is_none() && held.slot.release_asked);
         // Machines that die and are removed would otherwise add up against an image that all have run.
         let is_removed = image.is_good && node.is_none() && is_after_verify(&self.reason);
         is_excluded || is_slot_released || is_removed
@@ -137,12 +161,17 @@ fn is_taken_back(node: &NodeView, held: Option<&Held>, digest: &Digest) -> bool 
         matches!(report.phase, Phase::Rebooting | Phase::Verifying)
             || held.is_some_and(|held| held.slot.committed.is_some())
     };
-    node.report.get().is_some_and(|report| report.gets_one_more_try.contains(digest) && !is_trying_again(report))
+    node.report
+        .get()
+        .is_some_and(|report| report.gets_one_more_try.contains(digest) && !is_trying_again(report))
 }
 
 /// Whether a failure for this reason comes after the node has passed Verify.
 pub(super) fn is_after_verify(reason: &Reason) -> bool {
-    matches!(reason, Reason::NotReadyAfterUpdate | Reason::FailedInProbation)
+    matches!(
+        reason,
+        Reason::NotReadyAfterUpdate | Reason::FailedInProbation
+    )
 }
 
 fn retry_of(node: &NodeView) -> Option<&String> {

@@ -24,10 +24,18 @@ impl Ledger {
     /// Whether a gate can still fail the target: in its rollout, and for as long as the last node's
     /// probation.
     pub(crate) fn heeds_gates(&self, pool: &Pool, now: Timestamp) -> bool {
-        let (Ok(settings), Some(digest), None) = (&pool.settings, pool.digest(), pool.undone()) else { return false };
+        let (Ok(settings), Some(digest), None) = (&pool.settings, pool.digest(), pool.undone())
+        else {
+            return false;
+        };
         let is_of_target = |rollout: &Rollout| rollout.digest == Some(digest.to_string());
-        let Some(rollout) = self.history.first() else { return false };
-        if settings.rules.fail_after.is_empty() || !is_of_target(rollout) || rollout.outcome == Outcome::Halted {
+        let Some(rollout) = self.history.first() else {
+            return false;
+        };
+        if settings.rules.fail_after.is_empty()
+            || !is_of_target(rollout)
+            || rollout.outcome == Outcome::Halted
+        {
             return false;
         }
         // An operation says nothing about an image that has had a rollout of its own.
@@ -37,30 +45,51 @@ impl Ledger {
         {
             return false;
         }
-        rollout.ended_at.as_ref().is_none_or(|end| now < end.0 + settings.rules.probation)
-            || self.gates.values().any(|state| matches!(state, State::FiringSince(_)))
+        rollout
+            .ended_at
+            .as_ref()
+            .is_none_or(|end| now < end.0 + settings.rules.probation)
+            || self
+                .gates
+                .values()
+                .any(|state| matches!(state, State::FiringSince(_)))
     }
 
     pub(crate) fn has_failed_gate(&self, pool: &Pool) -> bool {
-        self.failures_on(pool.digest()).iter().any(|failure| failure.reason == Reason::GateFailed)
+        self.failures_on(pool.digest())
+            .iter()
+            .any(|failure| failure.reason == Reason::GateFailed)
     }
 
     /// Brings the state of each gate up to date, and returns the name of a gate that has failed the
     /// target.
-    pub(super) fn follow_gates<'a>(&mut self, roster: &Roster<'a>, pool: &Pool, now: Timestamp) -> Option<&'a str> {
+    pub(super) fn follow_gates<'a>(
+        &mut self,
+        roster: &Roster<'a>,
+        pool: &Pool,
+        now: Timestamp,
+    ) -> Option<&'a str> {
         let (stamp, closed) = lookups::recent(pool, &roster.answers.gates, now)?;
         if !self.heeds_gates(pool, now) {
             return None;
         }
-        let mut verified = roster.members.iter().filter_map(|member| roster.report(member.node)?.verified.as_ref());
+        let mut verified = roster
+            .members
+            .iter()
+            .filter_map(|member| roster.report(member.node)?.verified.as_ref());
         let is_any_updated = verified.any(|revision| revision.digest.as_ref() == pool.digest());
         let mut failed = None;
         for (name, limit) in &roster.settings()?.rules.fail_after {
-            let has_series = closed.iter().find(|gate| gate.name == *name).map(|gate| gate.has_series);
+            let has_series = closed
+                .iter()
+                .find(|gate| gate.name == *name)
+                .map(|gate| gate.has_series);
             let state = match (self.gates.get(name).copied(), has_series) {
                 (None, Some(false)) => continue,
                 (None, Some(true)) | (Some(State::ClosedBefore), _) => State::ClosedBefore,
-                (Some(State::FiringSince(since)), Some(true)) if since <= now => State::FiringSince(since),
+                (Some(State::FiringSince(since)), Some(true)) if since <= now => {
+                    State::FiringSince(since)
+                }
                 (_, Some(true)) if is_any_updated => State::FiringSince(now),
                 _ => State::Open,
             };

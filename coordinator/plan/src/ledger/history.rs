@@ -18,12 +18,22 @@ use crate::roster::Roster;
 const KEPT: usize = 10;
 
 impl Ledger {
-    pub(super) fn follow_history(&mut self, roster: &Roster, revision: &Revision, findings: &Findings, now: Timestamp) {
+    pub(super) fn follow_history(
+        &mut self,
+        roster: &Roster,
+        revision: &Revision,
+        findings: &Findings,
+        now: Timestamp,
+    ) {
         if *revision == Revision::default() {
             return;
         }
         // A machine that is off cannot take part. One that is in its reboot does.
-        let taking_part = || findings.of(roster).filter(|(member, _)| member.node.ready || member.slot.is_some());
+        let taking_part = || {
+            findings
+                .of(roster)
+                .filter(|(member, _)| member.node.ready || member.slot.is_some())
+        };
         let is_any_ready = roster.members.iter().any(|member| member.node.ready);
         // A lost holder keeps no rollout from ending, but its report counts in the choice of a good
         // image.
@@ -31,7 +41,9 @@ impl Ledger {
             && taking_part().all(|(member, state)| {
                 state == NodeState::UpToDate || (!member.node.ready && state == NodeState::Degraded)
             });
-        let reports: Option<Vec<&Report>> = taking_part().map(|(member, _)| roster.report(member.node)).collect();
+        let reports: Option<Vec<&Report>> = taking_part()
+            .map(|(member, _)| roster.report(member.node))
+            .collect();
         if let Some(reports) = reports
             && is_any_ready
         {
@@ -40,7 +52,11 @@ impl Ledger {
 
         // Stored times have whole seconds.
         let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
-        if self.history.first().is_none_or(|rollout| !rollout.is_of(revision)) {
+        if self
+            .history
+            .first()
+            .is_none_or(|rollout| !rollout.is_of(revision))
+        {
             self.begin_rollout(revision, &now);
         }
         if self.history[0].image_version.is_none() {
@@ -110,7 +126,11 @@ impl Ledger {
         };
         if outcome != rollout.outcome {
             rollout.outcome = outcome;
-            rollout.ended_at = if outcome == Outcome::InProgress { None } else { Some(now) };
+            rollout.ended_at = if outcome == Outcome::InProgress {
+                None
+            } else {
+                Some(now)
+            };
         }
     }
 
@@ -119,35 +139,54 @@ impl Ledger {
     fn learn_earlier_image(&mut self, roster: &Roster, reports: &[&Report], revision: &Revision) {
         // While some node runs the newest good image, any other that all have run is older.
         let newest = self.good.first();
-        if newest.is_some_and(|newest| reports.iter().any(|report| evidence::image(report).as_ref() == Some(newest))) {
+        if newest.is_some_and(|newest| {
+            reports
+                .iter()
+                .any(|report| evidence::image(report).as_ref() == Some(newest))
+        }) {
             return;
         }
         // The nodes of another pool can be on their way here, and the first to arrive does not
         // speak for them.
         let is_here = |name: &&str| roster.position(name).is_some();
-        let is_split = |nodes: &BTreeSet<&str>| nodes.iter().any(is_here) && !nodes.iter().all(is_here);
+        let is_split =
+            |nodes: &BTreeSet<&str>| nodes.iter().any(is_here) && !nodes.iter().all(is_here);
         if !roster.arriving.is_empty() || roster.overlaps.values().any(is_split) {
             return;
         }
         // An undo will look for the image in the pool's repository.
-        let Some(repository) =
-            roster.settings().and_then(|settings| Some(&settings.image.as_ref()?.reference.repository))
+        let Some(repository) = roster
+            .settings()
+            .and_then(|settings| Some(&settings.image.as_ref()?.reference.repository))
         else {
             return;
         };
         let is_from_repository = |report: &&Report| {
-            let tag_or_digest = report.booted.as_ref().and_then(|booted| booted.strip_prefix(repository));
+            let tag_or_digest = report
+                .booted
+                .as_ref()
+                .and_then(|booted| booted.strip_prefix(repository));
             tag_or_digest.is_some_and(|rest| rest.starts_with([':', '@']))
         };
         // Nodes may all have been down on an image, so one must be seen Ready on it.
-        let ready =
-            roster.members.iter().filter(|member| member.node.ready).filter_map(|member| roster.report(member.node));
-        let running: BTreeSet<Digest> = ready.filter(is_from_repository).filter_map(evidence::image).collect();
-        let is_new = |digest: &Digest| Some(digest) != revision.digest.as_ref() && !self.good.contains(digest);
-        if let Some(digest) = running
-            .into_iter()
-            .find(|digest| is_new(digest) && reports.iter().all(|report| evidence::has_run(report, digest)))
-        {
+        let ready = roster
+            .members
+            .iter()
+            .filter(|member| member.node.ready)
+            .filter_map(|member| roster.report(member.node));
+        let running: BTreeSet<Digest> = ready
+            .filter(is_from_repository)
+            .filter_map(evidence::image)
+            .collect();
+        let is_new = |digest: &Digest| {
+            Some(digest) != revision.digest.as_ref() && !self.good.contains(digest)
+        };
+        if let Some(digest) = running.into_iter().find(|digest| {
+            is_new(digest)
+                && reports
+                    .iter()
+                    .all(|report| evidence::has_run(report, digest))
+        }) {
             self.note_good(digest);
         }
     }
@@ -161,7 +200,10 @@ impl Ledger {
 
 /// The version of the revision's image, from the first member that has read it.
 fn reported_version(roster: &Roster, revision: &Revision) -> Option<String> {
-    let reports = roster.members.iter().filter_map(|member| roster.report(member.node));
+    let reports = roster
+        .members
+        .iter()
+        .filter_map(|member| roster.report(member.node));
     let version = reports
         .filter(|report| report.revision.as_ref() == Some(revision))
         .find_map(|report| report.target_version.as_ref())?;

@@ -71,9 +71,15 @@ impl Stored {
     /// renumbered.
     pub(crate) fn sound(&self) -> Option<Ledger> {
         let mut ledger = self.ledger.clone().ok()?;
-        let failures = ledger.failed_images.iter_mut().flat_map(|image| &mut image.failures);
+        let failures = ledger
+            .failed_images
+            .iter_mut()
+            .flat_map(|image| &mut image.failures);
         let of_failures = failures.map(|failure| &mut failure.version);
-        for version in of_failures.chain([&mut ledger.pool_version]).chain(&mut ledger.last_release) {
+        for version in of_failures
+            .chain([&mut ledger.pool_version])
+            .chain(&mut ledger.last_release)
+        {
             if *version > self.version {
                 *version = 0;
             }
@@ -98,12 +104,24 @@ impl Ledger {
             ledger.note_good(digest);
         }
         for rollout in status.history.iter().rev() {
-            let Some(digest) = parse(&rollout.digest) else { continue };
-            let failures =
-                rollout.failed.iter().map(|failed| NodeFailure::from_status(failed, roster.node(&failed.node)));
-            let halted = rollout.outcome == Outcome::Halted && rollout.digest != status.last_good_digest;
+            let Some(digest) = parse(&rollout.digest) else {
+                continue;
+            };
+            let failures = rollout
+                .failed
+                .iter()
+                .map(|failed| NodeFailure::from_status(failed, roster.node(&failed.node)));
+            let halted =
+                rollout.outcome == Outcome::Halted && rollout.digest != status.last_good_digest;
             ledger.failed_images.retain(|image| image.digest != digest);
-            ledger.failed_images.insert(0, FailedImage { digest, halted, failures: failures.collect() });
+            ledger.failed_images.insert(
+                0,
+                FailedImage {
+                    digest,
+                    halted,
+                    failures: failures.collect(),
+                },
+            );
         }
         ledger
     }
@@ -118,20 +136,25 @@ impl Ledger {
         now: Timestamp,
     ) -> Vec<Premise> {
         // A retry waits for as long as the revision is unknown, as it does on the nodes.
-        let (Some(revision), Some(settings)) = (pool.revision(), roster.settings()) else { return Vec::new() };
+        let (Some(revision), Some(settings)) = (pool.revision(), roster.settings()) else {
+            return Vec::new();
+        };
         if self.is_ahead_of(pool) {
             return Vec::new();
         }
-        let is_retry = self.pool_uid == pool.uid && pool.retry.is_some() && pool.retry != self.retry;
+        let is_retry =
+            self.pool_uid == pool.uid && pool.retry.is_some() && pool.retry != self.retry;
         if is_retry {
-            self.failed_images.retain(|image| Some(&image.digest) != pool.digest());
+            self.failed_images
+                .retain(|image| Some(&image.digest) != pool.digest());
             self.gates.clear();
         }
         self.retry = pool.retry.clone().or(self.retry.take());
         self.pool_uid.clone_from(&pool.uid);
         self.pin = Pin::of(pool);
         self.follow_undo(pool, now);
-        self.gates.retain(|name, _| settings.rules.fail_after.contains_key(name));
+        self.gates
+            .retain(|name, _| settings.rules.fail_after.contains_key(name));
         let failed_gate = self.follow_gates(roster, pool, now);
         self.follow_failures(roster, pool, findings, failed_gate, now);
         self.follow_history(roster, revision, findings, now);
@@ -141,8 +164,16 @@ impl Ledger {
     }
 
     fn follow_releases(&mut self, roster: &Roster, pool: &Pool) {
-        let ended = roster.free.iter().filter(|slot| slot.is_withdrawn()).map(|slot| slot.version);
-        self.last_release = if pool.gates().is_empty() { None } else { ended.chain(self.last_release).max() };
+        let ended = roster
+            .free
+            .iter()
+            .filter(|slot| slot.is_withdrawn())
+            .map(|slot| slot.version);
+        self.last_release = if pool.gates().is_empty() {
+            None
+        } else {
+            ended.chain(self.last_release).max()
+        };
     }
 
     /// Whether `pool` comes from a cache that is behind.
@@ -151,11 +182,14 @@ impl Ledger {
     }
 
     pub fn failed_image(&self, digest: Option<&Digest>) -> Option<&FailedImage> {
-        self.failed_images.iter().find(|image| Some(&image.digest) == digest)
+        self.failed_images
+            .iter()
+            .find(|image| Some(&image.digest) == digest)
     }
 
     pub fn failures_on(&self, digest: Option<&Digest>) -> &[NodeFailure] {
-        self.failed_image(digest).map_or(&[], |image| &image.failures)
+        self.failed_image(digest)
+            .map_or(&[], |image| &image.failures)
     }
 
     /// Whether a halt on this digest is on record.
@@ -164,20 +198,30 @@ impl Ledger {
     }
 
     pub fn last_good(&self, pool: &Pool) -> Option<&Digest> {
-        let asked = pool.undone().map_or(pool.digest().cloned(), |undone| undone.from.parse().ok());
-        self.good.iter().find(|digest| Some(*digest) != asked.as_ref() && !self.is_halted(Some(digest)))
+        let asked = pool
+            .undone()
+            .map_or(pool.digest().cloned(), |undone| undone.from.parse().ok());
+        self.good
+            .iter()
+            .find(|digest| Some(*digest) != asked.as_ref() && !self.is_halted(Some(digest)))
     }
 
     /// Whether the pool has yet to arrive at an image that it has had before, and on which nothing has failed.
     pub fn is_going_back(&self, pool: &Pool, is_stalled: bool) -> bool {
-        let is_in_progress = self.history.first().is_some_and(|rollout| rollout.outcome == Outcome::InProgress);
+        let is_in_progress = self
+            .history
+            .first()
+            .is_some_and(|rollout| rollout.outcome == Outcome::InProgress);
         let has_halted_before = |rollout: &Rollout| {
-            rollout.outcome == Outcome::Halted && rollout.digest == pool.digest().map(Digest::to_string)
+            rollout.outcome == Outcome::Halted
+                && rollout.digest == pool.digest().map(Digest::to_string)
         };
         (is_stalled || is_in_progress)
             && !self.history.iter().any(has_halted_before)
             && pool.undone().is_none()
-            && pool.digest().is_some_and(|digest| self.good.contains(digest))
+            && pool
+                .digest()
+                .is_some_and(|digest| self.good.contains(digest))
             && self.failed_image(pool.digest()).is_none()
     }
 }
@@ -185,11 +229,19 @@ impl Ledger {
 /// The digests that a pool's status shows to be good, newest first. One may stand there twice.
 fn good_in_status(pool: &Pool) -> Vec<Digest> {
     let status = &pool.status;
-    let completed = status.history.iter().filter(|rollout| rollout.outcome == Outcome::Completed);
+    let completed = status
+        .history
+        .iter()
+        .filter(|rollout| rollout.outcome == Outcome::Completed);
     let completed = completed.map(|rollout| &rollout.digest);
-    let current = completed.clone().take(1).filter(|digest| **digest == status.target_digest);
+    let current = completed
+        .clone()
+        .take(1)
+        .filter(|digest| **digest == status.target_digest);
     let all = current.chain([&status.last_good_digest]).chain(completed);
-    all.chain([&status.deployed_digest, &status.previous_digest]).filter_map(parse).collect()
+    all.chain([&status.deployed_digest, &status.previous_digest])
+        .filter_map(parse)
+        .collect()
 }
 
 fn parse(digest: &Option<String>) -> Option<Digest> {

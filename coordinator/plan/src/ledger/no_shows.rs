@@ -16,8 +16,11 @@ impl Ledger {
 
     /// `late` are the nodes that a free slot has named in vain just now.
     pub(super) fn follow_no_shows(&mut self, roster: &Roster, late: &[String]) {
-        let still_waits =
-            |name: &String| roster.position(name).is_some_and(|index| roster.wants_slot(&roster.members[index]));
+        let still_waits = |name: &String| {
+            roster
+                .position(name)
+                .is_some_and(|index| roster.wants_slot(&roster.members[index]))
+        };
         self.no_shows.retain(|name| !late.contains(name));
         self.no_shows.extend_from_slice(late);
         self.no_shows.retain(still_waits);

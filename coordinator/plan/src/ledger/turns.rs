@@ -35,7 +35,9 @@ pub fn ticket_name(pool: &Pool, revision: &Revision, number: usize) -> String {
 
 /// The number of the step's ticket of this name.
 pub fn ticket_number(pool: &Pool, name: &str) -> Option<usize> {
-    name.strip_prefix(&prefix(pool, pool.revision()?))?.parse().ok()
+    name.strip_prefix(&prefix(pool, pool.revision()?))?
+        .parse()
+        .ok()
 }
 
 fn prefix(pool: &Pool, revision: &Revision) -> String {
@@ -44,7 +46,11 @@ fn prefix(pool: &Pool, revision: &Revision) -> String {
 
 impl Turns {
     fn new(pool: &Pool, revision: &Revision, spent: Vec<Turn>) -> Self {
-        Self { pool_uid: pool.uid.clone(), revision: revision.clone(), spent }
+        Self {
+            pool_uid: pool.uid.clone(),
+            revision: revision.clone(),
+            spent,
+        }
     }
 
     fn are_of(&self, pool: &Pool) -> bool {
@@ -55,15 +61,33 @@ impl Turns {
     /// began, or have failed.
     pub(super) fn from_reports<'a>(roster: &Roster<'a>, pool: &Pool) -> Option<Self> {
         let revision = pool.revision().filter(|_| pool.step().is_some())?;
-        let began = pool.status.history.first().filter(|rollout| rollout.is_of(revision))?.started_at.0;
+        let began = pool
+            .status
+            .history
+            .first()
+            .filter(|rollout| rollout.is_of(revision))?
+            .started_at
+            .0;
         let has_had_turn = |member: &&Member<'a>| {
             roster.report(member.node).is_some_and(|report| {
-                let has_passed = report.verified.as_ref() == Some(revision) && report.verified_at >= Some(began);
-                has_passed || revision.digest.as_ref().is_some_and(|digest| report.failed.contains(digest))
+                let has_passed =
+                    report.verified.as_ref() == Some(revision) && report.verified_at >= Some(began);
+                has_passed
+                    || revision
+                        .digest
+                        .as_ref()
+                        .is_some_and(|digest| report.failed.contains(digest))
             })
         };
-        let members = roster.members.iter().filter(|member| member.slot.is_none()).filter(has_had_turn);
-        let spent = Vec::from_iter(members.map(|member| Turn { node: member.node.name.clone(), number: None }));
+        let members = roster
+            .members
+            .iter()
+            .filter(|member| member.slot.is_none())
+            .filter(has_had_turn);
+        let spent = Vec::from_iter(members.map(|member| Turn {
+            node: member.node.name.clone(),
+            number: None,
+        }));
         (!spent.is_empty()).then(|| Self::new(pool, revision, spent))
     }
 }
@@ -71,7 +95,10 @@ impl Turns {
 impl Ledger {
     /// The turns in the steps of the pool's current revision.
     pub fn turns(&self, pool: &Pool) -> &[Turn] {
-        self.turns.as_ref().filter(|turns| turns.are_of(pool)).map_or(&[], |turns| &turns.spent)
+        self.turns
+            .as_ref()
+            .filter(|turns| turns.are_of(pool))
+            .map_or(&[], |turns| &turns.spent)
     }
 
     /// To forget a turn frees the way, and a cache that is behind can make a turn seem to have lapsed.
@@ -87,7 +114,11 @@ impl Ledger {
         // A premise is confirmed against the stored pool. That has a new revision only once its status is
         // written, which in turn waits for the ledger.
         let is_stored = *revision == Revision::default()
-            || pool.status.history.first().is_some_and(|rollout| rollout.is_of(revision));
+            || pool
+                .status
+                .history
+                .first()
+                .is_some_and(|rollout| rollout.is_of(revision));
         if is_stored && let Some(turns) = &mut self.turns {
             let are_steps_over = pool.steps().is_none_or(|steps| steps.finished);
             if are_steps_over || !turns.are_of(pool) {
@@ -112,8 +143,15 @@ impl Ledger {
 fn forget_lapsed(spent: &mut Vec<Turn>, roster: &Roster, is_retry: bool) -> Vec<Premise> {
     let mut premises = Vec::new();
     spent.retain(|turn| {
-        let is_on_a_lease = || roster.slots().any(|slot| roster.turn_spent_in(slot) == Some(&turn.node));
-        if let Some(node) = roster.excluded_node(&turn.node).filter(|_| !is_on_a_lease()) {
+        let is_on_a_lease = || {
+            roster
+                .slots()
+                .any(|slot| roster.turn_spent_in(slot) == Some(&turn.node))
+        };
+        if let Some(node) = roster
+            .excluded_node(&turn.node)
+            .filter(|_| !is_on_a_lease())
+        {
             premises.push(roster.premise().and_node(&node.name, Some(node)));
             return false;
         }
@@ -127,7 +165,10 @@ fn enter_ended(spent: &mut Vec<Turn>, roster: &Roster, pool: &Pool) {
         if let Some(node) = roster.turn_spent_in(slot)
             && spent.iter().all(|turn| turn.node != node)
         {
-            spent.push(Turn { node: node.into(), number: ticket_number(pool, &slot.name) });
+            spent.push(Turn {
+                node: node.into(),
+                number: ticket_number(pool, &slot.name),
+            });
         }
     }
 }

@@ -33,8 +33,14 @@ pub fn complete<'a>(
     now: Timestamp,
     plan: &mut Plan,
 ) -> Cow<'a, Pool> {
-    let Ok(settings) = &pool.settings else { return Cow::Borrowed(pool) };
-    if let Some(name) = settings.image.as_ref().and_then(|image| image.secret.as_ref()) {
+    let Ok(settings) = &pool.settings else {
+        return Cow::Borrowed(pool);
+    };
+    if let Some(name) = settings
+        .image
+        .as_ref()
+        .and_then(|image| image.secret.as_ref())
+    {
         check_secret(pool, name, answers, now, plan);
     }
 
@@ -71,30 +77,75 @@ pub fn complete<'a>(
         }
     }
     status.operation = settings.operation.as_ref().map(|operation| {
-        let known = status.operation.take().filter(|known| known.id == operation.id);
-        known.unwrap_or_else(|| OperationStatus { id: operation.id.clone(), since: Time(now), finished: false })
+        let known = status
+            .operation
+            .take()
+            .filter(|known| known.id == operation.id);
+        known.unwrap_or_else(|| OperationStatus {
+            id: operation.id.clone(),
+            since: Time(now),
+            finished: false,
+        })
     });
-    if status == pool.status { Cow::Borrowed(pool) } else { Cow::Owned(pool.clone().with_status(status)) }
+    if status == pool.status {
+        Cow::Borrowed(pool)
+    } else {
+        Cow::Owned(pool.clone().with_status(status))
+    }
 }
 
 fn check_secret(pool: &Pool, name: &str, answers: &Answers, now: Timestamp, plan: &mut Plan) {
     let last = current(pool, &answers.secret);
-    let interval = if matches!(last, Some((_, Ok(())))) { SECRET_INTERVAL } else { RETRY_INTERVAL };
-    plan.ask(pool, Stamp::new(pool, now, 0), last.map(|(stamp, _)| stamp), interval, Question::Secret(name.into()));
+    let interval = if matches!(last, Some((_, Ok(())))) {
+        SECRET_INTERVAL
+    } else {
+        RETRY_INTERVAL
+    };
+    plan.ask(
+        pool,
+        Stamp::new(pool, now, 0),
+        last.map(|(stamp, _)| stamp),
+        interval,
+        Question::Secret(name.into()),
+    );
 }
 
 /// Asks the registry when that is due, and returns the digest of its last answer.
-fn look_up_tag(pool: &Pool, image: &Image, answers: &Answers, now: Timestamp, plan: &mut Plan) -> Option<String> {
+fn look_up_tag(
+    pool: &Pool,
+    image: &Image,
+    answers: &Answers,
+    now: Timestamp,
+    plan: &mut Plan,
+) -> Option<String> {
     let last = current(pool, &answers.tag);
-    let found = last.and_then(|(_, result)| result.as_ref().ok()).map(ToString::to_string);
-    let interval = if found.is_some() { image.poll_interval } else { image.poll_interval.min(RETRY_INTERVAL) };
+    let found = last
+        .and_then(|(_, result)| result.as_ref().ok())
+        .map(ToString::to_string);
+    let interval = if found.is_some() {
+        image.poll_interval
+    } else {
+        image.poll_interval.min(RETRY_INTERVAL)
+    };
     let interval = interval.max(answers.tag_pause);
-    plan.ask(pool, Stamp::new(pool, now, 0), last.map(|(stamp, _)| stamp), interval, Question::Tag(image.clone()));
+    plan.ask(
+        pool,
+        Stamp::new(pool, now, 0),
+        last.map(|(stamp, _)| stamp),
+        interval,
+        Question::Tag(image.clone()),
+    );
     found
 }
 
 /// Makes `found` the target, or only notes it as available if the tag is pinned.
-fn note_tag(status: &mut PoolStatus, image: &Image, has_target: bool, pin: &Recalled, found: Option<String>) {
+fn note_tag(
+    status: &mut PoolStatus,
+    image: &Image,
+    has_target: bool,
+    pin: &Recalled,
+    found: Option<String>,
+) {
     if let Recalled::At(digest) = pin {
         status.resolved_ref = Some(image.text.clone());
         status.target_digest = Some(digest.to_string());
@@ -102,7 +153,8 @@ fn note_tag(status: &mut PoolStatus, image: &Image, has_target: bool, pin: &Reca
     let is_pinned = !image.follow && (has_target || matches!(pin, Recalled::At(_)));
     match found.filter(|_| !matches!(pin, Recalled::Undecided)) {
         Some(digest) if is_pinned => {
-            status.available_digest = Some(digest).filter(|digest| Some(digest) != status.target_digest.as_ref());
+            status.available_digest =
+                Some(digest).filter(|digest| Some(digest) != status.target_digest.as_ref());
         }
         Some(digest) => {
             status.target_digest = Some(digest);

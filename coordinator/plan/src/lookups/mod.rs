@@ -11,7 +11,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rollout_api::crd::Gate;
 use rollout_api::settings::Image;
-use rollout_api::status::{GATE_CLOSED, LookupErrors, UP_TO_DATE, UnwellMember, WAITING_FOR_WORKLOADS};
+use rollout_api::status::{
+    GATE_CLOSED, LookupErrors, UP_TO_DATE, UnwellMember, WAITING_FOR_WORKLOADS,
+};
 use rollout_api::workload::Workload;
 use rollout_api::{Digest, Pool, Version};
 
@@ -79,7 +81,12 @@ pub struct Stamp {
 
 impl Stamp {
     pub(crate) fn new(pool: &Pool, at: Timestamp, after: Version) -> Self {
-        Self { generation: pool.generation, subject: subject(pool), at, after }
+        Self {
+            generation: pool.generation,
+            subject: subject(pool),
+            at,
+            after,
+        }
     }
 
     /// Whether both questions were about the same spec.
@@ -92,8 +99,15 @@ impl Stamp {
 fn subject(pool: &Pool) -> u64 {
     let mut hasher = DefaultHasher::new();
     if let Ok(settings) = &pool.settings {
-        settings.image.as_ref().map(|image| (&image.text, &image.secret)).hash(&mut hasher);
-        for Gate { name, prometheus, .. } in &settings.rules.gates {
+        settings
+            .image
+            .as_ref()
+            .map(|image| (&image.text, &image.secret))
+            .hash(&mut hasher);
+        for Gate {
+            name, prometheus, ..
+        } in &settings.rules.gates
+        {
             let secret = prometheus.secret_ref.as_ref().map(|secret| &secret.name);
             (name, &prometheus.url, &prometheus.query, secret).hash(&mut hasher);
         }
@@ -138,18 +152,45 @@ impl Answers {
     /// For whoever is not the leading coordinator: the answers as far as the pool's status has
     /// them.
     pub fn stored_in(pool: &Pool, now: Timestamp) -> Self {
-        let stamp = Stamp { generation: pool.status.observed_generation, ..Stamp::new(pool, now, Version::MAX) };
-        let LookupErrors { tag, pull_secret, gates, ledger, workloads, taints, control_plane, control_plane_pods } =
-            pool.status.lookup_errors.clone().unwrap_or_default();
-        let has_reason = |reason| pool.status.condition(UP_TO_DATE).is_some_and(|condition| condition.reason == reason);
+        let stamp = Stamp {
+            generation: pool.status.observed_generation,
+            ..Stamp::new(pool, now, Version::MAX)
+        };
+        let LookupErrors {
+            tag,
+            pull_secret,
+            gates,
+            ledger,
+            workloads,
+            taints,
+            control_plane,
+            control_plane_pods,
+        } = pool.status.lookup_errors.clone().unwrap_or_default();
+        let has_reason = |reason| {
+            pool.status
+                .condition(UP_TO_DATE)
+                .is_some_and(|condition| condition.reason == reason)
+        };
         // Only a gate that cannot be answered lets a standstill run.
-        let has_series = pool.status.standstill.as_ref().is_none_or(|standstill| standstill.since.is_none());
-        let gates = Vec::from_iter(gates.into_iter().map(|why| ClosedGate { name: String::new(), has_series, why }));
+        let has_series = pool
+            .status
+            .standstill
+            .as_ref()
+            .is_none_or(|standstill| standstill.since.is_none());
+        let gates = Vec::from_iter(gates.into_iter().map(|why| ClosedGate {
+            name: String::new(),
+            has_series,
+            why,
+        }));
         Self {
             tag: tag.map(|error| (stamp, Err(error))),
             tag_pause: Duration::ZERO,
             secret: Some((stamp, pull_secret.map_or(Ok(()), Err))),
-            gates: if has_reason(GATE_CLOSED) && gates.is_empty() { None } else { Some((stamp, gates)) },
+            gates: if has_reason(GATE_CLOSED) && gates.is_empty() {
+                None
+            } else {
+                Some((stamp, gates))
+            },
             // The status does not list the pods. If it waits for workloads, the question counts as
             // unanswered.
             pods: if has_reason(WAITING_FOR_WORKLOADS) {
@@ -165,17 +206,29 @@ impl Answers {
 
     /// For whoever has looked at the pods of the control plane, and at nothing else.
     pub fn of_control_plane(pool: &Pool, unwell: Vec<UnwellMember>, now: Timestamp) -> Self {
-        Self { control_plane: Some((Stamp::new(pool, now, 0), Ok(unwell))), ..Self::default() }
+        Self {
+            control_plane: Some((Stamp::new(pool, now, 0), Ok(unwell))),
+            ..Self::default()
+        }
     }
 }
 
 /// The answer, unless it is about another spec.
-pub(crate) fn current<'a, T>(pool: &Pool, answer: &'a Option<(Stamp, T)>) -> Option<&'a (Stamp, T)> {
-    answer.as_ref().filter(|(stamp, _)| stamp.is_about_same(&Stamp::new(pool, stamp.at, stamp.after)))
+pub(crate) fn current<'a, T>(
+    pool: &Pool,
+    answer: &'a Option<(Stamp, T)>,
+) -> Option<&'a (Stamp, T)> {
+    answer
+        .as_ref()
+        .filter(|(stamp, _)| stamp.is_about_same(&Stamp::new(pool, stamp.at, stamp.after)))
 }
 
 /// The answer, unless it is about another spec or is too old to act on.
-pub(crate) fn recent<'a, T>(pool: &Pool, answer: &'a Option<(Stamp, T)>, now: Timestamp) -> Option<&'a (Stamp, T)> {
+pub(crate) fn recent<'a, T>(
+    pool: &Pool,
+    answer: &'a Option<(Stamp, T)>,
+    now: Timestamp,
+) -> Option<&'a (Stamp, T)> {
     current(pool, answer).filter(|(stamp, _)| stamp.at <= now && now < stamp.at + VALID_FOR)
 }
 
@@ -191,7 +244,11 @@ impl Plan {
     ) {
         match last.filter(|last| last.at <= stamp.at && stamp.at < last.at + interval) {
             Some(last) => self.wake_at(last.at + interval),
-            None => self.asks.push(Ask { pool_uid: pool.uid.clone(), stamp, question }),
+            None => self.asks.push(Ask {
+                pool_uid: pool.uid.clone(),
+                stamp,
+                question,
+            }),
         }
     }
 }

@@ -46,23 +46,42 @@ pub struct Judged<'a> {
 
 pub fn judge<'a>(roster: &Roster<'a>, now: Timestamp, plan: &mut Plan) -> Judged<'a> {
     let mut judged = Judged::default();
-    let Some((pool, digest)) = roster.pool.and_then(|pool| Some((pool, pool.digest()?))) else { return judged };
-    if roster.settings().is_none_or(|settings| settings.rules.probation.is_zero()) {
+    let Some((pool, digest)) = roster.pool.and_then(|pool| Some((pool, pool.digest()?))) else {
+        return judged;
+    };
+    if roster
+        .settings()
+        .is_none_or(|settings| settings.rules.probation.is_zero())
+    {
         return judged;
     }
     let suspects = suspects(roster, digest);
-    let can_compare = roster.members.iter().any(|member| serves_on_other_image(member.node, digest));
-    let asked = if can_compare { ask(roster, pool, &suspects, now, plan) } else { Vec::new() };
+    let can_compare = roster
+        .members
+        .iter()
+        .any(|member| serves_on_other_image(member.node, digest));
+    let asked = if can_compare {
+        ask(roster, pool, &suspects, now, plan)
+    } else {
+        Vec::new()
+    };
     // A refusal stands however old it is, whereas a list of pods has to be recent.
-    let refusal = lookups::current(pool, &roster.answers.pods).filter(|(_, answer)| answer.is_err());
-    let answer = refusal.or(lookups::recent(pool, &roster.answers.pods, now)).map(|(_, answer)| answer);
+    let refusal =
+        lookups::current(pool, &roster.answers.pods).filter(|(_, answer)| answer.is_err());
+    let answer = refusal
+        .or(lookups::recent(pool, &roster.answers.pods, now))
+        .map(|(_, answer)| answer);
     if let Some(Err(why)) = answer
         && can_compare
         && !why.is_empty()
     {
         judged.unjudged = Some(why);
     }
-    let rollout = pool.status.history.first().filter(|rollout| rollout.digest == pool.status.target_digest);
+    let rollout = pool
+        .status
+        .history
+        .first()
+        .filter(|rollout| rollout.digest == pool.status.target_digest);
     let comparison = Comparison {
         roster,
         digest,
@@ -74,15 +93,26 @@ pub fn judge<'a>(roster: &Roster<'a>, now: Timestamp, plan: &mut Plan) -> Judged
     };
     comparison.judge_each(&suspects, &mut judged);
     comparison.judge_by_other_nodes(&suspects, &mut judged);
-    judged.open.retain(|open| !judged.evidence.contains_key(open.node));
+    judged
+        .open
+        .retain(|open| !judged.evidence.contains_key(open.node));
     judged
 }
 
 /// The suspects of the members that are in service on `digest`, each with the name of its node.
 fn suspects<'a>(roster: &Roster<'a>, digest: &Digest) -> Vec<(&'a str, &'a Suspect)> {
     let mut suspects = Vec::new();
-    for member in roster.members.iter().filter(|member| member.node.ready && member.slot.is_none()) {
-        let Some(doubts) = roster.report(member.node).and_then(|report| report.doubts(digest)) else { continue };
+    for member in roster
+        .members
+        .iter()
+        .filter(|member| member.node.ready && member.slot.is_none())
+    {
+        let Some(doubts) = roster
+            .report(member.node)
+            .and_then(|report| report.doubts(digest))
+        else {
+            continue;
+        };
         for suspect in doubts.suspects.iter().take(MOST_SUSPECTS_PER_NODE) {
             suspects.push((member.node.name.as_str(), suspect));
         }
@@ -91,25 +121,49 @@ fn suspects<'a>(roster: &Roster<'a>, digest: &Digest) -> Vec<(&'a str, &'a Suspe
 }
 
 fn failed_in_probation(rollout: &Rollout) -> Vec<&str> {
-    let failed = rollout.failed.iter().filter(|failed| Reason::from(&*failed.reason) == Reason::FailedInProbation);
+    let failed = rollout
+        .failed
+        .iter()
+        .filter(|failed| Reason::from(&*failed.reason) == Reason::FailedInProbation);
     failed.map(|failed| failed.node.as_str()).collect()
 }
 
 /// Asks where the pods of the suspects run, and returns the workloads that the question is about.
-fn ask(roster: &Roster, pool: &Pool, suspects: &[(&str, &Suspect)], now: Timestamp, plan: &mut Plan) -> Vec<Workload> {
+fn ask(
+    roster: &Roster,
+    pool: &Pool,
+    suspects: &[(&str, &Suspect)],
+    now: Timestamp,
+    plan: &mut Plan,
+) -> Vec<Workload> {
     let mut counts: BTreeMap<&Workload, usize> = BTreeMap::new();
     for (_, suspect) in suspects {
         *counts.entry(&suspect.workload).or_default() += 1;
     }
     let mut counts = Vec::from_iter(counts);
     counts.sort_by_key(|(_, nodes)| std::cmp::Reverse(*nodes));
-    let asked = Vec::from_iter(counts.into_iter().take(MOST_WORKLOADS).map(|(workload, _)| workload.clone()));
+    let asked = Vec::from_iter(
+        counts
+            .into_iter()
+            .take(MOST_WORKLOADS)
+            .map(|(workload, _)| workload.clone()),
+    );
     let last = match lookups::current(pool, &roster.answers.pods) {
         // An answer that lacks one of the workloads is no reason to wait with the next question.
         Some((_, Ok(known))) if !asked.iter().all(|workload| known.contains_key(workload)) => None,
         last => last.map(|(stamp, _)| stamp),
     };
-    let interval = if asked.is_empty() { IDLE_INTERVAL } else { INTERVAL };
-    plan.ask(pool, Stamp::new(pool, now, 0), last, interval, Question::Pods(asked.clone()));
+    let interval = if asked.is_empty() {
+        IDLE_INTERVAL
+    } else {
+        INTERVAL
+    };
+    plan.ask(
+        pool,
+        Stamp::new(pool, now, 0),
+        last,
+        interval,
+        Question::Pods(asked.clone()),
+    );
     asked
 }

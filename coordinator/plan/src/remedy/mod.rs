@@ -58,7 +58,10 @@ impl<'a> Assessment<'a> {
         let mut remedies = self.for_wait(pool, wait);
         // A node that may not be given up and cannot be repaired would leave no way out, so another
         // image is offered before the repair.
-        if remedies.iter().any(|remedy| matches!(remedy, Remedy::Replace(_))) {
+        if remedies
+            .iter()
+            .any(|remedy| matches!(remedy, Remedy::Replace(_)))
+        {
             return remedies;
         }
         for (index, remedy) in remedies.iter().enumerate() {
@@ -76,9 +79,15 @@ impl<'a> Assessment<'a> {
     }
 
     fn for_wait(&'a self, pool: &'a Pool, wait: &Wait<'a>) -> Vec<Remedy<'a>> {
-        let repair = |nodes: &[&'a str]| Vec::from_iter(nodes.first().map(|node| self.repair(pool, node)));
-        let if_silent =
-            |nodes: &[&'a str]| Vec::from_iter(repair(nodes).into_iter().map(|remedy| Remedy::IfSilent(remedy.into())));
+        let repair =
+            |nodes: &[&'a str]| Vec::from_iter(nodes.first().map(|node| self.repair(pool, node)));
+        let if_silent = |nodes: &[&'a str]| {
+            Vec::from_iter(
+                repair(nodes)
+                    .into_iter()
+                    .map(|remedy| Remedy::IfSilent(remedy.into())),
+            )
+        };
         match wait {
             Wait::Halt(_) => self.replace_or_retry(pool),
             Wait::Undone(_) => {
@@ -90,30 +99,48 @@ impl<'a> Assessment<'a> {
             }
             Wait::Step(_, Step::Approval(value)) => vec![Remedy::Approve(value.clone())],
             Wait::SharedLimit { orphans, .. } if !orphans.is_empty() => repair(orphans),
-            Wait::NotReadyNodes(away) | Wait::SharedLimit { away, .. } => {
-                away.iter().take(1).map(|away| self.bring_back(pool, away)).collect()
-            }
+            Wait::NotReadyNodes(away) | Wait::SharedLimit { away, .. } => away
+                .iter()
+                .take(1)
+                .map(|away| self.bring_back(pool, away))
+                .collect(),
             Wait::TooOld(nodes) if pool.undone().is_none() => {
                 Vec::from_iter(nodes.first().map(|node| Remedy::UpgradeAgent(node)))
             }
             Wait::TooOld(_) => pool.digest().map(Remedy::SetRef).into_iter().collect(),
-            Wait::SlotsDegraded(holders) => self.for_problems(pool, &holders[..holders.len().min(1)]),
+            Wait::SlotsDegraded(holders) => {
+                self.for_problems(pool, &holders[..holders.len().min(1)])
+            }
             Wait::Faults(alike) => self.for_problems(pool, alike),
             Wait::Step(_, Step::Failed(nodes)) => self.for_problems(
                 pool,
-                self.findings.problems.iter().find(|problem| nodes.contains(&problem.node)).as_slice(),
+                self.findings
+                    .problems
+                    .iter()
+                    .find(|problem| nodes.contains(&problem.node))
+                    .as_slice(),
             ),
             Wait::Silent(nodes) | Wait::Down(nodes) | Wait::NoShow(nodes) => repair(nodes),
-            Wait::EarlierPool(nodes) | Wait::DeletedPool(nodes) | Wait::Step(_, Step::Unwell(nodes)) => repair(nodes),
+            Wait::EarlierPool(nodes)
+            | Wait::DeletedPool(nodes)
+            | Wait::Step(_, Step::Unwell(nodes)) => repair(nodes),
             Wait::Step(_, Step::Gone(_)) => vec![Remedy::GiveTurnsAgain],
-            Wait::ControlPlane(ControlPlane::NoMajority(unwell)) => {
-                unwell.iter().take(1).map(|member| self.repair_member(pool, &member.node)).collect()
-            }
-            Wait::ControlPlane(ControlPlane::Held { holder, is_orphan: true, .. }) => repair(&[holder]),
+            Wait::ControlPlane(ControlPlane::NoMajority(unwell)) => unwell
+                .iter()
+                .take(1)
+                .map(|member| self.repair_member(pool, &member.node))
+                .collect(),
+            Wait::ControlPlane(ControlPlane::Held {
+                holder,
+                is_orphan: true,
+                ..
+            }) => repair(&[holder]),
             // A node that is excluded would not roll back, so these get time to finish first.
             Wait::Slotless(nodes) | Wait::Finishing(nodes) => if_silent(nodes),
             Wait::ControlPlane(ControlPlane::Finishing(node)) => if_silent(&[node]),
-            Wait::Unheard(node) if !self.findings.is_fresh => vec![Remedy::IfSilent(self.repair(pool, node).into())],
+            Wait::Unheard(node) if !self.findings.is_fresh => {
+                vec![Remedy::IfSilent(self.repair(pool, node).into())]
+            }
             _ => Vec::new(),
         }
     }
@@ -129,14 +156,24 @@ impl<'a> Assessment<'a> {
     }
 
     fn replace_image(&'a self, pool: &'a Pool) -> Remedy<'a> {
-        let image = self.moved_tag(pool).map(Image::Moved).or(self.ledger.last_good(pool).map(Image::LastGood));
+        let image = self
+            .moved_tag(pool)
+            .map(Image::Moved)
+            .or(self.ledger.last_good(pool).map(Image::LastGood));
         Remedy::Replace(image.unwrap_or(Image::Unknown))
     }
 
     /// Where the pinned tag points now, unless that digest has failed too.
     fn moved_tag(&self, pool: &'a Pool) -> Option<&'a str> {
-        let has_failed = |digest: &str| self.ledger.failed_image(digest.parse().ok().as_ref()).is_some();
-        pool.status.available_digest.as_deref().filter(|digest| !has_failed(digest))
+        let has_failed = |digest: &str| {
+            self.ledger
+                .failed_image(digest.parse().ok().as_ref())
+                .is_some()
+        };
+        pool.status
+            .available_digest
+            .as_deref()
+            .filter(|digest| !has_failed(digest))
     }
 
     fn repair(&self, pool: &Pool, node: &'a str) -> Remedy<'a> {
@@ -145,8 +182,16 @@ impl<'a> Assessment<'a> {
         }
         // A failed server keeps the control plane's one slot, which must not go on to the next
         // server.
-        let has_turn = self.roster.held.iter().any(|held| held.holder == node && held.slot.is_control_plane());
-        let has_failed = self.findings.problems.iter().any(|problem| problem.node == node && problem.has_failed);
+        let has_turn = self
+            .roster
+            .held
+            .iter()
+            .any(|held| held.holder == node && held.slot.is_control_plane());
+        let has_failed = self
+            .findings
+            .problems
+            .iter()
+            .any(|problem| problem.node == node && problem.has_failed);
         if self.may_give_up(pool, node) && !(has_turn && has_failed) {
             Remedy::RepairOrGiveUp(node)
         } else {
@@ -155,7 +200,11 @@ impl<'a> Assessment<'a> {
     }
 
     fn repair_member(&self, pool: &Pool, node: &str) -> Remedy<'a> {
-        if self.may_give_up(pool, node) { Remedy::RepairOrRemove(node.into()) } else { Remedy::Repair }
+        if self.may_give_up(pool, node) {
+            Remedy::RepairOrRemove(node.into())
+        } else {
+            Remedy::Repair
+        }
     }
 
     fn bring_back(&self, pool: &Pool, Away { node, has_failed }: &Away<'a>) -> Remedy<'a> {

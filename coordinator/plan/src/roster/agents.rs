@@ -8,20 +8,28 @@ use crate::evidence;
 impl<'a> Roster<'a> {
     /// Whether the node's agent is below the pool's level, and so gets no slot.
     pub fn is_too_old(&self, node: &'a NodeView) -> bool {
-        self.pool.zip(self.report(node)).is_some_and(|(pool, report)| report.level < level::required_by(pool))
+        self.pool
+            .zip(self.report(node))
+            .is_some_and(|(pool, report)| report.level < level::required_by(pool))
     }
 
     /// Whether the node runs the target well, though its agent is too old and takes another image
     /// for the target.
     pub fn is_too_old_but_done(&self, node: &'a NodeView) -> bool {
-        let Some(digest) = self.pool.and_then(Pool::digest) else { return false };
+        let Some(digest) = self.pool.and_then(Pool::digest) else {
+            return false;
+        };
         self.is_too_old(node)
-            && self.report(node).is_some_and(|report| report.revision.as_ref() != self.revision())
+            && self
+                .report(node)
+                .is_some_and(|report| report.revision.as_ref() != self.revision())
             && evidence::runs_well(node, digest).is_some()
     }
 
     /// Whether the node's agent would go back if the pool were undone.
     pub fn can_follow_undo(&self, node: &'a NodeView) -> bool {
-        self.pool.zip(self.report(node)).is_none_or(|(pool, report)| report.level >= level::to_follow_undo(pool))
+        self.pool
+            .zip(self.report(node))
+            .is_none_or(|(pool, report)| report.level >= level::to_follow_undo(pool))
     }
 }

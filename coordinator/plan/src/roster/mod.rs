@@ -49,7 +49,8 @@ impl<'a> Held<'a> {
     /// The holder's Node, unless that was deleted or replaced.
     pub fn node(&self) -> Option<&'a NodeView> {
         let uid = self.slot.holder.as_ref()?.uid.as_ref();
-        self.node_of_that_name.filter(|node| uid.is_none_or(|uid| *uid == node.uid))
+        self.node_of_that_name
+            .filter(|node| uid.is_none_or(|uid| *uid == node.uid))
     }
 
     /// Whether the holder is in service, and needs the coordinator's word before it goes out again.
@@ -59,7 +60,10 @@ impl<'a> Held<'a> {
             State::StandingBy => self.slot.is_withdrawn(),
             _ => false,
         };
-        is_closed && self.node().is_some_and(|node| node.ready && !node.unschedulable)
+        is_closed
+            && self
+                .node()
+                .is_some_and(|node| node.ready && !node.unschedulable)
     }
 }
 
@@ -88,16 +92,27 @@ impl<'a> Roster<'a> {
             // An agent that is too old for the pool does not know that the pool wants nothing more
             // of it, and would wait for a retry.
             let waits_in_vain = self.is_too_old_but_done(node)
-                && self.report(node).is_some_and(|report| report.phase == Phase::RolledBack);
-            return node.is_excluded() || (slot.release_asked && slot.is_unreadable()) || waits_in_vain;
+                && self
+                    .report(node)
+                    .is_some_and(|report| report.phase == Phase::RolledBack);
+            return node.is_excluded()
+                || (slot.release_asked && slot.is_unreadable())
+                || waits_in_vain;
         }
         // The Node is gone. A committed slot outlasts it, or replacing failed nodes would feed the
         // whole pool to a bad image.
-        let has_pool_moved_on = self.revision().is_some() && slot.revision.is_some() && !self.is_still_asked(slot);
-        let successor = held.node_of_that_name.filter(|node| evidence::is_in_service(node));
-        let has_host_passed_under_new_node = successor.and_then(|node| node.report.get()).is_some_and(|report| {
-            report.phase == Phase::UpToDate && report.verified.is_some() && report.verified == slot.revision
-        });
+        let has_pool_moved_on =
+            self.revision().is_some() && slot.revision.is_some() && !self.is_still_asked(slot);
+        let successor = held
+            .node_of_that_name
+            .filter(|node| evidence::is_in_service(node));
+        let has_host_passed_under_new_node = successor
+            .and_then(|node| node.report.get())
+            .is_some_and(|report| {
+                report.phase == Phase::UpToDate
+                    && report.verified.is_some()
+                    && report.verified == slot.revision
+            });
         slot.committed.is_none()
             || slot.release_asked
             || self.pool.is_none()
@@ -112,22 +127,34 @@ impl<'a> Roster<'a> {
 
     /// Whether the pool still asks for what failed, or may have failed, in this slot.
     pub fn is_still_asked(&self, slot: &Slot) -> bool {
-        let reason = slot.degraded.as_ref().map_or(&Reason::NodeDeleted, |mark| &mark.reason);
-        self.revision().zip(slot.revision.as_ref()).is_some_and(|(current, of_slot)| current.inherits(of_slot, reason))
+        let reason = slot
+            .degraded
+            .as_ref()
+            .map_or(&Reason::NodeDeleted, |mark| &mark.reason);
+        self.revision()
+            .zip(slot.revision.as_ref())
+            .is_some_and(|(current, of_slot)| current.inherits(of_slot, reason))
     }
 
     /// How many nodes may be out at once.
     pub fn allowed(&self) -> usize {
-        self.settings().map_or(0, |settings| settings.max_unavailable.of(self.members.len()))
+        self.settings().map_or(0, |settings| {
+            settings.max_unavailable.of(self.members.len())
+        })
     }
 
     /// The index of the member of this name.
     pub fn position(&self, name: &str) -> Option<usize> {
-        self.members.binary_search_by_key(&name, |member| &member.node.name).ok()
+        self.members
+            .binary_search_by_key(&name, |member| &member.node.name)
+            .ok()
     }
 
     pub fn slots(&self) -> impl Iterator<Item = &'a Slot> {
-        self.held.iter().map(|held| held.slot).chain(self.free.iter().copied())
+        self.held
+            .iter()
+            .map(|held| held.slot)
+            .chain(self.free.iter().copied())
     }
 
     /// The slot that is held under this name, whether or not its Node is still there.
@@ -137,7 +164,9 @@ impl<'a> Roster<'a> {
 
     /// The member or the excluded node of this name.
     pub fn node(&self, name: &str) -> Option<&'a NodeView> {
-        self.position(name).map(|index| self.members[index].node).or_else(|| self.excluded_node(name))
+        self.position(name)
+            .map(|index| self.members[index].node)
+            .or_else(|| self.excluded_node(name))
     }
 
     pub fn excluded_node(&self, name: &str) -> Option<&'a NodeView> {
@@ -146,13 +175,15 @@ impl<'a> Roster<'a> {
 
     /// Whether the node says that it has what it needs to use a slot.
     pub fn is_staged(&self, node: &'a NodeView) -> bool {
-        self.report(node)
-            .is_some_and(|report| report.phase == Phase::Staged && report.revision.as_ref() == self.revision())
+        self.report(node).is_some_and(|report| {
+            report.phase == Phase::Staged && report.revision.as_ref() == self.revision()
+        })
     }
 
     /// Whether the member holds no slot, and waits for one for the current revision.
     pub fn wants_slot(&self, Member { node, slot }: &Member<'a>) -> bool {
-        let waits = |report: &Report| report.is_in_line() && report.revision.as_ref() == self.revision();
+        let waits =
+            |report: &Report| report.is_in_line() && report.revision.as_ref() == self.revision();
         slot.is_none() && self.report(node).is_some_and(waits)
     }
 

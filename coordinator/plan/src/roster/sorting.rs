@@ -13,17 +13,31 @@ type Rosters<'a> = BTreeMap<&'a str, Roster<'a>>;
 impl<'a> Roster<'a> {
     /// One roster for each pool, and one for each pool that is gone and has left slots behind.
     pub fn of(cluster: &Cluster<'a>) -> impl Iterator<Item = Self> + use<'a> {
-        let pools: Vec<&Pool> = cluster.pools.iter().copied().filter(|pool| !pool.deleting).collect();
+        let pools: Vec<&Pool> = cluster
+            .pools
+            .iter()
+            .copied()
+            .filter(|pool| !pool.deleting)
+            .collect();
         let mut rosters = Rosters::new();
         for &pool in &pools {
             let answers = cluster.answers_for(pool);
-            let roster =
-                Self { name: &pool.name, pool: Some(pool), answers, outage: cluster.outage, ..Self::default() };
+            let roster = Self {
+                name: &pool.name,
+                pool: Some(pool),
+                answers,
+                outage: cluster.outage,
+                ..Self::default()
+            };
             rosters.insert(&pool.name, roster);
         }
         let slot_of = add_slots(&mut rosters, cluster);
         for &node in &cluster.nodes {
-            let slot = if node.is_excluded() { None } else { slot_of.get(node.name.as_str()).copied() };
+            let slot = if node.is_excluded() {
+                None
+            } else {
+                slot_of.get(node.name.as_str()).copied()
+            };
             add_node(&mut rosters, &pools, node, slot);
         }
         rosters.into_values().map(Self::sorted)
@@ -42,15 +56,31 @@ impl<'a> Roster<'a> {
 
 /// Returns the slot that each Node holds, by the Node's name.
 fn add_slots<'a>(rosters: &mut Rosters<'a>, cluster: &Cluster<'a>) -> HashMap<&'a str, &'a Slot> {
-    let nodes: HashMap<&str, &NodeView> = cluster.nodes.iter().map(|node| (node.name.as_str(), *node)).collect();
+    let nodes: HashMap<&str, &NodeView> = cluster
+        .nodes
+        .iter()
+        .map(|node| (node.name.as_str(), *node))
+        .collect();
     let mut slot_of: HashMap<&str, &Slot> = HashMap::new();
-    for slot in cluster.slots.iter().copied().filter(|slot| !slot.pool.is_empty()) {
-        let roster = rosters.entry(&slot.pool).or_insert_with(|| Roster { name: &slot.pool, ..Roster::default() });
+    for slot in cluster
+        .slots
+        .iter()
+        .copied()
+        .filter(|slot| !slot.pool.is_empty())
+    {
+        let roster = rosters.entry(&slot.pool).or_insert_with(|| Roster {
+            name: &slot.pool,
+            ..Roster::default()
+        });
         let Some(holder) = &slot.holder else {
             roster.free.push(slot);
             continue;
         };
-        let held = Held { slot, holder: &holder.name, node_of_that_name: nodes.get(holder.name.as_str()).copied() };
+        let held = Held {
+            slot,
+            holder: &holder.name,
+            node_of_that_name: nodes.get(holder.name.as_str()).copied(),
+        };
         if held.node().is_some() {
             slot_of.insert(held.holder, slot);
         }
@@ -59,19 +89,38 @@ fn add_slots<'a>(rosters: &mut Rosters<'a>, cluster: &Cluster<'a>) -> HashMap<&'
     slot_of
 }
 
-fn add_node<'a>(rosters: &mut Rosters<'a>, pools: &[&'a Pool], node: &'a NodeView, slot: Option<&'a Slot>) {
-    let Some(own) = membership::pool_of(node, slot, pools.iter().copied()) else { return };
-    let Some(roster) = rosters.get_mut(own.name.as_str()) else { return };
+fn add_node<'a>(
+    rosters: &mut Rosters<'a>,
+    pools: &[&'a Pool],
+    node: &'a NodeView,
+    slot: Option<&'a Slot>,
+) {
+    let Some(own) = membership::pool_of(node, slot, pools.iter().copied()) else {
+        return;
+    };
+    let Some(roster) = rosters.get_mut(own.name.as_str()) else {
+        return;
+    };
     if node.is_excluded() {
         roster.excluded.push(node);
         return;
     }
     roster.members.push(Member { node, slot });
-    let selecting: Vec<&Pool> = pools.iter().copied().filter(|pool| pool.selects(&node.labels)).collect();
+    let selecting: Vec<&Pool> = pools
+        .iter()
+        .copied()
+        .filter(|pool| pool.selects(&node.labels))
+        .collect();
     for pool in &selecting {
-        let Some(roster) = rosters.get_mut(pool.name.as_str()) else { continue };
+        let Some(roster) = rosters.get_mut(pool.name.as_str()) else {
+            continue;
+        };
         for other in selecting.iter().filter(|other| other.name != pool.name) {
-            roster.overlaps.entry(&other.name).or_default().insert(&node.name);
+            roster
+                .overlaps
+                .entry(&other.name)
+                .or_default()
+                .insert(&node.name);
         }
         if selecting.len() == 1 && pool.name != own.name {
             roster.arriving.push(&node.name);

@@ -56,32 +56,56 @@ impl Health {
 }
 
 /// `is_closed` says that another rule lets no node go anyway. `reserved_for` gets the next slot.
-pub fn turn<'a>(facts: Facts<'_, 'a>, is_closed: bool, reserved_for: Option<&NodeView>, plan: &mut Plan) -> Turn<'a> {
-    let Facts { cluster, roster, findings, .. } = facts;
-    let behind =
-        findings.of(roster).filter(|(member, state)| member.node.is_control_plane() && *state != NodeState::UpToDate);
+pub fn turn<'a>(
+    facts: Facts<'_, 'a>,
+    is_closed: bool,
+    reserved_for: Option<&NodeView>,
+    plan: &mut Plan,
+) -> Turn<'a> {
+    let Facts {
+        cluster,
+        roster,
+        findings,
+        ..
+    } = facts;
+    let behind = findings
+        .of(roster)
+        .filter(|(member, state)| member.node.is_control_plane() && *state != NodeState::UpToDate);
     let mut behind = Vec::from_iter(behind.map(|(member, _)| member.node));
     let is_due = !behind.is_empty() && !is_closed;
     let health = examine(facts, is_due, plan);
     behind.retain(|node| !findings.stays(&node.name) && !is_passed_over(facts, &health, node));
     if behind.is_empty() || reserved_for.is_some_and(|node| !node.is_control_plane()) {
-        return Turn { health, ..Turn::default() };
+        return Turn {
+            health,
+            ..Turn::default()
+        };
     }
 
     let holder = holder(cluster);
-    let finishing = cluster.nodes.iter().find(|node| is_server(node) && evidence::shows_cycle(node));
+    let finishing = cluster
+        .nodes
+        .iter()
+        .find(|node| is_server(node) && evidence::shows_cycle(node));
     let candidates = reserved_for.map_or(behind.clone(), |node| vec![node]);
     // A node that is down may have the turn, but is unlikely to come for it.
     let lacks_majority = candidates.iter().any(|node| health.is_needed(&node.name))
-        && candidates.iter().all(|node| health.is_needed(&node.name) || !node.ready);
-    let is_holder_at_work = holder.is_some_and(|(_, slot)| !slot.is_withdrawn() && slot.degraded.is_none());
+        && candidates
+            .iter()
+            .all(|node| health.is_needed(&node.name) || !node.ready);
+    let is_holder_at_work =
+        holder.is_some_and(|(_, slot)| !slot.is_withdrawn() && slot.degraded.is_none());
     let why = if lacks_majority && !is_holder_at_work {
         // The first is the one to mend.
         let mut unwell = health.unwell.clone();
         unwell.sort_by_key(|member| holder.is_some_and(|(name, _)| name == member.node));
         ControlPlane::NoMajority(unwell)
     } else if let Some((holder, slot)) = holder {
-        ControlPlane::Held { holder, pool: &slot.pool, is_orphan: !cluster.pools.iter().any(|pool| pool.owns(slot)) }
+        ControlPlane::Held {
+            holder,
+            pool: &slot.pool,
+            is_orphan: !cluster.pools.iter().any(|pool| pool.owns(slot)),
+        }
     } else if let Some(node) = finishing {
         ControlPlane::Finishing(&node.name)
     } else if health.pods.is_none() && is_due {
@@ -90,7 +114,12 @@ pub fn turn<'a>(facts: Facts<'_, 'a>, is_closed: bool, reserved_for: Option<&Nod
         ControlPlane::Next(behind.iter().map(|node| node.name.as_str()).collect())
     };
     let is_vacant = holder.is_none() && finishing.is_none();
-    Turn { health, goes_first: true, is_vacant, wait: Some(Wait::ControlPlane(why)) }
+    Turn {
+        health,
+        goes_first: true,
+        is_vacant,
+        wait: Some(Wait::ControlPlane(why)),
+    }
 }
 
 fn is_server(node: &NodeView) -> bool {
@@ -99,20 +128,44 @@ fn is_server(node: &NodeView) -> bool {
 
 /// The node that has the turn, and its slot. One that became a server in mid-cycle has a worker's.
 fn holder<'a>(cluster: &Cluster<'a>) -> Option<(&'a str, &'a Slot)> {
-    let is_named_server = |name: &str| cluster.nodes.iter().any(|node| node.name == name && is_server(node));
-    let mut held = cluster.slots.iter().filter_map(|slot| Some((slot.holder.as_ref()?.name.as_str(), *slot)));
+    let is_named_server = |name: &str| {
+        cluster
+            .nodes
+            .iter()
+            .any(|node| node.name == name && is_server(node))
+    };
+    let mut held = cluster
+        .slots
+        .iter()
+        .filter_map(|slot| Some((slot.holder.as_ref()?.name.as_str(), *slot)));
     held.find(|(name, slot)| slot.is_control_plane() || is_named_server(name))
 }
 
 /// The servers' pods are looked at only while one of this pool `is_due` for a turn.
-fn examine(Facts { cluster, roster, pool, now, .. }: Facts, is_due: bool, plan: &mut Plan) -> Health {
+fn examine(
+    Facts {
+        cluster,
+        roster,
+        pool,
+        now,
+        ..
+    }: Facts,
+    is_due: bool,
+    plan: &mut Plan,
+) -> Health {
     let servers = quorum::servers(cluster.nodes.iter().copied());
     let answer = if servers.len() <= 1 {
         Some(Ok(Vec::new()))
     } else if is_due {
         let last = lookups::recent(pool, &roster.answers.control_plane, now);
         let question = Question::ControlPlane(servers.clone());
-        plan.ask(pool, Stamp::new(pool, now, 0), last.map(|(stamp, _)| stamp), INTERVAL, question);
+        plan.ask(
+            pool,
+            Stamp::new(pool, now, 0),
+            last.map(|(stamp, _)| stamp),
+            INTERVAL,
+            question,
+        );
         if let Some((stamp, _)) = last {
             plan.wake_at(stamp.at + VALID_FOR);
         }
@@ -124,16 +177,27 @@ fn examine(Facts { cluster, roster, pool, now, .. }: Facts, is_due: bool, plan: 
     let pods = answer.and_then(Result::ok);
     let nodes = cluster.nodes.iter().filter(|node| node.is_control_plane());
     let mut unwell: Vec<UnwellMember> = nodes.filter_map(|node| quorum::trouble_of(node)).collect();
-    let is_still_there = |member: &&UnwellMember| servers.iter().any(|server| server.name == member.node);
+    let is_still_there =
+        |member: &&UnwellMember| servers.iter().any(|server| server.name == member.node);
     unwell.extend(pods.iter().flatten().filter(is_still_there).cloned());
     unwell.sort_by(|one, other| one.node.cmp(&other.node));
     unwell.dedup_by(|one, other| one.node == other.node);
-    Health { servers, unwell, pods, refusal }
+    Health {
+        servers,
+        unwell,
+        pods,
+        refusal,
+    }
 }
 
 /// On the way back, the workers wait for no control-plane node that cannot go now.
 fn is_passed_over<'a>(
-    Facts { roster, findings, pool, .. }: Facts<'_, 'a>,
+    Facts {
+        roster,
+        findings,
+        pool,
+        ..
+    }: Facts<'_, 'a>,
     health: &Health,
     node: &'a NodeView,
 ) -> bool {
@@ -144,20 +208,36 @@ fn is_passed_over<'a>(
             || roster.report(node).is_some_and(Report::is_blocked)
     };
     let has_worker_to_go = || {
-        let mut workers = findings.of(roster).filter(|(member, _)| !member.node.is_control_plane());
+        let mut workers = findings
+            .of(roster)
+            .filter(|(member, _)| !member.node.is_control_plane());
         workers.any(|(member, state)| state.is_behind() && !cannot_go(member.node))
     };
-    pool.undone().is_some() && (cannot_go(node) || health.is_needed(&node.name)) && has_worker_to_go()
+    pool.undone().is_some()
+        && (cannot_go(node) || health.is_needed(&node.name))
+        && has_worker_to_go()
 }
 
 /// Which of the pools that want the cluster's one slot may offer it. The one that offers it now keeps
 /// it, unless its node has not come for it.
 pub fn pool_with_the_turn<'a>(pools: &[Assessment<'a>]) -> Option<&'a str> {
-    let wanting = pools.iter().filter(|pool| pool.offer.wants_control_plane_slot(&pool.roster));
-    let winner = wanting.min_by_key(|Assessment { roster, offer, ledger, .. }| {
-        let has_missed_call = offer.takers().next().is_some_and(|node| ledger.missed_call(&node.name).is_some());
-        let offers_it_now = roster.free.iter().any(|slot| slot.is_control_plane());
-        (has_missed_call, !offers_it_now)
-    });
+    let wanting = pools
+        .iter()
+        .filter(|pool| pool.offer.wants_control_plane_slot(&pool.roster));
+    let winner = wanting.min_by_key(
+        |Assessment {
+             roster,
+             offer,
+             ledger,
+             ..
+         }| {
+            let has_missed_call = offer
+                .takers()
+                .next()
+                .is_some_and(|node| ledger.missed_call(&node.name).is_some());
+            let offers_it_now = roster.free.iter().any(|slot| slot.is_control_plane());
+            (has_missed_call, !offers_it_now)
+        },
+    );
     winner.map(|pool| pool.roster.name)
 }

@@ -10,19 +10,33 @@ use crate::wait::Wait;
 /// One for each pool that this one depends on.
 pub fn rulings<'a>(facts: Facts<'_, 'a>) -> Vec<Ruling<'a>> {
     let dependencies = facts.settings.rules.depends_on.iter().enumerate();
-    dependencies.map(|(index, dependency)| ruling(facts, index, dependency)).collect()
+    dependencies
+        .map(|(index, dependency)| ruling(facts, index, dependency))
+        .collect()
 }
 
-fn ruling<'a>(Facts { cluster, pool, .. }: Facts<'_, 'a>, index: usize, dependency: &'a Dependency) -> Ruling<'a> {
-    let invalid = |why: String| Ruling::Close(Closure::Invalid(format!("spec.rollout.dependsOn[{index}].name: {why}")));
+fn ruling<'a>(
+    Facts { cluster, pool, .. }: Facts<'_, 'a>,
+    index: usize,
+    dependency: &'a Dependency,
+) -> Ruling<'a> {
+    let invalid = |why: String| {
+        Ruling::Close(Closure::Invalid(format!(
+            "spec.rollout.dependsOn[{index}].name: {why}"
+        )))
+    };
     let name = &dependency.name;
-    let Some(other) = find(&cluster.pools, name) else { return invalid(format!("there is no pool {name:?}")) };
-    let is_done = other
-        .status
-        .condition(UP_TO_DATE)
-        .is_some_and(|condition| condition.status == "True" && condition.observed_generation == Some(other.generation));
+    let Some(other) = find(&cluster.pools, name) else {
+        return invalid(format!("there is no pool {name:?}"));
+    };
+    let is_done = other.status.condition(UP_TO_DATE).is_some_and(|condition| {
+        condition.status == "True" && condition.observed_generation == Some(other.generation)
+    });
     if let Some(path) = path(&cluster.pools, other, &pool.name, &mut Vec::new()) {
-        invalid(format!("the pools wait for each other: {} -> {path}", pool.name))
+        invalid(format!(
+            "the pools wait for each other: {} -> {path}",
+            pool.name
+        ))
     } else if pool.undone().is_some() {
         // The way back waits for no other pool.
         Ruling::Go
@@ -36,11 +50,19 @@ fn ruling<'a>(Facts { cluster, pool, .. }: Facts<'_, 'a>, index: usize, dependen
 }
 
 fn find<'a>(pools: &[&'a Pool], name: &str) -> Option<&'a Pool> {
-    pools.iter().copied().find(|pool| pool.name == name && !pool.deleting)
+    pools
+        .iter()
+        .copied()
+        .find(|pool| pool.name == name && !pool.deleting)
 }
 
 /// A chain of dependencies from `from` to the pool named `to`.
-fn path<'a>(pools: &[&'a Pool], from: &'a Pool, to: &str, seen: &mut Vec<&'a str>) -> Option<String> {
+fn path<'a>(
+    pools: &[&'a Pool],
+    from: &'a Pool,
+    to: &str,
+    seen: &mut Vec<&'a str>,
+) -> Option<String> {
     if from.name == to {
         return Some(to.into());
     }
@@ -48,7 +70,14 @@ fn path<'a>(pools: &[&'a Pool], from: &'a Pool, to: &str, seen: &mut Vec<&'a str
         return None;
     }
     seen.push(&from.name);
-    let mut next =
-        from.settings.as_ref().ok()?.rules.depends_on.iter().filter_map(|dependency| find(pools, &dependency.name));
-    next.find_map(|pool| path(pools, pool, to, seen)).map(|rest| format!("{} -> {rest}", from.name))
+    let mut next = from
+        .settings
+        .as_ref()
+        .ok()?
+        .rules
+        .depends_on
+        .iter()
+        .filter_map(|dependency| find(pools, &dependency.name));
+    next.find_map(|pool| path(pools, pool, to, seen))
+        .map(|rest| format!("{} -> {rest}", from.name))
 }

@@ -11,7 +11,14 @@ const INTERVAL: Duration = Duration::from_secs(5);
 
 /// `is_closed` says that another rule lets no node go anyway.
 pub fn rulings<'a>(facts: Facts<'_, 'a>, is_closed: bool, plan: &mut Plan) -> Vec<Ruling<'a>> {
-    let Facts { roster, findings, ledger, pool, now, .. } = facts;
+    let Facts {
+        roster,
+        findings,
+        ledger,
+        pool,
+        now,
+        ..
+    } = facts;
     if pool.gates().is_empty() {
         return Vec::new();
     }
@@ -24,7 +31,13 @@ pub fn rulings<'a>(facts: Facts<'_, 'a>, is_closed: bool, plan: &mut Plan) -> Ve
     let is_from_the_future = last_asked.is_some_and(|stamp| stamp.at > now);
     if is_needed || is_from_the_future || ledger.heeds_gates(pool, now) {
         let question = Question::Gates(pool.gates().to_vec());
-        plan.ask(pool, Stamp::new(pool, now, last_release), asked_since_release, INTERVAL, question);
+        plan.ask(
+            pool,
+            Stamp::new(pool, now, last_release),
+            asked_since_release,
+            INTERVAL,
+            question,
+        );
     }
     if !is_needed {
         return Vec::new();
@@ -33,7 +46,11 @@ pub fn rulings<'a>(facts: Facts<'_, 'a>, is_closed: bool, plan: &mut Plan) -> Ve
         return vec![Ruling::Hold(Wait::GateAnswer)];
     };
     plan.wake_at(stamp.at + VALID_FOR);
-    let mut rulings = Vec::from_iter(closed.iter().map(|gate| Ruling::Hold(Wait::Gate(&gate.why))));
+    let mut rulings = Vec::from_iter(
+        closed
+            .iter()
+            .map(|gate| Ruling::Hold(Wait::Gate(&gate.why))),
+    );
     if asked_since_release.is_none() {
         rulings.push(Ruling::Undecided(None));
     }

@@ -32,16 +32,36 @@ struct Rank {
 }
 
 pub fn queue<'a>(facts: Facts<'_, 'a>, servers: &control_plane::Health) -> Queue<'a> {
-    let Facts { roster, findings, ledger, pool, settings, .. } = facts;
-    let group_of = |node: &NodeView| if pool.undone().is_some() { 0 } else { settings.rules.group_of(&node.labels) };
+    let Facts {
+        roster,
+        findings,
+        ledger,
+        pool,
+        settings,
+        ..
+    } = facts;
+    let group_of = |node: &NodeView| {
+        if pool.undone().is_some() {
+            0
+        } else {
+            settings.rules.group_of(&node.labels)
+        }
+    };
     let mut due = not_updated(facts);
-    let workers = due.iter().map(|(member, _)| member.node).filter(|node| !node.is_control_plane());
+    let workers = due
+        .iter()
+        .map(|(member, _)| member.node)
+        .filter(|node| !node.is_control_plane());
     let groups = Vec::from_iter(workers.map(group_of));
     let (first, last) = (groups.iter().min().copied(), groups.iter().max().copied());
-    due.retain(|(member, _)| member.node.is_control_plane() || Some(group_of(member.node)) == first);
+    due.retain(|(member, _)| {
+        member.node.is_control_plane() || Some(group_of(member.node)) == first
+    });
 
     let names = |is_meant: &dyn Fn(&'a NodeView, NodeState) -> bool| {
-        let nodes = due.iter().filter(|(member, state)| is_meant(member.node, *state));
+        let nodes = due
+            .iter()
+            .filter(|(member, state)| is_meant(member.node, *state));
         Vec::from_iter(nodes.map(|(member, _)| member.node.name.as_str()))
     };
     let is_unresponsive = |node: &NodeView, state: NodeState| match state {
@@ -57,7 +77,11 @@ pub fn queue<'a>(facts: Facts<'_, 'a>, servers: &control_plane::Health) -> Queue
             && !roster.is_too_old(node)
             && (!node.is_control_plane() || servers.can_spare(&node.name))
     };
-    let mut line = Vec::from_iter(due.iter().filter(can_take_slot).map(|(member, _)| member.node));
+    let mut line = Vec::from_iter(
+        due.iter()
+            .filter(can_take_slot)
+            .map(|(member, _)| member.node),
+    );
     line.sort_by_cached_key(|node| Rank {
         missed_call: ledger.missed_call(&node.name),
         is_down: !node.ready,
@@ -65,9 +89,14 @@ pub fn queue<'a>(facts: Facts<'_, 'a>, servers: &control_plane::Health) -> Queue
         last_update: node.report.get().and_then(|report| report.verified_at),
     });
     Queue {
-        due: due.iter().map(|(member, state)| (member.node, *state)).collect(),
+        due: due
+            .iter()
+            .map(|(member, state)| (member.node, *state))
+            .collect(),
         line,
-        unresponsive: names(&|node, state| node.ready && is_unresponsive(node, state) && !roster.is_too_old(node)),
+        unresponsive: names(&|node, state| {
+            node.ready && is_unresponsive(node, state) && !roster.is_too_old(node)
+        }),
         too_old: names(&|node, _| roster.is_too_old(node)),
         group_wait: first
             .filter(|_| first != last)
@@ -76,8 +105,19 @@ pub fn queue<'a>(facts: Facts<'_, 'a>, servers: &control_plane::Health) -> Queue
 }
 
 /// Failures below the pool's `failureRate` hold up no later group, and so are left out.
-fn not_updated<'r, 'a>(Facts { roster, findings, settings, .. }: Facts<'r, 'a>) -> Vec<(&'r Member<'a>, NodeState)> {
-    let failed = findings.problems.iter().filter(|problem| problem.counts).map(|problem| problem.node);
+fn not_updated<'r, 'a>(
+    Facts {
+        roster,
+        findings,
+        settings,
+        ..
+    }: Facts<'r, 'a>,
+) -> Vec<(&'r Member<'a>, NodeState)> {
+    let failed = findings
+        .problems
+        .iter()
+        .filter(|problem| problem.counts)
+        .map(|problem| problem.node);
     let mut tolerated = Vec::from_iter(failed);
     if !tolerated.is_empty() && !settings.rules.tolerates(tolerated.len(), roster.turns()) {
         tolerated.clear();

@@ -31,21 +31,35 @@ pub struct Capacity<'a> {
 }
 
 pub fn capacity<'a>(facts: Facts<'_, 'a>) -> Capacity<'a> {
-    let Facts { roster, findings, pool, .. } = facts;
+    let Facts {
+        roster,
+        findings,
+        pool,
+        ..
+    } = facts;
     let (held, mut waits) = (roster.held.len(), Vec::new());
 
-    let mut slotless = findings.slotless.iter().filter_map(|name| roster.node(name));
-    let to_mend =
-        slotless.find(|node| node.report.get().and_then(|report| report.wait_reason) == Some(WaitReason::FreeSlot));
+    let mut slotless = findings
+        .slotless
+        .iter()
+        .filter_map(|name| roster.node(name));
+    let to_mend = slotless.find(|node| {
+        node.report.get().and_then(|report| report.wait_reason) == Some(WaitReason::FreeSlot)
+    });
     let of_spec = roster.allowed().min(pace::most_slots(roster.members.len()));
-    let slots_but_for_away = of_spec.saturating_sub(findings.slotless.len() - usize::from(to_mend.is_some()));
+    let slots_but_for_away =
+        of_spec.saturating_sub(findings.slotless.len() - usize::from(to_mend.is_some()));
     if !findings.slotless.is_empty() && slots_but_for_away <= held {
         waits.push(Wait::Slotless(findings.slotless.clone()));
     }
 
     let away = away(facts);
     // An image that has taken nodes down must not keep the others on it.
-    let counted = if pool.undone().is_some() { 0 } else { away.len() };
+    let counted = if pool.undone().is_some() {
+        0
+    } else {
+        away.len()
+    };
     let slots = slots_but_for_away.saturating_sub(counted);
     if counted > 0 && slots <= held {
         waits.push(Wait::NotReadyNodes(away.clone()));
@@ -63,7 +77,16 @@ pub fn capacity<'a>(facts: Facts<'_, 'a>) -> Capacity<'a> {
 }
 
 /// The members that `notReadyNodes: Count` is about. Nobody will miss one that an autoscaler is removing.
-fn away<'a>(Facts { roster, findings, ledger, pool, settings, .. }: Facts<'_, 'a>) -> Vec<Away<'a>> {
+fn away<'a>(
+    Facts {
+        roster,
+        findings,
+        ledger,
+        pool,
+        settings,
+        ..
+    }: Facts<'_, 'a>,
+) -> Vec<Away<'a>> {
     if !settings.rules.count_not_ready {
         return Vec::new();
     }
@@ -76,16 +99,31 @@ fn away<'a>(Facts { roster, findings, ledger, pool, settings, .. }: Facts<'_, 'a
     let failures = ledger.failures_on(pool.digest());
     let has_failed = |node: &NodeView| failures.iter().any(|failure| failure.node == node.name);
     let away = roster.members.iter().filter(is_away);
-    away.map(|member| Away { node: member.node, has_failed: has_failed(member.node) }).collect()
+    away.map(|member| Away {
+        node: member.node,
+        has_failed: has_failed(member.node),
+    })
+    .collect()
 }
 
 /// Without those that use up a slot already.
-fn finishing<'a>(Facts { roster, findings, .. }: Facts<'_, 'a>, away: &[Away]) -> Vec<&'a str> {
+fn finishing<'a>(
+    Facts {
+        roster, findings, ..
+    }: Facts<'_, 'a>,
+    away: &[Away],
+) -> Vec<&'a str> {
     let is_counted = |name: &str| {
         findings.slotless.contains(&name)
             || away.iter().any(|away| away.node.name == name)
             || roster.held_by(name).is_some()
     };
-    let in_cycle = roster.members.iter().filter(|member| member.slot.is_none() && evidence::shows_cycle(member.node));
-    in_cycle.map(|member| member.node.name.as_str()).filter(|name| !is_counted(name)).collect()
+    let in_cycle = roster
+        .members
+        .iter()
+        .filter(|member| member.slot.is_none() && evidence::shows_cycle(member.node));
+    in_cycle
+        .map(|member| member.node.name.as_str())
+        .filter(|name| !is_counted(name))
+        .collect()
 }

@@ -6,13 +6,26 @@ use super::{Closure, Facts, Ruling};
 use crate::wait::Wait;
 use crate::{Plan, lookups};
 
-pub fn pull_secret<'a>(Facts { roster, pool, settings, .. }: Facts) -> Ruling<'a> {
-    if settings.image.as_ref().is_none_or(|image| image.secret.is_none()) {
+pub fn pull_secret<'a>(
+    Facts {
+        roster,
+        pool,
+        settings,
+        ..
+    }: Facts,
+) -> Ruling<'a> {
+    if settings
+        .image
+        .as_ref()
+        .is_none_or(|image| image.secret.is_none())
+    {
         return Ruling::Go;
     }
     match lookups::current(pool, &roster.answers.secret) {
         None => Ruling::Undecided(None),
-        Some((_, Err(error))) => Ruling::Close(Closure::Invalid(format!("spec.pullSecretRef: {error}"))),
+        Some((_, Err(error))) => {
+            Ruling::Close(Closure::Invalid(format!("spec.pullSecretRef: {error}")))
+        }
         Some((_, Ok(()))) => Ruling::Go,
     }
 }

@@ -31,40 +31,89 @@ pub struct Progress<'a> {
 }
 
 pub fn progress<'a>(facts: Facts<'_, 'a>, plan: &mut Plan) -> Progress<'a> {
-    let Facts { roster, findings, pool, .. } = facts;
-    let Some(stored) = pool.steps() else { return Progress::default() };
+    let Facts {
+        roster,
+        findings,
+        pool,
+        ..
+    } = facts;
+    let Some(stored) = pool.steps() else {
+        return Progress::default();
+    };
     let finished = stored.finished || (findings.is_all_updated() && !roster.members.is_empty());
-    let unhealthy = StepsStatus { finished, healthy_since: None, ..stored.clone() };
+    let unhealthy = StepsStatus {
+        finished,
+        healthy_since: None,
+        ..stored.clone()
+    };
     let Some((index, limit)) = pool.step().zip(pool.step_limit(roster.members.len())) else {
-        return Progress { status: Some(unhealthy), ..Progress::default() };
+        return Progress {
+            status: Some(unhealthy),
+            ..Progress::default()
+        };
     };
     let nodes = nodes_with_a_turn(facts);
-    let (turns_left, surplus) = (Some(limit.saturating_sub(nodes.len())), nodes.len().saturating_sub(limit));
+    let (turns_left, surplus) = (
+        Some(limit.saturating_sub(nodes.len())),
+        nodes.len().saturating_sub(limit),
+    );
     if nodes.len() < limit || nodes.is_empty() || finished {
-        return Progress { status: Some(unhealthy), turns_left, surplus, ..Progress::default() };
+        return Progress {
+            status: Some(unhealthy),
+            turns_left,
+            surplus,
+            ..Progress::default()
+        };
     }
 
-    let members = nodes.iter().filter_map(|name| roster.position(name)).map(|index| &roster.members[index]);
-    let mut waiting = members.filter(|member| roster.wants_slot(member)).map(|member| member.node);
+    let members = nodes
+        .iter()
+        .filter_map(|name| roster.position(name))
+        .map(|index| &roster.members[index]);
+    let mut waiting = members
+        .filter(|member| roster.wants_slot(member))
+        .map(|member| member.node);
     let to_finish = waiting.find(|node| node.ready && roster.is_staged(node));
     let (status, wait) = match healthy_since(facts, &nodes) {
         Ok(recovered) => pause_or_pass(facts, index, stored, recovered, plan),
         Err(wait) => (unhealthy, Some(wait)),
     };
-    Progress { status: Some(status), turns_left, surplus, to_finish, wait: wait.map(|wait| Wait::Step(index, wait)) }
+    Progress {
+        status: Some(status),
+        turns_left,
+        surplus,
+        to_finish,
+        wait: wait.map(|wait| Wait::Step(index, wait)),
+    }
 }
 
 /// Those that have had one, and those that are having one.
-pub fn nodes_with_a_turn<'r>(Facts { roster, ledger, pool, .. }: Facts<'r, '_>) -> BTreeSet<&'r str> {
+pub fn nodes_with_a_turn<'r>(
+    Facts {
+        roster,
+        ledger,
+        pool,
+        ..
+    }: Facts<'r, '_>,
+) -> BTreeSet<&'r str> {
     let recorded = ledger.turns(pool).iter().map(|turn| turn.node.as_str());
     let on_tickets = roster.slots().filter_map(|slot| roster.turn_spent_in(slot));
-    let working = roster.held.iter().filter(|held| held.slot.is_open_for(pool)).map(|held| held.holder);
+    let working = roster
+        .held
+        .iter()
+        .filter(|held| held.slot.is_open_for(pool))
+        .map(|held| held.holder);
     recorded.chain(on_tickets).chain(working).collect()
 }
 
 /// For a step whose nodes are all healthy, the last of them since `recovered`.
 fn pause_or_pass<'a>(
-    Facts { pool, settings, now, .. }: Facts,
+    Facts {
+        pool,
+        settings,
+        now,
+        ..
+    }: Facts,
     index: usize,
     stored: StepsStatus,
     recovered: Timestamp,
@@ -73,23 +122,53 @@ fn pause_or_pass<'a>(
     let steps = &settings.rules.steps;
     // Rounded up, as the status keeps whole seconds.
     let next_second = Timestamp::from_second(now.as_second() + 1).unwrap_or(now);
-    let began = stored.healthy_since.as_ref().map(|time| time.0).filter(|since| *since <= next_second);
+    let began = stored
+        .healthy_since
+        .as_ref()
+        .map(|time| time.0)
+        .filter(|since| *since <= next_second);
     let since = began.unwrap_or(next_second).max(recovered);
-    let pause = if pool.expedited_until(now).is_some() { Duration::ZERO } else { steps[index].pause };
+    let pause = if pool.expedited_until(now).is_some() {
+        Duration::ZERO
+    } else {
+        steps[index].pause
+    };
     let wait = if !pause.is_zero() && now < since + pause {
         plan.wake_at(since + pause);
         Step::Pause(since + pause)
-    } else if let Some(approval) = pool.approval().filter(|approval| pool.approved.as_ref() != Some(approval)) {
+    } else if let Some(approval) = pool
+        .approval()
+        .filter(|approval| pool.approved.as_ref() != Some(approval))
+    {
         Step::Approval(approval)
     } else {
-        return (StepsStatus { healthy_since: None, ..stored }.after(steps, index), None);
+        return (
+            StepsStatus {
+                healthy_since: None,
+                ..stored
+            }
+            .after(steps, index),
+            None,
+        );
     };
-    (StepsStatus { healthy_since: Some(Time(since)), ..stored }, Some(wait))
+    (
+        StepsStatus {
+            healthy_since: Some(Time(since)),
+            ..stored
+        },
+        Some(wait),
+    )
 }
 
 /// When the last of these nodes became Ready, or what is wrong with them.
 fn healthy_since<'a>(facts: Facts<'_, 'a>, names: &BTreeSet<&str>) -> Result<Timestamp, Step<'a>> {
-    let Facts { roster, findings, settings, now, .. } = facts;
+    let Facts {
+        roster,
+        findings,
+        settings,
+        now,
+        ..
+    } = facts;
     let (mut gone, mut unwell, mut recovered) = (Vec::new(), Vec::new(), Timestamp::UNIX_EPOCH);
     let is_doubted = |name: &str| findings.open.iter().any(|open| open.node == name);
     for name in names {
@@ -103,24 +182,41 @@ fn healthy_since<'a>(facts: Facts<'_, 'a>, names: &BTreeSet<&str>) -> Result<Tim
         };
         let node = roster.members[index].node;
         // A slot that is still held in this name belongs to an earlier Node, which never finished its turn.
-        let is_through = findings.states[index] == NodeState::UpToDate && roster.held_by(name).is_none();
+        let is_through =
+            findings.states[index] == NodeState::UpToDate && roster.held_by(name).is_none();
         if is_through && node.ready && !is_doubted(name) {
-            recovered = recovered.max(node.ready_changed.filter(|at| *at <= now).unwrap_or_default());
+            recovered = recovered.max(
+                node.ready_changed
+                    .filter(|at| *at <= now)
+                    .unwrap_or_default(),
+            );
         } else {
             unwell.push(node.name.as_str());
         }
     }
-    let failed = findings.problems.iter().filter(|problem| problem.counts && unwell.contains(&problem.node));
+    let failed = findings
+        .problems
+        .iter()
+        .filter(|problem| problem.counts && unwell.contains(&problem.node));
     let failed = Vec::from_iter(failed.map(|problem| problem.node));
     if !failed.is_empty() && !settings.rules.tolerates(failed.len(), names.len()) {
         return Err(Step::Failed(failed));
     }
     unwell.retain(|name| !failed.contains(name));
     if !unwell.is_empty() {
-        let is_working = |name: &str| roster.held_by(name).is_some_and(|held| held.slot.degraded.is_none());
-        let will_end =
-            unwell.iter().all(|name| is_working(name) || is_doubted(name) || roster.excluded_node(name).is_some());
-        return Err(if will_end { Step::Working(unwell) } else { Step::Unwell(unwell) });
+        let is_working = |name: &str| {
+            roster
+                .held_by(name)
+                .is_some_and(|held| held.slot.degraded.is_none())
+        };
+        let will_end = unwell.iter().all(|name| {
+            is_working(name) || is_doubted(name) || roster.excluded_node(name).is_some()
+        });
+        return Err(if will_end {
+            Step::Working(unwell)
+        } else {
+            Step::Unwell(unwell)
+        });
     }
     // An autoscaler removes a node now and then. But a canary that remediation removed is no sign of health.
     if gone.len() * 2 >= names.len() {

@@ -16,29 +16,55 @@ const HEAD_START: Duration = Duration::from_secs(60);
 /// The failed node that gets the next slot.
 pub fn next<'a>(facts: Facts<'_, 'a>) -> Option<&'a NodeView> {
     let roster = facts.roster;
-    let waits =
-        |node: &'a NodeView| roster.report(node).and_then(|report| report.wait_reason) == Some(WaitReason::FreeSlot);
-    failed_nodes(facts).into_iter().find(|node| waits(node) && roster.is_staged(node))
+    let waits = |node: &'a NodeView| {
+        roster.report(node).and_then(|report| report.wait_reason) == Some(WaitReason::FreeSlot)
+    };
+    failed_nodes(facts)
+        .into_iter()
+        .find(|node| waits(node) && roster.is_staged(node))
 }
 
 /// For when no failed node waits for a slot yet.
 pub fn head_start<'a>(facts: Facts<'_, 'a>, plan: &mut Plan) -> Ruling<'a> {
-    let Some(undone) = facts.pool.undone() else { return Ruling::Go };
+    let Some(undone) = facts.pool.undone() else {
+        return Ruling::Go;
+    };
     let (failed, ends) = (failed_nodes(facts), undone.since.0 + HEAD_START);
     if failed.is_empty() || !(undone.since.0..ends).contains(&facts.now) {
         return Ruling::Go;
     }
     plan.wake_at(ends);
-    Ruling::Hold(Wait::FailedFirst(failed.iter().map(|node| node.name.as_str()).collect()))
+    Ruling::Hold(Wait::FailedFirst(
+        failed.iter().map(|node| node.name.as_str()).collect(),
+    ))
 }
 
 /// The members that failed on the image which the pool has left, need a slot to go back, and can be
 /// expected to come for one.
-fn failed_nodes<'a>(Facts { roster, findings, ledger, pool, .. }: Facts<'_, 'a>) -> Vec<&'a NodeView> {
-    let left = pool.undone().and_then(|undone| undone.from.parse::<Digest>().ok());
-    let indices = ledger.failures_on(left.as_ref()).iter().filter_map(|failure| roster.position(&failure.node));
+fn failed_nodes<'a>(
+    Facts {
+        roster,
+        findings,
+        ledger,
+        pool,
+        ..
+    }: Facts<'_, 'a>,
+) -> Vec<&'a NodeView> {
+    let left = pool
+        .undone()
+        .and_then(|undone| undone.from.parse::<Digest>().ok());
+    let indices = ledger
+        .failures_on(left.as_ref())
+        .iter()
+        .filter_map(|failure| roster.position(&failure.node));
     let behind = indices.filter(|index| findings.states[*index] != NodeState::UpToDate);
-    let nodes =
-        behind.map(|index| &roster.members[index]).filter(|member| member.slot.is_none()).map(|member| member.node);
-    nodes.filter(|node| node.ready && !roster.is_too_old(node) && ledger.missed_call(&node.name).is_none()).collect()
+    let nodes = behind
+        .map(|index| &roster.members[index])
+        .filter(|member| member.slot.is_none())
+        .map(|member| member.node);
+    nodes
+        .filter(|node| {
+            node.ready && !roster.is_too_old(node) && ledger.missed_call(&node.name).is_none()
+        })
+        .collect()
 }

@@ -32,10 +32,22 @@ enum Prospect {
 }
 
 /// The topology key, and the value of the zone whose turn it is. `reserved_for` gets the next slot.
-pub fn zone(facts: Facts, queue: &Queue, reserved_for: Option<&NodeView>) -> Option<(String, String)> {
+pub fn zone(
+    facts: Facts,
+    queue: &Queue,
+    reserved_for: Option<&NodeView>,
+) -> Option<(String, String)> {
     let key = facts.settings.rules.topology_key.as_ref()?;
-    let on_offer = facts.roster.free.iter().find_map(|slot| slot.terms.zone.as_ref()).map(|(_, zone)| zone.as_str());
-    let workers = queue.due.iter().filter(|(node, _)| !node.is_control_plane());
+    let on_offer = facts
+        .roster
+        .free
+        .iter()
+        .find_map(|slot| slot.terms.zone.as_ref())
+        .map(|(_, zone)| zone.as_str());
+    let workers = queue
+        .due
+        .iter()
+        .filter(|(node, _)| !node.is_control_plane());
     let claims = workers.map(|(node, state)| Claim {
         prospect: prospect(facts, queue, node, *state),
         is_another_zone: Some(node.zone(key)) != on_offer,
@@ -49,7 +61,12 @@ pub fn zone(facts: Facts, queue: &Queue, reserved_for: Option<&NodeView>) -> Opt
 }
 
 fn zone_of_holders<'a>(Facts { roster, .. }: Facts<'_, 'a>, key: &str) -> Option<&'a str> {
-    let workers = || roster.held.iter().filter(|held| !held.slot.is_control_plane());
+    let workers = || {
+        roster
+            .held
+            .iter()
+            .filter(|held| !held.slot.is_control_plane())
+    };
     // A holder that stands by on a withdrawn slot is the least likely to be out.
     let at_work = workers().find(|held| !(held.slot.is_standing_by() && held.slot.is_withdrawn()));
     let held = at_work.or(workers().next())?;
@@ -64,7 +81,10 @@ fn prospect<'a>(
     state: NodeState,
 ) -> Prospect {
     let name = node.name.as_str();
-    if node.is_kept_back() || roster.report(node).is_some_and(Report::is_blocked) || roster.is_too_old(node) {
+    if node.is_kept_back()
+        || roster.report(node).is_some_and(Report::is_blocked)
+        || roster.is_too_old(node)
+    {
         Prospect::Blocked
     } else if let Some(order) = ledger.missed_call(name) {
         Prospect::MissedCall(order)

@@ -24,17 +24,47 @@ pub(super) fn all<'a>(
     let pool = words.pool;
     let stall = words.assessment.stall(up_to_date);
     let (reason, summary) = match stall {
-        Some((reason, Wait::Standstill(limit))) => (reason, words.standstill(*limit, &up_to_date.why, &degraded.why)),
+        Some((reason, Wait::Standstill(limit))) => (
+            reason,
+            words.standstill(*limit, &up_to_date.why, &degraded.why),
+        ),
         Some((reason, wait)) => (reason, words.wait(wait)),
         None => (up_to_date.reason, String::new()),
     };
-    let summary =
-        [if summary.is_empty() { "See the condition UpToDate".into() } else { text::clip(&summary, SUMMARY_LIMIT) }];
+    let summary = [if summary.is_empty() {
+        "See the condition UpToDate".into()
+    } else {
+        text::clip(&summary, SUMMARY_LIMIT)
+    }];
     // GitOps tools read these by the rules of kstatus.
-    let for_gitops = |kind, holds| condition(pool, kind, &Verdict { holds, reason, why: Vec::new() }, &summary, now);
+    let for_gitops = |kind, holds| {
+        condition(
+            pool,
+            kind,
+            &Verdict {
+                holds,
+                reason,
+                why: Vec::new(),
+            },
+            &summary,
+            now,
+        )
+    };
     vec![
-        condition(pool, UP_TO_DATE, up_to_date, &up_to_date_sentences(words, &up_to_date.why), now),
-        condition(pool, DEGRADED, degraded, &degraded_sentences(words, &degraded.why), now),
+        condition(
+            pool,
+            UP_TO_DATE,
+            up_to_date,
+            &up_to_date_sentences(words, &up_to_date.why),
+            now,
+        ),
+        condition(
+            pool,
+            DEGRADED,
+            degraded,
+            &degraded_sentences(words, &degraded.why),
+            now,
+        ),
         for_gitops(READY, up_to_date.holds),
         for_gitops(RECONCILING, !up_to_date.holds && stall.is_none()),
         for_gitops(STALLED, stall.is_some()),
@@ -55,17 +85,33 @@ fn up_to_date_sentences<'a>(words: Words<'a>, why: &[Wait<'a>]) -> Vec<String> {
 
 /// Each reason has its share of the message, so that no problem hides another.
 fn degraded_sentences<'a>(words: Words<'a>, why: &[Wait<'a>]) -> Vec<String> {
-    let reasons = why.iter().filter(|wait| matches!(wait, Wait::Faults(_))).count();
+    let reasons = why
+        .iter()
+        .filter(|wait| matches!(wait, Wait::Faults(_)))
+        .count();
     let sentence = |wait: &Wait<'a>| match wait {
         Wait::Faults(_) => text::clip(&words.sentence(wait), ROOM_FOR_FAULTS / reasons),
         _ => words.sentence(wait),
     };
-    if why.is_empty() { vec!["No node has a fault".into()] } else { why.iter().map(sentence).collect() }
+    if why.is_empty() {
+        vec!["No node has a fault".into()]
+    } else {
+        why.iter().map(sentence).collect()
+    }
 }
 
-fn condition(pool: &Pool, kind: &str, verdict: &Verdict, sentences: &[String], now: Timestamp) -> Condition {
+fn condition(
+    pool: &Pool,
+    kind: &str,
+    verdict: &Verdict,
+    sentences: &[String],
+    now: Timestamp,
+) -> Condition {
     let status = if verdict.holds { "True" } else { "False" };
-    let unchanged = pool.status.condition(kind).filter(|old| old.status == status);
+    let unchanged = pool
+        .status
+        .condition(kind)
+        .filter(|old| old.status == status);
     Condition {
         type_: kind.into(),
         status: status.into(),

@@ -20,10 +20,28 @@ const CAUSE_LIMIT: usize = 1000;
 
 /// Writes the status if it differs from `stored`. `download` is the control-plane node that may
 /// download now.
-pub fn plan(assessment: &Assessment, stored: &PoolStatus, download: Option<&str>, now: Timestamp, plan: &mut Plan) {
-    let Some(pool) = assessment.roster.pool else { return };
+pub fn plan(
+    assessment: &Assessment,
+    stored: &PoolStatus,
+    download: Option<&str>,
+    now: Timestamp,
+    plan: &mut Plan,
+) {
+    let Some(pool) = assessment.roster.pool else {
+        return;
+    };
     let back_to = assessment.undo_now(pool, now, plan);
-    let status = new_status(Words { assessment, pool, has_plugin: false }, stored, download, back_to, now);
+    let status = new_status(
+        Words {
+            assessment,
+            pool,
+            has_plugin: false,
+        },
+        stored,
+        download,
+        back_to,
+        now,
+    );
     if status != *stored {
         let spacing = spacing(stored, &status);
         plan.writes.push(Write::Status {
@@ -43,8 +61,16 @@ fn new_status(
     back_to: Option<&Digest>,
     now: Timestamp,
 ) -> PoolStatus {
-    let Words { assessment, pool, .. } = words;
-    let Assessment { roster, findings, ledger, offer, .. } = assessment;
+    let Words {
+        assessment, pool, ..
+    } = words;
+    let Assessment {
+        roster,
+        findings,
+        ledger,
+        offer,
+        ..
+    } = assessment;
     let old = &pool.status;
     let up_to_date = assessment.up_to_date(pool);
     let degraded = assessment.degraded(pool);
@@ -56,21 +82,41 @@ fn new_status(
     };
     let is_newly_deployed = is_done && target.is_some() && target != old.deployed_digest;
     let new_undo = back_to.and_then(|to| undone(words, to, &up_to_date, &degraded, now));
-    let history = if assessment.is_recorded { &ledger.history } else { &old.history };
-    let current_rollout = history
-        .first()
-        .filter(|rollout| new_undo.is_none() && pool.revision().is_none_or(|revision| rollout.is_of(revision)));
-    let is_control_plane_behind =
-        findings.of(roster).any(|(member, state)| member.node.is_control_plane() && state != NodeState::UpToDate);
-    let updating = findings.of(roster).filter(|(member, state)| member.slot.is_some() && *state != NodeState::Degraded);
+    let history = if assessment.is_recorded {
+        &ledger.history
+    } else {
+        &old.history
+    };
+    let current_rollout = history.first().filter(|rollout| {
+        new_undo.is_none()
+            && pool
+                .revision()
+                .is_none_or(|revision| rollout.is_of(revision))
+    });
+    let is_control_plane_behind = findings
+        .of(roster)
+        .any(|(member, state)| member.node.is_control_plane() && state != NodeState::UpToDate);
+    let updating = findings
+        .of(roster)
+        .filter(|(member, state)| member.slot.is_some() && *state != NodeState::Degraded);
     let number = |count: usize| i32::try_from(count).unwrap_or(i32::MAX);
     let mut status = PoolStatus {
         image_version: None,
         started_at: current_rollout.map(|rollout| rollout.started_at.clone()),
         observed_generation: pool.generation,
         required_level: Some(level::required_by(pool)),
-        deployed_digest: if is_newly_deployed { &target } else { &old.deployed_digest }.clone(),
-        previous_digest: if is_newly_deployed { &old.deployed_digest } else { &old.previous_digest }.clone(),
+        deployed_digest: if is_newly_deployed {
+            &target
+        } else {
+            &old.deployed_digest
+        }
+        .clone(),
+        previous_digest: if is_newly_deployed {
+            &old.deployed_digest
+        } else {
+            &old.previous_digest
+        }
+        .clone(),
         target_digest: new_undo.as_ref().map(|undo| undo.to.clone()).or(target),
         undone: new_undo.or(old.undone.clone()),
         last_good_digest: ledger.last_good(pool).map(ToString::to_string),
@@ -81,11 +127,16 @@ fn new_status(
         standstill: assessment.progress.standstill.clone(),
         available_digest: old.available_digest.clone(),
         resolved_ref: old.resolved_ref.clone(),
-        operation: old
-            .operation
-            .clone()
-            .map(|operation| OperationStatus { finished: operation.finished || is_done, ..operation }),
-        steps: if pool.revision().is_some() { &offer.steps.status } else { &old.steps }.clone(),
+        operation: old.operation.clone().map(|operation| OperationStatus {
+            finished: operation.finished || is_done,
+            ..operation
+        }),
+        steps: if pool.revision().is_some() {
+            &offer.steps.status
+        } else {
+            &old.steps
+        }
+        .clone(),
         control_plane_download: download.filter(|_| is_control_plane_behind).map(Into::into),
         node_count: number(roster.members.len()),
         updated_count: number(findings.count(NodeState::UpToDate)),
@@ -95,18 +146,31 @@ fn new_status(
         lookup_errors: lookup_errors(assessment, pool),
         conditions: conditions::all(words, &up_to_date, &degraded, now),
     };
-    status.image_version = status.target_digest.as_ref().map(|digest| versions::of_digest(&status, digest));
+    status.image_version = status
+        .target_digest
+        .as_ref()
+        .map(|digest| versions::of_digest(&status, digest));
     status
 }
 
-fn lookup_errors(Assessment { roster, findings, offer, .. }: &Assessment, pool: &Pool) -> Option<LookupErrors> {
+fn lookup_errors(
+    Assessment {
+        roster,
+        findings,
+        offer,
+        ..
+    }: &Assessment,
+    pool: &Pool,
+) -> Option<LookupErrors> {
     let closed_gates = offer.waits.iter().filter_map(|wait| match wait {
         Wait::Gate(why) => Some((*why).into()),
         _ => None,
     });
     let errors = LookupErrors {
-        tag: lookups::current(pool, &roster.answers.tag).and_then(|(_, answer)| answer.clone().err()),
-        pull_secret: lookups::current(pool, &roster.answers.secret).and_then(|(_, answer)| answer.clone().err()),
+        tag: lookups::current(pool, &roster.answers.tag)
+            .and_then(|(_, answer)| answer.clone().err()),
+        pull_secret: lookups::current(pool, &roster.answers.secret)
+            .and_then(|(_, answer)| answer.clone().err()),
         gates: closed_gates.take(words::NAMES_SHOWN).collect(),
         ledger: roster.answers.ledger.clone(),
         taints: roster.answers.taints.clone(),
@@ -114,22 +178,32 @@ fn lookup_errors(Assessment { roster, findings, offer, .. }: &Assessment, pool: 
         control_plane_pods: offer.control_plane.health.refusal.clone(),
         workloads: findings.unjudged.map(Into::into),
     };
-    if errors == LookupErrors::default() { None } else { Some(errors) }
+    if errors == LookupErrors::default() {
+        None
+    } else {
+        Some(errors)
+    }
 }
 
 /// The record of an undo by `onHalt: Undo`, with what has failed.
-fn undone(words: Words, to: &Digest, up_to_date: &Verdict, degraded: &Verdict, now: Timestamp) -> Option<Undone> {
+fn undone(
+    words: Words,
+    to: &Digest,
+    up_to_date: &Verdict,
+    degraded: &Verdict,
+    now: Timestamp,
+) -> Option<Undone> {
     let (pool, roster) = (words.pool, &words.assessment.roster);
     let stop = up_to_date
         .why
         .iter()
         .chain(&degraded.why)
         .find(|wait| matches!(wait, Wait::Halt(_) | Wait::Step(_, Step::Failed(_))));
-    let faults = degraded
-        .why
-        .iter()
-        .filter(|wait| matches!(wait, Wait::Faults(alike) if alike.iter().any(|problem| problem.counts)));
-    let cause = Vec::from_iter(stop.into_iter().chain(faults).map(|wait| words.wait(wait))).join(": ");
+    let faults = degraded.why.iter().filter(
+        |wait| matches!(wait, Wait::Faults(alike) if alike.iter().any(|problem| problem.counts)),
+    );
+    let cause =
+        Vec::from_iter(stop.into_iter().chain(faults).map(|wait| words.wait(wait))).join(": ");
     Some(Undone {
         from: pool.digest()?.to_string(),
         to: to.to_string(),
@@ -145,22 +219,37 @@ fn undone(words: Words, to: &Digest, up_to_date: &Verdict, degraded: &Verdict, n
 /// waits for the next.
 fn ended_expedite(pool: &Pool, stored: &PoolStatus, is_done: bool) -> Option<String> {
     let expedite = pool.expedite.as_ref()?.as_ref().ok()?;
-    let was_done = stored.condition(UP_TO_DATE).is_some_and(|condition| condition.status == "True")
-        && stored.history.first().zip(pool.revision()).is_none_or(|(last, revision)| last.is_of(revision));
-    let ends_now = is_done && !was_done && pool.expedite_subject().as_ref() == Some(&expedite.digest);
-    Some(expedite.to_string()).filter(|value| ends_now || stored.ended_expedite.as_ref() == Some(value))
+    let was_done = stored
+        .condition(UP_TO_DATE)
+        .is_some_and(|condition| condition.status == "True")
+        && stored
+            .history
+            .first()
+            .zip(pool.revision())
+            .is_none_or(|(last, revision)| last.is_of(revision));
+    let ends_now =
+        is_done && !was_done && pool.expedite_subject().as_ref() == Some(&expedite.digest);
+    Some(expedite.to_string())
+        .filter(|value| ends_now || stored.ended_expedite.as_ref() == Some(value))
 }
 
 /// How long after the last write this one has to wait. Only a write that changes no more than
 /// counts and messages waits.
 fn spacing(old: &PoolStatus, new: &PoolStatus) -> Option<Duration> {
-    if without_details(old) == without_details(new) { Some(pace::gap_between_statuses(new.members())) } else { None }
+    if without_details(old) == without_details(new) {
+        Some(pace::gap_between_statuses(new.members()))
+    } else {
+        None
+    }
 }
 
 /// The parts of a status whose change is written at once: each condition's reason and status, and
 /// most other fields.
 fn without_details(status: &PoolStatus) -> (Vec<(&str, &str)>, PoolStatus) {
-    let conditions = status.conditions.iter().map(|condition| (condition.reason.as_str(), condition.status.as_str()));
+    let conditions = status
+        .conditions
+        .iter()
+        .map(|condition| (condition.reason.as_str(), condition.status.as_str()));
     let rest = PoolStatus {
         conditions: Vec::new(),
         lookup_errors: None,

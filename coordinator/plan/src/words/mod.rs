@@ -36,10 +36,26 @@ impl<'a> Words<'a> {
 
     /// A standstill, with what the pool waits for and its faults.
     pub(crate) fn standstill(self, limit: Limit, waits: &[Wait], troubles: &[Wait]) -> String {
-        let is_cause = |wait: &&Wait| !matches!(wait, Wait::Standstill(_) | Wait::OnlyDegraded | Wait::Zone(..));
-        let faults = troubles.iter().filter(|wait| matches!(wait, Wait::Faults(_)));
-        let causes = waits.iter().filter(is_cause).take(2).chain(faults.take(1)).map(|wait| self.wait(wait));
-        [self.wait(&Wait::Standstill(limit))].into_iter().chain(causes).collect::<Vec<_>>().join(". ")
+        let is_cause = |wait: &&Wait| {
+            !matches!(
+                wait,
+                Wait::Standstill(_) | Wait::OnlyDegraded | Wait::Zone(..)
+            )
+        };
+        let faults = troubles
+            .iter()
+            .filter(|wait| matches!(wait, Wait::Faults(_)));
+        let causes = waits
+            .iter()
+            .filter(is_cause)
+            .take(2)
+            .chain(faults.take(1))
+            .map(|wait| self.wait(wait));
+        [self.wait(&Wait::Standstill(limit))]
+            .into_iter()
+            .chain(causes)
+            .collect::<Vec<_>>()
+            .join(". ")
     }
 }
 

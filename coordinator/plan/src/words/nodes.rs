@@ -12,10 +12,20 @@ use crate::wait::Away;
 
 /// For problems that all have one reason. Only the first is told in detail.
 pub(super) fn faults(alike: &[&Problem]) -> String {
-    let Some(first) = alike.first() else { return String::new() };
-    let whose = if alike.len() > 1 && first.detail.is_some() { format!("{}: ", first.node) } else { String::new() };
+    let Some(first) = alike.first() else {
+        return String::new();
+    };
+    let whose = if alike.len() > 1 && first.detail.is_some() {
+        format!("{}: ", first.node)
+    } else {
+        String::new()
+    };
     let reason = text::clip(&first.reason.to_string(), LONGEST_REASON);
-    format!("{reason} on {} ({whose}{})", listed(&nodes(alike)), text::clip(detail(first), MESSAGE_LIMIT))
+    format!(
+        "{reason} on {} ({whose}{})",
+        listed(&nodes(alike)),
+        text::clip(detail(first), MESSAGE_LIMIT)
+    )
 }
 
 pub fn detail<'a>(problem: &Problem<'a>) -> &'a str {
@@ -36,7 +46,11 @@ pub fn progress(findings: &Findings) -> String {
     for state in &findings.states {
         *counts.entry(*state).or_default() += 1;
     }
-    let updated = format!("{}/{} updated", counts.remove(&NodeState::UpToDate).unwrap_or(0), findings.states.len());
+    let updated = format!(
+        "{}/{} updated",
+        counts.remove(&NodeState::UpToDate).unwrap_or(0),
+        findings.states.len()
+    );
     let word = |state| match state {
         NodeState::RollingBack => "rolling back".into(),
         NodeState::RolledBack => "rolled back".into(),
@@ -46,9 +60,18 @@ pub fn progress(findings: &Findings) -> String {
         _ => format!("{state:?}").to_lowercase(),
     };
     let troubled = counts.split_off(&NodeState::Unknown);
-    let rest =
-        Vec::from_iter(counts.into_iter().rev().chain(troubled).map(|(state, n)| format!("{n} {}", word(state))));
-    if rest.is_empty() { updated } else { format!("{updated}; {}", rest.join(", ")) }
+    let rest = Vec::from_iter(
+        counts
+            .into_iter()
+            .rev()
+            .chain(troubled)
+            .map(|(state, n)| format!("{n} {}", word(state))),
+    );
+    if rest.is_empty() {
+        updated
+    } else {
+        format!("{updated}; {}", rest.join(", "))
+    }
 }
 
 pub fn nodes<'a>(problems: &[&Problem<'a>]) -> Vec<&'a str> {
@@ -65,7 +88,12 @@ pub(super) fn with_versions(nodes: &[&NodeView]) -> String {
 
 /// The name of each node, with the reason why it is away.
 pub fn named(away: &[Away]) -> Vec<String> {
-    let name =
-        |Away { node, .. }: &Away| format!("{} ({})", node.name, if node.ready { "cordoned" } else { "NotReady" });
+    let name = |Away { node, .. }: &Away| {
+        format!(
+            "{} ({})",
+            node.name,
+            if node.ready { "cordoned" } else { "NotReady" }
+        )
+    };
     away.iter().map(name).collect()
 }

@@ -13,7 +13,11 @@ impl<'a> Words<'a> {
     pub fn way_out(self, wait: &Wait<'a>) -> Option<String> {
         let remedies = self.assessment.remedies(self.pool, wait);
         let rest = remedies.iter().skip(1).map(|remedy| {
-            let joint = if matches!(remedy, Remedy::IfSilent(_)) { ";" } else { "; or" };
+            let joint = if matches!(remedy, Remedy::IfSilent(_)) {
+                ";"
+            } else {
+                "; or"
+            };
             format!("{joint} {}", self.remedy(remedy))
         });
         Some(self.remedy(remedies.first()?) + &rest.collect::<String>())
@@ -29,7 +33,11 @@ impl<'a> Words<'a> {
             }
         };
         // A retry of the pool would end its undo, and so ask for the image that has failed.
-        let retry = if self.pool.undone().is_some() { of_node("NODE") } else { self.annotate("retry", &value) };
+        let retry = if self.pool.undone().is_some() {
+            of_node("NODE")
+        } else {
+            self.annotate("retry", &value)
+        };
         match remedy {
             Remedy::Replace(image) => self.replace(image),
             Remedy::RetryImage => format!("try this one again with {retry}"),
@@ -75,11 +83,20 @@ impl<'a> Words<'a> {
     }
 
     fn replace(self, image: &Image) -> String {
-        let spec = self.assessment.roster.settings().and_then(|settings| settings.image.as_ref());
+        let spec = self
+            .assessment
+            .roster
+            .settings()
+            .and_then(|settings| settings.image.as_ref());
         let which = match (image, spec) {
-            (Image::LastGood(digest), Some(_)) => format!(" (the last good one is {})", self.reference(digest)),
+            (Image::LastGood(digest), Some(_)) => {
+                format!(" (the last good one is {})", self.reference(digest))
+            }
             (Image::Moved(digest), Some(spec)) => {
-                format!(" (the tag has moved, and {}@{digest} takes its new digest)", spec.text)
+                format!(
+                    " (the tag has moved, and {}@{digest} takes its new digest)",
+                    spec.text
+                )
             }
             _ => String::new(),
         };
@@ -87,8 +104,14 @@ impl<'a> Words<'a> {
     }
 
     fn reference(self, digest: &Digest) -> String {
-        let image = self.assessment.roster.settings().and_then(|settings| settings.image.as_ref());
-        image.map_or(digest.to_string(), |image| image.at(digest.clone()).to_string())
+        let image = self
+            .assessment
+            .roster
+            .settings()
+            .and_then(|settings| settings.image.as_ref());
+        image.map_or(digest.to_string(), |image| {
+            image.at(digest.clone()).to_string()
+        })
     }
 
     /// The plugin's `command`, or the annotation of the pool that it stands for.
@@ -97,7 +120,11 @@ impl<'a> Words<'a> {
         if self.has_plugin {
             return format!("`kubectl bootc-rollout {command} {pool}`");
         }
-        let manager = if self.pool.is_from_git { format!(" --field-manager={}", names::PERSON) } else { String::new() };
+        let manager = if self.pool.is_from_git {
+            format!(" --field-manager={}", names::PERSON)
+        } else {
+            String::new()
+        };
         format!("`kubectl annotate --overwrite rolloutpool {pool} {annotation}{manager}`")
     }
 
@@ -112,11 +139,24 @@ impl<'a> Words<'a> {
     fn release(self, slot: &Slot) -> String {
         // Where the holder's Node is still there, the plugin's `exclude` would leave it out, which
         // is more than is meant.
-        let is_gone =
-            |held: &&Held| held.slot.name == slot.name && held.node().is_none() && is_object_name(held.holder);
-        match self.assessment.roster.held.iter().find(is_gone).filter(|_| self.has_plugin) {
+        let is_gone = |held: &&Held| {
+            held.slot.name == slot.name && held.node().is_none() && is_object_name(held.holder)
+        };
+        match self
+            .assessment
+            .roster
+            .held
+            .iter()
+            .find(is_gone)
+            .filter(|_| self.has_plugin)
+        {
             Some(held) => self.exclude(held.holder),
-            None => format!("`kubectl annotate lease -n {} {} {}=true`", names::NAMESPACE, slot.name, names::RELEASE),
+            None => format!(
+                "`kubectl annotate lease -n {} {} {}=true`",
+                names::NAMESPACE,
+                slot.name,
+                names::RELEASE
+            ),
         }
     }
 }

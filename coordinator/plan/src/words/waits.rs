@@ -14,13 +14,22 @@ impl Words<'_> {
         match wait {
             Wait::Invalid(error) => format!("The spec is invalid: {error}"),
             Wait::Resolving(image) => format!("Asking the registry for {image}"),
-            Wait::TagError(image, error) => format!("spec.image.ref: {}", self.tag_error(image, error)),
+            Wait::TagError(image, error) => {
+                format!("spec.image.ref: {}", self.tag_error(image, error))
+            }
             Wait::Halt(failed) => {
-                let target = self.pool.revision().map(|target| revision(&self.pool.status, target)).unwrap_or_default();
+                let target = self
+                    .pool
+                    .revision()
+                    .map(|target| revision(&self.pool.status, target))
+                    .unwrap_or_default();
                 if self.assessment.ledger.was_undone(self.pool.digest()) {
                     format!("The rollout is halted, as a person has undone {target}")
                 } else {
-                    format!("The rollout is halted, as {target} failed on {}", listed(failed))
+                    format!(
+                        "The rollout is halted, as {target} failed on {}",
+                        listed(failed)
+                    )
                 }
             }
             Wait::Undone(undone) => {
@@ -28,19 +37,44 @@ impl Words<'_> {
                     Ok(digest) => revision(&self.pool.status, &digest),
                     Err(_) => undone.reference.clone(),
                 };
-                let which = if undone.request.is_some() { "" } else { "its last good image, " };
-                format!("The pool has left {} for {which}{}: {}", name(&undone.from), name(&undone.to), undone.cause)
+                let which = if undone.request.is_some() {
+                    ""
+                } else {
+                    "its last good image, "
+                };
+                format!(
+                    "The pool has left {} for {which}{}: {}",
+                    name(&undone.from),
+                    name(&undone.to),
+                    undone.cause
+                )
             }
-            Wait::NoUndo(why) => format!("The pool does not go back by itself, as {}", no_undo(*why)),
+            Wait::NoUndo(why) => {
+                format!("The pool does not go back by itself, as {}", no_undo(*why))
+            }
             Wait::TooOld(nodes) if self.pool.undone().is_some() => {
-                format!("Agents that are too old to go back leave {} behind", listed(nodes))
+                format!(
+                    "Agents that are too old to go back leave {} behind",
+                    listed(nodes)
+                )
             }
             Wait::TooOld(nodes) => {
-                format!("The agents of {} are too old for this pool, and get no slot", listed(nodes))
+                format!(
+                    "The agents of {} are too old for this pool, and get no slot",
+                    listed(nodes)
+                )
             }
-            Wait::NoShow(nodes) => format!("The agents of {} have not come for their slots", listed(nodes)),
-            Wait::Finishing(nodes) => format!("Waiting for {} to show that the last turn is over", listed(nodes)),
-            Wait::FailedFirst(nodes) => format!("The nodes that failed go back first: {}", listed(nodes)),
+            Wait::NoShow(nodes) => format!(
+                "The agents of {} have not come for their slots",
+                listed(nodes)
+            ),
+            Wait::Finishing(nodes) => format!(
+                "Waiting for {} to show that the last turn is over",
+                listed(nodes)
+            ),
+            Wait::FailedFirst(nodes) => {
+                format!("The nodes that failed go back first: {}", listed(nodes))
+            }
             Wait::Suspect(node, what) => {
                 format!(
                     "Waiting to see whether the image breaks a workload on {node} ({})",
@@ -48,10 +82,15 @@ impl Words<'_> {
                 )
             }
             Wait::NoVerdict(nodes) => {
-                format!("No other node starts while these fail on both images: {}", listed(nodes))
+                format!(
+                    "No other node starts while these fail on both images: {}",
+                    listed(nodes)
+                )
             }
             Wait::Unjudged(why) => format!("Workloads are not judged: {why}"),
-            Wait::Ledger(error) => format!("No slot is offered while the pool's ledger cannot be written: {error}"),
+            Wait::Ledger(error) => {
+                format!("No slot is offered while the pool's ledger cannot be written: {error}")
+            }
             Wait::Paused if self.pool.paused_by_annotation => {
                 format!("The pool is paused by the annotation {}", names::PAUSED)
             }
@@ -59,16 +98,30 @@ impl Words<'_> {
             Wait::NoSlots => "spec.rollout.maxUnavailable is 0, so no slot is on offer".into(),
             Wait::NoMembers => "The pool has no members".into(),
             Wait::NoImage => "The pool names no image".into(),
-            Wait::SlotsDegraded(holders) => format!("Degraded nodes hold every slot ({})", listed(&nodes(holders))),
+            Wait::SlotsDegraded(holders) => format!(
+                "Degraded nodes hold every slot ({})",
+                listed(&nodes(holders))
+            ),
             Wait::Overlap(other, nodes) => {
-                format!("NodeConflict: pool {other} also selects {}; change a selector", listed(nodes))
+                format!(
+                    "NodeConflict: pool {other} also selects {}; change a selector",
+                    listed(nodes)
+                )
             }
-            Wait::Standstill(Limit::Time(span)) => format!("No node has been updated for {}", text::span(*span)),
-            Wait::Standstill(Limit::DrainTimeouts) => "No node has been updated through two drain timeouts".into(),
+            Wait::Standstill(Limit::Time(span)) => {
+                format!("No node has been updated for {}", text::span(*span))
+            }
+            Wait::Standstill(Limit::DrainTimeouts) => {
+                "No node has been updated through two drain timeouts".into()
+            }
             Wait::Annotation(text) | Wait::Gate(text) => (*text).into(),
             Wait::Window(when) => format!("The next window opens on {when}"),
-            Wait::Dependency(pool) => format!("Waiting for pool {pool} to be up to date (dependsOn)"),
-            Wait::SameImage(pool) => format!("Waiting for pool {pool} to run the same digest (dependsOn.sameImage)"),
+            Wait::Dependency(pool) => {
+                format!("Waiting for pool {pool} to be up to date (dependsOn)")
+            }
+            Wait::SameImage(pool) => {
+                format!("Waiting for pool {pool} to run the same digest (dependsOn.sameImage)")
+            }
             Wait::NotReadyNodes(away) => {
                 format!(
                     "Nodes that are out of service use up the slots (notReadyNodes is Count): {}",
@@ -76,45 +129,96 @@ impl Words<'_> {
                 )
             }
             Wait::Slotless(nodes) => {
-                format!("Nodes that lost their slots in mid-cycle still use them up: {}", listed(nodes))
+                format!(
+                    "Nodes that lost their slots in mid-cycle still use them up: {}",
+                    listed(nodes)
+                )
             }
             Wait::Step(index, wait) => {
-                let steps = self.assessment.roster.settings().map_or(0, |settings| settings.rules.steps.len());
+                let steps = self
+                    .assessment
+                    .roster
+                    .settings()
+                    .map_or(0, |settings| settings.rules.steps.len());
                 format!("Step {} of {steps} {}", index + 1, step(wait))
             }
             Wait::GateAnswer => "Waiting for the gates to answer".into(),
             Wait::ControlPlane(wait) => control_plane(wait),
             Wait::Zone(key, value) => format!("It is the turn of {key}={value:?}"),
             Wait::Group(index, nodes) => {
-                format!("Later nodes wait for group {} of order: {}", index + 1, listed(nodes))
+                format!(
+                    "Later nodes wait for group {} of order: {}",
+                    index + 1,
+                    listed(nodes)
+                )
             }
-            Wait::SharedLimit { name, most, out, away, .. } if out.is_empty() && away.is_empty() => {
+            Wait::SharedLimit {
+                name,
+                most,
+                out,
+                away,
+                ..
+            } if out.is_empty() && away.is_empty() => {
                 format!("The shared limit {name} of {most} has no room for this pool")
             }
-            Wait::SharedLimit { name, most, out, away, .. } => {
-                let users: Vec<String> = out.iter().map(ToString::to_string).chain(named(away)).collect();
-                format!("The shared limit {name} of {most} is used by {}", listed(&users))
+            Wait::SharedLimit {
+                name,
+                most,
+                out,
+                away,
+                ..
+            } => {
+                let users: Vec<String> = out
+                    .iter()
+                    .map(ToString::to_string)
+                    .chain(named(away))
+                    .collect();
+                format!(
+                    "The shared limit {name} of {most} is used by {}",
+                    listed(&users)
+                )
             }
-            Wait::Unsteered(error) => format!("Pods are not steered, as Nodes cannot be tainted: {error}"),
-            Wait::KeptBack(nodes) => format!("On hold, or being removed by an autoscaler: {}", with_versions(nodes)),
+            Wait::Unsteered(error) => {
+                format!("Pods are not steered, as Nodes cannot be tainted: {error}")
+            }
+            Wait::KeptBack(nodes) => format!(
+                "On hold, or being removed by an autoscaler: {}",
+                with_versions(nodes)
+            ),
             Wait::Excluded(nodes) => format!("Excluded: {}", with_versions(nodes)),
-            Wait::Refused(node, refusal) => format!("{node} cannot report, as {}", plain(refusal, MESSAGE_LIMIT)),
-            Wait::EarlierPool(nodes) => format!("Slots of an earlier pool of this name are held by {}", listed(nodes)),
-            Wait::DeletedPool(nodes) => format!("Slots of a deleted pool are held by {}", listed(nodes)),
+            Wait::Refused(node, refusal) => {
+                format!("{node} cannot report, as {}", plain(refusal, MESSAGE_LIMIT))
+            }
+            Wait::EarlierPool(nodes) => format!(
+                "Slots of an earlier pool of this name are held by {}",
+                listed(nodes)
+            ),
+            Wait::DeletedPool(nodes) => {
+                format!("Slots of a deleted pool are held by {}", listed(nodes))
+            }
             Wait::Arriving(nodes) => format!("Still in a cycle of another pool: {}", listed(nodes)),
             Wait::OnlyDegraded => "Only degraded nodes are left; see the condition Degraded".into(),
             Wait::Faults(alike) => faults(alike),
             Wait::Silent(nodes) => format!("AgentNotReporting on {}", listed(nodes)),
-            Wait::Down(nodes) => format!("NotReady and not yet counted as updated: {}", listed(nodes)),
+            Wait::Down(nodes) => {
+                format!("NotReady and not yet counted as updated: {}", listed(nodes))
+            }
             Wait::Unheard(node) => format!("{node} waits for its agent to take up its slot again"),
             Wait::Node(node, why) => {
-                format!("{node} waits for {}", text::clip(why.unwrap_or(TAKING_UP), MESSAGE_LIMIT))
+                format!(
+                    "{node} waits for {}",
+                    text::clip(why.unwrap_or(TAKING_UP), MESSAGE_LIMIT)
+                )
             }
         }
     }
 
     pub fn tag_error(self, image: &str, error: &str) -> String {
-        let meanwhile = if self.pool.revision().is_some() { "the last target stays" } else { "nothing reboots" };
+        let meanwhile = if self.pool.revision().is_some() {
+            "the last target stays"
+        } else {
+            "nothing reboots"
+        };
         format!("{image} cannot be resolved, so {meanwhile}: {error}")
     }
 }
@@ -131,9 +235,14 @@ fn no_undo(why: NoUndo) -> &'static str {
 
 fn step(wait: &Step) -> String {
     match wait {
-        Step::Working(nodes) | Step::Unwell(nodes) => format!("waits for {} to be updated and healthy", listed(nodes)),
+        Step::Working(nodes) | Step::Unwell(nodes) => {
+            format!("waits for {} to be updated and healthy", listed(nodes))
+        }
         Step::Failed(nodes) => format!("has failed on {}", listed(nodes)),
-        Step::Gone(nodes) => format!("waits for a person, as {} left the pool after a turn", listed(nodes)),
+        Step::Gone(nodes) => format!(
+            "waits for a person, as {} left the pool after a turn",
+            listed(nodes)
+        ),
         Step::Approval(_) => "is healthy, and waits for approval".into(),
         Step::Pause(until) => format!("pauses until {until:.0}"),
     }
@@ -143,13 +252,26 @@ fn control_plane(wait: &ControlPlane) -> String {
     let rule = "Control-plane nodes go first and one at a time";
     match wait {
         ControlPlane::NoMajority(unwell) => {
-            let unwell = Vec::from_iter(unwell.iter().map(|member| format!("{} ({})", member.node, member.why)));
-            format!("No control-plane node reboots, as too few of the others are healthy: {}", listed(&unwell))
+            let unwell = Vec::from_iter(
+                unwell
+                    .iter()
+                    .map(|member| format!("{} ({})", member.node, member.why)),
+            );
+            format!(
+                "No control-plane node reboots, as too few of the others are healthy: {}",
+                listed(&unwell)
+            )
         }
-        ControlPlane::Unexamined(None) => "Waiting to see the pods of etcd and the API server".into(),
+        ControlPlane::Unexamined(None) => {
+            "Waiting to see the pods of etcd and the API server".into()
+        }
         ControlPlane::Unexamined(Some(why)) => format!("No control-plane node reboots, as {why}"),
-        ControlPlane::Held { holder, pool, .. } => format!("{rule}, and {holder} of pool {pool} has the turn"),
-        ControlPlane::Finishing(node) => format!("{rule}, and {node} has yet to show that its turn is over"),
+        ControlPlane::Held { holder, pool, .. } => {
+            format!("{rule}, and {holder} of pool {pool} has the turn")
+        }
+        ControlPlane::Finishing(node) => {
+            format!("{rule}, and {node} has yet to show that its turn is over")
+        }
         ControlPlane::Next(nodes) => format!("{rule}: {}", listed(nodes)),
         ControlPlane::OfferedIn(pool) => format!("The turn is on offer in pool {pool}"),
     }

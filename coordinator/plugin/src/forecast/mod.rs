@@ -61,7 +61,11 @@ pub struct Blocker {
 
 impl Blocker {
     pub fn new(node: &str, reason: &str, message: &str) -> Self {
-        Self { node: node.into(), reason: reason.into(), message: plain(message, MESSAGE_LIMIT) }
+        Self {
+            node: node.into(),
+            reason: reason.into(),
+            message: plain(message, MESSAGE_LIMIT),
+        }
     }
 }
 
@@ -78,13 +82,23 @@ pub fn of(
     let mut forecast = Forecast {
         pool: proposed.name.clone(),
         image: settings.image.as_ref().map(|image| image.text.clone()),
-        operation: settings.operation.as_ref().map(|operation| operation.id.clone()),
+        operation: settings
+            .operation
+            .as_ref()
+            .map(|operation| operation.id.clone()),
         ..Forecast::default()
     };
     let pool = &with_revision(proposed, settings, now, &mut forecast.notes);
-    let kept = stored.pools.iter().copied().filter(|old| applied.iter().all(|new| new.name != old.name));
+    let kept = stored
+        .pools
+        .iter()
+        .copied()
+        .filter(|old| applied.iter().all(|new| new.name != old.name));
     let others = kept.chain(applied).filter(|other| other.name != pool.name);
-    let cluster = Cluster { pools: others.chain([pool]).collect(), ..stored.clone() };
+    let cluster = Cluster {
+        pools: others.chain([pool]).collect(),
+        ..stored.clone()
+    };
     let assessments = assess(&cluster, now, &mut Plan::default());
     let assessment = assessments
         .iter()
@@ -95,24 +109,44 @@ pub fn of(
     }
 
     members::add_to(&mut forecast, stored, assessment, pool, settings);
-    forecast.notes.extend(notes::about_selector(&cluster, &assessment.roster, pool));
+    forecast
+        .notes
+        .extend(notes::about_selector(&cluster, &assessment.roster, pool));
     if forecast.changing.is_empty() {
         return Ok(forecast);
     }
 
     forecast.waits = notes::waits(pool, settings, now);
-    forecast.waits.extend(notes::shared_limit_in_use(&assessments, pool));
-    forecast.notes.extend(notes::out_of_service(assessment, pool));
+    forecast
+        .waits
+        .extend(notes::shared_limit_in_use(&assessments, pool));
+    forecast
+        .notes
+        .extend(notes::out_of_service(assessment, pool));
     let servers = quorum::servers(cluster.nodes.iter().copied());
-    forecast.notes.extend(notes::api_outage(&servers, &forecast.changing));
+    forecast
+        .notes
+        .extend(notes::api_outage(&servers, &forecast.changing));
     let unwell = quorum::with_unwell_pods(&servers, server_pods);
-    rehearsal::run(&cluster, &assessment.roster, pool, unwell, now, &mut forecast);
+    rehearsal::run(
+        &cluster,
+        &assessment.roster,
+        pool,
+        unwell,
+        now,
+        &mut forecast,
+    );
     Ok(forecast)
 }
 
 /// The pool as it would be once the coordinator had taken it up. A tag that is not resolved yet
 /// gets a digest that no node runs.
-fn with_revision(pool: &Pool, settings: &Settings, now: Timestamp, notes: &mut Vec<String>) -> Pool {
+fn with_revision(
+    pool: &Pool,
+    settings: &Settings,
+    now: Timestamp,
+    notes: &mut Vec<String>,
+) -> Pool {
     let mut status = pool.status.clone();
     if let Some(image) = &settings.image
         && settings.target.is_none()
@@ -122,7 +156,11 @@ fn with_revision(pool: &Pool, settings: &Settings, now: Timestamp, notes: &mut V
             image.text
         ));
         let unknown = format!("sha256:{}", "0".repeat(64));
-        status = PoolStatus { resolved_ref: Some(image.text.clone()), target_digest: Some(unknown), ..status };
+        status = PoolStatus {
+            resolved_ref: Some(image.text.clone()),
+            target_digest: Some(unknown),
+            ..status
+        };
     }
     lookups::complete(
         &pool.clone().with_status(status),

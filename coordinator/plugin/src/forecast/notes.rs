@@ -31,7 +31,10 @@ pub fn waits(pool: &Pool, settings: &Settings, now: Timestamp) -> Vec<String> {
         waits.push(format!("Pool {} must be up to date first", dependency.name));
     }
     for gate in &settings.rules.gates {
-        waits.push(format!("Gate {} must be open for each node", plain(&gate.name, 63)));
+        waits.push(format!(
+            "Gate {} must be open for each node",
+            plain(&gate.name, 63)
+        ));
     }
     waits
 }
@@ -40,12 +43,19 @@ pub fn waits(pool: &Pool, settings: &Settings, now: Timestamp) -> Vec<String> {
 /// too.
 pub fn about_selector(cluster: &Cluster, roster: &Roster, pool: &Pool) -> Vec<String> {
     let mut notes = Vec::new();
-    let selected = cluster.nodes.iter().filter(|node| pool.selects(&node.labels)).count();
+    let selected = cluster
+        .nodes
+        .iter()
+        .filter(|node| pool.selects(&node.labels))
+        .count();
     if let Some(news) = news::odd_selector(pool, selected) {
         notes.push(news.message);
     }
     for (other, nodes) in &roster.overlaps {
-        notes.push(format!("Pool {other} also selects {} of the nodes; each stays in one pool", nodes.len()));
+        notes.push(format!(
+            "Pool {other} also selects {} of the nodes; each stays in one pool",
+            nodes.len()
+        ));
     }
     notes
 }
@@ -56,7 +66,9 @@ pub fn out_of_service(assessment: &Assessment, pool: &Pool) -> Option<String> {
         return None;
     }
     let nodes = text::some_of(&words::named(&assessment.offer.capacity.away), NAMES_SHOWN);
-    Some(format!("These nodes are out of service, and each uses up a slot: {nodes}"))
+    Some(format!(
+        "These nodes are out of service, and each uses up a slot: {nodes}"
+    ))
 }
 
 /// Names the nodes that are out of service in the other pools with the same shared limit. They do
@@ -68,7 +80,9 @@ pub fn shared_limit_in_use(assessments: &[Assessment], pool: &Pool) -> Option<St
     let limit = shared_limit_of(pool)?;
     let mut nodes = Vec::new();
     for other in assessments {
-        if other.roster.name != pool.name && other.roster.pool.and_then(shared_limit_of) == Some(limit) {
+        if other.roster.name != pool.name
+            && other.roster.pool.and_then(shared_limit_of) == Some(limit)
+        {
             nodes.extend(words::named(&other.offer.capacity.away));
         }
     }
@@ -76,11 +90,22 @@ pub fn shared_limit_in_use(assessments: &[Assessment], pool: &Pool) -> Option<St
         return None;
     }
     let nodes = text::some_of(&nodes, NAMES_SHOWN);
-    Some(format!("These nodes of other pools count against the shared limit {limit}: {nodes}"))
+    Some(format!(
+        "These nodes of other pools count against the shared limit {limit}: {nodes}"
+    ))
 }
 
 fn shared_limit_of(pool: &Pool) -> Option<&str> {
-    Some(&pool.settings.as_ref().ok()?.rules.shared_limit.as_ref()?.name)
+    Some(
+        &pool
+            .settings
+            .as_ref()
+            .ok()?
+            .rules
+            .shared_limit
+            .as_ref()?
+            .name,
+    )
 }
 
 /// Names the nodes of `changing` without which the API server cannot answer: the only server of its
@@ -88,12 +113,16 @@ fn shared_limit_of(pool: &Pool) -> Option<&str> {
 pub fn api_outage(servers: &[Server], changing: &[String]) -> Option<String> {
     let loses_majority = |name: &&String| {
         let mut groups = quorum::groups_of(servers, name).into_iter();
-        groups.any(|group| group.len() == 1 || (group.len() == 2 && group.iter().all(|server| server.has_etcd)))
+        groups.any(|group| {
+            group.len() == 1 || (group.len() == 2 && group.iter().all(|server| server.has_etcd))
+        })
     };
     let nodes: Vec<&String> = changing.iter().filter(loses_majority).collect();
     if nodes.is_empty() {
         return None;
     }
     let names = text::some_of(&nodes, NAMES_SHOWN);
-    Some(format!("The API server will be away during the reboot of {names}, as the control plane has too few members"))
+    Some(format!(
+        "The API server will be away during the reboot of {names}, as the control plane has too few members"
+    ))
 }

@@ -39,23 +39,49 @@ pub fn run(
     now: Timestamp,
     forecast: &mut Forecast,
 ) {
-    let mut rehearsal = Rehearsal { unwell, ..Rehearsal::new(cluster, roster, pool, forecast) };
-    let mut waiting: Vec<usize> = forecast.changing.iter().filter_map(|name| roster.position(name)).collect();
-    let steps = roster.settings().map(|settings| settings.rules.steps.as_slice()).unwrap_or_default();
+    let mut rehearsal = Rehearsal {
+        unwell,
+        ..Rehearsal::new(cluster, roster, pool, forecast)
+    };
+    let mut waiting: Vec<usize> = forecast
+        .changing
+        .iter()
+        .filter_map(|name| roster.position(name))
+        .collect();
+    let steps = roster
+        .settings()
+        .map(|settings| settings.rules.steps.as_slice())
+        .unwrap_or_default();
     while !waiting.is_empty() && forecast.groups.len() < MOST_GROUPS {
         rehearsal.settle(now);
         let Some(group) = rehearsal.round(&mut waiting) else {
-            let why = rehearsal.first_wait(now).unwrap_or("no slot would admit them".into());
-            return forecast.waits.push(format!("{} of the nodes would get no slot: {why}", waiting.len()));
+            let why = rehearsal
+                .first_wait(now)
+                .unwrap_or("no slot would admit them".into());
+            return forecast.waits.push(format!(
+                "{} of the nodes would get no slot: {why}",
+                waiting.len()
+            ));
         };
-        if let Some(last) = forecast.groups.last_mut().filter(|last| last.step != group.step) {
-            let pause = last.step.and_then(|step| steps.get(step - 1)).map(|step| step.pause.as_secs());
-            last.pause = pause.filter(|seconds| *seconds > 0 && pool.expedited_until(now).is_none());
+        if let Some(last) = forecast
+            .groups
+            .last_mut()
+            .filter(|last| last.step != group.step)
+        {
+            let pause = last
+                .step
+                .and_then(|step| steps.get(step - 1))
+                .map(|step| step.pause.as_secs());
+            last.pause =
+                pause.filter(|seconds| *seconds > 0 && pool.expedited_until(now).is_none());
         }
         forecast.groups.push(group);
     }
     if !waiting.is_empty() {
-        forecast.notes.push(format!("{} more nodes follow after group {MOST_GROUPS}", waiting.len()));
+        forecast.notes.push(format!(
+            "{} more nodes follow after group {MOST_GROUPS}",
+            waiting.len()
+        ));
     }
 }
 
@@ -63,24 +89,42 @@ impl Rehearsal {
     /// The members come first in `nodes`, in the roster's order.
     fn new(cluster: &Cluster, roster: &Roster, pool: &Pool, forecast: &Forecast) -> Self {
         let pool = without_waits(pool);
-        let (changing, unchanged): (HashSet<_>, HashSet<_>) =
-            (forecast.changing.iter().collect(), forecast.unchanged.iter().collect());
+        let (changing, unchanged): (HashSet<_>, HashSet<_>) = (
+            forecast.changing.iter().collect(),
+            forecast.unchanged.iter().collect(),
+        );
         let members = roster.members.iter().map(|member| match member.node {
-            node if changing.contains(&node.name) => NodeView { ready: true, ..in_phase(&pool, node, Phase::Staged) },
+            node if changing.contains(&node.name) => NodeView {
+                ready: true,
+                ..in_phase(&pool, node, Phase::Staged)
+            },
             node if unchanged.contains(&node.name) => in_phase(&pool, node, Phase::UpToDate),
             node => node.clone(),
         });
-        let other_servers =
-            cluster.nodes.iter().filter(|node| node.is_control_plane() && roster.position(&node.name).is_none());
+        let other_servers = cluster
+            .nodes
+            .iter()
+            .filter(|node| node.is_control_plane() && roster.position(&node.name).is_none());
         // A blocked holder keeps its slot, and so does one whose Node is gone.
         let stays = |slot: &&Slot| match &slot.holder {
             Some(holder) => !changing.contains(&holder.name) && !unchanged.contains(&holder.name),
             None => slot.spent_by.is_some(),
         };
-        let nodes = members.chain(other_servers.map(|node| (*node).clone())).collect();
-        let ledger =
-            Stored { pool: pool.name.clone(), version: Version::MAX, ledger: Ok(Ledger::from_status(roster, &pool)) };
-        Self { nodes, slots: roster.slots().filter(stays).cloned().collect(), pool, ledger, unwell: Vec::new() }
+        let nodes = members
+            .chain(other_servers.map(|node| (*node).clone()))
+            .collect();
+        let ledger = Stored {
+            pool: pool.name.clone(),
+            version: Version::MAX,
+            ledger: Ok(Ledger::from_status(roster, &pool)),
+        };
+        Self {
+            nodes,
+            slots: roster.slots().filter(stays).cloned().collect(),
+            pool,
+            ledger,
+            unwell: Vec::new(),
+        }
     }
 
     fn answers(&self, now: Timestamp) -> Answers {
@@ -104,8 +148,15 @@ impl Rehearsal {
     fn first_wait(&self, now: Timestamp) -> Option<String> {
         let answers = self.answers(now);
         let assessment = assess(&self.cluster(&answers), now, &mut Plan::default()).pop()?;
-        let words = Words { assessment: &assessment, pool: &self.pool, has_plugin: true };
-        Some(plain(&words.sentence(assessment.up_to_date(&self.pool).why.first()?), rollout_api::report::MESSAGE_LIMIT))
+        let words = Words {
+            assessment: &assessment,
+            pool: &self.pool,
+            has_plugin: true,
+        };
+        Some(plain(
+            &words.sentence(assessment.up_to_date(&self.pool).why.first()?),
+            rollout_api::report::MESSAGE_LIMIT,
+        ))
     }
 
     /// Makes the coordinator's writes until it has no more.
@@ -125,7 +176,9 @@ impl Rehearsal {
                     }
                     Write::Ledger { ledger, .. } => self.ledger.ledger = Ok(ledger),
                     Write::Taint { .. } => {}
-                    Write::Status { status, .. } => self.pool = self.pool.clone().with_status(*status),
+                    Write::Status { status, .. } => {
+                        self.pool = self.pool.clone().with_status(*status)
+                    }
                 }
             }
         }
@@ -134,8 +187,14 @@ impl Rehearsal {
     /// Takes one waiting node through its cycle in each free slot.
     fn round(&mut self, waiting: &mut Vec<usize>) -> Option<Group> {
         let (pool, mut group) = (&self.pool, None);
-        for slot in self.slots.iter_mut().filter(|slot| !slot.is_held() && slot.is_open_for(pool)) {
-            let Some(place) = waiting.iter().position(|index| slot.next.as_ref() == Some(&self.nodes[*index].uid))
+        for slot in self
+            .slots
+            .iter_mut()
+            .filter(|slot| !slot.is_held() && slot.is_open_for(pool))
+        {
+            let Some(place) = waiting
+                .iter()
+                .position(|index| slot.next.as_ref() == Some(&self.nodes[*index].uid))
             else {
                 continue;
             };
@@ -148,7 +207,10 @@ impl Rehearsal {
                 pause: None,
             });
             group.nodes.push(node.name.clone());
-            *slot = slot.taken(&node.name, &node.uid).committed_in(&node.boot_id).released();
+            *slot = slot
+                .taken(&node.name, &node.uid)
+                .committed_in(&node.boot_id)
+                .released();
             *node = in_phase(pool, node, Phase::UpToDate);
             self.unwell.retain(|member| member.node != node.name);
         }
@@ -191,11 +253,18 @@ fn in_phase(pool: &Pool, node: &NodeView, phase: Phase) -> NodeView {
     // A node that holds a slot now goes before all others.
     report.verified_at = match node.report.get() {
         Some(real) if real.slot.is_some() => None,
-        real => Some(real.and_then(|real| real.verified_at).unwrap_or(Timestamp::MIN)),
+        real => Some(
+            real.and_then(|real| real.verified_at)
+                .unwrap_or(Timestamp::MIN),
+        ),
     };
     let unschedulable = node.is_cordoned_by_others();
-    let mut node =
-        NodeView { report: Reported::Report(report.into()), has_pending_taint: false, unschedulable, ..node.clone() };
+    let mut node = NodeView {
+        report: Reported::Report(report.into()),
+        has_pending_taint: false,
+        unschedulable,
+        ..node.clone()
+    };
     node.annotations.remove(names::CORDON);
     node
 }

@@ -20,12 +20,21 @@ pub fn pool(pool: &Overview, now: Timestamp, wide: bool) -> Vec<Line> {
         Outcome::UnderWay => Tone::Busy,
         Outcome::Stuck => Tone::Bad,
     };
-    let mut lines = vec![Line::of(Tone::Strong, format!("Pool {}: ", pool.name)).and(tone, &pool.state)];
+    let mut lines =
+        vec![Line::of(Tone::Strong, format!("Pool {}: ", pool.name)).and(tone, &pool.state)];
     lines.push(bar(label("Progress"), pool).and(Tone::Plain, format!(" {}", progress(pool))));
     lines.extend(facts(pool, now));
     lines.extend(left_out(pool, wide));
-    lines.extend(pool.why.iter().map(|why| label("Why").and(Tone::Plain, why)));
-    lines.extend(pool.next.iter().map(|next| label("Next").and(Tone::Strong, next)));
+    lines.extend(
+        pool.why
+            .iter()
+            .map(|why| label("Why").and(Tone::Plain, why)),
+    );
+    lines.extend(
+        pool.next
+            .iter()
+            .map(|next| label("Next").and(Tone::Strong, next)),
+    );
     for problem in &pool.problems {
         lines.push(Line::default());
         lines.extend(problem_lines(pool, problem));
@@ -53,13 +62,25 @@ fn facts(pool: &Overview, now: Timestamp) -> Vec<Line> {
     }
     add("Available", pool.available_digest.as_deref().map(shorten));
     add("Operation", pool.operation.clone());
-    add("Started", pool.started_at.map(|at| format!("{at:.0}, {} ago", time_between(at, now))));
-    add("Ends", pool.estimated_end.map(|at| format!("about {at:.0}, in {}", time_between(now, at))));
+    add(
+        "Started",
+        pool.started_at
+            .map(|at| format!("{at:.0}, {} ago", time_between(at, now))),
+    );
+    add(
+        "Ends",
+        pool.estimated_end
+            .map(|at| format!("about {at:.0}, in {}", time_between(now, at))),
+    );
     add("Slots", Some(slots(pool)));
     if pool.paused && pool.state != "Paused" {
         add("Paused", Some("yes".into()));
     }
-    add("Expedited", pool.expedited_until.map(|until| format!("until {until:.0}")));
+    add(
+        "Expedited",
+        pool.expedited_until
+            .map(|until| format!("until {until:.0}")),
+    );
     lines
 }
 
@@ -67,8 +88,16 @@ fn left_out(pool: &Overview, wide: bool) -> Vec<Line> {
     let shown = if wide { usize::MAX } else { NAMES_SHOWN };
     let mut lines = Vec::new();
     for node in pool.left_out.iter().take(shown) {
-        let runs = node.image_version.as_ref().map(|version| format!(", which runs {version}")).unwrap_or_default();
-        let why = node.why.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+        let runs = node
+            .image_version
+            .as_ref()
+            .map(|version| format!(", which runs {version}"))
+            .unwrap_or_default();
+        let why = node
+            .why
+            .as_ref()
+            .map(|why| format!(": {why}"))
+            .unwrap_or_default();
         lines.push(label(node.kind).and(Tone::Plain, format!("{}{runs}{why}", node.name)));
     }
     let more = pool.left_out.len().saturating_sub(shown);
@@ -83,11 +112,20 @@ fn problem_lines(pool: &Overview, problem: &Problem) -> Vec<Line> {
         Some(node) if problem.node_count > 1 => format!("{node}: {}", problem.message),
         _ => problem.message.clone(),
     };
-    let mut lines = vec![label("Problem").and(Tone::Bad, headline(problem)), label("").and(Tone::Plain, message)];
-    let has_last_failure =
-        |name: &&String| pool.nodes.iter().any(|node| node.name == **name && node.last_failure.is_some());
+    let mut lines = vec![
+        label("Problem").and(Tone::Bad, headline(problem)),
+        label("").and(Tone::Plain, message),
+    ];
+    let has_last_failure = |name: &&String| {
+        pool.nodes
+            .iter()
+            .any(|node| node.name == **name && node.last_failure.is_some())
+    };
     if let Some(node) = problem.nodes.iter().find(has_last_failure) {
-        lines.push(label("Cause").and(Tone::Plain, format!("see `kubectl bootc-rollout explain {node}`")));
+        lines.push(label("Cause").and(
+            Tone::Plain,
+            format!("see `kubectl bootc-rollout explain {node}`"),
+        ));
     }
     lines.push(label("Way out").and(Tone::Strong, &problem.way_out));
     lines
@@ -104,10 +142,19 @@ pub fn label(name: &str) -> Line {
 
 /// "7/10 updated; 2 Staged, 1 Rebooting".
 fn progress(pool: &Overview) -> String {
-    let rest = pool.counts.iter().filter(|count| count.state != NodeState::UpToDate);
-    let rest: Vec<String> = rest.map(|count| format!("{} {:?}", count.nodes, count.state)).collect();
+    let rest = pool
+        .counts
+        .iter()
+        .filter(|count| count.state != NodeState::UpToDate);
+    let rest: Vec<String> = rest
+        .map(|count| format!("{} {:?}", count.nodes, count.state))
+        .collect();
     let updated = format!("{}/{} updated", pool.updated, pool.nodes.len());
-    if rest.is_empty() { updated } else { format!("{updated}; {}", rest.join(", ")) }
+    if rest.is_empty() {
+        updated
+    } else {
+        format!("{updated}; {}", rest.join(", "))
+    }
 }
 
 pub fn headline(problem: &Problem) -> String {
@@ -123,8 +170,12 @@ pub fn headline(problem: &Problem) -> String {
 
 /// Cuts a digest at the end of `reference` to what a person compares.
 pub fn shorten(reference: &str) -> String {
-    let end = reference.rfind("sha256:").map(|start| start + "sha256:".len() + 12);
-    end.and_then(|end| reference.get(..end)).unwrap_or(reference).into()
+    let end = reference
+        .rfind("sha256:")
+        .map(|start| start + "sha256:".len() + 12);
+    end.and_then(|end| reference.get(..end))
+        .unwrap_or(reference)
+        .into()
 }
 
 /// Each kind of node has its own character, so that the bar reads without colour.
@@ -155,14 +206,28 @@ fn bar(mut line: Line, pool: &Overview) -> Line {
 }
 
 fn slots(pool: &Overview) -> String {
-    let holders = pool.slots.iter().filter_map(|slot| match (slot.holder.as_ref()?, slot.state) {
-        (holder, SlotState::Held) => Some(holder.clone()),
-        (holder, state) => Some(format!("{holder} ({})", format!("{state:?}").to_lowercase())),
-    });
+    let holders = pool
+        .slots
+        .iter()
+        .filter_map(|slot| match (slot.holder.as_ref()?, slot.state) {
+            (holder, SlotState::Held) => Some(holder.clone()),
+            (holder, state) => Some(format!(
+                "{holder} ({})",
+                format!("{state:?}").to_lowercase()
+            )),
+        });
     let holders: Vec<String> = holders.collect();
-    let counts =
-        format!("{} of {} held, {} on offer", holders.len(), pool.max_unavailable, pool.slots.len() - holders.len());
-    if holders.is_empty() { counts } else { format!("{counts}: {}", text::some_of(&holders, NAMES_SHOWN)) }
+    let counts = format!(
+        "{} of {} held, {} on offer",
+        holders.len(),
+        pool.max_unavailable,
+        pool.slots.len() - holders.len()
+    );
+    if holders.is_empty() {
+        counts
+    } else {
+        format!("{counts}: {}", text::some_of(&holders, NAMES_SHOWN))
+    }
 }
 
 pub fn phase(node: &Node) -> String {
@@ -178,7 +243,10 @@ pub fn phase(node: &Node) -> String {
 
 /// The time from `from` to `to`, in its two largest units. From two days on, only days.
 fn time_between(from: Timestamp, to: Timestamp) -> String {
-    match Duration::try_from(to.duration_since(from)).unwrap_or_default().as_secs() {
+    match Duration::try_from(to.duration_since(from))
+        .unwrap_or_default()
+        .as_secs()
+    {
         seconds @ ..3600 => text::span(Duration::from_secs(seconds)),
         seconds @ ..172_800 => text::span(Duration::from_secs(seconds / 60 * 60)),
         seconds => format!("{}d", seconds / 86_400),

@@ -42,7 +42,10 @@ impl Column {
             Self::Zone => node.zone.clone(),
             Self::Agent => node.agent_version.clone(),
             Self::WaitingFor => {
-                let fault = node.fault.as_ref().map(|fault| format!("({})", fault.reason));
+                let fault = node
+                    .fault
+                    .as_ref()
+                    .map(|fault| format!("({})", fault.reason));
                 node.waiting_for.clone().or(fault)
             }
         };
@@ -52,7 +55,11 @@ impl Column {
     /// Only the phase has a colour, and only if the node is not just waiting.
     fn tone(self, node: &Node) -> Tone {
         let (tone, _) = look(node.state);
-        if self == Self::Phase && tone != Tone::Faint { tone } else { Tone::Plain }
+        if self == Self::Phase && tone != Tone::Faint {
+            tone
+        } else {
+            Tone::Plain
+        }
     }
 
     /// The last column is not padded.
@@ -60,7 +67,10 @@ impl Column {
         if self == Self::WaitingFor {
             return 0;
         }
-        let widest_cell = nodes.iter().map(|node| self.cell(node, now).chars().count()).max();
+        let widest_cell = nodes
+            .iter()
+            .map(|node| self.cell(node, now).chars().count())
+            .max();
         widest_cell.unwrap_or(0).max(self.heading().len())
     }
 }
@@ -85,7 +95,11 @@ fn priority(node: &Node) -> Priority {
         NodeState::Staged | NodeState::Staging | NodeState::Pending => Interest::Waiting,
         _ => Interest::BusyOrInTrouble,
     };
-    if node.slot.is_some() { Priority::Holder(interest) } else { Priority::Other(interest) }
+    if node.slot.is_some() {
+        Priority::Holder(interest)
+    } else {
+        Priority::Other(interest)
+    }
 }
 
 fn columns(nodes: &[&Node], wide: bool) -> Vec<Column> {
@@ -107,7 +121,9 @@ pub fn of(pool: &Overview, now: Timestamp, wide: bool) -> Vec<Line> {
         nodes.truncate(NODES_SHOWN);
     }
     let columns = columns(&nodes, wide).into_iter();
-    let columns: Vec<(Column, usize)> = columns.map(|column| (column, column.width(&nodes, now))).collect();
+    let columns: Vec<(Column, usize)> = columns
+        .map(|column| (column, column.width(&nodes, now)))
+        .collect();
 
     let mut headings = Line::default();
     for &(column, width) in &columns {
@@ -117,7 +133,10 @@ pub fn of(pool: &Overview, now: Timestamp, wide: bool) -> Vec<Line> {
     for node in &nodes {
         let mut row = Line::default();
         for &(column, width) in &columns {
-            row = row.and(column.tone(node), format!("  {:width$}", column.cell(node, now)));
+            row = row.and(
+                column.tone(node),
+                format!("  {:width$}", column.cell(node, now)),
+            );
         }
         lines.push(row);
     }

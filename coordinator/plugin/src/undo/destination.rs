@@ -9,7 +9,12 @@ use rollout_plan::Assessment;
 use rollout_plan::ledger::Ledger;
 
 /// `image` is the one in the pool's spec, and `to` the value of `--to`.
-pub fn choose(assessment: &Assessment, pool: &Pool, image: &Image, to: Option<&str>) -> Result<Target> {
+pub fn choose(
+    assessment: &Assessment,
+    pool: &Pool,
+    image: &Image,
+    to: Option<&str>,
+) -> Result<Target> {
     let digest = match to {
         Some(given) => named(&assessment.ledger, &pool.name, given)?,
         None => last_good(assessment, pool)?,
@@ -21,21 +26,37 @@ pub fn choose(assessment: &Assessment, pool: &Pool, image: &Image, to: Option<&s
 }
 
 fn named(ledger: &Ledger, pool_name: &str, given: &str) -> Result<Digest> {
-    let digest = given.parse().ok().or_else(|| only_digest_starting_with(ledger, given));
+    let digest = given
+        .parse()
+        .ok()
+        .or_else(|| only_digest_starting_with(ledger, given));
     let digest = digest.with_context(|| {
         format!("{given:?} is neither a digest nor the start of exactly one in the history of pool {pool_name}")
     })?;
-    ensure!(!ledger.is_halted(Some(&digest)), "pool {pool_name} has halted on {}, and would again", digest.short());
+    ensure!(
+        !ledger.is_halted(Some(&digest)),
+        "pool {pool_name} has halted on {}, and would again",
+        digest.short()
+    );
     Ok(digest)
 }
 
 /// `None` if the ledger knows no such digest, or several.
 fn only_digest_starting_with(ledger: &Ledger, start: &str) -> Option<Digest> {
     let start = format!("sha256:{}", start.trim_start_matches("sha256:"));
-    let in_history = ledger.history.iter().filter_map(|rollout| rollout.digest.as_ref()?.parse().ok());
+    let in_history = ledger
+        .history
+        .iter()
+        .filter_map(|rollout| rollout.digest.as_ref()?.parse().ok());
     let known = in_history.chain(ledger.good.iter().cloned());
-    let mut fitting: BTreeSet<Digest> = known.filter(|digest| digest.to_string().starts_with(&start)).collect();
-    if fitting.len() == 1 { fitting.pop_first() } else { None }
+    let mut fitting: BTreeSet<Digest> = known
+        .filter(|digest| digest.to_string().starts_with(&start))
+        .collect();
+    if fitting.len() == 1 {
+        fitting.pop_first()
+    } else {
+        None
+    }
 }
 
 fn last_good(assessment: &Assessment, pool: &Pool) -> Result<Digest> {
@@ -53,7 +74,10 @@ fn last_good(assessment: &Assessment, pool: &Pool) -> Result<Digest> {
     if let Some(digest) = pool.digest()
         && assessment.ledger.is_going_back(pool, is_stalled)
     {
-        bail!("pool {name} is still on its way to {}; to go elsewhere, name a digest with --to", digest.short());
+        bail!(
+            "pool {name} is still on its way to {}; to go elsewhere, name a digest with --to",
+            digest.short()
+        );
     }
     Ok(back.clone())
 }
@@ -65,7 +89,9 @@ fn ensure_is_a_change(pool: &Pool, back: &Digest) -> Result<()> {
     let is_target = pool.digest() == Some(back);
     match pool.undone() {
         Some(undone) if undone.from == back.to_string() => {
-            bail!("pool {name} has left {short}; to have it again, run `kubectl bootc-rollout retry pool/{name}`")
+            bail!(
+                "pool {name} has left {short}; to have it again, run `kubectl bootc-rollout retry pool/{name}`"
+            )
         }
         Some(_) if is_target => bail!("pool {name} has been undone to {short} already"),
         None if is_target => bail!("{short} is the target of pool {name} already"),
@@ -76,15 +102,27 @@ fn ensure_is_a_change(pool: &Pool, back: &Digest) -> Result<()> {
 /// An undo stays within the spec's repository. This refuses a digest that the members have only
 /// from other repositories.
 fn ensure_same_repository(assessment: &Assessment, back: &Target) -> Result<()> {
-    let reports = assessment.roster.members.iter().filter_map(|member| member.node.report.get());
-    let references = reports.flat_map(|report| [&report.booted, &report.rollback]).flatten();
+    let reports = assessment
+        .roster
+        .members
+        .iter()
+        .filter_map(|member| member.node.report.get());
+    let references = reports
+        .flat_map(|report| [&report.booted, &report.rollback])
+        .flatten();
     let deployed = references.filter_map(|reference| reference.parse::<Target>().ok());
-    let same_digest: Vec<Target> = deployed.filter(|image| image.digest == back.digest).collect();
+    let same_digest: Vec<Target> = deployed
+        .filter(|image| image.digest == back.digest)
+        .collect();
     if let Some(elsewhere) = same_digest.first()
-        && same_digest.iter().all(|image| image.repository != back.repository)
+        && same_digest
+            .iter()
+            .all(|image| image.repository != back.repository)
     {
         let short = back.digest.short();
-        bail!("{short} is from another repository than the pool's image; set spec.image.ref to {elsewhere}");
+        bail!(
+            "{short} is from another repository than the pool's image; set spec.image.ref to {elsewhere}"
+        );
     }
     Ok(())
 }

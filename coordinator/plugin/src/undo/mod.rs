@@ -47,7 +47,15 @@ struct Proposal {
     description: String,
 }
 
-pub async fn run(cluster: &Cluster, Options { pool: name, to, dry_run, yes }: Options) -> Result<Change> {
+pub async fn run(
+    cluster: &Cluster,
+    Options {
+        pool: name,
+        to,
+        dry_run,
+        yes,
+    }: Options,
+) -> Result<Change> {
     let pool = cluster.pool(&name).await?;
     let proposal = propose(cluster, &pool, to.as_deref()).await?;
     let preview = format!("Pool {name} would go back to {}", proposal.description);
@@ -57,7 +65,10 @@ pub async fn run(cluster: &Cluster, Options { pool: name, to, dry_run, yes }: Op
     if !yes && io::stdin().is_terminal() && io::stderr().is_terminal() {
         eprint!("{preview}\nGo on? [y/N] ");
         let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-        ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was undone");
+        ensure!(
+            ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()),
+            "nothing was undone"
+        );
     }
     write_request(cluster, &pool, &proposal).await?;
     let message = format!("Pool {name} goes back to {}", proposal.description);
@@ -66,11 +77,21 @@ pub async fn run(cluster: &Cluster, Options { pool: name, to, dry_run, yes }: Op
 
 async fn propose(cluster: &Cluster, pool: &Pool, to: Option<&str>) -> Result<Proposal> {
     let name = &pool.name;
-    let pools = cluster.list(&cluster.apis.pools, |listed| Some(Pool::from(listed))).await?;
-    let nodes = cluster.list(&cluster.apis.nodes, |node| Some(NodeView::from(node))).await?;
-    let slots = cluster.list(&cluster.apis.leases, |lease| Some(Slot::from_lease(lease))).await?;
+    let pools = cluster
+        .list(&cluster.apis.pools, |listed| Some(Pool::from(listed)))
+        .await?;
+    let nodes = cluster
+        .list(&cluster.apis.nodes, |node| Some(NodeView::from(node)))
+        .await?;
+    let slots = cluster
+        .list(&cluster.apis.leases, |lease| Some(Slot::from_lease(lease)))
+        .await?;
     let listed = rollout_plan::Cluster {
-        pools: pools.iter().filter(|other| other.name != *name).chain([pool]).collect(),
+        pools: pools
+            .iter()
+            .filter(|other| other.name != *name)
+            .chain([pool])
+            .collect(),
         nodes: nodes.iter().collect(),
         slots: slots.iter().collect(),
         ..Default::default()
@@ -82,9 +103,16 @@ async fn propose(cluster: &Cluster, pool: &Pool, to: Option<&str>) -> Result<Pro
         .with_context(|| no_pool(name))?;
 
     // The spec's image counts, and not the target: a tag that cannot be resolved can be undone too.
-    let image = pool.settings.as_ref().ok().and_then(|settings| settings.image.as_ref());
+    let image = pool
+        .settings
+        .as_ref()
+        .ok()
+        .and_then(|settings| settings.image.as_ref());
     let image = image.ok_or_else(|| no_target(pool, "undo"))?;
-    ensure!(pool.status.observed_generation > 0, "the coordinator has not taken up pool {name} yet; is it running?");
+    ensure!(
+        pool.status.observed_generation > 0,
+        "the coordinator has not taken up pool {name} yet; is it running?"
+    );
     let back = destination::choose(assessment, pool, image, to)?;
 
     let version = match pool.status.version_of(&back.digest.to_string()) {
@@ -93,7 +121,12 @@ async fn propose(cluster: &Cluster, pool: &Pool, to: Option<&str>) -> Result<Pro
     };
     let (reboots, consequences) = consequences(assessment, pool, &back);
     let description = format!("{back}{version}: {consequences}");
-    Ok(Proposal { back, from_reference: image.text.clone(), reboots, description })
+    Ok(Proposal {
+        back,
+        from_reference: image.text.clone(),
+        reboots,
+        description,
+    })
 }
 
 /// Sets the annotation, unless the pool has another spec or target by now than the one that was
@@ -102,9 +135,12 @@ async fn write_request(cluster: &Cluster, shown: &Pool, proposal: &Proposal) -> 
     let name = &shown.name;
     let mut version = shown.version;
     for _ in 0..TRIES {
-        let request = UndoRequest::new(proposal.back.digest.clone(), &proposal.from_reference, Timestamp::now());
-        let metadata =
-            json!({"resourceVersion": version.max(1).to_string(), "annotations": {names::UNDO: request.text}});
+        let request = UndoRequest::new(
+            proposal.back.digest.clone(),
+            &proposal.from_reference,
+            Timestamp::now(),
+        );
+        let metadata = json!({"resourceVersion": version.max(1).to_string(), "annotations": {names::UNDO: request.text}});
         let write = async {
             match patch(&cluster.apis.pools, name, json!({"metadata": metadata})).await {
                 Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
@@ -116,7 +152,10 @@ async fn write_request(cluster: &Cluster, shown: &Pool, proposal: &Proposal) -> 
             return Ok(());
         }
         let current = cluster.pool(name).await?;
-        if current.uid != shown.uid || current.generation != shown.generation || current.digest() != shown.digest() {
+        if current.uid != shown.uid
+            || current.generation != shown.generation
+            || current.digest() != shown.digest()
+        {
             break;
         }
         version = current.version;
@@ -125,7 +164,11 @@ async fn write_request(cluster: &Cluster, shown: &Pool, proposal: &Proposal) -> 
 }
 
 /// How many nodes will reboot, and the sentences that tell a person what will happen.
-fn consequences(Assessment { roster, .. }: &Assessment, pool: &Pool, back: &Target) -> (usize, String) {
+fn consequences(
+    Assessment { roster, .. }: &Assessment,
+    pool: &Pool,
+    back: &Target,
+) -> (usize, String) {
     let mut ready = 0;
     let mut not_ready = 0;
     let mut too_old = Vec::new();
@@ -144,22 +187,31 @@ fn consequences(Assessment { roster, .. }: &Assessment, pool: &Pool, back: &Targ
 
     let mut message = format!("{ready} of {} nodes will reboot", roster.members.len());
     if not_ready > 0 {
-        message += &format!(", and {not_ready} more once Ready, unless a rollback gets there first");
+        message +=
+            &format!(", and {not_ready} more once Ready, unless a rollback gets there first");
     }
     message += ".\nA pod without a controller stays on its node, and outlives the reboot only if it restarts.";
-    message += "\nThe spec stays as it is. Another image.ref, or a retry of the pool, ends the undo.";
+    message +=
+        "\nThe spec stays as it is. Another image.ref, or a retry of the pool, ends the undo.";
     if !too_old.is_empty() {
         let names = text::some_of(&too_old, NAMES_SHOWN);
-        message += &format!("\nThe agents of {names} are too old to follow it. For them, set spec.image.ref to {back}");
+        message += &format!(
+            "\nThe agents of {names} are too old to follow it. For them, set spec.image.ref to {back}"
+        );
     }
     if roster.settings().is_some_and(|settings| settings.paused) {
-        message += &format!("\nNo node moves until the pause ends; see `kubectl bootc-rollout resume {}`.", pool.name);
+        message += &format!(
+            "\nNo node moves until the pause ends; see `kubectl bootc-rollout resume {}`.",
+            pool.name
+        );
     }
     (ready, message)
 }
 
 /// Whether the node runs `image`, and is not rebooting out of it.
 fn stays_on(node: &NodeView, image: &Target) -> bool {
-    let Some(report) = node.report.get() else { return false };
+    let Some(report) = node.report.get() else {
+        return false;
+    };
     report.phase != Phase::Rebooting && evidence::image(report).as_ref() == Some(&image.digest)
 }

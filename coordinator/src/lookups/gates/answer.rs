@@ -33,8 +33,8 @@ struct Series {
 
 /// Describes the series in an answer. `Ok(None)` only if it is complete and has none.
 pub fn describe_series(code: u16, body: &[u8]) -> Result<Option<String>, String> {
-    let answer: Answer =
-        serde_json::from_slice(body).map_err(|_| format!("HTTP {code}, and no answer of Prometheus"))?;
+    let answer: Answer = serde_json::from_slice(body)
+        .map_err(|_| format!("HTTP {code}, and no answer of Prometheus"))?;
     let is_success = code == 200 && answer.status == "success";
     let series = match answer.data {
         Some(Data::Vector(series) | Data::Matrix(series)) if is_success => series,
@@ -44,8 +44,16 @@ pub fn describe_series(code: u16, body: &[u8]) -> Result<Option<String>, String>
         _ => return Err(answer.error.unwrap_or_else(|| format!("HTTP {code}"))),
     };
     if let Some(first) = series.first() {
-        let labels: Vec<String> = first.metric.iter().map(|(name, value)| format!("{name}={value:?}")).collect();
-        return Ok(Some(format!("{} series, such as {{{}}}", series.len(), labels.join(", "))));
+        let labels: Vec<String> = first
+            .metric
+            .iter()
+            .map(|(name, value)| format!("{name}={value:?}"))
+            .collect();
+        return Ok(Some(format!(
+            "{} series, such as {{{}}}",
+            series.len(),
+            labels.join(", ")
+        )));
     }
     if let Some(warning) = answer.warnings.first() {
         return Err(format!("the answer may be incomplete: {warning}"));
@@ -70,9 +78,15 @@ mod tests {
     fn series_are_counted_and_the_first_is_shown() {
         let series = json!([{"metric": {"alertname": "Down", "zone": "a"}, "value": [1, "1"]}, {"metric": {}}]);
         for kind in ["vector", "matrix"] {
-            let verdict = |result| describe_series(200, success(kind, result).to_string().as_bytes());
+            let verdict =
+                |result| describe_series(200, success(kind, result).to_string().as_bytes());
             assert_eq!(verdict(json!([])), Ok(None));
-            assert_eq!(verdict(series.clone()), Ok(Some(r#"2 series, such as {alertname="Down", zone="a"}"#.into())));
+            assert_eq!(
+                verdict(series.clone()),
+                Ok(Some(
+                    r#"2 series, such as {alertname="Down", zone="a"}"#.into()
+                ))
+            );
         }
     }
 
@@ -86,11 +100,23 @@ mod tests {
             (200, marked, "isPartial"),
             (200, partial, "incomplete: a store is down"),
             (200, success("scalar", json!([1, "0"])), "a single value"),
-            (200, success("vector", Value::Null), "no answer of Prometheus"),
+            (
+                200,
+                success("vector", Value::Null),
+                "no answer of Prometheus",
+            ),
             (200, json!({"status": "success"}), "HTTP 200"),
-            (200, json!("<html>Sign in</html>"), "no answer of Prometheus"),
+            (
+                200,
+                json!("<html>Sign in</html>"),
+                "no answer of Prometheus",
+            ),
             (503, success("vector", json!([])), "HTTP 503"),
-            (400, json!({"status": "error", "error": "parse error"}), "parse error"),
+            (
+                400,
+                json!({"status": "error", "error": "parse error"}),
+                "parse error",
+            ),
         ] {
             let error = describe_series(code, body.to_string().as_bytes()).unwrap_err();
             assert!(error.contains(cause), "{body}: {error}");

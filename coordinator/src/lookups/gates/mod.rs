@@ -41,9 +41,15 @@ async fn check(cluster: &kube::Client, gate: &Gate, index: usize) -> Option<Clos
     let why = match &answer {
         Ok(None) => return None,
         Ok(Some(series)) => format!("Gate {name} is closed, as its query returns {series}"),
-        Err(error) => format!("Gate {name} is closed, as spec.rollout.gates[{index}] cannot be answered: {error}"),
+        Err(error) => format!(
+            "Gate {name} is closed, as spec.rollout.gates[{index}] cannot be answered: {error}"
+        ),
     };
-    Some(ClosedGate { name: gate.name.clone(), has_series: answer.is_ok(), why })
+    Some(ClosedGate {
+        name: gate.name.clone(),
+        has_series: answer.is_ok(),
+        why,
+    })
 }
 
 /// Describes the series that the gate's query returns, if there are any.
@@ -53,9 +59,13 @@ async fn query(cluster: &kube::Client, gate: &PrometheusGate) -> Result<Option<S
         Some(SecretRef { name }) => {
             let secret = secrets::read(cluster, names::SYSTEM_NAMESPACE, name).await;
             let secret = secret.map_err(|error| format!("secretRef: {error}"))?;
-            request_with_secret(&url, name, &secret).map_err(|error| format!("secretRef: {error}"))?
+            request_with_secret(&url, name, &secret)
+                .map_err(|error| format!("secretRef: {error}"))?
         }
-        None => (http::client(Trust::System, Redirects::Follow)?.get(url), Vec::new()),
+        None => (
+            http::client(Trust::System, Redirects::Follow)?.get(url),
+            Vec::new(),
+        ),
     };
     let hidden: Vec<&str> = hidden.iter().map(String::as_str).collect();
     match send(request.query(&[("query", &gate.query)])).await {
@@ -65,23 +75,39 @@ async fn query(cluster: &kube::Client, gate: &PrometheusGate) -> Result<Option<S
 }
 
 async fn send(request: RequestBuilder) -> Result<Option<String>, String> {
-    let response = request.send().await.map_err(|error| explain(error.without_url(), "secretRef"))?;
+    let response = request
+        .send()
+        .await
+        .map_err(|error| explain(error.without_url(), "secretRef"))?;
     let code = response.status().as_u16();
     let body = http::body(response, LARGEST_ANSWER_MIB).await?;
     answer::describe_series(code, &body)
 }
 
 /// A request with all that `secret` has for it, and the values that no message may show.
-fn request_with_secret(url: &str, name: &str, secret: &Secret) -> Result<(RequestBuilder, Vec<String>), String> {
+fn request_with_secret(
+    url: &str,
+    name: &str,
+    secret: &Secret,
+) -> Result<(RequestBuilder, Vec<String>), String> {
     let headers = headers_in(secret);
     let authorities = secrets::authorities(secret)?;
     let is_useful_without_login = authorities.is_some() || !headers.is_empty();
     // A redirect to another host drops the login, but would pass the other headers on.
-    let redirects = if headers.is_empty() { Redirects::Follow } else { Redirects::Refuse };
-    let mut request = http::client(authorities.map_or(Trust::System, Trust::Only), redirects)?.get(url);
+    let redirects = if headers.is_empty() {
+        Redirects::Follow
+    } else {
+        Redirects::Refuse
+    };
+    let mut request =
+        http::client(authorities.map_or(Trust::System, Trust::Only), redirects)?.get(url);
 
     let mut hidden = Vec::new();
-    match (text_in(secret, "token"), text_in(secret, "username"), text_in(secret, "password")) {
+    match (
+        text_in(secret, "token"),
+        text_in(secret, "username"),
+        text_in(secret, "password"),
+    ) {
         (Some(token), _, _) => {
             request = request.bearer_auth(&token);
             hidden.push(token);
@@ -92,13 +118,23 @@ fn request_with_secret(url: &str, name: &str, secret: &Secret) -> Result<(Reques
         }
         (None, None, None) if is_useful_without_login => {}
         (None, None, None) => {
-            return Err(format!("the Secret {name} has neither token nor ca.crt, username or {HEADER}NAME"));
+            return Err(format!(
+                "the Secret {name} has neither token nor ca.crt, username or {HEADER}NAME"
+            ));
         }
-        _ => return Err(format!("the Secret {name} needs both a username and a password")),
+        _ => {
+            return Err(format!(
+                "the Secret {name} needs both a username and a password"
+            ));
+        }
     }
     for (header, value) in headers {
-        let (Ok(valid_name), Ok(valid_value)) = (HeaderName::try_from(header), HeaderValue::try_from(&value)) else {
-            return Err(format!("{HEADER}{header} of the Secret {name} is no header of one line"));
+        let (Ok(valid_name), Ok(valid_value)) =
+            (HeaderName::try_from(header), HeaderValue::try_from(&value))
+        else {
+            return Err(format!(
+                "{HEADER}{header} of the Secret {name} is no header of one line"
+            ));
         };
         request = request.header(valid_name, valid_value);
         if value.len() >= SHORTEST_SECRET_HEADER {
@@ -131,21 +167,35 @@ mod tests {
         #[allow(deprecated, reason = "as in main")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let with = |pairs: &[(&str, &str)]| {
-            let data = pairs.iter().map(|(key, value)| ((*key).into(), k8s_openapi::ByteString((*value).into())));
+            let data = pairs
+                .iter()
+                .map(|(key, value)| ((*key).into(), k8s_openapi::ByteString((*value).into())));
             super::request_with_secret(
                 "http://p.example",
                 "s",
-                &super::Secret { data: Some(data.collect()), ..Default::default() },
+                &super::Secret {
+                    data: Some(data.collect()),
+                    ..Default::default()
+                },
             )
         };
-        let (request, hidden) =
-            with(&[("username", "u"), ("password", "pw\n"), ("header.X-Scope-OrgID", "1\r\n")]).unwrap();
+        let (request, hidden) = with(&[
+            ("username", "u"),
+            ("password", "pw\n"),
+            ("header.X-Scope-OrgID", "1\r\n"),
+        ])
+        .unwrap();
         let request = request.build().unwrap();
-        assert_eq!(["authorization", "x-scope-orgid"].map(|name| &request.headers()[name]), ["Basic dTpwdw==", "1"]);
+        assert_eq!(
+            ["authorization", "x-scope-orgid"].map(|name| &request.headers()[name]),
+            ["Basic dTpwdw==", "1"]
+        );
         assert_eq!(hidden, ["pw"]);
-        for (pair, cause) in
-            [(("username", "u"), "a password"), (("header.A", "a\nb"), "header.A"), (("x", ""), "neither")]
-        {
+        for (pair, cause) in [
+            (("username", "u"), "a password"),
+            (("header.A", "a\nb"), "header.A"),
+            (("x", ""), "neither"),
+        ] {
             assert!(with(&[pair]).unwrap_err().contains(cause), "{pair:?}");
         }
     }

@@ -30,49 +30,93 @@ pub struct TagError {
 
 impl<T: Into<String>> From<T> for TagError {
     fn from(why: T) -> Self {
-        Self { why: why.into(), retry_after: None }
+        Self {
+            why: why.into(),
+            retry_after: None,
+        }
     }
 }
 
 /// For how long to leave the registry alone after `answer`, which followed a pause of `last`.
 pub fn next_pause(last: Duration, answer: &Result<Digest, TagError>) -> Duration {
-    let Err(TagError { retry_after: Some(asked), .. }) = answer else { return Duration::ZERO };
+    let Err(TagError {
+        retry_after: Some(asked),
+        ..
+    }) = answer
+    else {
+        return Duration::ZERO;
+    };
     let backoff = (last * 2).clamp(SHORTEST_PAUSE, LONGEST_BACKOFF);
     backoff.max(LONGEST_PAUSE.min(*asked))
 }
 
-pub async fn resolve(cluster: &kube::Client, image: &Image, registries: &Registries) -> Result<Digest, TagError> {
-    let PullSecret { credentials, authorities } = match &image.secret {
-        Some(name) => secrets::pull_secret(cluster, name).await.map_err(|error| error.to_string())?,
+pub async fn resolve(
+    cluster: &kube::Client,
+    image: &Image,
+    registries: &Registries,
+) -> Result<Digest, TagError> {
+    let PullSecret {
+        credentials,
+        authorities,
+    } = match &image.secret {
+        Some(name) => secrets::pull_secret(cluster, name)
+            .await
+            .map_err(|error| error.to_string())?,
         None => PullSecret::default(),
     };
     let location = &registries.locate(&image.reference.repository);
-    let identity_token = credentials.as_ref().and_then(|credentials| credentials.identity_token(location));
-    let login = credentials.as_ref().and_then(|credentials| credentials.login(location));
+    let identity_token = credentials
+        .as_ref()
+        .and_then(|credentials| credentials.identity_token(location));
+    let login = credentials
+        .as_ref()
+        .and_then(|credentials| credentials.login(location));
     let refusal_message = match (&image.secret, login) {
         (None, _) => "the registry wants credentials; set spec.pullSecretRef".into(),
         (Some(name), None) => {
             format!("the registry wants credentials, and the Secret {name} has none for {location}")
         }
-        (Some(name), Some(_)) => format!("the registry refused the credentials of the Secret {name}"),
+        (Some(name), Some(_)) => {
+            format!("the registry refused the credentials of the Secret {name}")
+        }
     };
 
     let (host, path) = host_and_path(location);
     let tag = image.reference.tag.as_deref().unwrap_or_default();
-    let url = format!("{}://{host}/v2/{path}/manifests/{tag}", registries.scheme_of(host));
-    let client = http::client(authorities.map_or(Trust::System, Trust::SystemAnd), Redirects::Follow)?;
-    let repository = Repository { client, path, login, identity_token, refusal_message };
+    let url = format!(
+        "{}://{host}/v2/{path}/manifests/{tag}",
+        registries.scheme_of(host)
+    );
+    let client = http::client(
+        authorities.map_or(Trust::System, Trust::SystemAnd),
+        Redirects::Follow,
+    )?;
+    let repository = Repository {
+        client,
+        path,
+        login,
+        identity_token,
+        refusal_message,
+    };
     let digest = timeout(DEADLINE, repository.digest(&url)).await;
     let digest = digest.unwrap_or(Err("the registry did not answer in time".into()));
 
-    let secrets = [login.map_or("", |(_, password)| password), identity_token.unwrap_or_default()];
-    digest.map_err(|error| TagError { why: redact(&error.why, &secrets), ..error })
+    let secrets = [
+        login.map_or("", |(_, password)| password),
+        identity_token.unwrap_or_default(),
+    ];
+    digest.map_err(|error| TagError {
+        why: redact(&error.why, &secrets),
+        ..error
+    })
 }
 
 /// Docker Hub serves its API from another host, and keeps its official images under `library/`.
 fn host_and_path(repository: &str) -> (&str, String) {
     match repository.split_once('/').unwrap_or_default() {
-        ("docker.io", name) if !name.contains('/') => ("registry-1.docker.io", format!("library/{name}")),
+        ("docker.io", name) if !name.contains('/') => {
+            ("registry-1.docker.io", format!("library/{name}"))
+        }
         ("docker.io", path) => ("registry-1.docker.io", path.into()),
         (host, path) => (host, path.into()),
     }
@@ -88,12 +132,29 @@ mod tests {
     #[test]
     fn a_busy_registry_is_left_alone_for_longer_each_time_and_for_as_long_as_it_asks() {
         let after = |last, value| {
-            let retry_after = parse_retry_after(value, Timestamp::UNIX_EPOCH).or(Some(Duration::ZERO));
-            next_pause(Duration::from_secs(last), &Err(TagError { why: String::new(), retry_after })).as_secs()
+            let retry_after =
+                parse_retry_after(value, Timestamp::UNIX_EPOCH).or(Some(Duration::ZERO));
+            next_pause(
+                Duration::from_secs(last),
+                &Err(TagError {
+                    why: String::new(),
+                    retry_after,
+                }),
+            )
+            .as_secs()
         };
-        assert_eq!([after(0, ""), after(30, "1"), after(800, "soon")], [30, 60, 900]);
-        assert_eq!([after(0, "3600"), after(0, "Thu, 01 Jan 1970 00:20:00 GMT")], [3600, 1200]);
+        assert_eq!(
+            [after(0, ""), after(30, "1"), after(800, "soon")],
+            [30, 60, 900]
+        );
+        assert_eq!(
+            [after(0, "3600"), after(0, "Thu, 01 Jan 1970 00:20:00 GMT")],
+            [3600, 1200]
+        );
         assert_eq!(after(0, &u64::MAX.to_string()), LONGEST_PAUSE.as_secs());
-        assert_eq!(next_pause(LONGEST_PAUSE, &Err("no such tag".into())), Duration::ZERO);
+        assert_eq!(
+            next_pause(LONGEST_PAUSE, &Err("no such tag".into())),
+            Duration::ZERO
+        );
     }
 }

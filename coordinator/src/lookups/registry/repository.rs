@@ -43,7 +43,11 @@ struct TokenServer {
 impl Repository<'_> {
     /// The digest of the manifest at `url`.
     pub async fn digest(&self, url: &str) -> Result<Digest, TagError> {
-        let anonymous = |method| self.client.request(method, url).header(ACCEPT, MANIFEST_TYPES.join(", "));
+        let anonymous = |method| {
+            self.client
+                .request(method, url)
+                .header(ACCEPT, MANIFEST_TYPES.join(", "))
+        };
         // HEAD comes first, as Docker Hub counts a GET as a pull.
         let mut response = send(anonymous(Method::HEAD)).await?;
         if !matches!(response.status(), StatusCode::OK | StatusCode::UNAUTHORIZED) {
@@ -63,14 +67,18 @@ impl Repository<'_> {
             response = send(authorized(Method::HEAD)).await?;
         }
         if let Some(digest) = digest_header(&response) {
-            return digest.parse().map_err(|_| "the registry's digest is not a SHA-256".into());
+            return digest
+                .parse()
+                .map_err(|_| "the registry's digest is not a SHA-256".into());
         }
         let manifest = self.read(authorized(Method::GET)).await?;
         Ok(manifest_digest(&manifest)?)
     }
 
     async fn fetch_token(&self, server: TokenServer, registry: &Url) -> Result<String, TagError> {
-        let realm = server.realm.ok_or("the registry names no server for its tokens")?;
+        let realm = server
+            .realm
+            .ok_or("the registry names no server for its tokens")?;
         if self.login.is_some() || self.identity_token.is_some() {
             ensure_tls_is_kept(registry, &realm)?;
         }
@@ -123,20 +131,41 @@ impl Repository<'_> {
 
 /// `None` unless `response` asks for a bearer token.
 fn token_server(response: &Response) -> Option<TokenServer> {
-    let headers = response.headers().get_all(WWW_AUTHENTICATE).iter().filter_map(|header| header.to_str().ok());
-    let mut challenges = headers.flat_map(|header| http_auth::parse_challenges(header).unwrap_or_default());
+    let headers = response
+        .headers()
+        .get_all(WWW_AUTHENTICATE)
+        .iter()
+        .filter_map(|header| header.to_str().ok());
+    let mut challenges =
+        headers.flat_map(|header| http_auth::parse_challenges(header).unwrap_or_default());
     let bearer = challenges.find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"))?;
     let parameter = |wanted: &str| {
-        let (_, value) = bearer.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+        let (_, value) = bearer
+            .params
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
         Some(value.to_unescaped())
     };
-    Some(TokenServer { realm: parameter("realm"), service: parameter("service") })
+    Some(TokenServer {
+        realm: parameter("realm"),
+        service: parameter("service"),
+    })
 }
 
 /// The digest that `response` names, if it is about a manifest.
 fn digest_header(response: &Response) -> Option<&str> {
-    let header = |name: &str| response.headers().get(name)?.to_str().ok()?.split(';').next();
-    if response.status() != StatusCode::OK || !MANIFEST_TYPES.contains(&header(CONTENT_TYPE.as_str())?) {
+    let header = |name: &str| {
+        response
+            .headers()
+            .get(name)?
+            .to_str()
+            .ok()?
+            .split(';')
+            .next()
+    };
+    if response.status() != StatusCode::OK
+        || !MANIFEST_TYPES.contains(&header(CONTENT_TYPE.as_str())?)
+    {
         return None;
     }
     header("docker-content-digest")
@@ -144,21 +173,33 @@ fn digest_header(response: &Response) -> Option<&str> {
 
 /// Credentials that are for a registry with TLS must not go to a token server without TLS.
 fn ensure_tls_is_kept(registry: &Url, realm: &str) -> Result<(), &'static str> {
-    if registry.scheme() == "https" && Url::parse(realm).is_ok_and(|realm| realm.scheme() != "https") {
-        return Err("the registry's token server has no TLS, so the credentials were not sent; give it an https URL");
+    if registry.scheme() == "https"
+        && Url::parse(realm).is_ok_and(|realm| realm.scheme() != "https")
+    {
+        return Err(
+            "the registry's token server has no TLS, so the credentials were not sent; give it an https URL",
+        );
     }
     Ok(())
 }
 
 /// Fails if the registry cannot be reached, or is busy.
 async fn send(request: RequestBuilder) -> Result<Response, TagError> {
-    let response = request.send().await.map_err(|error| explain(error.without_url(), "spec.pullSecretRef"))?;
-    let header = response.headers().get(RETRY_AFTER).and_then(|header| header.to_str().ok());
+    let response = request
+        .send()
+        .await
+        .map_err(|error| explain(error.without_url(), "spec.pullSecretRef"))?;
+    let header = response
+        .headers()
+        .get(RETRY_AFTER)
+        .and_then(|header| header.to_str().ok());
     let retry_after = header.and_then(|value| parse_retry_after(value, Timestamp::now()));
     let status = response.status().as_u16();
     if status == 429 || (status == 503 && retry_after.is_some()) {
         return Err(TagError {
-            why: format!("the registry is busy or limits its requests ({status}), so it is asked less often"),
+            why: format!(
+                "the registry is busy or limits its requests ({status}), so it is asked less often"
+            ),
             retry_after: Some(retry_after.unwrap_or_default()),
         });
     }
@@ -178,9 +219,14 @@ fn manifest_digest(body: &[u8]) -> Result<Digest, String> {
     let manifest: Value = serde_json::from_slice(body).unwrap_or_default();
     let is_index_or_image = manifest["manifests"].is_array() || manifest["config"].is_object();
     if manifest["schemaVersion"] != 2 || !is_index_or_image {
-        return Err("the answer is not a manifest; a proxy may stand in the registry's place".into());
+        return Err(
+            "the answer is not a manifest; a proxy may stand in the registry's place".into(),
+        );
     }
-    let hex: String = Sha256::digest(body).iter().map(|byte| format!("{byte:02x}")).collect();
+    let hex: String = Sha256::digest(body)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
     format!("sha256:{hex}").parse()
 }
 
@@ -191,8 +237,18 @@ mod tests {
     #[test]
     fn credentials_for_a_registry_with_tls_go_to_no_token_server_without() {
         let check = |registry: &str, realm| ensure_tls_is_kept(&registry.parse().unwrap(), realm);
-        assert!(check("https://r.example/v2/", "HTTP://auth.example/token").unwrap_err().contains("no TLS"));
-        assert_eq!(check("https://r.example/v2/", "https://auth.example/token"), Ok(()));
-        assert_eq!(check("http://r.example/v2/", "http://auth.example/token"), Ok(()));
+        assert!(
+            check("https://r.example/v2/", "HTTP://auth.example/token")
+                .unwrap_err()
+                .contains("no TLS")
+        );
+        assert_eq!(
+            check("https://r.example/v2/", "https://auth.example/token"),
+            Ok(())
+        );
+        assert_eq!(
+            check("http://r.example/v2/", "http://auth.example/token"),
+            Ok(())
+        );
     }
 }

@@ -129,7 +129,10 @@ impl Caches {
 fn without_journal(node: Node) -> NodeView {
     let mut node = NodeView::from(node);
     if let Reported::Report(report) = &mut node.report {
-        let last_fault = report.last_failure.as_mut().map(|failure| &mut failure.fault);
+        let last_fault = report
+            .last_failure
+            .as_mut()
+            .map(|failure| &mut failure.fault);
         for fault in report.fault.iter_mut().chain(last_fault) {
             if let Some((cause, _lines)) = fault.message.split_once("its journal has: ") {
                 fault.message = format!("{cause}see `journalctl --boot=-1` there");

@@ -99,7 +99,10 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T: 'static
             Event::Init => self.listing.clear(),
             Event::InitApply(object) => {
                 let name = object.name_any();
-                let entry = Entry { version: version(&object), item: (self.convert)(object) };
+                let entry = Entry {
+                    version: version(&object),
+                    item: (self.convert)(object),
+                };
                 self.listing.insert(name, entry);
             }
             Event::InitDone => {
@@ -126,7 +129,11 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T: 'static
                 (self.listener)(&old.item, &new.item);
             }
         }
-        self.watched = listed.values().map(|entry| entry.version).max().unwrap_or(0);
+        self.watched = listed
+            .values()
+            .map(|entry| entry.version)
+            .max()
+            .unwrap_or(0);
         self.entries = listed;
         self.is_complete = true;
     }
@@ -147,7 +154,11 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T: 'static
 
     /// Drops an object that was deleted at or after `version`, unless a newer one has its name.
     pub fn forget(&mut self, name: &str, version: Version) {
-        if self.entries.get(name).is_some_and(|known| known.version <= version) {
+        if self
+            .entries
+            .get(name)
+            .is_some_and(|known| known.version <= version)
+        {
             self.entries.remove(name);
         }
     }

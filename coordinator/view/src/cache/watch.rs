@@ -24,8 +24,12 @@ pub type Events<K> = BoxStream<'static, watcher::Result<Event<K>>>;
 /// After a break, kube's watcher would go on from its last version, and after a restore of etcd it
 /// would wait for that version for ever. An API server does not come back from a restore without
 /// breaking its watches. So each break starts a new watcher, which reads a new list.
-pub fn events<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static>(api: Api<K>) -> Events<K> {
-    let config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
+pub fn events<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static>(
+    api: Api<K>,
+) -> Events<K> {
+    let config = watcher::Config::default()
+        .page_size(PAGE)
+        .timeout(WATCH_SECONDS);
     let pauses = stream::iter([Duration::ZERO]).chain(stream::repeat(PAUSE_AFTER_BREAK));
     let watchers = pauses.then(move |pause| {
         let events = until_first_error(watcher(api.clone(), config.clone()).boxed());
@@ -62,12 +66,24 @@ impl WatchError {
             | watcher::Error::WatchStartFailed(kube::Error::Api(status))
             | watcher::Error::WatchFailed(kube::Error::Api(status))
             | watcher::Error::WatchError(status) => {
-                let why = format!("the API server answered {}: {}", status.code, status.message.trim());
-                Self { kind, code: Some(status.code), why }
+                let why = format!(
+                    "the API server answered {}: {}",
+                    status.code,
+                    status.message.trim()
+                );
+                Self {
+                    kind,
+                    code: Some(status.code),
+                    why,
+                }
             }
             other => {
                 let why = format!("the API server cannot be reached: {}", crate::cause(other));
-                Self { kind, code: None, why }
+                Self {
+                    kind,
+                    code: None,
+                    why,
+                }
             }
         }
     }

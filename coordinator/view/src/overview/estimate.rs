@@ -21,10 +21,18 @@ const ROUNDED_TO_SECONDS: i64 = 10;
 /// `None` if a person has to act first, if the end is not up to this pool, or until some slot has
 /// had two holders.
 pub fn of(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Option<Timestamp> {
-    let Assessment { roster, findings, offer, .. } = assessment;
+    let Assessment {
+        roster,
+        findings,
+        offer,
+        ..
+    } = assessment;
     let settings = roster.settings()?;
     let started = pool.status.started_at.as_ref()?.0;
-    if settings.paused || needs_approval(pool, settings) || offer.waits.iter().any(is_outside_the_pool) {
+    if settings.paused
+        || needs_approval(pool, settings)
+        || offer.waits.iter().any(is_outside_the_pool)
+    {
         return None;
     }
 
@@ -36,7 +44,9 @@ pub fn of(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Option<Timest
             continue;
         }
         if state == NodeState::UpToDate {
-            let verified_at = roster.report(member.node).and_then(|report| report.verified_at);
+            let verified_at = roster
+                .report(member.node)
+                .and_then(|report| report.verified_at);
             turn_ends.extend(verified_at.filter(|at| (started..=now).contains(at)));
         } else if will_update_by_itself(member.node, state) {
             members_left += 1;
@@ -51,22 +61,52 @@ pub fn of(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Option<Timest
     }
 
     let step_ends = step_ends(pool, settings, roster.members.len(), now);
-    let turn = Schedule { pool, slots, step_ends: &step_ends }.typical_turn(&turn_ends)?;
-    let steps_ahead = pool.step().and_then(|current| step_ends.get(current..)).unwrap_or_default();
-    let end = Schedule { pool, slots, step_ends: steps_ahead }.last_end(turn_ends, members_left, turn, now)?;
-    end.round(TimestampRound::new().smallest(Unit::Second).increment(ROUNDED_TO_SECONDS)).ok()
+    let turn = Schedule {
+        pool,
+        slots,
+        step_ends: &step_ends,
+    }
+    .typical_turn(&turn_ends)?;
+    let steps_ahead = pool
+        .step()
+        .and_then(|current| step_ends.get(current..))
+        .unwrap_or_default();
+    let end = Schedule {
+        pool,
+        slots,
+        step_ends: steps_ahead,
+    }
+    .last_end(turn_ends, members_left, turn, now)?;
+    end.round(
+        TimestampRound::new()
+            .smallest(Unit::Second)
+            .increment(ROUNDED_TO_SECONDS),
+    )
+    .ok()
 }
 
 /// Whether the current step, or a later one, still has to be approved.
 fn needs_approval(pool: &Pool, settings: &Settings) -> bool {
-    let Some(current) = pool.step() else { return false };
-    let is_approved = pool.approval().is_some_and(|value| Some(value) == pool.approved);
+    let Some(current) = pool.step() else {
+        return false;
+    };
+    let is_approved = pool
+        .approval()
+        .is_some_and(|value| Some(value) == pool.approved);
     let first_unapproved = if is_approved { current + 1 } else { current };
-    settings.rules.steps.iter().skip(first_unapproved).any(|step| step.needs_approval)
+    settings
+        .rules
+        .steps
+        .iter()
+        .skip(first_unapproved)
+        .any(|step| step.needs_approval)
 }
 
 fn is_outside_the_pool(wait: &Wait) -> bool {
-    matches!(wait, Wait::Gate(_) | Wait::Dependency(_) | Wait::SameImage(_))
+    matches!(
+        wait,
+        Wait::Gate(_) | Wait::Dependency(_) | Wait::SameImage(_)
+    )
 }
 
 fn will_update_by_itself(node: &NodeView, state: NodeState) -> bool {
@@ -87,7 +127,11 @@ fn step_ends(pool: &Pool, settings: &Settings, members: usize, now: Timestamp) -
     let is_expedited = pool.expedited_until(now).is_some();
     let ends = settings.rules.steps.iter().map(|step| StepEnd {
         updated_nodes: step.updated_nodes.of(members),
-        pause: if is_expedited { Duration::ZERO } else { step.pause },
+        pause: if is_expedited {
+            Duration::ZERO
+        } else {
+            step.pause
+        },
     });
     ends.collect()
 }
@@ -120,7 +164,9 @@ impl Schedule<'_> {
 
     /// Whether a step ends between the turns with these indices.
     fn step_ends_between(&self, earlier: usize, later: usize) -> bool {
-        self.step_ends.iter().any(|step| earlier < step.updated_nodes && step.updated_nodes <= later)
+        self.step_ends
+            .iter()
+            .any(|step| earlier < step.updated_nodes && step.updated_nodes <= later)
     }
 
     fn window_stays_open(&self, from: Timestamp, to: Timestamp) -> bool {
@@ -143,7 +189,11 @@ impl Schedule<'_> {
         let mut start = now.checked_sub(turn).ok()?;
         for _ in 0..members_left {
             let updated_nodes = turn_ends.len();
-            for step in self.step_ends.iter().filter(|step| step.updated_nodes == updated_nodes) {
+            for step in self
+                .step_ends
+                .iter()
+                .filter(|step| step.updated_nodes == updated_nodes)
+            {
                 let pause_ends = turn_ends.last()?.checked_add(step.pause).ok()?;
                 start = start.max(pause_ends);
             }

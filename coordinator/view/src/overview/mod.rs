@@ -76,8 +76,18 @@ pub struct Count {
 
 /// An overview of each pool, sorted by name.
 pub fn of(cluster: &Cluster, now: Timestamp) -> Vec<Overview> {
-    let stored: Vec<_> = cluster.pools.iter().map(|pool| (pool.uid.as_str(), Answers::stored_in(pool, now))).collect();
-    let cluster = Cluster { answers: stored.iter().map(|(uid, answers)| (*uid, answers)).collect(), ..cluster.clone() };
+    let stored: Vec<_> = cluster
+        .pools
+        .iter()
+        .map(|pool| (pool.uid.as_str(), Answers::stored_in(pool, now)))
+        .collect();
+    let cluster = Cluster {
+        answers: stored
+            .iter()
+            .map(|(uid, answers)| (*uid, answers))
+            .collect(),
+        ..cluster.clone()
+    };
     let mut overviews = Vec::new();
     for assessment in &assess(&cluster, now, &mut Plan::default()) {
         // A pool that is gone is still assessed for as long as it has slots.
@@ -89,8 +99,17 @@ pub fn of(cluster: &Cluster, now: Timestamp) -> Vec<Overview> {
 }
 
 fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
-    let Assessment { roster, findings, ledger, .. } = assessment;
-    let words = Words { assessment, pool, has_plugin: true };
+    let Assessment {
+        roster,
+        findings,
+        ledger,
+        ..
+    } = assessment;
+    let words = Words {
+        assessment,
+        pool,
+        has_plugin: true,
+    };
     let settings = roster.settings();
     let nodes = nodes::members(roster, findings);
     let state = state::of(assessment, words, now);
@@ -106,9 +125,15 @@ fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
         paused: settings.map_or(pool.paused_by_annotation, |settings| settings.paused),
         expedited_until: pool.expedited_until(now),
         image: settings.and_then(|settings| Some(settings.image.as_ref()?.text.clone())),
-        image_version: pool.digest().map(|digest| versions::of_digest(&pool.status, &digest.to_string())),
+        image_version: pool
+            .digest()
+            .map(|digest| versions::of_digest(&pool.status, &digest.to_string())),
         started_at,
-        estimated_end: if is_moving { estimate::of(assessment, pool, now) } else { None },
+        estimated_end: if is_moving {
+            estimate::of(assessment, pool, now)
+        } else {
+            None
+        },
         operation: settings.and_then(|settings| Some(settings.operation.as_ref()?.id.clone())),
         target_digest: pool.digest().map(ToString::to_string),
         deployed_digest: pool.status.deployed_digest.as_deref().map(safe_name),
@@ -116,20 +141,31 @@ fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
         available_digest: pool.status.available_digest.as_deref().map(safe_name),
         last_good_digest: ledger.last_good(pool).map(ToString::to_string),
         updated: count(&nodes, NodeState::UpToDate).nodes,
-        counts: NodeState::VARIANTS.iter().map(|state| count(&nodes, *state)).filter(|count| count.nodes > 0).collect(),
+        counts: NodeState::VARIANTS
+            .iter()
+            .map(|state| count(&nodes, *state))
+            .filter(|count| count.nodes > 0)
+            .collect(),
         last_progress: last_progress(pool, &nodes, now),
         max_unavailable: roster.allowed(),
         problems: problems::of(assessment, words),
         slots: nodes::slots(roster),
         nodes,
-        excluded: roster.excluded.iter().map(|node| safe_name(&node.name)).collect(),
+        excluded: roster
+            .excluded
+            .iter()
+            .map(|node| safe_name(&node.name))
+            .collect(),
         left_out: nodes::left_out(roster),
         history: pool.status.history.clone(),
     }
 }
 
 fn count(nodes: &[Node], state: NodeState) -> Count {
-    Count { state, nodes: nodes.iter().filter(|node| node.state == state).count() }
+    Count {
+        state,
+        nodes: nodes.iter().filter(|node| node.state == state).count(),
+    }
 }
 
 /// `None` while the status is still about an earlier revision.
@@ -142,10 +178,19 @@ fn started_at(pool: &Pool) -> Option<Timestamp> {
 }
 
 fn last_progress(pool: &Pool, nodes: &[Node], now: Timestamp) -> Option<Timestamp> {
-    let began_or_ended = pool.status.condition(UP_TO_DATE).map(|condition| condition.last_transition_time.0);
-    let updated_at = nodes.iter().filter(|node| node.state == NodeState::UpToDate).filter_map(|node| node.since);
+    let began_or_ended = pool
+        .status
+        .condition(UP_TO_DATE)
+        .map(|condition| condition.last_transition_time.0);
+    let updated_at = nodes
+        .iter()
+        .filter(|node| node.state == NodeState::UpToDate)
+        .filter_map(|node| node.since);
     // A node whose clock is ahead would hide a stall.
-    updated_at.filter(|at| *at <= now).chain(began_or_ended).max()
+    updated_at
+        .filter(|at| *at <= now)
+        .chain(began_or_ended)
+        .max()
 }
 
 /// A name from outside as one line of bounded length, without control characters.

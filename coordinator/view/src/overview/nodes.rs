@@ -56,11 +56,19 @@ impl Failure {
         Self {
             at: failure.at,
             image_version: plain(
-                &failure.image_version.clone().unwrap_or_else(|| failure.revision.short()),
+                &failure
+                    .image_version
+                    .clone()
+                    .unwrap_or_else(|| failure.revision.short()),
                 LONGEST_WORD,
             ),
             fault: safe_fault(&failure.fault.reason, &failure.fault.message),
-            units: failure.units.iter().take(NAMES_SHOWN).map(|unit| safe_name(unit)).collect(),
+            units: failure
+                .units
+                .iter()
+                .take(NAMES_SHOWN)
+                .map(|unit| safe_name(unit))
+                .collect(),
         }
     }
 }
@@ -82,7 +90,10 @@ pub fn fault(problem: &Problem) -> Fault {
 }
 
 fn safe_fault(reason: &Reason, text: &str) -> Fault {
-    Fault { reason: Reason::Other(plain(&reason.to_string(), LONGEST_WORD)), message: safe_message(text) }
+    Fault {
+        reason: Reason::Other(plain(&reason.to_string(), LONGEST_WORD)),
+        message: safe_message(text),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::VariantArray)]
@@ -104,7 +115,11 @@ pub struct Slot {
 }
 
 pub fn members(roster: &Roster, findings: &Findings) -> Vec<Node> {
-    let problems: HashMap<&str, &Problem> = findings.problems.iter().map(|problem| (problem.node, problem)).collect();
+    let problems: HashMap<&str, &Problem> = findings
+        .problems
+        .iter()
+        .map(|problem| (problem.node, problem))
+        .collect();
     let nodes = findings.of(roster).map(|(member, state)| {
         let problem = problems.get(member.node.name.as_str()).copied();
         of_member(roster, member, state, problem)
@@ -112,17 +127,31 @@ pub fn members(roster: &Roster, findings: &Findings) -> Vec<Node> {
     nodes.collect()
 }
 
-fn of_member<'a>(roster: &Roster<'a>, member: &Member<'a>, state: NodeState, problem: Option<&Problem>) -> Node {
+fn of_member<'a>(
+    roster: &Roster<'a>,
+    member: &Member<'a>,
+    state: NodeState,
+    problem: Option<&Problem>,
+) -> Node {
     let node = member.node;
-    let zone_label = roster.settings().and_then(|settings| settings.rules.topology_key.as_deref()).unwrap_or(ZONE);
+    let zone_label = roster
+        .settings()
+        .and_then(|settings| settings.rules.topology_key.as_deref())
+        .unwrap_or(ZONE);
     // Whatever the agent wrote last, also if that was about another pool.
     let last_report = node.report.get();
     let report = roster.report(node);
-    let current_report = if has_current_report(state) { report } else { None };
+    let current_report = if has_current_report(state) {
+        report
+    } else {
+        None
+    };
     let waiting_for = match state {
         NodeState::Pending => Some(words::TAKING_UP.into()),
         NodeState::NotReporting => Some("a report from its agent".into()),
-        _ => report.and_then(|report| report.waiting_for.as_deref()).map(safe_message),
+        _ => report
+            .and_then(|report| report.waiting_for.as_deref())
+            .map(safe_message),
     };
     Node {
         name: node.name.clone(),
@@ -131,13 +160,21 @@ fn of_member<'a>(roster: &Roster<'a>, member: &Member<'a>, state: NodeState, pro
         since: current_report.and_then(|report| report.since),
         ready: node.ready,
         zone: node.labels.get(zone_label).cloned(),
-        version: last_report.and_then(|report| report.booted.as_deref()).map(versions::of_reference),
+        version: last_report
+            .and_then(|report| report.booted.as_deref())
+            .map(versions::of_reference),
         image_version: versions::of_node(node),
-        last_failure: last_report.and_then(|report| report.last_failure.as_deref()).map(Failure::of),
+        last_failure: last_report
+            .and_then(|report| report.last_failure.as_deref())
+            .map(Failure::of),
         agent_version: last_report.map(|report| plain(&report.agent_version, LONGEST_WORD)),
         slot: member.slot.map(|slot| slot.name.clone()),
         waiting_for,
-        fault: if state == NodeState::Degraded { problem.map(fault) } else { None },
+        fault: if state == NodeState::Degraded {
+            problem.map(fault)
+        } else {
+            None
+        },
     }
 }
 
@@ -147,19 +184,32 @@ pub fn has_current_report(state: NodeState) -> bool {
 }
 
 pub fn left_out(roster: &Roster) -> Vec<LeftOut> {
-    let nodes = roster.members.iter().map(|member| member.node).chain(roster.excluded.iter().copied());
+    let nodes = roster
+        .members
+        .iter()
+        .map(|member| member.node)
+        .chain(roster.excluded.iter().copied());
     nodes.filter_map(LeftOut::of).collect()
 }
 
 impl LeftOut {
     /// `None` if nobody has set the node aside.
     fn of(node: &NodeView) -> Option<Self> {
-        let left_out = |kind, why| Self { name: node.name.clone(), kind, why, image_version: versions::of_node(node) };
+        let left_out = |kind, why| Self {
+            name: node.name.clone(),
+            kind,
+            why,
+            image_version: versions::of_node(node),
+        };
         if node.is_excluded() {
             return Some(left_out("Excluded", None));
         }
         if let Some((key, why)) = node.hold() {
-            let why = if key == names::MANUAL_HOLD { safe_message(why) } else { safe_message(&format!("{key}={why}")) };
+            let why = if key == names::MANUAL_HOLD {
+                safe_message(why)
+            } else {
+                safe_message(&format!("{key}={why}"))
+            };
             return Some(left_out("Held", Some(why)));
         }
         let taint = node.removal()?;
@@ -169,7 +219,9 @@ impl LeftOut {
 
 /// The slots that are held, then those on offer.
 pub fn slots(roster: &Roster) -> Vec<Slot> {
-    let live = roster.slots().filter(|slot| slot.is_held() || !slot.is_withdrawn());
+    let live = roster
+        .slots()
+        .filter(|slot| slot.is_held() || !slot.is_withdrawn());
     let slots = live.map(|slot| Slot {
         name: slot.name.clone(),
         state: slot_state(slot),

@@ -56,7 +56,9 @@ impl Rank {
     fn of(wait: &Wait) -> Self {
         match wait {
             Wait::Invalid(_) | Wait::TagError(..) => Self::Spec,
-            Wait::Faults(faults) if faults.iter().any(|fault| fault.counts) => Self::FaultThatCountsTowardHalt,
+            Wait::Faults(faults) if faults.iter().any(|fault| fault.counts) => {
+                Self::FaultThatCountsTowardHalt
+            }
             Wait::Faults(_) => Self::OtherFault,
             Wait::Overlap(..) => Self::Overlap,
             _ => Self::Other,
@@ -68,7 +70,11 @@ impl Rank {
 fn problem<'a>(wait: &Wait<'a>, words: Words<'a>) -> Option<Problem> {
     let make = |reason: &str, nodes: &[&str], what: &str, way_out: &str| Problem {
         reason: reason.into(),
-        nodes: nodes.iter().take(NAMES_SHOWN).map(|node| safe_name(node)).collect(),
+        nodes: nodes
+            .iter()
+            .take(NAMES_SHOWN)
+            .map(|node| safe_name(node))
+            .collect(),
         node_count: nodes.len(),
         message: safe_message(what),
         way_out: safe_message(way_out),
@@ -78,21 +84,47 @@ fn problem<'a>(wait: &Wait<'a>, words: Words<'a>) -> Option<Problem> {
     Some(match wait {
         Wait::Invalid(error) => {
             let edit = format!("`kubectl edit rolloutpool {}`", words.pool.name);
-            make(reason, &[], error, &format!("correct it with {edit}, or create what it names"))
+            make(
+                reason,
+                &[],
+                error,
+                &format!("correct it with {edit}, or create what it names"),
+            )
         }
-        Wait::TagError(image, error) => {
-            make(reason, &[], &words.tag_error(image, error), "check the tag, the registry and spec.pullSecretRef")
-        }
+        Wait::TagError(image, error) => make(
+            reason,
+            &[],
+            &words.tag_error(image, error),
+            "check the tag, the registry and spec.pullSecretRef",
+        ),
         Wait::Faults(faults) => {
             let fault = fault(faults.first()?);
-            make(&fault.reason.to_string(), &words::nodes(faults), &fault.message, &remedy?)
+            make(
+                &fault.reason.to_string(),
+                &words::nodes(faults),
+                &fault.message,
+                &remedy?,
+            )
         }
         Wait::Silent(nodes) => {
             let start = "install and start the agent, and run `bootc-rollout doctor` on the host";
-            let way_out = format!("{start}; or give the node up with {}", words.exclude(nodes.first()?));
-            make(reason, nodes, "no agent has reported from this boot", &way_out)
+            let way_out = format!(
+                "{start}; or give the node up with {}",
+                words.exclude(nodes.first()?)
+            );
+            make(
+                reason,
+                nodes,
+                "no agent has reported from this boot",
+                &way_out,
+            )
         }
-        Wait::Down(nodes) => make("NodeNotReady", nodes, "NotReady, and not yet counted as updated", &remedy?),
+        Wait::Down(nodes) => make(
+            "NodeNotReady",
+            nodes,
+            "NotReady, and not yet counted as updated",
+            &remedy?,
+        ),
         Wait::Overlap(other, nodes) => make(
             reason,
             nodes,

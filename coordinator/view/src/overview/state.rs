@@ -4,7 +4,9 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use rollout_api::report::WaitReason;
-use rollout_api::status::{HALTED, INVALID_SPEC, MESSAGE_LIMIT, PAUSED, SLOTS_DEGRADED, STEP_FAILED, UP_TO_DATE};
+use rollout_api::status::{
+    HALTED, INVALID_SPEC, MESSAGE_LIMIT, PAUSED, SLOTS_DEGRADED, STEP_FAILED, UP_TO_DATE,
+};
 use rollout_api::text::plain;
 use rollout_api::{Pool, Report, Retry};
 use rollout_plan::Assessment;
@@ -52,8 +54,13 @@ impl State {
 pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>, now: Timestamp) -> State {
     let pool = words.pool;
     let stored = pool.status.condition(UP_TO_DATE);
-    let Some(stored) = stored.filter(|condition| condition.observed_generation == Some(pool.generation)) else {
-        return State::waiting_for_coordinator(&format!("generation {} of this pool", pool.generation));
+    let Some(stored) =
+        stored.filter(|condition| condition.observed_generation == Some(pool.generation))
+    else {
+        return State::waiting_for_coordinator(&format!(
+            "generation {} of this pool",
+            pool.generation
+        ));
     };
     if let Some(change) = change_since(stored, assessment, pool) {
         return State::waiting_for_coordinator(change);
@@ -63,7 +70,9 @@ pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>, now: Timestamp) 
     let verdict = assessment.up_to_date(pool);
     let outcome = if stored.status == "True" {
         Outcome::Done
-    } else if reason == INVALID_SPEC || (reason == verdict.reason && assessment.stall(&verdict).is_some()) {
+    } else if reason == INVALID_SPEC
+        || (reason == verdict.reason && assessment.stall(&verdict).is_some())
+    {
         Outcome::Stuck
     } else {
         Outcome::UnderWay
@@ -76,18 +85,31 @@ pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>, now: Timestamp) 
     next.extend(advice_for_drains(assessment, now));
 
     let waits = verdict.why.iter().filter(|wait| !is_shown_elsewhere(wait));
-    let why = waits.map(|wait| plain(&words.sentence(wait), MESSAGE_LIMIT)).collect();
-    State { reason: safe_name(reason), outcome, why, next }
+    let why = waits
+        .map(|wait| plain(&words.sentence(wait), MESSAGE_LIMIT))
+        .collect();
+    State {
+        reason: safe_name(reason),
+        outcome,
+        why,
+        next,
+    }
 }
 
 /// What has happened in the cluster that the `stored` condition does not show yet, if anything.
 fn change_since(stored: &Condition, assessment: &Assessment, pool: &Pool) -> Option<&'static str> {
-    let Assessment { roster, findings, .. } = assessment;
+    let Assessment {
+        roster, findings, ..
+    } = assessment;
     if pool.new_undo_request().is_some() && pool.undo_request().is_some() {
         return Some("an undo");
     }
     if stored.status == "True" {
-        return if findings.is_all_updated() { None } else { Some("the pool's nodes") };
+        return if findings.is_all_updated() {
+            None
+        } else {
+            Some("the pool's nodes")
+        };
     }
     let is_paused = roster.settings().is_some_and(|settings| settings.paused);
     match stored.reason.as_str() {
@@ -115,12 +137,19 @@ fn is_shown_elsewhere(wait: &Wait) -> bool {
 
 /// Whether a retry was asked for since some holder's slot was marked as degraded.
 fn is_retry_pending(roster: &Roster, pool: &Pool) -> bool {
-    let mut marks = roster.held.iter().filter_map(|held| Some((held.node()?, held.slot.degraded.as_ref()?)));
+    let mut marks = roster
+        .held
+        .iter()
+        .filter_map(|held| Some((held.node()?, held.slot.degraded.as_ref()?)));
     marks.any(|(node, mark)| Retry::of(pool, node).asked_since(&mark.retry))
 }
 
 /// What a person can do about `wait`.
-fn advice_for_wait<'a>(assessment: &'a Assessment<'a>, pool: &'a Pool, wait: &Wait<'a>) -> Option<String> {
+fn advice_for_wait<'a>(
+    assessment: &'a Assessment<'a>,
+    pool: &'a Pool,
+    wait: &Wait<'a>,
+) -> Option<String> {
     let command = |verb: &str| format!("`kubectl bootc-rollout {verb} {}`", pool.name);
     let goes_back = |remedy: &Remedy| matches!(remedy, Remedy::Replace(Image::LastGood(_)));
     let can_undo = pool.undone().is_none() && assessment.remedies(pool, wait).iter().any(goes_back);
@@ -130,18 +159,32 @@ fn advice_for_wait<'a>(assessment: &'a Assessment<'a>, pool: &'a Pool, wait: &Wa
         }
         Wait::Paused if pool.paused_by_annotation => format!("Go on with {}", command("resume")),
         Wait::Paused => "To go on, set spec.rollout.paused to false".into(),
-        Wait::Window(_) => format!("Wait for the window, or skip it with {}", command("expedite")),
-        Wait::Step(_, Step::Pause(_)) => format!("Wait, or skip the pause with {}", command("expedite")),
+        Wait::Window(_) => format!(
+            "Wait for the window, or skip it with {}",
+            command("expedite")
+        ),
+        Wait::Step(_, Step::Pause(_)) => {
+            format!("Wait, or skip the pause with {}", command("expedite"))
+        }
         Wait::Step(_, Step::Approval(_)) => format!("Go on with {}", command("approve")),
-        Wait::Gate(_) | Wait::GateAnswer => "Clear what the gate's query finds, or change spec.rollout.gates".into(),
-        Wait::Dependency(_) | Wait::SameImage(_) => "See the other pool with `kubectl bootc-rollout status`".into(),
+        Wait::Gate(_) | Wait::GateAnswer => {
+            "Clear what the gate's query finds, or change spec.rollout.gates".into()
+        }
+        Wait::Dependency(_) | Wait::SameImage(_) => {
+            "See the other pool with `kubectl bootc-rollout status`".into()
+        }
         Wait::NoSlots => "To go on, raise spec.rollout.maxUnavailable".into(),
         _ => return None,
     })
 }
 
 /// What to do about the first node that a budget holds up, and the first that a pod holds up.
-fn advice_for_drains(Assessment { roster, findings, .. }: &Assessment, now: Timestamp) -> Vec<String> {
+fn advice_for_drains(
+    Assessment {
+        roster, findings, ..
+    }: &Assessment,
+    now: Timestamp,
+) -> Vec<String> {
     let mut reports: Vec<(&str, &Report)> = Vec::new();
     for (member, state) in findings.of(roster) {
         if has_current_report(state)
@@ -152,20 +195,29 @@ fn advice_for_drains(Assessment { roster, findings, .. }: &Assessment, now: Time
     }
 
     let mut advice = Vec::new();
-    if let Some((node, _)) = reports.iter().find(|(_, report)| is_refused_for_long(report, now)) {
+    if let Some((node, _)) = reports
+        .iter()
+        .find(|(_, report)| is_refused_for_long(report, now))
+    {
         advice.push(format!(
             "An eviction on {node} is refused; if that lasts, scale the pod's workload up or relax its budget"
         ));
     }
-    if let Some((node, report)) = reports.iter().find(|(_, report)| report.wait_reason == Some(WaitReason::BlockingPod))
+    if let Some((node, report)) = reports
+        .iter()
+        .find(|(_, report)| report.wait_reason == Some(WaitReason::BlockingPod))
     {
         let why = safe_message(report.waiting_for.as_deref().unwrap_or_default());
-        advice.push(format!("A pod holds {node} up; let it finish, or delete it. The node waits for {why}"));
+        advice.push(format!(
+            "A pod holds {node} up; let it finish, or delete it. The node waits for {why}"
+        ));
     }
     advice
 }
 
 fn is_refused_for_long(report: &Report, now: Timestamp) -> bool {
-    let is_recent = report.since.is_some_and(|at| now.duration_since(at) < ORDINARY_DRAIN);
+    let is_recent = report
+        .since
+        .is_some_and(|at| now.duration_since(at) < ORDINARY_DRAIN);
     report.wait_reason == Some(WaitReason::RefusedEviction) && !is_recent
 }

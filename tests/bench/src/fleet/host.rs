@@ -32,9 +32,23 @@ pub struct State {
 
 impl State {
     pub fn on(reference: &str, digest: Digest) -> Self {
-        let images = Images::only(Deployment { reference: reference.into(), digest }, Backend::Ostree, true);
+        let images = Images::only(
+            Deployment {
+                reference: reference.into(),
+                digest,
+            },
+            Backend::Ostree,
+            true,
+        );
         let (summary, record) = Default::default();
-        Self { images, reboots: 0, summary, has_rested: false, record, member: false }
+        Self {
+            images,
+            reboots: 0,
+            summary,
+            has_rested: false,
+            record,
+            member: false,
+        }
     }
 
     /// As with ostree, a locked image is discarded and not applied.
@@ -58,7 +72,11 @@ pub struct Booted<'a> {
 }
 
 enum Switch {
-    Running { image: Deployment, lock: bool, ends: Instant },
+    Running {
+        image: Deployment,
+        lock: bool,
+        ends: Instant,
+    },
     Ended,
 }
 
@@ -66,7 +84,17 @@ impl<'a> Booted<'a> {
     /// `shutdown` is notified when the agent asks for a reboot.
     pub fn new(state: Arc<Mutex<State>>, id: String, shutdown: &'a Notify) -> Self {
         let started = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
-        Self { state, boot: Boot { id, soft_reboots: 0, started }, started: Instant::now(), download: None, shutdown }
+        Self {
+            state,
+            boot: Boot {
+                id,
+                soft_reboots: 0,
+                started,
+            },
+            started: Instant::now(),
+            download: None,
+            shutdown,
+        }
     }
 
     fn advance_download(&mut self) {
@@ -96,7 +124,13 @@ impl Machine for Booted<'_> {
             Switch::Ended => Download::Succeeded,
         });
         let member = locked(&self.state).member;
-        Ok(Host { boot: self.boot.clone(), download, member, time_of_day: Timestamp::now(), ..Host::default() })
+        Ok(Host {
+            boot: self.boot.clone(),
+            download,
+            member,
+            time_of_day: Timestamp::now(),
+            ..Host::default()
+        })
     }
 
     async fn perform(&mut self, action: &Action) -> Outcome {
@@ -111,7 +145,9 @@ impl Machine for Booted<'_> {
             Action::Inspect => return Outcome::Images(state.images.clone()),
             Action::Bootc(Op::Lock) => state.images.staged_locked = state.images.staged.is_some(),
             Action::Bootc(Op::Unlock) => state.images.staged_locked = false,
-            Action::Bootc(Op::Undeploy) => (state.images.staged, state.images.staged_locked) = (None, false),
+            Action::Bootc(Op::Undeploy) => {
+                (state.images.staged, state.images.staged_locked) = (None, false)
+            }
             Action::EndDownload => self.download = None,
             Action::EndHook | Action::DropRequest => {}
             other => return Outcome::Failed(format!("a host in memory cannot do {other:?}")),
@@ -119,10 +155,22 @@ impl Machine for Booted<'_> {
         Outcome::Done
     }
 
-    async fn start_download(&mut self, target: &Target, lock: bool, _: Option<Credentials>) -> Outcome {
+    async fn start_download(
+        &mut self,
+        target: &Target,
+        lock: bool,
+        _: Option<Credentials>,
+    ) -> Outcome {
         let reference = format!("{}@{}", target.repository, target.digest);
-        let image = Deployment { reference, digest: target.digest.clone() };
-        self.download = Some(Switch::Running { image, lock, ends: Instant::now() + DOWNLOAD });
+        let image = Deployment {
+            reference,
+            digest: target.digest.clone(),
+        };
+        self.download = Some(Switch::Running {
+            image,
+            lock,
+            ends: Instant::now() + DOWNLOAD,
+        });
         Outcome::Done
     }
 

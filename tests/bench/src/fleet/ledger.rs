@@ -40,7 +40,10 @@ impl Ledger {
     }
 
     pub fn open(&self) -> usize {
-        self.slots.values().filter(|slot| slot.withdrawn.is_none()).count()
+        self.slots
+            .values()
+            .filter(|slot| slot.withdrawn.is_none())
+            .count()
     }
 
     pub fn takes(&self) -> usize {
@@ -50,7 +53,10 @@ impl Ledger {
     /// From the first take to the last release.
     pub fn span(&self) -> Option<Range<Instant>> {
         let turns = || self.turns.values().flatten();
-        Some(turns().map(|turn| turn.taken).min()?..turns().filter_map(|turn| turn.released).max()?)
+        Some(
+            turns().map(|turn| turn.taken).min()?
+                ..turns().filter_map(|turn| turn.released).max()?,
+        )
     }
 
     pub fn see_slot(&mut self, slot: Slot, deleted: bool, now: Instant) {
@@ -61,12 +67,23 @@ impl Ledger {
             if let Some(turn) = turns.last_mut() {
                 turn.released.get_or_insert(now);
             }
-            turns.extend(after.map(|_| Turn { taken: now, committed: None, released: None }));
+            turns.extend(after.map(|_| Turn {
+                taken: now,
+                committed: None,
+                released: None,
+            }));
         }
-        if let Some(turn) = turns.last_mut().filter(|_| after.is_some() && slot.committed.is_some()) {
+        if let Some(turn) = turns
+            .last_mut()
+            .filter(|_| after.is_some() && slot.committed.is_some())
+        {
             turn.committed.get_or_insert(now);
         }
-        self.faults.extend(slot.degraded.as_ref().map(|reason| format!("{}: {reason:?}", slot.name)));
+        self.faults.extend(
+            slot.degraded
+                .as_ref()
+                .map(|reason| format!("{}: {reason:?}", slot.name)),
+        );
         if !deleted {
             self.slots.insert(slot.name.clone(), slot);
         }
@@ -90,7 +107,8 @@ impl Ledger {
         }
         self.peak_out = self.peak_out.max(self.out.len());
         let fault = node.report.get().and_then(|report| report.fault.as_ref());
-        self.faults.extend(fault.map(|fault| format!("{}: {:?}", node.name, fault.reason)));
+        self.faults
+            .extend(fault.map(|fault| format!("{}: {:?}", node.name, fault.reason)));
         self.nodes.insert(node.name.clone(), node);
         self.last_event = Some(now);
     }
@@ -103,7 +121,10 @@ mod tests {
     use super::*;
 
     fn slot(name: &str) -> Slot {
-        Slot { name: name.into(), ..Slot::default() }
+        Slot {
+            name: name.into(),
+            ..Slot::default()
+        }
     }
 
     #[test]
@@ -111,12 +132,32 @@ mod tests {
         let (mut ledger, start) = (Ledger::default(), Instant::now());
         let at = |second| start + Duration::from_secs(second);
         let held = slot("0").taken("a", "1");
-        let writes = [slot("0"), held.clone(), held.committed_in("boot"), held.released(), slot("0").taken("b", "2")];
+        let writes = [
+            slot("0"),
+            held.clone(),
+            held.committed_in("boot"),
+            held.released(),
+            slot("0").taken("b", "2"),
+        ];
         for (second, slot) in (0..).zip(writes) {
             ledger.see_slot(slot, false, at(second));
         }
-        let first = Turn { taken: at(1), committed: Some(at(2)), released: Some(at(3)) };
-        assert_eq!(ledger.turns["0"], [first, Turn { taken: at(4), committed: None, released: None }]);
+        let first = Turn {
+            taken: at(1),
+            committed: Some(at(2)),
+            released: Some(at(3)),
+        };
+        assert_eq!(
+            ledger.turns["0"],
+            [
+                first,
+                Turn {
+                    taken: at(4),
+                    committed: None,
+                    released: None
+                }
+            ]
+        );
         assert_eq!(ledger.peak_held, 1);
     }
 
@@ -137,11 +178,26 @@ mod tests {
     #[test]
     fn the_peak_counts_cordoned_and_unready_nodes_once_each() {
         let mut ledger = Ledger::default();
-        for (name, unschedulable, ready) in [("a", true, true), ("a", true, false), ("b", false, false)] {
-            let node = NodeView { name: name.into(), unschedulable, ready, ..NodeView::default() };
+        for (name, unschedulable, ready) in
+            [("a", true, true), ("a", true, false), ("b", false, false)]
+        {
+            let node = NodeView {
+                name: name.into(),
+                unschedulable,
+                ready,
+                ..NodeView::default()
+            };
             ledger.see_node(node, false, Instant::now());
         }
-        ledger.see_node(NodeView { name: "a".into(), ready: true, ..NodeView::default() }, false, Instant::now());
+        ledger.see_node(
+            NodeView {
+                name: "a".into(),
+                ready: true,
+                ..NodeView::default()
+            },
+            false,
+            Instant::now(),
+        );
         assert_eq!((ledger.peak_out, ledger.out.len()), (2, 1));
     }
 }

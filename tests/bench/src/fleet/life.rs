@@ -37,8 +37,15 @@ impl Member {
     pub async fn live(self, kubelet: Api<Node>, reboot: Duration, down: Arc<Mutex<Down>>) {
         for boot in 0.. {
             let shutdown = Notify::new();
-            let machine = Booted::new(self.state.clone(), nodes::boot_id(&self.name, boot), &shutdown);
-            let cluster = Cluster::new(Config { kubeconfig: Some(self.kubeconfig.clone()), ..Config::default() });
+            let machine = Booted::new(
+                self.state.clone(),
+                nodes::boot_id(&self.name, boot),
+                &shutdown,
+            );
+            let cluster = Cluster::new(Config {
+                kubeconfig: Some(self.kubeconfig.clone()),
+                ..Config::default()
+            });
             let agent = bootc_rollout::run::run(machine, cluster, fastrand::u64(..));
             tokio::select! {
                 (never, ()) = futures::future::join(agent, self.post_ready(&kubelet, boot)) => match never {},
@@ -61,8 +68,14 @@ impl Member {
             return;
         }
         let patch = Patch::Strategic(nodes::ready_in(&self.name, boot));
-        while let Err(error) = kubelet.patch_status(&self.name, &PatchParams::default(), &patch).await {
-            eprintln!("bench: the kubelet of {} will try again: {error}", self.name);
+        while let Err(error) = kubelet
+            .patch_status(&self.name, &PatchParams::default(), &patch)
+            .await
+        {
+            eprintln!(
+                "bench: the kubelet of {} will try again: {error}",
+                self.name
+            );
             sleep(KUBELET_RETRY).await;
         }
     }

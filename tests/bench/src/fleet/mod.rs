@@ -50,7 +50,8 @@ pub struct Fleet {
 /// An image that is in no registry, and its digest. Hosts start on image `1`.
 pub fn image(digit: char) -> Result<(String, Digest)> {
     let reference = FakeNode::image(digit);
-    let digest = Digest::of_reference(&reference).with_context(|| format!("{reference} has no digest"))?;
+    let digest =
+        Digest::of_reference(&reference).with_context(|| format!("{reference} has no digest"))?;
     Ok((reference, digest))
 }
 
@@ -64,23 +65,44 @@ impl Fleet {
     pub fn start(lab: &str, options: Options, count: usize, reboot: Duration) -> Result<Self> {
         ensure!(count > 0, "a fleet needs at least one node");
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).context("raising the limit of open files")?;
+        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)
+            .context("raising the limit of open files")?;
         eprintln!("bench: starting the lab {lab}");
         let lab = Lab::named(lab)?.start(&options.without_heartbeats())?;
         lab.coordinator().wait_ready()?;
-        let (api, monitor, names) = (Api::connect(&lab)?, Monitor::start(&lab)?, nodes::names(count));
+        let (api, monitor, names) = (
+            Api::connect(&lab)?,
+            Monitor::start(&lab)?,
+            nodes::names(count),
+        );
         nodes::create(&api, &names, nodes::bare)?;
 
         let (reference, digest) = image('1')?;
         let state = || Arc::new(Mutex::new(State::on(&reference, digest.clone())));
         let kubeconfigs = identity::kubeconfigs(&lab, &names)?;
         let members = names.into_iter().zip(kubeconfigs);
-        let members = members.map(|(name, kubeconfig)| Member { name, kubeconfig, state: state() }).collect();
+        let members = members
+            .map(|(name, kubeconfig)| Member {
+                name,
+                kubeconfig,
+                state: state(),
+            })
+            .collect();
         let (tap, down) = (Tap::install()?, Arc::default());
-        let threads = (0..thread::available_parallelism()?.get()).map(|_| carrier(&lab, reboot, &down));
+        let threads =
+            (0..thread::available_parallelism()?.get()).map(|_| carrier(&lab, reboot, &down));
         let (workers, inboxes): (Vec<_>, Vec<_>) = threads.collect::<Result<_>>()?;
 
-        let fleet = Self { _workers: workers, monitor, members, tap, down, is_alone: OnceLock::new(), api, lab };
+        let fleet = Self {
+            _workers: workers,
+            monitor,
+            members,
+            tap,
+            down,
+            is_alone: OnceLock::new(),
+            api,
+            lab,
+        };
         fleet.wait_for_count("Nodes are without the taint of a new one", count, || {
             let ledger = fleet.monitor.ledger();
             ledger.nodes.len() - ledger.tainted.len()
@@ -96,10 +118,15 @@ impl Fleet {
         let mut started = 0;
         for batch in self.members.chunks(BATCH) {
             for (member, inbox) in batch.iter().zip(inboxes.iter().cycle()) {
-                inbox.send(member.clone()).ok().context("a thread of the fleet has ended")?;
+                inbox
+                    .send(member.clone())
+                    .ok()
+                    .context("a thread of the fleet has ended")?;
             }
             started += batch.len();
-            self.wait_for_count("agents have read the cluster", started, || self.count(is_up))?;
+            self.wait_for_count("agents have read the cluster", started, || {
+                self.count(is_up)
+            })?;
             self.check_files(&format!("{started} agents had started"))?;
         }
         Ok(())
@@ -120,14 +147,28 @@ impl Fleet {
     }
 
     pub fn count(&self, test: impl Fn(&State) -> bool) -> usize {
-        self.members.iter().filter(|member| test(&locked(&member.state))).count()
+        self.members
+            .iter()
+            .filter(|member| test(&locked(&member.state)))
+            .count()
     }
 
     /// How many Nodes report `phase` about `digest`.
     pub fn reporting(&self, phase: Phase, digest: &Digest) -> usize {
         let ledger = self.monitor.ledger();
-        let reports = ledger.nodes.values().filter_map(|node| node.report.get()).filter(|report| report.phase == phase);
-        reports.filter(|report| report.revision.as_ref().is_some_and(|it| it.digest.as_ref() == Some(digest))).count()
+        let reports = ledger
+            .nodes
+            .values()
+            .filter_map(|node| node.report.get())
+            .filter(|report| report.phase == phase);
+        reports
+            .filter(|report| {
+                report
+                    .revision
+                    .as_ref()
+                    .is_some_and(|it| it.digest.as_ref() == Some(digest))
+            })
+            .count()
     }
 
     pub fn stop_coordinator(&self) -> Result<()> {
@@ -142,7 +183,11 @@ impl Fleet {
 }
 
 /// A thread that runs each member that it is sent.
-fn carrier(lab: &Lab, reboot: Duration, down: &Arc<Mutex<Down>>) -> Result<(Worker, UnboundedSender<Member>)> {
+fn carrier(
+    lab: &Lab,
+    reboot: Duration,
+    down: &Arc<Mutex<Down>>,
+) -> Result<(Worker, UnboundedSender<Member>)> {
     let (inbox, mut members) = unbounded_channel::<Member>();
     let (admin, down) = (lab.admin_kubeconfig(), down.clone());
     let worker = Worker::start(lab, async move || {

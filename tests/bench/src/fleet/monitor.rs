@@ -32,10 +32,18 @@ impl Monitor {
             ledger.see_slot(Slot::from_lease(lease), deleted, now);
         })?;
         let nodes = watch(lab, &ledger, Api::<Node>::all, |ledger, node, _, now| {
-            let has_taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).next().is_some();
+            let has_taints = node
+                .spec
+                .iter()
+                .flat_map(|spec| spec.taints.iter().flatten())
+                .next()
+                .is_some();
             ledger.see_node(node.into(), has_taints, now);
         })?;
-        Ok(Self { ledger, _workers: [slots, nodes] })
+        Ok(Self {
+            ledger,
+            _workers: [slots, nodes],
+        })
     }
 
     /// The watches stand still while this is held.
@@ -68,10 +76,18 @@ where
     K: Resource + Clone + DeserializeOwned + Debug + 'static,
 {
     let list = api.list(&ListParams::default()).await?;
-    let mut version = list.metadata.resource_version.context("a list has no version")?;
-    list.items.into_iter().for_each(|object| see(object, false, Instant::now()));
+    let mut version = list
+        .metadata
+        .resource_version
+        .context("a list has no version")?;
+    list.items
+        .into_iter()
+        .for_each(|object| see(object, false, Instant::now()));
     loop {
-        let mut events = api.watch(&WatchParams::default(), &version).await?.boxed_local();
+        let mut events = api
+            .watch(&WatchParams::default(), &version)
+            .await?
+            .boxed_local();
         while let Some(event) = events.try_next().await? {
             let (object, deleted) = match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, false),
@@ -82,7 +98,9 @@ where
                 }
                 WatchEvent::Error(status) => bail!("{}: {}", status.code, status.message),
             };
-            version = object.resource_version().context("an object has no version")?;
+            version = object
+                .resource_version()
+                .context("an object has no version")?;
             see(object, deleted, Instant::now());
         }
     }

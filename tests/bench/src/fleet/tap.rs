@@ -28,7 +28,10 @@ pub struct Heard {
 impl Heard {
     pub fn print_warnings(&self) {
         if self.warnings > 0 {
-            println!("The agents warned {} times, last: {}", self.warnings, self.last_warning);
+            println!(
+                "The agents warned {} times, last: {}",
+                self.warnings, self.last_warning
+            );
         }
     }
 }

@@ -26,7 +26,9 @@ impl Worker {
             tasks.spawn_local(async move { work().await });
             let _ = tasks.block_on(&runtime, dropped);
         };
-        Ok(Self { running: Some((alive, lab.with_network(|| Ok(thread::spawn(run)))?)) })
+        Ok(Self {
+            running: Some((alive, lab.with_network(|| Ok(thread::spawn(run)))?)),
+        })
     }
 }
 
@@ -42,7 +44,8 @@ impl Drop for Worker {
 
 pub async fn client(kubeconfig: &Path) -> Result<Client> {
     let kubeconfig = Kubeconfig::read_from(kubeconfig)?;
-    let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+    let mut config =
+        Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
     config.proxy_url = None;
     Ok(config.try_into()?)
 }

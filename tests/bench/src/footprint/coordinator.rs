@@ -17,27 +17,51 @@ const CYCLES: usize = 200;
 const CYCLES_PER_READING: usize = 20;
 
 pub fn run(count: usize) -> Result<Value> {
-    ensure!(count >= CYCLES, "each of the {CYCLES} cycles needs a node of its own");
+    ensure!(
+        count >= CYCLES,
+        "each of the {CYCLES} cycles needs a node of its own"
+    );
     eprintln!("bench: starting the lab bench-coordinator");
-    let lab = Lab::named("bench-coordinator")?.start(&Options::nodes(0).without_coordinator().without_heartbeats())?;
+    let lab = Lab::named("bench-coordinator")?
+        .start(&Options::nodes(0).without_coordinator().without_heartbeats())?;
     let (api, names, (reference, _)) = (Api::connect(&lab)?, nodes::names(count), image('2')?);
     let staged = staged()?;
-    nodes::create(&api, &names, |name| worker_node::node(name, &Report { boot: boot(name, 0), ..staged.clone() }))?;
+    nodes::create(&api, &names, |name| {
+        worker_node::node(
+            name,
+            &Report {
+                boot: boot(name, 0),
+                ..staged.clone()
+            },
+        )
+    })?;
     let node_bytes = api.get(NODES, &names[0])?.to_string().len();
-    let pool = Pool::create(&api, POOL, json!({"image": {"ref": reference}, "rollout": {"maxUnavailable": "5%"}}))?;
+    let pool = Pool::create(
+        &api,
+        POOL,
+        json!({"image": {"ref": reference}, "rollout": {"maxUnavailable": "5%"}}),
+    )?;
 
     lab.coordinator().start()?;
     lab.coordinator().wait_ready()?;
-    let pid = lab.coordinator().pid().context("the coordinator has ended")?;
-    until("the pool's status", || same(pool.status()?.members(), count))?;
+    let pid = lab
+        .coordinator()
+        .pid()
+        .context("the coordinator has ended")?;
+    until("the pool's status", || {
+        same(pool.status()?.members(), count)
+    })?;
     pool.wait_free_slots(count.div_ceil(20))?;
     let first = memory_mib(pid, "VmRSS")?;
 
     let (slots, mut readings) = (pool.free_slots()?, vec![rounded(first)]);
     for ((done, node), slot) in (1..=CYCLES).zip(&names).zip(slots.iter().cycle()) {
-        cycle(&api, node, &slot.name, &staged).with_context(|| format!("playing the agent of {node}"))?;
+        cycle(&api, node, &slot.name, &staged)
+            .with_context(|| format!("playing the agent of {node}"))?;
         if done % CYCLES_PER_READING == 0 {
-            until("the pool to count the cycles", || same(usize::try_from(pool.status()?.updated_count)?, done))?;
+            until("the pool to count the cycles", || {
+                same(usize::try_from(pool.status()?.updated_count)?, done)
+            })?;
             readings.push(rounded(memory_mib(pid, "VmRSS")?));
             eprintln!("bench: {done} of {CYCLES} cycles");
         }
@@ -78,26 +102,52 @@ fn cycle(api: &Api, node: &str, slot: &str, staged: &Report) -> Result<()> {
         until(&format!("a write of {slot}"), || {
             let current = Slot::from_lease(serde_json::from_value(api.get(LEASES, slot)?)?);
             ensure!(!current.is_withdrawn(), "it is withdrawn");
-            api.patch(LEASES, slot, &change(&current).to_patch()).map(drop)
+            api.patch(LEASES, slot, &change(&current).to_patch())
+                .map(drop)
         })
     };
-    let cordon = |is_on: bool| api.patch(NODES, node, &json!({"spec": {"unschedulable": is_on}})).map(drop);
+    let cordon = |is_on: bool| {
+        api.patch(NODES, node, &json!({"spec": {"unschedulable": is_on}}))
+            .map(drop)
+    };
     let reporting = |report: &Report, phase: Phase| {
-        let annotations = json!({names::REPORT: json!(Report { phase, ..report.clone() }).to_string()});
+        let annotations =
+            json!({names::REPORT: json!(Report { phase, ..report.clone() }).to_string()});
         json!({"metadata": {"annotations": annotations, "labels": {names::PHASE: phase}}})
     };
     let post = |patch: Value| api.patch_status(NODES, node, &patch).map(drop);
-    let old = Report { slot: Some(slot.into()), waiting_for: None, boot: boot(node, 0), ..staged.clone() };
+    let old = Report {
+        slot: Some(slot.into()),
+        waiting_for: None,
+        boot: boot(node, 0),
+        ..staged.clone()
+    };
     let (booted, rollback) = (old.staged.clone(), old.booted.clone());
-    let new = Report { booted, rollback, staged: None, boot: boot(node, 1), ..old.clone() };
+    let new = Report {
+        booted,
+        rollback,
+        staged: None,
+        boot: boot(node, 1),
+        ..old.clone()
+    };
 
     write_slot(&|slot| slot.taken(node, &uid))?;
     post(reporting(&old, Phase::Draining))?;
     cordon(true)?;
     write_slot(&|slot| slot.committed_in(&old.boot))?;
     post(reporting(&old, Phase::Rebooting))?;
-    post(merged(nodes::ready_in(node, 1), &reporting(&new, Phase::Verifying)))?;
+    post(merged(
+        nodes::ready_in(node, 1),
+        &reporting(&new, Phase::Verifying),
+    ))?;
     cordon(false)?;
-    post(reporting(&Report { slot: None, verified: new.revision.clone(), ..new }, Phase::UpToDate))?;
+    post(reporting(
+        &Report {
+            slot: None,
+            verified: new.revision.clone(),
+            ..new
+        },
+        Phase::UpToDate,
+    ))?;
     write_slot(&Slot::released)
 }

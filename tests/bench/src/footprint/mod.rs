@@ -22,7 +22,9 @@ pub fn run(only: Option<Program>, nodes: usize) -> Result<Value> {
             Program::Agent => agent::run()?,
             Program::Coordinator => coordinator::run(nodes)?,
         };
-        let Value::Object(measured) = measured else { bail!("the figures {measured} have no names") };
+        let Value::Object(measured) = measured else {
+            bail!("the figures {measured} have no names")
+        };
         figures.extend(measured);
     }
     Ok(figures.into())

@@ -11,7 +11,10 @@ const IMAGES: usize = 50;
 
 pub fn node(name: &str, report: &Report) -> Value {
     let mut random = fastrand::Rng::new();
-    let (zone, instance) = (format!("eu-west-1{}", random.char('a'..='c')), format!("i-{}", hex(&mut random, 17)));
+    let (zone, instance) = (
+        format!("eu-west-1{}", random.char('a'..='c')),
+        format!("i-{}", hex(&mut random, 17)),
+    );
     let labels = json!({
         "beta.kubernetes.io/arch": "amd64",
         "beta.kubernetes.io/instance-type": "m7i.4xlarge",
@@ -27,7 +30,12 @@ pub fn node(name: &str, report: &Report) -> Value {
         "topology.kubernetes.io/zone": zone,
         names::PHASE: report.phase,
     });
-    let address = format!("10.{}.{}.{}", random.u8(..), random.u8(..), random.u8(1..255));
+    let address = format!(
+        "10.{}.{}.{}",
+        random.u8(..),
+        random.u8(..),
+        random.u8(1..255)
+    );
     let annotations = json!({
         "alpha.kubernetes.io/provided-node-ip": address,
         "csi.volume.kubernetes.io/nodeid": json!({"ebs.csi.aws.com": instance}).to_string(),
@@ -62,12 +70,18 @@ pub fn node(name: &str, report: &Report) -> Value {
     });
     let spec = json!({"providerID": format!("aws:///{zone}/{instance}")});
     let metadata = json!({"labels": labels, "annotations": annotations});
-    merged(nodes::bare(name), &json!({"metadata": metadata, "spec": spec, "status": status}))
+    merged(
+        nodes::bare(name),
+        &json!({"metadata": metadata, "spec": spec, "status": status}),
+    )
 }
 
 fn image(number: usize, random: &mut fastrand::Rng) -> Value {
     let repository = format!("registry.example.com/team-{}/service-{number}", number % 7);
-    let names = [format!("{repository}@sha256:{}", hex(random, 64)), format!("{repository}:v1.{number}.0")];
+    let names = [
+        format!("{repository}@sha256:{}", hex(random, 64)),
+        format!("{repository}:v1.{number}.0"),
+    ];
     json!({"names": names, "sizeBytes": random.u32(5_000_000..900_000_000)})
 }
 

@@ -21,17 +21,31 @@ pub fn cpu_seconds(fleet: &Fleet) -> Result<Seconds> {
     let of = |pid: u32| {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
         let (_, fields) = stat.rsplit_once(')').context("a process has no name")?;
-        let ticks: Result<f64, _> = fields.split_whitespace().skip(11).take(2).map(str::parse::<f64>).sum();
+        let ticks: Result<f64, _> = fields
+            .split_whitespace()
+            .skip(11)
+            .take(2)
+            .map(str::parse::<f64>)
+            .sum();
         anyhow::Ok(ticks? / TICKS_PER_SECOND)
     };
-    fleet.processes()?.into_iter().map(|(name, pid)| Ok((name, of(pid)?))).collect()
+    fleet
+        .processes()?
+        .into_iter()
+        .map(|(name, pid)| Ok((name, of(pid)?)))
+        .collect()
 }
 
 /// Returns the differences that it prints.
 pub fn print_cpu(before: &Seconds, after: &Seconds) -> Seconds {
-    let spent: Seconds = after.iter().filter_map(|(name, to)| Some((*name, rounded(to - before.get(name)?)))).collect();
+    let spent: Seconds = after
+        .iter()
+        .filter_map(|(name, to)| Some((*name, rounded(to - before.get(name)?))))
+        .collect();
     println!("CPU seconds during the rollout");
-    spent.iter().for_each(|(name, seconds)| println!("  {seconds:>9.2}  {name}"));
+    spent
+        .iter()
+        .for_each(|(name, seconds)| println!("  {seconds:>9.2}  {name}"));
     spent
 }
 
@@ -54,13 +68,21 @@ pub fn print_slot_time(
             beyond += released - turn.taken - rebooted;
         }
     }
-    let rest = (span.end - span.start).mul_f64(slots as f64).saturating_sub(down + beyond + between);
+    let rest = (span.end - span.start)
+        .mul_f64(slots as f64)
+        .saturating_sub(down + beyond + between);
     let rows = [
         ("reboots", down),
         ("held beyond them", beyond),
-        ("  of which the API server has a request of the holder in hand", waited),
+        (
+            "  of which the API server has a request of the holder in hand",
+            waited,
+        ),
         ("free between two holders", between),
-        ("free before its first take or after its last release, or not on offer", rest),
+        (
+            "free before its first take or after its last release, or not on offer",
+            rest,
+        ),
     ];
     println!("Seconds of the average slot");
     for (name, sum) in rows {
@@ -70,13 +92,22 @@ pub fn print_slot_time(
 
 pub fn print_requests<'a>(title: &str, requests: impl Iterator<Item = &'a Request>, nodes: usize) {
     let mut counts = BTreeMap::<String, usize>::new();
-    for Request { verb, resource, code, is_renewal, .. } in requests {
+    for Request {
+        verb,
+        resource,
+        code,
+        is_renewal,
+        ..
+    } in requests
+    {
         let note = match code {
             Some(code @ 300..) => format!(" ({code})"),
             _ if *is_renewal => " (renewal)".into(),
             _ => String::new(),
         };
-        *counts.entry(format!("{verb} {resource}{note}")).or_default() += 1;
+        *counts
+            .entry(format!("{verb} {resource}{note}"))
+            .or_default() += 1;
     }
     print_per_node(&format!("Requests per node: {title}"), &counts, nodes);
 }
@@ -90,5 +121,8 @@ fn print_per_node(title: &str, counts: &BTreeMap<String, usize>, nodes: usize) {
     for (name, count) in counts.iter().map(|(name, count)| (name.as_str(), *count)) {
         println!("  {:>9.3}  {name}", count as f64 / nodes as f64);
     }
-    println!("  {:>9.3}  in all", counts.values().sum::<usize>() as f64 / nodes as f64);
+    println!(
+        "  {:>9.3}  in all",
+        counts.values().sum::<usize>() as f64 / nodes as f64
+    );
 }

@@ -58,7 +58,9 @@ impl Run {
         let (mut rules, mut stops, zones) = (json!({}), vec![self.nodes], usize::from(self.zones));
         if self.steps {
             let sizes = [json!(1), json!(format!("{STEP_PERCENT}%"))];
-            rules["steps"] = sizes.map(|size| json!({"updatedNodes": size, "pause": "0s"})).into();
+            rules["steps"] = sizes
+                .map(|size| json!({"updatedNodes": size, "pause": "0s"}))
+                .into();
             stops.extend([1, (self.nodes * STEP_PERCENT).div_ceil(100)]);
         }
         if zones > 1 {
@@ -66,12 +68,19 @@ impl Run {
             let size = self.nodes.div_ceil(zones);
             for (number, member) in fleet.members.iter().enumerate() {
                 let labels = json!({ZONE: format!("zone-{}", number / size)});
-                fleet.api.patch(NODES, &member.name, &json!({"metadata": {"labels": labels}}))?;
+                fleet.api.patch(
+                    NODES,
+                    &member.name,
+                    &json!({"metadata": {"labels": labels}}),
+                )?;
             }
             stops.extend((size..self.nodes).step_by(size));
             fleet.wait_for_quiet(Duration::from_secs(2))?;
         }
-        Ok((json!({"rollout": rules}), pace::rounds(stops, fleet.slots())))
+        Ok((
+            json!({"rollout": rules}),
+            pace::rounds(stops, fleet.slots()),
+        ))
     }
 }
 
@@ -83,10 +92,17 @@ pub fn run(run: &Run) -> Result<Value> {
     fleet.tap.forget();
     let (cpu_before, created) = (cost::cpu_seconds(&fleet)?, Timestamp::now());
     let pool = fleet.create_pool(&reference, &spec)?;
-    fleet.wait_for_count("nodes are up to date", nodes / 5, || fleet.reporting(Phase::UpToDate, &target))?;
+    fleet.wait_for_count("nodes are up to date", nodes / 5, || {
+        fleet.reporting(Phase::UpToDate, &target)
+    })?;
     let estimate = estimate(&fleet)?;
-    fleet.wait_for_count("nodes are up to date", nodes / 2, || fleet.reporting(Phase::UpToDate, &target))?;
-    let frozen = run.stall.map(|seconds| freeze(&fleet, Duration::from_secs(seconds))).transpose()?;
+    fleet.wait_for_count("nodes are up to date", nodes / 2, || {
+        fleet.reporting(Phase::UpToDate, &target)
+    })?;
+    let frozen = run
+        .stall
+        .map(|seconds| freeze(&fleet, Duration::from_secs(seconds)))
+        .transpose()?;
     if run.stop_coordinator {
         fleet.stop_coordinator()?;
     }
@@ -98,7 +114,11 @@ pub fn run(run: &Run) -> Result<Value> {
     let (rollout, heard) = (created..Timestamp::now(), fleet.tap.heard());
     let (takes, span, turns) = {
         let ledger = fleet.monitor.ledger();
-        (ledger.takes(), ledger.span().context("no slot was taken and released")?, ledger.turns.clone())
+        (
+            ledger.takes(),
+            ledger.span().context("no slot was taken and released")?,
+            ledger.turns.clone(),
+        )
     };
     let rollout_s = (span.end - span.start).as_secs_f64();
 
@@ -109,18 +129,37 @@ pub fn run(run: &Run) -> Result<Value> {
         idle_spans.push(idle("waiting for a window", run.idle));
     }
     let good = fleet.count(|host| host.images.booted.digest == target && host.reboots == 1);
-    ensure!(good == nodes && fleet.down().now == 0, "only {good} of {nodes} hosts run the target after one reboot");
+    ensure!(
+        good == nodes && fleet.down().now == 0,
+        "only {good} of {nodes} hosts run the target after one reboot"
+    );
 
     let log = Log::read(&fleet.lab.audit_log())?;
     let per_node = |count: usize| rounded(count as f64 / nodes as f64);
-    let (requests, events) = (log.during(&rollout).count(), heard.watch_events.values().sum());
-    ensure!(requests >= takes, "the audit log has only {requests} requests for {takes} takes");
-    ensure!(events > 0, "the agents traced no watch event, though they must have seen the pool");
-    let conflicts = log.during(&rollout).filter(|request| request.is_lease_conflict()).count();
+    let (requests, events) = (
+        log.during(&rollout).count(),
+        heard.watch_events.values().sum(),
+    );
+    ensure!(
+        requests >= takes,
+        "the audit log has only {requests} requests for {takes} takes"
+    );
+    ensure!(
+        events > 0,
+        "the agents traced no watch event, though they must have seen the pool"
+    );
+    let conflicts = log
+        .during(&rollout)
+        .filter(|request| request.is_lease_conflict())
+        .count();
     let idle_rates = Vec::from_iter(idle_spans.iter().map(|(_, span)| {
         let minutes = span.end.duration_since(span.start).as_secs_f64() / 60.0;
         // Not rounded, or a few requests in a large fleet would show as none.
-        log.during(span).filter(|request| !request.is_renewal).count() as f64 / nodes as f64 / minutes
+        log.during(span)
+            .filter(|request| !request.is_renewal)
+            .count() as f64
+            / nodes as f64
+            / minutes
     }));
     let waited = log.holders_waited(&rollout).unsigned_abs();
     let limit_s = rounds as f64 * reboot.as_secs_f64();
@@ -137,12 +176,27 @@ pub fn run(run: &Run) -> Result<Value> {
     let cpu = cost::print_cpu(&cpu_before, &cpu_after);
     cost::print_slot_time(&turns, fleet.slots(), &span, reboot, waited);
     heard.print_warnings();
-    println!("{nodes} nodes in {rollout_s:.1} s, with a limit of {limit_s} s; {takes} takes, {conflicts} conflicts");
-    println!("At most {held} slots were held, {out} Nodes cordoned or down, and {down} hosts in their reboot");
-    ensure!(held.max(out).max(down) <= fleet.slots(), "more nodes were out than the {} allowed", fleet.slots());
-    ensure!(faults.is_empty(), "{} faults were reported, such as {:?}", faults.len(), faults.first());
+    println!(
+        "{nodes} nodes in {rollout_s:.1} s, with a limit of {limit_s} s; {takes} takes, {conflicts} conflicts"
+    );
+    println!(
+        "At most {held} slots were held, {out} Nodes cordoned or down, and {down} hosts in their reboot"
+    );
+    ensure!(
+        held.max(out).max(down) <= fleet.slots(),
+        "more nodes were out than the {} allowed",
+        fleet.slots()
+    );
+    ensure!(
+        faults.is_empty(),
+        "{} faults were reported, such as {:?}",
+        faults.len(),
+        faults.first()
+    );
     let reboots = Vec::from_iter(turns.values().flatten().filter_map(|turn| turn.committed));
-    let recovery = frozen.map(|frozen| pace::recovery(&reboots, reboot, &frozen)).transpose()?;
+    let recovery = frozen
+        .map(|frozen| pace::recovery(&reboots, reboot, &frozen))
+        .transpose()?;
     Ok(json!({
         "nodes": nodes,
         "max_unavailable": fleet.slots(),
@@ -170,7 +224,12 @@ pub fn run(run: &Run) -> Result<Value> {
 fn estimate(fleet: &Fleet) -> Result<Option<(Instant, f64)>> {
     let view: Value = serde_json::from_str(&fleet.lab.coordinator().get("/api/pools")?)?;
     let end: Option<Timestamp> = serde_json::from_value(view["pools"][0]["estimatedEnd"].clone())?;
-    Ok(end.map(|end| (Instant::now(), end.duration_since(Timestamp::now()).as_secs_f64())))
+    Ok(end.map(|end| {
+        (
+            Instant::now(),
+            end.duration_since(Timestamp::now()).as_secs_f64(),
+        )
+    }))
 }
 
 fn freeze(fleet: &Fleet, span: Duration) -> Result<Range<Instant>> {
@@ -189,11 +248,19 @@ fn idle(state: &str, seconds: u64) -> (&str, Range<Timestamp>) {
 
 fn stage_behind_a_shut_window(fleet: &Fleet, pool: &Pool) -> Result<()> {
     let (reference, digest) = image('3')?;
-    let hours_on = |hours| (Timestamp::now() + SignedDuration::from_hours(hours)).strftime("%H:%M").to_string();
+    let hours_on = |hours| {
+        (Timestamp::now() + SignedDuration::from_hours(hours))
+            .strftime("%H:%M")
+            .to_string()
+    };
     let window = json!({"start": hours_on(12), "end": hours_on(13)});
     pool.edit(json!({"image": {"ref": reference}, "rollout": {"windows": [window]}}))?;
     let staged = || fleet.reporting(Phase::Staged, &digest);
-    fleet.wait_for_count("nodes have staged the next image", fleet.members.len(), staged)?;
+    fleet.wait_for_count(
+        "nodes have staged the next image",
+        fleet.members.len(),
+        staged,
+    )?;
     pool.wait_state(WINDOW_CLOSED)?;
     sleep(SETTLE);
     Ok(())

@@ -14,23 +14,44 @@ const LASTING: u32 = 3;
 pub fn rounds(mut stops: Vec<usize>, slots: usize) -> usize {
     stops.push(0);
     stops.sort_unstable();
-    stops.windows(2).map(|pair| (pair[1] - pair[0]).div_ceil(slots)).sum()
+    stops
+        .windows(2)
+        .map(|pair| (pair[1] - pair[0]).div_ceil(slots))
+        .sum()
 }
 
 /// How many hosts are in their reboot during `span`, on average.
 fn down(starts: &[Instant], reboot: Duration, span: Range<Instant>) -> f64 {
-    let overlap = |start: &Instant| (*start + reboot).min(span.end).saturating_duration_since(span.start.max(*start));
-    starts.iter().map(overlap).sum::<Duration>().div_duration_f64(span.end - span.start)
+    let overlap = |start: &Instant| {
+        (*start + reboot)
+            .min(span.end)
+            .saturating_duration_since(span.start.max(*start))
+    };
+    starts
+        .iter()
+        .map(overlap)
+        .sum::<Duration>()
+        .div_duration_f64(span.end - span.start)
 }
 
 /// From the end of `outage` to the first whole second at which full speed begins. `starts` are those of the reboots.
 pub fn recovery(starts: &[Instant], reboot: Duration, outage: &Range<Instant>) -> Result<Duration> {
-    let (first, last) = starts.iter().min().zip(starts.iter().max()).context("no host rebooted")?;
-    ensure!(*first + reboot * 2 < outage.start, "the outage came before the rollout had a pace");
+    let (first, last) = starts
+        .iter()
+        .min()
+        .zip(starts.iter().max())
+        .context("no host rebooted")?;
+    ensure!(
+        *first + reboot * 2 < outage.start,
+        "the outage came before the rollout had a pace"
+    );
     let wanted = FULL_SPEED * down(starts, reboot, *first + reboot..outage.start);
     let is_full = |from: Instant| down(starts, reboot, from..from + reboot) >= wanted;
-    let mut delays = (0..).map(Duration::from_secs).take_while(|delay| outage.end + *delay < *last);
-    let found = delays.find(|delay| (0..LASTING).all(|round| is_full(outage.end + *delay + reboot * round)));
+    let mut delays = (0..)
+        .map(Duration::from_secs)
+        .take_while(|delay| outage.end + *delay < *last);
+    let found = delays
+        .find(|delay| (0..LASTING).all(|round| is_full(outage.end + *delay + reboot * round)));
     found.context("the rollout never came back to full speed")
 }
 
@@ -51,7 +72,9 @@ mod tests {
         let at = |second| zero + Duration::from_secs(second);
         let after = |seconds: &[u64]| {
             let starts = Vec::from_iter([0, 10, 20, 30].iter().chain(seconds).copied().map(at));
-            recovery(&starts, Duration::from_secs(10), &(at(40)..at(100))).map(|it| it.as_secs()).ok()
+            recovery(&starts, Duration::from_secs(10), &(at(40)..at(100)))
+                .map(|it| it.as_secs())
+                .ok()
         };
         assert_eq!(after(&[100, 110, 120, 130]), Some(0));
         assert_eq!(after(&[100, 140, 150, 160, 170]), Some(39));

@@ -19,7 +19,14 @@ impl Rules {
     /// Each node is seen to reboot `count` times, and one node is out at a time.
     pub fn reboots(count: usize) -> Self {
         let (reboots_of, staying, outages) = Default::default();
-        Self { max_unavailable: 1, reboots: count, reboots_of, budget: None, staying, outages }
+        Self {
+            max_unavailable: 1,
+            reboots: count,
+            reboots_of,
+            budget: None,
+            staying,
+            outages,
+        }
     }
 
     /// No node is even cordoned.
@@ -28,7 +35,10 @@ impl Rules {
     }
 
     pub fn max_unavailable(self, max_unavailable: usize) -> Self {
-        Self { max_unavailable, ..self }
+        Self {
+            max_unavailable,
+            ..self
+        }
     }
 
     /// Another count for one node.
@@ -39,7 +49,10 @@ impl Rules {
 
     /// At least `min_available` pods with the label `app=NAME` are Ready, from the moment when that many first are.
     pub fn budget(self, name: &str, min_available: usize) -> Self {
-        Self { budget: Some((name.into(), min_available)), ..self }
+        Self {
+            budget: Some((name.into(), min_available)),
+            ..self
+        }
     }
 
     /// The pool lets the pods with the label `app=NAME` stay through a reboot.
@@ -84,7 +97,14 @@ struct Judge<'a> {
 /// One sentence for each breach.
 pub fn judge(rules: &Rules, sightings: &[Sighting]) -> Vec<String> {
     let (nodes, pods, breaches) = Default::default();
-    let mut judge = Judge { rules, nodes, pods, budget_was_met: false, uncharged: 0, breaches };
+    let mut judge = Judge {
+        rules,
+        nodes,
+        pods,
+        budget_was_met: false,
+        uncharged: 0,
+        breaches,
+    };
     for sighting in sightings {
         match &sighting.state {
             State::Node(node) => judge.see_node(node),
@@ -98,11 +118,22 @@ pub fn judge(rules: &Rules, sightings: &[Sighting]) -> Vec<String> {
 impl<'a> Judge<'a> {
     fn see_node(&mut self, node: &'a NodeState) {
         let name = &node.name;
-        let pods = self.pods.values().filter(|pod| !pod.passed_cordon).map(|pod| pod.last);
-        let left = pods.filter(|pod| pod.node == *name && pod.evictable && !self.rules.staying.contains(&pod.app));
+        let pods = self
+            .pods
+            .values()
+            .filter(|pod| !pod.passed_cordon)
+            .map(|pod| pod.last);
+        let left = pods.filter(|pod| {
+            pod.node == *name && pod.evictable && !self.rules.staying.contains(&pod.app)
+        });
         let left: Vec<_> = left.map(|pod| &pod.name).collect();
         let excuses = self.rules.outages.get(name).copied().unwrap_or(0);
-        let new = || NodeTrack { first: node, last: node, boots: node.boots.iter().collect(), excuses };
+        let new = || NodeTrack {
+            first: node,
+            last: node,
+            boots: node.boots.iter().collect(),
+            excuses,
+        };
         let track = self.nodes.entry(name).or_insert_with(new);
 
         let known = track.boots.len();
@@ -123,11 +154,20 @@ impl<'a> Judge<'a> {
         }
 
         let is_out = |it: &&NodeTrack| {
-            (it.last.cordoned && !it.first.cordoned) || (!it.last.ready && self.rules.outages.is_empty())
+            (it.last.cordoned && !it.first.cordoned)
+                || (!it.last.ready && self.rules.outages.is_empty())
         };
-        let out: Vec<_> = self.nodes.values().filter(is_out).map(|it| &it.last.name).collect();
+        let out: Vec<_> = self
+            .nodes
+            .values()
+            .filter(is_out)
+            .map(|it| &it.last.name)
+            .collect();
         if out.len() > self.rules.max_unavailable {
-            self.object(format!("{out:?} were out at once, where {} may be", self.rules.max_unavailable));
+            self.object(format!(
+                "{out:?} were out at once, where {} may be",
+                self.rules.max_unavailable
+            ));
         }
     }
 
@@ -135,23 +175,54 @@ impl<'a> Judge<'a> {
         let before = self.pods.remove(uid);
         let was_ready = before.as_ref().is_some_and(|it| it.was_ready);
         let has_outage = !self.rules.outages.is_empty();
-        let is_cordoned = self.nodes.get(pod.node.as_str()).is_some_and(|node| node.last.cordoned);
-        let passed_cordon = before.as_ref().map_or(has_outage && is_cordoned, |it| it.passed_cordon);
+        let is_cordoned = self
+            .nodes
+            .get(pod.node.as_str())
+            .is_some_and(|node| node.last.cordoned);
+        let passed_cordon = before
+            .as_ref()
+            .map_or(has_outage && is_cordoned, |it| it.passed_cordon);
         if !deleted {
-            self.pods.insert(uid, PodTrack { last: pod, was_ready: was_ready || pod.ready, passed_cordon });
+            self.pods.insert(
+                uid,
+                PodTrack {
+                    last: pod,
+                    was_ready: was_ready || pod.ready,
+                    passed_cordon,
+                },
+            );
         }
-        let Some((app, least)) = self.rules.budget.as_ref().filter(|(app, _)| *app == pod.app) else { return };
-        let is_evicted = (pod.terminating || deleted) && before.is_some_and(|it| !it.last.terminating);
+        let Some((app, least)) = self
+            .rules
+            .budget
+            .as_ref()
+            .filter(|(app, _)| *app == pod.app)
+        else {
+            return;
+        };
+        let is_evicted =
+            (pod.terminating || deleted) && before.is_some_and(|it| !it.last.terminating);
         if has_outage && is_evicted && was_ready && !pod.ready {
             self.uncharged += 1;
         } else if pod.ready && !was_ready && !pod.terminating {
             self.uncharged = self.uncharged.saturating_sub(1);
         }
-        let is_ready = |it: &PodTrack| if has_outage { it.was_ready } else { it.last.ready };
-        let available = self.pods.values().filter(|it| it.last.app == *app && !it.last.terminating && is_ready(it));
+        let is_ready = |it: &PodTrack| {
+            if has_outage {
+                it.was_ready
+            } else {
+                it.last.ready
+            }
+        };
+        let available = self
+            .pods
+            .values()
+            .filter(|it| it.last.app == *app && !it.last.terminating && is_ready(it));
         match available.count() + self.uncharged {
             count if count >= *least => self.budget_was_met = true,
-            count if self.budget_was_met => self.object(format!("{app} fell to {count} pods, and needs {least}")),
+            count if self.budget_was_met => {
+                self.object(format!("{app} fell to {count} pods, and needs {least}"))
+            }
             _ => {}
         }
     }
@@ -160,9 +231,21 @@ impl<'a> Judge<'a> {
         if let Some((app, least)) = self.rules.budget.as_ref().filter(|_| !self.budget_was_met) {
             self.object(format!("{app} never had {least} pods"));
         }
-        for (name, NodeTrack { first, last, boots, .. }) in std::mem::take(&mut self.nodes) {
-            let (seen, least) =
-                (boots.len().saturating_sub(1), *self.rules.reboots_of.get(name).unwrap_or(&self.rules.reboots));
+        for (
+            name,
+            NodeTrack {
+                first, last, boots, ..
+            },
+        ) in std::mem::take(&mut self.nodes)
+        {
+            let (seen, least) = (
+                boots.len().saturating_sub(1),
+                *self
+                    .rules
+                    .reboots_of
+                    .get(name)
+                    .unwrap_or(&self.rules.reboots),
+            );
             if !(least..=least + self.rules.outages.get(name).unwrap_or(&0)).contains(&seen) {
                 self.object(format!("{name} rebooted {seen} times, and not {least}"));
             }
@@ -172,7 +255,10 @@ impl<'a> Judge<'a> {
                 _ => {}
             }
             if last.marks != first.marks {
-                self.object(format!("{name} was left with {:?}, and had {:?}", last.marks, first.marks));
+                self.object(format!(
+                    "{name} was left with {:?}, and had {:?}",
+                    last.marks, first.marks
+                ));
             }
         }
     }

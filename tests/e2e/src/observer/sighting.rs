@@ -10,8 +10,13 @@ use crate::watch::version;
 const REPORT: &str = "bootc-rollout.dev/report";
 const PHASE: &str = "bootc-rollout.dev/phase";
 /// Parts of the names of the labels and annotations that a cycle may set.
-const MARKS: [&str; 5] =
-    ["bootc-rollout.dev/cordon", "scale-down-disabled", "do-not-disrupt", "load-balancers", "remediation"];
+const MARKS: [&str; 5] = [
+    "bootc-rollout.dev/cordon",
+    "scale-down-disabled",
+    "do-not-disrupt",
+    "load-balancers",
+    "remediation",
+];
 
 #[derive(Clone, Debug)]
 pub struct Sighting {
@@ -53,9 +58,16 @@ pub struct PodState {
 impl Sighting {
     pub fn node(node: &Value, deleted: bool) -> Self {
         let meta = &node["metadata"];
-        let report: Value = serde_json::from_str(text(&meta["annotations"][REPORT])).unwrap_or_default();
-        let boots = [text(&node["status"]["nodeInfo"]["bootID"]), text(&report["boot"])];
-        let pairs = ["labels", "annotations"].into_iter().filter_map(|field| meta[field].as_object()).flatten();
+        let report: Value =
+            serde_json::from_str(text(&meta["annotations"][REPORT])).unwrap_or_default();
+        let boots = [
+            text(&node["status"]["nodeInfo"]["bootID"]),
+            text(&report["boot"]),
+        ];
+        let pairs = ["labels", "annotations"]
+            .into_iter()
+            .filter_map(|field| meta[field].as_object())
+            .flatten();
         let marks = pairs.filter(|(key, _)| MARKS.iter().any(|mark| key.contains(mark)));
         let state = NodeState {
             name: text(&meta["name"]).into(),
@@ -68,16 +80,20 @@ impl Sighting {
                 .map(Into::into)
                 .collect(),
             phase: text(&meta["labels"][PHASE]).into(),
-            marks: marks.map(|(key, value)| (key.clone(), text(value).into())).collect(),
-            conditions: items(&node["status"]["conditions"]).map(|it| text(&it["type"]).into()).collect(),
+            marks: marks
+                .map(|(key, value)| (key.clone(), text(value).into()))
+                .collect(),
+            conditions: items(&node["status"]["conditions"])
+                .map(|it| text(&it["type"]).into())
+                .collect(),
         };
         Self::of(node, deleted, State::Node(state))
     }
 
     pub fn pod(pod: &Value, deleted: bool) -> Self {
         let meta = &pod["metadata"];
-        let stays =
-            items(&meta["ownerReferences"]).any(|owner| owner["kind"] == "DaemonSet" || owner["kind"] == "Node");
+        let stays = items(&meta["ownerReferences"])
+            .any(|owner| owner["kind"] == "DaemonSet" || owner["kind"] == "Node");
         let state = PodState {
             name: format!("{}/{}", text(&meta["namespace"]), text(&meta["name"])),
             node: text(&pod["spec"]["nodeName"]).into(),
@@ -97,6 +113,11 @@ impl Sighting {
     }
 
     fn of(object: &Value, deleted: bool, state: State) -> Self {
-        Self { uid: text(&object["metadata"]["uid"]).into(), version: version(object), deleted, state }
+        Self {
+            uid: text(&object["metadata"]["uid"]).into(),
+            version: version(object),
+            deleted,
+            state,
+        }
     }
 }

@@ -8,20 +8,29 @@ use rollout_api::{Phase, Reason, names};
 use serde_json::json;
 
 #[test]
-fn a_host_that_a_person_has_rolled_back_stays_there_until_a_retry_and_halts_nothing() -> Result<()> {
+fn a_host_that_a_person_has_rolled_back_stays_there_until_a_retry_and_halts_nothing() -> Result<()>
+{
     let scene = Scene::shared(1)?;
     let (node, pool) = (scene.node(), &scene.pool);
-    pool.roll_with(&scene.image("v2")?, json!({"rollout": {"failureThreshold": 1}}))?;
+    pool.roll_with(
+        &scene.image("v2")?,
+        json!({"rollout": {"failureThreshold": 1}}),
+    )?;
     pool.wait_updated(1)?;
     node.host.exec(&["bootc", "rollback"])?;
     node.host.reboot()?;
 
     node.wait_fault(Reason::RolledBackByHand)?;
     until("the pool to say so", || {
-        mentions(&pool.message("Degraded", "NodeDegraded")?, &["RolledBackByHand", names::RETRY])
+        mentions(
+            &pool.message("Degraded", "NodeDegraded")?,
+            &["RolledBackByHand", names::RETRY],
+        )
     })?;
     pool.wait_free_slots(1)?;
-    stays("the node stays", || same(pool.holders()?, [""; 0]).and(node.booted(&["v1", "v2", "v1"])))?;
+    stays("the node stays", || {
+        same(pool.holders()?, [""; 0]).and(node.booted(&["v1", "v2", "v1"]))
+    })?;
     same(&pool.status()?.history[0].failed, &[])?;
 
     node.annotate(names::RETRY, Some("1"))?;
@@ -41,7 +50,10 @@ fn an_image_that_a_person_stages_over_the_target_is_named_and_costs_no_drain() -
     node.break_bootc("switch-hangs", "")?;
     pool.pause(false)?;
     let report = node.wait_report("stage its target again", |it| it.warning.is_some())?;
-    same((report.warning.map(|it| it.reason), report.fault), (Some(Reason::StagedByHand), None))?;
+    same(
+        (report.warning.map(|it| it.reason), report.fault),
+        (Some(Reason::StagedByHand), None),
+    )?;
     scene.observer.confirm(&Rules::untouched())?;
 
     node.mend_bootc("switch-hangs")?;
@@ -57,15 +69,32 @@ fn a_download_that_never_ends_on_a_drained_node_is_ended_at_the_reboot_timeout()
     let (node, pool) = (scene.node(), &scene.pool);
     node.break_bootc("switch-hangs", "")?;
     // With no rollback entry, what is staged cannot be dropped, so it is booted.
-    pool.roll_with(&scene.image("v2")?, json!({"health": {"rebootTimeout": "30s"}}))?;
+    pool.roll_with(
+        &scene.image("v2")?,
+        json!({"health": {"rebootTimeout": "30s"}}),
+    )?;
     pool.wait_updated(1)?;
 
-    pool.roll_with(&scene.image("v3")?, json!({"health": {"rebootTimeout": "10m"}}))?;
-    until("bootc to stage the image", || same(node.bootc_status()?["staged"].is_null(), false))?;
+    pool.roll_with(
+        &scene.image("v3")?,
+        json!({"health": {"rebootTimeout": "10m"}}),
+    )?;
+    until("bootc to stage the image", || {
+        same(node.bootc_status()?["staged"].is_null(), false)
+    })?;
     pool.edit(json!({"health": {"rebootTimeout": "5s"}}))?;
-    mentions(&node.wait_fault(Reason::StagingFailed)?, &["health.rebootTimeout"])?;
+    mentions(
+        &node.wait_fault(Reason::StagingFailed)?,
+        &["health.rebootTimeout"],
+    )?;
     until("the uncordon", || same(node.is_cordoned()?, false))?;
-    same((node.bootc_status()?["staged"].is_null(), node.host.sh("pgrep -f 'bootc [s]witch'").is_ok()), (true, false))?;
+    same(
+        (
+            node.bootc_status()?["staged"].is_null(),
+            node.host.sh("pgrep -f 'bootc [s]witch'").is_ok(),
+        ),
+        (true, false),
+    )?;
     node.mend_bootc("switch-hangs")?;
     pool.edit(json!({"health": {"rebootTimeout": "10m"}}))?;
     pool.retry()?;
@@ -77,17 +106,29 @@ fn a_download_that_never_ends_on_a_drained_node_is_ended_at_the_reboot_timeout()
 #[test]
 fn a_webhook_on_nodes_that_is_down_after_the_reboot_is_named_through_the_slot() -> Result<()> {
     let scene = Scene::shared(1)?;
-    let (pool, hooks) = (&scene.pool, "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations");
+    let (pool, hooks) = (
+        &scene.pool,
+        "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
+    );
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes", "nodes/status"]});
     let hook = json!({
         "name": "storage.lab.invalid", "admissionReviewVersions": ["v1"], "sideEffects": "None", "rules": [rule],
         "clientConfig": {"url": "https://127.0.0.1:1"},
         "objectSelector": {"matchLabels": {"pool": pool.name, names::PHASE: "Verifying"}},
     });
-    scene.api.create(hooks, &json!({"metadata": {"name": pool.name}, "webhooks": [hook]}))?;
+    scene.api.create(
+        hooks,
+        &json!({"metadata": {"name": pool.name}, "webhooks": [hook]}),
+    )?;
     pool.roll_to(&scene.image("v2")?)?;
-    let cause = ["cannot report", "failed calling webhook", "storage.lab.invalid"];
-    until("the pool to name the webhook", || mentions(&pool.message(UP_TO_DATE, "RolloutInProgress")?, &cause))?;
+    let cause = [
+        "cannot report",
+        "failed calling webhook",
+        "storage.lab.invalid",
+    ];
+    until("the pool to name the webhook", || {
+        mentions(&pool.message(UP_TO_DATE, "RolloutInProgress")?, &cause)
+    })?;
     scene.api.delete(hooks, &pool.name)?;
     scene.finish_updated(Rules::reboots(1))
 }

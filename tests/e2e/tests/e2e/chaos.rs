@@ -23,7 +23,11 @@ enum Mishap {
 fn a_rollout_survives_killed_agents_power_cuts_and_api_server_restarts() -> Result<()> {
     let seed = env::var("BOOTC_ROLLOUT_E2E_SEED").map_or(Ok(1), |seed| seed.parse())?;
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut mishaps = [vec![Mishap::AgentKilled; AGENT_KILLS], vec![Mishap::ApiServerRestarted; 2]].concat();
+    let mut mishaps = [
+        vec![Mishap::AgentKilled; AGENT_KILLS],
+        vec![Mishap::ApiServerRestarted; 2],
+    ]
+    .concat();
     mishaps.extend((0..HOSTS).map(Mishap::PowerCut));
     random.shuffle(&mut mishaps);
     println!("seed {seed}: {mishaps:?}");
@@ -31,21 +35,38 @@ fn a_rollout_survives_killed_agents_power_cuts_and_api_server_restarts() -> Resu
     let scene = Scene::alone_with(HOSTS, &Options::nodes(0).resumable_watches())?;
     scene.workloads.budget("web", 2)?;
     // Longer than an outage, as the agent does not wait beyond it for a pod whose Node is NotReady.
-    scene.workloads.controller("Deployment", "web", 4, json!({"terminationGracePeriodSeconds": 90}))?;
+    scene.workloads.controller(
+        "Deployment",
+        "web",
+        4,
+        json!({"terminationGracePeriodSeconds": 90}),
+    )?;
     // The soak keeps the rollout going for about as long as the mishaps do.
     let spec = json!({"rollout": {"maxUnavailable": 2}, "health": {"soak": "4s"}});
     scene.pool.roll_with(&scene.image("v2")?, spec)?;
-    until("the first take", || same(scene.pool.holders()?.is_empty(), false))?;
+    until("the first take", || {
+        same(scene.pool.holders()?.is_empty(), false)
+    })?;
 
     let mut rules = Rules::reboots(1).max_unavailable(2).budget("web", 2);
     for mishap in mishaps {
         thread::sleep(Duration::from_millis(random.u64(..2000)));
-        let phases = Vec::from_iter(scene.nodes.iter().map(|node| node.report().map(|it| it.phase).ok()));
+        let phases = Vec::from_iter(
+            scene
+                .nodes
+                .iter()
+                .map(|node| node.report().map(|it| it.phase).ok()),
+        );
         println!("{mishap:?} at {phases:?}");
         match mishap {
             Mishap::AgentKilled => {
                 // This fails if the agent or its host is down already, which is as good.
-                let kill = ["systemctl", "kill", "--signal=KILL", "bootc-rollout.service"];
+                let kill = [
+                    "systemctl",
+                    "kill",
+                    "--signal=KILL",
+                    "bootc-rollout.service",
+                ];
                 let _ = scene.nodes[random.usize(..HOSTS)].host.exec(&kill);
             }
             Mishap::PowerCut(index) => {
@@ -60,7 +81,9 @@ fn a_rollout_survives_killed_agents_power_cuts_and_api_server_restarts() -> Resu
 
     // An eviction that the API server's death cut short stays charged to the budget for two minutes.
     for node in &scene.nodes {
-        until(&format!("{} to boot v2", node.name), || same(node.host.booted_tag()?, "v2"))?;
+        until(&format!("{} to boot v2", node.name), || {
+            same(node.host.booted_tag()?, "v2")
+        })?;
         node.wait_ready()?;
     }
     scene.pool.wait_updated(HOSTS)?;

@@ -11,12 +11,18 @@ use nix::unistd::Pid;
 fn demo(suffix: &str) -> Result<(Command, Lab)> {
     let lab = Lab::named(&format!("e2e-{}-{suffix}", process::id()))?;
     let mut command = Command::new(env!("CARGO_BIN_EXE_demo"));
-    command.env("BOOTC_ROLLOUT_LAB", lab.name()).stdin(Stdio::null());
+    command
+        .env("BOOTC_ROLLOUT_LAB", lab.name())
+        .stdin(Stdio::null());
     Ok((command, lab))
 }
 
 fn is_gone(lab: &Lab) -> Result<()> {
-    ensure!(!lab.path("").exists() && !lab.coordinator().is_running(), "the lab {} is still there", lab.name());
+    ensure!(
+        !lab.path("").exists() && !lab.coordinator().is_running(),
+        "the lab {} is still there",
+        lab.name()
+    );
     Ok(())
 }
 
@@ -24,7 +30,10 @@ fn is_gone(lab: &Lab) -> Result<()> {
 fn signalled(signal: Signal) -> Result<(Lab, Option<i32>)> {
     let (mut command, lab) = demo(signal.as_str())?;
     Scene::with_room_for(4, || {
-        let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let mut child = command
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
         let started = until("the lab to start", || lab.first_image());
         // The child has not been collected, so the number is still its own.
         kill(Pid::from_raw(child.id().cast_signed()), signal)?;
@@ -34,13 +43,37 @@ fn signalled(signal: Signal) -> Result<(Lab, Option<i32>)> {
 }
 
 #[test]
-fn the_demo_rolls_out_undoes_an_image_that_breaks_the_application_and_rolls_out_its_fix() -> Result<()> {
+fn the_demo_rolls_out_undoes_an_image_that_breaks_the_application_and_rolls_out_its_fix()
+-> Result<()> {
     let (mut command, lab) = demo("demo")?;
     let output = Scene::with_room_for(4, || command.output().context("starting the demo"))?;
-    let said = format!("{}{}", String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-    ensure!(output.status.success(), "the demo ended with {}:\n{said}", output.status);
-    mentions(&said, &["node-4", "Verifying", "RolloutUndone", "Deployment demo/web", "AllUpdated, 4/4 updated"])?;
-    mentions(&said, &["status workers --watch", "The cluster view is at http://127.0.0.1:"])?;
+    let said = format!(
+        "{}{}",
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr)
+    );
+    ensure!(
+        output.status.success(),
+        "the demo ended with {}:\n{said}",
+        output.status
+    );
+    mentions(
+        &said,
+        &[
+            "node-4",
+            "Verifying",
+            "RolloutUndone",
+            "Deployment demo/web",
+            "AllUpdated, 4/4 updated",
+        ],
+    )?;
+    mentions(
+        &said,
+        &[
+            "status workers --watch",
+            "The cluster view is at http://127.0.0.1:",
+        ],
+    )?;
     is_gone(&lab)
 }
 

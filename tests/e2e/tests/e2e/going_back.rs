@@ -41,13 +41,17 @@ fn k3s(minor: u32) -> Entry {
 }
 
 fn start_k3s(node: &Node, role: &str) -> Result<()> {
-    let unit = format!("[Service]\nExecStart=/usr/bin/k3s {role}\n[Install]\nWantedBy=multi-user.target\n");
+    let unit = format!(
+        "[Service]\nExecStart=/usr/bin/k3s {role}\n[Install]\nWantedBy=multi-user.target\n"
+    );
     node.host.write("/etc/systemd/system/k3s.service", &unit)?;
     node.host.sh("systemctl enable --now k3s.service").map(drop)
 }
 
 fn add_file(node: &Node) -> Result<()> {
-    node.host.sh(&format!("mkdir /etc/site; printf {SECRET} >{FILE}")).map(drop)
+    node.host
+        .sh(&format!("mkdir /etc/site; printf {SECRET} >{FILE}"))
+        .map(drop)
 }
 
 fn has_file(node: &Node) -> Result<()> {
@@ -67,7 +71,12 @@ fn update_first(scene: &Scene, image: &str) -> Result<()> {
     scene.nodes[1].annotate(names::MANUAL_HOLD, Some("goes second"))?;
     scene.pool.roll_with(image, eager())?;
     let is_updated = |report: &rollout_api::Report| report.booted.as_deref() == Some(image);
-    scene.node().wait_report("be updated", |report| is_updated(report) && report.phase == Phase::UpToDate).map(drop)
+    scene
+        .node()
+        .wait_report("be updated", |report| {
+            is_updated(report) && report.phase == Phase::UpToDate
+        })
+        .map(drop)
 }
 
 fn fail_second(scene: &Scene) -> Result<()> {
@@ -95,7 +104,9 @@ fn a_failure_in_the_soak_uses_the_rollback_entry_only_while_etc_is_unchanged() -
     let scene = Scene::shared(1)?;
     let node = scene.node();
     let relapse = |tag: &str, change: &dyn Fn() -> Result<()>| {
-        scene.pool.roll_with(&scene.image(tag)?, json!({"health": {"soak": "1h"}}))?;
+        scene
+            .pool
+            .roll_with(&scene.image(tag)?, json!({"health": {"soak": "1h"}}))?;
         node.wait_blocked_on(&["soak"])?;
         change()?;
         node.host.sh("systemctl stop kubelet.service")?;
@@ -104,7 +115,13 @@ fn a_failure_in_the_soak_uses_the_rollback_entry_only_while_etc_is_unchanged() -
         until("the uncordon", || same(node.is_cordoned()?, false))
     };
     relapse("v2", &|| Ok(()))?;
-    assert_eq!((node.bootc_calls("bootc rollback")?, node.bootc_calls("bootc switch --quiet")?), (1, 1));
+    assert_eq!(
+        (
+            node.bootc_calls("bootc rollback")?,
+            node.bootc_calls("bootc switch --quiet")?
+        ),
+        (1, 1)
+    );
     relapse("v3", &|| add_file(&node))?;
     node.booted(&["v1", "v2", "v1", "v3", "v1"])?;
     has_file(&node)?;
@@ -122,40 +139,65 @@ fn composefs_stays_if_the_old_image_would_cost_a_file_and_names_it() -> Result<(
     scene.pool.roll_to(&scene.lab.first_image()?)?;
     mentions(&node.wait_fault(Reason::EtcWouldBeLost)?, &[FILE])?;
     assert!(!node.object()?.to_string().contains(SECRET));
-    stays("the node is in service", || same(node.is_cordoned()?, false))?;
+    stays("the node is in service", || {
+        same(node.is_cordoned()?, false)
+    })?;
     scene.finish(Rules::reboots(1))
 }
 
 #[test]
-fn an_imitated_k3s_server_stays_on_a_newer_minor_when_a_worker_fails_and_when_it_fails_itself() -> Result<()> {
+fn an_imitated_k3s_server_stays_on_a_newer_minor_when_a_worker_fails_and_when_it_fails_itself()
+-> Result<()> {
     let scene = Scene::shared(2)?;
     let (pool, server, worker) = (&scene.pool, &scene.nodes[0], &scene.nodes[1]);
-    pool.roll_with(&scene.lab.image("k3s-33", &[k3s(33)])?, json!({"rollout": {"maxUnavailable": 2}}))?;
+    pool.roll_with(
+        &scene.lab.image("k3s-33", &[k3s(33)])?,
+        json!({"rollout": {"maxUnavailable": 2}}),
+    )?;
     pool.wait_updated(2)?;
     start_k3s(server, "server")?;
     start_k3s(worker, "agent")?;
 
     let newer = scene.lab.image("k3s-34", &[k3s(34), picky()])?;
     pool.roll_with(&newer, json!({"rollout": {"paused": true}}))?;
-    assert_eq!(server.wait_blocked_on(&["resumed"])?.layers, [Layer::Inspection]);
+    assert_eq!(
+        server.wait_blocked_on(&["resumed"])?.layers,
+        [Layer::Inspection]
+    );
     assert_eq!(worker.wait_blocked_on(&["resumed"])?.unprotected, None);
-    mentions(&scene.lab.kubectl(&["bootc-rollout", "plan", &pool.name])?, &["Exposed", "k3s from 1.33 to 1.34"])?;
+    mentions(
+        &scene.lab.kubectl(&["bootc-rollout", "plan", &pool.name])?,
+        &["Exposed", "k3s from 1.33 to 1.34"],
+    )?;
     worker.annotate(names::MANUAL_HOLD, Some("goes second"))?;
     pool.pause(false)?;
     update_first(&scene, &newer)?;
     fail_second(&scene)?;
-    mentions(&server.wait_fault(Reason::DatastoreUpgraded)?, &["k3s 1.34", "has k3s 1.33"])?;
+    mentions(
+        &server.wait_fault(Reason::DatastoreUpgraded)?,
+        &["k3s 1.34", "has k3s 1.33"],
+    )?;
     worker.wait_phase(Phase::UpToDate)?;
     worker.booted(&["v1", "k3s-33", "k3s-34", "k3s-33"])?;
-    stays("the server is in service", || same(server.is_cordoned()?, false))?;
+    stays("the server is in service", || {
+        same(server.is_cordoned()?, false)
+    })?;
 
     worker.annotate(names::MANUAL_HOLD, Some("stays out of this"))?;
-    let broken = scene.lab.image("k3s-35", &[k3s(35), Entry::mask("kubelet.service")])?;
-    pool.roll_with(&broken, json!({"image": {"inspect": false}, "rollout": {"onHalt": "Stay"}}))?;
+    let broken = scene
+        .lab
+        .image("k3s-35", &[k3s(35), Entry::mask("kubelet.service")])?;
+    pool.roll_with(
+        &broken,
+        json!({"image": {"inspect": false}, "rollout": {"onHalt": "Stay"}}),
+    )?;
     server.wait_phase(Phase::Verifying)?;
     is_disarmed(server)?;
     let_fail(&scene, server)?;
-    mentions(&server.wait_fault(Reason::RollbackFailed)?, &["not rolled back", "k3s 1.35"])?;
+    mentions(
+        &server.wait_fault(Reason::RollbackFailed)?,
+        &["not rolled back", "k3s 1.35"],
+    )?;
     server.booted(&["v1", "k3s-33", "k3s-34", "k3s-35"])?;
 
     pool.roll_to(&scene.lab.image("k3s-35-fixed", &[k3s(35)])?)?;

@@ -32,10 +32,22 @@ fn autoscalers_and_load_balancers_are_kept_away_and_an_earlier_value_comes_back(
 
     let history = scene.observer.history(&node.name)?;
     let cycle: Vec<_> = history.iter().skip_while(|state| !state.cordoned).collect();
-    assert!(cycle.last().is_some_and(|soaking| !soaking.cordoned), "{history:?}");
+    assert!(
+        cycle.last().is_some_and(|soaking| !soaking.cordoned),
+        "{history:?}"
+    );
     for state in cycle {
-        assert!(AUTOSCALER_GUARDS.iter().all(|key| state.marks.get(*key).is_some_and(|it| it == "true")), "{state:?}");
-        assert_eq!(state.marks.contains_key(NO_LOAD_BALANCERS), state.cordoned, "{state:?}");
+        assert!(
+            AUTOSCALER_GUARDS
+                .iter()
+                .all(|key| state.marks.get(*key).is_some_and(|it| it == "true")),
+            "{state:?}"
+        );
+        assert_eq!(
+            state.marks.contains_key(NO_LOAD_BALANCERS),
+            state.cordoned,
+            "{state:?}"
+        );
     }
     scene.pool.edit(json!({"health": {"soak": "0s"}}))?;
     scene.finish_updated(Rules::reboots(1))
@@ -46,7 +58,10 @@ fn the_phase_label_is_repaired_and_never_read_back() -> Result<()> {
     let scene = Scene::shared(1)?;
     let node = scene.node();
     let is_repaired = || {
-        same(&node.object()?["metadata"]["labels"][names::PHASE], "UpToDate")?;
+        same(
+            &node.object()?["metadata"]["labels"][names::PHASE],
+            "UpToDate",
+        )?;
         same(node.report()?.phase, Phase::UpToDate)
     };
     for drift in [Some("Draining"), None] {
@@ -66,7 +81,8 @@ fn a_node_that_others_keep_writing_is_updated_and_loses_no_condition() -> Result
     let scene = Scene::shared(1)?;
     let node = scene.node();
     let eager = "s/^nodeStatusUpdateFrequency.*/nodeStatusUpdateFrequency: 500ms/; /^nodeStatusReportFrequency/d";
-    node.host.sh(&format!("sed -i '{eager}' /var/lib/kubelet/config.yaml"))?;
+    node.host
+        .sh(&format!("sed -i '{eager}' /var/lib/kubelet/config.yaml"))?;
     scene.pool.roll_to(&scene.image("v2")?)?;
 
     // The test writes as a node problem detector would. From the reboot on, the kubelet is eager too.
@@ -81,9 +97,17 @@ fn a_node_that_others_keep_writing_is_updated_and_loses_no_condition() -> Result
     rollout.join().unwrap()?;
 
     let history = scene.observer.history(&node.name)?;
-    assert!(history.windows(2).all(|pair| pair[0].conditions.is_subset(&pair[1].conditions)), "{history:?}");
+    assert!(
+        history
+            .windows(2)
+            .all(|pair| pair[0].conditions.is_subset(&pair[1].conditions)),
+        "{history:?}"
+    );
     let object = node.object()?;
     let last = writes.to_string();
-    assert!(items(&object["status"]["conditions"]).any(|it| it["message"] == last), "{object}");
+    assert!(
+        items(&object["status"]["conditions"]).any(|it| it["message"] == last),
+        "{object}"
+    );
     scene.finish(Rules::reboots(1))
 }

@@ -11,7 +11,13 @@ fn wait_unmarked(node: &Node) -> Result<()> {
         let mut object = node.object()?;
         object["metadata"]["managedFields"].take();
         let object = object.to_string();
-        same((object.find("bootc-rollout.dev"), object.find(names::DEGRADED_CONDITION)), (None, None))
+        same(
+            (
+                object.find("bootc-rollout.dev"),
+                object.find(names::DEGRADED_CONDITION),
+            ),
+            (None, None),
+        )
     })
 }
 
@@ -19,8 +25,14 @@ fn wait_unmarked(node: &Node) -> Result<()> {
 fn counts_follow_joins_leaves_and_deletions_and_a_leaver_carries_no_mark() -> Result<()> {
     let scene = Scene::shared(1)?;
     let (node, pool) = (scene.node(), &scene.pool);
-    let counts =
-        |expected| until("the counts", || same(pool.status().map(|it| (it.node_count, it.updated_count))?, expected));
+    let counts = |expected| {
+        until("the counts", || {
+            same(
+                pool.status().map(|it| (it.node_count, it.updated_count))?,
+                expected,
+            )
+        })
+    };
     counts((1, 1))?;
     let other = FakeNode::join(&scene.api, pool, "other")?;
     counts((2, 1))?;
@@ -46,8 +58,14 @@ fn a_node_in_two_pools_keeps_its_own_while_the_others_roll() -> Result<()> {
     let rival = Pool::create(&scene.api, &name, json!({}))?;
     rival.roll_with(&scene.image("v2")?, both)?;
 
-    mentions(&scene.pool.wait_health("NodeConflict")?, &[&rival.name, &shared.name])?;
-    mentions(&rival.wait_health("NodeConflict")?, &[&scene.pool.name, &shared.name])?;
+    mentions(
+        &scene.pool.wait_health("NodeConflict")?,
+        &[&rival.name, &shared.name],
+    )?;
+    mentions(
+        &rival.wait_health("NodeConflict")?,
+        &[&scene.pool.name, &shared.name],
+    )?;
     rival.wait_updated(1)?;
     other.booted(&["v1", "v2"])?;
     assert_eq!(shared.report()?.pool, scene.pool.name);
@@ -70,7 +88,9 @@ fn a_pool_deleted_in_mid_drain_leaves_no_cordon_lease_or_staged_image() -> Resul
     scene.pool.delete()?;
     wait_unmarked(&node)?;
     until("the Lease to go", || same(scene.pool.slots()?, []))?;
-    until("the staged image to go", || same(node.bootc_status()?["staged"].is_null(), true))?;
+    until("the staged image to go", || {
+        same(node.bootc_status()?["staged"].is_null(), true)
+    })?;
     scene.finish(Rules::reboots(0))
 }
 

@@ -9,8 +9,16 @@ use crate::hooks::configure;
 
 /// The exit code and the output of `bootc-rollout ARGUMENTS`.
 fn run(node: &Node, arguments: &[&str]) -> Result<(i32, String)> {
-    let output = node.host.command()?.arg("bootc-rollout").args(arguments).output()?;
-    Ok((output.status.code().unwrap_or(-1), String::from_utf8([output.stdout, output.stderr].concat())?))
+    let output = node
+        .host
+        .command()?
+        .arg("bootc-rollout")
+        .args(arguments)
+        .output()?;
+    Ok((
+        output.status.code().unwrap_or(-1),
+        String::from_utf8([output.stdout, output.stderr].concat())?,
+    ))
 }
 
 fn status(node: &Node) -> Result<Value> {
@@ -23,8 +31,13 @@ pub fn doctor_finds(node: &Node, findings: &[(&str, &str)]) -> Result<()> {
         let (code, output) = run(node, &["doctor"])?;
         let lines: Vec<&str> = output.lines().collect();
         for (start, part) in findings {
-            let is_it = |it: &[&str]| it[0].starts_with(start) && it[0].contains(part) && it[1].contains("Fix: ");
-            anyhow::ensure!(lines.windows(2).any(is_it), "{start} … {part} is missing from:\n{output}");
+            let is_it = |it: &[&str]| {
+                it[0].starts_with(start) && it[0].contains(part) && it[1].contains("Fix: ")
+            };
+            anyhow::ensure!(
+                lines.windows(2).any(is_it),
+                "{start} … {part} is missing from:\n{output}"
+            );
         }
         same(code, 1)
     })
@@ -35,19 +48,33 @@ fn a_cycle_shows_in_the_status_line_the_journal_and_the_events() -> Result<()> {
     let scene = Scene::under(Systemd::V257)?;
     let (node, image) = (scene.node(), scene.image("v2")?);
     node.break_bootc("slow-pull", "")?;
-    scene.pool.roll_with(&image, json!({"rollout": {"paused": true}}))?;
+    scene
+        .pool
+        .roll_with(&image, json!({"rollout": {"paused": true}}))?;
     node.wait_status_line(&["Staging", "50% of 1 MiB"])?;
     assert_eq!(status(&node)?["download"], "50% of 1 MiB");
     node.mend_bootc("slow-pull")?;
     node.wait_blocked_on(&["resumed"])?;
     until("the staged image to show", || {
         let (code, table) = run(&node, &["status"])?;
-        mentions(&table, &["Phase: Staged", &format!("Staged: {image} (locked)"), &scene.pool.name, &node.name])?;
+        mentions(
+            &table,
+            &[
+                "Phase: Staged",
+                &format!("Staged: {image} (locked)"),
+                &scene.pool.name,
+                &node.name,
+            ],
+        )?;
         same((code, table.find("Download")), (0, None))
     })?;
     // As a kubelet's graceful shutdown does. No reboot waits for an Event, and a lab host is down in a moment.
-    node.host.sh("systemd-run systemd-inhibit --what=shutdown --mode=delay --why=lingering sleep infinity")?;
-    until("the inhibitor", || mentions(&node.host.sh("systemd-inhibit --list")?, &["lingering"]))?;
+    node.host.sh(
+        "systemd-run systemd-inhibit --what=shutdown --mode=delay --why=lingering sleep infinity",
+    )?;
+    until("the inhibitor", || {
+        mentions(&node.host.sh("systemd-inhibit --list")?, &["lingering"])
+    })?;
     scene.pool.pause(false)?;
     scene.pool.wait_updated(1)?;
 
@@ -60,15 +87,34 @@ fn a_cycle_shows_in_the_status_line_the_journal_and_the_events() -> Result<()> {
         ("c84b1d9e7a054f36b2d8e6a0c1f7493b", "Updated"),
     ] {
         until(&format!("one journal entry for {reason}"), || {
-            let entry: Value = serde_json::from_str(&node.host.sh(&format!("journalctl -o json MESSAGE_ID={id}"))?)?;
-            same([text(&entry["REASON"]), text(&entry["POOL"])], [reason, &scene.pool.name])
+            let entry: Value = serde_json::from_str(
+                &node
+                    .host
+                    .sh(&format!("journalctl -o json MESSAGE_ID={id}"))?,
+            )?;
+            same(
+                [text(&entry["REASON"]), text(&entry["POOL"])],
+                [reason, &scene.pool.name],
+            )
         })?;
     }
     until("the Events", || {
         let described = scene.lab.kubectl(&["describe", "node", &node.name])?;
-        let ours = described.lines().filter(|line| line.contains("Normal") && line.contains(" bootc-rollout "));
+        let ours = described
+            .lines()
+            .filter(|line| line.contains("Normal") && line.contains(" bootc-rollout "));
         let ours = ours.collect::<Vec<_>>().join("\n");
-        mentions(&ours, &["Staging", "Staged", "Draining", "Rebooting", "Verifying", "Updated"])
+        mentions(
+            &ours,
+            &[
+                "Staging",
+                "Staged",
+                "Draining",
+                "Rebooting",
+                "Verifying",
+                "Updated",
+            ],
+        )
     })?;
     scene.finish(Rules::reboots(1))
 }
@@ -78,13 +124,25 @@ fn doctor_names_each_kind_of_trouble_and_status_needs_neither_cluster_nor_agent(
     let scene = Scene::alone_with(1, &lab::Options::nodes(0).resumable_watches())?;
     let node = scene.node();
     let (code, output) = run(&node, &["doctor"])?;
-    mentions(&output, &["Problems: 0. Warnings: 0.", "bootc 1.16.9", &node.name, &scene.pool.name])?;
+    mentions(
+        &output,
+        &[
+            "Problems: 0. Warnings: 0.",
+            "bootc 1.16.9",
+            &node.name,
+            &scene.pool.name,
+        ],
+    )?;
     assert_eq!(code, 0);
 
-    scene.workloads.controller("DaemonSet", "kured", 1, json!({}))?;
+    scene
+        .workloads
+        .controller("DaemonSet", "kured", 1, json!({}))?;
     let roles = "/apis/rbac.authorization.k8s.io/v1/namespaces/bootc-rollout/roles";
     let rules = scene.api.get(roles, "agent")?["rules"].take();
-    let fewer: Vec<_> = items(&rules).filter(|rule| rule["resources"] != json!(["secrets"])).collect();
+    let fewer: Vec<_> = items(&rules)
+        .filter(|rule| rule["resources"] != json!(["secrets"]))
+        .collect();
     scene.api.patch(roles, "agent", &json!({"rules": fewer}))?;
     configure(&node, "[hooks]\nhealth = ['absent.service']")?;
     node.host.sh("systemd-run --unit=zincati sleep infinity; systemctl start bootc-fetch-apply-updates.timer")?;
@@ -100,14 +158,19 @@ fn doctor_names_each_kind_of_trouble_and_status_needs_neither_cluster_nor_agent(
             ("FAIL  bootc", "Input/output error"),
             ("FAIL  rivals", "kured"),
             ("FAIL  rivals", "zincati.service"),
-            ("warn  /boot", "2 MiB are free, and an image with a new kernel or initramfs needs about 9 MiB"),
+            (
+                "warn  /boot",
+                "2 MiB are free, and an image with a new kernel or initramfs needs about 9 MiB",
+            ),
             ("warn  rivals", "bootc-fetch-apply-updates.timer"),
         ],
     )?;
     node.mend_bootc("status-fails")?;
-    node.host.write("/run/bootc-rollout/agent.toml", "\nkubeconfig = '/absent'")?;
+    node.host
+        .write("/run/bootc-rollout/agent.toml", "\nkubeconfig = '/absent'")?;
     doctor_finds(&node, &[("FAIL  identity", "/absent")])?;
-    node.host.write("/run/bootc-rollout/agent.toml", "\nkubconfig = '/absent'")?;
+    node.host
+        .write("/run/bootc-rollout/agent.toml", "\nkubconfig = '/absent'")?;
     doctor_finds(&node, &[("FAIL  config", "agent.toml:2: kubconfig")])?;
     node.host.sh("rm /run/bootc-rollout/agent.toml")?;
 
@@ -115,7 +178,10 @@ fn doctor_names_each_kind_of_trouble_and_status_needs_neither_cluster_nor_agent(
     until("the status to name the API server", || {
         let status = status(&node)?;
         same(text(&status["pool"]), &scene.pool.name)?;
-        mentions(text(&status["clusterError"]), &["cannot reach the API server"])?;
+        mentions(
+            text(&status["clusterError"]),
+            &["cannot reach the API server"],
+        )?;
         mentions(text(&status["booted"]), &[lab::REPOSITORY])?;
         same(&status["running"], &json!(true))
     })?;
@@ -123,7 +189,13 @@ fn doctor_names_each_kind_of_trouble_and_status_needs_neither_cluster_nor_agent(
     let (code, table) = run(&node, &["status"])?;
     mentions(&table, &["The agent is not running", "Booted"])?;
     assert_eq!((code, &status(&node)?["running"]), (3, &json!(false)));
-    doctor_finds(&node, &[("FAIL  agent", "not running"), ("FAIL  API server", "cannot reach")])?;
+    doctor_finds(
+        &node,
+        &[
+            ("FAIL  agent", "not running"),
+            ("FAIL  API server", "cannot reach"),
+        ],
+    )?;
     scene.lab.start_api_server()?;
     scene.finish(Rules::untouched().outage(&node.name))
 }

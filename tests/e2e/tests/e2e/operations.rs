@@ -14,9 +14,17 @@ fn an_allowed_operation_runs_once_for_each_id_and_a_failed_one_keeps_its_slot() 
     let ask = |id: &str, reboot: bool| {
         pool.edit(json!({"operation": {"id": id, "unit": "rotate.service", "reboot": reboot}}))
     };
-    install(&node, "rotate", "", "echo $BOOTC_ROLLOUT_OPERATION >>/var/notes; test ! -e /run/broken")?;
+    install(
+        &node,
+        "rotate",
+        "",
+        "echo $BOOTC_ROLLOUT_OPERATION >>/var/notes; test ! -e /run/broken",
+    )?;
     ask("first", false)?;
-    mentions(&node.wait_fault(Reason::NotAllowed)?, &["rotate.service", "allowed_operations"])?;
+    mentions(
+        &node.wait_fault(Reason::NotAllowed)?,
+        &["rotate.service", "allowed_operations"],
+    )?;
     scene.observer.confirm(&Rules::untouched())?;
 
     configure(&node, "allowed_operations = ['rotate.service']")?;
@@ -26,7 +34,10 @@ fn an_allowed_operation_runs_once_for_each_id_and_a_failed_one_keeps_its_slot() 
 
     node.host.sh("touch /run/broken")?;
     ask("second", true)?;
-    mentions(&node.wait_fault(Reason::OperationFailed)?, &["rotate.service", "exited with status 1"])?;
+    mentions(
+        &node.wait_fault(Reason::OperationFailed)?,
+        &["rotate.service", "exited with status 1"],
+    )?;
     mentions(&pool.wait_state("SlotsDegraded")?, &[&node.name])?;
     node.host.sh("rm /run/broken")?;
     node.booted(&["v1"])?;
@@ -35,7 +46,9 @@ fn an_allowed_operation_runs_once_for_each_id_and_a_failed_one_keeps_its_slot() 
     node.booted(&["v1", "v1"])?;
 
     node.agent("restart")?;
-    stays("nothing runs again", || same(notes(&node)?, ["first", "second", "second"]))?;
+    stays("nothing runs again", || {
+        same(notes(&node)?, ["first", "second", "second"])
+    })?;
     scene.finish_updated(Rules::reboots(1))
 }
 
@@ -56,14 +69,22 @@ fn a_reboot_that_the_host_asks_for_takes_a_slot_happens_once_and_can_be_taken_ba
     stays("the slot stays free", || same(pool.free_slots()?.len(), 1))?;
     scene.observer.confirm(&Rules::untouched())?;
 
-    scene.workloads.controller("Deployment", "web", 1, json!({}))?;
+    scene
+        .workloads
+        .controller("Deployment", "web", 1, json!({}))?;
     node.host.sh("bootc-rollout reboot")?;
     until("the reboot", || node.booted(&["v1", "v1"]))?;
     pool.wait_updated(1)?;
-    mentions(&node.host.sh("bootc-rollout status --json")?, &["\"rebootRequested\": false"])?;
+    mentions(
+        &node.host.sh("bootc-rollout status --json")?,
+        &["\"rebootRequested\": false"],
+    )?;
 
     node.label("pool", None)?;
     node.wait_status_line(&["In no pool"])?;
-    mentions(&node.host.sh("! bootc-rollout reboot 2>&1")?, &["only a member of a RolloutPool"])?;
+    mentions(
+        &node.host.sh("! bootc-rollout reboot 2>&1")?,
+        &["only a member of a RolloutPool"],
+    )?;
     scene.finish(Rules::reboots(1))
 }

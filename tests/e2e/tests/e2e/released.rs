@@ -11,18 +11,30 @@ use serde_json::json;
 
 /// Pushes an image that has the released agent.
 pub fn image(scene: &Scene, tag: &str, entries: &[Entry]) -> Result<String> {
-    let programs = env::var_os("BOOTC_ROLLOUT_E2E_RELEASED").context("run this test with `make e2e`")?;
+    let programs =
+        env::var_os("BOOTC_ROLLOUT_E2E_RELEASED").context("run this test with `make e2e`")?;
     let programs = Path::new(&programs);
     let own_files = [
-        Entry::file("usr/lib/systemd/system/bootc-rollout.service", fs::read(programs.join("bootc-rollout.service"))?),
-        Entry::file("usr/lib/bootc-rollout/agent.toml", fs::read(programs.join("agent.toml"))?),
+        Entry::file(
+            "usr/lib/systemd/system/bootc-rollout.service",
+            fs::read(programs.join("bootc-rollout.service"))?,
+        ),
+        Entry::file(
+            "usr/lib/bootc-rollout/agent.toml",
+            fs::read(programs.join("agent.toml"))?,
+        ),
     ];
-    scene.lab.image_with_agent(tag, programs, &[&own_files, entries].concat())
+    scene
+        .lab
+        .image_with_agent(tag, programs, &[&own_files, entries].concat())
 }
 
 /// The checksum of the program that is running as the agent.
 fn running_agent(node: &Node) -> Result<String> {
-    node.host.sh(&format!("cksum </proc/{}/exe", node.agent_property("MainPID")?))
+    node.host.sh(&format!(
+        "cksum </proc/{}/exe",
+        node.agent_property("MainPID")?
+    ))
 }
 
 /// Returns the agent that decided to roll back, and the one that finished.
@@ -39,7 +51,8 @@ fn fail_on(scene: &Scene, image: &str) -> Result<[String; 2]> {
 }
 
 #[test]
-fn released_agents_roll_forward_to_today_s_image_one_at_a_time_with_default_settings() -> Result<()> {
+fn released_agents_roll_forward_to_today_s_image_one_at_a_time_with_default_settings() -> Result<()>
+{
     let scene = Scene::shared(2)?;
     let today = running_agent(&scene.node())?;
     scene.pool.roll_to(&image(&scene, "released-0", &[])?)?;
@@ -59,7 +72,8 @@ fn released_agents_roll_forward_to_today_s_image_one_at_a_time_with_default_sett
 }
 
 #[test]
-fn a_node_goes_to_the_released_agent_and_on_to_today_s_and_each_rolls_back_to_the_other() -> Result<()> {
+fn a_node_goes_to_the_released_agent_and_on_to_today_s_and_each_rolls_back_to_the_other()
+-> Result<()> {
     let scene = Scene::shared(1)?;
     let (node, broken) = (scene.node(), [Entry::mask("kubelet.service")]);
     let today = running_agent(&node)?;
@@ -69,12 +83,23 @@ fn a_node_goes_to_the_released_agent_and_on_to_today_s_and_each_rolls_back_to_th
 
     scene.pool.roll_to(&image(&scene, "released", &[])?)?;
     scene.pool.wait_updated(1)?;
-    assert_eq!(fail_on(&scene, &scene.lab.image("today-bad", &broken)?)?, [today.clone(), released]);
+    assert_eq!(
+        fail_on(&scene, &scene.lab.image("today-bad", &broken)?)?,
+        [today.clone(), released]
+    );
 
     scene.pool.roll_to(&scene.image("today")?)?;
     scene.pool.wait_updated(1)?;
     assert_eq!(running_agent(&node)?, today);
-    node.booted(&["v1", "released-bad", "v1", "released", "today-bad", "released", "today"])?;
+    node.booted(&[
+        "v1",
+        "released-bad",
+        "v1",
+        "released",
+        "today-bad",
+        "released",
+        "today",
+    ])?;
     scene.finish(Rules::reboots(6))
 }
 
@@ -82,21 +107,42 @@ fn a_node_goes_to_the_released_agent_and_on_to_today_s_and_each_rolls_back_to_th
 fn today_s_coordinator_takes_released_agents_through_steps_and_halts_them() -> Result<()> {
     let scene = Scene::shared(2)?;
     let pool = &scene.pool;
-    pool.roll_with(&image(&scene, "released-1", &[])?, json!({"rollout": {"maxUnavailable": 2}}))?;
+    pool.roll_with(
+        &image(&scene, "released-1", &[])?,
+        json!({"rollout": {"maxUnavailable": 2}}),
+    )?;
     pool.wait_updated(2)?;
 
     let canary = json!({"rollout": {"steps": [{"updatedNodes": 1, "pause": "1h"}]}});
     let good = image(&scene, "released-2", &[])?;
     pool.roll_with(&good, canary)?;
-    until("the step's pause", || mentions(&pool.message("UpToDate", "WaitingForStep")?, &["1/2 updated", "pauses"]))?;
+    until("the step's pause", || {
+        mentions(
+            &pool.message("UpToDate", "WaitingForStep")?,
+            &["1/2 updated", "pauses"],
+        )
+    })?;
     pool.edit(json!({"rollout": {"steps": null}}))?;
     pool.wait_updated(2)?;
 
-    pool.roll_to(&image(&scene, "released-3", &[Entry::mask("kubelet.service")])?)?;
-    scene.nodes.iter().try_for_each(|node| node.wait_phase(Phase::Verifying).map(drop))?;
+    pool.roll_to(&image(
+        &scene,
+        "released-3",
+        &[Entry::mask("kubelet.service")],
+    )?)?;
+    scene
+        .nodes
+        .iter()
+        .try_for_each(|node| node.wait_phase(Phase::Verifying).map(drop))?;
     pool.lose_patience()?;
-    mentions(&pool.wait_state("RolloutHalted")?, &[&scene.nodes[0].name, &scene.nodes[1].name])?;
-    scene.nodes.iter().try_for_each(|node| node.wait_phase(Phase::RolledBack).map(drop))?;
+    mentions(
+        &pool.wait_state("RolloutHalted")?,
+        &[&scene.nodes[0].name, &scene.nodes[1].name],
+    )?;
+    scene
+        .nodes
+        .iter()
+        .try_for_each(|node| node.wait_phase(Phase::RolledBack).map(drop))?;
     pool.roll_to(&good)?;
     pool.wait_updated(2)?;
     for node in &scene.nodes {
@@ -118,6 +164,8 @@ fn a_released_agent_goes_back_with_its_pool_past_the_steps() -> Result<()> {
     let _kubelet = failed.keep_ready();
     failed.report(Phase::RolledBack, Some(Reason::HealthCheckFailed))?;
     pool.wait_state("RolloutUndone")?;
-    until("the way back", || node.booted(&["v1", "released-7", "released-8", "released-7"]))?;
+    until("the way back", || {
+        node.booted(&["v1", "released-7", "released-8", "released-7"])
+    })?;
     scene.finish(Rules::reboots(3))
 }

@@ -7,9 +7,14 @@ use rollout_api::{Phase, Reason, names};
 use serde_json::json;
 
 #[test]
-fn after_a_restore_of_etcd_a_node_on_a_bad_image_counts_and_rolls_back_and_the_coordinator_hears_edits() -> Result<()> {
+fn after_a_restore_of_etcd_a_node_on_a_bad_image_counts_and_rolls_back_and_the_coordinator_hears_edits()
+-> Result<()> {
     let mut scene = Scene::alone(2)?;
-    let (first, second, pool) = (scene.nodes[0].clone(), scene.nodes[1].clone(), scene.pool.clone());
+    let (first, second, pool) = (
+        scene.nodes[0].clone(),
+        scene.nodes[1].clone(),
+        scene.pool.clone(),
+    );
     first.agent("stop").and(second.agent("stop"))?;
     pool.roll_to(&scene.lab.image("bad", &[Entry::mask("kubelet.service")])?)?;
     pool.wait_free_slots(1)?;
@@ -19,42 +24,69 @@ fn after_a_restore_of_etcd_a_node_on_a_bad_image_counts_and_rolls_back_and_the_c
     first.wait_phase(Phase::Verifying)?;
     // The restored store must not catch up with the old versions by itself.
     for number in 0..1500 {
-        scene.api.patch(POOLS, &pool.name, &json!({"metadata": {"annotations": {"noise": number.to_string()}}}))?;
+        scene.api.patch(
+            POOLS,
+            &pool.name,
+            &json!({"metadata": {"annotations": {"noise": number.to_string()}}}),
+        )?;
     }
     scene.lab.restore_etcd()?;
     until("the pool to count it", || {
-        mentions(&pool.message("UpToDate", "RolloutInProgress")?, &["lost their slots", &first.name])
+        mentions(
+            &pool.message("UpToDate", "RolloutInProgress")?,
+            &["lost their slots", &first.name],
+        )
     })?;
     pool.wait_free_slots(0)?;
     second.agent("start")?;
     second.wait_phase(Phase::Staged)?;
-    stays("the other node waits", || same(second.is_cordoned()?, false).and(second.booted(&["v1"])))?;
+    stays("the other node waits", || {
+        same(second.is_cordoned()?, false).and(second.booted(&["v1"]))
+    })?;
 
     pool.edit(json!({"health": {"timeout": "1s"}, "rollout": {"failureThreshold": 1}}))?;
     first.wait_phase(Phase::RolledBack)?;
     first.wait_fault(Reason::HealthCheckFailed)?;
     mentions(&pool.wait_state("RolloutHalted")?, &[&first.name])?;
     // With no slot, there is no release to show that the cycle has ended.
-    until("the cycle's marks to go", || same(first.object()?["metadata"]["annotations"].get(names::CORDON), None))?;
+    until("the cycle's marks to go", || {
+        same(
+            first.object()?["metadata"]["annotations"].get(names::CORDON),
+            None,
+        )
+    })?;
     same(first.is_cordoned()?, false)?;
-    first.booted(&["v1", "bad", "v1"]).and(second.booted(&["v1"]))?;
+    first
+        .booted(&["v1", "bad", "v1"])
+        .and(second.booted(&["v1"]))?;
     scene.observe_from_here()?;
     scene.finish(Rules::untouched())
 }
 
 #[test]
-fn a_ledger_that_cannot_be_written_stops_new_slots_and_a_damaged_one_starts_from_the_status() -> Result<()> {
+fn a_ledger_that_cannot_be_written_stops_new_slots_and_a_damaged_one_starts_from_the_status()
+-> Result<()> {
     let scene = Scene::alone(0)?;
     let (pool, name) = (&scene.pool, format!("ledger-{}", scene.pool.name));
     let maps = format!("/api/v1/namespaces/{}/configmaps", names::SYSTEM_NAMESPACE);
-    pool.roll_with(&FakeNode::image('a'), json!({"rollout": {"failureThreshold": 1}}))?;
+    pool.roll_with(
+        &FakeNode::image('a'),
+        json!({"rollout": {"failureThreshold": 1}}),
+    )?;
     let node = FakeNode::join(&scene.api, pool, "n0")?;
     node.report(Phase::RolledBack, Some(Reason::HealthCheckFailed))?;
     pool.wait_state("RolloutHalted")?;
     node.delete()?;
     until("the Node to go", || same(pool.status()?.members(), 0))?;
-    scene.api.patch(&maps, &name, &json!({"data": {"ledger.json": "{\"hist"}}))?;
-    until("a new ledger", || same(&scene.api.get(&maps, &name)?["data"]["damaged.json"], &json!("{\"hist")))?;
+    scene
+        .api
+        .patch(&maps, &name, &json!({"data": {"ledger.json": "{\"hist"}}))?;
+    until("a new ledger", || {
+        same(
+            &scene.api.get(&maps, &name)?["data"]["damaged.json"],
+            &json!("{\"hist"),
+        )
+    })?;
     mentions(&pool.wait_health("RolloutHalted")?, &[&node.name])?;
 
     scene.api.patch(&maps, &name, &json!({"immutable": true}))?;

@@ -11,18 +11,28 @@ use serde_json::json;
 fn a_rollout_under_way_finishes_with_the_coordinator_stopped() -> Result<()> {
     let scene = Scene::alone(3)?;
     scene.workloads.budget("web", 2)?;
-    scene.workloads.controller("Deployment", "web", 3, json!({}))?;
+    scene
+        .workloads
+        .controller("Deployment", "web", 3, json!({}))?;
     scene.pool.roll_to(&scene.image("v2")?)?;
     // An agent may already hold it.
     until("the offer of the image", || {
         let slots = scene.pool.slots()?.into_iter();
-        same(Vec::from_iter(slots.map(|slot| slot.revision.is_some_and(|it| it.digest.is_some()))), [true])
+        same(
+            Vec::from_iter(slots.map(|slot| slot.revision.is_some_and(|it| it.digest.is_some()))),
+            [true],
+        )
     })?;
     scene.lab.coordinator().stop()?;
-    assert!(scene.nodes.iter().any(|node| node.booted(&["v1"]).is_ok()), "the rollout was over too soon");
+    assert!(
+        scene.nodes.iter().any(|node| node.booted(&["v1"]).is_ok()),
+        "the rollout was over too soon"
+    );
 
     for node in &scene.nodes {
-        node.wait_report("be updated", |report| report.phase == Phase::UpToDate && report.verified.is_some())?;
+        node.wait_report("be updated", |report| {
+            report.phase == Phase::UpToDate && report.verified.is_some()
+        })?;
         node.booted(&["v1", "v2"])?;
     }
     scene.pool.wait_free_slots(1)?;
@@ -42,7 +52,10 @@ fn a_pause_stops_a_drain_and_new_takes_with_the_coordinator_stopped() -> Result<
     node.wait_blocked_on(&["resumed"])?;
     scene.workloads.allow_drain()?;
     stays("a free slot is left alone", || {
-        same((scene.pool.free_slots()?.len(), node.is_cordoned()?), (1, false))?;
+        same(
+            (scene.pool.free_slots()?.len(), node.is_cordoned()?),
+            (1, false),
+        )?;
         node.booted(&["v1"])
     })?;
 
@@ -66,27 +79,67 @@ fn kubectl_and_systemctl_tell_a_person_what_is_going_on() -> Result<()> {
     let digest = Digest::of_reference(&image).unwrap();
     let table = |arguments: &[&str]| -> Result<Vec<String>> {
         let output = scene.lab.kubectl(&[&["get"], arguments].concat())?;
-        Ok(output.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect())
+        Ok(output
+            .lines()
+            .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+            .collect())
     };
     scene.workloads.block_drain(&node.name)?;
     scene.pool.roll_to(&image)?;
-    until("the pool to name the pod", || mentions(&scene.pool.message("UpToDate", "RolloutInProgress")?, &[GATE]))?;
+    until("the pool to name the pod", || {
+        mentions(
+            &scene.pool.message("UpToDate", "RolloutInProgress")?,
+            &[GATE],
+        )
+    })?;
 
     let pools = table(&["rolloutpools", pool, "--output=wide"])?;
-    assert_eq!(pools[0], "NAME NODES UPDATED UPDATING DEGRADED STATE HEALTH AGE TARGET MESSAGE VERSION");
+    assert_eq!(
+        pools[0],
+        "NAME NODES UPDATED UPDATING DEGRADED STATE HEALTH AGE TARGET MESSAGE VERSION"
+    );
     let row = format!("{pool} 1 0 1 0 RolloutInProgress Healthy");
-    mentions(&pools[1], &[&row, &digest.to_string(), "0/1 updated; 1 draining", &format!("{} waits for", node.name)])?;
+    mentions(
+        &pools[1],
+        &[
+            &row,
+            &digest.to_string(),
+            "0/1 updated; 1 draining",
+            &format!("{} waits for", node.name),
+        ],
+    )?;
     let leases = table(&["leases", "--namespace=bootc-rollout"])?;
-    mentions(&leases.join("\n"), &[&format!("{pool}-slot-0 {} ", node.name)])?;
-    let nodes = table(&["nodes", &node.name, "--label-columns=bootc-rollout.dev/phase"])?;
+    mentions(
+        &leases.join("\n"),
+        &[&format!("{pool}-slot-0 {} ", node.name)],
+    )?;
+    let nodes = table(&[
+        "nodes",
+        &node.name,
+        "--label-columns=bootc-rollout.dev/phase",
+    ])?;
     mentions(&nodes[1], &["Ready,SchedulingDisabled", "Draining"])?;
-    let status = format!("Status: \"Draining ({}, pool {pool}): waiting for", digest.short());
-    until("the status line", || mentions(&node.agent("status")?, &["active (running)", &status, "Cordoned"]))?;
+    let status = format!(
+        "Status: \"Draining ({}, pool {pool}): waiting for",
+        digest.short()
+    );
+    until("the status line", || {
+        mentions(
+            &node.agent("status")?,
+            &["active (running)", &status, "Cordoned"],
+        )
+    })?;
 
     scene.workloads.allow_drain()?;
     scene.pool.wait_updated(1)?;
-    mentions(&table(&["rolloutpools", pool])?[1], &[&format!("{pool} 1 1 0 0 AllUpdated Healthy")])?;
-    assert_eq!(scene.pool.status()?.deployed_digest, Some(digest.to_string()));
+    mentions(
+        &table(&["rolloutpools", pool])?[1],
+        &[&format!("{pool} 1 1 0 0 AllUpdated Healthy")],
+    )?;
+    assert_eq!(
+        scene.pool.status()?.deployed_digest,
+        Some(digest.to_string())
+    );
     node.wait_status_line(&["UpToDate", digest.short()])?;
     scene.finish(Rules::reboots(1))
 }

@@ -10,7 +10,10 @@ use crate::reboot::INHIBIT;
 
 fn scene() -> Result<Scene> {
     let scene = Scene::under(Systemd::V252)?;
-    mentions(&scene.node().host.sh("systemctl --version")?, &["systemd 252"])?;
+    mentions(
+        &scene.node().host.sh("systemctl --version")?,
+        &["systemd 252"],
+    )?;
     Ok(scene)
 }
 
@@ -26,9 +29,15 @@ fn hooks_run_an_inhibitor_of_root_is_obeyed_and_a_soft_reboot_is_a_full_one() ->
     let scene = scene()?;
     let node = scene.node();
     install(&node, "note", "", "echo $BOOTC_ROLLOUT_HOOK >>/var/notes")?;
-    configure(&node, "[hooks]\nbefore_drain = ['note.service']\nhealth = ['note.service']")?;
+    configure(
+        &node,
+        "[hooks]\nbefore_drain = ['note.service']\nhealth = ['note.service']",
+    )?;
     node.host.sh(INHIBIT)?;
-    scene.pool.roll_with(&scene.image("v2")?, json!({"disruption": {"rebootPolicy": "AllowSoftReboot"}}))?;
+    scene.pool.roll_with(
+        &scene.image("v2")?,
+        json!({"disruption": {"rebootPolicy": "AllowSoftReboot"}}),
+    )?;
     node.wait_blocked_on(&["inhibitor", "backup"])?;
     node.host.sh("systemctl stop backup")?;
     scene.pool.wait_updated(1)?;

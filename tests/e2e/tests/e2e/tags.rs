@@ -19,27 +19,47 @@ pub fn digest(image: &str) -> Result<&str> {
 }
 
 fn wait_target(pool: &Pool, image: &str) -> Result<()> {
-    until("the target", || same(pool.status()?.target_digest.as_deref(), Some(digest(image)?)))
+    until("the target", || {
+        same(
+            pool.status()?.target_digest.as_deref(),
+            Some(digest(image)?),
+        )
+    })
 }
 
 fn wait_error(pool: &Pool, parts: &[&str]) -> Result<()> {
-    until("the look-up to fail", || mentions(&pool.message(DEGRADED, "TagResolutionError")?, parts))
+    until("the look-up to fail", || {
+        mentions(&pool.message(DEGRADED, "TagResolutionError")?, parts)
+    })
 }
 
 /// Lets a slow download go on once it has both logins, and returns what it leaves in `/run`.
 fn download_with(node: &Node, login: &str) -> Result<String> {
-    until("the merged file", || mentions(&node.host.sh("cat /run/ostree/auth.json")?, &[login, "aG9zdDpvd24="]))?;
-    assert_eq!(node.host.sh("stat -c %a /run/ostree/auth.json")?.trim(), "600");
+    until("the merged file", || {
+        mentions(
+            &node.host.sh("cat /run/ostree/auth.json")?,
+            &[login, "aG9zdDpvd24="],
+        )
+    })?;
+    assert_eq!(
+        node.host.sh("stat -c %a /run/ostree/auth.json")?.trim(),
+        "600"
+    );
     node.mend_bootc("slow-pull")?;
     node.wait_blocked_on(&["resumed"])?;
-    node.host.sh("find /run/ostree /run/bootc-rollout -name 'auth*' -exec cat {} +")
+    node.host
+        .sh("find /run/ostree /run/bootc-rollout -name 'auth*' -exec cat {} +")
 }
 
 #[test]
 fn a_moved_tag_behind_a_password_only_shows_under_pin_and_rolls_out_under_follow() -> Result<()> {
     let scene = Scene::shared(1)?;
     let (node, pool) = (scene.node(), &scene.pool);
-    let push = |release: &str| scene.lab.image(&pool.name, &[Entry::file("/usr/share/release", release)]);
+    let push = |release: &str| {
+        scene
+            .lab
+            .image(&pool.name, &[Entry::file("/usr/share/release", release)])
+    };
     let passwords = ["first-password", "second-password"];
     let logins = passwords.map(|password| encoded_login(USER, password));
     let first = push("first")?;
@@ -49,26 +69,43 @@ fn a_moved_tag_behind_a_password_only_shows_under_pin_and_rolls_out_under_follow
 
     let spec = json!({"image": {"pollInterval": "1s"}, "rollout": {"paused": true}});
     pool.roll_with(&format!("{PASSWORD_REPOSITORY}:{}", pool.name), spec)?;
-    mentions(&pool.wait_state("TagResolutionError")?, &["nothing reboots", "set spec.pullSecretRef"])?;
-    scene.put_secret(names::NAMESPACE, docker_config(PASSWORD_REPOSITORY, USER, passwords[0]))?;
+    mentions(
+        &pool.wait_state("TagResolutionError")?,
+        &["nothing reboots", "set spec.pullSecretRef"],
+    )?;
+    scene.put_secret(
+        names::NAMESPACE,
+        docker_config(PASSWORD_REPOSITORY, USER, passwords[0]),
+    )?;
     pool.edit(json!({"pullSecretRef": {"name": pool.name}}))?;
     assert_eq!(download_with(&node, &logins[0])?, "");
     pool.pause(false)?;
     pool.wait_updated(1)?;
 
     let second = push("second")?;
-    until("the move to show", || same(pool.status()?.available_digest.as_deref(), Some(digest(&second)?)))?;
-    stays("the pin holds", || same(node.report()?.phase, Phase::UpToDate))?;
+    until("the move to show", || {
+        same(
+            pool.status()?.available_digest.as_deref(),
+            Some(digest(&second)?),
+        )
+    })?;
+    stays("the pin holds", || {
+        same(node.report()?.phase, Phase::UpToDate)
+    })?;
     wait_target(pool, &first)?;
     assert_eq!(node.host.sh("cat /usr/share/release")?, "first");
 
     scene.lab.start_password_registry(USER, passwords[1])?;
     wait_error(pool, &["the last target stays", "refused the credentials"])?;
-    scene.put_secret(names::NAMESPACE, docker_config(PASSWORD_REPOSITORY, USER, passwords[1]))?;
+    scene.put_secret(
+        names::NAMESPACE,
+        docker_config(PASSWORD_REPOSITORY, USER, passwords[1]),
+    )?;
     pool.wait_health("Healthy")?;
 
     // This time the host's own file is in the very place that the pool's credentials need.
-    node.host.sh("install -D /etc/ostree/auth.json /run/ostree/auth.json; rm /etc/ostree/auth.json")?;
+    node.host
+        .sh("install -D /etc/ostree/auth.json /run/ostree/auth.json; rm /etc/ostree/auth.json")?;
     node.break_bootc("slow-pull", "")?;
     pool.edit(json!({"image": {"tagPolicy": "Follow"}, "rollout": {"paused": true}}))?;
     assert_eq!(download_with(&node, &logins[1])?, OWN_AUTH);
@@ -91,27 +128,45 @@ fn a_moved_tag_behind_a_password_only_shows_under_pin_and_rolls_out_under_follow
 #[test]
 fn a_tag_is_resolved_with_a_token_and_a_refusal_is_not_quoted() -> Result<()> {
     let scene = Scene::shared(0)?;
-    let (pool, image, repository) = (&scene.pool, FakeNode::image('a'), format!("{SPARE_REGISTRY}/os"));
-    let found =
-        format!("Docker-Content-Digest: {}\r\nContent-Type: application/vnd.oci.image.index.v1+json", digest(&image)?);
+    let (pool, image, repository) = (
+        &scene.pool,
+        FakeNode::image('a'),
+        format!("{SPARE_REGISTRY}/os"),
+    );
+    let found = format!(
+        "Docker-Content-Digest: {}\r\nContent-Type: application/vnd.oci.image.index.v1+json",
+        digest(&image)?
+    );
     let _registry = Stub::start_at(&scene.lab, SPARE_REGISTRY, move |request| {
-        let challenge = format!(r#"WWW-Authenticate: Bearer realm="http://{SPARE_REGISTRY}/token",service="lab""#);
+        let challenge = format!(
+            r#"WWW-Authenticate: Bearer realm="http://{SPARE_REGISTRY}/token",service="lab""#
+        );
         match (request.path.starts_with("/token"), request.authorization) {
-            (true, login) if login == format!("Basic {}", encoded_login(USER, "right-password")) => {
+            (true, login)
+                if login == format!("Basic {}", encoded_login(USER, "right-password")) =>
+            {
                 Response::text(200, json!({"token": "issued-token"}))
             }
             (true, login) => Response::text(401, format!("{login} is wrong")),
-            (false, token) if token == "Bearer issued-token" => Response::text(200, "{}").with_header(found.clone()),
+            (false, token) if token == "Bearer issued-token" => {
+                Response::text(200, "{}").with_header(found.clone())
+            }
             (false, _) => Response::text(401, "").with_header(challenge),
         }
     })?;
-    scene.put_secret(names::NAMESPACE, docker_config(&repository, USER, "wrong-password"))?;
+    scene.put_secret(
+        names::NAMESPACE,
+        docker_config(&repository, USER, "wrong-password"),
+    )?;
     let spec = json!({"image": {"pollInterval": "1s"}, "pullSecretRef": {"name": pool.name}});
     pool.roll_with(&format!("{repository}:stable"), spec)?;
     wait_error(pool, &["refused the credentials of the Secret"])?;
     scene.kept_secret(&["wrong-password", &encoded_login(USER, "wrong-password")])?;
 
-    scene.put_secret(names::NAMESPACE, docker_config(&repository, USER, "right-password"))?;
+    scene.put_secret(
+        names::NAMESPACE,
+        docker_config(&repository, USER, "right-password"),
+    )?;
     wait_target(pool, &image)?;
     scene.kept_secret(&["right-password", "issued-token"])?;
     scene.finish(Rules::untouched())
@@ -123,11 +178,17 @@ fn a_private_authority_comes_from_the_secret_and_an_index_keeps_its_own_digest()
     let pool = &scene.pool;
     let index = scene.lab.index(&pool.name, &scene.lab.first_image()?)?;
     scene.lab.start_tls_registry()?;
-    pool.roll_with(&format!("{TLS_REPOSITORY}:{}", pool.name), json!({"image": {"pollInterval": "1s"}}))?;
+    pool.roll_with(
+        &format!("{TLS_REPOSITORY}:{}", pool.name),
+        json!({"image": {"pollInterval": "1s"}}),
+    )?;
     wait_error(pool, &["certificate", "ca.crt"])?;
     scene.put_secret(names::NAMESPACE, json!({"ca.crt": "no certificate"}))?;
     pool.edit(json!({"pullSecretRef": {"name": pool.name}}))?;
-    mentions(&pool.wait_health("InvalidSpec")?, &["spec.pullSecretRef", "ca.crt", "not PEM"])?;
+    mentions(
+        &pool.wait_health("InvalidSpec")?,
+        &["spec.pullSecretRef", "ca.crt", "not PEM"],
+    )?;
     scene.put_secret(names::NAMESPACE, json!({"ca.crt": scene.lab.authority()?}))?;
     wait_target(pool, &index)?;
 
@@ -138,18 +199,23 @@ fn a_private_authority_comes_from_the_secret_and_an_index_keeps_its_own_digest()
 }
 
 #[test]
-fn an_answer_that_is_no_manifest_or_too_large_is_an_error_and_the_last_target_stays() -> Result<()> {
+fn an_answer_that_is_no_manifest_or_too_large_is_an_error_and_the_last_target_stays() -> Result<()>
+{
     let scene = Scene::alone(0)?;
     let (pool, manifest) = (&scene.pool, r#"{"schemaVersion":2,"manifests":[]}"#);
     let answer = Arc::new(Mutex::new(manifest.to_owned()));
     let served = answer.clone();
-    let _proxy = Stub::start_at(&scene.lab, SPARE_REGISTRY, move |_| Response::text(200, served.lock().unwrap()))?;
+    let _proxy = Stub::start_at(&scene.lab, SPARE_REGISTRY, move |_| {
+        Response::text(200, served.lock().unwrap())
+    })?;
     let spec = json!({"image": {"pollInterval": "1s", "tagPolicy": "Follow"}});
     pool.roll_with(&format!("{SPARE_REGISTRY}/os:stable"), spec)?;
     let target = "os@sha256:bc5857ac9458293d5111ab85c952172cd7f56bceb4e3014ddc4cafac8927b313";
     wait_target(pool, target)?;
-    for (body, cause) in [("<html>Sign in</html>".into(), "not a manifest"), (" ".repeat(5 << 20) + manifest, "4 MiB")]
-    {
+    for (body, cause) in [
+        ("<html>Sign in</html>".into(), "not a manifest"),
+        (" ".repeat(5 << 20) + manifest, "4 MiB"),
+    ] {
         *answer.lock().unwrap() = body;
         wait_error(pool, &["the last target stays", cause])?;
         wait_target(pool, target)?;
@@ -158,20 +224,34 @@ fn an_answer_that_is_no_manifest_or_too_large_is_an_error_and_the_last_target_st
 }
 
 #[test]
-fn a_mirror_is_asked_with_an_identity_token_under_a_wildcard_and_is_left_alone_when_it_is_busy() -> Result<()> {
+fn a_mirror_is_asked_with_an_identity_token_under_a_wildcard_and_is_left_alone_when_it_is_busy()
+-> Result<()> {
     let scene = Scene::alone(0)?;
-    let (pool, image, refusals) = (&scene.pool, FakeNode::image('a'), Arc::new(Mutex::new(None)));
-    let found =
-        format!("Docker-Content-Digest: {}\r\nContent-Type: application/vnd.oci.image.index.v1+json", digest(&image)?);
+    let (pool, image, refusals) = (
+        &scene.pool,
+        FakeNode::image('a'),
+        Arc::new(Mutex::new(None)),
+    );
+    let found = format!(
+        "Docker-Content-Digest: {}\r\nContent-Type: application/vnd.oci.image.index.v1+json",
+        digest(&image)?
+    );
     let counted = refusals.clone();
     let _mirror = Stub::start_at(&scene.lab, SPARE_REGISTRY, move |request| {
-        let challenge = format!(r#"WWW-Authenticate: Bearer realm="http://{SPARE_REGISTRY}/token",service="lab""#);
+        let challenge = format!(
+            r#"WWW-Authenticate: Bearer realm="http://{SPARE_REGISTRY}/token",service="lab""#
+        );
         match (counted.lock().unwrap().as_mut(), request.path.as_str()) {
             (Some(count), _) => {
                 *count += 1;
-                Response::text(429, json!({"errors": [{"code": "DENIED"}]})).with_header("Retry-After: 600".into())
+                Response::text(429, json!({"errors": [{"code": "DENIED"}]}))
+                    .with_header("Retry-After: 600".into())
             }
-            (_, "/token") if request.body.contains("grant_type=refresh_token&refresh_token=long-lived") => {
+            (_, "/token")
+                if request
+                    .body
+                    .contains("grant_type=refresh_token&refresh_token=long-lived") =>
+            {
                 Response::text(200, json!({"access_token": "issued"}))
             }
             (_, "/v2/copy/os/manifests/stable") if request.authorization == "Bearer issued" => {
@@ -182,10 +262,21 @@ fn a_mirror_is_asked_with_an_identity_token_under_a_wildcard_and_is_left_alone_w
     })?;
     let coordinator = scene.lab.coordinator();
     coordinator.stop()?;
-    coordinator.start_with(&[&format!("--registry-mirror=lab.invalid={SPARE_REGISTRY}/copy")])?;
-    let wildcard = format!("*.{}", SPARE_REGISTRY.split_once('.').context("the address has no dot")?.1);
+    coordinator.start_with(&[&format!(
+        "--registry-mirror=lab.invalid={SPARE_REGISTRY}/copy"
+    )])?;
+    let wildcard = format!(
+        "*.{}",
+        SPARE_REGISTRY
+            .split_once('.')
+            .context("the address has no dot")?
+            .1
+    );
     let logins = json!({"auths": {wildcard: {"identitytoken": "long-lived"}}});
-    scene.put_secret(names::NAMESPACE, json!({".dockerconfigjson": logins.to_string()}))?;
+    scene.put_secret(
+        names::NAMESPACE,
+        json!({".dockerconfigjson": logins.to_string()}),
+    )?;
     pool.roll_with(
         "lab.invalid/os:stable",
         json!({"image": {"pollInterval": "1s"}, "pullSecretRef": {"name": pool.name}}),
@@ -193,8 +284,13 @@ fn a_mirror_is_asked_with_an_identity_token_under_a_wildcard_and_is_left_alone_w
     wait_target(pool, &image)?;
 
     *refusals.lock().unwrap() = Some(0);
-    wait_error(pool, &["the last target stays", "limits its requests (429)"])?;
-    stays("it is asked no more", || same(*refusals.lock().unwrap(), Some(1)))?;
+    wait_error(
+        pool,
+        &["the last target stays", "limits its requests (429)"],
+    )?;
+    stays("it is asked no more", || {
+        same(*refusals.lock().unwrap(), Some(1))
+    })?;
     scene.kept_secret(&["long-lived"])?;
     scene.finish(Rules::untouched())
 }

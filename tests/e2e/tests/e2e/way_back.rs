@@ -25,10 +25,22 @@ fn is_left(scene: Scene, tag: &str, entries: &[Entry], cause: &str) -> Result<()
 fn an_image_that_lacks_masks_or_does_not_enable_the_agent_costs_no_cordon() -> Result<()> {
     let scene = Scene::shared(1)?;
     for (tag, entry, flaw) in [
-        ("no-agent", way_back::without_agent(), "lacks /usr/bin/bootc-rollout"),
-        ("not-enabled", way_back::agent_not_enabled(), "does not enable"),
+        (
+            "no-agent",
+            way_back::without_agent(),
+            "lacks /usr/bin/bootc-rollout",
+        ),
+        (
+            "not-enabled",
+            way_back::agent_not_enabled(),
+            "does not enable",
+        ),
         ("masked", Entry::mask("bootc-rollout.service"), "masks"),
-        ("no-bootc", Entry::removed("usr/bin/bootc"), "lacks /usr/bin/bootc)"),
+        (
+            "no-bootc",
+            Entry::removed("usr/bin/bootc"),
+            "lacks /usr/bin/bootc)",
+        ),
     ] {
         is_refused(&scene, &scene.lab.image(tag, &[entry])?, flaw)?;
     }
@@ -39,39 +51,72 @@ fn an_image_that_lacks_masks_or_does_not_enable_the_agent_costs_no_cordon() -> R
 
 #[test]
 fn an_image_whose_agent_crashes_is_left_also_under_systemd_252() -> Result<()> {
-    is_left(Scene::under(Systemd::V252)?, "crashes", &[way_back::agent_that_crashes()], "cannot open shared object")
+    is_left(
+        Scene::under(Systemd::V252)?,
+        "crashes",
+        &[way_back::agent_that_crashes()],
+        "cannot open shared object",
+    )
 }
 
 #[test]
 fn an_image_whose_agent_refuses_its_settings_is_left() -> Result<()> {
-    let settings = Entry::file("usr/lib/bootc-rollout/agent.d/typo.toml", "node_nmae = \"a\"\n");
+    let settings = Entry::file(
+        "usr/lib/bootc-rollout/agent.d/typo.toml",
+        "node_nmae = \"a\"\n",
+    );
     is_left(Scene::shared(1)?, "typo", &[settings], "node_nmae")
 }
 
 #[test]
 fn an_image_without_d_bus_is_left() -> Result<()> {
-    is_left(Scene::shared(1)?, "no-bus", &[Entry::mask("dbus.socket"), Entry::mask("dbus.service")], "system bus")
+    is_left(
+        Scene::shared(1)?,
+        "no-bus",
+        &[Entry::mask("dbus.socket"), Entry::mask("dbus.service")],
+        "system bus",
+    )
 }
 
 #[test]
 fn an_image_whose_agent_crashes_after_a_soft_reboot_is_left() -> Result<()> {
     let scene = Scene::under(Systemd::V257)?;
-    scene.pool.edit(json!({"disruption": {"rebootPolicy": "AllowSoftReboot"}}))?;
-    is_left(scene, "soft-crash", &[way_back::agent_that_crashes()], "cannot open shared object")
+    scene
+        .pool
+        .edit(json!({"disruption": {"rebootPolicy": "AllowSoftReboot"}}))?;
+    is_left(
+        scene,
+        "soft-crash",
+        &[way_back::agent_that_crashes()],
+        "cannot open shared object",
+    )
 }
 
 #[test]
 fn an_image_that_stops_in_emergency_mode_is_left() -> Result<()> {
-    is_left(Scene::shared(1)?, "emergency", &way_back::emergency_mode(), "data-disk.service")
+    is_left(
+        Scene::shared(1)?,
+        "emergency",
+        &way_back::emergency_mode(),
+        "data-disk.service",
+    )
 }
 
 #[test]
 fn a_slow_verify_puts_the_timer_off_and_a_power_cut_in_it_costs_one_more_try() -> Result<()> {
     let mut scene = Scene::shared(1)?;
     let (node, pool) = (scene.node(), scene.pool.clone());
-    node.wait_report("have every layer", |it| it.layers == [Layer::Inspection, Layer::Timer, Layer::OneTry])?;
-    mentions(&node.host.sh("bootc-rollout doctor")?, &["ok    way back: this host has Inspection, Timer, OneTry"])?;
-    let slow = Entry::file("etc/systemd/system/slow.service", "[Service]\nExecStart=sleep infinity\n");
+    node.wait_report("have every layer", |it| {
+        it.layers == [Layer::Inspection, Layer::Timer, Layer::OneTry]
+    })?;
+    mentions(
+        &node.host.sh("bootc-rollout doctor")?,
+        &["ok    way back: this host has Inspection, Timer, OneTry"],
+    )?;
+    let slow = Entry::file(
+        "etc/systemd/system/slow.service",
+        "[Service]\nExecStart=sleep infinity\n",
+    );
     let health = json!({"health": {"rebootTimeout": "60s", "units": ["slow.service"]}});
     pool.roll_with(&scene.lab.image("slow", &[slow])?, health)?;
     node.wait_blocked_on(&["slow.service"])?;
@@ -80,15 +125,27 @@ fn a_slow_verify_puts_the_timer_off_and_a_power_cut_in_it_costs_one_more_try() -
 
     let boots = ["v1", "slow", "v1", "slow"];
     until("the second try", || node.booted(&boots))?;
-    let uptime = || anyhow::Ok(node.host.sh("cut -d. -f1 /proc/uptime")?.trim().parse::<u32>()?);
+    let uptime = || {
+        anyhow::Ok(
+            node.host
+                .sh("cut -d. -f1 /proc/uptime")?
+                .trim()
+                .parse::<u32>()?,
+        )
+    };
     until("the timer's first end", || same(uptime()? > 75, true))?;
     node.booted(&boots)?;
-    let timer = || node.host.sh("systemctl show --value --property=ActiveState bootc-rollout-guard.timer");
+    let timer = || {
+        node.host
+            .sh("systemctl show --value --property=ActiveState bootc-rollout-guard.timer")
+    };
     same(timer()?, "active\n")?;
     node.host.sh("systemctl start slow")?;
     pool.wait_updated(1)?;
     is_disarmed(&node)?;
-    scene.observer.confirm(&Rules::reboots(2).outage(&node.name))?;
+    scene
+        .observer
+        .confirm(&Rules::reboots(2).outage(&node.name))?;
 
     // Neither deployment starts the timer again, though the old one still has its files and no agent to remove them.
     pool.pause(true)?;
@@ -97,7 +154,8 @@ fn a_slow_verify_puts_the_timer_off_and_a_power_cut_in_it_costs_one_more_try() -
         if [ -e $etc/systemd/system/bootc-rollout-guard.timer ]; then ln -s /dev/null $etc/systemd/system/bootc-rollout.service; fi
     done")?;
     node.host.reboot()?;
-    node.host.sh("test -e /etc/systemd/system/bootc-rollout-guard.timer")?;
+    node.host
+        .sh("test -e /etc/systemd/system/bootc-rollout-guard.timer")?;
     node.booted(&["v1", "slow", "v1", "slow", "slow", "v1"])?;
     same(timer()?, "inactive\n")?;
     node.agent("unmask")?;
@@ -114,21 +172,39 @@ fn a_slow_verify_puts_the_timer_off_and_a_power_cut_in_it_costs_one_more_try() -
 fn with_the_guard_off_nothing_is_written_and_bootc_rolls_back() -> Result<()> {
     let scene = Scene::shared(1)?;
     let (node, pool) = (scene.node(), &scene.pool);
-    node.host.write("/etc/bootc-rollout/agent.toml", "boot_guard = false\n")?;
+    node.host
+        .write("/etc/bootc-rollout/agent.toml", "boot_guard = false\n")?;
     node.agent("restart")?;
-    let report = node.wait_report("have one layer", |report| report.layers == [Layer::Inspection])?;
+    let report = node.wait_report("have one layer", |report| {
+        report.layers == [Layer::Inspection]
+    })?;
     mentions(&report.unprotected.unwrap_or_default(), &["boot_guard"])?;
-    mentions(&node.host.sh("bootc-rollout doctor")?, &["warn  way back: this host has Inspection, as boot_guard"])?;
+    mentions(
+        &node.host.sh("bootc-rollout doctor")?,
+        &["warn  way back: this host has Inspection, as boot_guard"],
+    )?;
 
-    pool.roll_with(&scene.lab.image("bad", &[Entry::mask("kubelet.service")])?, json!({"rollout": {"paused": true}}))?;
+    pool.roll_with(
+        &scene.lab.image("bad", &[Entry::mask("kubelet.service")])?,
+        json!({"rollout": {"paused": true}}),
+    )?;
     node.wait_phase(Phase::Staged)?;
-    mentions(&scene.lab.kubectl(&["bootc-rollout", "plan", &pool.name])?, &["Exposed", &node.name, "boot_guard"])?;
+    mentions(
+        &scene.lab.kubectl(&["bootc-rollout", "plan", &pool.name])?,
+        &["Exposed", &node.name, "boot_guard"],
+    )?;
     pool.pause(false)?;
     node.wait_phase(Phase::Verifying)?;
     is_disarmed(&node)?;
     pool.lose_patience()?;
     node.wait_phase(Phase::RolledBack)?;
-    same((node.bootc_calls("bootc rollback")?, node.host.sh("ls /boot/grub2")?), (1, "grub.cfg\ngrubenv\n".into()))?;
+    same(
+        (
+            node.bootc_calls("bootc rollback")?,
+            node.host.sh("ls /boot/grub2")?,
+        ),
+        (1, "grub.cfg\ngrubenv\n".into()),
+    )?;
     pool.roll_to(&scene.lab.first_image()?)?;
     scene.finish_updated(Rules::reboots(2))
 }
@@ -143,30 +219,45 @@ fn grub_reads_each_write_to_a_boot_on_xfs_at_once_and_a_kill_leaves_nothing_froz
     node.wait_ready()?;
     scene.observe_from_here()?;
     node.agent("stop")?;
-    let guard = |op: GuardOp| node.host.exec(&["bootc-rollout", "guard", &json!(op).to_string()]);
+    let guard = |op: GuardOp| {
+        node.host
+            .exec(&["bootc-rollout", "guard", &json!(op).to_string()])
+    };
     let grub_reads = |path: &str, part: &str| {
         let read = disk.read_as_grub(path)?;
         same(&read, &node.host.exec(&["cat", &format!("/boot/{path}")])?)?;
         anyhow::Ok(read.contains(part))
     };
     let entry = "loader/entries/ostree-1.conf";
-    node.host.write("/boot/grub2/custom.cfg", "set theirs=1\n")?;
+    node.host
+        .write("/boot/grub2/custom.cfg", "set theirs=1\n")?;
 
     guard(GuardOp::Install(Duration::from_secs(900)))?;
-    assert!(grub_reads(entry, "$bootc_rollout_arguments")? && grub_reads("grub2/custom.cfg", "bootc_rollout_try")?);
-    guard(GuardOp::Set(Flag { digest: format!("sha256:{}", "a".repeat(64)).parse().unwrap(), state: Try::Armed }))?;
+    assert!(
+        grub_reads(entry, "$bootc_rollout_arguments")?
+            && grub_reads("grub2/custom.cfg", "bootc_rollout_try")?
+    );
+    guard(GuardOp::Set(Flag {
+        digest: format!("sha256:{}", "a".repeat(64)).parse().unwrap(),
+        state: Try::Armed,
+    }))?;
     assert!(grub_reads("grub2/grubenv", "bootc_rollout_try=armed")?);
 
     // This fsfreeze comes first on the PATH, and kills every process of its unit once /boot is frozen.
     let killer = "#!/bin/sh\n/usr/sbin/fsfreeze \"$@\" || exit\nif [ $1 = --freeze ]; then kill -KILL $PPID $$; fi\n";
     node.host.write("/usr/local/sbin/fsfreeze", killer)?;
     node.host.sh("chmod +x /usr/local/sbin/fsfreeze")?;
-    mentions(&format!("{:#}", guard(GuardOp::Clear).unwrap_err()), &["could not be frozen and thawed"])?;
+    mentions(
+        &format!("{:#}", guard(GuardOp::Clear).unwrap_err()),
+        &["could not be frozen and thawed"],
+    )?;
     // A second freeze is refused while the first lasts.
-    node.host.sh("rm /usr/local/sbin/fsfreeze; fsfreeze --freeze /boot; fsfreeze --unfreeze /boot")?;
+    node.host
+        .sh("rm /usr/local/sbin/fsfreeze; fsfreeze --freeze /boot; fsfreeze --unfreeze /boot")?;
 
     // ostree mounts it so.
-    node.host.sh("mount --options=remount,bind,ro /boot; bootc-rollout cleanup; ! touch /boot/file")?;
+    node.host
+        .sh("mount --options=remount,bind,ro /boot; bootc-rollout cleanup; ! touch /boot/file")?;
     assert!(!grub_reads(entry, "bootc_rollout")? && !grub_reads("grub2/grubenv", "bootc_rollout")?);
     same(disk.read_as_grub("grub2/custom.cfg")?, "set theirs=1\n")?;
     drop(disk);

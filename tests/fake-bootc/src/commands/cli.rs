@@ -109,20 +109,31 @@ pub struct Output {
 impl Output {
     /// Refuses the progress descriptors that bootc refuses.
     pub fn progress(&self) -> Result<Progress> {
-        let Some(descriptor) = self.progress_fd else { return Ok(Progress::default()) };
+        let Some(descriptor) = self.progress_fd else {
+            return Ok(Progress::default());
+        };
         let path = format!("/proc/self/fd/{descriptor}");
-        let metadata = fs::metadata(&path).map_err(|_| anyhow!("Bad file descriptor (os error 9)"))?;
+        let metadata =
+            fs::metadata(&path).map_err(|_| anyhow!("Bad file descriptor (os error 9)"))?;
         ensure!(metadata.file_type().is_fifo(), "not a pipe");
         Ok(Progress::to(fs::File::options().write(true).open(path)?))
     }
 }
 
-pub fn parse(arguments: Vec<OsString>, switch_has_download_only: bool) -> Result<Bootc, clap::Error> {
+pub fn parse(
+    arguments: Vec<OsString>,
+    switch_has_download_only: bool,
+) -> Result<Bootc, clap::Error> {
     const FLAG: &str = "download-only";
     let mut command = Bootc::command();
     if switch_has_download_only {
-        let flag = Arg::new(FLAG).long(FLAG).action(ArgAction::SetTrue).conflicts_with("apply");
-        command = command.mut_subcommand("switch", |switch| switch.arg(flag.help("Stage the image locked")));
+        let flag = Arg::new(FLAG)
+            .long(FLAG)
+            .action(ArgAction::SetTrue)
+            .conflicts_with("apply");
+        command = command.mut_subcommand("switch", |switch| {
+            switch.arg(flag.help("Stage the image locked"))
+        });
     }
     let matches = command.try_get_matches_from(arguments)?;
     let mut parsed = Bootc::from_arg_matches(&matches)?;
@@ -134,6 +145,9 @@ pub fn parse(arguments: Vec<OsString>, switch_has_download_only: bool) -> Result
 
 fn parse_descriptor(text: &str) -> Result<u32> {
     let descriptor = text.parse()?;
-    ensure!(descriptor > 2, "Cannot use fd {descriptor} for progress JSON");
+    ensure!(
+        descriptor > 2,
+        "Cannot use fd {descriptor} for progress JSON"
+    );
     Ok(descriptor)
 }

@@ -21,7 +21,9 @@ impl Transaction<'_> {
             );
             match (self.is_ostree(), capable) {
                 (true, true) => {
-                    println!("{title} deployment is soft-reboot capable, preparing for soft-reboot...");
+                    println!(
+                        "{title} deployment is soft-reboot capable, preparing for soft-reboot..."
+                    );
                     next.map(|next| self.prepare_next_root(next)).transpose()?;
                 }
                 // composefs does not fall back to a full reboot.
@@ -29,6 +31,10 @@ impl Transaction<'_> {
                 _ => {}
             }
         }
-        if options.apply { self.host.reboot() } else { Ok(()) }
+        if options.apply {
+            self.host.reboot()
+        } else {
+            Ok(())
+        }
     }
 }

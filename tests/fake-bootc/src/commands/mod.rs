@@ -35,13 +35,26 @@ pub struct Invocation {
 
 /// Runs bootc, or ostree if that is the program's name.
 pub fn run(invocation: Invocation) -> ExitCode {
-    let Invocation { arguments, root, in_container } = invocation;
+    let Invocation {
+        arguments,
+        root,
+        in_container,
+    } = invocation;
     let result = Host::at(&root.unwrap_or_else(|| "/".into())).and_then(|host| {
-        let is_ostree = arguments.first().is_some_and(|program| Path::new(program).ends_with("ostree"));
+        let is_ostree = arguments
+            .first()
+            .is_some_and(|program| Path::new(program).ends_with("ostree"));
         let program = if is_ostree { "ostree" } else { "bootc" };
-        let rest = arguments.iter().skip(1).map(|argument| format!(" {}", argument.to_string_lossy()));
+        let rest = arguments
+            .iter()
+            .skip(1)
+            .map(|argument| format!(" {}", argument.to_string_lossy()));
         host.log_call(&format!("{program}{}", rest.collect::<String>()));
-        if is_ostree { ostree::run(&host, arguments) } else { bootc(&host, arguments, in_container) }
+        if is_ostree {
+            ostree::run(&host, arguments)
+        } else {
+            bootc(&host, arguments, in_container)
+        }
     });
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -53,7 +66,9 @@ pub fn run(invocation: Invocation) -> ExitCode {
 }
 
 fn bootc(host: &Host, arguments: Vec<OsString>, in_container: bool) -> Result<()> {
-    match cli::parse(arguments, host.has(Fault::SwitchHasDownloadOnly)).unwrap_or_else(|error| error.exit()) {
+    match cli::parse(arguments, host.has(Fault::SwitchHasDownloadOnly))
+        .unwrap_or_else(|error| error.exit())
+    {
         Bootc::Status(options) => status::run(host, &options, in_container).context("Status"),
         Bootc::Switch(options) => switch::run(host, &options).context("Switching"),
         Bootc::Upgrade(options) => upgrade::run(host, &options),
@@ -73,7 +88,12 @@ impl<'a> Transaction<'a> {
     fn begin(host: &'a Host) -> Result<Self> {
         host.require_privileges()?;
         let lock = host.sysroot.lock()?;
-        Ok(Self { host, state: host.sysroot.load()?, progress: Progress::default(), _lock: lock })
+        Ok(Self {
+            host,
+            state: host.sysroot.load()?,
+            progress: Progress::default(),
+            _lock: lock,
+        })
     }
 
     fn is_ostree(&self) -> bool {
@@ -91,7 +111,9 @@ impl<'a> Transaction<'a> {
             return Ok(false);
         }
         if locked {
-            self.host.fail_on(Fault::LockFails).context("Locking finalization")?;
+            self.host
+                .fail_on(Fault::LockFails)
+                .context("Locking finalization")?;
         }
         staged.locked = locked;
         self.save()?;

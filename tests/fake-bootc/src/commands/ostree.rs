@@ -67,7 +67,10 @@ pub fn run(host: &Host, arguments: Vec<OsString>) -> Result<()> {
     let Ostree::Admin(command) = match Ostree::try_parse_from(arguments) {
         Ok(command) => command,
         // Unlike bootc, ostree has no exit code of its own for usage errors.
-        Err(error) if error.use_stderr() => bail!("{}", error.to_string().trim_start_matches("error: ").trim_end()),
+        Err(error) if error.use_stderr() => bail!(
+            "{}",
+            error.to_string().trim_start_matches("error: ").trim_end()
+        ),
         Err(help) => help.exit(),
     };
     let mut transaction = Transaction::begin(host)?;
@@ -81,7 +84,9 @@ pub fn run(host: &Host, arguments: Vec<OsString>) -> Result<()> {
         Admin::LockFinalization { unlock } => lock(&mut transaction, !unlock),
         Admin::PrepareSoftReboot { .. } => transaction.reset_next_root(),
         Admin::Undeploy { index } => undeploy(&mut transaction, index),
-        Admin::Kargs(Kargs::EditInPlace { append_if_missing }) => host.sysroot.add_argument(&append_if_missing),
+        Admin::Kargs(Kargs::EditInPlace { append_if_missing }) => {
+            host.sysroot.add_argument(&append_if_missing)
+        }
         Admin::Status => {
             list(&transaction.state);
             Ok(())
@@ -93,7 +98,9 @@ fn list(state: &State) {
     for deployment in state.deployments() {
         let id = deployment.id();
         let (mark, note) = match &state.staged {
-            Some(staged) if staged.deployment.id() == id && staged.locked => (' ', " (finalization locked)"),
+            Some(staged) if staged.deployment.id() == id && staged.locked => {
+                (' ', " (finalization locked)")
+            }
             Some(staged) if staged.deployment.id() == id => (' ', " (staged)"),
             _ if state.booted.id() == id => ('*', ""),
             _ if state.rollback_queued => (' ', " (pending)"),
@@ -104,10 +111,18 @@ fn list(state: &State) {
 }
 
 fn lock(transaction: &mut Transaction, locked: bool) -> Result<()> {
-    let when = if transaction.set_locked(locked)? { "now" } else { "already" };
+    let when = if transaction.set_locked(locked)? {
+        "now"
+    } else {
+        "already"
+    };
     println!(
         "Staged deployment is {when} {}",
-        if locked { "finalization locked" } else { "queued to apply on shutdown" }
+        if locked {
+            "finalization locked"
+        } else {
+            "queued to apply on shutdown"
+        }
     );
     Ok(())
 }
@@ -117,10 +132,22 @@ fn undeploy(transaction: &mut Transaction, index: usize) -> Result<()> {
     let deployments = state.deployments();
     let id = deployments
         .get(index)
-        .with_context(|| format!("Out of range deployment index {index}, expected < {}", deployments.len()))?
+        .with_context(|| {
+            format!(
+                "Out of range deployment index {index}, expected < {}",
+                deployments.len()
+            )
+        })?
         .id();
-    ensure!(id != state.booted.id(), "Cannot undeploy currently booted deployment {index}");
-    if state.staged.take_if(|staged| staged.deployment.id() == id).is_none() {
+    ensure!(
+        id != state.booted.id(),
+        "Cannot undeploy currently booted deployment {index}"
+    );
+    if state
+        .staged
+        .take_if(|staged| staged.deployment.id() == id)
+        .is_none()
+    {
         state.rollback = None;
         state.rollback_queued = false;
     }
@@ -133,10 +160,14 @@ fn finalize(transaction: &mut Transaction) -> Result<()> {
     let Transaction { host, state, .. } = transaction;
     match state.staged.take() {
         None => println!("No deployment staged for finalization or soft reboot"),
-        Some(staged) if staged.locked => println!("Not finalizing; deployment is locked for finalization"),
+        Some(staged) if staged.locked => {
+            println!("Not finalizing; deployment is locked for finalization")
+        }
         Some(staged) => {
-            host.fail_on(Fault::FinalizeFails).context("Finalizing the staged deployment")?;
-            host.sysroot.carry_over_etc(&state.booted, &staged.deployment)?;
+            host.fail_on(Fault::FinalizeFails)
+                .context("Finalizing the staged deployment")?;
+            host.sysroot
+                .carry_over_etc(&state.booted, &staged.deployment)?;
             // It replaces the bootloader's other entry, and goes first.
             state.rollback = Some(staged.deployment);
             state.rollback_queued = true;
@@ -149,7 +180,9 @@ fn finalize(transaction: &mut Transaction) -> Result<()> {
 
 fn complete_boot(host: &Host) -> Result<()> {
     let stamp = host.sysroot.join(FAILURE_STAMP);
-    let Ok(cause) = fs::read_to_string(&stamp) else { return Ok(()) };
+    let Ok(cause) = fs::read_to_string(&stamp) else {
+        return Ok(());
+    };
     fs::remove_file(stamp)?;
     bail!("ostree-finalize-staged.service failed on previous boot: {cause}")
 }

@@ -16,7 +16,10 @@ pub struct Progress {
 
 impl Progress {
     pub fn to(pipe: File) -> Self {
-        Self { pipe: Some(pipe), has_started: false }
+        Self {
+            pipe: Some(pipe),
+            has_started: false,
+        }
     }
 
     /// `bytes` of the `needed` layers have arrived.
@@ -51,7 +54,11 @@ impl Progress {
 
     fn write(&mut self, event: &Value) {
         let Some(pipe) = &mut self.pipe else { return };
-        let start = if self.has_started { "" } else { "{\"type\":\"Start\",\"version\":\"0.1.0\"}\n" };
+        let start = if self.has_started {
+            ""
+        } else {
+            "{\"type\":\"Start\",\"version\":\"0.1.0\"}\n"
+        };
         self.has_started = true;
         let _ = pipe.write_all(format!("{start}{event}\n").as_bytes());
     }

@@ -21,8 +21,8 @@ pub struct Found {
 impl Transaction<'_> {
     pub(super) fn find(&self, origin: &Origin) -> Result<Found> {
         let text = &origin.reference;
-        let reference =
-            Reference::parse(text).inspect_err(|error| eprintln!("Error: parsing reference {text:?}: {error}"))?;
+        let reference = Reference::parse(text)
+            .inspect_err(|error| eprintln!("Error: parsing reference {text:?}: {error}"))?;
         let registry = Registry::new(&reference, auth::credentials(self.host, &reference)?);
         let known = self.state.pulled.get(&reference.canonical());
         let resolve = || {
@@ -36,7 +36,9 @@ impl Transaction<'_> {
             );
             match known {
                 // An index's digest is never that of the stored manifest, so an index always needs the registry.
-                Some(image) if self.is_ostree() && reference.digest.as_ref() == Some(&image.digest) => {
+                Some(image)
+                    if self.is_ostree() && reference.digest.as_ref() == Some(&image.digest) =>
+                {
                     Ok(image.clone())
                 }
                 _ => registry.resolve(),
@@ -49,11 +51,21 @@ impl Transaction<'_> {
             }
         })?;
         let present = known.is_some_and(|known| known.digest == image.digest);
-        Ok(Found { image, present, reference, registry })
+        Ok(Found {
+            image,
+            present,
+            reference,
+            registry,
+        })
     }
 
     pub(super) fn pull(&mut self, origin: &Origin, found: Found) -> Result<Image> {
-        let Found { image, present, reference, registry } = found;
+        let Found {
+            image,
+            present,
+            reference,
+            registry,
+        } = found;
         if present {
             if self.is_ostree() {
                 println!("No changes in {} => {}", origin.reference, image.digest);
@@ -61,10 +73,17 @@ impl Transaction<'_> {
             return Ok(image);
         }
         let blobs = self.host.sysroot.blobs();
-        let (here, needed): (Vec<_>, Vec<_>) = image.layers.iter().partition(|layer| blobs.path(layer).exists());
+        let (here, needed): (Vec<_>, Vec<_>) = image
+            .layers
+            .iter()
+            .partition(|layer| blobs.path(layer).exists());
         let size = human_size(needed.iter().map(|layer| layer.size).sum());
         if self.is_ostree() && !needed.is_empty() {
-            println!("layers already present: {}; layers needed: {} ({size})", here.len(), needed.len());
+            println!(
+                "layers already present: {}; layers needed: {} ({size})",
+                here.len(),
+                needed.len()
+            );
         }
         ensure!(
             !self.host.has(Fault::DiskFull),
@@ -86,7 +105,9 @@ impl Transaction<'_> {
         if self.is_ostree() {
             self.progress.importing(&image);
         }
-        self.state.pulled.insert(reference.canonical(), image.clone());
+        self.state
+            .pulled
+            .insert(reference.canonical(), image.clone());
         self.state.updates.remove(&origin.reference);
         self.save()?;
         Ok(image)
@@ -94,7 +115,10 @@ impl Transaction<'_> {
 }
 
 pub fn human_size(bytes: u64) -> String {
-    match [(1_000_000_000, "GB"), (1_000_000, "MB"), (1_000, "kB")].into_iter().find(|(unit, _)| bytes >= *unit) {
+    match [(1_000_000_000, "GB"), (1_000_000, "MB"), (1_000, "kB")]
+        .into_iter()
+        .find(|(unit, _)| bytes >= *unit)
+    {
         Some((unit, name)) => format!("{:.1} {name}", bytes as f64 / unit as f64),
         None => format!("{bytes} bytes"),
     }

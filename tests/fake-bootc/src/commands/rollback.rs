@@ -8,7 +8,11 @@ use crate::host::Host;
 
 pub fn run(host: &Host, options: &Finish) -> Result<()> {
     let mut transaction = Transaction::begin(host)?;
-    let context = if transaction.is_ostree() { "Rollback (ostree)" } else { "Rolling back composefs" };
+    let context = if transaction.is_ostree() {
+        "Rollback (ostree)"
+    } else {
+        "Rolling back composefs"
+    };
     toggle(&mut transaction).context(context)?;
     transaction.finish(options)
 }

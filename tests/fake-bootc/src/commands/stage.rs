@@ -14,7 +14,9 @@ impl Transaction<'_> {
     /// Replaces whatever is staged, lock and all. A queued rollback stays queued.
     pub(super) fn stage(&mut self, origin: &Origin, image: &Image, locked: bool) -> Result<()> {
         if locked {
-            self.host.fail_on(Fault::LockFails).context("Staging: Locking finalization")?;
+            self.host
+                .fail_on(Fault::LockFails)
+                .context("Staging: Locking finalization")?;
         }
         if self.is_ostree() {
             self.progress.staging(image);
@@ -27,11 +29,16 @@ impl Transaction<'_> {
             eprintln!("Deploying...done ({} seconds)", start.elapsed().as_secs());
         }
         let deployment = deployment.context("Staging: Writing deployment: Staging deployment")?;
-        self.state.staged = Some(Staged { deployment: deployment.clone(), locked });
+        self.state.staged = Some(Staged {
+            deployment: deployment.clone(),
+            locked,
+        });
         self.host.sysroot.save_and_clean(&self.state)?;
 
         // Bound images come after the deployment is written, so their failure leaves it staged.
-        if self.host.has(Fault::BoundImageMissing) || self.host.image_has(&deployment, Fault::BoundImageMissing) {
+        if self.host.has(Fault::BoundImageMissing)
+            || self.host.image_has(&deployment, Fault::BoundImageMissing)
+        {
             return fail_bound_image(origin);
         }
         self.prune()?;
@@ -44,7 +51,10 @@ impl Transaction<'_> {
     }
 
     fn refuse_equal_content(&self, image: &Image) -> Result<()> {
-        for (role, deployment) in [("Booted", Some(&self.state.booted)), ("Rollback", self.state.rollback.as_ref())] {
+        for (role, deployment) in [
+            ("Booted", Some(&self.state.booted)),
+            ("Rollback", self.state.rollback.as_ref()),
+        ] {
             ensure!(
                 deployment.is_none_or(|deployment| deployment.image.layers != image.layers),
                 "Target image has the same fs-verity digest as the existing Some({role}) deployment."
@@ -56,14 +66,28 @@ impl Transaction<'_> {
     /// Forgets the images that no deployment follows, so that staging one again needs the registry.
     fn prune(&mut self) -> Result<()> {
         let deployments = self.state.deployments().into_iter();
-        let followed = deployments.map(|deployment| Ok(Reference::parse(&deployment.origin.reference)?.canonical()));
+        let followed = deployments
+            .map(|deployment| Ok(Reference::parse(&deployment.origin.reference)?.canonical()));
         let followed = followed.collect::<Result<Vec<_>>>()?;
-        let images = self.state.pulled.extract_if(.., |reference, _| !followed.contains(reference)).count();
+        let images = self
+            .state
+            .pulled
+            .extract_if(.., |reference, _| !followed.contains(reference))
+            .count();
         self.save()?;
-        let layers: Vec<_> = self.state.pulled.values().flat_map(|image| &image.layers).collect();
+        let layers: Vec<_> = self
+            .state
+            .pulled
+            .values()
+            .flat_map(|image| &image.layers)
+            .collect();
         let sizes = self.host.sysroot.blobs().retain(&layers)?;
         if self.is_ostree() && (images > 0 || !sizes.is_empty()) {
-            println!("Pruned images: {images} (layers: {}, objsize: {})", sizes.len(), human_size(sizes.iter().sum()));
+            println!(
+                "Pruned images: {images} (layers: {}, objsize: {})",
+                sizes.len(),
+                human_size(sizes.iter().sum())
+            );
         }
         Ok(())
     }

@@ -11,7 +11,11 @@ use crate::state::{Backend, Deployment, Image, Origin, State};
 pub fn run(host: &Host, options: &Status, in_container: bool) -> Result<()> {
     let version = options.format_version.unwrap_or(1);
     ensure!(version <= 1, "Unsupported format version: {version}");
-    let state = if in_container { None } else { Some(read(host)?) };
+    let state = if in_container {
+        None
+    } else {
+        Some(read(host)?)
+    };
     let mut document = document(state.as_ref());
     if options.booted {
         document["status"]["staged"] = Value::Null;
@@ -37,7 +41,12 @@ fn read(host: &Host) -> Result<State> {
 
 fn document(state: Option<&State>) -> Value {
     let rollback_queued = state.is_some_and(|state| state.rollback_queued);
-    let staged = |state: &State| state.staged.as_ref().map(|staged| entry(state, &staged.deployment, staged.locked));
+    let staged = |state: &State| {
+        state
+            .staged
+            .as_ref()
+            .map(|staged| entry(state, &staged.deployment, staged.locked))
+    };
     json!({
         "apiVersion": "org.containers.bootc/v1",
         "kind": "BootcHost",
@@ -59,7 +68,12 @@ fn document(state: Option<&State>) -> Value {
 }
 
 fn entry(state: &State, deployment: &Deployment, locked: bool) -> Value {
-    let Deployment { origin, checksum, serial, .. } = deployment;
+    let Deployment {
+        origin,
+        checksum,
+        serial,
+        ..
+    } = deployment;
     let ostree = state.backend == Backend::Ostree;
     let image = |image: &Image| {
         json!({

@@ -9,13 +9,20 @@ use crate::state::Origin;
 
 pub fn run(host: &Host, options: &Switch) -> Result<()> {
     let mut transaction = Transaction::begin(host)?;
-    let context = if transaction.is_ostree() { "Switching (ostree)" } else { "Composefs Switching" };
+    let context = if transaction.is_ostree() {
+        "Switching (ostree)"
+    } else {
+        "Composefs Switching"
+    };
     switch(&mut transaction, options).context(context)
 }
 
 fn switch(transaction: &mut Transaction, options: &Switch) -> Result<()> {
     transaction.progress = options.output.progress()?;
-    let origin = Origin { reference: options.target.clone(), enforce_policy: options.enforce_container_sigpolicy };
+    let origin = Origin {
+        reference: options.target.clone(),
+        enforce_policy: options.enforce_container_sigpolicy,
+    };
     // Only the text counts: not the content, not the lock, and not whether the earlier switch succeeded.
     if origin == *transaction.state.origin() {
         println!("Image specification is unchanged.");

@@ -14,7 +14,11 @@ const UNLOCKED: &str = "Staged deployment will now be applied on reboot";
 
 pub fn run(host: &Host, options: &Upgrade) -> Result<()> {
     let mut transaction = Transaction::begin(host).context("Upgrading")?;
-    let context = if transaction.is_ostree() { "Upgrading" } else { "Upgrading composefs" };
+    let context = if transaction.is_ostree() {
+        "Upgrading"
+    } else {
+        "Upgrading composefs"
+    };
     upgrade(&mut transaction, options).context(context)
 }
 
@@ -33,7 +37,10 @@ fn upgrade(transaction: &mut Transaction, options: &Upgrade) -> Result<()> {
     }
     let image = transaction.pull(&origin, found)?;
     let state = &transaction.state;
-    if state.staged_deployment().is_some_and(|staged| staged.image.digest == image.digest) {
+    if state
+        .staged_deployment()
+        .is_some_and(|staged| staged.image.digest == image.digest)
+    {
         keep_staged(transaction, &origin, options.download_only)?;
     } else if state.booted.image.digest == image.digest {
         match transaction.is_ostree() {
@@ -86,14 +93,25 @@ fn check(transaction: &mut Transaction, origin: &Origin, found: Found) -> Result
     println!("Update available for: docker://{}", origin.reference);
     describe(&found.image);
     print_difference(&transaction.state.booted.image, &found.image);
-    transaction.state.updates.insert(origin.reference.clone(), found.image);
+    transaction
+        .state
+        .updates
+        .insert(origin.reference.clone(), found.image);
     transaction.save()
 }
 
 fn print_difference(old: &Image, new: &Image) {
     let print = |title: &str, layers: &[Layer], except: &[Layer]| {
-        let sizes: Vec<_> = layers.iter().filter(|layer| !except.contains(layer)).map(|layer| layer.size).collect();
-        println!("{title:<17} {:<4}  Size: {}", sizes.len(), human_size(sizes.iter().sum()));
+        let sizes: Vec<_> = layers
+            .iter()
+            .filter(|layer| !except.contains(layer))
+            .map(|layer| layer.size)
+            .collect();
+        println!(
+            "{title:<17} {:<4}  Size: {}",
+            sizes.len(),
+            human_size(sizes.iter().sum())
+        );
     };
     print("Total new layers:", &new.layers, &[]);
     print("Removed layers:", &old.layers, &new.layers);

@@ -8,7 +8,10 @@ use crate::host::{Host, STATUS, wait_for_lock};
 
 #[test]
 fn a_fault_counts_in_the_sysroot_and_in_the_booted_image() {
-    for file in ["sysroot/faults/status-fails", "usr/lib/fake-bootc/faults/status-fails"] {
+    for file in [
+        "sysroot/faults/status-fails",
+        "usr/lib/fake-bootc/faults/status-fails",
+    ] {
         let host = Host::new(Backend::Ostree);
         host.write(file, "");
         host.fails(STATUS, 1, "error: Status: ");
@@ -29,7 +32,11 @@ fn a_hanging_status_answers_once_the_fault_is_gone() {
     host.succeeds(&host.switch("v2"));
     assert_eq!(status.try_wait().unwrap(), None);
     host.clear_fault("status-hangs");
-    assert!(String::from_utf8(status.wait_with_output().unwrap().stdout).unwrap().contains(&host.digests["v2"]));
+    assert!(
+        String::from_utf8(status.wait_with_output().unwrap().stdout)
+            .unwrap()
+            .contains(&host.digests["v2"])
+    );
 }
 
 #[test]
@@ -39,7 +46,9 @@ fn on_ostree_status_and_a_second_switch_wait_for_a_switch() {
     let mut first = host.spawn(&host.switch("v2"));
     wait_for_lock(&mut first, false);
     let mut waiting = [host.spawn(STATUS), host.spawn(&host.switch("v3"))];
-    waiting.iter_mut().for_each(|child| wait_for_lock(child, true));
+    waiting
+        .iter_mut()
+        .for_each(|child| wait_for_lock(child, true));
     host.clear_fault("slow-pull");
     for mut child in waiting.into_iter().chain([first]) {
         assert!(child.wait().unwrap().success());
@@ -86,10 +95,17 @@ fn the_old_image_boots_when_finalization_fails() {
     host.succeeds(&host.switch("v2"));
     host.set_fault("finalize-fails");
     host.fails("ostree admin finalize-staged", 1, "finalize-fails");
-    host.fails("ostree admin boot-complete", 1, "failed on previous boot: Finalizing the staged deployment");
+    host.fails(
+        "ostree admin boot-complete",
+        1,
+        "failed on previous boot: Finalizing the staged deployment",
+    );
     host.succeeds("ostree admin boot-complete");
     host.cut_power();
-    assert_eq!(["booted", "staged", "rollback"].map(|role| host.image(role)), [Some("v1"), None, None]);
+    assert_eq!(
+        ["booted", "staged", "rollback"].map(|role| host.image(role)),
+        [Some("v1"), None, None]
+    );
 }
 
 #[test]
@@ -97,9 +113,11 @@ fn a_failed_lock_leaves_the_image_staged_and_unlocked() {
     let host = Host::new(Backend::Ostree);
     host.set_fault("lock-fails");
     host.succeeds(&host.switch("v2"));
-    for line in
-        ["bootc upgrade --download-only", "ostree admin lock-finalization", "bootc upgrade --download-only --tag v3"]
-    {
+    for line in [
+        "bootc upgrade --download-only",
+        "ostree admin lock-finalization",
+        "bootc upgrade --download-only --tag v3",
+    ] {
         host.fails(line, 1, "lock-fails");
         assert_eq!(host.image("staged"), Some("v2"));
         assert_eq!(host.status()["staged"]["downloadOnly"], false);
@@ -118,9 +136,16 @@ fn a_missing_bound_image_fails_a_switch_that_has_staged() {
 fn switch_lists_and_takes_download_only_with_the_fault_alone() {
     for backend in [Backend::Ostree, Backend::Composefs] {
         let host = Host::new(backend);
-        assert!(!host.succeeds("bootc switch --help").contains("--download-only"));
+        assert!(
+            !host
+                .succeeds("bootc switch --help")
+                .contains("--download-only")
+        );
         host.set_fault("switch-has-download-only");
-        assert!(host.succeeds("bootc switch --help").contains("--download-only"));
+        assert!(
+            host.succeeds("bootc switch --help")
+                .contains("--download-only")
+        );
         host.succeeds(&format!("{} --download-only", host.switch("v2")));
         assert_eq!(host.status()["staged"]["downloadOnly"], true);
     }

@@ -29,8 +29,15 @@ impl Host {
         let (root, registry) = (TempDir::new().unwrap(), Registry::new());
         let digests = images::push_all(&registry);
         let sysroot = Sysroot::new(root.path().join("sysroot"));
-        sysroot.install(&format!("{}/os:v1", registry.address), backend).unwrap();
-        Self { boot: sysroot.boot().unwrap(), root, registry, digests }
+        sysroot
+            .install(&format!("{}/os:v1", registry.address), backend)
+            .unwrap();
+        Self {
+            boot: sysroot.boot().unwrap(),
+            root,
+            registry,
+            digests,
+        }
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -53,7 +60,10 @@ impl Host {
 
     /// The command that switches to an image by its digest.
     pub fn switch(&self, image: &str) -> String {
-        format!("bootc switch {}/os@{}", self.registry.address, self.digests[image])
+        format!(
+            "bootc switch {}/os@{}",
+            self.registry.address, self.digests[image]
+        )
     }
 
     /// `line` is split at spaces, and its first word is the name under which the binary runs.
@@ -65,7 +75,10 @@ impl Host {
             .args(words)
             .env("FAKE_BOOTC_ROOT", self.root.path())
             .env_remove("container");
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -87,7 +100,10 @@ impl Host {
     pub fn fails(&self, line: &str, code: i32, message: &str) {
         let output = self.run(line);
         assert_eq!(output.status.code(), Some(code), "{line}: {output:?}");
-        assert!(String::from_utf8_lossy(&output.stderr).contains(message), "{line}: {output:?}");
+        assert!(
+            String::from_utf8_lossy(&output.stderr).contains(message),
+            "{line}: {output:?}"
+        );
     }
 
     /// The `status` half of bootc's status.
@@ -98,7 +114,10 @@ impl Host {
     /// The name of the image in `booted`, `staged` or `rollback`.
     pub fn image(&self, role: &str) -> Option<&'static str> {
         let status = self.status();
-        self.digests.iter().find(|(_, digest)| status[role]["image"]["imageDigest"] == **digest).map(|(name, _)| *name)
+        self.digests
+            .iter()
+            .find(|(_, digest)| status[role]["image"]["imageDigest"] == **digest)
+            .map(|(name, _)| *name)
     }
 
     pub fn reboot(&mut self) {
@@ -116,10 +135,21 @@ impl Host {
 
 /// Waits until `/proc/locks` shows the child holding a lock, or queued for one.
 pub fn wait_for_lock(child: &mut Child, queued: bool) {
-    let (pid, deadline) = (format!(" {} ", child.id()), Instant::now() + Duration::from_secs(30));
+    let (pid, deadline) = (
+        format!(" {} ", child.id()),
+        Instant::now() + Duration::from_secs(30),
+    );
     let matches = |line: &str| line.contains(&pid) && line.contains("->") == queued;
-    while !fs::read_to_string("/proc/locks").unwrap().lines().any(matches) {
-        assert_eq!(child.try_wait().unwrap(), None, "it ended instead of waiting");
+    while !fs::read_to_string("/proc/locks")
+        .unwrap()
+        .lines()
+        .any(matches)
+    {
+        assert_eq!(
+            child.try_wait().unwrap(),
+            None,
+            "it ended instead of waiting"
+        );
         assert!(Instant::now() < deadline, "it never reached the lock");
         sleep(Duration::from_millis(5));
     }

@@ -8,7 +8,11 @@ use serde_json::{Value, json};
 
 use crate::registry::Registry;
 
-pub const NATIVE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+pub const NATIVE: &str = if cfg!(target_arch = "aarch64") {
+    "arm64"
+} else {
+    "amd64"
+};
 pub const FOREIGN: &str = "s390x";
 
 /// Pushes every image under its name, and returns the digests by name.
@@ -22,7 +26,11 @@ pub fn push_all(registry: &Registry) -> BTreeMap<&'static str, String> {
         ("big", 5, Some("usr/share/big")),
         ("big2", 6, Some("usr/share/big2")),
         ("big3", 7, Some("usr/share/big3")),
-        ("bound", 9, Some("usr/lib/fake-bootc/faults/bound-image-missing")),
+        (
+            "bound",
+            9,
+            Some("usr/lib/fake-bootc/faults/bound-image-missing"),
+        ),
         ("nokernel", 9, Some("usr/lib/.wh.modules")),
         ("nolabel", 1, None),
         ("nohistory", 2, None),
@@ -50,7 +58,10 @@ pub fn push_all(registry: &Registry) -> BTreeMap<&'static str, String> {
         let manifests = [(FOREIGN, "arm64"), (NATIVE, wrapped)].map(|(architecture, image)| {
             json!({ "digest": digests[image], "platform": { "os": "linux", "architecture": architecture } })
         });
-        digests.insert(name, registry.put(json!({ "manifests": manifests }).to_string().as_bytes()));
+        digests.insert(
+            name,
+            registry.put(json!({ "manifests": manifests }).to_string().as_bytes()),
+        );
     }
     for (name, digest) in &digests {
         registry.tag(name, digest);
@@ -70,6 +81,8 @@ fn layer(path: &str) -> Vec<u8> {
     header.set_uid(0);
     header.set_gid(0);
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
-    archive.append_data(&mut header, path, path.as_bytes()).unwrap();
+    archive
+        .append_data(&mut header, path, path.as_bytes())
+        .unwrap();
     archive.into_inner().unwrap().finish().unwrap()
 }

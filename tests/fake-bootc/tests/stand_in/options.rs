@@ -40,7 +40,11 @@ fn unknown_and_conflicting_options_are_refused_and_logged() {
 #[test]
 fn a_progress_descriptor_must_be_open() {
     let host = Host::new(Backend::Ostree);
-    host.fails(&format!("{} --progress-fd 950", host.switch("v2")), 1, "Bad file descriptor");
+    host.fails(
+        &format!("{} --progress-fd 950", host.switch("v2")),
+        1,
+        "Bad file descriptor",
+    );
 }
 
 #[test]
@@ -48,7 +52,10 @@ fn apply_unlocks_and_reboots_only_when_something_is_staged() {
     let host = Host::new(Backend::Ostree);
     fs::create_dir_all(host.path("usr/bin")).unwrap();
     symlink("/bin/echo", host.path("usr/bin/systemctl")).unwrap();
-    let reboots = || host.succeeds("bootc upgrade --apply --quiet").ends_with("\nreboot\n");
+    let reboots = || {
+        host.succeeds("bootc upgrade --apply --quiet")
+            .ends_with("\nreboot\n")
+    };
     assert!(!reboots());
     host.succeeds(&host.switch("v2"));
     host.succeeds("ostree admin lock-finalization");
@@ -60,8 +67,14 @@ fn apply_unlocks_and_reboots_only_when_something_is_staged() {
 fn check_reports_a_moved_tag_and_upgrade_stages_it() {
     let host = Host::new(Backend::Ostree);
     host.registry.tag("v1", &host.digests["v2"]);
-    assert!(host.succeeds("bootc upgrade --check").starts_with("Update available for: "));
-    assert_eq!(host.status()["booted"]["cachedUpdate"]["imageDigest"], host.digests["v2"]);
+    assert!(
+        host.succeeds("bootc upgrade --check")
+            .starts_with("Update available for: ")
+    );
+    assert_eq!(
+        host.status()["booted"]["cachedUpdate"]["imageDigest"],
+        host.digests["v2"]
+    );
     assert_eq!(host.image("staged"), None);
     host.succeeds("bootc upgrade");
     assert_eq!(host.image("staged"), Some("v2"));
@@ -72,7 +85,10 @@ fn the_auth_file_in_run_hides_the_one_in_etc() {
     let host = Host::new(Backend::Ostree);
     host.registry.set_private(true);
     let scope = format!("{}/os", host.registry.address);
-    host.write("etc/ostree/auth.json", &json!({ "auths": { scope: { "auth": CREDENTIALS } } }).to_string());
+    host.write(
+        "etc/ostree/auth.json",
+        &json!({ "auths": { scope: { "auth": CREDENTIALS } } }).to_string(),
+    );
     host.succeeds(&host.switch("v2"));
     host.write("run/ostree/auth.json", r#"{"auths":{}}"#);
     host.fails(&host.switch("v3"), 1, "authentication required");
@@ -81,9 +97,18 @@ fn the_auth_file_in_run_hides_the_one_in_etc() {
 #[test]
 fn an_enforced_policy_shows_in_status() {
     let host = Host::new(Backend::Ostree);
-    host.write("etc/containers/policy.json", r#"{"default":[{"type":"reject"}]}"#);
-    host.succeeds(&format!("{} --enforce-container-sigpolicy", host.switch("v2")));
-    assert_eq!(host.status()["staged"]["image"]["image"]["signature"], "containerPolicy");
+    host.write(
+        "etc/containers/policy.json",
+        r#"{"default":[{"type":"reject"}]}"#,
+    );
+    host.succeeds(&format!(
+        "{} --enforce-container-sigpolicy",
+        host.switch("v2")
+    ));
+    assert_eq!(
+        host.status()["staged"]["image"]["image"]["signature"],
+        "containerPolicy"
+    );
 }
 
 #[test]
@@ -110,13 +135,19 @@ fn with_nothing_staged_undeploy_0_hits_the_booted_or_the_queued_deployment() {
 fn a_prepared_soft_reboot_outlasts_a_lock_and_not_a_reset() {
     let host = Host::new(Backend::Ostree);
     host.succeeds(&host.switch("v2"));
-    for (undo, booted) in [("prepare-soft-reboot --reset", "v1"), ("lock-finalization", "v2")] {
+    for (undo, booted) in [
+        ("prepare-soft-reboot --reset", "v1"),
+        ("lock-finalization", "v2"),
+    ] {
         host.succeeds("bootc upgrade --from-downloaded --soft-reboot=auto");
         host.succeeds(&format!("ostree admin {undo}"));
         host.succeeds("ostree admin note-soft-reboot");
         assert_eq!(host.image("booted"), Some(booted));
     }
-    assert_eq!((host.image("staged"), host.image("rollback")), (None, Some("v1")));
+    assert_eq!(
+        (host.image("staged"), host.image("rollback")),
+        (None, Some("v1"))
+    );
 }
 
 #[test]
@@ -124,9 +155,15 @@ fn outside_a_lab_host_it_refuses_to_run() {
     let host = Host::new(Backend::Ostree);
     for root in [None, Some("/"), Some("/usr/..")] {
         let mut command = host.command("bootc status --json");
-        let output =
-            command.env_remove("FAKE_BOOTC_ROOT").envs(root.map(|it| ("FAKE_BOOTC_ROOT", it))).output().unwrap();
+        let output = command
+            .env_remove("FAKE_BOOTC_ROOT")
+            .envs(root.map(|it| ("FAKE_BOOTC_ROOT", it)))
+            .output()
+            .unwrap();
         assert_eq!(output.status.code(), Some(1));
-        assert!(String::from_utf8_lossy(&output.stderr).contains("only on a container host of the lab"), "{root:?}");
+        assert!(
+            String::from_utf8_lossy(&output.stderr).contains("only on a container host of the lab"),
+            "{root:?}"
+        );
     }
 }

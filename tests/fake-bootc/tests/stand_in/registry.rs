@@ -31,8 +31,16 @@ pub struct Registry {
 
 impl Registry {
     pub fn new() -> Self {
-        let address = (Ipv4Addr::new(127, 0, 0, NEXT_ADDRESS.fetch_add(1, Ordering::Relaxed)), 0).into();
-        let mut registry = Self { address, content: Arc::default(), server: None };
+        let address = (
+            Ipv4Addr::new(127, 0, 0, NEXT_ADDRESS.fetch_add(1, Ordering::Relaxed)),
+            0,
+        )
+            .into();
+        let mut registry = Self {
+            address,
+            content: Arc::default(),
+            server: None,
+        };
         registry.start();
         registry
     }
@@ -55,7 +63,9 @@ impl Registry {
     pub fn stop(&mut self) {
         if let Some((listener, thread)) = self.server.take() {
             // Unlike closing, this also ends the `accept` that the thread is in.
-            TcpStream::from(OwnedFd::from(listener)).shutdown(Shutdown::Both).unwrap();
+            TcpStream::from(OwnedFd::from(listener))
+                .shutdown(Shutdown::Both)
+                .unwrap();
             thread.join().unwrap();
         }
     }
@@ -66,9 +76,16 @@ impl Registry {
 
     /// Stores a blob or a manifest, and returns its digest.
     pub fn put(&self, bytes: &[u8]) -> String {
-        let hex: String = Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect();
+        let hex: String = Sha256::digest(bytes)
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
         let digest = format!("sha256:{hex}");
-        self.content.lock().unwrap().objects.insert(digest.clone(), bytes.into());
+        self.content
+            .lock()
+            .unwrap()
+            .objects
+            .insert(digest.clone(), bytes.into());
         digest
     }
 
@@ -86,16 +103,30 @@ impl Drop for Registry {
 }
 
 fn answer(mut stream: &TcpStream, content: &Mutex<Content>) -> io::Result<()> {
-    let head: Vec<_> =
-        BufReader::new(stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let path = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
-    let name = path.strip_prefix("/v2/os/").and_then(|rest| rest.split_once('/'));
+    let head: Vec<_> = BufReader::new(stream)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let path = head
+        .first()
+        .and_then(|line| line.split(' ').nth(1))
+        .unwrap_or_default();
+    let name = path
+        .strip_prefix("/v2/os/")
+        .and_then(|rest| rest.split_once('/'));
     let content = content.lock().unwrap();
     let (status, body): (_, &[u8]) = match name.and_then(|(_, name)| content.objects.get(name)) {
-        _ if content.private && !head.iter().any(|line| line.ends_with(CREDENTIALS)) => ("401 Unauthorized", b""),
+        _ if content.private && !head.iter().any(|line| line.ends_with(CREDENTIALS)) => {
+            ("401 Unauthorized", b"")
+        }
         Some(body) => ("200 OK", body),
         None => ("404 Not Found", b""),
     };
-    write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len())?;
+    write!(
+        stream,
+        "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    )?;
     stream.write_all(body)
 }

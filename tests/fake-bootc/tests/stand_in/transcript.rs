@@ -18,7 +18,10 @@ pub struct After<'a> {
 }
 
 pub fn parse(text: &str) -> Vec<Case<'_>> {
-    text.split("\n## ").skip(1).map(|section| case(section).unwrap_or_else(|| panic!("malformed: {section}"))).collect()
+    text.split("\n## ")
+        .skip(1)
+        .map(|section| case(section).unwrap_or_else(|| panic!("malformed: {section}")))
+        .collect()
 }
 
 fn case(section: &str) -> Option<Case<'_>> {
@@ -26,12 +29,29 @@ fn case(section: &str) -> Option<Case<'_>> {
     let (note, rest) = rest.split_once("```\n$ ")?;
     let (script, rest) = rest.split_once("\nexit: ")?;
     let (exit, rest) = rest.split_once(' ')?;
-    let (stdout, rest) = rest.split_once("--- stdout\n")?.1.split_once("--- stderr\n")?;
+    let (stdout, rest) = rest
+        .split_once("--- stdout\n")?
+        .1
+        .split_once("--- stderr\n")?;
     let (stderr, rest) = rest.split_once("```")?;
-    Some(Case { name, note, script, exit: exit.parse().ok()?, stdout, stderr, after: after(rest) })
+    Some(Case {
+        name,
+        note,
+        script,
+        exit: exit.parse().ok()?,
+        stdout,
+        stderr,
+        after: after(rest),
+    })
 }
 
 fn after(text: &str) -> Option<After<'_>> {
-    let (mtime, rest) = text.split_once("/ostree/bootc mtime: ")?.1.split_once("; /run/reboot-required: ")?;
-    Some(After { mtime, reboot_required: rest.lines().next()? })
+    let (mtime, rest) = text
+        .split_once("/ostree/bootc mtime: ")?
+        .1
+        .split_once("; /run/reboot-required: ")?;
+    Some(After {
+        mtime,
+        reboot_required: rest.lines().next()?,
+    })
 }

@@ -41,7 +41,9 @@ impl Host {
         loop {
             cgroup.create()?;
             let mut boot = cgroup.command();
-            boot.arg(self.lab.binary("lab")).args(["boot", &self.name()]).env("BOOTC_ROLLOUT_LAB", self.lab.name());
+            boot.arg(self.lab.binary("lab"))
+                .args(["boot", &self.name()])
+                .env("BOOTC_ROLLOUT_LAB", self.lab.name());
             let status = boot.status().context("starting the bootloader")?;
             cgroup.destroy()?;
             eprintln!("lab: the boot ended with {status}");
@@ -55,9 +57,16 @@ impl Host {
     /// end with the boot, however that ends.
     #[doc(hidden)]
     pub fn boot(&self) -> Result<Infallible> {
-        unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET).context("making the host's namespaces")?;
-        mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)
-            .context("making the host's mounts private")?;
+        unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET)
+            .context("making the host's namespaces")?;
+        mount(
+            None::<&str>,
+            "/",
+            None::<&str>,
+            MsFlags::MS_REC | MsFlags::MS_PRIVATE,
+            None::<&str>,
+        )
+        .context("making the host's mounts private")?;
         self.plug_in()?;
         let (root, arguments) = self.mount_root()?;
         // nspawn keeps files here under the host's name, which other labs use too.
@@ -66,15 +75,32 @@ impl Host {
         // A time namespace lets the host's uptime begin at its boot.
         let mut command = tool("unshare");
         command.arg("--time");
-        for (option, clock) in [("monotonic", ClockId::CLOCK_MONOTONIC), ("boottime", ClockId::CLOCK_BOOTTIME)] {
+        for (option, clock) in [
+            ("monotonic", ClockId::CLOCK_MONOTONIC),
+            ("boottime", ClockId::CLOCK_BOOTTIME),
+        ] {
             command.arg(format!("--{option}=-{}", clock_gettime(clock)?.tv_sec()));
         }
         // nspawn's own filter allows a list of system calls, without those for modules, kexec, swap and clocks.
         // runc needs BPF to confine a pod's devices.
         command
-            .args(["systemd-nspawn", "--boot", "--quiet", "--register=no", "--keep-unit", "--settings=no"])
-            .args(["--network-namespace-path=/proc/self/ns/net", "--console=read-only", "--system-call-filter=bpf"])
-            .arg(format!("--capability=CAP_{}", CAPABILITIES.join(",CAP_").to_uppercase()))
+            .args([
+                "systemd-nspawn",
+                "--boot",
+                "--quiet",
+                "--register=no",
+                "--keep-unit",
+                "--settings=no",
+            ])
+            .args([
+                "--network-namespace-path=/proc/self/ns/net",
+                "--console=read-only",
+                "--system-call-filter=bpf",
+            ])
+            .arg(format!(
+                "--capability=CAP_{}",
+                CAPABILITIES.join(",CAP_").to_uppercase()
+            ))
             .arg(format!("--drop-capability={DROPPED}"))
             .args(["--resolv-conf=off", "--timezone=off", "--link-journal=no"])
             .arg(format!("--machine={}", self.name()))
@@ -82,10 +108,20 @@ impl Host {
             .arg(format!("--bind={}:/var", self.var().display()))
             .arg(format!("--bind={}:/sysroot", self.sysroot().display()))
             // The stand-in assembles the root of a soft reboot from these.
-            .arg(format!("--bind-ro={}:{BASE_LAYERS}/0", self.lab.path("system").display()))
-            .arg(format!("--bind-ro={}:{BASE_LAYERS}/1", self.base().display()))
+            .arg(format!(
+                "--bind-ro={}:{BASE_LAYERS}/0",
+                self.lab.path("system").display()
+            ))
+            .arg(format!(
+                "--bind-ro={}:{BASE_LAYERS}/1",
+                self.base().display()
+            ))
             // In a container, systemd takes its own arguments for the kernel's. The rest is about a kernel and an initramfs.
-            .args(arguments.split(' ').filter(|argument| argument.starts_with("bootc_rollout.")))
+            .args(
+                arguments
+                    .split(' ')
+                    .filter(|argument| argument.starts_with("bootc_rollout.")),
+            )
             .env("SYSTEMD_NSPAWN_UNIFIED_HIERARCHY", "1")
             .env("SYSTEMD_NSPAWN_API_VFS_WRITABLE", "network");
         Err(command.exec()).context("starting systemd-nspawn")
@@ -106,21 +142,46 @@ impl Host {
         mount_tmpfs(&scratch, SCRATCH_SIZE)?;
         let root = scratch.join("root");
         let layers = [deployment.tree, self.lab.path("system"), self.base()];
-        mount_overlay(&layers, &scratch.join("upper"), &scratch.join("work"), &root)?;
+        mount_overlay(
+            &layers,
+            &scratch.join("upper"),
+            &scratch.join("work"),
+            &root,
+        )?;
         // After a power cut, the kernel may not be done with the last boot's work directory.
         remove_directory(&deployment.etc_work)?;
         let etc = layers.map(|layer| layer.join("etc"));
-        mount_overlay(&etc, &deployment.etc_upper, &deployment.etc_work, &root.join("etc"))?;
+        mount_overlay(
+            &etc,
+            &deployment.etc_upper,
+            &deployment.etc_work,
+            &root.join("etc"),
+        )?;
         Ok((root, deployment.arguments))
     }
 }
 
 fn mount_overlay(layers: &[PathBuf], upper: &Path, work: &Path, target: &Path) -> Result<()> {
-    [upper, work, target].into_iter().try_for_each(create_directory)?;
-    let lower = layers.iter().map(|layer| layer.display().to_string()).collect::<Vec<_>>().join(":");
+    [upper, work, target]
+        .into_iter()
+        .try_for_each(create_directory)?;
+    let lower = layers
+        .iter()
+        .map(|layer| layer.display().to_string())
+        .collect::<Vec<_>>()
+        .join(":");
     // The stand-in copies upper directories between deployments, so they must not refer to their lower ones.
-    let options =
-        format!("lowerdir={lower},upperdir={},workdir={},index=off,metacopy=off", upper.display(), work.display());
-    mount(Some("overlay"), target, Some("overlay"), MsFlags::empty(), Some(options.as_str()))
-        .with_context(|| format!("mounting an overlay on {} with {options}", target.display()))
+    let options = format!(
+        "lowerdir={lower},upperdir={},workdir={},index=off,metacopy=off",
+        upper.display(),
+        work.display()
+    );
+    mount(
+        Some("overlay"),
+        target,
+        Some("overlay"),
+        MsFlags::empty(),
+        Some(options.as_str()),
+    )
+    .with_context(|| format!("mounting an overlay on {} with {options}", target.display()))
 }

@@ -13,9 +13,14 @@ pub(super) fn install(host: &Host) -> Result<()> {
     let lab = &host.lab;
     let run = |script: &str, work: &Path| {
         let mut bwrap = lab.command("bwrap")?;
-        in_tree(&mut bwrap, &system_tree(lab), false).arg("--bind").arg(work).arg("/mnt");
+        in_tree(&mut bwrap, &system_tree(lab), false)
+            .arg("--bind")
+            .arg(work)
+            .arg("/mnt");
         bwrap.arg("--bind").arg(host.path("")).arg("/media");
-        bwrap.args(["--", "sh", "-ec", script, "sh", &format!("{REPOSITORY}:v1")]).run()
+        bwrap
+            .args(["--", "sh", "-ec", script, "sh", &format!("{REPOSITORY}:v1")])
+            .run()
     };
     // One deployment serves every host, since their disks are made in turn.
     let installed = lab.path("installed");
@@ -23,13 +28,22 @@ pub(super) fn install(host: &Host) -> Result<()> {
         let draft = lab.path("installing");
         remove_directory(&draft)?;
         create_directory(&draft)?;
-        run(include_str!("../../files/virtual/deploy.sh"), &draft).context("deploying the image v1")?;
+        run(include_str!("../../files/virtual/deploy.sh"), &draft)
+            .context("deploying the image v1")?;
         std::fs::rename(draft, &installed).context("keeping the deployment")?;
     }
     let stateroot = installed.join("root/ostree/deploy/default");
-    let deployment = list(&stateroot.join("deploy"))?.into_iter().next().context("bootc deployed nothing")?;
-    let (etc, var) = (stateroot.join("deploy").join(deployment).join("etc"), stateroot.join("var"));
+    let deployment = list(&stateroot.join("deploy"))?
+        .into_iter()
+        .next()
+        .context("bootc deployed nothing")?;
+    let (etc, var) = (
+        stateroot.join("deploy").join(deployment).join("etc"),
+        stateroot.join("var"),
+    );
     remove_directory(&var.join("lib/kubelet"))?;
     host.write_identity(&etc, &var, "cgroupDriver: systemd\n")?;
-    run(include_str!("../../files/virtual/disk.sh"), &installed).context("writing the disk").map(drop)
+    run(include_str!("../../files/virtual/disk.sh"), &installed)
+        .context("writing the disk")
+        .map(drop)
 }

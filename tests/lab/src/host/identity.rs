@@ -18,13 +18,18 @@ impl Host {
     pub(super) fn write_identity(&self, etc: &Path, var: &Path, kubelet: &str) -> Result<()> {
         let name = self.name();
         let user = json!({"client-certificate": CERTIFICATE, "client-key": CERTIFICATE});
-        let addresses =
-            json!({"type": "host-local", "dataDir": "/run/cni", "subnet": format!("10.78.{}.0/24", self.number)});
+        let addresses = json!({"type": "host-local", "dataDir": "/run/cni", "subnet": format!("10.78.{}.0/24", self.number)});
         let pods = json!({"cniVersion": "1.0.0", "name": "lab", "plugins": [{"type": "ptp", "ipam": addresses}]});
         let entries = [
             Entry::file("hostname", format!("{name}\n")),
-            Entry::file("hosts", format!("127.0.0.1 localhost\n{} {name}\n", self.address())),
-            Entry::file("machine-id", read(Path::new("/proc/sys/kernel/random/uuid"))?.replace('-', "")),
+            Entry::file(
+                "hosts",
+                format!("127.0.0.1 localhost\n{} {name}\n", self.address()),
+            ),
+            Entry::file(
+                "machine-id",
+                read(Path::new("/proc/sys/kernel/random/uuid"))?.replace('-', ""),
+            ),
             Entry::file("lab/host.env", format!("ADDRESS={}\n", self.address())),
             Entry::file("cni/net.d/10-lab.conflist", pods.to_string()),
             Entry::file("kubernetes/kubelet.conf", self.lab.kubeconfig_text(&user)?),
@@ -32,17 +37,32 @@ impl Host {
         ];
         write_tree(etc, &entries)?;
         create_directory(&etc.join("kubernetes/manifests"))?;
-        write(&var.join("lib/kubelet/config.yaml"), [include_str!("../../files/kubelet.yaml"), kubelet].concat())?;
+        write(
+            &var.join("lib/kubelet/config.yaml"),
+            [include_str!("../../files/kubelet.yaml"), kubelet].concat(),
+        )?;
         self.write_certificate(var, YEAR)
     }
 
     /// A new file, and the link swapped in one step, as a rotation does.
     pub(super) fn write_certificate(&self, var: &Path, lifetime: Duration) -> Result<()> {
         let directory = var.join("lib/kubelet/pki");
-        let name = format!("kubelet-client-{}.pem", SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis());
+        let name = format!(
+            "kubelet-client-{}.pem",
+            SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis()
+        );
         let certificate = self.lab.node_certificate(&self.name(), lifetime)?;
-        write_tree(&directory, &[Entry::file(&name, certificate), Entry::symlink("next", &name)])?;
-        fs::rename(directory.join("next"), directory.join("kubelet-client-current.pem"))
-            .with_context(|| format!("replacing the certificate of {}", self.name()))
+        write_tree(
+            &directory,
+            &[
+                Entry::file(&name, certificate),
+                Entry::symlink("next", &name),
+            ],
+        )?;
+        fs::rename(
+            directory.join("next"),
+            directory.join("kubelet-client-current.pem"),
+        )
+        .with_context(|| format!("replacing the certificate of {}", self.name()))
     }
 }

@@ -54,12 +54,20 @@ pub struct Host {
 impl Kind {
     /// How many container hosts cost the machine as much as one of these.
     pub fn weight(self) -> usize {
-        if self == Self::Container { 1 } else { HOSTS_PER_CORE }
+        if self == Self::Container {
+            1
+        } else {
+            HOSTS_PER_CORE
+        }
     }
 
     /// Enough for any start on a busy machine.
     pub(crate) fn start_timeout(self) -> Duration {
-        if self == Self::Container { START_TIMEOUT } else { START_TIMEOUT * 4 }
+        if self == Self::Container {
+            START_TIMEOUT
+        } else {
+            START_TIMEOUT * 4
+        }
     }
 }
 
@@ -67,15 +75,23 @@ impl Model {
     /// The ostree backend, under the systemd that `BOOTC_ROLLOUT_LAB_SYSTEMD` names, or 257.
     pub fn from_env() -> Result<Self> {
         let version = crate::variable("BOOTC_ROLLOUT_LAB_SYSTEMD").unwrap_or("257".into());
-        Ok(Self::ostree(version.parse().context("BOOTC_ROLLOUT_LAB_SYSTEMD")?))
+        Ok(Self::ostree(
+            version.parse().context("BOOTC_ROLLOUT_LAB_SYSTEMD")?,
+        ))
     }
 
     pub fn ostree(systemd: Systemd) -> Self {
-        Self { backend: Backend::Ostree, systemd }
+        Self {
+            backend: Backend::Ostree,
+            systemd,
+        }
     }
 
     pub fn composefs(self) -> Self {
-        Self { backend: Backend::Composefs, ..self }
+        Self {
+            backend: Backend::Composefs,
+            ..self
+        }
     }
 }
 
@@ -97,20 +113,31 @@ impl Lab {
         let hosts = self.hosts()?;
         let count = hosts.len();
         let host = hosts.into_iter().find(|host| host.name() == name);
-        host.with_context(|| format!("there is no host {name:?}; the lab has {count}, named from node-1 on"))
+        host.with_context(|| {
+            format!("there is no host {name:?}; the lab has {count}, named from node-1 on")
+        })
     }
 
     pub fn hosts(&self) -> Result<Vec<Host>> {
         self.ensure_up()?;
         let names = list(&self.path("hosts"))?;
-        let mut numbers: Vec<usize> =
-            names.iter().filter_map(|name| name.strip_prefix("node-")?.parse().ok()).collect();
+        let mut numbers: Vec<usize> = names
+            .iter()
+            .filter_map(|name| name.strip_prefix("node-")?.parse().ok())
+            .collect();
         numbers.sort_unstable();
-        Ok(numbers.into_iter().map(|number| Host { lab: self.clone(), number }).collect())
+        Ok(numbers
+            .into_iter()
+            .map(|number| Host {
+                lab: self.clone(),
+                number,
+            })
+            .collect())
     }
 
     pub fn kind(&self) -> Kind {
-        read(&self.path("virtual")).map_or(Kind::Container, |kvm| Kind::Virtual { kvm: kvm == "true" })
+        read(&self.path("virtual"))
+            .map_or(Kind::Container, |kvm| Kind::Virtual { kvm: kvm == "true" })
     }
 
     pub(crate) fn set_kind(&self, kind: Kind) -> Result<()> {
@@ -128,7 +155,10 @@ impl Host {
 
     /// Runs a command as root and returns its stdout.
     pub fn exec(&self, command: &[&str]) -> Result<String> {
-        self.command()?.args(command).run().with_context(|| format!("on {}", self.name()))
+        self.command()?
+            .args(command)
+            .run()
+            .with_context(|| format!("on {}", self.name()))
     }
 
     /// Runs a shell script that stops at its first failure.
@@ -139,12 +169,19 @@ impl Host {
     /// Writes a file, and makes its directory. Only `/etc`, `/var` and a container's `/sysroot` outlast a reboot.
     pub fn write(&self, path: &str, content: &str) -> Result<()> {
         let script = r#"mkdir -p "$(dirname "$1")"; cat >"$1""#;
-        self.command()?.args(["sh", "-ec", script, "sh", path]).run_with(content).map(drop)
+        self.command()?
+            .args(["sh", "-ec", script, "sh", path])
+            .run_with(content)
+            .map(drop)
     }
 
     /// A command whose arguments are a program to run on the host. If the host is between two boots, this waits.
     pub fn command(&self) -> Result<Command> {
-        ensure!(self.is_on(), "{0} is off; start it with `cargo lab power {0} on`", self.name());
+        ensure!(
+            self.is_on(),
+            "{0} is off; start it with `cargo lab power {0} on`",
+            self.name()
+        );
         match self.lab.kind() {
             Kind::Container => container::command(self),
             Kind::Virtual { .. } => qemu::command(self),
@@ -152,7 +189,10 @@ impl Host {
     }
 
     pub fn boot_id(&self) -> Result<String> {
-        Ok(self.exec(&["cat", "/proc/sys/kernel/random/boot_id"])?.trim().into())
+        Ok(self
+            .exec(&["cat", "/proc/sys/kernel/random/boot_id"])?
+            .trim()
+            .into())
     }
 
     /// How many times the host has started, the first included.
@@ -167,7 +207,9 @@ impl Host {
 
     /// The tag under which the image of the latest boot was pushed.
     pub fn booted_tag(&self) -> Result<String> {
-        self.booted_tags()?.pop().context("the host has never started")
+        self.booted_tags()?
+            .pop()
+            .context("the host has never started")
     }
 
     /// The journal of all boots, of one unit or of all. A container's can be read while it is off.
@@ -177,7 +219,9 @@ impl Host {
             Kind::Virtual { .. } => qemu::journalctl(self)?,
         };
         journalctl.args(["--no-pager", "--quiet", "--output=short-precise"]);
-        journalctl.args(unit.map(|unit| format!("--unit={unit}"))).run()
+        journalctl
+            .args(unit.map(|unit| format!("--unit={unit}")))
+            .run()
     }
 
     /// What the host has written to its console.
@@ -204,13 +248,25 @@ impl Host {
     pub fn reboot(&self) -> Result<()> {
         let before = self.boots()?;
         // The shutdown may kill systemctl before it can exit.
-        let output = self.command()?.args(["systemctl", "reboot"]).output().context("running systemctl")?;
+        let output = self
+            .command()?
+            .args(["systemctl", "reboot"])
+            .output()
+            .context("running systemctl")?;
         let stderr = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.code() != Some(1), "{} refused to reboot: {stderr}", self.name());
-        wait_for(&format!("{} to reboot", self.name()), self.lab.kind().start_timeout(), || {
-            ensure!(self.boots()? > before, "it has not started again");
-            Ok(())
-        })?;
+        ensure!(
+            output.status.code() != Some(1),
+            "{} refused to reboot: {stderr}",
+            self.name()
+        );
+        wait_for(
+            &format!("{} to reboot", self.name()),
+            self.lab.kind().start_timeout(),
+            || {
+                ensure!(self.boots()? > before, "it has not started again");
+                Ok(())
+            },
+        )?;
         self.wait_for_systemd()
     }
 

@@ -26,7 +26,10 @@ pub(super) fn launch(host: &Host, kvm: bool) -> Result<()> {
     let name = host.name();
     host.unplug()?;
     let plug = format!("tuntap add dev {name} mode tap\nlink set {name} master lab up\n");
-    host.lab.command("ip")?.args(["-batch", "-"]).run_with(&plug)?;
+    host.lab
+        .command("ip")?
+        .args(["-batch", "-"])
+        .run_with(&plug)?;
     let (disk, boots) = (host.path("disk"), host.path("boots"));
     let options = [
         ("machine", "q35".into()),
@@ -34,26 +37,52 @@ pub(super) fn launch(host: &Host, kvm: bool) -> Result<()> {
         ("m", "2G".into()),
         ("display", "none".into()),
         ("sandbox", SANDBOX.into()),
-        ("drive", format!("file={},format=raw,if=virtio", disk.display())),
+        (
+            "drive",
+            format!("file={},format=raw,if=virtio", disk.display()),
+        ),
         ("device", "virtio-rng-pci".into()),
         // The console goes to the service's log. On the second port, each boot names its image.
         ("serial", "stdio".into()),
-        ("chardev", format!("file,id=boots,append=on,path={}", boots.display())),
+        (
+            "chardev",
+            format!("file,id=boots,append=on,path={}", boots.display()),
+        ),
         ("serial", "chardev:boots".into()),
-        ("netdev", format!("tap,id=lab,ifname={name},script=no,downscript=no")),
-        ("device", format!("virtio-net-pci,netdev=lab,romfile=,mac={}", host.hardware_address())),
+        (
+            "netdev",
+            format!("tap,id=lab,ifname={name},script=no,downscript=no"),
+        ),
+        (
+            "device",
+            format!(
+                "virtio-net-pci,netdev=lab,romfile=,mac={}",
+                host.hardware_address()
+            ),
+        ),
         // The way in has a card of its own, so that it outlasts a cut and an image without a network.
-        ("netdev", format!("user,id=shell,restrict=on,hostfwd=tcp:{}-:22", shell_address(host))),
+        (
+            "netdev",
+            format!(
+                "user,id=shell,restrict=on,hostfwd=tcp:{}-:22",
+                shell_address(host)
+            ),
+        ),
         ("device", "virtio-net-pci,netdev=shell,romfile=".into()),
     ];
     host.supervisor().start("qemu-system-x86_64", |command| {
         command.args(["-nodefaults", "-no-user-config"]);
-        command.args(options.into_iter().flat_map(|(option, value)| [format!("-{option}"), value]));
+        command.args(
+            options
+                .into_iter()
+                .flat_map(|(option, value)| [format!("-{option}"), value]),
+        );
     })
 }
 
 pub(super) fn command(host: &Host) -> Result<Command> {
-    host.lab.with_network(|| host.supervisor().wait_until(|| greeting(host)))?;
+    host.lab
+        .with_network(|| host.supervisor().wait_until(|| greeting(host)))?;
     ssh(host)
 }
 
@@ -67,7 +96,14 @@ pub(super) fn journalctl(host: &Host) -> Result<Command> {
 
 fn ssh(host: &Host) -> Result<Command> {
     let mut command = host.lab.command("/bin/bash")?;
-    command.args(["--norc", "-c", SSH, "ssh", &shell_address(host).port().to_string(), "--"]);
+    command.args([
+        "--norc",
+        "-c",
+        SSH,
+        "ssh",
+        &shell_address(host).port().to_string(),
+        "--",
+    ]);
     Ok(command)
 }
 

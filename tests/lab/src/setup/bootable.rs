@@ -24,48 +24,97 @@ const NEEDED: [&str; 7] = [
     "usr/lib/bootupd/grub2-static/grub-static-pre.cfg",
 ];
 
-const TOOLS: [(&str, &str); 3] =
-    [("bwrap", "bubblewrap"), ("qemu-system-x86_64", "qemu-system-x86"), ("ssh", "openssh-client")];
+const TOOLS: [(&str, &str); 3] = [
+    ("bwrap", "bubblewrap"),
+    ("qemu-system-x86_64", "qemu-system-x86"),
+    ("ssh", "openssh-client"),
+];
 const PACKAGES: &str = "linux-image-cloud-amd64,dracut,udev,e2fsprogs,fdisk,dropbear-bin,skopeo,podman,bubblewrap,\
     ca-certificates,libarchive13t64,libcurl4t64,libglib2.0-0t64,libgpgme11t64";
 const RECIPE: &str = include_str!("../../files/virtual/bootable.sh");
 /// bootc handles every file of an image at each switch, which is slow under emulation.
-const LEFT_OUT: [&str; 6] = ["doc", "info", "locale", "man", "zoneinfo", "bash-completion"];
+const LEFT_OUT: [&str; 6] = [
+    "doc",
+    "info",
+    "locale",
+    "man",
+    "zoneinfo",
+    "bash-completion",
+];
 
 /// Fails before anything is fetched or built if the folder is not all there.
 pub(super) fn bootc_folder() -> Result<PathBuf> {
-    let wanted = "a folder laid out like a root, with bootc, ostree, Red Hat's GRUB and bootupd's grub.cfg";
-    let folder = crate::variable(FOLDER)
-        .with_context(|| format!("virtual hosts run the real bootc: set {FOLDER} to {wanted} (docs/lab.md)"))?;
+    let wanted =
+        "a folder laid out like a root, with bootc, ostree, Red Hat's GRUB and bootupd's grub.cfg";
+    let folder = crate::variable(FOLDER).with_context(|| {
+        format!("virtual hosts run the real bootc: set {FOLDER} to {wanted} (docs/lab.md)")
+    })?;
     check(Path::new(&folder)).with_context(|| format!("{FOLDER} must name {wanted} (docs/lab.md)"))
 }
 
 fn check(folder: &Path) -> Result<PathBuf> {
-    let folder = fs::canonicalize(folder).with_context(|| format!("finding {}", folder.display()))?;
-    let missing: Vec<_> = NEEDED.into_iter().filter(|file| !folder.join(file).is_file()).collect();
-    ensure!(missing.is_empty(), "{} lacks {}", folder.display(), missing.join(", "));
+    let folder =
+        fs::canonicalize(folder).with_context(|| format!("finding {}", folder.display()))?;
+    let missing: Vec<_> = NEEDED
+        .into_iter()
+        .filter(|file| !folder.join(file).is_file())
+        .collect();
+    ensure!(
+        missing.is_empty(),
+        "{} lacks {}",
+        folder.display(),
+        missing.join(", ")
+    );
     Ok(folder)
 }
 
 /// Makes the base system with this folder's programs unless it is cached, and returns where it is.
 pub(super) fn build(folder: &Path) -> Result<PathBuf> {
-    ensure!(oci::architecture() == "amd64", "virtual hosts need an x86-64 machine");
+    ensure!(
+        oci::architecture() == "amd64",
+        "virtual hosts need an x86-64 machine"
+    );
     let _lock = lock()?;
     install(&TOOLS)?;
     let debian = Path::new(CACHE).join("trixie-kernel-1");
     let options = LEFT_OUT.map(|name| format!("--dpkgopt=path-exclude=/usr/share/{name}/*"));
-    bootstrap(&debian, "trixie", &format!("{HOST_PACKAGES},{PACKAGES}"), &options)?;
+    bootstrap(
+        &debian,
+        "trixie",
+        &format!("{HOST_PACKAGES},{PACKAGES}"),
+        &options,
+    )?;
 
     let inputs = tempfile::NamedTempFile::new_in(CACHE).context("making a file in the cache")?;
     oci::archive(folder, inputs.path())?;
-    write(inputs.path(), format!("{} {} {RECIPE}", sha256(inputs.path())?, debian.display()))?;
+    write(
+        inputs.path(),
+        format!("{} {} {RECIPE}", sha256(inputs.path())?, debian.display()),
+    )?;
     let tree = Path::new(CACHE).join(format!("bootable-{:.12}", sha256(inputs.path())?));
-    cached(&tree, &format!("making a bootc image with {}", folder.display()), |tree| {
-        copy(&debian, tree)?;
-        copy(&folder.join("usr"), &tree.join("usr"))?;
-        let recipe = ["--setenv", "LAB_IMAGE_TREE", "1", "--", "sh", "-ec", RECIPE, "sh", REPOSITORY];
-        in_tree(&mut tool("bwrap"), tree, true).args(recipe).run().map(drop)
-    })?;
+    cached(
+        &tree,
+        &format!("making a bootc image with {}", folder.display()),
+        |tree| {
+            copy(&debian, tree)?;
+            copy(&folder.join("usr"), &tree.join("usr"))?;
+            let recipe = [
+                "--setenv",
+                "LAB_IMAGE_TREE",
+                "1",
+                "--",
+                "sh",
+                "-ec",
+                RECIPE,
+                "sh",
+                REPOSITORY,
+            ];
+            in_tree(&mut tool("bwrap"), tree, true)
+                .args(recipe)
+                .run()
+                .map(drop)
+        },
+    )?;
     Ok(tree)
 }
 
@@ -80,8 +129,14 @@ pub(crate) fn set_system_tree(lab: &Lab, tree: &Path) -> Result<()> {
 
 /// Has bubblewrap run a program with `tree` as its root, and with none of the machine's disks in sight.
 pub(crate) fn in_tree<'a>(bwrap: &'a mut Command, tree: &Path, writable: bool) -> &'a mut Command {
-    bwrap.arg(if writable { "--bind" } else { "--ro-bind" }).arg(tree).args(["/", "--unshare-pid"]);
-    bwrap.args(["--dev", "/dev", "--proc", "/proc", "--tmpfs", "/run", "--tmpfs", "/tmp", "--tmpfs", "/var/tmp"])
+    bwrap
+        .arg(if writable { "--bind" } else { "--ro-bind" })
+        .arg(tree)
+        .args(["/", "--unshare-pid"]);
+    bwrap.args([
+        "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/run", "--tmpfs", "/tmp", "--tmpfs",
+        "/var/tmp",
+    ])
 }
 
 #[cfg(test)]
@@ -91,10 +146,26 @@ mod tests {
     #[test]
     fn a_folder_is_refused_with_the_files_that_it_lacks() {
         let folder = tempfile::tempdir().unwrap();
-        write_tree(folder.path(), &Vec::from_iter(NEEDED[2..].iter().map(|file| Entry::file(file, "")))).unwrap();
-        assert!(check(folder.path()).unwrap_err().to_string().ends_with("lacks usr/bin/bootc, usr/bin/ostree"));
-        write_tree(folder.path(), &Vec::from_iter(NEEDED[..2].iter().map(|file| Entry::file(file, "")))).unwrap();
+        write_tree(
+            folder.path(),
+            &Vec::from_iter(NEEDED[2..].iter().map(|file| Entry::file(file, ""))),
+        )
+        .unwrap();
+        assert!(
+            check(folder.path())
+                .unwrap_err()
+                .to_string()
+                .ends_with("lacks usr/bin/bootc, usr/bin/ostree")
+        );
+        write_tree(
+            folder.path(),
+            &Vec::from_iter(NEEDED[..2].iter().map(|file| Entry::file(file, ""))),
+        )
+        .unwrap();
         assert!(check(folder.path()).is_ok());
-        assert!(format!("{:#}", check(&folder.path().join("typo")).unwrap_err()).contains("typo: No such file"));
+        assert!(
+            format!("{:#}", check(&folder.path().join("typo")).unwrap_err())
+                .contains("typo: No such file")
+        );
     }
 }

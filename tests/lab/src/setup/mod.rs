@@ -45,7 +45,10 @@ fn lock() -> Result<File> {
 }
 
 pub(crate) fn ensure_root() -> Result<()> {
-    ensure!(nix::unistd::geteuid().is_root(), "the lab makes namespaces and mounts, so run it as root");
+    ensure!(
+        nix::unistd::geteuid().is_root(),
+        "the lab makes namespaces and mounts, so run it as root"
+    );
     Ok(())
 }
 
@@ -66,5 +69,7 @@ fn cached(path: &Path, doing: &str, fill: impl FnOnce(&Path) -> Result<()>) -> R
 fn find(program: &str) -> Option<PathBuf> {
     let own = env::var_os("PATH").unwrap_or_default();
     let directories = env::split_paths(SYSTEM_PATH).chain(env::split_paths(&own));
-    directories.map(|directory| directory.join(program)).find(|path| path.is_file())
+    directories
+        .map(|directory| directory.join(program))
+        .find(|path| path.is_file())
 }

@@ -62,7 +62,11 @@ impl Menu {
     }
 
     pub(super) fn image(&mut self) -> Image {
-        if self.one_in(3) { self.pick([Image::Good, Image::Fixed, Image::Old]) } else { self.pick(Image::ALL) }
+        if self.one_in(3) {
+            self.pick([Image::Good, Image::Fixed, Image::Old])
+        } else {
+            self.pick(Image::ALL)
+        }
     }
 
     pub(super) fn lasting(&mut self) -> Time {
@@ -71,34 +75,82 @@ impl Menu {
     }
 
     pub fn setup(&mut self, has_grub: bool) -> Setup {
-        let (hosts, slots, mut image) = (self.rng.usize(2..=4), self.pick([1, 2, 2, 3]), self.image());
+        let (hosts, slots, mut image) =
+            (self.rng.usize(2..=4), self.pick([1, 2, 2, 3]), self.image());
         if has_grub && self.one_in(3) {
-            image = self.pick([Image::NeverBoots, Image::NoAgent, Image::NoAgent, Image::NoStatus, Image::Good]);
+            image = self.pick([
+                Image::NeverBoots,
+                Image::NoAgent,
+                Image::NoAgent,
+                Image::NoStatus,
+                Image::Good,
+            ]);
         }
         let mut setup = Setup::new(hosts, slots, image);
         setup.seed = Some(self.rng.u64(..));
-        let usual = Bootc { has_grub, ..Bootc::ostree() };
-        let kinds = [usual.clone(), usual, Bootc::composefs(), Bootc { can_lock: false, ..Bootc::ostree() }];
+        let usual = Bootc {
+            has_grub,
+            ..Bootc::ostree()
+        };
+        let kinds = [
+            usual.clone(),
+            usual,
+            Bootc::composefs(),
+            Bootc {
+                can_lock: false,
+                ..Bootc::ostree()
+            },
+        ];
         setup.hosts.fill_with(|| self.pick(kinds.clone()));
         let apps = {
             use App::*;
-            [Dns, Database, Cache, Tolerant, LastToGo, Job, Finished, Bare, Static]
+            [
+                Dns, Database, Cache, Tolerant, LastToGo, Job, Finished, Bare, Static,
+            ]
         };
-        setup.pods.extend(apps.into_iter().filter(|_| self.one_in(6)));
+        setup
+            .pods
+            .extend(apps.into_iter().filter(|_| self.one_in(6)));
         setup.budget = self.pick([Budget::Absent, Budget::Absent, Budget::OneAtATime]);
         let spec = &mut setup.spec;
         spec.rollout.failure_threshold = self.pick([1, 2, 2]);
-        spec.image.iter_mut().for_each(|image| image.staging_spread = self.pick([None, Some("20s".into())]));
-        spec.image.iter_mut().for_each(|image| image.inspect = setup.seed.map(|seed| seed % 5 < 2));
-        spec.drain.policy = if self.one_in(20) { DrainPolicy::None } else { DrainPolicy::Evict };
-        spec.drain.unmanaged_pods = if self.one_in(3) { PodPolicy::Evict } else { PodPolicy::Block };
-        spec.drain.empty_dir_pods = if self.one_in(6) { PodPolicy::Block } else { PodPolicy::Evict };
-        spec.drain.skip_pod_selectors.extend(self.one_in(3).then(|| Setup::selector("app", "Dns")));
-        spec.drain.wait_for_pod_selectors.extend(self.one_in(2).then(|| Setup::selector("app", "Job")));
+        spec.image
+            .iter_mut()
+            .for_each(|image| image.staging_spread = self.pick([None, Some("20s".into())]));
+        spec.image
+            .iter_mut()
+            .for_each(|image| image.inspect = setup.seed.map(|seed| seed % 5 < 2));
+        spec.drain.policy = if self.one_in(20) {
+            DrainPolicy::None
+        } else {
+            DrainPolicy::Evict
+        };
+        spec.drain.unmanaged_pods = if self.one_in(3) {
+            PodPolicy::Evict
+        } else {
+            PodPolicy::Block
+        };
+        spec.drain.empty_dir_pods = if self.one_in(6) {
+            PodPolicy::Block
+        } else {
+            PodPolicy::Evict
+        };
+        spec.drain
+            .skip_pod_selectors
+            .extend(self.one_in(3).then(|| Setup::selector("app", "Dns")));
+        spec.drain
+            .wait_for_pod_selectors
+            .extend(self.one_in(2).then(|| Setup::selector("app", "Job")));
         spec.drain.exclude_from_load_balancers = self.one_in(3);
         spec.health.soak = self.pick(["0s", "30s", "30s", "4m"]).into();
-        spec.health.units.extend((!self.one_in(4)).then(|| "storage.service".into()));
-        spec.health.failure_policy = if self.one_in(5) { FailurePolicy::Hold } else { FailurePolicy::Rollback };
+        spec.health
+            .units
+            .extend((!self.one_in(4)).then(|| "storage.service".into()));
+        spec.health.failure_policy = if self.one_in(5) {
+            FailurePolicy::Hold
+        } else {
+            FailurePolicy::Rollback
+        };
         setup.crowd = self.pick([setup.crowd, setup.crowd, setup.crowd, 5, 1, 0]);
         self.add_features(&mut setup);
         setup
@@ -120,14 +172,22 @@ impl Menu {
             }
         }
         if world.setup.spec.rollout.shared_limit.is_some() {
-            world.edit(Edit::CreatePool { name: OTHER_POOL, selects: OTHER_POOL, image: None });
+            world.edit(Edit::CreatePool {
+                name: OTHER_POOL,
+                selects: OTHER_POOL,
+                image: None,
+            });
         }
         world.inject(Fault::BackUp);
         if self.one_in(5) {
             world.inject(Fault::DoubleCoordinator);
         }
         if !world.setup.spec.rollout.windows.is_empty() && self.one_in(4) {
-            world.edit(Edit::Expedite(POOL, world.setup.tag, secs(self.rng.u64(30..400))));
+            world.edit(Edit::Expedite(
+                POOL,
+                world.setup.tag,
+                secs(self.rng.u64(30..400)),
+            ));
         }
         // These matter only if they are there at one moment of a cycle.
         if self.one_in(6) {
@@ -150,7 +210,11 @@ impl Menu {
     /// One fault or edit, on `host` if it is of a kind that hits one.
     pub fn strike(&mut self, world: &mut World, host: usize) {
         let favourite = self.favourites[self.rng.usize(..self.favourites.len())];
-        let choice = if self.one_in(3) { self.rng.u64(..) } else { favourite };
+        let choice = if self.one_in(3) {
+            self.rng.u64(..)
+        } else {
+            favourite
+        };
         match (choice % 6, choice / 6) {
             (0..=2, choice) => world.inject(match self.fault(choice, host) {
                 Fault::Trouble(_, Trouble::RollbackIgnored, lasts)
@@ -175,14 +239,23 @@ impl Menu {
             7..=8 => Fault::Reboot(host),
             9 => Fault::Die(host),
             10..=12 => Fault::Trouble(host, Trouble::Partition, lasts),
-            13..=23 => Fault::Trouble(host, TROUBLES[(choice / 40) as usize % TROUBLES.len()], lasts),
+            13..=23 => Fault::Trouble(
+                host,
+                TROUBLES[(choice / 40) as usize % TROUBLES.len()],
+                lasts,
+            ),
             24..=26 => Fault::Mishap(host, any_mishap(&mut self.rng)),
             27..=28 => Fault::StallWatch(host, self.pick(Kind::ALL), lasts),
             29 => Fault::BreakWatches(host, lasts),
             30 => Fault::WrongClock(host, skew),
             31 => Fault::TruncateRecord(host),
             32 => Fault::CorruptReport(host),
-            33 => self.pick([Fault::StopApi(lasts), Fault::StopApi(lasts), Fault::BackUp, Fault::Restore(lasts)]),
+            33 => self.pick([
+                Fault::StopApi(lasts),
+                Fault::StopApi(lasts),
+                Fault::BackUp,
+                Fault::Restore(lasts),
+            ]),
             34..=35 => Fault::StopCoordinator(coordinator, lasts),
             36 => Fault::CoordinatorMishap(coordinator, any_mishap(&mut self.rng)),
             37..=38 => Fault::StallCoordinatorWatch(
@@ -195,11 +268,26 @@ impl Menu {
     }
 
     fn edit(&mut self, choice: u64, host: usize, world: &World) -> Edit {
-        let (pool, lasts) = (self.pick([POOL, POOL, POOL, POOL, POOL, POOLS[1]]), self.lasting());
-        let lease = world.slot_of(host).map(|slot| &slot.name).or(world.api.slots.keys().next());
+        let (pool, lasts) = (
+            self.pick([POOL, POOL, POOL, POOL, POOL, POOLS[1]]),
+            self.lasting(),
+        );
+        let lease = world
+            .slot_of(host)
+            .map(|slot| &slot.name)
+            .or(world.api.slots.keys().next());
         let lease = lease.cloned().unwrap_or_default();
-        let Some(spec) = world.api.specs.get(pool).filter(|_| world.api.pools.contains_key(pool)) else {
-            return Edit::CreatePool { name: pool, selects: self.pick([pool, POOL]), image: Some(self.image()) };
+        let Some(spec) = world
+            .api
+            .specs
+            .get(pool)
+            .filter(|_| world.api.pools.contains_key(pool))
+        else {
+            return Edit::CreatePool {
+                name: pool,
+                selects: self.pick([pool, POOL]),
+                image: Some(self.image()),
+            };
         };
         let node = world.api.node(host);
         let amounts = [0, 1, 1, 2, 3].map(IntOrString::Int);
@@ -214,16 +302,25 @@ impl Menu {
             17..=18 => Edit::SetPoolLabel(host, self.pick([POOL, POOLS[1], "none"])),
             19..=21 => Edit::SetCordon(host, !node.is_some_and(|node| node.unschedulable)),
             22 => Edit::SetExcluded(host, !node.is_some_and(|node| node.is_excluded())),
-            23 => self.pick([Edit::RemoveReport(host), Edit::SetLabel(host, names::PHASE, "Rebooting")]),
+            23 => self.pick([
+                Edit::RemoveReport(host),
+                Edit::SetLabel(host, names::PHASE, "Rebooting"),
+            ]),
             24..=25 => Edit::DeleteNode(host, lasts),
             26 => Edit::ReplaceMachine(host, lasts),
             27..=28 => Edit::DeletePool(pool),
             29 => Edit::DeleteLease(lease),
             30 => Edit::ForceDeleteLease(lease),
-            31 => self.pick([Edit::DamageLeaseRevision(lease.clone()), Edit::DamageLeaseHolder(lease)]),
+            31 => self.pick([
+                Edit::DamageLeaseRevision(lease.clone()),
+                Edit::DamageLeaseHolder(lease),
+            ]),
             32 => Edit::ReleaseLease(lease),
             33 => Edit::SetBudget(Budget::NeverMet),
-            _ => Edit::StartPod(self.pick([App::Bare, App::Tolerant, App::Cache, App::Job]), host),
+            _ => Edit::StartPod(
+                self.pick([App::Bare, App::Tolerant, App::Cache, App::Job]),
+                host,
+            ),
         }
     }
 }

@@ -52,13 +52,18 @@ pub struct NodeHistory {
 
 impl History {
     pub fn new(hosts: usize) -> Self {
-        Self { nodes: vec![NodeHistory::default(); hosts], ..Self::default() }
+        Self {
+            nodes: vec![NodeHistory::default(); hosts],
+            ..Self::default()
+        }
     }
 }
 
 impl NodeHistory {
     pub fn is_in(&self, pool: &Pool) -> bool {
-        self.place.as_ref().is_some_and(|(_, uid, _)| uid.as_ref() == Some(&pool.uid))
+        self.place
+            .as_ref()
+            .is_some_and(|(_, uid, _)| uid.as_ref() == Some(&pool.uid))
     }
 
     pub fn is_control_plane(&self) -> bool {
@@ -79,38 +84,65 @@ impl World {
     /// After each change of a Node, a pool or a Lease.
     pub(crate) fn witness_cluster(&mut self) {
         let before = self.api.version - 1;
-        let follow = |last: &mut Version, holds: bool| *last = if holds { STILL } else { before.min(*last) };
+        let follow =
+            |last: &mut Version, holds: bool| *last = if holds { STILL } else { before.min(*last) };
         for host in 0..self.machines.len() {
             let node = self.api.node(host).filter(|node| !node.is_excluded());
             let place = node.map(|node| {
-                let pool = membership::pool_of(node, self.slot_of(host), self.api.pools.values().map(|it| &**it));
-                (&node.uid, pool.map(|pool| &pool.uid), node.labels.contains_key(CONTROL_PLANE))
+                let pool = membership::pool_of(
+                    node,
+                    self.slot_of(host),
+                    self.api.pools.values().map(|it| &**it),
+                );
+                (
+                    &node.uid,
+                    pool.map(|pool| &pool.uid),
+                    node.labels.contains_key(CONTROL_PLANE),
+                )
             });
             let old = &self.history.nodes[host].place;
-            let has_moved = old.as_ref().map(|(node, pool, role)| (node, pool.as_ref(), *role)) != place;
-            let place = has_moved.then(|| place.map(|(node, pool, role)| (node.clone(), pool.cloned(), role)));
+            let has_moved = old
+                .as_ref()
+                .map(|(node, pool, role)| (node, pool.as_ref(), *role))
+                != place;
+            let place = has_moved
+                .then(|| place.map(|(node, pool, role)| (node.clone(), pool.cloned(), role)));
             let history = &mut self.history.nodes[host];
             if let Some(place) = place {
                 (history.place, history.moved) = (place, self.api.version);
             }
-            let reports_to = node.and_then(|node| node.report.get()).map(|report| &report.pool);
+            let reports_to = node
+                .and_then(|node| node.report.get())
+                .map(|report| &report.pool);
             if history.reports_to.0.as_ref() != reports_to {
                 history.reports_to = (reports_to.cloned(), self.api.version);
             }
             // Excluded ones count.
-            let is_missed = self.api.node(host).is_some_and(|it| it.labels.contains_key(CONTROL_PLANE) && !it.ready);
+            let is_missed = self
+                .api
+                .node(host)
+                .is_some_and(|it| it.labels.contains_key(CONTROL_PLANE) && !it.ready);
             follow(&mut history.spared, !is_missed);
         }
         if !self.setup.spec.rollout.depends_on.is_empty() {
-            self.history.done.values_mut().for_each(|last| follow(last, false));
+            self.history
+                .done
+                .values_mut()
+                .for_each(|last| follow(last, false));
             let done = self.api.pools.values().filter(|pool| is_done(pool));
-            self.history.done.extend(done.map(|pool| ((pool.name.clone(), pool.digest().cloned()), STILL)));
+            self.history
+                .done
+                .extend(done.map(|pool| ((pool.name.clone(), pool.digest().cloned()), STILL)));
         }
         let pools = &self.api.pools;
         let is_current = |uid: &String, revision: &Revision| {
-            pools.values().any(|pool| pool.uid == *uid && pool.revision().is_none_or(|it| it == revision))
+            pools
+                .values()
+                .any(|pool| pool.uid == *uid && pool.revision().is_none_or(|it| it == revision))
         };
-        self.history.turns.retain(|uid, (revision, _)| is_current(uid, revision));
+        self.history
+            .turns
+            .retain(|uid, (revision, _)| is_current(uid, revision));
         self.witness_verdicts();
     }
 }
@@ -118,5 +150,6 @@ impl World {
 /// That such a status is true is a rule of its own.
 pub(super) fn is_done(pool: &Pool) -> bool {
     let condition = pool.status.condition(UP_TO_DATE);
-    condition.is_some_and(|it| it.status == "True" && it.observed_generation == Some(pool.generation))
+    condition
+        .is_some_and(|it| it.status == "True" && it.observed_generation == Some(pool.generation))
 }

@@ -39,9 +39,16 @@ impl World {
         match action {
             Action::Wait { .. } => self.check_rest(host),
             // Excuse: the only schedulable node is uncordoned once it is Ready, and is found healthy later.
-            Action::EditNode(edit) if edit.unschedulable == Some(false) && witness.on_trial && witness.was_alone => {
+            Action::EditNode(edit)
+                if edit.unschedulable == Some(false) && witness.on_trial && witness.was_alone =>
+            {
                 self.reached.add(Milestone::UncordonedFirst);
-                self.require_of(host, self.is_ready_in_this_boot(host), Rule::Evidence, "uncordons before it is Ready");
+                self.require_of(
+                    host,
+                    self.is_ready_in_this_boot(host),
+                    Rule::Evidence,
+                    "uncordons before it is Ready",
+                );
             }
             Action::EditNode(edit) if edit.unschedulable == Some(false) && witness.on_trial => {
                 let owes_hook = !witness.knows_of_no_trial();
@@ -55,8 +62,12 @@ impl World {
             }
             Action::SoftReboot => self.check_soft_reboot(host),
             Action::EditNode(_) => {
-                let allowance = slot.and_then(|slot| witness.allowance.get(&slot.pool)).copied().unwrap_or_default();
-                self.machines[host].witness.cordon_allowance = allowance.max(witness.cordon_allowance);
+                let allowance = slot
+                    .and_then(|slot| witness.allowance.get(&slot.pool))
+                    .copied()
+                    .unwrap_or_default();
+                self.machines[host].witness.cordon_allowance =
+                    allowance.max(witness.cordon_allowance);
             }
             Action::Save(new) if new.cycle().check().is_none() => {
                 if matches!(&machine.disk, Disk::Whole(old) if old.cycle().open_check().is_some()) {
@@ -64,13 +75,23 @@ impl World {
                 }
             }
             Action::WriteSlot(new)
-                if new.committed.is_some() && slot.is_some_and(|it| it.committed != new.committed) =>
+                if new.committed.is_some()
+                    && slot.is_some_and(|it| it.committed != new.committed) =>
             {
-                let is_held = witness.at_read.on_hold && self.api.node(host).is_some_and(|it| it.hold().is_some());
-                let is_closed = is_held || witness.at_read.paused || witness.at_read.halted || witness.at_read.too_new;
+                let is_held = witness.at_read.on_hold
+                    && self.api.node(host).is_some_and(|it| it.hold().is_some());
+                let is_closed = is_held
+                    || witness.at_read.paused
+                    || witness.at_read.halted
+                    || witness.at_read.too_new;
                 let is_current = slot.is_some_and(|slot| slot.version == new.version);
                 let (has_asked, is_open) = (witness.has_asked, !(is_closed && is_current));
-                self.require_of(host, has_asked, Rule::Halt, "commits without reading the cluster afresh");
+                self.require_of(
+                    host,
+                    has_asked,
+                    Rule::Halt,
+                    "commits without reading the cluster afresh",
+                );
                 self.require_of(
                     host,
                     is_open,
@@ -85,32 +106,56 @@ impl World {
     }
 
     fn is_ready_in_this_boot(&self, host: usize) -> bool {
-        let (machine, Some(node)) = (&self.machines[host], self.api.node(host)) else { return true };
+        let (machine, Some(node)) = (&self.machines[host], self.api.node(host)) else {
+            return true;
+        };
         let is_recent = node.ready_changed > Some(clock(self.now, Default::default()) - RECENT);
-        node.boot_id == machine.boot().id && machine.posted_in == machine.boots && (node.ready || is_recent)
+        node.boot_id == machine.boot().id
+            && machine.posted_in == machine.boots
+            && (node.ready || is_recent)
     }
 
     fn check_health(&mut self, host: usize, act: &str) {
-        let (machine, Some(node)) = (&self.machines[host], self.api.node(host)) else { return };
+        let (machine, Some(node)) = (&self.machines[host], self.api.node(host)) else {
+            return;
+        };
         let is_ready = self.is_ready_in_this_boot(host);
         // Excuse: such a reboot set the clock back, so that a pod of the last boot seems to have started in this one.
-        let seems_new =
-            |it: &Placed| machine.witness.had_blind_reboot && it.pod.started >= Some(machine.boot().started);
-        let is_down = |it: &Placed| {
-            if it.boot == Some(machine.boots) { machine.runs(Image::BadDaemonSet) } else { !seems_new(it) }
+        let seems_new = |it: &Placed| {
+            machine.witness.had_blind_reboot && it.pod.started >= Some(machine.boot().started)
         };
-        let misses_daemon = self.api.workload.on(host).any(|it| it.app == App::Daemon && it.listed && is_down(it));
+        let is_down = |it: &Placed| {
+            if it.boot == Some(machine.boots) {
+                machine.runs(Image::BadDaemonSet)
+            } else {
+                !seems_new(it)
+            }
+        };
+        let misses_daemon = self
+            .api
+            .workload
+            .on(host)
+            .any(|it| it.app == App::Daemon && it.listed && is_down(it));
         // Excuse: only the record and the slot's pool named the units, and both are gone.
         let is_orphan = |slot: &Slot| !self.api.pools.values().any(|pool| pool.owns(slot));
         let are_unknown = machine.witness.record_lost && self.slot_of(host).is_some_and(is_orphan);
-        let has_units = machine.are_units_active() || self.setup.spec.health.units.is_empty() || are_unknown;
-        let has_conditions = !machine.runs(Image::NoGpu) || self.setup.spec.health.conditions.is_empty() || are_unknown;
+        let has_units =
+            machine.are_units_active() || self.setup.spec.health.units.is_empty() || are_unknown;
+        let has_conditions = !machine.runs(Image::NoGpu)
+            || self.setup.spec.health.conditions.is_empty()
+            || are_unknown;
         let is_whole = has_units && has_conditions && !machine.runs(Image::NoPodNetwork);
-        let is_well = is_whole && !machine.runs(Image::NoStatus) && !(misses_daemon && machine.witness.owes_daemon);
+        let is_well = is_whole
+            && !machine.runs(Image::NoStatus)
+            && !(misses_daemon && machine.witness.owes_daemon);
         // The agent's watch tells it of a slot that was reclaimed since its last read.
-        let is_reclaimed = machine.witness.record_lost && node.is_excluded() && self.slot_of(host).is_none();
-        let is_healthy = is_ready && (is_well || machine.witness.knows_of_no_trial() || is_reclaimed);
-        self.require(is_healthy, Rule::Evidence, || format!("n{host} {act} without being healthy in this boot"));
+        let is_reclaimed =
+            machine.witness.record_lost && node.is_excluded() && self.slot_of(host).is_none();
+        let is_healthy =
+            is_ready && (is_well || machine.witness.knows_of_no_trial() || is_reclaimed);
+        self.require(is_healthy, Rule::Evidence, || {
+            format!("n{host} {act} without being healthy in this boot")
+        });
     }
 
     /// What a person did to a slot excuses nothing once the node is a member in service, and in no cycle.
@@ -118,13 +163,18 @@ impl World {
         let machine = &self.machines[host];
         let is_idle = |driver: &crate::drivers::agent::Driver| {
             let record = driver.agent.record();
-            record.claim.is_none() && record.cycle().attempt().is_none() && record.cycle().check().is_none()
+            record.claim.is_none()
+                && record.cycle().attempt().is_none()
+                && record.cycle().check().is_none()
         };
         let is_at_rest = machine.driver.as_ref().is_some_and(is_idle)
             && !machine.witness.out
             && machine.bootc.armed().is_none()
             && machine.bootc.next_root.is_none()
-            && self.api.node(host).is_some_and(|node| !node.is_excluded() && !node.unschedulable)
+            && self
+                .api
+                .node(host)
+                .is_some_and(|node| !node.is_excluded() && !node.unschedulable)
             && !self.is_named_in_a_slot(host);
         let witness = &mut self.machines[host].witness;
         if is_at_rest && witness.overridden {
@@ -138,27 +188,48 @@ impl World {
         let (has_slot, now) = (self.slot_of(host).is_some(), self.now);
         // Excuse: with its record lost, the agent takes a staged image that is no longer the target for someone else's.
         let staged = self.machines[host].bootc.staged.map(Image::digest);
-        let is_wanted =
-            || self.api.pools.values().any(|pool| pool.digest() == staged && self.history.nodes[host].is_in(pool));
-        let is_forgotten = self.machines[host].witness.record_lost || self.has_disowned_image(host, None);
+        let is_wanted = || {
+            self.api
+                .pools
+                .values()
+                .any(|pool| pool.digest() == staged && self.history.nodes[host].is_in(pool))
+        };
+        let is_forgotten =
+            self.machines[host].witness.record_lost || self.has_disowned_image(host, None);
         let is_disowned = is_forgotten && staged.is_some() && !is_wanted();
         let machine = &mut self.machines[host];
-        let can_lock = machine.troubles.is_empty() && machine.has_status() && !machine.witness.overridden;
+        let can_lock =
+            machine.troubles.is_empty() && machine.has_status() && !machine.witness.overridden;
         let witness = &mut machine.witness;
         let is_exposed = machine.bootc.armed().is_some() && !has_slot && can_lock && !is_disowned;
         witness.unlocked_since = is_exposed.then(|| witness.unlocked_since.unwrap_or(now));
         witness.has_asked = false;
-        let is_covered =
-            machine.bootc.next_root.is_none() || (has_slot && witness.commit.is_some()) || witness.overridden;
-        let is_brief = witness.unlocked_since.is_none_or(|since| now < since + RELOCK);
-        self.require_of(host, is_brief, Rule::OnlyTheTarget, "leaves an image unlocked outside a slot");
-        self.require_of(host, is_covered, Rule::SoftReboot, "has a next root outside a committed slot");
+        let is_covered = machine.bootc.next_root.is_none()
+            || (has_slot && witness.commit.is_some())
+            || witness.overridden;
+        let is_brief = witness
+            .unlocked_since
+            .is_none_or(|since| now < since + RELOCK);
+        self.require_of(
+            host,
+            is_brief,
+            Rule::OnlyTheTarget,
+            "leaves an image unlocked outside a slot",
+        );
+        self.require_of(
+            host,
+            is_covered,
+            Rule::SoftReboot,
+            "has a next root outside a committed slot",
+        );
     }
 
     /// `before` is what the host was armed with until now. Excuse: bootc could not lock what it had just staged.
     pub(crate) fn check_arming(&mut self, host: usize, before: Option<Image>, lock_failed: bool) {
         let machine = &self.machines[host];
-        let Some(image) = machine.bootc.armed().filter(|image| Some(*image) != before) else { return };
+        let Some(image) = machine.bootc.armed().filter(|image| Some(*image) != before) else {
+            return;
+        };
         self.machines[host].witness.lock_failed = lock_failed;
         let machine = &self.machines[host];
         if lock_failed {
@@ -170,27 +241,51 @@ impl World {
             .as_ref()
             .is_some_and(|commit| commit.image.map(Image::content) == Some(image.content()));
         // A rollback may be queued only to drop a staged image. Where it leads is checked at the reboot.
-        let is_allowed = is_offered || machine.bootc.staged.is_none() || self.restages_previous(host);
+        let is_allowed =
+            is_offered || machine.bootc.staged.is_none() || self.restages_previous(host);
         let has_slot = self.slot_of(host).is_some() || machine.witness.overridden;
         // A download that began under the earlier policy is dropped before the reboot.
         let is_trusted = machine.bootc.signed
             || !machine.witness.at_read.signed
             || !machine.bootc.can_lock
             || machine.bootc.staged.is_none();
-        self.require_of(host, is_trusted, Rule::OnlyTheTarget, "arms an image whose signature was not checked");
-        self.require_of(host, has_slot, Rule::OnlyTheTarget, "arms an image outside a slot");
-        self.require_of(host, is_allowed, Rule::OnlyTheTarget, "arms an image that it has not committed to");
+        self.require_of(
+            host,
+            is_trusted,
+            Rule::OnlyTheTarget,
+            "arms an image whose signature was not checked",
+        );
+        self.require_of(
+            host,
+            has_slot,
+            Rule::OnlyTheTarget,
+            "arms an image outside a slot",
+        );
+        self.require_of(
+            host,
+            is_allowed,
+            Rule::OnlyTheTarget,
+            "arms an image that it has not committed to",
+        );
     }
 
     pub(crate) fn check_reboot(&mut self, host: usize) {
-        self.require_of(host, self.may_disrupt(host), Rule::Budget, "reboots without a slot");
+        self.require_of(
+            host,
+            self.may_disrupt(host),
+            Rule::Budget,
+            "reboots without a slot",
+        );
         self.check_drained(host);
         self.check_going_back(host);
         self.witness_turn_spent(host);
         let is_restaged = self.restages_previous(host);
         let machine = &mut self.machines[host];
         let can_note = !machine.has(Trouble::DiskFull);
-        let (witness, next) = (&mut machine.witness, machine.bootc.armed().map(Image::content));
+        let (witness, next) = (
+            &mut machine.witness,
+            machine.bootc.armed().map(Image::content),
+        );
         machine.reboots += 1;
         witness.asked_for_reboot = true;
         if next.is_none() {
@@ -200,24 +295,62 @@ impl World {
         if let Some(target) = target.filter(|target| next == Some(target.content())) {
             let tries = witness.tries.entry(target).or_default();
             let is_retried = witness.retries > tries.retries;
-            let Tries { reboots, failed, was_void, .. } = if is_retried { Tries::default() } else { tries.clone() };
+            let Tries {
+                reboots,
+                failed,
+                was_void,
+                ..
+            } = if is_retried {
+                Tries::default()
+            } else {
+                tries.clone()
+            };
             self.reached.add_if(tries.failed, Milestone::Retried);
             self.reached.add_if(reboots == 1, Milestone::SecondTry);
-            self.reached.add_if(machine.bootc.rollback_queued, Milestone::TargetWasRollback);
+            self.reached
+                .add_if(machine.bootc.rollback_queued, Milestone::TargetWasRollback);
             // Excuse: a retry during this try that the agent could not write down.
-            let retries = if can_note || tries.failed { witness.at_read.retries } else { witness.saved_retries };
-            *tries = Tries { reboots: reboots + 1, failed: false, was_void, retries };
-            return self.require_of(host, !failed && reboots < 2, Rule::NoLoops, "tries a failed image again unasked");
+            let retries = if can_note || tries.failed {
+                witness.at_read.retries
+            } else {
+                witness.saved_retries
+            };
+            *tries = Tries {
+                reboots: reboots + 1,
+                failed: false,
+                was_void,
+                retries,
+            };
+            return self.require_of(
+                host,
+                !failed && reboots < 2,
+                Rule::NoLoops,
+                "tries a failed image again unasked",
+            );
         }
         let is_back = next.is_some() && next == witness.previous.map(Image::content);
         let (has_committed, image) = (witness.commit.is_some(), machine.bootc.booted);
         witness.tries.entry(image).or_default().failed = true;
         let is_rollback = machine.bootc.rollback_queued || machine.bootc.is_spent() || is_restaged;
-        self.require_of(host, is_rollback || has_committed, Rule::Halt, "reboots without a commit");
-        self.require_of(host, is_back, Rule::OnlyTheTarget, "reboots into neither its target nor its previous image");
+        self.require_of(
+            host,
+            is_rollback || has_committed,
+            Rule::Halt,
+            "reboots without a commit",
+        );
+        self.require_of(
+            host,
+            is_back,
+            Rule::OnlyTheTarget,
+            "reboots into neither its target nor its previous image",
+        );
         let is_online = self.reaches_api(host);
         self.machines[host].witness.had_blind_reboot |= !is_online;
-        self.reached.add(if is_online { Milestone::Rollback } else { Milestone::OfflineRollback });
+        self.reached.add(if is_online {
+            Milestone::Rollback
+        } else {
+            Milestone::OfflineRollback
+        });
     }
 
     pub(super) fn check_drained(&mut self, host: usize) {
@@ -229,12 +362,14 @@ impl World {
                 .as_ref()
                 .and_then(|it| it.image)
                 .is_some_and(|image| self.history.undone_to.iter().any(|(_, to)| *to == image));
-        let needs_a_person =
-            |it: &Placed| it.app == App::Hung || (it.app == App::Bare && drain.unmanaged_pods == PodPolicy::Block);
+        let needs_a_person = |it: &Placed| {
+            it.app == App::Hung || (it.app == App::Bare && drain.unmanaged_pods == PodPolicy::Block)
+        };
         let is_kept = |it: &Placed| needs_a_person(it) && goes_back;
         let has_kept_pod = self.api.workload.on(host).any(is_kept);
         let may_stay = |it: &Placed| {
-            let is_exempt = it.app.is_resident() || any_matches(&drain.skip_pod_selectors, &it.pod.labels);
+            let is_exempt =
+                it.app.is_resident() || any_matches(&drain.skip_pod_selectors, &it.pod.labels);
             // Excuses: it came past the cordon after the last check, or it is a replacement that always would.
             let has_intruded = it.intruder && (!it.listed || it.app == App::Tolerant);
             // Excuse: only a silent kubelet leaves a pod beyond its grace period.
@@ -250,10 +385,20 @@ impl World {
                 || has_intruded
                 || is_abandoned
         };
-        let left = self.api.workload.on(host).find(|it| !may_stay(it)).map(|it| it.pod.id.to_string());
+        let left = self
+            .api
+            .workload
+            .on(host)
+            .find(|it| !may_stay(it))
+            .map(|it| it.pod.id.to_string());
         let (has_asked, is_out) = (witness.has_asked, witness.out || witness.overridden);
         self.reached.add_if(has_kept_pod, Milestone::BarePodStays);
-        self.require_of(host, has_asked, Rule::Drained, "reboots without a last check");
+        self.require_of(
+            host,
+            has_asked,
+            Rule::Drained,
+            "reboots without a last check",
+        );
         self.require_of(host, is_out, Rule::Drained, "reboots while in service");
         self.require(left.is_none(), Rule::Drained, || {
             format!("n{host} reboots under pod {}", left.unwrap_or_default())

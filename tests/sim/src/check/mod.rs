@@ -63,14 +63,24 @@ pub struct Violation {
 
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} is broken at {:.3}s: {}", self.rule, self.at.as_secs_f64(), self.what)
+        write!(
+            f,
+            "{:?} is broken at {:.3}s: {}",
+            self.rule,
+            self.at.as_secs_f64(),
+            self.what
+        )
     }
 }
 
 impl World {
     pub(crate) fn require(&mut self, holds: bool, rule: Rule, what: impl FnOnce() -> String) {
         if !holds && self.violation.is_none() && !self.is_excused_by_restore(rule) {
-            self.violation = Some(Violation { rule, at: self.now, what: what() });
+            self.violation = Some(Violation {
+                rule,
+                at: self.now,
+                what: what(),
+            });
         }
     }
 

@@ -14,60 +14,133 @@ impl World {
     /// Of a node that a cycle has just taken out of service.
     pub(super) fn check_company(&mut self, host: usize, pool: &str) {
         // Excuse: a person changed the node's role or zone after the agent had read it for its cycle.
-        let labels = |host: usize| Some(&self.machines[host]).filter(|it| !it.witness.relabelled).map(|it| &it.labels);
+        let labels = |host: usize| {
+            Some(&self.machines[host])
+                .filter(|it| !it.witness.relabelled)
+                .map(|it| &it.labels)
+        };
         let Some(own) = labels(host) else { return };
         let is_zoned = self.api.specs[pool].rollout.topology_key.is_some();
         let (mut beside_control_plane, mut beside_zone) = (false, false);
-        for other in (0..self.machines.len()).filter(|other| *other != host && self.machines[*other].witness.out) {
-            let (Some(theirs), Some(slot)) = (labels(other), self.slot_of(other)) else { continue };
+        for other in (0..self.machines.len())
+            .filter(|other| *other != host && self.machines[*other].witness.out)
+        {
+            let (Some(theirs), Some(slot)) = (labels(other), self.slot_of(other)) else {
+                continue;
+            };
             match [own, theirs].map(|labels| labels.contains_key(CONTROL_PLANE)) {
                 [true, true] => beside_control_plane = true,
-                [false, false] => beside_zone |= is_zoned && slot.pool == pool && own.get(ZONE) != theirs.get(ZONE),
+                [false, false] => {
+                    beside_zone |=
+                        is_zoned && slot.pool == pool && own.get(ZONE) != theirs.get(ZONE)
+                }
                 _ => {}
             }
         }
-        self.require_of(host, !beside_control_plane, Rule::ControlPlane, "goes out beside another control-plane node");
-        self.require_of(host, !beside_zone, Rule::Zones, "goes out beside a node of another zone");
+        self.require_of(
+            host,
+            !beside_control_plane,
+            Rule::ControlPlane,
+            "goes out beside another control-plane node",
+        );
+        self.require_of(
+            host,
+            !beside_zone,
+            Rule::Zones,
+            "goes out beside a node of another zone",
+        );
     }
 
     /// The same. Every pool of a run names the same limit, if any does.
     pub(super) fn check_shared_limit(&mut self, host: usize) {
-        let Some(limit) = &self.setup.spec.rollout.shared_limit else { return };
-        let out =
-            (0..self.machines.len()).filter(|it| self.machines[*it].witness.out).filter_map(|it| self.slot_of(it));
+        let Some(limit) = &self.setup.spec.rollout.shared_limit else {
+            return;
+        };
+        let out = (0..self.machines.len())
+            .filter(|it| self.machines[*it].witness.out)
+            .filter_map(|it| self.slot_of(it));
         let is_within = out.count() <= limit.max_unavailable.into();
         self.reached.add_if(
             self.api.pools.values().all(|it| it.waiting() > 0) && self.api.pools.len() > 1,
             Milestone::SharedByTwo,
         );
-        self.require_of(host, is_within, Rule::SharedLimit, "cordons beyond the shared limit");
+        self.require_of(
+            host,
+            is_within,
+            Rule::SharedLimit,
+            "cordons beyond the shared limit",
+        );
     }
 
     /// The label is the number of the group, and the rest follow.
     fn group(&self, host: usize) -> &str {
-        self.machines[host].labels.get(GROUP).map_or("rest", |group| group)
+        self.machines[host]
+            .labels
+            .get(GROUP)
+            .map_or("rest", |group| group)
     }
 
     /// Of a commit. Excuse: what has changed since the version that the offer rests on.
     pub(super) fn check_order(&mut self, host: usize, slot: &Slot) {
-        let Some(pool) = self.api.pools.get(&slot.pool).filter(|pool| pool.owns(slot)).cloned() else { return };
-        let heard = self.history.opened.get(&slot.name).copied().unwrap_or(Version::MAX);
-        let (machine, image) = (&self.machines[host], slot.revision.as_ref().and_then(Image::of_revision));
+        let Some(pool) = self
+            .api
+            .pools
+            .get(&slot.pool)
+            .filter(|pool| pool.owns(slot))
+            .cloned()
+        else {
+            return;
+        };
+        let heard = self
+            .history
+            .opened
+            .get(&slot.name)
+            .copied()
+            .unwrap_or(Version::MAX);
+        let (machine, image) = (
+            &self.machines[host],
+            slot.revision.as_ref().and_then(Image::of_revision),
+        );
         if machine.witness.relabelled {
             // Its role is not the one that the slot was offered for.
         } else if machine.labels.contains_key(CONTROL_PLANE) {
-            let is_missed = |other: usize| other != host && self.history.nodes[other].spared < heard;
-            let servers = self.machines.iter().filter(|other| other.labels.contains_key(CONTROL_PLANE)).count();
-            let is_safe = keeps_majority(servers, (0..self.machines.len()).filter(|other| is_missed(*other)).count());
+            let is_missed =
+                |other: usize| other != host && self.history.nodes[other].spared < heard;
+            let servers = self
+                .machines
+                .iter()
+                .filter(|other| other.labels.contains_key(CONTROL_PLANE))
+                .count();
+            let is_safe = keeps_majority(
+                servers,
+                (0..self.machines.len())
+                    .filter(|other| is_missed(*other))
+                    .count(),
+            );
             self.reached.add(Milestone::ControlPlaneTurn);
-            self.require_of(host, is_safe, Rule::ControlPlane, "commits, and the control plane loses its majority");
+            self.require_of(
+                host,
+                is_safe,
+                Rule::ControlPlane,
+                "commits, and the control plane loses its majority",
+            );
         } else if let Some(image) = image {
             let is_behind = |other: usize, goes_first: bool| {
                 let (history, machine) = (&self.history.nodes[other], &self.machines[other]);
-                let has_run = machine.runs(image) || history.left.get(&image.content()).is_some_and(|at| *at >= heard);
+                let has_run = machine.runs(image)
+                    || history
+                        .left
+                        .get(&image.content())
+                        .is_some_and(|at| *at >= heard);
                 let is_due = goes_first && history.is_in(&pool) && history.moved <= heard;
                 // Excuse: two pools select it, and the coordinator had yet to hear which of them it reports to.
-                let is_contested = self.api.pools.values().filter(|it| it.selects(&machine.labels)).count() > 1;
+                let is_contested = self
+                    .api
+                    .pools
+                    .values()
+                    .filter(|it| it.selects(&machine.labels))
+                    .count()
+                    > 1;
                 let is_unplaced = is_contested && history.reports_to.1 > heard;
                 // Excuse: someone else changed its image, which its report may not say yet.
                 is_due && !has_run && !is_unplaced && !machine.witness.changed_unasked
@@ -75,9 +148,17 @@ impl World {
             // Excuse: a worker that failed may use its slot again first, or none might be left for the control plane.
             // So may a canary that needs a second slot, as the control plane waits for its step.
             let others = || 0..self.machines.len();
-            let turns = self.api.ledgers.get(&pool.name).and_then(|stored| stored.ledger.as_ref().ok());
-            let has_had_turn =
-                turns.is_some_and(|ledger| ledger.turns(&pool).iter().any(|turn| turn.node == machine.name));
+            let turns = self
+                .api
+                .ledgers
+                .get(&pool.name)
+                .and_then(|stored| stored.ledger.as_ref().ok());
+            let has_had_turn = turns.is_some_and(|ledger| {
+                ledger
+                    .turns(&pool)
+                    .iter()
+                    .any(|turn| turn.node == machine.name)
+            });
             // Excuse: so may a node that has lost its slot in mid-cycle, and needs one to be mended.
             let is_mended = machine.witness.previous.is_some() || machine.witness.took_while_out;
             let is_again = slot.reoffered || (slot.is_ticket() && (has_had_turn || is_mended));
@@ -86,14 +167,30 @@ impl World {
                 || self.may_lead_back(slot)
                 || !others().any(|it| is_behind(it, self.history.nodes[it].is_control_plane()));
             // Excuse: the same, an undo, and a failure of the earlier node that the pool may tolerate.
-            let has_groups = !self.setup.spec.rollout.order.is_empty() && !is_again && !self.may_lead_back(slot);
+            let has_groups =
+                !self.setup.spec.rollout.order.is_empty() && !is_again && !self.may_lead_back(slot);
             let is_tolerated = self.setup.spec.rollout.failure_rate.is_some();
-            let is_earlier =
-                |it: usize| self.group(it) < self.group(host) && !self.history.nodes[it].is_control_plane();
-            let is_in_turn = !has_groups || is_tolerated || !others().any(|it| is_behind(it, is_earlier(it)));
-            self.reached.add_if(has_groups && others().any(is_earlier), Milestone::LaterGroup);
-            self.require_of(host, is_in_turn, Rule::Order, "commits before an earlier group of its pool");
-            self.require_of(host, is_in_order, Rule::ControlPlane, "commits before the control plane of its pool");
+            let is_earlier = |it: usize| {
+                self.group(it) < self.group(host) && !self.history.nodes[it].is_control_plane()
+            };
+            let is_in_turn =
+                !has_groups || is_tolerated || !others().any(|it| is_behind(it, is_earlier(it)));
+            self.reached.add_if(
+                has_groups && others().any(is_earlier),
+                Milestone::LaterGroup,
+            );
+            self.require_of(
+                host,
+                is_in_turn,
+                Rule::Order,
+                "commits before an earlier group of its pool",
+            );
+            self.require_of(
+                host,
+                is_in_order,
+                Rule::ControlPlane,
+                "commits before the control plane of its pool",
+            );
         }
         if self.may_lead_back(slot) {
             return;
@@ -104,36 +201,60 @@ impl World {
                 *name == dependency.name && *at >= heard && (is_same || !dependency.same_image)
             });
             self.reached.add(Milestone::AfterDependency);
-            self.require_of(host, is_met, Rule::Dependencies, "commits before the pool that it depends on is done");
+            self.require_of(
+                host,
+                is_met,
+                Rule::Dependencies,
+                "commits before the pool that it depends on is done",
+            );
         }
     }
 
     /// Of a coordinator at rest. `most` is the pool's `maxUnavailable`.
     pub(super) fn check_order_of_offers(&mut self, pool: &Pool, slots: &[&Slot], most: usize) {
         let (name, spec) = (&pool.name, self.api.specs[&pool.name].clone());
-        let open = || slots.iter().filter(|slot| pool.owns(slot) && !slot.is_withdrawn());
+        let open = || {
+            slots
+                .iter()
+                .filter(|slot| pool.owns(slot) && !slot.is_withdrawn())
+        };
         let down = |host: &usize| self.api.node(*host).is_some_and(|node| !node.ready);
         let down: Vec<usize> = (0..self.machines.len()).filter(down).collect();
 
         let is_unsafe = |slot: &&Slot| {
-            let taker = slot.holder.as_ref().map(|holder| &holder.name).or(slot.terms.node.as_ref());
-            let is_server = |host: &usize| self.api.node(*host).is_some_and(|it| it.is_control_plane());
+            let taker = slot
+                .holder
+                .as_ref()
+                .map(|holder| &holder.name)
+                .or(slot.terms.node.as_ref());
+            let is_server =
+                |host: &usize| self.api.node(*host).is_some_and(|it| it.is_control_plane());
             let servers = (0..self.machines.len()).filter(is_server).count();
-            let missed =
-                down.iter().filter(|host| is_server(host) && Some(&self.machines[**host].name) != taker).count();
+            let missed = down
+                .iter()
+                .filter(|host| is_server(host) && Some(&self.machines[**host].name) != taker)
+                .count();
             slot.is_control_plane() && !keeps_majority(servers, missed)
         };
         let is_safe = !open().any(is_unsafe);
-        self.require(is_safe, Rule::ControlPlane, || format!("pool {name} lets the control plane lose its majority"));
+        self.require(is_safe, Rule::ControlPlane, || {
+            format!("pool {name} lets the control plane lose its majority")
+        });
 
         let free = open().filter(|slot| !slot.is_held()).count();
         let is_met = spec.rollout.depends_on.iter().all(|dependency| {
-            let other = self.api.pools.get(&dependency.name).filter(|other| is_done(other));
+            let other = self
+                .api
+                .pools
+                .get(&dependency.name)
+                .filter(|other| is_done(other));
             other.is_some_and(|other| !dependency.same_image || other.digest() == pool.digest())
         });
-        self.require(is_met || free == 0 || pool.status.undone.is_some(), Rule::Dependencies, || {
-            format!("pool {name} offers a slot too early")
-        });
+        self.require(
+            is_met || free == 0 || pool.status.undone.is_some(),
+            Rule::Dependencies,
+            || format!("pool {name} offers a slot too early"),
+        );
 
         if spec.rollout.not_ready_nodes == NotReadyNodes::Count && pool.status.undone.is_none() {
             let free = Vec::from_iter(open().filter(|slot| !slot.is_held()).copied());
@@ -145,22 +266,54 @@ impl World {
     }
 
     /// No slot of `pool` may put a further node out beyond `most`, which holds for the pools that are `counted`.
-    fn check_nodes_that_are_out(&mut self, pool: &Pool, free: &[&Slot], most: usize, counted: impl Fn(&Pool) -> bool) {
-        let pools = Vec::from_iter(self.api.pools.values().filter(|it| counted(it) && it.settings.is_ok()));
+    fn check_nodes_that_are_out(
+        &mut self,
+        pool: &Pool,
+        free: &[&Slot],
+        most: usize,
+        counted: impl Fn(&Pool) -> bool,
+    ) {
+        let pools = Vec::from_iter(
+            self.api
+                .pools
+                .values()
+                .filter(|it| counted(it) && it.settings.is_ok()),
+        );
         let is_away = |host: &usize| {
-            let is_out =
-                |node: &NodeView| !node.ready || (node.unschedulable && !node.annotations.contains_key(CORDON));
-            self.api.node(*host).is_some_and(|node| is_out(node) && node.removal().is_none())
-                && pools.iter().any(|pool| self.history.nodes[*host].is_in(pool))
+            let is_out = |node: &NodeView| {
+                !node.ready || (node.unschedulable && !node.annotations.contains_key(CORDON))
+            };
+            self.api
+                .node(*host)
+                .is_some_and(|node| is_out(node) && node.removal().is_none())
+                && pools
+                    .iter()
+                    .any(|pool| self.history.nodes[*host].is_in(pool))
                 && self.slot_of(*host).is_none()
         };
-        let away = Vec::from_iter((0..self.machines.len()).filter(is_away).map(|host| &self.machines[host].name));
-        let held = self.api.slots.values().filter(|it| it.is_held() && pools.iter().any(|pool| pool.name == it.pool));
-        let is_own_turn = |slot: &&&Slot| slot.terms.node.as_ref().is_some_and(|name| away.contains(&name));
+        let away = Vec::from_iter(
+            (0..self.machines.len())
+                .filter(is_away)
+                .map(|host| &self.machines[host].name),
+        );
+        let held = self
+            .api
+            .slots
+            .values()
+            .filter(|it| it.is_held() && pools.iter().any(|pool| pool.name == it.pool));
+        let is_own_turn = |slot: &&&Slot| {
+            slot.terms
+                .node
+                .as_ref()
+                .is_some_and(|name| away.contains(&name))
+        };
         let further = free.len() - free.iter().filter(is_own_turn).count();
         let is_within = further <= most.saturating_sub(away.len() + held.count());
-        self.reached.add_if(further < free.len(), Milestone::OwnTurn);
-        self.require(is_within, Rule::Budget, || format!("pool {} does not count the nodes that are out", pool.name));
+        self.reached
+            .add_if(further < free.len(), Milestone::OwnTurn);
+        self.require(is_within, Rule::Budget, || {
+            format!("pool {} does not count the nodes that are out", pool.name)
+        });
     }
 }
 

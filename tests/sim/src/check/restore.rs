@@ -20,17 +20,31 @@ pub struct Backup {
 
 impl World {
     pub(crate) fn back_up(&mut self) {
-        let marks = self.machines.iter().map(|it| (it.witness.their_cordon, it.witness.their_annotations.clone()));
-        self.backup = Some(Rc::new(Backup { api: self.api.clone(), marks: marks.collect() }));
+        let marks = self.machines.iter().map(|it| {
+            (
+                it.witness.their_cordon,
+                it.witness.their_annotations.clone(),
+            )
+        });
+        self.backup = Some(Rc::new(Backup {
+            api: self.api.clone(),
+            marks: marks.collect(),
+        }));
     }
 
     /// The API server is down meanwhile, so no write is on its way.
     pub(crate) fn restore(&mut self) {
-        let Some(backup) = self.backup.clone() else { return };
-        self.agenda.retain(|(_, task)| !matches!(task, Task::Land(_)));
+        let Some(backup) = self.backup.clone() else {
+            return;
+        };
+        self.agenda
+            .retain(|(_, task)| !matches!(task, Task::Land(_)));
         self.api.restore(&backup.api);
         for (host, (cordon, annotations)) in backup.marks.iter().enumerate() {
-            let marks = self.api.node(host).and_then(|node| node.annotations.get(names::CORDON));
+            let marks = self
+                .api
+                .node(host)
+                .and_then(|node| node.annotations.get(names::CORDON));
             let machine = &mut self.machines[host];
             let witness = &mut machine.witness;
             (witness.their_cordon, witness.their_annotations) = (*cordon, annotations.clone());
@@ -49,6 +63,10 @@ impl World {
     /// These rest on what the store says of the past: whose turn it was, and what people asked for.
     pub(super) fn is_excused_by_restore(&self, rule: Rule) -> bool {
         use Rule::*;
-        self.history.was_restored && matches!(rule, ControlPlane | Order | Steps | Zones | Dependencies | Gates | Tags)
+        self.history.was_restored
+            && matches!(
+                rule,
+                ControlPlane | Order | Steps | Zones | Dependencies | Gates | Tags
+            )
     }
 }

@@ -148,7 +148,10 @@ impl World {
     pub(crate) fn held_by(&self, host: usize) -> impl Iterator<Item = &Slot> {
         let uid = self.api.node(host).map(|node| &node.uid);
         let is_ours = move |slot: &&Slot| {
-            let holder = slot.holder.as_ref().filter(|holder| holder.name == self.machines[host].name);
+            let holder = slot
+                .holder
+                .as_ref()
+                .filter(|holder| holder.name == self.machines[host].name);
             holder.is_some_and(|holder| holder.uid.is_none() || holder.uid.as_ref() == uid)
         };
         self.api.slots.values().map(|slot| &**slot).filter(is_ours)
@@ -161,26 +164,45 @@ impl World {
 
     /// A committed slot goes on covering its host when the Node is deleted.
     pub(super) fn is_named_in_a_slot(&self, host: usize) -> bool {
-        self.api.slots.values().any(|slot| slot.is_held_by(&self.machines[host].name))
+        self.api
+            .slots
+            .values()
+            .any(|slot| slot.is_held_by(&self.machines[host].name))
     }
 
     pub(super) fn pool_of_slot(&self, host: usize) -> Option<&Pool> {
-        self.api.pools.get(&self.slot_of(host)?.pool).map(|pool| &**pool)
+        self.api
+            .pools
+            .get(&self.slot_of(host)?.pool)
+            .map(|pool| &**pool)
     }
 
     pub(super) fn is_halted(&self, pool: &Pool) -> bool {
-        let on_target =
-            |slot: &Slot| slot.pool_uid.as_ref() == Some(&pool.uid) && slot.revision.as_ref() == pool.revision();
-        let failed = self.api.slots.values().filter(|it| it.holder.is_some() && it.degraded.is_some() && on_target(it));
-        let holders = self.api.slots.values().filter(|slot| slot.is_held() && slot.pool == pool.name).count();
+        let on_target = |slot: &Slot| {
+            slot.pool_uid.as_ref() == Some(&pool.uid) && slot.revision.as_ref() == pool.revision()
+        };
+        let failed = self
+            .api
+            .slots
+            .values()
+            .filter(|it| it.holder.is_some() && it.degraded.is_some() && on_target(it));
+        let holders = self
+            .api
+            .slots
+            .values()
+            .filter(|slot| slot.is_held() && slot.pool == pool.name)
+            .count();
         let turns = holders + usize::try_from(pool.status.updated_count).unwrap_or(0);
-        pool.settings.as_ref().is_ok_and(|settings| super::halts(settings, failed.count(), turns))
+        pool.settings
+            .as_ref()
+            .is_ok_and(|settings| super::halts(settings, failed.count(), turns))
     }
 
     /// Excuse: composefs cannot drop the staged image, and the record that knew it for the agent's own was lost.
     pub(super) fn has_disowned_image(&self, host: usize, target: Option<Image>) -> bool {
         let machine = &self.machines[host];
-        let cannot_drop = machine.bootc.backend == Backend::Composefs && machine.bootc.rollback.is_none();
+        let cannot_drop =
+            machine.bootc.backend == Backend::Composefs && machine.bootc.rollback.is_none();
         let is_other = machine.bootc.armed().map(Image::content) != target.map(Image::content);
         cannot_drop && is_other && machine.witness.ever_lost
     }
@@ -188,32 +210,66 @@ impl World {
     pub(crate) fn witness_start(&mut self, host: usize) {
         self.machines[host].witness.has_asked = false;
         // A list that the agent did not live to act on was no check.
-        self.api.workload.pods.iter_mut().filter(|it| it.host == host).for_each(|it| it.listed = false);
+        self.api
+            .workload
+            .pods
+            .iter_mut()
+            .filter(|it| it.host == host)
+            .for_each(|it| it.listed = false);
     }
 
     pub(crate) fn witness_read(&mut self, host: usize, kind: Kind) {
         let pool = self.pool_of_slot(host);
         let mut at_read = self.machines[host].witness.at_read.clone();
         if kind == Kind::Nodes {
-            at_read.on_hold = self.api.node(host).is_some_and(|node| node.hold().is_some());
+            at_read.on_hold = self
+                .api
+                .node(host)
+                .is_some_and(|node| node.hold().is_some());
         }
         match kind {
             // A retry waits for as long as the revision is unknown.
-            Kind::Nodes if self.api.pools.values().any(|pool| pool.revision().is_none()) => {}
+            Kind::Nodes
+                if self
+                    .api
+                    .pools
+                    .values()
+                    .any(|pool| pool.revision().is_none()) => {}
             Kind::Nodes => at_read.retries = self.machines[host].witness.retries,
             Kind::Pools => {
                 at_read.paused = pool.is_some_and(is_paused);
                 at_read.too_new = pool.is_some_and(|pool| !pool.too_new.is_empty());
-                at_read.signed = pool.and_then(Pool::target).is_some_and(|target| target.signed);
-                at_read.expedites = self.api.pools.values().filter_map(|it| it.expedite.clone()?.ok()).collect();
-                let allowance = self.api.pools.values().map(|pool| (pool.name.clone(), allowed(pool))).collect();
+                at_read.signed = pool
+                    .and_then(Pool::target)
+                    .is_some_and(|target| target.signed);
+                at_read.expedites = self
+                    .api
+                    .pools
+                    .values()
+                    .filter_map(|it| it.expedite.clone()?.ok())
+                    .collect();
+                let allowance = self
+                    .api
+                    .pools
+                    .values()
+                    .map(|pool| (pool.name.clone(), allowed(pool)))
+                    .collect();
                 self.machines[host].witness.allowance = allowance;
             }
             Kind::Slots => at_read.halted = pool.is_some_and(|it| self.is_halted(it)),
             Kind::Ledgers => {}
             Kind::Pods => {
-                at_read.daemon_ready = self.api.workload.on(host).any(|it| it.app == App::Daemon && it.pod.ready);
-                self.api.workload.pods.iter_mut().filter(|it| it.host == host).for_each(|it| it.listed = true);
+                at_read.daemon_ready = self
+                    .api
+                    .workload
+                    .on(host)
+                    .any(|it| it.app == App::Daemon && it.pod.ready);
+                self.api
+                    .workload
+                    .pods
+                    .iter_mut()
+                    .filter(|it| it.host == host)
+                    .for_each(|it| it.listed = true);
             }
         }
         let is_in_cycle = self.is_named_in_a_slot(host);
@@ -227,7 +283,11 @@ impl World {
         let uid = self.api.node(host).map(|node| node.uid.clone());
         let machine = &mut self.machines[host];
         if view.versions.slots.is_some() {
-            let mut held = view.slots.iter().filter(|slot| slot.is_held_by(&machine.name)).peekable();
+            let mut held = view
+                .slots
+                .iter()
+                .filter(|slot| slot.is_held_by(&machine.name))
+                .peekable();
             machine.witness.at_read.held = held.peek().is_some();
             machine.witness.at_read.by_earlier_node =
                 held.all(|slot| slot.holder_uid().is_some_and(|it| Some(it) != uid.as_ref()));
@@ -242,16 +302,28 @@ impl World {
             witness.at_read.too_new &= !pool.too_new.is_empty();
             witness.at_read.signed &= pool.target().is_some_and(|target| target.signed);
             let leave = pool.expedite.clone().and_then(Result::ok);
-            witness.at_read.expedites.extend(leave.filter(|leave| !witness.at_read.expedites.contains(leave)));
+            witness
+                .at_read
+                .expedites
+                .extend(leave.filter(|leave| !witness.at_read.expedites.contains(leave)));
         }
     }
 
     pub(crate) fn witness_lost_record(&mut self, host: usize) {
         // Its report does not say whether it did an operation or was too young to owe it.
         let (node, witness) = (self.api.node(host), &mut self.machines[host].witness);
-        for operation in self.api.pools.values().filter_map(|pool| pool.status.operation.as_ref()) {
+        for operation in self
+            .api
+            .pools
+            .values()
+            .filter_map(|pool| pool.status.operation.as_ref())
+        {
             if node.is_some_and(|node| node.created > operation.since.0) {
-                witness.operations.entry(operation.id.clone()).or_default().was_spared = true;
+                witness
+                    .operations
+                    .entry(operation.id.clone())
+                    .or_default()
+                    .was_spared = true;
             }
         }
         (witness.record_lost, witness.ever_lost, witness.owes_daemon) = (true, true, false);
@@ -268,36 +340,66 @@ impl World {
         let is_unsaved = self.machines[host].durable.is_some();
         let witness = &mut self.machines[host].witness;
         witness.was_unsaved |= is_unsaved;
-        let newly_failed =
-            new.history.failed.keys().filter(|digest| !old.history.failed.contains_key(digest) && !witness.record_lost);
+        let newly_failed = new
+            .history
+            .failed
+            .keys()
+            .filter(|digest| !old.history.failed.contains_key(digest) && !witness.record_lost);
         for image in newly_failed.filter_map(Image::of) {
             witness.tries.entry(image).or_default().failed = true;
             witness.ever_failed.insert(image.content());
         }
-        for (id, _) in new.history.operations.iter().filter(|(_, progress)| **progress != Progress::Started) {
+        for (id, _) in new
+            .history
+            .operations
+            .iter()
+            .filter(|(_, progress)| **progress != Progress::Started)
+        {
             witness.operations.entry(id.clone()).or_default().is_noted |= !is_unsaved;
         }
         let is_noted = |record: &Record| matches!(record.cycle(), Cycle::Committed(..));
         if is_noted(new) && !is_noted(old) {
-            (witness.was_disturbed, witness.was_inhibited, witness.was_unsaved) = (false, false, is_unsaved);
+            (
+                witness.was_disturbed,
+                witness.was_inhibited,
+                witness.was_unsaved,
+            ) = (false, false, is_unsaved);
             witness.owed_daemon = witness.owes_daemon;
             // Excuse: an id that failed is tried again if a person comes back to it after another.
-            let id = witness.commit.as_ref().and_then(|commit| commit.operation.as_ref());
-            witness.operations.iter_mut().filter(|(other, _)| Some(*other) != id).for_each(|(_, it)| it.started = None);
+            let id = witness
+                .commit
+                .as_ref()
+                .and_then(|commit| commit.operation.as_ref());
+            witness
+                .operations
+                .iter_mut()
+                .filter(|(other, _)| Some(*other) != id)
+                .for_each(|(_, it)| it.started = None);
             (witness.owes_daemon, witness.record_lost) = (witness.at_read.daemon_ready, false);
             witness.had_one_before = std::mem::take(&mut witness.had_blind_reboot);
         }
-        let resumes =
-            new.cycle().check().is_some() && new.cycle().check_and_failure() == old.cycle().check_and_failure();
+        let resumes = new.cycle().check().is_some()
+            && new.cycle().check_and_failure() == old.cycle().check_and_failure();
         if is_noted(old) && new.cycle().attempt().is_none() && resumes {
             witness.owes_daemon &= witness.owed_daemon;
             witness.had_blind_reboot |= witness.had_one_before;
         }
         // A Node that was registered anew has no cordon whose lifting would end the trial.
-        witness.on_trial &= witness.out || old.cycle().check().is_none() || new.cycle().check().is_some();
-        if let Some(check) = old.cycle().open_check().filter(|_| new.cycle().check().is_none()) {
-            witness.tries.retain(|image, _| Some(image.digest()) != check.job.digest());
-            self.reached.add(if old.cycle().failure().is_some() { Milestone::Recovered } else { Milestone::Verified });
+        witness.on_trial &=
+            witness.out || old.cycle().check().is_none() || new.cycle().check().is_some();
+        if let Some(check) = old
+            .cycle()
+            .open_check()
+            .filter(|_| new.cycle().check().is_none())
+        {
+            witness
+                .tries
+                .retain(|image, _| Some(image.digest()) != check.job.digest());
+            self.reached.add(if old.cycle().failure().is_some() {
+                Milestone::Recovered
+            } else {
+                Milestone::Verified
+            });
         }
     }
 
@@ -305,7 +407,10 @@ impl World {
     pub(crate) fn witness_shutdown(&mut self, host: usize, left: Image) {
         let machine = &mut self.machines[host];
         let (witness, has_changed) = (&mut machine.witness, machine.bootc.booted != left);
-        let (was_asked, commit) = (std::mem::take(&mut witness.asked_for_reboot), witness.commit.take());
+        let (was_asked, commit) = (
+            std::mem::take(&mut witness.asked_for_reboot),
+            witness.commit.take(),
+        );
         if let Some(id) = commit.as_ref().and_then(|commit| commit.operation.clone()) {
             let runs = witness.operations.entry(id).or_default();
             runs.has_rebooted |= !machine.is_soft;
@@ -316,10 +421,16 @@ impl World {
             && let Cycle::Committed(attempt, _) = record.cycle()
             && let Some(operation) = attempt.operation.as_ref().filter(|_| witness.was_unsaved)
         {
-            witness.operations.entry(operation.id.clone()).or_default().has_rebooted |= !machine.is_soft;
+            witness
+                .operations
+                .entry(operation.id.clone())
+                .or_default()
+                .has_rebooted |= !machine.is_soft;
         }
         witness.passed.clear();
-        self.history.nodes[host].left.insert(left.content(), self.api.version);
+        self.history.nodes[host]
+            .left
+            .insert(left.content(), self.api.version);
         witness.on_trial |= was_asked || (has_changed && commit.is_some());
         witness.changed_unasked |= has_changed && !was_asked;
         witness.had_blind_reboot |= !was_asked;
@@ -335,10 +446,15 @@ impl World {
         self.witness_way_out(edit);
         match *edit {
             Edit::RetryPool(name) => {
-                self.machines.iter_mut().for_each(|machine| machine.witness.retries += 1);
+                self.machines
+                    .iter_mut()
+                    .for_each(|machine| machine.witness.retries += 1);
                 let pool = self.api.pools.get(name).cloned();
                 for host in 0..self.machines.len() {
-                    if pool.as_ref().is_some_and(|pool| !self.history.nodes[host].is_in(pool)) {
+                    if pool
+                        .as_ref()
+                        .is_some_and(|pool| !self.history.nodes[host].is_in(pool))
+                    {
                         self.witness_turn_given_away(host);
                     }
                 }
@@ -348,23 +464,43 @@ impl World {
                 self.machines[host].witness.overridden = true;
                 self.witness_turn_given_away(host);
             }
-            Edit::SetZone(host, _) | Edit::SetControlPlane(host, _) => self.machines[host].witness.relabelled = true,
+            Edit::SetZone(host, _) | Edit::SetControlPlane(host, _) => {
+                self.machines[host].witness.relabelled = true
+            }
             Edit::DeleteLease(ref name)
             | Edit::ForceDeleteLease(ref name)
             | Edit::DamageLeaseRevision(ref name)
             | Edit::DamageLeaseHolder(ref name) => {
                 // Excuse: until the ledger has it, an ended ticket is what shows that the gates have to be asked again.
                 let version = self.api.slots.get(name).map(|slot| slot.version);
-                self.history.releases.retain(|(_, released, _)| Some(*released) != version);
-                let node = self.api.slots.get(name).and_then(|slot| slot.spent_by.as_ref());
-                if let Some(host) = self.machines.iter().position(|machine| Some(&machine.name) == node) {
+                self.history
+                    .releases
+                    .retain(|(_, released, _)| Some(*released) != version);
+                let node = self
+                    .api
+                    .slots
+                    .get(name)
+                    .and_then(|slot| slot.spent_by.as_ref());
+                if let Some(host) = self
+                    .machines
+                    .iter()
+                    .position(|machine| Some(&machine.name) == node)
+                {
                     self.witness_turn_given_away(host);
                 }
             }
             Edit::SetAnnotation(host, key, value) => {
-                self.machines[host].witness.their_annotations.insert(key.into(), value.into());
+                self.machines[host]
+                    .witness
+                    .their_annotations
+                    .insert(key.into(), value.into());
             }
-            Edit::SetCordon(host, cordons) if self.api.node(host).is_some_and(|it| it.unschedulable != cordons) => {
+            Edit::SetCordon(host, cordons)
+                if self
+                    .api
+                    .node(host)
+                    .is_some_and(|it| it.unschedulable != cordons) =>
+            {
                 let witness = &mut self.machines[host].witness;
                 witness.their_cordon = match (cordons, witness.out) {
                     (false, _) => TheirCordon::None,
@@ -374,7 +510,8 @@ impl World {
             }
             Edit::DeleteNode(host, _) => {
                 let witness = &mut self.machines[host].witness;
-                (witness.out, witness.overridden, witness.their_cordon) = (false, true, TheirCordon::None);
+                (witness.out, witness.overridden, witness.their_cordon) =
+                    (false, true, TheirCordon::None);
                 witness.their_annotations.clear();
             }
             _ => {}
@@ -388,5 +525,7 @@ pub(super) fn is_paused(pool: &Pool) -> bool {
 
 /// A percentage is taken of the number of members that the status shows.
 pub(super) fn allowed(pool: &Pool) -> usize {
-    pool.settings.as_ref().map_or(0, |settings| settings.max_unavailable.of(pool.status.members()))
+    pool.settings.as_ref().map_or(0, |settings| {
+        settings.max_unavailable.of(pool.status.members())
+    })
 }

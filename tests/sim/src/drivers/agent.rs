@@ -54,9 +54,17 @@ impl World {
             return;
         }
         machine.witness.is_agent_stopped = false;
-        let agent = Agent::new(machine.disk.read(), seed).with_large_pool(self.setup.crowd).into();
+        let agent = Agent::new(machine.disk.read(), seed)
+            .with_large_pool(self.setup.crowd)
+            .into();
         let (inbox, pace) = Default::default();
-        machine.driver = Some(Driver { agent, stage: Stage::Deciding, inbox, mishap: None, pace });
+        machine.driver = Some(Driver {
+            agent,
+            stage: Stage::Deciding,
+            inbox,
+            mishap: None,
+            pace,
+        });
         self.witness_start(host);
         self.schedule(Task::Agent(host), Time::ZERO);
     }
@@ -68,16 +76,26 @@ impl World {
 
     /// Something on the host has changed.
     pub(crate) fn rouse_agent(&mut self, host: usize) {
-        if let Some(driver @ Driver { stage: Stage::Waiting { .. }, .. }) = &mut self.machines[host].driver {
+        if let Some(
+            driver @ Driver {
+                stage: Stage::Waiting { .. },
+                ..
+            },
+        ) = &mut self.machines[host].driver
+        {
             driver.stage = Stage::Deciding;
             self.schedule(Task::Agent(host), Time::ZERO);
         }
     }
 
     pub(crate) fn notify_agent(&mut self, host: usize, notice: &Notice) {
-        let Some(driver) = &mut self.machines[host].driver else { return };
+        let Some(driver) = &mut self.machines[host].driver else {
+            return;
+        };
         let is_watched = notice.object.kind() != Kind::Ledgers;
-        if is_watched && (!matches!(notice.object, Object::OpenBudget) || driver.agent.watches().budgets) {
+        if is_watched
+            && (!matches!(notice.object, Object::OpenBudget) || driver.agent.watches().budgets)
+        {
             driver.inbox.push(notice, self.now + self.dice.latency());
             self.arm_agent(host);
         }
@@ -85,7 +103,11 @@ impl World {
 
     /// Makes sure that a sleeping agent wakes for its next event.
     pub(crate) fn arm_agent(&mut self, host: usize) {
-        if let Some(Driver { stage: Stage::Waiting { until }, inbox, .. }) = &self.machines[host].driver
+        if let Some(Driver {
+            stage: Stage::Waiting { until },
+            inbox,
+            ..
+        }) = &self.machines[host].driver
             && let Some(due) = inbox.next_due().into_iter().chain(*until).min()
         {
             self.schedule(Task::Agent(host), due.saturating_sub(self.now));
@@ -93,7 +115,9 @@ impl World {
     }
 
     pub(crate) fn step_agent(&mut self, host: usize) {
-        let Some(driver) = &mut self.machines[host].driver else { return };
+        let Some(driver) = &mut self.machines[host].driver else {
+            return;
+        };
         match std::mem::replace(&mut driver.stage, Stage::Deciding) {
             Stage::Deciding | Stage::Waiting { .. } => self.decide(host),
             Stage::Performing(action) => match *action {
@@ -105,18 +129,31 @@ impl World {
             },
             Stage::Reading { view, next, read } => self.read(host, view, next, read),
             Stage::TimingOut(action) => {
-                self.finish(host, Rc::unwrap_or_clone(action), Outcome::Failed("timed out".into()));
+                self.finish(
+                    host,
+                    Rc::unwrap_or_clone(action),
+                    Outcome::Failed("timed out".into()),
+                );
             }
         }
     }
 
     fn decide(&mut self, host: usize) {
         let machine = &mut self.machines[host];
-        let Some(facts) = machine.driver.as_ref().map(|driver| machine.facts(&driver.agent.units(), self.now)) else {
+        let Some(facts) = machine
+            .driver
+            .as_ref()
+            .map(|driver| machine.facts(&driver.agent.units(), self.now))
+        else {
             return;
         };
-        let Some(driver) = &mut machine.driver else { return };
-        let (agent, uptime) = (Rc::make_mut(&mut driver.agent), self.now - machine.kernel_at);
+        let Some(driver) = &mut machine.driver else {
+            return;
+        };
+        let (agent, uptime) = (
+            Rc::make_mut(&mut driver.agent),
+            self.now - machine.kernel_at,
+        );
         while let Some(notice) = driver.inbox.pop(self.now) {
             agent.notice(event(notice), uptime);
         }
@@ -126,21 +163,36 @@ impl World {
         let action = agent.next(&facts, uptime);
         let Watches { from, slots, .. } = agent.watches();
         if matches!(action, Action::Wait { .. }) {
-            self.reached.add_if(matches!(slots, Scope::Next(_)), Milestone::AwaitsHint);
+            self.reached
+                .add_if(matches!(slots, Scope::Next(_)), Milestone::AwaitsHint);
             driver.inbox.narrow(slots, self.api.slots.values());
         }
-        for (kind, version) in Kind::ALL.into_iter().zip([from.node, from.pools, from.slots, from.pods]) {
+        for (kind, version) in Kind::ALL
+            .into_iter()
+            .zip([from.node, from.pools, from.slots, from.pods])
+        {
             if version.is_none() {
                 driver.inbox.close(kind);
             }
         }
         let rests = matches!(action, Action::Wait { until, .. } if until.is_none_or(|until| until > uptime));
-        let (kernel_at, is_spinning) = (machine.kernel_at, !rests && driver.pace.is_spinning(self.now));
-        self.require(!is_spinning, Rule::NoSpinning, || format!("the agent of n{host} never rests"));
+        let (kernel_at, is_spinning) = (
+            machine.kernel_at,
+            !rests && driver.pace.is_spinning(self.now),
+        );
+        self.require(!is_spinning, Rule::NoSpinning, || {
+            format!("the agent of n{host} never rests")
+        });
         self.check_decision(host, &action);
         if let Action::Wait { why, until } = action {
             self.note_wait(host, why.as_ref());
-            let due = |at: Time| if self.setup.coarse_timers { secs(at.as_secs_f64().ceil() as u64) } else { at };
+            let due = |at: Time| {
+                if self.setup.coarse_timers {
+                    secs(at.as_secs_f64().ceil() as u64)
+                } else {
+                    at
+                }
+            };
             let until = until.map(|until| due(kernel_at + until));
             self.enter(host, Stage::Waiting { until }, None);
             return self.arm_agent(host);
@@ -150,7 +202,9 @@ impl World {
     }
 
     fn enter(&mut self, host: usize, stage: Stage, delay: Option<Time>) {
-        let Some(driver) = &mut self.machines[host].driver else { return };
+        let Some(driver) = &mut self.machines[host].driver else {
+            return;
+        };
         driver.stage = stage;
         if let Some(delay) = delay {
             self.schedule(Task::Agent(host), delay);
@@ -158,14 +212,20 @@ impl World {
     }
 
     fn time_out(&mut self, host: usize, action: Rc<Action>) {
-        let delay = if self.dice.chance(0.3) { self.dice.latency() } else { CALL_TIMEOUT };
+        let delay = if self.dice.chance(0.3) {
+            self.dice.latency()
+        } else {
+            CALL_TIMEOUT
+        };
         self.enter(host, Stage::TimingOut(action), Some(delay));
     }
 
     fn finish(&mut self, host: usize, action: Action, outcome: Outcome) {
         self.note_action(Actor::Agent(host), &action, &outcome);
         let machine = &mut self.machines[host];
-        let Some(driver) = &mut machine.driver else { return };
+        let Some(driver) = &mut machine.driver else {
+            return;
+        };
         Rc::make_mut(&mut driver.agent).done(action, outcome, self.now - machine.kernel_at);
         let latency = self.dice.latency();
         self.enter(host, Stage::Deciding, Some(latency));
@@ -174,8 +234,8 @@ impl World {
     fn read(&mut self, host: usize, mut view: Box<View>, kind: Kind, read: Read) {
         let machine = &mut self.machines[host];
         machine.witness.has_asked |= matches!(read, Read::All { .. });
-        let is_refused =
-            matches!(read, Read::Slots | Read::SlotsVersion) && machine.has(Trouble::ImpersonationForbidden);
+        let is_refused = matches!(read, Read::Slots | Read::SlotsVersion)
+            && machine.has(Trouble::ImpersonationForbidden);
         if is_refused || !self.reaches_api(host) {
             return self.time_out(host, Action::Refresh(read).into());
         }
@@ -200,15 +260,24 @@ impl World {
             }
             Kind::Ledgers => {}
             Kind::Pods => {
-                view.pods = api.workload.on(host).map(|placed| (*placed.pod).clone()).collect();
+                view.pods = api
+                    .workload
+                    .on(host)
+                    .map(|placed| (*placed.pod).clone())
+                    .collect();
                 let claims = view.pods.iter().flat_map(|pod| &pod.claims);
-                view.volumes = claims.map(|claim| ((NAMESPACE.into(), claim.clone()), claim.clone())).collect();
+                view.volumes = claims
+                    .map(|claim| ((NAMESPACE.into(), claim.clone()), claim.clone()))
+                    .collect();
                 view.versions.pods = version;
             }
         }
         if let Some(driver) = &mut machine.driver {
             driver.inbox.open(kind);
-            driver.inbox.lost_at.take_if(|_| is_first && matches!(read, Read::All { .. }));
+            driver
+                .inbox
+                .lost_at
+                .take_if(|_| is_first && matches!(read, Read::All { .. }));
         }
         if (view.refused.is_none() || kind == Kind::Pods) && read != Read::SlotsVersion {
             self.witness_read(host, kind);
@@ -248,10 +317,25 @@ impl World {
 
 fn event(Notice { object, deleted }: Notice) -> Event {
     match object {
-        Object::Node(node) => Event::Node(Change { object: Rc::unwrap_or_clone(node), deleted }),
-        Object::Pool(pool) => Event::Pool(Change { object: Rc::unwrap_or_clone(pool), deleted }.into()),
-        Object::Slot(slot) => Event::Slot(Change { object: Rc::unwrap_or_clone(slot), deleted }),
-        Object::Pod(pod) => Event::Pod(Change { object: Rc::unwrap_or_clone(pod), deleted }),
+        Object::Node(node) => Event::Node(Change {
+            object: Rc::unwrap_or_clone(node),
+            deleted,
+        }),
+        Object::Pool(pool) => Event::Pool(
+            Change {
+                object: Rc::unwrap_or_clone(pool),
+                deleted,
+            }
+            .into(),
+        ),
+        Object::Slot(slot) => Event::Slot(Change {
+            object: Rc::unwrap_or_clone(slot),
+            deleted,
+        }),
+        Object::Pod(pod) => Event::Pod(Change {
+            object: Rc::unwrap_or_clone(pod),
+            deleted,
+        }),
         Object::Ledger(_) => unreachable!("no agent watches the ledgers"),
         Object::OpenBudget => Event::BudgetOpen(NAMESPACE.into()),
     }

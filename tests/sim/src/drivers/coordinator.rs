@@ -57,7 +57,12 @@ pub struct Sent {
 
 impl Coordinator {
     fn next_due(&self) -> Option<Time> {
-        self.asked.iter().map(|(at, ..)| *at).chain(self.inbox.next_due()).chain(self.wake).min()
+        self.asked
+            .iter()
+            .map(|(at, ..)| *at)
+            .chain(self.inbox.next_due())
+            .chain(self.wake)
+            .min()
     }
 
     /// Its answers without their stamps.
@@ -66,11 +71,26 @@ impl Coordinator {
             answer.as_ref().map(|(_, answer)| answer)
         }
         let answers = self.answers.values();
-        answers.map(|it| (bare(&it.tag), bare(&it.secret), bare(&it.gates), bare(&it.pods), bare(&it.control_plane)))
+        answers.map(|it| {
+            (
+                bare(&it.tag),
+                bare(&it.secret),
+                bare(&it.gates),
+                bare(&it.pods),
+                bare(&it.control_plane),
+            )
+        })
     }
 
     fn take_answers(&mut self, now: Time) {
-        for (_, Ask { pool_uid, stamp, .. }, answer) in self.asked.extract_if(.., |(at, ..)| *at <= now) {
+        for (
+            _,
+            Ask {
+                pool_uid, stamp, ..
+            },
+            answer,
+        ) in self.asked.extract_if(.., |(at, ..)| *at <= now)
+        {
             let answers = self.answers.entry(pool_uid).or_default();
             match answer {
                 Answer::Tag(digest) => answers.tag = Some((stamp, digest)),
@@ -83,17 +103,34 @@ impl Coordinator {
     }
 
     fn keep(&mut self, Notice { object, deleted }: Notice) {
-        fn merge<T>(cache: &mut BTreeMap<String, Rc<T>>, new: Rc<T>, deleted: bool, key: fn(&T) -> (&String, Version)) {
+        fn merge<T>(
+            cache: &mut BTreeMap<String, Rc<T>>,
+            new: Rc<T>,
+            deleted: bool,
+            key: fn(&T) -> (&String, Version),
+        ) {
             let (name, version) = key(&new);
             if cache.get(name).is_none_or(|old| key(old).1 <= version) {
-                drop(if deleted { cache.remove(name) } else { cache.insert(name.clone(), new) });
+                drop(if deleted {
+                    cache.remove(name)
+                } else {
+                    cache.insert(name.clone(), new)
+                });
             }
         }
         match object {
-            Object::Node(node) => merge(&mut self.nodes, node, deleted, |it| (&it.name, it.version)),
-            Object::Pool(pool) => merge(&mut self.pools, pool, deleted, |it| (&it.name, it.version)),
-            Object::Slot(slot) => merge(&mut self.slots, slot, deleted, |it| (&it.name, it.version)),
-            Object::Ledger(it) => merge(&mut self.ledgers, it, deleted, |it| (&it.pool, it.version)),
+            Object::Node(node) => {
+                merge(&mut self.nodes, node, deleted, |it| (&it.name, it.version))
+            }
+            Object::Pool(pool) => {
+                merge(&mut self.pools, pool, deleted, |it| (&it.name, it.version))
+            }
+            Object::Slot(slot) => {
+                merge(&mut self.slots, slot, deleted, |it| (&it.name, it.version))
+            }
+            Object::Ledger(it) => {
+                merge(&mut self.ledgers, it, deleted, |it| (&it.pool, it.version))
+            }
             Object::Pod(_) | Object::OpenBudget => {}
         }
     }
@@ -109,14 +146,20 @@ impl World {
     pub(crate) fn notify_coordinators(&mut self, notice: &Notice) {
         for index in 0..self.coordinators.len() {
             if let Some(coordinator) = &mut self.coordinators[index] {
-                coordinator.inbox.push(notice, self.now + self.dice.latency());
+                coordinator
+                    .inbox
+                    .push(notice, self.now + self.dice.latency());
                 self.arm_coordinator(index);
             }
         }
     }
 
     pub(crate) fn arm_coordinator(&mut self, index: usize) {
-        if let Some(coordinator @ Coordinator { is_waiting: true, .. }) = &self.coordinators[index]
+        if let Some(
+            coordinator @ Coordinator {
+                is_waiting: true, ..
+            },
+        ) = &self.coordinators[index]
             && let Some(due) = coordinator.next_due()
         {
             self.schedule(Task::Coordinator(index), due.saturating_sub(self.now));
@@ -124,18 +167,28 @@ impl World {
     }
 
     pub(crate) fn step_coordinator(&mut self, index: usize) {
-        let Some(coordinator) = &mut self.coordinators[index] else { return };
+        let Some(coordinator) = &mut self.coordinators[index] else {
+            return;
+        };
         coordinator.is_waiting = false;
-        let unlisted = KINDS.into_iter().find(|kind| !coordinator.inbox.is_open(*kind));
+        let unlisted = KINDS
+            .into_iter()
+            .find(|kind| !coordinator.inbox.is_open(*kind));
         if let Some(write) = coordinator.writes.pop_front() {
             self.send(index, write);
         } else if let Some(kind) = unlisted {
             coordinator.inbox.lost_at = None;
             if self.api.is_down {
-                coordinator.cut_off_at = coordinator.cut_off_at.or(coordinator.has_listed.then_some(self.now));
+                coordinator.cut_off_at = coordinator
+                    .cut_off_at
+                    .or(coordinator.has_listed.then_some(self.now));
                 return self.schedule(Task::Coordinator(index), RETRY);
             }
-            if coordinator.cut_off_at.take().is_some_and(|at| self.now >= at + rollout_plan::SHORTEST_OUTAGE) {
+            if coordinator
+                .cut_off_at
+                .take()
+                .is_some_and(|at| self.now >= at + rollout_plan::SHORTEST_OUTAGE)
+            {
                 coordinator.outage = Some(clock(self.now, coordinator.skew));
             }
             coordinator.has_listed = true;
@@ -145,27 +198,41 @@ impl World {
                 Kind::Ledgers => coordinator.ledgers = self.api.ledgers.clone(),
                 Kind::Slots => coordinator.slots = self.api.slots.clone(),
                 _ => {
-                    coordinator.nodes =
-                        self.api.nodes.iter().flatten().map(|it| (it.name.clone(), it.clone())).collect()
+                    coordinator.nodes = self
+                        .api
+                        .nodes
+                        .iter()
+                        .flatten()
+                        .map(|it| (it.name.clone(), it.clone()))
+                        .collect()
                 }
             }
             coordinator.wake = Some(self.now);
         } else {
             self.make_plan(index);
         }
-        let Some(coordinator) = &mut self.coordinators[index] else { return };
+        let Some(coordinator) = &mut self.coordinators[index] else {
+            return;
+        };
         coordinator.is_waiting = coordinator.writes.is_empty();
         if coordinator.is_waiting {
             return self.arm_coordinator(index);
         }
-        let latency = self.dice.latency() + if self.are_coordinators_at_odds() { PACING } else { Time::ZERO };
+        let latency = self.dice.latency()
+            + if self.are_coordinators_at_odds() {
+                PACING
+            } else {
+                Time::ZERO
+            };
         self.schedule(Task::Coordinator(index), latency);
     }
 
     /// Two coordinators with different clocks, caches or answers undo each other's writes until they agree. That breaks no
     /// promise, and only the election and the adapter's pacing limit it.
     fn are_coordinators_at_odds(&self) -> bool {
-        let [Some(one), Some(other)] = &self.coordinators else { return false };
+        let [Some(one), Some(other)] = &self.coordinators else {
+            return false;
+        };
         !one.gist().eq(other.gist())
             || one.skew != other.skew
             || one.inbox.is_stalled(self.now)
@@ -173,36 +240,60 @@ impl World {
     }
 
     fn make_plan(&mut self, index: usize) {
-        let Some(coordinator) = &mut self.coordinators[index] else { return };
+        let Some(coordinator) = &mut self.coordinators[index] else {
+            return;
+        };
         while let Some(notice) = coordinator.inbox.pop(self.now) {
             coordinator.keep(notice);
         }
         coordinator.take_answers(self.now);
-        coordinator.heard = coordinator.inbox.oldest().map_or(self.api.version, |version| version - 1);
+        coordinator.heard = coordinator
+            .inbox
+            .oldest()
+            .map_or(self.api.version, |version| version - 1);
         let cluster = Cluster {
             pools: coordinator.pools.values().map(Rc::as_ref).collect(),
             nodes: coordinator.nodes.values().map(Rc::as_ref).collect(),
             slots: coordinator.slots.values().map(Rc::as_ref).collect(),
             ledgers: Some(coordinator.ledgers.values().map(Rc::as_ref).collect()),
-            answers: coordinator.answers.iter().map(|(uid, answers)| (uid.as_str(), answers)).collect(),
+            answers: coordinator
+                .answers
+                .iter()
+                .map(|(uid, answers)| (uid.as_str(), answers))
+                .collect(),
             outage: coordinator.outage,
             no_shows: coordinator.timing.no_shows(self.now),
         };
         let now = clock(self.now, coordinator.skew);
         let mut plan = plan(&cluster, now);
-        coordinator.wake = plan.wake.map(|at| self.now + at.duration_since(now).try_into().unwrap_or_default());
+        coordinator.wake = plan
+            .wake
+            .map(|at| self.now + at.duration_since(now).try_into().unwrap_or_default());
         if self.machines.len() > self.setup.crowd {
             pace_as_in_a_crowd(&mut plan, &cluster);
         }
         let has_nothing_to_write = plan.writes.is_empty();
-        coordinator.wake = coordinator.wake.into_iter().chain(coordinator.timing.follow(&mut plan, self.now)).min();
+        coordinator.wake = coordinator
+            .wake
+            .into_iter()
+            .chain(coordinator.timing.follow(&mut plan, self.now))
+            .min();
         self.dice.shuffle(&mut plan.writes);
-        let is_at_rest = has_nothing_to_write && plan.writes.is_empty() && coordinator.inbox.next_due().is_none();
+        let is_at_rest = has_nothing_to_write
+            && plan.writes.is_empty()
+            && coordinator.inbox.next_due().is_none();
         let heard = coordinator.heard;
-        let opening = plan.writes.iter().filter_map(|write| opened_by(write, &coordinator.slots)).cloned();
+        let opening = plan
+            .writes
+            .iter()
+            .filter_map(|write| opened_by(write, &coordinator.slots))
+            .cloned();
         // Excuse: gates do not hold back the fix for a holder that is still out.
         let is_out = |slot: &Slot| {
-            let node = slot.holder.as_ref().and_then(|holder| coordinator.nodes.get(&holder.name));
+            let node = slot
+                .holder
+                .as_ref()
+                .and_then(|holder| coordinator.nodes.get(&holder.name));
             node.is_some_and(|node| !node.ready || node.unschedulable)
         };
         let opening: Vec<Slot> = opening.filter(|slot| !is_out(slot)).collect();
@@ -210,8 +301,12 @@ impl World {
         // A plan that only answers an event is no sign of a loop.
         let goes_on = !coordinator.writes.is_empty() || coordinator.wake == Some(self.now);
         let is_spinning = goes_on && coordinator.pace.is_spinning(self.now);
-        self.require(!is_spinning, Rule::NoSpinning, || "the coordinator never rests".into());
-        opening.iter().for_each(|slot| self.check_gates(slot, heard));
+        self.require(!is_spinning, Rule::NoSpinning, || {
+            "the coordinator never rests".into()
+        });
+        opening
+            .iter()
+            .for_each(|slot| self.check_gates(slot, heard));
         if is_at_rest {
             self.check_offers(now);
             self.check_verdicts();
@@ -221,9 +316,13 @@ impl World {
 
     fn ask(&mut self, index: usize, ask: Ask) {
         let is_same = |(_, other, _): &(Time, Ask, Answer)| {
-            other.pool_uid == ask.pool_uid && discriminant(&other.question) == discriminant(&ask.question)
+            other.pool_uid == ask.pool_uid
+                && discriminant(&other.question) == discriminant(&ask.question)
         };
-        if self.coordinators[index].as_ref().is_some_and(|coordinator| !coordinator.asked.iter().any(is_same)) {
+        if self.coordinators[index]
+            .as_ref()
+            .is_some_and(|coordinator| !coordinator.asked.iter().any(is_same))
+        {
             let (answer, delay) = self.look_up(&ask.pool_uid, &ask.question);
             if let Some(coordinator) = &mut self.coordinators[index] {
                 coordinator.asked.push((self.now + delay, ask, answer));
@@ -232,9 +331,12 @@ impl World {
     }
 
     fn send(&mut self, index: usize, mut write: Write) {
-        let Some(coordinator) = &mut self.coordinators[index] else { return };
-        let mut replan_in =
-            |delay: Time| coordinator.wake = coordinator.wake.into_iter().chain([self.now + delay]).min();
+        let Some(coordinator) = &mut self.coordinators[index] else {
+            return;
+        };
+        let mut replan_in = |delay: Time| {
+            coordinator.wake = coordinator.wake.into_iter().chain([self.now + delay]).min()
+        };
         if self.api.is_down {
             return replan_in(RETRY);
         }
@@ -245,8 +347,18 @@ impl World {
             && let Some(premise) = premises.pop()
         {
             let pool = self.api.pools.get(&premise.pool).map(Rc::as_ref);
-            let node = premise.node.as_ref().and_then(|name| self.api.node_named(name));
-            if !premise.holds(pool, node, self.api.ledgers.get(&premise.pool).map(|stored| stored.version)) {
+            let node = premise
+                .node
+                .as_ref()
+                .and_then(|name| self.api.node_named(name));
+            if !premise.holds(
+                pool,
+                node,
+                self.api
+                    .ledgers
+                    .get(&premise.pool)
+                    .map(|stored| stored.version),
+            ) {
                 return self.reached.add(crate::milestone::Milestone::FalsePremise);
             }
             return coordinator.writes.push_front(write);
@@ -257,7 +369,11 @@ impl World {
         }
         let sent = Sent {
             write,
-            nodes: coordinator.nodes.values().map(|node| node.version).collect(),
+            nodes: coordinator
+                .nodes
+                .values()
+                .map(|node| node.version)
+                .collect(),
             heard: coordinator.heard,
         };
         let reply = match mishap {
@@ -276,52 +392,105 @@ impl World {
 
     pub(crate) fn land_plan(&mut self, index: usize, sent: &Sent) -> Option<Notice> {
         let by = Actor::Coordinator(index);
-        let slot_notice =
-            |slot: Rc<Slot>| Notice { deleted: slot.terminating && !slot.protected, object: Object::Slot(slot) };
+        let slot_notice = |slot: Rc<Slot>| Notice {
+            deleted: slot.terminating && !slot.protected,
+            object: Object::Slot(slot),
+        };
         let opens = opened_by(&sent.write, &self.api.slots).map(|slot| slot.name.clone());
         let new_terms = match &sent.write {
-            Write::Update { slot, .. } => self.api.slots.get(&slot.name).filter(|old| old.terms != slot.terms).cloned(),
+            Write::Update { slot, .. } => self
+                .api
+                .slots
+                .get(&slot.name)
+                .filter(|old| old.terms != slot.terms)
+                .cloned(),
             _ => None,
         };
         let reply = match &sent.write {
             Write::Offer { slot, .. } => self.create_slot(slot, by).map(slot_notice),
             Write::Update { slot, .. } => self.patch_slot(slot, by).map(slot_notice),
             Write::Delete { name, version, .. } => {
-                let slot = self.api.slots.get(name).filter(|slot| slot.version == *version).cloned();
+                let slot = self
+                    .api
+                    .slots
+                    .get(name)
+                    .filter(|slot| slot.version == *version)
+                    .cloned();
                 slot.map(|slot| {
                     self.change_slot(name, by, |slot| slot.terminating = true);
-                    Notice { object: Object::Slot(slot), deleted: true }
+                    Notice {
+                        object: Object::Slot(slot),
+                        deleted: true,
+                    }
                 })
             }
             Write::Taint { node, pool } => {
-                let host = self.machines.iter().position(|machine| machine.name == *node);
-                let node = host.and_then(|host| self.change_node(host, |node| node.has_pending_taint = pool.is_some()));
-                node.map(|node| Notice { object: Object::Node(node), deleted: false })
+                let host = self
+                    .machines
+                    .iter()
+                    .position(|machine| machine.name == *node);
+                let node = host.and_then(|host| {
+                    self.change_node(host, |node| node.has_pending_taint = pool.is_some())
+                });
+                node.map(|node| Notice {
+                    object: Object::Node(node),
+                    deleted: false,
+                })
             }
-            Write::Ledger { pool, ledger, over, .. } => {
-                let is_current = self.api.ledgers.get(pool).map(|it| it.version) == over.as_ref().map(|it| it.version);
+            Write::Ledger {
+                pool, ledger, over, ..
+            } => {
+                let is_current = self.api.ledgers.get(pool).map(|it| it.version)
+                    == over.as_ref().map(|it| it.version);
                 is_current.then(|| {
                     self.witness_ledger(pool, ledger);
                     let (version, ledger) = (self.api.next_version(), Ok(ledger.clone()));
-                    let stored = Rc::new(Stored { pool: pool.clone(), version, ledger });
+                    let stored = Rc::new(Stored {
+                        pool: pool.clone(),
+                        version,
+                        ledger,
+                    });
                     self.api.ledgers.insert(pool.clone(), stored.clone());
                     self.publish(Object::Ledger(stored.clone()), false, None);
-                    Notice { object: Object::Ledger(stored), deleted: false }
+                    Notice {
+                        object: Object::Ledger(stored),
+                        deleted: false,
+                    }
                 })
             }
-            Write::Status { pool, version, status, .. } => {
-                let pool = self.api.pools.get(pool).filter(|pool| pool.version == *version).cloned();
+            Write::Status {
+                pool,
+                version,
+                status,
+                ..
+            } => {
+                let pool = self
+                    .api
+                    .pools
+                    .get(pool)
+                    .filter(|pool| pool.version == *version)
+                    .cloned();
                 pool.map(|pool| {
                     self.check_progress(&pool, status, sent.heard);
-                    let pool = self.store_pool(Rc::unwrap_or_clone(pool).with_status((**status).clone()));
+                    let pool =
+                        self.store_pool(Rc::unwrap_or_clone(pool).with_status((**status).clone()));
                     self.check_status(&pool, &sent.nodes, sent.heard);
-                    Notice { object: Object::Pool(pool), deleted: false }
+                    Notice {
+                        object: Object::Pool(pool),
+                        deleted: false,
+                    }
                 })
             }
         };
-        self.history.opened.extend(opens.filter(|_| reply.is_some()).map(|name| (name, sent.heard)));
+        self.history.opened.extend(
+            opens
+                .filter(|_| reply.is_some())
+                .map(|name| (name, sent.heard)),
+        );
         // An offer rests on what the coordinator that set its terms had heard, too.
-        if let Some(heard) = new_terms.filter(|_| reply.is_some()).and_then(|it| self.history.opened.get_mut(&it.name))
+        if let Some(heard) = new_terms
+            .filter(|_| reply.is_some())
+            .and_then(|it| self.history.opened.get_mut(&it.name))
         {
             *heard = sent.heard.min(*heard);
         }
@@ -333,11 +502,17 @@ impl World {
 /// The slot that `write` puts on offer: a new one, one for another revision, or one that its holder may use again.
 fn opened_by<'a>(write: &'a Write, slots: &BTreeMap<String, Rc<Slot>>) -> Option<&'a Slot> {
     let is_news = |new: &Slot, old: &Slot| {
-        old.withdrawn.is_some() || old.revision != new.revision || (old.degraded.is_some() && new.degraded.is_none())
+        old.withdrawn.is_some()
+            || old.revision != new.revision
+            || (old.degraded.is_some() && new.degraded.is_none())
     };
     let slot = match write {
         Write::Offer { slot, .. } => slot,
-        Write::Update { slot, .. } if slots.get(&slot.name).is_some_and(|old| is_news(slot, old)) => slot,
+        Write::Update { slot, .. }
+            if slots.get(&slot.name).is_some_and(|old| is_news(slot, old)) =>
+        {
+            slot
+        }
         _ => return None,
     };
     slot.withdrawn.is_none().then_some(slot)
@@ -345,9 +520,18 @@ fn opened_by<'a>(write: &'a Write, slots: &BTreeMap<String, Rc<Slot>>) -> Option
 
 fn pace_as_in_a_crowd(plan: &mut Plan, cluster: &Cluster) {
     let gap = pace::gap_between_calls(PACED_MEMBERS);
-    plan.gaps.extend(cluster.pools.iter().filter_map(|pool| Some((pool.name.clone(), gap?))));
+    plan.gaps.extend(
+        cluster
+            .pools
+            .iter()
+            .filter_map(|pool| Some((pool.name.clone(), gap?))),
+    );
     for write in &mut plan.writes {
-        if let Write::Status { spacing: Some(spacing), .. } = write {
+        if let Write::Status {
+            spacing: Some(spacing),
+            ..
+        } = write
+        {
             *spacing = pace::gap_between_statuses(PACED_MEMBERS);
         }
     }

@@ -27,7 +27,10 @@ impl Pace {
     /// Counts one more.
     pub fn is_spinning(&mut self, now: Time) -> bool {
         if now > self.since + mins(1) {
-            *self = Self { since: now, actions: 0 };
+            *self = Self {
+                since: now,
+                actions: 0,
+            };
         }
         self.actions += 1;
         self.actions > Self::MOST_IN_A_MINUTE

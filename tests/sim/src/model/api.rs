@@ -58,7 +58,13 @@ impl Api {
     /// Versions and UIDs go on rising, and the pods stay as they are.
     pub fn restore(&mut self, backup: &Self) {
         let workload = std::mem::take(&mut self.workload);
-        *self = Self { version: self.version, is_down: self.is_down, uids: self.uids, workload, ..backup.clone() };
+        *self = Self {
+            version: self.version,
+            is_down: self.is_down,
+            uids: self.uids,
+            workload,
+            ..backup.clone()
+        };
     }
 
     pub fn next_uid(&mut self) -> String {
@@ -71,7 +77,11 @@ impl Api {
     }
 
     pub fn node_named(&self, name: &str) -> Option<&NodeView> {
-        self.nodes.iter().flatten().find(|node| node.name == name).map(Rc::as_ref)
+        self.nodes
+            .iter()
+            .flatten()
+            .find(|node| node.name == name)
+            .map(Rc::as_ref)
     }
 }
 
@@ -82,22 +92,34 @@ impl World {
             self.witness_cluster();
         }
         let notice = Notice { object, deleted };
-        for index in (0..self.machines.len()).filter(|index| host.is_none_or(|host| host == *index)) {
+        for index in (0..self.machines.len()).filter(|index| host.is_none_or(|host| host == *index))
+        {
             self.notify_agent(index, &notice);
         }
         self.notify_coordinators(&notice);
     }
 
     /// As on a real server, a write that changes nothing makes no new version.
-    pub(crate) fn change_node(&mut self, host: usize, change: impl FnOnce(&mut NodeView)) -> Option<Rc<NodeView>> {
+    pub(crate) fn change_node(
+        &mut self,
+        host: usize,
+        change: impl FnOnce(&mut NodeView),
+    ) -> Option<Rc<NodeView>> {
         let old = self.api.nodes[host].clone()?;
         let mut new = NodeView::clone(&old);
         change(&mut new);
-        Some(if new == *old { old } else { self.store_node(host, new) })
+        Some(if new == *old {
+            old
+        } else {
+            self.store_node(host, new)
+        })
     }
 
     pub(crate) fn store_node(&mut self, host: usize, node: NodeView) -> Rc<NodeView> {
-        let node = Rc::new(NodeView { version: self.api.next_version(), ..node });
+        let node = Rc::new(NodeView {
+            version: self.api.next_version(),
+            ..node
+        });
         self.api.nodes[host] = Some(node.clone());
         self.publish(Object::Node(node.clone()), false, Some(host));
         self.rouse_scheduler();
@@ -105,8 +127,13 @@ impl World {
     }
 
     pub(crate) fn delete_node(&mut self, host: usize) {
-        let Some(node) = self.api.nodes[host].take() else { return };
-        let node = NodeView { version: self.api.next_version(), ..Rc::unwrap_or_clone(node) };
+        let Some(node) = self.api.nodes[host].take() else {
+            return;
+        };
+        let node = NodeView {
+            version: self.api.next_version(),
+            ..Rc::unwrap_or_clone(node)
+        };
         self.publish(Object::Node(node.into()), true, Some(host));
         self.remove_pods(|placed| placed.host == host);
     }
@@ -121,19 +148,34 @@ impl World {
         }
         let new = self.change_node(host, |node| {
             node.unschedulable = edit.unschedulable.unwrap_or(node.unschedulable);
-            edit.labels.iter().for_each(|(key, value)| set(&mut node.labels, key, value.as_deref()));
-            edit.annotations.iter().for_each(|(key, value)| set(&mut node.annotations, key, value.as_deref()));
+            edit.labels
+                .iter()
+                .for_each(|(key, value)| set(&mut node.labels, key, value.as_deref()));
+            edit.annotations
+                .iter()
+                .for_each(|(key, value)| set(&mut node.annotations, key, value.as_deref()));
         })?;
         self.check_node_edit(host, &old, &new);
         Some(new)
     }
 
-    pub(crate) fn write_report(&mut self, host: usize, uid: &str, report: Option<&Report>) -> Option<Rc<NodeView>> {
+    pub(crate) fn write_report(
+        &mut self,
+        host: usize,
+        uid: &str,
+        report: Option<&Report>,
+    ) -> Option<Rc<NodeView>> {
         self.api.node(host).filter(|node| node.uid == uid)?;
         self.change_node(host, |node| {
-            node.report = report.map_or(Reported::Nothing, |report| Reported::Report(report.clone().into()));
+            node.report = report.map_or(Reported::Nothing, |report| {
+                Reported::Report(report.clone().into())
+            });
             node.degraded = report.map(Report::condition);
-            set(&mut node.labels, names::PHASE, report.map(|report| report.phase.to_string()).as_deref());
+            set(
+                &mut node.labels,
+                names::PHASE,
+                report.map(|report| report.phase.to_string()).as_deref(),
+            );
         })
     }
 
@@ -156,7 +198,12 @@ impl World {
 
     /// The merge patch of `Slot::to_patch`, which cannot change the owner or the deletion, nor ask for a release.
     pub(crate) fn patch_slot(&mut self, slot: &Slot, by: Actor) -> Option<Rc<Slot>> {
-        let old = self.api.slots.get(&slot.name).filter(|old| old.version == slot.version)?.clone();
+        let old = self
+            .api
+            .slots
+            .get(&slot.name)
+            .filter(|old| old.version == slot.version)?
+            .clone();
         let new = Slot {
             pool: old.pool.clone(),
             pool_uid: old.pool_uid.clone(),
@@ -164,11 +211,17 @@ impl World {
             release_asked: old.release_asked && slot.release_asked,
             ..slot.clone()
         };
-        Some(if new == *old { old } else { self.store_slot(new, by) })
+        Some(if new == *old {
+            old
+        } else {
+            self.store_slot(new, by)
+        })
     }
 
     pub(crate) fn change_slot(&mut self, name: &str, by: Actor, change: impl FnOnce(&mut Slot)) {
-        let Some(old) = self.api.slots.get(name) else { return };
+        let Some(old) = self.api.slots.get(name) else {
+            return;
+        };
         let mut new = Slot::clone(old);
         change(&mut new);
         if new != **old {
@@ -179,7 +232,10 @@ impl World {
     /// Deleting is setting `terminating`: the Lease goes once it has no finalizer.
     fn store_slot(&mut self, slot: Slot, by: Actor) -> Rc<Slot> {
         let deleted = slot.terminating && !slot.protected;
-        let new = Rc::new(Slot { version: self.api.next_version(), ..slot });
+        let new = Rc::new(Slot {
+            version: self.api.next_version(),
+            ..slot
+        });
         let old = match deleted {
             true => self.api.slots.remove(&new.name),
             false => self.api.slots.insert(new.name.clone(), new.clone()),
@@ -191,7 +247,13 @@ impl World {
 
     pub(crate) fn collect_garbage(&mut self) {
         let is_orphan = |slot: &&Rc<Slot>| !self.api.pools.values().any(|pool| pool.owns(slot));
-        let orphans: Vec<String> = self.api.slots.values().filter(is_orphan).map(|slot| slot.name.clone()).collect();
+        let orphans: Vec<String> = self
+            .api
+            .slots
+            .values()
+            .filter(is_orphan)
+            .map(|slot| slot.name.clone())
+            .collect();
         for name in orphans {
             self.change_slot(&name, Actor::Kubernetes, |slot| slot.terminating = true);
         }

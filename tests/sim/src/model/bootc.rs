@@ -42,7 +42,14 @@ pub struct Server {
 
 impl Server {
     pub fn minor(&self, image: Image) -> Minor {
-        Minor(1, if image.content() == self.newer { 34 } else { 33 })
+        Minor(
+            1,
+            if image.content() == self.newer {
+                34
+            } else {
+                33
+            },
+        )
     }
 }
 
@@ -68,11 +75,18 @@ impl Bootc {
     }
 
     pub fn guarded() -> Self {
-        Self { has_grub: true, ..Self::ostree() }
+        Self {
+            has_grub: true,
+            ..Self::ostree()
+        }
     }
 
     pub fn composefs() -> Self {
-        Self { backend: Backend::Composefs, can_lock: false, ..Self::ostree() }
+        Self {
+            backend: Backend::Composefs,
+            can_lock: false,
+            ..Self::ostree()
+        }
     }
 
     pub fn status(&self) -> Images {
@@ -85,13 +99,19 @@ impl Bootc {
             gap: (!self.has_grub).then_some(Gap::NoView),
             inspection: self.inspect(),
             etc_lost: self.etc_lost(),
-            control_plane: self.server.as_ref().map(|server| self.control_plane(server)),
+            control_plane: self
+                .server
+                .as_ref()
+                .map(|server| self.control_plane(server)),
             ..Images::only(self.booted.deployment(), self.backend, self.can_lock)
         }
     }
 
     pub fn etc_lost(&self) -> Vec<String> {
-        let differing = self.etc.symmetric_difference(&self.rollback_etc).filter(|_| self.rollback.is_some());
+        let differing = self
+            .etc
+            .symmetric_difference(&self.rollback_etc)
+            .filter(|_| self.rollback.is_some());
         differing.map(ToString::to_string).collect()
     }
 
@@ -101,8 +121,13 @@ impl Bootc {
             minor: Some(server.minor(image)).filter(|_| server.readable.contains(&image)),
             built: None,
         };
-        let deployments = [Some(self.booted), self.rollback, self.staged].into_iter().flatten();
-        ControlPlane { program: "k3s", releases: deployments.map(release).collect() }
+        let deployments = [Some(self.booted), self.rollback, self.staged]
+            .into_iter()
+            .flatten();
+        ControlPlane {
+            program: "k3s",
+            releases: deployments.map(release).collect(),
+        }
     }
 
     /// The other deployment that an orderly reboot would start, if any.
@@ -120,18 +145,23 @@ impl Bootc {
 
     /// The same without the guard.
     fn first_entry(&self) -> Option<Image> {
-        self.staged.filter(|_| !self.locked).or(self.rollback.filter(|_| self.rollback_queued))
+        self.staged
+            .filter(|_| !self.locked)
+            .or(self.rollback.filter(|_| self.rollback_queued))
     }
 
     pub fn switch(&mut self, image: Image, signed: bool) -> Download {
-        let is_deployed = |other: Image| self.backend == Backend::Composefs && other.content() == image.content();
+        let is_deployed =
+            |other: Image| self.backend == Backend::Composefs && other.content() == image.content();
         if image == Image::NotInRegistry {
             return Download::Failed("manifest unknown".into());
         } else if is_deployed(self.booted) {
             return Download::SameAsBooted;
         } else if self.rollback.is_some_and(is_deployed) {
             return Download::SameAsRollback;
-        } else if self.staged.map_or(self.booted != image, |staged| (staged, self.signed) != (image, signed)) {
+        } else if self.staged.map_or(self.booted != image, |staged| {
+            (staged, self.signed) != (image, signed)
+        }) {
             (self.staged, self.locked, self.signed) = (Some(image), false, signed);
         }
         Download::Succeeded
@@ -141,17 +171,27 @@ impl Bootc {
         match op {
             // Where there is no lock, the command succeeds and does nothing.
             Op::Lock => self.locked = self.can_lock && self.staged.is_some(),
-            Op::Unlock | Op::UnlockSoft if self.staged.is_none() => return Err("No staged deployment found"),
+            Op::Unlock | Op::UnlockSoft if self.staged.is_none() => {
+                return Err("No staged deployment found");
+            }
             Op::Unlock => self.locked = false,
             Op::UnlockSoft => {
                 self.locked = false;
                 let is_capable = self.backend == Backend::Ostree && self.booted.has_usual_kernel();
-                self.next_root = self.staged.filter(|image| is_capable && image.has_usual_kernel());
+                self.next_root = self
+                    .staged
+                    .filter(|image| is_capable && image.has_usual_kernel());
             }
             Op::DropNextRoot => self.next_root = None,
-            Op::DropRollback if self.staged.is_none() || self.rollback_queued => return Err("cannot undeploy"),
+            Op::DropRollback if self.staged.is_none() || self.rollback_queued => {
+                return Err("cannot undeploy");
+            }
             Op::DropRollback => self.rollback = None,
-            Op::Undeploy if self.staged.is_none() && self.rollback_queued && self.backend == Backend::Ostree => {
+            Op::Undeploy
+                if self.staged.is_none()
+                    && self.rollback_queued
+                    && self.backend == Backend::Ostree =>
+            {
                 (self.rollback, self.rollback_queued) = (None, false);
             }
             Op::Undeploy if self.backend == Backend::Composefs || self.staged.is_none() => {
@@ -159,7 +199,9 @@ impl Bootc {
             }
             Op::Undeploy => self.staged = None,
             Op::ToggleRollback if self.rollback.is_none() => return Err("No rollback available"),
-            Op::ToggleRollback => (self.staged, self.rollback_queued) = (None, !self.rollback_queued),
+            Op::ToggleRollback => {
+                (self.staged, self.rollback_queued) = (None, !self.rollback_queued)
+            }
         }
         Ok(())
     }
@@ -167,7 +209,12 @@ impl Bootc {
     /// A staged image needs an orderly shutdown to be finalized. A queued rollback is on disk already.
     pub fn shut_down(&mut self, finalizes: bool, is_soft: bool) {
         self.staged.take_if(|_| !finalizes);
-        if let Some(next) = self.next_root.take().filter(|_| is_soft).or(self.first_entry()) {
+        if let Some(next) = self
+            .next_root
+            .take()
+            .filter(|_| is_soft)
+            .or(self.first_entry())
+        {
             self.rollback = Some(std::mem::replace(&mut self.booted, next));
             if self.staged == Some(next) {
                 self.rollback_etc = self.etc.clone();

@@ -16,11 +16,17 @@ impl Bootc {
             Image::FallsBack => Some(Gap::Greenboot),
             _ => None,
         };
-        Some(Inspection { flaws: Vec::from_iter((staged == Image::NoAgent).then_some(Flaw::Masked)), gap })
+        Some(Inspection {
+            flaws: Vec::from_iter((staged == Image::NoAgent).then_some(Flaw::Masked)),
+            gap,
+        })
     }
 
     pub fn is_spent(&self) -> bool {
-        self.guard.flag.as_ref().is_some_and(|flag| flag.state != Try::Armed)
+        self.guard
+            .flag
+            .as_ref()
+            .is_some_and(|flag| flag.state != Try::Armed)
     }
 
     /// GRUB, with the first entry as `booted`.
@@ -30,7 +36,11 @@ impl Bootc {
             self.fall_back();
             self.rollback_queued = true;
         }
-        self.guard.flag.iter_mut().filter(|flag| flag.state == Try::Armed).for_each(|flag| flag.state = Try::Spent);
+        self.guard
+            .flag
+            .iter_mut()
+            .filter(|flag| flag.state == Try::Armed)
+            .for_each(|flag| flag.state = Try::Spent);
     }
 
     /// Whether systemd starts the timer in this boot.
@@ -48,7 +58,9 @@ impl World {
         }
         let bootc = &mut machine.bootc;
         match op {
-            GuardOp::Install(timeout) => (bootc.guard.timer, bootc.is_tried) = (Some(*timeout), true),
+            GuardOp::Install(timeout) => {
+                (bootc.guard.timer, bootc.is_tried) = (Some(*timeout), true)
+            }
             GuardOp::Set(flag) => bootc.guard.flag = Some(flag.clone()),
             GuardOp::Clear => bootc.guard.flag = None,
             GuardOp::Remove => (bootc.guard.timer, bootc.is_tried) = (None, false),
@@ -63,7 +75,9 @@ impl World {
     }
 
     pub(crate) fn has_timer(&self, host: usize) -> bool {
-        self.agenda.iter().any(|(_, task)| *task == Task::GuardTimer(host))
+        self.agenda
+            .iter()
+            .any(|(_, task)| *task == Task::GuardTimer(host))
     }
 
     pub(super) fn start_timer(&mut self, host: usize) {
@@ -75,7 +89,8 @@ impl World {
 
     /// `reboot-force` stops no unit, so it applies no staged image.
     pub(crate) fn fire_timer(&mut self, host: usize) {
-        self.trace.add(self.now, || format!("n{host} is rebooted by its timer"));
+        self.trace
+            .add(self.now, || format!("n{host} is rebooted by its timer"));
         self.check_timer(host);
         self.power_off(host, false, secs(30));
     }

@@ -73,7 +73,11 @@ impl Image {
 
     pub fn digest(self) -> &'static Digest {
         static DIGESTS: LazyLock<Vec<Digest>> = LazyLock::new(|| {
-            let digest = |number: usize| format!("sha256:{}", format!("{number:02x}").repeat(32)).parse().ok();
+            let digest = |number: usize| {
+                format!("sha256:{}", format!("{number:02x}").repeat(32))
+                    .parse()
+                    .ok()
+            };
             (0..Image::ALL.len()).filter_map(digest).collect()
         });
         &DIGESTS[self as usize]
@@ -114,7 +118,14 @@ impl Image {
     }
 
     pub fn deployment(self) -> Deployment {
-        let reference = if self == Self::Old { format!("{REPOSITORY}:stable") } else { self.reference() };
-        Deployment { reference, digest: self.content().digest().clone() }
+        let reference = if self == Self::Old {
+            format!("{REPOSITORY}:stable")
+        } else {
+            self.reference()
+        };
+        Deployment {
+            reference,
+            digest: self.content().digest().clone(),
+        }
     }
 }

@@ -31,7 +31,9 @@ impl World {
         }
         let machine = &self.machines[host];
         let (boot_id, now) = (machine.boot().id, Some(clock(self.now, machine.skew.0)));
-        let Some(node) = self.api.node(host) else { return };
+        let Some(node) = self.api.node(host) else {
+            return;
+        };
         if !node.ready || node.boot_id != boot_id || machine.posted_in != machine.boots {
             self.machines[host].posted_in = machine.boots;
             let (image, setup) = (self.machines[host].bootc.booted, self.setup.clone());
@@ -59,7 +61,13 @@ impl World {
             ..NodeView::default()
         };
         self.store_node(host, node);
-        for app in self.setup.pods.clone().into_iter().filter(|app| app.is_resident()) {
+        for app in self
+            .setup
+            .pods
+            .clone()
+            .into_iter()
+            .filter(|app| app.is_resident())
+        {
             self.place(app, host, host);
         }
     }
@@ -81,33 +89,45 @@ impl World {
 
     fn pods_of(&self, host: usize) -> Vec<usize> {
         let pods = &self.api.workload.pods;
-        (0..pods.len()).filter(|index| pods[*index].host == host && !pods[*index].pod.finished).collect()
+        (0..pods.len())
+            .filter(|index| pods[*index].host == host && !pods[*index].pod.finished)
+            .collect()
     }
 
     fn sync_pods(&mut self, host: usize) {
         let now = self.now;
         let has_ended = move |ends_at: Option<Time>| ends_at.is_some_and(|at| at <= now);
         let count = self.api.workload.pods.len();
-        self.remove_pods(|placed| placed.host == host && placed.evicted_at.is_some() && has_ended(placed.ends_at));
+        self.remove_pods(|placed| {
+            placed.host == host && placed.evicted_at.is_some() && has_ended(placed.ends_at)
+        });
         if self.api.workload.pods.len() < count {
             self.schedule(Task::Kubelet(host), DETACH);
         }
         if self.machines[host].runs(Image::Tainting) {
             self.remove_pods(|placed| placed.host == host && placed.app == App::Daemon);
-        } else if self.setup.pods.contains(&App::Daemon) && self.api.workload.on(host).all(|it| it.app != App::Daemon) {
+        } else if self.setup.pods.contains(&App::Daemon)
+            && self.api.workload.on(host).all(|it| it.app != App::Daemon)
+        {
             self.place(App::Daemon, host, host);
         }
         for index in self.pods_of(host) {
             let (machine, placed) = (&self.machines[host], &mut self.api.workload.pods[index]);
             let cannot_start = machine.has(Trouble::NoNewApps) && !placed.pod.ready;
-            let is_broken = machine.runs(Image::BadApp) || machine.has(Trouble::AppDown) || cannot_start;
-            let (crashes, hangs) =
-                (placed.app == App::Web && is_broken, placed.app == App::Web && machine.runs(Image::HungApp));
+            let is_broken =
+                machine.runs(Image::BadApp) || machine.has(Trouble::AppDown) || cannot_start;
+            let (crashes, hangs) = (
+                placed.app == App::Web && is_broken,
+                placed.app == App::Web && machine.runs(Image::HungApp),
+            );
             let is_down = machine.runs(Image::BadDaemonSet) || machine.has(Trouble::DaemonDown);
             let ready = !(crashes || hangs || (placed.app == App::Daemon && is_down));
             let (count, next) = placed.crashes.filter(|_| crashes).unwrap_or((0, now));
-            let crash = (crashes && count < CRASHES && next <= now).then(|| clock(now, machine.skew.0));
-            let (count, next) = crash.map_or((count, next), |_| (count + 1, now + FIRST_BACKOFF * (1 << count)));
+            let crash =
+                (crashes && count < CRASHES && next <= now).then(|| clock(now, machine.skew.0));
+            let (count, next) = crash.map_or((count, next), |_| {
+                (count + 1, now + FIRST_BACKOFF * (1 << count))
+            });
             placed.crashes = crashes.then_some((count, next));
             let ends_at = placed.ends_at;
             if has_ended(ends_at) {
@@ -119,7 +139,9 @@ impl World {
                 self.change_pod(index, |pod| pod.ready = ready);
             }
             if crash.is_some() {
-                self.change_pod(index, |pod| (pod.runs.restarts, pod.runs.crashed) = (pod.runs.restarts + 1, crash));
+                self.change_pod(index, |pod| {
+                    (pod.runs.restarts, pod.runs.crashed) = (pod.runs.restarts + 1, crash)
+                });
             }
             if count < CRASHES && now < next {
                 self.schedule(Task::Kubelet(host), next - now);
@@ -132,8 +154,15 @@ impl World {
 
     /// A volume has the name of its claim.
     fn sync_volumes(&mut self, host: usize) {
-        let mut volumes: Vec<String> = self.api.workload.on(host).flat_map(|it| it.pod.claims.clone()).collect();
-        let Some(node) = self.api.node(host) else { return };
+        let mut volumes: Vec<String> = self
+            .api
+            .workload
+            .on(host)
+            .flat_map(|it| it.pod.claims.clone())
+            .collect();
+        let Some(node) = self.api.node(host) else {
+            return;
+        };
         if self.machines[host].has(Trouble::VolumesStick) {
             volumes.extend(node.attached_volumes.clone());
         }
@@ -148,9 +177,20 @@ impl World {
 /// What the image makes of its Node.
 fn describe(node: &mut NodeView, image: Image, setup: &Setup) {
     let has_gpu = image != Image::NoGpu;
-    node.resources = (setup.has_gpus && has_gpu).then(|| ("example.com/gpu".into(), 2)).into_iter().collect();
+    node.resources = (setup.has_gpus && has_gpu)
+        .then(|| ("example.com/gpu".into(), 2))
+        .into_iter()
+        .collect();
     node.taints = Vec::from_iter((image == Image::Tainting).then(|| "example.com/broken".into()));
-    let asked = setup.spec.health.conditions.iter().map(|it| (it.kind.clone(), if has_gpu { "True" } else { "False" }));
+    let asked = setup
+        .spec
+        .health
+        .conditions
+        .iter()
+        .map(|it| (it.kind.clone(), if has_gpu { "True" } else { "False" }));
     let network = (image == Image::NoPodNetwork).then(|| ("NetworkUnavailable".into(), "True"));
-    node.conditions = asked.chain(network).map(|(kind, status)| (kind, status.into())).collect();
+    node.conditions = asked
+        .chain(network)
+        .map(|(kind, status)| (kind, status.into()))
+        .collect();
 }

@@ -142,7 +142,12 @@ impl Disk {
 }
 
 impl Machine {
-    pub fn new(name: String, labels: BTreeMap<String, String>, bootc: Bootc, policy: Arc<Policy>) -> Self {
+    pub fn new(
+        name: String,
+        labels: BTreeMap<String, String>,
+        bootc: Bootc,
+        policy: Arc<Policy>,
+    ) -> Self {
         Self {
             name,
             power: Power::Off,
@@ -203,12 +208,18 @@ impl Machine {
     }
 
     pub fn is_downloading(&self) -> bool {
-        self.switch.as_ref().is_some_and(|switch| switch.state == Download::Running)
+        self.switch
+            .as_ref()
+            .is_some_and(|switch| switch.state == Download::Running)
     }
 
     pub fn boot(&self) -> Boot {
         let id = format!("boot{}", self.boots - self.soft_reboots);
-        Boot { id, soft_reboots: self.soft_reboots, started: clock(self.booted_at, self.skew.0) }
+        Boot {
+            id,
+            soft_reboots: self.soft_reboots,
+            started: clock(self.booted_at, self.skew.0),
+        }
     }
 
     pub fn facts(&self, units: &[String], now: Time) -> Host {
@@ -222,7 +233,10 @@ impl Machine {
             boot: self.boot(),
             shutting_down: self.power == Power::ShuttingDown,
             inhibitor: self.has(Trouble::Inhibitor).then(|| "backup".into()),
-            units: units.iter().map(|unit| (unit.clone(), state(unit))).collect(),
+            units: units
+                .iter()
+                .map(|unit| (unit.clone(), state(unit)))
+                .collect(),
             download: self.switch.as_ref().map(|switch| switch.state.clone()),
             member: self.member,
             time_of_day: clock(now, self.skew.0),
@@ -232,14 +246,21 @@ impl Machine {
             can_soft_reboot: true,
             has_greenboot: false,
             rebooter: None,
-            unsaved: self.durable.as_ref().map(|_| "no space left on device".into()),
+            unsaved: self
+                .durable
+                .as_ref()
+                .map(|_| "no space left on device".into()),
             has_next_root: self.bootc.next_root.is_some(),
             guard: self.bootc.guard.clone(),
         }
     }
 
     pub fn run(&mut self, op: Op) -> Result<(), &'static str> {
-        if op == Op::Lock && self.has(Trouble::LockFails) { Err("connection refused") } else { self.bootc.run(op) }
+        if op == Op::Lock && self.has(Trouble::LockFails) {
+            Err("connection refused")
+        } else {
+            self.bootc.run(op)
+        }
     }
 }
 
@@ -248,7 +269,12 @@ impl World {
     pub(crate) fn end_switch(&mut self, host: usize, finished: bool) {
         let got_far = finished || self.dice.chance(0.3);
         let machine = &mut self.machines[host];
-        let Some(mut switch) = machine.switch.take_if(|switch| switch.state == Download::Running) else { return };
+        let Some(mut switch) = machine
+            .switch
+            .take_if(|switch| switch.state == Download::Running)
+        else {
+            return;
+        };
         let before = machine.bootc.armed();
         switch.state = if got_far && machine.has_network() && !machine.has(Trouble::RegistryDown) {
             machine.bootc.switch(switch.image, switch.signed)
@@ -269,7 +295,10 @@ impl World {
     pub(crate) fn begin_shutdown(&mut self, host: usize, may_be_soft: bool) {
         let machine = &mut self.machines[host];
         if machine.power == Power::On {
-            (machine.power, machine.is_soft) = (Power::ShuttingDown, may_be_soft && machine.bootc.next_root.is_some());
+            (machine.power, machine.is_soft) = (
+                Power::ShuttingDown,
+                may_be_soft && machine.bootc.next_root.is_some(),
+            );
             let delay = self.dice.around(secs(3));
             self.schedule(Task::PowerOff(host), delay);
         }
@@ -285,9 +314,13 @@ impl World {
         self.stop_agent(host);
         let machine = &mut self.machines[host];
         let left = machine.bootc.booted;
-        machine.bootc.rollback_queued &= !machine.has(Trouble::RollbackIgnored) || machine.bootc.guard.flag.is_some();
+        machine.bootc.rollback_queued &=
+            !machine.has(Trouble::RollbackIgnored) || machine.bootc.guard.flag.is_some();
         machine.is_soft &= is_orderly;
-        machine.bootc.shut_down(is_orderly && !machine.has(Trouble::FinalizationFails), machine.is_soft);
+        machine.bootc.shut_down(
+            is_orderly && !machine.has(Trouble::FinalizationFails),
+            machine.is_soft,
+        );
         (machine.hook, machine.request) = (None, false);
         if let Some(durable) = machine.durable.take_if(|_| !machine.is_soft) {
             machine.disk = durable;
@@ -308,7 +341,8 @@ impl World {
             machine.bootc.fall_back();
         }
         // With the arguments of the one try, a panic ends in a reset.
-        if machine.power == Power::Off && machine.runs(Image::NeverBoots) && machine.bootc.is_tried {
+        if machine.power == Power::Off && machine.runs(Image::NeverBoots) && machine.bootc.is_tried
+        {
             machine.bootc.shut_down(false, false);
             self.reached.add(Milestone::PanicEnded);
             return self.schedule(Task::Boot(host), secs(30));
@@ -323,7 +357,8 @@ impl World {
         if std::mem::take(&mut machine.is_soft) {
             machine.soft_reboots += 1;
         } else {
-            (machine.soft_reboots, machine.kernel_at, machine.skew.0) = (0, self.now, machine.skew.1);
+            (machine.soft_reboots, machine.kernel_at, machine.skew.0) =
+                (0, self.now, machine.skew.1);
         }
         machine.boots += 1;
         machine.troubles.insert(Trouble::KubeletStarts);

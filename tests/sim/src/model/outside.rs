@@ -35,16 +35,28 @@ pub enum Answer {
 impl World {
     /// What is true now, and how long it takes the coordinator to learn it.
     pub(crate) fn look_up(&mut self, pool_uid: &str, question: &Question) -> (Answer, Time) {
-        let Outside { tag, has_secret, is_gate_firing, silent_until, dead_etcd } = self.outside;
+        let Outside {
+            tag,
+            has_secret,
+            is_gate_firing,
+            silent_until,
+            dead_etcd,
+        } = self.outside;
         let is_silent = self.now < silent_until;
         let answer = match question {
             Question::Tag(_) if is_silent => Answer::Tag(Err("timed out".into())),
-            Question::Tag(_) if tag == Image::NotInRegistry => Answer::Tag(Err("manifest unknown".into())),
+            Question::Tag(_) if tag == Image::NotInRegistry => {
+                Answer::Tag(Err("manifest unknown".into()))
+            }
             Question::Tag(_) => Answer::Tag(Ok(tag.digest().clone())),
             Question::Secret(_) if has_secret => Answer::Secret(Ok(())),
             Question::Secret(name) => Answer::Secret(Err(format!("there is no Secret {name}"))),
             Question::Gates(gates) if is_silent || is_gate_firing => {
-                let why = if is_silent { "cannot be answered" } else { "returns a series" };
+                let why = if is_silent {
+                    "cannot be answered"
+                } else {
+                    "returns a series"
+                };
                 let closed = |Gate { name, .. }: &Gate| ClosedGate {
                     name: name.clone(),
                     has_series: !is_silent,
@@ -63,21 +75,43 @@ impl World {
                     component: ETCD.into(),
                     ready: Some(name) != dead,
                 };
-                Answer::ControlPlane(quorum::with_unwell_pods(servers, &Vec::from_iter(servers.iter().map(pod))))
+                Answer::ControlPlane(quorum::with_unwell_pods(
+                    servers,
+                    &Vec::from_iter(servers.iter().map(pod)),
+                ))
             }
-            Question::Pods(_) if !self.setup.may_list_pods => Answer::Pods(Err("may not list pods".into())),
-            Question::Pods(asked) => {
-                Answer::Pods(Ok(asked.iter().map(|it| (it.clone(), self.placement(it))).collect()))
+            Question::Pods(_) if !self.setup.may_list_pods => {
+                Answer::Pods(Err("may not list pods".into()))
             }
+            Question::Pods(asked) => Answer::Pods(Ok(asked
+                .iter()
+                .map(|it| (it.clone(), self.placement(it)))
+                .collect())),
         };
-        (answer, if is_silent { DEADLINE } else { self.dice.latency() })
+        (
+            answer,
+            if is_silent {
+                DEADLINE
+            } else {
+                self.dice.latency()
+            },
+        )
     }
 
     fn placement(&self, workload: &Workload) -> Placement {
-        let started =
-            self.api.workload.pods.iter().filter(|it| it.pod.judged_as() == Some(workload) && it.boot.is_some());
+        let started = self
+            .api
+            .workload
+            .pods
+            .iter()
+            .filter(|it| it.pod.judged_as() == Some(workload) && it.boot.is_some());
         let (working, failing): (Vec<_>, Vec<_>) = started.partition(|it| it.pod.ready);
-        let made = |it: &Placed| (format!("n{}", it.host), clock(it.made_at, Default::default()));
+        let made = |it: &Placed| {
+            (
+                format!("n{}", it.host),
+                clock(it.made_at, Default::default()),
+            )
+        };
         Placement {
             working: working.into_iter().map(|it| made(it).0).collect(),
             failing: failing.into_iter().map(made).collect(),

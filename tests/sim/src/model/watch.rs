@@ -75,8 +75,12 @@ impl Selection {
     }
 
     fn passes(&mut self, notice: &mut Notice) -> bool {
-        let Object::Slot(slot) = &notice.object else { return true };
-        self.reports(slot, notice.deleted).map(|deleted| notice.deleted = deleted).is_some()
+        let Object::Slot(slot) = &notice.object else {
+            return true;
+        };
+        self.reports(slot, notice.deleted)
+            .map(|deleted| notice.deleted = deleted)
+            .is_some()
     }
 }
 
@@ -101,13 +105,25 @@ impl Inbox {
 
     /// Until the slots are next listed.
     pub fn narrow<'a>(&mut self, scope: Scope, slots: impl Iterator<Item = &'a Rc<Slot>>) {
-        let Some(queue) = self.queues[Kind::Slots as usize].as_mut().filter(|_| self.selection.scope != scope) else {
+        let Some(queue) = self.queues[Kind::Slots as usize]
+            .as_mut()
+            .filter(|_| self.selection.scope != scope)
+        else {
             return;
         };
-        let queued =
-            queue.iter().filter_map(|(_, it)| if let Object::Slot(it) = &it.object { Some(&it.name) } else { None });
-        let labelled = slots.filter(|slot| slot.next.clone().map(Scope::Next).as_ref() == Some(&scope));
-        let selected = labelled.map(|slot| slot.name.clone()).chain(queued.cloned()).collect();
+        let queued = queue.iter().filter_map(|(_, it)| {
+            if let Object::Slot(it) = &it.object {
+                Some(&it.name)
+            } else {
+                None
+            }
+        });
+        let labelled =
+            slots.filter(|slot| slot.next.clone().map(Scope::Next).as_ref() == Some(&scope));
+        let selected = labelled
+            .map(|slot| slot.name.clone())
+            .chain(queued.cloned())
+            .collect();
         self.selection = Selection { scope, selected };
         queue.retain_mut(|(_, notice)| self.selection.passes(notice));
     }
@@ -136,28 +152,44 @@ impl Inbox {
 
     pub fn push(&mut self, notice: &Notice, due: Time) {
         let (kind, mut notice) = (notice.object.kind() as usize, notice.clone());
-        if let Some(queue) = self.queues[kind].as_mut().filter(|_| self.selection.passes(&mut notice)) {
+        if let Some(queue) = self.queues[kind]
+            .as_mut()
+            .filter(|_| self.selection.passes(&mut notice))
+        {
             queue.push_back((due.max(self.stalled_until[kind]), notice));
         }
     }
 
     pub fn pop(&mut self, now: Time) -> Option<Notice> {
-        self.queues.iter_mut().flatten().find_map(|queue| queue.pop_front_if(|(due, _)| *due <= now)).map(|it| it.1)
+        self.queues
+            .iter_mut()
+            .flatten()
+            .find_map(|queue| queue.pop_front_if(|(due, _)| *due <= now))
+            .map(|it| it.1)
     }
 
     /// The version of the oldest change that has yet to be delivered.
     pub fn oldest(&self) -> Option<Version> {
-        let versions = self.queues.iter().flatten().filter_map(|queue| match &queue.front()?.1.object {
-            Object::Node(it) => Some(it.version),
-            Object::Pool(it) => Some(it.version),
-            Object::Slot(it) => Some(it.version),
-            Object::Ledger(it) => Some(it.version),
-            Object::Pod(_) | Object::OpenBudget => None,
-        });
+        let versions =
+            self.queues
+                .iter()
+                .flatten()
+                .filter_map(|queue| match &queue.front()?.1.object {
+                    Object::Node(it) => Some(it.version),
+                    Object::Pool(it) => Some(it.version),
+                    Object::Slot(it) => Some(it.version),
+                    Object::Ledger(it) => Some(it.version),
+                    Object::Pod(_) | Object::OpenBudget => None,
+                });
         versions.min()
     }
 
     pub fn next_due(&self) -> Option<Time> {
-        self.queues.iter().flatten().filter_map(|queue| Some(queue.front()?.0)).chain(self.lost_at).min()
+        self.queues
+            .iter()
+            .flatten()
+            .filter_map(|queue| Some(queue.front()?.0))
+            .chain(self.lost_at)
+            .min()
     }
 }

@@ -84,16 +84,30 @@ impl App {
 
     fn pod(self, host: usize, uid: String) -> Pod {
         let app = format!("{self:?}");
-        let namespace = if self == Self::Dns { "kube-system" } else { NAMESPACE };
+        let namespace = if self == Self::Dns {
+            "kube-system"
+        } else {
+            NAMESPACE
+        };
         let keeps_name = matches!(self, Self::Database | Self::Static);
-        let name = if keeps_name { format!("{app}-{host}") } else { format!("{app}-{uid}") };
-        let workload = matches!(self, Self::Web | Self::Daemon).then(|| rollout_api::workload::Workload {
-            kind: if self == Self::Web { "Deployment" } else { "DaemonSet" }.into(),
-            namespace: namespace.into(),
-            name: app.clone(),
-            uid: app.clone(),
-            selector: format!("app={app}"),
-        });
+        let name = if keeps_name {
+            format!("{app}-{host}")
+        } else {
+            format!("{app}-{uid}")
+        };
+        let workload =
+            matches!(self, Self::Web | Self::Daemon).then(|| rollout_api::workload::Workload {
+                kind: if self == Self::Web {
+                    "Deployment"
+                } else {
+                    "DaemonSet"
+                }
+                .into(),
+                namespace: namespace.into(),
+                name: app.clone(),
+                uid: app.clone(),
+                selector: format!("app={app}"),
+            });
         Pod {
             workload: workload.map(Into::into),
             owner: match self {
@@ -106,9 +120,15 @@ impl App {
             is_critical: self == Self::Dns,
             has_empty_dir: self == Self::Cache,
             tolerates_cordon: self == Self::Tolerant || self.is_resident(),
-            claims: Vec::from_iter(matches!(self, Self::Database | Self::Daemon).then(|| format!("data-{name}"))),
+            claims: Vec::from_iter(
+                matches!(self, Self::Database | Self::Daemon).then(|| format!("data-{name}")),
+            ),
             labels: [("app".into(), app)].into(),
-            id: PodId { namespace: namespace.into(), name, uid },
+            id: PodId {
+                namespace: namespace.into(),
+                name,
+                uid,
+            },
             ..Pod::default()
         }
     }
@@ -120,10 +140,14 @@ impl Workload {
     }
 
     pub fn allows_disruption(&self) -> bool {
-        let is_missing = |placed: &Placed| placed.app == App::Web && placed.evicted_at.is_none() && !placed.pod.ready;
+        let is_missing = |placed: &Placed| {
+            placed.app == App::Web && placed.evicted_at.is_none() && !placed.pod.ready
+        };
         match self.budget {
             Budget::Absent => true,
-            Budget::OneAtATime => !self.pods.iter().any(is_missing) && !self.pending.iter().any(|it| it.0 == App::Web),
+            Budget::OneAtATime => {
+                !self.pods.iter().any(is_missing) && !self.pending.iter().any(|it| it.0 == App::Web)
+            }
             Budget::NeverMet => false,
         }
     }
@@ -132,9 +156,15 @@ impl Workload {
 impl World {
     /// `origin` is the host after which a pod with a lasting name is named.
     pub(crate) fn place(&mut self, app: App, host: usize, origin: usize) {
-        let mut pod = Pod { version: self.api.next_version(), ..app.pod(origin, self.api.next_uid()) };
+        let mut pod = Pod {
+            version: self.api.next_version(),
+            ..app.pod(origin, self.api.next_uid())
+        };
         if app == App::Hung {
-            (pod.terminating, pod.grace_ends) = (Some(GRACE), Some(clock(self.now, Default::default()) - mins(10)));
+            (pod.terminating, pod.grace_ends) = (
+                Some(GRACE),
+                Some(clock(self.now, Default::default()) - mins(10)),
+            );
         }
         let pod = Rc::new(pod);
         self.api.workload.pods.push(Placed {
@@ -154,7 +184,10 @@ impl World {
     }
 
     pub(crate) fn change_pod(&mut self, index: usize, change: impl FnOnce(&mut Pod)) {
-        let (version, was_open) = (self.api.next_version(), self.api.workload.allows_disruption());
+        let (version, was_open) = (
+            self.api.next_version(),
+            self.api.workload.allows_disruption(),
+        );
         let placed = &mut self.api.workload.pods[index];
         let pod = Rc::make_mut(&mut placed.pod);
         change(pod);
@@ -167,13 +200,28 @@ impl World {
     }
 
     pub(crate) fn remove_pods(&mut self, which: impl Fn(&Placed) -> bool) {
-        let gone: Vec<Placed> = self.api.workload.pods.extract_if(.., |placed| which(placed)).collect();
-        for Placed { pod, app, host, evicted_at, .. } in gone {
+        let gone: Vec<Placed> = self
+            .api
+            .workload
+            .pods
+            .extract_if(.., |placed| which(placed))
+            .collect();
+        for Placed {
+            pod,
+            app,
+            host,
+            evicted_at,
+            ..
+        } in gone
+        {
             if app == App::Database || (app == App::Web && evicted_at.is_none()) {
                 self.api.workload.pending.push((app, host));
                 self.rouse_scheduler();
             }
-            let pod = Pod { version: self.api.next_version(), ..Rc::unwrap_or_clone(pod) };
+            let pod = Pod {
+                version: self.api.next_version(),
+                ..Rc::unwrap_or_clone(pod)
+            };
             self.publish(Object::Pod(pod.into()), true, Some(host));
         }
     }
@@ -183,29 +231,47 @@ impl World {
         if self.machines[host].has(Trouble::EvictionsForbidden) {
             return Eviction::Refused("forbidden: cannot create resource pods/eviction".into());
         }
-        let found = workload.pods.iter().position(|placed| placed.pod.id == *id && placed.evicted_at.is_none());
-        let Some(index) = found else { return Eviction::Accepted };
+        let found = workload
+            .pods
+            .iter()
+            .position(|placed| placed.pod.id == *id && placed.evicted_at.is_none());
+        let Some(index) = found else {
+            return Eviction::Accepted;
+        };
         self.check_eviction(host, index);
         let workload = &self.api.workload;
         let (app, is_ready) = (workload.pods[index].app, workload.pods[index].pod.ready);
         let is_guarded = match app {
-            App::Web => !workload.allows_disruption() && (is_ready || workload.budget == Budget::NeverMet),
-            App::LastToGo => workload.on(host).any(|it| matches!(it.app, App::Web | App::Database)),
+            App::Web => {
+                !workload.allows_disruption() && (is_ready || workload.budget == Budget::NeverMet)
+            }
+            App::LastToGo => workload
+                .on(host)
+                .any(|it| matches!(it.app, App::Web | App::Database)),
             App::Storage => workload.on(host).any(|it| it.app == App::Dns),
             _ => false,
         };
         if is_guarded {
             return Eviction::Refused(format!("the disruption budget {app:?} allows none"));
         }
-        let stops_in = self.dice.around(if app == App::Database { secs(40) } else { secs(3) });
+        let stops_in = self.dice.around(if app == App::Database {
+            secs(40)
+        } else {
+            secs(3)
+        });
         let workload = &mut self.api.workload;
         workload.evicted.push((app, host));
-        (workload.pods[index].evicted_at, workload.pods[index].ends_at) = (Some(self.now), Some(self.now + stops_in));
+        (
+            workload.pods[index].evicted_at,
+            workload.pods[index].ends_at,
+        ) = (Some(self.now), Some(self.now + stops_in));
         if matches!(app, App::Web | App::Dns | App::Cache | App::Tolerant) {
             workload.pending.push((app, host));
         }
         let grace_ends = clock(self.now + GRACE, Default::default());
-        self.change_pod(index, |pod| (pod.terminating, pod.grace_ends) = (Some(GRACE), Some(grace_ends)));
+        self.change_pod(index, |pod| {
+            (pod.terminating, pod.grace_ends) = (Some(GRACE), Some(grace_ends))
+        });
         self.rouse_kubelet(host);
         self.rouse_scheduler();
         Eviction::Accepted
@@ -215,10 +281,19 @@ impl World {
         for (app, origin) in std::mem::take(&mut self.api.workload.pending) {
             let fits = |host: &usize| {
                 let node = self.api.node(*host).filter(|node| node.ready);
-                node.is_some_and(|node| if app == App::Tolerant { *host == origin } else { !node.unschedulable })
+                node.is_some_and(|node| {
+                    if app == App::Tolerant {
+                        *host == origin
+                    } else {
+                        !node.unschedulable
+                    }
+                })
             };
             match (0..self.machines.len()).filter(fits).min_by_key(|host| {
-                (self.api.node(*host).is_some_and(|it| it.has_pending_taint), self.api.workload.on(*host).count())
+                (
+                    self.api.node(*host).is_some_and(|it| it.has_pending_taint),
+                    self.api.workload.on(*host).count(),
+                )
             }) {
                 Some(host) => self.place(app, host, origin),
                 None => self.api.workload.pending.push((app, origin)),

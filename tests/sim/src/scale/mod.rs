@@ -66,26 +66,52 @@ pub fn run(count: usize, seed: u64) -> Result<Figures, String> {
     let mut rng = Rng::with_seed(seed);
     let nodes = (0..count).map(|_| Node::new(rng.u64(..))).collect();
     let (agenda, timing) = Default::default();
-    let mut fleet = Fleet { now: Time::ZERO, rng, server: Server::new(count), nodes, agenda, timing };
+    let mut fleet = Fleet {
+        now: Time::ZERO,
+        rng,
+        server: Server::new(count),
+        nodes,
+        agenda,
+        timing,
+    };
     (0..count).for_each(|host| fleet.wake(host, Time::ZERO));
     fleet.run_until(secs(10))?;
 
     let mut spec = Setup::new(0, 0, Image::Good).spec;
-    (spec.rollout.max_unavailable, spec.health.soak) = (IntOrString::String(format!("{PERCENT}%")), "0s".into());
+    (spec.rollout.max_unavailable, spec.health.soak) =
+        (IntOrString::String(format!("{PERCENT}%")), "0s".into());
     let name = Some(POOL.to_owned());
-    let meta = ObjectMeta { name: name.clone(), uid: name, generation: Some(1), ..ObjectMeta::default() };
+    let meta = ObjectMeta {
+        name: name.clone(),
+        uid: name,
+        generation: Some(1),
+        ..ObjectMeta::default()
+    };
     fleet.server.tally = Default::default();
     fleet.store_pool(Pool::new(&meta, Ok(&spec), PoolStatus::default()));
-    while fleet.server.pool.as_ref().is_none_or(|pool| pool.status.deployed_digest.is_none()) {
+    while fleet
+        .server
+        .pool
+        .as_ref()
+        .is_none_or(|pool| pool.status.deployed_digest.is_none())
+    {
         if fleet.now > mins(30) {
-            let said = fleet.server.pool.as_ref().map(|pool| &pool.status.conditions);
+            let said = fleet
+                .server
+                .pool
+                .as_ref()
+                .map(|pool| &pool.status.conditions);
             return Err(format!("the rollout did not finish: {said:?}"));
         }
         fleet.coordinate();
         fleet.run_until(fleet.now + PLAN_EVERY)?;
     }
     fleet.run_until(fleet.now + secs(5))?;
-    if let Some(host) = fleet.nodes.iter().position(|node| (node.bootc.booted, node.boots) != (Image::Good, 1)) {
+    if let Some(host) = fleet
+        .nodes
+        .iter()
+        .position(|node| (node.bootc.booted, node.boots) != (Image::Good, 1))
+    {
         return Err(format!("n{host} is not on the target after one reboot"));
     }
 
@@ -95,7 +121,8 @@ pub fn run(count: usize, seed: u64) -> Result<Figures, String> {
         nodes: count,
         max_unavailable: slots,
         peak_unavailable: tally.peak_cordoned,
-        ratio_to_limit: (tally.last_release - tally.first_take.unwrap_or_default()).as_secs_f64() / limit,
+        ratio_to_limit: (tally.last_release - tally.first_take.unwrap_or_default()).as_secs_f64()
+            / limit,
         requests_per_node: tally.requests as f64 / count as f64,
         watch_events_per_node: tally.events as f64 / count as f64,
         conflicts_per_take: tally.conflicts as f64 / tally.takes as f64,
@@ -116,7 +143,9 @@ impl Fleet {
     }
 
     fn run_until(&mut self, limit: Time) -> Result<(), String> {
-        while let Some(Reverse((at, host))) = self.agenda.peek().copied().filter(|next| next.0.0 <= limit) {
+        while let Some(Reverse((at, host))) =
+            self.agenda.peek().copied().filter(|next| next.0.0 <= limit)
+        {
             self.agenda.pop();
             self.now = at;
             if self.nodes[host].due.take_if(|due| *due == at).is_some() {
@@ -129,31 +158,55 @@ impl Fleet {
 
     fn store_pool(&mut self, pool: Pool) {
         let pool = Pool::clone(self.server.store_pool(pool));
-        (0..self.nodes.len()).for_each(|host| self.send(host, Event::Pool(Change::to(pool.clone()).into())));
+        (0..self.nodes.len())
+            .for_each(|host| self.send(host, Event::Pool(Change::to(pool.clone()).into())));
     }
 
     fn store_slot(&mut self, slot: Slot, deleted: bool) -> Slot {
-        let was_next = self.server.slots.get(&slot.name).and_then(|old| old.next.clone());
+        let was_next = self
+            .server
+            .slots
+            .get(&slot.name)
+            .and_then(|old| old.next.clone());
         let slot = self.server.store_slot(slot, deleted, self.now);
         for host in 0..self.nodes.len() {
             if let Some(deleted) = self.nodes[host].hears_of(&slot, deleted, was_next.as_ref()) {
-                self.send(host, Event::Slot(Change { object: slot.clone(), deleted }));
+                self.send(
+                    host,
+                    Event::Slot(Change {
+                        object: slot.clone(),
+                        deleted,
+                    }),
+                );
             }
         }
         slot
     }
 
     fn coordinate(&mut self) {
-        let Server { pool, nodes, slots, .. } = &self.server;
-        let (pools, nodes, slots) = (pool.iter().collect(), nodes.iter().collect(), slots.values().collect());
-        let cluster = Cluster { pools, nodes, slots, ..Cluster::default() };
+        let Server {
+            pool, nodes, slots, ..
+        } = &self.server;
+        let (pools, nodes, slots) = (
+            pool.iter().collect(),
+            nodes.iter().collect(),
+            slots.values().collect(),
+        );
+        let cluster = Cluster {
+            pools,
+            nodes,
+            slots,
+            ..Cluster::default()
+        };
         let mut plan = plan(&cluster, clock(self.now, Default::default()));
         self.timing.follow(&mut plan, self.now);
         for write in plan.writes {
             match write {
                 Write::Offer { slot, .. } => drop(self.store_slot(slot, false)),
                 Write::Update { slot, .. } => drop(self.store_slot(*slot, false)),
-                Write::Delete { name, .. } => drop(self.store_slot(self.server.slots[&name].clone(), true)),
+                Write::Delete { name, .. } => {
+                    drop(self.store_slot(self.server.slots[&name].clone(), true))
+                }
                 Write::Ledger { .. } | Write::Taint { .. } => {}
                 Write::Status { status, .. } => {
                     self.server

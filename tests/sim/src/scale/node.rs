@@ -42,13 +42,27 @@ impl Node {
         let (due, booted_at, download_ends, watches, inbox) = Default::default();
         let (bootc, agent) = (Bootc::ostree(), Agent::new(Ok(Record::default()), seed));
         let (boots, stage, member, has_listed) = (0, Stage::Deciding, false, false);
-        Self { bootc, boots, due, agent, stage, booted_at, member, download_ends, watches, has_listed, inbox }
+        Self {
+            bootc,
+            boots,
+            due,
+            agent,
+            stage,
+            booted_at,
+            member,
+            download_ends,
+            watches,
+            has_listed,
+            inbox,
+        }
     }
 
     /// Whether it hears of this change, and if so whether as a deletion.
     pub fn hears_of(&self, slot: &Slot, deleted: bool, was_next: Option<&String>) -> Option<bool> {
         let has_left = matches!(&self.watches.slots, Scope::Next(uid) if Some(uid) == was_next);
-        (self.has_listed || self.watches_slot(slot)).then_some(deleted).or(has_left.then_some(true))
+        (self.has_listed || self.watches_slot(slot))
+            .then_some(deleted)
+            .or(has_left.then_some(true))
     }
 
     fn watches_slot(&self, slot: &Slot) -> bool {
@@ -63,8 +77,9 @@ impl Node {
     /// Returns how many watches it starts.
     fn follow(&mut self) -> usize {
         let old = std::mem::replace(&mut self.watches, self.agent.watches());
-        let open =
-            |Watches { from, .. }: &Watches| [from.node, from.pools, from.slots, from.pods].map(|it| it.is_some());
+        let open = |Watches { from, .. }: &Watches| {
+            [from.node, from.pools, from.slots, from.pods].map(|it| it.is_some())
+        };
         let mut was_open = open(&old);
         was_open[2] &= old.slots == self.watches.slots;
         self.has_listed = false;
@@ -72,14 +87,34 @@ impl Node {
         self.inbox = inbox
             .filter(|(_, it)| !matches!(it, Event::Slot(it) if !it.deleted && !self.watches_slot(&it.object)))
             .collect();
-        open(&self.watches).into_iter().zip(was_open).filter(|(is, was)| *is && !was).count()
+        open(&self.watches)
+            .into_iter()
+            .zip(was_open)
+            .filter(|(is, was)| *is && !was)
+            .count()
     }
 
     fn facts(&mut self, now: Time) -> Host {
-        let download = self.download_ends.map(|end| if now < end { Download::Running } else { Download::Succeeded });
+        let download = self.download_ends.map(|end| {
+            if now < end {
+                Download::Running
+            } else {
+                Download::Succeeded
+            }
+        });
         let started = clock(self.booted_at, Default::default());
-        let boot = Boot { id: self.boots.to_string(), soft_reboots: 0, started };
-        Host { boot, download, member: self.member, time_of_day: clock(now, Default::default()), ..Host::default() }
+        let boot = Boot {
+            id: self.boots.to_string(),
+            soft_reboots: 0,
+            started,
+        };
+        Host {
+            boot,
+            download,
+            member: self.member,
+            time_of_day: clock(now, Default::default()),
+            ..Host::default()
+        }
     }
 }
 
@@ -106,7 +141,14 @@ impl Fleet {
                 node.bootc.shut_down(true, false);
                 let agent = Agent::new(Ok(node.agent.record().clone()), self.rng.u64(..));
                 let (bootc, boots) = (node.bootc.clone(), node.boots + 1);
-                *node = Node { bootc, boots, agent, booted_at: self.now, member: node.member, ..Node::new(0) };
+                *node = Node {
+                    bootc,
+                    boots,
+                    agent,
+                    booted_at: self.now,
+                    member: node.member,
+                    ..Node::new(0)
+                };
                 self.change_node(host, |node| node.boot_id = boots.to_string());
             }
         }
@@ -129,27 +171,45 @@ impl Fleet {
             Action::Wait { until, .. } => {
                 tally.requests += node.follow();
                 let next_event = node.inbox.front().map(|(at, _)| now.max(*at));
-                let wakes = [until.map(|at| node.booted_at + at), node.download_ends, next_event];
+                let wakes = [
+                    until.map(|at| node.booted_at + at),
+                    node.download_ends,
+                    next_event,
+                ];
                 node.stage = Stage::Waiting;
-                wakes.into_iter().flatten().for_each(|at| self.wake(host, at));
+                wakes
+                    .into_iter()
+                    .flatten()
+                    .for_each(|at| self.wake(host, at));
                 return Ok(());
             }
-            Action::Refresh(_) | Action::WriteSlot(_) | Action::EditNode(_) | Action::Report { .. } => {
+            Action::Refresh(_)
+            | Action::WriteSlot(_)
+            | Action::EditNode(_)
+            | Action::Report { .. } => {
                 let requests = match action {
                     Action::Refresh(Read::All { pods }) => 3 + u32::from(pods),
                     Action::Refresh(Read::NodeAndPods) => 2,
                     Action::Refresh(Read::SlotsVersion) => 0,
                     _ => 1,
                 };
-                (tally.requests, node.stage) = (tally.requests + requests as usize, Stage::Asking(action.into()));
+                (tally.requests, node.stage) = (
+                    tally.requests + requests as usize,
+                    Stage::Asking(action.into()),
+                );
                 self.wake(host, now + latency * requests);
                 return Ok(());
             }
             Action::Reboot => {
                 // The real loop has taken these in between its actions.
                 let is_heard = |event: &Event| !matches!(event, Event::Slot(it) if !node.watches_slot(&it.object));
-                tally.events += node.inbox.iter().filter(|(_, event)| is_heard(event)).count();
-                (node.stage, node.watches, node.has_listed) = (Stage::Down, Watches::default(), false);
+                tally.events += node
+                    .inbox
+                    .iter()
+                    .filter(|(_, event)| is_heard(event))
+                    .count();
+                (node.stage, node.watches, node.has_listed) =
+                    (Stage::Down, Watches::default(), false);
                 self.wake(host, now + REBOOT);
                 return Ok(());
             }
@@ -175,21 +235,33 @@ impl Fleet {
                 Outcome::View(self.server.read(host, *read).into())
             }
             Action::WriteSlot(slot)
-                if self.server.slots.get(&slot.name).is_some_and(|it| it.version == slot.version) =>
+                if self
+                    .server
+                    .slots
+                    .get(&slot.name)
+                    .is_some_and(|it| it.version == slot.version) =>
             {
                 Outcome::Slot(self.store_slot(slot.clone(), false))
             }
             Action::EditNode(edit) if edit.version == self.server.nodes[host].version => {
                 Outcome::Node(self.change_node(host, |node| {
                     node.unschedulable = edit.unschedulable.unwrap_or(node.unschedulable);
-                    edit.labels.iter().for_each(|(key, value)| set(&mut node.labels, key, value.as_deref()));
-                    edit.annotations.iter().for_each(|(key, value)| set(&mut node.annotations, key, value.as_deref()));
+                    edit.labels
+                        .iter()
+                        .for_each(|(key, value)| set(&mut node.labels, key, value.as_deref()));
+                    edit.annotations
+                        .iter()
+                        .for_each(|(key, value)| set(&mut node.annotations, key, value.as_deref()));
                 }))
             }
             Action::Report { report, .. } => Outcome::Node(self.change_node(host, |node| {
                 node.report = report.clone().map_or(Reported::Nothing, Reported::Report);
                 node.degraded = report.as_deref().map(Report::condition);
-                set(&mut node.labels, names::PHASE, report.as_ref().map(|it| it.phase.to_string()).as_deref());
+                set(
+                    &mut node.labels,
+                    names::PHASE,
+                    report.as_ref().map(|it| it.phase.to_string()).as_deref(),
+                );
             })),
             _ => {
                 self.server.tally.conflicts += 1;

@@ -69,12 +69,19 @@ impl Server {
     }
 
     pub fn store_slot(&mut self, slot: Slot, deleted: bool, now: Time) -> Slot {
-        let slot = Slot { version: self.next_version(), ..slot };
-        let old =
-            if deleted { self.slots.remove(&slot.name) } else { self.slots.insert(slot.name.clone(), slot.clone()) };
+        let slot = Slot {
+            version: self.next_version(),
+            ..slot
+        };
+        let old = if deleted {
+            self.slots.remove(&slot.name)
+        } else {
+            self.slots.insert(slot.name.clone(), slot.clone())
+        };
         match (old.is_some_and(|old| old.is_held()), slot.is_held()) {
             (false, true) => {
-                (self.tally.takes, self.tally.first_take) = (self.tally.takes + 1, self.tally.first_take.or(Some(now)))
+                (self.tally.takes, self.tally.first_take) =
+                    (self.tally.takes + 1, self.tally.first_take.or(Some(now)))
             }
             (true, false) => self.tally.last_release = now,
             _ => {}
@@ -84,7 +91,13 @@ impl Server {
 
     /// Each kind is one request.
     pub fn read(&mut self, host: usize, read: Read) -> View {
-        let (version, mut view) = (Some(self.version), View { node_name: format!("n{host}"), ..View::default() });
+        let (version, mut view) = (
+            Some(self.version),
+            View {
+                node_name: format!("n{host}"),
+                ..View::default()
+            },
+        );
         if read.has_node() {
             (view.node, view.versions.node) = (Some(self.nodes[host].clone()), version);
             view.versions.pods = version.filter(|_| read != Read::All { pods: false });
@@ -92,8 +105,14 @@ impl Server {
         if read == Read::Pods {
             view.versions.pods = version;
         } else if read != Read::NodeAndPods {
-            (view.slots, view.versions.slots) =
-                (self.slots.values().filter(|_| read != Read::SlotsVersion).cloned().collect(), version);
+            (view.slots, view.versions.slots) = (
+                self.slots
+                    .values()
+                    .filter(|_| read != Read::SlotsVersion)
+                    .cloned()
+                    .collect(),
+                version,
+            );
         }
         if let Read::All { .. } = read {
             (view.pools, view.versions.pools) = (self.pool.iter().cloned().collect(), version);

@@ -12,7 +12,11 @@ use crate::script::{Script, each_state, with_spec};
 #[test]
 fn a_node_that_lost_its_record_proves_its_health_though_its_slot_or_its_pool_is_unreadable() {
     let slot = || format!("{POOL}-slot-0");
-    for damage in [Edit::DamageLeaseRevision(slot()), Edit::DamageLeaseHolder(slot()), Edit::SetValid(POOL, false)] {
+    for damage in [
+        Edit::DamageLeaseRevision(slot()),
+        Edit::DamageLeaseHolder(slot()),
+        Edit::SetValid(POOL, false),
+    ] {
         let mut setup = Setup::new(1, 1, Image::BadUnit);
         setup.spec.health.units.push("storage.service".into());
         let mut world = setup.start();
@@ -33,14 +37,24 @@ fn with_no_soak_a_power_cut_at_any_step_brings_no_uncordon_unverified() {
 
 #[test]
 fn a_blocking_pod_outlasts_its_pool_when_the_commit_cannot_be_taken_back() {
-    let mut setup = with_spec(1, 1, |spec| spec.rollout.blocking_pod_selectors.push(Setup::selector("app", "Bare")));
+    let mut setup = with_spec(1, 1, |spec| {
+        spec.rollout
+            .blocking_pod_selectors
+            .push(Setup::selector("app", "Bare"))
+    });
     setup.hosts = vec![Bootc::composefs()];
     let mut world = setup.start();
     world.until(|world| world.machines[0].is_downloading());
     world.edit(Edit::StartPod(App::Bare, 0));
     world.pass(secs(5));
     world.edit(Edit::DeletePool(POOL));
-    let runs = |world: &World| world.api.workload.on(0).any(|it| it.app == App::Bare && it.evicted_at.is_none());
+    let runs = |world: &World| {
+        world
+            .api
+            .workload
+            .on(0)
+            .any(|it| it.app == App::Bare && it.evicted_at.is_none())
+    };
     world.keep(mins(10), |world| runs(world) && world.reboots() == [0]);
 }
 
@@ -129,11 +143,18 @@ fn an_offer_to_the_control_plane_that_lands_late_is_no_further_turn() {
 
 #[test]
 fn on_a_node_that_others_keep_writing_a_cordon_that_timed_out_does_not_land_after_the_abort() {
-    let mut world = Setup { seed: Some(2), ..Setup::new(1, 1, Image::Good) }.start();
+    let mut world = Setup {
+        seed: Some(2),
+        ..Setup::new(1, 1, Image::Good)
+    }
+    .start();
     world.machines[0].is_outrun = true;
     let (start, mut states) = (world.clone(), 0);
     while world.cordoned() == 0 {
-        assert!(world.step(start.now + mins(30)).expect("no promise breaks"), "the node is never cordoned");
+        assert!(
+            world.step(start.now + mins(30)).expect("no promise breaks"),
+            "the node is never cordoned"
+        );
         if world.phase(0) == Some(Phase::Draining) && world.cordoned() == 0 {
             let mut late = world.clone();
             late.inject(Fault::Mishap(0, Mishap::LandsAfter(secs(50))));

@@ -7,13 +7,22 @@ use sim::{Edit, Fault, Image, Setup, Time, World, mins, secs};
 use crate::script::Script;
 
 fn one_node(pods: &[App], change: impl FnOnce(&mut DrainSpec)) -> World {
-    let mut setup = Setup { pods: pods.into(), ..Setup::new(1, 1, Image::Good) };
+    let mut setup = Setup {
+        pods: pods.into(),
+        ..Setup::new(1, 1, Image::Good)
+    };
     change(&mut setup.spec.drain);
     setup.start()
 }
 
 fn evicted(world: &World) -> Vec<App> {
-    world.api.workload.evicted.iter().map(|(app, _)| *app).collect()
+    world
+        .api
+        .workload
+        .evicted
+        .iter()
+        .map(|(app, _)| *app)
+        .collect()
 }
 
 /// From the cordon to the reboot.
@@ -52,7 +61,9 @@ fn empty_dir_and_kube_system_pods_go_and_residents_and_finished_pods_stay() {
 
 #[test]
 fn a_bare_pod_is_evicted_only_if_the_pool_says_so() {
-    let mut world = one_node(&[App::Bare], |drain| drain.unmanaged_pods = PodPolicy::Evict);
+    let mut world = one_node(&[App::Bare], |drain| {
+        drain.unmanaged_pods = PodPolicy::Evict
+    });
     world.finish();
     assert_eq!(evicted(&world), [App::Bare]);
 }
@@ -68,10 +79,23 @@ fn a_critical_pod_goes_once_the_pod_that_serves_its_volume_has_been_refused_for_
 #[test]
 fn a_pod_that_hangs_in_terminating_costs_no_drain_and_the_status_gives_the_command() {
     let mut world = one_node(&[App::Web, App::Hung], |_| {});
-    let hung = world.api.workload.pods.iter().find(|it| it.app == App::Hung).unwrap().pod.id.clone();
+    let hung = world
+        .api
+        .workload
+        .pods
+        .iter()
+        .find(|it| it.app == App::Hung)
+        .unwrap()
+        .pod
+        .id
+        .clone();
     world.stand_still(mins(20));
     let command = format!("kubectl delete pod -n default {} --force", hung.name);
-    assert!(world.up_to_date().contains(&command), "{}", world.up_to_date());
+    assert!(
+        world.up_to_date().contains(&command),
+        "{}",
+        world.up_to_date()
+    );
     assert_eq!(evicted(&world), []);
     world.edit(Edit::DeletePod(hung.to_string()));
     world.finish();
@@ -85,29 +109,43 @@ fn a_blocking_pod_keeps_its_node_from_taking_a_slot_until_it_is_gone() {
             _ => drain.empty_dir_pods = PodPolicy::Block,
         });
         world.keep(mins(20), |world| world.slot_of(0).is_none());
-        assert!(world.up_to_date().contains(&format!("drain.{field} is Block")), "{}", world.up_to_date());
-        world.edit(Edit::DeletePod(world.api.workload.pods[0].pod.id.to_string()));
+        assert!(
+            world
+                .up_to_date()
+                .contains(&format!("drain.{field} is Block")),
+            "{}",
+            world.up_to_date()
+        );
+        world.edit(Edit::DeletePod(
+            world.api.workload.pods[0].pod.id.to_string(),
+        ));
         world.finish();
     }
 }
 
 #[test]
 fn the_policy_none_cordons_and_evicts_nothing() {
-    let mut world = one_node(&[App::Web, App::Database], |drain| drain.policy = DrainPolicy::None);
+    let mut world = one_node(&[App::Web, App::Database], |drain| {
+        drain.policy = DrainPolicy::None
+    });
     assert_eq!(drain_time(&mut world), Time::ZERO);
     assert_eq!(evicted(&world), []);
 }
 
 #[test]
 fn a_skipped_pod_stays_through_the_reboot() {
-    let mut world = one_node(&[App::Web, App::Dns], |it| it.skip_pod_selectors = vec![Setup::selector("app", "Dns")]);
+    let mut world = one_node(&[App::Web, App::Dns], |it| {
+        it.skip_pod_selectors = vec![Setup::selector("app", "Dns")]
+    });
     world.finish();
     assert_eq!(evicted(&world), [App::Web]);
 }
 
 #[test]
 fn a_pod_that_is_waited_for_finishes_by_itself() {
-    let mut world = one_node(&[App::Job], |it| it.wait_for_pod_selectors = vec![Setup::selector("app", "Job")]);
+    let mut world = one_node(&[App::Job], |it| {
+        it.wait_for_pod_selectors = vec![Setup::selector("app", "Job")]
+    });
     assert!(drain_time(&mut world) > mins(1));
     assert_eq!(evicted(&world), []);
 }
@@ -117,7 +155,8 @@ fn the_node_leaves_load_balancers_only_if_asked_and_only_while_cordoned() {
     for is_asked in [false, true] {
         let mut world = one_node(&[], |drain| drain.exclude_from_load_balancers = is_asked);
         world.keep(mins(10), |world| {
-            world.node(0).labels.contains_key(names::NO_LOAD_BALANCERS) == (is_asked && world.cordoned() == 1)
+            world.node(0).labels.contains_key(names::NO_LOAD_BALANCERS)
+                == (is_asked && world.cordoned() == 1)
         });
         assert_eq!(world.reboots(), [1]);
     }
@@ -129,26 +168,39 @@ fn autoscalers_are_held_off_from_cordon_to_release_and_get_their_values_back() {
     let mut world = one_node(&[], |_| {});
     world.edit(Edit::SetAnnotation(0, autoscaler, "false"));
     world.until(|world| world.cordoned() == 1);
-    let is_guarded =
-        |world: &World| [autoscaler, karpenter].iter().all(|key| world.node(0).annotations[*key] == "true");
+    let is_guarded = |world: &World| {
+        [autoscaler, karpenter]
+            .iter()
+            .all(|key| world.node(0).annotations[*key] == "true")
+    };
     world.until(|world| !is_guarded(world) || (world.reboots() == [1] && world.cordoned() == 0));
     world.keep(secs(29), is_guarded);
     world.finish();
-    assert_eq!(Vec::from_iter(world.node(0).annotations.clone()), [(autoscaler.into(), "false".into())]);
+    assert_eq!(
+        Vec::from_iter(world.node(0).annotations.clone()),
+        [(autoscaler.into(), "false".into())]
+    );
 }
 
 #[test]
 fn a_budget_that_is_never_met_is_named_at_once_and_ends_the_drain_at_its_timeout() {
     for minutes in [4, 11] {
-        let mut world = one_node(&[App::Web], |drain| drain.timeout = format!("{minutes}m").as_str().into());
+        let mut world = one_node(&[App::Web], |drain| {
+            drain.timeout = format!("{minutes}m").as_str().into()
+        });
         world.edit(Edit::SetBudget(Budget::NeverMet));
         world.until(|world| world.cordoned() == 1);
         world.pass(secs(3));
-        assert!(world.up_to_date().contains("pod default/Web-") && world.up_to_date().contains("budget Web"));
+        assert!(
+            world.up_to_date().contains("pod default/Web-")
+                && world.up_to_date().contains("budget Web")
+        );
         world.keep(mins(minutes) - secs(4), |world| world.cordoned() == 1);
         world.pass(secs(2));
         assert_eq!(world.fault(0), Some(Reason::DrainTimeout));
-        world.keep(mins(3), |world| world.cordoned() == 0 && world.slot_of(0).is_none());
+        world.keep(mins(3), |world| {
+            world.cordoned() == 0 && world.slot_of(0).is_none()
+        });
         world.edit(Edit::SetBudget(Budget::Absent));
         world.finish();
     }
@@ -168,7 +220,11 @@ fn a_refused_eviction_is_asked_again_as_soon_as_its_budget_opens() {
 fn forbidden_evictions_start_no_reboot_and_the_missing_right_is_named() {
     let mut world = one_node(&[App::Web], |_| {});
     world.inject(Fault::Trouble(0, Trouble::EvictionsForbidden, mins(60)));
-    world.until(|world| world.degraded().contains("cannot create resource pods/eviction"));
+    world.until(|world| {
+        world
+            .degraded()
+            .contains("cannot create resource pods/eviction")
+    });
     world.keep(mins(50), |world| world.reboots() == [0]);
 }
 
@@ -196,19 +252,35 @@ fn rights_that_return_while_the_agent_backs_off_keep_its_drain() {
         world.edit(Edit::SetBudget(Budget::NeverMet));
         world.until(|world| world.cordoned() == 1);
         world.inject(Fault::StopApi(outage));
-        world.inject(Fault::Trouble(0, Trouble::ImpersonationForbidden, outage + secs(28)));
+        world.inject(Fault::Trouble(
+            0,
+            Trouble::ImpersonationForbidden,
+            outage + secs(28),
+        ));
         world.keep(outage + mins(1), |world| world.cordoned() == 1);
     }
 }
 
 #[test]
 fn the_reboot_waits_for_a_slow_pod_and_leaves_its_namesake_elsewhere_alone() {
-    let mut world = Setup { pods: vec![App::Database], ..Setup::new(2, 1, Image::Good) }.start();
+    let mut world = Setup {
+        pods: vec![App::Database],
+        ..Setup::new(2, 1, Image::Good)
+    }
+    .start();
     let host = world.first_in(Phase::Draining);
     world.keep(secs(39), |world| world.reboots() == [0, 0]);
     world.until(|world| world.machines[host].reboots == 1);
     assert_eq!(world.api.workload.evicted, [(App::Database, host)]);
-    assert_eq!(world.api.workload.on(1 - host).filter(|it| it.pod.terminating.is_none()).count(), 2);
+    assert_eq!(
+        world
+            .api
+            .workload
+            .on(1 - host)
+            .filter(|it| it.pod.terminating.is_none())
+            .count(),
+        2
+    );
 }
 
 #[test]
@@ -229,8 +301,14 @@ fn a_late_arrival_is_drained_but_not_a_replacement_that_tolerates_the_cordon() {
 
 #[test]
 fn attached_volumes_are_awaited_for_a_while_but_not_those_of_pods_that_stay() {
-    assert_eq!(drain_time(&mut one_node(&[App::Daemon], |_| {})), Time::ZERO);
-    assert_eq!(drain_time(&mut one_node(&[App::Daemon, App::Database], |_| {})), secs(40 + 5));
+    assert_eq!(
+        drain_time(&mut one_node(&[App::Daemon], |_| {})),
+        Time::ZERO
+    );
+    assert_eq!(
+        drain_time(&mut one_node(&[App::Daemon, App::Database], |_| {})),
+        secs(40 + 5)
+    );
     let mut world = one_node(&[App::Database], |_| {});
     world.inject(Fault::Trouble(0, Trouble::VolumesStick, mins(60)));
     assert_eq!(drain_time(&mut world), secs(40 + 120));
@@ -245,9 +323,18 @@ fn on_a_not_ready_node_the_grace_period_ends_the_drain() {
 
 #[test]
 fn two_holders_that_block_each_other_time_out_and_try_again_at_different_times() {
-    let mut world = Setup { budget: Budget::NeverMet, ..Setup::new(2, 2, Image::Good) }.start();
-    world.until(|world| (0..2).all(|host| world.fault(host) == Some(Reason::DrainTimeout)) && world.cordoned() == 0);
-    assert!(world.degraded().starts_with("NodeDegraded"), "a drain that times out is not the image's fault");
+    let mut world = Setup {
+        budget: Budget::NeverMet,
+        ..Setup::new(2, 2, Image::Good)
+    }
+    .start();
+    world.until(|world| {
+        (0..2).all(|host| world.fault(host) == Some(Reason::DrainTimeout)) && world.cordoned() == 0
+    });
+    assert!(
+        world.degraded().starts_with("NodeDegraded"),
+        "a drain that times out is not the image's fault"
+    );
     world.until(|world| world.cordoned() == 1);
     world.keep(secs(5), |world| world.cordoned() == 1);
 }

@@ -10,22 +10,41 @@ use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
 use crate::script::{Script, on};
 
 fn everywhere(world: &mut World, trouble: Trouble, minutes: u64) {
-    (0..world.machines.len()).for_each(|host| world.inject(Fault::Trouble(host, trouble, mins(minutes))));
+    (0..world.machines.len())
+        .for_each(|host| world.inject(Fault::Trouble(host, trouble, mins(minutes))));
 }
 
 #[test]
 fn a_daemon_set_that_fails_on_both_images_gives_no_verdict_and_the_rollout_ends_once_it_is_well() {
     let mut world = Setup::new(4, 2, Image::Good).start();
-    world.until(|world| (0..4).filter(|host| world.phase(*host) == Some(Phase::Rebooting)).count() == 2);
+    world.until(|world| {
+        (0..4)
+            .filter(|host| world.phase(*host) == Some(Phase::Rebooting))
+            .count()
+            == 2
+    });
     everywhere(&mut world, Trouble::DaemonDown, 25);
     world.until(|world| {
-        world.degraded().starts_with("NodeDegraded") && world.degraded().matches("NoVerdict").count() == 1
+        world.degraded().starts_with("NodeDegraded")
+            && world.degraded().matches("NoVerdict").count() == 1
     });
-    assert!(world.degraded().contains("DaemonSet default/Daemon to be Ready; but the image before fails alike"));
+    assert!(
+        world
+            .degraded()
+            .contains("DaemonSet default/Daemon to be Ready; but the image before fails alike")
+    );
     world.pass(mins(2));
-    world.keep(mins(10), |world| world.reboots().iter().sum::<u32>() == 4 && world.free_slots() == 0);
+    world.keep(mins(10), |world| {
+        world.reboots().iter().sum::<u32>() == 4 && world.free_slots() == 0
+    });
     world.finish();
-    assert_eq!((world.reboots().iter().sum::<u32>(), world.api.pools[POOL].status.history[0].failed.len()), (8, 0));
+    assert_eq!(
+        (
+            world.reboots().iter().sum::<u32>(),
+            world.api.pools[POOL].status.history[0].failed.len()
+        ),
+        (8, 0)
+    );
 }
 
 #[test]
@@ -36,7 +55,10 @@ fn the_try_after_one_without_a_verdict_is_the_last() {
     world.until(|world| world.reboots()[host] == 3);
     everywhere(&mut world, Trouble::DaemonDown, 15);
     world.pass(mins(90));
-    assert_eq!((world.reboots()[host], world.fault(host)), (4, Some(Reason::HealthCheckFailed)));
+    assert_eq!(
+        (world.reboots()[host], world.fault(host)),
+        (4, Some(Reason::HealthCheckFailed))
+    );
 }
 
 #[test]
@@ -45,7 +67,9 @@ fn an_api_server_that_is_down_from_the_boot_until_after_the_rollback_gives_no_ve
         let mut world = Setup::new(2, 2, Image::Good).start();
         world.until(|world| world.machines.iter().all(|machine| !machine.is_up()));
         world.inject(Fault::StopApi(mins(3) + secs(20) + after_rollback));
-        world.until(|world| world.reboots() == [2, 2] && world.machines.iter().all(|it| it.boots == 3));
+        world.until(|world| {
+            world.reboots() == [2, 2] && world.machines.iter().all(|it| it.boots == 3)
+        });
         assert!(world.api.is_down);
         world.finish();
         assert_eq!(world.reboots(), [3, 3]);
@@ -55,7 +79,12 @@ fn an_api_server_that_is_down_from_the_boot_until_after_the_rollback_gives_no_ve
 #[test]
 fn a_later_outage_does_not_clear_an_image_that_has_no_network() {
     let mut world = Setup::new(3, 2, Image::NoNetwork).start();
-    world.until(|world| (0..3).filter(|host| world.phase(*host) == Some(Phase::RolledBack)).count() == 2);
+    world.until(|world| {
+        (0..3)
+            .filter(|host| world.phase(*host) == Some(Phase::RolledBack))
+            .count()
+            == 2
+    });
     world.pass(mins(5));
     world.inject(Fault::StopApi(mins(1)));
     world.stand_still(mins(60));
@@ -81,28 +110,45 @@ fn an_outage_in_the_soak_and_the_flicker_after_it_use_up_no_deadline() {
 #[test]
 fn a_second_try_that_a_pause_calls_off_is_still_to_come() {
     for (image, ends_on) in [(Image::Good, Image::Good), (Image::NeverBoots, Image::Old)] {
-        let mut world = Setup { hosts: vec![Bootc::guarded()], ..Setup::new(1, 1, image) }.start();
+        let mut world = Setup {
+            hosts: vec![Bootc::guarded()],
+            ..Setup::new(1, 1, image)
+        }
+        .start();
         world.until(|world| !world.machines[0].is_up());
         world.until(|world| world.machines[0].is_up());
         world.inject(Fault::PowerCut(0, secs(10)));
         world.first_in(Phase::Draining);
         world.edit(Edit::SetPaused(POOL, true));
-        world.keep(mins(60), |world| world.reboots() == [1] && world.node(0).report.get().unwrap().failed.is_empty());
+        world.keep(mins(60), |world| {
+            world.reboots() == [1] && world.node(0).report.get().unwrap().failed.is_empty()
+        });
         assert_eq!((world.cordoned(), world.fault(0)), (0, None));
         world.edit(Edit::SetPaused(POOL, false));
         world.pass(mins(60));
         assert_eq!((world.reboots(), on(&world, ends_on)), (vec![2], 1));
-        assert_eq!(world.fault(0), (image != ends_on).then_some(Reason::BootFailed));
+        assert_eq!(
+            world.fault(0),
+            (image != ends_on).then_some(Reason::BootFailed)
+        );
     }
 }
 
 #[test]
 fn the_only_node_is_uncordoned_first_and_is_drained_again_for_a_bad_image() {
     let mut world = Setup::new(1, 1, Image::BadDaemonSet).start();
-    world.until(|world| world.reboots() == [1] && world.cordoned() == 0 && world.api.workload.on(0).count() == 2);
-    assert_eq!((world.phase(0), on(&world, Image::BadDaemonSet)), (Some(Phase::Verifying), 1));
+    world.until(|world| {
+        world.reboots() == [1] && world.cordoned() == 0 && world.api.workload.on(0).count() == 2
+    });
+    assert_eq!(
+        (world.phase(0), on(&world, Image::BadDaemonSet)),
+        (Some(Phase::Verifying), 1)
+    );
     world.first_in(Phase::RolledBack);
-    assert_eq!((world.reboots(), world.api.workload.evicted.len()), (vec![2], 2));
+    assert_eq!(
+        (world.reboots(), world.api.workload.evicted.len()),
+        (vec![2], 2)
+    );
 }
 
 #[test]
@@ -115,6 +161,8 @@ fn nodes_that_fail_on_both_images_hold_the_others_as_a_halt_would() {
     world.until(|world| world.fault(host) == Some(Reason::NoVerdict));
     world.edit(Edit::SetMaxUnavailable(POOL, IntOrString::Int(3)));
     world.until_it_says("NodeDegraded", "fail on both images");
-    world.keep(mins(20), |world| world.cordoned() == 1 && world.free_slots() == 0);
+    world.keep(mins(20), |world| {
+        world.cordoned() == 1 && world.free_slots() == 0
+    });
     world.finish();
 }

@@ -14,10 +14,24 @@ fn is_halted(world: &World) -> bool {
 /// Two of four nodes have rolled back.
 fn halted(image: Image) -> World {
     let mut world = Setup::new(4, 2, image).start();
-    world.until(|world| (0..4).filter(|host| world.phase(*host) == Some(Phase::RolledBack)).count() == 2);
+    world.until(|world| {
+        (0..4)
+            .filter(|host| world.phase(*host) == Some(Phase::RolledBack))
+            .count()
+            == 2
+    });
     world.pass(mins(20));
-    assert!(is_halted(&world) && world.cordoned() == 0 && world.free_slots() == 0, "{}", world.trace());
-    assert!(world.machines.iter().all(|machine| machine.runs(Image::Old)));
+    assert!(
+        is_halted(&world) && world.cordoned() == 0 && world.free_slots() == 0,
+        "{}",
+        world.trace()
+    );
+    assert!(
+        world
+            .machines
+            .iter()
+            .all(|machine| machine.runs(Image::Old))
+    );
     assert_eq!(world.reboots().iter().sum::<u32>(), 4);
     world
 }
@@ -60,11 +74,22 @@ fn a_failed_digest_is_tried_once_more_for_each_retry_and_not_for_a_change_of_tar
 
 #[test]
 fn a_retry_works_whichever_cache_hears_of_it_last() {
-    let stalls = |kind| [Fault::StallWatch(0, kind, mins(3)), Fault::StallCoordinatorWatch(0, kind, mins(3))];
-    for stall in [Kind::Nodes, Kind::Pools, Kind::Slots].into_iter().flat_map(stalls) {
+    let stalls = |kind| {
+        [
+            Fault::StallWatch(0, kind, mins(3)),
+            Fault::StallCoordinatorWatch(0, kind, mins(3)),
+        ]
+    };
+    for stall in [Kind::Nodes, Kind::Pools, Kind::Slots]
+        .into_iter()
+        .flat_map(stalls)
+    {
         for retry in [Edit::RetryPool(POOL), Edit::RetryNode(0)] {
             let mut setup = Setup::new(1, 1, Image::Good);
-            (setup.spec.health.units, setup.spec.rollout.failure_threshold) = (vec!["storage.service".into()], 1);
+            (
+                setup.spec.health.units,
+                setup.spec.rollout.failure_threshold,
+            ) = (vec!["storage.service".into()], 1);
             let mut world = setup.start();
             world.inject(Fault::Trouble(0, Trouble::UnitDown, mins(5)));
             world.first_in(Phase::RolledBack);
@@ -79,7 +104,11 @@ fn a_retry_works_whichever_cache_hears_of_it_last() {
 #[test]
 fn a_halt_during_a_conflict_names_both() {
     let mut world = halted(Image::NoKubelet);
-    world.edit(Edit::CreatePool { name: "others", selects: POOL, image: None });
+    world.edit(Edit::CreatePool {
+        name: "others",
+        selects: POOL,
+        image: None,
+    });
     world.until(|world| world.degraded().contains("NodeConflict: pool others"));
     assert!(is_halted(&world) && world.degraded().contains("HealthCheckFailed on"));
 }
@@ -95,7 +124,9 @@ fn one_degraded_holder_goes_on_two_halt_and_a_recovery_resumes() {
     let updated = world.api.pools[POOL].status.updated_count;
     world.until(|world| world.api.pools[POOL].status.updated_count > updated);
 
-    let other = |world: &World| (0..20).find(|host| *host != first && world.phase(*host) == Some(Phase::Rebooting));
+    let other = |world: &World| {
+        (0..20).find(|host| *host != first && world.phase(*host) == Some(Phase::Rebooting))
+    };
     world.until(|world| other(world).is_some());
     let second = other(&world).unwrap();
     world.until(|world| world.machines[second].boots == 2);
@@ -103,7 +134,9 @@ fn one_degraded_holder_goes_on_two_halt_and_a_recovery_resumes() {
     world.until(is_halted);
     world.pass(mins(3));
     let reboots = world.reboots();
-    world.keep(mins(5), |world| world.free_slots() == 0 && world.reboots() == reboots);
+    world.keep(mins(5), |world| {
+        world.free_slots() == 0 && world.reboots() == reboots
+    });
     world.until(|world| !is_halted(world));
 
     world.finish();
@@ -116,10 +149,20 @@ fn an_image_that_never_reports_is_degraded_at_the_reboot_timeout_and_keeps_its_s
         setup.spec.health.reboot_timeout = format!("{timeout}m").as_str().into();
         let mut world = setup.start();
         let host = world.first_in(Phase::Rebooting);
-        world.keep(mins(timeout) - secs(1), |world| world.degraded().starts_with("Healthy"));
+        world.keep(mins(timeout) - secs(1), |world| {
+            world.degraded().starts_with("Healthy")
+        });
         world.pass(secs(2));
-        assert!(world.degraded().contains(&format!("RebootTimeout on n{host}")), "{}", world.degraded());
-        world.keep(mins(120), |world| world.slot_of(host).is_some() && world.cordoned() == 1);
+        assert!(
+            world
+                .degraded()
+                .contains(&format!("RebootTimeout on n{host}")),
+            "{}",
+            world.degraded()
+        );
+        world.keep(mins(120), |world| {
+            world.slot_of(host).is_some() && world.cordoned() == 1
+        });
     }
 }
 
@@ -129,12 +172,20 @@ fn an_image_that_fails_after_verify_halts_the_rollout() {
     world.until(is_halted);
     assert!(world.degraded().contains("NotReadyAfterUpdate"));
     world.pass(mins(60));
-    assert!(world.reboots().iter().sum::<u32>() <= 6, "{:?}", world.reboots());
+    assert!(
+        world.reboots().iter().sum::<u32>() <= 6,
+        "{:?}",
+        world.reboots()
+    );
 }
 
 #[test]
 fn a_pause_stops_a_drained_holder_without_the_coordinator_and_with_a_dead_watch() {
-    let mut world = Setup { pods: vec![App::Database], ..Setup::new(1, 1, Image::Good) }.start();
+    let mut world = Setup {
+        pods: vec![App::Database],
+        ..Setup::new(1, 1, Image::Good)
+    }
+    .start();
     world.until(|world| !world.api.workload.evicted.is_empty());
     world.pass(secs(1));
     world.inject(Fault::StopCoordinator(0, mins(60)));
@@ -146,7 +197,11 @@ fn a_pause_stops_a_drained_holder_without_the_coordinator_and_with_a_dead_watch(
 
 #[test]
 fn a_withdrawn_slot_starts_no_reboot() {
-    let mut world = Setup { budget: Budget::NeverMet, ..Setup::new(1, 1, Image::Good) }.start();
+    let mut world = Setup {
+        budget: Budget::NeverMet,
+        ..Setup::new(1, 1, Image::Good)
+    }
+    .start();
     world.until(|world| world.cordoned() == 1);
     world.pass(secs(1));
     world.inject(Fault::StopCoordinator(0, mins(60)));
@@ -154,7 +209,10 @@ fn a_withdrawn_slot_starts_no_reboot() {
     world.edit(Edit::DeleteLease(world.slot_of(0).unwrap().name.clone()));
     world.edit(Edit::SetBudget(Budget::Absent));
     world.pass(mins(10));
-    assert_eq!((world.reboots(), world.cordoned(), world.api.slots.len()), (vec![0], 0, 0));
+    assert_eq!(
+        (world.reboots(), world.cordoned(), world.api.slots.len()),
+        (vec![0], 0, 0)
+    );
 }
 
 #[test]

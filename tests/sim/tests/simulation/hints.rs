@@ -10,28 +10,49 @@ use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
 use crate::script::{Script, with_spec};
 
 fn crowd_of(hosts: usize, slots: i32, image: Image, crowd: usize) -> World {
-    let mut world = Setup { crowd, pods: vec![App::Web], seed: Some(1), ..Setup::new(hosts, slots, image) }.start();
+    let mut world = Setup {
+        crowd,
+        pods: vec![App::Web],
+        seed: Some(1),
+        ..Setup::new(hosts, slots, image)
+    }
+    .start();
     world.until(|world| world.reached.has(Milestone::AwaitsHint));
     world
 }
 
 /// How many agents without a slot hear of every slot.
 fn watching_all(world: &World) -> usize {
-    let watches =
-        (0..world.machines.len()).filter(|host| world.slot_of(*host).is_none()).filter_map(|it| world.watches_of(it));
-    watches.filter(|watches| watches.from.slots.is_some() && watches.slots == Scope::All).count()
+    let watches = (0..world.machines.len())
+        .filter(|host| world.slot_of(*host).is_none())
+        .filter_map(|it| world.watches_of(it));
+    watches
+        .filter(|watches| watches.from.slots.is_some() && watches.slots == Scope::All)
+        .count()
 }
 
 #[test]
 fn the_cost_for_each_node_does_not_grow_with_the_pool() {
     let [small, large] = [100, 600].map(|nodes| sim::scale::run(nodes, 0).unwrap());
     for figures in [&small, &large] {
-        assert!(figures.requests_per_node <= 29.0 && figures.conflicts_per_take <= 1.0, "{figures:?}");
-        assert!(figures.ratio_to_limit <= 1.1 && figures.peak_unavailable == figures.max_unavailable, "{figures:?}");
+        assert!(
+            figures.requests_per_node <= 29.0 && figures.conflicts_per_take <= 1.0,
+            "{figures:?}"
+        );
+        assert!(
+            figures.ratio_to_limit <= 1.1 && figures.peak_unavailable == figures.max_unavailable,
+            "{figures:?}"
+        );
     }
     assert!(large.requests_per_node <= 24.0, "{large:?}");
-    assert!(large.requests_per_node <= 1.25 * small.requests_per_node, "{small:?} {large:?}");
-    assert!(large.watch_events_per_node <= small.watch_events_per_node, "{small:?} {large:?}");
+    assert!(
+        large.requests_per_node <= 1.25 * small.requests_per_node,
+        "{small:?} {large:?}"
+    );
+    assert!(
+        large.watch_events_per_node <= small.watch_events_per_node,
+        "{small:?} {large:?}"
+    );
 }
 
 #[test]
@@ -61,7 +82,11 @@ fn a_crowd_finishes_beside_a_dead_holder_without_the_coordinator() {
     let dead = (0..10).find(|host| world.slot_of(*host).is_some()).unwrap();
     world.inject(Fault::Die(dead));
     world.pass(mins(90));
-    assert!((0..10).all(|host| host == dead || world.phase(host) == Some(Phase::UpToDate)), "{}", world.trace());
+    assert!(
+        (0..10).all(|host| host == dead || world.phase(host) == Some(Phase::UpToDate)),
+        "{}",
+        world.trace()
+    );
 }
 
 #[test]

@@ -30,13 +30,22 @@ fn counts_follow_labels_and_deletions_and_a_leaver_carries_no_mark() {
 fn an_overlap_keeps_each_node_in_its_pool_and_shows_in_both_until_it_ends() {
     let mut world = Setup::new(2, 1, Image::Good).start();
     world.pass(secs(1));
-    world.edit(Edit::CreatePool { name: "others", selects: POOL, image: Some(Image::Fixed) });
+    world.edit(Edit::CreatePool {
+        name: "others",
+        selects: POOL,
+        image: Some(Image::Fixed),
+    });
     world.until(|world| world.up_to_date().starts_with("AllUpdated"));
     assert!(world.degraded().starts_with("NodeConflict"));
     assert!(condition(&world, "others", DEGRADED).starts_with("NodeConflict"));
     world.edit(Edit::DeletePool("others"));
     world.finish();
-    assert!(world.machines.iter().all(|machine| machine.runs(Image::Good)));
+    assert!(
+        world
+            .machines
+            .iter()
+            .all(|machine| machine.runs(Image::Good))
+    );
 }
 
 #[test]
@@ -46,7 +55,13 @@ fn a_committed_slot_outlasts_its_node_until_a_person_releases_it() {
     let slot = world.slot_of(host).unwrap().name.clone();
     world.edit(Edit::ReplaceMachine(host, mins(1)));
     world.keep(mins(30), |world| world.cordoned() == 0);
-    assert!(world.degraded().contains(&format!("NodeDeleted on n{host}")), "{}", world.degraded());
+    assert!(
+        world
+            .degraded()
+            .contains(&format!("NodeDeleted on n{host}")),
+        "{}",
+        world.degraded()
+    );
     world.edit(Edit::ReleaseLease(slot));
     world.finish();
 }
@@ -64,16 +79,28 @@ fn an_uncommitted_slot_is_reclaimed_when_its_node_is_replaced() {
 fn nobody_takes_the_slot_of_a_silent_holder_however_the_clocks_differ() {
     let mut world = Setup::new(51, 1, Image::Old).start();
     for host in 0..51 {
-        world.inject(Fault::WrongClock(host, SignedDuration::from_hours(host as i64 - 25)));
+        world.inject(Fault::WrongClock(
+            host,
+            SignedDuration::from_hours(host as i64 - 25),
+        ));
         world.inject(Fault::Reboot(host));
     }
     world.pass(mins(2));
     world.edit(Edit::SetImage(POOL, Image::Good));
     let host = world.first_in(Phase::Draining);
     world.inject(Fault::Die(host));
-    world.inject(Fault::WrongCoordinatorClock(0, SignedDuration::from_hours(9)));
-    world.keep(mins(180), |world| world.slot_of(host).is_some() && world.api.slots.len() == 1);
-    assert!(world.degraded().contains("HolderSilent"), "{}", world.degraded());
+    world.inject(Fault::WrongCoordinatorClock(
+        0,
+        SignedDuration::from_hours(9),
+    ));
+    world.keep(mins(180), |world| {
+        world.slot_of(host).is_some() && world.api.slots.len() == 1
+    });
+    assert!(
+        world.degraded().contains("HolderSilent"),
+        "{}",
+        world.degraded()
+    );
 }
 
 #[test]
@@ -83,19 +110,38 @@ fn excluding_a_dead_holder_frees_its_slot() {
     let host = world.first_in(Phase::Rebooting);
     world.inject(Fault::Die(host));
     world.until(|world| world.up_to_date().starts_with("SlotsDegraded"));
-    assert!(world.up_to_date().contains(&format!("kubectl annotate node n{host} {}", names::EXCLUDED)));
+    assert!(world.up_to_date().contains(&format!(
+        "kubectl annotate node n{host} {}",
+        names::EXCLUDED
+    )));
     world.edit(Edit::SetExcluded(host, true));
     world.finish();
 }
 
 #[test]
 fn a_node_whose_take_goes_unanswered_finds_its_slot_and_holds_no_other() {
-    for mishap in [Mishap::ReplyLost, Mishap::LandsAfter(secs(11)), Mishap::LandsAfter(secs(50))] {
+    for mishap in [
+        Mishap::ReplyLost,
+        Mishap::LandsAfter(secs(11)),
+        Mishap::LandsAfter(secs(50)),
+    ] {
         let mut world = Setup::new(1, 3, Image::Good).start();
         world.first_in(Phase::Staged);
         world.inject(Fault::Mishap(0, mishap));
-        world.keep(mins(5), |world| world.api.slots.values().filter(|slot| slot.is_held()).count() <= 1);
-        assert!(world.trace().contains("UNSEEN by its sender: n0 writes workers-slot"));
+        world.keep(mins(5), |world| {
+            world
+                .api
+                .slots
+                .values()
+                .filter(|slot| slot.is_held())
+                .count()
+                <= 1
+        });
+        assert!(
+            world
+                .trace()
+                .contains("UNSEEN by its sender: n0 writes workers-slot")
+        );
         world.finish();
     }
 }
@@ -107,9 +153,15 @@ fn changing_the_limit_drops_no_holder_and_lets_nobody_in_above_it() {
     world.edit(Edit::SetMaxUnavailable(POOL, IntOrString::Int(3)));
     world.until(|world| world.cordoned() == 3);
     world.edit(Edit::SetMaxUnavailable(POOL, IntOrString::Int(1)));
-    let holders: Vec<usize> = (0..6).filter(|host| world.slot_of(*host).is_some()).collect();
+    let holders: Vec<usize> = (0..6)
+        .filter(|host| world.slot_of(*host).is_some())
+        .collect();
     world.until(|world| holders.iter().all(|host| world.slot_of(*host).is_none()));
-    assert!(holders.iter().all(|host| world.machines[*host].runs(Image::Good)));
+    assert!(
+        holders
+            .iter()
+            .all(|host| world.machines[*host].runs(Image::Good))
+    );
     world.keep(mins(20), |world| world.cordoned() <= 1);
     world.finish();
 }
@@ -127,7 +179,11 @@ fn the_limit_holds_with_the_coordinator_stopped_and_too_many_slots_on_offer() {
 #[test]
 fn deleting_the_pool_or_leaving_it_in_mid_drain_uncordons_without_a_reboot() {
     for edit in [Edit::DeletePool(POOL), Edit::SetPoolLabel(0, "none")] {
-        let mut world = Setup { budget: Budget::NeverMet, ..Setup::new(1, 1, Image::Good) }.start();
+        let mut world = Setup {
+            budget: Budget::NeverMet,
+            ..Setup::new(1, 1, Image::Good)
+        }
+        .start();
         world.until(|world| world.cordoned() == 1);
         world.edit(edit);
         world.pass(secs(10));
@@ -145,7 +201,10 @@ fn the_phase_label_is_repaired_and_never_read() {
             world.edit(Edit::RemoveReport(0));
         }
         world.keep(secs(5), |world| world.cordoned() == 0);
-        assert_eq!((world.node(0).labels[names::PHASE].as_str(), world.phase(0)), ("UpToDate", Some(Phase::UpToDate)));
+        assert_eq!(
+            (world.node(0).labels[names::PHASE].as_str(), world.phase(0)),
+            ("UpToDate", Some(Phase::UpToDate))
+        );
     }
 }
 
@@ -153,19 +212,35 @@ fn the_phase_label_is_repaired_and_never_read() {
 fn a_member_without_an_agent_keeps_the_pool_from_being_up_to_date() {
     let mut world = Setup::new(2, 1, Image::Old).start();
     world.inject(Fault::Trouble(0, Trouble::Partition, mins(10)));
-    world.keep(mins(9), |world| !world.up_to_date().starts_with("AllUpdated"));
-    assert!(world.up_to_date().contains("AgentNotReporting on n0"), "{}", world.up_to_date());
+    world.keep(mins(9), |world| {
+        !world.up_to_date().starts_with("AllUpdated")
+    });
+    assert!(
+        world.up_to_date().contains("AgentNotReporting on n0"),
+        "{}",
+        world.up_to_date()
+    );
 }
 
 #[test]
 fn a_contested_node_passes_to_the_second_pool_when_the_first_lets_go() {
     let mut world = Setup::new(1, 1, Image::Good).start();
     world.finish();
-    world.edit(Edit::CreatePool { name: "others", selects: POOL, image: Some(Image::Fixed) });
+    world.edit(Edit::CreatePool {
+        name: "others",
+        selects: POOL,
+        image: Some(Image::Fixed),
+    });
     world.until(|world| condition(world, "others", DEGRADED).starts_with("NodeConflict"));
     world.stand_still(mins(10));
     world.edit(Edit::DeletePool(POOL));
-    world.until(|world| world.node(0).report.get().is_some_and(|report| report.pool == "others"));
+    world.until(|world| {
+        world
+            .node(0)
+            .report
+            .get()
+            .is_some_and(|report| report.pool == "others")
+    });
     world.finish();
     assert!(world.machines[0].runs(Image::Fixed));
 }
@@ -174,7 +249,9 @@ fn a_contested_node_passes_to_the_second_pool_when_the_first_lets_go() {
 fn a_pool_recovers_from_an_invalid_spec() {
     let mut world = Setup::new(2, 1, Image::Good).start();
     world.edit(Edit::SetValid(POOL, false));
-    world.until(|world| world.up_to_date().starts_with("InvalidSpec") && world.degraded().starts_with("InvalidSpec"));
+    world.until(|world| {
+        world.up_to_date().starts_with("InvalidSpec") && world.degraded().starts_with("InvalidSpec")
+    });
     world.stand_still(mins(10));
     world.edit(Edit::SetValid(POOL, true));
     world.finish();

@@ -8,11 +8,17 @@ use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
 use crate::script::{Script, waves, with_spec};
 
 fn imageless(hosts: usize, id: Option<&str>) -> Setup {
-    with_spec(hosts, 1, |spec| (spec.image, spec.operation) = (None, id.map(operation)))
+    with_spec(hosts, 1, |spec| {
+        (spec.image, spec.operation) = (None, id.map(operation))
+    })
 }
 
 fn runs(world: &World) -> Vec<usize> {
-    world.machines.iter().map(|machine| machine.started.len()).collect()
+    world
+        .machines
+        .iter()
+        .map(|machine| machine.started.len())
+        .collect()
 }
 
 fn soft(image: Image) -> World {
@@ -29,7 +35,11 @@ fn an_operation_runs_its_unit_and_reboots_as_asked_once_for_each_id() {
         world.edit(Edit::RetryPool(POOL));
         world.inject(Fault::Reboot(0));
         world.stand_still(mins(10));
-        assert_eq!((runs(&world), world.reboots()), (vec![units; 2], vec![reboots; 2]), "{id}");
+        assert_eq!(
+            (runs(&world), world.reboots()),
+            (vec![units; 2], vec![reboots; 2]),
+            "{id}"
+        );
         world.edit(Edit::SetOperation(POOL, Some("run-2")));
         world.finish();
         assert_eq!(runs(&world), [units + 1; 2]);
@@ -46,8 +56,14 @@ fn a_node_that_is_younger_than_the_operation_leaves_it_out() {
 
 #[test]
 fn an_image_and_an_operation_share_one_reboot() {
-    for (image, bootc) in [(Image::Good, Bootc::ostree()), (Image::IndexOfOld, Bootc::composefs())] {
-        let mut setup = Setup { hosts: vec![bootc], ..Setup::new(1, 1, image) };
+    for (image, bootc) in [
+        (Image::Good, Bootc::ostree()),
+        (Image::IndexOfOld, Bootc::composefs()),
+    ] {
+        let mut setup = Setup {
+            hosts: vec![bootc],
+            ..Setup::new(1, 1, image)
+        };
         setup.spec.operation = Some(operation("run-boot-1"));
         let mut world = setup.start();
         world.finish();
@@ -61,7 +77,10 @@ fn a_failed_unit_keeps_its_slot_and_runs_again_only_after_a_retry() {
     world.inject(Fault::Trouble(0, Trouble::OperationFails, mins(2)));
     world.until_it_says("SlotsDegraded", "mend the unit");
     world.pass(mins(20));
-    assert_eq!((world.fault(0), runs(&world), world.reboots()), (Some(Reason::OperationFailed), vec![1], vec![0]));
+    assert_eq!(
+        (world.fault(0), runs(&world), world.reboots()),
+        (Some(Reason::OperationFailed), vec![1], vec![0])
+    );
     world.edit(Edit::RetryPool(POOL));
     world.finish();
     assert_eq!(runs(&world), [2]);
@@ -69,7 +88,11 @@ fn a_failed_unit_keeps_its_slot_and_runs_again_only_after_a_retry() {
 
 #[test]
 fn a_unit_that_the_host_does_not_allow_takes_no_slot() {
-    let mut world = Setup { policy: Default::default(), ..imageless(1, Some("run-1")) }.start();
+    let mut world = Setup {
+        policy: Default::default(),
+        ..imageless(1, Some("run-1"))
+    }
+    .start();
     world.keep(mins(10), |world| world.slot_of(0).is_none());
     assert_eq!(world.fault(0), Some(Reason::NotAllowed));
 }
@@ -77,11 +100,20 @@ fn a_unit_that_the_host_does_not_allow_takes_no_slot() {
 #[test]
 fn a_new_operation_does_not_excuse_a_failed_digest() {
     let mut world = Setup::new(3, 2, Image::NoKubelet).start();
-    world.until(|world| (0..3).filter(|host| world.phase(*host) == Some(Phase::RolledBack)).count() == 2);
+    world.until(|world| {
+        (0..3)
+            .filter(|host| world.phase(*host) == Some(Phase::RolledBack))
+            .count()
+            == 2
+    });
     world.pass(mins(1));
     world.edit(Edit::SetOperation(POOL, Some("run-1")));
     world.stand_still(mins(30));
-    assert!(world.up_to_date().starts_with("RolloutHalted"), "{}", world.up_to_date());
+    assert!(
+        world.up_to_date().starts_with("RolloutHalted"),
+        "{}",
+        world.up_to_date()
+    );
 }
 
 #[test]
@@ -89,7 +121,9 @@ fn requests_in_a_pool_without_an_image_reboot_each_node_once_and_in_turn() {
     let mut world = imageless(3, None).start();
     world.stand_still(mins(5));
     world.until_it_says("AllUpdated", "names no image");
-    [0, 2].into_iter().for_each(|host| world.edit(Edit::RequestReboot(host)));
+    [0, 2]
+        .into_iter()
+        .for_each(|host| world.edit(Edit::RequestReboot(host)));
     assert_eq!(waves(&mut world).len(), 2);
     world.stand_still(mins(20));
     assert_eq!(world.reboots(), [1, 0, 1]);
@@ -102,7 +136,11 @@ fn a_request_from_an_earlier_boot_node_or_pool_causes_no_reboot() {
         |world| world.edit(Edit::DeleteNode(0, secs(1))),
         |world| {
             world.edit(Edit::DeletePool(POOL));
-            world.edit(Edit::CreatePool { name: POOL, selects: POOL, image: None });
+            world.edit(Edit::CreatePool {
+                name: POOL,
+                selects: POOL,
+                image: None,
+            });
         },
     ];
     for change in changes {
@@ -122,7 +160,11 @@ fn a_request_from_an_earlier_boot_node_or_pool_causes_no_reboot() {
 #[test]
 fn a_reboot_is_soft_only_if_the_pool_allows_it_and_the_kernel_stays() {
     let full = Setup::new(1, 1, Image::Good).start();
-    for (mut world, boot) in [(soft(Image::Good), "boot1/1"), (soft(Image::Rescue), "boot2/0"), (full, "boot2/0")] {
+    for (mut world, boot) in [
+        (soft(Image::Good), "boot1/1"),
+        (soft(Image::Rescue), "boot2/0"),
+        (full, "boot2/0"),
+    ] {
         world.finish();
         assert_eq!(world.machines[0].boot().name(), boot);
     }
@@ -132,7 +174,10 @@ fn a_reboot_is_soft_only_if_the_pool_allows_it_and_the_kernel_stays() {
 fn a_ready_condition_from_before_a_soft_reboot_is_not_health_and_the_rollback_is_a_full_one() {
     let mut world = soft(Image::NoKubelet);
     world.first_in(Phase::RolledBack);
-    assert_eq!((world.machines[0].boot().name(), world.reboots()), ("boot3/0".into(), vec![2]));
+    assert_eq!(
+        (world.machines[0].boot().name(), world.reboots()),
+        ("boot3/0".into(), vec![2])
+    );
 }
 
 #[test]
@@ -150,5 +195,9 @@ fn a_holder_whose_agent_did_not_come_back_from_a_soft_reboot_is_still_named_afte
     world.until_it_says("SlotsDegraded", "n0");
     world.edit(Edit::SetImage(POOL, Image::Fixed));
     world.pass(mins(10));
-    assert!(world.degraded().contains("HolderSilent on n0"), "{}", world.degraded());
+    assert!(
+        world.degraded().contains("HolderSilent on n0"),
+        "{}",
+        world.degraded()
+    );
 }

@@ -7,7 +7,11 @@ use crate::script::{Script, is_stalled, waves};
 /// All hosts are servers, and the pool is paused.
 fn servers(hosts: usize) -> World {
     let labels = (0..hosts).map(|host| (host, CONTROL_PLANE, "")).collect();
-    let mut world = Setup { labels, ..Setup::new(hosts, 3, Image::Good) }.start();
+    let mut world = Setup {
+        labels,
+        ..Setup::new(hosts, 3, Image::Good)
+    }
+    .start();
     world.edit(Edit::SetPaused(POOL, true));
     world
 }
@@ -25,12 +29,19 @@ fn a_dead_server_of_three_stops_the_others_also_when_it_is_excluded_and_nobody_a
     world.until_it_says("WaitingForControlPlane", "n2 (NotReady)");
     world.stand_still(mins(70));
     let advice = world.up_to_date();
-    assert!(is_stalled(&world) && advice.contains("remove its member from etcd"), "{advice}");
+    assert!(
+        is_stalled(&world) && advice.contains("remove its member from etcd"),
+        "{advice}"
+    );
     assert!(!advice.contains("exclude"), "{advice}");
 
     world.edit(Edit::SetExcluded(2, true));
     world.stand_still(mins(70));
-    assert!(world.up_to_date().contains("n2 (NotReady)"), "{}", world.up_to_date());
+    assert!(
+        world.up_to_date().contains("n2 (NotReady)"),
+        "{}",
+        world.up_to_date()
+    );
 
     world.edit(Edit::DeleteNode(2, mins(6000)));
     world.until(|world| world.reboots() == [1, 1, 0]);
@@ -67,6 +78,9 @@ fn one_or_two_servers_go_on_one_at_a_time() {
     for hosts in [1, 2] {
         let mut world = servers(hosts);
         world.edit(Edit::SetPaused(POOL, false));
-        assert_eq!(Vec::from_iter(waves(&mut world).iter().map(Vec::len)), vec![1; hosts]);
+        assert_eq!(
+            Vec::from_iter(waves(&mut world).iter().map(Vec::len)),
+            vec![1; hosts]
+        );
     }
 }

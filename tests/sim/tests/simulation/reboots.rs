@@ -23,7 +23,11 @@ fn a_request_that_a_restore_brings_back_asks_for_nothing() {
     world.inject(Fault::Restore(secs(30)));
     world.stand_still(mins(20));
     assert_eq!(world.api.pools[POOL].reboot.as_deref(), Some("first"));
-    assert!(world.up_to_date().starts_with("AllUpdated"), "{}", world.up_to_date());
+    assert!(
+        world.up_to_date().starts_with("AllUpdated"),
+        "{}",
+        world.up_to_date()
+    );
 }
 
 #[test]

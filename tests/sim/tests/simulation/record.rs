@@ -21,9 +21,16 @@ fn a_bad_image_that_boots_with_a_full_disk_is_rolled_back_and_the_pool_names_the
         world.inject(Fault::Trouble(0, Trouble::DiskFull, mins(25)));
         world.until(|world| world.reboots() == [2] && world.machines[0].runs(Image::Old));
         world.pass(mins(5));
-        assert!(world.degraded().contains("no space left on device"), "{}", world.trace());
+        assert!(
+            world.degraded().contains("no space left on device"),
+            "{}",
+            world.trace()
+        );
         world.until(|world| world.phase(0) == Some(Phase::RolledBack) && world.cordoned() == 0);
-        assert_eq!((world.reboots(), world.fault(0)), (vec![2], Some(Reason::HealthCheckFailed)));
+        assert_eq!(
+            (world.reboots(), world.fault(0)),
+            (vec![2], Some(Reason::HealthCheckFailed))
+        );
     }
 }
 
@@ -38,12 +45,25 @@ fn a_rollback_that_no_record_remembers_is_not_repeated() {
 
 #[test]
 fn a_disk_that_fills_in_mid_drain_ends_the_cycle_with_its_cause() {
-    let mut world = Setup { budget: Budget::NeverMet, ..Setup::new(1, 1, Image::Good) }.start();
+    let mut world = Setup {
+        budget: Budget::NeverMet,
+        ..Setup::new(1, 1, Image::Good)
+    }
+    .start();
     world.until(|world| world.cordoned() == 1);
     world.inject(Fault::Trouble(0, Trouble::DiskFull, mins(20)));
     world.pass(mins(5));
-    assert_eq!((world.cordoned(), world.free_slots()), (0, 1), "{}", world.trace());
-    assert!(world.degraded().contains("no space left on device"), "{}", world.degraded());
+    assert_eq!(
+        (world.cordoned(), world.free_slots()),
+        (0, 1),
+        "{}",
+        world.trace()
+    );
+    assert!(
+        world.degraded().contains("no space left on device"),
+        "{}",
+        world.degraded()
+    );
     world.edit(Edit::SetBudget(Budget::Absent));
     world.stand_still(mins(14));
     world.finish();
@@ -51,12 +71,21 @@ fn a_disk_that_fills_in_mid_drain_ends_the_cycle_with_its_cause() {
 
 #[test]
 fn a_node_that_leaves_its_pool_with_a_full_disk_is_still_uncordoned() {
-    let mut world = Setup { budget: Budget::NeverMet, ..Setup::new(1, 1, Image::Good) }.start();
+    let mut world = Setup {
+        budget: Budget::NeverMet,
+        ..Setup::new(1, 1, Image::Good)
+    }
+    .start();
     world.until(|world| world.cordoned() == 1);
     world.inject(Fault::Trouble(0, Trouble::DiskFull, mins(20)));
     world.edit(Edit::SetPoolLabel(0, "none"));
     world.pass(mins(2));
-    assert_eq!((world.cordoned(), world.free_slots()), (0, 1), "{}", world.trace());
+    assert_eq!(
+        (world.cordoned(), world.free_slots()),
+        (0, 1),
+        "{}",
+        world.trace()
+    );
 }
 
 #[test]
@@ -88,7 +117,10 @@ fn with_its_record_and_its_report_lost_a_node_says_why_it_does_not_roll_back() {
     world.edit(Edit::RemoveReport(0));
     world.until(|world| world.fault(0) == Some(Reason::RollbackFailed));
     world.keep(mins(10), |world| world.reboots() == [1]);
-    assert!(world.degraded().contains("which image ran before") && world.degraded().contains("state.json"));
+    assert!(
+        world.degraded().contains("which image ran before")
+            && world.degraded().contains("state.json")
+    );
 }
 
 #[test]
@@ -101,15 +133,25 @@ fn a_target_that_comes_back_at_any_step_of_its_removal_is_staged_again_without_a
         let mut back = world.clone();
         back.edit(Edit::SetImage(POOL, Image::Good));
         back.keep(mins(2), |world| world.fault(0).is_none());
-        assert_eq!((back.machines[0].bootc.staged, back.phase(0)), (Some(Image::Good), Some(Phase::Staged)));
+        assert_eq!(
+            (back.machines[0].bootc.staged, back.phase(0)),
+            (Some(Image::Good), Some(Phase::Staged))
+        );
     }
 }
 
 #[test]
 fn a_retry_does_not_excuse_a_static_pod_on_a_node_that_has_not_failed() {
-    let mut world = until_it_reboots(Setup { pods: vec![App::Static], ..Setup::new(1, 1, Image::Good) });
+    let mut world = until_it_reboots(Setup {
+        pods: vec![App::Static],
+        ..Setup::new(1, 1, Image::Good)
+    });
     let awaits_it = |world: &World| {
-        let why = world.node(0).report.get().and_then(|report| report.waiting_for.clone());
+        let why = world
+            .node(0)
+            .report
+            .get()
+            .and_then(|report| report.waiting_for.clone());
         why.is_some_and(|why| why.starts_with("static pod"))
     };
     world.api.workload.pods.clear();
@@ -120,7 +162,10 @@ fn a_retry_does_not_excuse_a_static_pod_on_a_node_that_has_not_failed() {
 
 #[test]
 fn the_timeout_of_the_drain_ends_at_the_commit() {
-    let setup = Setup { budget: Budget::NeverMet, ..Setup::new(1, 1, Image::Good) };
+    let setup = Setup {
+        budget: Budget::NeverMet,
+        ..Setup::new(1, 1, Image::Good)
+    };
     let mut world = setup.start();
     world.first_in(Phase::Draining);
     world.pass(secs(210));
@@ -135,7 +180,9 @@ fn the_timeout_of_the_drain_ends_at_the_commit() {
 #[test]
 fn a_record_and_a_lease_that_are_both_damaged_at_any_step_leave_no_image_armed() {
     for mut world in each_state(Setup::new(1, 1, Image::Good), 5) {
-        let Some(slot) = world.slot_of(0).map(|slot| slot.name.clone()) else { continue };
+        let Some(slot) = world.slot_of(0).map(|slot| slot.name.clone()) else {
+            continue;
+        };
         world.edit(Edit::DamageLeaseRevision(slot));
         world.inject(Fault::TruncateRecord(0));
         assert_eq!(world.see_through(&[POOL]), Ok(()), "{}", world.trace());
@@ -143,9 +190,17 @@ fn a_record_and_a_lease_that_are_both_damaged_at_any_step_leave_no_image_armed()
 }
 
 #[test]
-fn an_image_that_cannot_be_locked_is_dropped_though_the_record_is_lost_and_the_slot_is_for_another_by_then() {
-    let hosts = vec![Bootc { can_lock: false, ..Bootc::ostree() }];
-    let mut world = Setup { hosts, ..Setup::new(1, 1, Image::Good) }.start();
+fn an_image_that_cannot_be_locked_is_dropped_though_the_record_is_lost_and_the_slot_is_for_another_by_then()
+ {
+    let hosts = vec![Bootc {
+        can_lock: false,
+        ..Bootc::ostree()
+    }];
+    let mut world = Setup {
+        hosts,
+        ..Setup::new(1, 1, Image::Good)
+    }
+    .start();
     world.until(|world| world.machines[0].bootc.armed().is_some());
     world.inject(Fault::Trouble(0, Trouble::Partition, mins(10)));
     world.inject(Fault::Trouble(0, Trouble::StatusFails, mins(15)));
@@ -154,5 +209,10 @@ fn an_image_that_cannot_be_locked_is_dropped_though_the_record_is_lost_and_the_s
     world.edit(Edit::RemoveImage(POOL));
     world.until(|world| world.slot_of(0).is_some_and(|slot| slot.reoffered));
     world.until(|world| world.slot_of(0).is_none());
-    assert_eq!((world.machines[0].bootc.armed(), world.reboots()), (None, vec![0]), "{}", world.trace());
+    assert_eq!(
+        (world.machines[0].bootc.armed(), world.reboots()),
+        (None, vec![0]),
+        "{}",
+        world.trace()
+    );
 }

@@ -8,9 +8,13 @@ use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
 use crate::script::Script;
 
 fn soaking_for_half_an_hour() -> World {
-    let mut setup = Setup { pods: vec![App::Web, App::Daemon], ..Setup::new(1, 1, Image::Good) };
+    let mut setup = Setup {
+        pods: vec![App::Web, App::Daemon],
+        ..Setup::new(1, 1, Image::Good)
+    };
     let health = &mut setup.spec.health;
-    (health.timeout, health.soak, health.units) = ("10m".into(), "30m".into(), vec!["storage.service".into()]);
+    (health.timeout, health.soak, health.units) =
+        ("10m".into(), "30m".into(), vec!["storage.service".into()]);
     let mut world = setup.start();
     world.until(|world| world.phase(0) == Some(Phase::Verifying) && world.cordoned() == 0);
     world.pass(mins(15));
@@ -21,7 +25,9 @@ fn soaking_for_half_an_hour() -> World {
 fn a_short_relapse_late_in_the_soak_only_starts_it_again() {
     let mut world = soaking_for_half_an_hour();
     world.inject(Fault::Trouble(0, Trouble::UnitDown, secs(20)));
-    world.keep(mins(29), |world| world.slot_of(0).is_some() && world.degraded().starts_with("Healthy"));
+    world.keep(mins(29), |world| {
+        world.slot_of(0).is_some() && world.degraded().starts_with("Healthy")
+    });
     world.finish();
     assert_eq!(world.reboots(), [1]);
 }
@@ -31,7 +37,11 @@ fn a_relapse_that_lasts_fails_the_image() {
     let mut world = soaking_for_half_an_hour();
     world.inject(Fault::Trouble(0, Trouble::UnitDown, mins(11)));
     world.until(|world| world.phase(0) == Some(Phase::RolledBack));
-    assert!(world.degraded().contains("did not stay healthy"), "{}", world.degraded());
+    assert!(
+        world.degraded().contains("did not stay healthy"),
+        "{}",
+        world.degraded()
+    );
 }
 
 #[test]
@@ -45,7 +55,10 @@ fn an_image_that_keeps_crashing_its_host_is_rolled_back() {
         world.pass(mins(3));
     }
     world.pass(mins(2));
-    assert_eq!((world.machines[0].bootc.booted, world.fault(0)), (Image::Old, Some(Reason::HealthCheckFailed)));
+    assert_eq!(
+        (world.machines[0].bootc.booted, world.fault(0)),
+        (Image::Old, Some(Reason::HealthCheckFailed))
+    );
 }
 
 #[test]

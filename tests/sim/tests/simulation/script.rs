@@ -51,13 +51,21 @@ pub fn with_spec(hosts: usize, slots: i32, change: impl FnOnce(&mut RolloutPoolS
 pub fn each_state(setup: Setup, minutes: u64) -> Vec<World> {
     let mut world = setup.start();
     let limit = world.now + mins(minutes);
-    std::iter::from_fn(|| world.step(limit).expect("no promise breaks").then(|| world.clone())).collect()
+    std::iter::from_fn(|| {
+        world
+            .step(limit)
+            .expect("no promise breaks")
+            .then(|| world.clone())
+    })
+    .collect()
 }
 
 /// Finishes the rollout, and returns the hosts that were cordoned together, as that changed.
 #[track_caller]
 pub fn waves(world: &mut World) -> Vec<Vec<usize>> {
-    let out = |world: &World| Vec::from_iter((0..world.machines.len()).filter(|host| world.node(*host).unschedulable));
+    let out = |world: &World| {
+        Vec::from_iter((0..world.machines.len()).filter(|host| world.node(*host).unschedulable))
+    };
     let mut waves = Vec::new();
     while world.unfinished().is_some() {
         let wave = out(world);
@@ -68,16 +76,29 @@ pub fn waves(world: &mut World) -> Vec<Vec<usize>> {
 }
 
 pub fn on(world: &World, image: Image) -> usize {
-    world.machines.iter().filter(|machine| machine.runs(image)).count()
+    world
+        .machines
+        .iter()
+        .filter(|machine| machine.runs(image))
+        .count()
 }
 
 pub fn is_stalled(world: &World) -> bool {
-    world.api.pools[POOL].status.condition(STALLED).is_some_and(|it| it.status == "True")
+    world.api.pools[POOL]
+        .status
+        .condition(STALLED)
+        .is_some_and(|it| it.status == "True")
 }
 
 pub fn condition(world: &World, pool: &str, kind: &str) -> String {
-    let condition = world.api.pools.get(pool).and_then(|pool| pool.status.condition(kind));
-    condition.map(|it| format!("{}: {}", it.reason, it.message)).unwrap_or_default()
+    let condition = world
+        .api
+        .pools
+        .get(pool)
+        .and_then(|pool| pool.status.condition(kind));
+    condition
+        .map(|it| format!("{}: {}", it.reason, it.message))
+        .unwrap_or_default()
 }
 
 impl Script for World {
@@ -106,18 +127,27 @@ impl Script for World {
 
     #[track_caller]
     fn until_it_says(&mut self, reason: &str, words: &str) {
-        self.until(|world| world.up_to_date().strip_prefix(reason).is_some_and(|message| message.contains(words)));
+        self.until(|world| {
+            world
+                .up_to_date()
+                .strip_prefix(reason)
+                .is_some_and(|message| message.contains(words))
+        });
     }
 
     #[track_caller]
     fn stand_still(&mut self, time: Time) {
         let reboots = self.reboots();
-        self.keep(time, |world| world.cordoned() == 0 && world.reboots() == reboots);
+        self.keep(time, |world| {
+            world.cordoned() == 0 && world.reboots() == reboots
+        });
     }
 
     #[track_caller]
     fn first_in(&mut self, phase: Phase) -> usize {
-        let find = |world: &World| (0..world.machines.len()).find(|host| world.phase(*host) == Some(phase));
+        let find = |world: &World| {
+            (0..world.machines.len()).find(|host| world.phase(*host) == Some(phase))
+        };
         self.until(|world| find(world).is_some());
         find(self).expect("it was just seen")
     }
@@ -131,7 +161,16 @@ impl Script for World {
     }
 
     fn fault(&self, host: usize) -> Option<Reason> {
-        Some(self.api.node(host)?.report.get()?.fault.as_ref()?.reason.clone())
+        Some(
+            self.api
+                .node(host)?
+                .report
+                .get()?
+                .fault
+                .as_ref()?
+                .reason
+                .clone(),
+        )
     }
 
     fn up_to_date(&self) -> String {
@@ -143,14 +182,26 @@ impl Script for World {
     }
 
     fn reboots(&self) -> Vec<u32> {
-        self.machines.iter().map(|machine| machine.reboots).collect()
+        self.machines
+            .iter()
+            .map(|machine| machine.reboots)
+            .collect()
     }
 
     fn cordoned(&self) -> usize {
-        self.api.nodes.iter().flatten().filter(|node| node.unschedulable).count()
+        self.api
+            .nodes
+            .iter()
+            .flatten()
+            .filter(|node| node.unschedulable)
+            .count()
     }
 
     fn free_slots(&self) -> usize {
-        self.api.slots.values().filter(|slot| !slot.is_held()).count()
+        self.api
+            .slots
+            .values()
+            .filter(|slot| !slot.is_held())
+            .count()
     }
 }

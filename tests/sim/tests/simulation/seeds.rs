@@ -10,15 +10,23 @@ fn two_thousand_seeds_keep_the_promises_and_reach_every_milestone() {
             "{trace}seed {seed}: {violation}\n{count} seeds failed; replay with `cargo run -p sim -- --seed {seed}`"
         );
     }
-    let missed: Vec<_> = summary.reached.iter().filter(|(_, runs)| **runs == 0).collect();
+    let missed: Vec<_> = summary
+        .reached
+        .iter()
+        .filter(|(_, runs)| **runs == 0)
+        .collect();
     assert!(missed.is_empty(), "no run reached {missed:?}");
 }
 
 #[test]
 fn a_seed_replays_exactly_with_or_without_its_trace() {
     for seed in 0..10 {
-        let [first, second, untraced] = [true, true, false].map(|traced| chaos::run(seed, traced).0);
+        let [first, second, untraced] =
+            [true, true, false].map(|traced| chaos::run(seed, traced).0);
         assert_eq!(first.trace(), second.trace());
-        assert_eq!((first.now, first.api.version), (untraced.now, untraced.api.version));
+        assert_eq!(
+            (first.now, first.api.version),
+            (untraced.now, untraced.api.version)
+        );
     }
 }

@@ -19,7 +19,9 @@ fn zones(stopped: &[usize], has_staged: bool) -> World {
         world.edit(Edit::SetImage(POOL, Image::Good));
         world.until(|world| (0..3).all(|host| world.phase(host) == Some(Phase::Staged)));
     }
-    stopped.iter().for_each(|host| world.inject(Fault::StopAgent(*host)));
+    stopped
+        .iter()
+        .for_each(|host| world.inject(Fault::StopAgent(*host)));
     world.edit(Edit::SetImage(POOL, Image::Good));
     world.edit(Edit::SetPaused(POOL, false));
     world
@@ -33,7 +35,11 @@ fn its_zone_is_passed_over_and_the_pool_is_stalled_within_three_minutes_once_onl
         world.until(|world| world.api.pools[POOL].status.updated_count == 2);
         world.keep(mins(1), |world| !is_stalled(world));
         world.pass(mins(2));
-        assert!(is_stalled(&world) && world.up_to_date().contains("n0"), "{}", world.trace());
+        assert!(
+            is_stalled(&world) && world.up_to_date().contains("n0"),
+            "{}",
+            world.trace()
+        );
         world.edit(Edit::StartAgent(0));
         world.finish();
     }
@@ -57,7 +63,10 @@ fn the_ticket_of_the_node_that_is_to_go_back_first_moves_on() {
     world.until_it_says("RolloutUndone", "");
     let named = |world: &World| {
         let ticket = world.api.slots.values().find(|slot| slot.is_on_offer())?;
-        world.machines.iter().position(|machine| Some(&machine.name) == ticket.terms.node.as_ref())
+        world
+            .machines
+            .iter()
+            .position(|machine| Some(&machine.name) == ticket.terms.node.as_ref())
     };
     world.until(|world| named(world).is_some());
     let first = named(&world).unwrap();
@@ -68,9 +77,18 @@ fn the_ticket_of_the_node_that_is_to_go_back_first_moves_on() {
 
 #[test]
 fn it_leaves_its_part_of_a_shared_limit_to_the_other_pool() {
-    let limit = SharedLimit { name: "storage".into(), max_unavailable: 1 };
-    let setup = with_spec(3, 1, |spec| (spec.rollout.shared_limit, spec.rollout.paused) = (Some(limit), true));
-    let mut world = Setup { labels: vec![(1, LABEL, OTHER_POOL), (2, LABEL, OTHER_POOL)], ..setup }.start();
+    let limit = SharedLimit {
+        name: "storage".into(),
+        max_unavailable: 1,
+    };
+    let setup = with_spec(3, 1, |spec| {
+        (spec.rollout.shared_limit, spec.rollout.paused) = (Some(limit), true)
+    });
+    let mut world = Setup {
+        labels: vec![(1, LABEL, OTHER_POOL), (2, LABEL, OTHER_POOL)],
+        ..setup
+    }
+    .start();
     world.until(|world| (0..3).all(|host| world.phase(host) == Some(Phase::Staged)));
     world.inject(Fault::StopAgent(0));
     world.edit(Edit::SetPaused(POOL, false));

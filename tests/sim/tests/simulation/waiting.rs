@@ -8,7 +8,9 @@ use crate::script::{Script, with_spec};
 
 /// A run begins on a Friday at 08:00 UTC.
 fn windowed(hosts: usize, start: &str, end: &str) -> Setup {
-    with_spec(hosts, 1, |spec| spec.rollout.windows = vec![Setup::window(start, end)])
+    with_spec(hosts, 1, |spec| {
+        spec.rollout.windows = vec![Setup::window(start, end)]
+    })
 }
 
 fn gated(hosts: usize) -> World {
@@ -16,14 +18,23 @@ fn gated(hosts: usize) -> World {
 }
 
 fn blocked_by(app: &str, pods: &[App]) -> Setup {
-    let setup = with_spec(1, 1, |spec| spec.rollout.blocking_pod_selectors = vec![Setup::selector("app", app)]);
-    Setup { pods: pods.into(), ..setup }
+    let setup = with_spec(1, 1, |spec| {
+        spec.rollout.blocking_pod_selectors = vec![Setup::selector("app", app)]
+    });
+    Setup {
+        pods: pods.into(),
+        ..setup
+    }
 }
 
 #[test]
 fn a_window_from_21_to_5_opens_and_shuts_across_midnight_and_a_clock_change() {
     let days = Some(vec!["Sat".into()]);
-    let night = WindowSpec { days, time_zone: "Europe/Berlin".into(), ..Setup::window("21:00", "05:00") };
+    let night = WindowSpec {
+        days,
+        time_zone: "Europe/Berlin".into(),
+        ..Setup::window("21:00", "05:00")
+    };
     let mut world = with_spec(1, 1, |spec| spec.rollout.windows = vec![night]).start();
     // 20:00 in Berlin, before the night that is an hour short.
     let evening: Timestamp = "2027-03-27T19:00:00Z".parse().unwrap();
@@ -32,7 +43,10 @@ fn a_window_from_21_to_5_opens_and_shuts_across_midnight_and_a_clock_change() {
     world.inject(Fault::WrongCoordinatorClock(0, skew));
     let opens = world.now + mins(60);
 
-    world.until_it_says("WindowClosed", "opens on Sat 2027-03-27 21:00 Europe/Berlin");
+    world.until_it_says(
+        "WindowClosed",
+        "opens on Sat 2027-03-27 21:00 Europe/Berlin",
+    );
     world.stand_still(opens - world.now - secs(1));
     assert_eq!(world.phase(0), Some(Phase::Staged));
     world.pass(secs(2));
@@ -42,13 +56,20 @@ fn a_window_from_21_to_5_opens_and_shuts_across_midnight_and_a_clock_change() {
     world.pass(mins(10));
     assert_eq!(world.reboots(), [2]);
     world.edit(Edit::SetImage(POOL, Image::Rescue));
-    world.until_it_says("WindowClosed", "opens on Sat 2027-04-03 21:00 Europe/Berlin");
+    world.until_it_says(
+        "WindowClosed",
+        "opens on Sat 2027-04-03 21:00 Europe/Berlin",
+    );
     world.stand_still(mins(120));
 }
 
 #[test]
 fn a_window_that_shuts_ends_a_drain_without_the_coordinator_and_lets_a_rollback_go_on() {
-    let mut world = Setup { budget: Budget::NeverMet, ..windowed(1, "08:00", "08:03") }.start();
+    let mut world = Setup {
+        budget: Budget::NeverMet,
+        ..windowed(1, "08:00", "08:03")
+    }
+    .start();
     world.until(|world| world.cordoned() == 1);
     world.inject(Fault::StopCoordinator(0, mins(60)));
     world.pass(secs(181) - world.now);
@@ -56,7 +77,10 @@ fn a_window_that_shuts_ends_a_drain_without_the_coordinator_and_lets_a_rollback_
 
     let mut world = windowed(1, "08:00", "08:02").start();
     world.edit(Edit::SetImage(POOL, Image::NoKubelet));
-    assert_eq!((world.first_in(Phase::RolledBack), world.reboots()), (0, vec![2]));
+    assert_eq!(
+        (world.first_in(Phase::RolledBack), world.reboots()),
+        (0, vec![2])
+    );
 }
 
 #[test]
@@ -137,7 +161,10 @@ fn a_gate_that_does_not_answer_is_closed() {
 #[test]
 fn a_pod_blocks_its_node_until_it_finishes_and_a_finished_one_does_not() {
     let mut world = blocked_by("Job", &[App::Job]).start();
-    world.until_it_says("RolloutInProgress", "to finish (rollout.blockingPodSelectors)");
+    world.until_it_says(
+        "RolloutInProgress",
+        "to finish (rollout.blockingPodSelectors)",
+    );
     world.stand_still(secs(60));
     world.finish();
     assert_eq!(world.api.workload.evicted, []);
@@ -161,17 +188,28 @@ fn an_agent_that_meets_a_newer_field_names_it_and_takes_no_slot() {
     world.edit(Edit::SetNewerField(POOL, true));
     world.keep(mins(10), |world| world.slot_of(0).is_none());
     assert_eq!(world.fault(0), Some(Reason::AgentTooOld));
-    assert!(world.degraded().contains("spec.drain.novelty"), "{}", world.degraded());
+    assert!(
+        world.degraded().contains("spec.drain.novelty"),
+        "{}",
+        world.degraded()
+    );
     world.edit(Edit::SetNewerField(POOL, false));
     world.finish();
 }
 
 #[test]
 fn an_expedite_ends_with_its_rollout_so_a_later_reboot_waits_for_the_window() {
-    let mut world = with_spec(2, 1, |spec| spec.rollout.windows = vec![Setup::window("20:00", "21:00")]).start();
+    let mut world = with_spec(2, 1, |spec| {
+        spec.rollout.windows = vec![Setup::window("20:00", "21:00")]
+    })
+    .start();
     world.edit(Edit::Expedite(POOL, Image::Good, mins(600)));
     world.finish();
     world.edit(Edit::AskPoolReboot(POOL, Some("1")));
     world.stand_still(mins(120));
-    assert!(world.up_to_date().contains("The next window opens"), "{}", world.up_to_date());
+    assert!(
+        world.up_to_date().contains("The next window opens"),
+        "{}",
+        world.up_to_date()
+    );
 }

@@ -12,7 +12,13 @@ use crate::script::{Script, condition, each_state};
 
 fn guarded(hosts: usize, image: Image) -> Setup {
     Setup {
-        hosts: vec![Bootc { rollback: Some(Image::NeverBoots), ..Bootc::guarded() }; hosts],
+        hosts: vec![
+            Bootc {
+                rollback: Some(Image::NeverBoots),
+                ..Bootc::guarded()
+            };
+            hosts
+        ],
         ..Setup::new(hosts, 1, image)
     }
 }
@@ -35,8 +41,17 @@ fn ends_back(world: &mut World, reason: Reason) {
 fn an_unfit_image_costs_no_slot_and_stalls_the_pool() {
     let mut world = guarded(2, Image::NoAgent).start();
     world.stand_still(mins(30));
-    assert!(world.degraded().contains("masks bootc-rollout.service"), "{}", world.degraded());
-    assert!(world.api.pools[POOL].status.condition(STALLED).is_some_and(|it| it.status == "True"));
+    assert!(
+        world.degraded().contains("masks bootc-rollout.service"),
+        "{}",
+        world.degraded()
+    );
+    assert!(
+        world.api.pools[POOL]
+            .status
+            .condition(STALLED)
+            .is_some_and(|it| it.status == "True")
+    );
     world.edit(Edit::SetImage(POOL, Image::Good));
     world.finish();
     assert!(condition(&world, POOL, STALLED).starts_with("AllUpdated"));
@@ -45,7 +60,10 @@ fn an_unfit_image_costs_no_slot_and_stalls_the_pool() {
 #[test]
 fn an_image_that_does_not_come_up_has_two_tries_with_or_without_a_soft_reboot() {
     for image in [Image::NeverBoots, Image::NoAgent] {
-        for policy in [Default::default(), rollout_api::crd::RebootPolicy::AllowSoftReboot] {
+        for policy in [
+            Default::default(),
+            rollout_api::crd::RebootPolicy::AllowSoftReboot,
+        ] {
             let mut setup = uninspected(image);
             setup.spec.disruption.reboot_policy = policy;
             let mut world = setup.start();
@@ -57,7 +75,10 @@ fn an_image_that_does_not_come_up_has_two_tries_with_or_without_a_soft_reboot() 
 
 #[test]
 fn the_timer_leads_back_from_an_image_whose_bootc_fails() {
-    ends_back(&mut guarded(1, Image::NoStatus).start(), Reason::BootcUnavailable);
+    ends_back(
+        &mut guarded(1, Image::NoStatus).start(),
+        Reason::BootcUnavailable,
+    );
 }
 
 #[test]
@@ -72,10 +93,18 @@ fn the_agent_s_own_rollback_is_only_a_reboot() {
 #[test]
 fn a_good_image_outlasts_a_power_cut_or_a_reboot_at_any_moment() {
     let is_arming = |world: &World| world.machines[0].bootc.guard != Default::default();
-    let states = Vec::from_iter(each_state(guarded(1, Image::Good), 5).into_iter().filter(is_arming));
+    let states = Vec::from_iter(
+        each_state(guarded(1, Image::Good), 5)
+            .into_iter()
+            .filter(is_arming),
+    );
     assert!(states.len() > 20);
     for state in states {
-        for fault in [Fault::PowerCut(0, secs(20)), Fault::PowerCut(0, mins(20)), Fault::Reboot(0)] {
+        for fault in [
+            Fault::PowerCut(0, secs(20)),
+            Fault::PowerCut(0, mins(20)),
+            Fault::Reboot(0),
+        ] {
             let mut world = state.clone();
             world.inject(fault);
             world.finish();
@@ -86,7 +115,8 @@ fn a_good_image_outlasts_a_power_cut_or_a_reboot_at_any_moment() {
 #[test]
 fn a_slow_verify_outlasts_the_timer_and_a_later_reboot_keeps_the_image() {
     let mut setup = guarded(1, Image::Good);
-    (setup.spec.health.reboot_timeout, setup.spec.health.units) = ("1m".into(), vec!["storage.service".into()]);
+    (setup.spec.health.reboot_timeout, setup.spec.health.units) =
+        ("1m".into(), vec!["storage.service".into()]);
     let mut world = setup.start();
     world.first_in(Phase::Verifying);
     world.inject(Fault::Trouble(0, Trouble::UnitDown, secs(110)));
@@ -111,16 +141,31 @@ fn the_report_says_what_protects_the_node_and_why_the_rest_does_not() {
     let mut holding = guarded(1, Image::Good);
     holding.spec.health.failure_policy = FailurePolicy::Hold;
     for (setup, layers, why) in [
-        (guarded(1, Image::Good), vec![Layer::Inspection, Layer::Timer, Layer::OneTry], ""),
-        (uninspected(Image::Good), vec![Layer::Timer, Layer::OneTry], "image.inspect"),
-        (guarded(1, Image::Fixed), vec![Layer::Inspection], "no agent that can disarm"),
+        (
+            guarded(1, Image::Good),
+            vec![Layer::Inspection, Layer::Timer, Layer::OneTry],
+            "",
+        ),
+        (
+            uninspected(Image::Good),
+            vec![Layer::Timer, Layer::OneTry],
+            "image.inspect",
+        ),
+        (
+            guarded(1, Image::Fixed),
+            vec![Layer::Inspection],
+            "no agent that can disarm",
+        ),
         (holding, vec![Layer::Inspection], "Hold"),
         (Setup::new(1, 1, Image::Good), vec![], "ostree"),
     ] {
         let mut world = setup.start();
         world.first_in(Phase::Draining);
         let report = world.node(0).report.get().unwrap().clone();
-        assert_eq!((report.layers, report.unprotected.is_some()), (layers, !why.is_empty()));
+        assert_eq!(
+            (report.layers, report.unprotected.is_some()),
+            (layers, !why.is_empty())
+        );
         assert!(report.unprotected.unwrap_or_default().contains(why));
         world.finish();
     }
@@ -131,7 +176,9 @@ fn a_node_that_dies_after_an_inspection_is_to_be_repaired_and_not_given_another_
     let mut world = guarded(1, Image::NoAgent).start();
     world.until(|world| world.degraded().contains("set another image"));
     world.inject(Fault::Die(0));
-    world.until(|world| world.degraded().contains("repair the node") && !world.degraded().contains("set another"));
+    world.until(|world| {
+        world.degraded().contains("repair the node") && !world.degraded().contains("set another")
+    });
 }
 
 #[test]

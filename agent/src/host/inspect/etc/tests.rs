@@ -19,9 +19,19 @@ const HOST: &str = "tick() { touch ../a ../b; until [ ../b -nt ../a ]; do touch 
 fn lost_after(change: &str) -> [Vec<String>; 2] {
     let root = tempfile::tempdir().unwrap();
     let script = format!("{HOST}\n{change}");
-    assert!(Command::new("bash").args(["-ec", &script]).current_dir(&root).status().unwrap().success());
+    assert!(
+        Command::new("bash")
+            .args(["-ec", &script])
+            .current_dir(&root)
+            .status()
+            .unwrap()
+            .success()
+    );
     let (new, old) = (root.path().join("new"), root.path().join("old"));
-    [Comparison::of_ostree(&new, &old).lost(), Comparison::of_composefs(&new, &old).unwrap().lost()]
+    [
+        Comparison::of_ostree(&new, &old).lost(),
+        Comparison::of_composefs(&new, &old).unwrap().lost(),
+    ]
 }
 
 #[test]
@@ -42,7 +52,10 @@ fn each_kind_of_local_change_is_a_loss() {
         ("touch added", &["/etc/added"][..]),
         ("mkdir keys; touch keys/a", &["/etc/keys", "/etc/keys/a"]),
         ("echo 4 >local", &["/etc/local"]),
-        ("echo 4 >shared; touch -r ../usr/etc/shared shared", &["/etc/shared"]),
+        (
+            "echo 4 >shared; touch -r ../usr/etc/shared shared",
+            &["/etc/shared"],
+        ),
         ("echo 4 >release", &["/etc/release"]),
         ("rm local shared", &["/etc/local", "/etc/shared"]),
         ("chmod 400 shared", &["/etc/shared"]),
@@ -57,7 +70,10 @@ fn each_kind_of_local_change_is_a_loss() {
 #[test]
 fn composefs_takes_a_file_that_is_missing_from_a_changed_directory_for_removed() {
     let [ostree, composefs] = lost_after("touch conf.d/a; rm conf.d/a");
-    assert_eq!((ostree.len(), composefs), (0, vec!["/etc/conf.d/dropped".into()]));
+    assert_eq!(
+        (ostree.len(), composefs),
+        (0, vec!["/etc/conf.d/dropped".into()])
+    );
 }
 
 #[test]

@@ -11,7 +11,8 @@ const COORDINATOR: &str = "127.0.0.1:8080";
 
 /// Forwards a free port of this machine's loopback until the demo ends, and returns its address.
 pub fn to_coordinator(lab: &Lab) -> Result<SocketAddr> {
-    let listener = TcpListener::bind("127.0.0.1:0").context("opening a port for the cluster view")?;
+    let listener =
+        TcpListener::bind("127.0.0.1:0").context("opening a port for the cluster view")?;
     let (address, lab) = (listener.local_addr()?, lab.clone());
     thread::spawn(move || {
         for browser in listener.incoming().flatten() {

@@ -20,7 +20,8 @@ const AT_ONCE: usize = 2;
 const REPLICAS: usize = 6;
 const MIN_AVAILABLE: usize = 4;
 /// The application needs a file of the host, and listens only if that is in order.
-const APPLICATION: &str = "grep -qs broken /host/driver && exit 1; touch /up; trap exit TERM; sleep 2147483647 & wait";
+const APPLICATION: &str =
+    "grep -qs broken /host/driver && exit 1; touch /up; trap exit TERM; sleep 2147483647 & wait";
 /// How `status --watch` ends on a halt.
 const STUCK: i32 = 3;
 /// As a shell reports a program that SIGINT ended.
@@ -39,7 +40,10 @@ fn main() -> ExitCode {
     let start = Instant::now();
     match run() {
         Ok(()) => {
-            println!("\nAll went as it should, in {} s. The lab is gone.", start.elapsed().as_secs());
+            println!(
+                "\nAll went as it should, in {} s. The lab is gone.",
+                start.elapsed().as_secs()
+            );
             ExitCode::SUCCESS
         }
         Err(_) if IS_INTERRUPTED.load(Ordering::SeqCst) => INTERRUPTED.into(),
@@ -55,31 +59,56 @@ fn run() -> Result<()> {
     take_down_on_interrupt(lab.clone())?;
     println!("Starting a Kubernetes cluster of {HOSTS} hosts on image v1");
     let lab = lab.start(&Options::nodes(HOSTS))?;
-    Demo::prepare(&lab).and_then(|demo| demo.play()).inspect_err(|_| {
-        if !IS_INTERRUPTED.load(Ordering::SeqCst) {
-            eprintln!("{}", lab.log_tails());
-        }
-    })
+    Demo::prepare(&lab)
+        .and_then(|demo| demo.play())
+        .inspect_err(|_| {
+            if !IS_INTERRUPTED.load(Ordering::SeqCst) {
+                eprintln!("{}", lab.log_tails());
+            }
+        })
 }
 
 impl<'a> Demo<'a> {
     fn prepare(lab: &'a Lab) -> Result<Self> {
         let api = Api::connect(lab)?;
-        let nodes: Vec<_> = lab.hosts()?.into_iter().map(|host| Node::new(&api, host)).collect();
+        let nodes: Vec<_> = lab
+            .hosts()?
+            .into_iter()
+            .map(|host| Node::new(&api, host))
+            .collect();
         for node in &nodes {
             node.patch(json!({"metadata": {"labels": {"pool": "workers", "site": "demo"}}}))?;
         }
-        println!("Starting a Deployment of {REPLICAS} pods, with a budget that keeps {MIN_AVAILABLE} available");
+        println!(
+            "Starting a Deployment of {REPLICAS} pods, with a budget that keeps {MIN_AVAILABLE} available"
+        );
         let workloads = Workloads::create(&api, "demo")?;
         workloads.budget("web", MIN_AVAILABLE)?;
         let is_up = json!({"exec": {"command": ["test", "-e", "/up"]}, "periodSeconds": 1, "failureThreshold": 60});
         let container = json!({"command": ["sh", "-c", APPLICATION], "startupProbe": is_up});
-        workloads.controller("Deployment", "web", REPLICAS, pod_spec_seeing("/usr/lib/lab", container))?;
+        workloads.controller(
+            "Deployment",
+            "web",
+            REPLICAS,
+            pod_spec_seeing("/usr/lib/lab", container),
+        )?;
         let rollout = json!({"maxUnavailable": AT_ONCE, "failureThreshold": 1, "onHalt": "Undo"});
-        let pool = Pool::create(&api, "workers", json!({"rollout": rollout, "health": {"soak": "2s"}}))?;
+        let pool = Pool::create(
+            &api,
+            "workers",
+            json!({"rollout": rollout, "health": {"soak": "2s"}}),
+        )?;
         pool.wait_updated(HOSTS)?;
-        println!("\nThe cluster view is at http://{}/ while the demo runs.", forward::to_coordinator(lab)?);
-        Ok(Self { lab, api, pool, nodes })
+        println!(
+            "\nThe cluster view is at http://{}/ while the demo runs.",
+            forward::to_coordinator(lab)?
+        );
+        Ok(Self {
+            lab,
+            api,
+            pool,
+            nodes,
+        })
     }
 
     fn play(&self) -> Result<()> {
@@ -97,26 +126,53 @@ impl<'a> Demo<'a> {
         let observer = Observer::start(&self.api, &self.nodes)?;
         self.pool.roll_to(&self.lab.image(tag, &[])?)?;
         self.status(&["--watch", "--timeout=5m"], 0)?;
-        self.nodes.iter().try_for_each(|node| same(node.host.booted_tag()?, tag))?;
+        self.nodes
+            .iter()
+            .try_for_each(|node| same(node.host.booted_tag()?, tag))?;
         self.confirm(&observer, Rules::reboots(1))
     }
 
     fn undo(&self) -> Result<()> {
         let observer = Observer::start(&self.api, &self.nodes)?;
-        self.pool.roll_to(&self.lab.image("v3", &[Entry::file("/usr/lib/lab/driver", "broken\n")])?)?;
+        self.pool.roll_to(
+            &self
+                .lab
+                .image("v3", &[Entry::file("/usr/lib/lab/driver", "broken\n")])?,
+        )?;
         self.status(&["--watch", "--timeout=10m"], STUCK)?;
         println!("   The watch has ended with {STUCK}, which would fail a pipeline.");
         let mut tried = Vec::new();
         for node in &self.nodes {
-            tried.extend(node.host.booted_tags()?.contains(&"v3".into()).then_some(node.name.as_str()));
+            tried.extend(
+                node.host
+                    .booted_tags()?
+                    .contains(&"v3".into())
+                    .then_some(node.name.as_str()),
+            );
         }
-        ensure!((1..HOSTS).contains(&tried.len()), "v3 has reached {tried:?}");
+        ensure!(
+            (1..HOSTS).contains(&tried.len()),
+            "v3 has reached {tried:?}"
+        );
         stays("the pool stays on v2, and says why", || {
-            mentions(&self.pool.message("Degraded", "RolloutUndone")?, &["Deployment demo/web"])?;
-            self.nodes.iter().try_for_each(|node| same(node.host.booted_tag()?, "v2"))
+            mentions(
+                &self.pool.message("Degraded", "RolloutUndone")?,
+                &["Deployment demo/web"],
+            )?;
+            self.nodes
+                .iter()
+                .try_for_each(|node| same(node.host.booted_tag()?, "v2"))
         })?;
-        println!("   seen: {} went back by themselves; the rest never left v2", tried.join(" and "));
-        self.confirm(&observer, tried.iter().fold(Rules::reboots(0), |rules, node| rules.reboots_of(node, 2)))
+        println!(
+            "   seen: {} went back by themselves; the rest never left v2",
+            tried.join(" and ")
+        );
+        self.confirm(
+            &observer,
+            tried
+                .iter()
+                .fold(Rules::reboots(0), |rules, node| rules.reboots_of(node, 2)),
+        )
     }
 
     /// Runs the plugin on the demo's own terminal.
@@ -124,24 +180,40 @@ impl<'a> Demo<'a> {
         let arguments = [&["bootc-rollout", "status", &self.pool.name], flags].concat();
         println!("$ kubectl {}", arguments.join(" "));
         let mut kubectl = self.lab.kubectl_command()?;
-        kubectl.envs(["TERM", "NO_COLOR"].into_iter().filter_map(|name| Some((name, env::var_os(name)?))));
-        let status = kubectl.args(arguments).status().context("starting kubectl")?;
-        ensure!(status.code() == Some(expected), "the plugin ended with {status}, and not with {expected}");
+        kubectl.envs(
+            ["TERM", "NO_COLOR"]
+                .into_iter()
+                .filter_map(|name| Some((name, env::var_os(name)?))),
+        );
+        let status = kubectl
+            .args(arguments)
+            .status()
+            .context("starting kubectl")?;
+        ensure!(
+            status.code() == Some(expected),
+            "the plugin ended with {status}, and not with {expected}"
+        );
         println!();
         Ok(())
     }
 
     fn confirm(&self, observer: &Observer, rules: Rules) -> Result<()> {
         observer.confirm(&rules.max_unavailable(AT_ONCE).budget("web", MIN_AVAILABLE))?;
-        println!("   seen: at most {AT_ONCE} nodes out, each drained first; the budget kept; no cordon left");
+        println!(
+            "   seen: at most {AT_ONCE} nodes out, each drained first; the budget kept; no cordon left"
+        );
         Ok(())
     }
 }
 
 /// The lab's guard would clean up too, but only after the shell's prompt is back.
 fn take_down_on_interrupt(lab: Lab) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let mut interrupt = runtime.block_on(async { signal(SignalKind::interrupt()) }).context("catching Ctrl-C")?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let mut interrupt = runtime
+        .block_on(async { signal(SignalKind::interrupt()) })
+        .context("catching Ctrl-C")?;
     thread::spawn(move || {
         runtime.block_on(interrupt.recv());
         IS_INTERRUPTED.store(true, Ordering::SeqCst);

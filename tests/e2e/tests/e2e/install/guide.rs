@@ -31,12 +31,19 @@ impl Guide {
             containers.join("registries.conf"),
             format!("[[registry]]\nlocation = '{registry}'\ninsecure = true\n"),
         )?;
-        let helm = Command::new(checkout.join("packaging/tool.sh")).arg("helm").run()?;
+        let helm = Command::new(checkout.join("packaging/tool.sh"))
+            .arg("helm")
+            .run()?;
         symlink(helm.trim(), lab.binary("helm"))?;
 
         let read = |name| fs::read_to_string(checkout.join("docs").join(name));
         let page = read("install.md")? + &read("upgrading.md")?;
-        Ok(Self { lab: lab.clone(), page, directory, variables: [("REGISTRY", registry.into())].into() })
+        Ok(Self {
+            lab: lab.clone(),
+            page,
+            directory,
+            variables: [("REGISTRY", registry.into())].into(),
+        })
     }
 
     pub fn set(&mut self, variable: &'static str, value: &str) {
@@ -47,10 +54,18 @@ impl Guide {
     pub fn run(&self, heading: &str, number: usize) -> Result<String> {
         let kubectl = self.lab.kubectl_command()?;
         let mut shell = self.lab.command("timeout")?;
-        shell.envs(kubectl.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        shell.env("HOME", &self.directory).current_dir(&self.directory);
+        shell.envs(
+            kubectl
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
+        shell
+            .env("HOME", &self.directory)
+            .current_dir(&self.directory);
         // The page waits for as long as a real rollout may take.
-        shell.args(["8m", "bash", "-euc", &self.script(heading, number)?]).run()
+        shell
+            .args(["8m", "bash", "-euc", &self.script(heading, number)?])
+            .run()
     }
 
     pub fn run_on(&self, host: &Host, heading: &str, number: usize) -> Result<String> {
@@ -58,10 +73,20 @@ impl Guide {
     }
 
     fn script(&self, heading: &str, number: usize) -> Result<String> {
-        let (_, rest) = self.page.split_once(&format!("# {heading}\n")).with_context(|| format!("no {heading:?}"))?;
+        let (_, rest) = self
+            .page
+            .split_once(&format!("# {heading}\n"))
+            .with_context(|| format!("no {heading:?}"))?;
         let section = rest.split("\n##").next().unwrap_or_default();
-        let block = section.split("```sh\n").nth(number + 1).and_then(|block| block.split("```").next());
-        let variables: String = self.variables.iter().map(|(name, value)| format!("{name}='{value}'\n")).collect();
+        let block = section
+            .split("```sh\n")
+            .nth(number + 1)
+            .and_then(|block| block.split("```").next());
+        let variables: String = self
+            .variables
+            .iter()
+            .map(|(name, value)| format!("{name}='{value}'\n"))
+            .collect();
         Ok(variables + block.with_context(|| format!("{heading:?} has no block {number}"))?)
     }
 }

@@ -27,30 +27,70 @@ impl Browser {
         let home = lab.path("chromium");
         let mut command = lab.command("sh")?;
         // Chromium takes commands on descriptor 3, and answers on 4.
-        command.args(["-c", r#"exec chromium "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1"#, "sh"]);
-        command.args(["--headless", "--remote-debugging-pipe", "--disable-gpu", "--disable-quic", "--no-first-run"]);
-        command.args(["--disable-background-networking", "--disable-component-update", "--disable-sync"]);
-        command.arg("--disable-dev-shm-usage").args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
-        command.arg(format!("--user-data-dir={}", home.display())).env("HOME", &home);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let (input, output) = child.stdin.take().zip(child.stdout.take()).context("Chromium has no pipes")?;
+        command.args([
+            "-c",
+            r#"exec chromium "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1"#,
+            "sh",
+        ]);
+        command.args([
+            "--headless",
+            "--remote-debugging-pipe",
+            "--disable-gpu",
+            "--disable-quic",
+            "--no-first-run",
+        ]);
+        command.args([
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+        ]);
+        command
+            .arg("--disable-dev-shm-usage")
+            .args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
+        command
+            .arg(format!("--user-data-dir={}", home.display()))
+            .env("HOME", &home);
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let (input, output) = child
+            .stdin
+            .take()
+            .zip(child.stdout.take())
+            .context("Chromium has no pipes")?;
         let (sender, messages) = mpsc::channel();
         thread::spawn(move || {
             let mut frames = BufReader::new(output).split(0).map_while(Result::ok);
             frames.try_for_each(|frame| sender.send(serde_json::from_slice(&frame).ok()?).ok())
         });
 
-        let mut browser = Self { child, input, messages, session: None, calls: 0 };
+        let mut browser = Self {
+            child,
+            input,
+            messages,
+            session: None,
+            calls: 0,
+        };
         let target = browser.call("Target.createTarget", json!({"url": url}))?;
-        let attached =
-            browser.call("Target.attachToTarget", json!({"targetId": target["targetId"], "flatten": true}))?;
+        let attached = browser.call(
+            "Target.attachToTarget",
+            json!({"targetId": target["targetId"], "flatten": true}),
+        )?;
         browser.session = Some(text(&attached["sessionId"]).into());
         Ok(browser)
     }
 
     pub fn evaluate(&mut self, expression: &str) -> Result<Value> {
-        let mut answer = self.call("Runtime.evaluate", json!({"expression": expression, "returnByValue": true}))?;
-        ensure!(answer["exceptionDetails"].is_null(), "{expression}: {}", answer["result"]["description"]);
+        let mut answer = self.call(
+            "Runtime.evaluate",
+            json!({"expression": expression, "returnByValue": true}),
+        )?;
+        ensure!(
+            answer["exceptionDetails"].is_null(),
+            "{expression}: {}",
+            answer["result"]["description"]
+        );
         Ok(answer["result"]["value"].take())
     }
 
@@ -59,7 +99,9 @@ impl Browser {
         let expression = format!(
             "(element => element.checkVisibility() ? element.innerText : '')(document.querySelector({selector:?}))"
         );
-        until(&format!("{selector} on the page"), || mentions(text(&self.evaluate(&expression)?), parts))
+        until(&format!("{selector} on the page"), || {
+            mentions(text(&self.evaluate(&expression)?), parts)
+        })
     }
 
     /// Leaves a picture of the whole page in `target/tmp`, for a person to look at.
@@ -68,8 +110,13 @@ impl Browser {
         self.call("Emulation.setDeviceMetricsOverride", size(&json!(600)))?;
         let height = self.evaluate("document.documentElement.scrollHeight")?;
         self.call("Emulation.setDeviceMetricsOverride", size(&height))?;
-        let picture = BASE64_STANDARD.decode(text(&self.call("Page.captureScreenshot", json!({}))?["data"]))?;
-        Ok(std::fs::write(format!("{}/{name}.png", env!("CARGO_TARGET_TMPDIR")), picture)?)
+        let picture = BASE64_STANDARD.decode(text(
+            &self.call("Page.captureScreenshot", json!({}))?["data"],
+        ))?;
+        Ok(std::fs::write(
+            format!("{}/{name}.png", env!("CARGO_TARGET_TMPDIR")),
+            picture,
+        )?)
     }
 
     fn call(&mut self, method: &str, parameters: Value) -> Result<Value> {
@@ -81,7 +128,8 @@ impl Browser {
         self.input.write_all(format!("{request}\0").as_bytes())?;
         loop {
             let message = self.messages.recv_timeout(DEADLINE);
-            let mut message = message.context("Chromium does not answer; `make page-tools` installs it")?;
+            let mut message =
+                message.context("Chromium does not answer; `make page-tools` installs it")?;
             if message["id"] == self.calls {
                 ensure!(message["error"].is_null(), "{method}: {}", message["error"]);
                 return Ok(message["result"].take());

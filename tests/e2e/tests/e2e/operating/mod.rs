@@ -22,7 +22,8 @@ use serde_json::{Value, json};
 /// How `status --watch` ends when the pool needs a person.
 const STUCK: i32 = 3;
 /// What a node could write to break out of a page, a terminal or a chat message.
-const MARKUP: &str = "<img src=x onerror=\"document.title='taken'\"><b>bold</b> \u{1b}[2J\u{202e} <!channel>\nend";
+const MARKUP: &str =
+    "<img src=x onerror=\"document.title='taken'\"><b>bold</b> \u{1b}[2J\u{202e} <!channel>\nend";
 
 /// A fake node that is Ready for as long as it lives.
 struct Member {
@@ -46,12 +47,20 @@ impl Member {
 
     /// Merges `changes` into its report.
     fn amend(&self, scene: &Scene, changes: Value) -> Result<()> {
-        let report = serde_json::from_str(text(&annotation(scene, NODES, &self.name, names::REPORT)?))?;
+        let report =
+            serde_json::from_str(text(&annotation(scene, NODES, &self.name, names::REPORT)?))?;
         self.annotate(names::REPORT, &merged(report, &changes).to_string())
     }
 
     fn label(&self, scene: &Scene, key: &str, value: &str) -> Result<()> {
-        scene.api.patch(NODES, &self.name, &json!({"metadata": {"labels": {key: value}}})).map(drop)
+        scene
+            .api
+            .patch(
+                NODES,
+                &self.name,
+                &json!({"metadata": {"labels": {key: value}}}),
+            )
+            .map(drop)
     }
 
     fn try_and_fail(&self) -> Result<()> {
@@ -63,8 +72,12 @@ impl Member {
 
 /// Members that have all had image `a`, in a pool with two slots.
 fn deployed<const N: usize>(scene: &Scene) -> Result<[Member; N]> {
-    scene.pool.roll_with(&FakeNode::image('a'), json!({"rollout": {"maxUnavailable": 2}}))?;
-    let members = (0..N).map(|number| Member::join(scene, &format!("n{number}"), Some(Phase::UpToDate)));
+    scene.pool.roll_with(
+        &FakeNode::image('a'),
+        json!({"rollout": {"maxUnavailable": 2}}),
+    )?;
+    let members =
+        (0..N).map(|number| Member::join(scene, &format!("n{number}"), Some(Phase::UpToDate)));
     let members: Vec<Member> = members.collect::<Result<_>>()?;
     scene.pool.wait_updated(N)?;
     members.try_into().ok().context("a member is missing")
@@ -73,7 +86,11 @@ fn deployed<const N: usize>(scene: &Scene) -> Result<[Member; N]> {
 /// Waits until the pool has taken up an undo to this image.
 fn undone_to(scene: &Scene, image: char) -> Result<()> {
     until("the undo", || {
-        let undone = scene.pool.status()?.undone.context("the pool is not undone")?;
+        let undone = scene
+            .pool
+            .status()?
+            .undone
+            .context("the pool is not undone")?;
         e2e::mentions(&FakeNode::image(image), &[&undone.to])
     })
 }
@@ -88,15 +105,28 @@ fn plugin(scene: &Scene, arguments: &[&str]) -> Result<String> {
 }
 
 fn plugin_json(scene: &Scene, arguments: &[&str]) -> Result<Value> {
-    Ok(serde_json::from_str(&plugin(scene, &[arguments, &["-o", "json"]].concat())?)?)
+    Ok(serde_json::from_str(&plugin(
+        scene,
+        &[arguments, &["-o", "json"]].concat(),
+    )?)?)
 }
 
 /// Fails unless the plugin exits 1 with one line on stderr, which it returns.
 fn refusal(scene: &Scene, arguments: &[&str]) -> Result<String> {
-    let output = scene.lab.kubectl_command()?.arg("bootc-rollout").args(arguments).output()?;
+    let output = scene
+        .lab
+        .kubectl_command()?
+        .arg("bootc-rollout")
+        .args(arguments)
+        .output()?;
     let said = String::from_utf8(output.stderr)?;
-    let is_clear = output.status.code() == Some(1) && said.lines().count() == 1 && output.stdout.is_empty();
-    ensure!(is_clear, "{arguments:?} ended with {}: {said}", output.status);
+    let is_clear =
+        output.status.code() == Some(1) && said.lines().count() == 1 && output.stdout.is_empty();
+    ensure!(
+        is_clear,
+        "{arguments:?} ended with {}: {said}",
+        output.status
+    );
     Ok(said)
 }
 
@@ -113,14 +143,26 @@ struct Watch(Background);
 impl Watch {
     fn start(scene: &Scene, flags: &[&str]) -> Result<Self> {
         let mut kubectl = scene.lab.kubectl_command()?;
-        Ok(Self(kubectl.args(["bootc-rollout", "status", "--watch", &scene.pool.name]).args(flags).background()?))
+        Ok(Self(
+            kubectl
+                .args(["bootc-rollout", "status", "--watch", &scene.pool.name])
+                .args(flags)
+                .background()?,
+        ))
     }
 
     fn says(&self, parts: &[&str]) -> Result<()> {
-        until("the watch's output", || e2e::mentions(&self.0.lines().join("\n"), parts))
+        until("the watch's output", || {
+            e2e::mentions(&self.0.lines().join("\n"), parts)
+        })
     }
 
     fn code(&mut self) -> Result<i32> {
-        until("the watch to end", || self.0.status()?.and_then(|status| status.code()).context("it is running"))
+        until("the watch to end", || {
+            self.0
+                .status()?
+                .and_then(|status| status.code())
+                .context("it is running")
+        })
     }
 }

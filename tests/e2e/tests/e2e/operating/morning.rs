@@ -11,15 +11,23 @@ fn events(scene: &Scene) -> Result<Vec<Value>> {
     let is_ours = |event: &&Value| {
         let name = text(&event["involvedObject"]["name"]);
         text(&event["source"]["component"]).starts_with("bootc-rollout")
-            && (name.starts_with(&format!("{}-", scene.pool.name)) || scene.nodes.iter().any(|node| node.name == name))
+            && (name.starts_with(&format!("{}-", scene.pool.name))
+                || scene.nodes.iter().any(|node| node.name == name))
     };
-    Ok(items(&scene.api.list("/api/v1/namespaces/default/events", "")?["items"]).filter(is_ours).cloned().collect())
+    Ok(
+        items(&scene.api.list("/api/v1/namespaces/default/events", "")?["items"])
+            .filter(is_ours)
+            .cloned()
+            .collect(),
+    )
 }
 
 #[test]
-fn a_clean_rollout_under_a_budget_from_a_new_pool_on_shows_no_problem_and_makes_no_warning() -> Result<()> {
+fn a_clean_rollout_under_a_budget_from_a_new_pool_on_shows_no_problem_and_makes_no_warning()
+-> Result<()> {
     let mut scene = Scene::shared(2)?;
-    let slow = json!({"exec": {"command": ["true"]}, "initialDelaySeconds": 15, "periodSeconds": 1});
+    let slow =
+        json!({"exec": {"command": ["true"]}, "initialDelaySeconds": 15, "periodSeconds": 1});
     let mut pods = e2e::workload::pod_spec(json!({"readinessProbe": slow}));
     pods["terminationGracePeriodSeconds"] = 1.into();
     scene.workloads.controller("Deployment", "web", 3, pods)?;
@@ -32,21 +40,42 @@ fn a_clean_rollout_under_a_budget_from_a_new_pool_on_shows_no_problem_and_makes_
 
     let name = format!("{}-new", scene.pool.name);
     let selector = json!({"matchLabels": {"pool": scene.pool.name}});
-    let pool =
-        Pool::create(&scene.api, &name, json!({"nodeSelector": selector, "image": {"ref": scene.image("v2")?}}))?;
-    let mut watch =
-        super::Watch(scene.lab.kubectl_spawn(&["bootc-rollout", "status", "--watch", &name, "-o", "json"])?);
+    let pool = Pool::create(
+        &scene.api,
+        &name,
+        json!({"nodeSelector": selector, "image": {"ref": scene.image("v2")?}}),
+    )?;
+    let mut watch = super::Watch(scene.lab.kubectl_spawn(&[
+        "bootc-rollout",
+        "status",
+        "--watch",
+        &name,
+        "-o",
+        "json",
+    ])?);
     same(watch.code()?, 0)?;
     let frames = watch.0.lines();
-    ensure!(frames.iter().any(|frame| frame.contains("disruption budget")), "no drain has waited for the budget");
+    ensure!(
+        frames
+            .iter()
+            .any(|frame| frame.contains("disruption budget")),
+        "no drain has waited for the budget"
+    );
     for frame in &frames {
         let shown = &serde_json::from_str::<Value>(frame)?["pools"][0];
-        ensure!(shown["problems"] == json!([]) && shown["next"] == json!([]), "{frame}");
+        ensure!(
+            shown["problems"] == json!([]) && shown["next"] == json!([]),
+            "{frame}"
+        );
     }
     let told = until("the last Events", || {
         let told = events(&scene)?;
         let count = |reason: &str| told.iter().filter(|post| post["reason"] == reason).count();
-        same(["Rebooting", "Updated", "RolloutCompleted"].map(count), [2, 2, 1]).map(|()| told)
+        same(
+            ["Rebooting", "Updated", "RolloutCompleted"].map(count),
+            [2, 2, 1],
+        )
+        .map(|()| told)
     })?;
     same(told.iter().find(|event| event["type"] != "Normal"), None)?;
 
@@ -57,7 +86,10 @@ fn a_clean_rollout_under_a_budget_from_a_new_pool_on_shows_no_problem_and_makes_
     )?;
     mentions(&plugin(&scene, &["history", &name])?, &["v2 (sha256:"])?;
     let node = &plugin_json(&scene, &["status", &name])?["pools"][0]["nodes"][0];
-    ensure!(node["imageVersion"] == "v2" && text(&node["version"]).len() == 12, "{node}");
+    ensure!(
+        node["imageVersion"] == "v2" && text(&node["version"]).len() == 12,
+        "{node}"
+    );
     scene.pool = pool;
     scene.finish(Rules::reboots(1).budget("web", 2))
 }

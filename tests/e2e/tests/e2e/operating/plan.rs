@@ -20,7 +20,9 @@ fn a_manifest_is_played_through_its_steps_and_zones() -> Result<()> {
     nodes[4].amend(&scene, json!({"booted": FakeNode::image('b')}))?;
     let silent = Member::join(&scene, "silent", None)?;
     for (name, node) in [("backup", 0), ("bare", 1), ("skipped", 2), ("elsewhere", 4)] {
-        scene.workloads.bare_pod(name, json!({"nodeName": nodes[node].name}))?;
+        scene
+            .workloads
+            .bare_pod(name, json!({"nodeName": nodes[node].name}))?;
     }
     let manifest = format!(
         "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: other}}}}\n---
@@ -43,26 +45,67 @@ spec:
 
     let plan = plugin_json(&scene, &["plan", "-f", &file])?["pools"][0].take();
     let name = |index: usize| nodes[index].name.as_str();
-    let groups: Vec<_> =
-        items(&plan["groups"]).map(|group| json!([group["nodes"], group["zone"], group["pause"]])).collect();
-    assert_eq!(json!(groups), json!([[[name(1)], "a", 600], [[name(3)], "a", null], [[name(0), name(2)], "b", null]]));
+    let groups: Vec<_> = items(&plan["groups"])
+        .map(|group| json!([group["nodes"], group["zone"], group["pause"]]))
+        .collect();
+    assert_eq!(
+        json!(groups),
+        json!([
+            [[name(1)], "a", 600],
+            [[name(3)], "a", null],
+            [[name(0), name(2)], "b", null]
+        ])
+    );
     assert_eq!(plan["unchanged"], json!([name(4)]));
-    let blockers: Vec<_> =
-        items(&plan["blockers"]).map(|blocker| (text(&blocker["node"]), text(&blocker["reason"]))).collect();
-    assert_eq!(blockers, [(name(0), "BlockingPod"), (name(1), "BlockingPod"), (&silent.name, "AgentNotReporting")]);
+    let blockers: Vec<_> = items(&plan["blockers"])
+        .map(|blocker| (text(&blocker["node"]), text(&blocker["reason"])))
+        .collect();
+    assert_eq!(
+        blockers,
+        [
+            (name(0), "BlockingPod"),
+            (name(1), "BlockingPod"),
+            (&silent.name, "AgentNotReporting")
+        ]
+    );
 
-    let said = scene.lab.kubectl_stdin(&["bootc-rollout", "plan", "-f", "-"], &manifest)?;
-    mentions(&said, &["4 of 6 nodes would reboot", "then a pause of 10m", "/backup", "drain.unmanagedPods"])?;
-    mentions(&plugin(&scene, &["plan", pool])?, &["0 of 6 nodes would reboot"])?;
-    assert_eq!(scene.api.get(POOLS, pool)?["spec"]["image"]["ref"], FakeNode::image('a'));
+    let said = scene
+        .lab
+        .kubectl_stdin(&["bootc-rollout", "plan", "-f", "-"], &manifest)?;
+    mentions(
+        &said,
+        &[
+            "4 of 6 nodes would reboot",
+            "then a pause of 10m",
+            "/backup",
+            "drain.unmanagedPods",
+        ],
+    )?;
+    mentions(
+        &plugin(&scene, &["plan", pool])?,
+        &["0 of 6 nodes would reboot"],
+    )?;
+    assert_eq!(
+        scene.api.get(POOLS, pool)?["spec"]["image"]["ref"],
+        FakeNode::image('a')
+    );
 
     for (broken, cause) in [
-        (manifest.replace("maxUnavailable", "maxUnavailible"), "spec.rollout.maxUnavailible"),
-        (manifest.replace("10m", "soon"), "spec.rollout.steps[0].pause"),
+        (
+            manifest.replace("maxUnavailable", "maxUnavailible"),
+            "spec.rollout.maxUnavailible",
+        ),
+        (
+            manifest.replace("10m", "soon"),
+            "spec.rollout.steps[0].pause",
+        ),
         (manifest.replace("RolloutPool", "Pool"), "no kind \"Pool\""),
         (manifest.lines().take(1).collect(), "holds no RolloutPool"),
         (
-            manifest.replace("maxUnavailable: 2", "windows: [{start: '1:00', end: '2:00', timeZone: Mars}]"),
+            manifest.replace(
+                "maxUnavailable: 2",
+                "windows: [{start: '1:00', end: '2:00', timeZone: Mars}]",
+            ),
             "reboot nothing",
         ),
         ("a: [".into(), "not valid YAML"),
@@ -74,44 +117,120 @@ spec:
 }
 
 fn pool_file(name: &str, spec: &str) -> String {
-    format!("apiVersion: bootc-rollout.dev/v1alpha1\nkind: RolloutPool\nmetadata: {{name: {name}}}\nspec:\n  {spec}\n")
+    format!(
+        "apiVersion: bootc-rollout.dev/v1alpha1\nkind: RolloutPool\nmetadata: {{name: {name}}}\nspec:\n  {spec}\n"
+    )
 }
 
 #[test]
 fn plan_and_the_api_server_agree_on_each_file_and_plan_names_the_cause() -> Result<()> {
     let scene = Scene::shared(0)?;
     let name = format!("{}-new", scene.pool.name);
-    let with = |more: &str| pool_file(&name, &format!("nodeSelector: {{matchLabels: {{a: b}}}}\n  {more}"));
-    let window = |fields: &str| with(&format!("rollout: {{windows: [{{{fields}, end: '23:00'}}]}}"));
+    let with = |more: &str| {
+        pool_file(
+            &name,
+            &format!("nodeSelector: {{matchLabels: {{a: b}}}}\n  {more}"),
+        )
+    };
+    let window = |fields: &str| {
+        with(&format!(
+            "rollout: {{windows: [{{{fields}, end: '23:00'}}]}}"
+        ))
+    };
     for (file, passes, words) in [
         (with("drain: {timeout: 10 m}"), false, "spec.drain.timeout"),
         (with("drain: {timeout: 10min}"), false, "1h30m"),
-        (with("").replace("v1alpha1", "v1"), false, "a pool is a RolloutPool of bootc-rollout.dev/v1alpha1"),
-        (with("") + "---\n" + &with("").replace("RolloutPool", "RollOutPool"), false, "RollOutPool"),
-        (with("").replace("kind: RolloutPool\n", ""), false, "a kind"),
-        (with("").replace("{name:", "{lables: {}, name:"), false, "metadata.lables"),
-        (window("days: [mo], start: '22:00'"), false, "Saturday or Sat"),
-        (window("days: [Mon-Thu], start: '22:00'"), false, "each day by itself"),
-        (window("start: 10pm"), false, "24-hour clock"),
-        (with("rollout: {maxUnavailable: '2'}"), false, "without quotes"),
-        (with("rollout: {steps: [{updatedNodes: '2'}]}"), false, "without quotes"),
-        (window("days: [mon, Tuesday], start: 22:00"), true, "selects no Node"),
-        (with("rollout: {paused: no}\n  rollout: {paused: yes}"), true, "stands twice"),
-        (format!("---\n# nothing\n---\n{}---\n", with("health:")), true, "0 of 0"),
-        (pool_file(&name, "nodeSelector:\n    matchLabels:"), true, "selects every Node"),
-        (pool_file(&name, "nodeSelector:\n    matchLabels:\n      role:"), false, "spec.nodeSelector.matchLabels"),
         (
-            pool_file(&name, "nodeSelector:\n    matchLabels:\n      a: b\n      role:"),
+            with("").replace("v1alpha1", "v1"),
+            false,
+            "a pool is a RolloutPool of bootc-rollout.dev/v1alpha1",
+        ),
+        (
+            with("") + "---\n" + &with("").replace("RolloutPool", "RollOutPool"),
+            false,
+            "RollOutPool",
+        ),
+        (with("").replace("kind: RolloutPool\n", ""), false, "a kind"),
+        (
+            with("").replace("{name:", "{lables: {}, name:"),
+            false,
+            "metadata.lables",
+        ),
+        (
+            window("days: [mo], start: '22:00'"),
+            false,
+            "Saturday or Sat",
+        ),
+        (
+            window("days: [Mon-Thu], start: '22:00'"),
+            false,
+            "each day by itself",
+        ),
+        (window("start: 10pm"), false, "24-hour clock"),
+        (
+            with("rollout: {maxUnavailable: '2'}"),
+            false,
+            "without quotes",
+        ),
+        (
+            with("rollout: {steps: [{updatedNodes: '2'}]}"),
+            false,
+            "without quotes",
+        ),
+        (
+            window("days: [mon, Tuesday], start: 22:00"),
+            true,
+            "selects no Node",
+        ),
+        (
+            with("rollout: {paused: no}\n  rollout: {paused: yes}"),
+            true,
+            "stands twice",
+        ),
+        (
+            format!("---\n# nothing\n---\n{}---\n", with("health:")),
+            true,
+            "0 of 0",
+        ),
+        (
+            pool_file(&name, "nodeSelector:\n    matchLabels:"),
+            true,
+            "selects every Node",
+        ),
+        (
+            pool_file(&name, "nodeSelector:\n    matchLabels:\n      role:"),
+            false,
+            "spec.nodeSelector.matchLabels",
+        ),
+        (
+            pool_file(
+                &name,
+                "nodeSelector:\n    matchLabels:\n      a: b\n      role:",
+            ),
             true,
             "matchLabels.role is blank",
         ),
     ] {
-        let applied = scene.lab.kubectl_stdin(&["apply", "--dry-run=server", "-f", "-"], &file);
-        let planned = scene.lab.kubectl_stdin(&["bootc-rollout", "plan", "-f", "-"], &file);
-        assert_eq!([applied.is_ok(), planned.is_ok()], [passes; 2], "{file}\n{applied:?}\n{planned:?}");
-        mentions(&planned.unwrap_or_else(|error| format!("{error:#}")), &[words])?;
+        let applied = scene
+            .lab
+            .kubectl_stdin(&["apply", "--dry-run=server", "-f", "-"], &file);
+        let planned = scene
+            .lab
+            .kubectl_stdin(&["bootc-rollout", "plan", "-f", "-"], &file);
+        assert_eq!(
+            [applied.is_ok(), planned.is_ok()],
+            [passes; 2],
+            "{file}\n{applied:?}\n{planned:?}"
+        );
+        mentions(
+            &planned.unwrap_or_else(|error| format!("{error:#}")),
+            &[words],
+        )?;
     }
-    assert!(scene.api.get(POOLS, &name).is_err(), "plan has made the pool");
+    assert!(
+        scene.api.get(POOLS, &name).is_err(),
+        "plan has made the pool"
+    );
     scene.finish(Rules::untouched())
 }
 
@@ -121,9 +240,13 @@ fn plan_does_not_claim_what_a_tag_points_to() -> Result<()> {
     let (pool, [_node]) = (&scene.pool.name, deployed(&scene)?);
     let file = pool_file(
         pool,
-        &format!("nodeSelector: {{matchLabels: {{pool: {pool}}}}}\n  image: {{ref: 'lab.invalid/os:a'}}"),
+        &format!(
+            "nodeSelector: {{matchLabels: {{pool: {pool}}}}}\n  image: {{ref: 'lab.invalid/os:a'}}"
+        ),
     );
-    let said = scene.lab.kubectl_stdin(&["bootc-rollout", "plan", "-f", "-"], &file)?;
+    let said = scene
+        .lab
+        .kubectl_stdin(&["bootc-rollout", "plan", "-f", "-"], &file)?;
     mentions(&said, &["up to 1 of 1 nodes", "is not resolved yet"])?;
     scene.finish(Rules::untouched())
 }
@@ -131,13 +254,27 @@ fn plan_does_not_claim_what_a_tag_points_to() -> Result<()> {
 #[test]
 fn a_selector_of_every_node_or_of_none_is_a_warning_event() -> Result<()> {
     let scene = Scene::alone(0)?;
-    Pool::create(&scene.api, "all", json!({"nodeSelector": {"matchLabels": null}}))?;
+    Pool::create(
+        &scene.api,
+        "all",
+        json!({"nodeSelector": {"matchLabels": null}}),
+    )?;
     until("the Events", || {
         let events = scene.api.list("/api/v1/namespaces/default/events", "")?;
         let warnings = items(&events["items"]).filter(|event| event["type"] == "Warning");
-        let found =
-            Vec::from_iter(warnings.map(|event| (text(&event["involvedObject"]["name"]), text(&event["reason"]))));
-        same(found, [("all", "SelectsEveryNode"), (&scene.pool.name, "SelectsNoNode")])
+        let found = Vec::from_iter(warnings.map(|event| {
+            (
+                text(&event["involvedObject"]["name"]),
+                text(&event["reason"]),
+            )
+        }));
+        same(
+            found,
+            [
+                ("all", "SelectsEveryNode"),
+                (&scene.pool.name, "SelectsNoNode"),
+            ],
+        )
     })?;
     scene.finish(Rules::untouched())
 }

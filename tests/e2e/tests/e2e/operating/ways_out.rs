@@ -9,7 +9,10 @@ use rollout_api::status::STALLED;
 use rollout_api::{Phase, names};
 use serde_json::{Value, json};
 
-use super::{Member, STUCK, Watch, annotation, deployed, plugin, plugin_json, refusal, status_says, undone_to};
+use super::{
+    Member, STUCK, Watch, annotation, deployed, plugin, plugin_json, refusal, status_says,
+    undone_to,
+};
 
 fn image(scene: &Scene) -> Result<Value> {
     Ok(scene.api.get(POOLS, &scene.pool.name)?["spec"]["image"]["ref"].take())
@@ -23,19 +26,28 @@ fn says(scene: &Scene, member: &Member, phase: Phase, booted: char) -> Result<()
 /// It fails on the pool's image, and is healthy again on `booted`.
 fn rolls_back(scene: &Scene, member: &Member, booted: char) -> Result<()> {
     member.try_and_fail()?;
-    member.amend(scene, json!({"phase": "RolledBack", "booted": FakeNode::image(booted)}))
+    member.amend(
+        scene,
+        json!({"phase": "RolledBack", "booted": FakeNode::image(booted)}),
+    )
 }
 
 #[test]
-fn with_one_machine_off_undo_goes_one_image_back_and_a_pool_that_is_made_anew_remembers() -> Result<()> {
+fn with_one_machine_off_undo_goes_one_image_back_and_a_pool_that_is_made_anew_remembers()
+-> Result<()> {
     let scene = Scene::shared(0)?;
     let (pool, members @ [_, _, _]) = (&scene.pool.name, deployed(&scene)?);
     FakeNode::join(&scene.api, &scene.pool, "off")?.report(Phase::UpToDate, None)?;
-    scene.pool.roll_with(&FakeNode::image('b'), json!({"rollout": {"maxUnavailable": 3}}))?;
+    scene.pool.roll_with(
+        &FakeNode::image('b'),
+        json!({"rollout": {"maxUnavailable": 3}}),
+    )?;
     for member in &members {
         says(&scene, member, Phase::UpToDate, 'b')?;
     }
-    until("the others to have it", || same(scene.pool.status()?.updated_count, 3))?;
+    until("the others to have it", || {
+        same(scene.pool.status()?.updated_count, 3)
+    })?;
     scene.pool.roll_to(&FakeNode::image('c'))?;
     for member in &members[..2] {
         rolls_back(&scene, member, 'b')?;
@@ -48,22 +60,43 @@ fn with_one_machine_off_undo_goes_one_image_back_and_a_pool_that_is_made_anew_re
     }
     scene.pool.delete()?;
     until("its slots to go", || same(scene.pool.slots()?, []))?;
-    Pool::create(&scene.api, pool, json!({"image": {"ref": FakeNode::image('c')}}))?;
+    Pool::create(
+        &scene.api,
+        pool,
+        json!({"image": {"ref": FakeNode::image('c')}}),
+    )?;
     scene.pool.wait_state("RolloutHalted")?;
     let failed = format!("HealthCheckFailed on {}", members[0].name);
     mentions(
         &plugin(&scene, &["history", pool])?,
-        &["Last good sha256:bbbb", "cccc  Halted", &failed, "aaaa  Completed"],
+        &[
+            "Last good sha256:bbbb",
+            "cccc  Halted",
+            &failed,
+            "aaaa  Completed",
+        ],
     )?;
-    assert_eq!(plugin_json(&scene, &["history", pool])?["history"][1]["outcome"], "Completed");
+    assert_eq!(
+        plugin_json(&scene, &["history", pool])?["history"][1]["outcome"],
+        "Completed"
+    );
 
     mentions(
         &plugin(&scene, &["undo", pool, "--dry-run"])?,
         &[&FakeNode::image('b'), "0 of 2 nodes", "1 more once Ready"],
     )?;
-    mentions(&plugin(&scene, &["undo", pool, "--dry-run", "--to", "aaa"])?, &[&FakeNode::image('a'), "1 of 2 nodes"])?;
-    mentions(&refusal(&scene, &["undo", pool, "--to", "sha256:ccc"])?, &["has halted on sha256:ccc"])?;
-    mentions(&refusal(&scene, &["undo", pool, "--to", "v2"])?, &["neither a digest"])?;
+    mentions(
+        &plugin(&scene, &["undo", pool, "--dry-run", "--to", "aaa"])?,
+        &[&FakeNode::image('a'), "1 of 2 nodes"],
+    )?;
+    mentions(
+        &refusal(&scene, &["undo", pool, "--to", "sha256:ccc"])?,
+        &["has halted on sha256:ccc"],
+    )?;
+    mentions(
+        &refusal(&scene, &["undo", pool, "--to", "v2"])?,
+        &["neither a digest"],
+    )?;
     assert_eq!(annotation(&scene, POOLS, pool, names::UNDO)?, Value::Null);
     assert_eq!(plugin_json(&scene, &["undo", pool])?["reboots"], 0);
     undone_to(&scene, 'b')?;
@@ -80,17 +113,36 @@ fn undo_asks_on_a_terminal_and_is_refused_while_the_way_back_lasts() -> Result<(
         says(&scene, member, Phase::UpToDate, 'b')?;
     }
     scene.pool.wait_updated(2)?;
-    let (program, kubeconfig) = (scene.lab.binary("kubectl-bootc_rollout"), scene.lab.admin_kubeconfig());
+    let (program, kubeconfig) = (
+        scene.lab.binary("kubectl-bootc_rollout"),
+        scene.lab.admin_kubeconfig(),
+    );
     for answer in ["n", "y"] {
-        let undo = format!("{} undo {pool} --kubeconfig {}", program.display(), kubeconfig.display());
-        let said =
-            scene.lab.command("sh")?.args(["-c", &format!("echo {answer} | script -qc '{undo}' /dev/null")]).run()?;
+        let undo = format!(
+            "{} undo {pool} --kubeconfig {}",
+            program.display(),
+            kubeconfig.display()
+        );
+        let said = scene
+            .lab
+            .command("sh")?
+            .args([
+                "-c",
+                &format!("echo {answer} | script -qc '{undo}' /dev/null"),
+            ])
+            .run()?;
         mentions(&said, &["2 of 2 nodes will reboot", "[y/N]"])?;
-        assert_eq!(annotation(&scene, POOLS, pool, names::UNDO)?.is_string(), answer == "y");
+        assert_eq!(
+            annotation(&scene, POOLS, pool, names::UNDO)?.is_string(),
+            answer == "y"
+        );
     }
     undone_to(&scene, 'a')?;
     says(&scene, &members[0], Phase::UpToDate, 'a')?;
-    mentions(&refusal(&scene, &["undo", pool])?, &["has been undone to sha256:aaa"])?;
+    mentions(
+        &refusal(&scene, &["undo", pool])?,
+        &["has been undone to sha256:aaa"],
+    )?;
 
     // A retry leads forward again, and can be undone at once.
     plugin(&scene, &["retry", pool])?;
@@ -103,10 +155,16 @@ fn undo_asks_on_a_terminal_and_is_refused_while_the_way_back_lasts() -> Result<(
 fn a_dead_holder_is_no_reason_for_a_second_undo() -> Result<()> {
     let scene = Scene::shared(0)?;
     let (pool, [member]) = (&scene.pool.name, deployed(&scene)?);
-    scene.pool.roll_with(&FakeNode::image('b'), json!({"rollout": {"maxUnavailable": 1}}))?;
+    scene.pool.roll_with(
+        &FakeNode::image('b'),
+        json!({"rollout": {"maxUnavailable": 1}}),
+    )?;
     says(&scene, &member, Phase::UpToDate, 'b')?;
     scene.pool.wait_updated(1)?;
-    scene.pool.roll_with(&FakeNode::image('c'), json!({"health": {"rebootTimeout": "1s"}}))?;
+    scene.pool.roll_with(
+        &FakeNode::image('c'),
+        json!({"health": {"rebootTimeout": "1s"}}),
+    )?;
     let dead = FakeNode::join(&scene.api, &scene.pool, "dead")?;
     dead.report(Phase::Staged, None)?;
     dead.take().and_then(|()| dead.commit())?;
@@ -116,10 +174,17 @@ fn a_dead_holder_is_no_reason_for_a_second_undo() -> Result<()> {
 
     let said = status_says(
         &scene,
-        &["Degraded nodes hold every slot", "HolderSilent", &format!("bootc-rollout exclude {}", dead.name)],
+        &[
+            "Degraded nodes hold every slot",
+            "HolderSilent",
+            &format!("bootc-rollout exclude {}", dead.name),
+        ],
     )?;
     assert!(!said.contains("bootc-rollout undo"), "{said}");
-    mentions(&refusal(&scene, &["undo", pool])?, &["has been undone to sha256:bbb"])?;
+    mentions(
+        &refusal(&scene, &["undo", pool])?,
+        &["has been undone to sha256:bbb"],
+    )?;
     scene.finish(Rules::untouched())
 }
 
@@ -127,12 +192,20 @@ fn a_dead_holder_is_no_reason_for_a_second_undo() -> Result<()> {
 fn a_failed_canary_ends_the_watch() -> Result<()> {
     let scene = Scene::shared(0)?;
     let [canary, _other] = deployed(&scene)?;
-    scene.pool.roll_with(&FakeNode::image('b'), json!({"rollout": {"steps": [{"updatedNodes": 1}]}}))?;
+    scene.pool.roll_with(
+        &FakeNode::image('b'),
+        json!({"rollout": {"steps": [{"updatedNodes": 1}]}}),
+    )?;
     let mut watch = Watch::start(&scene, &[])?;
     rolls_back(&scene, &canary, 'a')?;
     assert_eq!(watch.code()?, STUCK);
-    until("the stall", || mentions(&scene.pool.message(STALLED, "StepFailed")?, &[&canary.name]))?;
-    assert!(!status_says(&scene, &["StepFailed", "bootc-rollout undo"])?.contains("bootc-rollout exclude"));
+    until("the stall", || {
+        mentions(&scene.pool.message(STALLED, "StepFailed")?, &[&canary.name])
+    })?;
+    assert!(
+        !status_says(&scene, &["StepFailed", "bootc-rollout undo"])?
+            .contains("bootc-rollout exclude")
+    );
     scene.finish(Rules::untouched())
 }
 
@@ -142,12 +215,17 @@ fn flux_applies(scene: &Scene, image: &str) -> Result<()> {
     let (pool, mut managers) = (&scene.pool.name, Vec::new());
     for mut entry in items(&scene.api.get(POOLS, pool)?["metadata"]["managedFields"]).cloned() {
         if text(&entry["manager"]).starts_with("kubectl") {
-            (entry["manager"], entry["operation"]) = (json!("kustomize-controller"), json!("Apply"));
+            (entry["manager"], entry["operation"]) =
+                (json!("kustomize-controller"), json!("Apply"));
             managers.retain(|entry: &Value| entry["manager"] != "kustomize-controller");
         }
         managers.push(entry);
     }
-    scene.api.patch(POOLS, pool, &json!({"metadata": {"managedFields": managers}}))?;
+    scene.api.patch(
+        POOLS,
+        pool,
+        &json!({"metadata": {"managedFields": managers}}),
+    )?;
     let spec = json!({"nodeSelector": {"matchLabels": {"pool": pool}}, "image": {"ref": image}, "rollout": {"maxUnavailable": 2}});
     let manifest = json!({"apiVersion": "bootc-rollout.dev/v1alpha1", "kind": "RolloutPool", "metadata": {"name": pool}, "spec": spec});
     let path = scene.lab.path(format!("{pool}.json"));
@@ -155,7 +233,14 @@ fn flux_applies(scene: &Scene, image: &str) -> Result<()> {
     let path = path.to_str().context("the path is not text")?;
     scene
         .lab
-        .kubectl(&["apply", "--server-side", "--force-conflicts", "--field-manager=kustomize-controller", "-f", path])
+        .kubectl(&[
+            "apply",
+            "--server-side",
+            "--force-conflicts",
+            "--field-manager=kustomize-controller",
+            "-f",
+            path,
+        ])
         .map(drop)
 }
 
@@ -167,16 +252,27 @@ fn an_undo_and_a_pause_outlast_flux_and_the_next_commit_ends_the_undo() -> Resul
     for member in &members {
         rolls_back(&scene, member, 'a')?;
     }
-    status_says(&scene, &["RolloutHalted", &format!("`kubectl bootc-rollout undo {pool}`")])?;
+    status_says(
+        &scene,
+        &[
+            "RolloutHalted",
+            &format!("`kubectl bootc-rollout undo {pool}`"),
+        ],
+    )?;
     plugin(&scene, &["undo", pool])?;
     undone_to(&scene, 'a')?;
 
     plugin(&scene, &["pause", pool])?;
-    scene.lab.kubectl(&["annotate", "rolloutpool", pool, "by-hand=true"])?;
+    scene
+        .lab
+        .kubectl(&["annotate", "rolloutpool", pool, "by-hand=true"])?;
     flux_applies(&scene, &FakeNode::image('b'))?;
     assert_eq!(annotation(&scene, POOLS, pool, "by-hand")?, Value::Null);
     assert_eq!(annotation(&scene, POOLS, pool, names::PAUSED)?, "true");
-    mentions(text(&annotation(&scene, POOLS, pool, names::UNDO)?), &["sha256:aaa"])?;
+    mentions(
+        text(&annotation(&scene, POOLS, pool, names::UNDO)?),
+        &["sha256:aaa"],
+    )?;
     undone_to(&scene, 'a')?;
 
     flux_applies(&scene, &FakeNode::image('c'))?;
@@ -198,7 +294,10 @@ fn an_undo_names_the_agents_that_cannot_follow_it_and_the_ref_for_them() -> Resu
     old.amend(&scene, json!({"level": 1}))?;
     scene.pool.wait_updated(2)?;
     let reference = format!("set spec.image.ref to {}", FakeNode::image('a'));
-    mentions(&plugin(&scene, &["undo", pool])?, &["1 of 2 nodes will reboot", &old.name, &reference])?;
+    mentions(
+        &plugin(&scene, &["undo", pool])?,
+        &["1 of 2 nodes will reboot", &old.name, &reference],
+    )?;
     undone_to(&scene, 'a')?;
     says(&scene, &new, Phase::UpToDate, 'a')?;
     status_says(&scene, &["too old to go back", &old.name, &reference])?;
