@@ -7,6 +7,7 @@ pub mod chaos;
 mod check;
 mod drivers;
 mod edit;
+mod edit_pool;
 mod fault;
 pub mod milestone;
 pub mod model;

@@ -1,13 +1,16 @@
 //! The promises, checked against the model as each thing happens. Every excuse is named where it applies.
 
+mod changes;
 mod cluster;
 mod false_verdicts;
 mod finish;
 mod history;
 mod host;
 mod order;
+mod reboots;
 mod restore;
 mod steps;
+mod undo;
 mod units;
 mod verdicts;
 mod waiting;

@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod coordinator;
+mod landing;
 mod perform;
 
 use crate::{Time, mins};

@@ -7,7 +7,7 @@ use sim::milestone::Milestone;
 use sim::model::workload::App;
 use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
 
-use crate::script::{Script, with_spec};
+use crate::script::Script;
 
 fn crowd_of(hosts: usize, slots: i32, image: Image, crowd: usize) -> World {
     let mut world = Setup {

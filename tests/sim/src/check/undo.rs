@@ -1,0 +1,115 @@
+//! Checks on where an undo would lead, and on when one happens.
+
+use super::Rule;
+use super::asked;
+use crate::milestone::Milestone;
+use crate::{Image, World};
+use rollout_api::crd::{FailurePolicy, OnHalt};
+use rollout_api::{Phase, Pool, PoolStatus, names};
+
+impl World {
+    pub(super) fn check_last_good(&mut self, pool: &Pool, target: Image) {
+        let (name, members) = (&pool.name, self.live_members(pool));
+        let is_well = |host: &usize| {
+            let (machine, report) = (
+                &self.machines[*host],
+                self.api.node(*host).and_then(|it| it.report.get()),
+            );
+            let is_said = report.is_some_and(|it| {
+                it.phase == Phase::UpToDate && it.revision.as_ref() == pool.revision()
+            });
+            machine.runs(target)
+                && !machine.witness.out
+                && is_said
+                && self.is_seen_in_service(*host)
+        };
+        let is_calm = pool.status.degraded_count == 0 && pool.status.updating_count == 0;
+        let is_counted =
+            usize::try_from(pool.status.updated_count).is_ok_and(|count| count >= members.len());
+        let has_all = !members.is_empty() && members.iter().all(is_well) && is_calm && is_counted;
+        let way_back = pool
+            .status
+            .last_good_digest
+            .as_ref()
+            .and_then(|it| Image::of(&it.parse().ok()?));
+        let halt =
+            way_back.and_then(|image| self.history.verdicts.halts.get(&(name.clone(), image)));
+        let is_sound = way_back != asked(pool) && halt.is_none();
+        self.require(is_sound, Rule::Undo, || {
+            format!("undo would take pool {name} to its target, or to a halted image")
+        });
+        let verdicts = &mut self.history.verdicts;
+        verdicts
+            .all_ran_well
+            .extend(has_all.then(|| ((name.clone(), target), self.api.version)));
+
+        let good = verdicts.all_ran_well.iter().filter(|(key, _)| {
+            key.0 == *name && Some(key.1) != asked(pool) && !verdicts.ever_halted.contains(key)
+        });
+        let Some(((_, newest), at)) = good.max_by_key(|(_, at)| **at) else {
+            return;
+        };
+        let ran_at =
+            way_back.and_then(|image| verdicts.all_ran.get(&(name.clone(), image.content())));
+        let has_run_since = |host: &usize| {
+            let (image, machine) = (way_back.map(Image::content), &self.machines[*host]);
+            let left = image.and_then(|image| self.history.nodes[*host].left.get(&image));
+            image == Some(machine.bootc.booted.content()) || left.is_some_and(|left| left > at)
+        };
+        let is_right = way_back.map(Image::content) == Some(newest.content())
+            || ran_at.is_some_and(|ran_at| ran_at > at)
+            || (!members.is_empty() && members.iter().all(has_run_since));
+        let what = format!(
+            "undo would take pool {name} to {way_back:?}, though all its live nodes ran {newest:?} later"
+        );
+        self.reached.add_if(
+            members.len() < pool.status.members(),
+            Milestone::GoodWithANodeDown,
+        );
+        self.require(is_right, Rule::Undo, || what);
+    }
+
+    /// Of a status that is about to replace that of `pool`.
+    pub(super) fn check_undo(&mut self, pool: &Pool, new: &PoolStatus) {
+        let Some(undone) = new
+            .undone
+            .as_ref()
+            .filter(|_| new.undone != pool.status.undone)
+        else {
+            return;
+        };
+        let spec = &self.api.specs[&pool.name];
+        let is_asked = spec.rollout.on_halt == Some(OnHalt::Undo)
+            && spec.health.failure_policy == FailurePolicy::Rollback;
+        let is_first = pool
+            .undone()
+            .is_none_or(|earlier| earlier.to != undone.from);
+        let request = self.api.metadata[&pool.name]
+            .annotations
+            .as_ref()
+            .and_then(|all| all.get(names::UNDO));
+        let is_right = match &undone.request {
+            Some(_) => request.is_some_and(|text| {
+                text.starts_with(&format!("{} from {} ", undone.to, undone.reference))
+            }),
+            None => is_asked && is_first && Some(&undone.to) == new.last_good_digest.as_ref(),
+        };
+        self.reached.add(if undone.request.is_some() {
+            Milestone::UndoneByAPerson
+        } else {
+            Milestone::Undone
+        });
+        self.require(is_right, Rule::Undo, || {
+            format!("pool {} goes back by itself, and should not", pool.name)
+        });
+        self.history.undone_to.extend(
+            undone
+                .to
+                .parse()
+                .ok()
+                .as_ref()
+                .and_then(Image::of)
+                .map(|it| (pool.name.clone(), it)),
+        );
+    }
+}
