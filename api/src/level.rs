@@ -5,7 +5,6 @@
 //! | 1 | Every field of the spec, hints, tickets, holds and requests to reboot |
 //! | 2 | The annotation that asks for an undo |
 
-use crate::Pool;
 use crate::crd::{ImageSpec, Operation, RolloutPoolSpec, RolloutSpec};
 
 /// The level of this version's agent.
@@ -13,25 +12,7 @@ pub const OF_THIS_AGENT: u32 = 2;
 /// The level of the last release. No pool needs less, and one that sets only defaults needs no
 /// more, or no fleet could be brought to this version.
 pub const LOWEST: u32 = 1;
-const OF_UNDO_REQUEST: u32 = 2;
-
-/// The level that `pool` needs, by what a person has set in it. It goes into
-/// `status.requiredLevel`.
-pub fn required_by(pool: &Pool) -> u32 {
-    if pool.undone().is_some() {
-        to_follow_undo(pool)
-    } else {
-        pool.level_of_spec
-    }
-}
-
-/// The level that `pool` would need if it were undone.
-pub fn to_follow_undo(pool: &Pool) -> u32 {
-    match &pool.settings {
-        Ok(settings) if settings.may_undo() => pool.level_of_spec,
-        _ => pool.level_of_spec.max(OF_UNDO_REQUEST),
-    }
-}
+pub(crate) const OF_UNDO_REQUEST: u32 = 2;
 
 /// An agent ignores a field of `image`, `rollout` or `operation` that it does not know. So this
 /// names every field, and a new one does not compile until it is listed. If agents have to obey it,

@@ -43,7 +43,7 @@ fn an_unknown_outcome_leaves_the_rest_of_the_history() {
 fn no_field_of_the_spec_and_no_default_needs_more_than_the_released_agent() {
     let plain = json!({"metadata": {"name": "a"}, "spec": {"nodeSelector": {}}});
     for pool in [released_pool(), plain] {
-        assert_eq!(level::required_by(&read(&pool)), level::LOWEST);
+        assert_eq!(read(&pool).required_level(), level::LOWEST);
     }
 }
 
@@ -58,7 +58,7 @@ fn a_persons_undo_needs_this_agent_unless_the_pool_would_go_back_by_itself() {
         let metadata = json!({"name": "a", "annotations": {names::UNDO: request}});
         let pool = read(&json!({"metadata": metadata, "spec": spec, "status": {"undone": undone}}));
         assert_eq!(
-            (pool.undone().is_some(), level::required_by(&pool)),
+            (pool.undone().is_some(), pool.required_level()),
             (true, required)
         );
     }

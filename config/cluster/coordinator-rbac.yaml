@@ -68,7 +68,7 @@ rules:
   # The pools' ledgers.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [list, watch, create, update]
+    verbs: [get, list, watch, create, update]
   # The tokens and certificate authorities of gates.
   - apiGroups: [""]
     resources: [secrets]

@@ -17,8 +17,8 @@ const KEY: &str = "ledger.json";
 const DAMAGED: &str = "damaged.json";
 /// The API server's limit on the bytes in all the values of a ConfigMap.
 const CAPACITY: usize = 1024 * 1024;
-/// The bounds on its lists keep a ledger below two thirds of this. A larger one would soon have no
-/// room to change.
+/// A larger ledger would soon have no room to change. Only long retry annotations can make one, or
+/// thousands of turns in the steps.
 const LARGEST_LEDGER: usize = 900 * 1024;
 
 pub fn read(map: ConfigMap) -> Stored {
@@ -103,7 +103,7 @@ fn data(ledger: &Ledger, damaged: Option<&str>) -> kube::Result<BTreeMap<String,
     // A ledger of this size would be read back as damaged, and be written again for ever.
     if text.len() > LARGEST_LEDGER {
         let why = format!(
-            "it has {} bytes; shorten the annotation {} of the pool and its Nodes",
+            "it has {} bytes; shorten the annotation {} of the pool and its Nodes, or take the largest step out of the spec",
             text.len(),
             names::RETRY
         );

@@ -26,10 +26,6 @@ pub struct FailedUnit {
     pub ending: Option<String>,
 }
 
-/// The journal has errors of a boot that the guard has ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FailedBoot;
-
 impl Clues {
     pub(crate) fn names(&self) -> Vec<String> {
         self.units.iter().map(|unit| unit.name.clone()).collect()

@@ -13,7 +13,7 @@ use rollout_cycle::{GuardOp, Op};
 use super::bus::Bus;
 use super::logs::Source;
 use super::transient::{Program, RunState, Transient};
-use super::{BOOTC, OSTREE, auth, clues, guard, inspect, progress, reboot_required, status};
+use super::{BOOTC, OSTREE, auth, guard, inspect, progress, reboot_required, status};
 
 const COMMAND_UNIT: &str = "bootc-rollout-command.service";
 const DOWNLOAD_UNIT: &str = "bootc-rollout-download.service";
@@ -67,7 +67,7 @@ pub async fn status(bus: &Bus) -> Result<(Images, Vec<(Source, Vec<String>)>)> {
         let journal = journal(bus, BOOT_COMPLETE_UNIT).await.unwrap_or_default();
         logs.push((
             Source::Finalization,
-            journal.lines().map(clues::one_line).collect(),
+            journal.lines().map(super::logs::one_line).collect(),
         ));
     }
     if images.rollback_queued

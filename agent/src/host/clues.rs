@@ -2,18 +2,16 @@
 
 use anyhow::Result;
 use rollout_api::report::LOG_FILE_LIMIT;
-use rollout_api::text;
 use rollout_cycle::clues::FailedUnit;
 use rollout_cycle::host::{Clues, UnitState};
 use serde_json::Value;
 
 use super::bus::Bus;
-use super::logs::{Logs, Source};
+use super::logs::{Logs, Source, one_line};
 use super::{bootc, systemd};
 
 const MOST_UNITS: usize = 10;
 const MOST_LOGS: usize = 4;
-const LONGEST_LINE: usize = 500;
 /// The size of the log file, less its heading and the ends of its lines.
 const ROOM: usize = LOG_FILE_LIMIT - 1024;
 /// systemd's `ExecMainCode` for a process that was not killed.
@@ -82,10 +80,6 @@ async fn ending(bus: &Bus, unit: &str) -> Option<String> {
     }
 }
 
-pub fn one_line(text: &str) -> String {
-    text::clip(text, LONGEST_LINE)
-}
-
 /// A unit that keeps restarting says the same each time, so each line counts once.
 fn last_lines(unit: &str, journal: &str, mut room: usize) -> Vec<String> {
     let mut lines = Vec::new();
@@ -118,6 +112,9 @@ mod tests {
             ["k: no config", "k: exited"]
         );
         let all = last_lines("k", &journal, ROOM);
-        assert_eq!((all.len(), all[1].chars().count()), (4, LONGEST_LINE));
+        assert_eq!(
+            (all.len(), all[1].chars().count()),
+            (4, crate::host::logs::LONGEST_LINE)
+        );
     }
 }

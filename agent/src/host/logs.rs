@@ -13,6 +13,12 @@ use rollout_api::report::{LOG_FILE, LOG_FILE_LIMIT, LastFailure};
 
 use super::store;
 
+pub(super) const LONGEST_LINE: usize = 500;
+
+pub fn one_line(line: &str) -> String {
+    rollout_api::text::clip(line, LONGEST_LINE)
+}
+
 /// What the lines are about.
 #[derive(Clone, Copy, Debug)]
 pub enum Source {

@@ -101,6 +101,24 @@ impl Pool {
             .filter(|request| Some(&request.text) != self.status.observed_undo.as_ref())
     }
 
+    /// The [level] that the pool needs of an agent, by what a person has set in it. It goes into
+    /// `status.requiredLevel`.
+    pub fn required_level(&self) -> u32 {
+        if self.is_undone {
+            self.level_to_follow_undo()
+        } else {
+            self.level_of_spec
+        }
+    }
+
+    /// The level that the pool would need if it were undone.
+    pub fn level_to_follow_undo(&self) -> u32 {
+        match &self.settings {
+            Ok(settings) if settings.may_undo() => self.level_of_spec,
+            _ => self.level_of_spec.max(level::OF_UNDO_REQUEST),
+        }
+    }
+
     /// Whether a coordinator of a later version says that the pool needs more than this version's
     /// agent.
     pub fn needs_later_agent(&self) -> bool {

@@ -153,7 +153,7 @@ impl Slot {
     }
 
     /// Whether the slot allows a reboot into the pool's current revision.
-    pub fn is_open_for(&self, pool: &Pool) -> bool {
+    pub fn is_usable_for(&self, pool: &Pool) -> bool {
         pool.owns(self)
             && !self.is_withdrawn()
             && self.revision.is_some()

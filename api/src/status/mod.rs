@@ -64,6 +64,9 @@ pub struct PoolStatus {
     pub ended_expedite: Option<String>,
     /// For how long the rollout has not moved. Absent while it does.
     pub standstill: Option<Standstill>,
+    /// The members that have not come for a slot that named them.
+    #[serde(default)]
+    pub no_shows: Vec<String>,
     /// Where the tag points now, if that is not the target.
     pub available_digest: Option<String>,
     /// The tag that `targetDigest` was resolved from.
@@ -179,6 +182,9 @@ pub struct StepsStatus {
     /// Each step that it has passed, as the spec had it then.
     #[serde(default)]
     pub passed_steps: Option<Vec<PassedStep>>,
+    /// The first hundred nodes that have had a turn, and have left the pool since.
+    #[serde(default)]
+    pub gone: Vec<String>,
     /// Since when the nodes of the current step have all been healthy.
     pub healthy_since: Option<Time>,
     /// Every member has had this revision, so nodes that join later need no steps.

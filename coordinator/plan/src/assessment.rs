@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use rollout_api::halt::{self, Tally};
+use rollout_api::status::Standstill;
 use rollout_api::{Pool, Version};
 
 use crate::health::{self, Findings};
 use crate::ledger::Ledger;
 use crate::offer::Offer;
 use crate::roster::Roster;
-use crate::rules::{control_plane, shared_limit};
-use crate::{Cluster, Plan, Premise, Write, standstill};
+use crate::wait::Limit;
+use crate::{Cluster, Plan, Premise, Write};
 
 pub struct Assessment<'a> {
     pub roster: Roster<'a>,
@@ -20,39 +21,31 @@ pub struct Assessment<'a> {
     pub ledger: Ledger,
     /// Whether the stored ledger says the same. Until it does, no slot is added, and nothing that the
     /// ledger learns from is cleared away.
-    pub is_recorded: bool,
+    pub is_ledger_stored: bool,
     ledger_version: Option<Version>,
     /// The nodes that halt the rollout, if it is halted.
     pub halt: Option<Vec<String>>,
     pub offer: Offer<'a>,
-    pub(crate) progress: standstill::Watch,
+    pub(crate) progress: Progress,
 }
 
-/// One for each name that a pool or a slot goes by.
-pub fn assess<'a>(cluster: &Cluster<'a>, now: Timestamp, plan: &mut Plan) -> Vec<Assessment<'a>> {
-    let mut pools =
-        Vec::from_iter(Roster::of(cluster).map(|roster| assess_one(cluster, roster, now, plan)));
-    for (index, share) in shared_limit::shares(cluster, &pools) {
-        pools[index].offer.keep_to(share);
-    }
-    let winner = control_plane::pool_with_the_turn(&pools);
-    for pool in &mut pools {
-        if let Some(winner) = winner.filter(|winner| *winner != pool.roster.name) {
-            pool.offer.leave_control_plane_to(winner, &pool.roster);
-        }
-        pool.progress = standstill::watch(cluster, pool, now, plan);
-    }
-    pools
+/// For how long the rollout has not moved. See [`crate::standstill`].
+#[derive(Default)]
+pub(crate) struct Progress {
+    /// For the status.
+    pub standstill: Option<Standstill>,
+    /// The limit that the standstill has passed, if it has.
+    pub exceeded: Option<Limit>,
 }
 
-fn assess_one<'a>(
+pub(crate) fn assess_one<'a>(
     cluster: &Cluster<'a>,
     roster: Roster<'a>,
     now: Timestamp,
     plan: &mut Plan,
 ) -> Assessment<'a> {
     let findings = health::examine(&roster, now, plan);
-    let (ledger, is_recorded) = match roster.pool {
+    let (ledger, is_ledger_stored) = match roster.pool {
         Some(pool) => record(cluster, &roster, pool, &findings, now, plan),
         None => (Ledger::default(), true),
     };
@@ -67,12 +60,12 @@ fn assess_one<'a>(
         now,
         plan,
     );
-    let progress = standstill::Watch::default();
+    let progress = Progress::default();
     Assessment {
         roster,
         findings,
         ledger,
-        is_recorded,
+        is_ledger_stored,
         ledger_version,
         halt,
         offer,
@@ -96,8 +89,8 @@ fn record(
         .unwrap_or_else(|| Ledger::from_status(roster, pool));
     let premises = new.follow(roster, pool, findings, &cluster.no_shows, now);
     if cluster.ledgers.is_none() || old.as_ref() == Some(&new) {
-        let is_recorded = !new.is_ahead_of(pool);
-        return (new, is_recorded);
+        let is_ledger_stored = !new.is_ahead_of(pool);
+        return (new, is_ledger_stored);
     }
     new.pool_version = pool.version;
     plan.writes.push(Write::Ledger {

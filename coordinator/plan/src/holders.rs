@@ -5,40 +5,40 @@ use rollout_api::slot::{State, Terms};
 use rollout_api::{NodeView, Reason, Retry, Slot};
 
 use crate::kind::{self, Kind, Purpose};
+use crate::reoffer::Reoffers;
 use crate::roster::Held;
-use crate::second_try::SecondTries;
 use crate::{Assessment, Change, Plan, deadline};
 
 /// Plans at most one write for each held slot. Holders that have failed come before any node without
 /// a slot, so this returns how many turns of the current step they leave for those.
-pub fn plan(pool: &Assessment, now: Timestamp, plan: &mut Plan) -> Option<usize> {
-    let mut second_tries = SecondTries::new(pool);
-    // If the second tries do not go round, the control plane gets one first, and then a Ready node.
-    let mut all: Vec<&Held> = pool.roster.held.iter().collect();
+pub fn plan(assessment: &Assessment, now: Timestamp, plan: &mut Plan) -> Option<usize> {
+    let mut reoffers = Reoffers::new(assessment);
+    // If the reoffers do not go round, the control plane gets one first, and then a Ready node.
+    let mut all: Vec<&Held> = assessment.roster.held.iter().collect();
     all.sort_by_key(|held| !held.node().is_some_and(|node| node.ready));
     all.sort_by_key(|held| !held.slot.is_control_plane());
     for held in all {
-        plan_one(pool, held, &mut second_tries, now, plan);
+        plan_one(assessment, held, &mut reoffers, now, plan);
     }
-    second_tries.turns_left
+    reoffers.turns_left
 }
 
 fn plan_one<'a>(
-    pool: &Assessment<'a>,
+    assessment: &Assessment<'a>,
     held: &Held<'a>,
-    second_tries: &mut SecondTries<'_, 'a>,
+    reoffers: &mut Reoffers<'_, 'a>,
     now: Timestamp,
     plan: &mut Plan,
 ) {
-    let (roster, slot) = (&pool.roster, held.slot);
-    let withdrawal = reason_to_withdraw(pool, held);
+    let (roster, slot) = (&assessment.roster, held.slot);
+    let withdrawal = reason_to_withdraw(assessment, held);
     let premise = || {
         roster
             .premise()
             .and_node(held.holder, held.node_of_that_name)
     };
     // The mark may be all that shows a failure, so it stays until the ledger has that.
-    if slot.state() == State::Degraded && !pool.is_recorded {
+    if slot.state() == State::Degraded && !assessment.is_ledger_stored {
         return withdraw(slot, withdrawal, plan);
     }
     if roster.is_reclaimable(held) {
@@ -58,8 +58,8 @@ fn plan_one<'a>(
             Change::HolderGone,
         );
     };
-    if let Some(again) = second_tries.offer(held, node, withdrawal) {
-        let premise = pool
+    if let Some(again) = reoffers.offer(held, node, withdrawal) {
+        let premise = assessment
             .premise_of_turns()
             .and_node(held.holder, held.node_of_that_name);
         return plan.update_if(premise, again, Change::OfferedAgain);
@@ -68,7 +68,7 @@ fn plan_one<'a>(
     if withdrawal.is_some() && slot.withdrawn.is_none() {
         return withdraw(slot, withdrawal, plan);
     }
-    if let Some(ticket) = made_ticket(pool, slot, node) {
+    if let Some(ticket) = made_ticket(assessment, slot, node) {
         return plan.update(ticket, Change::MadeTicket);
     }
     deadline::plan(roster, slot, node, now, plan);

@@ -24,12 +24,12 @@ pub enum Purpose<'a> {
     /// A slot that this node holds. If it is open, it is on offer again at the release.
     HeldBy(&'a NodeView),
     /// A slot that is offered again to a holder that has failed.
-    SecondTry,
+    Reoffer,
 }
 
 pub fn of(roster: &Roster, offer: &Offer, purpose: Purpose) -> Kind {
     let is_ticket = match purpose {
-        Purpose::ControlPlane | Purpose::SecondTry => true,
+        Purpose::ControlPlane | Purpose::Reoffer => true,
         Purpose::Workers => must_see_each_turn(roster, offer) || must_choose_the_node(offer),
         Purpose::HeldBy(holder) => {
             must_see_each_turn(roster, offer)

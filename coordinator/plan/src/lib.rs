@@ -3,6 +3,7 @@
 //! [`plan`] compares the cluster with what it should be, and returns the writes that would close the gap. They are
 //! independent and each is conditional, so a driver may lose any of them, plan from a stale cache, or run twice.
 
+mod all_pools;
 mod assessment;
 mod conditions;
 mod deadline;
@@ -24,9 +25,9 @@ mod premise;
 mod probation;
 pub mod quorum;
 pub mod remedy;
+mod reoffer;
 pub mod roster;
 mod rules;
-mod second_try;
 mod standstill;
 mod status;
 mod steering;
@@ -40,7 +41,8 @@ mod write;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-pub use assessment::{Assessment, assess};
+pub use all_pools::assess;
+pub use assessment::Assessment;
 use jiff::Timestamp;
 use ledger::Stored;
 use lookups::{Answers, Ask};
@@ -108,7 +110,7 @@ pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
     for assessment in &assessments {
         let Assessment {
             roster,
-            is_recorded,
+            is_ledger_stored,
             ..
         } = assessment;
         let stored = live().find(|pool| pool.name == roster.name);
@@ -118,7 +120,9 @@ pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
             offers::plan(assessment, turns_left, &cluster.slots, &mut plan);
         }
         // What the status says is in the ledger by then, unless the status has to say why it is not.
-        if let Some(stored) = stored.filter(|_| *is_recorded || roster.answers.ledger.is_some()) {
+        if let Some(stored) =
+            stored.filter(|_| *is_ledger_stored || roster.answers.ledger.is_some())
+        {
             status::plan(assessment, &stored.status, download, now, &mut plan);
         }
     }

@@ -9,7 +9,6 @@ use crate::kind::{self, Kind, Purpose};
 use crate::ledger::Ledger;
 use crate::roster::Roster;
 use crate::rules::out_of_service::{self, Capacity};
-use crate::rules::shared_limit::Share;
 use crate::rules::{
     Closure, Facts, Ruling, control_plane, dependencies, gates, order, spec, steps, verdicts,
     way_back, zones,
@@ -37,6 +36,17 @@ pub struct Offer<'a> {
     pub terms: Terms,
     /// Why fewer nodes go than could. The first gives the pool's condition its reason.
     pub waits: Vec<Wait<'a>>,
+}
+
+/// One pool's part of a limit that it shares.
+pub struct Share<'a> {
+    /// How many slots the pool may have, with those that are held.
+    pub slots: usize,
+    /// The limit is full, so only a node that is away already may go.
+    pub is_for_away_nodes: bool,
+    /// How many failed holders that are in service may go out again. `None` for any number.
+    pub reoffers: Option<usize>,
+    pub wait: Option<Wait<'a>>,
 }
 
 impl<'a> Offer<'a> {
@@ -177,11 +187,11 @@ impl<'a> Offer<'a> {
 
     pub fn keep_to(&mut self, share: Share<'a>) {
         self.capacity.slots = self.capacity.slots.min(share.slots);
-        self.capacity.second_tries = self
+        self.capacity.reoffers = self
             .capacity
-            .second_tries
+            .reoffers
             .into_iter()
-            .chain(share.second_tries)
+            .chain(share.reoffers)
             .min();
         self.is_for_away_nodes |= share.is_for_away_nodes;
         self.waits.extend(share.wait);

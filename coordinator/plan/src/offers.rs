@@ -22,18 +22,21 @@ enum Fate {
     Leave,
 }
 
+/// Adds to the plan the writes of the free slots, and for [`crate::Timing`] the nodes that they wait for
+/// and how far apart the pool's calls are. While the slots are open, it also names the next holder of each held one.
+///
 /// `turns_left` is how many more nodes the current step lets go, and `leases` are those of all pools.
-pub fn plan(pool: &Assessment, turns_left: Option<usize>, leases: &[&Slot], plan: &mut Plan) {
-    let Assessment { roster, offer, .. } = pool;
+pub fn plan(assessment: &Assessment, turns_left: Option<usize>, leases: &[&Slot], plan: &mut Plan) {
+    let Assessment { roster, offer, .. } = assessment;
     let kind = kind::of(roster, offer, offer.purpose());
     let mut hints = Hints::new(roster, offer, kind);
     let mut missing = offer.room(roster, turns_left);
-    let mut may_change = pool.is_recorded && !offer.is_undecided;
+    let mut may_change = assessment.is_ledger_stored && !offer.is_undecided;
     let is_in_step = roster.pool.is_some_and(|pool| pool.step().is_some());
 
     let (mut unchanged, mut is_deleting_an_offer) = (Vec::new(), false);
     for slot in roster.free.iter().copied() {
-        match fate(pool, slot, missing > 0, &mut hints) {
+        match fate(assessment, slot, missing > 0, &mut hints) {
             Fate::Keep(wanted) => {
                 missing -= 1;
                 if *wanted == *slot {
@@ -47,8 +50,11 @@ pub fn plan(pool: &Assessment, turns_left: Option<usize>, leases: &[&Slot], plan
             Fate::Delete => {
                 is_deleting_an_offer |= slot.is_on_offer();
                 // A stale cache could make a turn seem to be in the ledger, or of another revision.
-                let premises =
-                    Vec::from_iter(slot.spent_by.is_some().then(|| pool.premise_of_turns()));
+                let premises = Vec::from_iter(
+                    slot.spent_by
+                        .is_some()
+                        .then(|| assessment.premise_of_turns()),
+                );
                 plan.writes.push(Write::Delete {
                     name: slot.name.clone(),
                     version: slot.version,
@@ -62,14 +68,14 @@ pub fn plan(pool: &Assessment, turns_left: Option<usize>, leases: &[&Slot], plan
     // A slot that seems free may have been taken, so its turn goes to another only once it is deleted.
     may_change &= !(is_in_step && is_deleting_an_offer);
     if may_change && let Some(spec) = roster.pool {
-        for name in new_names(pool, spec, missing, leases) {
+        for name in new_names(assessment, spec, missing, leases) {
             let Some(slot) = hints.call(Slot {
-                terms: terms(pool),
+                terms: terms(assessment),
                 ..Slot::named(spec, name)
             }) else {
                 break;
             };
-            let premises = Vec::from_iter(is_in_step.then(|| pool.premise_of_turns()));
+            let premises = Vec::from_iter(is_in_step.then(|| assessment.premise_of_turns()));
             plan.writes.push(Write::Offer { slot, premises });
         }
         if kind == Kind::Open && offer.is_open() {
@@ -89,14 +95,14 @@ pub fn plan(pool: &Assessment, turns_left: Option<usize>, leases: &[&Slot], plan
         .extend(pace::gap_between_calls(roster.members.len()).map(|gap| (roster.name.into(), gap)));
 }
 
-fn fate(pool: &Assessment, slot: &Slot, is_one_missing: bool, hints: &mut Hints) -> Fate {
-    let roster = &pool.roster;
+fn fate(assessment: &Assessment, slot: &Slot, is_one_missing: bool, hints: &mut Hints) -> Fate {
+    let roster = &assessment.roster;
     match slot.state() {
         State::Abandoned => Fate::Clear,
-        State::OnOffer if is_one_missing && has_fitting_name(pool, slot) => {
+        State::OnOffer if is_one_missing && has_fitting_name(assessment, slot) => {
             let wanted = Slot {
                 revision: roster.revision().cloned(),
-                terms: terms(pool),
+                terms: terms(assessment),
                 spent_by: None,
                 ..slot.clone()
             };
@@ -108,7 +114,10 @@ fn fate(pool: &Assessment, slot: &Slot, is_one_missing: bool, hints: &mut Hints)
         State::Ended if slot.terminating => Fate::Leave,
         // The ledger learns from it that a turn was spent, and that the gates have to be asked again. It
         // takes that in only while the pool has a revision.
-        State::Ended if !pool.is_recorded || (roster.owns(slot) && roster.revision().is_none()) => {
+        State::Ended
+            if !assessment.is_ledger_stored
+                || (roster.owns(slot) && roster.revision().is_none()) =>
+        {
             Fate::Leave
         }
         State::Ended => Fate::Delete,
@@ -142,10 +151,10 @@ fn has_fitting_name(Assessment { roster, offer, .. }: &Assessment, slot: &Slot) 
 
 /// Up to `count` names for new Leases. They are the first that are free, so that a coordinator which
 /// has not yet seen its last offers makes the same again, and not further ones.
-fn new_names(pool: &Assessment, spec: &Pool, count: usize, leases: &[&Slot]) -> Vec<String> {
+fn new_names(assessment: &Assessment, spec: &Pool, count: usize, leases: &[&Slot]) -> Vec<String> {
     let existing: HashSet<&str> = leases.iter().map(|slot| slot.name.as_str()).collect();
     let is_free = |name: &String| !existing.contains(name.as_str());
-    if pool.offer.control_plane.goes_first {
+    if assessment.offer.control_plane.goes_first {
         return [names::CONTROL_PLANE_SLOT.into()]
             .into_iter()
             .filter(is_free)
@@ -161,12 +170,12 @@ fn new_names(pool: &Assessment, spec: &Pool, count: usize, leases: &[&Slot]) -> 
     };
     // A number whose Lease is about to be deleted is waited for, and not passed over. Otherwise two
     // coordinators could give one turn under two names.
-    let spent = pool
+    let spent = assessment
         .ledger
         .turns(spec)
         .iter()
         .filter_map(|turn| turn.number);
-    let in_use = pool
+    let in_use = assessment
         .roster
         .slots()
         .filter(|slot| slot.state() != State::Ended);

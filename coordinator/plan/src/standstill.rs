@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rollout_api::status::{STALLED, Standstill};
 use rollout_api::{NodeView, Pool, Slot, pace};
 
+use crate::assessment::Progress;
 use crate::health::NodeState;
 use crate::wait::{ControlPlane, Limit, Step, Wait};
 use crate::{Assessment, Cluster, Plan, lookups};
@@ -18,26 +19,18 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 /// So many drains that time out are a standstill too, however short they are.
 const DRAIN_TIMEOUTS: u32 = 2;
 
-#[derive(Default)]
-pub(crate) struct Watch {
-    /// For the status.
-    pub standstill: Option<Standstill>,
-    /// The limit that the standstill has passed, if it has.
-    pub exceeded: Option<Limit>,
-}
-
 pub(crate) fn watch(
     cluster: &Cluster,
     assessment: &Assessment,
     now: Timestamp,
     plan: &mut Plan,
-) -> Watch {
+) -> Progress {
     let Some(pool) = assessment.roster.pool else {
-        return Watch::default();
+        return Progress::default();
     };
     let is_done = assessment.findings.is_all_updated() && assessment.roster.arriving.is_empty();
     if is_done || is_moving(cluster, assessment) {
-        return Watch::default();
+        return Progress::default();
     }
     // Stored times have whole seconds.
     let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
@@ -60,7 +53,7 @@ pub(crate) fn watch(
         } else {
             None
         };
-        return Watch {
+        return Progress {
             standstill,
             exceeded: None,
         };
@@ -74,7 +67,7 @@ pub(crate) fn watch(
         since: Some(Time(since)),
         earlier_seconds: old.earlier_seconds,
     };
-    Watch {
+    Progress {
         standstill: Some(standstill),
         exceeded: if length >= span { Some(limit) } else { None },
     }

@@ -97,7 +97,7 @@ impl<'a> Assessment<'a> {
     pub(crate) fn undo_now(&self, pool: &Pool, now: Timestamp, plan: &mut Plan) -> Option<&Digest> {
         let good = self.way_back(pool)?.ok()?;
         let settings = self.roster.settings()?;
-        if !self.is_recorded {
+        if !self.is_ledger_stored {
             return None;
         }
         let failures = &self.ledger.failed_image(pool.digest())?.failures;

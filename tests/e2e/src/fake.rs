@@ -108,9 +108,22 @@ impl FakeNode {
             .map(drop)
     }
 
+    /// Waits in line first, as a ticket is only for a node that does.
     pub fn take(&self) -> Result<()> {
+        self.report(Phase::Staged, None)?;
         until(&format!("{} to take a slot", self.name), || {
-            let slot = self.pool.free_slots()?.pop().context("no slot is free")?;
+            let is_ours = |slot: &Slot| {
+                slot.terms
+                    .node
+                    .as_ref()
+                    .is_none_or(|name| *name == self.name)
+            };
+            let slot = self
+                .pool
+                .free_slots()?
+                .into_iter()
+                .rfind(is_ours)
+                .context("no slot is free")?;
             self.write(&slot.taken(&self.name, &self.uid))
         })?;
         self.report(Phase::Draining, None)

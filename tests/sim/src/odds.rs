@@ -44,7 +44,7 @@ impl Odds {
         while turns < self.nodes {
             fleet.settle();
             let is_free = |at: &usize| {
-                !fleet.slots[*at].is_held() && fleet.slots[*at].is_open_for(&fleet.pool)
+                !fleet.slots[*at].is_held() && fleet.slots[*at].is_usable_for(&fleet.pool)
             };
             let wave = Vec::from_iter(
                 (0..fleet.slots.len())

@@ -7,7 +7,6 @@ use rollout_api::Digest;
 use serde::{Deserialize, Serialize};
 
 use super::{Gap, Inspection};
-use crate::clues::FailedBoot;
 
 /// What `bootc status` says.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -117,3 +116,7 @@ pub struct Deployment {
     /// The digest of the content for this platform.
     pub digest: Digest,
 }
+
+/// The journal has errors of a boot that the guard has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FailedBoot;

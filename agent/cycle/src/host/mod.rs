@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use guard::{Flag, Flaw, Gap, Guard, Inspection, Try};
-pub use images::{Backend, ControlPlane, Deployment, Images, Minor, Release};
+pub use images::{Backend, ControlPlane, Deployment, FailedBoot, Images, Minor, Release};
 use jiff::Timestamp;
 use rollout_api::NodeView;
 
-pub use crate::clues::{Clues, FailedBoot};
+pub use crate::clues::Clues;
 use crate::policy::Policy;
 
 /// The agent goes on beside greenboot, which some distributions need, and only warns.

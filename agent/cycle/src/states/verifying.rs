@@ -100,7 +100,7 @@ fn try_again(cx: &Cx, check: &Check) -> Decision {
         }
         if let Some(goal) = cx.work()
             && *goal.revision == check.job.revision
-            && cx.slot.is_some_and(|slot| slot.is_open_for(goal.pool))
+            && cx.slot.is_some_and(|slot| slot.is_usable_for(goal.pool))
         {
             check::keep_cordon(cx, check)?;
             return no_later_than(Some(deadline), queue::advance(cx, goal));

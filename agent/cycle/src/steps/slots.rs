@@ -67,7 +67,7 @@ pub fn exceeds_step(
 }
 
 pub fn may_use(goal: Goal, slot: &Slot) -> bool {
-    slot.is_open_for(goal.pool) && slot.admits(goal.pool, goal.node)
+    slot.is_usable_for(goal.pool) && slot.admits(goal.pool, goal.node)
 }
 
 /// Whether a node of another zone is out. An offer for the next zone can overtake the last take in

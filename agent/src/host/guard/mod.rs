@@ -12,7 +12,7 @@ use rollout_cycle::GuardOp;
 use rollout_cycle::host::Guard;
 use serde_json::Value;
 
-use super::{clues, grub, store};
+use super::{grub, store};
 
 pub const TIMER: &str = "bootc-rollout-guard.timer";
 const SERVICE: &str = "bootc-rollout-guard.service";
@@ -137,7 +137,7 @@ pub fn distinct_lines(journal: &str, arming_boot: &str) -> Vec<String> {
         lines.extend(
             entry["MESSAGE"]
                 .as_str()
-                .map(clues::one_line)
+                .map(super::logs::one_line)
                 .filter(|line| !lines.contains(line)),
         );
     }

@@ -81,14 +81,15 @@ impl NodeFailure {
     }
 
     /// The failure as it is after what the cluster shows now, or `None` if it no longer stands.
-    pub(super) fn followed(mut self, roster: &Roster, image: Image) -> Option<Self> {
+    /// A retry of the whole pool is not seen here: [`super::Ledger::follow`] drops the target's failures for it.
+    pub(super) fn updated_unless_answered(mut self, roster: &Roster, image: Image) -> Option<Self> {
         let held = roster.held_by(&self.node);
         let node = roster.node(&self.node);
         if let Some(node) = node.filter(|node| !self.is_about(node) || node.version >= self.version)
         {
             let is_retried = retry_of(node).is_some_and(|retry| Some(retry) != self.retry.as_ref());
             if self.has_passed(node, image.digest)
-                || is_taken_back(node, held, image.digest)
+                || is_verdict_withdrawn(node, held, image.digest)
                 || (is_retried && image.is_target)
             {
                 return None;
@@ -156,7 +157,7 @@ impl NodeFailure {
 
 /// Whether the node has found that the old image fails alike, and so holds nothing against this one.
 /// Its report goes on saying so during the one more try that it then gets, and that try may yet fail.
-fn is_taken_back(node: &NodeView, held: Option<&Held>, digest: &Digest) -> bool {
+fn is_verdict_withdrawn(node: &NodeView, held: Option<&Held>, digest: &Digest) -> bool {
     let is_trying_again = |report: &Report| {
         matches!(report.phase, Phase::Rebooting | Phase::Verifying)
             || held.is_some_and(|held| held.slot.committed.is_some())

@@ -106,7 +106,7 @@ impl FailedImage {
         let count_before = before.len();
         self.failures = before
             .into_iter()
-            .filter_map(|failure| failure.followed(roster, image))
+            .filter_map(|failure| failure.updated_unless_answered(roster, image))
             .collect();
         // A bad image stays bad: only an answer to a failure has a halt counted anew.
         if self.halted && self.failures.len() < count_before {
@@ -123,7 +123,8 @@ impl FailedImage {
         }
     }
 
-    /// It goes in front, where no limit on the list can drop it.
+    /// Its stage is `Back`, as no machine could be at fault instead. It goes in front, where no limit on the
+    /// list can drop it.
     fn enter_gate(&mut self, name: Option<&str>) {
         if let Some(name) = name {
             self.failures.insert(
@@ -163,7 +164,7 @@ impl FailedImage {
                         at: Some(now),
                         ..new
                     }
-                    .followed(roster, image),
+                    .updated_unless_answered(roster, image),
                 ),
             }
         }

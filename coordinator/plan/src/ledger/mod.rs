@@ -98,6 +98,7 @@ impl Ledger {
             retry: status.observed_retry.clone(),
             history: status.history.clone(),
             turns: Turns::from_reports(roster, pool),
+            no_shows: status.no_shows.clone(),
             ..Self::default()
         };
         for digest in good_in_status(pool).into_iter().rev() {

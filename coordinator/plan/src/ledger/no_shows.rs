@@ -9,6 +9,13 @@ use crate::roster::Roster;
 const MOST: usize = 100;
 
 impl Ledger {
+    /// By name, so that the status does not change with each further call.
+    pub(crate) fn no_shows(&self) -> Vec<String> {
+        let mut names = self.no_shows.clone();
+        names.sort_unstable();
+        names
+    }
+
     /// `None` for a node that has not missed a call. Otherwise, the lower the longer ago its last one was.
     pub fn missed_call(&self, node: &str) -> Option<usize> {
         self.no_shows.iter().position(|name| name == node)

@@ -3,12 +3,12 @@
 //! A turn shows on its ticket while that is held. Once the ticket has ended, the turn is entered
 //! here, and only then is the Lease deleted. So every turn is in one of the two places.
 
-use rollout_api::{Pool, Revision};
+use rollout_api::{Pool, Report, Revision};
 use serde::{Deserialize, Serialize};
 
 use super::Ledger;
 use crate::Premise;
-use crate::roster::{Member, Roster};
+use crate::roster::Roster;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -57,37 +57,32 @@ impl Turns {
         self.pool_uid == pool.uid && Some(&self.revision) == pool.revision()
     }
 
-    /// For whoever has no ledger: the members that say they have passed Verify since the rollout
-    /// began, or have failed.
-    pub(super) fn from_reports<'a>(roster: &Roster<'a>, pool: &Pool) -> Option<Self> {
+    /// For whoever has no ledger: the members that say they have passed Verify on the revision or have
+    /// failed, and the nodes that the status names as gone.
+    pub(super) fn from_reports(roster: &Roster, pool: &Pool) -> Option<Self> {
         let revision = pool.revision().filter(|_| pool.step().is_some())?;
-        let began = pool
+        let (current, earlier) = pool
             .status
             .history
-            .first()
-            .filter(|rollout| rollout.is_of(revision))?
-            .started_at
-            .0;
-        let has_had_turn = |member: &&Member<'a>| {
-            roster.report(member.node).is_some_and(|report| {
-                let has_passed =
-                    report.verified.as_ref() == Some(revision) && report.verified_at >= Some(began);
-                has_passed
-                    || revision
-                        .digest
-                        .as_ref()
-                        .is_some_and(|digest| report.failed.contains(digest))
-            })
+            .split_first()
+            .filter(|(current, _)| current.is_of(revision))?;
+        // If the pool has had this revision before, only a node's clock tells which rollout it passed in.
+        let is_repeated = earlier.iter().any(|rollout| rollout.is_of(revision));
+        let has_had_turn = |report: &Report| {
+            let is_recent = !is_repeated || report.verified_at >= Some(current.started_at.0);
+            let has_failed = revision
+                .digest
+                .as_ref()
+                .is_some_and(|digest| report.failed.contains(digest));
+            has_failed || (report.verified.as_ref() == Some(revision) && is_recent)
         };
-        let members = roster
-            .members
-            .iter()
-            .filter(|member| member.slot.is_none())
-            .filter(has_had_turn);
-        let spent = Vec::from_iter(members.map(|member| Turn {
-            node: member.node.name.clone(),
-            number: None,
-        }));
+        let members = roster.members.iter().filter(|member| {
+            member.slot.is_none() && roster.report(member.node).is_some_and(has_had_turn)
+        });
+        let names = members
+            .map(|member| member.node.name.clone())
+            .chain(pool.steps()?.gone);
+        let spent = Vec::from_iter(names.map(|node| Turn { node, number: None }));
         (!spent.is_empty()).then(|| Self::new(pool, revision, spent))
     }
 }

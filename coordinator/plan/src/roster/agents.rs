@@ -1,6 +1,6 @@
 //! Which members have agents that are too old for their pool.
 
-use rollout_api::{NodeView, Pool, level};
+use rollout_api::{NodeView, Pool};
 
 use super::Roster;
 use crate::evidence;
@@ -10,7 +10,7 @@ impl<'a> Roster<'a> {
     pub fn is_too_old(&self, node: &'a NodeView) -> bool {
         self.pool
             .zip(self.report(node))
-            .is_some_and(|(pool, report)| report.level < level::required_by(pool))
+            .is_some_and(|(pool, report)| report.level < pool.required_level())
     }
 
     /// Whether the node runs the target well, though its agent is too old and takes another image
@@ -30,6 +30,6 @@ impl<'a> Roster<'a> {
     pub fn can_follow_undo(&self, node: &'a NodeView) -> bool {
         self.pool
             .zip(self.report(node))
-            .is_none_or(|(pool, report)| report.level >= level::to_follow_undo(pool))
+            .is_none_or(|(pool, report)| report.level >= pool.level_to_follow_undo())
     }
 }

@@ -11,7 +11,7 @@ use crate::health::NodeState;
 use crate::lookups::{self, Question, Stamp, VALID_FOR};
 use crate::quorum::{self, Server};
 use crate::wait::{ControlPlane, Wait};
-use crate::{Assessment, Cluster, Plan, evidence};
+use crate::{Cluster, Plan, evidence};
 
 /// Between two looks at the pods of the control plane.
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -216,28 +216,4 @@ fn is_passed_over<'a>(
     pool.undone().is_some()
         && (cannot_go(node) || health.is_needed(&node.name))
         && has_worker_to_go()
-}
-
-/// Which of the pools that want the cluster's one slot may offer it. The one that offers it now keeps
-/// it, unless its node has not come for it.
-pub fn pool_with_the_turn<'a>(pools: &[Assessment<'a>]) -> Option<&'a str> {
-    let wanting = pools
-        .iter()
-        .filter(|pool| pool.offer.wants_control_plane_slot(&pool.roster));
-    let winner = wanting.min_by_key(
-        |Assessment {
-             roster,
-             offer,
-             ledger,
-             ..
-         }| {
-            let has_missed_call = offer
-                .takers()
-                .next()
-                .is_some_and(|node| ledger.missed_call(&node.name).is_some());
-            let offers_it_now = roster.free.iter().any(|slot| slot.is_control_plane());
-            (has_missed_call, !offers_it_now)
-        },
-    );
-    winner.map(|pool| pool.roster.name)
 }

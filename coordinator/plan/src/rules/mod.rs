@@ -42,7 +42,8 @@ pub enum Ruling<'a> {
     Go,
     /// An answer is on its way. Until then, what is on offer stays, and nothing is added.
     Undecided(Option<Wait<'a>>),
-    /// Holders go on, but nobody joins them.
+    /// Holders go on, but nobody joins them: free slots are deleted, and held ones become tickets. A
+    /// holder that has failed and is still out of service waits for no hold but a dependency's.
     Hold(Wait<'a>),
     /// No reboot may start, not even a holder's.
     Close(Closure),

@@ -1,5 +1,7 @@
 //! Who goes next: the groups of `order` one after the other, and in each the node that has waited longest.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use rollout_api::NodeView;
 
@@ -15,7 +17,7 @@ pub struct Queue<'a> {
     /// Those of them that could take a slot now, in their order.
     pub line: Vec<&'a NodeView>,
     /// Those of them that are Ready, and whose agents seem to have stopped.
-    pub unresponsive: Vec<&'a str>,
+    pub unresponsive: BTreeSet<&'a str>,
     /// Those of them whose agents are below the pool's level.
     pub too_old: Vec<&'a str>,
     /// Set while workers of a later group are left.
@@ -94,9 +96,9 @@ pub fn queue<'a>(facts: Facts<'_, 'a>, servers: &control_plane::Health) -> Queue
             .map(|(member, state)| (member.node, *state))
             .collect(),
         line,
-        unresponsive: names(&|node, state| {
+        unresponsive: BTreeSet::from_iter(names(&|node, state| {
             node.ready && is_unresponsive(node, state) && !roster.is_too_old(node)
-        }),
+        })),
         too_old: names(&|node, _| roster.is_too_old(node)),
         group_wait: first
             .filter(|_| first != last)

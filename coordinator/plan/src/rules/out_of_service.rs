@@ -18,7 +18,7 @@ pub struct Capacity<'a> {
     pub slots_but_for_away: usize,
     /// How many holders that have failed, and are in service again, may go out once more beside those.
     /// `None` for any number.
-    pub second_tries: Option<usize>,
+    pub reoffers: Option<usize>,
     /// Someone has taken the slot that a node which is still out has lost.
     pub is_overfull: bool,
     /// A node that has lost its slot in mid-cycle, and needs one to be mended. It gets the one that it
@@ -67,7 +67,7 @@ pub fn capacity<'a>(facts: Facts<'_, 'a>) -> Capacity<'a> {
     Capacity {
         slots,
         slots_but_for_away,
-        second_tries: (counted > 0).then(|| slots.saturating_sub(roster.holders_out())),
+        reoffers: (counted > 0).then(|| slots.saturating_sub(roster.holders_out())),
         is_overfull: !findings.slotless.is_empty() && held > slots_but_for_away,
         to_mend,
         finishing: finishing(facts, &away),

@@ -4,19 +4,9 @@ use jiff::Timestamp;
 use rollout_api::shared_limit::Shared;
 use rollout_api::{NodeView, Slot};
 
+use crate::offer::Share;
 use crate::wait::{Away, Wait};
 use crate::{Assessment, Cluster};
-
-/// One pool's part of a limit.
-pub struct Share<'a> {
-    /// How many slots the pool may have, with those that are held.
-    pub slots: usize,
-    /// The limit is full, so only a node that is away already may go.
-    pub is_for_away_nodes: bool,
-    /// How many failed holders that are in service may go out again. `None` for any number.
-    pub second_tries: Option<usize>,
-    pub wait: Option<Wait<'a>>,
-}
 
 struct Claim<'r, 'a> {
     /// In the list of all pools.
@@ -238,9 +228,9 @@ fn share<'a>(
 ) -> Share<'a> {
     let held = claim.pool.roster.held.len();
     let do_away_nodes_count = claim.cost != Cost::WayBack && !users.away.is_empty();
-    let second_tries =
+    let reoffers =
         do_away_nodes_count.then(|| limit.most.saturating_sub(holders_out + users.away.len()));
-    let is_short = claim.granted < claim.wanted || (second_tries == Some(0) && held > 0);
+    let is_short = claim.granted < claim.wanted || (reoffers == Some(0) && held > 0);
     let wait = is_short.then(|| Wait::SharedLimit {
         name: limit.name,
         most: limit.most,
@@ -251,7 +241,7 @@ fn share<'a>(
     Share {
         slots: held + claim.granted,
         is_for_away_nodes: claim.cost == Cost::OwnTurn,
-        second_tries,
+        reoffers,
         wait,
     }
 }

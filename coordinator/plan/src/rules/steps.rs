@@ -16,6 +16,9 @@ use crate::Plan;
 use crate::health::NodeState;
 use crate::wait::{Step, Wait};
 
+/// In the status, which every agent receives.
+const MOST_GONE_SHOWN: usize = 100;
+
 #[derive(Default)]
 pub struct Progress<'a> {
     /// For the pool's status. `None` if the pool has no steps.
@@ -40,6 +43,15 @@ pub fn progress<'a>(facts: Facts<'_, 'a>, plan: &mut Plan) -> Progress<'a> {
     let Some(stored) = pool.steps() else {
         return Progress::default();
     };
+    let nodes = nodes_with_a_turn(facts);
+    let gone = nodes
+        .iter()
+        .filter(|name| roster.node(name).is_none())
+        .take(MOST_GONE_SHOWN);
+    let stored = StepsStatus {
+        gone: gone.map(ToString::to_string).collect(),
+        ..stored
+    };
     let finished = stored.finished || (findings.is_all_updated() && !roster.members.is_empty());
     let unhealthy = StepsStatus {
         finished,
@@ -52,7 +64,6 @@ pub fn progress<'a>(facts: Facts<'_, 'a>, plan: &mut Plan) -> Progress<'a> {
             ..Progress::default()
         };
     };
-    let nodes = nodes_with_a_turn(facts);
     let (turns_left, surplus) = (
         Some(limit.saturating_sub(nodes.len())),
         nodes.len().saturating_sub(limit),
@@ -88,7 +99,7 @@ pub fn progress<'a>(facts: Facts<'_, 'a>, plan: &mut Plan) -> Progress<'a> {
 }
 
 /// Those that have had one, and those that are having one.
-pub fn nodes_with_a_turn<'r>(
+fn nodes_with_a_turn<'r>(
     Facts {
         roster,
         ledger,
@@ -101,7 +112,7 @@ pub fn nodes_with_a_turn<'r>(
     let working = roster
         .held
         .iter()
-        .filter(|held| held.slot.is_open_for(pool))
+        .filter(|held| held.slot.is_usable_for(pool))
         .map(|held| held.holder);
     recorded.chain(on_tickets).chain(working).collect()
 }

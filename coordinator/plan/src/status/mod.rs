@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rollout_api::status::{LookupErrors, OperationStatus, UP_TO_DATE, Undone};
-use rollout_api::{Digest, Pool, PoolStatus, level, pace, text};
+use rollout_api::{Digest, Pool, PoolStatus, pace, text};
 
 use crate::conditions::Verdict;
 use crate::health::NodeState;
@@ -82,7 +82,7 @@ fn new_status(
     };
     let is_newly_deployed = is_done && target.is_some() && target != old.deployed_digest;
     let new_undo = back_to.and_then(|to| undone(words, to, &up_to_date, &degraded, now));
-    let history = if assessment.is_recorded {
+    let history = if assessment.is_ledger_stored {
         &ledger.history
     } else {
         &old.history
@@ -104,7 +104,7 @@ fn new_status(
         image_version: None,
         started_at: current_rollout.map(|rollout| rollout.started_at.clone()),
         observed_generation: pool.generation,
-        required_level: Some(level::required_by(pool)),
+        required_level: Some(pool.required_level()),
         deployed_digest: if is_newly_deployed {
             &target
         } else {
@@ -124,6 +124,7 @@ fn new_status(
         observed_retry: ledger.retry.clone(),
         observed_undo: old.observed_undo.clone(),
         ended_expedite: ended_expedite(pool, stored, is_done),
+        no_shows: ledger.no_shows(),
         standstill: assessment.progress.standstill.clone(),
         available_digest: old.available_digest.clone(),
         resolved_ref: old.resolved_ref.clone(),

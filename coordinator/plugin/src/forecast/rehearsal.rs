@@ -190,7 +190,7 @@ impl Rehearsal {
         for slot in self
             .slots
             .iter_mut()
-            .filter(|slot| !slot.is_held() && slot.is_open_for(pool))
+            .filter(|slot| !slot.is_held() && slot.is_usable_for(pool))
         {
             let Some(place) = waiting
                 .iter()

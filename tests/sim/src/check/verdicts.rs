@@ -219,7 +219,7 @@ impl World {
             known.is_some_and(|halt| halt.pool_uid != pool.uid),
             Milestone::HaltOutlastedPool,
         );
-        let is_open = self.api.slots.values().any(|slot| slot.is_open_for(pool));
+        let is_open = self.api.slots.values().any(|slot| slot.is_usable_for(pool));
         let (holds, since) = (
             known.is_none() || (said.is_some() && !is_open),
             known.map_or(self.api.version, |it| it.since),

@@ -303,3 +303,29 @@ fn an_undo_names_the_agents_that_cannot_follow_it_and_the_ref_for_them() -> Resu
     status_says(&scene, &["too old to go back", &old.name, &reference])?;
     scene.finish(Rules::untouched())
 }
+
+#[test]
+fn a_canary_that_is_deleted_ends_the_watch_and_a_retry_gives_its_turn_to_another() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let (pool, [canary, other]) = (&scene.pool.name, deployed(&scene)?);
+    let steps = json!({"rollout": {"steps": [{"updatedNodes": 1, "pause": "1h"}]}});
+    scene.pool.roll_with(&FakeNode::image('b'), steps)?;
+    canary.report(Phase::Staged, None)?;
+    canary.take()?;
+    canary.commit()?;
+    canary.succeed()?;
+    other.report(Phase::Staged, None)?;
+    scene.pool.wait_state("WaitingForStep")?;
+    until("the ticket to go", || same(scene.pool.slots()?, []))?;
+
+    let mut watch = Watch::start(&scene, &[])?;
+    canary.delete()?;
+    assert_eq!(watch.code()?, STUCK);
+    status_says(
+        &scene,
+        &[&canary.name, &format!("bootc-rollout retry {pool}")],
+    )?;
+    plugin(&scene, &["retry", pool])?;
+    scene.pool.wait_free_slots(1)?;
+    scene.finish(Rules::untouched())
+}

@@ -12,7 +12,7 @@ use crate::roster::Held;
 const WAITING: &str = "Waiting";
 
 /// Decides for the holders of one pool, one after the other, and counts down what they use up.
-pub struct SecondTries<'r, 'a> {
+pub struct Reoffers<'r, 'a> {
     pool: &'r Assessment<'a>,
     /// In the current step. `None` for any number.
     pub turns_left: Option<usize>,
@@ -33,14 +33,14 @@ enum Turn {
     Needed,
 }
 
-impl<'r, 'a> SecondTries<'r, 'a> {
+impl<'r, 'a> Reoffers<'r, 'a> {
     pub fn new(pool: &'r Assessment<'a>) -> Self {
         let offer = &pool.offer;
         Self {
             pool,
             turns_left: offer.steps.turns_left,
             surplus: offer.steps.surplus,
-            room_left: offer.capacity.second_tries,
+            room_left: offer.capacity.reoffers,
         }
     }
 
@@ -61,7 +61,7 @@ impl<'r, 'a> SecondTries<'r, 'a> {
         if slot.terminating || !matches!(slot.state(), State::Degraded | State::StandingBy) {
             return None;
         }
-        let turn = self.turn_of(pool, slot, node);
+        let turn = self.settle_turn(pool, slot, node);
         let is_due = match &slot.degraded {
             // The failure stands until the pool asks for something else, or a person for a retry.
             Some(mark) => {
@@ -69,7 +69,7 @@ impl<'r, 'a> SecondTries<'r, 'a> {
                     || Retry::of(pool, node).asked_since(&mark.retry)
             }
             // A slot that its holder can use is left alone, as the holder may be draining.
-            None => !(slot.is_open_for(pool) && turn != Turn::Needed && slot.admits(pool, node)),
+            None => !(slot.is_usable_for(pool) && turn != Turn::Needed && slot.admits(pool, node)),
         };
         if !is_due {
             return None;
@@ -95,7 +95,7 @@ impl<'r, 'a> SecondTries<'r, 'a> {
     }
 
     /// If the step has given too many turns, this takes back that of a holder which has not used it yet.
-    fn turn_of(&mut self, pool: &Pool, slot: &Slot, node: &NodeView) -> Turn {
+    fn settle_turn(&mut self, pool: &Pool, slot: &Slot, node: &NodeView) -> Turn {
         let Assessment { roster, ledger, .. } = self.pool;
         let is_recorded = ledger.turns(pool).iter().any(|turn| turn.node == node.name);
         if is_recorded
@@ -104,7 +104,7 @@ impl<'r, 'a> SecondTries<'r, 'a> {
                 .any(|slot| roster.turn_spent_in(slot) == Some(&node.name))
         {
             Turn::Spent
-        } else if !slot.is_open_for(pool) {
+        } else if !slot.is_usable_for(pool) {
             Turn::Needed
         } else if self.surplus > 0 && slot.is_standing_by() {
             self.surplus -= 1;
@@ -127,7 +127,8 @@ impl<'r, 'a> SecondTries<'r, 'a> {
             zone: key.map(|key| (key.clone(), node.zone(key).into())),
             ..offer.terms.clone()
         };
-        match kind::of(roster, offer, Purpose::SecondTry) {
+        // That is always a ticket, but only `kind` may say so.
+        match kind::of(roster, offer, Purpose::Reoffer) {
             Kind::Ticket => terms.as_ticket_for(&node.name),
             Kind::Open => terms,
         }
@@ -136,7 +137,8 @@ impl<'r, 'a> SecondTries<'r, 'a> {
     /// Whether some rule that is no closure keeps the holder from going now.
     fn must_wait(&self, held: &Held, node: &NodeView, turn: Turn, terms: &Terms) -> bool {
         let offer = &self.pool.offer;
-        // A holder that is still out may be the very thing that keeps a gate closed, and takes nothing more away.
+        // A holder that is still out takes nothing more away, and may be the very cause of a hold, as of a
+        // closed gate. So it waits only for the pools that this one depends on.
         let is_out = !node.ready || node.unschedulable;
         let is_held_back = if is_out {
             offer.awaits_dependency()
