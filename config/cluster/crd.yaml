@@ -972,6 +972,12 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              noShows:
+                default: []
+                description: The members that have not come for a slot that named them.
+                items:
+                  type: string
+                type: array
               nodeCount:
                 default: 0
                 description: Members, without the excluded nodes.
@@ -1013,6 +1019,14 @@ spec:
                 description: The deployed digest before that one.
                 nullable: true
                 type: string
+              requiredLevel:
+                description: >-
+                  The level that an agent needs for what is set in this pool. One below it gets
+                  no slot.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
               resolvedRef:
                 description: The tag that `targetDigest` was resolved from.
                 nullable: true
@@ -1044,6 +1058,12 @@ spec:
                   finished:
                     description: Every member has had this revision, so nodes that join later need no steps.
                     type: boolean
+                  gone:
+                    default: []
+                    description: The first hundred nodes that have had a turn, and have left the pool since.
+                    items:
+                      type: string
+                    type: array
                   healthySince:
                     description: Since when the nodes of the current step have all been healthy.
                     format: date-time
