@@ -37,6 +37,8 @@ pub enum Wait<'a> {
     /// Why an annotation is ignored.
     Annotation(&'a str),
     Standstill(Limit),
+    /// The nodes that a standstill is about.
+    Unmoved(Names<'a>),
     // Its rules
     Window(String),
     Dependency(&'a str),

@@ -9,7 +9,7 @@ use rollout_api::status::{AGENT_TOO_OLD, HALTED, INVALID_SPEC, PAUSED, STEP_FAIL
 use rollout_api::{Pool, Reason, Settings};
 
 use crate::health::{NodeState, Problem};
-use crate::wait::Wait;
+use crate::wait::{Step, Wait};
 use crate::{Assessment, lookups};
 
 /// How many nodes may say in the message what they wait for.
@@ -71,12 +71,33 @@ impl<'a> Assessment<'a> {
         if let Some(Err(error)) = &pool.undo {
             verdict.why.push(Wait::Annotation(error));
         }
-        if !verdict.holds && self.certain_stall(&verdict).is_none() {
-            verdict
-                .why
-                .extend(self.progress.exceeded.map(Wait::Standstill));
+        if let Some(limit) = self.progress.exceeded
+            && !verdict.holds
+            && self.certain_stall(&verdict).is_none()
+        {
+            verdict.why.push(Wait::Standstill(limit));
+            verdict.why.extend(self.unmoved());
         }
         verdict
+    }
+
+    /// The holders and the nodes that are next. An agent that has stopped says nothing of that, so a
+    /// standstill names them whatever its cause.
+    fn unmoved(&self) -> Option<Wait<'a>> {
+        let holders = self.roster.held.iter().map(|held| held.holder);
+        let due = self
+            .offer
+            .queue
+            .due
+            .iter()
+            .map(|(node, _)| node.name.as_str());
+        let without_slot = due.filter(|name| self.roster.held_by(name).is_none());
+        let nodes = Vec::from_iter(holders.chain(without_slot));
+        if nodes.is_empty() {
+            None
+        } else {
+            Some(Wait::Unmoved(nodes))
+        }
     }
 
     /// How far the members have come toward the target, be that the spec's or that of an undo.
@@ -231,6 +252,10 @@ impl<'a> Assessment<'a> {
             .any(|held| held.slot.is_standing_by() && !held.slot.is_withdrawn())
             || offer.steps.turns_left != Some(0)
             || offer.reserved_for.is_some()
+            || offer
+                .waits
+                .iter()
+                .any(|wait| matches!(wait, Wait::Step(_, Step::Unwell(_))))
             || self.is_a_holder_in_its_cycle();
         // A shared limit gives no room to a pool whose members are all blocked.
         let has_room = offer.capacity.slots > 0 || offer.terms.shared_limit.is_some();

@@ -64,6 +64,7 @@ impl Words<'_> {
                     listed(nodes)
                 )
             }
+            Wait::Unmoved(nodes) => format!("Still to finish: {}", listed(nodes)),
             Wait::NoShow(nodes) => format!(
                 "The agents of {} have not come for their slots",
                 listed(nodes)

@@ -260,7 +260,7 @@ impl World {
                 .filter(|it| !it.is_held() && !it.is_withdrawn())
                 .count();
             let held = slots().filter(|it| it.is_held()).count();
-            let is_halted = self.is_halted(pool)
+            let is_halted = self.is_halted(pool, self.machines.len())
                 || pool
                     .status
                     .condition(DEGRADED)

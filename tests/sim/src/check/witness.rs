@@ -173,7 +173,22 @@ impl World {
             .map(|pool| &**pool)
     }
 
-    pub(super) fn is_halted(&self, pool: &Pool) -> bool {
+    /// By the slots, as an agent counts the turns: the holders, and the updated nodes of the status.
+    fn is_halted_for_agents(&self, pool: &Pool) -> bool {
+        let holders = self
+            .api
+            .slots
+            .values()
+            .filter(|slot| slot.is_held() && slot.pool == pool.name)
+            .count();
+        self.is_halted(
+            pool,
+            holders + usize::try_from(pool.status.updated_count).unwrap_or(0),
+        )
+    }
+
+    /// By the slots, if so many nodes have had a turn.
+    pub(super) fn is_halted(&self, pool: &Pool, turns: usize) -> bool {
         let on_target = |slot: &Slot| {
             slot.pool_uid.as_ref() == Some(&pool.uid) && slot.revision.as_ref() == pool.revision()
         };
@@ -182,13 +197,6 @@ impl World {
             .slots
             .values()
             .filter(|it| it.holder.is_some() && it.degraded.is_some() && on_target(it));
-        let holders = self
-            .api
-            .slots
-            .values()
-            .filter(|slot| slot.is_held() && slot.pool == pool.name)
-            .count();
-        let turns = holders + usize::try_from(pool.status.updated_count).unwrap_or(0);
         pool.settings
             .as_ref()
             .is_ok_and(|settings| super::halts(settings, failed.count(), turns))
@@ -252,7 +260,7 @@ impl World {
                     .collect();
                 self.machines[host].witness.allowance = allowance;
             }
-            Kind::Slots => at_read.halted = pool.is_some_and(|it| self.is_halted(it)),
+            Kind::Slots => at_read.halted = pool.is_some_and(|it| self.is_halted_for_agents(it)),
             Kind::Ledgers => {}
             Kind::Pods => {
                 at_read.daemon_ready = self

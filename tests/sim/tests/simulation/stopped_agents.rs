@@ -96,3 +96,16 @@ fn it_leaves_its_part_of_a_shared_limit_to_the_other_pool() {
     world.edit(Edit::SetPaused(OTHER_POOL, false));
     world.until(|world| on(world, Image::Good) == 2);
 }
+
+#[test]
+fn one_that_stops_in_its_download_is_named_when_the_pool_is_stalled() {
+    let mut world = Setup::new(2, 1, Image::Good).start();
+    let host = world.first_in(Phase::Staging);
+    world.inject(Fault::StopAgent(host));
+    world.pass(mins(65));
+    let said = world.up_to_date();
+    assert!(
+        is_stalled(&world) && said.contains(&format!("Still to finish: n{host}")),
+        "{said}"
+    );
+}
