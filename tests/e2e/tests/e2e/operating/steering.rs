@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use e2e::{FakeNode, NODES, POOLS, Rules, Scene, mentions, same, until};
 use rollout_api::Phase;
 use rollout_api::status::STALLED;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{deployed, plugin, refusal, status_says, undone_to};
 
