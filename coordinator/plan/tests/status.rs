@@ -34,7 +34,7 @@ fn pool(change: impl FnOnce(&mut RolloutPoolSpec)) -> Pool {
 }
 
 fn node(number: usize, phase: Phase, fault: Option<Fault>) -> NodeView {
-    let text = r#"{"version": 1, "pool": "workers", "phase": "Staged", "boot": "b/0", "agentVersion": "1"}"#;
+    let text = r#"{"version": 1, "level": 1, "pool": "workers", "phase": "Staged", "boot": "b/0", "agentVersion": "1"}"#;
     let blank = Reported::parse(Some(text))
         .get()
         .cloned()

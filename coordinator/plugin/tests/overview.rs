@@ -35,7 +35,7 @@ fn pool(reference: &str, slots: i32) -> Pool {
 
 /// A node that runs the image of `digit`.
 fn node(number: usize, digit: &str, fault: Option<Fault>) -> NodeView {
-    let text = r#"{"version": 1, "pool": "workers", "phase": "UpToDate", "boot": "b/0", "agentVersion": "1"}"#;
+    let text = r#"{"version": 1, "level": 1, "pool": "workers", "phase": "UpToDate", "boot": "b/0", "agentVersion": "1"}"#;
     let blank = Reported::parse(Some(text))
         .get()
         .cloned()
