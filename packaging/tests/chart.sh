@@ -47,7 +47,9 @@ an_uninstall_keeps_the_crd_and_so_the_pools() {
 }
 
 the_right_to_list_pods_can_be_withheld() {
-    same "$(rendered | grep -c -- '- pods$') $(rendered --set judgeWorkloads=false | grep -c -- '- pods$' || true)" "1 0"
+    # The right in kube-system stays, for the health of the control plane.
+    same "$(rendered | grep -c -- '- pods$') $(rendered --set judgeWorkloads=false | grep -c -- '- pods$')" "2 1"
+    same "$(rendered --set judgeWorkloads=false | grep -c 'bootc-rollout-coordinator-pods' || true)" 0
 }
 
 the_right_to_taint_comes_with_its_policy() {
