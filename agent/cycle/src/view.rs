@@ -32,7 +32,7 @@ pub enum Read {
     /// The pods without their volumes.
     Pods,
     Slots,
-    /// No slot, and only a version from which to watch them. This needs no request.
+    /// No slot, and only a version from which to watch them.
     SlotsVersion,
 }
 

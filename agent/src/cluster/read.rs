@@ -10,9 +10,6 @@ use super::call::{self, CallError};
 use super::identity::Session;
 use super::pods::{self, Volumes};
 
-/// A watch from this version begins with the objects that there are, so it needs no list.
-const FROM_CURRENT_STATE: Version = 0;
-
 pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Result<View, CallError> {
     // One deadline for all, so that the first answer is still fresh when the last one arrives.
     let deadline = call::deadline();
@@ -92,7 +89,8 @@ async fn shared(session: &Session, read: Read, deadline: Instant) -> Result<View
         view.pools = pools.items.into_iter().map(Into::into).collect();
     }
     if read == Read::SlotsVersion {
-        view.versions.slots = Some(FROM_CURRENT_STATE);
+        let first = everything.limit(1);
+        view.versions.slots = version(&call::by(deadline, session.leases().list(&first)).await?);
     } else if matches!(read, Read::All { .. } | Read::Slots) {
         let leases = call::by(deadline, session.leases().list(&everything)).await?;
         view.versions.slots = version(&leases);

@@ -190,7 +190,6 @@ impl Fleet {
                 let requests = match action {
                     Action::Refresh(Read::All { pods }) => 3 + u32::from(pods),
                     Action::Refresh(Read::NodeAndPods) => 2,
-                    Action::Refresh(Read::SlotsVersion) => 0,
                     _ => 1,
                 };
                 (tally.requests, node.stage) = (

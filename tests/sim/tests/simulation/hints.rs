@@ -36,7 +36,7 @@ fn the_cost_for_each_node_does_not_grow_with_the_pool() {
     let [small, large] = [100, 600].map(|nodes| sim::scale::run(nodes, 0).unwrap());
     for figures in [&small, &large] {
         assert!(
-            figures.requests_per_node <= 29.0 && figures.conflicts_per_take <= 1.0,
+            figures.requests_per_node <= 30.0 && figures.conflicts_per_take <= 1.0,
             "{figures:?}"
         );
         assert!(
@@ -44,7 +44,7 @@ fn the_cost_for_each_node_does_not_grow_with_the_pool() {
             "{figures:?}"
         );
     }
-    assert!(large.requests_per_node <= 24.0, "{large:?}");
+    assert!(large.requests_per_node <= 25.0, "{large:?}");
     assert!(
         large.requests_per_node <= 1.25 * small.requests_per_node,
         "{small:?} {large:?}"
