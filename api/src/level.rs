@@ -3,7 +3,7 @@
 //! | Level | The agent obeys |
 //! |---|---|
 //! | 1 | Every field of the spec, hints, tickets, holds and requests to reboot |
-//! | 2 | The annotation that asks for an undo |
+//! | 2 | The annotation that asks for an undo, trials, and `health.ignorePodSelectors` |
 
 use crate::crd::{ImageSpec, Operation, RolloutPoolSpec, RolloutSpec};
 
@@ -13,6 +13,8 @@ pub const OF_THIS_AGENT: u32 = 2;
 /// more, or no fleet could be brought to this version.
 pub const LOWEST: u32 = 1;
 pub(crate) const OF_UNDO_REQUEST: u32 = 2;
+pub const OF_TRIALS: u32 = 2;
+const OF_IGNORED_PODS: u32 = 2;
 
 /// An agent ignores a field of `image`, `rollout` or `operation` that it does not know. So this
 /// names every field, and a new one does not compile until it is listed. If agents have to obey it,
@@ -24,7 +26,7 @@ pub(crate) fn of_spec(spec: &RolloutPoolSpec) -> u32 {
         node_selector: _,
         pull_secret_ref: _,
         drain: _,
-        health: _,
+        health,
         disruption: _,
         image,
         rollout,
@@ -63,5 +65,5 @@ pub(crate) fn of_spec(spec: &RolloutPoolSpec) -> u32 {
         gates: _,
         blocking_pod_selectors: _,
     } = rollout;
-    LOWEST
+    if health.ignore_pod_selectors.is_empty() { LOWEST } else { OF_IGNORED_PODS }
 }

@@ -8,6 +8,27 @@ use k8s_openapi::api::core::v1::Node;
 use crate::report::Degraded;
 use crate::{Reported, Version, names};
 
+/// Each condition of pressure, and the taint that Kubernetes gives a Node for it.
+const PRESSURES: [(&str, &str); 3] = [
+    ("DiskPressure", "node.kubernetes.io/disk-pressure"),
+    ("MemoryPressure", "node.kubernetes.io/memory-pressure"),
+    ("PIDPressure", "node.kubernetes.io/pid-pressure"),
+];
+/// These only repeat what the Node's conditions say.
+const REPEATING_TAINTS: [&str; 3] = [
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/network-unavailable",
+];
+
+/// The subject of a doubt about one of [`NodeView::burdens`].
+pub fn burden_name(key: &str) -> String {
+    match PRESSURES.iter().find(|(_, taint)| *taint == key) {
+        Some((condition, _)) => format!("the condition {condition}"),
+        None => format!("the taint {key}"),
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeView {
     pub name: String,
@@ -68,6 +89,17 @@ impl NodeView {
         self.taints
             .iter()
             .find(|taint| names::AUTOSCALER_TAINTS.contains(&taint.as_str()))
+    }
+
+    /// What keeps pods off a Node that is Ready, and may come from its image: the keys of its taints,
+    /// and of those that its pressures lead to. An autoscaler's removal is none.
+    pub fn burdens(&self) -> impl Iterator<Item = &str> {
+        let pressures = PRESSURES.iter().filter(|(kind, _)| self.condition(kind) == Some("True"));
+        let taints = self.taints.iter().map(String::as_str);
+        let taints = taints.filter(|key| {
+            !REPEATING_TAINTS.contains(key) && !names::AUTOSCALER_TAINTS.contains(key)
+        });
+        pressures.map(|(_, taint)| *taint).chain(taints)
     }
 
     /// Whether someone else has said that the node is to take no slot.

@@ -36,7 +36,7 @@ pub struct HealthSpec {
     /// The time allowed from the commit to the first report of the new boot.
     #[default("30m".into())]
     pub reboot_timeout: Span,
-    /// The time allowed from the boot until the node is healthy.
+    /// The time allowed from the boot until the node is healthy, and for a doubt to pass by itself.
     #[default("10m".into())]
     pub timeout: Span,
     /// How long the node must stay healthy, uncordoned, before it releases its slot.
@@ -48,6 +48,9 @@ pub struct HealthSpec {
     /// Node conditions that must have the given status.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<NodeCondition>,
+    /// Pods that say nothing about an image, in Verify or afterwards.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ignore_pod_selectors: Vec<LabelSelector>,
     /// `Rollback` boots the previous image again. `Hold` stays on the new image, cordoned.
     pub failure_policy: FailurePolicy,
 }

@@ -42,7 +42,7 @@ pub struct RolloutSpec {
     /// For how long a node and its pods are watched after it has released its slot. The default is 10m; 0s is off.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probation: Option<Span>,
-    /// With `Undo`, a halt or a failed step takes the pool back to its last good image. The default is `Stay`.
+    /// Once the image has stopped the pool, `Undo` takes every node back to the last good image. The default, `Stay`, takes back only those that it harms.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_halt: Option<OnHalt>,
     /// With `Count`, each member that is NotReady, or that someone else has cordoned, uses up a slot.

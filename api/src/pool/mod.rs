@@ -11,7 +11,7 @@ use kube::core::{Selector, SelectorExt};
 use crate::crd::{Gate, Operation};
 use crate::expedite::Expedite;
 use crate::settings::Image;
-use crate::status::Undone;
+use crate::status::{Undone, VerdictStatus};
 use crate::undo::UndoRequest;
 use crate::window::{self, State};
 use crate::{Digest, NodeView, PoolStatus, Revision, Settings, Slot, Target, Version, level};
@@ -167,6 +167,12 @@ impl Pool {
     /// Why the target is not the spec's, if it is not. The way back has no steps, gates or windows.
     pub fn undone(&self) -> Option<&Undone> {
         self.status.undone.as_ref().filter(|_| self.is_undone)
+    }
+
+    /// The verdict on the target, as the status has it. The way back has none.
+    pub fn verdict(&self) -> Option<&VerdictStatus> {
+        let digest = self.digest().filter(|_| !self.is_undone)?.to_string();
+        self.status.verdict.as_ref().filter(|verdict| verdict.digest == digest)
     }
 
     /// The gates that are in force.

@@ -1,10 +1,13 @@
-//! What a node reports during its probation.
+//! What a node reports of its probation, and of its trial.
 
 use serde::{Deserialize, Serialize};
 
 use super::Fault;
 use crate::Digest;
-use crate::workload::Workload;
+use crate::status::Subject;
+
+/// The subject of a doubt about a Node that is not Ready, whoever notices it.
+pub const KUBELET: &str = "the kubelet";
 
 /// What a node has found against an image since it passed Verify on it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,21 +15,47 @@ pub struct Doubts {
     pub digest: Digest,
     /// What Verify checked has stopped being true.
     pub fault: Option<Fault>,
-    pub suspects: Vec<Suspect>,
-}
-
-/// A workload whose pods fail on one node. Only the coordinator can see whether they work
-/// elsewhere.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Suspect {
-    pub workload: Workload,
-    /// The pods have failed for long enough to count. Until then the suspect is open.
-    pub lasting: bool,
-    pub message: String,
+    /// What that is about, in the same words on every node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    /// The format demands this list. No decision reads it.
+    pub suspects: Vec<serde_json::Value>,
 }
 
 impl Doubts {
-    pub fn is_empty(&self) -> bool {
-        self.fault.is_none() && self.suspects.is_empty()
+    pub fn none(digest: Digest) -> Self {
+        Self { digest, fault: None, subject: None, suspects: Vec::new() }
     }
+}
+
+/// What a node saw on the image before.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TrialResult {
+    /// That of the coordinator's order. `None` for the control after a failed Verify.
+    pub number: Option<u32>,
+    /// The image on trial.
+    pub digest: Digest,
+    /// A subject is missing if it had passed before the node left, or if the trial ended before it
+    /// had its answer.
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub subject: Subject,
+    pub answer: Answer,
+    /// Completes a sentence about the node.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    /// It was better, and the node holds that against the image.
+    Convicted,
+    /// It was better, but the reboot alone may have done that.
+    Cured,
+    NoBetter,
+    /// The trial showed nothing.
+    #[serde(other)]
+    Unknown,
 }

@@ -7,7 +7,7 @@ mod last_failure;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::doubts::{Doubts, Suspect};
+pub use self::doubts::{Answer, Doubts, Finding, KUBELET, TrialResult};
 pub use self::fault::{Fault, Reason};
 pub use self::last_failure::*;
 use crate::{Digest, Retry, Revision, level, text};
@@ -50,6 +50,8 @@ pub struct Report {
     pub rollback_to: Option<String>,
     pub slot: Option<String>,
     pub boot: String,
+    /// When that boot began, by the clock that also gives the times in the status of its pods.
+    pub boot_started: Option<Timestamp>,
     pub agent_version: String,
     pub fault: Option<Fault>,
     /// Why the node last failed. This stays until the node next passes Verify, and so outlasts the
@@ -70,6 +72,8 @@ pub struct Report {
     pub gets_one_more_try: Vec<Digest>,
     /// Absent while there is nothing against the image.
     pub probation: Option<Box<Doubts>>,
+    /// The result of its last trial, while the pool wants that image.
+    pub trial: Option<Box<TrialResult>>,
     /// The revision that this node last rebooted into and found healthy.
     pub verified: Option<Revision>,
     /// When that was, by the node's clock. The node that has waited longest goes first.
@@ -149,6 +153,8 @@ pub enum WaitReason {
     Pool,
     RefusedEviction,
     BlockingPod,
+    /// The node cannot go back for its trial.
+    NoWayBack,
     #[serde(other)]
     Other,
 }

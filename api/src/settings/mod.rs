@@ -113,6 +113,8 @@ pub struct Health {
     pub units: Vec<String>,
     #[serde(default)]
     pub conditions: Vec<NodeCondition>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored_pods: Vec<LabelSelector>,
     pub failure_policy: FailurePolicy,
 }
 
@@ -200,6 +202,15 @@ impl Drain {
 }
 
 impl Health {
+    /// These settings after the pool's have become `edited`, for a node that has rebooted already.
+    /// It takes up all but a further unit or condition, which its image was never asked for.
+    pub fn following(&self, edited: &Self) -> Self {
+        let mut health = edited.clone();
+        health.units.retain(|unit| self.units.contains(unit));
+        health.conditions.retain(|condition| self.conditions.contains(condition));
+        health
+    }
+
     fn new(spec: &HealthSpec) -> Result<Self, String> {
         if let Some((index, unit)) = spec
             .units
@@ -229,6 +240,7 @@ impl Health {
             soak: duration("health.soak", &spec.soak)?,
             units: spec.units.clone(),
             conditions: spec.conditions.clone(),
+            ignored_pods: selectors("health.ignorePodSelectors", &spec.ignore_pod_selectors)?,
             failure_policy: spec.failure_policy,
         })
     }

@@ -28,6 +28,7 @@ impl Slot {
             degraded: None,
             clock: None,
             interrupted: false,
+            fails_elsewhere: Vec::new(),
             ..self.clone()
         }
     }
@@ -53,6 +54,7 @@ impl Slot {
             degraded: None,
             clock: None,
             interrupted: false,
+            fails_elsewhere: Vec::new(),
             reoffered: true,
             ..self.clone()
         }

@@ -14,6 +14,8 @@ const NODE: &str = "bootc-rollout.dev/only-node";
 const ONLY_SCHEDULABLE: &str = "bootc-rollout.dev/only-schedulable";
 const SHARED_LIMIT: &str = "bootc-rollout.dev/shared-limit";
 const INTERRUPTED: &str = "bootc-rollout.dev/interrupted";
+const FAILS_ELSEWHERE: &str = "bootc-rollout.dev/fails-elsewhere";
+const TRIAL: &str = "bootc-rollout.dev/trial";
 const SPENT_BY: &str = "bootc-rollout.dev/spent-by";
 const HOLDER_UID: &str = "bootc-rollout.dev/holder-uid";
 const COMMITTED: &str = "bootc-rollout.dev/committed";
@@ -66,6 +68,7 @@ impl Slot {
                 node: get(NODE),
                 only_schedulable: get(ONLY_SCHEDULABLE),
                 shared_limit: get(SHARED_LIMIT),
+                trial: get(TRIAL).map(|text| text.parse().unwrap_or(0)),
             },
             next: labels.remove(names::NEXT),
             spent_by: get(SPENT_BY),
@@ -84,6 +87,9 @@ impl Slot {
             reoffered: annotations.contains_key(REOFFERED),
             clock: get(CLOCK).and_then(|text| Clock::parse(&text)),
             interrupted: annotations.contains_key(INTERRUPTED),
+            fails_elsewhere: get(FAILS_ELSEWHERE)
+                .map(|text| text.split(',').map(String::from).collect())
+                .unwrap_or_default(),
             refusal: get(REFUSAL),
             fence: get(FENCE).and_then(|text| text.parse().ok()),
             terminating: meta.deletion_timestamp.is_some(),
@@ -151,6 +157,8 @@ impl Slot {
             ONLY_SCHEDULABLE: self.terms.only_schedulable,
             SHARED_LIMIT: self.terms.shared_limit,
             INTERRUPTED: flag(self.interrupted),
+            FAILS_ELSEWHERE: Some(self.fails_elsewhere.join(",")).filter(|text| !text.is_empty()),
+            TRIAL: self.terms.trial.map(|number| number.to_string()),
             SPENT_BY: self.spent_by,
             HOLDER_UID: self.holder.as_ref().and_then(|holder| holder.uid.as_ref()),
             COMMITTED: self.committed,

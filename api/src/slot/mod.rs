@@ -11,6 +11,8 @@ use crate::{NodeView, Pool, Reason, Retry, Revision, Version, names};
 
 /// The mark of a ticket whose turn is over.
 pub const USED: &str = "Used";
+/// The mark that asks a failed holder to give its slot up, so that another node can go back.
+pub const LENT: &str = "Lent";
 /// For how long a node that is back in service still heeds the mark of an outage.
 pub const AFTER_OUTAGE: std::time::Duration = std::time::Duration::from_secs(60);
 
@@ -40,6 +42,9 @@ pub struct Slot {
     pub clock: Option<Clock>,
     /// The coordinator has seen the API server away since the holder committed.
     pub interrupted: bool,
+    /// What the coordinator has seen fail on nodes that are not updated since then, by the names
+    /// that Verify has for it.
+    pub fails_elsewhere: Vec<String>,
     /// What the API server answers the holder's writes of its Node, which then cannot say so
     /// itself.
     pub refusal: Option<String>,
@@ -68,6 +73,8 @@ pub struct Terms {
     pub only_schedulable: Option<String>,
     /// The shared limit against which it counts, also once its pool is gone.
     pub shared_limit: Option<String>,
+    /// The number of the trial that the ticket is for. It then serves for nothing else.
+    pub trial: Option<u32>,
 }
 
 impl Terms {

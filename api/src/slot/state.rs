@@ -52,6 +52,7 @@ impl Slot {
             self.committed.is_some() || self.degraded.is_some() || self.reoffered;
         let has_other_marks = self.clock.is_some()
             || self.interrupted
+            || !self.fails_elsewhere.is_empty()
             || self.refusal.is_some()
             || self.release_asked;
         if has_marks_of_a_turn || has_other_marks || self.protected {

@@ -21,6 +21,9 @@ pub struct Rollout {
     /// `Completed` means that every Ready member ran it.
     #[serde(deserialize_with = "serde_with::As::<serde_with::DefaultOnError>::deserialize")]
     pub outcome: Outcome,
+    /// A doubt about its image is open, or was when the pool left it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_doubt: bool,
     /// The first ten nodes that failed on its image.
     #[serde(default)]
     pub failed: Vec<FailedNode>,

@@ -1,13 +1,16 @@
 //! What the coordinator says about a pool.
 
 mod history;
+mod verdict;
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::history::{FailedNode, Outcome, Rollout};
+pub use self::verdict::{Doubt, Effect, Question, Stage, Subject, Trial, VerdictStatus};
 
 pub const UP_TO_DATE: &str = "UpToDate";
 pub const DEGRADED: &str = "Degraded";
@@ -18,6 +21,8 @@ pub const STEP_FAILED: &str = "StepFailed";
 pub const HALTED: &str = "RolloutHalted";
 pub const UNDONE: &str = "RolloutUndone";
 pub const WAITING_FOR_WORKLOADS: &str = "WaitingForWorkloads";
+pub const IN_PROBATION: &str = "InProbation";
+pub const IN_DOUBT: &str = "ImageInDoubt";
 pub const AGENT_TOO_OLD: &str = "AgentTooOld";
 pub const NO_PROGRESS: &str = "NoProgress";
 pub const PAUSED: &str = "Paused";
@@ -29,6 +34,11 @@ pub const GATE_CLOSED: &str = "GateClosed";
 pub const WINDOW_CLOSED: &str = "WindowClosed";
 /// The most characters in a condition's message.
 pub const MESSAGE_LIMIT: usize = 8000;
+
+/// `time` as a status stores it, in whole seconds.
+pub fn stored_time(time: Timestamp) -> Time {
+    Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
+}
 
 /// How far the pool is, and what is wrong.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -53,6 +63,8 @@ pub struct PoolStatus {
     pub last_good_digest: Option<String>,
     /// Set while `onHalt: Undo` or a person's undo has put another target in the place of the spec's.
     pub undone: Option<Undone>,
+    /// What is known for and against the target.
+    pub verdict: Option<VerdictStatus>,
     /// The last ten revisions, newest first.
     #[serde(default)]
     pub history: Vec<Rollout>,
