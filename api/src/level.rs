@@ -65,5 +65,9 @@ pub(crate) fn of_spec(spec: &RolloutPoolSpec) -> u32 {
         gates: _,
         blocking_pod_selectors: _,
     } = rollout;
-    if health.ignore_pod_selectors.is_empty() { LOWEST } else { OF_IGNORED_PODS }
+    if health.ignore_pod_selectors.is_empty() {
+        LOWEST
+    } else {
+        OF_IGNORED_PODS
+    }
 }

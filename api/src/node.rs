@@ -94,7 +94,9 @@ impl NodeView {
     /// What keeps pods off a Node that is Ready, and may come from its image: the keys of its taints,
     /// and of those that its pressures lead to. An autoscaler's removal is none.
     pub fn burdens(&self) -> impl Iterator<Item = &str> {
-        let pressures = PRESSURES.iter().filter(|(kind, _)| self.condition(kind) == Some("True"));
+        let pressures = PRESSURES
+            .iter()
+            .filter(|(kind, _)| self.condition(kind) == Some("True"));
         let taints = self.taints.iter().map(String::as_str);
         let taints = taints.filter(|key| {
             !REPEATING_TAINTS.contains(key) && !names::AUTOSCALER_TAINTS.contains(key)

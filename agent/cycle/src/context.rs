@@ -2,6 +2,7 @@
 
 use rollout_api::crd::Operation;
 use rollout_api::settings::any_matches;
+use rollout_api::status::Trial;
 use rollout_api::{Digest, Fault, NodeView, Pool, Revision, Settings, Slot, Target, membership};
 
 use crate::Uptime;
@@ -48,6 +49,8 @@ pub struct Goal<'a> {
     pub image: Option<&'a Target>,
     /// The pool's operation, if this node still owes it.
     pub operation: Option<&'a Operation>,
+    /// The trial that this node is to go back for. An operation waits until that is over.
+    pub trial: Option<&'a Trial>,
 }
 
 impl<'a> Cx<'a> {
@@ -129,7 +132,11 @@ impl<'a> Cx<'a> {
         let is_owed = |operation: &&Operation| {
             self.record.history.progress(operation) != Some(Progress::Done)
         };
-        let operation = pool.operation_for(node).filter(is_owed);
+        let trial = self.ordered_trial(pool, node).filter(|_| image.is_none());
+        let operation = pool
+            .operation_for(node)
+            .filter(is_owed)
+            .filter(|_| trial.is_none());
         Some(Goal {
             view,
             node,
@@ -138,12 +145,30 @@ impl<'a> Cx<'a> {
             revision: pool.revision()?,
             image,
             operation,
+            trial,
         })
+    }
+
+    /// The pool's trial, if it is for this node and has no result yet.
+    fn ordered_trial(&self, pool: &'a Pool, node: &NodeView) -> Option<&'a Trial> {
+        let trial = pool.verdict()?.trial.as_ref()?;
+        let has_result = self
+            .record
+            .history
+            .trial_result
+            .as_ref()
+            .is_some_and(|result| {
+                result.number == Some(trial.number) && Some(&result.digest) == pool.digest()
+            });
+        Some(trial).filter(|_| trial.node == node.name && !has_result)
     }
 
     /// Whether reaching `goal` takes a cycle.
     pub fn needs_cycle(&self, goal: &Goal) -> bool {
-        goal.image.is_some() || goal.operation.is_some() || self.owes_reboot()
+        goal.image.is_some()
+            || goal.operation.is_some()
+            || goal.trial.is_some()
+            || self.owes_reboot()
     }
 
     /// The goal, if it takes a cycle that this node may start.
@@ -186,7 +211,7 @@ impl<'a> Cx<'a> {
         let probation = self.record.probation.as_deref()?;
         let goal = self.goal()?;
         let is_still_wanted = goal.revision.digest.as_ref() == Some(&probation.doubts.digest);
-        if *self.cycle() == Cycle::Idle && is_still_wanted {
+        if *self.cycle() == Cycle::Idle && is_still_wanted && !probation.is_over {
             Some((probation, goal))
         } else {
             None
@@ -245,7 +270,10 @@ impl<'a> Cx<'a> {
 
     /// Whether the node's pods are to be listed and watched.
     pub fn wants_pods(&self) -> bool {
-        if self.cycle().job().is_some() || self.probation().is_some() {
+        let watches_static_pods = self
+            .probation()
+            .is_some_and(|(probation, _)| !probation.before.node_pods.is_empty());
+        if self.cycle().job().is_some() || watches_static_pods {
             return true;
         }
         let Some(Goal { pool, settings, .. }) = self.work() else {

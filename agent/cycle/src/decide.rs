@@ -10,7 +10,8 @@ use crate::context::Cx;
 use crate::flow::{Decision, Flow, Pending, wait_out};
 use crate::state::Cycle;
 use crate::states::{
-    abort, committed, disarming, draining, failed, guarding, idle, rolling_back, verifying,
+    abort, committed, disarming, draining, failed, guarding, idle, on_trial, rolling_back,
+    verifying,
 };
 use crate::steps::{download, history, people, probation};
 use crate::wait::Wait;
@@ -82,6 +83,7 @@ fn dispatch(cx: &Cx) -> Decision {
         Cycle::Verifying(check) => verifying::run(cx, check),
         Cycle::Failed(check, fault) => failed::run(cx, check, fault),
         Cycle::RollingBack(check, _, rollback) => rolling_back::run(cx, check, *rollback),
+        Cycle::OnTrial(check) => on_trial::run(cx, check),
     }
 }
 
@@ -122,7 +124,7 @@ fn wake_at(cx: &Cx, until: Option<Uptime>) -> Option<Uptime> {
         until,
         calendar_change_at(cx),
         guarding::put_off_at(cx),
-        probation::look_again_at(cx),
+        probation::ends_at(cx),
     ];
     catch_up::due_times(cx)
         .into_iter()

@@ -130,8 +130,10 @@ impl Agent {
         let cycle = self.record.cycle();
         let judged_by = match (cycle.check(), &self.record.probation) {
             (Some(check), _) => Some((&check.job.health, &check.before)),
-            (None, Some(probation)) => Some((&probation.health, &probation.before)),
-            (None, None) => None,
+            (None, Some(probation)) if !probation.is_over => {
+                Some((&probation.health, &probation.before))
+            }
+            (None, _) => None,
         };
         let mut units = Vec::new();
         if let Some((health, before)) = judged_by {

@@ -1,13 +1,13 @@
 //! The part of a pod that the decisions need.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, Toleration};
 use rollout_api::Version;
-use rollout_api::workload::{Runs, Workload};
+use rollout_api::pod::Runs;
+use rollout_api::workload::{Workload, WorkloadId};
 
 const CRITICAL: i32 = 2_000_000_000;
 
@@ -42,8 +42,9 @@ pub struct Pod {
     pub started: Option<Timestamp>,
     /// The names of its PersistentVolumeClaims.
     pub claims: Vec<String>,
-    pub workload: Option<Arc<Workload>>,
-    pub runs: Runs,
+    pub workload: Option<WorkloadId>,
+    /// `None` for a pod that is not meant to run any longer.
+    pub runs: Option<Runs>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -61,13 +62,6 @@ pub enum Owner {
 }
 
 impl Pod {
-    /// The workload for which the pod counts in a probation, if the pod is meant to run and could.
-    pub fn judged_as(&self) -> Option<&Workload> {
-        self.workload
-            .as_deref()
-            .filter(|_| !self.finished && self.terminating.is_none() && !self.runs.lacks_image)
-    }
-
     /// The command that removes a pod which hangs in its termination.
     pub fn force_removal(&self) -> String {
         let PodId {
@@ -94,12 +88,13 @@ impl Pod {
 }
 
 pub fn summarise(pod: core::Pod) -> Pod {
+    let runs = Runs::of(&pod);
     let (meta, spec, status) = (
         pod.metadata,
         pod.spec.unwrap_or_default(),
         pod.status.unwrap_or_default(),
     );
-    let (workload, runs) = (Workload::of(&meta).map(Arc::new), Runs::of(&status));
+    let workload = Workload::of(&meta).map(|workload| workload.id);
     let name = meta.name.unwrap_or_default();
     let is_mirror = meta
         .annotations

@@ -194,6 +194,7 @@ fn new_attempt(cx: &Cx, goal: Goal) -> Attempt {
         image,
         operation,
         settings,
+        trial,
         ..
     } = goal;
     let unfinished = cx.cycle().open_check();
@@ -204,6 +205,7 @@ fn new_attempt(cx: &Cx, goal: Goal) -> Attempt {
             target: image.cloned(),
             drain: settings.drain.clone(),
             health: settings.health.clone(),
+            trial: trial.cloned(),
             try_number: cx
                 .record
                 .next_try(revision, image.map(|target| &target.digest)),

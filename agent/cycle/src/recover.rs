@@ -155,7 +155,12 @@ fn lost_check(cx: &Cx, slot: &Slot, settings: Settings) -> Check {
     } = settings;
     let revision = slot.revision.clone().unwrap_or_default();
     let repository = target.map(|target| target.repository).unwrap_or_default();
-    let target = revision.digest.clone().map(|digest| Target {
+    // The host may be on either image in a trial, and neither would mean that the other has failed.
+    let digest = revision
+        .digest
+        .clone()
+        .filter(|_| slot.terms.trial.is_none());
+    let target = digest.map(|digest| Target {
         repository,
         digest,
         secret: None,
@@ -168,6 +173,7 @@ fn lost_check(cx: &Cx, slot: &Slot, settings: Settings) -> Check {
         target,
         drain,
         health,
+        trial: None,
         try_number: TryNumber::Second,
     };
     let before = Before {

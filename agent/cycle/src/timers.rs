@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use rollout_api::{Digest, Version};
 
 use crate::context::Cx;
-use crate::memory::{LinkState, Scope, Timers};
-use crate::state::{Check, Cycle, Service, Symptom};
+use crate::memory::{LinkState, Scope, SteadyPod, Timers};
+use crate::state::{Cycle, Service, Symptom};
 use crate::steps::health::{self, NodeHealth};
-use crate::steps::{cordon, drain, hooks, node_pods, probation, slots, suspects};
+use crate::steps::{cordon, drain, hooks, node_pods, slots};
 use crate::{Op, Uptime};
 
 /// The timers for the decision that is about to be made.
@@ -23,19 +23,6 @@ pub fn updated(cx: &Cx) -> Timers {
     let was_healthy = check.is_some_and(|check| check.service == Service::Restored);
     let is_soaking = is_soaking(cx);
 
-    let judges_pods = cx.record.probation.is_some() || check.is_some_and(Check::is_in_service);
-    let (unhealthy_in_probation, troubled_pods) = if !judges_pods {
-        (None, BTreeMap::new())
-    } else if cx.pods().is_none() {
-        // An outage neither starts nor ends the trouble of a pod.
-        (old.unhealthy_in_probation, old.troubled_pods.clone())
-    } else {
-        (
-            since(probation::has_symptom(cx), old.unhealthy_in_probation),
-            suspects::troubled_pods(cx),
-        )
-    };
-
     Timers {
         target: target(cx),
         free_slots: free_slots(cx),
@@ -44,8 +31,7 @@ pub fn updated(cx: &Cx) -> Timers {
         soaking: since(is_soaking, old.soaking),
         relapsed: since(was_healthy && !is_soaking, old.relapsed),
         fails_alike: since(fails_alike(cx), old.fails_alike),
-        unhealthy_in_probation,
-        troubled_pods,
+        steady_pods: steady_pods(cx),
         daemon_gone: since(
             check.is_some_and(|check| node_pods::has_lost_daemon(cx, &check.before)),
             old.daemon_gone,
@@ -109,6 +95,36 @@ fn terminating(cx: &Cx) -> BTreeMap<String, Uptime> {
     .collect()
 }
 
+fn steady_pods(cx: &Cx) -> BTreeMap<String, SteadyPod> {
+    let old = &cx.memory.timers.steady_pods;
+    let pods = match (cx.cycle(), cx.pods()) {
+        (Cycle::OnTrial(_), Some(pods)) => pods,
+        // An outage hides no crash, as the count of restarts shows that afterwards.
+        (Cycle::OnTrial(_), None) => return old.clone(),
+        _ => return BTreeMap::new(),
+    };
+    let mut steady = BTreeMap::new();
+    for pod in pods {
+        // A pod's Ready outlives a reboot, so its containers must have started since.
+        let Some(runs) = pod
+            .runs
+            .as_ref()
+            .filter(|runs| runs.is_ready && runs.started >= Some(cx.host.boot.started))
+        else {
+            continue;
+        };
+        let known = old
+            .get(&pod.id.uid)
+            .filter(|known| known.restarts == runs.restarts);
+        let new = SteadyPod {
+            since: cx.now,
+            restarts: runs.restarts,
+        };
+        steady.insert(pod.id.uid.clone(), known.copied().unwrap_or(new));
+    }
+    steady
+}
+
 fn is_emptied(cx: &Cx) -> bool {
     let drains = cx.cycle().attempt().is_some() || cx.cycle().is_rolling_back();
     drains
@@ -128,13 +144,15 @@ fn is_soaking(cx: &Cx) -> bool {
         && !cx.node.is_some_and(cordon::is_out)
 }
 
-/// Whether the node has, on another image, the symptom with which the target failed.
+/// Whether the node has, on another image, the symptom that it had on the target. In a trial, that
+/// can take as long to show as it did there.
 fn fails_alike(cx: &Cx) -> bool {
-    let Cycle::Failed(check, _) = cx.cycle() else {
-        return false;
+    let check = match cx.cycle() {
+        Cycle::Failed(check, _) if check.service != Service::Restored => check,
+        Cycle::OnTrial(check) => check,
+        _ => return false,
     };
-    if check.symptom.is_none() || !check.is_on_another_image() || check.service == Service::Restored
-    {
+    if check.symptom.is_none() || !check.is_on_another_image() {
         return false;
     }
     let symptom = match health::of_check(cx, check) {

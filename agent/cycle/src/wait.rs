@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rollout_api::node::burden_name;
 use rollout_api::report::WaitReason;
 use rollout_api::{Target, names, text};
 
@@ -86,6 +87,8 @@ pub enum Wait {
     ForeignImage,
     #[display("someone's queued rollback to be undone with `bootc rollback`, or booted")]
     ForeignRollback,
+    #[display("a way back for its trial, as {_0}")]
+    WayBack(String),
     // A slot
     #[display("a free slot")]
     FreeSlot,
@@ -136,6 +139,10 @@ pub enum Wait {
     Resource(String, u64, u64),
     #[display("the Node's condition {_0} to be {_1}")]
     Condition(String, String),
+    #[display("the end of {}, which it did not have before", burden_name(_0))]
+    Burden(String),
+    #[display("the result of its trial on the image before")]
+    Trial,
     #[display("the end of its {} soak", text::span(*_0))]
     Soak(Duration),
 }
@@ -152,6 +159,7 @@ impl Wait {
                 Symptom::Named(name.clone())
             }
             Self::Resource(name, ..) | Self::Condition(name, _) => Symptom::Named(name.clone()),
+            Self::Burden(key) => Symptom::Named(burden_name(key)),
             _ => return None,
         })
     }
@@ -160,6 +168,7 @@ impl Wait {
         match self {
             Self::FreeSlot => WaitReason::FreeSlot,
             Self::Window(_) | Self::Resume | Self::HaltEnd => WaitReason::Pool,
+            Self::WayBack(_) => WaitReason::NoWayBack,
             Self::Eviction(..) => WaitReason::RefusedEviction,
             Self::PodEnd(..) | Self::PodRemoval(..) | Self::HungPod(..) => WaitReason::BlockingPod,
             Self::Pods(pods) => pods

@@ -47,13 +47,20 @@ impl PodView {
         if selectors.is_empty() {
             return false;
         }
-        let pairs = self.labels.split(',').filter_map(|pair| pair.split_once('='));
+        let pairs = self
+            .labels
+            .split(',')
+            .filter_map(|pair| pair.split_once('='));
         let labels = BTreeMap::from_iter(pairs.map(|(key, value)| (key.into(), value.into())));
         any_matches(selectors, &labels)
     }
 }
 
 fn is_unschedulable(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
+    let mut conditions = pod
+        .status
+        .iter()
+        .flat_map(|status| &status.conditions)
+        .flatten();
     conditions.any(|condition| condition.reason.as_deref() == Some("Unschedulable"))
 }

@@ -94,14 +94,24 @@ impl Runs {
         let mut conditions = status.conditions.iter().flatten();
         let ready = conditions.find(|condition| condition.type_ == "Ready");
         let failed_init = init().filter_map(exit).filter(|exit| exit.code != 0);
-        let restarts = main().chain(init()).map(|each| each.restart_count.unsigned_abs());
+        let restarts = main()
+            .chain(init())
+            .map(|each| each.restart_count.unsigned_abs());
         Some(Self {
-            created: pod.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
+            created: pod
+                .metadata
+                .creation_timestamp
+                .as_ref()
+                .map(|time| time.0)
+                .unwrap_or_default(),
             is_ready: !is_rejected && ready.is_some_and(|ready| ready.status == "True"),
             ready_changed: ready.and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),
             started: states().filter_map(running_since).max(),
             restarts: restarts.fold(0, u32::saturating_add),
-            exit: main().filter_map(exit).chain(failed_init).max_by_key(|exit| exit.ended),
+            exit: main()
+                .filter_map(exit)
+                .chain(failed_init)
+                .max_by_key(|exit| exit.ended),
             obstacle: obstacle.map(|reason| text::plain(reason, LONGEST_REASON).into()),
             is_rejected,
             allowed_start: pod.spec.as_ref().map(allowed_start).unwrap_or_default(),
@@ -134,7 +144,11 @@ impl Runs {
     pub fn steady_at(&self, boot: Option<Timestamp>, steady: Duration) -> Option<Timestamp> {
         let crash = self.crash(boot)?;
         let took = crash.ended.duration_since(crash.began).unsigned_abs();
-        let wait = if took > LONG_RUN { steady } else { watch_time(took, steady) };
+        let wait = if took > LONG_RUN {
+            steady
+        } else {
+            watch_time(took, steady)
+        };
         self.started.unwrap_or(crash.ended).checked_add(wait).ok()
     }
 
@@ -152,8 +166,13 @@ impl Runs {
 
     /// For how long the pod worked before it failed.
     pub fn took_to_fail(&self, boot: Option<Timestamp>) -> Duration {
-        let to_crash = self.crash(boot).map(|crash| crash.ended.duration_since(crash.began));
-        to_crash.map(|span| span.unsigned_abs()).or(self.lapse(boot)).unwrap_or_default()
+        let to_crash = self
+            .crash(boot)
+            .map(|crash| crash.ended.duration_since(crash.began));
+        to_crash
+            .map(|span| span.unsigned_abs())
+            .or(self.lapse(boot))
+            .unwrap_or_default()
     }
 
     /// When a pod that is starting began to.
@@ -177,8 +196,14 @@ fn running_since(state: &ContainerState) -> Option<Timestamp> {
 /// The container's last run that has ended. One that could not be started has only an end.
 fn exit(container: &ContainerStatus) -> Option<Exit> {
     let states = [&container.state, &container.last_state];
-    let end = states.into_iter().find_map(|state| state.as_ref()?.terminated.as_ref())?;
-    if end.reason.as_deref().is_some_and(|reason| LOST.contains(&reason)) {
+    let end = states
+        .into_iter()
+        .find_map(|state| state.as_ref()?.terminated.as_ref())?;
+    if end
+        .reason
+        .as_deref()
+        .is_some_and(|reason| LOST.contains(&reason))
+    {
         return None;
     }
     let times = [&end.started_at, &end.finished_at].into_iter().flatten();
@@ -195,11 +220,18 @@ fn exit(container: &ContainerStatus) -> Option<Exit> {
 /// Sidecars start one after the other, and the other containers together.
 fn allowed_start(spec: &PodSpec) -> Duration {
     let of_sidecars: Duration = spec.init_containers.iter().flatten().map(by_probes).sum();
-    of_sidecars + spec.containers.iter().map(by_probes).max().unwrap_or_default()
+    of_sidecars
+        + spec
+            .containers
+            .iter()
+            .map(by_probes)
+            .max()
+            .unwrap_or_default()
 }
 
 fn by_probes(container: &Container) -> Duration {
-    let number = |field: Option<i32>, default: u64| field.map_or(default, |set| set.unsigned_abs().into());
+    let number =
+        |field: Option<i32>, default: u64| field.map_or(default, |set| set.unsigned_abs().into());
     let startup = container.startup_probe.as_ref().map_or(0, |probe| {
         let tries = number(probe.failure_threshold, 3);
         number(probe.initial_delay_seconds, 0) + tries * number(probe.period_seconds, 10)

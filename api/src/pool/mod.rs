@@ -172,7 +172,10 @@ impl Pool {
     /// The verdict on the target, as the status has it. The way back has none.
     pub fn verdict(&self) -> Option<&VerdictStatus> {
         let digest = self.digest().filter(|_| !self.is_undone)?.to_string();
-        self.status.verdict.as_ref().filter(|verdict| verdict.digest == digest)
+        self.status
+            .verdict
+            .as_ref()
+            .filter(|verdict| verdict.digest == digest)
     }
 
     /// The gates that are in force.

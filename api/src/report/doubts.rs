@@ -24,7 +24,12 @@ pub struct Doubts {
 
 impl Doubts {
     pub fn none(digest: Digest) -> Self {
-        Self { digest, fault: None, subject: None, suspects: Vec::new() }
+        Self {
+            digest,
+            fault: None,
+            subject: None,
+            suspects: Vec::new(),
+        }
     }
 }
 

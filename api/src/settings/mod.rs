@@ -207,7 +207,9 @@ impl Health {
     pub fn following(&self, edited: &Self) -> Self {
         let mut health = edited.clone();
         health.units.retain(|unit| self.units.contains(unit));
-        health.conditions.retain(|condition| self.conditions.contains(condition));
+        health
+            .conditions
+            .retain(|condition| self.conditions.contains(condition));
         health
     }
 

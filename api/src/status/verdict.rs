@@ -109,9 +109,11 @@ impl Stage {
             | Self::AwaitingTrial
             | Self::Failing => Effect::Withdraws,
             Self::Retesting | Self::Recovering | Self::Starting => Effect::HoldsBack,
-            Self::Proven | Self::Excused | Self::FailsElsewhere | Self::Tolerated | Self::Passed => {
-                Effect::None
-            }
+            Self::Proven
+            | Self::Excused
+            | Self::FailsElsewhere
+            | Self::Tolerated
+            | Self::Passed => Effect::None,
         }
     }
 
@@ -161,12 +163,17 @@ impl Trial {
     }
 
     pub fn question(&self, subject: &Subject) -> Option<&Question> {
-        self.questions.iter().find(|question| question.subject == *subject)
+        self.questions
+            .iter()
+            .find(|question| question.subject == *subject)
     }
 }
 
 impl Subject {
     pub fn of_node(name: impl Into<String>) -> Self {
-        Self { name: name.into(), workload: None }
+        Self {
+            name: name.into(),
+            workload: None,
+        }
     }
 }

@@ -7,7 +7,7 @@ use rollout_api::halt::{self, Tally};
 use rollout_api::status::Standstill;
 use rollout_api::{Pool, Version};
 
-use crate::health::{self, Findings};
+use crate::health::{self, Findings, Glance};
 use crate::ledger::Ledger;
 use crate::offer::Offer;
 use crate::roster::Roster;
@@ -44,9 +44,9 @@ pub(crate) fn assess_one<'a>(
     now: Timestamp,
     plan: &mut Plan,
 ) -> Assessment<'a> {
-    let findings = health::examine(&roster, now, plan);
+    let mut findings = health::examine(&roster, now, plan);
     let (ledger, is_ledger_stored) = match roster.pool {
-        Some(pool) => record(cluster, &roster, pool, &findings, now, plan),
+        Some(pool) => record(cluster, &roster, pool, &mut findings, now, plan),
         None => (Ledger::default(), true),
     };
     let ledger_version = cluster.ledger_of(roster.name).map(|stored| stored.version);
@@ -78,7 +78,7 @@ fn record(
     cluster: &Cluster,
     roster: &Roster,
     pool: &Pool,
-    findings: &Findings,
+    findings: &mut Findings,
     now: Timestamp,
     plan: &mut Plan,
 ) -> (Ledger, bool) {
@@ -88,6 +88,10 @@ fn record(
         .clone()
         .unwrap_or_else(|| Ledger::from_status(roster, pool));
     let premises = new.follow(roster, pool, findings, &cluster.no_shows, now);
+    findings.glance = match cluster.ledgers {
+        Some(_) => new.follow_verdict(cluster, roster, findings, now, plan),
+        None => Glance::from_status(pool),
+    };
     if cluster.ledgers.is_none() || old.as_ref() == Some(&new) {
         let is_ledger_stored = !new.is_ahead_of(pool);
         return (new, is_ledger_stored);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rollout_api::slot::{Clock, Deadline};
+use rollout_api::status::Trial;
 use rollout_api::{NodeView, Reason, Retry, Settings, Slot};
 
 use crate::roster::Roster;
@@ -14,7 +15,17 @@ const ABORT_GRACE: Duration = Duration::from_secs(30);
 /// The same at `health.timeout`, where the agent's own report names the cause better than a timeout can.
 const REPORT_GRACE: Duration = Duration::from_secs(10);
 
-pub fn plan(roster: &Roster, slot: &Slot, node: &NodeView, now: Timestamp, plan: &mut Plan) {
+/// A node in a trial can need this long beyond its order, to see whether its own trouble returns.
+const LONGEST_CONTROL: Duration = Duration::from_secs(1800);
+
+pub fn plan(
+    roster: &Roster,
+    slot: &Slot,
+    node: &NodeView,
+    trial: Option<&Trial>,
+    now: Timestamp,
+    plan: &mut Plan,
+) {
     let (Some(pool), Some(settings)) = (roster.pool, roster.settings()) else {
         return;
     };
@@ -56,7 +67,11 @@ pub fn plan(roster: &Roster, slot: &Slot, node: &NodeView, now: Timestamp, plan:
         );
     };
     let (limit, reason) = limit(deadline, settings);
-    let due = clock.since + limit;
+    // The watch of a trial starts again in the same cases as the soak.
+    let trial = trial
+        .filter(|trial| deadline == Deadline::Health && slot.terms.trial == Some(trial.number));
+    let for_trial = trial.map(|trial| (trial.patience() + trial.watch()) * 2 + LONGEST_CONTROL);
+    let due = clock.since + limit + for_trial.unwrap_or_default();
     if now < due {
         plan.wake_at(due);
     } else {

@@ -48,6 +48,14 @@ pub fn image(report: &Report) -> Option<Digest> {
     }
 }
 
+/// Whether `digest` is the image on which the node last passed Verify.
+pub fn has_verified(report: &Report, digest: &Digest) -> bool {
+    report
+        .verified
+        .as_ref()
+        .is_some_and(|revision| revision.digest.as_ref() == Some(digest))
+}
+
 /// Whether the node runs `digest`, or went on from it.
 pub fn has_run(report: &Report, digest: &Digest) -> bool {
     let previous = || report.rollback.as_deref().and_then(Digest::of_reference);

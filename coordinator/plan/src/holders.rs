@@ -1,13 +1,16 @@
 //! What becomes of a held slot. Time alone never takes it from its holder.
 
 use jiff::Timestamp;
-use rollout_api::slot::{State, Terms};
+use rollout_api::slot::{LENT, State, Terms};
+use rollout_api::status::WAITING_FOR_WORKLOADS;
 use rollout_api::{NodeView, Reason, Retry, Slot};
 
 use crate::kind::{self, Kind, Purpose};
 use crate::reoffer::Reoffers;
 use crate::roster::Held;
 use crate::{Assessment, Change, Plan, deadline};
+
+const MOST_FAILURES_ELSEWHERE: usize = 16;
 
 /// Plans at most one write for each held slot. Holders that have failed come before any node without
 /// a slot, so this returns how many turns of the current step they leave for those.
@@ -64,6 +67,9 @@ fn plan_one<'a>(
             .and_node(held.holder, held.node_of_that_name);
         return plan.update_if(premise, again, Change::OfferedAgain);
     }
+    if is_to_lend(assessment, held) {
+        return plan.update(slot.withdrawn_for(LENT), Change::Lent);
+    }
     // Of the writes that are left, the one that stops a reboot comes first.
     if withdrawal.is_some() && slot.withdrawn.is_none() {
         return withdraw(slot, withdrawal, plan);
@@ -71,13 +77,51 @@ fn plan_one<'a>(
     if let Some(ticket) = made_ticket(assessment, slot, node) {
         return plan.update(ticket, Change::MadeTicket);
     }
-    deadline::plan(roster, slot, node, now, plan);
+    if let Some(marked) = with_failures_elsewhere(assessment, slot) {
+        return plan.update(marked, Change::ToldOfOthers);
+    }
+    let trial = roster
+        .pool
+        .and_then(|pool| assessment.ledger.verdict(pool)?.trial.as_ref());
+    deadline::plan(roster, slot, node, trial, now, plan);
+}
+
+/// The holder gives the slot up itself, as only it knows for sure that it is in service.
+fn is_to_lend(Assessment { roster, ledger, .. }: &Assessment, held: &Held) -> bool {
+    let verdict = roster.pool.and_then(|pool| ledger.verdict(pool));
+    held.slot.state() == State::Degraded
+        && held.slot.withdrawn.as_deref() != Some(LENT)
+        && verdict.is_some_and(|verdict| verdict.lenders.iter().any(|name| name == held.holder))
+}
+
+/// A holder sees only its own node. This tells it what has failed on others since its commit.
+fn with_failures_elsewhere(Assessment { findings, .. }: &Assessment, slot: &Slot) -> Option<Slot> {
+    let room = MOST_FAILURES_ELSEWHERE.saturating_sub(slot.fails_elsewhere.len());
+    let is_new = |name: &&String| !slot.fails_elsewhere.contains(name) && !name.contains(',');
+    let new = Vec::from_iter(
+        findings
+            .glance
+            .fails_elsewhere
+            .iter()
+            .filter(is_new)
+            .take(room)
+            .cloned(),
+    );
+    if slot.state() != State::Committed || new.is_empty() {
+        return None;
+    }
+    Some(Slot {
+        fails_elsewhere: [slot.fails_elsewhere.clone(), new].concat(),
+        ..slot.clone()
+    })
 }
 
 /// Why the holder must start no reboot that it has not committed to. It becomes the mark on the slot.
 fn reason_to_withdraw(Assessment { offer, .. }: &Assessment, held: &Held) -> Option<&'static str> {
     if let Some(closure) = &offer.closed {
         Some(closure.mark())
+    } else if held.slot.terms.trial != offer.terms.trial {
+        Some(WAITING_FOR_WORKLOADS)
     } else if held.slot.is_control_plane() && offer.control_plane.health.is_needed(held.holder) {
         Some("ControlPlaneNotReady")
     } else if offer.capacity.is_overfull && held.slot.committed.is_none() && !held.slot.reoffered {

@@ -22,7 +22,6 @@ mod offer;
 mod offers;
 mod pin;
 mod premise;
-mod probation;
 pub mod quorum;
 pub mod remedy;
 mod reoffer;
@@ -33,6 +32,7 @@ mod status;
 mod steering;
 mod timing;
 mod undo;
+pub mod verdict;
 pub mod versions;
 pub mod wait;
 pub mod words;
@@ -49,6 +49,7 @@ use lookups::{Answers, Ask};
 pub use premise::Premise;
 use rollout_api::{NodeView, Pool, Slot};
 pub use timing::{Call, Timing};
+pub use verdict::Pods;
 pub use write::{Change, Write};
 
 /// An API server that is away for less is only busy. Each outage starts the holders' deadlines anew.
@@ -63,6 +64,7 @@ pub struct Cluster<'a> {
     pub slots: Vec<&'a Slot>,
     /// `None` for a reader without the right to them. Each is then taken from its pool's status, and is not written.
     pub ledgers: Option<Vec<&'a Stored>>,
+    pub pods: Pods<'a>,
     /// By the UID of the pool.
     pub answers: BTreeMap<&'a str, &'a Answers>,
     /// When this coordinator last found the API server away.
@@ -79,6 +81,8 @@ pub struct Plan {
     pub calls: Vec<Call>,
     /// By pool: how far apart [`Timing`] keeps the writes that call a node to a free slot.
     pub gaps: HashMap<String, Duration>,
+    /// Whether the driver is to watch the cluster's pods.
+    pub wants_pods: bool,
     /// When to plan again even if nothing changes.
     pub wake: Option<Timestamp>,
 }

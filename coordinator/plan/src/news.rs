@@ -3,8 +3,8 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use rollout_api::status::{
-    DEGRADED, HALTED, INVALID_SPEC, NO_PROGRESS, PAUSED, SLOTS_DEGRADED, STALLED, STEP_FAILED,
-    TAG_ERROR, UNDONE, UP_TO_DATE,
+    DEGRADED, HALTED, IN_DOUBT, INVALID_SPEC, NO_PROGRESS, PAUSED, SLOTS_DEGRADED, STALLED,
+    STEP_FAILED, TAG_ERROR, UNDONE, UP_TO_DATE,
 };
 use rollout_api::text::plain;
 use rollout_api::{Phase, Pool, PoolStatus, Report, Revision};
@@ -90,7 +90,7 @@ pub fn between(old: &PoolStatus, new: &PoolStatus, has_started: bool) -> Vec<New
         news.extend(change_of_wait(old, up_to_date));
     }
     if let (None, Some(stalled)) = (standstill(old), standstill(new)) {
-        news.push(News::warning(NO_PROGRESS, &stalled.message));
+        news.push(News::warning(&stalled.reason, &stalled.message));
     }
     let is_finished = |status: &PoolStatus| {
         status
@@ -133,7 +133,7 @@ fn change_of_wait(old: &PoolStatus, up_to_date: &Condition) -> Vec<News> {
     match up_to_date.reason.as_str() {
         "RolloutInProgress" => {}
         // The condition `Degraded` tells of these.
-        HALTED | UNDONE | INVALID_SPEC | TAG_ERROR | "NodeDegraded" => {}
+        HALTED | UNDONE | INVALID_SPEC | TAG_ERROR | IN_DOUBT | "NodeDegraded" => {}
         PAUSED => news.push(News::normal(PAUSED, &up_to_date.message)),
         SLOTS_DEGRADED | STEP_FAILED => news.push(trouble(old, up_to_date)),
         wait => news.push(News {
@@ -163,9 +163,9 @@ fn reason_of<'s>(status: &'s PoolStatus, kind: &str) -> &'s str {
 }
 
 fn standstill(status: &PoolStatus) -> Option<&Condition> {
-    status
-        .condition(STALLED)
-        .filter(|stalled| stalled.status == "True" && stalled.reason == NO_PROGRESS)
+    status.condition(STALLED).filter(|stalled| {
+        stalled.status == "True" && [NO_PROGRESS, IN_DOUBT].contains(&stalled.reason.as_str())
+    })
 }
 
 /// A warning about a selector that is legal, but is most likely a mistake. `nodes` is how many it

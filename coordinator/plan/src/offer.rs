@@ -13,6 +13,7 @@ use crate::rules::{
     Closure, Facts, Ruling, control_plane, dependencies, gates, order, spec, steps, verdicts,
     way_back, zones,
 };
+use crate::verdict::trials::Obstacle;
 use crate::wait::{ControlPlane, Wait};
 use crate::{Cluster, Plan};
 
@@ -34,6 +35,8 @@ pub struct Offer<'a> {
     pub is_for_away_nodes: bool,
     /// What every slot of a worker says. They are those of an open slot; see [`crate::kind`].
     pub terms: Terms,
+    /// Why the trial that is ordered cannot take place.
+    pub no_trial: Option<Obstacle<'a>>,
     /// Why fewer nodes go than could. The first gives the pool's condition its reason.
     pub waits: Vec<Wait<'a>>,
 }
@@ -87,33 +90,12 @@ impl<'a> Offer<'a> {
     /// The order of the rules is that of their sentences in the pool's status.
     fn by_rules(facts: Facts<'_, 'a>, is_halted: bool, plan: &mut Plan) -> Self {
         let mut offer = Self::default();
-        offer.obey([
-            spec::pull_secret(facts),
-            spec::may_roll(facts, is_halted),
-            spec::window(facts, plan),
-        ]);
-        offer.obey(dependencies::rulings(facts));
-        offer.obey([spec::writable_ledger(facts)]);
-        let is_closed = offer.closed.is_some();
-
-        offer.capacity = out_of_service::capacity(facts);
-        offer.waits.append(&mut offer.capacity.waits);
-        offer.reserved_for = offer.capacity.to_mend;
-        if !is_closed {
-            offer.obey([
-                verdicts::unwell_on_both_images(facts),
-                verdicts::suspects(facts),
-            ]);
-            offer.reserved_for = offer.reserved_for.or_else(|| way_back::next(facts));
-            if offer.reserved_for.is_none() {
-                offer.obey([way_back::head_start(facts, plan)]);
-            }
+        let trial = verdicts::trial(facts, plan);
+        match &trial {
+            Some(trial) => offer.follow_trial(facts, trial, plan),
+            None => offer.follow_rollout(facts, is_halted, plan),
         }
-        offer.steps = steps::progress(facts, plan);
-        offer.waits.extend(offer.steps.wait.take());
-        offer.reserved_for = offer.reserved_for.or(offer.steps.to_finish);
-        offer.obey(gates::rulings(facts, is_closed, plan));
-
+        let is_closed = offer.closed.is_some();
         offer.control_plane = control_plane::turn(facts, is_closed, offer.reserved_for, plan);
         offer.waits.extend(offer.control_plane.wait.take());
         offer.queue = order::queue(facts, &offer.control_plane.health);
@@ -128,9 +110,71 @@ impl<'a> Offer<'a> {
                 .shared_limit
                 .as_ref()
                 .map(|limit| limit.name.clone()),
+            trial: trial.map(|trial| trial.number),
             ..Terms::default()
         };
         offer
+    }
+
+    /// The rules for nodes that go to the target.
+    fn follow_rollout(&mut self, facts: Facts<'_, 'a>, is_halted: bool, plan: &mut Plan) {
+        self.obey([
+            spec::pull_secret(facts),
+            spec::may_roll(facts, is_halted),
+            spec::window(facts, plan),
+        ]);
+        self.obey(dependencies::rulings(facts));
+        self.obey([spec::writable_ledger(facts), verdicts::doubts(facts)]);
+        let is_closed = self.closed.is_some();
+        self.obey([verdicts::evidence(facts, self.is_open(), plan)]);
+
+        self.take_capacity(out_of_service::capacity(
+            facts,
+            facts.pool.undone().is_some(),
+        ));
+        self.reserved_for = self.capacity.to_mend;
+        if !is_closed {
+            self.obey([verdicts::unwell_on_both_images(facts)]);
+            self.reserved_for = self.reserved_for.or_else(|| way_back::next(facts));
+            self.reserved_for = self
+                .reserved_for
+                .or_else(|| verdicts::back_from_trial(facts));
+            if self.reserved_for.is_none() {
+                self.obey([way_back::head_start(facts, plan)]);
+            }
+        }
+        self.steps = steps::progress(facts, plan);
+        self.waits.extend(self.steps.wait.take());
+        self.reserved_for = self.reserved_for.or(self.steps.to_finish);
+        self.obey(gates::rulings(facts, is_closed, plan));
+    }
+
+    /// A trial is a way back. No halt, window, dependency, step or gate stands against it, and nobody
+    /// goes forward meanwhile.
+    fn follow_trial(
+        &mut self,
+        facts: Facts<'_, 'a>,
+        trial: &verdicts::TrialTurn<'a>,
+        plan: &mut Plan,
+    ) {
+        self.obey([
+            spec::pull_secret(facts),
+            spec::may_roll(facts, false),
+            spec::writable_ledger(facts),
+        ]);
+        self.take_capacity(out_of_service::capacity(facts, true));
+        self.steps = steps::progress(facts, plan);
+        self.waits.extend(self.steps.wait.take());
+        self.no_trial = trial.obstacle;
+        self.reserved_for = trial.node;
+        if trial.node.is_none() {
+            self.obey([Ruling::Hold(Wait::Doubts)]);
+        }
+    }
+
+    fn take_capacity(&mut self, (capacity, waits): (Capacity<'a>, Vec<Wait<'a>>)) {
+        self.capacity = capacity;
+        self.waits.extend(waits);
     }
 
     fn obey(&mut self, rulings: impl IntoIterator<Item = Ruling<'a>>) {

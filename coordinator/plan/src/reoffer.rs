@@ -69,7 +69,12 @@ impl<'r, 'a> Reoffers<'r, 'a> {
                     || Retry::of(pool, node).asked_since(&mark.retry)
             }
             // A slot that its holder can use is left alone, as the holder may be draining.
-            None => !(slot.is_usable_for(pool) && turn != Turn::Needed && slot.admits(pool, node)),
+            None => {
+                !(slot.is_usable_for(pool)
+                    && turn != Turn::Needed
+                    && slot.admits(pool, node)
+                    && slot.terms.trial.is_none())
+            }
         };
         if !is_due {
             return None;
@@ -125,6 +130,7 @@ impl<'r, 'a> Reoffers<'r, 'a> {
             .filter(|_| !slot.is_control_plane());
         let terms = Terms {
             zone: key.map(|key| (key.clone(), node.zone(key).into())),
+            trial: None,
             ..offer.terms.clone()
         };
         // That is always a ticket, but only `kind` may say so.
@@ -152,7 +158,12 @@ impl<'r, 'a> Reoffers<'r, 'a> {
         };
         let has_no_room = held.is_at_rest() && self.room_left == Some(0);
         let has_no_turn = turn == Turn::Needed && self.turns_left == Some(0);
-        is_held_back || offer.is_undecided || waits_in_its_role || has_no_room || has_no_turn
+        is_held_back
+            || offer.terms.trial.is_some()
+            || offer.is_undecided
+            || waits_in_its_role
+            || has_no_room
+            || has_no_turn
     }
 
     /// Workers wait for the control plane only if it can go. That wait would never end if they left it

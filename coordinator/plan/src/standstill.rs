@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use rollout_api::status::{STALLED, Standstill};
+use rollout_api::status::{Effect, STALLED, Standstill, stored_time};
 use rollout_api::{NodeView, Pool, Slot, pace};
 
 use crate::assessment::Progress;
@@ -28,12 +28,13 @@ pub(crate) fn watch(
     let Some(pool) = assessment.roster.pool else {
         return Progress::default();
     };
-    let is_done = assessment.findings.is_all_updated() && assessment.roster.arriving.is_empty();
+    let is_done = assessment.findings.is_all_updated()
+        && assessment.roster.arriving.is_empty()
+        && !awaits_evidence(assessment);
     if is_done || is_moving(cluster, assessment) {
         return Progress::default();
     }
-    // Stored times have whole seconds.
-    let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
+    let now = stored_time(now).0;
     let old = pool
         .status
         .standstill
@@ -73,6 +74,14 @@ pub(crate) fn watch(
     }
 }
 
+/// Whether more than time stands between the pool and its verdict.
+fn awaits_evidence(assessment: &Assessment) -> bool {
+    let glance = &assessment.findings.glance;
+    assessment.effect_of_doubts() != Effect::None
+        || glance.lacks_pods
+        || !glance.starting.is_empty()
+}
+
 /// Whether a node is in its reboot, in this pool or in one whose turn this one waits for. Deadlines
 /// bound that.
 fn is_moving(
@@ -96,7 +105,10 @@ fn is_moving(
         .settings()
         .is_some_and(|settings| settings.operation.is_some());
     findings.of(roster).any(|(member, state)| {
-        member.slot.is_some_and(is_at_work) && (has_rebooted(state) || has_operation)
+        member.slot.is_some_and(is_at_work)
+            && (has_rebooted(state)
+                || has_operation
+                || member.slot.is_some_and(|slot| slot.terms.trial.is_some()))
     }) || offer.waits.iter().any(|wait| match wait {
         Wait::SharedLimit { out, .. } => out.iter().any(|holder| works(holder)),
         Wait::ControlPlane(ControlPlane::Held { holder, pool, .. }) => {

@@ -4,13 +4,12 @@
 use std::borrow::Cow;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rollout_api::slot::AFTER_OUTAGE;
-use rollout_api::status::Undone;
-use rollout_api::{Digest, Phase, Pool, Settings};
+use rollout_api::status::{Undone, stored_time};
+use rollout_api::{Digest, Phase, Pool};
 
 use crate::health::NodeState;
-use crate::ledger::NodeFailure;
+use crate::ledger::{NodeFailure, Stage};
 use crate::roster::Member;
 use crate::wait::{NoUndo, Step, Wait};
 use crate::{Assessment, Cluster, Plan};
@@ -43,7 +42,7 @@ pub(crate) fn take_up_request<'a>(
             to: request.to.to_string(),
             reference: request.reference.clone(),
             retry: pool.retry.clone(),
-            since: Time(Timestamp::from_second(now.as_second()).unwrap_or(now)),
+            since: stored_time(now),
             cause: "a person asked for that".into(),
             request: Some(request.text.clone()),
         });
@@ -64,9 +63,16 @@ impl<'a> Assessment<'a> {
             .waits
             .iter()
             .any(|wait| matches!(wait, Wait::Step(_, Step::Failed(_))));
+        let failed_holders = self
+            .degraded_holders()
+            .into_iter()
+            .filter(|problem| problem.counts);
+        let is_stopped_short_of_halt =
+            has_failed_step || failed_holders.count() >= self.roster.allowed().max(1);
+        let failures = self.ledger.failures_on(pool.digest());
         let is_recorded = self.ledger.is_halted(pool.digest())
-            || (has_failed_step && self.ledger.failed_image(pool.digest()).is_some());
-        if self.halt.is_none() && !has_failed_step {
+            || (is_stopped_short_of_halt && !failures.is_empty());
+        if self.halt.is_none() && !is_stopped_short_of_halt {
             return None;
         }
         Some(if pool.undone().is_some() {
@@ -82,6 +88,13 @@ impl<'a> Assessment<'a> {
             Err(NoUndo::Operation)
         } else if !is_recorded {
             Err(NoUndo::NotTheImage)
+        } else if self.ledger.is_judged(pool) {
+            Err(NoUndo::Judged)
+        } else if !failures
+            .iter()
+            .any(|failure| failure.stage == Stage::Back || self.is_in_control(failure))
+        {
+            Err(NoUndo::NoControl)
         } else {
             self.ledger.last_good(pool).ok_or(NoUndo::NothingGood)
         })
@@ -92,24 +105,17 @@ impl<'a> Assessment<'a> {
         matches!(self.way_back(pool), Some(Ok(_)))
     }
 
-    /// The digest to go back to now. An undo is final, so it waits until one of the failures is
-    /// final too.
+    /// The digest to go back to now. An undo is final, so it waits until a node has been better on
+    /// the image before, and can no longer take that back.
     pub(crate) fn undo_now(&self, pool: &Pool, now: Timestamp, plan: &mut Plan) -> Option<&Digest> {
         let good = self.way_back(pool)?.ok()?;
-        let settings = self.roster.settings()?;
         if !self.is_ledger_stored {
             return None;
         }
-        let failures = &self.ledger.failed_image(pool.digest())?.failures;
+        let failures = self.ledger.failures_on(pool.digest()).iter();
+        let better = failures.filter(|failure| failure.stage == Stage::Back);
         // `None` stands for a failure that is final already, and is less than any time.
-        let final_at = |failure: &NodeFailure| {
-            if failure.at > Some(now) {
-                None
-            } else {
-                self.in_doubt_until(failure, settings)
-            }
-        };
-        if let Some(earliest) = failures.iter().map(final_at).min()?
+        if let Some(earliest) = better.map(|failure| self.final_at(failure, now)).min()?
             && now < earliest
         {
             plan.wake_at(earliest);
@@ -118,20 +124,23 @@ impl<'a> Assessment<'a> {
         Some(good)
     }
 
-    /// Until when the failed node may yet find that the old image fails in the same way.
-    fn in_doubt_until(
-        &self,
-        failure: &NodeFailure,
-        Settings { health, .. }: &Settings,
-    ) -> Option<Timestamp> {
-        let Member { node, slot } = &self.roster.members[self.roster.position(&failure.node)?];
-        let report = self.roster.report(node)?;
-        let wait = match report.phase {
-            Phase::Verifying | Phase::RollingBack => health.reboot_timeout + health.timeout,
-            _ if slot.is_some_and(|slot| slot.interrupted) => AFTER_OUTAGE,
-            _ => return None,
-        };
-        Some(failure.at? + wait)
+    /// Whether the failed node is on its way to the image before, or has yet to prove its health there.
+    fn is_in_control(&self, failure: &NodeFailure) -> bool {
+        let report = self
+            .roster
+            .node(&failure.node)
+            .and_then(|node| self.roster.report(node));
+        report.is_some_and(|report| {
+            report.phase == Phase::RollingBack
+                || (report.phase == Phase::Verifying && report.rollback_to.is_some())
+        })
+    }
+
+    /// A node that had lost the API server takes its failure back once it hears that the coordinator
+    /// had too.
+    fn final_at(&self, failure: &NodeFailure, now: Timestamp) -> Option<Timestamp> {
+        let slot = self.roster.held_by(&failure.node)?.slot;
+        Some(failure.at.filter(|at| *at <= now && slot.interrupted)? + AFTER_OUTAGE)
     }
 
     /// Whether every member that can come back by itself has done so.

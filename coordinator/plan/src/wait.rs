@@ -5,14 +5,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rollout_api::NodeView;
 use rollout_api::status::{
-    AGENT_TOO_OLD, GATE_CLOSED, HALTED, INVALID_SPEC, NO_PROGRESS, PAUSED, RESOLVING_TAG,
-    SLOTS_DEGRADED,
+    AGENT_TOO_OLD, Doubt, GATE_CLOSED, HALTED, IN_DOUBT, IN_PROBATION, INVALID_SPEC, NO_PROGRESS,
+    PAUSED, RESOLVING_TAG, SLOTS_DEGRADED,
 };
 use rollout_api::status::{
     STEP_FAILED, TAG_ERROR, UNDONE, Undone, UnwellMember, WAITING_FOR_WORKLOADS, WINDOW_CLOSED,
 };
 
 use crate::health::Problem;
+use crate::verdict::trials::Obstacle;
 
 type Names<'a> = Vec<&'a str>;
 
@@ -27,7 +28,7 @@ pub enum Wait<'a> {
     NoUndo(NoUndo),
     Ledger(&'a str),
     /// Why workloads cannot be judged.
-    Unjudged(&'a str),
+    Unjudged(String),
     Paused,
     NoSlots,
     NoMembers,
@@ -48,8 +49,6 @@ pub enum Wait<'a> {
     Slotless(Names<'a>),
     /// With the index of the step.
     Step(usize, Step<'a>),
-    /// A node, and what it reports about a workload whose pods fail there.
-    Suspect(&'a str, &'a str),
     /// Members that are unwell on the old image as on the new.
     NoVerdict(Names<'a>),
     /// The failed nodes that an undo takes back before the others.
@@ -71,6 +70,20 @@ pub enum Wait<'a> {
     },
     /// Why Nodes cannot be tainted.
     Unsteered(&'a str),
+    // The verdict
+    /// The cluster's pods have yet to be listed.
+    Pods,
+    /// Workloads whose first pods on the target are starting.
+    Starting(Vec<String>),
+    /// Stands among the rules' waits for the doubts, which the conditions tell one by one.
+    Doubts,
+    Doubt(Box<Doubt>),
+    /// One that has not passed by itself.
+    LastingDoubt(Box<Doubt>),
+    /// With the weightiest open doubt.
+    Unresolved(Option<Box<Doubt>>, Unresolved<'a>),
+    /// With the end of the last one, if that is known.
+    Probation(Option<Timestamp>),
     // Slots that are not its members' own
     EarlierPool(Names<'a>),
     DeletedPool(Names<'a>),
@@ -105,6 +118,16 @@ pub struct Away<'a> {
     pub has_failed: bool,
 }
 
+/// Why only a person can end a pool's doubts.
+#[derive(Clone)]
+pub enum Unresolved<'a> {
+    /// With the node that was to have it.
+    NoTrial(String, Obstacle<'a>),
+    /// A trial has left the question open.
+    NoAnswer,
+    AtLimit,
+}
+
 /// What a standstill has outlasted.
 #[derive(Clone, Copy)]
 pub enum Limit {
@@ -119,6 +142,8 @@ pub enum NoUndo {
     Hold,
     Operation,
     NotTheImage,
+    NoControl,
+    Judged,
     NothingGood,
 }
 
@@ -162,7 +187,9 @@ impl<'a> Wait<'a> {
             Self::TagError(..) => TAG_ERROR,
             Self::Halt(_) => HALTED,
             Self::Undone(_) => UNDONE,
-            Self::Suspect(..) => WAITING_FOR_WORKLOADS,
+            Self::Starting(_) | Self::Doubts | Self::Doubt(_) => WAITING_FOR_WORKLOADS,
+            Self::LastingDoubt(_) | Self::Unresolved(..) => IN_DOUBT,
+            Self::Probation(_) => IN_PROBATION,
             Self::TooOld(_) => AGENT_TOO_OLD,
             Self::Paused => PAUSED,
             Self::Standstill(_) => NO_PROGRESS,

@@ -83,6 +83,10 @@ pub enum Change {
     OfferedAgain,
     #[strum(to_string = "withdrawn")]
     Withdrawn,
+    #[strum(to_string = "to be lent to a node that goes back")]
+    Lent,
+    #[strum(to_string = "marked with what fails on nodes that are not updated")]
+    ToldOfOthers,
     #[strum(to_string = "reclaimed")]
     Reclaimed,
     #[strum(to_string = "timed anew after an outage")]

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use rollout_api::{Digest, Version};
 
 use crate::Uptime;
@@ -25,9 +24,8 @@ pub struct Timers {
     pub relapsed: Option<Uptime>,
     /// On the image before, the node has the symptom that the target had.
     pub fails_alike: Option<Uptime>,
-    pub unhealthy_in_probation: Option<Uptime>,
-    /// By the pod's UID.
-    pub troubled_pods: BTreeMap<String, PodTrouble>,
+    /// In a trial, the pod of this UID is Ready in this boot, and has not restarted.
+    pub steady_pods: BTreeMap<String, SteadyPod>,
     /// A DaemonSet that had a pod here before the reboot has none.
     pub daemon_gone: Option<Uptime>,
     /// `bootc rollback` has changed nothing.
@@ -37,12 +35,8 @@ pub struct Timers {
     pub refused: Option<Uptime>,
 }
 
-/// What is known of a pod that has been seen unready.
 #[derive(Clone, Copy, Debug)]
-pub struct PodTrouble {
+pub struct SteadyPod {
     pub since: Uptime,
-    /// The pod's count of restarts when it was first seen unready.
     pub restarts: u32,
-    pub first_crash: Option<Timestamp>,
-    pub ready_since: Option<Uptime>,
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use rollout_api::crd::Operation;
-use rollout_api::report::LastFailure;
+use rollout_api::report::{LastFailure, TrialResult};
 use rollout_api::{Digest, Fault, Revision};
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,7 @@ pub struct History {
     /// The failure of a cycle that was not about an image.
     pub failed_job: Option<FailedJob>,
     pub last_failure: Option<Box<LastFailure>>,
+    pub trial_result: Option<Box<TrialResult>>,
     /// The revision on which the node last passed Verify.
     pub verified: Option<Revision>,
     pub verified_at: Option<Timestamp>,

@@ -6,13 +6,14 @@ mod parts;
 mod recent;
 mod stored;
 mod transitions;
+mod trials;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use history::{FailedJob, History, Progress};
 pub use parts::{
     ByHand, Claim, HookRuns, Probation, Reboots, Requests, Setback, Setbacks, Staging,
-    StagingState, TargetOnHost,
+    StagingState, TargetOnHost, Trouble,
 };
 pub use recent::Recent;
 use rollout_api::{Digest, Revision};
@@ -24,7 +25,7 @@ use crate::state::{Attempt, Before, Check, Cycle, TargetRun, TryNumber};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Record {
-    /// Private, so that only the methods in `transitions.rs` and `new_boot.rs` can change the
+    /// Private, so that only the methods in `transitions.rs`, `trials.rs` and `new_boot.rs` can change the
     /// state.
     #[serde(skip)]
     cycle: Cycle,
@@ -94,9 +95,10 @@ impl Record {
             Cycle::Draining(attempt)
             | Cycle::Committed(attempt, _)
             | Cycle::Disarming(attempt, _) => Some(&mut attempt.earlier.as_mut()?.check),
-            Cycle::Verifying(check) | Cycle::Failed(check, _) | Cycle::RollingBack(check, ..) => {
-                Some(check)
-            }
+            Cycle::Verifying(check)
+            | Cycle::Failed(check, _)
+            | Cycle::RollingBack(check, ..)
+            | Cycle::OnTrial(check) => Some(check),
         }
     }
 

@@ -24,9 +24,10 @@ impl Record {
                 self.cycle = state_before(attempt);
                 self.restart_check(now);
             }
-            Cycle::Verifying(_) | Cycle::Failed(..) | Cycle::RollingBack(..) => {
-                self.restart_check(now)
-            }
+            Cycle::Verifying(_)
+            | Cycle::Failed(..)
+            | Cycle::RollingBack(..)
+            | Cycle::OnTrial(_) => self.restart_check(now),
             Cycle::Idle => {}
         }
     }

@@ -1,6 +1,7 @@
 //! The smaller parts of the record.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use rollout_api::report::Doubts;
 use rollout_api::settings::Health;
@@ -8,7 +9,7 @@ use rollout_api::{Digest, Fault, Retry, Revision, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::Uptime;
-use crate::state::Before;
+use crate::state::{Before, Symptom};
 
 /// The one slot that this node holds, or may come to hold. The claim stays until the slot is seen
 /// not to be ours.
@@ -41,13 +42,45 @@ pub enum StagingState {
     Untrusted,
 }
 
-/// The watch over an image that has passed Verify.
+/// The watch over an image that has passed Verify. It is kept for as long as the node runs that
+/// image, since a workload can be cause for a trial at any time in the rollout.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Probation {
     pub doubts: Doubts,
     pub health: Health,
     pub before: Before,
     pub since: Uptime,
+    /// What `doubts` is about.
+    #[serde(default)]
+    pub trouble: Option<Trouble>,
+    /// The node no longer watches itself.
+    #[serde(default)]
+    pub is_over: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trouble {
+    pub symptom: Symptom,
+    /// For how long the node had been well.
+    pub took: Duration,
+}
+
+impl Probation {
+    pub(crate) fn cleared(&self) -> Self {
+        Self {
+            doubts: Doubts::none(self.doubts.digest.clone()),
+            trouble: None,
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn ended(&self) -> Self {
+        Self {
+            is_over: true,
+            ..self.cleared()
+        }
+    }
 }
 
 /// What has come of the hooks.

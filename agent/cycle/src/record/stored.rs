@@ -78,9 +78,11 @@ impl Record {
             Cycle::Disarming(attempt, before) => {
                 (None, Some(StoredAttempt::of(attempt, Some(before))))
             }
-            Cycle::Idle | Cycle::Verifying(_) | Cycle::Failed(..) | Cycle::RollingBack(..) => {
-                (None, None)
-            }
+            Cycle::Idle
+            | Cycle::Verifying(_)
+            | Cycle::Failed(..)
+            | Cycle::RollingBack(..)
+            | Cycle::OnTrial(_) => (None, None),
         };
         let check = StoredCheck::of(&self.cycle);
         serde_json::to_vec_pretty(&File {
@@ -209,16 +211,11 @@ impl StoredCheck {
             TryNumber::Second
         };
         match (self.failure, self.rollback) {
+            (fault, StoredRollback::Started) => Cycle::RollingBack(check, fault, Rollback::Started),
+            (fault, StoredRollback::Queued) => Cycle::RollingBack(check, fault, Rollback::Queued),
+            (Some(fault), _) => Cycle::Failed(check, fault),
+            (None, _) if check.job.trial.is_some() => Cycle::OnTrial(check),
             (None, _) => Cycle::Verifying(check),
-            (Some(fault), StoredRollback::Started) => {
-                Cycle::RollingBack(check, fault, Rollback::Started)
-            }
-            (Some(fault), StoredRollback::Queued) => {
-                Cycle::RollingBack(check, fault, Rollback::Queued)
-            }
-            (Some(fault), StoredRollback::Available | StoredRollback::Spent) => {
-                Cycle::Failed(check, fault)
-            }
         }
     }
 }

@@ -1,5 +1,5 @@
 //! Every way from one state of the cycle to another, apart from a reboot, which is in
-//! `new_boot.rs`.
+//! `new_boot.rs`, and a trial, which is in `trials.rs`.
 //!
 //! Each method says which states it leaves, and in any other state it leaves the cycle as it is. It
 //! also changes whatever else in the record has to change in the same write.
@@ -128,9 +128,9 @@ impl Record {
         self.cycle = Cycle::Idle;
     }
 
-    /// Leaves `Verifying` for `Failed`.
+    /// Leaves `Verifying` or `OnTrial` for `Failed`.
     pub(crate) fn fail(&mut self, failure: LastFailure, symptom: Option<Symptom>) {
-        let Cycle::Verifying(check) = self.cycle.clone() else {
+        let (Cycle::Verifying(check) | Cycle::OnTrial(check)) = self.cycle.clone() else {
             return;
         };
         let fault = failure.fault.clone();
@@ -146,10 +146,12 @@ impl Record {
         self.cycle = Cycle::Failed(Check { symptom, ..check }, fault);
     }
 
-    /// Leaves `Verifying` or `Failed` for a `Failed` that holds nothing against the target, which
+    /// Leaves `Verifying`, `OnTrial` or `Failed` for a `Failed` that holds nothing against the target, which
     /// gets one more try.
     pub(crate) fn fail_without_verdict(&mut self, why: String) {
-        let (Cycle::Verifying(check) | Cycle::Failed(check, _)) = self.cycle.clone() else {
+        let (Cycle::Verifying(check) | Cycle::OnTrial(check) | Cycle::Failed(check, _)) =
+            self.cycle.clone()
+        else {
             return;
         };
         if let Some(digest) = check.job.digest() {
@@ -175,7 +177,7 @@ impl Record {
     /// Leaves `Failed` for `RollingBack`.
     pub(crate) fn start_rollback(&mut self) {
         if let Cycle::Failed(check, fault) = self.cycle.clone() {
-            self.cycle = Cycle::RollingBack(check, fault, Rollback::Started);
+            self.cycle = Cycle::RollingBack(check, Some(fault), Rollback::Started);
         }
     }
 
@@ -187,18 +189,21 @@ impl Record {
         }
     }
 
-    /// Leaves `RollingBack` for `Failed`, as the rollback is done or no longer wanted.
+    /// Leaves `RollingBack` for `Failed`, or without a fault for `OnTrial`, as the rollback is done or no longer wanted.
     pub(crate) fn end_rollback(&mut self, check: Check) {
         if let Cycle::RollingBack(_, fault, _) = self.cycle.clone() {
-            self.cycle = Cycle::Failed(check, fault);
+            self.cycle = match fault {
+                Some(fault) => Cycle::Failed(check, fault),
+                None => Cycle::OnTrial(check),
+            };
         }
     }
 
     /// Leaves `Failed` or `RollingBack` for a `Failed` that has no way back. `why` is added to the
-    /// fault.
+    /// fault. A trial has none, and is abandoned.
     pub(crate) fn give_up_rollback(&mut self, check: Check, reason: Reason, why: &str) {
-        let (Cycle::Failed(_, fault) | Cycle::RollingBack(_, fault, _)) = &self.cycle else {
-            return;
+        let (Cycle::Failed(_, fault) | Cycle::RollingBack(_, Some(fault), _)) = &self.cycle else {
+            return self.abandon_trial(check, why);
         };
         let fault = Fault::new(reason, format!("{}; not rolled back: {why}", fault.message));
         self.cycle = Cycle::Failed(

@@ -73,6 +73,11 @@ pub fn build(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>) 
             _ => None,
         },
         boot: cx.host.boot.name(),
+        // Setting the clock moves this time, which is not worth a report.
+        boot_started: old
+            .filter(|old| old.boot == cx.host.boot.name())
+            .and_then(|old| old.boot_started)
+            .or(Some(cx.host.boot.started)),
         agent_version: env!("CARGO_PKG_VERSION").into(),
         fault: fault(cx),
         last_failure: history.last_failure.clone().map(clues::for_report),
@@ -87,8 +92,11 @@ pub fn build(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>) 
             .cloned()
             .collect(),
         probation: doubts
-            .filter(|doubts| !doubts.is_empty())
+            .filter(|doubts| doubts.fault.is_some())
             .map(|doubts| doubts.clone().into()),
+        trial: history.trial_result.clone().filter(|result| {
+            revision.is_none_or(|revision| revision.digest.as_ref() == Some(&result.digest))
+        }),
         verified: history.verified.clone(),
         verified_at: history.verified_at,
         spared: cx.goal().is_some_and(|goal| {

@@ -16,10 +16,6 @@ pub fn fault(cx: &Cx) -> Option<Fault> {
         .or_else(|| with_going_back(cx))
         .or_else(|| open_failure(cx).cloned())
         .or_else(|| earlier_failure(cx).cloned())
-        .or_else(|| {
-            cx.probation()
-                .and_then(|(probation, _)| probation.doubts.fault.clone())
-        })
         .or_else(|| cx.record.hooks.fault.clone())
         .or_else(|| people::rolled_back_by_hand(cx))
         .or_else(|| obstacles::refusal(cx))

@@ -3,6 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use rollout_api::crd::Operation;
 use rollout_api::settings::{Drain, Health};
+use rollout_api::status::Trial;
 use rollout_api::{Digest, Fault, Revision, Target};
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +21,9 @@ pub struct Job {
     pub target: Option<Target>,
     pub drain: Drain,
     pub health: Health,
+    /// The job is to go back from the revision's image, for this trial.
+    #[serde(default, rename = "order", skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Trial>,
     #[serde(skip)]
     pub try_number: TryNumber,
 }

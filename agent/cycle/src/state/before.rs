@@ -13,6 +13,8 @@ use crate::host::Deployment;
 pub struct Before {
     /// The only image that a rollback may go to.
     pub booted: Option<Deployment>,
+    /// That image's agent could see a trial through.
+    pub knew_trials: bool,
     /// The target was bootc's rollback entry already, so finding it there later does not show that
     /// it has booted.
     pub target_was_rollback: bool,
@@ -29,6 +31,20 @@ pub struct Before {
     pub pods_at_cordon: PodsAtCordon,
 }
 
+impl Before {
+    /// These taints are no longer new.
+    pub(crate) fn note_taints<'a>(&mut self, keys: impl Iterator<Item = &'a str>) {
+        let Some(known) = &mut self.taints else {
+            return;
+        };
+        for key in keys {
+            if !known.iter().any(|other| other == key) {
+                known.push(key.into());
+            }
+        }
+    }
+}
+
 /// A pod that belongs to its node, and that no drain removes: a DaemonSet's pod or a static pod.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,8 +57,7 @@ pub struct NodePod {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PodsAtCordon {
-    /// The UIDs of the controllers whose pods were not Ready. The new image is not blamed for
-    /// those.
+    /// The format has this list. No decision reads it.
     #[serde(rename = "ailing")]
     pub unready_controllers: BTreeSet<String>,
     /// The pods that the drain removes have no other node to go to.

@@ -1,7 +1,11 @@
 //! A cycle's data from the reboot to the release.
 
+use std::time::Duration;
+
 use rollout_api::crd::FailurePolicy;
 use rollout_api::image::Reference;
+use rollout_api::report::{Finding, KUBELET};
+use rollout_api::status::Subject;
 use rollout_api::{Digest, Target};
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +37,14 @@ pub struct Check {
     /// The image before may be too old for the datastore, now that the target has run.
     #[serde(default)]
     pub is_one_way: bool,
+    /// In a trial: for how long the node had been well when it got its symptom.
+    #[serde(default)]
+    pub took_to_fail: Duration,
+    /// In a trial: what has yet to get its answer, and the answers so far.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub watched: Vec<Watched>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
     #[serde(skip)]
     pub running: Running,
     #[serde(skip)]
@@ -49,9 +61,32 @@ pub enum Symptom {
     Kubelet,
     Network,
     Hook,
-    /// A unit, a pod, a resource or a condition.
+    /// A unit, a pod, a resource, a condition or a taint.
     #[serde(untagged)]
     Named(String),
+}
+
+impl Symptom {
+    /// The name by which the coordinator knows it.
+    pub fn subject(&self) -> String {
+        match self {
+            Self::Cluster => "the link to the cluster",
+            Self::Kubelet => KUBELET,
+            Self::Network => "the pod network",
+            Self::Hook => "a health hook",
+            Self::Named(name) => name,
+        }
+        .into()
+    }
+}
+
+/// Something that was in doubt when the node left the image on trial.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Watched {
+    pub subject: Subject,
+    /// How many of the workload's pods were well then, and stayed on the node.
+    pub well_before: usize,
 }
 
 /// Which image this boot runs.
@@ -110,6 +145,9 @@ impl Check {
             symptom: None,
             has_served: false,
             is_one_way: false,
+            took_to_fail: Duration::ZERO,
+            watched: Vec::new(),
+            findings: Vec::new(),
             running: Running::default(),
             service: Service::default(),
             may_roll_back: false,

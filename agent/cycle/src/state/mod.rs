@@ -6,7 +6,7 @@ mod check;
 
 pub use attempt::{Attempt, Earlier, Job, TryNumber};
 pub use before::{Before, NodePod, PodsAtCordon};
-pub use check::{Check, Running, Service, Symptom, TargetRun};
+pub use check::{Check, Running, Service, Symptom, TargetRun, Watched};
 use rollout_api::{Fault, Reason};
 
 /// What the agent does in each variant is in the file of that name in `states`.
@@ -21,7 +21,10 @@ pub enum Cycle {
     Disarming(Attempt, Before),
     Verifying(Check),
     Failed(Check, Fault),
-    RollingBack(Check, Fault, Rollback),
+    /// After that fault or, with none, for a trial.
+    RollingBack(Check, Option<Fault>, Rollback),
+    /// Back on the image before, to see whether what was in doubt gets better.
+    OnTrial(Check),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,10 +52,9 @@ impl Cycle {
                 let earlier = attempt.earlier.as_ref()?;
                 Some((&earlier.check, earlier.failure.as_ref()))
             }
-            Self::Verifying(check) => Some((check, None)),
-            Self::Failed(check, fault) | Self::RollingBack(check, fault, _) => {
-                Some((check, Some(fault)))
-            }
+            Self::Verifying(check) | Self::OnTrial(check) => Some((check, None)),
+            Self::Failed(check, fault) => Some((check, Some(fault))),
+            Self::RollingBack(check, fault, _) => Some((check, fault.as_ref())),
         }
     }
 
@@ -107,7 +109,8 @@ impl Cycle {
             | Self::Draining(_)
             | Self::Disarming(..)
             | Self::Verifying(_)
-            | Self::Failed(..) => false,
+            | Self::Failed(..)
+            | Self::OnTrial(_) => false,
         }
     }
 

@@ -80,7 +80,12 @@ fn is_outdated(attempt: &Attempt, goal: Goal) -> bool {
     let has_other_operation = goal
         .operation
         .is_some_and(|new| Some(new) != attempt.operation.as_ref());
-    *goal.revision != attempt.job.revision || has_other_image || has_other_operation
+    let has_other_trial = goal.trial.map(|trial| trial.number)
+        != attempt.job.trial.as_ref().map(|trial| trial.number);
+    *goal.revision != attempt.job.revision
+        || has_other_image
+        || has_other_operation
+        || has_other_trial
 }
 
 /// Aborts with no fault, so the node may try again at once.

@@ -10,6 +10,7 @@ use super::abort;
 use crate::context::Cx;
 use crate::flow::{Flow, earliest, wait};
 use crate::host::Images;
+use crate::pod::{Owner, Pod};
 use crate::record::StagingState;
 use crate::state::{Attempt, PodsAtCordon};
 use crate::steps::download::StagingError;
@@ -66,6 +67,7 @@ pub fn drain_and_commit<'a>(cx: &Cx<'a>, attempt: &Attempt, timeout: Duration) -
         cx.update_attempt(|attempt| {
             attempt.job.drain = goal.settings.drain.clone();
             attempt.job.health = goal.settings.health.clone();
+            attempt.job.trial = goal.trial.cloned();
         })?;
     } else if let Some(why) = drain::blocking_pod(cx, &attempt.blocking_pods) {
         // It is too late to abort for this pod, and it must not be evicted.
@@ -171,19 +173,15 @@ fn cordon_node(cx: &Cx, attempt: &Attempt, node: &NodeView, slot: &Slot) -> Flow
 }
 
 fn pods_at_cordon(cx: &Cx, attempt: &Attempt, slot: &Slot) -> PodsAtCordon {
-    let unready = cx
-        .pods()
-        .unwrap_or_default()
-        .iter()
-        .filter(|pod| !pod.ready);
     let is_only_node = slot.terms.only_schedulable.as_ref() == Some(&cx.memory.view.node_name);
-    let has_pods_to_place =
-        attempt.pods_at_cordon.are_stranded || drain::has_workload(cx, &attempt.job.drain);
+    // A graceful shutdown ends the pods that a drain leaves, and their replacements need a node too.
+    let is_replaced = |pod: &Pod| !pod.finished && matches!(pod.owner, Owner::Controller { .. });
+    let has_pods_to_place = attempt.pods_at_cordon.are_stranded
+        || drain::has_workload(cx, &attempt.job.drain)
+        || cx.pods().unwrap_or_default().iter().any(is_replaced);
     PodsAtCordon {
-        unready_controllers: unready
-            .filter_map(|pod| Some(pod.judged_as()?.uid.clone()))
-            .collect(),
         are_stranded: is_only_node && has_pods_to_place,
+        ..PodsAtCordon::default()
     }
 }
 

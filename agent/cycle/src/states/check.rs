@@ -29,10 +29,25 @@ pub struct NotHealthy {
 /// Takes a healthy node back into service and on to `Idle`. Goes on only with a node that is not
 /// healthy.
 pub fn finish_if_healthy(cx: &Cx, check: &Check) -> Flow<NotHealthy> {
+    if let Some(not_healthy) = until_soaked(cx, check)? {
+        return Continue(not_healthy);
+    }
+    cx.ask_node()?;
+    cx.save(|record| {
+        if let Some(probation) = probation::begin(cx, check) {
+            record.probation = Some(Box::new(probation));
+        }
+        record.pass(cx.host.time_of_day);
+    })
+}
+
+/// Takes a healthy node back into service, and goes on with `None` after its soak. Goes on at once
+/// with a node that is not healthy.
+pub fn until_soaked(cx: &Cx, check: &Check) -> Flow<Option<NotHealthy>> {
     let (why, look_again_at) = match health::of_check(cx, check) {
         NodeHealth::Healthy => {
             match hooks::run_until_passed(cx, Point::Health, &cx.host.policy.hooks.health)? {
-                None => match return_to_service(cx, check)? {},
+                None => return return_to_service(cx, check).map_continue(|()| None),
                 Some(pending) => pending,
             }
         }
@@ -41,21 +56,21 @@ pub fn finish_if_healthy(cx: &Cx, check: &Check) -> Flow<NotHealthy> {
             node_pods::daemons_excused_at(cx, &check.job.health).filter(|at| cx.now < *at),
         ),
         NodeHealth::Unknown(why) => {
-            return Continue(NotHealthy {
+            return Continue(Some(NotHealthy {
                 why,
                 counts: check.service != Service::Restored,
                 look_again_at: None,
-            });
+            }));
         }
     };
     if may_need_evicted_pods(&why) {
         uncordon_early(cx, check)?;
     }
-    Continue(NotHealthy {
+    Continue(Some(NotHealthy {
         why,
         counts: true,
         look_again_at,
-    })
+    }))
 }
 
 fn may_need_evicted_pods(why: &Wait) -> bool {
@@ -87,7 +102,7 @@ fn uncordon_early(cx: &Cx, check: &Check) -> Flow {
     Break(Action::EditNode(edit))
 }
 
-fn return_to_service(cx: &Cx, check: &Check) -> Decision {
+fn return_to_service(cx: &Cx, check: &Check) -> Flow {
     if check.service != Service::Restored {
         cx.ask_node()?;
         wait_out(guard::disarm(cx)?.map(guard::pending))?;
@@ -102,6 +117,7 @@ fn return_to_service(cx: &Cx, check: &Check) -> Decision {
     // autoscalers.
     let soak = check.job.health.soak;
     let keeps_slot = cx.cycle().failure().is_some()
+        || check.job.trial.is_some()
         || !soak.is_zero()
         || !cx.host.policy.hooks.after_uncordon.is_empty();
     if let Some(edit) = cx.node.and_then(if keeps_slot {
@@ -117,13 +133,7 @@ fn return_to_service(cx: &Cx, check: &Check) -> Decision {
     if cx.now < soak_ends {
         return wait(Wait::Soak(soak), Some(soak_ends));
     }
-    cx.ask_node()?;
-    cx.save(|record| {
-        if let Some(probation) = probation::begin(cx, check) {
-            record.probation = Some(Box::new(probation));
-        }
-        record.pass(cx.host.time_of_day);
-    })
+    Continue(())
 }
 
 /// When a node that is not healthy has failed.

@@ -1,23 +1,36 @@
 //! The old image is the control, as in an experiment: what fails on it too is not held against the
-//! new one.
+//! new one. That is so after a failed Verify, and in a trial.
 
 use std::ops::ControlFlow::Continue;
 use std::time::Duration;
 
 use rollout_api::Fault;
+use rollout_api::report::{Answer, Finding};
 use rollout_api::slot::AFTER_OUTAGE;
+use rollout_api::status::Subject;
 
 use crate::Uptime;
 use crate::context::Cx;
 use crate::flow::Flow;
 use crate::state::{Check, Running, Service, Symptom, TargetRun};
+use crate::steps::health;
 
 /// Every boot begins without a kubelet and without pods, so they get this long however short
 /// `health.timeout` is.
 const KUBELET_START: Duration = Duration::from_secs(300);
 const POD_START: Duration = Duration::from_secs(30);
 
-/// Takes the failure back if it says nothing about the image. Goes on with the time at which to
+/// While the node has, on the image before, the symptom that it had on the target: when that will
+/// have lasted long enough to count.
+pub fn alike_at(cx: &Cx, check: &Check) -> Option<Uptime> {
+    let start = match check.symptom.as_ref()? {
+        Symptom::Cluster | Symptom::Kubelet => KUBELET_START,
+        Symptom::Network | Symptom::Hook | Symptom::Named(_) => POD_START,
+    };
+    Some(cx.memory.timers.fails_alike? + check.job.health.timeout.max(start))
+}
+
+/// Takes a failed Verify back if it says nothing about the image. Goes on with the time at which to
 /// compare again.
 pub fn compare(cx: &Cx, check: &Check, fault: &Fault) -> Flow<Option<Uptime>> {
     let Some(symptom) = &check.symptom else {
@@ -28,30 +41,51 @@ pub fn compare(cx: &Cx, check: &Check, fault: &Fault) -> Flow<Option<Uptime>> {
         return Continue(None);
     }
     if *symptom == Symptom::Cluster && cx.slot.is_some_and(|slot| slot.interrupted) {
-        let why = format!(
-            "{}; but the API server was away for the coordinator too",
-            fault.message
+        return take_back(
+            cx,
+            check,
+            fault,
+            "the API server was away for the coordinator too",
         );
-        return cx.save(|record| record.fail_without_verdict(why));
+    }
+    if cx
+        .slot
+        .is_some_and(|slot| slot.fails_elsewhere.contains(&symptom.subject()))
+    {
+        return take_back(cx, check, fault, "nodes that are not updated failed alike");
     }
     if check.service == Service::Restored {
         return await_word_of_outage(cx, symptom);
     }
-    let Some(since) = cx.memory.timers.fails_alike else {
-        return Continue(None);
-    };
-    let start = if matches!(symptom, Symptom::Cluster | Symptom::Kubelet) {
-        KUBELET_START
-    } else {
-        POD_START
-    };
-    let due = since + check.job.health.timeout.max(start);
-    if cx.now < due {
-        return Continue(Some(due));
+    match alike_at(cx, check) {
+        Some(due) if cx.now >= due => {
+            cx.ask_cluster()?;
+            take_back(cx, check, fault, "the image before fails alike")
+        }
+        due => Continue(due),
     }
-    cx.ask_cluster()?;
-    let why = format!("{}; but the image before fails alike", fault.message);
-    cx.save(|record| record.fail_without_verdict(why))
+}
+
+/// A taint or a pressure that is not the image's may stay for good, and must not keep the node from
+/// its next try. The coordinator is told, and stops the pool if it follows the image to other nodes.
+fn take_back<T>(cx: &Cx, check: &Check, fault: &Fault, why: &str) -> Flow<T> {
+    let burden = check
+        .symptom
+        .as_ref()
+        .filter(|symptom| health::is_burden(cx, symptom));
+    cx.save(|record| {
+        if let (Some(symptom), Some(stored)) = (burden, record.check_mut()) {
+            health::accept(cx, &mut stored.before, symptom);
+            let subject = Subject::of_node(symptom.subject());
+            let finding = Finding {
+                subject,
+                answer: Answer::NoBetter,
+                message: why.into(),
+            };
+            record.note_findings(check, vec![finding]);
+        }
+        record.fail_without_verdict(format!("{}; but {why}", fault.message));
+    })
 }
 
 /// A verdict on a digest is taken back once at most, or the node could try that digest for ever.

@@ -1,5 +1,6 @@
 //! The cycle has failed. The node keeps its slot, or the bad image would go on to the next node.
 
+use rollout_api::slot::LENT;
 use rollout_api::{Fault, Pool, Slot};
 
 use super::check::{self, NotHealthy};
@@ -51,7 +52,11 @@ fn in_service_on_another_image(cx: &Cx) -> Decision {
     if cx.view.is_none() || (cx.node.is_none() && cx.slot.is_some()) {
         return wait(cx.missing_view(), None);
     }
-    let Some(slot) = cx.slot else {
+    // The coordinator goes on counting a slot that is lent as this node's.
+    let Some(slot) = cx
+        .slot
+        .filter(|slot| slot.withdrawn.as_deref() != Some(LENT))
+    else {
         return cx.save(Record::end_failed_cycle);
     };
     if let Some(why) = cx.pool.and_then(Pool::why_no_revision) {

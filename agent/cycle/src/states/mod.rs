@@ -16,6 +16,7 @@ pub mod failed;
 pub mod guarding;
 pub mod idle;
 pub mod observing;
+pub mod on_trial;
 pub mod restaging;
 pub mod rolling_back;
 pub mod verifying;

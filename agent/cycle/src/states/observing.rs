@@ -71,7 +71,7 @@ pub fn bring_up_to_date(cx: &Cx, check: &Check) -> Flow {
     {
         cx.update_check(|check| {
             check.job.drain = goal.settings.drain.clone();
-            check.job.health = goal.settings.health.clone();
+            check.job.health = check.job.health.following(&goal.settings.health);
         })?;
     }
     mark_slot(cx)

@@ -1,4 +1,4 @@
-//! Going back to the previous image, once, and even with the cluster out of reach.
+//! Going back to the previous image, after a failure or for a trial: once, and even with the cluster out of reach.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
@@ -140,35 +140,8 @@ fn arm_through_bootc(cx: &Cx, check: &Check, images: &Images, way_back: &WayBack
     give_up(cx, check, failed.error)
 }
 
-/// Why the host must not go to bootc's rollback entry.
 fn obstacle(cx: &Cx, check: &Check, images: &Images) -> Option<String> {
-    if !check
-        .job
-        .digest()
-        .is_some_and(|digest| cx.is_booted(digest))
-    {
-        return Some("the host no longer runs that image".into());
-    }
-    let Some(previous) = &check.before.booted else {
-        return Some("nothing shows which image ran before".into());
-    };
-    let Some(entry) = images
-        .rollback
-        .as_ref()
-        .filter(|entry| entry.digest == previous.digest)
-    else {
-        return Some("bootc's rollback entry is not the image that ran before".into());
-    };
-    if cx
-        .record
-        .history
-        .failed
-        .keys()
-        .any(|digest| cx.record.is_image(entry, digest))
-    {
-        return Some("the previous image failed here too".into());
-    }
-    going_back::downgrade(cx, &entry.digest, true)
+    going_back::rollback_obstacle(cx, images, check.job.digest(), &check.before)
 }
 
 fn give_up<T>(cx: &Cx, check: &Check, why: &str) -> Flow<T> {

@@ -9,6 +9,7 @@ use rollout_api::crd::DrainPolicy;
 use rollout_api::settings::{Drain, any_matches};
 use rollout_api::{NodeView, Settings};
 
+use super::trial;
 use crate::context::Cx;
 use crate::fate::{self, Fate, first_fate};
 use crate::flow::{Flow, Pending};
@@ -150,6 +151,9 @@ fn remaining<'a>(cx: &Cx<'a>, drain: &Drain) -> Vec<(&'a Pod, Fate)> {
 }
 
 fn fate(cx: &Cx, drain: &Drain, pod: &Pod) -> Fate {
+    if trial::keeps(cx, pod) || is_stuck_on_the_way_back(cx, drain, pod) {
+        return Fate::Stays;
+    }
     // The host's clock can be ahead. So in a cycle, no pod hangs before its grace period has passed by
     // the uptime too.
     let is_in_grace =
@@ -170,6 +174,11 @@ fn fate(cx: &Cx, drain: &Drain, pod: &Pod) -> Fate {
         fate if cx.cycle().is_rolling_back() => fate.on_the_way_back(),
         fate => fate,
     }
+}
+
+/// The pods that an image has broken use their budget up, and only the way back can mend them.
+fn is_stuck_on_the_way_back(cx: &Cx, drain: &Drain, pod: &Pod) -> bool {
+    (drain.is_way_back || cx.cycle().is_rolling_back()) && !pod.ready && refusal(cx, pod).is_some()
 }
 
 fn is_kubelet_down(cx: &Cx) -> bool {

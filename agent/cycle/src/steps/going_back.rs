@@ -9,7 +9,7 @@ use rollout_api::{Digest, Fault, Reason, text};
 use crate::context::Cx;
 use crate::flow::{Flow, wait};
 use crate::host::{Backend, ControlPlane, Images, Release};
-use crate::state::Cycle;
+use crate::state::{Before, Cycle};
 use crate::wait::Wait;
 
 /// Nothing announces a change to `/etc`, so a node that stays looks again this often.
@@ -80,6 +80,38 @@ pub fn downgrade(cx: &Cx, digest: &Digest, may_have_run_before: bool) -> Option<
     ))
 }
 
+/// Why the host must not leave the image `digest` for bootc's rollback entry.
+pub fn rollback_obstacle(
+    cx: &Cx,
+    images: &Images,
+    digest: Option<&Digest>,
+    before: &Before,
+) -> Option<String> {
+    if !digest.is_some_and(|digest| cx.is_booted(digest)) {
+        return Some("the host no longer runs that image".into());
+    }
+    let Some(previous) = &before.booted else {
+        return Some("nothing shows which image ran before".into());
+    };
+    let Some(entry) = images
+        .rollback
+        .as_ref()
+        .filter(|entry| entry.digest == previous.digest)
+    else {
+        return Some("bootc's rollback entry is not the image that ran before".into());
+    };
+    if cx
+        .record
+        .history
+        .failed
+        .keys()
+        .any(|digest| cx.record.is_image(entry, digest))
+    {
+        return Some("the previous image failed here too".into());
+    }
+    downgrade(cx, &entry.digest, true)
+}
+
 /// Why this node cannot go to its pool's image at all.
 fn reason_to_stay(cx: &Cx) -> Option<(Fault, Wait)> {
     let (goal, images) = (cx.work()?, cx.images?);
@@ -127,7 +159,10 @@ pub fn wait_while_unsafe(cx: &Cx) -> Flow {
 /// The fault of a node that stays, though its pool wants another image.
 pub fn fault(cx: &Cx) -> Option<Fault> {
     // Until such a cycle has ended, nothing says where the node will be.
-    if matches!(cx.cycle(), Cycle::Verifying(_) | Cycle::RollingBack(..)) {
+    if matches!(
+        cx.cycle(),
+        Cycle::Verifying(_) | Cycle::RollingBack(..) | Cycle::OnTrial(_)
+    ) {
         return None;
     }
     reason_to_stay(cx)

@@ -1,12 +1,13 @@
 //! Whether the node is healthy, on evidence from this boot alone.
 
 use rollout_api::NodeView;
+use rollout_api::node::burden_name;
 use rollout_api::settings::Health;
 
 use super::node_pods;
 use crate::context::Cx;
 use crate::host::UnitState;
-use crate::state::{Before, Check, Running};
+use crate::state::{Before, Check, Running, Symptom};
 use crate::wait::Wait;
 
 /// Kubernetes takes most of a minute to notice a dead kubelet, so its unit is asked too.
@@ -29,35 +30,59 @@ pub enum NodeHealth {
     Unknown(Wait),
 }
 
-pub fn of_check(cx: &Cx, check: &Check) -> NodeHealth {
-    examine(cx, &check.job.health, &check.before, check.running)
+/// How much of `health` an image is held to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standard {
+    NewImage,
+    /// A unit or a condition that `health` lists may have come with the new image, so this one need
+    /// not have it.
+    OldImage,
 }
 
-pub fn examine(cx: &Cx, health: &Health, before: &Before, running: Running) -> NodeHealth {
-    // A unit or a condition that `health` lists may have come with the target, so another image
-    // need not have it.
-    let is_other_image = matches!(running, Running::Other(_));
+pub fn of_check(cx: &Cx, check: &Check) -> NodeHealth {
+    let standard = if check.is_on_another_image() || check.job.drain.is_way_back {
+        Standard::OldImage
+    } else {
+        Standard::NewImage
+    };
+    let is_all_known = cx.pods().is_some() && !matches!(check.running, Running::Unknown(_));
+    match host_problem(cx, &check.job.health, standard) {
+        Some(health) => health,
+        None if is_all_known => examine(cx, &check.job.health, &check.before, standard),
+        None => NodeHealth::Unknown(cx.missing_view()),
+    }
+}
+
+pub fn examine(cx: &Cx, health: &Health, before: &Before, standard: Standard) -> NodeHealth {
+    if let Some(health) = host_problem(cx, health, standard) {
+        return health;
+    }
+    let knows_pods = cx.pods().is_some() || before.node_pods.is_empty();
+    let Some(node) = cx.node.filter(|_| knows_pods) else {
+        return NodeHealth::Unknown(cx.missing_view());
+    };
+    match first_problem(cx, node, health, before, standard) {
+        Some(why) => NodeHealth::Unhealthy(why),
+        None => NodeHealth::Healthy,
+    }
+}
+
+/// What can be told without the cluster.
+fn host_problem(cx: &Cx, health: &Health, standard: Standard) -> Option<NodeHealth> {
     if let Some(error) = cx.bootc_error() {
-        return NodeHealth::Unhealthy(Wait::Bootc(error.into()));
+        return Some(NodeHealth::Unhealthy(Wait::Bootc(error.into())));
     }
     for unit in &health.units {
         let problem = match cx.host.units.get(unit) {
             Some(UnitState::Active) => continue,
-            Some(UnitState::Missing) if is_other_image => continue,
+            Some(UnitState::Missing) if standard == Standard::OldImage => continue,
             Some(UnitState::Missing) => "does not exist".into(),
             Some(UnitState::Other(state)) => format!("is {state}"),
-            None => return NodeHealth::Unknown(Wait::UnitState(unit.clone())),
+            None => return Some(NodeHealth::Unknown(Wait::UnitState(unit.clone()))),
         };
-        return NodeHealth::Unhealthy(Wait::Unit(unit.clone(), problem));
+        return Some(NodeHealth::Unhealthy(Wait::Unit(unit.clone(), problem)));
     }
-    let (Some(node), Some(_), Running::Target | Running::Other(_)) = (cx.node, cx.pods(), running)
-    else {
-        return NodeHealth::Unknown(cx.missing_view());
-    };
-    match first_problem(cx, node, health, before, is_other_image) {
-        Some(why) => NodeHealth::Unhealthy(why),
-        None => NodeHealth::Healthy,
-    }
+    None
 }
 
 fn first_problem(
@@ -65,7 +90,7 @@ fn first_problem(
     node: &NodeView,
     health: &Health,
     before: &Before,
-    is_other_image: bool,
+    standard: Standard,
 ) -> Option<Wait> {
     if !cx.host.boot.is_node_ready(node) {
         return Some(Wait::NodeReady);
@@ -81,6 +106,13 @@ fn first_problem(
     if let Some(why) = node_pods::first_missing(cx, node, health, before) {
         return Some(why);
     }
+    if let Some(known) = &before.taints
+        && let Some(key) = node
+            .burdens()
+            .find(|key| !known.iter().any(|other| other == key))
+    {
+        return Some(Wait::Burden(key.into()));
+    }
     for (resource, had) in &before.resources {
         let has = allocatable(node, resource);
         if has < *had {
@@ -90,7 +122,7 @@ fn first_problem(
     for wanted in &health.conditions {
         let is_met = match node.condition(&wanted.kind) {
             Some(status) => status == wanted.status,
-            None => is_other_image,
+            None => standard == Standard::OldImage,
         };
         if !is_met {
             return Some(Wait::Condition(wanted.kind.clone(), wanted.status.clone()));
@@ -105,6 +137,22 @@ fn first_problem(
 
 fn allocatable(node: &NodeView, resource: &str) -> u64 {
     node.resources.get(resource).copied().unwrap_or(0)
+}
+
+/// Whether `symptom` is a taint or a pressure that the Node has now.
+pub fn is_burden(cx: &Cx, symptom: &Symptom) -> bool {
+    let mut burdens = cx.node.into_iter().flat_map(NodeView::burdens);
+    burdens.any(|key| burden_name(key) == symptom.subject())
+}
+
+/// Stops asking that the node be as it was before, as far as `symptom` goes. What the pool asks for
+/// stays.
+pub fn accept(cx: &Cx, before: &mut Before, symptom: &Symptom) {
+    let subject = symptom.subject();
+    let burdens = cx.node.into_iter().flat_map(NodeView::burdens);
+    before.note_taints(burdens.filter(|key| burden_name(key) == subject));
+    before.node_pods.remove(&subject);
+    before.resources.remove(&subject);
 }
 
 /// For a retry: stops asking for what the node no longer has, as an image may have taken that away

@@ -17,4 +17,4 @@ pub mod reboot;
 pub mod rivals;
 pub mod slots;
 pub mod stage;
-pub mod suspects;
+pub mod trial;

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use rollout_api::NodeView;
-use rollout_api::settings::Health;
+use rollout_api::settings::{Health, any_matches};
 
 use crate::Uptime;
 use crate::context::Cx;
@@ -66,10 +66,14 @@ fn is_back(cx: &Cx, health: &Health, name: &str, noted: &NodePod) -> bool {
     // A pod's Ready outlives a reboot, so its containers must have started since.
     let has_restarted =
         |pod: &Pod| pod.started != noted.started && pod.started >= Some(cx.host.boot.started);
-    cx.pods()
+    let mut pods = cx
+        .pods()
         .unwrap_or_default()
         .iter()
-        .any(|pod| has_name(pod, name) && pod.ready && has_restarted(pod))
+        .filter(|pod| has_name(pod, name));
+    pods.any(|pod| {
+        (pod.ready && has_restarted(pod)) || any_matches(&health.ignored_pods, &pod.labels)
+    })
 }
 
 /// A DaemonSet that has had no pod here until this time no longer wants this node.

@@ -3,7 +3,7 @@
 use rollout_api::window::State;
 use rollout_api::{Fault, Reason, text};
 
-use super::{going_back, slots, stage};
+use super::{going_back, slots, stage, trial};
 use crate::context::{Cx, Goal};
 use crate::host::{Backend, GREENBOOT_FIX};
 use crate::wait::Wait;
@@ -21,6 +21,8 @@ pub fn first(cx: &Cx, goal: Goal) -> Option<Wait> {
         Some(Wait::SavedRecord)
     } else if let Some(why) = going_back::obstacle(cx) {
         Some(why)
+    } else if let Some(why) = trial::obstacle(cx, goal) {
+        Some(Wait::WayBack(why))
     } else if unfit_image(cx).is_some() {
         Some(Wait::FitImage)
     } else if let Some((key, why)) = goal.node.hold() {
@@ -29,9 +31,10 @@ pub fn first(cx: &Cx, goal: Goal) -> Option<Wait> {
         Some(Wait::Removal(taint.clone()))
     } else if goal.settings.paused {
         Some(Wait::Resume)
-    } else if slots::is_halted(goal) {
+    } else if goal.trial.is_none() && slots::is_halted(goal) {
         Some(Wait::HaltEnd)
-    } else if let State::Shut(_, when) = goal.pool.window(cx.host.time_of_day) {
+    } else if let (None, State::Shut(_, when)) = (goal.trial, goal.pool.window(cx.host.time_of_day))
+    {
         Some(Wait::Window(when))
     } else if goal.node.deleting {
         Some(Wait::NodeDeletion)

@@ -53,9 +53,11 @@ fn forget_failures(cx: &Cx, record: &mut Record, pool: &Pool, node: &NodeView) {
     }
     if let Some(digest) = pool.digest() {
         record.history.forget_tries(digest);
-        let doubts = record.probation.as_ref().map(|probation| &probation.doubts);
-        if doubts.is_some_and(|doubts| doubts.digest == *digest && !doubts.is_empty()) {
-            record.probation = None;
+        if let Some(probation) = &mut record.probation
+            && probation.doubts.digest == *digest
+            && probation.doubts.fault.is_some()
+        {
+            **probation = probation.ended();
         }
     }
     if let (Some(check), Some(_)) = (record.check_mut(), cx.cycle().failure()) {

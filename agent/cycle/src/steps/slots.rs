@@ -45,9 +45,16 @@ pub fn free<'a>(goal: Goal<'a>) -> impl Iterator<Item = &'a Slot> {
 /// that see each other both stand back, as either may have committed by now.
 pub fn exceeds_step(
     Goal {
-        view, node, pool, ..
+        view,
+        node,
+        pool,
+        trial,
+        ..
     }: Goal,
 ) -> bool {
+    if trial.is_some() {
+        return false;
+    }
     pool.step_limit(pool.status.members()).is_some_and(|limit| {
         let current = view
             .slots
@@ -67,7 +74,9 @@ pub fn exceeds_step(
 }
 
 pub fn may_use(goal: Goal, slot: &Slot) -> bool {
-    slot.is_usable_for(goal.pool) && slot.admits(goal.pool, goal.node)
+    slot.is_usable_for(goal.pool)
+        && slot.admits(goal.pool, goal.node)
+        && slot.terms.trial == goal.trial.map(|trial| trial.number)
 }
 
 /// Whether a node of another zone is out. An offer for the next zone can overtake the last take in

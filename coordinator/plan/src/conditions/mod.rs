@@ -1,11 +1,14 @@
 //! What a pool's conditions say.
 
+mod doubts;
 mod members;
 mod stall;
 
 use std::collections::BTreeMap;
 
-use rollout_api::status::{AGENT_TOO_OLD, HALTED, INVALID_SPEC, PAUSED, STEP_FAILED, UNDONE};
+use rollout_api::status::{
+    AGENT_TOO_OLD, Effect, HALTED, INVALID_SPEC, PAUSED, STEP_FAILED, UNDONE,
+};
 use rollout_api::{Pool, Reason, Settings};
 
 use crate::health::{NodeState, Problem};
@@ -48,6 +51,7 @@ impl<'a> Assessment<'a> {
             by_reason.entry(&problem.reason).or_default().push(problem);
         }
         why.extend(by_reason.into_values().map(Wait::Faults));
+        why.extend(self.lasting_doubt());
         Verdict {
             holds: !why.is_empty(),
             reason: why.first().map_or("Healthy", Wait::reason),
@@ -72,7 +76,7 @@ impl<'a> Assessment<'a> {
             verdict.why.push(Wait::Annotation(error));
         }
         if let Some(limit) = self.progress.exceeded
-            && !verdict.holds
+            && (!verdict.holds || !self.is_judged())
             && self.certain_stall(&verdict).is_none()
         {
             verdict.why.push(Wait::Standstill(limit));
@@ -115,14 +119,14 @@ impl<'a> Assessment<'a> {
         }
         let is_target_rejected = self.ledger.has_failed_gate(pool) || self.will_undo(pool);
         if self.members_behind() == 0 && self.roster.arriving.is_empty() && !is_target_rejected {
-            self.all_updated(settings)
+            self.all_updated(pool, settings)
         } else {
             self.under_way(pool, settings)
         }
     }
 
-    fn all_updated(&'a self, settings: &Settings) -> Verdict<'a> {
-        let mut why = Vec::new();
+    fn all_updated(&'a self, pool: &Pool, settings: &Settings) -> Verdict<'a> {
+        let mut why = self.until_judged(pool);
         if self.roster.members.is_empty() {
             why.push(Wait::NoMembers);
         }
@@ -149,18 +153,22 @@ impl<'a> Assessment<'a> {
             ..
         } = self;
         let stop = self.first_stop(settings);
-        let reason = match &stop {
+        let doubts = self.doubts();
+        let reason = match stop.as_ref().or(doubts
+            .first()
+            .filter(|_| self.effect_of_doubts() == Effect::Withdraws))
+        {
             Some(stop) => stop.reason(),
             None => self.reason_without_stop(),
         };
-        let mut why = Vec::from_iter(stop);
+        let mut why = Vec::from_iter(stop.into_iter().chain(doubts));
         let repeats_failed_step =
             |wait: &Wait| reason == STEP_FAILED && wait.reason() == STEP_FAILED;
         why.extend(
             offer
                 .waits
                 .iter()
-                .filter(|wait| !repeats_failed_step(wait))
+                .filter(|wait| !repeats_failed_step(wait) && !matches!(wait, Wait::Doubts))
                 .cloned(),
         );
         why.extend(
@@ -176,7 +184,7 @@ impl<'a> Assessment<'a> {
         }
         why.extend(self.absentees());
         why.extend(self.left_out());
-        why.extend(findings.unjudged.map(Wait::Unjudged));
+        why.extend(findings.glance.refusal.clone().map(Wait::Unjudged));
         let refusals = roster
             .held
             .iter()
@@ -207,11 +215,7 @@ impl<'a> Assessment<'a> {
         if roster.allowed() == 0 && !roster.members.is_empty() {
             return Some(Wait::NoSlots);
         }
-        let degraded_holders: Vec<_> = findings
-            .problems
-            .iter()
-            .filter(|problem| problem.slot.is_some())
-            .collect();
+        let degraded_holders = self.degraded_holders();
         if degraded_holders.len() >= roster.allowed().max(1) {
             return Some(Wait::SlotsDegraded(degraded_holders));
         }
@@ -223,6 +227,18 @@ impl<'a> Assessment<'a> {
             return Some(Wait::OnlyDegraded);
         }
         None
+    }
+
+    /// A node that has lent its slot still uses one up.
+    pub(crate) fn degraded_holders(&self) -> Vec<&Problem<'a>> {
+        let verdict = self.roster.pool.and_then(|pool| self.ledger.verdict(pool));
+        let has_lent = |node: &str| {
+            verdict.is_some_and(|verdict| verdict.lenders.iter().any(|name| name == node))
+        };
+        let problems = self.findings.problems.iter();
+        problems
+            .filter(|problem| problem.slot.is_some() || has_lent(problem.node))
+            .collect()
     }
 
     fn reason_without_stop(&self) -> &'static str {

@@ -24,6 +24,19 @@ impl<'a> Assessment<'a> {
         &self,
         up_to_date: &'v Verdict<'a>,
     ) -> Option<(&'static str, &'v Wait<'a>)> {
+        let will_undo = self.roster.pool.is_some_and(|pool| self.will_undo(pool));
+        let mut waits = up_to_date.why.iter();
+        let unresolved = waits.find(|wait| matches!(wait, Wait::Unresolved(..)) && !will_undo);
+        self.stall_for_reason(up_to_date, will_undo)
+            .or(unresolved.map(|wait| (wait.reason(), wait)))
+    }
+
+    /// The stall, if any, that the wait behind the condition's reason amounts to.
+    fn stall_for_reason<'v>(
+        &self,
+        up_to_date: &'v Verdict<'a>,
+        will_undo: bool,
+    ) -> Option<(&'static str, &'v Wait<'a>)> {
         let wait = up_to_date
             .why
             .iter()
@@ -34,9 +47,12 @@ impl<'a> Assessment<'a> {
                 .iter()
                 .any(|problem| problem.node == *node && self.is_lasting(problem))
         };
-        let will_undo = || self.roster.pool.is_some_and(|pool| self.will_undo(pool));
         let reason = match wait {
-            Wait::Halt(_) | Wait::Step(_, Step::Failed(_)) if will_undo() => return None,
+            Wait::Halt(_) | Wait::Step(_, Step::Failed(_)) | Wait::SlotsDegraded(_)
+                if will_undo =>
+            {
+                return None;
+            }
             Wait::Halt(_) | Wait::Invalid(_) => wait.reason(),
             Wait::Undone(_) if self.is_undo_over() => wait.reason(),
             Wait::TooOld(_) if self.are_only_old_agents_left() => wait.reason(),

@@ -1,14 +1,15 @@
 //! How each member is doing.
 
+mod glance;
 mod problem;
 mod state;
 
 use jiff::Timestamp;
 use rollout_api::{Phase, Reason, Report, names};
 
+pub use self::glance::Glance;
 pub use self::problem::Problem;
 pub use self::state::NodeState;
-use crate::probation::{self, Open};
 use crate::roster::{Member, Roster};
 use crate::{Plan, grace};
 
@@ -22,10 +23,8 @@ pub struct Findings<'a> {
     pub slotless: Vec<&'a str>,
     /// The revision is too new for every agent to have taken it up.
     pub(crate) is_fresh: bool,
-    /// The suspect workloads that may yet count against the image.
-    pub(crate) open: Vec<Open<'a>>,
-    /// Why workloads cannot be judged, if they cannot.
-    pub(crate) unjudged: Option<&'a str>,
+    /// The verdict adds this, once it has looked at the pods.
+    pub glance: Glance,
 }
 
 impl Findings<'_> {
@@ -62,27 +61,33 @@ impl Findings<'_> {
             .any(|problem| problem.node == node && refuses(problem))
     }
 
+    /// Whether every member that can take part is updated. A machine that is off cannot, whereas one
+    /// that is in its reboot does. A lost holder keeps no rollout from ending.
+    pub fn is_complete(&self, roster: &Roster) -> bool {
+        let is_through = |(member, state): (&Member, NodeState)| {
+            let is_out_of_it =
+                !member.node.ready && (member.slot.is_none() || state == NodeState::Degraded);
+            state == NodeState::UpToDate || is_out_of_it
+        };
+        roster.members.iter().any(|member| member.node.ready) && self.of(roster).all(is_through)
+    }
+
     pub fn is_all_updated(&self) -> bool {
         self.count(NodeState::UpToDate) == self.states.len()
     }
 }
 
 pub fn examine<'a>(roster: &Roster<'a>, now: Timestamp, plan: &mut Plan) -> Findings<'a> {
-    let judged = probation::judge(roster, now, plan);
     let is_fresh = grace::is_fresh(roster, now, plan);
     let mut findings = Findings {
         is_fresh,
-        open: judged.open,
-        unjudged: judged.unjudged,
         ..Findings::default()
     };
     for member in &roster.members {
         let node = member.node;
-        let failing_workload = judged.evidence.get(node.name.as_str()).copied();
-        let problem =
-            problem::of_member(roster, member, failing_workload, now, plan).filter(|problem| {
-                !(is_fresh && problem::ends_with_new_revision(roster, node, problem))
-            });
+        let problem = problem::of_member(roster, member, now, plan).filter(|problem| {
+            !(is_fresh && problem::ends_with_new_revision(roster, node, problem))
+        });
         findings.states.push(match problem {
             Some(_) => NodeState::Degraded,
             None if grace::is_joining(roster, node, now, plan) => NodeState::Pending,

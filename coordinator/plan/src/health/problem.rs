@@ -1,8 +1,7 @@
 //! What is wrong with a member, or with another holder of one of the pool's slots.
 
 use jiff::Timestamp;
-use rollout_api::report::Suspect;
-use rollout_api::{NodeView, Pool, Reason, Report, Reported, Retry, Slot};
+use rollout_api::{NodeView, Pool, Reason, Report, Reported, Retry, Slot, level};
 
 use super::state::is_down_after_update;
 use crate::Plan;
@@ -23,12 +22,10 @@ pub struct Problem<'a> {
     pub is_down: bool,
 }
 
-/// The member's most telling problem. `failing_workload` is one that speaks against the image on
-/// this node.
+/// The member's most telling problem.
 pub(super) fn of_member<'a>(
     roster: &Roster<'a>,
     member: &Member<'a>,
-    failing_workload: Option<&'a Suspect>,
     now: Timestamp,
     plan: &mut Plan,
 ) -> Option<Problem<'a>> {
@@ -39,7 +36,6 @@ pub(super) fn of_member<'a>(
     let facts = Facts::new(roster, pool, member);
     facts
         .unreadable_report_or_slot()
-        .or_else(|| facts.failed_probation(failing_workload))
         .or_else(|| facts.reported_fault())
         .or_else(|| facts.mark_on_slot())
         .or_else(|| facts.silent_while_standing_by())
@@ -127,25 +123,6 @@ impl<'a> Facts<'a> {
         None
     }
 
-    fn failed_probation(&self, failing_workload: Option<&'a Suspect>) -> Option<Problem<'a>> {
-        if self.is_down_after_update {
-            return None;
-        }
-        let doubts = self
-            .report
-            .zip(self.pool.digest())
-            .and_then(|(report, target)| report.doubts(target));
-        let message = match doubts.and_then(|doubts| doubts.fault.as_ref()) {
-            Some(fault) if self.slot.is_none() => &fault.message,
-            _ => &failing_workload?.message,
-        };
-        Some(self.problem(
-            Reason::FailedInProbation,
-            Some(message),
-            self.is_report_in_force,
-        ))
-    }
-
     fn reported_fault(&self) -> Option<Problem<'a>> {
         let fault = self.report?.fault.as_ref()?;
         if self.is_down_after_update && fault.reason == Reason::FailedInProbation {
@@ -182,7 +159,11 @@ impl<'a> Facts<'a> {
         now: Timestamp,
         plan: &mut Plan,
     ) -> Option<Problem<'a>> {
-        if !self.is_down_after_update {
+        // An agent that reports the trouble itself is alive, and its trial will tell more.
+        let is_heard = self
+            .report
+            .is_some_and(|report| report.probation.is_some() && report.level >= level::OF_TRIALS);
+        if !self.is_down_after_update || is_heard {
             return None;
         }
         let timeout = roster.settings()?.health.timeout;

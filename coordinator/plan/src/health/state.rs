@@ -97,12 +97,15 @@ fn has_missed_work(pool: &Pool, node: &NodeView, report: &Report) -> bool {
 }
 
 /// Whether the node was updated in this rollout, and is NotReady. Once every member has run an
-/// image, a node that goes down does not count against that image.
+/// image and that is judged, a node that goes down does not count against it.
 pub(super) fn is_down_after_update(roster: &Roster, node: &NodeView, report: &Report) -> bool {
     let (Some(pool), Some(revision)) = (roster.pool, roster.revision()) else {
         return false;
     };
-    let is_deployed = |digest: &Digest| pool.status.deployed_digest == Some(digest.to_string());
+    let is_deployed = |digest: &Digest| {
+        pool.status.deployed_digest == Some(digest.to_string())
+            && pool.verdict().is_none_or(|verdict| verdict.judged)
+    };
     let is_done = pool
         .status
         .operation

@@ -50,6 +50,8 @@ pub(super) struct Image<'a> {
     pub is_target: bool,
     /// Every member has run it well before.
     pub is_good: bool,
+    /// It is judged, and only nodes that have joined since still go to it.
+    pub is_for_newcomers: bool,
 }
 
 impl NodeFailure {
@@ -129,13 +131,9 @@ impl NodeFailure {
         let Some(report) = evidence::runs_well(node, digest) else {
             return false;
         };
-        let has_verified = report
-            .verified
-            .as_ref()
-            .is_some_and(|revision| revision.digest.as_ref() == Some(digest));
         let is_still_in_doubt =
             self.reason == Reason::FailedInProbation && report.doubts(digest).is_some();
-        (self.is_about(node) || has_verified) && !is_still_in_doubt
+        (self.is_about(node) || evidence::has_verified(report, digest)) && !is_still_in_doubt
     }
 
     fn is_in_service_on_another_image(&self, node: &NodeView, digest: &Digest) -> bool {
@@ -150,7 +148,8 @@ impl NodeFailure {
         let is_slot_released =
             held.is_some_and(|held| held.node().is_none() && held.slot.release_asked);
         // Machines that die and are removed would otherwise add up against an image that all have run.
-        let is_removed = image.is_good && node.is_none() && is_after_verify(&self.reason);
+        let is_removed = node.is_none()
+            && (image.is_for_newcomers || (image.is_good && is_after_verify(&self.reason)));
         is_excluded || is_slot_released || is_removed
     }
 }
@@ -168,7 +167,7 @@ fn is_verdict_withdrawn(node: &NodeView, held: Option<&Held>, digest: &Digest) -
 }
 
 /// Whether a failure for this reason comes after the node has passed Verify.
-pub(super) fn is_after_verify(reason: &Reason) -> bool {
+fn is_after_verify(reason: &Reason) -> bool {
     matches!(
         reason,
         Reason::NotReadyAfterUpdate | Reason::FailedInProbation

@@ -6,7 +6,7 @@ use rollout_api::{Digest, Pool, Reason, Retry, Settings};
 use serde::{Deserialize, Serialize};
 
 use super::Ledger;
-use super::failure::{Image, NodeFailure, Stage, is_after_verify};
+use super::failure::{Image, NodeFailure, Stage};
 use crate::evidence;
 use crate::health::{Findings, Problem};
 use crate::roster::{Held, Roster};
@@ -58,6 +58,9 @@ impl Ledger {
                 digest: &digest,
                 is_target: pool.digest() == Some(&digest),
                 is_good: self.good.contains(&digest),
+                is_for_newcomers: pool.digest() == Some(&digest)
+                    && !entry.failures.is_empty()
+                    && roster.only_brings_newcomers(),
             };
             entry.drop_answered(roster, settings, image);
             if image.is_target {
@@ -189,11 +192,11 @@ fn shown_failures<'a>(
     on_nodes.chain(on_slots).collect()
 }
 
-/// The node reports the target as failed, or has stopped being healthy on it after Verify.
+/// The node reports the target as failed, or has gone down on it after Verify.
 fn shown_by_node(roster: &Roster, pool: &Pool, problem: &Problem) -> Option<NodeFailure> {
     let node = roster.node(problem.node).filter(|_| problem.counts)?;
     let has_unseen_retry = Retry::of(pool, node).asked_since(&node.report.get()?.retry);
-    let stage = if is_after_verify(&problem.reason) {
+    let stage = if problem.reason == Reason::NotReadyAfterUpdate {
         Stage::Down
     } else if !problem.has_failed || has_unseen_retry {
         return None;

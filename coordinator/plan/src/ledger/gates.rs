@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Ledger;
 use crate::lookups;
 use crate::roster::Roster;
+use crate::verdict::Verdict;
 
 /// What a gate with `failAfter` has shown in this revision. A state of a later version reads as the
 /// default.
@@ -49,10 +50,14 @@ impl Ledger {
             .ended_at
             .as_ref()
             .is_none_or(|end| now < end.0 + settings.rules.probation)
-            || self
-                .gates
-                .values()
-                .any(|state| matches!(state, State::FiringSince(_)))
+            || self.verdict(pool).is_some_and(Verdict::is_pending)
+            || self.is_a_gate_firing()
+    }
+
+    pub(super) fn is_a_gate_firing(&self) -> bool {
+        self.gates
+            .values()
+            .any(|state| matches!(state, State::FiringSince(_)))
     }
 
     pub(crate) fn has_failed_gate(&self, pool: &Pool) -> bool {

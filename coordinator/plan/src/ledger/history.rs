@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rollout_api::report::VERSION_LIMIT;
-use rollout_api::status::{FailedNode, Outcome, Rollout};
+use rollout_api::status::{FailedNode, Outcome, Rollout, stored_time};
 use rollout_api::text::plain;
 use rollout_api::{Digest, Report, Revision};
 
 use super::{Ledger, Stage};
 use crate::evidence;
-use crate::health::{Findings, NodeState};
+use crate::health::Findings;
 use crate::roster::Roster;
 
 /// How many revisions, good digests and failed nodes of one revision are kept.
@@ -35,12 +35,8 @@ impl Ledger {
                 .filter(|(member, _)| member.node.ready || member.slot.is_some())
         };
         let is_any_ready = roster.members.iter().any(|member| member.node.ready);
-        // A lost holder keeps no rollout from ending, but its report counts in the choice of a good
-        // image.
-        let is_complete = is_any_ready
-            && taking_part().all(|(member, state)| {
-                state == NodeState::UpToDate || (!member.node.ready && state == NodeState::Degraded)
-            });
+        let is_complete = findings.is_complete(roster);
+        // The report of a lost holder counts in the choice of a good image.
         let reports: Option<Vec<&Report>> = taking_part()
             .map(|(member, _)| roster.report(member.node))
             .collect();
@@ -50,8 +46,7 @@ impl Ledger {
             self.learn_earlier_image(roster, &reports, revision);
         }
 
-        // Stored times have whole seconds.
-        let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
+        let now = stored_time(now);
         if self
             .history
             .first()
@@ -82,6 +77,10 @@ impl Ledger {
             last.outcome = Outcome::Superseded;
             last.ended_at = Some(now.clone());
         }
+        if let Some(left) = self.history.first().filter(|last| last.in_doubt) {
+            self.good
+                .retain(|good| left.digest != Some(good.to_string()));
+        }
         let digest = revision.digest.as_ref().map(Digest::to_string);
         let image_version = self
             .history
@@ -95,6 +94,7 @@ impl Ledger {
             started_at: now.clone(),
             ended_at: None,
             outcome: Outcome::InProgress,
+            in_doubt: false,
             failed: Vec::new(),
         };
         self.history.insert(0, rollout);
@@ -179,7 +179,9 @@ impl Ledger {
             .filter_map(evidence::image)
             .collect();
         let is_new = |digest: &Digest| {
-            Some(digest) != revision.digest.as_ref() && !self.good.contains(digest)
+            Some(digest) != revision.digest.as_ref()
+                && !self.good.contains(digest)
+                && !self.was_left_in_doubt(digest)
         };
         if let Some(digest) = running.into_iter().find(|digest| {
             is_new(digest)

@@ -7,6 +7,7 @@ mod history;
 mod no_shows;
 mod turns;
 mod undos;
+mod verdicts;
 
 use std::collections::BTreeMap;
 
@@ -22,6 +23,7 @@ use crate::Premise;
 use crate::health::Findings;
 use crate::pin::Pin;
 use crate::roster::Roster;
+use crate::verdict::Verdict;
 
 /// Readers ignore unknown fields, a new field has a default, and so has each enum for a variant that
 /// is unknown.
@@ -55,6 +57,12 @@ pub struct Ledger {
     /// The node that missed its call longest ago is first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     no_shows: Vec<String>,
+    /// One that cannot be read is begun anew.
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "serde_with::As::<serde_with::DefaultOnError>::deserialize"
+    )]
+    verdict: Option<Verdict>,
 }
 
 /// A ledger as the API server has it.
@@ -99,6 +107,10 @@ impl Ledger {
             history: status.history.clone(),
             turns: Turns::from_reports(roster, pool),
             no_shows: status.no_shows.clone(),
+            verdict: status
+                .verdict
+                .as_ref()
+                .and_then(|verdict| Verdict::from_status(verdict, pool)),
             ..Self::default()
         };
         for digest in good_in_status(pool).into_iter().rev() {
@@ -149,6 +161,7 @@ impl Ledger {
             self.failed_images
                 .retain(|image| Some(&image.digest) != pool.digest());
             self.gates.clear();
+            self.start_verdict_anew(roster, pool);
         }
         self.retry = pool.retry.clone().or(self.retry.take());
         self.pool_uid.clone_from(&pool.uid);
@@ -202,9 +215,11 @@ impl Ledger {
         let asked = pool
             .undone()
             .map_or(pool.digest().cloned(), |undone| undone.from.parse().ok());
-        self.good
-            .iter()
-            .find(|digest| Some(*digest) != asked.as_ref() && !self.is_halted(Some(digest)))
+        self.good.iter().find(|digest| {
+            Some(*digest) != asked.as_ref()
+                && !self.is_halted(Some(digest))
+                && !self.was_left_in_doubt(digest)
+        })
     }
 
     /// Whether the pool has yet to arrive at an image that it has had before, and on which nothing has failed.

@@ -2,8 +2,7 @@
 //! reverted commit, and not a pool that is made anew.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use rollout_api::status::{FailedNode, Outcome};
+use rollout_api::status::{FailedNode, Outcome, stored_time};
 use rollout_api::{Digest, Pool, Reason};
 
 use super::{FailedImage, Ledger, NodeFailure};
@@ -51,10 +50,7 @@ impl Ledger {
         {
             rollout.outcome = Outcome::Halted;
             rollout.failed.insert(0, entry);
-            // Stored times have whole seconds.
-            rollout
-                .ended_at
-                .get_or_insert(Time(Timestamp::from_second(now.as_second()).unwrap_or(now)));
+            rollout.ended_at.get_or_insert(stored_time(now));
         }
         self.good.retain(|good| *good != digest);
         self.failed_images.retain(|image| image.digest != digest);

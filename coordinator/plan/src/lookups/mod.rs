@@ -1,20 +1,16 @@
-//! What the plan needs from outside the cluster's caches: tags, secrets, gates and pods.
+//! What the plan needs from outside the cluster's caches: tags, secrets, gates and the control plane's pods.
 //!
 //! The plan asks, the driver finds out in its own time, and a later plan reads the answer.
 
 mod complete;
 
-use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use rollout_api::crd::Gate;
 use rollout_api::settings::Image;
-use rollout_api::status::{
-    GATE_CLOSED, LookupErrors, UP_TO_DATE, UnwellMember, WAITING_FOR_WORKLOADS,
-};
-use rollout_api::workload::Workload;
+use rollout_api::status::{GATE_CLOSED, LookupErrors, UP_TO_DATE, UnwellMember};
 use rollout_api::{Digest, Pool, Version};
 
 pub use self::complete::{Recalled, complete};
@@ -41,9 +37,6 @@ pub enum Question {
     Secret(String),
     /// Which of these gates are closed?
     Gates(Vec<Gate>),
-    /// Where do the pods of these workloads run, and do they work? An empty list only asks whether
-    /// the coordinator may list pods.
-    Pods(Vec<Workload>),
     /// Which of these servers have an etcd or API server pod that is not well?
     ControlPlane(Vec<Server>),
 }
@@ -56,16 +49,6 @@ pub struct ClosedGate {
     pub has_series: bool,
     pub why: String,
 }
-
-/// The nodes of a workload's pods. One that is only starting or stopping is in neither list.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Placement {
-    pub working: Vec<String>,
-    /// With the time at which the pod was made.
-    pub failing: Vec<(String, Timestamp)>,
-}
-
-pub type Placements = BTreeMap<Workload, Placement>;
 
 /// What was known when a question was asked. Its answer carries this back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,8 +107,6 @@ pub struct Answers {
     pub secret: Option<(Stamp, Result<(), String>)>,
     pub gates: Option<(Stamp, Vec<ClosedGate>)>,
     /// The error is the API server's refusal.
-    pub pods: Option<(Stamp, Result<Placements, String>)>,
-    /// The error is the API server's refusal.
     pub control_plane: Option<(Stamp, Result<Vec<UnwellMember>, String>)>,
     /// Why the last write of the ledger failed, if it did.
     pub ledger: Option<String>,
@@ -140,7 +121,6 @@ impl Default for &Answers {
             tag_pause: Duration::ZERO,
             secret: None,
             gates: None,
-            pods: None,
             control_plane: None,
             ledger: None,
             taints: None,
@@ -161,7 +141,7 @@ impl Answers {
             pull_secret,
             gates,
             ledger,
-            workloads,
+            workloads: _,
             taints,
             control_plane,
             control_plane_pods,
@@ -190,13 +170,6 @@ impl Answers {
                 None
             } else {
                 Some((stamp, gates))
-            },
-            // The status does not list the pods. If it waits for workloads, the question counts as
-            // unanswered.
-            pods: if has_reason(WAITING_FOR_WORKLOADS) {
-                None
-            } else {
-                Some((stamp, Err(workloads.unwrap_or_default())))
             },
             control_plane: Some((stamp, control_plane_pods.map_or(Ok(control_plane), Err))),
             ledger,

@@ -8,12 +8,15 @@ use rollout_api::{Digest, Pool, Slot};
 use crate::Assessment;
 use crate::health::NodeState;
 use crate::ledger::Stage;
-use crate::wait::{Away, ControlPlane, Step, Wait};
+use crate::verdict::trials::Obstacle;
+use crate::wait::{Away, ControlPlane, Step, Unresolved, Wait};
 
 pub enum Remedy<'a> {
     Replace(Image<'a>),
     RetryImage,
     RetryUndone,
+    /// A retry takes how things stand for how they should.
+    AcceptDoubts,
     RetryNode(&'a str),
     UpgradeAgent(&'a str),
     /// With the value of the annotation.
@@ -90,6 +93,19 @@ impl<'a> Assessment<'a> {
         };
         match wait {
             Wait::Halt(_) => self.replace_or_retry(pool),
+            Wait::Unresolved(_, why) => {
+                let mut remedies = vec![self.replace_image(pool)];
+                if let Unresolved::NoTrial(node, Obstacle::Unreachable | Obstacle::Silent) = why {
+                    remedies.extend(
+                        self.roster
+                            .node(node)
+                            .map(|node| self.repair(pool, &node.name)),
+                    );
+                } else if self.ledger.failures_on(pool.digest()).is_empty() {
+                    remedies.push(Remedy::AcceptDoubts);
+                }
+                remedies
+            }
             Wait::Undone(_) => {
                 let mut remedies = self.replace_or_retry(pool);
                 if pool.status.available_digest.is_none() {

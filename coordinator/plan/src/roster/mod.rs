@@ -118,6 +118,30 @@ impl<'a> Roster<'a> {
             || self.pool.is_none()
             || has_pool_moved_on
             || has_host_passed_under_new_node
+            || self.only_brings_newcomers()
+    }
+
+    /// Whether the image is judged, and no member that runs it has another turn to come. A node
+    /// that vanishes then is one that has just joined, and says nothing about the image.
+    pub fn only_brings_newcomers(&self) -> bool {
+        let Some(pool) = self
+            .pool
+            .filter(|pool| pool.verdict().is_some_and(|verdict| verdict.judged))
+        else {
+            return false;
+        };
+        let has_turn_to_come = |report: &Report| {
+            report.phase != Phase::UpToDate && evidence::image(report).as_ref() == pool.digest()
+        };
+        pool.status
+            .operation
+            .as_ref()
+            .is_none_or(|operation| operation.finished)
+            && !self
+                .members
+                .iter()
+                .filter_map(|member| self.report(member.node))
+                .any(has_turn_to_come)
     }
 
     /// How many holders are out of service, or free to go out.

@@ -1,8 +1,8 @@
-//! `dependsOn`: no slot until the other pools are done.
+//! `dependsOn`: no slot until the other pools are done and judged, and so is each that those depend on.
 
 use rollout_api::Pool;
 use rollout_api::crd::Dependency;
-use rollout_api::status::UP_TO_DATE;
+use rollout_api::status::READY;
 
 use super::{Closure, Facts, Ruling};
 use crate::wait::Wait;
@@ -29,9 +29,6 @@ fn ruling<'a>(
     let Some(other) = find(&cluster.pools, name) else {
         return invalid(format!("there is no pool {name:?}"));
     };
-    let is_done = other.status.condition(UP_TO_DATE).is_some_and(|condition| {
-        condition.status == "True" && condition.observed_generation == Some(other.generation)
-    });
     if let Some(path) = path(&cluster.pools, other, &pool.name, &mut Vec::new()) {
         invalid(format!(
             "the pools wait for each other: {} -> {path}",
@@ -40,13 +37,41 @@ fn ruling<'a>(
     } else if pool.undone().is_some() {
         // The way back waits for no other pool.
         Ruling::Go
-    } else if !is_done {
-        Ruling::Hold(Wait::Dependency(name))
-    } else if dependency.same_image && other.digest() != pool.digest() {
-        Ruling::Hold(Wait::SameImage(name))
     } else {
-        Ruling::Go
+        let wait = unmet(&cluster.pools, pool, dependency, &mut Vec::new());
+        wait.map_or(Ruling::Go, Ruling::Hold)
     }
+}
+
+/// What `pool` waits for on account of `dependency`, along the whole chain.
+fn unmet<'a>(
+    pools: &[&'a Pool],
+    pool: &Pool,
+    dependency: &'a Dependency,
+    seen: &mut Vec<&'a str>,
+) -> Option<Wait<'a>> {
+    let name = dependency.name.as_str();
+    let Some(other) = find(pools, name).filter(|other| is_ready(other)) else {
+        return Some(Wait::Dependency(name));
+    };
+    // A pool that has nodes has tried its own image, whatever those before it have moved on to.
+    let is_direct = seen.is_empty();
+    let needs_same_image = dependency.same_image && (is_direct || pool.status.members() == 0);
+    if needs_same_image && other.digest() != pool.digest() {
+        return Some(Wait::SameImage(name));
+    }
+    if seen.contains(&name) {
+        return None;
+    }
+    seen.push(name);
+    let mut next = other.settings.as_ref().ok()?.rules.depends_on.iter();
+    next.find_map(|dependency| unmet(pools, other, dependency, seen))
+}
+
+fn is_ready(pool: &Pool) -> bool {
+    pool.status.condition(READY).is_some_and(|condition| {
+        condition.status == "True" && condition.observed_generation == Some(pool.generation)
+    })
 }
 
 fn find<'a>(pools: &[&'a Pool], name: &str) -> Option<&'a Pool> {

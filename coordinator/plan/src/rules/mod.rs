@@ -55,6 +55,7 @@ pub enum Closure {
     /// Names the field.
     Invalid(String),
     Halted,
+    Doubt,
     Paused,
     TagUnresolved,
     /// Says when the next one opens.
@@ -68,6 +69,7 @@ impl Closure {
             Self::PoolDeleted => "PoolDeleted",
             Self::Invalid(_) => status::INVALID_SPEC,
             Self::Halted => status::HALTED,
+            Self::Doubt => status::WAITING_FOR_WORKLOADS,
             Self::Paused => status::PAUSED,
             Self::TagUnresolved => status::RESOLVING_TAG,
             Self::WindowShut(_) => status::WINDOW_CLOSED,

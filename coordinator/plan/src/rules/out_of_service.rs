@@ -27,15 +27,12 @@ pub struct Capacity<'a> {
     /// The members that hold no slot, and whose own Nodes do not show yet that their cycles are over.
     /// Each keeps one ticket from being offered, so releasing another node's Lease gains nothing.
     pub finishing: Vec<&'a str>,
-    pub waits: Vec<Wait<'a>>,
 }
 
-pub fn capacity<'a>(facts: Facts<'_, 'a>) -> Capacity<'a> {
+/// With the reasons why it is less than the spec allows.
+pub fn capacity<'a>(facts: Facts<'_, 'a>, is_way_back: bool) -> (Capacity<'a>, Vec<Wait<'a>>) {
     let Facts {
-        roster,
-        findings,
-        pool,
-        ..
+        roster, findings, ..
     } = facts;
     let (held, mut waits) = (roster.held.len(), Vec::new());
 
@@ -46,7 +43,11 @@ pub fn capacity<'a>(facts: Facts<'_, 'a>) -> Capacity<'a> {
     let to_mend = slotless.find(|node| {
         node.report.get().and_then(|report| report.wait_reason) == Some(WaitReason::FreeSlot)
     });
-    let of_spec = roster.allowed().min(pace::most_slots(roster.members.len()));
+    let lent = if is_way_back { 0 } else { lent(facts) };
+    let of_spec = roster
+        .allowed()
+        .min(pace::most_slots(roster.members.len()))
+        .saturating_sub(lent);
     let slots_but_for_away =
         of_spec.saturating_sub(findings.slotless.len() - usize::from(to_mend.is_some()));
     if !findings.slotless.is_empty() && slots_but_for_away <= held {
@@ -55,16 +56,12 @@ pub fn capacity<'a>(facts: Facts<'_, 'a>) -> Capacity<'a> {
 
     let away = away(facts);
     // An image that has taken nodes down must not keep the others on it.
-    let counted = if pool.undone().is_some() {
-        0
-    } else {
-        away.len()
-    };
+    let counted = if is_way_back { 0 } else { away.len() };
     let slots = slots_but_for_away.saturating_sub(counted);
     if counted > 0 && slots <= held {
         waits.push(Wait::NotReadyNodes(away.clone()));
     }
-    Capacity {
+    let capacity = Capacity {
         slots,
         slots_but_for_away,
         reoffers: (counted > 0).then(|| slots.saturating_sub(roster.holders_out())),
@@ -72,8 +69,27 @@ pub fn capacity<'a>(facts: Facts<'_, 'a>) -> Capacity<'a> {
         to_mend,
         finishing: finishing(facts, &away),
         away,
-        waits,
-    }
+    };
+    (capacity, waits)
+}
+
+/// How many failed nodes have given their slots up for others to go back in. Those serve for nothing
+/// else.
+fn lent(
+    Facts {
+        roster,
+        ledger,
+        pool,
+        ..
+    }: Facts,
+) -> usize {
+    let lenders = ledger
+        .verdict(pool)
+        .into_iter()
+        .flat_map(|verdict| &verdict.lenders);
+    lenders
+        .filter(|name| roster.held_by(name).is_none())
+        .count()
 }
 
 /// The members that `notReadyNodes: Count` is about. Nobody will miss one that an autoscaler is removing.

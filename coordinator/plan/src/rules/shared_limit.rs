@@ -126,7 +126,9 @@ fn claims<'r, 'a>(
 ) -> Vec<Claim<'r, 'a>> {
     let is_full = !users.away.is_empty() && users.out.len() + users.away.len() >= limit.most;
     let cost_of = |pool: &Assessment| {
-        if pool.roster.pool.is_some_and(|pool| pool.undone().is_some()) {
+        if pool.roster.pool.is_some_and(|pool| pool.undone().is_some())
+            || pool.offer.terms.trial.is_some()
+        {
             Cost::WayBack
         } else if is_full && pool.offer.has_taker_that_is_away() {
             Cost::OwnTurn

@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rollout_api::NodeView;
-use rollout_api::status::StepsStatus;
+use rollout_api::status::{Effect, StepsStatus};
 
 use super::Facts;
 use crate::Plan;
@@ -177,11 +177,17 @@ fn healthy_since<'a>(facts: Facts<'_, 'a>, names: &BTreeSet<&str>) -> Result<Tim
         roster,
         findings,
         settings,
+        ledger,
+        pool,
         now,
         ..
     } = facts;
     let (mut gone, mut unwell, mut recovered) = (Vec::new(), Vec::new(), Timestamp::UNIX_EPOCH);
-    let is_doubted = |name: &str| findings.open.iter().any(|open| open.node == name);
+    // Only the nodes of the steps are updated, so any doubt is about them.
+    let has_doubt = ledger
+        .verdict(pool)
+        .is_some_and(|verdict| verdict.effect() != Effect::None)
+        || !findings.glance.starting.is_empty();
     for name in names {
         let Some(index) = roster.position(name) else {
             // The turn of an excluded node is about to go to another.
@@ -195,7 +201,7 @@ fn healthy_since<'a>(facts: Facts<'_, 'a>, names: &BTreeSet<&str>) -> Result<Tim
         // A slot that is still held in this name belongs to an earlier Node, which never finished its turn.
         let is_through =
             findings.states[index] == NodeState::UpToDate && roster.held_by(name).is_none();
-        if is_through && node.ready && !is_doubted(name) {
+        if is_through && node.ready && !has_doubt {
             recovered = recovered.max(
                 node.ready_changed
                     .filter(|at| *at <= now)
@@ -220,9 +226,9 @@ fn healthy_since<'a>(facts: Facts<'_, 'a>, names: &BTreeSet<&str>) -> Result<Tim
                 .held_by(name)
                 .is_some_and(|held| held.slot.degraded.is_none())
         };
-        let will_end = unwell.iter().all(|name| {
-            is_working(name) || is_doubted(name) || roster.excluded_node(name).is_some()
-        });
+        let will_end = unwell
+            .iter()
+            .all(|name| is_working(name) || has_doubt || roster.excluded_node(name).is_some());
         return Err(if will_end {
             Step::Working(unwell)
         } else {

@@ -1,8 +1,11 @@
 //! What the verdict on an image asks of the offer, short of a halt.
 
-use rollout_api::{Reason, halt};
+use rollout_api::status::{Effect, Stage};
+use rollout_api::{NodeView, Reason, halt};
 
-use super::{Facts, Ruling};
+use super::{Closure, Facts, Ruling};
+use crate::Plan;
+use crate::verdict::trials::{self, Obstacle};
 use crate::wait::Wait;
 
 /// An image can break what the old one needs too, in `/var`. So nodes that are unwell on both images
@@ -38,31 +41,92 @@ pub fn unwell_on_both_images<'a>(
     }
 }
 
-/// Workloads that fail on an updated node, and may yet speak against the image. A large pool always
-/// has some, so they hold it only if they could take it past its `failureRate`.
-pub fn suspects<'a>(
+/// The trial that the pool's slots are for now.
+pub struct TrialTurn<'a> {
+    pub number: u32,
+    /// `None` once it has its slot.
+    pub node: Option<&'a NodeView>,
+    pub obstacle: Option<Obstacle<'a>>,
+}
+
+pub fn trial<'a>(
     Facts {
         roster,
-        findings,
-        settings,
+        ledger,
+        pool,
+        now,
         ..
     }: Facts<'_, 'a>,
-) -> Ruling<'a> {
-    let compared = findings.open.iter().find(|open| open.is_compared);
-    let Some(first) = compared.or(findings.open.first()) else {
+    plan: &mut Plan,
+) -> Option<TrialTurn<'a>> {
+    let trial = ledger.verdict(pool)?.trial.as_ref()?;
+    let has_missed_call = ledger.missed_call(&trial.node).is_some();
+    let member = &roster.members[roster.position(&trial.node)?];
+    let has_taken_up = roster.wants_slot(member) && !trials::has_left(roster, trial);
+    Some(TrialTurn {
+        number: trial.number,
+        node: Some(member.node).filter(|node| has_taken_up && !node.is_kept_back()),
+        obstacle: trials::obstacle(roster, trial, has_missed_call, now, plan),
+    })
+}
+
+/// What the open doubts ask, while no trial is ordered. The conditions tell them.
+pub fn doubts<'a>(facts: Facts<'_, 'a>) -> Ruling<'a> {
+    let Some(verdict) = facts.ledger.verdict(facts.pool) else {
         return Ruling::Go;
     };
-    if findings.is_all_updated()
-        || settings
-            .rules
-            .tolerates(findings.failed() + findings.open.len(), roster.turns())
-    {
-        return Ruling::Go;
+    let is_only_retest = verdict
+        .open_doubts()
+        .all(|doubt| doubt.stage == Stage::Retesting);
+    match verdict.effect() {
+        Effect::Withdraws => Ruling::Close(Closure::Doubt),
+        Effect::HoldsBack if is_only_retest && back_from_trial(facts).is_some() => Ruling::Go,
+        Effect::HoldsBack => Ruling::Hold(Wait::Doubts),
+        Effect::None => Ruling::Go,
     }
-    let wait = Wait::Suspect(first.node, &first.suspect.message);
-    if first.is_compared {
-        Ruling::Hold(wait)
+}
+
+/// A node that has had its trial goes forward again before any other.
+pub fn back_from_trial<'a>(
+    Facts {
+        roster,
+        ledger,
+        pool,
+        ..
+    }: Facts<'_, 'a>,
+) -> Option<&'a NodeView> {
+    let verdict = ledger
+        .verdict(pool)
+        .filter(|verdict| verdict.is_pending())?;
+    let has_had_trial = |node: &'a NodeView| {
+        let result = roster.report(node).and_then(|report| report.trial.as_ref());
+        result.is_some_and(|result| result.digest == verdict.digest && result.number.is_some())
+    };
+    let waiting = roster
+        .members
+        .iter()
+        .filter(|member| has_had_trial(member.node) && roster.wants_slot(member));
+    waiting
+        .map(|member| member.node)
+        .find(|node| node.ready && !node.is_kept_back() && ledger.missed_call(&node.name).is_none())
+}
+
+/// The rollout does not outrun its evidence. `is_open` says that no other rule keeps the slots back,
+/// and only then are the pods worth watching before the first node has begun.
+pub fn evidence<'a>(
+    Facts { findings, .. }: Facts<'_, 'a>,
+    is_open: bool,
+    plan: &mut Plan,
+) -> Ruling<'a> {
+    let glance = &findings.glance;
+    plan.wants_pods |= glance.needs_pods && is_open;
+    if !glance.starting.is_empty() {
+        Ruling::Hold(Wait::Starting(glance.starting.clone()))
+    } else if glance.lacks_pods && plan.wants_pods {
+        Ruling::Undecided(Some(Wait::Pods))
+    } else if glance.lacks_pods || glance.awaits_reports {
+        Ruling::Undecided(None)
     } else {
-        Ruling::Undecided(Some(wait))
+        Ruling::Go
     }
 }

@@ -1,5 +1,6 @@
 //! In an undo, the nodes that have failed go back before any other.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rollout_api::report::WaitReason;
@@ -8,6 +9,7 @@ use rollout_api::{Digest, NodeView};
 use super::{Facts, Ruling};
 use crate::Plan;
 use crate::health::NodeState;
+use crate::verdict::Verdict;
 use crate::wait::Wait;
 
 /// For how long the others wait for the failed nodes to take up the undo.
@@ -39,7 +41,7 @@ pub fn head_start<'a>(facts: Facts<'_, 'a>, plan: &mut Plan) -> Ruling<'a> {
     ))
 }
 
-/// The members that failed on the image which the pool has left, need a slot to go back, and can be
+/// The members that failed or were in doubt on the image which the pool has left, need a slot to go back, and can be
 /// expected to come for one.
 fn failed_nodes<'a>(
     Facts {
@@ -53,10 +55,24 @@ fn failed_nodes<'a>(
     let left = pool
         .undone()
         .and_then(|undone| undone.from.parse::<Digest>().ok());
-    let indices = ledger
+    let failed = ledger
         .failures_on(left.as_ref())
         .iter()
-        .filter_map(|failure| roster.position(&failure.node));
+        .map(|failure| &failure.node);
+    // Their pods may have used up a budget that the drains of the others need.
+    let verdict = ledger
+        .last_verdict()
+        .filter(|verdict| Some(&verdict.digest) == left.as_ref());
+    let in_doubt = verdict
+        .into_iter()
+        .flat_map(Verdict::open_doubts)
+        .flat_map(|doubt| &doubt.nodes);
+    let indices = BTreeSet::from_iter(
+        failed
+            .chain(in_doubt)
+            .filter_map(|name| roster.position(name)),
+    )
+    .into_iter();
     let behind = indices.filter(|index| findings.states[*index] != NodeState::UpToDate);
     let nodes = behind
         .map(|index| &roster.members[index])

@@ -2,7 +2,9 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use rollout_api::status::{DEGRADED, MESSAGE_LIMIT, READY, RECONCILING, STALLED, UP_TO_DATE};
+use rollout_api::status::{
+    DEGRADED, IN_PROBATION, MESSAGE_LIMIT, READY, RECONCILING, STALLED, UP_TO_DATE,
+};
 use rollout_api::{Pool, text};
 
 use crate::conditions::Verdict;
@@ -23,13 +25,21 @@ pub(super) fn all<'a>(
 ) -> Vec<Condition> {
     let pool = words.pool;
     let stall = words.assessment.stall(up_to_date);
+    let is_ready = up_to_date.holds && words.assessment.is_judged();
     let (reason, summary) = match stall {
         Some((reason, Wait::Standstill(limit))) => (
             reason,
             words.standstill(*limit, &up_to_date.why, &degraded.why),
         ),
         Some((reason, wait)) => (reason, words.wait(wait)),
-        None => (up_to_date.reason, String::new()),
+        None => match up_to_date
+            .why
+            .first()
+            .filter(|_| up_to_date.holds && !is_ready)
+        {
+            Some(wait) => (IN_PROBATION, words.wait(wait)),
+            None => (up_to_date.reason, String::new()),
+        },
     };
     let summary = [if summary.is_empty() {
         "See the condition UpToDate".into()
@@ -65,8 +75,8 @@ pub(super) fn all<'a>(
             &degraded_sentences(words, &degraded.why),
             now,
         ),
-        for_gitops(READY, up_to_date.holds),
-        for_gitops(RECONCILING, !up_to_date.holds && stall.is_none()),
+        for_gitops(READY, is_ready),
+        for_gitops(RECONCILING, !is_ready && stall.is_none()),
         for_gitops(STALLED, stall.is_some()),
     ]
 }

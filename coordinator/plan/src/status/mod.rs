@@ -5,8 +5,9 @@ mod conditions;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use rollout_api::status::{LookupErrors, OperationStatus, UP_TO_DATE, Undone};
+use rollout_api::status::{
+    LookupErrors, OperationStatus, UP_TO_DATE, Undone, VerdictStatus, stored_time,
+};
 use rollout_api::{Digest, Pool, PoolStatus, pace, text};
 
 use crate::conditions::Verdict;
@@ -119,6 +120,11 @@ fn new_status(
         .clone(),
         target_digest: new_undo.as_ref().map(|undo| undo.to.clone()).or(target),
         undone: new_undo.or(old.undone.clone()),
+        verdict: match ledger.last_verdict() {
+            Some(verdict) if assessment.is_ledger_stored => verdict.status(pool, &findings.glance),
+            Some(_) => old.verdict.clone(),
+            None => None,
+        },
         last_good_digest: ledger.last_good(pool).map(ToString::to_string),
         history: history.clone(),
         observed_retry: ledger.retry.clone(),
@@ -177,7 +183,7 @@ fn lookup_errors(
         taints: roster.answers.taints.clone(),
         control_plane: offer.control_plane.health.pods.clone().unwrap_or_default(),
         control_plane_pods: offer.control_plane.health.refusal.clone(),
-        workloads: findings.unjudged.map(Into::into),
+        workloads: findings.glance.refusal.clone(),
     };
     if errors == LookupErrors::default() {
         None
@@ -195,11 +201,12 @@ fn undone(
     now: Timestamp,
 ) -> Option<Undone> {
     let (pool, roster) = (words.pool, &words.assessment.roster);
-    let stop = up_to_date
-        .why
-        .iter()
-        .chain(&degraded.why)
-        .find(|wait| matches!(wait, Wait::Halt(_) | Wait::Step(_, Step::Failed(_))));
+    let stop = up_to_date.why.iter().chain(&degraded.why).find(|wait| {
+        matches!(
+            wait,
+            Wait::Halt(_) | Wait::Step(_, Step::Failed(_)) | Wait::SlotsDegraded(_)
+        )
+    });
     let faults = degraded.why.iter().filter(
         |wait| matches!(wait, Wait::Faults(alike) if alike.iter().any(|problem| problem.counts)),
     );
@@ -210,7 +217,7 @@ fn undone(
         to: to.to_string(),
         reference: roster.settings()?.image.as_ref()?.text.clone(),
         retry: pool.retry.clone(),
-        since: Time(Timestamp::from_second(now.as_second()).ok()?),
+        since: stored_time(now),
         cause: text::clip(&cause, CAUSE_LIMIT),
         request: None,
     })
@@ -254,6 +261,11 @@ fn without_details(status: &PoolStatus) -> (Vec<(&str, &str)>, PoolStatus) {
     let rest = PoolStatus {
         conditions: Vec::new(),
         lookup_errors: None,
+        verdict: status.verdict.as_ref().map(|verdict| VerdictStatus {
+            judged: verdict.judged,
+            trial: verdict.trial.clone(),
+            ..VerdictStatus::default()
+        }),
         standstill: None,
         updated_count: 0,
         updating_count: 0,

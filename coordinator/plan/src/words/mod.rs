@@ -1,11 +1,13 @@
 //! The sentences for a pool's waits and remedies. Nothing reads them back.
 
+mod doubts;
 mod nodes;
 mod remedies;
 mod waits;
 
 use rollout_api::{Pool, text};
 
+pub use self::doubts::{doubt, workloads_seen};
 pub use self::nodes::{detail, named, nodes, progress};
 use crate::Assessment;
 use crate::wait::{Limit, Wait};

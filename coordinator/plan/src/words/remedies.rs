@@ -42,6 +42,7 @@ impl<'a> Words<'a> {
             Remedy::Replace(image) => self.replace(image),
             Remedy::RetryImage => format!("try this one again with {retry}"),
             Remedy::RetryUndone => format!("try the one that failed again with {}", self.annotate("retry", &value)),
+            Remedy::AcceptDoubts => format!("if the image is not the cause, go on with {retry}"),
             Remedy::RetryNode(node) => format!("let the node have this one again with {}", of_node(node)),
             Remedy::Approve(value) => {
                 format!("go on with {}", self.annotate("approve", &format!("{}='{value}'", names::APPROVE)))

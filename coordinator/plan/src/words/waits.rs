@@ -4,10 +4,11 @@ use rollout_api::report::MESSAGE_LIMIT;
 use rollout_api::text::plain;
 use rollout_api::{names, text};
 
+use super::doubts::{doubt, no_trial};
 use super::nodes::{faults, named, nodes, with_versions};
 use super::{TAKING_UP, Words, listed};
 use crate::versions::revision;
-use crate::wait::{ControlPlane, Limit, NoUndo, Step, Wait};
+use crate::wait::{ControlPlane, Limit, NoUndo, Step, Unresolved, Wait};
 
 impl Words<'_> {
     pub fn wait(self, wait: &Wait) -> String {
@@ -76,12 +77,25 @@ impl Words<'_> {
             Wait::FailedFirst(nodes) => {
                 format!("The nodes that failed go back first: {}", listed(nodes))
             }
-            Wait::Suspect(node, what) => {
-                format!(
-                    "Waiting to see whether the image breaks a workload on {node} ({})",
-                    text::clip(what, MESSAGE_LIMIT)
-                )
+            Wait::Pods => "Waiting to see the cluster's pods".into(),
+            Wait::Starting(workloads) => format!(
+                "Waiting for the first pods on the new image to start: {}",
+                listed(workloads)
+            ),
+            Wait::Doubts => "No node goes forward while there is a doubt".into(),
+            Wait::Doubt(open) | Wait::LastingDoubt(open) => doubt(open),
+            Wait::Unresolved(open, why) => {
+                let why = match why {
+                    Unresolved::NoTrial(node, obstacle) => Some(no_trial(node, *obstacle)),
+                    Unresolved::NoAnswer => None,
+                    Unresolved::AtLimit => {
+                        Some("The doubts or their trials have reached their limit".into())
+                    }
+                };
+                Vec::from_iter(why.into_iter().chain(open.as_deref().map(doubt))).join(". ")
             }
+            Wait::Probation(Some(ends)) => format!("The last probation ends at {ends:.0}"),
+            Wait::Probation(None) => "The last probation is still to end".into(),
             Wait::NoVerdict(nodes) => {
                 format!(
                     "No other node starts while these fail on both images: {}",
@@ -118,7 +132,7 @@ impl Words<'_> {
             Wait::Annotation(text) | Wait::Gate(text) => (*text).into(),
             Wait::Window(when) => format!("The next window opens on {when}"),
             Wait::Dependency(pool) => {
-                format!("Waiting for pool {pool} to be up to date (dependsOn)")
+                format!("Waiting for pool {pool} to be up to date and judged (dependsOn)")
             }
             Wait::SameImage(pool) => {
                 format!("Waiting for pool {pool} to run the same digest (dependsOn.sameImage)")
@@ -230,6 +244,8 @@ fn no_undo(why: NoUndo) -> &'static str {
         NoUndo::Hold => "health.failurePolicy is Hold",
         NoUndo::Operation => "an operation cannot be undone",
         NoUndo::NotTheImage => "too few of the faults are about the image",
+        NoUndo::NoControl => "no failed node has been better on the image before",
+        NoUndo::Judged => "the image has passed its last probation",
         NoUndo::NothingGood => "no good image is known",
     }
 }

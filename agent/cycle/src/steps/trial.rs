@@ -1,0 +1,120 @@
+//! What a trial asks of this node: whether it can go back, what it watches there, and which pods
+//! stay for that. `states/on_trial.rs` has the watch itself.
+
+use rollout_api::crd::FailurePolicy;
+use rollout_api::pod::{PodState, steady_time};
+use rollout_api::status::{Question, Subject, Trial};
+use rollout_api::workload::WorkloadId;
+
+use super::going_back;
+use crate::context::{Cx, Goal};
+use crate::host::Backend;
+use crate::pod::Pod;
+use crate::state::Watched;
+
+/// Why the node cannot have the trial that its pool has ordered.
+pub fn obstacle(cx: &Cx, goal: Goal) -> Option<String> {
+    let (_, images, digest) = (goal.trial?, cx.images?, goal.revision.digest.as_ref()?);
+    let probation = cx.record.probation.as_ref();
+    let Some(probation) = probation.filter(|probation| probation.doubts.digest == *digest) else {
+        return Some("nothing shows which image ran before".into());
+    };
+    if goal.settings.health.failure_policy == FailurePolicy::Hold {
+        return Some("health.failurePolicy is Hold".into());
+    }
+    if !probation.before.knew_trials {
+        return Some("the image before has no agent that knows trials".into());
+    }
+    if let (Backend::Composefs, Some(loss)) = (images.backend, going_back::etc_loss(images)) {
+        return Some(loss);
+    }
+    going_back::rollback_obstacle(cx, images, Some(digest), &probation.before)
+}
+
+/// The subjects of `trial` that still show on this node. Only those can get better.
+pub fn to_watch(cx: &Cx, trial: &Trial) -> Vec<Watched> {
+    let still_shows = |question: &&Question| match question.subject.workload {
+        Some(workload) => {
+            question.unscheduled || pods_of(cx, workload).any(|pod| is_ailing(cx, pod))
+        }
+        None => has_trouble(cx, &question.subject),
+    };
+    let watched = |question: &Question| {
+        let pods = question
+            .subject
+            .workload
+            .into_iter()
+            .flat_map(|id| pods_of(cx, id));
+        Watched {
+            subject: question.subject.clone(),
+            well_before: pods.filter(|pod| !is_ailing(cx, pod)).count(),
+        }
+    };
+    trial
+        .questions
+        .iter()
+        .filter(still_shows)
+        .map(watched)
+        .collect()
+}
+
+fn has_trouble(cx: &Cx, subject: &Subject) -> bool {
+    let probation = cx.record.probation.as_ref();
+    let trouble = probation.and_then(|probation| probation.trouble.as_ref());
+    trouble.is_some_and(|trouble| trouble.symptom.subject() == subject.name)
+}
+
+/// This node's pods of that workload, of those that are meant to run.
+pub fn pods_of<'a>(cx: &Cx<'a>, workload: WorkloadId) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    let pods = cx.memory.view.pods.iter();
+    pods.filter(move |pod| pod.workload == Some(workload) && pod.runs.is_some())
+}
+
+/// Whether the pod is not Ready, or only between two crashes.
+pub fn is_ailing(cx: &Cx, pod: &Pod) -> bool {
+    let job_health = cx.cycle().job().map(|job| &job.health);
+    let health = job_health.or(cx.goal().map(|goal| &goal.settings.health));
+    let (Some(runs), Some(health)) = (&pod.runs, health) else {
+        return false;
+    };
+    let boot = Some(cx.host.boot.started);
+    runs.state(boot, steady_time(health.timeout), cx.host.time_of_day) != PodState::Well
+}
+
+/// Whether the pod stays through the reboot, on the way back for a trial or forward after it. To
+/// evict it would end the experiment, and its budget may well be used up.
+pub fn keeps(cx: &Cx, pod: &Pod) -> bool {
+    pod.workload.is_some() && is_in_doubt(cx, pod.workload) && is_ailing(cx, pod)
+}
+
+fn is_in_doubt(cx: &Cx, workload: Option<WorkloadId>) -> bool {
+    let job = cx.cycle().open_job();
+    let ordered = match job {
+        Some(job) => job.trial.as_ref(),
+        None => cx.goal().and_then(|goal| goal.trial),
+    };
+    if let Some(trial) = ordered {
+        return trial
+            .questions
+            .iter()
+            .any(|question| question.subject.workload == workload);
+    }
+    let next_image = match job {
+        Some(job) => job.digest(),
+        None => cx
+            .goal()
+            .and_then(|goal| goal.image)
+            .map(|target| &target.digest),
+    };
+    cx.record
+        .history
+        .trial_result
+        .as_ref()
+        .is_some_and(|result| {
+            Some(&result.digest) == next_image
+                && result
+                    .findings
+                    .iter()
+                    .any(|finding| finding.subject.workload == workload)
+        })
+}

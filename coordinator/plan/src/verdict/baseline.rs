@@ -1,0 +1,112 @@
+//! How things stood before the rollout.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rollout_api::workload::WorkloadId;
+use serde::{Deserialize, Serialize};
+
+use super::census::{Census, Count};
+
+/// These keep the baseline within a third of a ConfigMap. Further workloads are not compared.
+const MOST_WORKLOADS: usize = 15_000;
+const MOST_MARKS: usize = 32;
+/// Each change writes the whole ledger, so the larger it is the rarer they are.
+const PAUSE_PER_WORKLOAD: Duration = Duration::from_millis(20);
+const SHORTEST_PAUSE_IN_ROLLOUT: Duration = Duration::from_secs(60);
+
+/// A workload, and how many of its pods were well and not well.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Entry(WorkloadId, u16, u16);
+
+#[derive(Clone, Copy)]
+pub struct Before {
+    pub well: usize,
+    pub unwell: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Baseline {
+    /// In the order of their ids. A workload that had no pod well is left out, as it cannot get worse.
+    workloads: Option<Arc<Vec<Entry>>>,
+    changed_at: Option<Timestamp>,
+    /// How many members had each taint or pressure, or were not Ready, by the name of such a doubt.
+    marks: BTreeMap<String, usize>,
+}
+
+impl Baseline {
+    pub fn has_workloads(&self) -> bool {
+        self.workloads.is_some()
+    }
+
+    pub fn of(&self, id: WorkloadId) -> Option<Before> {
+        let entries = self.workloads.as_ref()?;
+        let Entry(_, well, unwell) =
+            entries[entries.binary_search_by_key(&id, |entry| entry.0).ok()?];
+        Some(Before {
+            well: well.into(),
+            unwell: unwell.into(),
+        })
+    }
+
+    pub fn marked(&self, name: &str) -> usize {
+        self.marks.get(name).copied().unwrap_or(0)
+    }
+
+    pub fn note_marks(&mut self, marks: BTreeMap<String, usize>) {
+        self.marks = marks.into_iter().take(MOST_MARKS).collect();
+    }
+
+    /// Until the first slot is on offer, the baseline is how things stand. From then on it only gets
+    /// better, as the pods may show a drain before the slots do: a workload that has grown or recovered
+    /// is held to that. One that is new after the first node has begun has to prove itself first.
+    pub fn follow(&mut self, census: &Census, has_offered: bool, has_begun: bool, now: Timestamp) {
+        let known = self
+            .workloads
+            .as_deref()
+            .filter(|_| has_offered || has_begun);
+        let mut pause = PAUSE_PER_WORKLOAD * u32::try_from(census.len()).unwrap_or(u32::MAX);
+        if has_begun {
+            pause = pause.max(SHORTEST_PAUSE_IN_ROLLOUT);
+        }
+        if self
+            .changed_at
+            .is_some_and(|at| at <= now && now < at + pause)
+        {
+            return;
+        }
+        let mut entries =
+            BTreeMap::from_iter(known.into_iter().flatten().map(|entry| (entry.0, *entry)));
+        // A workload can be without a pod for a moment, so it is forgotten only to make room.
+        if entries.len() >= MOST_WORKLOADS {
+            entries.retain(|id, _| census.contains_key(id));
+        }
+        for (id, count) in census {
+            let new = entry(*id, count);
+            let is_taken = match entries.get(id) {
+                Some(old) => new.1 >= old.1 && new.2 <= old.2,
+                None => {
+                    new.1 > 0
+                        && entries.len() < MOST_WORKLOADS
+                        && (known.is_none() || !has_begun || count.is_settled)
+                }
+            };
+            if is_taken {
+                entries.insert(*id, new);
+            }
+        }
+        let entries = Vec::from_iter(entries.into_values());
+        if self.workloads.as_deref() != Some(&entries) {
+            self.workloads = Some(Arc::new(entries));
+            self.changed_at = Some(now);
+        }
+    }
+}
+
+fn entry(id: WorkloadId, count: &Count) -> Entry {
+    let small = |number: usize| u16::try_from(number).unwrap_or(u16::MAX);
+    Entry(id, small(count.well), small(count.unwell - count.young))
+}

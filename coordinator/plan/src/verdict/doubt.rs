@@ -1,0 +1,390 @@
+//! One doubt, from its first sighting until it passes, is excused or convicts.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rollout_api::pod::{PodState, watch_time};
+use rollout_api::report::{Answer, Finding, MESSAGE_LIMIT};
+use rollout_api::status::{Doubt, Question, Stage, Subject, stored_time};
+use rollout_api::text;
+use serde::{Deserialize, Serialize};
+
+use super::MOST_SHOWN;
+use super::sightings::{Look, OnOldNodes, Sighting, Start};
+use crate::Plan;
+
+/// A pod crashes again and again once so many of its starts have gone wrong.
+const LOOP: usize = 3;
+const MOST_STARTS: usize = 8;
+/// Trouble that is on more nodes than this has nowhere left to spread.
+const MOST_NODES: usize = 50;
+
+/// What the trials of a doubt have shown.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Evidence {
+    /// Also for a variant of a later version.
+    #[default]
+    None,
+    /// This node was better, and has been on the target again since then.
+    Cured {
+        node: String,
+        back_since: Option<Timestamp>,
+    },
+    /// It was cured once, and did not return at once.
+    CuredBefore,
+    NoBetter,
+    Inconclusive,
+    Proven,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub doubt: Doubt,
+    #[serde(deserialize_with = "serde_with::As::<serde_with::DefaultOnError>::deserialize")]
+    pub evidence: Evidence,
+    /// For how long it showed before `doubt.since`, and when it last stopped.
+    earlier: Duration,
+    passed_at: Option<Timestamp>,
+    /// The updated nodes on which it has shown, up to its excuse.
+    seen_on: BTreeSet<String>,
+    starts: Vec<Start>,
+    pub well_on_updated: usize,
+    pub patience: Duration,
+    took: Duration,
+    is_unscheduled: bool,
+    /// It has failed on an old node at some time, and does so as often as on the updated ones.
+    has_reached_old: bool,
+    fails_elsewhere: bool,
+    /// During its trial, it has passed on the nodes that stayed on the target.
+    has_passed_unaided: bool,
+}
+
+/// What a doubt's stage depends on, beside its own look.
+#[derive(Clone, Copy)]
+pub struct Moment<'r> {
+    pub now: Timestamp,
+    pub steady: Duration,
+    /// The node that has left the target for a trial of this doubt.
+    pub on_trial: Option<&'r str>,
+    /// Whether the member of that name is on the target, or `None` if it is no member.
+    pub is_updated: &'r dyn Fn(&str) -> Option<bool>,
+}
+
+impl Record {
+    pub fn new(subject: Subject, now: Timestamp) -> Self {
+        Self::from_status(Doubt {
+            subject,
+            stage: Stage::Passed,
+            nodes: Vec::new(),
+            what: String::new(),
+            since: stored_time(now),
+            finding: None,
+        })
+    }
+
+    pub fn from_status(doubt: Doubt) -> Self {
+        let evidence = match doubt.stage {
+            Stage::Inconclusive => Evidence::Inconclusive,
+            Stage::Excused | Stage::Spreading => Evidence::NoBetter,
+            Stage::Proven => Evidence::Proven,
+            _ => Evidence::None,
+        };
+        let seen_on = if doubt.stage == Stage::Spreading {
+            &[]
+        } else {
+            doubt.nodes.as_slice()
+        };
+        Self {
+            seen_on: seen_on.iter().cloned().collect(),
+            doubt,
+            evidence,
+            earlier: Duration::ZERO,
+            passed_at: None,
+            starts: Vec::new(),
+            well_on_updated: 0,
+            patience: Duration::ZERO,
+            took: Duration::ZERO,
+            is_unscheduled: false,
+            has_reached_old: false,
+            fails_elsewhere: false,
+            has_passed_unaided: false,
+        }
+    }
+
+    pub fn follow(&mut self, look: &Look, moment: Moment, plan: &mut Plan) {
+        match look.on_old_nodes {
+            // A workload of one pod can be on an old node now, and on an updated one the next time.
+            OnOldNodes::Unknown => {}
+            OnOldNodes::Works => self.fails_elsewhere = false,
+            OnOldNodes::FailsRarely | OnOldNodes::FailsAlike => {
+                self.has_reached_old = true;
+                self.fails_elsewhere = look.on_old_nodes == OnOldNodes::FailsAlike;
+            }
+        }
+        if let Some(node) = moment.on_trial {
+            let had_other_nodes = self
+                .doubt
+                .nodes
+                .iter()
+                .any(|other| other != node && (moment.is_updated)(other) == Some(true));
+            self.has_passed_unaided = had_other_nodes && look.sighting.is_none();
+            self.doubt.stage = Stage::OnTrial;
+            return;
+        }
+        if self.evidence == Evidence::Inconclusive && self.fails_elsewhere {
+            self.evidence = Evidence::None;
+        }
+        let stage = match &look.sighting {
+            Some(sighting) => {
+                self.note(sighting, moment.now);
+                self.stage_while_showing(sighting, moment, plan)
+            }
+            None => self.stage_without_sighting(moment, plan),
+        };
+        if let Some(sighting) = look
+            .sighting
+            .as_ref()
+            .filter(|_| stage.is_open() || self.doubt.nodes.is_empty())
+        {
+            self.describe(sighting, stage);
+        }
+        self.doubt.stage = stage;
+    }
+
+    fn is_showing(&self) -> bool {
+        self.passed_at.is_none() && !self.seen_on.is_empty()
+    }
+
+    /// Takes in a sighting. Trouble that comes and goes adds up, unless it is another pod's each time
+    /// in a workload that works on the target. And slow starts add up only while no pod gets well.
+    fn note(&mut self, sighting: &Sighting, now: Timestamp) {
+        if self.is_excused_for(sighting) {
+            return;
+        }
+        let has_got_further =
+            sighting.state == PodState::Starting && sighting.well_on_updated > self.well_on_updated;
+        if !self.is_showing() || has_got_further {
+            let is_ailing =
+                |(pod, _): &Start| sighting.starts.iter().any(|(other, _)| other == pod);
+            self.starts.retain(is_ailing);
+            if has_got_further || (self.starts.is_empty() && sighting.well_on_updated > 0) {
+                self.earlier = Duration::ZERO;
+            }
+            self.doubt.since = stored_time(now);
+            self.passed_at = None;
+        }
+        for start in &sighting.starts {
+            if self.starts.len() < MOST_STARTS && !self.starts.contains(start) {
+                self.starts.push(*start);
+            }
+        }
+        if self.evidence != Evidence::NoBetter {
+            let room = MOST_NODES - self.seen_on.len().min(MOST_NODES);
+            self.seen_on
+                .extend(sighting.nodes.iter().take(room).cloned());
+        }
+        if sighting.is_excused && self.evidence == Evidence::None {
+            self.evidence = Evidence::NoBetter;
+            self.seen_on = sighting.nodes.iter().take(1).cloned().collect();
+        }
+        self.well_on_updated = sighting.well_on_updated;
+        self.patience = sighting.patience;
+        self.took = self.took.max(sighting.took);
+        self.is_unscheduled = sighting.is_unscheduled;
+    }
+
+    fn is_excused_for(&self, sighting: &Sighting) -> bool {
+        let has_spread =
+            !sighting.nodes.is_subset(&self.seen_on) && self.seen_on.len() < MOST_NODES;
+        self.evidence == Evidence::NoBetter
+            && (!has_spread || self.has_reached_old || sighting.is_unscheduled)
+    }
+
+    fn stage_while_showing(
+        &mut self,
+        sighting: &Sighting,
+        moment: Moment,
+        plan: &mut Plan,
+    ) -> Stage {
+        if self.is_excused_for(sighting) {
+            self.pass(moment.now);
+            return Stage::Excused;
+        }
+        match self.evidence {
+            Evidence::Proven => return Stage::AwaitingTrial,
+            Evidence::Inconclusive => return Stage::Inconclusive,
+            _ if self.fails_elsewhere => {
+                self.pass(moment.now);
+                self.earlier = Duration::ZERO;
+                return Stage::FailsElsewhere;
+            }
+            _ => {}
+        }
+        let was_due = matches!(self.doubt.stage, Stage::AwaitingTrial | Stage::Spreading);
+        let due_at = self.due_at(sighting, moment.steady);
+        if was_due || sighting.is_excused || due_at.is_some_and(|at| at <= moment.now) {
+            return if self.evidence == Evidence::NoBetter {
+                Stage::Spreading
+            } else {
+                Stage::AwaitingTrial
+            };
+        }
+        if let Some(at) = due_at {
+            plan.wake_at(at);
+        }
+        match sighting.state {
+            PodState::Well | PodState::Starting => Stage::Starting,
+            PodState::Recovering => Stage::Recovering,
+            PodState::Failing => Stage::Failing,
+        }
+    }
+
+    /// When it will have lasted long enough for a trial. Pods that are Ready again never have, unless
+    /// they keep crashing.
+    fn due_at(&self, sighting: &Sighting, steady: Duration) -> Option<Timestamp> {
+        let is_looping = self
+            .starts
+            .iter()
+            .any(|(pod, _)| self.failed_starts(*pod) >= LOOP);
+        let length = match sighting.state {
+            _ if is_looping => steady,
+            PodState::Recovering => return None,
+            _ => self.patience,
+        };
+        self.doubt
+            .since
+            .0
+            .checked_add(length.saturating_sub(self.earlier))
+            .ok()
+    }
+
+    /// The nodes on which it shows. The status has only the first of them.
+    pub fn nodes_now(&self) -> impl Iterator<Item = &str> {
+        let is_cut_short = self.doubt.nodes.len() == MOST_SHOWN;
+        let others = self.seen_on.iter().filter(move |_| is_cut_short);
+        self.doubt.nodes.iter().chain(others).map(String::as_str)
+    }
+
+    pub fn failed_starts(&self, pod: i64) -> usize {
+        self.starts
+            .iter()
+            .filter(|(other, _)| *other == pod)
+            .count()
+    }
+
+    fn stage_without_sighting(&mut self, moment: Moment, plan: &mut Plan) -> Stage {
+        self.pass(moment.now);
+        let watch = self.watch(moment.steady);
+        match &mut self.evidence {
+            Evidence::Cured { node, back_since } => {
+                match (moment.is_updated)(node) {
+                    Some(false) => return Stage::Retesting,
+                    Some(true) => {
+                        let since = back_since
+                            .filter(|since| *since <= moment.now)
+                            .unwrap_or(moment.now);
+                        *back_since = Some(since);
+                        if moment.now < since + watch {
+                            plan.wake_at(since + watch);
+                            return Stage::Retesting;
+                        }
+                    }
+                    None => {}
+                }
+                self.evidence = Evidence::CuredBefore;
+                Stage::Passed
+            }
+            Evidence::None | Evidence::CuredBefore => Stage::Passed,
+            Evidence::NoBetter => Stage::Excused,
+            Evidence::Inconclusive => Stage::Inconclusive,
+            Evidence::Proven => Stage::Proven,
+        }
+    }
+
+    fn pass(&mut self, now: Timestamp) {
+        if !self.is_showing() {
+            return;
+        }
+        if matches!(
+            self.doubt.stage,
+            Stage::Failing | Stage::Recovering | Stage::AwaitingTrial
+        ) {
+            self.earlier += now
+                .duration_since(self.doubt.since.0)
+                .try_into()
+                .unwrap_or_default();
+        }
+        self.passed_at = Some(now);
+    }
+
+    /// The words change only with the stage or the nodes, as each change writes the ledger.
+    fn describe(&mut self, sighting: &Sighting, stage: Stage) {
+        let nodes = Vec::from_iter(sighting.nodes.iter().take(MOST_SHOWN).cloned());
+        if stage != self.doubt.stage || nodes != self.doubt.nodes {
+            self.doubt.what.clone_from(&sighting.what);
+            self.doubt.nodes = nodes;
+        }
+    }
+
+    /// Whether it has passed so long ago, and with so little learnt, that it can be forgotten.
+    pub fn is_stale(&self, memory: Duration, now: Timestamp) -> bool {
+        let is_old = self
+            .passed_at
+            .is_none_or(|at| now.duration_since(at).unsigned_abs() >= memory);
+        self.is_expendable()
+            && (is_old
+                || (self.earlier.is_zero() && !self.has_reached_old && self.starts.is_empty()))
+    }
+
+    pub fn is_expendable(&self) -> bool {
+        self.doubt.stage == Stage::Passed && self.evidence == Evidence::None
+    }
+
+    pub fn watch(&self, steady: Duration) -> Duration {
+        watch_time(self.took, steady)
+    }
+
+    /// A reboot alone can cure a pod that hangs, so one start of one pod convicts only the second time.
+    pub fn question(&self) -> Question {
+        let is_repeated = self.doubt.subject.workload.is_none()
+            || self.starts.len() > 1
+            || self.evidence != Evidence::None;
+        let is_due = matches!(self.doubt.stage, Stage::AwaitingTrial | Stage::OnTrial);
+        let is_cleared = self.has_passed_unaided || self.fails_elsewhere;
+        Question {
+            subject: self.doubt.subject.clone(),
+            what: self.doubt.what.clone(),
+            convicts: self.evidence == Evidence::Proven || (is_due && is_repeated && !is_cleared),
+            unscheduled: self.is_unscheduled,
+        }
+    }
+
+    /// Takes in what `node` saw on the image before. `is_unscheduled` says that the workload's pods
+    /// still fit nowhere. Nothing takes a conviction back but a retry.
+    pub fn answer(&mut self, node: &str, finding: &Finding, is_unscheduled: bool, now: Timestamp) {
+        self.doubt.stage = Stage::OnTrial;
+        self.pass(now);
+        self.earlier = Duration::ZERO;
+        self.starts.clear();
+        self.has_passed_unaided = false;
+        if self.evidence == Evidence::Proven {
+            return;
+        }
+        self.evidence = match finding.answer {
+            Answer::Convicted => Evidence::Proven,
+            Answer::Cured => Evidence::Cured {
+                node: node.into(),
+                back_since: None,
+            },
+            Answer::NoBetter => Evidence::NoBetter,
+            Answer::Unknown if self.is_unscheduled && is_unscheduled => Evidence::NoBetter,
+            Answer::Unknown => Evidence::Inconclusive,
+        };
+        self.doubt.finding = Some(format!(
+            "{node}: {}",
+            text::plain(&finding.message, MESSAGE_LIMIT)
+        ));
+    }
+}

@@ -1,0 +1,202 @@
+//! Which workloads have fewer pods that are well than before, and for want of an updated node.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rollout_api::pod::{PodState, steady_time};
+use rollout_api::{NodeView, PodView, Settings};
+
+use super::{Look, OnOldNodes, Share, Sighting};
+use crate::Plan;
+use crate::verdict::baseline::Before;
+use crate::verdict::census::{Ailing, Count, usual_start};
+
+pub struct Comparison<'r, 'a> {
+    pub count: &'r Count<'a>,
+    pub before: Before,
+    pub settings: &'r Settings,
+    /// The updated nodes that are Ready and may be scheduled, each after the time at which it passed
+    /// Verify, the earliest first.
+    pub returned: &'r [(Timestamp, &'a NodeView)],
+    pub now: Timestamp,
+}
+
+impl<'a> Comparison<'_, 'a> {
+    /// Each half rules something out: a replica that only stands by, or has been added, leaves as
+    /// many pods well as before, and a workload that was scaled down has no more that are not.
+    fn is_short(&self) -> bool {
+        self.count.well < self.before.well && self.count.unwell > self.before.unwell
+    }
+
+    fn is_seen(&self) -> bool {
+        self.count.well_on_updated > 0
+    }
+
+    /// Whether its first pods on the target have only just been made.
+    pub fn is_starting(&self) -> bool {
+        let is_young = |ailing: &Ailing| ailing.young_until.is_some();
+        self.is_short() && !self.is_seen() && self.count.ailing.iter().any(is_young)
+    }
+
+    /// `keeps_crashing` says whether a pod is on record for more than one crash.
+    pub fn look(&self, keeps_crashing: impl Fn(&PodView) -> bool, plan: &mut Plan) -> Look {
+        // Once a workload works on the target, one crash is over when its pod is Ready again.
+        let counts = |ailing: &&Ailing| {
+            let has_recovered = ailing.state == PodState::Recovering
+                && self.is_seen()
+                && !keeps_crashing(ailing.pod);
+            ailing.young_until.is_none() && !has_recovered
+        };
+        let mut sighting = None;
+        if self.is_short() {
+            self.wake_for_changes(plan);
+            let ailing = Vec::from_iter(self.count.ailing.iter().filter(counts));
+            sighting = self.of_ailing(&ailing).or_else(|| self.of_unscheduled());
+        }
+        let is_only_slow = sighting
+            .as_ref()
+            .is_some_and(|sighting| sighting.state == PodState::Starting);
+        Look {
+            sighting,
+            on_old_nodes: self.on_old_nodes(is_only_slow),
+        }
+    }
+
+    /// A slow start on an old node excuses only a slow start.
+    fn on_old_nodes(&self, is_only_slow: bool) -> OnOldNodes {
+        let count = self.count;
+        let failing = count.failing_on_old + if is_only_slow { count.slow_on_old } else { 0 };
+        let newly_failing = failing.saturating_sub(self.before.unwell);
+        OnOldNodes::of(
+            Share(newly_failing, newly_failing + count.well_on_old),
+            Share(
+                count.ailing.len(),
+                count.ailing.len() + count.well_on_updated,
+            ),
+        )
+    }
+
+    fn wake_for_changes(&self, plan: &mut Plan) {
+        let steady = steady_time(self.settings.health.timeout);
+        let of_ailing = self
+            .count
+            .ailing
+            .iter()
+            .filter_map(|ailing| match ailing.state {
+                PodState::Recovering => ailing.pod.runs.steady_at(ailing.boot, steady),
+                _ => ailing.young_until,
+            });
+        let of_unscheduled = self
+            .count
+            .unscheduled
+            .iter()
+            .filter_map(|pod| self.unusual_from(pod));
+        for at in of_ailing.chain(of_unscheduled).filter(|at| *at > self.now) {
+            plan.wake_at(at);
+        }
+    }
+
+    fn of_ailing(&self, ailing: &[&Ailing]) -> Option<Sighting> {
+        let worst = ailing.iter().max_by_key(|each| (each.state, each.pod.id))?;
+        let starting = ailing
+            .iter()
+            .filter(|each| each.state == PodState::Starting);
+        let allowed = starting
+            .map(|each| each.pod.runs.allowed_start)
+            .max()
+            .filter(|_| worst.state == PodState::Starting);
+        let took = ailing
+            .iter()
+            .map(|each| each.pod.runs.took_to_fail(each.boot));
+        let mut starts = Vec::from_iter(
+            ailing
+                .iter()
+                .map(|each| (each.pod.id, each.pod.runs.failed_start(each.boot))),
+        );
+        starts.sort_unstable();
+        Some(Sighting {
+            state: worst.state,
+            nodes: ailing.iter().map(|each| each.node.name.clone()).collect(),
+            what: self.what(&how(worst)),
+            patience: self
+                .settings
+                .health
+                .timeout
+                .max(allowed.unwrap_or_default()),
+            took: took.max().unwrap_or_default(),
+            starts,
+            well_on_updated: self.count.well_on_updated,
+            is_unscheduled: false,
+            is_excused: false,
+        })
+    }
+
+    /// A pod waits for a node in many a drain. It is in doubt if it still does when the node that it
+    /// was waiting for is back.
+    fn of_unscheduled(&self) -> Option<Sighting> {
+        let is_overdue =
+            |pod: &&&PodView| self.unusual_from(pod).is_some_and(|from| from <= self.now);
+        let mut overdue = Vec::from_iter(self.count.unscheduled.iter().filter(is_overdue));
+        overdue.sort_by_key(|pod| pod.id);
+        let nodes = overdue.iter().filter_map(|pod| self.awaited_node(pod));
+        let sighting = Sighting {
+            state: PodState::Starting,
+            nodes: nodes.map(|(_, node)| node.name.clone()).collect(),
+            what: self.what("a pod fits on no node"),
+            patience: self.settings.health.timeout,
+            took: Duration::ZERO,
+            starts: overdue.iter().map(|pod| (pod.id, 0)).collect(),
+            well_on_updated: self.count.well_on_updated,
+            is_unscheduled: true,
+            is_excused: false,
+        };
+        Some(sighting).filter(|_| !overdue.is_empty())
+    }
+
+    /// The first node to come back after the pod was made.
+    fn awaited_node(&self, pod: &PodView) -> Option<&(Timestamp, &'a NodeView)> {
+        self.returned.get(
+            self.returned
+                .partition_point(|(at, _)| *at < pod.runs.created),
+        )
+    }
+
+    fn unusual_from(&self, pod: &PodView) -> Option<Timestamp> {
+        let (back_at, _) = self.awaited_node(pod)?;
+        let wait = if self.is_seen() {
+            usual_start(self.settings)
+        } else {
+            Duration::ZERO
+        };
+        // A time that is ahead comes from a wrong clock, and is no reason to wait.
+        let from = if *back_at <= self.now {
+            *back_at
+        } else {
+            pod.runs.created
+        };
+        from.checked_add(wait).ok()
+    }
+
+    fn what(&self, how: &str) -> String {
+        format!(
+            "{how}; {} of its pods are well, and {} were",
+            self.count.well, self.before.well
+        )
+    }
+}
+
+fn how(
+    Ailing {
+        pod, state, boot, ..
+    }: &Ailing,
+) -> String {
+    match (pod.runs.crash(*boot), &pod.runs.obstacle) {
+        (_, Some(reason)) if pod.runs.is_rejected => {
+            format!("the kubelet has turned a pod away with {reason}")
+        }
+        (Some(crash), _) => format!("a pod has exited with code {}", crash.code),
+        (None, Some(reason)) => format!("a pod waits in {reason}"),
+        (None, None) if *state == PodState::Starting => "a pod has not become Ready".into(),
+        (None, None) => "a pod has stopped being Ready".into(),
+    }
+}
