@@ -216,7 +216,7 @@ impl World {
                 machine.bootc = Bootc::clone(&self.setup.hosts[host]);
                 (machine.power, machine.disk, machine.witness) =
                     (Power::Off, Disk::Missing, Default::default());
-                machine.is_soft = false;
+                (machine.is_soft, machine.is_corrupt) = (false, false);
                 self.schedule(Task::Boot(host), gone_for);
             }
             Edit::StartAgent(host) => self.start_agent(host),
@@ -238,9 +238,7 @@ impl World {
                 self.api.workload.budget = budget;
                 self.publish(Object::OpenBudget, false, None);
             }
-            Edit::StartPod(app, host) if self.api.node(host).is_some() => {
-                self.place(app, host, host)
-            }
+            Edit::StartPod(app, host) if self.api.node(host).is_some() => self.place(app, host),
             Edit::StartPod(..) => {}
             Edit::DeletePod(name) => self.remove_pods(|placed| placed.pod.id.to_string() == name),
         }

@@ -3,8 +3,10 @@
 use jiff::SignedDuration;
 use rollout_api::Reported;
 
+use crate::model::containers::Container;
 use crate::model::machine::{Disk, Power, Trouble};
 use crate::model::watch::Kind;
+use crate::model::workload::App;
 use crate::world::{Task, World};
 use crate::{Mishap, Time, secs};
 
@@ -19,6 +21,10 @@ pub enum Fault {
     Reboot(usize),
     Die(usize),
     Trouble(usize, Trouble, Time),
+    /// Its pods crash, on any node and image.
+    BreakApp(App, Time),
+    /// One pod of the application stops answering, until it is next started.
+    WedgePod(usize),
     /// Of the agent's next write.
     Mishap(usize, Mishap),
     StallWatch(usize, Kind, Time),
@@ -48,7 +54,21 @@ impl World {
     pub fn inject(&mut self, fault: Fault) {
         self.trace.add(self.now, || format!("FAULT {fault:?}"));
         let now = self.now;
+        self.witness_fault(&fault);
         match fault {
+            Fault::BreakApp(app, lasts) => {
+                self.api.workload.broken.push((app, now + lasts));
+                (0..self.machines.len()).for_each(|host| self.rouse_kubelet(host));
+            }
+            Fault::WedgePod(host) => {
+                let mut pods = self.api.workload.pods.iter_mut();
+                if let Some(placed) = pods.find(|placed| {
+                    placed.host == host && placed.app.is_fragile() && placed.pod.ready
+                }) {
+                    placed.container = Container::Wedged;
+                }
+                self.rouse_kubelet(host);
+            }
             Fault::KillAgent(host, down_for) => {
                 self.stop_agent(host);
                 self.schedule(Task::StartAgent(host), down_for);
@@ -144,7 +164,7 @@ impl World {
         }
     }
 
-    fn break_watches(&mut self, host: usize, noticed_in: Time) {
+    pub(crate) fn break_watches(&mut self, host: usize, noticed_in: Time) {
         let at = self.now + noticed_in;
         self.machines[host]
             .driver

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use rollout_api::status::Stage;
+
 macro_rules! milestones {
     ($($(#[$doc:meta])* $name:ident,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,7 +71,13 @@ milestones! {
     UndoneByAPerson,
     OwnTurn,
     BarePodStays,
-    /// Of the runs with a good image, one fault and no person.
+    Trial,
+Lent,
+AilingPodStays,
+Judged,
+/// Of the runs with an image that breaks the application, and no other fault.
+BadImageStopped,
+/// Of the runs with a good image, two faults and no person.
     EndedByItself,
     FalseVerdictExcused,
 }
@@ -105,7 +113,8 @@ const REASONS: [&str; 26] = [
 ];
 
 /// What `UpToDate` has to name as the thing that some pool waits for.
-const WAITS: [&str; 10] = [
+const WAITS: [&str; 11] = [
+    "ImageInDoubt",
     "WaitingForWorkloads",
     "ResolvingTag",
     "TagResolutionError",
@@ -118,12 +127,32 @@ const WAITS: [&str; 10] = [
     "WaitingForControlPlane",
 ];
 
+/// The stages in which some status has to show a doubt.
+const STAGES: [Stage; 12] = {
+    use Stage::*;
+    [
+        Inconclusive,
+        Spreading,
+        OnTrial,
+        AwaitingTrial,
+        Failing,
+        Retesting,
+        Recovering,
+        Starting,
+        Proven,
+        Excused,
+        FailsElsewhere,
+        Tolerated,
+    ]
+};
+
 /// Of one run.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reached {
     milestones: u64,
     reasons: u64,
     waits: u64,
+    stages: u64,
 }
 
 impl Reached {
@@ -154,6 +183,14 @@ impl Reached {
             .map_or(0, |at| 1 << at);
     }
 
+    pub(crate) fn add_stage(&mut self, stage: Stage) {
+        self.stages |= 1 << stage as u32;
+    }
+
+    pub fn has_stage(&self, stage: Stage) -> bool {
+        self.stages & (1 << stage as u32) != 0
+    }
+
     pub fn has(&self, milestone: Milestone) -> bool {
         self.milestones & (1 << milestone as u32) != 0
     }
@@ -171,7 +208,9 @@ impl Reached {
             .iter()
             .enumerate()
             .map(|(at, it)| (it.to_string(), self.waits & (1 << at) != 0));
-        for (name, is_reached) in milestones.chain(reasons).chain(waits) {
+        let stages =
+            STAGES.map(|stage| (format!("a doubt that is {stage:?}"), self.has_stage(stage)));
+        for (name, is_reached) in milestones.chain(reasons).chain(waits).chain(stages) {
             *counts.entry(name).or_default() += u64::from(is_reached);
         }
     }

@@ -11,7 +11,7 @@ use rollout_api::{
     Fault, NodeView, Phase, Pool, PoolStatus, Reason, Report, Reported, Retry, Slot,
 };
 use rollout_plan::ledger::Stored;
-use rollout_plan::{Cluster, Write, plan};
+use rollout_plan::{Cluster, Pods, Write, plan};
 
 use crate::{Image, LABEL, POOL, Setup, Time, clock};
 
@@ -157,6 +157,7 @@ impl Fleet {
                 nodes,
                 slots,
                 ledgers,
+                pods: Pods::Listed(&[]),
                 ..Cluster::default()
             };
             let writes = plan(&cluster, clock(Time::ZERO, Default::default())).writes;

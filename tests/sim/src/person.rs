@@ -12,7 +12,7 @@ use crate::{Edit, Image, OTHER_POOL, Rule, Time, Violation, World, mins};
 
 /// Longer than the deadlines of a simulated pool, so that each visit finds a status that has settled.
 const BETWEEN_VISITS: Time = mins(12);
-const VISITS: usize = 12;
+const VISITS: usize = 15;
 
 impl World {
     /// Waits for the rollout to finish clean. Meanwhile the person takes the ways out that the status names.
@@ -20,7 +20,7 @@ impl World {
         for visit in 0..VISITS {
             let next_visit = self.now + BETWEEN_VISITS;
             while self.step(next_visit)? {}
-            if self.unfinished().is_none() {
+            if self.unjudged().is_none() {
                 return Ok(());
             }
             // Excuse: no status names a stopped agent from which no pool wants anything.
@@ -37,7 +37,7 @@ impl World {
                 }
             }
         }
-        let unfinished = self.unfinished();
+        let unfinished = self.unjudged();
         self.require(unfinished.is_none(), Rule::Finishes, || {
             unfinished.unwrap_or_default()
         });

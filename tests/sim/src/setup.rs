@@ -43,6 +43,10 @@ pub struct Setup {
     pub tag: Image,
     /// What each node runs at first.
     pub pods: Vec<App>,
+    /// What single hosts run beside that.
+    pub more_pods: Vec<(usize, App)>,
+    /// A graceful shutdown ends the pods of Deployments.
+    pub ends_pods_at_shutdown: bool,
     pub budget: Budget,
     pub has_gpus: bool,
     /// Of the coordinator.
@@ -79,6 +83,8 @@ impl Setup {
             crowd: rollout_api::pace::LARGE_POOL,
             tag: image,
             pods,
+            more_pods: Vec::new(),
+            ends_pods_at_shutdown: false,
             budget: Budget::Absent,
             has_gpus: false,
             may_list_pods: true,
@@ -176,6 +182,7 @@ impl Setup {
                 is_gate_firing: false,
                 silent_until: Time::ZERO,
                 dead_etcd: None,
+                may_list_pods: self.may_list_pods,
             },
             reached: Reached::default(),
             history: History::new(self.hosts.len()),
@@ -202,9 +209,18 @@ impl Setup {
                 .pods
                 .iter()
                 .filter(|app| !app.is_resident())
-                .for_each(|app| world.place(*app, host, host));
+                .for_each(|app| world.place(*app, host));
         }
-        while world.step(mins(1)) == Ok(true) {}
+        for (host, app) in &setup.more_pods {
+            world.place(*app, *host);
+        }
+        let is_slow = world
+            .api
+            .workload
+            .pods
+            .iter()
+            .any(|placed| placed.app == App::Slow);
+        while world.step(mins(if is_slow { 2 } else { 1 })) == Ok(true) {}
         if setup
             .labels
             .iter()

@@ -6,6 +6,7 @@ use rollout_cycle::record::Record;
 use rollout_cycle::state::{Cycle, TryNumber};
 use rollout_cycle::{Action, Outcome, Wait};
 use rollout_plan::Write;
+use rollout_plan::verdict::Verdict;
 
 use crate::milestone::Milestone;
 use crate::world::Actor;
@@ -98,7 +99,7 @@ impl World {
                 } => format!("writes {} ({change})", slot(new)),
                 Write::Taint { node, pool } => format!("taints {node} for {pool:?}"),
                 Write::Ledger { pool, ledger, .. } => {
-                    let suspects = ledger.failed_images.iter().map(|it| {
+                    let failed = ledger.failed_images.iter().map(|it| {
                         (
                             &it.digest,
                             it.halted,
@@ -106,9 +107,10 @@ impl World {
                         )
                     });
                     format!(
-                        "notes of {pool}: good {:?}, failed {:?}",
+                        "notes of {pool}: good {:?}, failed {:?}{}",
                         ledger.good,
-                        Vec::from_iter(suspects)
+                        Vec::from_iter(failed),
+                        ledger.last_verdict().map(verdict).unwrap_or_default()
                     )
                 }
                 Write::Status { pool, status, .. } => {
@@ -132,6 +134,13 @@ impl World {
     }
 
     pub(crate) fn note_status(&mut self, pool: &Pool) {
+        for doubt in pool
+            .verdict()
+            .into_iter()
+            .flat_map(|verdict| &verdict.doubts)
+        {
+            self.reached.add_stage(doubt.stage);
+        }
         for condition in pool.status.conditions.iter().take(2) {
             self.reached.add_if(
                 condition.type_ == DEGRADED && condition.reason == HALTED,
@@ -147,6 +156,23 @@ impl World {
             self.reached.add_reasons(&condition.message);
         }
     }
+}
+
+fn verdict(verdict: &Verdict) -> String {
+    let mut text = format!(", {:?}", verdict.progress);
+    for doubt in verdict.doubts() {
+        text += &format!(
+            ", {} {:?} on {:?}",
+            doubt.subject.name, doubt.stage, doubt.nodes
+        );
+    }
+    if let Some(trial) = &verdict.trial {
+        text += &format!(", trial {} on {}", trial.number, trial.node);
+    }
+    if !verdict.lenders.is_empty() {
+        text += &format!(", lent by {:?}", verdict.lenders);
+    }
+    text
 }
 
 fn name(actor: Actor) -> String {
@@ -179,8 +205,13 @@ fn describe(action: &Action) -> String {
             ..
         } => {
             let fault = report.fault.as_ref().map(|fault| &fault.reason);
+            let doubt = report.probation.as_ref().map(|doubts| &doubts.subject);
+            let trial = report.trial.as_ref().map(|result| {
+                let answers = result.findings.iter().map(|finding| finding.answer);
+                (result.number, Vec::from_iter(answers))
+            });
             format!(
-                "reports {} of {:?} to {}, fault={fault:?}",
+                "reports {} of {:?} to {}, fault={fault:?} doubt={doubt:?} trial={trial:?}",
                 report.phase, report.revision, report.pool
             )
         }
@@ -231,6 +262,7 @@ fn slot(slot: &Slot) -> String {
         (slot.committed.is_some(), "committed"),
         (slot.withdrawn.is_some(), "withdrawn"),
         (slot.reoffered, "reoffered"),
+        (slot.terms.trial.is_some(), "trial"),
         (slot.terminating, "terminating"),
     ]);
     let zone = slot
@@ -274,6 +306,7 @@ fn record(record: &Record) -> String {
         Cycle::Committed(it, _) => format!("Committed({:?})", it.job.revision),
         Cycle::Disarming(..) => "Disarming".into(),
         Cycle::Verifying(_) => "Verifying".into(),
+        Cycle::OnTrial(_) => "OnTrial".into(),
         Cycle::Failed(_, fault) => format!("Failed({})", fault.reason),
         Cycle::RollingBack(.., rollback) => format!("RollingBack({rollback:?})"),
     };

@@ -45,6 +45,7 @@ pub enum Task {
     PowerOff(usize),
     Boot(usize),
     GuardTimer(usize),
+    Fade(usize),
     /// The trouble ends, and everything on the host looks again.
     Recover(usize, Option<Trouble>),
     Kubelet(usize),
@@ -143,6 +144,7 @@ impl World {
             Task::StartCoordinator(index) => self.start_coordinator(index),
             Task::EndSwitch(host) => self.end_switch(host, true),
             Task::GuardTimer(host) => self.fire_timer(host),
+            Task::Fade(host) => self.fade(host),
             Task::EndHook(host) => self.end_hook(host),
             Task::PowerOff(host) => {
                 let down_for = self.dice.around(secs(30));

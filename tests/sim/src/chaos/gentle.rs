@@ -1,4 +1,5 @@
-//! The runs for promise 10: a good image, a pool that needs no person, some noise, and one real fault that ends.
+//! The runs that no person helps. For promise 10, they have a good image, some noise, and two real faults
+//! that end. Others have only the noise, and an image that breaks the application.
 
 use rollout_api::crd::{FailurePolicy, Gate, OnHalt, RebootPolicy};
 
@@ -7,7 +8,7 @@ use crate::model::bootc::Bootc;
 use crate::model::machine::Trouble;
 use crate::model::units::with_hooks;
 use crate::model::watch::Kind;
-use crate::model::workload::Budget;
+use crate::model::workload::{App, Budget};
 use crate::{Edit, Fault, Image, POOL, Setup, Time, Violation, World, mins, secs};
 
 impl Menu {
@@ -32,6 +33,16 @@ impl Menu {
         };
         if self.one_in(3) {
             setup.policy = with_hooks(setup.policy.clone());
+        }
+        for app in App::TROUBLED
+            .into_iter()
+            .chain([App::Leader, App::Pinned, App::Churned])
+        {
+            if self.one_in(4) {
+                setup
+                    .more_pods
+                    .push((self.rng.usize(..setup.hosts.len()), app));
+            }
         }
         let spec = &mut setup.spec;
         spec.rollout.failure_threshold = self.pick([1, 2]);
@@ -64,18 +75,43 @@ impl Menu {
         setup
     }
 
-    /// Returns the length of the fault if it is on the hosts, and otherwise zero.
-    pub(super) fn one_fault(&mut self, world: &mut World) -> Result<Time, Violation> {
-        let (real, mut trouble) = (self.rng.usize(..4), Time::ZERO);
+    /// Such a cluster, whose image breaks the application.
+    pub(super) fn harmful_setup(&mut self, has_grub: bool) -> Setup {
+        use Image::*;
+        let mut setup = self.gentle_setup(has_grub);
+        setup.tag = self.pick([BadApp, BadApp, HungApp, LateCrash, NoPulls, Rejecting]);
+        setup.spec.image = Some(Setup::image(setup.tag));
+        setup.spec.health.failure_policy = FailurePolicy::Rollback;
+        setup.spec.rollout.failure_rate = None;
+        setup
+    }
+
+    /// Noise, and among it so many real faults. One often comes while another lasts.
+    pub(super) fn trouble(
+        &mut self,
+        world: &mut World,
+        mut faults: usize,
+    ) -> Result<(), Violation> {
+        let first = self.rng.usize(..4);
         world.dice.mishap_rate = self.pick([0.0, 0.02]);
-        for turn in 0..4 {
-            let next = world.now + Time::from_millis(self.rng.u64(..70_000));
+        for turn in 0..6 {
+            let most = self.pick([70_000, 70_000, 240_000]);
+            let next = world.now + Time::from_millis(self.rng.u64(..most));
             while world.step(next)? {}
             let host = self.rng.usize(..world.machines.len());
-            match self.rng.u8(..4) {
-                _ if turn == real => trouble = self.real_fault(world, host),
+            match self.rng.u8(..6) {
+                _ if turn >= first && faults > 0 => {
+                    faults -= 1;
+                    self.real_fault(world, host);
+                }
                 0 => world.inject(Fault::KillAgent(host, secs(1))),
                 1 => world.inject(Fault::StallWatch(host, self.pick(Kind::ALL), secs(10))),
+                2 => world.inject(Fault::StallCoordinatorWatch(
+                    0,
+                    self.pick(Kind::ALL),
+                    secs(10),
+                )),
+                3 => world.inject(Fault::StopCoordinator(0, secs(1))),
                 _ => world.edit(Edit::SetPaused(POOL, self.one_in(3))),
             }
         }
@@ -83,41 +119,41 @@ impl Menu {
         while world.step(next)? {}
         world.dice.mishap_rate = 0.0;
         world.edit(Edit::SetPaused(POOL, false));
-        Ok(trouble)
+        Ok(())
     }
 
-    fn real_fault(&mut self, world: &mut World, host: usize) -> Time {
+    fn real_fault(&mut self, world: &mut World, host: usize) {
         use Trouble::*;
         let lasts = if self.rng.bool() {
             self.lasting()
         } else {
             mins(self.rng.u64(2..40))
         };
-        match self.rng.u8(..10) {
+        match self.rng.u8(..12) {
             0..=1 => world.inject(Fault::StopApi(lasts)),
-            2 => {
-                world.inject(Fault::PowerCut(host, lasts));
-                return lasts;
-            }
+            2 => world.inject(Fault::PowerCut(host, lasts)),
             3 => world.inject(self.pick([Fault::Reboot(host), Fault::StopCoordinator(0, lasts)])),
+            4 => world.inject(Fault::WedgePod(host)),
+            5 => {
+                let app = self.pick([App::Web, App::Pinned, App::Churned]);
+                world.inject(Fault::BreakApp(app, lasts));
+            }
             _ => {
-                let (trouble, is_everywhere) = (
-                    self.pick([
-                        Partition,
-                        KubeletDown,
-                        UnitDown,
-                        DaemonDown,
-                        AppDown,
-                        HookFails,
-                    ]),
-                    self.rng.bool(),
-                );
-                let struck =
-                    (0..world.machines.len()).filter(|other| is_everywhere || *other == host);
-                struck.for_each(|host| world.inject(Fault::Trouble(host, trouble, lasts)));
-                return lasts;
+                let trouble = self.pick([
+                    Partition,
+                    KubeletDown,
+                    UnitDown,
+                    DaemonDown,
+                    AppDown,
+                    HookFails,
+                ]);
+                let is_everywhere = self.rng.bool();
+                for struck in
+                    (0..world.machines.len()).filter(|other| is_everywhere || *other == host)
+                {
+                    world.inject(Fault::Trouble(struck, trouble, lasts));
+                }
             }
         }
-        Time::ZERO
     }
 }

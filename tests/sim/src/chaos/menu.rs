@@ -105,12 +105,17 @@ impl Menu {
         let apps = {
             use App::*;
             [
-                Dns, Database, Cache, Tolerant, LastToGo, Job, Finished, Bare, Static,
+                Dns, Database, Cache, Tolerant, LastToGo, Job, Finished, Bare, Static, Pinned,
             ]
         };
         setup
             .pods
             .extend(apps.into_iter().filter(|_| self.one_in(6)));
+        for app in App::TROUBLED {
+            if self.one_in(12) {
+                setup.more_pods.push((self.rng.usize(..hosts), app));
+            }
+        }
         setup.budget = self.pick([Budget::Absent, Budget::Absent, Budget::OneAtATime]);
         let spec = &mut setup.spec;
         spec.rollout.failure_threshold = self.pick([1, 2, 2]);
@@ -232,7 +237,7 @@ impl Menu {
     fn fault(&mut self, choice: u64, host: usize) -> Fault {
         let (lasts, coordinator) = (self.lasting(), self.pick([0, 0, 1]));
         let skew = SignedDuration::from_secs(self.pick([-86_400, -7200, -100, 100, 7200, 86_400]));
-        match choice % 40 {
+        match choice % 42 {
             0 if self.one_in(2) => Fault::StopAgent(host),
             0..=3 => Fault::KillAgent(host, self.pick([secs(1), secs(1), lasts])),
             4..=6 => Fault::PowerCut(host, lasts),
@@ -241,7 +246,7 @@ impl Menu {
             10..=12 => Fault::Trouble(host, Trouble::Partition, lasts),
             13..=23 => Fault::Trouble(
                 host,
-                TROUBLES[(choice / 40) as usize % TROUBLES.len()],
+                TROUBLES[(choice / 42) as usize % TROUBLES.len()],
                 lasts,
             ),
             24..=26 => Fault::Mishap(host, any_mishap(&mut self.rng)),
@@ -260,9 +265,17 @@ impl Menu {
             36 => Fault::CoordinatorMishap(coordinator, any_mishap(&mut self.rng)),
             37..=38 => Fault::StallCoordinatorWatch(
                 coordinator,
-                self.pick([Kind::Nodes, Kind::Pools, Kind::Slots, Kind::Ledgers]),
+                self.pick([
+                    Kind::Nodes,
+                    Kind::Pools,
+                    Kind::Slots,
+                    Kind::Ledgers,
+                    Kind::Pods,
+                ]),
                 lasts,
             ),
+            39 => Fault::WedgePod(host),
+            40 => Fault::BreakApp(self.pick([App::Web, App::Pinned]), lasts),
             _ => Fault::WrongCoordinatorClock(coordinator, skew),
         }
     }
@@ -291,7 +304,7 @@ impl Menu {
         };
         let node = world.api.node(host);
         let amounts = [0, 1, 1, 2, 3].map(IntOrString::Int);
-        match choice % 36 {
+        match choice % 37 {
             0..=6 => Edit::SetImage(pool, self.image()),
             7..=8 => Edit::SetMaxUnavailable(pool, self.pick(amounts)),
             9 => Edit::SetMaxUnavailable(pool, IntOrString::String("50%".into())),
@@ -317,6 +330,18 @@ impl Menu {
             ]),
             32 => Edit::ReleaseLease(lease),
             33 => Edit::SetBudget(Budget::NeverMet),
+            34 => {
+                let mut pods = world
+                    .api
+                    .workload
+                    .on(host)
+                    .filter(|placed| placed.app.is_fragile());
+                Edit::DeletePod(
+                    pods.next()
+                        .map(|placed| placed.pod.id.to_string())
+                        .unwrap_or_default(),
+                )
+            }
             _ => Edit::StartPod(
                 self.pick([App::Bare, App::Tolerant, App::Cache, App::Job]),
                 host,

@@ -21,7 +21,7 @@ use menu::{Menu, POOLS};
 const OUTRUN_EVERY: u64 = 8;
 /// In one run of this many, the hosts that can lock an image can also inspect it and arm their guard.
 const GUARDED_EVERY: u64 = 3;
-/// In one run of this many, the image is good and no person helps.
+/// In one run of this many, the image is good and no person helps. In another, it is bad.
 const GENTLE_EVERY: u64 = 10;
 
 /// With `traced`, the world that is returned tells the story of the run. The run is the same either way.
@@ -34,8 +34,20 @@ pub fn run(seed: u64, traced: bool) -> (World, Result<(), Violation>) {
         }
         .start();
         let result = menu
-            .one_fault(&mut world)
-            .and_then(|trouble| world.check_ends_by_itself(trouble));
+            .trouble(&mut world, 2)
+            .and_then(|()| world.check_ends_by_itself());
+        return (world, result);
+    }
+    if seed % GENTLE_EVERY == GENTLE_EVERY / 2 {
+        let mut world = Setup {
+            traced,
+            ..menu.harmful_setup(seed.is_multiple_of(GUARDED_EVERY))
+        }
+        .start();
+        world.history.is_image_at_fault = true;
+        let result = menu
+            .trouble(&mut world, 0)
+            .and_then(|()| world.check_stops_by_itself());
         return (world, result);
     }
     let mut world = Setup {

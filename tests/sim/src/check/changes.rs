@@ -83,14 +83,22 @@ impl World {
             witness.owes_daemon &= witness.owed_daemon;
             witness.had_blind_reboot |= witness.had_one_before;
         }
-        // A Node that was registered anew has no cordon whose lifting would end the trial.
-        witness.on_trial &=
+        // A Node that was registered anew has no cordon whose lifting would show it healthy.
+        witness.owes_proof &=
             witness.out || old.cycle().check().is_none() || new.cycle().check().is_some();
         if let Some(check) = old
             .cycle()
             .open_check()
             .filter(|_| new.cycle().check().is_none())
         {
+            if let Some(image) = check
+                .job
+                .digest()
+                .and_then(Image::of)
+                .filter(|_| check.job.trial.is_none())
+            {
+                witness.verified = Some((image, self.now, self.api.version));
+            }
             witness
                 .tries
                 .retain(|image, _| Some(image.digest()) != check.job.digest());
@@ -127,10 +135,20 @@ impl World {
                 .has_rebooted |= !machine.is_soft;
         }
         witness.passed.clear();
+        if let Some((_, until)) = witness
+            .stay_on_good
+            .as_mut()
+            .filter(|_| left == Image::Good && has_changed)
+        {
+            *until = self.now;
+        }
+        if std::mem::take(&mut witness.goes_back_for_trial) && has_changed {
+            witness.had_trial_of.insert(left.content());
+        }
         self.history.nodes[host]
             .left
             .insert(left.content(), self.api.version);
-        witness.on_trial |= was_asked || (has_changed && commit.is_some());
+        witness.owes_proof |= was_asked || (has_changed && commit.is_some());
         witness.changed_unasked |= has_changed && !was_asked;
         witness.had_blind_reboot |= !was_asked;
         if commit.is_some() && has_changed {

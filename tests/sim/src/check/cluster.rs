@@ -1,6 +1,7 @@
 //! Checks on the writes that land on the API server.
 
 use jiff::Timestamp;
+use rollout_api::slot::LENT;
 use rollout_api::status::{DEGRADED, HALTED, UP_TO_DATE};
 use rollout_api::{NodeView, Phase, Pool, Slot, Version, names};
 
@@ -20,7 +21,7 @@ impl World {
         let witness = &mut self.machines[host].witness;
         let was_out = std::mem::replace(&mut witness.out, is_out);
         let (allowance, is_overridden) = (witness.cordon_allowance, witness.overridden);
-        witness.on_trial &= is_out;
+        witness.owes_proof &= is_out;
         witness.owes_hook |=
             is_out && !was_out && !self.setup.policy.hooks.after_uncordon.is_empty();
         if old.unschedulable && !new.unschedulable {
@@ -112,7 +113,7 @@ impl World {
             (witness.overridden, witness.cordon_allowance) =
                 (is_excluded || witness.overridden && count == 0, 0);
             (witness.was_overridden, witness.took_while_out) =
-                (false, witness.out || witness.on_trial);
+                (false, witness.out || witness.owes_proof);
             witness.passed.clear();
             // Excuse: the record that named a take in doubt was lost.
             let is_single = count <= 1 || witness.record_lost;
@@ -139,7 +140,10 @@ impl World {
             let operation = new.revision.clone().and_then(|it| it.operation);
             let operation = operation.filter(|id| spared.is_none_or(|it| it.id != *id));
             let machine = &mut self.machines[host];
-            if machine.is_up() && new.committed == Some(machine.boot().name()) {
+            if new.terms.trial.is_some() {
+                machine.witness.goes_back_for_trial = true;
+                self.reached.add(Milestone::Trial);
+            } else if machine.is_up() && new.committed == Some(machine.boot().name()) {
                 machine.witness.commit = Some(Commit {
                     image: new.revision.as_ref().and_then(Image::of_revision),
                     operation,
@@ -147,9 +151,11 @@ impl World {
             }
             let is_open = old.withdrawn.is_none() && !old.terminating;
             self.require_of(host, is_open, Rule::Halt, "commits a withdrawn slot");
-            self.check_still_bad(host, new);
             self.check_order(host, new);
-            self.check_turn(host, new);
+            if new.terms.trial.is_none() {
+                self.check_still_bad(host, new);
+                self.check_turn(host, new);
+            }
         }
         self.reached
             .add_if(new.reoffered && !old.reoffered, Milestone::Reoffer);
@@ -227,6 +233,9 @@ impl World {
                 );
                 let witness = &mut self.machines[host].witness;
                 (witness.commit, witness.owes_hook) = (None, false);
+                witness.goes_back_for_trial = false;
+                self.reached
+                    .add_if(slot.withdrawn.as_deref() == Some(LENT), Milestone::Lent);
             }
             _ => {
                 let is_given_up = node.is_none() || machine.witness.overridden;
@@ -265,8 +274,10 @@ impl World {
                     .status
                     .condition(DEGRADED)
                     .is_some_and(|it| it.reason == HALTED);
-            let is_shut = !(is_paused(pool) || is_halted)
-                || slots().all(|slot| slot.withdrawn.is_some() || slot.terminating);
+            // No halt stands against a trial.
+            let is_shut = slots()
+                .filter(|slot| !slot.is_withdrawn())
+                .all(|slot| !is_paused(pool) && (!is_halted || slot.terms.trial.is_some()));
             let name = &pool.name;
             self.require(is_shut, Rule::Halt, || {
                 format!("pool {name} is paused or halted, and has an open slot")

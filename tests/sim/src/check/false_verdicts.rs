@@ -1,17 +1,28 @@
 //! Promise 10, and that taking a failure back lets no bad image go on.
 
-use rollout_api::status::STALLED;
+use rollout_api::status::Stage;
 use rollout_cycle::record::Record;
 
 use super::Rule;
 use crate::milestone::Milestone;
-use crate::model::machine::{Disk, Machine};
-use crate::{Image, POOL, Time, Violation, World, mins, secs};
+use crate::model::containers::LONGEST_BACKOFF;
+use crate::model::machine::{Disk, Trouble};
+use crate::{Fault, Image, POOL, Time, Violation, World, mins, secs};
 
 /// The longest that the old image has to fail, and a minute for its agent to start and to notice.
 const CONTROL: Time = mins(6);
 /// With the time that a node takes to recover, a shorter trouble cannot last for `health.timeout`.
 const HARMLESS: Time = secs(45);
+
+/// A fault that could be taken for the image's.
+#[derive(Clone)]
+pub struct Strike {
+    fault: Fault,
+    /// `None` if it hits every host.
+    host: Option<usize>,
+    from: Time,
+    until: Time,
+}
 
 impl World {
     /// Of a record that is saved. A failure is taken back once, and only for a cause that is not the image's.
@@ -61,64 +72,79 @@ impl World {
         }
     }
 
-    /// The image is good, and the one real fault is on the hosts and `lasts` so long, or that is zero.
-    pub(crate) fn check_ends_by_itself(&mut self, lasts: Time) -> Result<(), Violation> {
+    pub(crate) fn witness_fault(&mut self, fault: &Fault) {
+        let (host, lasts) = match *fault {
+            // A pod that has crashed stays down until the kubelet's pause is over.
+            Fault::Trouble(host, Trouble::AppDown, lasts) => {
+                (Some(host), lasts + lasts.min(LONGEST_BACKOFF))
+            }
+            Fault::Trouble(host, _, lasts) | Fault::PowerCut(host, lasts) => (Some(host), lasts),
+            Fault::Reboot(host) => (Some(host), mins(1)),
+            // The reboot that cures it may come at any time.
+            Fault::WedgePod(host) => (Some(host), Time::ZERO),
+            Fault::BreakApp(_, lasts) => (None, lasts + lasts.min(LONGEST_BACKOFF)),
+            Fault::StopCoordinator(_, lasts) if lasts <= secs(1) => return,
+            Fault::StopApi(lasts) | Fault::StopCoordinator(_, lasts) => (None, lasts),
+            _ => return,
+        };
+        self.history.strikes.push(Strike {
+            fault: fault.clone(),
+            host,
+            from: self.now,
+            until: self.now + lasts,
+        });
+    }
+
+    /// Whether promise 10 excuses that the host holds the good image to have failed.
+    fn is_blame_excused(&self, host: usize) -> bool {
+        let (witness, strikes) = (&self.machines[host].witness, &self.history.strikes);
+        let Some((booted, left)) = witness.stay_on_good else {
+            return false;
+        };
+        let during_stay = |strike: &&Strike| {
+            strike.host.is_none_or(|struck| struck == host)
+                && strike.from < left
+                && booted < strike.until + HARMLESS
+        };
+        let struck = Vec::from_iter(strikes.iter().filter(during_stay));
+        let is_alone = strikes.iter().all(|strike| strike.from == strikes[0].from);
+        let ends_on_the_way_back = |strike: &&Strike| {
+            // The coordinator tells a node of an outage, unless something else keeps it from that.
+            let is_known =
+                matches!(strike.fault, Fault::StopApi(_) | Fault::StopCoordinator(..)) && is_alone;
+            let is_long = strike.until >= strike.from + HARMLESS || struck.len() > 1;
+            !is_known && is_long && strike.until < self.machines[host].booted_at + CONTROL
+        };
+        // Excuse 1: the trouble ended while the node went back.
+        // Excuse 2: trouble struck its second try too.
+        let is_second_try = witness.reboots_into_good > 1;
+        struck.iter().any(ends_on_the_way_back)
+            || (is_second_try && !struck.is_empty() && !is_alone)
+    }
+
+    /// The image is good, and every fault ends.
+    pub(crate) fn check_ends_by_itself(&mut self) -> Result<(), Violation> {
         let limit = self.now + mins(180);
-        while self.now < limit && self.unfinished().is_some() {
+        while self.now < limit && self.unjudged().is_some() {
             let next = self.now + mins(5);
             while self.step(next)? {}
         }
-        let record = |it: &Machine| {
-            if let Disk::Whole(record) = &it.disk {
-                Some(record.clone())
-            } else {
-                None
-            }
+        let blames = |host: &usize| matches!(&self.machines[*host].disk, Disk::Whole(record) if !record.history.failed.is_empty());
+        let blaming = (0..self.machines.len()).filter(blames);
+        let (excused, wrong): (Vec<usize>, Vec<usize>) =
+            blaming.partition(|host| self.is_blame_excused(*host));
+        // Excuse 3: a trial showed nothing. That blames no image, but a person has to go on.
+        let mut doubts = self.api.pools[POOL]
+            .verdict()
+            .into_iter()
+            .flat_map(|verdict| &verdict.doubts);
+        let is_inconclusive = doubts.any(|doubt| doubt.stage == Stage::Inconclusive);
+
+        let is_excused = !excused.is_empty() || is_inconclusive;
+        let what = match wrong.first() {
+            Some(host) => Some(format!("n{host} holds a good image to have failed")),
+            None => self.unjudged().filter(|_| !is_excused),
         };
-        // Excuse: the trouble failed the new image, and was over before the old one had failed for long enough.
-        let was_struck = |it: &Machine| {
-            it.witness
-                .first_on_good
-                .is_some_and(|at| at < it.witness.troubled_until)
-        };
-        let was_brief = |it: &Machine| {
-            was_struck(it)
-                && lasts >= HARMLESS
-                && it.witness.troubled_until < it.booted_at + CONTROL
-        };
-        let (excused, wrong): (Vec<_>, Vec<_>) = self
-            .machines
-            .iter()
-            .filter(|it| record(it).is_some_and(|it| !it.history.failed.is_empty()))
-            .partition(|it| was_brief(it));
-        // Excuse: in a halt, a workload's pods left the node on which they had failed.
-        let is_stranded = self.machines.iter().enumerate().any(|(host, machine)| {
-            let suspects = record(machine)
-                .and_then(|it| it.probation.clone())
-                .map(|it| it.doubts.suspects);
-            let is_gone = |workload| {
-                self.api
-                    .workload
-                    .on(host)
-                    .all(|it| it.pod.judged_as() != Some(workload))
-            };
-            suspects
-                .unwrap_or_default()
-                .iter()
-                .any(|it| is_gone(&it.workload))
-        });
-        let status = &self.api.pools[POOL].status;
-        let has_stopped = status
-            .condition(STALLED)
-            .is_some_and(|it| it.status == "True");
-        // Excuse: an undo is not taken back. It may rest on a node that was away or unwell past one of its deadlines.
-        let is_undone = status.undone.is_some() && lasts >= HARMLESS;
-        let (is_excused, wrong) = (
-            !excused.is_empty() || (is_stranded && has_stopped) || is_undone,
-            wrong.first().map(|it| it.name.clone()),
-        );
-        let what = wrong.map(|name| format!("{name} holds a good image to have failed"));
-        let what = what.or(self.unfinished().filter(|_| !is_excused));
         self.reached.add(if is_excused {
             Milestone::FalseVerdictExcused
         } else {

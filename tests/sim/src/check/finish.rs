@@ -48,6 +48,17 @@ impl World {
         (0..self.machines.len()).find_map(|host| Some(format!("n{host} {}", self.leftover(host)?)))
     }
 
+    /// The same, or a pool whose image is still to be judged.
+    pub fn unjudged(&self) -> Option<String> {
+        let waiting = self
+            .api
+            .pools
+            .values()
+            .find(|pool| !super::history::is_done(pool));
+        self.unfinished()
+            .or(waiting.map(|pool| format!("pool {} is not Ready", pool.name)))
+    }
+
     fn leftover(&self, host: usize) -> Option<&'static str> {
         let (machine, node) = (&self.machines[host], self.api.node(host)?);
         let pool = self

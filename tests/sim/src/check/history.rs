@@ -6,9 +6,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollout_api::status::UP_TO_DATE;
+use rollout_api::status::READY;
 use rollout_api::{Digest, Pool, Revision, Slot, Version, membership};
 
+use super::false_verdicts::Strike;
 use super::steps::Turn;
 use super::verdicts::Verdicts;
 use crate::setup::CONTROL_PLANE;
@@ -19,7 +20,7 @@ pub struct History {
     /// For each Lease, the version up to which the coordinator that last put it on offer had heard everything.
     pub opened: BTreeMap<String, Version>,
     pub nodes: Vec<NodeHistory>,
-    /// The last version at which a pool of this name was up to date on this digest.
+    /// The last version at which a pool of this name was Ready on this digest.
     pub done: BTreeMap<(String, Option<Digest>), Version>,
     /// When Prometheus last found no series, by the UID of the pool that asked.
     pub gates_open_at: BTreeMap<String, Time>,
@@ -30,6 +31,11 @@ pub struct History {
     pub verdicts: Verdicts,
     /// The images that a pool of this name has gone back to by itself.
     pub undone_to: BTreeSet<(String, Image)>,
+    /// The images on which some host has failed or run, and has then been in service on another.
+    pub left_for_better: BTreeSet<Image>,
+    pub strikes: Vec<Strike>,
+    /// Nothing in this run but the pool's image breaks the application.
+    pub is_image_at_fault: bool,
     pub had_outage: bool,
     pub was_restored: bool,
     pub had_wrong_clock: bool,
@@ -75,10 +81,12 @@ impl NodeHistory {
 const STILL: Version = Version::MAX;
 
 impl World {
-    /// Excuse: the slot may be one of an undo, which has no steps, gates, windows or dependencies.
+    /// Excuse: the slot is for a trial or may be one of an undo, which has no steps, gates, windows or dependencies.
     pub(super) fn may_lead_back(&self, slot: &Slot) -> bool {
         let image = slot.revision.as_ref().and_then(Image::of_revision);
-        image.is_some_and(|image| self.history.undone_to.contains(&(slot.pool.clone(), image)))
+        slot.terms.trial.is_some()
+            || image
+                .is_some_and(|image| self.history.undone_to.contains(&(slot.pool.clone(), image)))
     }
 
     /// After each change of a Node, a pool or a Lease.
@@ -124,7 +132,13 @@ impl World {
                 .is_some_and(|it| it.labels.contains_key(CONTROL_PLANE) && !it.ready);
             follow(&mut history.spared, !is_missed);
         }
-        if !self.setup.spec.rollout.depends_on.is_empty() {
+        if self
+            .api
+            .specs
+            .values()
+            .any(|spec| !spec.rollout.depends_on.is_empty())
+            || !self.setup.spec.rollout.depends_on.is_empty()
+        {
             self.history
                 .done
                 .values_mut()
@@ -144,12 +158,13 @@ impl World {
             .turns
             .retain(|uid, (revision, _)| is_current(uid, revision));
         self.witness_verdicts();
+        self.witness_better_hosts();
     }
 }
 
 /// That such a status is true is a rule of its own.
 pub(super) fn is_done(pool: &Pool) -> bool {
-    let condition = pool.status.condition(UP_TO_DATE);
+    let condition = pool.status.condition(READY);
     condition
         .is_some_and(|it| it.status == "True" && it.observed_generation == Some(pool.generation))
 }

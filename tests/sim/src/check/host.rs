@@ -1,6 +1,7 @@
 //! Checks on what an agent decides, and on what it does to its host.
 
 use rollout_api::Slot;
+use rollout_api::settings::any_matches;
 use rollout_cycle::Action;
 
 use super::Rule;
@@ -20,7 +21,7 @@ impl World {
     pub(super) fn may_disrupt(&self, host: usize) -> bool {
         let (witness, bootc) = (&self.machines[host].witness, &self.machines[host].bootc);
         // A node that has lost its slot while it was out of service still rolls back.
-        let goes_back = (witness.on_trial || witness.out)
+        let goes_back = (witness.owes_proof || witness.out)
             && (bootc.rollback_queued || bootc.is_spent() || self.restages_previous(host))
             && witness.commit.is_none();
         self.is_named_in_a_slot(host) || (witness.overridden && (witness.at_read.held || goes_back))
@@ -37,7 +38,7 @@ impl World {
             Action::Wait { .. } => self.check_rest(host),
             // Excuse: the only schedulable node is uncordoned once it is Ready, and is found healthy later.
             Action::EditNode(edit)
-                if edit.unschedulable == Some(false) && witness.on_trial && witness.was_alone =>
+                if edit.unschedulable == Some(false) && witness.owes_proof && witness.was_alone =>
             {
                 self.reached.add(Milestone::UncordonedFirst);
                 self.require_of(
@@ -47,14 +48,14 @@ impl World {
                     "uncordons before it is Ready",
                 );
             }
-            Action::EditNode(edit) if edit.unschedulable == Some(false) && witness.on_trial => {
-                let owes_hook = !witness.knows_of_no_trial();
+            Action::EditNode(edit) if edit.unschedulable == Some(false) && witness.owes_proof => {
+                let owes_hook = !witness.knows_of_no_reboot();
                 self.check_health(host, "uncordons");
                 if owes_hook {
                     self.check_hook_passed(host, "health", "uncordons");
                 }
             }
-            Action::Evict(_) if !witness.on_trial && witness.previous.is_none() => {
+            Action::Evict(_) if !witness.owes_proof && witness.previous.is_none() => {
                 self.check_hook_passed(host, "before_drain", "evicts")
             }
             Action::SoftReboot => self.check_soft_reboot(host),
@@ -79,7 +80,7 @@ impl World {
                     && self.api.node(host).is_some_and(|it| it.hold().is_some());
                 let is_closed = is_held
                     || witness.at_read.paused
-                    || witness.at_read.halted
+                    || (witness.at_read.halted && new.terms.trial.is_none())
                     || witness.at_read.too_new;
                 let is_current = slot.is_some_and(|slot| slot.version == new.version);
                 let (has_asked, is_open) = (witness.has_asked, !(is_closed && is_current));
@@ -121,6 +122,12 @@ impl World {
         let seems_new = |it: &Placed| {
             machine.witness.had_blind_reboot && it.pod.started >= Some(machine.boot().started)
         };
+        let is_ignored = |placed: &Placed| {
+            any_matches(
+                &self.setup.spec.health.ignore_pod_selectors,
+                &placed.pod.labels,
+            )
+        };
         let is_down = |it: &Placed| {
             if it.boot == Some(machine.boots) {
                 machine.runs(Image::BadDaemonSet)
@@ -132,7 +139,7 @@ impl World {
             .api
             .workload
             .on(host)
-            .any(|it| it.app == App::Daemon && it.listed && is_down(it));
+            .any(|it| it.app == App::Daemon && it.listed && is_down(it) && !is_ignored(it));
         // Excuse: only the record and the slot's pool named the units, and both are gone.
         let is_orphan = |slot: &Slot| !self.api.pools.values().any(|pool| pool.owns(slot));
         let are_unknown = machine.witness.record_lost && self.slot_of(host).is_some_and(is_orphan);
@@ -149,7 +156,7 @@ impl World {
         let is_reclaimed =
             machine.witness.record_lost && node.is_excluded() && self.slot_of(host).is_none();
         let is_healthy =
-            is_ready && (is_well || machine.witness.knows_of_no_trial() || is_reclaimed);
+            is_ready && (is_well || machine.witness.knows_of_no_reboot() || is_reclaimed);
         self.require(is_healthy, Rule::Evidence, || {
             format!("n{host} {act} without being healthy in this boot")
         });

@@ -2,6 +2,7 @@
 
 mod changes;
 mod cluster;
+mod doubts;
 mod false_verdicts;
 mod finish;
 mod history;
@@ -39,6 +40,8 @@ pub enum Rule {
     Undo,
     WayBack,
     NoFalseVerdict,
+    Doubts,
+    Judged,
     ControlPlane,
     Steps,
     Zones,

@@ -241,7 +241,9 @@ impl World {
             format!("pool {name} lets the control plane lose its majority")
         });
 
-        let free = open().filter(|slot| !slot.is_held()).count();
+        // A trial is a way back, which waits for no other pool and no node that is out.
+        let forward = || open().filter(|slot| !slot.is_held() && slot.terms.trial.is_none());
+        let free = forward().count();
         let is_met = spec.rollout.depends_on.iter().all(|dependency| {
             let other = self
                 .api
@@ -257,7 +259,7 @@ impl World {
         );
 
         if spec.rollout.not_ready_nodes == NotReadyNodes::Count && pool.status.undone.is_none() {
-            let free = Vec::from_iter(open().filter(|slot| !slot.is_held()).copied());
+            let free = Vec::from_iter(forward().copied());
             self.check_nodes_that_are_out(pool, &free, most, |other| other.name == *name);
             if let Some(limit) = &spec.rollout.shared_limit {
                 self.check_nodes_that_are_out(pool, &free, limit.max_unavailable.into(), |_| true);

@@ -5,9 +5,10 @@ use super::witness::Tries;
 use crate::milestone::Milestone;
 use crate::model::machine::{Disk, Trouble};
 use crate::model::workload::{App, GRACE, Placed};
-use crate::{Image, World};
+use crate::{Image, Time, World};
 use rollout_api::crd::{DrainPolicy, PodPolicy};
 use rollout_api::settings::any_matches;
+use rollout_cycle::state::Cycle;
 
 impl World {
     /// `before` is what the host was armed with until now. Excuse: bootc could not lock what it had just staged.
@@ -79,6 +80,10 @@ impl World {
         }
         let target = witness.commit.as_ref().and_then(|commit| commit.image);
         if let Some(target) = target.filter(|target| next == Some(target.content())) {
+            if target == Image::Good {
+                witness.stay_on_good = Some((self.now, Time::MAX));
+                witness.reboots_into_good += 1;
+            }
             let tries = witness.tries.entry(target).or_default();
             let is_retried = witness.retries > tries.retries;
             let Tries {
@@ -116,7 +121,9 @@ impl World {
         }
         let is_back = next.is_some() && next == witness.previous.map(Image::content);
         let (has_committed, image) = (witness.commit.is_some(), machine.bootc.booted);
-        witness.tries.entry(image).or_default().failed = true;
+        // The image has not failed yet if its node goes back for a trial.
+        let is_for_trial = matches!(&machine.disk, Disk::Whole(record) if matches!(record.cycle(), Cycle::RollingBack(_, None, _)));
+        witness.tries.entry(image).or_default().failed |= !is_for_trial;
         let is_rollback = machine.bootc.rollback_queued || machine.bootc.is_spent() || is_restaged;
         self.require_of(
             host,
@@ -153,6 +160,25 @@ impl World {
         };
         let is_kept = |it: &Placed| needs_a_person(it) && goes_back;
         let has_kept_pod = self.api.workload.on(host).any(is_kept);
+        // A pod that ails stays for a way back, and for the way forward after a trial.
+        let image = witness.commit.as_ref().and_then(|commit| commit.image);
+        let is_after_trial =
+            image.is_some_and(|image| witness.had_trial_of.contains(&image.content()));
+        let ails = |placed: &Placed| {
+            let has_crashed = placed
+                .pod
+                .runs
+                .as_ref()
+                .is_some_and(|runs| runs.exit.is_some());
+            (goes_back || is_after_trial)
+                && placed.is_wanted()
+                && (placed.was_unready || has_crashed)
+        };
+        let has_ailing_pod = self
+            .api
+            .workload
+            .on(host)
+            .any(|placed| ails(placed) && !placed.app.is_resident());
         let may_stay = |it: &Placed| {
             let is_exempt =
                 it.app.is_resident() || any_matches(&drain.skip_pod_selectors, &it.pod.labels);
@@ -165,6 +191,7 @@ impl World {
             let is_unseen = is_lifted && ((!witness.out && !it.listed) || it.app == App::Tolerant);
             is_unseen
                 || is_kept(it)
+                || ails(it)
                 || drain.policy == DrainPolicy::None
                 || it.pod.finished
                 || is_exempt
@@ -179,6 +206,8 @@ impl World {
             .map(|it| it.pod.id.to_string());
         let (has_asked, is_out) = (witness.has_asked, witness.out || witness.overridden);
         self.reached.add_if(has_kept_pod, Milestone::BarePodStays);
+        self.reached
+            .add_if(has_ailing_pod, Milestone::AilingPodStays);
         self.require_of(
             host,
             has_asked,

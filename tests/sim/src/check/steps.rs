@@ -126,6 +126,7 @@ impl World {
             });
         }
         self.check_undo(pool, new);
+        self.check_judged(pool, new, heard);
         self.reached
             .add_if(new.available_digest.is_some(), Milestone::TagPinned);
 

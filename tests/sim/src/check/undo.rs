@@ -23,7 +23,10 @@ impl World {
                 && is_said
                 && self.is_seen_in_service(*host)
         };
-        let is_calm = pool.status.degraded_count == 0 && pool.status.updating_count == 0;
+        // An image that the pool leaves in doubt is not its last good one.
+        let is_judged = pool.verdict().is_none_or(|verdict| verdict.judged);
+        let is_calm =
+            is_judged && pool.status.degraded_count == 0 && pool.status.updating_count == 0;
         let is_counted =
             usize::try_from(pool.status.updated_count).is_ok_and(|count| count >= members.len());
         let has_all = !members.is_empty() && members.iter().all(is_well) && is_calm && is_counted;
@@ -69,6 +72,23 @@ impl World {
         self.require(is_right, Rule::Undo, || what);
     }
 
+    /// After each change in the cluster.
+    pub(super) fn witness_better_hosts(&mut self) {
+        if self.setup.spec.rollout.on_halt != Some(OnHalt::Undo) {
+            return;
+        }
+        for (host, machine) in self.machines.iter().enumerate() {
+            if self.api.node(host).is_some_and(|node| node.ready) {
+                let tried = self.history.nodes[host]
+                    .left
+                    .keys()
+                    .chain(&machine.witness.ever_failed);
+                let left = Vec::from_iter(tried.copied().filter(|image| !machine.runs(*image)));
+                self.history.left_for_better.extend(left);
+            }
+        }
+    }
+
     /// Of a status that is about to replace that of `pool`.
     pub(super) fn check_undo(&mut self, pool: &Pool, new: &PoolStatus) {
         let Some(undone) = new
@@ -88,11 +108,23 @@ impl World {
             .annotations
             .as_ref()
             .and_then(|all| all.get(names::UNDO));
+        let left = undone.from.parse().ok().as_ref().and_then(Image::of);
+        let was_better =
+            left.is_some_and(|image| self.history.left_for_better.contains(&image.content()));
+        let has_gate_failed = new
+            .history
+            .iter()
+            .flat_map(|rollout| &rollout.failed)
+            .any(|failed| failed.node.starts_with("gate/") || failed.reason == "Undone");
+        let was_judged = pool
+            .verdict()
+            .is_some_and(|verdict| verdict.judged && verdict.digest == undone.from);
+        let is_due = is_asked && (was_better || has_gate_failed) && !was_judged;
         let is_right = match &undone.request {
             Some(_) => request.is_some_and(|text| {
                 text.starts_with(&format!("{} from {} ", undone.to, undone.reference))
             }),
-            None => is_asked && is_first && Some(&undone.to) == new.last_good_digest.as_ref(),
+            None => is_due && is_first && Some(&undone.to) == new.last_good_digest.as_ref(),
         };
         self.reached.add(if undone.request.is_some() {
             Milestone::UndoneByAPerson

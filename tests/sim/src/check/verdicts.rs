@@ -219,7 +219,11 @@ impl World {
             known.is_some_and(|halt| halt.pool_uid != pool.uid),
             Milestone::HaltOutlastedPool,
         );
-        let is_open = self.api.slots.values().any(|slot| slot.is_usable_for(pool));
+        let is_open = self
+            .api
+            .slots
+            .values()
+            .any(|slot| slot.is_usable_for(pool) && slot.terms.trial.is_none());
         let (holds, since) = (
             known.is_none() || (said.is_some() && !is_open),
             known.map_or(self.api.version, |it| it.since),

@@ -70,7 +70,7 @@ impl World {
         let machine = &self.machines[host];
         // Excuse: a rollback waits for no pod, even one that begins after the node was back in service.
         let rolls_back = matches!(&machine.disk, Disk::Whole(it) if it.cycle().is_rolling_back());
-        let is_free = machine.witness.on_trial
+        let is_free = machine.witness.owes_proof
             || rolls_back
             || !self.is_blocking(&self.api.workload.pods[index]);
         self.require_of(host, is_free, Rule::BlockingPods, "evicts a blocking pod");
@@ -122,9 +122,9 @@ impl World {
     pub(super) fn check_waits_of_offers(&mut self, pool: &Pool, slots: &[&Slot], now: Timestamp) {
         let (name, rules) = (&pool.name, &self.setup.clone().spec.rollout);
         let open = || {
-            slots
-                .iter()
-                .filter(|slot| !slot.is_withdrawn() && pool.status.undone.is_none())
+            slots.iter().filter(|slot| {
+                !slot.is_withdrawn() && pool.status.undone.is_none() && slot.terms.trial.is_none()
+            })
         };
         let leave = pool.expedite.as_ref().and_then(|leave| leave.as_ref().ok());
         let is_expedited =

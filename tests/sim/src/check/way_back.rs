@@ -10,7 +10,7 @@ use crate::model::machine::Trouble;
 use crate::{Image, Time, World, mins};
 
 /// Above the longest that a timer may run and be put off: `health.rebootTimeout` and `health.timeout`.
-const LONGEST_TRIAL: Time = mins(8);
+const LONGEST_GUARD: Time = mins(8);
 
 /// A node must not be left on `to` without the guard, and has `from` to go back to.
 #[derive(Clone, Copy, Debug)]
@@ -117,7 +117,7 @@ impl World {
         let (witness, image) = (&machine.witness, machine.bootc.booted);
         if *op == GuardOp::PutOff {
             // Excuse: the record that knew when the trial began was lost, or could not be saved.
-            let is_in_time = self.now < machine.booted_at + LONGEST_TRIAL
+            let is_in_time = self.now < machine.booted_at + LONGEST_GUARD
                 || witness.ever_lost
                 || witness.was_unsaved;
             return self.require_of(

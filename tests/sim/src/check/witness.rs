@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rollout_api::expedite::Expedite;
-use rollout_api::{Pool, Slot};
+use rollout_api::{Pool, Slot, Version};
 use rollout_cycle::host::Backend;
 use rollout_cycle::view::View;
 
@@ -43,7 +43,7 @@ pub struct Witness {
     /// The image from which the last cycle started.
     pub previous: Option<Image>,
     /// Rebooted by a cycle, and not back in service since.
-    pub on_trial: bool,
+    pub owes_proof: bool,
     pub owes_daemon: bool,
     /// The same for the cycle before, which resumes if this one is called off.
     pub owed_daemon: bool,
@@ -85,14 +85,22 @@ pub struct Witness {
     pub ever_failed: BTreeSet<Image>,
     /// When the last of the host's troubles ends.
     pub troubled_until: Time,
-    pub first_on_good: Option<Time>,
+    /// When it last left its image for `Image::Good`, and when it left that.
+    pub stay_on_good: Option<(Time, Time)>,
+    pub reboots_into_good: u32,
+    /// It has committed to a trial, and has not left the image yet.
+    pub goes_back_for_trial: bool,
+    /// The images that it has left for a trial.
+    pub had_trial_of: BTreeSet<Image>,
+    /// The image on which it last passed Verify after an update, with the time and the cluster's version.
+    pub verified: Option<(Image, Time, Version)>,
     /// It has held a slot that names it as the only schedulable node.
     pub was_alone: bool,
 }
 
 impl Witness {
     /// Excuse: with its record and its slot both gone, nothing tells the agent that a cycle has rebooted the host.
-    pub(super) fn knows_of_no_trial(&self) -> bool {
+    pub(super) fn knows_of_no_reboot(&self) -> bool {
         self.record_lost && (!self.at_read.held || self.at_read.by_earlier_node)
     }
 }
@@ -273,7 +281,9 @@ impl World {
                     .pods
                     .iter_mut()
                     .filter(|it| it.host == host)
-                    .for_each(|it| it.listed = true);
+                    .for_each(|placed| {
+                        (placed.listed, placed.was_unready) = (true, !placed.pod.ready)
+                    });
             }
         }
         let is_in_cycle = self.is_named_in_a_slot(host);

@@ -336,7 +336,7 @@ fn event(Notice { object, deleted }: Notice) -> Event {
             object: Rc::unwrap_or_clone(pod),
             deleted,
         }),
-        Object::Ledger(_) => unreachable!("no agent watches the ledgers"),
+        Object::Ledger(_) | Object::PodView(..) => unreachable!("only coordinators watch these"),
         Object::OpenBudget => Event::BudgetOpen(NAMESPACE.into()),
     }
 }

@@ -1,17 +1,18 @@
-//! The coordinator's loop: four caches, a plan, and writes that succeed or fail one by one.
+//! The coordinator's loop: five caches, a plan, and writes that succeed or fail one by one.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::discriminant;
 use std::rc::Rc;
 
 use jiff::{SignedDuration, Timestamp};
-use rollout_api::{NodeView, Pool, Slot, Version, pace};
+use rollout_api::{NodeView, Pool, Slot, Version};
 use rollout_plan::ledger::Stored;
 use rollout_plan::lookups::{Answers, Ask, Stamp};
-use rollout_plan::{Cluster, Plan, Timing, Write, plan};
+use rollout_plan::{Cluster, Pods, Timing, Write, plan};
 
 use super::landing::opened_by;
-use super::{Mishap, Pace};
+use super::pod_cache::PodCache;
+use super::{Mishap, Pace, pace_as_in_a_large_pool};
 use crate::model::outside::Answer;
 use crate::model::watch::{Inbox, Kind, Notice, Object};
 use crate::world::{Late, Task, World, clock};
@@ -19,8 +20,7 @@ use crate::{Rule, Time, secs};
 
 const RETRY: Time = secs(5);
 const PACING: Time = secs(2);
-/// Where a run lowers the size of a crowd, the coordinator paces its writes as for so many members.
-const PACED_MEMBERS: usize = 400;
+
 const KINDS: [Kind; 4] = [Kind::Nodes, Kind::Pools, Kind::Slots, Kind::Ledgers];
 
 #[derive(Clone, Debug, Default)]
@@ -32,6 +32,7 @@ pub struct Coordinator {
     pools: BTreeMap<String, Rc<Pool>>,
     slots: BTreeMap<String, Rc<Slot>>,
     ledgers: BTreeMap<String, Rc<Stored>>,
+    pub(super) pods: PodCache,
     answers: BTreeMap<String, Answers>,
     /// The questions under way, each with its answer and when that arrives.
     asked: Vec<(Time, Ask, Answer)>,
@@ -63,6 +64,7 @@ impl Coordinator {
             .map(|(at, ..)| *at)
             .chain(self.inbox.next_due())
             .chain(self.wake)
+            .chain(self.pods.due())
             .min()
     }
 
@@ -77,7 +79,6 @@ impl Coordinator {
                 bare(&it.tag),
                 bare(&it.secret),
                 bare(&it.gates),
-                bare(&it.pods),
                 bare(&it.control_plane),
             )
         })
@@ -97,7 +98,7 @@ impl Coordinator {
                 Answer::Tag(digest) => answers.tag = Some((stamp, digest)),
                 Answer::Secret(result) => answers.secret = Some((stamp, result)),
                 Answer::Gates(closed) => answers.gates = Some((stamp, closed)),
-                Answer::Pods(found) => answers.pods = Some((stamp, found)),
+
                 Answer::ControlPlane(unwell) => answers.control_plane = Some((stamp, Ok(unwell))),
             }
         }
@@ -132,6 +133,7 @@ impl Coordinator {
             Object::Ledger(it) => {
                 merge(&mut self.ledgers, it, deleted, |it| (&it.pool, it.version))
             }
+            Object::PodView(id, pod) => self.pods.keep(id, pod),
             Object::Pod(_) | Object::OpenBudget => {}
         }
     }
@@ -235,12 +237,14 @@ impl World {
             return false;
         };
         !one.gist().eq(other.gist())
+            || discriminant(&one.pods) != discriminant(&other.pods)
             || one.skew != other.skew
             || one.inbox.is_stalled(self.now)
             || other.inbox.is_stalled(self.now)
     }
 
     fn make_plan(&mut self, index: usize) {
+        self.update_pod_cache(index);
         let Some(coordinator) = &mut self.coordinators[index] else {
             return;
         };
@@ -252,7 +256,16 @@ impl World {
             .inbox
             .oldest()
             .map_or(self.api.version, |version| version - 1);
+        let listed = match &coordinator.pods {
+            PodCache::Listed(pods) => Vec::from_iter(pods.values().map(Rc::as_ref)),
+            _ => Vec::new(),
+        };
         let cluster = Cluster {
+            pods: match coordinator.pods {
+                PodCache::Closed | PodCache::Listing(_) => Pods::Unknown,
+                PodCache::Refused => Pods::Refused("may not list pods"),
+                PodCache::Listed(_) => Pods::Listed(&listed),
+            },
             pools: coordinator.pools.values().map(Rc::as_ref).collect(),
             nodes: coordinator.nodes.values().map(Rc::as_ref).collect(),
             slots: coordinator.slots.values().map(Rc::as_ref).collect(),
@@ -267,6 +280,7 @@ impl World {
         };
         let now = clock(self.now, coordinator.skew);
         let mut plan = plan(&cluster, now);
+        let lacks_pods = plan.wants_pods && matches!(cluster.pods, Pods::Unknown);
         coordinator.wake = plan
             .wake
             .map(|at| self.now + at.duration_since(now).try_into().unwrap_or_default());
@@ -281,6 +295,7 @@ impl World {
             .min();
         self.dice.shuffle(&mut plan.writes);
         let is_at_rest = has_nothing_to_write
+            && !lacks_pods
             && plan.writes.is_empty()
             && coordinator.inbox.next_due().is_none();
         let heard = coordinator.heard;
@@ -302,6 +317,7 @@ impl World {
         // A plan that only answers an event is no sign of a loop.
         let goes_on = !coordinator.writes.is_empty() || coordinator.wake == Some(self.now);
         let is_spinning = goes_on && coordinator.pace.is_spinning(self.now);
+        self.want_pods(index, plan.wants_pods);
         self.require(!is_spinning, Rule::NoSpinning, || {
             "the coordinator never rests".into()
         });
@@ -311,6 +327,7 @@ impl World {
         if is_at_rest {
             self.check_offers(now);
             self.check_verdicts();
+            self.check_doubts(plan.wants_pods);
         }
         plan.asks.into_iter().for_each(|ask| self.ask(index, ask));
     }
@@ -388,25 +405,6 @@ impl World {
         if let (Some(notice), Some(coordinator)) = (reply, &mut self.coordinators[index]) {
             coordinator.keep(notice);
             coordinator.wake = Some(self.now);
-        }
-    }
-}
-
-fn pace_as_in_a_large_pool(plan: &mut Plan, cluster: &Cluster) {
-    let gap = pace::gap_between_calls(PACED_MEMBERS);
-    plan.gaps.extend(
-        cluster
-            .pools
-            .iter()
-            .filter_map(|pool| Some((pool.name.clone(), gap?))),
-    );
-    for write in &mut plan.writes {
-        if let Write::Status {
-            spacing: Some(spacing),
-            ..
-        } = write
-        {
-            *spacing = pace::gap_between_statuses(PACED_MEMBERS);
         }
     }
 }

@@ -4,8 +4,15 @@ pub mod agent;
 pub mod coordinator;
 mod landing;
 mod perform;
+mod pod_cache;
+
+use rollout_api::pace;
+use rollout_plan::{Cluster, Plan, Write};
 
 use crate::{Time, mins};
+
+/// Where a run lowers the size of a crowd, the coordinator paces its writes as for so many members.
+const PACED_MEMBERS: usize = 400;
 
 /// What becomes of a call to the API server. The caller sees the same error in each case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,5 +49,24 @@ impl Pace {
 impl std::fmt::Debug for Pace {
     fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         Ok(())
+    }
+}
+
+fn pace_as_in_a_large_pool(plan: &mut Plan, cluster: &Cluster) {
+    let gap = pace::gap_between_calls(PACED_MEMBERS);
+    plan.gaps.extend(
+        cluster
+            .pools
+            .iter()
+            .filter_map(|pool| Some((pool.name.clone(), gap?))),
+    );
+    for write in &mut plan.writes {
+        if let Write::Status {
+            spacing: Some(spacing),
+            ..
+        } = write
+        {
+            *spacing = pace::gap_between_statuses(PACED_MEMBERS);
+        }
     }
 }

@@ -88,15 +88,18 @@ impl Api {
 impl World {
     /// `host` is the machine that the object belongs to, if only its agent may see it.
     pub(crate) fn publish(&mut self, object: Object, deleted: bool, host: Option<usize>) {
-        if object.kind() != Kind::Pods {
+        let notice = Notice { object, deleted };
+        let is_about_pods = notice.object.kind() == Kind::Pods;
+        if !is_about_pods {
             self.witness_cluster();
         }
-        let notice = Notice { object, deleted };
         for index in (0..self.machines.len()).filter(|index| host.is_none_or(|host| host == *index))
         {
             self.notify_agent(index, &notice);
         }
-        self.notify_coordinators(&notice);
+        if !is_about_pods {
+            self.notify_coordinators(&notice);
+        }
     }
 
     /// As on a real server, a write that changes nothing makes no new version.

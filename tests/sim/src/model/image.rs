@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use rollout_api::{Digest, Revision};
 use rollout_cycle::host::Deployment;
 
+use crate::{Time, mins, secs};
+
 pub const REPOSITORY: &str = "registry.example/os";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,10 +43,26 @@ pub enum Image {
     Tainting,
     /// The pods of `App::Web` run on it, and are never Ready.
     HungApp,
+    /// They crash three minutes after each start.
+    LateCrash,
+    /// Their images cannot be pulled.
+    NoPulls,
+    /// The kubelet turns them away.
+    Rejecting,
+    /// The Node has too little memory for them.
+    Shrunk,
+    /// It damages their data on the host, so that they crash there on the image before too.
+    Corrupting,
+    /// The Node is Ready and under `DiskPressure`.
+    Pressure,
+    /// It loses its network 20 s after each boot.
+    FadingNetwork,
+    /// It alone has `new.service`. That and `storage.service` die three minutes after each boot.
+    FadingUnit,
 }
 
 impl Image {
-    pub const ALL: [Self; 21] = {
+    pub const ALL: [Self; 29] = {
         use Image::*;
         [
             Old,
@@ -68,6 +86,14 @@ impl Image {
             NoPodNetwork,
             Tainting,
             HungApp,
+            LateCrash,
+            NoPulls,
+            Rejecting,
+            Shrunk,
+            Corrupting,
+            Pressure,
+            FadingNetwork,
+            FadingUnit,
         ]
     };
 
@@ -94,6 +120,15 @@ impl Image {
     /// The others bring a kernel of their own, which a soft reboot cannot start.
     pub fn has_usual_kernel(self) -> bool {
         !matches!(self, Self::Rescue | Self::NeverBoots | Self::FallsBack)
+    }
+
+    /// For how long after a boot it has all its parts.
+    pub(crate) fn fades_after(self) -> Option<Time> {
+        match self {
+            Self::Silent | Self::FadingUnit => Some(mins(3)),
+            Self::FadingNetwork => Some(secs(20)),
+            _ => None,
+        }
     }
 
     /// The registry's one tag.

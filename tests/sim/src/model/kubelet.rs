@@ -11,10 +11,6 @@ use crate::{Image, Setup, Time, secs};
 /// Until then a Node says Ready, whatever has become of its host.
 const MONITOR_GRACE: Time = secs(50);
 const DETACH: Time = secs(5);
-/// After this many, a pod only stays unready.
-const CRASHES: u32 = 4;
-/// It doubles with each crash.
-const FIRST_BACKOFF: Time = secs(10);
 
 impl World {
     pub(crate) fn sync_node(&mut self, host: usize) {
@@ -22,7 +18,7 @@ impl World {
         if self.api.is_down {
             return;
         }
-        if !machine.has_kubelet(self.now) || !machine.has_network() {
+        if !machine.has_kubelet() || !machine.has_network() {
             return self.miss_heartbeat(host);
         }
         machine.silent_since = None;
@@ -37,6 +33,7 @@ impl World {
         if !node.ready || node.boot_id != boot_id || machine.posted_in != machine.boots {
             self.machines[host].posted_in = machine.boots;
             let (image, setup) = (self.machines[host].bootc.booted, self.setup.clone());
+            self.machines[host].posted_image = image;
             self.change_node(host, |node| {
                 describe(node, image, &setup);
                 node.ready_changed = if node.ready { node.ready_changed } else { now };
@@ -68,7 +65,7 @@ impl World {
             .into_iter()
             .filter(|app| app.is_resident())
         {
-            self.place(app, host, host);
+            self.place(app, host);
         }
     }
 
@@ -83,7 +80,12 @@ impl World {
         let now = Some(clock(self.now, SignedDuration::ZERO));
         self.change_node(host, |node| (node.ready, node.ready_changed) = (false, now));
         for index in self.pods_of(host) {
-            self.change_pod(index, |pod| pod.ready = false);
+            self.change_pod(index, |pod| {
+                pod.ready = false;
+                if let Some(runs) = pod.runs.as_mut().filter(|runs| runs.is_ready) {
+                    (runs.is_ready, runs.ready_changed) = (false, now);
+                }
+            });
         }
     }
 
@@ -109,46 +111,25 @@ impl World {
         } else if self.setup.pods.contains(&App::Daemon)
             && self.api.workload.on(host).all(|it| it.app != App::Daemon)
         {
-            self.place(App::Daemon, host, host);
+            self.place(App::Daemon, host);
         }
+        self.replace_failed_pods(host);
         for index in self.pods_of(host) {
-            let (machine, placed) = (&self.machines[host], &mut self.api.workload.pods[index]);
-            let cannot_start = machine.has(Trouble::NoNewApps) && !placed.pod.ready;
-            let is_broken =
-                machine.runs(Image::BadApp) || machine.has(Trouble::AppDown) || cannot_start;
-            let (crashes, hangs) = (
-                placed.app == App::Web && is_broken,
-                placed.app == App::Web && machine.runs(Image::HungApp),
-            );
-            let is_down = machine.runs(Image::BadDaemonSet) || machine.has(Trouble::DaemonDown);
-            let ready = !(crashes || hangs || (placed.app == App::Daemon && is_down));
-            let (count, next) = placed.crashes.filter(|_| crashes).unwrap_or((0, now));
-            let crash =
-                (crashes && count < CRASHES && next <= now).then(|| clock(now, machine.skew.0));
-            let (count, next) = crash.map_or((count, next), |_| {
-                (count + 1, now + FIRST_BACKOFF * (1 << count))
-            });
-            placed.crashes = crashes.then_some((count, next));
-            let ends_at = placed.ends_at;
-            if has_ended(ends_at) {
-                self.change_pod(index, |pod| (pod.finished, pod.ready) = (true, false));
-            } else if placed.boot.replace(machine.boots) != Some(machine.boots) {
-                let started = Some(clock(now, machine.skew.0));
-                self.change_pod(index, |pod| (pod.ready, pod.started) = (ready, started));
-            } else if placed.pod.ready != ready {
-                self.change_pod(index, |pod| pod.ready = ready);
-            }
-            if crash.is_some() {
+            if has_ended(self.api.workload.pods[index].ends_at) {
                 self.change_pod(index, |pod| {
-                    (pod.runs.restarts, pod.runs.crashed) = (pod.runs.restarts + 1, crash)
+                    (pod.finished, pod.ready, pod.runs) = (true, false, None)
                 });
+            } else {
+                self.sync_pod(index);
             }
-            if count < CRASHES && now < next {
-                self.schedule(Task::Kubelet(host), next - now);
-            }
-            if let Some(at) = ends_at.filter(|at| *at > now) {
-                self.schedule(Task::Kubelet(host), at - now);
-            }
+        }
+        let ends = self
+            .api
+            .workload
+            .on(host)
+            .filter_map(|placed| placed.ends_at);
+        if let Some(at) = ends.filter(|at| *at > now).min() {
+            self.schedule(Task::Kubelet(host), at - now);
         }
     }
 
@@ -189,8 +170,10 @@ fn describe(node: &mut NodeView, image: Image, setup: &Setup) {
         .iter()
         .map(|it| (it.kind.clone(), if has_gpu { "True" } else { "False" }));
     let network = (image == Image::NoPodNetwork).then(|| ("NetworkUnavailable".into(), "True"));
+    let pressure = (image == Image::Pressure).then(|| ("DiskPressure".into(), "True"));
     node.conditions = asked
         .chain(network)
+        .chain(pressure)
         .map(|(kind, status)| (kind, status.into()))
         .collect();
 }

@@ -15,10 +15,7 @@ use crate::check::Witness;
 use crate::drivers::agent::Driver;
 use crate::milestone::Milestone;
 use crate::world::{Task, World, clock};
-use crate::{Image, Time, mins, secs};
-
-/// How long `Image::Silent` keeps its kubelet.
-const SILENT_FOR: Time = mins(3);
+use crate::{Image, Time, secs};
 
 #[derive(Clone, Debug)]
 pub struct Machine {
@@ -35,6 +32,12 @@ pub struct Machine {
     pub is_soft: bool,
     /// The boot in which the kubelet last posted its status.
     pub posted_in: u32,
+    /// The image that it ran then.
+    pub posted_image: Image,
+    /// The image has lost what it loses some time after each boot.
+    pub has_faded: bool,
+    /// `Image::Corrupting` has run here, and `Image::Rescue` has not since.
+    pub is_corrupt: bool,
     pub policy: Arc<Policy>,
     pub hook: Option<Hook>,
     /// The points of the cycle at which the agent has started a unit.
@@ -157,6 +160,9 @@ impl Machine {
             kernel_at: Time::ZERO,
             is_soft: false,
             posted_in: 0,
+            posted_image: Image::Old,
+            has_faded: false,
+            is_corrupt: false,
             policy,
             hook: None,
             started: Vec::new(),
@@ -189,18 +195,26 @@ impl Machine {
         matches!(self.power, Power::On | Power::ShuttingDown)
     }
 
-    pub fn has_network(&self) -> bool {
-        self.is_up() && !self.runs(Image::NoNetwork) && !self.has(Trouble::Partition)
+    /// Whether it runs `image`, and that has faded.
+    fn has_lost(&self, image: Image) -> bool {
+        self.has_faded && self.runs(image)
     }
 
-    pub fn has_kubelet(&self, now: Time) -> bool {
+    pub fn has_network(&self) -> bool {
+        let lacks_it = self.runs(Image::NoNetwork) || self.has_lost(Image::FadingNetwork);
+        self.is_up() && !lacks_it && !self.has(Trouble::Partition)
+    }
+
+    pub fn has_kubelet(&self) -> bool {
         let is_down = self.has(Trouble::KubeletDown) || self.has(Trouble::KubeletStarts);
-        let has_faded = self.runs(Image::Silent) && now >= self.booted_at + SILENT_FOR;
+        let has_faded = self.has_lost(Image::Silent);
         self.power == Power::On && !self.runs(Image::NoKubelet) && !is_down && !has_faded
     }
 
     pub fn are_units_active(&self) -> bool {
-        !self.runs(Image::BadUnit) && !self.has(Trouble::UnitDown)
+        !self.runs(Image::BadUnit)
+            && !self.has_lost(Image::FadingUnit)
+            && !self.has(Trouble::UnitDown)
     }
 
     pub fn has_status(&self) -> bool {
@@ -224,9 +238,11 @@ impl Machine {
 
     pub fn facts(&self, units: &[String], now: Time) -> Host {
         let state = |unit: &str| match unit {
-            "kubelet.service" if self.has_kubelet(now) => UnitState::Active,
+            "kubelet.service" if self.has_kubelet() => UnitState::Active,
             "storage.service" if self.are_units_active() => UnitState::Active,
             "kubelet.service" | "storage.service" => UnitState::Other("failed".into()),
+            "new.service" if self.has_lost(Image::FadingUnit) => UnitState::Other("failed".into()),
+            "new.service" if self.runs(Image::FadingUnit) => UnitState::Active,
             _ => UnitState::Missing,
         };
         Host {
@@ -311,6 +327,9 @@ impl World {
         if is_orderly {
             self.end_switch(host, false);
         }
+        if is_orderly && self.setup.ends_pods_at_shutdown {
+            self.remove_pods(|placed| placed.host == host && placed.app.is_replaced_at_once());
+        }
         self.stop_agent(host);
         let machine = &mut self.machines[host];
         let left = machine.bootc.booted;
@@ -329,10 +348,19 @@ impl World {
         self.witness_shutdown(host, left);
         self.cancel(&Task::PowerOff(host));
         self.cancel(&Task::GuardTimer(host));
+        self.cancel(&Task::Fade(host));
         self.cancel(&Task::EndHook(host));
         self.cancel(&Task::EndSwitch(host));
         self.schedule(Task::Boot(host), down_for);
         self.rouse_kubelet(host);
+    }
+
+    pub(crate) fn fade(&mut self, host: usize) {
+        self.machines[host].has_faded = true;
+        if self.machines[host].runs(Image::FadingNetwork) {
+            self.break_watches(host, secs(30));
+        }
+        self.schedule(Task::Recover(host, None), Time::ZERO);
     }
 
     pub(crate) fn boot(&mut self, host: usize) {
@@ -351,9 +379,7 @@ impl World {
             return;
         }
         (machine.power, machine.booted_at) = (Power::On, self.now);
-        if machine.runs(Image::Good) {
-            machine.witness.first_on_good.get_or_insert(self.now);
-        }
+
         if std::mem::take(&mut machine.is_soft) {
             machine.soft_reboots += 1;
         } else {
@@ -362,8 +388,11 @@ impl World {
         }
         machine.boots += 1;
         machine.troubles.insert(Trouble::KubeletStarts);
-        if machine.runs(Image::Silent) {
-            self.schedule(Task::Recover(host, None), SILENT_FOR);
+        machine.has_faded = false;
+        machine.is_corrupt |= machine.runs(Image::Corrupting);
+        machine.is_corrupt &= !machine.runs(Image::Rescue);
+        if let Some(delay) = machine.bootc.booted.fades_after() {
+            self.schedule(Task::Fade(host), delay);
         }
         self.start_timer(host);
         let (agent, kubelet) = (self.dice.around(secs(2)), self.dice.around(secs(10)));

@@ -1,7 +1,9 @@
 //! The world outside the shipped code. This is the ground truth.
 
 pub mod api;
+mod app;
 pub mod bootc;
+pub mod containers;
 mod guard;
 pub mod image;
 mod kubelet;

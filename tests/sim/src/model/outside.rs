@@ -1,14 +1,13 @@
-//! What the coordinator has to ask for: the registry's one tag, the pull secret, Prometheus and the pods.
+//! What the coordinator has to ask for: the registry's one tag, the pull secret, Prometheus and the servers' pods.
 
 use rollout_api::Digest;
 use rollout_api::crd::Gate;
 use rollout_api::status::UnwellMember;
-use rollout_api::workload::Workload;
-use rollout_plan::lookups::{ClosedGate, Placement, Placements, Question};
+
+use rollout_plan::lookups::{ClosedGate, Question};
 use rollout_plan::quorum::{self, ETCD, Server, ServerPod};
 
-use super::workload::Placed;
-use crate::{Image, Time, World, clock, secs};
+use crate::{Image, Time, World, secs};
 
 const DEADLINE: Time = secs(10);
 
@@ -21,6 +20,8 @@ pub struct Outside {
     pub silent_until: Time,
     /// The host whose etcd pod is not Ready.
     pub dead_etcd: Option<usize>,
+    /// Whether the coordinator has the right to watch all pods.
+    pub may_list_pods: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -28,7 +29,7 @@ pub enum Answer {
     Tag(Result<Digest, String>),
     Secret(Result<(), String>),
     Gates(Vec<ClosedGate>),
-    Pods(Result<Placements, String>),
+
     ControlPlane(Vec<UnwellMember>),
 }
 
@@ -41,6 +42,7 @@ impl World {
             is_gate_firing,
             silent_until,
             dead_etcd,
+            ..
         } = self.outside;
         let is_silent = self.now < silent_until;
         let answer = match question {
@@ -80,13 +82,6 @@ impl World {
                     &Vec::from_iter(servers.iter().map(pod)),
                 ))
             }
-            Question::Pods(_) if !self.setup.may_list_pods => {
-                Answer::Pods(Err("may not list pods".into()))
-            }
-            Question::Pods(asked) => Answer::Pods(Ok(asked
-                .iter()
-                .map(|it| (it.clone(), self.placement(it)))
-                .collect())),
         };
         (
             answer,
@@ -96,25 +91,5 @@ impl World {
                 self.dice.latency()
             },
         )
-    }
-
-    fn placement(&self, workload: &Workload) -> Placement {
-        let started = self
-            .api
-            .workload
-            .pods
-            .iter()
-            .filter(|it| it.pod.judged_as() == Some(workload) && it.boot.is_some());
-        let (working, failing): (Vec<_>, Vec<_>) = started.partition(|it| it.pod.ready);
-        let made = |it: &Placed| {
-            (
-                format!("n{}", it.host),
-                clock(it.made_at, Default::default()),
-            )
-        };
-        Placement {
-            working: working.into_iter().map(|it| made(it).0).collect(),
-            failing: failing.into_iter().map(made).collect(),
-        }
     }
 }

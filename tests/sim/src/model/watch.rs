@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
-use rollout_api::{NodeView, Pool, Slot, Version};
+use rollout_api::{NodeView, PodView, Pool, Slot, Version};
 use rollout_cycle::Scope;
 use rollout_cycle::pod::Pod;
 use rollout_plan::ledger::Stored;
@@ -30,6 +30,8 @@ pub enum Object {
     Pool(Rc<Pool>),
     Slot(Rc<Slot>),
     Pod(Rc<Pod>),
+    /// A pod as the coordinator keeps it, by its id. `None` for one that it does not keep.
+    PodView(i64, Option<Rc<PodView>>),
     OpenBudget,
     Ledger(Rc<Stored>),
 }
@@ -40,7 +42,7 @@ impl Object {
             Self::Node(_) => Kind::Nodes,
             Self::Pool(_) => Kind::Pools,
             Self::Slot(_) => Kind::Slots,
-            Self::Pod(_) | Self::OpenBudget => Kind::Pods,
+            Self::Pod(_) | Self::PodView(..) | Self::OpenBudget => Kind::Pods,
             Self::Ledger(_) => Kind::Ledgers,
         }
     }
@@ -179,7 +181,7 @@ impl Inbox {
                     Object::Pool(it) => Some(it.version),
                     Object::Slot(it) => Some(it.version),
                     Object::Ledger(it) => Some(it.version),
-                    Object::Pod(_) | Object::OpenBudget => None,
+                    Object::Pod(_) | Object::PodView(..) | Object::OpenBudget => None,
                 });
         versions.min()
     }

@@ -2,44 +2,19 @@
 
 use std::rc::Rc;
 
+use rollout_api::workload::fingerprint;
+use rollout_api::{NodeView, PodView};
 use rollout_cycle::Eviction;
-use rollout_cycle::pod::{Owner, Pod, PodId};
+use rollout_cycle::pod::{Pod, PodId};
 
+pub use super::app::{App, NAMESPACE};
+use super::containers::Container;
 use super::machine::Trouble;
 use super::watch::Object;
 use crate::world::{World, clock};
-use crate::{Time, mins, secs};
+use crate::{Image, Time, mins, secs};
 
 pub const GRACE: Time = secs(90);
-pub const NAMESPACE: &str = "default";
-
-/// A pod's label `app` is the name of its variant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum App {
-    /// A Deployment under the budget.
-    Web,
-    /// A Deployment in `kube-system`, of a critical priority.
-    Dns,
-    /// A StatefulSet with a volume. It is slow to stop, and comes back under its name.
-    Database,
-    /// A Deployment with an emptyDir.
-    Cache,
-    /// A Deployment that tolerates the cordon, and comes back to the same node.
-    Tolerant,
-    /// Its eviction is refused until it is the last of its node's workload.
-    LastToGo,
-    /// It serves the volume of `Dns`. Its eviction is refused while that is on its node.
-    Storage,
-    /// It was deleted, and its container does not stop.
-    Hung,
-    /// A Job that finishes after some minutes.
-    Job,
-    Finished,
-    Bare,
-    /// A DaemonSet with a volume.
-    Daemon,
-    Static,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Budget {
@@ -52,10 +27,22 @@ pub enum Budget {
 #[derive(Clone, Debug, Default)]
 pub struct Workload {
     pub pods: Vec<Placed>,
-    /// Replacements that have no node yet, with the host of the pod that they replace.
-    pub pending: Vec<(App, usize)>,
+    pub pending: Vec<Pending>,
     pub budget: Budget,
     pub evicted: Vec<(App, usize)>,
+    /// These crash on any node and image, until that time.
+    pub broken: Vec<(App, Time)>,
+}
+
+/// A replacement that has no node yet.
+#[derive(Clone, Debug)]
+pub struct Pending {
+    pod: Rc<Pod>,
+    pub app: App,
+    /// The host of the pod that it replaces.
+    origin: usize,
+    /// The scheduler has tried it, and found no node.
+    is_unschedulable: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -63,9 +50,10 @@ pub struct Placed {
     pub pod: Rc<Pod>,
     pub app: App,
     pub host: usize,
-    pub made_at: Time,
-    /// The boot in which its containers were started.
+    pub placed_at: Time,
+    /// The boot in which the kubelet last took it up.
     pub boot: Option<u32>,
+    pub container: Container,
     /// When it stops or finishes, if the kubelet is there.
     pub ends_at: Option<Time>,
     pub evicted_at: Option<Time>,
@@ -73,64 +61,14 @@ pub struct Placed {
     pub intruder: bool,
     /// Whether any list of pods by the node's agent has held it.
     pub listed: bool,
-    /// How many in a row, and when the kubelet next starts it.
-    pub crashes: Option<(u32, Time)>,
+    /// It has been unready at some time since the last such list.
+    pub was_unready: bool,
 }
 
-impl App {
-    pub fn is_resident(self) -> bool {
-        matches!(self, Self::Daemon | Self::Static)
-    }
-
-    fn pod(self, host: usize, uid: String) -> Pod {
-        let app = format!("{self:?}");
-        let namespace = if self == Self::Dns {
-            "kube-system"
-        } else {
-            NAMESPACE
-        };
-        let keeps_name = matches!(self, Self::Database | Self::Static);
-        let name = if keeps_name {
-            format!("{app}-{host}")
-        } else {
-            format!("{app}-{uid}")
-        };
-        let workload =
-            matches!(self, Self::Web | Self::Daemon).then(|| rollout_api::workload::Workload {
-                kind: if self == Self::Web {
-                    "Deployment"
-                } else {
-                    "DaemonSet"
-                }
-                .into(),
-                namespace: namespace.into(),
-                name: app.clone(),
-                uid: app.clone(),
-                selector: format!("app={app}"),
-            });
-        Pod {
-            workload: workload.map(Into::into),
-            owner: match self {
-                Self::Bare => Owner::Nobody,
-                Self::Static => Owner::Static,
-                Self::Daemon => Owner::DaemonSet { name: app.clone() },
-                _ => Owner::Controller { uid: app.clone() },
-            },
-            finished: self == Self::Finished,
-            is_critical: self == Self::Dns,
-            has_empty_dir: self == Self::Cache,
-            tolerates_cordon: self == Self::Tolerant || self.is_resident(),
-            claims: Vec::from_iter(
-                matches!(self, Self::Database | Self::Daemon).then(|| format!("data-{name}")),
-            ),
-            labels: [("app".into(), app)].into(),
-            id: PodId {
-                namespace: namespace.into(),
-                name,
-                uid,
-            },
-            ..Pod::default()
-        }
+impl Placed {
+    /// Whether its controller still counts on it.
+    pub fn is_wanted(&self) -> bool {
+        self.evicted_at.is_none() && !self.pod.finished
     }
 }
 
@@ -139,48 +77,95 @@ impl Workload {
         self.pods.iter().filter(move |placed| placed.host == host)
     }
 
+    /// Whether each replica of the apps that `which` picks is Ready.
+    pub fn is_whole(&self, which: impl Fn(App) -> bool) -> bool {
+        let is_missing =
+            |placed: &Placed| which(placed.app) && placed.is_wanted() && !placed.pod.ready;
+        !self.pods.iter().any(is_missing) && !self.pending.iter().any(|pending| which(pending.app))
+    }
+
     pub fn allows_disruption(&self) -> bool {
-        let is_missing = |placed: &Placed| {
-            placed.app == App::Web && placed.evicted_at.is_none() && !placed.pod.ready
-        };
         match self.budget {
             Budget::Absent => true,
-            Budget::OneAtATime => {
-                !self.pods.iter().any(is_missing) && !self.pending.iter().any(|it| it.0 == App::Web)
-            }
+            Budget::OneAtATime => self.is_whole(|app| app == App::Web),
             Budget::NeverMet => false,
         }
     }
+
+    /// What a list of the cluster's pods gives the coordinator.
+    pub(crate) fn views(&self) -> impl Iterator<Item = PodView> {
+        let placed = self
+            .pods
+            .iter()
+            .filter_map(|placed| view(&placed.pod, placed.app, Some(placed.host)));
+        let stuck = self
+            .pending
+            .iter()
+            .filter(|pending| pending.is_unschedulable);
+        placed.chain(stuck.filter_map(|pending| view(&pending.pod, pending.app, None)))
+    }
+}
+
+fn view(pod: &Pod, app: App, host: Option<usize>) -> Option<PodView> {
+    Some(PodView {
+        id: fingerprint(&pod.id.uid),
+        runs: pod.runs.clone()?,
+        workload: app.workload()?,
+        node: host.map(|host| format!("n{host}").into()),
+        labels: format!("app={app:?}").into(),
+    })
 }
 
 impl World {
-    /// `origin` is the host after which a pod with a lasting name is named.
-    pub(crate) fn place(&mut self, app: App, host: usize, origin: usize) {
-        let mut pod = Pod {
-            version: self.api.next_version(),
-            ..app.pod(origin, self.api.next_uid())
-        };
+    /// Makes a pod that names its node.
+    pub(crate) fn place(&mut self, app: App, host: usize) {
+        let pod = app.pod(host, self.api.next_uid(), self.now);
+        self.bind(pod, app, host);
+    }
+
+    fn bind(&mut self, mut pod: Pod, app: App, host: usize) {
+        pod.version = self.api.next_version();
         if app == App::Hung {
-            (pod.terminating, pod.grace_ends) = (
-                Some(GRACE),
-                Some(clock(self.now, Default::default()) - mins(10)),
-            );
+            pod.terminating = Some(GRACE);
+            pod.grace_ends = Some(clock(self.now, Default::default()) - mins(10));
         }
         let pod = Rc::new(pod);
         self.api.workload.pods.push(Placed {
             pod: pod.clone(),
             app,
             host,
-            made_at: self.now,
+            placed_at: self.now,
             boot: None,
+            container: Container::default(),
             ends_at: (app == App::Job).then_some(self.now + mins(2)),
             evicted_at: None,
             intruder: self.machines[host].witness.out,
             listed: false,
-            crashes: None,
+            was_unready: true,
         });
-        self.publish(Object::Pod(pod), false, Some(host));
+        self.publish_pod(pod, app, Some(host), false);
         self.rouse_kubelet(host);
+    }
+
+    fn publish_pod(&mut self, pod: Rc<Pod>, app: App, host: Option<usize>, deleted: bool) {
+        if pod.workload.is_some() && self.watches_pods() {
+            let seen = view(&pod, app, host).filter(|_| !deleted);
+            self.show_coordinators_a_pod(fingerprint(&pod.id.uid), seen);
+        }
+        if host.is_some() {
+            self.publish(Object::Pod(pod), deleted, host);
+        }
+    }
+
+    pub(super) fn replace_pod(&mut self, app: App, origin: usize) {
+        let pod = app.pod(origin, self.api.next_uid(), self.now).into();
+        self.api.workload.pending.push(Pending {
+            pod,
+            app,
+            origin,
+            is_unschedulable: false,
+        });
+        self.rouse_scheduler();
     }
 
     pub(crate) fn change_pod(&mut self, index: usize, change: impl FnOnce(&mut Pod)) {
@@ -192,63 +177,58 @@ impl World {
         let pod = Rc::make_mut(&mut placed.pod);
         change(pod);
         pod.version = version;
-        let (pod, host) = (placed.pod.clone(), placed.host);
-        self.publish(Object::Pod(pod), false, Some(host));
+        placed.was_unready |= !pod.ready;
+        let (pod, app, host) = (placed.pod.clone(), placed.app, placed.host);
+        self.publish_pod(pod, app, Some(host), false);
         if !was_open && self.api.workload.allows_disruption() {
             self.publish(Object::OpenBudget, false, None);
+        }
+        // Other pods are Ready, or not, on account of these.
+        if app == App::Leader || (app == App::Dns && self.setup.pods.contains(&App::Plugin)) {
+            (0..self.machines.len()).for_each(|host| self.rouse_kubelet(host));
         }
     }
 
     pub(crate) fn remove_pods(&mut self, which: impl Fn(&Placed) -> bool) {
-        let gone: Vec<Placed> = self
-            .api
-            .workload
-            .pods
-            .extract_if(.., |placed| which(placed))
-            .collect();
-        for Placed {
-            pod,
-            app,
-            host,
-            evicted_at,
-            ..
-        } in gone
-        {
-            if app == App::Database || (app == App::Web && evicted_at.is_none()) {
-                self.api.workload.pending.push((app, host));
-                self.rouse_scheduler();
+        let pods = &mut self.api.workload.pods;
+        for placed in Vec::from_iter(pods.extract_if(.., |placed| which(placed))) {
+            let (app, host) = (placed.app, placed.host);
+            // A pod that was turned away is replaced a moment later, and has an end until then.
+            let is_owed = placed.is_wanted() || (placed.pod.finished && placed.ends_at.is_some());
+            if app == App::Database || (app.is_replaced_at_once() && is_owed) {
+                self.replace_pod(app, host);
             }
             let pod = Pod {
                 version: self.api.next_version(),
-                ..Rc::unwrap_or_clone(pod)
+                ..Rc::unwrap_or_clone(placed.pod)
             };
-            self.publish(Object::Pod(pod.into()), true, Some(host));
+            self.publish_pod(pod.into(), app, Some(host), true);
         }
     }
 
     pub(crate) fn evict(&mut self, host: usize, id: &PodId) -> Eviction {
-        let workload = &self.api.workload;
         if self.machines[host].has(Trouble::EvictionsForbidden) {
             return Eviction::Refused("forbidden: cannot create resource pods/eviction".into());
         }
-        let found = workload
-            .pods
-            .iter()
-            .position(|placed| placed.pod.id == *id && placed.evicted_at.is_none());
-        let Some(index) = found else {
+        let mut pods = self.api.workload.pods.iter();
+        let Some(index) = pods.position(|placed| placed.pod.id == *id && placed.is_wanted()) else {
             return Eviction::Accepted;
         };
         self.check_eviction(host, index);
         let workload = &self.api.workload;
         let (app, is_ready) = (workload.pods[index].app, workload.pods[index].pod.ready);
         let is_guarded = match app {
-            App::Web => {
-                !workload.allows_disruption() && (is_ready || workload.budget == Budget::NeverMet)
+            // By default, a budget lets an unready pod go only while the application is whole enough.
+            App::Web if !is_ready && workload.budget == Budget::OneAtATime => {
+                let is_unready =
+                    |placed: &&Placed| placed.app == app && placed.is_wanted() && !placed.pod.ready;
+                workload.pods.iter().filter(is_unready).count() > 1
             }
+            App::Web => !workload.allows_disruption(),
             App::LastToGo => workload
                 .on(host)
-                .any(|it| matches!(it.app, App::Web | App::Database)),
-            App::Storage => workload.on(host).any(|it| it.app == App::Dns),
+                .any(|placed| matches!(placed.app, App::Web | App::Database)),
+            App::Storage => workload.on(host).any(|placed| placed.app == App::Dns),
             _ => false,
         };
         if is_guarded {
@@ -261,43 +241,50 @@ impl World {
         });
         let workload = &mut self.api.workload;
         workload.evicted.push((app, host));
-        (
-            workload.pods[index].evicted_at,
-            workload.pods[index].ends_at,
-        ) = (Some(self.now), Some(self.now + stops_in));
-        if matches!(app, App::Web | App::Dns | App::Cache | App::Tolerant) {
-            workload.pending.push((app, host));
+        workload.pods[index].evicted_at = Some(self.now);
+        workload.pods[index].ends_at = Some(self.now + stops_in);
+        if app.is_replaced_at_once() {
+            self.replace_pod(app, host);
         }
         let grace_ends = clock(self.now + GRACE, Default::default());
         self.change_pod(index, |pod| {
-            (pod.terminating, pod.grace_ends) = (Some(GRACE), Some(grace_ends))
+            (pod.terminating, pod.grace_ends, pod.runs) = (Some(GRACE), Some(grace_ends), None);
         });
         self.rouse_kubelet(host);
-        self.rouse_scheduler();
         Eviction::Accepted
     }
 
     pub(crate) fn schedule_pods(&mut self) {
-        for (app, origin) in std::mem::take(&mut self.api.workload.pending) {
-            let fits = |host: &usize| {
-                let node = self.api.node(*host).filter(|node| node.ready);
-                node.is_some_and(|node| {
-                    if app == App::Tolerant {
-                        *host == origin
-                    } else {
-                        !node.unschedulable
-                    }
-                })
+        for mut pending in std::mem::take(&mut self.api.workload.pending) {
+            let Some(host) = self.best_host(&pending) else {
+                if !std::mem::replace(&mut pending.is_unschedulable, true) {
+                    self.publish_pod(pending.pod.clone(), pending.app, None, false);
+                }
+                self.api.workload.pending.push(pending);
+                continue;
             };
-            match (0..self.machines.len()).filter(fits).min_by_key(|host| {
-                (
-                    self.api.node(*host).is_some_and(|it| it.has_pending_taint),
-                    self.api.workload.on(*host).count(),
-                )
-            }) {
-                Some(host) => self.place(app, host, origin),
-                None => self.api.workload.pending.push((app, origin)),
-            }
+            self.bind(Rc::unwrap_or_clone(pending.pod), pending.app, host);
         }
+    }
+
+    /// Of those that the pod fits on, the one with the fewest pods.
+    fn best_host(&self, &Pending { app, origin, .. }: &Pending) -> Option<usize> {
+        let fits = |(host, node): &(usize, &NodeView)| {
+            let is_open =
+                app == App::Tolerant || (!node.unschedulable && node.burdens().next().is_none());
+            let has_room =
+                !(app.is_fragile() && self.machines[*host].posted_image == Image::Shrunk);
+            node.ready && is_open && has_room && (!app.is_pinned() || *host == origin)
+        };
+        let load = |(host, node): &(usize, &NodeView)| {
+            let running = self
+                .api
+                .workload
+                .on(*host)
+                .filter(|placed| !placed.pod.finished);
+            (node.has_pending_taint, running.count())
+        };
+        let nodes = (0..self.machines.len()).filter_map(|host| Some((host, self.api.node(host)?)));
+        nodes.filter(fits).min_by_key(load).map(|(host, _)| host)
     }
 }

@@ -14,7 +14,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use rollout_api::{Pool, PoolStatus, Slot};
 use rollout_cycle::view::{Change, Event};
-use rollout_plan::{Cluster, Timing, Write, plan};
+use rollout_plan::ledger::Stored;
+use rollout_plan::{Cluster, Pods, Timing, Write, plan};
 use serde_json::{Value, json};
 
 use crate::{Image, POOL, Setup, Time, clock, mins, secs};
@@ -60,6 +61,7 @@ struct Fleet {
     /// An entry counts only while it is its node's `due`.
     agenda: BinaryHeap<Reverse<(Time, usize)>>,
     timing: Timing,
+    ledger: Option<Stored>,
 }
 
 pub fn run(count: usize, seed: u64) -> Result<Figures, String> {
@@ -73,6 +75,7 @@ pub fn run(count: usize, seed: u64) -> Result<Figures, String> {
         nodes,
         agenda,
         timing,
+        ledger: None,
     };
     (0..count).for_each(|host| fleet.wake(host, Time::ZERO));
     fleet.run_until(secs(10))?;
@@ -196,6 +199,8 @@ impl Fleet {
             pools,
             nodes,
             slots,
+            ledgers: Some(self.ledger.iter().collect()),
+            pods: Pods::Listed(&[]),
             ..Cluster::default()
         };
         let mut plan = plan(&cluster, clock(self.now, Default::default()));
@@ -207,7 +212,15 @@ impl Fleet {
                 Write::Delete { name, .. } => {
                     drop(self.store_slot(self.server.slots[&name].clone(), true))
                 }
-                Write::Ledger { .. } | Write::Taint { .. } => {}
+                Write::Ledger { pool, ledger, .. } => {
+                    let version = self.server.next_version();
+                    self.ledger = Some(Stored {
+                        pool,
+                        version,
+                        ledger: Ok(ledger),
+                    });
+                }
+                Write::Taint { .. } => {}
                 Write::Status { status, .. } => {
                     self.server
                         .pool

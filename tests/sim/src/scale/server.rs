@@ -47,7 +47,7 @@ impl Server {
         }
     }
 
-    fn next_version(&mut self) -> Version {
+    pub fn next_version(&mut self) -> Version {
         self.version += 1;
         self.version
     }

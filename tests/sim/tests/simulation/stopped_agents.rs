@@ -4,7 +4,7 @@ use rollout_api::Phase;
 use rollout_api::crd::{OnHalt, SharedLimit};
 use sim::{Edit, Fault, Image, LABEL, OTHER_POOL, POOL, Setup, World, ZONE, mins};
 
-use crate::probation::busy;
+use crate::scenes::busy;
 use crate::script::{Script, is_stalled, on, with_spec};
 
 /// Each host is in a zone of its own, and those of `stopped` lose their agents.

@@ -7,7 +7,7 @@ use sim::model::units::operation;
 use sim::model::workload::App;
 use sim::{Edit, Fault, Image, LABEL, OTHER_POOL, POOL, Setup, World, mins, secs};
 
-use crate::probation::busy;
+use crate::scenes::busy;
 use crate::script::{Change, Script, is_stalled, on};
 
 fn undoing(mut setup: Setup) -> Setup {
