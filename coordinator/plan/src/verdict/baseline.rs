@@ -31,6 +31,7 @@ pub struct Before {
 #[serde(rename_all = "camelCase", default)]
 pub struct Baseline {
     /// In the order of their ids. A workload that had no pod well is left out, as it cannot get worse.
+    #[serde(with = "serde_with::As::<Option<Arc<serde_with::Same>>>")]
     workloads: Option<Arc<Vec<Entry>>>,
     changed_at: Option<Timestamp>,
     /// How many members had each taint or pressure, or were not Ready, by the name of such a doubt.
