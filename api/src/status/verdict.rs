@@ -76,9 +76,9 @@ pub enum Stage {
     AwaitingTrial,
     #[default]
     Failing,
+    Recovering,
     // Its trial node was better, and goes forward again to see whether the trouble returns.
     Retesting,
-    Recovering,
     Starting,
     // It is held against the image, and shows on no updated node now.
     Proven,
@@ -107,8 +107,9 @@ impl Stage {
             | Self::Spreading
             | Self::OnTrial
             | Self::AwaitingTrial
-            | Self::Failing => Effect::Withdraws,
-            Self::Retesting | Self::Recovering | Self::Starting => Effect::HoldsBack,
+            | Self::Failing
+            | Self::Recovering => Effect::Withdraws,
+            Self::Retesting | Self::Starting => Effect::HoldsBack,
             Self::Proven
             | Self::Excused
             | Self::FailsElsewhere

@@ -89,7 +89,7 @@ fn plan_one<'a>(
 /// The holder gives the slot up itself, as only it knows for sure that it is in service.
 fn is_to_lend(Assessment { roster, ledger, .. }: &Assessment, held: &Held) -> bool {
     let verdict = roster.pool.and_then(|pool| ledger.verdict(pool));
-    held.slot.state() == State::Degraded
+    held.is_at_rest()
         && held.slot.withdrawn.as_deref() != Some(LENT)
         && verdict.is_some_and(|verdict| verdict.lenders.iter().any(|name| name == held.holder))
 }

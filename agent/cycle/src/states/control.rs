@@ -27,7 +27,13 @@ pub fn alike_at(cx: &Cx, check: &Check) -> Option<Uptime> {
         Symptom::Cluster | Symptom::Kubelet => KUBELET_START,
         Symptom::Network | Symptom::Hook | Symptom::Named(_) => POD_START,
     };
-    Some(cx.memory.timers.fails_alike? + check.job.health.timeout.max(start))
+    let since = cx.memory.timers.fails_alike?;
+    // On a node that had been healthy, it is no matter of starting up, and may come and go.
+    if check.service == Service::Restored {
+        Some(since)
+    } else {
+        Some(since + check.job.health.timeout.max(start))
+    }
 }
 
 /// Takes a failed Verify back if it says nothing about the image. Goes on with the time at which to
@@ -48,12 +54,7 @@ pub fn compare(cx: &Cx, check: &Check, fault: &Fault) -> Flow<Option<Uptime>> {
             "the API server was away for the coordinator too",
         );
     }
-    if cx
-        .slot
-        .is_some_and(|slot| slot.fails_elsewhere.contains(&symptom.subject()))
-    {
-        return take_back(cx, check, fault, "nodes that are not updated failed alike");
-    }
+    excuse_if_elsewhere(cx, check, fault)?;
     if check.service == Service::Restored {
         return await_word_of_outage(cx, symptom);
     }
@@ -64,6 +65,21 @@ pub fn compare(cx: &Cx, check: &Check, fault: &Fault) -> Flow<Option<Uptime>> {
         }
         due => Continue(due),
     }
+}
+
+/// Goes on unless the check's symptom has shown on nodes that are not updated too. That is no verdict,
+/// once.
+pub fn excuse_if_elsewhere(cx: &Cx, check: &Check, fault: &Fault) -> Flow {
+    let (Some(slot), Some(symptom), Some(digest)) = (cx.slot, &check.symptom, check.job.digest())
+    else {
+        return Continue(());
+    };
+    if slot.fails_elsewhere.contains(&symptom.subject())
+        && !cx.record.history.had_no_verdict(digest)
+    {
+        return take_back(cx, check, fault, "nodes that are not updated failed alike");
+    }
+    Continue(())
 }
 
 /// A taint or a pressure that is not the image's may stay for good, and must not keep the node from

@@ -6,7 +6,7 @@ use rollout_api::report::LastFailure;
 use rollout_api::{Fault, Reason, text};
 
 use super::check::{self, MOST_RESTARTS, NotHealthy};
-use super::observing;
+use super::{control, observing};
 use crate::context::Cx;
 use crate::flow::{Decision, no_later_than, wait};
 use crate::host::Clues;
@@ -79,7 +79,15 @@ fn fail_as_unhealthy(cx: &Cx, check: &Check, why: &Wait) -> Decision {
         Reason::HealthCheckFailed
     };
     let message = format!("on {}, {how}{}", check.job.revision.short(), clues.suffix());
-    fail(cx, check, Fault::new(reason, message), symptom)
+    let (fault, failing) = (
+        Fault::new(reason, message),
+        Check {
+            symptom,
+            ..check.clone()
+        },
+    );
+    control::excuse_if_elsewhere(cx, &failing, &fault)?;
+    fail(cx, check, fault, failing.symptom)
 }
 
 /// The units whose journal may explain the wait, even if they run.

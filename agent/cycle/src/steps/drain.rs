@@ -171,6 +171,7 @@ fn fate(cx: &Cx, drain: &Drain, pod: &Pod) -> Fate {
         Fate::Evict if is_replacement(cx, pod) => Fate::Stays,
         // A kubelet that is down ends no pod, and `given_up_at` deals with that.
         Fate::Hangs if is_kubelet_down(cx) => Fate::Terminating,
+        Fate::Hangs if trial::is_under_way(cx) => Fate::Stays,
         fate if cx.cycle().is_rolling_back() => fate.on_the_way_back(),
         fate => fate,
     }
@@ -178,7 +179,9 @@ fn fate(cx: &Cx, drain: &Drain, pod: &Pod) -> Fate {
 
 /// The pods that an image has broken use their budget up, and only the way back can mend them.
 fn is_stuck_on_the_way_back(cx: &Cx, drain: &Drain, pod: &Pod) -> bool {
-    (drain.is_way_back || cx.cycle().is_rolling_back()) && !pod.ready && refusal(cx, pod).is_some()
+    (drain.is_way_back || cx.cycle().is_rolling_back() || trial::is_under_way(cx))
+        && !pod.ready
+        && refusal(cx, pod).is_some()
 }
 
 fn is_kubelet_down(cx: &Cx) -> bool {

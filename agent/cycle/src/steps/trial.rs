@@ -87,19 +87,26 @@ pub fn keeps(cx: &Cx, pod: &Pod) -> bool {
     pod.workload.is_some() && is_in_doubt(cx, pod.workload) && is_ailing(cx, pod)
 }
 
-fn is_in_doubt(cx: &Cx, workload: Option<WorkloadId>) -> bool {
-    let job = cx.cycle().open_job();
-    let ordered = match job {
+/// The trial that the node is in, or is about to begin.
+fn current<'a>(cx: &Cx<'a>) -> Option<&'a Trial> {
+    match cx.cycle().open_job() {
         Some(job) => job.trial.as_ref(),
-        None => cx.goal().and_then(|goal| goal.trial),
-    };
-    if let Some(trial) = ordered {
+        None => cx.goal()?.trial,
+    }
+}
+
+pub fn is_under_way(cx: &Cx) -> bool {
+    current(cx).is_some()
+}
+
+fn is_in_doubt(cx: &Cx, workload: Option<WorkloadId>) -> bool {
+    if let Some(trial) = current(cx) {
         return trial
             .questions
             .iter()
             .any(|question| question.subject.workload == workload);
     }
-    let next_image = match job {
+    let next_image = match cx.cycle().open_job() {
         Some(job) => job.digest(),
         None => cx
             .goal()

@@ -55,6 +55,9 @@ impl Ledger {
         let (Some(pool), Some(settings)) = (roster.pool, roster.settings()) else {
             return Glance::default();
         };
+        if let (Some(verdict), Some(_)) = (&mut self.verdict, pool.undone()) {
+            verdict.set_aside();
+        }
         if self.is_ahead_of(pool) || pool.revision().is_none() || pool.undone().is_some() {
             plan.wants_pods |= self
                 .verdict(pool)

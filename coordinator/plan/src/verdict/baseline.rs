@@ -11,20 +11,21 @@ use serde::{Deserialize, Serialize};
 use super::census::{Census, Count};
 
 /// These keep the baseline within a third of a ConfigMap. Further workloads are not compared.
-const MOST_WORKLOADS: usize = 15_000;
+const MOST_WORKLOADS: usize = 12_000;
 const MOST_MARKS: usize = 32;
 /// Each change writes the whole ledger, so the larger it is the rarer they are.
 const PAUSE_PER_WORKLOAD: Duration = Duration::from_millis(20);
 const SHORTEST_PAUSE_IN_ROLLOUT: Duration = Duration::from_secs(60);
 
-/// A workload, and how many of its pods were well and not well.
+/// A workload, how many of its pods were well and not well, and whether any has been on a member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Entry(WorkloadId, u16, u16);
+struct Entry(WorkloadId, u16, u16, bool);
 
 #[derive(Clone, Copy)]
 pub struct Before {
     pub well: usize,
     pub unwell: usize,
+    pub was_on_member: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,11 +46,12 @@ impl Baseline {
 
     pub fn of(&self, id: WorkloadId) -> Option<Before> {
         let entries = self.workloads.as_ref()?;
-        let Entry(_, well, unwell) =
+        let Entry(_, well, unwell, was_on_member) =
             entries[entries.binary_search_by_key(&id, |entry| entry.0).ok()?];
         Some(Before {
             well: well.into(),
             unwell: unwell.into(),
+            was_on_member,
         })
     }
 
@@ -86,7 +88,8 @@ impl Baseline {
             entries.retain(|id, _| census.contains_key(id));
         }
         for (id, count) in census {
-            let new = entry(*id, count);
+            let mut new = entry(*id, count);
+            new.3 |= entries.get(id).is_some_and(|old| old.3);
             let is_taken = match entries.get(id) {
                 Some(old) => new.1 >= old.1 && new.2 <= old.2,
                 None => {
@@ -109,5 +112,10 @@ impl Baseline {
 
 fn entry(id: WorkloadId, count: &Count) -> Entry {
     let small = |number: usize| u16::try_from(number).unwrap_or(u16::MAX);
-    Entry(id, small(count.well), small(count.unwell - count.young))
+    Entry(
+        id,
+        small(count.well),
+        small(count.unwell - count.young),
+        count.is_on_member,
+    )
 }

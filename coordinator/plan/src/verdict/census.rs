@@ -32,6 +32,8 @@ pub struct Count<'a> {
     pub ailing: Vec<Ailing<'a>>,
     pub unscheduled: Vec<&'a PodView>,
     pub is_on_member: bool,
+    /// When the newest of the pods that are well was made.
+    newest_well: Option<Timestamp>,
     /// Some pod has been Ready on an old node for [`SETTLED`].
     pub is_settled: bool,
 }
@@ -108,6 +110,9 @@ pub fn take<'a>(
             }
         }
     }
+    for count in census.values_mut() {
+        count.drop_replaced();
+    }
     census
 }
 
@@ -116,6 +121,7 @@ impl<'a> Count<'a> {
         let runs = &found.pod.runs;
         if found.state == PodState::Well {
             self.well += 1;
+            self.newest_well = self.newest_well.max(Some(runs.created));
             self.well_on_updated += usize::from(place == Place::Updated);
             self.well_on_old += usize::from(place == Place::Old);
             let is_settled = runs
@@ -136,6 +142,15 @@ impl<'a> Count<'a> {
             (_, PodState::Starting) => self.slow_on_old += usize::from(found.young_until.is_none()),
             _ => self.failing_on_old += 1,
         }
+    }
+
+    /// A pod that the kubelet has turned away is not missed once a later one is well.
+    fn drop_replaced(&mut self) {
+        let (before, newest_well) = (self.ailing.len(), self.newest_well);
+        self.ailing.retain(|Ailing { pod, .. }| {
+            !pod.runs.is_rejected || newest_well < Some(pod.runs.created)
+        });
+        self.unwell -= before - self.ailing.len();
     }
 
     fn add_unwell(&mut self, is_young: bool) {

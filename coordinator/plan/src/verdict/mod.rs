@@ -11,16 +11,17 @@ mod follow;
 mod places;
 mod sightings;
 pub mod trials;
+mod weigh;
 
 use jiff::Timestamp;
 use rollout_api::status::{Doubt, Effect, Stage, Trial, VerdictStatus, stored_time};
-use rollout_api::{Digest, PodView, Pool};
+use rollout_api::{Digest, NodeView, PodView, Pool, Settings};
 use serde::{Deserialize, Serialize};
 
 use self::baseline::Baseline;
 use self::doubt::Record;
-pub(crate) use self::follow::Facts;
-use crate::health::Glance;
+use crate::health::{Findings, Glance};
+use crate::roster::Roster;
 
 /// In the status, which every agent receives.
 const MOST_SHOWN: usize = 10;
@@ -49,6 +50,25 @@ pub enum Progress {
     Judged,
 }
 
+/// What a verdict may look at.
+#[derive(Clone, Copy)]
+pub struct Facts<'r, 'a> {
+    pub roster: &'r Roster<'a>,
+    pub findings: &'r Findings<'a>,
+    pub settings: &'a Settings,
+    pub pods: Pods<'a>,
+    pub nodes: &'r [&'a NodeView],
+    /// When the pool took up its target.
+    pub began: Timestamp,
+    /// The nodes whose failures on the target stand.
+    pub failed: &'r [&'r str],
+    /// A halt stands, or a gate may yet lead to one.
+    pub is_contested: bool,
+    pub left_in_doubt: &'r [Digest],
+    pub has_missed_call: &'r dyn Fn(&str) -> bool,
+    pub now: Timestamp,
+}
+
 /// A part of the ledger.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -58,6 +78,8 @@ pub struct Verdict {
     pub progress: Progress,
     /// Since when every Ready member has run the image.
     complete_since: Option<Timestamp>,
+    /// How many members there were when it was judged.
+    judged_on: usize,
     baseline: Baseline,
     doubts: Vec<Record>,
     /// Something that is worse has found no room among the doubts, or no trial is left for it.
@@ -65,9 +87,11 @@ pub struct Verdict {
     pub trial: Option<Trial>,
     /// The nodes that could not have that trial.
     refused: Vec<String>,
-    /// The numbers of the last trial that was ordered, and of the last whose result was taken in.
+    /// The number of the last trial that was ordered.
     ordered: u32,
-    answered: u32,
+    /// The last orders that have had no result, each with its node. One that was called off may have
+    /// been too late.
+    unanswered: Vec<(u32, String)>,
     /// How many trials have convicted nothing.
     trials_in_vain: u32,
     pub lenders: Vec<String>,
@@ -79,13 +103,14 @@ impl Verdict {
             digest,
             progress: Progress::Unneeded,
             complete_since: None,
+            judged_on: 0,
             baseline: Baseline::default(),
             doubts: Vec::new(),
             is_at_limit: false,
             trial: None,
             refused: Vec::new(),
             ordered: last_trial,
-            answered: last_trial,
+            unanswered: Vec::new(),
             trials_in_vain: 0,
             lenders: Vec::new(),
         }
@@ -116,7 +141,12 @@ impl Verdict {
                 .collect(),
             is_at_limit: status.at_limit,
             trial: status.trial.clone(),
-            answered: ordered.saturating_sub(1),
+            unanswered: status
+                .trial
+                .iter()
+                .map(|trial| (trial.number, trial.node.clone()))
+                .collect(),
+            judged_on: pool.status.members(),
             lenders: status.lenders.clone(),
             ..Self::new(status.digest.parse().ok()?, ordered)
         })

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use rollout_api::crd::FailurePolicy;
 use rollout_api::pod::steady_time;
 use rollout_api::report::{Answer, WaitReason};
-use rollout_api::slot::State;
+
 use rollout_api::status::{Stage, Trial, stored_time};
-use rollout_api::{NodeView, Phase, level, pace};
+use rollout_api::{NodeView, Phase, Reason, level, pace};
 
 use super::census::Census;
 use super::doubt::{Evidence, Record};
@@ -18,6 +18,7 @@ use crate::{Plan, evidence};
 
 /// Each trial that convicts nothing has cost two reboots, and stopped the pool meanwhile.
 const MOST_IN_VAIN: u32 = 8;
+const MOST_UNANSWERED: usize = 8;
 const MOST_QUESTIONS: usize = 16;
 /// An agent that systemd restarts is back within this time.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
@@ -111,7 +112,12 @@ pub fn has_left(roster: &Roster, trial: &Trial) -> bool {
     let is_rolling_back = roster
         .report(roster.members[index].node)
         .is_some_and(|report| report.phase == Phase::RollingBack);
-    is_rolling_back || slot_of(roster, trial).is_some_and(|held| held.slot.committed.is_some())
+    let slot = slot_of(roster, trial).map(|held| held.slot);
+    // A node that is overdue must not keep the others from going back.
+    let is_lost = slot
+        .and_then(|slot| slot.degraded.as_ref())
+        .is_some_and(|mark| mark.reason != Reason::FailedInProbation);
+    !is_lost && (is_rolling_back || slot.is_some_and(|slot| slot.committed.is_some()))
 }
 
 impl Verdict {
@@ -122,37 +128,25 @@ impl Verdict {
         census: Option<&Census>,
         now: Timestamp,
     ) {
-        for member in &roster.members {
+        for (number, node) in std::mem::take(&mut self.unanswered) {
             let result = roster
-                .report(member.node)
-                .and_then(|report| report.trial.as_deref());
-            let Some(result) = result.filter(|result| result.digest == self.digest) else {
-                continue;
-            };
-            // A node that was not asked cannot speak for the others.
-            let Some(number) = result
-                .number
-                .filter(|number| (self.answered + 1..=self.ordered).contains(number))
+                .node(&node)
+                .and_then(|node| roster.report(node)?.trial.as_deref());
+            let Some(result) = result
+                .filter(|result| result.digest == self.digest && result.number == Some(number))
             else {
+                self.unanswered.push((number, node));
                 continue;
             };
-            if self
-                .trial
-                .as_ref()
-                .is_some_and(|trial| trial.number == number && trial.node != member.node.name)
-            {
-                continue;
-            }
-            self.answered = number;
             for finding in &result.findings {
                 let count = finding.subject.workload.and_then(|id| census?.get(&id));
                 let is_unscheduled = count.is_some_and(|count| !count.unscheduled.is_empty());
-                if let Some(record) = self
-                    .doubts
-                    .iter_mut()
-                    .find(|record| record.doubt.subject == finding.subject)
-                {
-                    record.answer(&member.node.name, finding, is_unscheduled, now);
+                // A node speaks only for what has shown on it.
+                let is_meant = |record: &&mut Record| {
+                    record.doubt.subject == finding.subject && record.has_shown_on(&node)
+                };
+                if let Some(record) = self.doubts.iter_mut().find(is_meant) {
+                    record.answer(&node, finding, is_unscheduled, now);
                 }
             }
             if result
@@ -162,14 +156,14 @@ impl Verdict {
             {
                 self.trials_in_vain += 1;
             }
-        }
-        if self
-            .trial
-            .as_ref()
-            .is_some_and(|trial| trial.number <= self.answered)
-        {
-            self.trial = None;
-            self.refused.clear();
+            if self
+                .trial
+                .as_ref()
+                .is_some_and(|trial| trial.number == number)
+            {
+                self.trial = None;
+                self.refused.clear();
+            }
         }
     }
 
@@ -187,10 +181,13 @@ impl Verdict {
             }
             return false;
         }
-        let has_trials_left = self.trials_in_vain < MOST_IN_VAIN;
+
         let is_due = |record: &&Record| record.doubt.stage == Stage::AwaitingTrial;
-        let may_be_tried =
-            |record: &&Record| has_trials_left || record.evidence == Evidence::Proven;
+        // The nodes that a convicted image harms go back even if other doubts have used the trials up.
+        let may_be_tried = |record: &&Record| match record.evidence {
+            Evidence::Proven => self.trials_in_vain < 2 * MOST_IN_VAIN,
+            _ => self.trials_in_vain < MOST_IN_VAIN,
+        };
         let due = Vec::from_iter(self.doubts.iter().filter(is_due).filter(may_be_tried));
         let is_out_of_trials = due.is_empty() && self.doubts.iter().any(|record| is_due(&record));
 
@@ -241,6 +238,8 @@ impl Verdict {
             (current, Some(node)) => {
                 self.refused.extend(current.map(|trial| trial.node));
                 self.ordered += 1;
+                self.unanswered.insert(0, (self.ordered, node.name.clone()));
+                self.unanswered.truncate(MOST_UNANSWERED);
                 Some((self.ordered, node.name.clone(), stored_time(now)))
             }
             (_, None) => None,
@@ -270,13 +269,16 @@ impl Verdict {
         is_out_of_trials
     }
 
-    /// A failed node that is in service again lends its slot to a trial that has no other.
+    /// A holder that is in service again lends its slot to a trial that has no other. If it has failed,
+    /// it stays on the list.
     pub(super) fn follow_lenders(&mut self, facts: Facts, plan: &mut Plan) {
         let Facts {
             roster, settings, ..
         } = facts;
-        self.lenders
-            .retain(|name| facts.failed.contains(&name.as_str()));
+        self.lenders.retain(|name| {
+            facts.failed.contains(&name.as_str())
+                || (self.trial.is_some() && roster.held_by(name).is_some())
+        });
         let Some(trial) = self.trial.as_ref().filter(|trial| !has_left(roster, trial)) else {
             return;
         };
@@ -306,12 +308,11 @@ impl Verdict {
                 .node()
                 .and_then(|node| roster.report(node))
                 .is_some_and(|report| {
-                    report.phase == Phase::RolledBack && report.level >= level::OF_TRIALS
+                    !report.phase.is_disruptive() && report.level >= level::OF_TRIALS
                 });
-            held.slot.state() == State::Degraded
-                && held.is_at_rest()
+            held.is_at_rest()
                 && is_back
-                && facts.failed.contains(&held.holder)
+                && (held.slot.is_standing_by() || facts.failed.contains(&held.holder))
         };
         let is_in_the_way = |held: &&Held| {
             let is_in_other_zone = held

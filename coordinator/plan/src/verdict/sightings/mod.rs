@@ -47,6 +47,8 @@ pub enum OnOldNodes {
 pub struct Look {
     pub sighting: Option<Sighting>,
     pub on_old_nodes: OnOldNodes,
+    /// The workload is whole, and works on the target. Or it is gone.
+    pub is_settled: bool,
 }
 
 /// For each subject that is worse, or that has a doubt on record and still exists.

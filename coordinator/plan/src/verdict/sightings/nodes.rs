@@ -108,6 +108,7 @@ pub fn look(
             Look {
                 sighting,
                 on_old_nodes,
+                is_settled: false,
             },
         );
     }

@@ -59,6 +59,7 @@ impl<'a> Comparison<'_, 'a> {
         Look {
             sighting,
             on_old_nodes: self.on_old_nodes(is_only_slow),
+            is_settled: !self.is_short() && self.is_seen(),
         }
     }
 
@@ -134,6 +135,10 @@ impl<'a> Comparison<'_, 'a> {
     /// A pod waits for a node in many a drain. It is in doubt if it still does when the node that it
     /// was waiting for is back.
     fn of_unscheduled(&self) -> Option<Sighting> {
+        if !self.before.was_on_member {
+            return None;
+        }
+
         let is_overdue =
             |pod: &&&PodView| self.unusual_from(pod).is_some_and(|from| from <= self.now);
         let mut overdue = Vec::from_iter(self.count.unscheduled.iter().filter(is_overdue));

@@ -1,22 +1,22 @@
 //! One doubt, from its first sighting until it passes, is excused or convicts.
 
+mod trial;
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use rollout_api::pod::{PodState, watch_time};
-use rollout_api::report::{Answer, Finding, MESSAGE_LIMIT};
-use rollout_api::status::{Doubt, Question, Stage, Subject, stored_time};
-use rollout_api::text;
+use rollout_api::status::{Doubt, Stage, Subject, stored_time};
 use serde::{Deserialize, Serialize};
 
 use super::MOST_SHOWN;
-use super::sightings::{Look, OnOldNodes, Sighting, Start};
+use super::sightings::{Look, OnOldNodes, Sighting};
 use crate::Plan;
 
 /// A pod crashes again and again once so many of its starts have gone wrong.
-const LOOP: usize = 3;
-const MOST_STARTS: usize = 8;
+const LOOP: u32 = 3;
+const MOST_PODS: usize = 8;
 /// Trouble that is on more nodes than this has nowhere left to spread.
 const MOST_NODES: usize = 50;
 
@@ -34,8 +34,25 @@ pub enum Evidence {
     /// It was cured once, and did not return at once.
     CuredBefore,
     NoBetter,
-    Inconclusive,
+    /// The trial on this node has shown nothing.
+    Inconclusive {
+        node: String,
+    },
     Proven,
+}
+
+/// The first and the last start of one pod that have gone wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct FailedStarts {
+    pod: i64,
+    first: u32,
+    last: u32,
+}
+
+impl FailedStarts {
+    fn count(&self) -> u32 {
+        self.last.saturating_sub(self.first).min(LOOP) + 1
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,12 +61,14 @@ pub struct Record {
     pub doubt: Doubt,
     #[serde(deserialize_with = "serde_with::As::<serde_with::DefaultOnError>::deserialize")]
     pub evidence: Evidence,
+    /// Its time runs, since `doubt.since`.
+    is_showing: bool,
     /// For how long it showed before `doubt.since`, and when it last stopped.
     earlier: Duration,
     passed_at: Option<Timestamp>,
     /// The updated nodes on which it has shown, up to its excuse.
     seen_on: BTreeSet<String>,
-    starts: Vec<Start>,
+    starts: Vec<FailedStarts>,
     pub well_on_updated: usize,
     pub patience: Duration,
     took: Duration,
@@ -86,7 +105,9 @@ impl Record {
 
     pub fn from_status(doubt: Doubt) -> Self {
         let evidence = match doubt.stage {
-            Stage::Inconclusive => Evidence::Inconclusive,
+            Stage::Inconclusive => Evidence::Inconclusive {
+                node: doubt.nodes.first().cloned().unwrap_or_default(),
+            },
             Stage::Excused | Stage::Spreading => Evidence::NoBetter,
             Stage::Proven => Evidence::Proven,
             _ => Evidence::None,
@@ -98,6 +119,7 @@ impl Record {
         };
         Self {
             seen_on: seen_on.iter().cloned().collect(),
+            is_showing: doubt.stage.is_open(),
             doubt,
             evidence,
             earlier: Duration::ZERO,
@@ -133,14 +155,18 @@ impl Record {
             self.doubt.stage = Stage::OnTrial;
             return;
         }
-        if self.evidence == Evidence::Inconclusive && self.fails_elsewhere {
-            self.evidence = Evidence::None;
+        if let Evidence::Inconclusive { node } = &self.evidence {
+            let has_other_node = look
+                .sighting
+                .iter()
+                .flat_map(|sighting| &sighting.nodes)
+                .any(|other| other != node);
+            if has_other_node || self.fails_elsewhere || look.is_settled {
+                self.evidence = Evidence::None;
+            }
         }
         let stage = match &look.sighting {
-            Some(sighting) => {
-                self.note(sighting, moment.now);
-                self.stage_while_showing(sighting, moment, plan)
-            }
+            Some(sighting) => self.stage_while_showing(sighting, moment, plan),
             None => self.stage_without_sighting(moment, plan),
         };
         if let Some(sighting) = look
@@ -153,41 +179,41 @@ impl Record {
         self.doubt.stage = stage;
     }
 
-    fn is_showing(&self) -> bool {
-        self.passed_at.is_none() && !self.seen_on.is_empty()
-    }
-
     /// Takes in a sighting. Trouble that comes and goes adds up, unless it is another pod's each time
     /// in a workload that works on the target. And slow starts add up only while no pod gets well.
     fn note(&mut self, sighting: &Sighting, now: Timestamp) {
-        if self.is_excused_for(sighting) {
-            return;
-        }
         let has_got_further =
             sighting.state == PodState::Starting && sighting.well_on_updated > self.well_on_updated;
-        if !self.is_showing() || has_got_further {
-            let is_ailing =
-                |(pod, _): &Start| sighting.starts.iter().any(|(other, _)| other == pod);
-            self.starts.retain(is_ailing);
+        let is_new = !self.is_showing || has_got_further;
+        if is_new || self.starts.len() >= MOST_PODS {
+            self.starts
+                .retain(|known| sighting.starts.iter().any(|(pod, _)| *pod == known.pod));
+        }
+        if is_new {
             if has_got_further || (self.starts.is_empty() && sighting.well_on_updated > 0) {
                 self.earlier = Duration::ZERO;
             }
             self.doubt.since = stored_time(now);
+            self.is_showing = true;
             self.passed_at = None;
         }
-        for start in &sighting.starts {
-            if self.starts.len() < MOST_STARTS && !self.starts.contains(start) {
-                self.starts.push(*start);
+        for &(pod, start) in &sighting.starts {
+            let has_room = self.starts.len() < MOST_PODS;
+            match self.starts.iter_mut().find(|known| known.pod == pod) {
+                // Beyond a loop, a further crash is not worth a write.
+                Some(known) if known.count() < LOOP => known.last = known.last.max(start),
+                None if has_room => self.starts.push(FailedStarts {
+                    pod,
+                    first: start,
+                    last: start,
+                }),
+                _ => {}
             }
         }
         if self.evidence != Evidence::NoBetter {
             let room = MOST_NODES - self.seen_on.len().min(MOST_NODES);
             self.seen_on
                 .extend(sighting.nodes.iter().take(room).cloned());
-        }
-        if sighting.is_excused && self.evidence == Evidence::None {
-            self.evidence = Evidence::NoBetter;
-            self.seen_on = sighting.nodes.iter().take(1).cloned().collect();
         }
         self.well_on_updated = sighting.well_on_updated;
         self.patience = sighting.patience;
@@ -208,18 +234,23 @@ impl Record {
         moment: Moment,
         plan: &mut Plan,
     ) -> Stage {
+        if sighting.is_excused && self.evidence == Evidence::None {
+            self.evidence = Evidence::NoBetter;
+            self.seen_on = sighting.nodes.iter().take(1).cloned().collect();
+        }
         if self.is_excused_for(sighting) {
             self.pass(moment.now);
             return Stage::Excused;
         }
+        if self.fails_elsewhere && self.evidence != Evidence::Proven {
+            self.pass(moment.now);
+            self.earlier = Duration::ZERO;
+            return Stage::FailsElsewhere;
+        }
+        self.note(sighting, moment.now);
         match self.evidence {
             Evidence::Proven => return Stage::AwaitingTrial,
-            Evidence::Inconclusive => return Stage::Inconclusive,
-            _ if self.fails_elsewhere => {
-                self.pass(moment.now);
-                self.earlier = Duration::ZERO;
-                return Stage::FailsElsewhere;
-            }
+            Evidence::Inconclusive { .. } => return Stage::Inconclusive,
             _ => {}
         }
         let was_due = matches!(self.doubt.stage, Stage::AwaitingTrial | Stage::Spreading);
@@ -244,10 +275,7 @@ impl Record {
     /// When it will have lasted long enough for a trial. Pods that are Ready again never have, unless
     /// they keep crashing.
     fn due_at(&self, sighting: &Sighting, steady: Duration) -> Option<Timestamp> {
-        let is_looping = self
-            .starts
-            .iter()
-            .any(|(pod, _)| self.failed_starts(*pod) >= LOOP);
+        let is_looping = self.starts.iter().any(|starts| starts.count() >= LOOP);
         let length = match sighting.state {
             _ if is_looping => steady,
             PodState::Recovering => return None,
@@ -267,11 +295,15 @@ impl Record {
         self.doubt.nodes.iter().chain(others).map(String::as_str)
     }
 
-    pub fn failed_starts(&self, pod: i64) -> usize {
+    pub fn has_shown_on(&self, node: &str) -> bool {
+        self.seen_on.contains(node) || self.doubt.nodes.iter().any(|name| name == node)
+    }
+
+    /// Whether more than one start of the pod has gone wrong.
+    pub fn keeps_crashing(&self, pod: i64) -> bool {
         self.starts
             .iter()
-            .filter(|(other, _)| *other == pod)
-            .count()
+            .any(|starts| starts.pod == pod && starts.count() > 1)
     }
 
     fn stage_without_sighting(&mut self, moment: Moment, plan: &mut Plan) -> Stage {
@@ -298,13 +330,13 @@ impl Record {
             }
             Evidence::None | Evidence::CuredBefore => Stage::Passed,
             Evidence::NoBetter => Stage::Excused,
-            Evidence::Inconclusive => Stage::Inconclusive,
+            Evidence::Inconclusive { .. } => Stage::Inconclusive,
             Evidence::Proven => Stage::Proven,
         }
     }
 
     fn pass(&mut self, now: Timestamp) {
-        if !self.is_showing() {
+        if !self.is_showing {
             return;
         }
         if matches!(
@@ -316,6 +348,7 @@ impl Record {
                 .try_into()
                 .unwrap_or_default();
         }
+        self.is_showing = false;
         self.passed_at = Some(now);
     }
 
@@ -344,47 +377,5 @@ impl Record {
 
     pub fn watch(&self, steady: Duration) -> Duration {
         watch_time(self.took, steady)
-    }
-
-    /// A reboot alone can cure a pod that hangs, so one start of one pod convicts only the second time.
-    pub fn question(&self) -> Question {
-        let is_repeated = self.doubt.subject.workload.is_none()
-            || self.starts.len() > 1
-            || self.evidence != Evidence::None;
-        let is_due = matches!(self.doubt.stage, Stage::AwaitingTrial | Stage::OnTrial);
-        let is_cleared = self.has_passed_unaided || self.fails_elsewhere;
-        Question {
-            subject: self.doubt.subject.clone(),
-            what: self.doubt.what.clone(),
-            convicts: self.evidence == Evidence::Proven || (is_due && is_repeated && !is_cleared),
-            unscheduled: self.is_unscheduled,
-        }
-    }
-
-    /// Takes in what `node` saw on the image before. `is_unscheduled` says that the workload's pods
-    /// still fit nowhere. Nothing takes a conviction back but a retry.
-    pub fn answer(&mut self, node: &str, finding: &Finding, is_unscheduled: bool, now: Timestamp) {
-        self.doubt.stage = Stage::OnTrial;
-        self.pass(now);
-        self.earlier = Duration::ZERO;
-        self.starts.clear();
-        self.has_passed_unaided = false;
-        if self.evidence == Evidence::Proven {
-            return;
-        }
-        self.evidence = match finding.answer {
-            Answer::Convicted => Evidence::Proven,
-            Answer::Cured => Evidence::Cured {
-                node: node.into(),
-                back_since: None,
-            },
-            Answer::NoBetter => Evidence::NoBetter,
-            Answer::Unknown if self.is_unscheduled && is_unscheduled => Evidence::NoBetter,
-            Answer::Unknown => Evidence::Inconclusive,
-        };
-        self.doubt.finding = Some(format!(
-            "{node}: {}",
-            text::plain(&finding.message, MESSAGE_LIMIT)
-        ));
     }
 }

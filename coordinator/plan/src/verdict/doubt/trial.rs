@@ -1,0 +1,54 @@
+//! What a trial asks about a doubt, and what its answer makes of that.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rollout_api::report::{Answer, Finding, MESSAGE_LIMIT};
+use rollout_api::status::{Question, Stage};
+use rollout_api::text;
+
+use super::{Evidence, FailedStarts, Record};
+
+impl Record {
+    /// A reboot alone can cure a pod that hangs, so one start of one pod convicts only the second time.
+    pub fn question(&self) -> Question {
+        let is_repeated = self.doubt.subject.workload.is_none()
+            || self.starts.iter().map(FailedStarts::count).sum::<u32>() > 1
+            || self.evidence != Evidence::None;
+        let is_due = matches!(self.doubt.stage, Stage::AwaitingTrial | Stage::OnTrial);
+        let is_cleared = self.has_passed_unaided || self.fails_elsewhere;
+        Question {
+            subject: self.doubt.subject.clone(),
+            what: self.doubt.what.clone(),
+            convicts: self.evidence == Evidence::Proven || (is_due && is_repeated && !is_cleared),
+            unscheduled: self.is_unscheduled,
+        }
+    }
+
+    /// Takes in what `node` saw on the image before. `is_unscheduled` says that the workload's pods
+    /// still fit nowhere. Nothing takes a conviction back but a retry.
+    pub fn answer(&mut self, node: &str, finding: &Finding, is_unscheduled: bool, now: Timestamp) {
+        self.doubt.stage = Stage::OnTrial;
+        self.pass(now);
+        self.earlier = Duration::ZERO;
+        self.starts.clear();
+        self.has_passed_unaided = false;
+        if self.evidence == Evidence::Proven {
+            return;
+        }
+        self.evidence = match finding.answer {
+            Answer::Convicted => Evidence::Proven,
+            Answer::Cured => Evidence::Cured {
+                node: node.into(),
+                back_since: None,
+            },
+            Answer::NoBetter => Evidence::NoBetter,
+            Answer::Unknown if self.is_unscheduled && is_unscheduled => Evidence::NoBetter,
+            Answer::Unknown => Evidence::Inconclusive { node: node.into() },
+        };
+        self.doubt.finding = Some(format!(
+            "{node}: {}",
+            text::plain(&finding.message, MESSAGE_LIMIT)
+        ));
+    }
+}
