@@ -46,7 +46,8 @@ spec:
           key == 'bootc-rollout.dev/withdrawn' && variables.holder == '' &&
             'bootc-rollout.dev/single-use' in variables.old)) &&
         variables.old.all(key, key in variables.new || key in variables.own ||
-          key in ['bootc-rollout.dev/clock', 'bootc-rollout.dev/interrupted', 'bootc-rollout.dev/release'] ||
+          key in ['bootc-rollout.dev/clock', 'bootc-rollout.dev/interrupted', 'bootc-rollout.dev/fails-elsewhere',
+                  'bootc-rollout.dev/release'] ||
           (key == 'bootc-rollout.dev/only-zone' && !variables.old[key].contains('=')) ||
           (key == 'bootc-rollout.dev/revision' && !variables.old[key].matches('^(none|sha256:[0-9a-f]{64})([+]|$)')))
     - message: an agent may not put one holder in the place of another

@@ -1,5 +1,5 @@
-# To judge an image by its workloads, the coordinator lists the pods of those that a node names as failing. A pod's spec
-# can hold secrets. Without this right, the rest of probation still works.
+# To judge an image by its workloads, the coordinator watches all pods from the start of a rollout until its last
+# probation has ended. A pod's spec can hold secrets. Without this right, only the nodes are judged.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -7,7 +7,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,5 +1,5 @@
 # The coordinator reads Nodes and pools, and writes only slots, pool status, ledgers, Events and its election Lease.
-# Its right to list all pods is in coordinator-pods-rbac.yaml.
+# Its right to watch all pods is in coordinator-pods-rbac.yaml.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

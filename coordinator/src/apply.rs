@@ -161,7 +161,20 @@ impl Applier {
                 change: Change::Timed,
                 ..
             } => debug!("Slot {} is timed", slot.name),
-            Write::Update { slot, change, .. } => info!("Slot {} is {change}", slot.name),
+            Write::Update {
+                slot,
+                change: change @ Change::ToldOfOthers,
+                ..
+            } => {
+                let failing = text::plain(&slot.fails_elsewhere.join(", "), MESSAGE_LIMIT);
+                info!("Slot {} is {change}: {failing}", slot.name);
+            }
+            Write::Update { slot, change, .. } => {
+                info!("Slot {} is {change}", slot.name);
+                if let (Change::Lent, Some(pool)) = (change, caches.pools.get(&slot.pool)) {
+                    self.announcer.slot_lent(pool, slot);
+                }
+            }
             Write::Taint { .. } => self.untainted.clear(),
             Write::Ledger { pool, .. } => debug!("The ledger of pool {pool} is written"),
             Write::Status { pool, status, .. } => {

@@ -16,6 +16,7 @@ use crate::apply::Applier;
 use crate::election::Election;
 use crate::history::{History, Rollback};
 use crate::lookups::Lookups;
+use crate::pods::PodWatch;
 use crate::web::{Heartbeat, Probes, Requests, Snapshot};
 
 /// The loop runs at least this often, for the liveness probe and in case the clock was set.
@@ -27,6 +28,7 @@ const LONGEST_REST: Duration = Duration::from_millis(250);
 
 pub struct Coordinator {
     caches: Caches,
+    pods: PodWatch,
     lookups: Lookups,
     applier: Applier,
     history: History,
@@ -48,6 +50,7 @@ impl Coordinator {
         let started = Instant::now();
         Self {
             caches,
+            pods: PodWatch::new(client.clone()),
             lookups,
             applier: Applier::new(apis, announcer),
             history,
@@ -74,6 +77,7 @@ impl Coordinator {
             let mut wake = Instant::now() + TICK;
             if !election.is_leader() {
                 self.lookups.forget();
+                self.pods.set_wanted(false);
             } else if let Some(due) = self.plan_and_apply().await {
                 wake = wake.min(due);
             }
@@ -90,6 +94,7 @@ impl Coordinator {
                     let _ = reply.send(Snapshot::take(&self.caches, &self.history, election.is_leader()));
                 }
                 () = self.caches.changed() => {}
+                () = self.pods.changed() => {}
                 () = self.lookups.changed() => {}
                 () = election.changed() => {}
                 Ok(()) = self.outage.changed() => {}
@@ -117,7 +122,10 @@ impl Coordinator {
             outage: *self.outage.borrow(),
             ..cached
         };
-        let mut plan = rollout_plan::plan(&cluster, now);
+        let mut plan = self
+            .pods
+            .with_pods(|pods| rollout_plan::plan(&Cluster { pods, ..cluster }, now));
+        self.pods.set_wanted(plan.wants_pods);
         let timing_due = self
             .timing
             .follow(&mut plan, self.started.elapsed())

@@ -9,6 +9,7 @@ mod history;
 mod ledgers;
 mod lookups;
 mod outage;
+mod pods;
 pub mod run;
 mod taints;
 mod web;

@@ -13,7 +13,7 @@ imagePullSecrets: []
 # One replica leads, and the others stand by.
 replicas: 1
 
-# Lets the coordinator list pods in every namespace, to tell an image that breaks a workload from a broken workload
+# Lets the coordinator watch the pods of every namespace during a rollout, to notice an image that breaks a workload
 judgeWorkloads: true
 
 # Lets the coordinator set the one taint that `rollout.steerPods` needs.

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::Client;
-use rollout_api::status::{HALTED, NO_PROGRESS, UNDONE};
-use rollout_api::{Pool, PoolStatus};
+use rollout_api::status::{HALTED, IN_DOUBT, NO_PROGRESS, UNDONE};
+use rollout_api::{Pool, PoolStatus, Slot};
 use rollout_plan::news::{self, COMPLETED, News, ROLLED_BACK, STARTED};
 use tokio::sync::mpsc::{self, Sender};
 use tokio::time::Instant;
@@ -23,7 +23,15 @@ const QUEUE_LENGTH: usize = 256;
 /// each of a thousand nodes.
 const ROUTINE_SPACING: Duration = Duration::from_secs(600);
 /// The reasons that go to the webhook. Every reason becomes an Event.
-const WEBHOOK_REASONS: [&str; 6] = [STARTED, HALTED, UNDONE, NO_PROGRESS, ROLLED_BACK, COMPLETED];
+const WEBHOOK_REASONS: [&str; 7] = [
+    STARTED,
+    HALTED,
+    UNDONE,
+    NO_PROGRESS,
+    IN_DOUBT,
+    ROLLED_BACK,
+    COMPLETED,
+];
 
 #[derive(Clone)]
 struct Announcement {
@@ -81,6 +89,21 @@ impl Announcer {
             }
             self.send(pool, status, None, news);
         }
+    }
+
+    pub fn slot_lent(&self, pool: &Pool, slot: &Slot) {
+        let Some(holder) = &slot.holder else { return };
+        let message = format!(
+            "{} has failed and is in service again, so it lends its slot to a node that goes back",
+            holder.name
+        );
+        let news = News {
+            reason: "SlotLent".into(),
+            message: rollout_api::text::plain(&message, news::MESSAGE_LIMIT),
+            is_warning: false,
+            is_routine: false,
+        };
+        self.send(pool, &pool.status, Some(holder.name.clone()), news);
     }
 
     pub fn send(&self, pool: &Pool, status: &PoolStatus, node: Option<String>, news: News) {

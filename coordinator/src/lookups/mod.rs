@@ -5,7 +5,6 @@ mod control_plane;
 mod gates;
 mod http;
 mod mirrors;
-mod pods;
 mod registry;
 mod secrets;
 
@@ -20,7 +19,6 @@ use futures::stream::FuturesUnordered;
 use kube::Client;
 pub use mirrors::Registries;
 use rollout_api::settings::Image;
-use rollout_api::workload::Workload;
 use rollout_plan::lookups::{Answers, Ask, Question, Stamp};
 use rollout_plan::quorum::Server;
 use rollout_view::cause;
@@ -133,7 +131,6 @@ async fn look_up(
             let closed = gates::closed(&client, &gates).await;
             Box::new(move |answers| answers.gates = Some((stamp, closed)))
         }
-        Question::Pods(workloads) => look_up_pods(&client, workloads, stamp).await,
         Question::ControlPlane(servers) => look_up_control_plane(&client, &servers, stamp).await,
         Question::Secret(name) => look_up_secret(&client, &name, stamp).await,
     }
@@ -150,14 +147,6 @@ async fn look_up_tag(
         answers.tag_pause = registry::next_pause(answers.tag_pause, &digest);
         answers.tag = Some((stamp, digest.map_err(|error| error.why)));
     })
-}
-
-async fn look_up_pods(client: &Client, workloads: Vec<Workload>, stamp: Stamp) -> Update {
-    let Some(placements) = pods::placements(client, workloads).await else {
-        tokio::time::sleep(PAUSE_BEFORE_RETRY).await;
-        return no_update();
-    };
-    Box::new(move |answers| answers.pods = Some((stamp, placements)))
 }
 
 async fn look_up_control_plane(client: &Client, servers: &[Server], stamp: Stamp) -> Update {

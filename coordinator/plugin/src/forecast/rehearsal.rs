@@ -229,6 +229,8 @@ fn without_waits(pool: &Pool) -> Pool {
         }
         let rules = &mut settings.rules;
         rules.steers_pods = false;
+        // Its pods are taken to be well on the image.
+        rules.probation = Duration::ZERO;
         rules.windows.clear();
         rules.gates.clear();
         rules.depends_on.clear();

@@ -17,7 +17,7 @@ use rollout_plan::Cluster;
 use rollout_plan::ledger::Stored;
 pub use store::Cache;
 use tokio::time::Instant;
-pub use watch::WatchError;
+pub use watch::{WatchError, watch_config};
 
 /// In a storm of events, a plan is still made this often.
 const LONGEST_CATCH_UP: Duration = Duration::from_millis(100);

@@ -21,15 +21,19 @@ const PAUSE_AFTER_BREAK: Duration = Duration::from_secs(2);
 
 pub type Events<K> = BoxStream<'static, watcher::Result<Event<K>>>;
 
+pub fn watch_config() -> watcher::Config {
+    watcher::Config::default()
+        .page_size(PAGE)
+        .timeout(WATCH_SECONDS)
+}
+
 /// After a break, kube's watcher would go on from its last version, and after a restore of etcd it
 /// would wait for that version for ever. An API server does not come back from a restore without
 /// breaking its watches. So each break starts a new watcher, which reads a new list.
 pub fn events<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static>(
     api: Api<K>,
 ) -> Events<K> {
-    let config = watcher::Config::default()
-        .page_size(PAGE)
-        .timeout(WATCH_SECONDS);
+    let config = watch_config();
     let pauses = stream::iter([Duration::ZERO]).chain(stream::repeat(PAUSE_AFTER_BREAK));
     let watchers = pauses.then(move |pause| {
         let events = until_first_error(watcher(api.clone(), config.clone()).boxed());
@@ -60,7 +64,7 @@ pub struct WatchError {
 
 impl WatchError {
     /// kube's own message would print the whole of the API server's answer, field by field.
-    pub(super) fn new(kind: &'static str, error: watcher::Error) -> Self {
+    pub fn new(kind: &'static str, error: watcher::Error) -> Self {
         match error {
             watcher::Error::InitialListFailed(kube::Error::Api(status))
             | watcher::Error::WatchStartFailed(kube::Error::Api(status))
