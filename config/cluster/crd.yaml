@@ -254,6 +254,59 @@ spec:
                     - Rollback
                     - Hold
                     type: string
+                  ignorePodSelectors:
+                    description: Pods that say nothing about an image, in Verify or afterwards.
+                    items:
+                      description: >-
+                        A label selector is a label query over a set of resources. The result of
+                        matchLabels and matchExpressions are ANDed. An empty label selector matches all
+                        objects. A null label selector matches no objects.
+                      properties:
+                        matchExpressions:
+                          description: >-
+                            matchExpressions is a list of label selector requirements. The requirements are
+                            ANDed.
+                          items:
+                            description: >-
+                              A label selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  operator represents a key's relationship to a set of values. Valid operators
+                                  are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: >-
+                                  values is an array of string values. If the operator is In or NotIn, the values
+                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                  array must be empty. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                maxItems: 10000
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          maxItems: 128
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                            "key", the operator is "In", and the values array contains only "value". The
+                            requirements are ANDed.
+                          minProperties: 1
+                          type: object
+                      type: object
+                    maxItems: 128
+                    type: array
                   rebootTimeout:
                     default: 30m
                     description: The time allowed from the commit to the first report of the new boot.
@@ -272,7 +325,9 @@ spec:
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   timeout:
                     default: 10m
-                    description: The time allowed from the boot until the node is healthy.
+                    description: >-
+                      The time allowed from the boot until the node is healthy, and for a doubt to
+                      pass by itself.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -575,8 +630,8 @@ spec:
                     type: string
                   onHalt:
                     description: >-
-                      With `Undo`, a halt or a failed step takes the pool back to its last good
-                      image. The default is `Stay`.
+                      Once the image has stopped the pool, `Undo` takes every node back to the last
+                      good image. The default, `Stay`, takes back only those that it harms.
                     enum:
                     - Stay
                     - Undo
@@ -886,6 +941,9 @@ spec:
                       description: The version of that image, as the first member to have it read it.
                       nullable: true
                       type: string
+                    inDoubt:
+                      description: A doubt about its image is open, or was when the pool left it.
+                      type: boolean
                     operation:
                       description: The id of its operation.
                       nullable: true
@@ -1151,6 +1209,181 @@ spec:
                 description: Members that hold a slot and have no fault.
                 format: int32
                 type: integer
+              verdict:
+                description: What is known for and against the target.
+                nullable: true
+                properties:
+                  atLimit:
+                    default: false
+                    description: The doubts have reached their limit, or the trials that convicted nothing have.
+                    type: boolean
+                  digest:
+                    default: ""
+                    description: The image. During an undo, this is the one that the pool has left.
+                    type: string
+                  doubts:
+                    default: []
+                    description: The ten weightiest doubts.
+                    items:
+                      description: Something that is worse than before the rollout, or was.
+                      properties:
+                        finding:
+                          description: What its last trial showed.
+                          nullable: true
+                          type: string
+                        nodes:
+                          description: The first ten updated nodes on which it shows, or last did.
+                          items:
+                            type: string
+                          type: array
+                        since:
+                          description: When it last began to show.
+                          format: date-time
+                          type: string
+                        stage:
+                          description: How far it has come.
+                          enum:
+                          - Inconclusive
+                          - Spreading
+                          - OnTrial
+                          - AwaitingTrial
+                          - Failing
+                          - Retesting
+                          - Recovering
+                          - Starting
+                          - Proven
+                          - Excused
+                          - FailsElsewhere
+                          - Tolerated
+                          - Passed
+                          type: string
+                        subject:
+                          description: What it is about.
+                          properties:
+                            name:
+                              description: A workload, or something of a node such as a unit or a taint.
+                              type: string
+                            workload:
+                              description: For a workload, a number that stands for its controller and its template.
+                              format: int64
+                              nullable: true
+                              type: integer
+                          required:
+                          - name
+                          type: object
+                        what:
+                          description: What is worse.
+                          type: string
+                      required:
+                      - nodes
+                      - since
+                      - stage
+                      - subject
+                      - what
+                      type: object
+                    type: array
+                  judged:
+                    default: false
+                    description: Every Ready member runs it, and the last probation has ended with no doubt.
+                    type: boolean
+                  lenders:
+                    default: []
+                    description: >-
+                      The failed nodes that have lent their slots to others that go back. Each still
+                      uses one up.
+                    items:
+                      type: string
+                    type: array
+                  probationEnds:
+                    description: When the last probation ends, once every Ready member runs the image.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  starting:
+                    default: []
+                    description: The first ten workloads whose first pods on the image are starting.
+                    items:
+                      type: string
+                    type: array
+                  trial:
+                    description: The node that is to go back to the image before, or has.
+                    nullable: true
+                    properties:
+                      node:
+                        description: The Node's name.
+                        type: string
+                      number:
+                        description: The node's slot and its result have this number too.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      patienceSeconds:
+                        description: How long they may take to get well, once the node is back in service.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      questions:
+                        description: What the node watches. The ailing pods of these workloads stay on it.
+                        items:
+                          properties:
+                            convicts:
+                              description: If it gets better, the image has failed. Otherwise it has to return first.
+                              type: boolean
+                            subject:
+                              description: What the doubt is about.
+                              properties:
+                                name:
+                                  description: A workload, or something of a node such as a unit or a taint.
+                                  type: string
+                                workload:
+                                  description: For a workload, a number that stands for its controller and its template.
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                              required:
+                              - name
+                              type: object
+                            unscheduled:
+                              description: Its pods are on no node, so the question is whether one comes to this one.
+                              type: boolean
+                            what:
+                              description: What was worse.
+                              type: string
+                          required:
+                          - convicts
+                          - subject
+                          - unscheduled
+                          - what
+                          type: object
+                        type: array
+                      since:
+                        description: When it was ordered.
+                        format: date-time
+                        type: string
+                      watchSeconds:
+                        description: For how long they then have to stay well.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - node
+                    - number
+                    - patienceSeconds
+                    - questions
+                    - since
+                    - watchSeconds
+                    type: object
+                  workloads:
+                    default: 0
+                    description: The workloads on the pool's nodes that are compared with how they stood before.
+                    format: int32
+                    type: integer
+                  workloadsSeen:
+                    default: 0
+                    description: Those of them that have been seen working on the image.
+                    format: int32
+                    type: integer
+                type: object
             type: object
         required:
         - spec

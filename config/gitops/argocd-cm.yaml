@@ -8,11 +8,15 @@ data:
         conditions[condition.type] = condition
       end
     end
-    local state, faults = conditions.UpToDate, conditions.Degraded
+    local function holds(condition)
+      return condition ~= nil and condition.status == "True"
+    end
+    local state, faults, stall = conditions.UpToDate, conditions.Degraded, conditions.Stalled
     if state == nil then
       return {status = "Progressing", message = "The coordinator has not caught up with this generation"}
     end
-    if state.status == "True" then
+    -- Ready also waits until the last probation has ended with no doubt.
+    if holds(conditions.Ready) then
       return {status = "Healthy", message = state.message}
     end
 
@@ -20,8 +24,11 @@ data:
     local failed = {
       RolloutHalted = true, SlotsDegraded = true, NodeDegraded = true, InvalidSpec = true, TagResolutionError = true,
     }
-    if failed[state.reason] or (conditions.Stalled ~= nil and conditions.Stalled.status == "True") then
-      local cause = faults ~= nil and faults.status == "True" and faults or state
+    if holds(stall) and stall.reason == "ImageInDoubt" then
+      return {status = "Degraded", message = state.message}
+    end
+    if failed[state.reason] or holds(stall) then
+      local cause = holds(faults) and faults or state
       return {status = "Degraded", message = cause.message}
     end
     local suspended = {Paused = true, WindowClosed = true, NoSlots = true, WaitingForApproval = true}

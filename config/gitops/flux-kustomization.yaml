@@ -1,4 +1,4 @@
-# A Flux Kustomization (Flux 2.5 or later) that is Ready once its pools are up to date.
+# A Flux Kustomization (Flux 2.5 or later) that is Ready once its pools are up to date and their images judged.
 # Copy `wait`, `timeout` and `healthCheckExprs` into the one that applies your pools.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
@@ -21,4 +21,4 @@ spec:
       failed: >-
         status.conditions.exists(c, (c.type == 'Stalled' && c.status == 'True') || (c.type == 'UpToDate' && c.reason in
         ['RolloutHalted', 'SlotsDegraded', 'NodeDegraded', 'InvalidSpec', 'TagResolutionError']))
-      current: status.conditions.exists(c, c.type == 'UpToDate' && c.status == 'True')
+      current: status.conditions.exists(c, c.type == 'Ready' && c.status == 'True')

@@ -24,6 +24,26 @@ tests:
           - exp_labels: {pool: b, severity: critical}
             exp_annotations: {summary: Pool b cannot go on without a person; see `kubectl bootc-rollout status`.}
 
+  - name: a trial warns, a doubt that may pass does not, and a stall in doubt is one alert
+    interval: 1m
+    input_series:
+      - {series: 'bootc_rollout_doubts{pool="a",stage="AwaitingTrial"}', values: 1x1 0x10}
+      - {series: 'bootc_rollout_doubts{pool="a",stage="OnTrial"}', values: 0x1 1x10}
+      - {series: 'bootc_rollout_doubts{pool="b",stage="Failing"}', values: 1x10}
+      - {series: 'bootc_rollout_doubts{pool="c",stage="AwaitingTrial"}', values: 1x10}
+      - {series: 'bootc_rollout_stuck{pool="c"}', values: 1x10}
+    alert_rule_test:
+      - alertname: BootcRolloutImageInDoubt
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {pool: a, severity: warning}
+            exp_annotations: {summary: Something is worse on the new image of pool a; see `kubectl bootc-rollout status`.}
+      - alertname: BootcRolloutStuck
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {pool: c, severity: critical}
+            exp_annotations: {summary: Pool c cannot go on without a person; see `kubectl bootc-rollout status`.}
+
   - name: only lasting faults and silences alert
     interval: 1m
     input_series:

@@ -17,6 +17,16 @@ groups:
         annotations:
           summary: Pool {{ $labels.pool }} cannot go on without a person; see `kubectl bootc-rollout status`.
 
+      # A trial is under way, or due. One that cannot be had, or shows nothing, makes the pool stuck.
+      - alert: BootcRolloutImageInDoubt
+        expr: >-
+          max by (pool) (bootc_rollout_doubts{stage=~"AwaitingTrial|OnTrial"}) > 0
+          unless max by (pool) (bootc_rollout_stuck) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Something is worse on the new image of pool {{ $labels.pool }}; see `kubectl bootc-rollout status`.
+
       - alert: BootcRolloutNodesDegraded
         expr: max by (pool) (bootc_rollout_nodes{phase="Degraded"}) > 0
         for: 15m

@@ -2,6 +2,7 @@
 #
 # This is for MicroShift with greenboot, which restores the data in /var when it rolls back, so the way back is left to
 # it. Without greenboot, remove `failurePolicy`: the agent then rolls back, except from a newer minor.
+# Under `Hold` there is no trial either, so a doubt that lasts stalls the pool.
 apiVersion: bootc-rollout.dev/v1alpha1
 kind: RolloutPool
 metadata:

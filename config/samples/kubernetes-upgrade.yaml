@@ -1,5 +1,6 @@
 # An image with the next minor version of Kubernetes: etcd first, then the API servers, and then the workers.
 # Change `ref` in all three pools. Take a snapshot of etcd before you do.
+# Each pool begins once the last probation of the one before has ended with no doubt.
 #
 # With k3s, RKE2 and k0s the image holds the API server, and a server that fails on the new minor stays on it.
 # With kubeadm the image holds only the kubelet, so first run

@@ -1,5 +1,5 @@
 # Workers, with every precaution: a canary, one zone at a time, at night, and only while no critical alert fires.
-# After a halt they go back to the last good image by themselves.
+# Once the image has stopped the pool, and a node was better on the one before, they all go back by themselves.
 apiVersion: bootc-rollout.dev/v1alpha1
 kind: RolloutPool
 metadata:

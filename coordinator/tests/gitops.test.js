@@ -13,12 +13,14 @@ const shipped = (name) => parse(readFileSync(new URL(`../../config/gitops/${name
 const script = shipped("argocd-cm.yaml").data["resource.customizations.health.bootc-rollout.dev_RolloutPool"];
 const [expressions] = shipped("flux-kustomization.yaml").spec.healthCheckExprs;
 
-function pool(state, health, observedGeneration = 2) {
+/** `summary` is the reason of Ready and of Stalled. */
+function pool(state, health, observedGeneration = 2, summary = state) {
   const condition = (type, reason, holds) => ({ type, reason, status: holds ? "True" : "False", message: type });
   const conditions = [
     condition("UpToDate", state, state === "AllUpdated"),
     condition("Degraded", health, health !== "Healthy"),
-    condition("Stalled", state, state === "StepFailed"),
+    condition("Ready", summary, summary === "AllUpdated"),
+    condition("Stalled", summary, ["StepFailed", "ImageInDoubt"].includes(summary)),
   ];
   return { metadata: { generation: 2 }, status: { observedGeneration, conditions } };
 }
@@ -53,6 +55,8 @@ for (const [state, health, inArgo, inFlux] of [
   ["RolloutInProgress", "Healthy", "Progressing: UpToDate", "inProgress"],
   ["RolloutInProgress", "NodeDegraded", "Progressing: UpToDate", "inProgress"],
   ["GateClosed", "Healthy", "Progressing: UpToDate", "inProgress"],
+  ["WaitingForWorkloads", "ImageInDoubt", "Progressing: UpToDate", "inProgress"],
+  ["ImageInDoubt", "ImageInDoubt", "Degraded: UpToDate", "failed"],
   ["Paused", "Healthy", "Suspended: UpToDate", "inProgress"],
   ["WaitingForApproval", "Healthy", "Suspended: UpToDate", "inProgress"],
   ["WindowClosed", "Healthy", "Suspended: UpToDate", "inProgress"],
@@ -68,6 +72,13 @@ for (const [state, health, inArgo, inFlux] of [
     assert.deepEqual([argo(pool(state, health)), flux(pool(state, health))], [inArgo, inFlux]);
   });
 }
+
+test("a pool whose members are all updated is not healthy until its image is judged", () => {
+  const inProbation = pool("AllUpdated", "Healthy", 2, "InProbation");
+  assert.deepEqual([argo(inProbation), flux(inProbation)], ["Progressing: UpToDate", "inProgress"]);
+  const inDoubt = pool("AllUpdated", "ImageInDoubt", 2, "ImageInDoubt");
+  assert.deepEqual([argo(inDoubt), flux(inDoubt)], ["Degraded: UpToDate", "failed"]);
+});
 
 test("a status of an earlier generation is neither healthy nor failed", () => {
   for (const stale of [pool("AllUpdated", "Healthy", 1), pool("RolloutHalted", "RolloutHalted", 1)]) {

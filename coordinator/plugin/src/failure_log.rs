@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use kube::core::Request;
+use rollout_api::Reason;
 use rollout_api::report::{LOG_FILE, LOG_FILE_LIMIT, LastFailure, MESSAGE_LIMIT};
 use rollout_api::text::plain;
 use rollout_view::cause;
@@ -25,6 +26,10 @@ pub async fn read(
     // The last release's agent writes the lines into its report.
     if !failure.log.is_empty() {
         return Ok(fit_to_show(failure.log.iter().map(String::as_str)));
+    }
+    // The node was on the image before by the time that its trial convicted this one.
+    if failure.fault.reason == Reason::FailedInProbation && failure.units.is_empty() {
+        return Err(NONE_SAVED.into());
     }
     let why = match timeout(DEADLINE, fetch(cluster, node)).await {
         Ok(Ok(file)) => return lines_of(failure, &file),

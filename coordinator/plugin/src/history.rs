@@ -77,4 +77,8 @@ fn rollout_line(status: &PoolStatus, rollout: &Rollout, wide: bool) -> Line {
     )
     .and(tone, format!("{:?}", rollout.outcome))
     .and(Tone::Plain, took)
+    .and(
+        Tone::Warning,
+        if rollout.in_doubt { ", in doubt" } else { "" },
+    )
 }

@@ -73,17 +73,18 @@ enum Command {
     Status {
         /// All pools if left out
         pool: Option<String>,
-        /// Follow the rollout; exit 0 once it is done, and 3 once it needs a person
+        /// Follow the rollout; exit 0 once it is done and its image judged, and 3 once it needs a person
         #[arg(short, long)]
         watch: bool,
         /// Stop watching after this long, and exit 4; a bare number is seconds, and 0 is no limit
         #[arg(long, requires = "watch", value_name = "DURATION", value_parser = durations::timeout)]
         timeout: Option<Duration>,
     },
-    /// Shows how a node is, and why it last failed, with the end of its failed units' journal
+    /// Shows how a node is and why it last failed, or the evidence for and against a pool's image
     Explain {
-        /// The node
-        node: String,
+        /// Write pool/NAME where a Node and a pool share a name
+        #[arg(value_name = "NODE|POOL")]
+        name: String,
     },
     /// Shows which nodes would reboot, in what groups, and what would block them; changes nothing
     Plan {
@@ -221,7 +222,7 @@ impl Cli {
                 name,
                 cancel: false,
             } => requests::reboot(cluster, &name).await?,
-            Command::Explain { node } => return explain::run(cluster, &node, output).await,
+            Command::Explain { name } => return explain::run(cluster, &name, output).await,
             Command::Hold { node, reason, span } => {
                 nodes::hold(cluster, &node, &reason, span).await?
             }

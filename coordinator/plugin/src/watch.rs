@@ -1,4 +1,4 @@
-//! `status --watch`: follows the pools until they are done, or need a person.
+//! `status --watch`: follows the pools until they are done and their images judged, or need a person.
 
 use std::collections::HashSet;
 use std::process::ExitCode;
@@ -227,6 +227,12 @@ fn facts(view: &View) -> Vec<String> {
             pool.updated,
             pool.nodes.len()
         ));
+        if let Some(verdict) = &pool.verdict {
+            let doubts = verdict.doubts.iter().map(|doubt| &doubt.message);
+            for sentence in verdict.seen.iter().chain(doubts) {
+                facts.push(format!("{name}: {sentence}"));
+            }
+        }
         for sentence in pool.why.iter().chain(&pool.next) {
             facts.push(format!("{name}: {sentence}"));
         }

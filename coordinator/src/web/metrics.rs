@@ -9,6 +9,7 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use jiff::Timestamp;
 use prometheus::{IntGaugeVec, Registry, TextEncoder, register_int_gauge_vec_with_registry};
+use rollout_api::status::Stage;
 use rollout_view::overview::{NodeState, Outcome, Overview, SlotState};
 use strum::VariantArray;
 
@@ -44,6 +45,7 @@ fn render(
     gauges.connected.set(&[], view.warning.is_none().into());
     for pool in &view.pools {
         gauges.set_state(pool);
+        gauges.set_verdict(pool);
         gauges.set_members(pool);
         gauges.set_slots(pool, timings, view.time);
     }
@@ -65,6 +67,10 @@ struct Gauges {
     leader: Gauge,
     connected: Gauge,
     up_to_date: Gauge,
+    ready: Gauge,
+    doubts: Gauge,
+    workloads: Gauge,
+    workloads_seen: Gauge,
     halted: Gauge,
     stuck: Gauge,
     paused: Gauge,
@@ -103,6 +109,26 @@ impl Gauges {
                 &["pool"],
                 "Whether every member has the revision.",
             )?,
+            ready: gauge(
+                "ready",
+                &["pool"],
+                "Whether the pool is up to date and its image judged.",
+            )?,
+            doubts: gauge(
+                "doubts",
+                &["pool", "stage"],
+                "The ten weightiest doubts about the target, by stage.",
+            )?,
+            workloads: gauge(
+                "workloads",
+                &["pool"],
+                "Workloads that are compared with how they stood before.",
+            )?,
+            workloads_seen: gauge(
+                "workloads_seen",
+                &["pool"],
+                "Workloads that have been seen working on the target.",
+            )?,
             halted: gauge("halted", &["pool"], "Whether the rollout is halted.")?,
             stuck: gauge("stuck", &["pool"], "Whether the rollout needs a person.")?,
             paused: gauge("paused", &["pool"], "Whether the pool is paused.")?,
@@ -140,7 +166,7 @@ impl Gauges {
             state: gauge(
                 "state",
                 &["pool", "reason"],
-                "1 for the reason of the condition UpToDate.",
+                "1 for the pool's state, as status shows it.",
             )?,
             problems: gauge(
                 "problems",
@@ -163,7 +189,8 @@ impl Gauges {
 
     fn set_state(&self, pool: &Overview) {
         let name = pool.name.as_str();
-        self.up_to_date
+        self.up_to_date.set(&[name], pool.up_to_date.into());
+        self.ready
             .set(&[name], (pool.outcome == Outcome::Done).into());
         self.halted.set(&[name], pool.halted.into());
         self.stuck
@@ -181,6 +208,24 @@ impl Gauges {
         }
         if let (Some(version), Some(digest)) = (&pool.image_version, &pool.target_digest) {
             self.image.set(&[name, version, digest], 1);
+        }
+    }
+
+    fn set_verdict(&self, pool: &Overview) {
+        let name = pool.name.as_str();
+        let verdict = pool.verdict.as_ref().filter(|verdict| !verdict.undone);
+        let doubts = || verdict.iter().flat_map(|verdict| &verdict.doubts);
+        // The stages that the alerts ask for have a series at all times.
+        let stages = doubts().map(|doubt| doubt.stage);
+        for stage in stages.chain([Stage::AwaitingTrial, Stage::OnTrial]) {
+            let count = doubts().filter(|doubt| doubt.stage == stage).count();
+            self.doubts
+                .set(&[name, &format!("{stage:?}")], count as i64);
+        }
+        if let Some(verdict) = verdict {
+            self.workloads.set(&[name], verdict.workloads.into());
+            self.workloads_seen
+                .set(&[name], verdict.workloads_seen.into());
         }
     }
 

@@ -48,6 +48,13 @@ pub fn routes() -> Router<Snapshots> {
             ),
         )
         .route(
+            "/verdict.js",
+            file(
+                "text/javascript; charset=utf-8",
+                include_str!("page/verdict.js"),
+            ),
+        )
+        .route(
             "/timeline.js",
             file(
                 "text/javascript; charset=utf-8",

@@ -136,6 +136,7 @@ pub fn of(
         now,
         &mut forecast,
     );
+    forecast.notes.extend(notes::last_probation(pool, settings));
     Ok(forecast)
 }
 

@@ -1,6 +1,7 @@
 //! What a forecast says about the pool as a whole, which playing the rollout through does not show.
 
 use jiff::Timestamp;
+use rollout_api::status::MESSAGE_LIMIT;
 use rollout_api::text::{self, plain};
 use rollout_api::window::State;
 use rollout_api::{Pool, Settings};
@@ -16,6 +17,13 @@ pub fn waits(pool: &Pool, settings: &Settings, now: Timestamp) -> Vec<String> {
     if settings.paused {
         waits.push("The pool is paused".to_owned());
     }
+    let doubts = pool
+        .verdict()
+        .into_iter()
+        .flat_map(|verdict| &verdict.doubts);
+    for doubt in doubts.filter(|doubt| doubt.stage.is_open()) {
+        waits.push(plain(&words::doubt(doubt), MESSAGE_LIMIT));
+    }
     if let State::Shut(_, when) = pool.window(now) {
         waits.push(format!("The next window opens on {when}"));
     }
@@ -28,7 +36,10 @@ pub fn waits(pool: &Pool, settings: &Settings, now: Timestamp) -> Vec<String> {
         waits.push(format!("The shared limit {} must have room", limit.name));
     }
     for dependency in &settings.rules.depends_on {
-        waits.push(format!("Pool {} must be up to date first", dependency.name));
+        waits.push(format!(
+            "Pool {} must be up to date and judged first",
+            dependency.name
+        ));
     }
     for gate in &settings.rules.gates {
         waits.push(format!(
@@ -37,6 +48,22 @@ pub fn waits(pool: &Pool, settings: &Settings, now: Timestamp) -> Vec<String> {
         ));
     }
     waits
+}
+
+/// A way back has no probation, and nor has a reboot into an image that is judged already.
+pub fn last_probation(pool: &Pool, settings: &Settings) -> Option<String> {
+    let digest = pool.digest().filter(|_| pool.undone().is_none())?;
+    let is_judged = match pool.verdict() {
+        Some(verdict) => verdict.judged,
+        None => pool.status.deployed_digest == Some(digest.to_string()),
+    };
+    if is_judged || settings.rules.probation.is_zero() {
+        return None;
+    }
+    Some(format!(
+        "After the last node, the pool is Ready once a probation of {} has ended with no doubt",
+        text::span(settings.rules.probation)
+    ))
 }
 
 /// Says if the pool's selector looks like a mistake, or selects nodes that another pool selects

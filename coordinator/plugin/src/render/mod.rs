@@ -1,6 +1,7 @@
 //! An overview as text.
 
 mod table;
+pub mod verdict;
 
 use std::time::Duration;
 
@@ -15,33 +16,47 @@ const BAR_WIDTH: usize = 30;
 const NAMES_SHOWN: usize = 6;
 
 pub fn pool(pool: &Overview, now: Timestamp, wide: bool) -> Vec<Line> {
+    let mut lines = vec![title(pool)];
+    lines.push(bar(label("Progress"), pool).and(Tone::Plain, format!(" {}", progress(pool))));
+    lines.extend(facts(pool, now));
+    lines.extend(left_out(pool, wide));
+    lines.extend(pool.verdict.iter().flat_map(verdict::in_short));
+    lines.extend(why_and_next(pool));
+    lines.extend(problems(pool));
+    if !pool.nodes.is_empty() {
+        lines.push(Line::default());
+        lines.extend(table::of(pool, now, wide));
+    }
+    lines
+}
+
+pub fn title(pool: &Overview) -> Line {
     let tone = match pool.outcome {
         Outcome::Done => Tone::Good,
         Outcome::UnderWay => Tone::Busy,
         Outcome::Stuck => Tone::Bad,
     };
-    let mut lines =
-        vec![Line::of(Tone::Strong, format!("Pool {}: ", pool.name)).and(tone, &pool.state)];
-    lines.push(bar(label("Progress"), pool).and(Tone::Plain, format!(" {}", progress(pool))));
-    lines.extend(facts(pool, now));
-    lines.extend(left_out(pool, wide));
-    lines.extend(
-        pool.why
-            .iter()
-            .map(|why| label("Why").and(Tone::Plain, why)),
-    );
-    lines.extend(
-        pool.next
-            .iter()
-            .map(|next| label("Next").and(Tone::Strong, next)),
-    );
+    Line::of(Tone::Strong, format!("Pool {}: ", pool.name)).and(tone, &pool.state)
+}
+
+pub fn why_and_next(pool: &Overview) -> Vec<Line> {
+    let why = pool
+        .why
+        .iter()
+        .map(|why| label("Why").and(Tone::Plain, why));
+    let next = pool
+        .next
+        .iter()
+        .map(|next| label("Next").and(Tone::Strong, next));
+    why.chain(next).collect()
+}
+
+/// Each after an empty line.
+pub fn problems(pool: &Overview) -> Vec<Line> {
+    let mut lines = Vec::new();
     for problem in &pool.problems {
         lines.push(Line::default());
         lines.extend(problem_lines(pool, problem));
-    }
-    if !pool.nodes.is_empty() {
-        lines.push(Line::default());
-        lines.extend(table::of(pool, now, wide));
     }
     lines
 }
@@ -233,6 +248,8 @@ fn slots(pool: &Overview) -> String {
 pub fn phase(node: &Node) -> String {
     let mut text = match node.phase {
         Some(phase) if node.state == NodeState::Degraded => format!("{phase},Degraded"),
+        _ if node.on_trial => "OnTrial".into(),
+        _ if node.in_doubt => format!("{:?},InDoubt", node.state),
         _ => format!("{:?}", node.state),
     };
     if !node.ready && node.state != NodeState::NotReady {

@@ -55,6 +55,11 @@ impl Column {
     /// Only the phase has a colour, and only if the node is not just waiting.
     fn tone(self, node: &Node) -> Tone {
         let (tone, _) = look(node.state);
+        let tone = if node.on_trial || node.in_doubt {
+            Tone::Warning
+        } else {
+            tone
+        };
         if self == Self::Phase && tone != Tone::Faint {
             tone
         } else {
@@ -91,6 +96,7 @@ enum Interest {
 
 fn priority(node: &Node) -> Priority {
     let interest = match node.state {
+        _ if node.in_doubt => Interest::BusyOrInTrouble,
         NodeState::UpToDate => Interest::UpToDate,
         NodeState::Staged | NodeState::Staging | NodeState::Pending => Interest::Waiting,
         _ => Interest::BusyOrInTrouble,

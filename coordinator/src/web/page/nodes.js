@@ -22,6 +22,8 @@ const LOOKS = {
   RollingBack: { tone: "bad", glyph: "↺", words: "Rolling back" },
   RolledBack: { tone: "bad", glyph: "←", words: "Rolled back" },
   Degraded: { tone: "bad", glyph: "!", words: "Degraded" },
+  InDoubt: { tone: "warn", glyph: "≠", words: "In doubt" },
+  OnTrial: { tone: "warn", glyph: "⇄", words: "On trial" },
 };
 
 /** @param {string} state */
@@ -36,10 +38,17 @@ export function sign(state) {
   return element;
 }
 
+/** A doubt or a trial says more about a node than its state does. @param {Member} node */
+function shownState(node) {
+  if (node.onTrial) return "OnTrial";
+  return node.inDoubt && node.state === "UpToDate" ? "InDoubt" : node.state;
+}
+
 /** @param {Member} node */
 function phase(node) {
-  const words = node.fault && node.phase ? `${look(node.phase).words}, degraded` : look(node.state).words;
-  if (!node.since) return make("span", "", words);
+  const words = node.fault && node.phase ? `${look(node.phase).words}, degraded` : look(shownState(node)).words;
+  // `since` is when the phase began, and not the doubt or the trial.
+  if (!node.since || shownState(node) !== node.state) return make("span", "", words);
   const time = make("time", "", age(node.since));
   time.setAttribute("datetime", node.since);
   return make("span", "", words, make("span", "faint", " for ", time));
@@ -47,13 +56,13 @@ function phase(node) {
 
 /** @param {Member} node @param {boolean} isTile */
 function nodeButton(node, isTile) {
-  const { tone, glyph, words } = look(node.state);
+  const { tone, glyph, words } = look(shownState(node));
   const remark = node.fault?.reason ?? (node.waitingFor ? `Waits for ${node.waitingFor}` : !node.ready && "NotReady");
   const button = isTile
     ? make(
         "button",
         `tile ${tone}`,
-        sign(node.state),
+        sign(shownState(node)),
         make("strong", "", node.name),
         phase(node),
         node.imageVersion && make("code", "faint", node.imageVersion),
@@ -88,13 +97,14 @@ export function zones(pool) {
   });
 }
 
-/** @param {Member} node @param {() => void} onClose */
-export function detail(node, onClose) {
+/** @param {Member} node @param {Doubt[]} doubts @param {() => void} onClose */
+export function detail(node, doubts, onClose) {
   const failure = node.lastFailure;
   const rows = Object.entries({
     Phase: phase(node),
     Fault: node.fault && `${node.fault.reason}: ${node.fault.message}`,
     "Waits for": node.waitingFor,
+    Evidence: doubts.length > 0 && make("div", "", ...doubts.map((doubt) => make("p", "", doubt.message))),
     Node: node.ready ? "Ready" : "NotReady",
     Version: node.imageVersion,
     Zone: node.zone,
@@ -106,7 +116,7 @@ export function detail(node, onClose) {
   }).flatMap(([name, value]) => (value ? [make("dt", "", name), make("dd", "", value)] : []));
   const close = make("button", "", "Close");
   close.addEventListener("click", onClose);
-  const title = make("div", "title", sign(node.state), make("b", "", node.name), close);
+  const title = make("div", "title", sign(shownState(node)), make("b", "", node.name), close);
   const log = make("p", "faint", ...prose(failure ? `For the log: \`kubectl bootc-rollout explain ${node.name}\`` : ""));
   return [title, make("dl", "", ...rows), log];
 }

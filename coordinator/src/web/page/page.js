@@ -4,6 +4,7 @@ import { detail, zones } from "./nodes.js";
 import { age, fill, make, setClock } from "./parts.js";
 import { heading, problems, progress, slots } from "./pool.js";
 import { history, timeline } from "./timeline.js";
+import { doubtsAbout, evidence } from "./verdict.js";
 
 const POLL_MS = 2000;
 const DEADLINE_MS = 20000;
@@ -30,12 +31,13 @@ function turnsOfRollout(pool) {
 
 /** @param {Pool} pool */
 function card(pool) {
-  const parts = () => ["", "problems", "", "", "", "zones", ""].map((classes) => make("div", classes));
+  const parts = () => ["", "problems", "evidence", "", "", "", "zones", ""].map((classes) => make("div", classes));
   const element = cards.get(pool.name) ?? make("article", "pool", ...parts());
   cards.set(pool.name, element);
-  const [head, notes, bar, slotList, lanes, grid, past] = element.children;
-  fill(head, { ...pool, nodes: pool.nodes.length, slots: null }, () => heading(pool));
+  const [head, notes, verdict, bar, slotList, lanes, grid, past] = element.children;
+  fill(head, { ...pool, nodes: pool.nodes.length, slots: null, verdict: null }, () => heading(pool));
   fill(notes, [pool.outcome, pool.why, pool.next, pool.problems], () => problems(pool));
+  fill(verdict, pool.verdict, () => evidence(pool.verdict));
   fill(bar, pool.counts, () => progress(pool));
   fill(slotList, [pool.slots, pool.maxUnavailable], () => slots(pool));
   const poolTurns = turnsOfRollout(pool);
@@ -51,8 +53,9 @@ function card(pool) {
 function select(name) {
   selected = name;
   const node = view.pools.flatMap((pool) => pool.nodes).find((member) => member.name === selected);
+  const doubts = node ? doubtsAbout(view.pools.find((pool) => pool.nodes.includes(node))?.verdict ?? null, node.name) : [];
   byId("detail").hidden = !node;
-  fill(byId("detail"), node ?? null, () => (node ? detail(node, () => select(undefined)) : []));
+  fill(byId("detail"), [node, doubts], () => (node ? detail(node, doubts, () => select(undefined)) : []));
   const wanted = filter.value.trim().toLowerCase();
   for (const button of nodeButtons()) {
     button.setAttribute("aria-pressed", String(button.dataset.node === selected));

@@ -8,7 +8,7 @@ const LANE_PX = 22;
 
 /** @param {Pool} pool */
 export function history(pool) {
-  const rows = pool.history.map(({ digest, imageVersion, operation, startedAt, endedAt, outcome, failed }) => {
+  const rows = pool.history.map(({ digest, imageVersion, operation, startedAt, endedAt, outcome, inDoubt, failed }) => {
     const what = [imageVersion ?? digest?.slice(7, 19), operation && `operation ${operation}`].filter(Boolean);
     const took = endedAt && ` after ${span(Date.parse(endedAt) - Date.parse(startedAt))}`;
     const row = make(
@@ -16,7 +16,7 @@ export function history(pool) {
       "",
       make("span", "faint", when(startedAt)),
       make("code", "", what.join(" with ")),
-      make("span", OUTCOME_TONES[outcome], make("b", "", outcome), took ?? null),
+      make("span", OUTCOME_TONES[outcome], make("b", "", outcome), took ?? null, inDoubt ? ", in doubt" : null),
       make("span", "faint", failed.map(({ node, reason }) => `${reason} on ${node}`).join(", ")),
     );
     row.title = digest ?? "";

@@ -24,11 +24,31 @@ interface Pool {
   updated: number;
   counts: { state: string; nodes: number }[];
   maxUnavailable: number;
+  verdict: Verdict | null;
   problems: Problem[];
   slots: Slot[];
   nodes: Member[];
   leftOut: { name: string; kind: string; why: string | null; imageVersion: string | null }[];
   history: Rollout[];
+}
+
+interface Verdict {
+  imageVersion: string;
+  undone: boolean;
+  judged: boolean;
+  probationEnds: string | null;
+  seen: string | null;
+  doubts: Doubt[];
+}
+
+interface Doubt {
+  subject: string;
+  stage: string;
+  open: boolean;
+  nodes: string[];
+  since: string;
+  finding: string | null;
+  message: string;
 }
 
 interface Rollout {
@@ -38,6 +58,7 @@ interface Rollout {
   startedAt: string;
   endedAt: string | null;
   outcome: "InProgress" | "Completed" | "Halted" | "Superseded";
+  inDoubt?: boolean;
   failed: { node: string; reason: string }[];
 }
 
@@ -80,6 +101,8 @@ interface Member {
   slot: string | null;
   waitingFor: string | null;
   imageVersion: string | null;
+  inDoubt: boolean;
+  onTrial: boolean;
   fault: Fault | null;
   lastFailure: { at: string; imageVersion: string; fault: Fault; units: string[] } | null;
 }

@@ -1,11 +1,13 @@
 //! When a rollout will end, if it keeps its pace.
 //!
 //! A turn is one node's time in a slot. The turns so far give the length of a typical one, and the
-//! members that are left are then played through the slots, the steps and the windows.
+//! members that are left are then played through the slots, the steps and the windows. The last
+//! probation follows.
 
 use std::time::Duration;
 
 use jiff::{Timestamp, TimestampRound, Unit};
+use rollout_api::status::Effect;
 use rollout_api::window::State;
 use rollout_api::{NodeView, Pool, Settings};
 use rollout_plan::Assessment;
@@ -18,9 +20,27 @@ const SAMPLES: usize = 21;
 /// Without rounding, the estimate would change with every node.
 const ROUNDED_TO_SECONDS: i64 = 10;
 
+/// When the pool will be `Ready`. `None` while a doubt has stopped it.
+pub fn of(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Option<Timestamp> {
+    let verdict = assessment.ledger.verdict(pool);
+    let Some(verdict) = verdict.filter(|verdict| verdict.is_pending()) else {
+        return end_of_last_turn(assessment, pool, now);
+    };
+    if verdict.effect() == Effect::Withdraws {
+        return None;
+    }
+    if let Some(ends) = verdict.probation_ends(pool) {
+        return Some(ends).filter(|ends| now < *ends);
+    }
+    let probation = assessment.roster.settings()?.rules.probation;
+    end_of_last_turn(assessment, pool, now)?
+        .checked_add(probation)
+        .ok()
+}
+
 /// `None` if a person has to act first, if the end is not up to this pool, or until some slot has
 /// had two holders.
-pub fn of(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Option<Timestamp> {
+fn end_of_last_turn(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Option<Timestamp> {
     let Assessment {
         roster,
         findings,

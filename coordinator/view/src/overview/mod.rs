@@ -8,6 +8,7 @@ mod estimate;
 mod nodes;
 mod problems;
 mod state;
+mod verdict;
 
 use jiff::Timestamp;
 pub use nodes::{Failure, LeftOut, Node, Slot, SlotState, fault};
@@ -22,6 +23,7 @@ use rollout_plan::{Assessment, Cluster, Plan, assess, versions};
 use serde::Serialize;
 pub use state::Outcome;
 use strum::VariantArray;
+pub use verdict::{Doubt, Verdict};
 
 /// The most characters in a name that comes from a node.
 const LONGEST_NAME: usize = 253;
@@ -32,13 +34,15 @@ const LONGEST_NAME: usize = 253;
 pub struct Overview {
     pub name: String,
     /// The reason of the condition `UpToDate`, or `WaitingForCoordinator` while that is out of
-    /// date.
+    /// date. From the last node's update until the image is judged, it is the reason of `Ready`.
     pub state: String,
     pub outcome: Outcome,
     /// What the pool waits for.
     pub why: Vec<String>,
     /// What a person can do about that.
     pub next: Vec<String>,
+    /// Every member has the revision, which may still be in its last probation.
+    pub up_to_date: bool,
     pub halted: bool,
     pub paused: bool,
     pub expedited_until: Option<Timestamp>,
@@ -58,6 +62,7 @@ pub struct Overview {
     /// When the rollout began or ended, or a member last became up to date.
     pub last_progress: Option<Timestamp>,
     pub max_unavailable: usize,
+    pub verdict: Option<Verdict>,
     pub problems: Vec<Problem>,
     pub slots: Vec<Slot>,
     /// The members, by name.
@@ -111,7 +116,8 @@ fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
         has_plugin: true,
     };
     let settings = roster.settings();
-    let nodes = nodes::members(roster, findings);
+    let verdict = Verdict::of(pool);
+    let nodes = nodes::members(roster, findings, verdict.as_ref());
     let state = state::of(assessment, words, now);
     let started_at = started_at(pool);
     let is_moving = started_at.is_some() && state.outcome == Outcome::UnderWay;
@@ -121,6 +127,7 @@ fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
         outcome: state.outcome,
         why: state.why,
         next: state.next,
+        up_to_date: state.is_up_to_date,
         halted: assessment.halt.is_some(),
         paused: settings.map_or(pool.paused_by_annotation, |settings| settings.paused),
         expedited_until: pool.expedited_until(now),
@@ -148,6 +155,7 @@ fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
             .collect(),
         last_progress: last_progress(pool, &nodes, now),
         max_unavailable: roster.allowed(),
+        verdict,
         problems: problems::of(assessment, words),
         slots: nodes::slots(roster),
         nodes,

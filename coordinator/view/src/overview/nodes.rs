@@ -1,6 +1,6 @@
 //! A pool's members and slots, as the overview shows them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use rollout_api::report::LastFailure;
@@ -12,7 +12,7 @@ use rollout_plan::versions;
 use rollout_plan::words::{self, NAMES_SHOWN};
 use serde::Serialize;
 
-use super::{safe_message, safe_name};
+use super::{Verdict, safe_message, safe_name};
 
 /// The label that gives a node's zone, unless the pool names another.
 const ZONE: &str = "topology.kubernetes.io/zone";
@@ -37,6 +37,10 @@ pub struct Node {
     pub agent_version: Option<String>,
     pub slot: Option<String>,
     pub waiting_for: Option<String>,
+    /// An open doubt shows on it.
+    pub in_doubt: bool,
+    /// It goes back to the image before, or is there, to see whether things get better.
+    pub on_trial: bool,
     pub fault: Option<Fault>,
     pub last_failure: Option<Failure>,
 }
@@ -114,15 +118,21 @@ pub struct Slot {
     pub since: Option<Timestamp>,
 }
 
-pub fn members(roster: &Roster, findings: &Findings) -> Vec<Node> {
+pub fn members(roster: &Roster, findings: &Findings, verdict: Option<&Verdict>) -> Vec<Node> {
     let problems: HashMap<&str, &Problem> = findings
         .problems
         .iter()
         .map(|problem| (problem.node, problem))
         .collect();
+    let doubts = verdict.iter().flat_map(|verdict| &verdict.doubts);
+    let open_doubts = doubts.filter(|doubt| doubt.open);
+    let in_doubt: HashSet<&String> = open_doubts.flat_map(|doubt| &doubt.nodes).collect();
     let nodes = findings.of(roster).map(|(member, state)| {
         let problem = problems.get(member.node.name.as_str()).copied();
-        of_member(roster, member, state, problem)
+        Node {
+            in_doubt: state != NodeState::Degraded && in_doubt.contains(&member.node.name),
+            ..of_member(roster, member, state, problem)
+        }
     });
     nodes.collect()
 }
@@ -170,6 +180,10 @@ fn of_member<'a>(
         agent_version: last_report.map(|report| plain(&report.agent_version, LONGEST_WORD)),
         slot: member.slot.map(|slot| slot.name.clone()),
         waiting_for,
+        in_doubt: false,
+        // A node that has convicted the image keeps the slot of its trial.
+        on_trial: state != NodeState::Degraded
+            && member.slot.is_some_and(|slot| slot.terms.trial.is_some()),
         fault: if state == NodeState::Degraded {
             problem.map(fault)
         } else {

@@ -1,10 +1,11 @@
 //! What is wrong in a pool, each thing with its way out.
 
 use rollout_plan::Assessment;
-use rollout_plan::wait::Wait;
+use rollout_plan::wait::{Unresolved, Wait};
 use rollout_plan::words::{self, NAMES_SHOWN, Words};
 use serde::Serialize;
 
+use super::state::is_stalled;
 use super::{fault, safe_message, safe_name};
 
 /// The most reasons of faults that are shown. A newer agent may report reasons that this version
@@ -26,6 +27,10 @@ pub struct Problem {
 pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>) -> Vec<Problem> {
     let mut waits = assessment.degraded(words.pool).why;
     waits.extend(assessment.absentees());
+    if is_stalled(words.pool) {
+        let all = assessment.up_to_date(words.pool).why.into_iter();
+        waits.extend(all.filter(|wait| matches!(wait, Wait::Unresolved(..))));
+    }
     waits.sort_by_key(Rank::of);
 
     let mut problems = Vec::new();
@@ -47,6 +52,7 @@ pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>) -> Vec<Problem> 
 enum Rank {
     Spec,
     FaultThatCountsTowardHalt,
+    Doubt,
     OtherFault,
     Other,
     Overlap,
@@ -60,6 +66,7 @@ impl Rank {
                 Self::FaultThatCountsTowardHalt
             }
             Wait::Faults(_) => Self::OtherFault,
+            Wait::Unresolved(..) => Self::Doubt,
             Wait::Overlap(..) => Self::Overlap,
             _ => Self::Other,
         }
@@ -105,6 +112,24 @@ fn problem<'a>(wait: &Wait<'a>, words: Words<'a>) -> Option<Problem> {
                 &fault.message,
                 &remedy?,
             )
+        }
+        // The overview's verdict has the doubt itself.
+        Wait::Unresolved(doubt, why) => {
+            let (nodes, what) = match why {
+                Unresolved::NoTrial(node, _) => (
+                    vec![node.as_str()],
+                    words.wait(&Wait::Unresolved(None, why.clone())),
+                ),
+                Unresolved::NoAnswer => {
+                    let nodes = doubt.iter().flat_map(|doubt| &doubt.nodes);
+                    let what = "a trial could not settle whether the image is the cause";
+                    (nodes.map(String::as_str).collect(), what.into())
+                }
+                Unresolved::AtLimit => {
+                    (Vec::new(), words.wait(&Wait::Unresolved(None, why.clone())))
+                }
+            };
+            make(reason, &nodes, &what, &remedy?)
         }
         Wait::Silent(nodes) => {
             let start = "install and start the agent, and run `bootc-rollout doctor` on the host";

@@ -5,7 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use rollout_api::report::WaitReason;
 use rollout_api::status::{
-    HALTED, INVALID_SPEC, MESSAGE_LIMIT, PAUSED, SLOTS_DEGRADED, STEP_FAILED, UP_TO_DATE,
+    HALTED, IN_DOUBT, INVALID_SPEC, MESSAGE_LIMIT, NO_PROGRESS, PAUSED, READY, SLOTS_DEGRADED,
+    STALLED, STEP_FAILED, UP_TO_DATE,
 };
 use rollout_api::text::plain;
 use rollout_api::{Pool, Report, Retry};
@@ -26,6 +27,7 @@ const ORDINARY_DRAIN: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Outcome {
+    /// Every member has the revision and its image is judged, as the condition `Ready` says.
     Done,
     /// Moving, or waiting for something that may well come.
     UnderWay,
@@ -36,6 +38,7 @@ pub enum Outcome {
 pub struct State {
     pub reason: String,
     pub outcome: Outcome,
+    pub is_up_to_date: bool,
     pub why: Vec<String>,
     pub next: Vec<String>,
 }
@@ -45,6 +48,7 @@ impl State {
         Self {
             reason: WAITING_FOR_COORDINATOR.into(),
             outcome: Outcome::UnderWay,
+            is_up_to_date: false,
             why: vec![format!("The coordinator has not caught up with {what}")],
             next: Vec::new(),
         }
@@ -66,13 +70,22 @@ pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>, now: Timestamp) 
         return State::waiting_for_coordinator(change);
     }
 
-    let reason = stored.reason.as_str();
+    let is_up_to_date = stored.status == "True";
+    let ready = pool.status.condition(READY);
+    let unjudged = ready.filter(|ready| is_up_to_date && ready.status != "True");
+    let reason = unjudged.unwrap_or(stored).reason.as_str();
     let verdict = assessment.up_to_date(pool);
-    let outcome = if stored.status == "True" {
+    let stall = assessment.stall(&verdict).map(|(reason, _)| reason);
+    // Only the coordinator sees the pods, so only it can tell that it has waited too long for them.
+    let unseen_stall = unjudged.filter(|ready| ready.reason == NO_PROGRESS && stall.is_none());
+    let is_stuck = match stall {
+        Some(IN_DOUBT) => is_stalled(pool),
+        Some(_) => stored.reason == verdict.reason,
+        None => unseen_stall.is_some(),
+    };
+    let outcome = if is_up_to_date && unjudged.is_none() {
         Outcome::Done
-    } else if reason == INVALID_SPEC
-        || (reason == verdict.reason && assessment.stall(&verdict).is_some())
-    {
+    } else if is_stuck || reason == INVALID_SPEC {
         Outcome::Stuck
     } else {
         Outcome::UnderWay
@@ -84,16 +97,38 @@ pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>, now: Timestamp) 
     }
     next.extend(advice_for_drains(assessment, now));
 
-    let waits = verdict.why.iter().filter(|wait| !is_shown_elsewhere(wait));
-    let why = waits
-        .map(|wait| plain(&words.sentence(wait), MESSAGE_LIMIT))
-        .collect();
+    let mut why = sentences(&verdict.why, is_up_to_date, words);
+    why.extend(unseen_stall.map(|ready| plain(&ready.message, MESSAGE_LIMIT)));
     State {
         reason: safe_name(reason),
         outcome,
+        is_up_to_date,
         why,
         next,
     }
+}
+
+/// Whether the stored status says so. A node can be ahead of `status.verdict` for a moment, and then
+/// seems unable to have a trial that it has just had.
+pub fn is_stalled(pool: &Pool) -> bool {
+    let stalled = pool.status.condition(STALLED);
+    stalled.is_some_and(|stalled| stalled.status == "True")
+}
+
+/// The overview's verdict tells the doubts one by one, so here one sentence stands for them all.
+fn sentences<'a>(waits: &[Wait<'a>], is_up_to_date: bool, words: Words<'a>) -> Vec<String> {
+    let mut sentences = Vec::new();
+    for wait in waits.iter().filter(|wait| !is_shown_elsewhere(wait)) {
+        sentences.push(match wait {
+            Wait::Doubt(_) | Wait::Unresolved(..) if is_up_to_date => {
+                "The image is not judged while there is a doubt".into()
+            }
+            Wait::Doubt(_) | Wait::Unresolved(..) => words.sentence(&Wait::Doubts),
+            _ => plain(&words.sentence(wait), MESSAGE_LIMIT),
+        });
+    }
+    sentences.dedup();
+    sentences
 }
 
 /// What has happened in the cluster that the `stored` condition does not show yet, if anything.
@@ -103,6 +138,11 @@ fn change_since(stored: &Condition, assessment: &Assessment, pool: &Pool) -> Opt
     } = assessment;
     if pool.new_undo_request().is_some() && pool.undo_request().is_some() {
         return Some("an undo");
+    }
+    // A retry starts the verdict anew.
+    let has_new_retry = pool.retry.is_some() && pool.retry != pool.status.observed_retry;
+    if has_new_retry && !assessment.is_judged() {
+        return Some("a retry");
     }
     if stored.status == "True" {
         return if findings.is_all_updated() {
@@ -154,7 +194,12 @@ fn advice_for_wait<'a>(
     let goes_back = |remedy: &Remedy| matches!(remedy, Remedy::Replace(Image::LastGood(_)));
     let can_undo = pool.undone().is_none() && assessment.remedies(pool, wait).iter().any(goes_back);
     Some(match wait {
-        Wait::Halt(_) | Wait::SlotsDegraded(_) | Wait::Step(_, Step::Failed(_)) if can_undo => {
+        Wait::Halt(_)
+        | Wait::SlotsDegraded(_)
+        | Wait::Step(_, Step::Failed(_))
+        | Wait::Unresolved(..)
+            if can_undo =>
+        {
             format!("To go back to the last good image, use {}", command("undo"))
         }
         Wait::Paused if pool.paused_by_annotation => format!("Go on with {}", command("resume")),

@@ -106,7 +106,12 @@ impl Browser {
 
     /// Leaves a picture of the whole page in `target/tmp`, for a person to look at.
     pub fn screenshot(&mut self, name: &str) -> Result<()> {
-        let size = |height: &Value| json!({"width": 1280, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.screenshot_at(1280, name)
+    }
+
+    /// The same in a window of this width, which the page keeps.
+    pub fn screenshot_at(&mut self, width: u32, name: &str) -> Result<()> {
+        let size = |height: &Value| json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
         self.call("Emulation.setDeviceMetricsOverride", size(&json!(600)))?;
         let height = self.evaluate("document.documentElement.scrollHeight")?;
         self.call("Emulation.setDeviceMetricsOverride", size(&height))?;

@@ -2,6 +2,7 @@
 
 mod announcements;
 mod browser;
+mod evidence;
 mod morning;
 mod people;
 mod plan;

@@ -43,7 +43,7 @@ fn a_clean_rollout_under_a_budget_from_a_new_pool_on_shows_no_problem_and_makes_
     let pool = Pool::create(
         &scene.api,
         &name,
-        json!({"nodeSelector": selector, "image": {"ref": scene.image("v2")?}}),
+        json!({"nodeSelector": selector, "image": {"ref": scene.image("v2")?}, "rollout": {"probation": "5s"}}),
     )?;
     let mut watch = super::Watch(scene.lab.kubectl_spawn(&[
         "bootc-rollout",

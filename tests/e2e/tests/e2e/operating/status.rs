@@ -18,7 +18,8 @@ fn a_blocked_drain_is_foreseen_and_named_and_the_watch_ends_with_the_rollout() -
     let (node, pool) = (scene.node(), &scene.pool.name);
     scene.workloads.block_drain(&node.name)?;
     plugin(&scene, &["pause", pool])?;
-    scene.pool.roll_to(&scene.image("v2")?)?;
+    let brief = json!({"rollout": {"probation": "2s"}});
+    scene.pool.roll_with(&scene.image("v2")?, brief)?;
     let foreseen = [
         "1 of 1 nodes would reboot",
         "paused",
