@@ -1,5 +1,6 @@
 //! The benchmarks. `docs/performance.md` has their methods and results.
 
+mod apps;
 mod drain;
 mod evictions;
 mod fleet;
@@ -9,6 +10,8 @@ mod handover;
 mod hosts;
 mod measure;
 mod nodes;
+mod pods;
+mod probation;
 mod scale;
 
 use anyhow::Result;
@@ -22,6 +25,10 @@ enum Bench {
     Scale(scale::Run),
     /// How often a rollout evicts each pod, with `steerPods` and without
     Evictions,
+    /// A good image's rollout with the default probation, beside one with none
+    Probation(probation::Run),
+    /// The coordinator's memory while it watches the pods of a large cluster
+    Pods(pods::Run),
     /// From one host's release to the next one's cordon
     Handover {
         #[arg(long)]
@@ -50,6 +57,8 @@ fn main() -> Result<()> {
     let figures = match Bench::parse() {
         Bench::Scale(run) => scale::run(&run),
         Bench::Evictions => evictions::run(),
+        Bench::Probation(run) => probation::run(&run),
+        Bench::Pods(run) => pods::run(&run),
         Bench::Handover { nodes } => handover::run(nodes),
         Bench::Drain => drain::run(),
         Bench::Halt { nodes } => halt::run(nodes),

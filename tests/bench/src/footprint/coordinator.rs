@@ -80,12 +80,12 @@ pub fn run(count: usize) -> Result<Value> {
     }))
 }
 
-fn boot(node: &str, number: usize) -> String {
+pub fn boot(node: &str, number: usize) -> String {
     format!("{}/0", nodes::boot_id(node, number))
 }
 
 /// The report of a node that waits for a slot, apart from its boot.
-fn staged() -> Result<Report> {
+pub fn staged() -> Result<Report> {
     let ((booted, _), (staged, target), (rollback, _)) = (image('1')?, image('2')?, image('0')?);
     Ok(serde_json::from_value(json!({
         "version": FORMAT, "pool": POOL, "revision": rollout_api::Revision::from(target), "phase": Phase::Staged,
@@ -95,7 +95,7 @@ fn staged() -> Result<Report> {
 }
 
 /// The writes of one good update, by the agent and the kubelet.
-fn cycle(api: &Api, node: &str, slot: &str, staged: &Report) -> Result<()> {
+pub fn cycle(api: &Api, node: &str, slot: &str, staged: &Report) -> Result<()> {
     let uid = text(&api.get(NODES, node)?["metadata"]["uid"]).to_owned();
     // The coordinator writes held slots too, so a conflict is tried again.
     let write_slot = |change: &dyn Fn(&Slot) -> Slot| {
@@ -107,8 +107,9 @@ fn cycle(api: &Api, node: &str, slot: &str, staged: &Report) -> Result<()> {
         })
     };
     let cordon = |is_on: bool| {
-        api.patch(NODES, node, &json!({"spec": {"unschedulable": is_on}}))
-            .map(drop)
+        // Without a controller manager, a Node keeps the taint of a new one.
+        let spec = json!({"spec": {"unschedulable": is_on, "taints": null}});
+        api.patch(NODES, node, &spec).map(drop)
     };
     let reporting = |report: &Report, phase: Phase| {
         let annotations =
@@ -145,6 +146,7 @@ fn cycle(api: &Api, node: &str, slot: &str, staged: &Report) -> Result<()> {
         &Report {
             slot: None,
             verified: new.revision.clone(),
+            verified_at: Some(Timestamp::now()),
             ..new
         },
         Phase::UpToDate,

@@ -1,8 +1,8 @@
 //! The memory that the two programs need.
 
 mod agent;
-mod coordinator;
-mod worker_node;
+pub mod coordinator;
+pub mod worker_node;
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;

@@ -1,6 +1,6 @@
 //! A whole rollout over a fleet: its time beside the limit, and its cost for each node.
 
-mod audit;
+pub mod audit;
 mod cost;
 mod pace;
 
@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
-use e2e::{NODES, Pool};
+use e2e::{NODES, POOLS, Pool};
 use jiff::{SignedDuration, Timestamp};
+use kube::core::DynamicObject;
 use lab::Options;
 use rollout_api::Phase;
 use rollout_api::status::WINDOW_CLOSED;
@@ -19,6 +20,7 @@ use serde_json::{Value, json};
 
 use crate::fleet::{Fleet, image};
 use crate::measure::rounded;
+use crate::nodes::POOL;
 use audit::Log;
 
 /// For the requests that follow a node's last report. It is fixed, as a wait for silence would define idleness as 0.
@@ -220,14 +222,19 @@ pub fn run(run: &Run) -> Result<Value> {
     }))
 }
 
-/// When the coordinator was asked, and how many seconds it gave the rollout from then.
+/// When the coordinator was asked, and how many seconds it gave the last node from then.
 fn estimate(fleet: &Fleet) -> Result<Option<(Instant, f64)>> {
     let view: Value = serde_json::from_str(&fleet.lab.coordinator().get("/api/pools")?)?;
     let end: Option<Timestamp> = serde_json::from_value(view["pools"][0]["estimatedEnd"].clone())?;
+    let pool: DynamicObject = serde_json::from_value(fleet.api.get(POOLS, POOL)?)?;
+    let settings = rollout_api::Pool::from(pool).settings;
+    let probation = settings.map_err(anyhow::Error::msg)?.rules.probation;
     Ok(end.map(|end| {
         (
             Instant::now(),
-            end.duration_since(Timestamp::now()).as_secs_f64(),
+            (end - probation)
+                .duration_since(Timestamp::now())
+                .as_secs_f64(),
         )
     }))
 }
