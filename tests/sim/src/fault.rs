@@ -23,8 +23,8 @@ pub enum Fault {
     Trouble(usize, Trouble, Time),
     /// Its pods crash, on any node and image.
     BreakApp(App, Time),
-    /// One pod of the application stops answering, until it is next started.
-    WedgePod(usize),
+    /// One pod of the application stops answering, unless it is started anew.
+WedgePod(usize, Time),
     /// Of the agent's next write.
     Mishap(usize, Mishap),
     StallWatch(usize, Kind, Time),
@@ -60,12 +60,12 @@ impl World {
                 self.api.workload.broken.push((app, now + lasts));
                 (0..self.machines.len()).for_each(|host| self.rouse_kubelet(host));
             }
-            Fault::WedgePod(host) => {
+            Fault::WedgePod(host, lasts) => {
                 let mut pods = self.api.workload.pods.iter_mut();
                 if let Some(placed) = pods.find(|placed| {
                     placed.host == host && placed.app.is_fragile() && placed.pod.ready
                 }) {
-                    placed.container = Container::Wedged;
+                    placed.container = Container::Wedged { until: now + lasts };
                 }
                 self.rouse_kubelet(host);
             }

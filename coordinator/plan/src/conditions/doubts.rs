@@ -75,11 +75,12 @@ impl<'a> Assessment<'a> {
     }
 
     /// What a pool whose members are all updated still waits for.
-    pub(super) fn until_judged(&self, pool: &Pool) -> Vec<Wait<'a>> {
+    pub(super) fn until_judged(&'a self, pool: &Pool) -> Vec<Wait<'a>> {
         if self.is_judged() {
             return Vec::new();
         }
-        let mut waits = self.doubts();
+        // A halt outlasts the nodes that failed, and no image is judged while one stands.
+let mut waits = Vec::from_iter(self.halt().into_iter().chain(self.doubts()));
         let about_pods = self
             .offer
             .waits

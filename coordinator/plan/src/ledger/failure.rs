@@ -105,7 +105,11 @@ impl NodeFailure {
                     .report
                     .get()
                     .is_some_and(|report| !report.failed.contains(image.digest));
-                if self.stage == Stage::Missing && knows_of_no_failure {
+                if knows_of_no_failure && has_had_trial(node, image.digest) {
+// It has gone back only to find out, and has found nothing against the image.
+return None;
+}
+if self.stage == Stage::Missing && knows_of_no_failure {
                     // It never ran the image. The mark on its slot counts until the slot is released.
                     return held.map(|_| self);
                 }
@@ -164,6 +168,11 @@ fn is_verdict_withdrawn(node: &NodeView, held: Option<&Held>, digest: &Digest) -
     node.report
         .get()
         .is_some_and(|report| report.gets_one_more_try.contains(digest) && !is_trying_again(report))
+}
+
+fn has_had_trial(node: &NodeView, digest: &Digest) -> bool {
+let result = node.report.get().and_then(|report| report.trial.as_ref());
+result.is_some_and(|result| result.number.is_some() && result.digest == *digest)
 }
 
 /// Whether a failure for this reason comes after the node has passed Verify.

@@ -133,7 +133,7 @@ impl Menu {
             0..=1 => world.inject(Fault::StopApi(lasts)),
             2 => world.inject(Fault::PowerCut(host, lasts)),
             3 => world.inject(self.pick([Fault::Reboot(host), Fault::StopCoordinator(0, lasts)])),
-            4 => world.inject(Fault::WedgePod(host)),
+            4 => world.inject(Fault::WedgePod(host, lasts)),
             5 => {
                 let app = self.pick([App::Web, App::Pinned, App::Churned]);
                 world.inject(Fault::BreakApp(app, lasts));

@@ -274,7 +274,7 @@ impl Menu {
                 ]),
                 lasts,
             ),
-            39 => Fault::WedgePod(host),
+            39 => Fault::WedgePod(host, lasts),
             40 => Fault::BreakApp(self.pick([App::Web, App::Pinned]), lasts),
             _ => Fault::WrongCoordinatorClock(coordinator, skew),
         }

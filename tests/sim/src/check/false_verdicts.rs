@@ -1,6 +1,6 @@
 //! Promise 10, and that taking a failure back lets no bad image go on.
 
-use rollout_api::status::Stage;
+use rollout_api::crd::FailurePolicy; use rollout_api::status::Stage;
 use rollout_cycle::record::Record;
 
 use super::Rule;
@@ -33,7 +33,10 @@ impl World {
             .iter()
             .filter(|digest| !old.history.no_verdict.contains(digest))
         {
-            let (machine, Some(image)) = (&mut self.machines[host], Image::of(digest)) else {
+            let was_unwell = |other: usize| self.history.nodes[other].was_unwell || !self.machines[other].witness.troubled_until.is_zero();
+let is_told_of_others = self.slot_of(host).is_some_and(|slot| !slot.fails_elsewhere.is_empty());
+let failed_elsewhere = is_told_of_others && (0..self.machines.len()).any(|other| other != host && was_unwell(other));
+let (machine, Some(image)) = (&mut self.machines[host], Image::of(digest)) else {
                 continue;
             };
             let (witness, had_failed) = (
@@ -43,7 +46,7 @@ impl World {
             let has_cause =
                 !machine.bootc.booted.is_good() || self.now < witness.troubled_until + mins(1);
             let has_cause = has_cause
-                || self.history.had_outage
+                || failed_elsewhere || self.history.had_outage
                 || witness.overridden
                 || witness.was_overridden;
             let tries = witness.tries.entry(image).or_default();
@@ -80,8 +83,8 @@ impl World {
             }
             Fault::Trouble(host, _, lasts) | Fault::PowerCut(host, lasts) => (Some(host), lasts),
             Fault::Reboot(host) => (Some(host), mins(1)),
-            // The reboot that cures it may come at any time.
-            Fault::WedgePod(host) => (Some(host), Time::ZERO),
+            // It can be the first of two faults, but is no excuse by itself.
+            Fault::WedgePod(host, _) => (Some(host), Time::ZERO),
             Fault::BreakApp(_, lasts) => (None, lasts + lasts.min(LONGEST_BACKOFF)),
             Fault::StopCoordinator(_, lasts) if lasts <= secs(1) => return,
             Fault::StopApi(lasts) | Fault::StopCoordinator(_, lasts) => (None, lasts),
@@ -133,12 +136,13 @@ impl World {
         let blaming = (0..self.machines.len()).filter(blames);
         let (excused, wrong): (Vec<usize>, Vec<usize>) =
             blaming.partition(|host| self.is_blame_excused(*host));
-        // Excuse 3: a trial showed nothing. That blames no image, but a person has to go on.
+        // Excuse 3: a trial was ruled out, or showed nothing. That blames no image, but a person has to go on.
         let mut doubts = self.api.pools[POOL]
             .verdict()
             .into_iter()
             .flat_map(|verdict| &verdict.doubts);
-        let is_inconclusive = doubts.any(|doubt| doubt.stage == Stage::Inconclusive);
+        let forbids_trials = self.setup.spec.health.failure_policy == FailurePolicy::Hold;
+let is_inconclusive = doubts.any(|doubt| doubt.stage == Stage::Inconclusive || (doubt.stage == Stage::AwaitingTrial && forbids_trials));
 
         let is_excused = !excused.is_empty() || is_inconclusive;
         let what = match wrong.first() {

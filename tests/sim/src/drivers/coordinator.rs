@@ -15,10 +15,10 @@ use super::pod_cache::PodCache;
 use super::{Mishap, Pace, pace_as_in_a_large_pool};
 use crate::model::outside::Answer;
 use crate::model::watch::{Inbox, Kind, Notice, Object};
-use crate::world::{Late, Task, World, clock};
+use crate::world::{ Task, World, clock};
 use crate::{Rule, Time, secs};
 
-const RETRY: Time = secs(5);
+pub(super) const RETRY: Time = secs(5);
 const PACING: Time = secs(2);
 
 const KINDS: [Kind; 4] = [Kind::Nodes, Kind::Pools, Kind::Slots, Kind::Ledgers];
@@ -28,7 +28,7 @@ pub struct Coordinator {
     pub skew: SignedDuration,
     pub inbox: Inbox,
     pub mishap: Option<Mishap>,
-    nodes: BTreeMap<String, Rc<NodeView>>,
+    pub(super) nodes: BTreeMap<String, Rc<NodeView>>,
     pools: BTreeMap<String, Rc<Pool>>,
     slots: BTreeMap<String, Rc<Slot>>,
     ledgers: BTreeMap<String, Rc<Stored>>,
@@ -37,9 +37,9 @@ pub struct Coordinator {
     /// The questions under way, each with its answer and when that arrives.
     asked: Vec<(Time, Ask, Answer)>,
     /// The plan from which `writes` come had seen every change up to this version.
-    heard: Version,
-    writes: VecDeque<Write>,
-    wake: Option<Time>,
+    pub(super) heard: Version,
+    pub(super) writes: VecDeque<Write>,
+    pub(super) wake: Option<Time>,
     is_waiting: bool,
     has_listed: bool,
     /// It has had an answer of the API server, and none since it went away.
@@ -104,7 +104,7 @@ impl Coordinator {
         }
     }
 
-    fn keep(&mut self, Notice { object, deleted }: Notice) {
+    pub(super) fn keep(&mut self, Notice { object, deleted }: Notice) {
         fn merge<T>(
             cache: &mut BTreeMap<String, Rc<T>>,
             new: Rc<T>,
@@ -280,6 +280,7 @@ impl World {
         };
         let now = clock(self.now, coordinator.skew);
         let mut plan = plan(&cluster, now);
+let rewrites = self.setup.seed.is_some_and(|seed| seed % 8 == 2) && plan.writes.is_empty() && writes_ledger_next(&cluster, now);
         let lacks_pods = plan.wants_pods && matches!(cluster.pods, Pods::Unknown);
         coordinator.wake = plan
             .wake
@@ -318,6 +319,7 @@ impl World {
         let goes_on = !coordinator.writes.is_empty() || coordinator.wake == Some(self.now);
         let is_spinning = goes_on && coordinator.pace.is_spinning(self.now);
         self.want_pods(index, plan.wants_pods);
+self.require(!rewrites, Rule::NoSpinning, || "the ledger changes, though only a moment has passed".into());
         self.require(!is_spinning, Rule::NoSpinning, || {
             "the coordinator never rests".into()
         });
@@ -347,64 +349,9 @@ impl World {
             }
         }
     }
+}
 
-    fn send(&mut self, index: usize, mut write: Write) {
-        let Some(coordinator) = &mut self.coordinators[index] else {
-            return;
-        };
-        let mut replan_in = |delay: Time| {
-            coordinator.wake = coordinator.wake.into_iter().chain([self.now + delay]).min()
-        };
-        if self.api.is_down {
-            return replan_in(RETRY);
-        }
-        if let Write::Offer { premises, .. }
-        | Write::Delete { premises, .. }
-        | Write::Update { premises, .. }
-        | Write::Ledger { premises, .. } = &mut write
-            && let Some(premise) = premises.pop()
-        {
-            let pool = self.api.pools.get(&premise.pool).map(Rc::as_ref);
-            let node = premise
-                .node
-                .as_ref()
-                .and_then(|name| self.api.node_named(name));
-            if !premise.holds(
-                pool,
-                node,
-                self.api
-                    .ledgers
-                    .get(&premise.pool)
-                    .map(|stored| stored.version),
-            ) {
-                return self.reached.add(crate::milestone::Milestone::FalsePremise);
-            }
-            return coordinator.writes.push_front(write);
-        }
-        let mishap = coordinator.mishap.take().or_else(|| self.dice.mishap());
-        if mishap.is_some() {
-            replan_in(RETRY);
-        }
-        let sent = Sent {
-            write,
-            nodes: coordinator
-                .nodes
-                .values()
-                .map(|node| node.version)
-                .collect(),
-            heard: coordinator.heard,
-        };
-        let reply = match mishap {
-            None => self.land_plan(index, &sent),
-            Some(Mishap::RequestLost) => None,
-            Some(Mishap::ReplyLost) => self.land_plan(index, &sent).and(None),
-            Some(Mishap::LandsAfter(delay)) => {
-                return self.schedule(Task::Land(Late::Coordinator(index, sent.into())), delay);
-            }
-        };
-        if let (Some(notice), Some(coordinator)) = (reply, &mut self.coordinators[index]) {
-            coordinator.keep(notice);
-            coordinator.wake = Some(self.now);
-        }
-    }
+fn writes_ledger_next(cluster: &Cluster, now: Timestamp) -> bool {
+let writes = plan(cluster, now + SignedDuration::from_nanos(1)).writes;
+writes.iter().any(|write| matches!(write, Write::Ledger { .. }))
 }

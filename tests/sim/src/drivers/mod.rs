@@ -4,7 +4,7 @@ pub mod agent;
 pub mod coordinator;
 mod landing;
 mod perform;
-mod pod_cache;
+mod pod_cache; mod sending;
 
 use rollout_api::pace;
 use rollout_plan::{Cluster, Plan, Write};

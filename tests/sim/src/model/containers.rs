@@ -25,8 +25,8 @@ pub enum Container {
         since: Time,
         backoff: Time,
     },
-    /// It runs and answers no probe, until it is next started.
-    Wedged,
+    /// It runs and answers no probe, until that time or its next start.
+Wedged { until: Time },
 }
 
 impl Default for Container {
@@ -241,7 +241,12 @@ fn advance(
         (Container::Running { since, .. }, Course::ReadyAfter(time)) if now < since + time => {
             (false, Some(since + time))
         }
-        (Container::Wedged, _) | (Container::Running { .. }, Course::NeverReady) => (false, None),
+        (Container::Wedged { until }, _) if now < until => (false, Some(until)),
+(Container::Wedged { .. }, _) => {
+*container = Container::Running { since: now, backoff: Time::ZERO };
+advance(container, runs, course, now, stamp)
+}
+(Container::Running { .. }, Course::NeverReady) => (false, None),
         (Container::Running { .. }, _) => (true, None),
     }
 }

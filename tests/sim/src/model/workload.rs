@@ -195,7 +195,8 @@ impl World {
             let (app, host) = (placed.app, placed.host);
             // A pod that was turned away is replaced a moment later, and has an end until then.
             let is_owed = placed.is_wanted() || (placed.pod.finished && placed.ends_at.is_some());
-            if app == App::Database || (app.is_replaced_at_once() && is_owed) {
+            // Whoever deletes a pod for its emptyDir has scaled its Deployment down.
+if app == App::Database || (app.is_replaced_at_once() && is_owed && app != App::Cache) {
                 self.replace_pod(app, host);
             }
             let pod = Pod {

@@ -4,7 +4,7 @@ use rollout_api::Phase;
 use rollout_api::crd::{OnHalt, SharedLimit};
 use sim::{Edit, Fault, Image, LABEL, OTHER_POOL, POOL, Setup, World, ZONE, mins};
 
-use crate::scenes::busy;
+use crate::scenes::harmed_last;
 use crate::script::{Script, is_stalled, on, with_spec};
 
 /// Each host is in a zone of its own, and those of `stopped` lose their agents.
@@ -57,7 +57,7 @@ fn of_two_zones_with_stopped_agents_either_gets_its_turn_when_its_agent_is_back(
 
 #[test]
 fn the_ticket_of_the_node_that_is_to_go_back_first_moves_on() {
-    let mut setup = busy(8, Image::BadApp);
+    let mut setup = harmed_last(6, 2); setup.spec.rollout.failure_threshold = 1;
     setup.spec.rollout.on_halt = Some(OnHalt::Undo);
     let mut world = setup.start();
     world.until_it_says("RolloutUndone", "");
@@ -71,7 +71,7 @@ fn the_ticket_of_the_node_that_is_to_go_back_first_moves_on() {
     world.until(|world| named(world).is_some());
     let first = named(&world).unwrap();
     world.inject(Fault::StopAgent(first));
-    world.until(|world| on(world, Image::Old) == 7 && world.cordoned() == 0);
+    world.until(|world| on(world, Image::Old) == 5 && world.cordoned() == 0);
     assert!(world.machines[first].runs(Image::BadApp));
 }
 

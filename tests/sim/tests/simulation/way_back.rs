@@ -8,6 +8,7 @@ use sim::model::bootc::Bootc;
 use sim::model::machine::Trouble;
 use sim::{Edit, Fault, Image, POOL, Setup, World, mins, secs};
 
+use crate::scenes::Scene;
 use crate::script::{Script, condition, each_state};
 
 fn guarded(hosts: usize, image: Image) -> Setup {
@@ -53,8 +54,7 @@ fn an_unfit_image_costs_no_slot_and_stalls_the_pool() {
             .is_some_and(|it| it.status == "True")
     );
     world.edit(Edit::SetImage(POOL, Image::Good));
-    world.finish();
-    assert!(condition(&world, POOL, STALLED).starts_with("AllUpdated"));
+    world.judge(); assert!(condition(&world, POOL, STALLED).starts_with("AllUpdated"));
 }
 
 #[test]

@@ -28,7 +28,18 @@ impl<'a> Comparison<'_, 'a> {
         self.count.well < self.before.well && self.count.unwell > self.before.unwell
     }
 
-    fn is_seen(&self) -> bool {
+    /// The pods that are not well, without those that a drain has only just moved. Otherwise each
+/// drain would raise a doubt about a pod that was not well before either.
+fn lastingly_unwell(&self) -> usize {
+let count = self.count;
+let on_updated = count.ailing.iter().filter(|ailing| ailing.young_until.is_none());
+let on_none = count.unscheduled.iter().filter(|pod| self.is_overdue(pod));
+on_updated.count() + on_none.count() + count.failing_on_old + count.slow_on_old
+}
+
+fn is_overdue(&self, pod: &PodView) -> bool { self.unusual_from(pod).is_some_and(|from| from <= self.now) }
+
+fn is_seen(&self) -> bool {
         self.count.well_on_updated > 0
     }
 
@@ -51,7 +62,7 @@ impl<'a> Comparison<'_, 'a> {
         if self.is_short() {
             self.wake_for_changes(plan);
             let ailing = Vec::from_iter(self.count.ailing.iter().filter(counts));
-            sighting = self.of_ailing(&ailing).or_else(|| self.of_unscheduled());
+            if self.lastingly_unwell() > self.before.unwell { sighting = self.of_ailing(&ailing).or_else(|| self.of_unscheduled()); }
         }
         let is_only_slow = sighting
             .as_ref()
@@ -139,8 +150,7 @@ impl<'a> Comparison<'_, 'a> {
             return None;
         }
 
-        let is_overdue =
-            |pod: &&&PodView| self.unusual_from(pod).is_some_and(|from| from <= self.now);
+        let is_overdue = |pod: &&&PodView| self.is_overdue(pod);
         let mut overdue = Vec::from_iter(self.count.unscheduled.iter().filter(is_overdue));
         overdue.sort_by_key(|pod| pod.id);
         let nodes = overdue.iter().filter_map(|pod| self.awaited_node(pod));
