@@ -24,7 +24,7 @@ pub enum Fault {
     /// Its pods crash, on any node and image.
     BreakApp(App, Time),
     /// One pod of the application stops answering, unless it is started anew.
-WedgePod(usize, Time),
+    WedgePod(usize, Time),
     /// Of the agent's next write.
     Mishap(usize, Mishap),
     StallWatch(usize, Kind, Time),

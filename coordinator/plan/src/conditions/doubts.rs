@@ -80,7 +80,7 @@ impl<'a> Assessment<'a> {
             return Vec::new();
         }
         // A halt outlasts the nodes that failed, and no image is judged while one stands.
-let mut waits = Vec::from_iter(self.halt().into_iter().chain(self.doubts()));
+        let mut waits = Vec::from_iter(self.halt().into_iter().chain(self.doubts()));
         let about_pods = self
             .offer
             .waits

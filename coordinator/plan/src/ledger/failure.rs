@@ -106,10 +106,10 @@ impl NodeFailure {
                     .get()
                     .is_some_and(|report| !report.failed.contains(image.digest));
                 if knows_of_no_failure && has_had_trial(node, image.digest) {
-// It has gone back only to find out, and has found nothing against the image.
-return None;
-}
-if self.stage == Stage::Missing && knows_of_no_failure {
+                    // It has gone back only to find out, and has found nothing against the image.
+                    return None;
+                }
+                if self.stage == Stage::Missing && knows_of_no_failure {
                     // It never ran the image. The mark on its slot counts until the slot is released.
                     return held.map(|_| self);
                 }
@@ -171,8 +171,8 @@ fn is_verdict_withdrawn(node: &NodeView, held: Option<&Held>, digest: &Digest) -
 }
 
 fn has_had_trial(node: &NodeView, digest: &Digest) -> bool {
-let result = node.report.get().and_then(|report| report.trial.as_ref());
-result.is_some_and(|result| result.number.is_some() && result.digest == *digest)
+    let result = node.report.get().and_then(|report| report.trial.as_ref());
+    result.is_some_and(|result| result.number.is_some() && result.digest == *digest)
 }
 
 /// Whether a failure for this reason comes after the node has passed Verify.

@@ -89,7 +89,7 @@ impl Verdict {
         plan: &mut Plan,
     ) {
         // A pool that has lost its members, or whose members are all off, has nothing left to wait for.
-if !findings.is_complete(roster) && !findings.is_all_updated() {
+        if !findings.is_complete(roster) && !findings.is_all_updated() {
             self.complete_since = None;
             return;
         }
@@ -117,7 +117,16 @@ if !findings.is_complete(roster) && !findings.is_all_updated() {
 }
 
 /// How far the members show the rollout to be. A coordinator may have been away for all of it.
-fn progress(Facts { roster, settings, began, now, .. }: Facts, digest: &Digest) -> Progress {
+fn progress(
+    Facts {
+        roster,
+        settings,
+        began,
+        now,
+        ..
+    }: Facts,
+    digest: &Digest,
+) -> Progress {
     let reports = || {
         roster
             .members
@@ -131,8 +140,8 @@ fn progress(Facts { roster, settings, began, now, .. }: Facts, digest: &Digest) 
         .filter_map(|held| held.slot.revision.as_ref()?.digest.as_ref());
     let mut verified = reports().filter(|report| evidence::has_verified(report, digest));
     // A probation also goes on that began before the pool came back to this image.
-let since = began.min(now.checked_sub(settings.rules.probation).unwrap_or(now));
-if verified.any(|report| is_needed || report.verified_at >= Some(since))
+    let since = began.min(now.checked_sub(settings.rules.probation).unwrap_or(now));
+    if verified.any(|report| is_needed || report.verified_at >= Some(since))
         || held_for.any(|other| other == digest)
     {
         Progress::Begun

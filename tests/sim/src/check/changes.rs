@@ -78,9 +78,9 @@ impl World {
             witness.had_one_before = std::mem::take(&mut witness.had_blind_reboot);
         }
         if matches!(old.cycle(), Cycle::Draining(_)) && new.cycle().is_rolling_back() {
-witness.owes_daemon = witness.at_read.daemon_ready;
-}
-let resumes = new.cycle().check().is_some()
+            witness.owes_daemon = witness.at_read.daemon_ready;
+        }
+        let resumes = new.cycle().check().is_some()
             && new.cycle().check_and_failure() == old.cycle().check_and_failure();
         if is_noted(old) && new.cycle().attempt().is_none() && resumes {
             witness.owes_daemon &= witness.owed_daemon;

@@ -1,6 +1,7 @@
 //! Promise 10, and that taking a failure back lets no bad image go on.
 
-use rollout_api::crd::FailurePolicy; use rollout_api::status::Stage;
+use rollout_api::crd::FailurePolicy;
+use rollout_api::status::Stage;
 use rollout_cycle::record::Record;
 
 use super::Rule;
@@ -33,10 +34,16 @@ impl World {
             .iter()
             .filter(|digest| !old.history.no_verdict.contains(digest))
         {
-            let was_unwell = |other: usize| self.history.nodes[other].was_unwell || !self.machines[other].witness.troubled_until.is_zero();
-let is_told_of_others = self.slot_of(host).is_some_and(|slot| !slot.fails_elsewhere.is_empty());
-let failed_elsewhere = is_told_of_others && (0..self.machines.len()).any(|other| other != host && was_unwell(other));
-let (machine, Some(image)) = (&mut self.machines[host], Image::of(digest)) else {
+            let was_unwell = |other: usize| {
+                self.history.nodes[other].was_unwell
+                    || !self.machines[other].witness.troubled_until.is_zero()
+            };
+            let is_told_of_others = self
+                .slot_of(host)
+                .is_some_and(|slot| !slot.fails_elsewhere.is_empty());
+            let failed_elsewhere = is_told_of_others
+                && (0..self.machines.len()).any(|other| other != host && was_unwell(other));
+            let (machine, Some(image)) = (&mut self.machines[host], Image::of(digest)) else {
                 continue;
             };
             let (witness, had_failed) = (
@@ -46,7 +53,8 @@ let (machine, Some(image)) = (&mut self.machines[host], Image::of(digest)) else 
             let has_cause =
                 !machine.bootc.booted.is_good() || self.now < witness.troubled_until + mins(1);
             let has_cause = has_cause
-                || failed_elsewhere || self.history.had_outage
+                || failed_elsewhere
+                || self.history.had_outage
                 || witness.overridden
                 || witness.was_overridden;
             let tries = witness.tries.entry(image).or_default();
@@ -142,7 +150,10 @@ let (machine, Some(image)) = (&mut self.machines[host], Image::of(digest)) else 
             .into_iter()
             .flat_map(|verdict| &verdict.doubts);
         let forbids_trials = self.setup.spec.health.failure_policy == FailurePolicy::Hold;
-let is_inconclusive = doubts.any(|doubt| doubt.stage == Stage::Inconclusive || (doubt.stage == Stage::AwaitingTrial && forbids_trials));
+        let is_inconclusive = doubts.any(|doubt| {
+            doubt.stage == Stage::Inconclusive
+                || (doubt.stage == Stage::AwaitingTrial && forbids_trials)
+        });
 
         let is_excused = !excused.is_empty() || is_inconclusive;
         let what = match wrong.first() {

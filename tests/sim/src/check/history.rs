@@ -52,8 +52,8 @@ pub struct NodeHistory {
     pub reports_to: (Option<String>, Version),
     /// The last version at which the control plane did not miss it.
     pub spared: Version,
-/// Its Node has been NotReady or tainted while there was a pool.
-pub was_unwell: bool,
+    /// Its Node has been NotReady or tainted while there was a pool.
+    pub was_unwell: bool,
     /// The last version at which it ran each content.
     pub left: BTreeMap<Image, Version>,
 }
@@ -133,8 +133,8 @@ impl World {
                 .node(host)
                 .is_some_and(|it| it.labels.contains_key(CONTROL_PLANE) && !it.ready);
             follow(&mut history.spared, !is_missed);
-let is_unwell = node.is_some_and(|node| !node.ready || node.burdens().next().is_some());
-history.was_unwell |= is_unwell && !self.api.pools.is_empty();
+            let is_unwell = node.is_some_and(|node| !node.ready || node.burdens().next().is_some());
+            history.was_unwell |= is_unwell && !self.api.pools.is_empty();
         }
         if self
             .api

@@ -15,7 +15,7 @@ use super::pod_cache::PodCache;
 use super::{Mishap, Pace, pace_as_in_a_large_pool};
 use crate::model::outside::Answer;
 use crate::model::watch::{Inbox, Kind, Notice, Object};
-use crate::world::{ Task, World, clock};
+use crate::world::{Task, World, clock};
 use crate::{Rule, Time, secs};
 
 pub(super) const RETRY: Time = secs(5);
@@ -280,7 +280,9 @@ impl World {
         };
         let now = clock(self.now, coordinator.skew);
         let mut plan = plan(&cluster, now);
-let rewrites = self.setup.seed.is_some_and(|seed| seed % 8 == 2) && plan.writes.is_empty() && writes_ledger_next(&cluster, now);
+        let rewrites = self.setup.seed.is_some_and(|seed| seed % 8 == 2)
+            && plan.writes.is_empty()
+            && writes_ledger_next(&cluster, now);
         let lacks_pods = plan.wants_pods && matches!(cluster.pods, Pods::Unknown);
         coordinator.wake = plan
             .wake
@@ -319,7 +321,9 @@ let rewrites = self.setup.seed.is_some_and(|seed| seed % 8 == 2) && plan.writes.
         let goes_on = !coordinator.writes.is_empty() || coordinator.wake == Some(self.now);
         let is_spinning = goes_on && coordinator.pace.is_spinning(self.now);
         self.want_pods(index, plan.wants_pods);
-self.require(!rewrites, Rule::NoSpinning, || "the ledger changes, though only a moment has passed".into());
+        self.require(!rewrites, Rule::NoSpinning, || {
+            "the ledger changes, though only a moment has passed".into()
+        });
         self.require(!is_spinning, Rule::NoSpinning, || {
             "the coordinator never rests".into()
         });
@@ -352,6 +356,8 @@ self.require(!rewrites, Rule::NoSpinning, || "the ledger changes, though only a 
 }
 
 fn writes_ledger_next(cluster: &Cluster, now: Timestamp) -> bool {
-let writes = plan(cluster, now + SignedDuration::from_nanos(1)).writes;
-writes.iter().any(|write| matches!(write, Write::Ledger { .. }))
+    let writes = plan(cluster, now + SignedDuration::from_nanos(1)).writes;
+    writes
+        .iter()
+        .any(|write| matches!(write, Write::Ledger { .. }))
 }

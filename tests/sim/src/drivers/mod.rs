@@ -4,7 +4,8 @@ pub mod agent;
 pub mod coordinator;
 mod landing;
 mod perform;
-mod pod_cache; mod sending;
+mod pod_cache;
+mod sending;
 
 use rollout_api::pace;
 use rollout_plan::{Cluster, Plan, Write};

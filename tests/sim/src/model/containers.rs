@@ -26,7 +26,9 @@ pub enum Container {
         backoff: Time,
     },
     /// It runs and answers no probe, until that time or its next start.
-Wedged { until: Time },
+    Wedged {
+        until: Time,
+    },
 }
 
 impl Default for Container {
@@ -242,11 +244,14 @@ fn advance(
             (false, Some(since + time))
         }
         (Container::Wedged { until }, _) if now < until => (false, Some(until)),
-(Container::Wedged { .. }, _) => {
-*container = Container::Running { since: now, backoff: Time::ZERO };
-advance(container, runs, course, now, stamp)
-}
-(Container::Running { .. }, Course::NeverReady) => (false, None),
+        (Container::Wedged { .. }, _) => {
+            *container = Container::Running {
+                since: now,
+                backoff: Time::ZERO,
+            };
+            advance(container, runs, course, now, stamp)
+        }
+        (Container::Running { .. }, Course::NeverReady) => (false, None),
         (Container::Running { .. }, _) => (true, None),
     }
 }

@@ -9,6 +9,7 @@ pub mod image;
 mod kubelet;
 pub mod machine;
 pub mod outside;
-mod trouble; pub mod units;
+mod trouble;
+pub mod units;
 pub mod watch;
 pub mod workload;

@@ -39,4 +39,3 @@ pub enum Trouble {
     /// Its pods that run go on working, as after a Secret has been broken.
     NoNewApps,
 }
-

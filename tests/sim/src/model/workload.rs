@@ -196,7 +196,7 @@ impl World {
             // A pod that was turned away is replaced a moment later, and has an end until then.
             let is_owed = placed.is_wanted() || (placed.pod.finished && placed.ends_at.is_some());
             // Whoever deletes a pod for its emptyDir has scaled its Deployment down.
-if app == App::Database || (app.is_replaced_at_once() && is_owed && app != App::Cache) {
+            if app == App::Database || (app.is_replaced_at_once() && is_owed && app != App::Cache) {
                 self.replace_pod(app, host);
             }
             let pod = Pod {

@@ -24,8 +24,8 @@ fn a_daemon_set_that_fails_on_both_images_gives_no_verdict_and_the_rollout_ends_
             == 2
     });
     for host in Vec::from_iter((0..4).filter(|host| world.phase(*host) == Some(Phase::Rebooting))) {
-world.inject(Fault::Trouble(host, Trouble::DaemonDown, mins(25)));
-}
+        world.inject(Fault::Trouble(host, Trouble::DaemonDown, mins(25)));
+    }
     world.until(|world| {
         world.degraded().starts_with("NodeDegraded")
             && world.degraded().matches("NoVerdict").count() == 1

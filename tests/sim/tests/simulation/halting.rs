@@ -171,9 +171,16 @@ fn an_image_that_fails_after_verify_halts_the_rollout() {
     let mut world = Setup::new(12, 1, Image::Silent).start();
     world.until(is_halted);
     assert!(world.degraded().contains("FailedInProbation"));
-world.pass(mins(60));
-let reboots = world.reboots();
-assert!(reboots.iter().sum::<u32>() <= 6 && world.machines.iter().all(|machine| machine.runs(Image::Old)), "{reboots:?}");
+    world.pass(mins(60));
+    let reboots = world.reboots();
+    assert!(
+        reboots.iter().sum::<u32>() <= 6
+            && world
+                .machines
+                .iter()
+                .all(|machine| machine.runs(Image::Old)),
+        "{reboots:?}"
+    );
 }
 
 #[test]

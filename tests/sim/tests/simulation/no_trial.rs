@@ -102,7 +102,9 @@ fn a_node_whose_old_image_has_no_agent_that_knows_trials_stays() {
     world.resume();
     world.stall_in_doubt("no agent that knows trials");
     assert_eq!(sorted_reboots(&world), [0, 0, 1]);
-    world.edit(Edit::RetryPool(POOL)); world.pass(secs(1)); world.acquit();
+    world.edit(Edit::RetryPool(POOL));
+    world.pass(secs(1));
+    world.acquit();
     world.assert_cost_nothing(Image::Good);
 }
 

@@ -30,11 +30,11 @@ pub fn pinned(hosts: usize, image: Image) -> Setup {
 
 /// The image breaks an application that is only on the nodes of the last wave.
 pub fn harmed_last(hosts: usize, slots: u8) -> Setup {
-let last_wave = hosts - usize::from(slots)..hosts;
-let mut setup = Setup::new(hosts, slots.into(), Image::BadApp);
-setup.pods = vec![App::Daemon];
-setup.more_pods = last_wave.map(|host| (host, App::Pinned)).collect();
-setup
+    let last_wave = hosts - usize::from(slots)..hosts;
+    let mut setup = Setup::new(hosts, slots.into(), Image::BadApp);
+    setup.pods = vec![App::Daemon];
+    setup.more_pods = last_wave.map(|host| (host, App::Pinned)).collect();
+    setup
 }
 
 /// The pool of `docs/start.md`, which goes back at its first failure.

@@ -101,8 +101,15 @@ fn a_drain_that_is_stuck_on_the_way_back_stalls_the_pool() {
         .unwrap();
     world.edit(Edit::StartPod(App::Web, updated));
     world.edit(Edit::SetBudget(Budget::NeverMet));
-// A pod that is not Ready would stay.
-world.until(|world| world.api.workload.on(updated).all(|placed| placed.pod.ready)); world.edit(Edit::Undo(POOL));
+    // A pod that is not Ready would stay.
+    world.until(|world| {
+        world
+            .api
+            .workload
+            .on(updated)
+            .all(|placed| placed.pod.ready)
+    });
+    world.edit(Edit::Undo(POOL));
     world.pass(mins(63));
     assert!(
         is_stalled(&world) && condition(&world, POOL, "Stalled").contains("budget Web"),

@@ -57,7 +57,8 @@ fn of_two_zones_with_stopped_agents_either_gets_its_turn_when_its_agent_is_back(
 
 #[test]
 fn the_ticket_of_the_node_that_is_to_go_back_first_moves_on() {
-    let mut setup = harmed_last(6, 2); setup.spec.rollout.failure_threshold = 1;
+    let mut setup = harmed_last(6, 2);
+    setup.spec.rollout.failure_threshold = 1;
     setup.spec.rollout.on_halt = Some(OnHalt::Undo);
     let mut world = setup.start();
     world.until_it_says("RolloutUndone", "");

@@ -31,7 +31,7 @@ fn start(change: Change) -> World {
 #[test]
 fn a_plain_rollout_has_only_open_slots() {
     // The first pod of a workload on the image would hold back the next slot.
-let mut world = start(|setup| setup.pods.clear());
+    let mut world = start(|setup| setup.pods.clear());
     world.keep(mins(20), |world| {
         world
             .api

@@ -134,7 +134,9 @@ fn eight_trials_that_convict_nothing_stall_the_pool_until_a_retry() {
     }
     world.stall_in_doubt("limit");
     assert_eq!(world.reboots(), [17]);
-    world.edit(Edit::RetryPool(POOL)); world.pass(secs(1)); world.acquit();
+    world.edit(Edit::RetryPool(POOL));
+    world.pass(secs(1));
+    world.acquit();
     assert_eq!(world.reboots(), [17]);
 }
 

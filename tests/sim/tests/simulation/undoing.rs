@@ -40,13 +40,13 @@ fn comes_back(world: &mut World, image: Image) {
 #[test]
 fn a_halt_takes_the_pool_back_with_no_registry_and_with_its_spec_untouched() {
     let mut setup = undoing(harmed_last(6, 2));
-setup.spec.rollout.failure_threshold = 1;
-let mut world = setup.start();
-world.until_it_says("RolloutUndone", "Deployment default/Pinned");
-(0..6).for_each(|host| world.inject(Fault::Trouble(host, Trouble::RegistryDown, mins(600))));
-let first = world.first_in(Phase::Draining);
-assert!(first >= 4, "n{first} is well, and goes first");
-comes_back(&mut world, Image::Old);
+    setup.spec.rollout.failure_threshold = 1;
+    let mut world = setup.start();
+    world.until_it_says("RolloutUndone", "Deployment default/Pinned");
+    (0..6).for_each(|host| world.inject(Fault::Trouble(host, Trouble::RegistryDown, mins(600))));
+    let first = world.first_in(Phase::Draining);
+    assert!(first >= 4, "n{first} is well, and goes first");
+    comes_back(&mut world, Image::Old);
     assert!(
         world.degraded().contains("Deployment default/Pinned")
             && world.api.pools[POOL].generation == 1
@@ -131,11 +131,11 @@ fn a_failure_that_the_old_image_shares_undoes_nothing() {
 #[test]
 fn a_halt_on_the_way_back_stays_a_halt() {
     let mut setup = undoing(harmed_last(3, 1));
-setup.spec.rollout.failure_threshold = 1;
-let mut world = setup.start();
-world.until_it_says("RolloutUndone", "");
-let host = world.first_in(Phase::Rebooting);
-world.inject(Fault::Die(host));
+    setup.spec.rollout.failure_threshold = 1;
+    let mut world = setup.start();
+    world.until_it_says("RolloutUndone", "");
+    let host = world.first_in(Phase::Rebooting);
+    world.inject(Fault::Die(host));
     world.until_it_says("RolloutHalted", "as it is on its way back already");
     world.keep(mins(60), is_stalled);
 }
@@ -144,8 +144,11 @@ world.inject(Fault::Die(host));
 fn nodes_that_are_down_and_hold_every_slot_are_named() {
     let mut world = undoing(Setup::new(3, 2, Image::NeverBoots)).start();
     world.until(is_stalled);
-assert!(world.up_to_date().starts_with("RolloutHalted"));
-world.pass(mins(1)); world.edit(Edit::Undo(POOL)); world.pass(mins(1)); assert!(is_stalled(&world));
+    assert!(world.up_to_date().starts_with("RolloutHalted"));
+    world.pass(mins(1));
+    world.edit(Edit::Undo(POOL));
+    world.pass(mins(1));
+    assert!(is_stalled(&world));
     assert!(
         world.up_to_date().starts_with("RolloutUndone")
             && world.up_to_date().contains("hold every slot")
@@ -186,7 +189,11 @@ fn a_pool_that_has_halted_on_a_node_that_is_gone_is_stalled_though_its_last_memb
     let mut world = setup.start();
     world.until(|world| world.phase(1) == Some(Phase::Rebooting));
     world.edit(Edit::ReplaceMachine(1, mins(600)));
-    world.pass(secs(5)); world.keep(mins(30), |world| is_stalled(world) && !is_ready(world, POOL)); assert!(world.machines[0].runs(Image::Good));
+    world.pass(secs(5));
+    world.keep(mins(30), |world| {
+        is_stalled(world) && !is_ready(world, POOL)
+    });
+    assert!(world.machines[0].runs(Image::Good));
 }
 
 /// All but one node have gone from the old image to a good one, and the pool is paused.

@@ -54,7 +54,8 @@ fn an_unfit_image_costs_no_slot_and_stalls_the_pool() {
             .is_some_and(|it| it.status == "True")
     );
     world.edit(Edit::SetImage(POOL, Image::Good));
-    world.judge(); assert!(condition(&world, POOL, STALLED).starts_with("AllUpdated"));
+    world.judge();
+    assert!(condition(&world, POOL, STALLED).starts_with("AllUpdated"));
 }
 
 #[test]

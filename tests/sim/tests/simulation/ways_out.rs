@@ -108,7 +108,10 @@ fn a_failed_canary_stalls_the_pool_and_giving_nodes_up_halts_it_at_the_second() 
     world.stand_still(mins(60));
     assert!(world.up_to_date().starts_with("RolloutHalted"));
     world.edit(Edit::SetImage(POOL, Image::Fixed));
-    world.finish(); assert_eq!(kstatus(&world), [false, true, false]); world.judge(); assert_eq!(kstatus(&world), [true, false, false]);
+    world.finish();
+    assert_eq!(kstatus(&world), [false, true, false]);
+    world.judge();
+    assert_eq!(kstatus(&world), [true, false, false]);
 }
 
 #[test]

@@ -201,7 +201,11 @@ impl Record {
             let has_room = self.starts.len() < MOST_PODS;
             match self.starts.iter_mut().find(|known| known.pod == pod) {
                 // Beyond a loop, a further crash is not worth a write.
-                Some(known) if known.count() < LOOP => known.last = known.last.max(start),
+                Some(known) if known.count() < LOOP && known.last < start => {
+                    known.last = start;
+                    // The first run may have begun long before the trouble did.
+                    self.took = sighting.took;
+                }
                 None if has_room => self.starts.push(FailedStarts {
                     pod,
                     first: start,

@@ -29,17 +29,22 @@ impl<'a> Comparison<'_, 'a> {
     }
 
     /// The pods that are not well, without those that a drain has only just moved. Otherwise each
-/// drain would raise a doubt about a pod that was not well before either.
-fn lastingly_unwell(&self) -> usize {
-let count = self.count;
-let on_updated = count.ailing.iter().filter(|ailing| ailing.young_until.is_none());
-let on_none = count.unscheduled.iter().filter(|pod| self.is_overdue(pod));
-on_updated.count() + on_none.count() + count.failing_on_old + count.slow_on_old
-}
+    /// drain would raise a doubt about a pod that was not well before either.
+    fn lastingly_unwell(&self) -> usize {
+        let count = self.count;
+        let on_updated = count
+            .ailing
+            .iter()
+            .filter(|ailing| ailing.young_until.is_none());
+        let on_none = count.unscheduled.iter().filter(|pod| self.is_overdue(pod));
+        on_updated.count() + on_none.count() + count.failing_on_old + count.slow_on_old
+    }
 
-fn is_overdue(&self, pod: &PodView) -> bool { self.unusual_from(pod).is_some_and(|from| from <= self.now) }
+    fn is_overdue(&self, pod: &PodView) -> bool {
+        self.unusual_from(pod).is_some_and(|from| from <= self.now)
+    }
 
-fn is_seen(&self) -> bool {
+    fn is_seen(&self) -> bool {
         self.count.well_on_updated > 0
     }
 
@@ -62,7 +67,9 @@ fn is_seen(&self) -> bool {
         if self.is_short() {
             self.wake_for_changes(plan);
             let ailing = Vec::from_iter(self.count.ailing.iter().filter(counts));
-            if self.lastingly_unwell() > self.before.unwell { sighting = self.of_ailing(&ailing).or_else(|| self.of_unscheduled()); }
+            if self.lastingly_unwell() > self.before.unwell {
+                sighting = self.of_ailing(&ailing).or_else(|| self.of_unscheduled());
+            }
         }
         let is_only_slow = sighting
             .as_ref()
