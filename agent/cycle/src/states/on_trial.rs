@@ -28,6 +28,11 @@ pub fn run(cx: &Cx, check: &Check) -> Decision {
     else {
         return cx.save(|record| record.abandon_trial(check.clone(), "the host has stayed on it"));
     };
+    // The coordinator sees the nodes that stayed on the image, and amends its order by them.
+    let latest = cx.pool.and_then(|pool| pool.verdict()?.trial.as_ref());
+    let order = latest
+        .filter(|latest| latest.number == order.number)
+        .unwrap_or(order);
     let NotHealthy {
         why,
         counts,
@@ -122,7 +127,7 @@ fn watch(cx: &Cx, check: &Check, order: &Trial) -> Decision {
     for watched in &check.watched {
         let better_at = well_since(cx, watched, healthy_since).map(|since| since + length);
         if better_at.is_some_and(|at| at <= cx.now) {
-            findings.push(better(cx, order, &watched.subject, length));
+            findings.push(better(order, &watched.subject, length));
         } else if cx.now >= ends_at {
             findings.push(not_better(cx, watched));
         } else {
@@ -159,11 +164,7 @@ fn well_since(cx: &Cx, watched: &Watched, healthy_since: Uptime) -> Option<Uptim
     times.get(watched.well_before).copied()
 }
 
-fn better(cx: &Cx, order: &Trial, subject: &Subject, length: Duration) -> Finding {
-    let latest = cx.pool.and_then(|pool| pool.verdict()?.trial.as_ref());
-    let order = latest
-        .filter(|latest| latest.number == order.number)
-        .unwrap_or(order);
+fn better(order: &Trial, subject: &Subject, length: Duration) -> Finding {
     let convicts = order
         .question(subject)
         .is_some_and(|question| question.convicts);

@@ -32,6 +32,8 @@ pub struct Count<'a> {
     pub ailing: Vec<Ailing<'a>>,
     pub unscheduled: Vec<&'a PodView>,
     pub is_on_member: bool,
+    /// When a pod last became well on a node that is neither updated nor old, as is one on trial.
+    pub last_well_on_neither: Option<Timestamp>,
     /// When the newest of the pods that are well was made.
     newest_well: Option<Timestamp>,
     /// Some pod has been Ready on an old node for [`SETTLED`].
@@ -124,6 +126,9 @@ impl<'a> Count<'a> {
             self.newest_well = self.newest_well.max(Some(runs.created));
             self.well_on_updated += usize::from(place == Place::Updated);
             self.well_on_old += usize::from(place == Place::Old);
+            if place == Place::Neither {
+                self.last_well_on_neither = self.last_well_on_neither.max(runs.ready_changed);
+            }
             let is_settled = runs
                 .ready_changed
                 .is_some_and(|since| since <= now - SETTLED);

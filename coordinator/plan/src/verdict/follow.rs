@@ -98,14 +98,16 @@ impl Verdict {
             .filter(|since| *since <= now)
             .unwrap_or(now);
         self.complete_since = Some(since);
-        let ends = if self.is_pending() {
+        // Until a node has begun, none has a probation.
+        let has_begun = self.progress == Progress::Begun;
+        let ends = if has_begun {
             since + settings.rules.probation
         } else {
             now
         };
         let has_doubt = self.effect() != Effect::None
             || !glance.starting.is_empty()
-            || (glance.lacks_pods && self.is_pending());
+            || (glance.lacks_pods && has_begun);
         if now < ends {
             plan.wake_at(ends);
         } else if !has_doubt && !is_contested {

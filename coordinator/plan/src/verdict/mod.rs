@@ -168,6 +168,9 @@ impl Verdict {
             .workloads
             .or(old.map(|old| (old.workloads_seen, old.workloads)))
             .unwrap_or_default();
+        // A workload that has been seen still has when its pods move on.
+        let seen_before = old.map_or(0, |old| old.workloads_seen.min(workloads));
+        let workloads_seen = workloads_seen.max(seen_before);
         let shown = self
             .doubts()
             .filter(|doubt| doubt.stage != Stage::Passed || doubt.finding.is_some());

@@ -170,7 +170,15 @@ impl Verdict {
     /// Keeps the order in line with the doubts. Returns whether one that is due has no trial left.
     pub(super) fn follow_trial(&mut self, facts: Facts, plan: &mut Plan) -> bool {
         let Facts { roster, now, .. } = facts;
+        let steady = steady_time(facts.settings.health.timeout);
         if let Some(trial) = self.trial.as_mut().filter(|trial| has_left(roster, trial)) {
+            let asked = self
+                .doubts
+                .iter()
+                .filter(|record| trial.question(&record.doubt.subject).is_some());
+            if let Some(watch) = asked.map(|record| record.watch_on_trial(steady)).max() {
+                trial.watch_seconds = seconds(Some(watch));
+            }
             for question in &mut trial.questions {
                 let record = self
                     .doubts
@@ -253,10 +261,6 @@ impl Verdict {
                 .iter()
                 .filter(|record| is_asked(record, &node))
                 .take(MOST_QUESTIONS);
-            let steady = steady_time(facts.settings.health.timeout);
-            let seconds = |span: Option<Duration>| {
-                u32::try_from(span.unwrap_or_default().as_secs()).unwrap_or(u32::MAX)
-            };
             Trial {
                 number,
                 since,
@@ -330,6 +334,10 @@ impl Verdict {
         self.lenders
             .extend(lender.map(|held| held.holder.to_owned()));
     }
+}
+
+fn seconds(span: Option<Duration>) -> u32 {
+    u32::try_from(span.unwrap_or_default().as_secs()).unwrap_or(u32::MAX)
 }
 
 /// The node is asked about all that fails on it, so that those pods stay too.

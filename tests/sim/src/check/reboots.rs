@@ -6,9 +6,9 @@ use crate::milestone::Milestone;
 use crate::model::machine::{Disk, Trouble};
 use crate::model::workload::{App, GRACE, Placed};
 use crate::{Image, Time, World};
+use rollout_api::Reason;
 use rollout_api::crd::{DrainPolicy, PodPolicy};
 use rollout_api::settings::any_matches;
-use rollout_cycle::state::Cycle;
 
 impl World {
     /// `before` is what the host was armed with until now. Excuse: bootc could not lock what it had just staged.
@@ -121,9 +121,15 @@ impl World {
         }
         let is_back = next.is_some() && next == witness.previous.map(Image::content);
         let (has_committed, image) = (witness.commit.is_some(), machine.bootc.booted);
-        // The image has not failed yet if its node goes back for a trial.
-        let is_for_trial = matches!(&machine.disk, Disk::Whole(record) if matches!(record.cycle(), Cycle::RollingBack(_, None, _)));
-        witness.tries.entry(image).or_default().failed |= !is_for_trial;
+        // The image has not failed if its node goes back for a trial, or with no verdict.
+        let has_verdict = match &machine.disk {
+            Disk::Whole(record) => record
+                .cycle()
+                .failure()
+                .is_some_and(|fault| fault.reason != Reason::NoVerdict),
+            _ => true,
+        };
+        witness.tries.entry(image).or_default().failed |= has_verdict;
         let is_rollback = machine.bootc.rollback_queued || machine.bootc.is_spent() || is_restaged;
         self.require_of(
             host,

@@ -78,6 +78,9 @@ pub struct Record {
     fails_elsewhere: bool,
     /// During its trial, it has passed on the nodes that stayed on the target.
     has_passed_unaided: bool,
+    /// During its trial, it is too early to tell that.
+    #[serde(default)]
+    awaits_restart: bool,
 }
 
 /// What a doubt's stage depends on, beside its own look.
@@ -132,6 +135,7 @@ impl Record {
             has_reached_old: false,
             fails_elsewhere: false,
             has_passed_unaided: false,
+            awaits_restart: false,
         }
     }
 
@@ -145,6 +149,12 @@ impl Record {
                 self.fails_elsewhere = look.on_old_nodes == OnOldNodes::FailsAlike;
             }
         }
+        self.awaits_restart = moment.on_trial.is_some()
+            && self.evidence != Evidence::Proven
+            && look
+                .sighting
+                .as_ref()
+                .is_some_and(|sighting| sighting.awaits_restart);
         if let Some(node) = moment.on_trial {
             let had_other_nodes = self
                 .doubt

@@ -9,7 +9,20 @@ use rollout_api::text;
 
 use super::{Evidence, FailedStarts, Record};
 
+/// The longest that the kubelet waits before it starts a container again.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
+
 impl Record {
+    /// For how long the node on trial has to stay well. A reboot spares its pods the kubelet's pause, so
+    /// the pods that stayed on the target get the time to show whether they still crash.
+    pub fn watch_on_trial(&self, steady: Duration) -> Duration {
+        if self.awaits_restart {
+            self.watch(steady) * 2 + LONGEST_BACKOFF
+        } else {
+            self.watch(steady)
+        }
+    }
+
     /// A reboot alone can cure a pod that hangs, so one start of one pod convicts only the second time.
     pub fn question(&self) -> Question {
         let is_repeated = self.doubt.subject.workload.is_none()

@@ -27,6 +27,9 @@ pub struct Sighting {
     pub well_on_updated: usize,
     /// Its pods are on no node.
     pub is_unscheduled: bool,
+    /// Its pods have crashed, and none has since a pod became well on the node on trial. The cause may
+    /// have ended for them too, and the kubelet has yet to start them again.
+    pub awaits_restart: bool,
     /// It has been found on the image before too, after a failed Verify.
     pub is_excused: bool,
 }

@@ -181,6 +181,7 @@ fn sighting(what: String, settings: &Settings) -> Sighting {
         starts: Vec::new(),
         well_on_updated: 0,
         is_unscheduled: false,
+        awaits_restart: false,
         is_excused: false,
     }
 }

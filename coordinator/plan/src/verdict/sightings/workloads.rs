@@ -146,6 +146,10 @@ impl<'a> Comparison<'_, 'a> {
             starts,
             well_on_updated: self.count.well_on_updated,
             is_unscheduled: false,
+            awaits_restart: ailing.iter().all(|each| {
+                let crash = each.pod.runs.crash(each.boot);
+                crash.is_some_and(|crash| Some(crash.ended) < self.count.last_well_on_neither)
+            }),
             is_excused: false,
         })
     }
@@ -170,6 +174,7 @@ impl<'a> Comparison<'_, 'a> {
             starts: overdue.iter().map(|pod| (pod.id, 0)).collect(),
             well_on_updated: self.count.well_on_updated,
             is_unscheduled: true,
+            awaits_restart: false,
             is_excused: false,
         };
         Some(sighting).filter(|_| !overdue.is_empty())
