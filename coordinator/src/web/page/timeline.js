@@ -58,7 +58,7 @@ export function timeline(turns, now) {
   const chart = make("div", height === LANE_PX ? "timeline named" : "timeline", ...bars);
   chart.style.height = `${freeAt.length * height}px`;
   return [
-    make("h3", "", "Timeline", make("span", "", `${spans.length} turns in the slots over ${span(last - first)}`)),
+    make("h3", "", "Timeline", make("span", "", `${spans.length} ${spans.length === 1 ? "turn" : "turns"} in the slots over ${span(last - first)}`)),
     chart,
     make("p", "axis faint", make("span", "", when(first)), make("span", "", when(last))),
   ];

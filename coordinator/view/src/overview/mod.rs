@@ -1,8 +1,9 @@
 //! One picture of a pool for people. The plugin, the cluster view, its JSON and the metrics all
 //! show this.
 //!
-//! Nodes, slots and problems are read from the cluster as it is. The pool's state and the answers
-//! of registries and gates come from its stored status, as only the leading coordinator has those.
+//! Nodes, slots and problems are read from the cluster as it is. The pool's state, its verdict and
+//! the answers of registries and gates come from its stored status, as only the leading coordinator
+//! has those.
 
 mod estimate;
 mod nodes;
@@ -91,6 +92,8 @@ pub fn of(cluster: &Cluster, now: Timestamp) -> Vec<Overview> {
             .iter()
             .map(|(uid, answers)| (*uid, answers))
             .collect(),
+        // With a ledger the verdict would be followed, and that takes the pods.
+        ledgers: None,
         ..cluster.clone()
     };
     let mut overviews = Vec::new();
