@@ -2,32 +2,40 @@
 
 CARGO ?= cargo
 PROGRAMS := --bin bootc-rollout --bin bootc-rollout-coordinator --bin kubectl-bootc_rollout --bin fake-bootc --bin lab --bin demo
-SCRIPTS := .ci/run tests/e2e/released.sh tests/lab/files/virtual/*.sh
+SCRIPTS := .ci/run tests/e2e/*.sh tests/lab/files/virtual/*.sh
 # The tests fit the number of hosts to the machine themselves, and mostly wait.
 E2E_THREADS ?= 12
+# The cases of the corpus that `make test` runs: two bad images and two good ones.
+FEW_VERDICTS := a_crashing_application_whose_budget_blocks_the_next_drain a_unit_that_came_with_the_image_dies_in_probation \
+	a_pod_waits_to_be_unsealed only_the_leader_is_ever_ready
 
-.PHONY: check demo test e2e vm programs released generate
+.PHONY: check demo test e2e verdicts vm programs released generate
 
 ## Formatting, lints, and every test that needs no lab
 check:
 	$(CARGO) fmt --all --check
 	shellcheck $(SCRIPTS)
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
-	$(CARGO) clippy --workspace --test e2e --test vm -- -D warnings
+	$(CARGO) clippy --workspace --test e2e --test verdicts --test vm -- -D warnings
 	$(CARGO) test --workspace
 
-## A good image, a bad one and its fix, on four hosts; needs root
+## A bad image with its doubt and its trial, and then its fix, on four hosts; needs root
 demo: programs
 	BOOTC_ROLLOUT_LAB_NO_BUILD=1 $(CARGO) run --quiet --bin demo
 
 ## Everything; needs root
 test: page-tools check
 	$(MAKE) e2e
+	$(MAKE) verdicts ONLY="$(FEW_VERDICTS)"
 
 ## The end-to-end tests, or with ONLY=WORD those whose names hold WORD; needs root
 e2e: programs released
 	BOOTC_ROLLOUT_LAB_NO_BUILD=1 BOOTC_ROLLOUT_E2E_RELEASED=$(abspath $(TARGET_DIR)/released) \
 		$(CARGO) test --workspace --test e2e -- --test-threads=$(E2E_THREADS) $(SKIP) $(ONLY)
+
+## The corpus of bad and good images, or with ONLY=WORD the cases whose names hold WORD; needs root
+verdicts: programs
+	BOOTC_ROLLOUT_LAB_NO_BUILD=1 CARGO="$(CARGO)" tests/e2e/verdicts.sh --test-threads=$(E2E_THREADS) $(ONLY)
 
 released:
 ifeq ($(wildcard .git),)

@@ -151,7 +151,7 @@ pub fn merged(mut base: Value, changes: &Value) -> Value {
 }
 
 /// Whether a Node's or a pod's condition is True.
-pub(crate) fn holds(object: &Value, condition: &str) -> bool {
+pub fn holds(object: &Value, condition: &str) -> bool {
     items(&object["status"]["conditions"])
         .any(|it| it["type"] == condition && it["status"] == "True")
 }

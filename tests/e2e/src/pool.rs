@@ -1,7 +1,7 @@
 //! A RolloutPool, made and read as a person would.
 
 use anyhow::{Context, Result, ensure};
-use rollout_api::status::{DEGRADED, UP_TO_DATE};
+use rollout_api::status::{DEGRADED, READY, STALLED, UP_TO_DATE};
 use rollout_api::{Digest, PoolStatus, Slot, names};
 use serde_json::{Value, json};
 
@@ -114,6 +114,26 @@ impl Pool {
         until(&format!("pool {} to be {reason}", self.name), || {
             self.message(DEGRADED, reason)
         })
+    }
+
+    /// Fails unless the pool is `Ready` now, which is once its image is judged.
+    pub fn is_ready(&self) -> Result<()> {
+        self.holds(READY).map(drop)
+    }
+
+    /// The reason and the message of `Stalled`, if that holds now.
+    pub fn stall(&self) -> Result<String> {
+        self.holds(STALLED)
+    }
+
+    fn holds(&self, kind: &str) -> Result<String> {
+        let status = self.status()?;
+        let condition = status
+            .condition(kind)
+            .with_context(|| format!("there is no condition {kind}"))?;
+        let words = format!("{}: {}", condition.reason, condition.message);
+        ensure!(condition.status == "True", "it is not {kind}, but {words}");
+        Ok(words)
     }
 
     /// Waits until the pool has `members` members, all on its image, and no slot is held.

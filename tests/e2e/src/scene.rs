@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::{env, process};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use lab::{Guard, Kind, Lab, Model, Options, Systemd};
 use rollout_api::Phase;
 use serde_json::json;
@@ -34,6 +34,7 @@ pub struct Scene {
     pub observer: Observer,
     pub api: Api,
     pub lab: Arc<Guard>,
+    aside: Vec<Node>,
     passed: bool,
     _seats: Seats,
 }
@@ -105,6 +106,7 @@ impl Scene {
             observer,
             api,
             lab,
+            aside: Vec::new(),
             passed: false,
             _seats: seats,
         };
@@ -133,6 +135,14 @@ impl Scene {
     /// Pushes a good image.
     pub fn image(&self, tag: &str) -> Result<String> {
         self.lab.image(tag, &[])
+    }
+
+    /// Stops counting the last node among [`Scene::nodes`], and observes the others from here.
+    pub fn set_aside(&mut self) -> Result<Node> {
+        let node = self.nodes.pop().context("the scene has no node")?;
+        self.aside.push(node.clone());
+        self.observe_from_here()?;
+        Ok(node)
     }
 
     /// Takes the Nodes as they are now for the state in which a rollout must leave them.
@@ -183,6 +193,12 @@ impl Scene {
                 ),
                 node.agent_journal(),
             );
+            show("its report", node.report().map(|report| json!(report).to_string()));
+        }
+        for pod in items(&self.api.list(&self.workloads.collection(), "")?["items"]) {
+            let (name, node) = (&pod["metadata"]["name"], &pod["spec"]["nodeName"]);
+            let (phase, containers) = (&pod["status"]["phase"], &pod["status"]["containerStatuses"]);
+            eprintln!("==> the pod {name} on {node}\n{phase} {containers}");
         }
         let log = self.lab.coordinator().log();
         let ours = [' ', '-', ':'].map(|end| format!("{}{end}", self.pool.name));
@@ -200,9 +216,8 @@ impl Scene {
 
     /// Leaves nothing in a shared lab that costs time or could disturb another test.
     fn clear(&self) -> Result<()> {
-        self.nodes
-            .iter()
-            .try_for_each(|node| self.lab.remove_host(&node.host))?;
+        let nodes = || self.nodes.iter().chain(&self.aside);
+        nodes().try_for_each(|node| self.lab.remove_host(&node.host))?;
         let names = |collection| -> Result<Vec<String>> {
             let list = self.api.list(collection, "")?;
             Ok(items(&list["items"])
@@ -211,15 +226,15 @@ impl Scene {
         };
         for collection in [POOLS, NODES] {
             let is_ours = |name: &String| {
-                self.nodes.iter().any(|node| node.name == *name)
-                    || format!("{name}-").starts_with(&format!("{}-", self.pool.name))
+                nodes().any(|node| node.name == *name)
+                    || format!("{name}-").starts_with(&format!("{}-", self.workloads.namespace))
             };
             names(collection)?
                 .into_iter()
                 .filter(is_ours)
                 .try_for_each(|name| self.api.delete(collection, &name))?;
         }
-        Ok(())
+        self.workloads.clear()
     }
 }
 

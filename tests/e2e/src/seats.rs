@@ -1,8 +1,9 @@
 //! Has tests that run side by side wait for room, where the lab would refuse their hosts.
 
+use std::env;
 use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 /// What the machine could carry before the first test began.
 static ROOM: OnceLock<usize> = OnceLock::new();
@@ -15,7 +16,7 @@ pub(crate) struct Seats(usize);
 
 impl Seats {
     pub fn wait_for(count: usize) -> Result<Self> {
-        let now = lab::room()?;
+        let now = lab::room()?.min(most_hosts()?);
         // A test that can never fit gets its turn alone, and the lab's own refusal.
         let room = count.max(*ROOM.get_or_init(|| now));
         // One waiter at a time, or small tests would keep a large one out for ever.
@@ -26,6 +27,12 @@ impl Seats {
             .unwrap_or_else(PoisonError::into_inner) += count;
         Ok(Self(count))
     }
+}
+
+/// A person can leave room for other labs.
+fn most_hosts() -> Result<usize> {
+    const VARIABLE: &str = "BOOTC_ROLLOUT_E2E_HOSTS";
+    env::var(VARIABLE).map_or(Ok(usize::MAX), |most| most.parse().context(VARIABLE))
 }
 
 impl Drop for Seats {

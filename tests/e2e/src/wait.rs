@@ -16,7 +16,8 @@ pub fn until<T>(what: &str, check: impl FnMut() -> Result<T>) -> Result<T> {
     lab::wait_for(what, patience(), check)
 }
 
-pub(crate) fn patience() -> Duration {
+/// How long a wait lasts before it fails.
+pub fn patience() -> Duration {
     let seconds = env::var("BOOTC_ROLLOUT_E2E_PATIENCE")
         .ok()
         .and_then(|seconds| seconds.parse().ok());

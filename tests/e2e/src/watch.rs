@@ -58,6 +58,11 @@ impl Watch {
         Ok(watch)
     }
 
+    /// The changes that have arrived and are still unread.
+    pub fn unread(&self) -> Result<Vec<Change>> {
+        self.changes.try_iter().collect()
+    }
+
     /// Hands each change that is still unread to `find`, until that returns something.
     pub fn until<T>(&self, what: &str, mut find: impl FnMut(Change) -> Option<T>) -> Result<T> {
         let deadline = Instant::now() + patience();

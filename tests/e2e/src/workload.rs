@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::api::{Api, holds, items, merged};
+use crate::api::{Api, holds, items, merged, text};
 use crate::wait::{same, until};
 
 /// The name of the pod and of the budget that [`Workloads::block_drain`] makes.
@@ -43,20 +43,46 @@ impl Workloads {
         replicas: usize,
         spec: Value,
     ) -> Result<Vec<Value>> {
+        self.create_controller(kind, name, replicas, spec)?;
+        self.wait_ready(name, replicas)
+    }
+
+    /// The same, without the wait.
+    pub fn create_controller(
+        &self,
+        kind: &str,
+        name: &str,
+        replicas: usize,
+        spec: Value,
+    ) -> Result<()> {
         let mut spec = json!({"selector": {"matchLabels": {"app": name}}, "template": self.template(name, &spec)});
         if kind != "DaemonSet" {
             spec["replicas"] = replicas.into();
         }
-        let collection = format!(
-            "/apis/apps/v1/namespaces/{}/{}s",
-            self.namespace,
-            kind.to_lowercase()
-        );
-        self.api.create(
-            &collection,
-            &json!({"metadata": {"name": name}, "spec": spec}),
-        )?;
-        self.wait_ready(name, replicas)
+        let controller = json!({"metadata": {"name": name}, "spec": spec});
+        self.api
+            .create(&self.controllers(kind), &controller)
+            .map(drop)
+    }
+
+    /// Sets the replicas of a Deployment.
+    pub fn scale(&self, name: &str, replicas: usize) -> Result<()> {
+        let patch = json!({"spec": {"replicas": replicas}});
+        self.api
+            .patch(&self.controllers("Deployment"), name, &patch)
+            .map(drop)
+    }
+
+    /// Deletes every controller, which would otherwise keep pods waiting for hosts that are gone.
+    pub fn clear(&self) -> Result<()> {
+        for kind in ["Deployment", "StatefulSet", "DaemonSet"] {
+            let collection = self.controllers(kind);
+            for controller in items(&self.api.list(&collection, "")?["items"]) {
+                self.api
+                    .delete(&collection, text(&controller["metadata"]["name"]))?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes a pod that a drain may evict and that nothing replaces, and does not wait for it.
@@ -144,6 +170,14 @@ impl Workloads {
     /// The path of this namespace's pods.
     pub fn collection(&self) -> String {
         format!("/api/v1/namespaces/{}/pods", self.namespace)
+    }
+
+    fn controllers(&self, kind: &str) -> String {
+        format!(
+            "/apis/apps/v1/namespaces/{}/{}s",
+            self.namespace,
+            kind.to_lowercase()
+        )
     }
 
     fn budgets(&self) -> String {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::Lab;
-use crate::files::write;
+use crate::files::{remove_directory, write};
 use crate::oci::{INDEX, Layout, MANIFEST, digest};
 use crate::process::{Run, tool};
 use crate::service::Service;
@@ -68,6 +68,14 @@ impl Lab {
         ];
         let registry = self.launch_registry("tls-registry", TLS_REPOSITORY, &settings)?;
         registry.wait_for_url(&format!("https://{}/", address(TLS_REPOSITORY)))
+    }
+
+    /// Deletes a tag, as a retention policy would. Its image can still be pulled by digest.
+    pub fn remove_tag(&self, tag: &str) -> Result<()> {
+        check_tag(tag)?;
+        let tags = self.path("registry/docker/registry/v2/repositories/os/_manifests/tags");
+        ensure!(tags.join(tag).exists(), "the registry has no tag {tag}");
+        remove_directory(&tags.join(tag))
     }
 
     fn launch_registry(

@@ -4,11 +4,12 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::files::{copy, write, write_tree};
 use crate::oci::{self, Layout, architecture};
 use crate::process::Run;
+use crate::registry::{REPOSITORY, check_tag};
 use crate::setup::{host_tree, kubernetes};
 use crate::{Entry, Kind, Lab, Systemd};
 
@@ -151,7 +152,19 @@ impl Lab {
         self.write_pod_image(&root.join("usr/lib/lab/pod-image.tar"))
     }
 
-    fn write_pod_image(&self, archive: &Path) -> Result<()> {
+    /// Pushes the pods' image as `tag`, and returns its reference. A host can pull it after [`crate::Host::connect_pods`].
+    pub fn push_pod_image(&self, tag: &str) -> Result<String> {
+        check_tag(tag)?;
+        let layout = Layout::new(&self.directory)?;
+        let [layer, config, manifest] = self.pod_image(&layout)?;
+        self.push_blob(&layout, &layer)?;
+        self.push_blob(&layout, &config)?;
+        self.push_manifest(&layout, &manifest, tag)?;
+        Ok(format!("{REPOSITORY}:{tag}"))
+    }
+
+    /// Adds the image's layer, configuration and manifest to `layout`.
+    fn pod_image(&self, layout: &Layout) -> Result<[Value; 3]> {
         let scratch = Layout::new(&self.directory)?;
         let busybox = host_tree(Systemd::V257).join("usr/bin/busybox");
         let applets = Command::new(&busybox).arg("--list").run()?;
@@ -165,12 +178,18 @@ impl Lab {
         )?;
         copy(&busybox, &tree.join("bin/busybox"))?;
 
-        let layout = Layout::new(&self.directory)?;
         let layers = [layout.layer(&tree)?];
         // Process 1 ignores a signal that it has no handler for, and every eviction would take the whole grace period.
         let runtime = json!({"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", "trap exit TERM INT; sleep 2147483647 & wait"]});
-        let mut manifest =
-            layout.manifest(&layout.config(architecture(), &runtime, &layers)?, &layers)?;
+        let config = layout.config(architecture(), &runtime, &layers)?;
+        let manifest = layout.manifest(&config, &layers)?;
+        let [layer] = layers;
+        Ok([layer, config, manifest])
+    }
+
+    fn write_pod_image(&self, archive: &Path) -> Result<()> {
+        let layout = Layout::new(&self.directory)?;
+        let [_, _, mut manifest] = self.pod_image(&layout)?;
         manifest["annotations"] = json!({"io.containerd.image.name": POD_IMAGE});
         write(
             &layout.path().join("index.json"),

@@ -73,7 +73,18 @@ struct NodeTrack<'a> {
     first: &'a NodeState,
     last: &'a NodeState,
     boots: BTreeSet<&'a String>,
+    /// The images that it has run, in the order of their first boots.
+    images: Vec<&'a str>,
     excuses: usize,
+}
+
+impl NodeTrack<'_> {
+    /// Ailing pods stay on a node that goes back, and on one that goes forward again after a trial.
+    fn may_keep_ailing_pods(&self, node: &NodeState) -> bool {
+        let position = |image: &str| self.images.iter().position(|known| *known == image);
+        let is_earlier = position(&node.target).is_some_and(|target| Some(target) < position(&node.image));
+        is_earlier || node.phase == "RollingBack" || node.has_had_trial
+    }
 }
 
 struct PodTrack<'a> {
@@ -126,12 +137,12 @@ impl<'a> Judge<'a> {
         let left = pods.filter(|pod| {
             pod.node == *name && pod.evictable && !self.rules.staying.contains(&pod.app)
         });
-        let left: Vec<_> = left.map(|pod| &pod.name).collect();
         let excuses = self.rules.outages.get(name).copied().unwrap_or(0);
         let new = || NodeTrack {
             first: node,
             last: node,
             boots: node.boots.iter().collect(),
+            images: Vec::new(),
             excuses,
         };
         let track = self.nodes.entry(name).or_insert_with(new);
@@ -141,12 +152,19 @@ impl<'a> Judge<'a> {
         let has_rebooted = track.boots.len() > known;
         // By the time of the new boot, a pod that was cut off may be gone. So the announcement is judged too.
         let announces = node.phase == "Rebooting" && track.last.phase != "Rebooting";
+        // The first word of a new boot may already be about what comes after it.
+        let leaving = if announces { node } else { track.last };
+        let left = left.filter(|pod| !(pod.ailing && track.may_keep_ailing_pods(leaving)));
+        let left: Vec<_> = left.map(|pod| &pod.name).collect();
         let flaw = if !left.is_empty() {
             Some(format!("{name} rebooted with {left:?} still on it"))
         } else {
             (!track.last.cordoned).then(|| format!("{name} rebooted without a cordon"))
         };
         track.last = node;
+        if !node.image.is_empty() && !track.images.contains(&node.image.as_str()) {
+            track.images.push(&node.image);
+        }
         match flaw.filter(|_| has_rebooted || announces) {
             Some(_) if !announces && track.excuses > 0 => track.excuses -= 1,
             Some(flaw) => self.object(flaw),

@@ -20,6 +20,7 @@ use crate::watch::{follow, version};
 pub use judge::Rules;
 pub use sighting::NodeState;
 use sighting::{Sighting, State};
+pub(crate) use sighting::{digest, report};
 
 const PODS: &str = "/api/v1/pods";
 

@@ -40,6 +40,11 @@ pub struct NodeState {
     /// The boot IDs that the kubelet and the agent give. Either may be the only one to speak in a boot.
     pub boots: BTreeSet<String>,
     pub phase: String,
+    /// The digests of the image that it runs, and of the one that it is to run.
+    pub image: String,
+    pub target: String,
+    /// It reports the result of a trial.
+    pub has_had_trial: bool,
     pub marks: BTreeMap<String, String>,
     pub conditions: BTreeSet<String>,
 }
@@ -50,6 +55,8 @@ pub struct PodState {
     pub node: String,
     pub app: String,
     pub ready: bool,
+    /// It is not Ready, or its last run has ended badly.
+    pub ailing: bool,
     pub terminating: bool,
     /// Whether `kubectl drain` would wait for it to go.
     pub evictable: bool,
@@ -58,8 +65,7 @@ pub struct PodState {
 impl Sighting {
     pub fn node(node: &Value, deleted: bool) -> Self {
         let meta = &node["metadata"];
-        let report: Value =
-            serde_json::from_str(text(&meta["annotations"][REPORT])).unwrap_or_default();
+        let report = report(node);
         let boots = [
             text(&node["status"]["nodeInfo"]["bootID"]),
             text(&report["boot"]),
@@ -80,6 +86,9 @@ impl Sighting {
                 .map(Into::into)
                 .collect(),
             phase: text(&meta["labels"][PHASE]).into(),
+            image: digest(&report["booted"]).into(),
+            target: digest(&report["revision"]).into(),
+            has_had_trial: report["trial"]["number"].is_number(),
             marks: marks
                 .map(|(key, value)| (key.clone(), text(value).into()))
                 .collect(),
@@ -94,11 +103,16 @@ impl Sighting {
         let meta = &pod["metadata"];
         let stays = items(&meta["ownerReferences"])
             .any(|owner| owner["kind"] == "DaemonSet" || owner["kind"] == "Node");
+        let has_crashed = items(&pod["status"]["containerStatuses"]).any(|container| {
+            let code = container["lastState"]["terminated"]["exitCode"].as_i64();
+            code.is_some_and(|code| code != 0)
+        });
         let state = PodState {
             name: format!("{}/{}", text(&meta["namespace"]), text(&meta["name"])),
             node: text(&pod["spec"]["nodeName"]).into(),
             app: text(&meta["labels"]["app"]).into(),
             ready: holds(pod, "Ready"),
+            ailing: has_crashed || !holds(pod, "Ready"),
             terminating: !meta["deletionTimestamp"].is_null(),
             evictable: !stays && !matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed"),
         };
@@ -120,4 +134,15 @@ impl Sighting {
             state,
         }
     }
+}
+
+/// The report on a Node, or null.
+pub fn report(node: &Value) -> Value {
+    serde_json::from_str(text(&node["metadata"]["annotations"][REPORT])).unwrap_or_default()
+}
+
+/// The digest in a reference or a revision.
+pub fn digest(name: &Value) -> &str {
+    let mut parts = text(name).split(['@', '+']);
+    parts.find(|part| part.starts_with("sha256:")).unwrap_or("")
 }

@@ -1,5 +1,7 @@
 //! Made-up streams of events, each one step away from a good rollout.
 
+mod ailing;
+
 use serde_json::{Value, json};
 
 use super::judge::{Rules, judge};
