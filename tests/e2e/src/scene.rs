@@ -193,11 +193,15 @@ impl Scene {
                 ),
                 node.agent_journal(),
             );
-            show("its report", node.report().map(|report| json!(report).to_string()));
+            show(
+                "its report",
+                node.report().map(|report| json!(report).to_string()),
+            );
         }
         for pod in items(&self.api.list(&self.workloads.collection(), "")?["items"]) {
             let (name, node) = (&pod["metadata"]["name"], &pod["spec"]["nodeName"]);
-            let (phase, containers) = (&pod["status"]["phase"], &pod["status"]["containerStatuses"]);
+            let (phase, containers) =
+                (&pod["status"]["phase"], &pod["status"]["containerStatuses"]);
             eprintln!("==> the pod {name} on {node}\n{phase} {containers}");
         }
         let log = self.lab.coordinator().log();

@@ -82,7 +82,8 @@ impl NodeTrack<'_> {
     /// Ailing pods stay on a node that goes back, and on one that goes forward again after a trial.
     fn may_keep_ailing_pods(&self, node: &NodeState) -> bool {
         let position = |image: &str| self.images.iter().position(|known| *known == image);
-        let is_earlier = position(&node.target).is_some_and(|target| Some(target) < position(&node.image));
+        let is_earlier =
+            position(&node.target).is_some_and(|target| Some(target) < position(&node.image));
         is_earlier || node.phase == "RollingBack" || node.has_had_trial
     }
 }

@@ -13,7 +13,8 @@ const NEW: &str = "sha256:2";
 
 fn node(name: &str, booted: &str, phase: &str) -> Value {
     let report = json!({"booted": format!("os@{booted}"), "revision": NEW, "phase": phase});
-    let metadata = json!({"name": name, "annotations": {"bootc-rollout.dev/report": report.to_string()}});
+    let metadata =
+        json!({"name": name, "annotations": {"bootc-rollout.dev/report": report.to_string()}});
     merged(ready(true), &json!({"kind": "Node", "metadata": metadata}))
 }
 
@@ -30,7 +31,12 @@ fn ready(is_ready: bool) -> Value {
 /// By how many seconds `b` commits too late, if `a` is updated and `events` follow. `None` if no trouble shows.
 fn lateness(events: &[Value]) -> Option<u64> {
     let start = Instant::now();
-    let objects = [&[node("a", NEW, "UpToDate")], events, &[node("b", OLD, "Rebooting")]].concat();
+    let objects = [
+        &[node("a", NEW, "UpToDate")],
+        events,
+        &[node("b", OLD, "Rebooting")],
+    ]
+    .concat();
     let changes = Vec::from_iter(objects.into_iter().zip(0..).map(|(object, second)| Change {
         at: start + Duration::from_secs(second),
         object,
@@ -43,7 +49,10 @@ fn lateness(events: &[Value]) -> Option<u64> {
 
 #[test]
 fn a_pod_that_starts_and_one_that_fails_on_an_old_node_are_no_trouble() {
-    assert_eq!(lateness(&[pod("a", false), pod("a", true), pod("b", false)]), None);
+    assert_eq!(
+        lateness(&[pod("a", false), pod("a", true), pod("b", false)]),
+        None
+    );
 }
 
 #[test]

@@ -43,8 +43,7 @@ fn signalled(signal: Signal) -> Result<(Lab, Option<i32>)> {
 }
 
 #[test]
-fn the_demo_rolls_out_undoes_an_image_that_breaks_the_application_and_rolls_out_its_fix()
--> Result<()> {
+fn the_demo_shows_a_doubt_a_trial_the_application_whole_again_and_the_fix() -> Result<()> {
     let (mut command, lab) = demo("demo")?;
     let output = Scene::with_room_for(4, || command.output().context("starting the demo"))?;
     let said = format!(
@@ -62,8 +61,11 @@ fn the_demo_rolls_out_undoes_an_image_that_breaks_the_application_and_rolls_out_
         &[
             "node-4",
             "Verifying",
-            "RolloutUndone",
-            "Deployment demo/web",
+            "WaitingForWorkloads",
+            "a doubt about Deployment demo/web",
+            "a trial on node-",
+            "FailedInProbation",
+            "all 6 pods are Ready again",
             "AllUpdated, 4/4 updated",
         ],
     )?;

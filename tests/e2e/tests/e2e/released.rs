@@ -4,9 +4,10 @@ use std::path::Path;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use e2e::{FakeNode, Node, Rules, Scene, mentions, same, until};
+use e2e::workload::pod_spec_seeing;
+use e2e::{FakeNode, Node, Rules, Scene, mentions, same, stays, until};
 use lab::Entry;
-use rollout_api::{Phase, Reason};
+use rollout_api::{Phase, Reason, names};
 use serde_json::json;
 
 /// Pushes an image that has the released agent.
@@ -69,6 +70,46 @@ fn released_agents_roll_forward_to_today_s_image_one_at_a_time_with_default_sett
         node.booted(&["v1", "released-0", "today-0"])?;
     }
     scene.finish(Rules::reboots(2))
+}
+
+#[test]
+fn a_doubt_in_the_upgrade_from_the_released_agent_stalls_without_a_trial_and_an_undo_mends_it()
+-> Result<()> {
+    let scene = Scene::shared(2)?;
+    let (pool, [first, second]) = (&scene.pool, [&scene.nodes[0], &scene.nodes[1]]);
+    pool.roll_to(&image(&scene, "released-4", &[])?)?;
+    pool.wait_updated(2)?;
+    let script = "test -e /host/broken && exit 1; trap exit TERM; sleep 2147483647 & wait";
+    let mut pod = pod_spec_seeing("/usr/lib/lab", json!({"command": ["sh", "-c", script]}));
+    pod["nodeSelector"] = json!({"kubernetes.io/hostname": first.name});
+    scene.workloads.controller("Deployment", "app", 1, pod)?;
+
+    let bad = scene
+        .lab
+        .image("today-4", &[Entry::file("/usr/lib/lab/broken", "")])?;
+    second.annotate(names::MANUAL_HOLD, Some("goes second"))?;
+    pool.roll_to(&bad)?;
+    pool.wait_state("WaitingForWorkloads")?;
+    second.annotate(names::MANUAL_HOLD, None)?;
+    first.wait_phase(Phase::UpToDate)?;
+    pool.lose_patience()?;
+    let cause = ["ImageInDoubt", "no agent that knows trials", "/app"];
+    until("the stall", || mentions(&pool.stall()?, &cause))?;
+    stays("no node reboots, either way", || {
+        first.booted(&["v1", "released-4", "today-4"])?;
+        second.booted(&["v1", "released-4"])
+    })?;
+
+    pool.edit(json!({"health": {"timeout": "10m"}}))?;
+    scene.lab.kubectl(&["bootc-rollout", "undo", &pool.name])?;
+    let back = ["v1", "released-4", "today-4", "released-4"];
+    until("the way back", || first.booted(&back))?;
+    first.wait_phase(Phase::UpToDate)?;
+    scene.workloads.wait_ready("app", 1)?;
+    stays("both stay on the released image", || {
+        first.booted(&back).and(second.booted(&back[..2]))
+    })?;
+    scene.finish(Rules::reboots(1).reboots_of(&first.name, 3))
 }
 
 #[test]

@@ -181,7 +181,10 @@ fn the_coordinator_can_write_neither_nodes_nor_pods_nor_a_pools_spec() -> Result
         let lines: Vec<_> = lines
             .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
             .collect();
-        assert_eq!(lines, ["nodes [] [] [get list watch]", "pods [] [] [list]"]);
+        assert_eq!(
+            lines,
+            ["nodes [] [] [get list watch]", "pods [] [] [list watch]"]
+        );
     }
     scene.finish(Rules::untouched())
 }

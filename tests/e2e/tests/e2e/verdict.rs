@@ -1,4 +1,4 @@
-//! What counts against an image, and what does not. The demo has the image on which only the application crashes.
+//! What counts against an image, and what does not. The corpus in `tests/verdicts` has the doubts and trials.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! `make demo`: a good image, one that breaks the application, and its fix, on four real hosts. It exits 0 only if all went as it says.
+//! `make demo`: an image that breaks the application, its doubt and its trial, and then its fix, on four real hosts.
+//! It exits 0 only if all went as it says.
 
 mod forward;
 
@@ -10,19 +11,19 @@ use std::{env, thread};
 use anyhow::{Context, Result, ensure};
 use e2e::observer::Observer;
 use e2e::workload::{Workloads, pod_spec_seeing};
-use e2e::{Api, Node, Pool, Rules, mentions, same, stays};
+use e2e::{Api, Node, Pool, Rules, same, until};
 use lab::{Entry, Lab, Options};
+use rollout_api::status::{Doubt, Stage};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 const HOSTS: usize = 4;
-const AT_ONCE: usize = 2;
 const REPLICAS: usize = 6;
 const MIN_AVAILABLE: usize = 4;
 /// The application needs a file of the host, and listens only if that is in order.
 const APPLICATION: &str =
     "grep -qs broken /host/driver && exit 1; touch /up; trap exit TERM; sleep 2147483647 & wait";
-/// How `status --watch` ends on a halt.
+/// How `status --watch` ends when a person is needed.
 const STUCK: i32 = 3;
 /// As a shell reports a program that SIGINT ended.
 const INTERRUPTED: u8 = 130;
@@ -34,6 +35,7 @@ struct Demo<'a> {
     api: Api,
     pool: Pool,
     nodes: Vec<Node>,
+    workloads: Workloads,
 }
 
 fn main() -> ExitCode {
@@ -92,12 +94,10 @@ impl<'a> Demo<'a> {
             REPLICAS,
             pod_spec_seeing("/usr/lib/lab", container),
         )?;
-        let rollout = json!({"maxUnavailable": AT_ONCE, "failureThreshold": 1, "onHalt": "Undo"});
-        let pool = Pool::create(
-            &api,
-            "workers",
-            json!({"rollout": rollout, "health": {"soak": "2s"}}),
-        )?;
+        println!("Making a pool with the default settings, apart from shorter times");
+        let times =
+            json!({"health": {"timeout": "30s", "soak": "3s"}, "rollout": {"probation": "10s"}});
+        let pool = Pool::create(&api, "workers", times)?;
         pool.wait_updated(HOSTS)?;
         println!(
             "\nThe cluster view is at http://{}/ while the demo runs.",
@@ -108,71 +108,73 @@ impl<'a> Demo<'a> {
             api,
             pool,
             nodes,
+            workloads,
         })
     }
 
     fn play(&self) -> Result<()> {
-        println!("\n1. A good image, v2, goes to {AT_ONCE} nodes at a time.\n");
-        self.roll_out("v2")?;
+        let observer = Observer::start(&self.api, &self.nodes)?;
+        println!("\n1. On image v2 every node is healthy, and only the application crashes.\n");
+        self.stop_bad_image()?;
 
-        println!("\n2. On image v3 every node is healthy, and only the application crashes.\n");
-        self.undo()?;
-
-        println!("\n3. Setting the fixed image, v4, is the only step needed.\n");
-        self.roll_out("v4")
+        println!("\n2. Setting the fixed image, v3, is the only step needed.\n");
+        self.set_image("v3", &[])?;
+        self.status(&["--watch", "--timeout=10m"], 0)?;
+        let mut rules = Rules::reboots(0).budget("web", MIN_AVAILABLE);
+        for node in &self.nodes {
+            same(node.host.booted_tag()?, "v3")?;
+            rules = rules.reboots_of(&node.name, node.host.boots()? - 1);
+        }
+        observer.confirm(&rules)?;
+        println!("   seen: one node out at a time; the budget kept throughout; no cordon left");
+        Ok(())
     }
 
-    fn roll_out(&self, tag: &str) -> Result<()> {
-        let observer = Observer::start(&self.api, &self.nodes)?;
-        self.pool.roll_to(&self.lab.image(tag, &[])?)?;
-        self.status(&["--watch", "--timeout=5m"], 0)?;
-        self.nodes
-            .iter()
-            .try_for_each(|node| same(node.host.booted_tag()?, tag))?;
-        self.confirm(&observer, Rules::reboots(1))
-    }
-
-    fn undo(&self) -> Result<()> {
-        let observer = Observer::start(&self.api, &self.nodes)?;
-        self.pool.roll_to(
-            &self
-                .lab
-                .image("v3", &[Entry::file("/usr/lib/lab/driver", "broken\n")])?,
-        )?;
+    fn stop_bad_image(&self) -> Result<()> {
+        self.set_image("v2", &[Entry::file("/usr/lib/lab/driver", "broken\n")])?;
         self.status(&["--watch", "--timeout=10m"], STUCK)?;
         println!("   The watch has ended with {STUCK}, which would fail a pipeline.");
-        let mut tried = Vec::new();
-        for node in &self.nodes {
-            tried.extend(
-                node.host
-                    .booted_tags()?
-                    .contains(&"v3".into())
-                    .then_some(node.name.as_str()),
-            );
-        }
+        let doubt = until("the harmed nodes to be back", || self.conviction())?;
+        self.workloads.wait_ready("web", REPLICAS)?;
+
+        let went_back = self.nodes_that_booted(&["v1", "v2", "v1"]);
+        let spared = self.nodes_that_booted(&["v1"]);
         ensure!(
-            (1..HOSTS).contains(&tried.len()),
-            "v3 has reached {tried:?}"
+            !went_back.is_empty() && !spared.is_empty(),
+            "{went_back:?} went back, and {spared:?} were spared"
         );
-        stays("the pool stays on v2, and says why", || {
-            mentions(
-                &self.pool.message("Degraded", "RolloutUndone")?,
-                &["Deployment demo/web"],
-            )?;
-            self.nodes
-                .iter()
-                .try_for_each(|node| same(node.host.booted_tag()?, "v2"))
-        })?;
         println!(
-            "   seen: {} went back by themselves; the rest never left v2",
-            tried.join(" and ")
+            "   seen: a doubt about {}: {}",
+            doubt.subject.name, doubt.what
         );
-        self.confirm(
-            &observer,
-            tried
-                .iter()
-                .fold(Rules::reboots(0), |rules, node| rules.reboots_of(node, 2)),
-        )
+        println!("   seen: a trial on {}", doubt.finding.unwrap_or_default());
+        println!(
+            "   seen: all {REPLICAS} pods are Ready again; {} went back unaided; {} never left v1",
+            went_back.join(" and "),
+            spared.join(" and ")
+        );
+        Ok(())
+    }
+
+    /// The doubt that is held against the image, once it shows on no node.
+    fn conviction(&self) -> Result<Doubt> {
+        self.pool.stall()?;
+        let verdict = self.pool.status()?.verdict.unwrap_or_default();
+        let mut doubts = verdict.doubts.into_iter();
+        doubts
+            .find(|doubt| doubt.stage == Stage::Proven)
+            .context("no doubt is proven")
+    }
+
+    fn nodes_that_booted(&self, tags: &[&str]) -> Vec<&str> {
+        let nodes = self.nodes.iter().filter(|node| node.booted(tags).is_ok());
+        nodes.map(|node| node.name.as_str()).collect()
+    }
+
+    fn set_image(&self, tag: &str, entries: &[Entry]) -> Result<()> {
+        let image = self.lab.image(tag, entries)?;
+        self.pool
+            .edit(json!({"image": {"ref": image, "stagingSpread": "0s"}}))
     }
 
     /// Runs the plugin on the demo's own terminal.
@@ -194,14 +196,6 @@ impl<'a> Demo<'a> {
             "the plugin ended with {status}, and not with {expected}"
         );
         println!();
-        Ok(())
-    }
-
-    fn confirm(&self, observer: &Observer, rules: Rules) -> Result<()> {
-        observer.confirm(&rules.max_unavailable(AT_ONCE).budget("web", MIN_AVAILABLE))?;
-        println!(
-            "   seen: at most {AT_ONCE} nodes out, each drained first; the budget kept; no cordon left"
-        );
         Ok(())
     }
 }

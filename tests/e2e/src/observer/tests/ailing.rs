@@ -13,7 +13,11 @@ fn breaches(report: Value, pod_changes: Value) -> Vec<String> {
             "annotations": {"bootc-rollout.dev/report": report.to_string()},
             "labels": {"bootc-rollout.dev/phase": report["phase"]},
         });
-        node("a", boot, json!({"metadata": metadata, "spec": {"unschedulable": cordoned}}))
+        node(
+            "a",
+            boot,
+            json!({"metadata": metadata, "spec": {"unschedulable": cordoned}}),
+        )
     };
     let stream = [
         reporting("1", false, &json!({"booted": "os@sha256:1"})),
@@ -33,8 +37,13 @@ fn toward(image: u8, phase: &str) -> Value {
 #[test]
 fn only_an_ailing_pod_may_stay_for_a_trial_and_on_the_way_back() {
     let after_trial = json!({"booted": "os@sha256:1", "revision": "sha256:2", "phase": "Rebooting", "trial": {"number": 1}});
-    let crashed = json!({"status": {"containerStatuses": [{"lastState": {"terminated": {"exitCode": 1}}}]}});
-    for report in [toward(2, "RollingBack"), toward(1, "Rebooting"), after_trial] {
+    let crashed =
+        json!({"status": {"containerStatuses": [{"lastState": {"terminated": {"exitCode": 1}}}]}});
+    for report in [
+        toward(2, "RollingBack"),
+        toward(1, "Rebooting"),
+        after_trial,
+    ] {
         assert_eq!(breaches(report.clone(), not_ready()), CONTENT);
         assert_eq!(breaches(report.clone(), crashed.clone()), CONTENT);
         assert_eq!(breaches(report, json!({})), LEFT);

@@ -62,7 +62,7 @@ fn make_pool(guide: &Guide, api: &Api) -> Result<()> {
     api.patch(
         POOLS,
         "all",
-        &json!({"spec": {"image": {"stagingSpread": "0s"}, "health": {"soak": "1s"}}}),
+        &json!({"spec": {"image": {"stagingSpread": "0s"}, "health": {"soak": "1s"}, "rollout": {"probation": "5s"}}}),
     )
     .map(drop)
 }

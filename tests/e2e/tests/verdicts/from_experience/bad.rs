@@ -32,7 +32,8 @@ fn a_crashing_application_whose_budget_blocks_the_next_drain() -> Result<()> {
 #[test]
 fn broken_pods_that_have_used_up_their_budget() -> Result<()> {
     let mut case = Case::eager_pool(2)?;
-    let script = "touch /www/ready; until test -e /image/broken -a -e /data/load; do sleep 1; done; exit 1";
+    let script =
+        "touch /www/ready; until test -e /image/broken -a -e /data/load; do sleep 1; done; exit 1";
     case.deploy(App::new(2, script).spread())?;
     case.roll_out(&[broken()])?;
     case.wait_verified(1)?;
@@ -79,7 +80,9 @@ fn nodes_that_come_back_with_a_taint() -> Result<()> {
             if is_due == ours.is_empty() {
                 taints.extend(is_due.then(|| json!({"key": TAINT, "effect": "NoSchedule"})));
                 let version = &object["metadata"]["resourceVersion"];
-                node.patch(json!({"metadata": {"resourceVersion": version}, "spec": {"taints": taints}}))?;
+                node.patch(
+                    json!({"metadata": {"resourceVersion": version}, "spec": {"taints": taints}}),
+                )?;
             }
         }
         Ok(())
@@ -95,7 +98,10 @@ fn nodes_that_come_back_under_disk_pressure() -> Result<()> {
     let mut case = Case::default_pool(2)?;
     case.deploy(App::new(2, WORKS))?;
     let unit = case.node(0).host.exec(&["cat", UNIT])?;
-    let unit = unit.replace(" --config=", " --eviction-hard=nodefs.available<1Pi --config=");
+    let unit = unit.replace(
+        " --config=",
+        " --eviction-hard=nodefs.available<1Pi --config=",
+    );
     case.roll_out(&[Entry::file(UNIT, unit)])?;
     case.is_stopped("DiskPressure")
 }
@@ -174,6 +180,8 @@ fn a_failure_in_probation_and_a_pool_made_anew_under_another_name() -> Result<()
     let selector = json!({"nodeSelector": {"matchLabels": {"pool": case.scene.pool.name}}});
     case.scene.pool = case.another_pool("anew", &selector)?;
     case.wait_stopped("/app")?;
-    stays("the node does not boot the image again", || same(case.node(0).host.boots()?, boots))?;
+    stays("the node does not boot the image again", || {
+        same(case.node(0).host.boots()?, boots)
+    })?;
     case.is_stopped("/app")
 }

@@ -19,12 +19,20 @@ fn only_the_leader_is_ever_ready() -> Result<()> {
     let (workloads, nodes) = (case.scene.workloads.clone(), case.scene.nodes.clone());
     let _lock = Meanwhile::every(Duration::from_secs(1), move || {
         let pods = workloads.pods(APP)?;
-        let running = pods.iter().filter(|pod| pod["status"]["phase"] == "Running" && !is_leaving(pod));
+        let running = pods
+            .iter()
+            .filter(|pod| pod["status"]["phase"] == "Running" && !is_leaving(pod));
         let age = |pod: &&serde_json::Value| {
-            [&pod["metadata"]["creationTimestamp"], &pod["metadata"]["name"]].map(ToString::to_string)
+            [
+                &pod["metadata"]["creationTimestamp"],
+                &pod["metadata"]["name"],
+            ]
+            .map(ToString::to_string)
         };
         if let Some(leader) = running.min_by_key(age) {
-            let node = nodes.iter().find(|node| leader["spec"]["nodeName"] == node.name);
+            let node = nodes
+                .iter()
+                .find(|node| leader["spec"]["nodeName"] == node.name);
             if let Some(node) = node {
                 let name = text(&leader["metadata"]["name"]);
                 fs::write(node.host.var().join("lib/app").join(name), "")?;
@@ -36,7 +44,9 @@ fn only_the_leader_is_ever_ready() -> Result<()> {
     app.spread().create(&case.scene, APP)?;
     case.wait("a leader and a standby", |case| {
         let pods = case.scene.workloads.pods(APP)?;
-        let running = pods.iter().filter(|pod| pod["status"]["phase"] == "Running");
+        let running = pods
+            .iter()
+            .filter(|pod| pod["status"]["phase"] == "Running");
         let mut ready = Vec::from_iter(running.map(|pod| holds(pod, "Ready")));
         ready.sort_unstable();
         same(ready, [false, true])
@@ -49,8 +59,14 @@ fn only_the_leader_is_ever_ready() -> Result<()> {
 #[test]
 fn a_pod_needs_70_s_of_the_300_that_its_probe_allows() -> Result<()> {
     let mut case = Case::eager_pool(1)?;
-    let app = App::new(1, "test -e /data/log && sleep 70; touch /data/log /www/ready");
-    case.deploy(app.kind("StatefulSet").container(json!({"startupProbe": probe(2, 150)})))?;
+    let app = App::new(
+        1,
+        "test -e /data/log && sleep 70; touch /data/log /www/ready",
+    );
+    case.deploy(
+        app.kind("StatefulSet")
+            .container(json!({"startupProbe": probe(2, 150)})),
+    )?;
     case.roll_out_with(&[], json!({"health": {"timeout": "40s"}}))?;
     case.wait_ready(Trials::None)?;
     same(holds(&case.scene.workloads.pods(APP)?[0], "Ready"), true)?;
@@ -81,8 +97,12 @@ fn a_spot_instance_joins_a_pool_that_is_done_and_is_taken_away_in_its_reboot() -
     })?;
     spot.host.power_off()?;
     case.scene.api.delete(NODES, &spot.name)?;
-    case.wait("the pool to miss it", |case| same(case.scene.pool.status()?.members(), 1))?;
-    stays("the pool stays on its image", || same(case.scene.pool.status()?.undone, None))?;
+    case.wait("the pool to miss it", |case| {
+        same(case.scene.pool.status()?.members(), 1)
+    })?;
+    stays("the pool stays on its image", || {
+        same(case.scene.pool.status()?.undone, None)
+    })?;
     case.ends_unblamed(Trials::None)
 }
 
@@ -92,7 +112,9 @@ fn a_person_lists_a_unit_in_probation_that_neither_image_has() -> Result<()> {
     case.deploy(App::new(1, WORKS))?;
     case.roll_out(&[])?;
     case.wait_verified(0)?;
-    case.scene.pool.edit(json!({"health": {"units": ["absent.service"]}}))?;
+    case.scene
+        .pool
+        .edit(json!({"health": {"units": ["absent.service"]}}))?;
     case.ends_unblamed(Trials::None)
 }
 
@@ -112,7 +134,10 @@ fn a_daemon_set_is_unready_on_all_nodes_until_just_after_the_rollback() -> Resul
     on_every_host(&case, "rm -f")?;
     let ends = Instant::now() + Duration::from_secs(90);
     case.wait("the end of the outage", |case| {
-        ensure!(case.node(0).host.boots()? > 2 || Instant::now() > ends, "it goes on");
+        ensure!(
+            case.node(0).host.boots()? > 2 || Instant::now() > ends,
+            "it goes on"
+        );
         Ok(())
     })?;
     on_every_host(&case, "touch")?;
@@ -124,8 +149,12 @@ fn a_daemon_set_is_unready_on_all_nodes_until_just_after_the_rollback() -> Resul
 fn one_node_shuts_down_gracefully_and_a_daemon_set_needs_a_deployment() -> Result<()> {
     let mut case = Case::in_scene(Scene::alone(1)?)?.eager()?;
     let host = case.node(0).host;
-    host.sh("echo 'shutdownGracePeriod: 4s' >>/var/lib/kubelet/config.yaml; systemctl restart kubelet")?;
-    case.wait("the kubelet's inhibitor", |_| host.sh("systemd-inhibit --list | grep kubelet"))?;
+    host.sh(
+        "echo 'shutdownGracePeriod: 4s' >>/var/lib/kubelet/config.yaml; systemctl restart kubelet",
+    )?;
+    case.wait("the kubelet's inhibitor", |_| {
+        host.sh("systemd-inhibit --list | grep kubelet")
+    })?;
     App::new(1, "touch /run/backend /www/ready").create(&case.scene, "backend")?;
     case.deploy(App::new(1, "ln -s /run/backend /www/ready").kind("DaemonSet"))?;
     case.rules = case.rules.staying("backend");

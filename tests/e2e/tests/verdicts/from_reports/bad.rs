@@ -9,7 +9,10 @@ use crate::harness::{Case, service};
 #[test]
 fn a_lower_limit_of_open_files() -> Result<()> {
     let mut case = Case::default_pool(2)?;
-    let app = App::new(1, "test $(ulimit -H -n) -gt 4096 || exit 1; touch /www/ready");
+    let app = App::new(
+        1,
+        "test $(ulimit -H -n) -gt 4096 || exit 1; touch /www/ready",
+    );
     case.deploy(app.pinned())?;
     case.roll_out(&[Entry::file(
         "/usr/lib/systemd/system/containerd.service.d/limit.conf",
@@ -33,7 +36,12 @@ fn a_pod_that_is_killed_after_each_good_start() -> Result<()> {
 fn a_volume_that_no_longer_mounts() -> Result<()> {
     let mut case = Case::default_pool(2)?;
     let file = json!({"hostPath": {"path": "/usr/share/volume", "type": "FileOrCreate"}});
-    case.deploy(App::new(1, WORKS).kind("StatefulSet").volume("volume", file).pinned())?;
+    case.deploy(
+        App::new(1, WORKS)
+            .kind("StatefulSet")
+            .volume("volume", file)
+            .pinned(),
+    )?;
     case.roll_out(&[Entry::file("/usr/share/volume/now-a-directory", "")])?;
     case.is_stopped("/app")
 }
@@ -42,7 +50,10 @@ fn a_volume_that_no_longer_mounts() -> Result<()> {
 #[test]
 fn a_start_that_outgrows_its_probe() -> Result<()> {
     let mut case = Case::eager_pool(1)?;
-    let app = App::new(1, "test -e /image/broken && sleep 37; sleep 3; touch /www/ready");
+    let app = App::new(
+        1,
+        "test -e /image/broken && sleep 37; sleep 3; touch /www/ready",
+    );
     case.deploy(app.container(json!({"startupProbe": probe(1, 15)})))?;
     case.roll_out(&[broken()])?;
     case.is_stopped("/app")
@@ -53,6 +64,9 @@ fn a_start_that_outgrows_its_probe() -> Result<()> {
 fn a_lost_route_to_the_pods() -> Result<()> {
     let mut case = Case::eager_pool(1)?;
     case.deploy(App::new(1, WORKS).kind("DaemonSet"))?;
-    case.roll_out(&service("rules.service", "sleep 20; ip rule add to 10.78.0.0/16 prohibit"))?;
+    case.roll_out(&service(
+        "rules.service",
+        "sleep 20; ip rule add to 10.78.0.0/16 prohibit",
+    ))?;
     case.is_stopped("/app")
 }

@@ -13,6 +13,8 @@ fn a_person_drains_a_node_outside_the_pool_and_its_pod_fits_nowhere() -> Result<
     case.deploy(App::new(1, WORKS).spec(pin))?;
     case.roll_out(&[])?;
     let selector = format!("--pod-selector=app={APP}");
-    case.scene.lab.kubectl(&["drain", &outsider.name, &selector])?;
+    case.scene
+        .lab
+        .kubectl(&["drain", &outsider.name, &selector])?;
     case.ends_unblamed(Trials::None)
 }

@@ -12,11 +12,15 @@ fn a_pod_loses_its_room_to_a_newcomer() -> Result<()> {
     let port = json!({"ports": [{"containerPort": 8080, "hostPort": 8099}]});
     case.deploy(App::new(1, WORKS).container(port.clone()))?;
     let class = json!({"metadata": {"name": "newcomer"}, "value": 1000});
-    case.scene.api.create("/apis/scheduling.k8s.io/v1/priorityclasses", &class)?;
+    case.scene
+        .api
+        .create("/apis/scheduling.k8s.io/v1/priorityclasses", &class)?;
     case.roll_out(&[])?;
     case.wait_boots(0, 2)?;
     let newcomer = App::new(1, WORKS).container(port);
-    newcomer.spec(json!({"priorityClassName": "newcomer"})).create(&case.scene, "newcomer")?;
+    newcomer
+        .spec(json!({"priorityClassName": "newcomer"}))
+        .create(&case.scene, "newcomer")?;
     case.ends_unblamed(Trials::One)
 }
 
@@ -26,7 +30,12 @@ fn a_person_taints_a_node_in_probation() -> Result<()> {
     case.deploy(App::new(1, WORKS))?;
     case.roll_out(&[])?;
     case.wait_verified(0)?;
-    case.scene.lab.kubectl(&["taint", "node", &case.node(0).name, "maintenance:NoSchedule"])?;
+    case.scene.lab.kubectl(&[
+        "taint",
+        "node",
+        &case.node(0).name,
+        "maintenance:NoSchedule",
+    ])?;
     case.ends_unblamed(Trials::One)
 }
 
@@ -39,7 +48,12 @@ fn the_power_fails_in_probation() -> Result<()> {
     case.wait_verified(0)?;
     case.cut_power()?;
     case.wait("a trial to be due", |case| {
-        let verdict = case.scene.pool.status()?.verdict.context("there is no verdict")?;
+        let verdict = case
+            .scene
+            .pool
+            .status()?
+            .verdict
+            .context("there is no verdict")?;
         same(verdict.trial.is_some(), true)
     })?;
     case.node(0).host.power_on()?;

@@ -39,7 +39,9 @@ pub struct App {
 impl App {
     /// A Deployment whose pods run `script`, and then sleep.
     pub fn new(replicas: usize, script: &str) -> Self {
-        let script = format!("trap exit TERM; mkdir /www; httpd -p 8080 -h /www\n{script}\nsleep 2147483647 & wait");
+        let script = format!(
+            "trap exit TERM; mkdir /www; httpd -p 8080 -h /www\n{script}\nsleep 2147483647 & wait"
+        );
         let app = Self {
             kind: "Deployment",
             replicas,
@@ -49,7 +51,8 @@ impl App {
             volumes: Vec::new(),
             mounts: Vec::new(),
         };
-        let directory = |path: &str| json!({"hostPath": {"path": path, "type": "DirectoryOrCreate"}});
+        let directory =
+            |path: &str| json!({"hostPath": {"path": path, "type": "DirectoryOrCreate"}});
         app.volume("image", directory("/usr/lib/lab"))
             .volume("data", directory(DATA))
             .volume("run", directory("/run/app"))

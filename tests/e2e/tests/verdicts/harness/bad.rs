@@ -26,9 +26,11 @@ impl Case {
     /// Waits until the pool is `Stalled` for good, its status names `cause`, and the application is whole again. Fails if
     /// the pool was ever `Ready` on the image, or a further node committed once the trouble had shown.
     pub fn wait_stopped(&mut self, cause: &str) -> Result<()> {
-        let stopped = self.wait("the image to be stopped", |case| match case.is_unbreached() {
-            Ok(()) => case.is_at_rest().map(Ok),
-            Err(breach) => Ok(Err(breach)),
+        let stopped = self.wait("the image to be stopped", |case| {
+            match case.is_unbreached() {
+                Ok(()) => case.is_at_rest().map(Ok),
+                Err(breach) => Ok(Err(breach)),
+            }
         });
         stopped
             .flatten()
@@ -56,7 +58,10 @@ impl Case {
     fn confirm_stop(&mut self, cause: &str) -> Result<()> {
         stays("the pool stays stopped", || self.is_at_rest())?;
         let status = self.scene.pool.status()?;
-        let messages = status.conditions.iter().map(|condition| condition.message.as_str());
+        let messages = status
+            .conditions
+            .iter()
+            .map(|condition| condition.message.as_str());
         mentions(&Vec::from_iter(messages).join("\n"), &[cause])?;
 
         self.catch_up()?;
@@ -84,10 +89,16 @@ impl Case {
         // A pod on the bad image can be Ready between two crashes.
         let pods = self.scene.workloads.pods(APP)?;
         let working = pods.iter().filter(|pod| {
-            holds(pod, "Ready") && !is_leaving(pod) && restored.contains(&text(&pod["spec"]["nodeName"]))
+            holds(pod, "Ready")
+                && !is_leaving(pod)
+                && restored.contains(&text(&pod["spec"]["nodeName"]))
         });
         let working = working.count();
-        ensure!(working >= self.whole, "{working} pods work, and {} did", self.whole);
+        ensure!(
+            working >= self.whole,
+            "{working} pods work, and {} did",
+            self.whole
+        );
         Ok(())
     }
 
@@ -97,7 +108,9 @@ impl Case {
         for change in self.changes_of("RolloutPool") {
             let pool = &change.object;
             ensure!(
-                pool["status"]["targetDigest"] != digest || pool["status"]["nodeCount"] == 0 || !holds(pool, "Ready"),
+                pool["status"]["targetDigest"] != digest
+                    || pool["status"]["nodeCount"] == 0
+                    || !holds(pool, "Ready"),
                 "{} was Ready on the image",
                 pool["metadata"]["name"]
             );

@@ -51,8 +51,11 @@ impl Case {
             let mut boots = node.host.booted_tags()?;
             let count = boots.len();
             boots.dedup();
-            same(count - boots.len(), if index == 0 { self.outages } else { 0 })
-                .with_context(|| format!("{} has booted the same image again", node.name))?;
+            same(
+                count - boots.len(),
+                if index == 0 { self.outages } else { 0 },
+            )
+            .with_context(|| format!("{} has booted the same image again", node.name))?;
             if boots == [OLD, NEW, OLD, NEW] {
                 taken += 1;
             } else {
@@ -64,7 +67,10 @@ impl Case {
             Trials::AtMostOne => 0..=1,
             Trials::One | Trials::OneAfterVerify => 1..=1,
         };
-        ensure!(allowed.contains(&taken), "{taken} nodes went back, and not {trials:?}");
+        ensure!(
+            allowed.contains(&taken),
+            "{taken} nodes went back, and not {trials:?}"
+        );
         Ok(())
     }
 
@@ -80,8 +86,14 @@ impl Case {
                 continue;
             };
             let reason = report.fault.as_ref().map(|fault| &fault.reason);
-            if reason == Some(&Reason::FailedInProbation) || (!report.failed.is_empty() && !may_fail_verify) {
-                bail!("{} has failed the image: {:?}", metadata["name"], report.fault);
+            if reason == Some(&Reason::FailedInProbation)
+                || (!report.failed.is_empty() && !may_fail_verify)
+            {
+                bail!(
+                    "{} has failed the image: {:?}",
+                    metadata["name"],
+                    report.fault
+                );
             }
         }
         Ok(())

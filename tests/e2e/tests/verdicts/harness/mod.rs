@@ -214,14 +214,26 @@ impl Case {
         for change in self.changes_of("RolloutPool") {
             let status = &change.object["status"];
             let reasons = e2e::items(&status["conditions"])
-                .map(|condition| format!("{}={}", text(&condition["type"]), text(&condition["reason"])))
+                .map(|condition| {
+                    format!(
+                        "{}={}",
+                        text(&condition["type"]),
+                        text(&condition["reason"])
+                    )
+                })
                 .filter(|pair| !pair.starts_with("Re"));
-            let line = format!("{} {}", Vec::from_iter(reasons).join(" "), status["verdict"]["doubts"]);
+            let line = format!(
+                "{} {}",
+                Vec::from_iter(reasons).join(" "),
+                status["verdict"]["doubts"]
+            );
             if lines.last().is_none_or(|(_, last)| *last != line) {
                 lines.push((change.at - start.unwrap_or(change.at), line));
             }
         }
-        let lines = lines.iter().map(|(at, line)| format!("{:4} s {line}", at.as_secs()));
+        let lines = lines
+            .iter()
+            .map(|(at, line)| format!("{:4} s {line}", at.as_secs()));
         Vec::from_iter(lines).join("\n")
     }
 }
