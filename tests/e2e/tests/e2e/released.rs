@@ -109,7 +109,8 @@ fn a_doubt_in_the_upgrade_from_the_released_agent_stalls_without_a_trial_and_an_
     stays("both stay on the released image", || {
         first.booted(&back).and(second.booted(&back[..2]))
     })?;
-    scene.finish(Rules::reboots(1).reboots_of(&first.name, 3))
+    let rules = Rules::reboots(1).reboots_of(&first.name, 3);
+    scene.finish(rules)
 }
 
 #[test]
