@@ -67,11 +67,11 @@ pub fn plan(
         );
     };
     let (limit, reason) = limit(deadline, settings);
-    // The watch of a trial starts again in the same cases as the soak.
-    let trial = trial
-        .filter(|trial| deadline == Deadline::Health && slot.terms.trial == Some(trial.number));
-    let for_trial = trial.map(|trial| (trial.patience() + trial.watch()) * 2 + LONGEST_CONTROL);
-    let due = clock.since + limit + for_trial.unwrap_or_default();
+    let for_trial = match slot.terms.trial.filter(|_| deadline == Deadline::Health) {
+        Some(number) => time_for_trial(trial.filter(|trial| trial.number == number)),
+        None => Duration::ZERO,
+    };
+    let due = clock.since + limit + for_trial;
     if now < due {
         plan.wake_at(due);
     } else {
@@ -83,6 +83,13 @@ pub fn plan(
             Change::HolderLate,
         );
     }
+}
+
+/// The watch starts again in the same cases as the soak. An order ends with its result, a moment
+/// before the slot is released, so a holder that has none gets the time of the longest watch.
+fn time_for_trial(order: Option<&Trial>) -> Duration {
+    let length = order.map_or(LONGEST_CONTROL, |order| order.patience() + order.watch());
+    length * 2 + LONGEST_CONTROL
 }
 
 fn running(slot: &Slot, node: &NodeView) -> Deadline {

@@ -84,6 +84,8 @@ pub enum Wait<'a> {
     Unresolved(Option<Box<Doubt>>, Unresolved<'a>),
     /// With the end of the last one, if that is known.
     Probation(Option<Timestamp>),
+    /// These have failed on the image, and the pool has no member left to judge it by.
+    Deserted(Vec<String>),
     // Slots that are not its members' own
     EarlierPool(Names<'a>),
     DeletedPool(Names<'a>),
@@ -188,7 +190,7 @@ impl<'a> Wait<'a> {
             Self::Halt(_) => HALTED,
             Self::Undone(_) => UNDONE,
             Self::Starting(_) | Self::Doubts | Self::Doubt(_) => WAITING_FOR_WORKLOADS,
-            Self::LastingDoubt(_) | Self::Unresolved(..) => IN_DOUBT,
+            Self::LastingDoubt(_) | Self::Deserted(_) | Self::Unresolved(..) => IN_DOUBT,
             Self::Probation(_) => IN_PROBATION,
             Self::TooOld(_) => AGENT_TOO_OLD,
             Self::Paused => PAUSED,

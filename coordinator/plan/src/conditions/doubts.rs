@@ -81,6 +81,11 @@ impl<'a> Assessment<'a> {
         }
         // A halt outlasts the nodes that failed, and no image is judged while one stands.
         let mut waits = Vec::from_iter(self.halt().into_iter().chain(self.doubts()));
+        let failures = self.ledger.failures_on(pool.digest());
+        if self.roster.members.is_empty() && self.halt.is_none() && !failures.is_empty() {
+            let nodes = failures.iter().map(|failure| failure.node.clone());
+            return vec![Wait::Deserted(nodes.collect())];
+        }
         let about_pods = self
             .offer
             .waits

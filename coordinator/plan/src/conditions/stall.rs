@@ -26,8 +26,12 @@ impl<'a> Assessment<'a> {
     ) -> Option<(&'static str, &'v Wait<'a>)> {
         let will_undo = self.roster.pool.is_some_and(|pool| self.will_undo(pool));
         let mut waits = up_to_date.why.iter();
-        let unresolved =
-            waits.find(|wait| matches!(wait, Wait::Unresolved(..) | Wait::Halt(_)) && !will_undo);
+        let unresolved = waits.find(|wait| {
+            matches!(
+                wait,
+                Wait::Unresolved(..) | Wait::Halt(_) | Wait::Deserted(_)
+            ) && !will_undo
+        });
         self.stall_for_reason(up_to_date, will_undo)
             .or(unresolved.map(|wait| (wait.reason(), wait)))
     }

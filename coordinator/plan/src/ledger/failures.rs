@@ -58,9 +58,7 @@ impl Ledger {
                 digest: &digest,
                 is_target: pool.digest() == Some(&digest),
                 is_good: self.good.contains(&digest),
-                is_for_newcomers: pool.digest() == Some(&digest)
-                    && !entry.failures.is_empty()
-                    && roster.only_brings_newcomers(),
+                is_for_newcomers: pool.digest() == Some(&digest) && roster.only_brings_newcomers(),
             };
             entry.drop_answered(roster, settings, image);
             if image.is_target {

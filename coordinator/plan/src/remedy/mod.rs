@@ -92,7 +92,7 @@ impl<'a> Assessment<'a> {
             )
         };
         match wait {
-            Wait::Halt(_) => self.replace_or_retry(pool),
+            Wait::Halt(_) | Wait::Deserted(_) => self.replace_or_retry(pool),
             Wait::Unresolved(_, why) => {
                 let mut remedies = vec![self.replace_image(pool)];
                 if let Unresolved::NoTrial(node, Obstacle::Unreachable | Obstacle::Silent) = why {

@@ -81,6 +81,7 @@ impl Verdict {
             roster,
             findings,
             settings,
+            failed,
             is_contested,
             now,
             ..
@@ -88,8 +89,11 @@ impl Verdict {
         glance: &Glance,
         plan: &mut Plan,
     ) {
-        // A pool that has lost its members, or whose members are all off, has nothing left to wait for.
-        if !findings.is_complete(roster) && !findings.is_all_updated() {
+        // A pool whose members are all off, or gone, has nothing left to wait for. But a canary that
+        // has failed does not clear the image by being removed.
+        let is_deserted =
+            roster.members.is_empty() && !(failed.is_empty() && roster.held.is_empty());
+        if is_deserted || !(findings.is_complete(roster) || findings.is_all_updated()) {
             self.complete_since = None;
             return;
         }

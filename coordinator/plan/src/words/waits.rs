@@ -95,6 +95,10 @@ impl Words<'_> {
                 Vec::from_iter(why.into_iter().chain(open.as_deref().map(doubt))).join(". ")
             }
             Wait::Probation(Some(ends)) => format!("The last probation ends at {ends:.0}"),
+            Wait::Deserted(nodes) => format!(
+                "The image has failed on {}, and no member is left to judge it by",
+                listed(nodes)
+            ),
             Wait::Probation(None) => "The last probation is still to end".into(),
             Wait::NoVerdict(nodes) => {
                 format!(

@@ -141,7 +141,9 @@ impl World {
         };
         let is_mended = |world: &Self| {
             let is_harmed = |placed: &Placed| {
-                placed.app.is_fragile() && world.machines[placed.host].runs(world.setup.tag)
+                placed.app.is_fragile()
+                    && placed.is_wanted()
+                    && world.machines[placed.host].runs(world.setup.tag)
             };
             let workload = &world.api.workload;
             workload.is_whole(App::is_fragile)

@@ -149,3 +149,57 @@ fn failed_nodes_in_every_slot_start_an_undo_short_of_the_threshold() {
     assert!(world.up_to_date().starts_with("RolloutUndone"));
     assert_eq!(on(&world, Image::Old), 4);
 }
+
+#[test]
+fn a_pool_that_loses_its_only_member_is_ready_unless_that_had_failed() {
+    for (image, has_failed) in [(Image::Good, false), (Image::BadApp, true)] {
+        let mut world = pinned(1, image).start();
+        world.pass(mins(8));
+        world.edit(Edit::SetExcluded(0, true));
+        world.pass(mins(15));
+        let said = world.up_to_date();
+        assert_eq!(
+            (is_ready(&world, POOL), is_stalled(&world)),
+            (!has_failed, has_failed),
+            "{said}"
+        );
+        assert_eq!(said.contains("no member is left"), has_failed, "{said}");
+        world.edit(Edit::RetryPool(POOL));
+        world.judge();
+    }
+}
+
+#[test]
+fn a_probation_goes_on_when_the_pool_comes_back_to_its_image() {
+    let mut world = busy(2, Image::Good).start();
+    world.finish();
+    world.edit(Edit::SetImage(POOL, Image::NotInRegistry));
+    world.pass(mins(1));
+    world.edit(Edit::SetImage(POOL, Image::Good));
+    world.keep(mins(9), |world| !is_ready(world, POOL));
+    world.judge();
+}
+
+#[test]
+fn an_image_that_no_node_has_begun_has_no_probation() {
+    let mut setup = busy(2, Image::Good);
+    (setup.hosts[0].booted, setup.spec.rollout.paused) = (Image::Good, true);
+    let mut world = setup.start();
+    world.pass(mins(1));
+    world.edit(Edit::SetExcluded(1, true));
+    world.pass(secs(5));
+    assert!(is_ready(&world, POOL), "{}", world.up_to_date());
+}
+
+#[test]
+fn a_verdict_on_one_node_does_not_cover_the_many_that_join_it() {
+    let mut setup = Setup::new(4, 1, Image::BadApp);
+    (setup.pods, setup.more_pods) = (Vec::new(), (1..4).map(|host| (host, App::Pinned)).collect());
+    setup.labels = (1..4).map(|host| (host, LABEL, "none")).collect();
+    let mut world = setup.start();
+    world.judge();
+    (1..4).for_each(|host| world.edit(Edit::SetPoolLabel(host, POOL)));
+    world.pass(secs(5));
+    world.stop_and_mend();
+    assert_eq!(sorted_reboots(&world), [0, 0, 1, 2]);
+}
