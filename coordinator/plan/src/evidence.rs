@@ -1,6 +1,6 @@
 //! What a Node shows about an image.
 
-use rollout_api::{Digest, NodeView, Phase, Report, names};
+use rollout_api::{Digest, NodeView, Phase, Pool, Reason, Report, Retry, names};
 
 /// Whether the agent has not reported since the node came back. It is meant for a node that has no
 /// committed slot. A soft reboot keeps the boot ID, so after one only the phase shows this.
@@ -54,6 +54,18 @@ pub fn has_verified(report: &Report, digest: &Digest) -> bool {
         .verified
         .as_ref()
         .is_some_and(|revision| revision.digest.as_ref() == Some(digest))
+}
+
+/// Whether a trial on the node has convicted the pool's target, and no retry has been asked for since.
+pub fn convicts(report: &Report, pool: &Pool, node: &NodeView) -> bool {
+    report
+        .fault
+        .as_ref()
+        .is_some_and(|fault| fault.reason == Reason::FailedInProbation)
+        && pool
+            .digest()
+            .is_some_and(|digest| report.failed.contains(digest))
+        && !Retry::of(pool, node).asked_since(&report.retry)
 }
 
 /// Whether the node runs `digest`, or went on from it.

@@ -229,7 +229,7 @@ impl<'a> Assessment<'a> {
         None
     }
 
-    /// A node that has lent its slot still uses one up.
+    /// A node that has lent its slot still uses one up, and so does any that has convicted the image.
     pub(crate) fn degraded_holders(&self) -> Vec<&Problem<'a>> {
         let verdict = self.roster.pool.and_then(|pool| self.ledger.verdict(pool));
         let has_lent = |node: &str| {
@@ -237,7 +237,13 @@ impl<'a> Assessment<'a> {
         };
         let problems = self.findings.problems.iter();
         problems
-            .filter(|problem| problem.slot.is_some() || has_lent(problem.node))
+            .filter(|problem| {
+                problem.slot.is_some()
+                    || has_lent(problem.node)
+                    || (problem.reason == Reason::FailedInProbation
+                        && problem.has_failed
+                        && problem.counts)
+            })
             .collect()
     }
 

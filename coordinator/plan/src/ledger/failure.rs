@@ -141,7 +141,10 @@ impl NodeFailure {
     }
 
     fn is_in_service_on_another_image(&self, node: &NodeView, digest: &Digest) -> bool {
-        self.is_about(node)
+        // Only an excluded node has a reason to be without a report. Another's silence shows nothing.
+        let has_spoken = node.report.get().is_some() || node.is_excluded();
+        has_spoken
+            && self.is_about(node)
             && node.version > self.version
             && evidence::is_in_service(node)
             && evidence::runs_well(node, digest).is_none()

@@ -19,7 +19,7 @@ pub struct Capacity<'a> {
     /// How many holders that have failed, and are in service again, may go out once more beside those.
     /// `None` for any number.
     pub reoffers: Option<usize>,
-    /// Someone has taken the slot that a node which is still out has lost.
+    /// Someone has taken the slot that a node has lost which is still out, or has convicted the image.
     pub is_overfull: bool,
     /// A node that has lost its slot in mid-cycle, and needs one to be mended. It gets the one that it
     /// uses up.
@@ -65,7 +65,7 @@ pub fn capacity<'a>(facts: Facts<'_, 'a>, is_way_back: bool) -> (Capacity<'a>, V
         slots,
         slots_but_for_away,
         reoffers: (counted > 0).then(|| slots.saturating_sub(roster.holders_out())),
-        is_overfull: !findings.slotless.is_empty() && held > slots_but_for_away,
+        is_overfull: (lent > 0 || !findings.slotless.is_empty()) && held > slots_but_for_away,
         to_mend,
         finishing: finishing(facts, &away),
         away,
@@ -73,10 +73,11 @@ pub fn capacity<'a>(facts: Facts<'_, 'a>, is_way_back: bool) -> (Capacity<'a>, V
     (capacity, waits)
 }
 
-/// How many failed nodes have given their slots up for others to go back in. Those serve for nothing
-/// else.
+/// How many failed nodes use up a slot that they do not hold. They have given it up for others to go
+/// back in, or it has gone with an earlier pool. So a convicted image gets no further either way.
 fn lent(
     Facts {
+        cluster,
         roster,
         ledger,
         pool,
@@ -85,10 +86,24 @@ fn lent(
 ) -> usize {
     let lenders = ledger
         .verdict(pool)
-        .into_iter()
-        .flat_map(|verdict| &verdict.lenders);
-    lenders
-        .filter(|name| roster.held_by(name).is_none())
+        .map_or(&[][..], |verdict| &verdict.lenders);
+    let is_convicting = |node: &NodeView| {
+        node.report
+            .get()
+            .is_some_and(|report| evidence::convicts(report, pool, node))
+    };
+    let members = roster.members.iter().map(|member| member.node);
+    let arriving = roster.arriving.iter().filter_map(|name| {
+        cluster
+            .nodes
+            .iter()
+            .copied()
+            .find(|node| node.name == *name)
+    });
+    members
+        .chain(arriving)
+        .filter(|node| lenders.contains(&node.name) || is_convicting(node))
+        .filter(|node| roster.held_by(&node.name).is_none())
         .count()
 }
 

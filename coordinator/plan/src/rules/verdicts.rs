@@ -99,8 +99,9 @@ pub fn back_from_trial<'a>(
         .verdict(pool)
         .filter(|verdict| verdict.is_pending())?;
     let has_had_trial = |node: &'a NodeView| {
-        let result = roster.report(node).and_then(|report| report.trial.as_ref());
-        result.is_some_and(|result| result.digest == verdict.digest && result.number.is_some())
+        roster
+            .report(node)
+            .is_some_and(|report| verdict.has_tried(report))
     };
     let waiting = roster
         .members

@@ -15,7 +15,7 @@ mod weigh;
 
 use jiff::Timestamp;
 use rollout_api::status::{Doubt, Effect, Stage, Trial, VerdictStatus, stored_time};
-use rollout_api::{Digest, NodeView, PodView, Pool, Settings};
+use rollout_api::{Digest, NodeView, PodView, Pool, Report, Settings};
 use serde::{Deserialize, Serialize};
 
 use self::baseline::Baseline;
@@ -89,6 +89,9 @@ pub struct Verdict {
     refused: Vec<String>,
     /// The number of the last trial that was ordered.
     ordered: u32,
+    /// Those up to this number belong to earlier verdicts.
+    #[serde(default)]
+    inherited: u32,
     /// The last orders that have had no result, each with its node. One that was called off may have
     /// been too late.
     unanswered: Vec<(u32, String)>,
@@ -110,6 +113,7 @@ impl Verdict {
             trial: None,
             refused: Vec::new(),
             ordered: last_trial,
+            inherited: last_trial,
             unanswered: Vec::new(),
             trials_in_vain: 0,
             lenders: Vec::new(),
@@ -147,6 +151,7 @@ impl Verdict {
                 .map(|trial| (trial.number, trial.node.clone()))
                 .collect(),
             judged_on: pool.status.members(),
+            inherited: 0,
             lenders: status.lenders.clone(),
             ..Self::new(status.digest.parse().ok()?, ordered)
         })
@@ -206,6 +211,12 @@ impl Verdict {
             .map(|doubt| doubt.stage.effect())
             .max()
             .unwrap_or(Effect::None)
+    }
+
+    /// Whether the report has the result of a trial that this verdict has ordered.
+    pub(crate) fn has_tried(&self, report: &Report) -> bool {
+        let mut results = report.trial.iter();
+        results.any(|result| result.digest == self.digest && result.number > Some(self.inherited))
     }
 
     /// Whether the pool is not done until more is known.

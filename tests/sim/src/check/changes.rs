@@ -101,6 +101,7 @@ impl World {
                 .filter(|_| check.job.trial.is_none())
             {
                 witness.verified = Some((image, self.now, self.api.version));
+                witness.retries_at_trial = None;
             }
             witness
                 .tries

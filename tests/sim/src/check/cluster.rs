@@ -142,6 +142,7 @@ impl World {
             let machine = &mut self.machines[host];
             if new.terms.trial.is_some() {
                 machine.witness.goes_back_for_trial = true;
+                machine.witness.retries_at_trial = Some(machine.witness.retries);
                 self.reached.add(Milestone::Trial);
             } else if machine.is_up() && new.committed == Some(machine.boot().name()) {
                 machine.witness.commit = Some(Commit {

@@ -35,7 +35,15 @@ impl World {
 
             // A slot that is lent serves only for the way back.
             let lenders = verdict.into_iter().flat_map(|verdict| &verdict.lenders);
+            let is_member = |name: &&String| {
+                let host = self
+                    .machines
+                    .iter()
+                    .position(|machine| machine.name == **name);
+                host.is_some_and(|host| self.history.nodes[host].is_in(&pool))
+            };
             let lent = lenders
+                .filter(is_member)
                 .filter(|name| !slots().any(|slot| slot.is_held_by(name)))
                 .count();
             let free = slots()

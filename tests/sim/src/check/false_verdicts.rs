@@ -94,7 +94,7 @@ impl World {
             // It can be the first of two faults, but is no excuse by itself.
             Fault::WedgePod(host, _) => (Some(host), Time::ZERO),
             Fault::BreakApp(_, lasts) => (None, lasts + lasts.min(LONGEST_BACKOFF)),
-            Fault::StopCoordinator(_, lasts) if lasts <= secs(1) => return,
+            Fault::StopCoordinator(_, lasts) if lasts <= secs(1) && !self.api.is_down => return,
             Fault::StopApi(lasts) | Fault::StopCoordinator(_, lasts) => (None, lasts),
             _ => return,
         };

@@ -30,6 +30,17 @@ impl World {
         let (Some(revision), Ok(settings)) = (pool.revision(), &pool.settings) else {
             return;
         };
+        // Excuse: the way forward after a trial is no further turn, even if an operation has begun the steps anew.
+        let witness = &self.machines[host].witness;
+        let is_after_trial = witness.retries_at_trial == Some(witness.retries);
+        let has_turn = self
+            .history
+            .turns
+            .get(&pool.uid)
+            .is_some_and(|(_, turns)| turns.contains_key(&host));
+        if is_after_trial && !has_turn {
+            return;
+        }
         // Excuse: a person has excluded the node since the agent's last read.
         if slot.revision.as_ref() != Some(revision)
             || settings.rules.steps.is_empty()

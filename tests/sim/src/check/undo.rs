@@ -78,12 +78,23 @@ impl World {
             return;
         }
         for (host, machine) in self.machines.iter().enumerate() {
-            if self.api.node(host).is_some_and(|node| node.ready) {
+            if let Some(node) = self.api.node(host).filter(|node| node.ready) {
+                let failed = node
+                    .report
+                    .get()
+                    .into_iter()
+                    .flat_map(|report| &report.failed);
+                let failed = failed.filter_map(Image::of).map(Image::content);
                 let tried = self.history.nodes[host]
                     .left
                     .keys()
                     .chain(&machine.witness.ever_failed);
-                let left = Vec::from_iter(tried.copied().filter(|image| !machine.runs(*image)));
+                let left = Vec::from_iter(
+                    tried
+                        .copied()
+                        .chain(failed)
+                        .filter(|image| !machine.runs(*image)),
+                );
                 self.history.left_for_better.extend(left);
             }
         }

@@ -322,6 +322,13 @@ impl World {
     }
 
     pub(crate) fn witness_ledger(&mut self, pool: &str, ledger: &rollout_plan::ledger::Ledger) {
+        for rollout in ledger.history.iter().filter(|rollout| rollout.in_doubt) {
+            let is_in_doubt = |image: &Image| rollout.digest == Some(image.digest().to_string());
+            self.history
+                .verdicts
+                .all_ran_well
+                .retain(|(name, image), _| name != pool || !is_in_doubt(image));
+        }
         let halted = ledger
             .failed_images
             .iter()

@@ -92,6 +92,8 @@ pub struct Witness {
     pub goes_back_for_trial: bool,
     /// The images that it has left for a trial.
     pub had_trial_of: BTreeSet<Image>,
+    /// The retries that came before its last trial, until it next passes Verify.
+    pub retries_at_trial: Option<u32>,
     /// The image on which it last passed Verify after an update, with the time and the cluster's version.
     pub verified: Option<(Image, Time, Version)>,
     /// It has held a slot that names it as the only schedulable node.

@@ -10,7 +10,7 @@ use sim::{Edit, Image, LABEL, OTHER_POOL, POOL, Setup, World, mins};
 use crate::scenes::{
     Scene, busy, delete_pods, eager, is_ready, is_whole, pinned, sorted_reboots, verdict,
 };
-use crate::script::{Script, is_stalled, on};
+use crate::script::{Script, condition, is_stalled, on};
 
 fn touched(world: &World) -> usize {
     world
@@ -195,20 +195,23 @@ fn the_old_image_is_not_failed_for_lacking_a_unit_that_came_with_the_bad_one() {
 
 #[test]
 fn a_failure_in_probation_outlasts_the_pool_and_its_name() {
-    let mut world = pinned(1, Image::BadApp).start();
-    world.first_in(Phase::RolledBack);
-    world.edit(Edit::DeletePool(POOL));
-    world.pass(mins(1));
-    world.edit(Edit::CreatePool {
-        name: OTHER_POOL,
-        selects: POOL,
-        image: None,
-    });
-    world.stand_still(mins(60));
-    assert_eq!(
-        (world.reboots(), world.fault(0)),
-        (vec![2], Some(Reason::FailedInProbation))
-    );
+    for gap in [mins(0), mins(1)] {
+        let mut world = pinned(2, Image::BadApp).start();
+        let host = world.first_in(Phase::RolledBack);
+        world.edit(Edit::DeletePool(POOL));
+        world.pass(gap);
+        world.edit(Edit::CreatePool {
+            name: OTHER_POOL,
+            selects: POOL,
+            image: None,
+        });
+        world.pass(mins(60));
+        assert_eq!(sorted_reboots(&world), [0, 2], "{}", world.trace());
+        assert_eq!(world.fault(host), Some(Reason::FailedInProbation));
+        assert!(condition(&world, OTHER_POOL, "Stalled").starts_with("SlotsDegraded"));
+        world.edit(Edit::RetryPool(OTHER_POOL));
+        world.until(|world| sorted_reboots(world) != [0, 2]);
+    }
 }
 
 #[test]
