@@ -1,7 +1,7 @@
 //! The ledger's verdict: when a new one begins, and what it means for the history.
 
 use jiff::Timestamp;
-use rollout_api::status::Effect;
+use rollout_api::status::{Effect, Stage};
 use rollout_api::{Digest, Pool};
 
 use super::Ledger;
@@ -98,7 +98,9 @@ impl Ledger {
         };
         let glance = verdict.follow(facts, plan);
         if let Some(rollout) = self.history.first_mut() {
-            rollout.in_doubt = verdict.effect() != Effect::None;
+            // One conviction may be short of a halt, and still makes the image no way back.
+            let is_convicted = verdict.doubts().any(|doubt| doubt.stage == Stage::Proven);
+            rollout.in_doubt = verdict.effect() != Effect::None || is_convicted;
         }
         self.verdict = Some(verdict);
         glance

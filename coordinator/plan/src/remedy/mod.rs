@@ -153,6 +153,15 @@ impl<'a> Assessment<'a> {
             }) => repair(&[holder]),
             // A node that is excluded would not roll back, so these get time to finish first.
             Wait::Slotless(nodes) | Wait::Finishing(nodes) => if_silent(nodes),
+            // A slot that is offered again has no deadline, so only a standstill shows its holder's silence.
+            Wait::Unmoved(nodes) => {
+                let stands_by = |name: &&str| {
+                    self.roster
+                        .held_by(name)
+                        .is_some_and(|held| held.slot.is_standing_by() && !held.slot.is_withdrawn())
+                };
+                if_silent(&Vec::from_iter(nodes.iter().copied().filter(stands_by)))
+            }
             Wait::ControlPlane(ControlPlane::Finishing(node)) => if_silent(&[node]),
             Wait::Unheard(node) if !self.findings.is_fresh => {
                 vec![Remedy::IfSilent(self.repair(pool, node).into())]

@@ -98,18 +98,25 @@ pub fn back_from_trial<'a>(
     let verdict = ledger
         .verdict(pool)
         .filter(|verdict| verdict.is_pending())?;
-    let has_had_trial = |node: &'a NodeView| {
-        roster
-            .report(node)
-            .is_some_and(|report| verdict.has_tried(report))
+    let retesting = Vec::from_iter(verdict.retesting());
+    let is_next = |node: &&'a NodeView| {
+        // Nobody else may go during a retest, so its node is called however often it has not come.
+        if !retesting.is_empty() {
+            return retesting.contains(&node.name.as_str());
+        }
+        ledger.missed_call(&node.name).is_none()
+            && roster
+                .report(node)
+                .is_some_and(|report| verdict.has_tried(report))
     };
     let waiting = roster
         .members
         .iter()
-        .filter(|member| has_had_trial(member.node) && roster.wants_slot(member));
+        .filter(|member| roster.wants_slot(member));
     waiting
         .map(|member| member.node)
-        .find(|node| node.ready && !node.is_kept_back() && ledger.missed_call(&node.name).is_none())
+        .filter(is_next)
+        .find(|node| node.ready && !node.is_kept_back())
 }
 
 /// The rollout does not outrun its evidence. `is_open` says that no other rule keeps the slots back,

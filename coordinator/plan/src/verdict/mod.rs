@@ -19,7 +19,7 @@ use rollout_api::{Digest, NodeView, PodView, Pool, Report, Settings};
 use serde::{Deserialize, Serialize};
 
 use self::baseline::Baseline;
-use self::doubt::Record;
+use self::doubt::{Evidence, Record};
 use crate::health::{Findings, Glance};
 use crate::roster::Roster;
 
@@ -217,6 +217,18 @@ impl Verdict {
     pub(crate) fn has_tried(&self, report: &Report) -> bool {
         let mut results = report.trial.iter();
         results.any(|result| result.digest == self.digest && result.number > Some(self.inherited))
+    }
+
+    /// The nodes that were better in a trial, and have to go forward again before anything more is known.
+    pub(crate) fn retesting(&self) -> impl Iterator<Item = &str> {
+        self.doubts
+            .iter()
+            .filter_map(|record| match &record.evidence {
+                Evidence::Cured { node, .. } if record.doubt.stage == Stage::Retesting => {
+                    Some(node.as_str())
+                }
+                _ => None,
+            })
     }
 
     /// Whether the pool is not done until more is known.

@@ -21,14 +21,18 @@ pub enum Place {
 /// By the name of the node.
 pub type Places<'a> = HashMap<&'a str, (&'a NodeView, Place)>;
 
+/// `ordered_back` is the node for which a trial is ordered.
 pub fn of_all<'a>(
     roster: &Roster,
     nodes: &[&'a NodeView],
     target: &Digest,
     left_in_doubt: &[Digest],
+    ordered_back: Option<&str>,
 ) -> Places<'a> {
     let place = |node: &NodeView| match node.report.get() {
-        Some(report) if report.pool == roster.name && is_updated(node, report, target) => {
+        Some(report)
+            if report.pool == roster.name && is_updated(node, report, target, ordered_back) =>
+        {
             if roster.position(&node.name).is_some() {
                 Place::Updated
             } else {
@@ -45,15 +49,22 @@ pub fn of_all<'a>(
 }
 
 /// A node counts from its uncordon, as pods come to it during its soak.
-fn is_updated(node: &NodeView, report: &Report, target: &Digest) -> bool {
+fn is_updated(
+    node: &NodeView,
+    report: &Report,
+    target: &Digest,
+    ordered_back: Option<&str>,
+) -> bool {
     match report.phase {
         Phase::Verifying => {
             let booted = report.booted.as_deref().and_then(Digest::of_reference);
             !node.unschedulable && booted.as_ref() == Some(target) && report.fault.is_none()
         }
         Phase::UpToDate | Phase::Staged | Phase::Draining => {
-            evidence::has_verified(report, target)
-                && evidence::image(report).as_ref() == Some(target)
+            // Only `UpToDate` shows that a node runs the target under another name, and an order ends that phase.
+            let runs_target = evidence::image(report).as_ref() == Some(target)
+                || ordered_back == Some(&node.name);
+            evidence::has_verified(report, target) && runs_target
         }
         _ => false,
     }

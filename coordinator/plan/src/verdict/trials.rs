@@ -104,6 +104,15 @@ pub fn slot_of<'r, 'a>(roster: &'r Roster<'a>, trial: &Trial) -> Option<&'r Held
         .filter(|held| held.slot.terms.trial == Some(trial.number))
 }
 
+/// Whether the node reports what it saw in this trial.
+pub(super) fn has_result(roster: &Roster, trial: &Trial) -> bool {
+    let report = roster
+        .node(&trial.node)
+        .and_then(|node| roster.report(node));
+    let result = report.and_then(|report| report.trial.as_ref());
+    result.is_some_and(|result| result.number == Some(trial.number))
+}
+
 /// Whether the node has committed to its trial. Either cache may be the first to show that.
 pub fn has_left(roster: &Roster, trial: &Trial) -> bool {
     let Some(index) = roster.position(&trial.node) else {

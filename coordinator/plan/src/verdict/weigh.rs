@@ -27,7 +27,18 @@ impl Verdict {
             ..
         } = facts;
         let has_begun = self.progress == Progress::Begun;
-        let places = places::of_all(roster, facts.nodes, &self.digest, facts.left_in_doubt);
+        let ordered_back = self
+            .trial
+            .as_ref()
+            .filter(|trial| !trials::has_result(roster, trial));
+        let ordered_back = ordered_back.map(|trial| trial.node.as_str());
+        let places = places::of_all(
+            roster,
+            facts.nodes,
+            &self.digest,
+            facts.left_in_doubt,
+            ordered_back,
+        );
         let mut glance = Glance::default();
         let census = match facts.pods {
             Pods::Listed(pods) => Some(census::take(pods, roster, &places, settings, now)),

@@ -304,8 +304,14 @@ impl World {
             .values()
             .filter(|it| it.is_held() && pools.iter().any(|pool| pool.name == it.pool));
         // A ticket for a node that is away, or still out from its last cycle, puts no further node out.
-let is_out = |name: &String| away.contains(&name) || self.machines.iter().any(|machine| machine.name == *name && machine.witness.out);
-let is_own_turn = |slot: &&&Slot| slot.terms.node.as_ref().is_some_and(is_out);
+        let is_out = |name: &String| {
+            away.contains(&name)
+                || self
+                    .machines
+                    .iter()
+                    .any(|machine| machine.name == *name && machine.witness.out)
+        };
+        let is_own_turn = |slot: &&&Slot| slot.terms.node.as_ref().is_some_and(is_out);
         let further = free.len() - free.iter().filter(is_own_turn).count();
         let is_within = further <= most.saturating_sub(away.len() + held.count());
         self.reached

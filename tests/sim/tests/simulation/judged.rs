@@ -203,3 +203,16 @@ fn a_verdict_on_one_node_does_not_cover_the_many_that_join_it() {
     world.stop_and_mend();
     assert_eq!(sorted_reboots(&world), [0, 0, 1, 2]);
 }
+
+#[test]
+fn an_image_that_one_node_has_convicted_is_not_the_last_good_one_though_all_have_run_it() {
+    let mut setup = Setup::new(2, 1, Image::LateCrash);
+    (setup.pods, setup.more_pods) = (Vec::new(), vec![(1, App::Pinned)]);
+    let mut world = setup.start();
+    world.finish();
+    world.until_doubt(Stage::Proven);
+    assert!(!world.up_to_date().starts_with("RolloutHalted"));
+    world.edit(Edit::SetImage(POOL, Image::Fixed));
+    world.judge();
+    assert_eq!(last_good(&world), Some(Image::Old));
+}

@@ -269,3 +269,20 @@ fn an_agent_that_is_killed_or_a_host_that_loses_power_at_any_step_of_a_trial_sti
         }
     }
 }
+
+#[test]
+fn a_cured_node_that_misses_its_call_is_still_the_only_one_to_go_forward() {
+    let (mut world, host) = one_updated(pinned(3, Image::Good));
+    world.inject(Fault::WedgePod(host, FOR_GOOD));
+    world.until_doubt(Stage::Failing);
+    world.resume();
+    world.until_doubt(Stage::Retesting);
+    world.edit(Edit::SetPaused(POOL, true));
+    world.pass(mins(1));
+    world.resume();
+    world.until(|world| world.free_slots() == 1);
+    world.inject(Fault::KillAgent(host, secs(90)));
+    world.stand_still(secs(89));
+    world.acquit();
+    assert_eq!(sorted_reboots(&world), [1, 1, 3]);
+}
