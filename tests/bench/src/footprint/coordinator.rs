@@ -108,8 +108,11 @@ pub fn cycle(api: &Api, node: &str, slot: &str, staged: &Report) -> Result<()> {
     };
     let cordon = |is_on: bool| {
         // Without a controller manager, a Node keeps the taint of a new one.
-        let spec = json!({"spec": {"unschedulable": is_on, "taints": null}});
-        api.patch(NODES, node, &spec).map(drop)
+        let spec = json!({"unschedulable": is_on, "taints": null});
+        let marks = is_on.then_some(r#"{"cordon":"Ours"}"#);
+        let metadata = json!({"annotations": {names::CORDON: marks}});
+        api.patch(NODES, node, &json!({"metadata": metadata, "spec": spec}))
+            .map(drop)
     };
     let reporting = |report: &Report, phase: Phase| {
         let annotations =
