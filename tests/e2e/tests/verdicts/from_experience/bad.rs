@@ -91,18 +91,21 @@ fn nodes_that_come_back_with_a_taint() -> Result<()> {
     case.is_stopped(TAINT)
 }
 
-/// The image's kubelet wants more free space than any disk has.
+/// The image gives the kubelet and containerd small disks of their own, and asks for more free space than those have.
 #[test]
 fn nodes_that_come_back_under_disk_pressure() -> Result<()> {
-    const UNIT: &str = "/usr/lib/systemd/system/kubelet.service";
+    const UNITS: &str = "/usr/lib/systemd/system";
     let mut case = Case::default_pool(2)?;
     case.deploy(App::new(2, WORKS))?;
-    let unit = case.node(0).host.exec(&["cat", UNIT])?;
-    let unit = unit.replace(
-        " --config=",
-        " --eviction-hard=nodefs.available<1Pi --config=",
-    );
-    case.roll_out(&[Entry::file(UNIT, unit)])?;
+    let disks = "[Service]\nExecStartPre=sh -ec 'cd /var/lib; cp -a kubelet /run/kept; \
+        mount -t tmpfs -o size=64m small kubelet; cp -a /run/kept/. kubelet; mount -t tmpfs -o size=64m small containerd'\n";
+    let kubelet = format!("{UNITS}/kubelet.service");
+    let unit = case.node(0).host.exec(&["cat", &kubelet])?;
+    let unit = unit.replace(" --config=", " --eviction-hard=nodefs.available<1Gi --config=");
+    case.roll_out(&[
+        Entry::file(format!("{UNITS}/containerd.service.d/small-disks.conf"), disks),
+        Entry::file(kubelet, unit),
+    ])?;
     case.is_stopped("DiskPressure")
 }
 
