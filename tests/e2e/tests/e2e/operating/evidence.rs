@@ -94,7 +94,7 @@ fn go_on_trial(scene: &Scene, member: &Member) -> Result<()> {
 fn a_doubt_and_its_trial_are_shown_everywhere_and_one_that_shows_nothing_ends_the_watch()
 -> Result<()> {
     let scene = Scene::alone(0)?;
-    let (pool, [tried, other, _]) = (&scene.pool.name, on_the_old_image(&scene)?);
+    let (pool, [tried, other, _third]) = (&scene.pool.name, on_the_old_image(&scene)?);
     for (app, node) in [("web", &tried), ("db", &tried), ("queue", &other)] {
         deploy(&scene, app, node)?;
     }
@@ -114,10 +114,7 @@ fn a_doubt_and_its_trial_are_shown_everywhere_and_one_that_shows_nothing_ends_th
         "On {}, {web} is worse than before (a pod waits in ImagePullBackOff",
         tried.name
     );
-    status_says(
-        &scene,
-        &["WaitingForWorkloads", &worse, "UpToDate,InDoubt", "1 of 3"],
-    )?;
+    status_says(&scene, &["WaitingForWorkloads", &worse, "UpToDate,InDoubt"])?;
     watch.says(&[&worse])?;
 
     scene.pool.lose_patience()?;
@@ -197,6 +194,13 @@ fn a_doubt_and_its_trial_are_shown_everywhere_and_one_that_shows_nothing_ends_th
         )
     })?;
 
+    until("the plugin and the page to have the same data", || {
+        let served: Value = serde_json::from_str(&scene.lab.coordinator().get("/api/pools")?)?;
+        same(
+            &served["pools"],
+            &plugin_json(&scene, &["status"])?["pools"],
+        )
+    })?;
     page.shows(".problems", &["ImageInDoubt", &retry])?;
     page.shows(".evidence", &["Inconclusive", &shown])?;
     page.screenshot_at(390, "doubt-narrow")?;

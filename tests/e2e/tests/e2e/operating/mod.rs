@@ -7,6 +7,7 @@ mod morning;
 mod people;
 mod plan;
 mod safe_defaults;
+mod slot_policy;
 mod status;
 mod steering;
 mod view;
