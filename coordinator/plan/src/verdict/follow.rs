@@ -81,6 +81,7 @@ impl Verdict {
             roster,
             findings,
             settings,
+            failed,
             is_contested,
             now,
             ..
@@ -88,8 +89,11 @@ impl Verdict {
         glance: &Glance,
         plan: &mut Plan,
     ) {
-        // A pool that has lost its members, or whose members are all off, has nothing left to wait for.
-        if !findings.is_complete(roster) && !findings.is_all_updated() {
+        // A pool whose members are all off, or gone, has nothing left to wait for. But a canary that
+        // has failed does not clear the image by being removed.
+        let is_deserted =
+            roster.members.is_empty() && !(failed.is_empty() && roster.held.is_empty());
+        if is_deserted || !(findings.is_complete(roster) || findings.is_all_updated()) {
             self.complete_since = None;
             return;
         }
@@ -98,14 +102,16 @@ impl Verdict {
             .filter(|since| *since <= now)
             .unwrap_or(now);
         self.complete_since = Some(since);
-        let ends = if self.is_pending() {
+        // Until a node has begun, none has a probation.
+        let has_begun = self.progress == Progress::Begun;
+        let ends = if has_begun {
             since + settings.rules.probation
         } else {
             now
         };
         let has_doubt = self.effect() != Effect::None
             || !glance.starting.is_empty()
-            || (glance.lacks_pods && self.is_pending());
+            || (glance.lacks_pods && has_begun);
         if now < ends {
             plan.wake_at(ends);
         } else if !has_doubt && !is_contested {
