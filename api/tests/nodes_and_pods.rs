@@ -59,7 +59,7 @@ fn workload(kind: &str, name: &str, labels: Value) -> Option<Workload> {
         json!({"apiVersion": "v1", "kind": kind, "name": name, "uid": "1", "controller": true});
     Workload::of(
         &from_value(json!({"namespace": "n", "labels": labels, "ownerReferences": [owner]}))
-            .unwrap(),
+            .expect("a valid sample"),
     )
 }
 
@@ -109,7 +109,7 @@ fn another_template_is_another_workload_and_another_label_is_not() {
 }
 
 fn at(second: i64) -> Timestamp {
-    Timestamp::from_second(1_800_000_000 + second).unwrap()
+    Timestamp::from_second(1_800_000_000 + second).expect("a valid sample")
 }
 
 fn ended(code: i32, reason: &str, from: i64, to: i64) -> Value {
@@ -128,7 +128,8 @@ fn waiting(reason: &str) -> Value {
 fn runs(list: &str, state: Value, last: Value, is_ready: bool, changed: i64) -> Runs {
     let ready = json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }, "lastTransitionTime": at(changed)});
     let status = json!({list: [{"state": state, "lastState": last}], "conditions": [ready]});
-    Runs::of(&from_value(json!({"status": status})).unwrap()).unwrap()
+    Runs::of(&from_value(json!({"status": status})).expect("a valid sample"))
+        .expect("a valid sample")
 }
 
 #[test]
