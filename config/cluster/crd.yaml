@@ -1248,8 +1248,8 @@ spec:
                           - OnTrial
                           - AwaitingTrial
                           - Failing
-                          - Retesting
                           - Recovering
+                          - Retesting
                           - Starting
                           - Proven
                           - Excused
