@@ -86,7 +86,10 @@ impl Sighting {
                 .map(Into::into)
                 .collect(),
             phase: text(&meta["labels"][PHASE]).into(),
-            image: report["bootedDigest"].as_str().unwrap_or(digest(&report["booted"])).into(),
+            image: report["bootedDigest"]
+                .as_str()
+                .unwrap_or(digest(&report["booted"]))
+                .into(),
             target: digest(&report["revision"]).into(),
             has_had_trial: report["trial"]["number"].is_number(),
             marks: marks

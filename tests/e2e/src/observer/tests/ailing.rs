@@ -20,7 +20,11 @@ fn breaches(report: Value, pod_changes: Value) -> Vec<String> {
         )
     };
     let stream = [
-        reporting("1", false, &json!({"booted": "os:v1", "bootedDigest": "sha256:1"})),
+        reporting(
+            "1",
+            false,
+            &json!({"booted": "os:v1", "bootedDigest": "sha256:1"}),
+        ),
         reporting("1", false, &json!({"booted": "os@sha256:2"})),
         pod("p", "a", pod_changes),
         reporting("1", true, &json!({"booted": "os@sha256:2"})),

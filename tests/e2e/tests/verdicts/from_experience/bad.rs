@@ -101,9 +101,15 @@ fn nodes_that_come_back_under_disk_pressure() -> Result<()> {
         mount -t tmpfs -o size=64m small kubelet; cp -a /run/kept/. kubelet; mount -t tmpfs -o size=64m small containerd'\n";
     let kubelet = format!("{UNITS}/kubelet.service");
     let unit = case.node(0).host.exec(&["cat", &kubelet])?;
-    let unit = unit.replace(" --config=", " --eviction-hard=nodefs.available<1Gi --config=");
+    let unit = unit.replace(
+        " --config=",
+        " --eviction-hard=nodefs.available<1Gi --config=",
+    );
     case.roll_out(&[
-        Entry::file(format!("{UNITS}/containerd.service.d/small-disks.conf"), disks),
+        Entry::file(
+            format!("{UNITS}/containerd.service.d/small-disks.conf"),
+            disks,
+        ),
         Entry::file(kubelet, unit),
     ])?;
     case.is_stopped("DiskPressure")

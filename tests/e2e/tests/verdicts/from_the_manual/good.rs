@@ -40,9 +40,10 @@ fn a_person_taints_a_node_in_probation() -> Result<()> {
 }
 
 /// The power returns only after the doubt has come due for a trial, which the node cannot have.
+/// A node that is away for so long counts toward a halt, so the eager pool would be halted meanwhile.
 #[test]
 fn the_power_fails_in_probation() -> Result<()> {
-    let mut case = Case::eager_pool(1)?;
+    let mut case = Case::default_pool(1)?;
     case.deploy(App::new(1, WORKS))?;
     case.roll_out(&[])?;
     case.wait_verified(0)?;
