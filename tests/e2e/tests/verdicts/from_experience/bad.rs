@@ -91,27 +91,27 @@ fn nodes_that_come_back_with_a_taint() -> Result<()> {
     case.is_stopped(TAINT)
 }
 
-/// The image gives the kubelet and containerd small disks of their own, and asks for more free space than those have.
+/// A container host's kubelet cannot measure its disks. So the test sets the condition, and the image's kubelet posts its
+/// status too rarely to take that back. The taint is Kubernetes' own.
 #[test]
 fn nodes_that_come_back_under_disk_pressure() -> Result<()> {
-    const UNITS: &str = "/usr/lib/systemd/system";
+    const UNIT: &str = "/usr/lib/systemd/system/kubelet.service";
     let mut case = Case::default_pool(2)?;
     case.deploy(App::new(2, WORKS))?;
-    let disks = "[Service]\nExecStartPre=sh -ec 'cd /var/lib; cp -a kubelet /run/kept; \
-        mount -t tmpfs -o size=64m small kubelet; cp -a /run/kept/. kubelet; mount -t tmpfs -o size=64m small containerd'\n";
-    let kubelet = format!("{UNITS}/kubelet.service");
-    let unit = case.node(0).host.exec(&["cat", &kubelet])?;
-    let unit = unit.replace(
-        " --config=",
-        " --eviction-hard=nodefs.available<1Gi --config=",
-    );
-    case.roll_out(&[
-        Entry::file(
-            format!("{UNITS}/containerd.service.d/small-disks.conf"),
-            disks,
-        ),
-        Entry::file(kubelet, unit),
-    ])?;
+    let nodes = case.scene.nodes.clone();
+    let _full_disks = Meanwhile::every(Duration::from_millis(500), move || {
+        for node in &nodes {
+            if node.host.booted_tag()? == NEW {
+                node.patch_status(
+                    json!({"conditions": [{"type": "DiskPressure", "status": "True"}]}),
+                )?;
+            }
+        }
+        Ok(())
+    });
+    let unit = case.node(0).host.exec(&["cat", UNIT])?;
+    let unit = unit.replace(" --config=", " --node-status-update-frequency=1h --config=");
+    case.roll_out(&[Entry::file(UNIT, unit)])?;
     case.is_stopped("DiskPressure")
 }
 
