@@ -144,18 +144,18 @@ impl World {
         let blaming = (0..self.machines.len()).filter(blames);
         let (excused, wrong): (Vec<usize>, Vec<usize>) =
             blaming.partition(|host| self.is_blame_excused(*host));
-        // Excuse 3: a trial was ruled out, or showed nothing. That blames no image, but a person has to go on.
+        // Excuse 3: no trial can settle a doubt. That blames no image, but a person has to go on.
         let mut doubts = self.api.pools[POOL]
             .verdict()
             .into_iter()
             .flat_map(|verdict| &verdict.doubts);
         let forbids_trials = self.setup.spec.health.failure_policy == FailurePolicy::Hold;
-        let is_inconclusive = doubts.any(|doubt| {
-            doubt.stage == Stage::Inconclusive
+        let is_unsettled = doubts.any(|doubt| {
+            matches!(doubt.stage, Stage::Inconclusive | Stage::Spreading)
                 || (doubt.stage == Stage::AwaitingTrial && forbids_trials)
         });
 
-        let is_excused = !excused.is_empty() || is_inconclusive;
+        let is_excused = !excused.is_empty() || is_unsettled;
         let what = match wrong.first() {
             Some(host) => Some(format!("n{host} holds a good image to have failed")),
             None => self.unjudged().filter(|_| !is_excused),

@@ -38,7 +38,9 @@ impl World {
             .turns
             .get(&pool.uid)
             .is_some_and(|(_, turns)| turns.contains_key(&host));
-        if is_after_trial && !has_turn {
+        // Excuse: nor is the mending of a node that has lost its slot while it was out of service.
+        let is_mended = witness.took_while_out && !slot.reoffered;
+        if (is_after_trial || is_mended) && !has_turn {
             return;
         }
         // Excuse: a person has excluded the node since the agent's last read.
