@@ -13,7 +13,7 @@ fn a_crashing_application_without_a_budget() -> Result<()> {
     let mut case = Case::default_pool(3)?;
     case.deploy(App::new(3, CRASHES))?;
     case.roll_out(&[broken()])?;
-    case.is_stopped("/app")
+    case.ends_stopped("/app")
 }
 
 /// bottlerocket-os/bottlerocket#4551
@@ -25,7 +25,7 @@ fn a_crashing_application_whose_budget_blocks_the_next_drain() -> Result<()> {
     case.roll_out(&[broken()])?;
     case.wait_stopped("/app")?;
     case.node(1).booted(&["v1"])?;
-    case.is_stopped("/app")
+    case.ends_stopped("/app")
 }
 
 /// kubernetes/kubernetes#72320. The pods break under load, once both nodes are updated.
@@ -44,7 +44,7 @@ fn broken_pods_that_have_used_up_their_budget() -> Result<()> {
     }
     case.wait_stopped("/app")?;
     mentions(&case.scene.pool.stall()?, &["RolloutUndone"])?;
-    case.is_stopped("/app")
+    case.ends_stopped("/app")
 }
 
 /// bottlerocket-os/bottlerocket#4798. The image's containerd looks for the registries' settings in the wrong place.
@@ -60,7 +60,7 @@ fn a_runtime_that_cannot_pull() -> Result<()> {
     case.deploy(App::new(2, WORKS).container(pulled).spread())?;
     let config = case.node(0).host.exec(&["cat", CONFIG])?;
     case.roll_out(&[Entry::file(CONFIG, config.replace("certs.d", "hosts.d"))])?;
-    case.is_stopped("/app")
+    case.ends_stopped("/app")
 }
 
 /// cilium/cilium#17103. The test plays an operator that taints a node while its network agent does not run.
@@ -77,7 +77,8 @@ fn nodes_that_come_back_with_a_taint() -> Result<()> {
                 .cloned()
                 .partition(|taint| taint["key"] == TAINT);
             let is_due = node.host.booted_tag()? == NEW;
-            if is_due == ours.is_empty() {
+            let is_tainted = !ours.is_empty();
+            if is_due != is_tainted {
                 taints.extend(is_due.then(|| json!({"key": TAINT, "effect": "NoSchedule"})));
                 let version = &object["metadata"]["resourceVersion"];
                 node.patch(
@@ -88,7 +89,7 @@ fn nodes_that_come_back_with_a_taint() -> Result<()> {
         Ok(())
     });
     case.roll_out(&[])?;
-    case.is_stopped(TAINT)
+    case.ends_stopped(TAINT)
 }
 
 /// A container host's kubelet cannot measure its disks. So the test sets the condition, and the image's kubelet posts its
@@ -112,7 +113,7 @@ fn nodes_that_come_back_under_disk_pressure() -> Result<()> {
     let unit = case.node(0).host.exec(&["cat", UNIT])?;
     let unit = unit.replace(" --config=", " --node-status-update-frequency=1h --config=");
     case.roll_out(&[Entry::file(UNIT, unit)])?;
-    case.is_stopped("DiskPressure")
+    case.ends_stopped("DiskPressure")
 }
 
 /// The canary cannot be reached, so it stays on the image, and its pod with it.
@@ -131,7 +132,7 @@ fn a_canary_that_loses_its_network_20_s_after_the_boot() -> Result<()> {
 
     case.set_old_image()?;
     canary.host.sh("ip link set eth0 up")?;
-    case.is_restored()
+    case.ends_restored()
 }
 
 #[test]
@@ -143,7 +144,7 @@ fn a_crash_behind_five_deployments_that_are_ready_nowhere() -> Result<()> {
     }
     case.deploy(App::new(1, CRASHES).pinned())?;
     case.roll_out(&[broken()])?;
-    case.is_stopped("/app")
+    case.ends_stopped("/app")
 }
 
 #[test]
@@ -157,7 +158,7 @@ fn a_halted_canary_behind_a_pool_without_nodes() -> Result<()> {
     case.wait_stopped("/app")?;
     case.later_pools[1].wait_state("WaitingForDependency")?;
     case.node(1).booted(&["v1"])?;
-    case.is_stopped("/app")
+    case.ends_stopped("/app")
 }
 
 /// The old image lacks the unit, on the node that fails and on the one that the undo takes back.
@@ -174,7 +175,7 @@ fn a_unit_that_came_with_the_image_dies_in_probation() -> Result<()> {
     for node in &case.scene.nodes {
         node.booted(&["v1", NEW, "v1"])?;
     }
-    case.is_stopped(UNIT)
+    case.ends_stopped(UNIT)
 }
 
 #[test]
@@ -192,5 +193,5 @@ fn a_failure_in_probation_and_a_pool_made_anew_under_another_name() -> Result<()
     stays("the node does not boot the image again", || {
         same(case.node(0).host.boots()?, boots)
     })?;
-    case.is_stopped("/app")
+    case.ends_stopped("/app")
 }

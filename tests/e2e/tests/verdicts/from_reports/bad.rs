@@ -18,7 +18,7 @@ fn a_lower_limit_of_open_files() -> Result<()> {
         "/usr/lib/systemd/system/containerd.service.d/limit.conf",
         "[Service]\nLimitNOFILE=1024:4096\n",
     )])?;
-    case.is_stopped("/app")
+    case.ends_stopped("/app")
 }
 
 /// awslabs/amazon-eks-ami#1866, where JVMs ran out of memory. The pod has no probe, so it is Ready between the kills.
@@ -28,7 +28,7 @@ fn a_pod_that_is_killed_after_each_good_start() -> Result<()> {
     let app = App::new(1, "test -e /image/broken && sleep 15 && exit 137");
     case.deploy(app.container(json!({"readinessProbe": null})))?;
     case.roll_out(&[broken()])?;
-    case.is_stopped("code 137")
+    case.ends_stopped("code 137")
 }
 
 /// siderolabs/talos#9190. The pod stays in `ContainerCreating`, and never restarts.
@@ -43,7 +43,7 @@ fn a_volume_that_no_longer_mounts() -> Result<()> {
             .pinned(),
     )?;
     case.roll_out(&[Entry::file("/usr/share/volume/now-a-directory", "")])?;
-    case.is_stopped("/app")
+    case.ends_stopped("/app")
 }
 
 /// flatcar/Flatcar#597. The kubelet kills each start after 15 s.
@@ -56,7 +56,7 @@ fn a_start_that_outgrows_its_probe() -> Result<()> {
     );
     case.deploy(app.container(json!({"startupProbe": probe(1, 15)})))?;
     case.roll_out(&[broken()])?;
-    case.is_stopped("/app")
+    case.ends_stopped("/app")
 }
 
 /// flatcar/Flatcar#620. The Node stays Ready, but the kubelet's probes no longer arrive.
@@ -68,5 +68,5 @@ fn a_lost_route_to_the_pods() -> Result<()> {
         "rules.service",
         "sleep 20; ip rule add to 10.78.0.0/16 prohibit",
     ))?;
-    case.is_stopped("/app")
+    case.ends_stopped("/app")
 }

@@ -17,7 +17,7 @@ fn crashes_while_an_autoscaler_changes_the_replicas() -> Result<()> {
         workloads.scale(APP, replicas)
     });
     case.roll_out(&[broken()])?;
-    case.is_stopped("/app")
+    case.ends_stopped("/app")
 }
 
 /// One of the four pods on old nodes fails, and both on the updated one do.
@@ -31,7 +31,7 @@ fn crashes_beside_one_sick_pod_on_an_old_node() -> Result<()> {
     let file = files.lines().next().context("no pod runs there")?;
     case.node(2).host.exec(&["rm", &format!("{DATA}/{file}")])?;
     case.whole = 5;
-    case.is_stopped("/app")
+    case.ends_stopped("/app")
 }
 
 /// The probation's time runs out during the doubt.
@@ -45,7 +45,7 @@ fn a_unit_that_dies_late_in_the_last_probation() -> Result<()> {
     host.write(&format!("/etc/systemd/system/{UNIT}"), unit)?;
     host.exec(&["systemctl", "enable", "--now", UNIT])?;
     case.roll_out_with(&[broken()], json!({"health": {"units": [UNIT]}}))?;
-    case.is_stopped(UNIT)
+    case.ends_stopped(UNIT)
 }
 
 /// The coordinator comes back to an application with no Ready pod, which is not how things stood before.
@@ -64,5 +64,5 @@ fn crashes_while_the_coordinator_is_away() -> Result<()> {
     coordinator.start()?;
     case.wait_stopped("/app")?;
     case.node(0).booted(&["v1", NEW, "v1"])?;
-    case.is_stopped("/app")
+    case.ends_stopped("/app")
 }

@@ -17,10 +17,10 @@ const MOST_TRIES: usize = 2;
 
 impl Case {
     /// The pool is stopped, as [`Case::wait_stopped`] has it. And setting the old image again leaves nothing behind.
-    pub fn is_stopped(mut self, cause: &str) -> Result<()> {
+    pub fn ends_stopped(mut self, cause: &str) -> Result<()> {
         self.wait_stopped(cause)?;
         self.set_old_image()?;
-        self.is_restored()
+        self.ends_restored()
     }
 
     /// Waits until the pool is `Stalled` for good, its status names `cause`, and the application is whole again. Fails if
@@ -45,7 +45,7 @@ impl Case {
     }
 
     /// Waits until every node is on the old image, and asks the observer.
-    pub fn is_restored(mut self) -> Result<()> {
+    pub fn ends_restored(mut self) -> Result<()> {
         self.wait("every node to be on the old image", |case| {
             for node in &case.scene.nodes {
                 same(node.host.booted_tag()?, OLD)?;

@@ -1,6 +1,6 @@
 //! What every case shares: a scene with short timeouts, an image `v2`, an application, and two outcomes.
 //!
-//! A case sets its cluster up, calls [`Case::roll_out`], adds its trouble, and ends with [`Case::is_stopped`] or
+//! A case sets its cluster up, calls [`Case::roll_out`], adds its trouble, and ends with [`Case::ends_stopped`] or
 //! [`Case::ends_unblamed`].
 
 pub mod app;
