@@ -64,9 +64,25 @@ impl FakeNode {
 
     /// Reports on the pool's current image.
     pub fn report(&self, phase: Phase, fault: Option<Reason>) -> Result<()> {
+        self.annotate(
+            names::REPORT,
+            &json!(self.new_report(phase, fault)?).to_string(),
+        )
+    }
+
+    /// The same, with the image that it runs. Only a member that is known to need the pool's image starts a verdict.
+    pub fn report_from(&self, booted: &str, phase: Phase) -> Result<()> {
+        let report = Report {
+            booted: Some(booted.into()),
+            ..self.new_report(phase, None)?
+        };
+        self.annotate(names::REPORT, &json!(report).to_string())
+    }
+
+    fn new_report(&self, phase: Phase, fault: Option<Reason>) -> Result<Report> {
         let status = until("the pool's status", || self.pool.status())?;
         let revision: Option<Digest> = status.target_digest.and_then(|digest| digest.parse().ok());
-        let report = Report {
+        Ok(Report {
             failed: revision
                 .iter()
                 .filter(|_| fault.is_some())
@@ -77,8 +93,7 @@ impl FakeNode {
                 .then_some(WaitReason::FreeSlot),
             fault: fault.map(|reason| Fault::new(reason, "made up")),
             ..Report::new(&self.pool.name, revision.map(Into::into), phase, BOOT)
-        };
-        self.annotate(names::REPORT, &json!(report).to_string())
+        })
     }
 
     /// Plays the kubelet too, until the result is dropped.

@@ -77,7 +77,8 @@ fn a_doubt_in_the_upgrade_from_the_released_agent_stalls_without_a_trial_and_an_
 -> Result<()> {
     let scene = Scene::shared(2)?;
     let (pool, [first, second]) = (&scene.pool, [&scene.nodes[0], &scene.nodes[1]]);
-    pool.roll_to(&image(&scene, "released-4", &[])?)?;
+    let old = image(&scene, "released-4", &[])?;
+    pool.roll_to(&old)?;
     pool.wait_updated(2)?;
     let script = "test -e /host/broken && exit 1; trap exit TERM; sleep 2147483647 & wait";
     let mut pod = pod_spec_seeing("/usr/lib/lab", json!({"command": ["sh", "-c", script]}));
@@ -104,13 +105,17 @@ fn a_doubt_in_the_upgrade_from_the_released_agent_stalls_without_a_trial_and_an_
     scene.lab.kubectl(&["bootc-rollout", "undo", &pool.name])?;
     let back = ["v1", "released-4", "today-4", "released-4"];
     until("the way back", || first.booted(&back))?;
-    first.wait_phase(Phase::UpToDate)?;
+    until("the end of the undo", || {
+        mentions(&pool.stall()?, &["RolloutUndone"])
+    })?;
     scene.workloads.wait_ready("app", 1)?;
+    // The released agents know nothing of the undo, and still wait for a slot toward the bad image.
     stays("both stay on the released image", || {
         first.booted(&back).and(second.booted(&back[..2]))
     })?;
+    pool.roll_to(&old)?;
     let rules = Rules::reboots(1).reboots_of(&first.name, 3);
-    scene.finish(rules)
+    scene.finish_updated(rules)
 }
 
 #[test]

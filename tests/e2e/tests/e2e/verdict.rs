@@ -154,11 +154,11 @@ fn a_pool_says_that_workloads_are_not_judged_without_the_right_to_list_pods() ->
     scene.pool.roll_to(&FakeNode::image('a'))?;
     let node = FakeNode::join(&scene.api, &scene.pool, "a")?;
     let _kubelet = node.keep_ready();
-    node.report(Phase::Staged, None)?;
+    node.report_from(&FakeNode::image('b'), Phase::Staged)?;
     until("the pool to say so", || {
         mentions(
             &scene.pool.message(UP_TO_DATE, "RolloutInProgress")?,
-            &["Workloads are not judged", "list pods"],
+            &["Workloads are not judged", "list and watch pods"],
         )
     })?;
     scene.pool.wait_free_slots(1)?;
