@@ -87,7 +87,7 @@ pub enum Wait {
     ForeignImage,
     #[display("someone's queued rollback to be undone with `bootc rollback`, or booted")]
     ForeignRollback,
-    #[display("a way back for its trial, as {_0}")]
+    #[display("an image to return to ({_0})")]
     WayBack(String),
     // A slot
     #[display("a free slot")]

@@ -78,7 +78,7 @@ enum Cli {
     Coordinator { action: Service },
     /// Print the end of every log
     Logs,
-    /// Run a benchmark with release builds, in a lab of its own: scale, evictions, handover, drain, halt or footprint
+    /// Run a benchmark with release builds, in a lab of its own: scale, evictions, probation, pods, handover, drain, halt or footprint
     #[command(disable_help_flag = true)]
     Bench {
         #[arg(
