@@ -55,6 +55,16 @@ impl Baseline {
         })
     }
 
+    /// These workloads are held only to how they stand at the next look.
+    pub fn measure_anew(&mut self, ids: impl Iterator<Item = WorkloadId>) {
+        let ids = Vec::from_iter(ids);
+        let entries = self.workloads.iter_mut().flat_map(Arc::make_mut);
+        for entry in entries.filter(|entry| ids.contains(&entry.0)) {
+            *entry = Entry(entry.0, 0, u16::MAX, entry.3);
+        }
+        self.changed_at = None;
+    }
+
     pub fn marked(&self, name: &str) -> usize {
         self.marks.get(name).copied().unwrap_or(0)
     }

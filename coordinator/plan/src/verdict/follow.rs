@@ -26,6 +26,18 @@ impl Verdict {
             Some(last) if last.digest == *digest => {
                 verdict.progress = last.progress;
                 verdict.judged_on = last.judged_on;
+                // A retry accepts what is in doubt, and not the gaps that a drain happens to leave.
+                // At the limit, some of that is not on record.
+                if !last.is_at_limit {
+                    let doubts = last
+                        .doubts
+                        .iter()
+                        .filter(|record| record.is_accepted_by_retry());
+                    verdict.baseline = last.baseline.clone();
+                    verdict
+                        .baseline
+                        .measure_anew(doubts.filter_map(|record| record.doubt.subject.workload));
+                }
             }
             // What the last image has broken is not how things should stand.
             Some(last) if last.effect() != Effect::None => {
@@ -33,7 +45,9 @@ impl Verdict {
                 verdict.baseline = last.baseline;
                 return verdict;
             }
-            _ => {}
+            // A node may be in mid-drain.
+            Some(last) => verdict.baseline = last.baseline,
+            None => {}
         }
         verdict.baseline.note_marks(nodes::count_marks(
             roster.members.iter().map(|member| member.node),

@@ -53,10 +53,11 @@ impl Verdict {
         glance.lacks_pods = census.is_none();
         plan.wants_pods |= has_begun;
         if let (Some(census), None) = (&census, &glance.refusal) {
-            let has_offered = roster
-                .free
-                .iter()
-                .any(|slot| slot.revision.as_ref() == roster.revision());
+            let has_offered = !roster.held.is_empty()
+                || roster
+                    .free
+                    .iter()
+                    .any(|slot| slot.revision.as_ref() == roster.revision());
             self.baseline.follow(census, has_offered, has_begun, now);
         }
         if !has_begun {

@@ -82,7 +82,7 @@ impl Words<'_> {
                 "Waiting for the first pods on the new image to start: {}",
                 listed(workloads)
             ),
-            Wait::Doubts => "No node goes forward while there is a doubt".into(),
+            Wait::Doubts => "The other nodes wait while there is a doubt".into(),
             Wait::Doubt(open) | Wait::LastingDoubt(open) => doubt(open),
             Wait::Unresolved(open, why) => {
                 let why = match why {

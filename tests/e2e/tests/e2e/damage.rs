@@ -211,7 +211,8 @@ fn a_ledger_whose_damage_fills_its_config_map_starts_from_the_status_each_time()
     let maps = format!("/api/v1/namespaces/{}/configmaps", names::SYSTEM_NAMESPACE);
     pool.roll_with(
         &FakeNode::image('a'),
-        json!({"rollout": {"failureThreshold": 1}}),
+        // The damaged text stays until the next change, and a verdict's baseline would be one.
+        json!({"rollout": {"failureThreshold": 1, "probation": "0s"}}),
     )?;
     let node = FakeNode::join(&scene.api, pool, "n0")?;
     node.report(Phase::RolledBack, Some(Reason::HealthCheckFailed))?;

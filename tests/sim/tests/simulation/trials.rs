@@ -55,6 +55,21 @@ fn one_start_of_one_pod_convicts_when_its_trouble_returns() {
 }
 
 #[test]
+fn a_retry_or_another_image_in_mid_drain_does_not_take_the_evicted_pod_for_missing_before() {
+    for (first, edit) in [
+        (Image::HungApp, Edit::RetryPool(POOL)),
+        (Image::Good, Edit::SetImage(POOL, Image::HungApp)),
+    ] {
+        let mut world = pinned(3, first).start();
+        world.until(|world| world.reboots().contains(&1));
+        world.edit(edit);
+        world.until_doubt(Stage::Starting);
+        assert_eq!(sorted_reboots(&world)[0], 0);
+        assert!(verdict(&world).doubts[0].what.ends_with("and 3 were"));
+    }
+}
+
+#[test]
 fn a_node_s_own_trouble_convicts_if_the_image_before_is_well_for_longer_than_it_took() {
     let mut setup = Setup::new(1, 1, Image::FadingUnit);
     setup.spec.health.units = vec!["storage.service".into()];
