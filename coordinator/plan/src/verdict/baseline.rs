@@ -40,10 +40,6 @@ pub struct Baseline {
 }
 
 impl Baseline {
-    pub fn has_workloads(&self) -> bool {
-        self.workloads.is_some()
-    }
-
     pub fn of(&self, id: WorkloadId) -> Option<Before> {
         let entries = self.workloads.as_ref()?;
         let Entry(_, well, unwell, was_on_member) =

@@ -81,6 +81,9 @@ pub struct Verdict {
     /// How many members there were when it was judged.
     judged_on: usize,
     baseline: Baseline,
+    /// The baseline may come from the verdict before, so it does not show this.
+    #[serde(default)]
+    has_seen_pods: bool,
     doubts: Vec<Record>,
     /// Something that is worse has found no room among the doubts, or no trial is left for it.
     pub is_at_limit: bool,
@@ -108,6 +111,7 @@ impl Verdict {
             complete_since: None,
             judged_on: 0,
             baseline: Baseline::default(),
+            has_seen_pods: false,
             doubts: Vec::new(),
             is_at_limit: false,
             trial: None,

@@ -45,7 +45,7 @@ impl Verdict {
             Pods::Refused(why) => {
                 glance.refusal = Some(why.into());
                 // What was compared a moment ago has not become well by being out of sight.
-                Some(Census::new()).filter(|_| !self.baseline.has_workloads())
+                Some(Census::new()).filter(|_| !self.has_seen_pods)
             }
             Pods::Unknown => None,
         };
@@ -53,6 +53,7 @@ impl Verdict {
         glance.lacks_pods = census.is_none();
         plan.wants_pods |= has_begun;
         if let (Some(census), None) = (&census, &glance.refusal) {
+            self.has_seen_pods = true;
             let has_offered = !roster.held.is_empty()
                 || roster
                     .free
