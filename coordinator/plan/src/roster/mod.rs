@@ -121,8 +121,8 @@ impl<'a> Roster<'a> {
             || self.only_brings_newcomers()
     }
 
-    /// Whether the image is judged, and no member that runs it has another turn to come. A node
-    /// that vanishes then is one that has just joined, and says nothing about the image.
+    /// Whether the image is judged, some member runs it well, and none that runs it has another turn
+    /// to come. A node that vanishes then is one that has just joined, and says nothing about the image.
     pub fn only_brings_newcomers(&self) -> bool {
         let Some(pool) = self
             .pool
@@ -130,6 +130,13 @@ impl<'a> Roster<'a> {
         else {
             return false;
         };
+        let runs_it = |member: &Member| {
+            pool.digest()
+                .is_some_and(|digest| evidence::runs_well(member.node, digest).is_some())
+        };
+        if !self.members.iter().any(runs_it) {
+            return false;
+        }
         let has_turn_to_come = |report: &Report| {
             report.phase != Phase::UpToDate && evidence::image(report).as_ref() == pool.digest()
         };

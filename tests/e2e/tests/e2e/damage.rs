@@ -211,8 +211,7 @@ fn a_ledger_whose_damage_fills_its_config_map_starts_from_the_status_each_time()
     let maps = format!("/api/v1/namespaces/{}/configmaps", names::SYSTEM_NAMESPACE);
     pool.roll_with(
         &FakeNode::image('a'),
-        // The damaged text stays until the next change, and a verdict's baseline would be one.
-        json!({"rollout": {"failureThreshold": 1, "probation": "0s"}}),
+        json!({"rollout": {"failureThreshold": 1}}),
     )?;
     let node = FakeNode::join(&scene.api, pool, "n0")?;
     node.report(Phase::RolledBack, Some(Reason::HealthCheckFailed))?;
