@@ -24,6 +24,8 @@ pub struct Count<'a> {
     pub unwell: usize,
     pub young: usize,
     pub well_on_updated: usize,
+    /// The updated nodes that those are on.
+    pub works_on: Vec<&'a str>,
     pub well_on_old: usize,
     /// On old nodes: the pods that fail or have just crashed, and those that are slow to start.
     pub failing_on_old: usize,
@@ -124,7 +126,10 @@ impl<'a> Count<'a> {
         if found.state == PodState::Well {
             self.well += 1;
             self.newest_well = self.newest_well.max(Some(runs.created));
-            self.well_on_updated += usize::from(place == Place::Updated);
+            if place == Place::Updated {
+                self.well_on_updated += 1;
+                self.works_on.push(&found.node.name);
+            }
             self.well_on_old += usize::from(place == Place::Old);
             if place == Place::Neither {
                 self.last_well_on_neither = self.last_well_on_neither.max(runs.ready_changed);

@@ -385,12 +385,6 @@ impl Record {
                 || (self.earlier.is_zero() && !self.has_reached_old && self.starts.is_empty()))
     }
 
-    /// Whether a retry takes the trouble for normal. After a conviction it asks for another try instead.
-    pub fn is_accepted_by_retry(&self) -> bool {
-        let is_put_up_with = matches!(self.doubt.stage, Stage::Excused | Stage::FailsElsewhere);
-        (self.is_showing || is_put_up_with) && self.evidence != Evidence::Proven
-    }
-
     pub fn is_expendable(&self) -> bool {
         self.doubt.stage == Stage::Passed && self.evidence == Evidence::None
     }

@@ -13,6 +13,12 @@ use super::{Evidence, FailedStarts, Record};
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 
 impl Record {
+    /// Whether a retry takes the trouble for normal. After a conviction it asks for another try instead.
+    pub fn is_accepted_by_retry(&self) -> bool {
+        let is_put_up_with = matches!(self.doubt.stage, Stage::Excused | Stage::FailsElsewhere);
+        (self.is_showing || is_put_up_with) && self.evidence != Evidence::Proven
+    }
+
     /// For how long the node on trial has to stay well. A reboot spares its pods the kubelet's pause, so
     /// the pods that stayed on the target get the time to show whether they still crash.
     pub fn watch_on_trial(&self, steady: Duration) -> Duration {

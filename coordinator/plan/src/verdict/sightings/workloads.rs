@@ -180,12 +180,15 @@ impl<'a> Comparison<'_, 'a> {
         Some(sighting).filter(|_| !overdue.is_empty())
     }
 
-    /// The first node to come back after the pod was made.
+    /// The first node to come back after the pod was made. If the workload runs there, the pod waits
+    /// for something else, and a trial would take the return of an evicted sibling for a cure.
     fn awaited_node(&self, pod: &PodView) -> Option<&(Timestamp, &'a NodeView)> {
-        self.returned.get(
-            self.returned
-                .partition_point(|(at, _)| *at < pod.runs.created),
-        )
+        let first = self
+            .returned
+            .partition_point(|(at, _)| *at < pod.runs.created);
+        self.returned
+            .get(first)
+            .filter(|(_, node)| !self.count.works_on.contains(&node.name.as_str()))
     }
 
     fn unusual_from(&self, pod: &PodView) -> Option<Timestamp> {
