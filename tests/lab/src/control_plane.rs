@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use crate::files::{copy, remove_directory, write};
 use crate::network::CONTROL_ADDRESS;
 use crate::service::Service;
-use crate::setup::{daemon, kubernetes};
+use crate::setup::daemon;
 use crate::{Kind, Lab};
 
 const ETCD_URL: &str = "http://127.0.0.1:2379";
@@ -109,7 +109,7 @@ impl Lab {
 
     pub(crate) fn launch_api_server(&self) -> Result<()> {
         self.api_server()
-            .start(kubernetes().join("kube-apiserver"), |command| {
+            .start(self.kubernetes().join("kube-apiserver"), |command| {
                 command
                     .args([
                         "--etcd-servers",
@@ -165,7 +165,7 @@ impl Lab {
         let common = ["--leader-elect=false", "--secure-port=0"];
         let kubeconfig = ("--kubeconfig", "kubeconfig/control-plane");
         self.service("controller-manager").start(
-            kubernetes().join("kube-controller-manager"),
+            self.kubernetes().join("kube-controller-manager"),
             |command| {
                 command.args(common);
                 if !heartbeats {
@@ -187,7 +187,7 @@ impl Lab {
             },
         )?;
         self.service("scheduler")
-            .start(kubernetes().join("kube-scheduler"), |command| {
+            .start(self.kubernetes().join("kube-scheduler"), |command| {
                 self.file_options(command.args(common), &[kubeconfig]);
             })
     }

@@ -8,7 +8,6 @@ use serde_json::Value;
 
 use crate::Lab;
 use crate::process::{Background, Run, START_TIMEOUT, SYSTEM_PATH, wait_for};
-use crate::setup::kubernetes;
 
 impl Lab {
     /// Runs kubectl and returns its stdout.
@@ -44,7 +43,7 @@ impl Lab {
 
     /// kubectl with the project's plugin on its `PATH`. Set `KUBECONFIG` on it to be someone else.
     pub fn kubectl_command(&self) -> Result<Command> {
-        let path = [self.path("bin"), kubernetes()]
+        let path = [self.path("bin"), self.kubernetes()]
             .into_iter()
             .chain(env::split_paths(SYSTEM_PATH));
         let mut command = self.command("kubectl")?;

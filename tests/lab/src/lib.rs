@@ -51,7 +51,7 @@ pub use limits::room;
 pub use process::{Background, Run, wait_for};
 pub use prometheus::PROMETHEUS;
 pub use registry::{PASSWORD_REPOSITORY, REPOSITORY, SPARE_REGISTRY, TLS_REPOSITORY};
-pub use setup::{setup, setup_virtual};
+pub use setup::{Kubernetes, setup, setup_virtual};
 pub use system::POD_IMAGE;
 
 const STATE: &str = "/var/lib/bootc-rollout-lab";

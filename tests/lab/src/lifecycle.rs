@@ -12,7 +12,7 @@ use nix::mount::{MntFlags, umount2};
 use crate::files::{create_directory, mount_tmpfs, read, remove_directory, write};
 use crate::network::MAX_HOSTS;
 use crate::setup::{ensure_root, set_system_tree, setup, setup_virtual};
-use crate::{Host, Kind, Lab, Model, binaries, limits};
+use crate::{Host, Kind, Kubernetes, Lab, Model, binaries, limits};
 
 /// What [`Lab::up`] starts.
 #[derive(Clone, Debug)]
@@ -112,6 +112,7 @@ impl Lab {
         self.down()?;
 
         self.create_state(options.kind, &binaries)?;
+        self.set_kubernetes(Kubernetes::from_env()?)?;
         bootable
             .iter()
             .try_for_each(|tree| set_system_tree(self, tree))?;

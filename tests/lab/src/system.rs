@@ -10,7 +10,7 @@ use crate::files::{copy, write, write_tree};
 use crate::oci::{self, Layout, architecture};
 use crate::process::Run;
 use crate::registry::{REPOSITORY, check_tag};
-use crate::setup::{host_tree, kubernetes};
+use crate::setup::host_tree;
 use crate::{Entry, Kind, Lab, Systemd};
 
 /// The one image that pods can use. It holds busybox, and by default sleeps until it is told to stop.
@@ -148,7 +148,10 @@ impl Lab {
         // Debian's tree has the resolver of the machine that built it, which no host can reach.
         entries.push(Entry::file("etc/resolv.conf", ""));
         write_tree(&root, &entries)?;
-        copy(&kubernetes().join("kubelet"), &root.join("usr/bin/kubelet"))?;
+        copy(
+            &self.kubernetes().join("kubelet"),
+            &root.join("usr/bin/kubelet"),
+        )?;
         self.write_pod_image(&root.join("usr/lib/lab/pod-image.tar"))
     }
 

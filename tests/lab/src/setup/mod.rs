@@ -16,7 +16,7 @@ use crate::process::SYSTEM_PATH;
 
 pub(crate) use bootable::{in_tree, set_system_tree, system_tree};
 pub(crate) use debian::{daemon, host_tree};
-pub(crate) use kubernetes::kubernetes;
+pub use kubernetes::Kubernetes;
 
 const CACHE: &str = "/var/cache/bootc-rollout-lab";
 
@@ -24,7 +24,7 @@ const CACHE: &str = "/var/cache/bootc-rollout-lab";
 pub fn setup() -> Result<()> {
     let _lock = lock()?;
     debian::install_packages()?;
-    kubernetes::fetch()?;
+    kubernetes::fetch(Kubernetes::from_env()?)?;
     debian::build_host_trees()
 }
 
