@@ -8,15 +8,16 @@ E2E_THREADS ?= 12
 # The cases of the corpus that `make test` runs: two bad images and two good ones.
 FEW_VERDICTS := a_crashing_application_whose_budget_blocks_the_next_drain a_unit_that_came_with_the_image_dies_in_probation \
 	a_pod_waits_to_be_unsealed only_the_leader_is_ever_ready
+SHORT_CLUSTER_CASE := single::an_image_that_breaks_only_etcd
 
-.PHONY: check demo test e2e verdicts vm programs released generate
+.PHONY: check demo test e2e verdicts cluster vm programs released generate
 
 ## Formatting, lints, and every test that needs no lab
 check:
 	$(CARGO) fmt --all --check
 	shellcheck $(SCRIPTS)
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
-	$(CARGO) clippy --workspace --test e2e --test verdicts --test vm -- -D warnings
+	$(CARGO) clippy --workspace --test e2e --test verdicts --test cluster --test vm -- -D warnings
 	$(CARGO) test --workspace
 
 ## A bad image with its doubt and its trial, and then its fix, on four hosts; needs root
@@ -27,6 +28,7 @@ demo: programs
 test: page-tools check
 	$(MAKE) e2e
 	$(MAKE) verdicts ONLY="$(FEW_VERDICTS)"
+	$(MAKE) cluster ONLY=$(SHORT_CLUSTER_CASE)
 
 ## The end-to-end tests, or with ONLY=WORD those whose names hold WORD; needs root
 e2e: programs released
@@ -36,6 +38,10 @@ e2e: programs released
 ## The corpus of bad and good images, or with ONLY=WORD the cases whose names hold WORD; needs root
 verdicts: programs
 	BOOTC_ROLLOUT_LAB_NO_BUILD=1 CARGO="$(CARGO)" tests/e2e/verdicts.sh --test-threads=$(E2E_THREADS) $(ONLY)
+
+## Clusters of the real kubeadm that reboot their own control plane, or with ONLY=WORD some of the cases; needs root
+cluster: programs
+	BOOTC_ROLLOUT_LAB_NO_BUILD=1 $(CARGO) test --workspace --test cluster -- --test-threads=1 --nocapture $(ONLY)
 
 released:
 ifeq ($(wildcard .git),)

@@ -14,6 +14,7 @@ use serde_json::Value;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 pub const NODES: &str = "/api/v1/nodes";
 pub const POOLS: &str = "/apis/bootc-rollout.dev/v1alpha1/rolloutpools";
@@ -26,6 +27,7 @@ const DEADLINE: Duration = Duration::from_secs(60);
 pub struct Api {
     client: Client,
     runtime: Handle,
+    deadline: Duration,
     /// The runtime's thread ends when the last of these is dropped.
     _alive: Arc<oneshot::Sender<()>>,
 }
@@ -47,11 +49,17 @@ impl Api {
             let api = Self {
                 client,
                 runtime: runtime.handle().clone(),
+                deadline: DEADLINE,
                 _alive: Arc::new(alive),
             };
             thread::spawn(move || runtime.block_on(dropped));
             Ok(api)
         })
+    }
+
+    /// Gives each request up after `deadline`, and closes its connection.
+    pub fn with_deadline(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
     }
 
     pub fn get(&self, collection: &str, name: &str) -> Result<Value> {
@@ -116,11 +124,11 @@ impl Api {
     {
         let (sender, answer) = mpsc::channel();
         let request = request(self.client.clone());
-        // Nobody listens for an answer that is too late.
+        let deadline = self.deadline;
         self.runtime
-            .spawn(async move { drop(sender.send(request.await)) });
+            .spawn(async move { drop(sender.send(timeout(deadline, request).await)) });
         answer
-            .recv_timeout(DEADLINE)
+            .recv()?
             .context("the API server did not answer")?
             .map_err(|error| match error {
                 kube::Error::Api(status) => anyhow::anyhow!("{}: {}", status.code, status.message),

@@ -1,6 +1,6 @@
 //! The coordinator, run beside the control plane with the rights of its ServiceAccount.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -71,6 +71,7 @@ impl Coordinator {
 
     /// The same, with more arguments.
     pub fn start_with(&self, arguments: &[&str]) -> Result<()> {
+        self.ensure_no_pod()?;
         self.service.start(self.lab.binary(PROGRAM), |command| {
             // As the shipped Deployment does. The lab's network has no way in from outside.
             command
@@ -84,6 +85,7 @@ impl Coordinator {
 
     /// Kills the coordinator, which gets no chance to give up its election Lease.
     pub fn stop(&self) -> Result<()> {
+        self.ensure_no_pod()?;
         self.service.kill()
     }
 
@@ -94,6 +96,9 @@ impl Coordinator {
 
     /// Waits for `/readyz`. Fails at once if the coordinator ends.
     pub fn wait_ready(&self) -> Result<()> {
+        if self.lab.is_kubeadm() {
+            return self.lab.wait_for_coordinator_pod();
+        }
         self.service.wait_for_url(&self.url("/readyz"))
     }
 
@@ -113,6 +118,14 @@ impl Coordinator {
     /// The output of every run so far.
     pub fn log(&self) -> String {
         self.service.log()
+    }
+
+    fn ensure_no_pod(&self) -> Result<()> {
+        ensure!(
+            !self.lab.is_kubeadm(),
+            "in a kubeadm lab the coordinator is a pod; scale its Deployment with `cargo lab kubectl`"
+        );
+        Ok(())
     }
 
     fn url(&self, path: &str) -> String {

@@ -58,6 +58,10 @@ impl Lab {
                 host.journal(Some("bootc-rollout.service")),
                 40,
             );
+            for (pod, log) in host.pod_logs() {
+                let lines = if pod.contains("coordinator") { 40 } else { 5 };
+                add(&format!("{} pod {pod}", host.name()), Ok(log), lines);
+            }
         }
         text
     }

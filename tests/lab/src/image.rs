@@ -104,7 +104,7 @@ impl Lab {
         write(&self.path("first-image"), image)
     }
 
-    fn push_on_first_image(
+    pub(crate) fn push_on_first_image(
         &self,
         tag: &str,
         fill: impl FnOnce(&Path) -> Result<()>,

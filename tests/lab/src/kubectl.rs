@@ -100,12 +100,12 @@ fn is_ready(node: &Value, boot_id: &str) -> bool {
             .any(|taint| blocking.iter().any(|key| taint["key"] == *key))
 }
 
-fn holds(object: &Value, condition: &str) -> bool {
+pub(crate) fn holds(object: &Value, condition: &str) -> bool {
     items(&object["status"]["conditions"])
         .any(|it| it["type"] == condition && it["status"] == "True")
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 

@@ -11,14 +11,17 @@ use nix::mount::{MntFlags, umount2};
 
 use crate::files::{create_directory, mount_tmpfs, read, remove_directory, write};
 use crate::network::MAX_HOSTS;
-use crate::setup::{ensure_root, set_system_tree, setup, setup_virtual};
-use crate::{Host, Kind, Kubernetes, Lab, Model, binaries, limits};
+use crate::setup::{ensure_root, set_system_tree, setup_kubeadm, setup_virtual, setup_with};
+use crate::{Host, Kind, Kubernetes, Lab, Model, Systemd, binaries, limits};
 
 /// What [`Lab::up`] starts.
 #[derive(Clone, Debug)]
 pub struct Options {
     nodes: usize,
     kind: Kind,
+    /// How many of the hosts kubeadm makes the control plane, if it makes the cluster.
+    kubeadm: Option<usize>,
+    kubernetes: Option<Kubernetes>,
     backends: BTreeMap<String, Backend>,
     coordinator: bool,
     resumable_watches: bool,
@@ -32,6 +35,8 @@ impl Options {
         Self {
             nodes: count,
             kind: Kind::Container,
+            kubeadm: None,
+            kubernetes: None,
             backends: BTreeMap::new(),
             coordinator: true,
             resumable_watches: false,
@@ -43,6 +48,23 @@ impl Options {
     /// Makes every host of the lab one of this kind.
     pub fn kind(self, kind: Kind) -> Self {
         Self { kind, ..self }
+    }
+
+    /// Has the real kubeadm make the cluster, with etcd and the API server on the first `control_plane` hosts, and
+    /// installs the chart. The options of the lab's own control plane then have no effect.
+    pub fn kubeadm(self, control_plane: usize) -> Self {
+        Self {
+            kubeadm: Some(control_plane),
+            ..self
+        }
+    }
+
+    /// Takes this version, whatever `BOOTC_ROLLOUT_LAB_KUBERNETES` says.
+    pub fn kubernetes(self, version: Kubernetes) -> Self {
+        Self {
+            kubernetes: Some(version),
+            ..self
+        }
     }
 
     /// Gives the container host `name` another backend.
@@ -104,18 +126,33 @@ impl Lab {
             );
         }
         let model = Model::from_env()?;
+        let version = options.kubernetes.map_or_else(Kubernetes::from_env, Ok)?;
+        if let Some(control_plane) = options.kubeadm {
+            check_kubeadm(options, control_plane, model, version)?;
+            setup_kubeadm(version)?;
+        }
+        setup_with(version)?;
         let bootable = match options.kind {
-            Kind::Container => setup().map(|()| None)?,
+            Kind::Container => None,
             Kind::Virtual { .. } => Some(setup_virtual()?),
         };
         let binaries = binaries::build()?;
         self.down()?;
 
-        self.create_state(options.kind, &binaries)?;
-        self.set_kubernetes(Kubernetes::from_env()?)?;
+        self.create_state(options, &binaries)?;
+        self.set_kubernetes(version)?;
         bootable
             .iter()
             .try_for_each(|tree| set_system_tree(self, tree))?;
+        if self.is_kubeadm() {
+            self.install_hosts(&hosts, options, model)?;
+            hosts.iter().try_for_each(Host::launch)?;
+            self.run_kubeadm(version)?;
+            self.install_chart()?;
+            self.wait_for_static_pods()?;
+            return self.wait_for_nodes();
+        }
+
         if options.resumable_watches {
             self.bypass_watch_cache()?;
         }
@@ -125,17 +162,7 @@ impl Lab {
         self.start_etcd()?;
         self.launch_api_server()?;
         // The API server takes seconds to start, which is time enough to install the hosts.
-        self.start_registry()?;
-        self.create_system_layer()?;
-        self.push_first_image()?;
-        for host in &hosts {
-            let backend = options
-                .backends
-                .get(&host.name())
-                .copied()
-                .unwrap_or(model.backend);
-            self.install_next_host(Model { backend, ..model })?;
-        }
+        self.install_hosts(&hosts, options, model)?;
         self.wait_for_api_server()?;
 
         self.install_manifests()?;
@@ -149,9 +176,26 @@ impl Lab {
         self.wait_for_nodes()
     }
 
+    /// Starts the registry, pushes `v1`, and installs that.
+    fn install_hosts(&self, hosts: &[Host], options: &Options, model: Model) -> Result<()> {
+        self.start_registry()?;
+        self.create_system_layer()?;
+        self.push_first_image()?;
+        for host in hosts {
+            let backend = options
+                .backends
+                .get(&host.name())
+                .copied()
+                .unwrap_or(model.backend);
+            self.install_next_host(Model { backend, ..model })?;
+        }
+        Ok(())
+    }
+
     /// Starts a new host on `v1` in the running lab, and does not wait for it.
     pub fn add_host(&self, model: Model) -> Result<Host> {
         self.ensure_up()?;
+        ensure!(!self.is_kubeadm(), "no host can be added to a kubeadm lab");
         let host = self.install_next_host(model)?;
         host.launch()?;
         Ok(host)
@@ -208,9 +252,12 @@ impl Lab {
     }
 
     /// The state is in memory: syncs cost nothing, and none of it is left when the machine has gone down.
-    fn create_state(&self, kind: Kind, binaries: &Path) -> Result<()> {
+    fn create_state(&self, options: &Options, binaries: &Path) -> Result<()> {
         mount_tmpfs(&self.directory, limits::state_size()?)?;
-        self.set_kind(kind)?;
+        self.set_kind(options.kind)?;
+        if let Some(count) = options.kubeadm {
+            self.set_control_plane_hosts(count)?;
+        }
         self.create_cgroup()?;
         for name in ["home", "hosts", "logs"] {
             create_directory(&self.path(name))?;
@@ -219,4 +266,27 @@ impl Lab {
         self.create_network()?;
         self.create_pki()
     }
+}
+
+fn check_kubeadm(
+    options: &Options,
+    control_plane: usize,
+    model: Model,
+    version: Kubernetes,
+) -> Result<()> {
+    ensure!(
+        (1..=options.nodes).contains(&control_plane),
+        "the control plane needs from 1 to all {} hosts, and not {control_plane}",
+        options.nodes
+    );
+    ensure!(
+        options.kind == Kind::Container && model.systemd == Systemd::V257,
+        "kubeadm runs only on container hosts with systemd 257"
+    );
+    let (previous, newest) = (Kubernetes::PREVIOUS, Kubernetes::NEWEST);
+    ensure!(
+        [previous, newest].contains(&version),
+        "a kubeadm lab has Kubernetes {previous} or {newest}, and not {version}"
+    );
+    Ok(())
 }

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
-use lab::{Backend, Kind, Lab, Options};
+use lab::{Backend, Kind, Kubernetes, Lab, Options};
 use nix::sys::stat::{Mode, umask};
 
 /// What an interactive program needs of the caller's environment.
@@ -33,6 +33,9 @@ enum Cli {
         /// Also what virtual hosts need, the release packages included
         #[arg(long)]
         vm: bool,
+        /// Also what `up --kubeadm` needs
+        #[arg(long)]
+        kubeadm: bool,
     },
     /// Start a new cluster, in place of a running one, and wait until its nodes are Ready
     Up {
@@ -50,6 +53,12 @@ enum Cli {
         /// Run them with KVM, and not under emulation
         #[arg(long, requires = "vm")]
         kvm: bool,
+        /// Have the real kubeadm make the cluster on the hosts, and install the chart
+        #[arg(long, conflicts_with = "vm")]
+        kubeadm: bool,
+        /// How many of the hosts run etcd and the API server
+        #[arg(long, default_value_t = 1, requires = "kubeadm", value_name = "N")]
+        control_plane: usize,
         /// Give this host bootc's composefs backend; may be repeated
         #[arg(long, value_name = "NODE")]
         composefs: Vec<String>,
@@ -128,22 +137,33 @@ fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<()> {
     let lab = Lab::from_env()?;
     match cli {
-        Cli::Setup { vm: false } => lab::setup(),
-        Cli::Setup { vm: true } => lab::setup_virtual().map(drop),
+        Cli::Setup { vm, kubeadm } => {
+            lab::setup()?;
+            if kubeadm {
+                lab::setup_kubeadm(Kubernetes::from_env()?)?;
+            }
+            if vm {
+                lab::setup_virtual()?;
+            }
+            Ok(())
+        }
         Cli::Up {
             nodes,
             vm,
             kvm,
+            kubeadm,
+            control_plane,
             composefs,
-        } => up(
-            &lab,
-            Options::nodes(nodes).kind(if vm {
-                Kind::Virtual { kvm }
-            } else {
-                Kind::Container
-            }),
-            &composefs,
-        ),
+        } => {
+            let mut options = Options::nodes(nodes);
+            if vm {
+                options = options.kind(Kind::Virtual { kvm });
+            }
+            if kubeadm {
+                options = options.kubeadm(control_plane);
+            }
+            up(&lab, options, &composefs)
+        }
         Cli::Down => lab.down(),
         Cli::Kubectl { arguments } => become_program(lab.kubectl_command()?.args(arguments)),
         Cli::Exec { node, command } => become_program(lab.host(&node)?.command()?.args(command)),

@@ -137,7 +137,7 @@ impl Lab {
         Ok(format!(
             include_str!("../files/kubeconfig.yaml"),
             authority = authority,
-            address = CONTROL_ADDRESS,
+            address = self.api_address(),
             credentials = credentials.collect::<String>()
         ))
     }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::Host;
 use crate::network::CONTROL_ADDRESS;
 use crate::process::Run;
+use crate::registry::REGISTRY;
 
 /// The first address of the API server's Service range.
 pub(crate) const SERVICE_ADDRESS: &str = "10.96.0.1";
@@ -39,11 +40,15 @@ impl Host {
         )?;
         self.sh(&route)?;
 
-        let registry = format!("{CONTROL_ADDRESS}:5000");
-        let over_http = format!("[host.'http://{registry}']\n");
-        self.write(
-            &format!("/etc/containerd/certs.d/{registry}/hosts.toml"),
-            &over_http,
-        )
+        let (hosts_file, over_http) = plain_registry();
+        self.write(&hosts_file, &over_http)
     }
+}
+
+/// The path and the text of the file that lets containerd pull from the lab's registry.
+pub(crate) fn plain_registry() -> (String, String) {
+    (
+        format!("/etc/containerd/certs.d/{REGISTRY}/hosts.toml"),
+        format!("[host.'http://{REGISTRY}']\n"),
+    )
 }

@@ -22,6 +22,7 @@ pub const TLS_REPOSITORY: &str = "10.77.0.1:5443/os";
 /// An address at which a test can play a registry without TLS.
 pub const SPARE_REGISTRY: &str = "10.77.0.1:5002";
 
+pub(crate) const REGISTRY: &str = "10.77.0.1:5000";
 const API: &str = "http://10.77.0.1:5000/v2";
 
 /// The registry rewrites its links in place, and a pull that meets an empty link fails. So tests that share a lab
@@ -104,8 +105,17 @@ impl Lab {
     }
 
     pub(crate) fn push_blob(&self, layout: &Layout, blob: &Value) -> Result<()> {
+        self.push_blob_to("os", layout, blob)
+    }
+
+    pub(crate) fn push_blob_to(
+        &self,
+        repository: &str,
+        layout: &Layout,
+        blob: &Value,
+    ) -> Result<()> {
         let _turn = PUSHING.lock().unwrap_or_else(PoisonError::into_inner);
-        if self.serves(&format!("{API}/os/blobs/{}", digest(blob)), blob)? {
+        if self.serves(&format!("{API}/{repository}/blobs/{}", digest(blob)), blob)? {
             return Ok(());
         }
         let begin = [
@@ -113,7 +123,7 @@ impl Lab {
             "POST",
             "--dump-header",
             "-",
-            &format!("{API}/os/blobs/uploads/"),
+            &format!("{API}/{repository}/blobs/uploads/"),
         ];
         let headers = self.curl()?.args(begin).run()?;
         let location = headers
@@ -137,8 +147,19 @@ impl Lab {
         manifest: &Value,
         version: &str,
     ) -> Result<String> {
+        self.push_manifest_to("os", layout, manifest, version)?;
+        Ok(format!("{REPOSITORY}@{}", digest(manifest)))
+    }
+
+    pub(crate) fn push_manifest_to(
+        &self,
+        repository: &str,
+        layout: &Layout,
+        manifest: &Value,
+        version: &str,
+    ) -> Result<()> {
         let _turn = PUSHING.lock().unwrap_or_else(PoisonError::into_inner);
-        let url = format!("{API}/os/manifests/{version}");
+        let url = format!("{API}/{repository}/manifests/{version}");
         if !self.serves(&url, manifest)? {
             let content_type = format!(
                 "Content-Type: {}",
@@ -150,7 +171,7 @@ impl Lab {
                 .arg(url)
                 .run()?;
         }
-        Ok(format!("{REPOSITORY}@{}", digest(manifest)))
+        Ok(())
     }
 
     /// Whether the registry has `content` at `url`. If it does not answer, the push that follows says why.

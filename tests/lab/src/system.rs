@@ -148,6 +148,9 @@ impl Lab {
         // Debian's tree has the resolver of the machine that built it, which no host can reach.
         entries.push(Entry::file("etc/resolv.conf", ""));
         write_tree(&root, &entries)?;
+        if self.is_kubeadm() {
+            self.add_kubeadm_to_system_layer(&root)?;
+        }
         copy(
             &self.kubernetes().join("kubelet"),
             &root.join("usr/bin/kubelet"),

@@ -11,7 +11,7 @@ use fake_bootc::Sysroot;
 use super::boot::CAPABILITIES;
 use crate::files::{copy, create_directory, write_tree};
 use crate::process::tool;
-use crate::setup::host_tree;
+use crate::setup::{host_tree, kubeadm_tree};
 use crate::{Entry, Host, Kind, Model, REPOSITORY};
 
 /// A working directory in `/proc` stays with its process, and never comes to mean a later one of that number. So the
@@ -75,13 +75,22 @@ pub(super) fn install(host: &Host, Model { backend, systemd }: Model) -> Result<
         fs::rename(draft.keep(), &template).context("keeping the installation")?;
     }
     copy(&template, &host.sysroot())?;
-    write_tree(
-        &host.path(""),
-        &[Entry::symlink("base", host_tree(systemd))],
-    )?;
+    let base = if host.lab.is_kubeadm() {
+        kubeadm_tree()
+    } else {
+        host_tree(systemd)
+    };
+    write_tree(&host.path(""), &[Entry::symlink("base", base)])?;
     copy(&host.base().join("var"), &host.var())?;
     let etc = Sysroot::new(host.sysroot()).boot()?.etc_upper;
-    host.write_identity(
+    host.write_identity(&etc)?;
+    if host.is_control_plane() {
+        host.configure_keepalived(&etc)?;
+    }
+    if host.lab.is_kubeadm() {
+        return Ok(());
+    }
+    host.configure_kubelet(
         &etc,
         &host.var(),
         include_str!("../../files/container/kubelet.yaml"),

@@ -42,7 +42,8 @@ pub(super) fn install(host: &Host) -> Result<()> {
         stateroot.join("var"),
     );
     remove_directory(&var.join("lib/kubelet"))?;
-    host.write_identity(&etc, &var, "cgroupDriver: systemd\n")?;
+    host.write_identity(&etc)?;
+    host.configure_kubelet(&etc, &var, "cgroupDriver: systemd\n")?;
     run(include_str!("../../files/virtual/disk.sh"), &installed)
         .context("writing the disk")
         .map(drop)

@@ -14,11 +14,12 @@ use crate::{Entry, Host};
 const CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 
 impl Host {
-    /// `kubelet` holds the kubelet's settings for this kind of host.
-    pub(super) fn write_identity(&self, etc: &Path, var: &Path, kubelet: &str) -> Result<()> {
+    pub(super) fn write_identity(&self, etc: &Path) -> Result<()> {
         let name = self.name();
-        let user = json!({"client-certificate": CERTIFICATE, "client-key": CERTIFICATE});
-        let addresses = json!({"type": "host-local", "dataDir": "/run/cni", "subnet": format!("10.78.{}.0/24", self.number)});
+        let mut addresses = json!({"type": "host-local", "dataDir": "/run/cni", "subnet": format!("10.78.{}.0/24", self.number)});
+        if self.lab.is_kubeadm() {
+            addresses["routes"] = json!([{"dst": "0.0.0.0/0"}]);
+        }
         let pods = json!({"cniVersion": "1.0.0", "name": "lab", "plugins": [{"type": "ptp", "ipam": addresses}]});
         let entries = [
             Entry::file("hostname", format!("{name}\n")),
@@ -32,6 +33,14 @@ impl Host {
             ),
             Entry::file("lab/host.env", format!("ADDRESS={}\n", self.address())),
             Entry::file("cni/net.d/10-lab.conflist", pods.to_string()),
+        ];
+        write_tree(etc, &entries)
+    }
+
+    /// Does what `kubeadm join` would. `kubelet` holds the kubelet's settings for this kind of host.
+    pub(super) fn configure_kubelet(&self, etc: &Path, var: &Path, kubelet: &str) -> Result<()> {
+        let user = json!({"client-certificate": CERTIFICATE, "client-key": CERTIFICATE});
+        let entries = [
             Entry::file("kubernetes/kubelet.conf", self.lab.kubeconfig_text(&user)?),
             Entry::file("kubernetes/pki/ca.crt", read(&self.lab.path("pki/ca.crt"))?),
         ];

@@ -44,6 +44,11 @@ pub(crate) fn host_tree(systemd: Systemd) -> PathBuf {
     Path::new(CACHE).join(format!("{}-1", release(systemd)))
 }
 
+/// That of a kubeadm lab's hosts.
+pub(crate) fn kubeadm_tree() -> PathBuf {
+    Path::new(CACHE).join("trixie-kubeadm-1")
+}
+
 fn release(systemd: Systemd) -> &'static str {
     match systemd {
         Systemd::V252 => "bookworm",
@@ -121,6 +126,11 @@ pub(super) fn build_host_trees() -> Result<()> {
     [Systemd::V257, Systemd::V252]
         .into_iter()
         .try_for_each(build)
+}
+
+pub(super) fn build_kubeadm_tree() -> Result<()> {
+    let packages = format!("{HOST_PACKAGES},keepalived,curl,etcd-server,etcd-client");
+    bootstrap(&kubeadm_tree(), release(Systemd::V257), &packages, &[])
 }
 
 pub(super) fn bootstrap(

@@ -57,6 +57,14 @@ impl Kubernetes {
         }
     }
 
+    /// The whole version of the programs in the cache, such as `v1.34.3`.
+    pub fn installed_release(self) -> Result<String> {
+        let answer = Command::new(self.directory().join("kubeadm"))
+            .args(["version", "--output=short"])
+            .run()?;
+        Ok(answer.trim().into())
+    }
+
     /// The directory that holds [`PROGRAMS`]. Raise the number whenever they change.
     pub(crate) fn directory(self) -> PathBuf {
         Path::new(CACHE).join(format!("kubernetes-{self}-2"))

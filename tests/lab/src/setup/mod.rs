@@ -7,28 +7,47 @@ mod kubernetes;
 use std::env;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::binaries;
 use crate::files::{create_directory, remove_directory};
-use crate::process::SYSTEM_PATH;
+use crate::process::{Run, SYSTEM_PATH};
 
 pub(crate) use bootable::{in_tree, set_system_tree, system_tree};
-pub(crate) use debian::{daemon, host_tree};
+pub(crate) use debian::{daemon, host_tree, kubeadm_tree};
 pub use kubernetes::Kubernetes;
 
 const CACHE: &str = "/var/cache/bootc-rollout-lab";
 
 /// Installs or fetches whatever is missing. With nothing missing, it needs no network and takes no time.
 pub fn setup() -> Result<()> {
+    setup_with(Kubernetes::from_env()?)
+}
+
+pub(crate) fn setup_with(version: Kubernetes) -> Result<()> {
     let _lock = lock()?;
     debian::install_packages()?;
-    kubernetes::fetch(Kubernetes::from_env()?)?;
+    kubernetes::fetch(version)?;
     debian::build_host_trees()
 }
 
-/// The same for virtual hosts, and the release packages. Returns where their base system is.
+/// The same for a cluster that kubeadm makes.
+pub fn setup_kubeadm(version: Kubernetes) -> Result<()> {
+    setup_with(version)?;
+    helm()?;
+    let _lock = lock()?;
+    debian::build_kubeadm_tree()
+}
+
+/// Fetches Helm if need be, and returns its path.
+pub(crate) fn helm() -> Result<PathBuf> {
+    let script = binaries::checkout()?.join("packaging/tool.sh");
+    Ok(Command::new(script).arg("helm").run()?.trim().into())
+}
+
+/// [`setup`] for virtual hosts, and the release packages. Returns where their base system is.
 pub fn setup_virtual() -> Result<PathBuf> {
     let folder = bootable::bootc_folder()?;
     setup()?;
