@@ -61,6 +61,9 @@ fn plan_one<'a>(
             Change::HolderGone,
         );
     };
+    if is_to_give_way(assessment, held) {
+        return lend(slot, plan);
+    }
     if let Some(again) = reoffers.offer(held, node, withdrawal) {
         let premise = assessment
             .premise_of_turns()
@@ -68,7 +71,7 @@ fn plan_one<'a>(
         return plan.update_if(premise, again, Change::OfferedAgain);
     }
     if is_to_lend(assessment, held) {
-        return plan.update(slot.withdrawn_for(LENT), Change::Lent);
+        return lend(slot, plan);
     }
     // Of the writes that are left, the one that stops a reboot comes first.
     if withdrawal.is_some() && slot.withdrawn.is_none() {
@@ -87,6 +90,20 @@ fn plan_one<'a>(
 }
 
 /// The holder gives the slot up itself, as only it knows for sure that it is in service.
+fn lend(slot: &Slot, plan: &mut Plan) {
+    if slot.withdrawn.as_deref() != Some(LENT) {
+        plan.update(slot.withdrawn_for(LENT), Change::Lent);
+    }
+}
+
+/// A worker whose failure no longer stands must not drain while others still run the image that failed.
+fn is_to_give_way<'a>(Assessment { roster, offer, .. }: &Assessment<'a>, held: &Held<'a>) -> bool {
+    !offer.queue.on_doubted_image.is_empty()
+        && !held.slot.is_control_plane()
+        && roster.can_lend(held)
+        && (held.slot.is_standing_by() || !roster.is_still_asked(held.slot))
+}
+
 fn is_to_lend(Assessment { roster, ledger, .. }: &Assessment, held: &Held) -> bool {
     let verdict = roster.pool.and_then(|pool| ledger.verdict(pool));
     held.is_at_rest()

@@ -52,6 +52,7 @@ fn must_see_each_turn(roster: &Roster, offer: &Offer) -> bool {
 fn must_choose_the_node(offer: &Offer) -> bool {
     offer.control_plane.goes_first
         || offer.queue.group_wait.is_some()
+        || !offer.queue.on_doubted_image.is_empty()
         || !offer.queue.too_old.is_empty()
         || offer.reserved_for.is_some()
         || offer.is_for_away_nodes

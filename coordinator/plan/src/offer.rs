@@ -100,6 +100,10 @@ impl<'a> Offer<'a> {
         offer.waits.extend(offer.control_plane.wait.take());
         offer.queue = order::queue(facts, &offer.control_plane.health);
         offer.waits.extend(offer.queue.group_wait.clone());
+        if !offer.queue.on_doubted_image.is_empty() {
+            let nodes = offer.queue.on_doubted_image.clone();
+            offer.waits.push(Wait::DoubtedImageFirst(nodes));
+        }
         offer.make_room_for_away_node(facts.roster);
         offer.terms = Terms {
             zone: zones::zone(facts, &offer.queue, offer.first_by_right()),

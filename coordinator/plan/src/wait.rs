@@ -53,6 +53,8 @@ pub enum Wait<'a> {
     NoVerdict(Names<'a>),
     /// The failed nodes that an undo takes back before the others.
     FailedFirst(Names<'a>),
+    /// The nodes that still run an image which the pool has left in doubt.
+    DoubtedImageFirst(Names<'a>),
     GateAnswer,
     Gate(&'a str),
     ControlPlane(ControlPlane<'a>),

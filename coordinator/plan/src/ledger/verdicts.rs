@@ -30,7 +30,7 @@ impl Ledger {
     }
 
     /// Whether the pool last left this image with a doubt open.
-    pub(super) fn was_left_in_doubt(&self, digest: &Digest) -> bool {
+    pub(crate) fn was_left_in_doubt(&self, digest: &Digest) -> bool {
         let mut rollouts = self.history.iter();
         let last = rollouts.find(|rollout| rollout.digest == Some(digest.to_string()));
         last.is_some_and(|rollout| rollout.in_doubt)

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use rollout_api::slot::State;
-use rollout_api::{NodeView, Phase, Pool, Reason, Report, Revision, Settings, Slot};
+use rollout_api::{NodeView, Phase, Pool, Reason, Report, Revision, Settings, Slot, level};
 
 use crate::lookups::Answers;
 use crate::{Premise, evidence};
@@ -149,6 +149,17 @@ impl<'a> Roster<'a> {
                 .iter()
                 .filter_map(|member| self.report(member.node))
                 .any(has_turn_to_come)
+    }
+
+    /// Whether the holder is at rest, and its agent gives a slot up when it is asked to.
+    pub fn can_lend(&self, held: &Held) -> bool {
+        let report = held.node().and_then(|node| node.report.get());
+        held.is_at_rest()
+            && report.is_some_and(|report| {
+                report.pool == self.name
+                    && !report.phase.is_disruptive()
+                    && report.level >= level::OF_TRIALS
+            })
     }
 
     /// How many holders are out of service, or free to go out.

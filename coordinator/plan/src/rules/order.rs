@@ -1,11 +1,13 @@
-//! Who goes next: the groups of `order` one after the other, and in each the node that has waited longest.
+//! Who goes next: the groups of `order` one after the other. In each, the nodes on an image that the pool has
+//! left in doubt go first, and then the node that has waited longest.
 
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use rollout_api::NodeView;
+use rollout_api::{NodeView, Phase};
 
 use super::{Facts, control_plane};
+use crate::evidence;
 use crate::health::NodeState;
 use crate::roster::Member;
 use crate::wait::Wait;
@@ -22,6 +24,8 @@ pub struct Queue<'a> {
     pub too_old: Vec<&'a str>,
     /// Set while workers of a later group are left.
     pub group_wait: Option<Wait<'a>>,
+    /// The workers that the others of their group wait for, because a drain would move pods onto their image.
+    pub on_doubted_image: Vec<&'a str>,
 }
 
 /// The lowest goes first.
@@ -60,16 +64,18 @@ pub fn queue<'a>(facts: Facts<'_, 'a>, servers: &control_plane::Health) -> Queue
         member.node.is_control_plane() || Some(group_of(member.node)) == first
     });
 
+    let on_doubted_image = on_doubted_image(facts, &due);
+    if !on_doubted_image.is_empty() {
+        due.retain(|(member, _)| {
+            member.node.is_control_plane() || on_doubted_image.contains(&member.node.name.as_str())
+        });
+    }
+
     let names = |is_meant: &dyn Fn(&'a NodeView, NodeState) -> bool| {
         let nodes = due
             .iter()
             .filter(|(member, state)| is_meant(member.node, *state));
         Vec::from_iter(nodes.map(|(member, _)| member.node.name.as_str()))
-    };
-    let is_unresponsive = |node: &NodeView, state: NodeState| match state {
-        NodeState::NotReporting => true,
-        NodeState::Pending => !findings.is_fresh,
-        _ => ledger.missed_call(&node.name).is_some(),
     };
     let can_take_slot = |(member, state): &&(&Member<'a>, NodeState)| {
         let node = member.node;
@@ -97,13 +103,65 @@ pub fn queue<'a>(facts: Facts<'_, 'a>, servers: &control_plane::Health) -> Queue
             .collect(),
         line,
         unresponsive: BTreeSet::from_iter(names(&|node, state| {
-            node.ready && is_unresponsive(node, state) && !roster.is_too_old(node)
+            node.ready && is_unresponsive(facts, node, state) && !roster.is_too_old(node)
         })),
         too_old: names(&|node, _| roster.is_too_old(node)),
         group_wait: first
             .filter(|_| first != last)
             .map(|group| Wait::Group(group, names(&|node, _| !node.is_control_plane()))),
+        on_doubted_image,
     }
+}
+
+fn is_unresponsive(
+    Facts {
+        findings, ledger, ..
+    }: Facts,
+    node: &NodeView,
+    state: NodeState,
+) -> bool {
+    match state {
+        NodeState::NotReporting => true,
+        NodeState::Pending => !findings.is_fresh,
+        _ => ledger.missed_call(&node.name).is_some(),
+    }
+}
+
+/// The workers that run an image which the pool has left in doubt, and can be expected to come for a
+/// slot. There are none if every worker that is due runs such an image.
+fn on_doubted_image<'a>(facts: Facts<'_, 'a>, due: &[(&Member<'a>, NodeState)]) -> Vec<&'a str> {
+    let Facts {
+        roster,
+        ledger,
+        pool,
+        ..
+    } = facts;
+    let runs_one = |node: &'a NodeView| {
+        let image = roster.report(node).and_then(evidence::image);
+        image.is_some_and(|image| Some(&image) != pool.digest() && ledger.was_left_in_doubt(&image))
+    };
+    let is_expected = |member: &Member<'a>, state: NodeState| {
+        let node = member.node;
+        let is_staging = roster
+            .report(node)
+            .is_some_and(|report| report.phase == Phase::Staging && report.fault.is_none());
+        (state == NodeState::Pending || is_staging || roster.wants_slot(member))
+            && member.slot.is_none()
+            && node.ready
+            && !node.is_kept_back()
+            && !roster.is_too_old(node)
+            && !is_unresponsive(facts, node, state)
+    };
+    let workers = due
+        .iter()
+        .filter(|(member, _)| !member.node.is_control_plane());
+    if workers.clone().all(|(member, _)| runs_one(member.node)) {
+        return Vec::new();
+    }
+    workers
+        .filter(|(member, state)| runs_one(member.node) && is_expected(member, *state))
+        .map(|(member, _)| member.node.name.as_str())
+        .collect()
 }
 
 /// Failures below the pool's `failureRate` hold up no later group, and so are left out.

@@ -317,14 +317,7 @@ impl Verdict {
             return;
         }
         let can_lend = |held: &&Held| {
-            let is_back = held
-                .node()
-                .and_then(|node| roster.report(node))
-                .is_some_and(|report| {
-                    !report.phase.is_disruptive() && report.level >= level::OF_TRIALS
-                });
-            held.is_at_rest()
-                && is_back
+            roster.can_lend(held)
                 && (held.slot.is_standing_by() || facts.failed.contains(&held.holder))
         };
         let is_in_the_way = |held: &&Held| {

@@ -163,6 +163,10 @@ impl Words<'_> {
             }
             Wait::GateAnswer => "Waiting for the gates to answer".into(),
             Wait::ControlPlane(wait) => control_plane(wait),
+            Wait::DoubtedImageFirst(nodes) => format!(
+                "The nodes that still run the image in doubt go first, so that no pod is moved onto it: {}",
+                listed(nodes)
+            ),
             Wait::Zone(key, value) => format!("It is the turn of {key}={value:?}"),
             Wait::Group(index, nodes) => {
                 format!(

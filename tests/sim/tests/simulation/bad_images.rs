@@ -225,3 +225,22 @@ fn removing_the_pods_that_failed_ends_no_halt() {
         world.up_to_date().starts_with("RolloutHalted")
     });
 }
+
+/// Two nodes without a pod are updated. The third node's pod goes to one of them, so the other stays.
+#[test]
+fn the_fix_goes_first_to_a_node_that_stayed_on_the_bad_image_so_no_pod_is_moved_there() {
+    let mut setup = Setup::new(4, 1, Image::BadApp);
+    setup.pods = vec![App::Daemon];
+    setup.more_pods = vec![(2, App::Web), (3, App::Web)];
+    let mut world = setup.start();
+    world.stop_and_mend();
+    assert_eq!(on(&world, Image::BadApp), 1, "{}", world.trace());
+    let stayed = world
+        .machines
+        .iter()
+        .position(|host| host.runs(Image::BadApp));
+
+    world.edit(Edit::SetImage(POOL, Image::Fixed));
+    assert_eq!(Some(world.first_in(Phase::Draining)), stayed);
+    world.judge();
+}
