@@ -73,7 +73,21 @@ fn seconds_to_roll(fleet: &Fleet, pool: &Pool, digit: char, probation: Value) ->
     fleet.monitor.ledger().turns.clear();
     pool.roll_with(&reference, json!({"rollout": {"probation": probation}}))?;
     fleet.wait_for_rollout(&target)?;
-    let span = fleet.monitor.ledger().span();
-    let span = span.context("no slot was taken and released")?;
-    Ok((span.end - span.start).as_secs_f64())
+    let ledger = fleet.monitor.ledger();
+    let span = ledger.span().context("no slot was taken and released")?;
+    let whole = span.end - span.start;
+    let (mut draining, mut committed) = (Duration::ZERO, Duration::ZERO);
+    for turn in ledger.turns.values().flatten() {
+        let released = turn.released.context("a slot is still held")?;
+        let commit = turn.committed.unwrap_or(released);
+        draining += commit - turn.taken;
+        committed += released - commit;
+    }
+    let slots = u32::try_from(fleet.slots())?;
+    let (draining, committed) = (draining / slots, committed / slots);
+    eprintln!(
+        "bench: a slot spent {draining:.1?} in drains, {committed:.1?} in reboots and {:.1?} unused",
+        whole.saturating_sub(draining + committed)
+    );
+    Ok(whole.as_secs_f64())
 }
