@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::Node;
 use crate::report::Degraded;
 use crate::{Reported, Version, names};
 
+const MACHINE: &str = "cluster.x-k8s.io/machine";
 /// Each condition of pressure, and the taint that Kubernetes gives a Node for it.
 const PRESSURES: [(&str, &str); 3] = [
     ("DiskPressure", "node.kubernetes.io/disk-pressure"),
@@ -58,6 +59,8 @@ pub struct NodeView {
     pub taints: Vec<String>,
     /// It has the taint [`names::PENDING`].
     pub has_pending_taint: bool,
+    /// Cluster API has made it.
+    pub is_machine: bool,
     pub report: Reported,
     pub degraded: Option<Degraded>,
 }
@@ -146,6 +149,7 @@ impl From<Node> for NodeView {
         );
         let mut annotations = meta.annotations.unwrap_or_default();
         let report = Reported::parse(annotations.get(names::REPORT).map(String::as_str));
+        let is_machine = annotations.contains_key(MACHINE);
         annotations.retain(|key, value| bears_on_decisions(key, value));
         let condition = |kind: &str| {
             status
@@ -186,6 +190,7 @@ impl From<Node> for NodeView {
                 .filter(|key| key != "node.kubernetes.io/unschedulable")
                 .collect(),
             has_pending_taint,
+            is_machine,
             name: meta.name.unwrap_or_default(),
             uid: meta.uid.unwrap_or_default(),
             version: crate::version(meta.resource_version.as_deref()),

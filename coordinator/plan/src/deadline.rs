@@ -7,7 +7,7 @@ use rollout_api::slot::{Clock, Deadline};
 use rollout_api::status::Trial;
 use rollout_api::{NodeView, Reason, Retry, Settings, Slot};
 
-use crate::roster::Roster;
+use crate::roster::{Held, Roster};
 use crate::{Change, Plan};
 
 /// An agent that can speak gives up by itself at `drain.timeout`. This is its time to lock, uncordon and release.
@@ -20,7 +20,7 @@ const LONGEST_CONTROL: Duration = Duration::from_secs(1800);
 
 pub fn plan(
     roster: &Roster,
-    slot: &Slot,
+    held: &Held,
     node: &NodeView,
     trial: Option<&Trial>,
     now: Timestamp,
@@ -29,17 +29,17 @@ pub fn plan(
     let (Some(pool), Some(settings)) = (roster.pool, roster.settings()) else {
         return;
     };
+    let slot = held.slot;
     let deadline = running(slot, node);
     // While the API server is away, no holder can say how it is.
     let began = slot.clock.map_or(now - ABORT_GRACE, |clock| clock.since);
     if roster.outage.is_some_and(|at| began < at && at <= now) && !slot.is_standing_by() {
-        let (clock, interrupted) = (
-            Some(Clock {
-                deadline,
-                since: now,
-            }),
-            slot.committed.is_some(),
-        );
+        let clock = Some(Clock {
+            deadline,
+            since: now,
+        });
+        // An outage that the holder has caused is no excuse for it.
+        let interrupted = slot.committed.is_some() && !held.takes_api_away;
         return plan.update(
             Slot {
                 clock,

@@ -86,7 +86,7 @@ fn plan_one<'a>(
     let trial = roster
         .pool
         .and_then(|pool| assessment.ledger.verdict(pool)?.trial.as_ref());
-    deadline::plan(roster, slot, node, trial, now, plan);
+    deadline::plan(roster, held, node, trial, now, plan);
 }
 
 /// The holder gives the slot up itself, as only it knows for sure that it is in service.

@@ -136,6 +136,14 @@ pub fn groups_of<'s>(servers: &'s [Server], name: &str) -> Vec<Vec<&'s Server>> 
         .collect()
 }
 
+/// Whether no API server can answer without `name`: it is the only server of its group, or one of two
+/// members of etcd.
+pub fn takes_api_away(servers: &[Server], name: &str) -> bool {
+    groups_of(servers, name).iter().any(|group| {
+        group.len() == 1 || (group.len() == 2 && group.iter().all(|server| server.has_etcd))
+    })
+}
+
 /// Whether a majority stays healthy without `name`. A group of one or two has no such majority, and
 /// goes on if all its other members are healthy.
 pub(crate) fn can_spare(servers: &[Server], unwell: &[UnwellMember], name: &str) -> bool {

@@ -43,6 +43,8 @@ pub struct Held<'a> {
     pub holder: &'a str,
     /// The Node that has the holder's name, which may be a later one.
     pub node_of_that_name: Option<&'a NodeView>,
+    /// No API server can answer without the holder.
+    pub takes_api_away: bool,
 }
 
 impl<'a> Held<'a> {

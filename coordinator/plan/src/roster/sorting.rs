@@ -6,6 +6,7 @@ use rollout_api::{NodeView, Pool, Slot, membership};
 
 use super::{Held, Member, Roster};
 use crate::Cluster;
+use crate::quorum;
 
 /// By the name of the pool.
 type Rosters<'a> = BTreeMap<&'a str, Roster<'a>>;
@@ -80,6 +81,11 @@ fn add_slots<'a>(rosters: &mut Rosters<'a>, cluster: &Cluster<'a>) -> HashMap<&'
             slot,
             holder: &holder.name,
             node_of_that_name: nodes.get(holder.name.as_str()).copied(),
+            takes_api_away: slot.is_control_plane()
+                && quorum::takes_api_away(
+                    &quorum::servers(cluster.nodes.iter().copied()),
+                    &holder.name,
+                ),
         };
         if held.node().is_some() {
             slot_of.insert(held.holder, slot);

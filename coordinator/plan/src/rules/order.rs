@@ -40,7 +40,6 @@ struct Rank {
 pub fn queue<'a>(facts: Facts<'_, 'a>, servers: &control_plane::Health) -> Queue<'a> {
     let Facts {
         roster,
-        findings,
         ledger,
         pool,
         settings,

@@ -127,6 +127,9 @@ pub fn of(
     forecast
         .notes
         .extend(notes::api_outage(&servers, &forecast.changing));
+    forecast
+        .notes
+        .extend(notes::remediation(&cluster, &forecast.changing));
     let unwell = quorum::with_unwell_pods(&servers, server_pods);
     rehearsal::run(
         &cluster,

@@ -135,21 +135,30 @@ fn shared_limit_of(pool: &Pool) -> Option<&str> {
     )
 }
 
-/// Names the nodes of `changing` without which the API server cannot answer: the only server of its
-/// group, or one of two members of etcd.
+/// Names the nodes of `changing` without which the API server cannot answer.
 pub fn api_outage(servers: &[Server], changing: &[String]) -> Option<String> {
-    let loses_majority = |name: &&String| {
-        let mut groups = quorum::groups_of(servers, name).into_iter();
-        groups.any(|group| {
-            group.len() == 1 || (group.len() == 2 && group.iter().all(|server| server.has_etcd))
-        })
-    };
-    let nodes: Vec<&String> = changing.iter().filter(loses_majority).collect();
+    let is_needed = |name: &&String| quorum::takes_api_away(servers, name);
+    let nodes: Vec<&String> = changing.iter().filter(is_needed).collect();
     if nodes.is_empty() {
         return None;
     }
     let names = text::some_of(&nodes, NAMES_SHOWN);
     Some(format!(
         "The API server will be away during the reboot of {names}, as the control plane has too few members"
+    ))
+}
+
+/// Names the nodes of `changing` that are Machines of Cluster API. Its switch against remediation is on
+/// the Machine, which no agent can write.
+pub fn remediation(cluster: &Cluster, changing: &[String]) -> Option<String> {
+    let machines = cluster.nodes.iter().filter(|node| node.is_machine);
+    let names = machines.map(|node| &node.name);
+    let names = Vec::from_iter(names.filter(|name| changing.contains(name)));
+    if names.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "Cluster API may replace {} during a slow reboot or a rollback; pause its MachineHealthCheck, or give that longer timeouts",
+        text::some_of(&names, NAMES_SHOWN)
     ))
 }

@@ -1,6 +1,7 @@
 //! The control plane's turn needs a healthy majority.
 
-use sim::{CONTROL_PLANE, Edit, Fault, Image, POOL, Setup, World, mins};
+use rollout_api::{Phase, Reason};
+use sim::{CONTROL_PLANE, Edit, Fault, Image, POOL, Setup, World, mins, secs};
 
 use crate::script::{Script, is_stalled, waves};
 
@@ -82,5 +83,19 @@ fn one_or_two_servers_go_on_one_at_a_time() {
             Vec::from_iter(waves(&mut world).iter().map(Vec::len)),
             vec![1; hosts]
         );
+    }
+}
+
+#[test]
+fn an_image_that_takes_the_api_server_away_with_its_node_gets_one_try() {
+    for hosts in [1, 2] {
+        let mut world = servers(hosts);
+        world.edit(Edit::SetPaused(POOL, false));
+        let host = world.first_in(Phase::Rebooting);
+        world.until(|world| !world.machines[host].is_up());
+        world.inject(Fault::StopApi(mins(3) + secs(25)));
+        world.until(|world| world.phase(host) == Some(Phase::RolledBack));
+        world.keep(mins(60), |world| world.reboots().iter().sum::<u32>() == 2);
+        assert_eq!(world.fault(host), Some(Reason::HealthCheckFailed));
     }
 }

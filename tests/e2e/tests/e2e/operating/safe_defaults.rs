@@ -97,9 +97,17 @@ fn the_control_plane_waits_for_a_dead_member_and_for_a_dead_etcd_and_two_members
 
     etcd_pod(&scene, &second.name, "True")?;
     scene.pool.wait_free_slots(1)?;
+    let machine = json!({"metadata": {"annotations": {"cluster.x-k8s.io/machine": "first"}}});
+    scene.api.patch(e2e::NODES, &first.name, &machine)?;
     mentions(
         &plugin(&scene, &["plan", pool])?,
-        &["The API server will be away", &first.name],
+        &[
+            &format!(
+                "The API server will be away during the reboot of {}",
+                first.name
+            ),
+            &format!("Cluster API may replace {}", first.name),
+        ],
     )?;
 
     // Without the right to look, no server goes, and none is taken for dead.
