@@ -1,6 +1,7 @@
 //! The part of a pod that the decisions need.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -32,6 +33,8 @@ pub struct Pod {
     pub grace_ends: Option<Timestamp>,
     pub has_finalizers: bool,
     pub has_empty_dir: bool,
+    /// It has the directory in which a driver registers with the kubelet.
+    pub is_kubelet_plugin: bool,
     /// The pod has the priority `system-cluster-critical` or `system-node-critical`.
     pub is_critical: bool,
     /// The pod can land on a cordoned node: by a toleration, or because it names its node and so
@@ -150,6 +153,7 @@ pub fn summarise(pod: core::Pod) -> Pod {
             .finalizers
             .is_some_and(|finalizers| !finalizers.is_empty()),
         has_empty_dir: volumes.iter().any(|volume| volume.empty_dir.is_some()),
+        is_kubelet_plugin: volumes.iter().any(holds_plugin_registry),
         is_critical: spec.priority >= Some(CRITICAL),
         tolerates_cordon: names_its_node || spec.tolerations.iter().flatten().any(tolerates_cordon),
         ready: status
@@ -167,6 +171,13 @@ pub fn summarise(pod: core::Pod) -> Pod {
             uid: meta.uid.unwrap_or_default(),
         },
     }
+}
+
+fn holds_plugin_registry(volume: &core::Volume) -> bool {
+    volume.host_path.as_ref().is_some_and(|host| {
+        let path = Path::new(&host.path);
+        path.ends_with("plugins_registry") || path.ends_with("kubelet")
+    })
 }
 
 fn tolerates_cordon(

@@ -8,7 +8,7 @@ use crate::context::{Cx, Goal};
 use crate::flow::{Decision, Flow, wait};
 use crate::record::Claim;
 use crate::state::{Attempt, Job};
-use crate::steps::{cordon, drain, going_back, obstacles, slots, stage};
+use crate::steps::{cordon, drain, going_back, obstacles, skew, slots, stage};
 use crate::wait::Wait;
 use crate::{Action, Read, Scope, Uptime, slot_watch};
 
@@ -81,6 +81,7 @@ fn try_to_begin(cx: &Cx, goal: Goal) -> Decision {
     }
     going_back::wait_while_unsafe(cx)?;
     stage::ensure(cx, goal)?;
+    skew::wait_until_kubelet_fits(cx)?;
     if let Some(why) = obstacles::first(cx, goal).or_else(|| drain::blocker(cx, goal.settings)) {
         return wait(why, None);
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use rollout_api::{NodeView, Pool, Slot, Version};
 
+use crate::host::Minor;
 use crate::pod::Pod;
 
 #[derive(Clone, Debug, Default)]
@@ -17,6 +18,11 @@ pub struct View {
     pub pods: Vec<Pod>,
     /// The attached volume behind each claim, by namespace and name of the claim.
     pub volumes: BTreeMap<(String, String), String>,
+    /// How many devices each driver offers on this node for dynamic resource allocation. They are read
+    /// with the Node and its pods, and no watch follows them.
+    pub devices: BTreeMap<String, u64>,
+    /// Only in the answer to [`Read::ServerVersion`].
+    pub server_version: Option<Minor>,
     pub versions: Versions,
     /// Why the API server gave the Node and its pods, but refused the pools or the slots.
     pub refused: Option<String>,
@@ -34,6 +40,8 @@ pub enum Read {
     Slots,
     /// No slot, and only a version from which to watch them.
     SlotsVersion,
+    /// Only which Kubernetes the API server is.
+    ServerVersion,
 }
 
 impl Read {
@@ -88,6 +96,7 @@ impl View {
                 self.versions.node = new.versions.node;
                 self.pods = new.pods;
                 self.volumes = new.volumes;
+                self.devices = new.devices;
                 self.versions.pods = new.versions.pods;
             }
             Read::Pods => {
@@ -98,6 +107,7 @@ impl View {
                 self.slots = new.slots;
                 self.versions.slots = new.versions.slots;
             }
+            Read::ServerVersion => {}
         }
     }
 

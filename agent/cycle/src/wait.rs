@@ -6,6 +6,7 @@ use rollout_api::node::burden_name;
 use rollout_api::report::WaitReason;
 use rollout_api::{Target, names, text};
 
+use crate::host::Minor;
 use crate::pod::PodId;
 use crate::state::Symptom;
 
@@ -77,6 +78,8 @@ pub enum Wait {
     StagingRetry,
     #[display("an image that passes inspection")]
     FitImage,
+    #[display("the servers to go from {_0} to {_1}, as a kubelet must not be newer than they are")]
+    ServerUpgrade(Minor, Minor),
     #[display("an image that is not too old for its datastore")]
     ImageForDatastore,
     #[display("an image that it can reach without losing changes to /etc")]
@@ -137,6 +140,8 @@ pub enum Wait {
     Network,
     #[display("{_0}, of which {_1} are allocatable and {_2} were")]
     Resource(String, u64, u64),
+    #[display("the devices of {_0}, of which its ResourceSlices have {_1} and had {_2}")]
+    Devices(String, u64, u64),
     #[display("the Node's condition {_0} to be {_1}")]
     Condition(String, String),
     #[display("the end of {}, which it did not have before", burden_name(_0))]
@@ -158,7 +163,9 @@ impl Wait {
             Self::Unit(name, _) | Self::NodePod(name) | Self::Tainted(name, _) => {
                 Symptom::Named(name.clone())
             }
-            Self::Resource(name, ..) | Self::Condition(name, _) => Symptom::Named(name.clone()),
+            Self::Resource(name, ..) | Self::Devices(name, ..) | Self::Condition(name, _) => {
+                Symptom::Named(name.clone())
+            }
             Self::Burden(key) => Symptom::Named(burden_name(key)),
             _ => return None,
         })

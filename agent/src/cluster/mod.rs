@@ -2,6 +2,7 @@
 
 mod budgets;
 pub(crate) mod call;
+mod devices;
 mod events;
 pub mod identity;
 mod pods;

@@ -3,16 +3,21 @@
 use kube::api::{ListParams, ObjectList};
 use rollout_api::{Slot, Version};
 use rollout_cycle::Read;
+use rollout_cycle::host::Minor;
 use rollout_cycle::view::View;
 use tokio::time::Instant;
 
 use super::call::{self, CallError};
+use super::devices;
 use super::identity::Session;
 use super::pods::{self, Volumes};
 
 pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Result<View, CallError> {
     // One deadline for all, so that the first answer is still fresh when the last one arrives.
     let deadline = call::deadline();
+    if read == Read::ServerVersion {
+        return server_version(session, deadline).await;
+    }
     // The two identities have a connection each.
     let (own, shared) = tokio::join!(
         own(session, read, volumes, deadline),
@@ -36,6 +41,21 @@ pub async fn view(session: &Session, read: Read, volumes: &mut Volumes) -> Resul
         }
     }
     Ok(view)
+}
+
+async fn server_version(session: &Session, deadline: Instant) -> Result<View, CallError> {
+    let version = call::by(deadline, session.as_node.apiserver_version())
+        .await?
+        .git_version;
+    let minor = Minor::of(&version).ok_or_else(|| {
+        CallError::Other(format!(
+            "the API server's version {version:?} is unreadable"
+        ))
+    })?;
+    Ok(View {
+        server_version: Some(minor),
+        ..View::default()
+    })
 }
 
 /// The Node and its pods, which the agent reads as the node.
@@ -75,6 +95,9 @@ async fn own(
             .is_some_and(|node| !node.attached_volumes.is_empty())
         {
             view.volumes = volumes.behind(session, &view.pods).await;
+        }
+        if read.has_node() && view.pods.iter().any(|pod| pod.is_kubelet_plugin) {
+            view.devices = devices::count(session, deadline).await?;
         }
     }
     Ok(view)

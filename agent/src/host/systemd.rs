@@ -13,6 +13,8 @@ use rollout_cycle::host::{Boot, UnitState};
 use super::bus::{self, Bus};
 
 pub const GREENBOOT: &str = "greenboot-healthcheck.service";
+/// A service fails again and again once systemd has restarted it so often.
+const LOOP: u32 = 3;
 
 pub fn uptime() -> Uptime {
     ClockId::CLOCK_MONOTONIC
@@ -89,12 +91,22 @@ pub async fn state(bus: &Bus, unit: &str) -> Result<UnitState> {
         Some(unit) if matches!(unit.state.as_str(), "active" | "reloading" | "refreshing") => {
             UnitState::Active
         }
-        Some(unit) => UnitState::Other(unit.state),
-        None if bus.systemd.get_unit_file_state(unit.into()).await.is_ok() => {
-            UnitState::Other("inactive".into())
+        Some(loaded) if loaded.is_masked => UnitState::Failing("masked".into()),
+        Some(loaded) if loaded.state == "failed" => UnitState::Failing(loaded.state),
+        Some(loaded) if loaded.awaits_restart && is_looping(bus, unit).await? => {
+            UnitState::Failing("failing again and again".into())
         }
-        None => UnitState::Missing,
+        Some(loaded) => UnitState::Other(loaded.state),
+        None => match bus.systemd.get_unit_file_state(unit.into()).await {
+            Ok(file) if file.starts_with("masked") => UnitState::Failing("masked".into()),
+            Ok(_) => UnitState::Other("inactive".into()),
+            Err(_) => UnitState::Missing,
+        },
     })
+}
+
+async fn is_looping(bus: &Bus, service: &str) -> Result<bool> {
+    Ok(bus.service(service).await?.n_restarts().await? >= LOOP)
 }
 
 /// Whether greenboot is enabled, since what it does happens at the next shutdown and boot.
@@ -121,6 +133,9 @@ pub(super) struct Loaded {
     /// For a service that is active: whether its process still runs.
     pub is_running: bool,
     pub has_job: bool,
+    is_masked: bool,
+    /// A service that has ended, and that systemd will start again.
+    awaits_restart: bool,
 }
 
 /// Never loads the unit: systemd would announce that, and so wake the agent again.
@@ -137,11 +152,15 @@ pub(super) async fn loaded(bus: &Bus, unit: &str) -> Result<Option<Loaded>> {
         .next();
     let listed =
         listed.filter(|(_, _, load, state, ..)| load != "not-found" || state != "inactive");
-    Ok(listed.map(|(.., state, sub, _, _, job, _, _)| Loaded {
-        state,
-        is_running: sub == "running",
-        has_job: job > 0,
-    }))
+    Ok(
+        listed.map(|(_, _, load, state, sub, _, _, job, _, _)| Loaded {
+            is_masked: load == "masked",
+            awaits_restart: sub.starts_with("auto-restart"),
+            state,
+            is_running: sub == "running",
+            has_job: job > 0,
+        }),
+    )
 }
 
 pub(super) fn is_absence(error: String) -> bool {

@@ -146,6 +146,7 @@ impl Transient<'_> {
             state,
             is_running,
             has_job,
+            ..
         }) = loaded(self.bus, self.unit).await?
         else {
             return Ok(None);

@@ -96,9 +96,20 @@ pub struct Inspection {
     pub flaws: Vec<Flaw>,
     /// Why the guard must not be armed for it.
     pub gap: Option<Gap>,
+    /// `None` if its minor stays or cannot be read, and on a server whose image holds the control plane.
+    pub kubelet: Option<Kubelet>,
 }
 
-/// What the staged image lacks, and the booted one has.
+/// The staged image brings another minor of the kubelet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kubelet {
+    pub from: Option<Minor>,
+    pub to: Minor,
+    /// The same program is the API server on other nodes, as with k3s.
+    pub comes_with_server: bool,
+}
+
+/// Why the staged image must not boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Flaw {
     #[display("lacks {_0}")]
@@ -111,4 +122,16 @@ pub enum Flaw {
         "needs {needed} MiB in /boot for its kernel and initramfs, where there is room for {room} MiB"
     )]
     TooLarge { needed: u64, room: u64 },
+    #[display(
+        "has kubelet {kubelet}, which is newer than the API server's {server}; upgrade the control plane first"
+    )]
+    KubeletTooNew { kubelet: Minor, server: Minor },
+    #[display("has kubelet {kubelet}, which is too old for the API server's {server}")]
+    KubeletTooOld { kubelet: Minor, server: Minor },
+    #[display("takes {program} from {from} to {to}, and a server must not skip a minor")]
+    SkipsMinor {
+        program: &'static str,
+        from: Minor,
+        to: Minor,
+    },
 }

@@ -72,6 +72,24 @@ pub struct Release {
 #[display("{_0}.{_1}")]
 pub struct Minor(pub u32, pub u32);
 
+impl Minor {
+    /// That of a version such as `v1.32.3+k3s1`.
+    pub fn of(version: &str) -> Option<Self> {
+        let mut numbers = version.trim_start_matches('v').split('.');
+        Some(Self(
+            numbers.next()?.parse().ok()?,
+            numbers.next()?.parse().ok()?,
+        ))
+    }
+
+    /// `None` if `earlier` is later, or has another major.
+    pub fn minors_after(self, earlier: Self) -> Option<u32> {
+        self.1
+            .checked_sub(earlier.1)
+            .filter(|_| self.0 == earlier.0)
+    }
+}
+
 impl Images {
     /// The booted deployment, then the staged one, then the rollback entry.
     pub fn deployments(&self) -> impl Iterator<Item = &Deployment> {

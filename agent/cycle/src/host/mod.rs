@@ -6,7 +6,7 @@ mod images;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use guard::{Flag, Flaw, Gap, Guard, Inspection, Try};
+pub use guard::{Flag, Flaw, Gap, Guard, Inspection, Kubelet, Try};
 pub use images::{Backend, ControlPlane, Deployment, FailedBoot, Images, Minor, Release};
 use jiff::Timestamp;
 use rollout_api::NodeView;
@@ -94,6 +94,8 @@ impl Boot {
 pub enum UnitState {
     Active,
     Missing,
+    /// It is down, and not just starting. The text completes "is".
+    Failing(String),
     /// Any other state, in systemd's word for it.
     Other(String),
 }

@@ -26,7 +26,7 @@ impl Fresh {
                 self.node_asked_at = Some(now);
             }
             Read::NodeAndPods => self.node_asked_at = Some(now),
-            Read::Pods | Read::Slots | Read::SlotsVersion => {}
+            Read::Pods | Read::Slots | Read::SlotsVersion | Read::ServerVersion => {}
         }
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::Uptime;
 use crate::backoff::{Backoff, Streak};
+use crate::host::Minor;
 
 /// Short at first, as the network is often a little late after a boot.
 const RECONNECT: Backoff = Backoff {
@@ -24,6 +25,8 @@ pub struct Link {
     pub node_refusal: Option<String>,
     /// When the report was last written.
     pub reported_at: Option<Uptime>,
+    /// Which Kubernetes the API server is, and when that was read.
+    pub server_version: Option<(Minor, Uptime)>,
     down_since: Option<Uptime>,
     failures: Streak,
     conflicts: u32,

@@ -86,6 +86,9 @@ impl Memory {
             self.fresh.slots = true;
             self.queue.has_lost_race = false;
         }
+        if let Some(minor) = view.server_version {
+            self.link.server_version = Some((minor, now));
+        }
         if let Read::All { .. } = read {
             let state = match view.refused {
                 Some(_) => LinkState::Partial {

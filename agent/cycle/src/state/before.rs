@@ -23,6 +23,9 @@ pub struct Before {
     pub node_pods: BTreeMap<String, NodePod>,
     /// How many of each extended resource, such as GPUs, were allocatable.
     pub resources: BTreeMap<String, u64>,
+    /// How many devices each driver offered for dynamic resource allocation.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub devices: BTreeMap<String, u64>,
     /// `None` if the taints are not known.
     pub taints: Option<Vec<String>>,
     /// The unit in which the kubelet ran.

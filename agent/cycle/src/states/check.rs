@@ -1,6 +1,7 @@
 //! What the states after the reboot share: the way back into service, and the deadline for it.
 
 use std::ops::ControlFlow::{Break, Continue};
+use std::time::Duration;
 
 use rollout_api::settings::Health;
 
@@ -16,6 +17,8 @@ use crate::{Action, Uptime};
 /// Each boot starts `health.timeout` anew, so without this limit an image that keeps crashing the
 /// host would never fail.
 pub const MOST_RESTARTS: u32 = 3;
+/// No watch follows the ResourceSlices.
+const DEVICE_POLL: Duration = Duration::from_secs(10);
 
 /// Why a node is not healthy.
 pub struct NotHealthy {
@@ -50,6 +53,10 @@ pub fn until_soaked(cx: &Cx, check: &Check) -> Flow<Option<NotHealthy>> {
                 None => return return_to_service(cx, check).map_continue(|()| None),
                 Some(pending) => pending,
             }
+        }
+        NodeHealth::Unhealthy(why @ Wait::Devices(..)) => {
+            cx.ask_node()?;
+            (why, Some(cx.now + DEVICE_POLL))
         }
         NodeHealth::Unhealthy(why) => (
             why,
@@ -144,6 +151,11 @@ fn return_to_service(cx: &Cx, check: &Check) -> Flow {
 pub fn deadline(cx: &Cx, check: &Check) -> Uptime {
     if check.restarts >= MOST_RESTARTS {
         return check.since;
+    }
+    if check.service != Service::Restored
+        && let Some(time) = health::time_for_failing_kubelet(cx, check)
+    {
+        return check.since + time;
     }
     let Health { timeout, soak, .. } = check.job.health;
     let link = &cx.memory.link;

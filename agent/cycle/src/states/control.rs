@@ -32,7 +32,11 @@ pub fn alike_at(cx: &Cx, check: &Check) -> Option<Uptime> {
     if check.service == Service::Restored {
         Some(since)
     } else {
-        Some(since + check.job.health.timeout.max(start))
+        let usual = check.job.health.timeout.max(start);
+        // The image before must not get longer than the target got, or it could pass what that failed.
+        let for_failing = health::time_for_failing_kubelet(cx, check)
+            .filter(|time| *time < check.job.health.timeout);
+        Some(since + for_failing.unwrap_or(usual))
     }
 }
 

@@ -31,6 +31,7 @@ fn before_reboot(cx: &Cx, attempt: &Attempt, images: &Images) -> Before {
     let mut before = with_pods(cx, attempt, earlier.unwrap_or_default());
     if let Some(node) = cx.node {
         before.resources.extend(node.resources.clone());
+        before.devices.extend(cx.memory.view.devices.clone());
         before.taints.get_or_insert_with(|| node.taints.clone());
         // A pressure has its taint only a moment later.
         if cx.cycle().open_check().is_none() {

@@ -11,6 +11,7 @@ use crate::context::Cx;
 use crate::flow::{Decision, no_later_than, wait};
 use crate::host::Clues;
 use crate::state::{Check, Running, Service, Symptom, TargetRun};
+use crate::steps::health;
 use crate::{Action, Wait, queue};
 
 pub fn run(cx: &Cx, check: &Check) -> Decision {
@@ -54,6 +55,7 @@ fn fail_as_unhealthy(cx: &Cx, check: &Check, why: &Wait) -> Decision {
         return Break(Action::Diagnose(units_to_diagnose(check, why)));
     };
     cx.ask_cluster()?;
+    let waited = health::time_for_failing_kubelet(cx, check).unwrap_or(check.job.health.timeout);
     let (how, symptom) = if check.restarts >= MOST_RESTARTS {
         (
             format!(
@@ -69,7 +71,7 @@ fn fail_as_unhealthy(cx: &Cx, check: &Check, why: &Wait) -> Decision {
         )
     } else {
         (
-            format!("waited {} for {why}", text::span(check.job.health.timeout)),
+            format!("waited {} for {why}", text::span(waited)),
             why.symptom(),
         )
     };

@@ -1,5 +1,7 @@
 //! Whether the node is healthy, on evidence from this boot alone.
 
+use std::time::Duration;
+
 use rollout_api::NodeView;
 use rollout_api::node::burden_name;
 use rollout_api::settings::Health;
@@ -21,6 +23,8 @@ pub const KUBELETS: [&str; 8] = [
     "k0sworker.service",
     "microshift.service",
 ];
+
+const SHORTEST_KUBELET_WAIT: Duration = Duration::from_secs(120);
 
 #[derive(PartialEq)]
 pub enum NodeHealth {
@@ -46,17 +50,34 @@ pub fn of_check(cx: &Cx, check: &Check) -> NodeHealth {
         Standard::NewImage
     };
     let is_all_known = cx.pods().is_some() && !matches!(check.running, Running::Unknown(_));
-    match host_problem(cx, &check.job.health, standard) {
+    match host_problem(cx, &check.job.health, &check.before, standard) {
         Some(health) => health,
-        None if is_all_known => examine(cx, &check.job.health, &check.before, standard),
+        None if is_all_known => cluster_problem(cx, &check.job.health, &check.before, standard),
         None => NodeHealth::Unknown(cx.missing_view()),
     }
 }
 
 pub fn examine(cx: &Cx, health: &Health, before: &Before, standard: Standard) -> NodeHealth {
-    if let Some(health) = host_problem(cx, health, standard) {
-        return health;
+    host_problem(cx, health, before, standard)
+        .unwrap_or_else(|| cluster_problem(cx, health, before, standard))
+}
+
+/// How long a kubelet whose unit keeps failing gets. That needs less patience than a slow start, and a
+/// remediator replaces a machine that is NotReady for five minutes. `None` unless it is failing now.
+pub fn time_for_failing_kubelet(cx: &Cx, check: &Check) -> Option<Duration> {
+    let timeout = check.job.health.timeout;
+    failing_kubelet(cx, &check.before).map(|_| timeout.min(SHORTEST_KUBELET_WAIT.max(timeout / 5)))
+}
+
+fn failing_kubelet(cx: &Cx, before: &Before) -> Option<Wait> {
+    let unit = before.kubelet.as_ref()?;
+    match cx.host.units.get(unit)? {
+        UnitState::Failing(how) => Some(Wait::Kubelet(unit.clone(), how.clone())),
+        _ => None,
     }
+}
+
+fn cluster_problem(cx: &Cx, health: &Health, before: &Before, standard: Standard) -> NodeHealth {
     let knows_pods = cx.pods().is_some() || before.node_pods.is_empty();
     let Some(node) = cx.node.filter(|_| knows_pods) else {
         return NodeHealth::Unknown(cx.missing_view());
@@ -67,8 +88,13 @@ pub fn examine(cx: &Cx, health: &Health, before: &Before, standard: Standard) ->
     }
 }
 
-/// What can be told without the cluster.
-fn host_problem(cx: &Cx, health: &Health, standard: Standard) -> Option<NodeHealth> {
+/// What can be told without the cluster, whose API server may have died with this kubelet.
+fn host_problem(
+    cx: &Cx,
+    health: &Health,
+    before: &Before,
+    standard: Standard,
+) -> Option<NodeHealth> {
     if let Some(error) = cx.bootc_error() {
         return Some(NodeHealth::Unhealthy(Wait::Bootc(error.into())));
     }
@@ -77,12 +103,12 @@ fn host_problem(cx: &Cx, health: &Health, standard: Standard) -> Option<NodeHeal
             Some(UnitState::Active) => continue,
             Some(UnitState::Missing) if standard == Standard::OldImage => continue,
             Some(UnitState::Missing) => "does not exist".into(),
-            Some(UnitState::Other(state)) => format!("is {state}"),
+            Some(UnitState::Failing(state) | UnitState::Other(state)) => format!("is {state}"),
             None => return Some(NodeHealth::Unknown(Wait::UnitState(unit.clone()))),
         };
         return Some(NodeHealth::Unhealthy(Wait::Unit(unit.clone(), problem)));
     }
-    None
+    failing_kubelet(cx, before).map(NodeHealth::Unhealthy)
 }
 
 fn first_problem(
@@ -119,6 +145,12 @@ fn first_problem(
             return Some(Wait::Resource(resource.clone(), has, *had));
         }
     }
+    for (driver, had) in &before.devices {
+        let has = devices(cx, driver);
+        if has < *had {
+            return Some(Wait::Devices(driver.clone(), has, *had));
+        }
+    }
     for wanted in &health.conditions {
         let is_met = match node.condition(&wanted.kind) {
             Some(status) => status == wanted.status,
@@ -139,6 +171,10 @@ fn allocatable(node: &NodeView, resource: &str) -> u64 {
     node.resources.get(resource).copied().unwrap_or(0)
 }
 
+fn devices(cx: &Cx, driver: &str) -> u64 {
+    cx.memory.view.devices.get(driver).copied().unwrap_or(0)
+}
+
 /// Whether `symptom` is a taint or a pressure that the Node has now.
 pub fn is_burden(cx: &Cx, symptom: &Symptom) -> bool {
     let mut burdens = cx.node.into_iter().flat_map(NodeView::burdens);
@@ -153,6 +189,7 @@ pub fn accept(cx: &Cx, before: &mut Before, symptom: &Symptom) {
     before.note_taints(burdens.filter(|key| burden_name(key) == subject));
     before.node_pods.remove(&subject);
     before.resources.remove(&subject);
+    before.devices.remove(&subject);
 }
 
 /// For a retry: stops asking for what the node no longer has, as an image may have taken that away
@@ -165,6 +202,9 @@ pub fn forget_what_is_gone(cx: &Cx, node: &NodeView, before: &mut Before) {
         before
             .resources
             .retain(|resource, had| allocatable(node, resource) >= *had);
+        before
+            .devices
+            .retain(|driver, had| devices(cx, driver) >= *had);
     }
     before.taints = None;
     before.kubelet = None;

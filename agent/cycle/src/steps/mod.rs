@@ -15,6 +15,7 @@ pub mod people;
 pub mod probation;
 pub mod reboot;
 pub mod rivals;
+pub mod skew;
 pub mod slots;
 pub mod stage;
 pub mod trial;

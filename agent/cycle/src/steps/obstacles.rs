@@ -3,7 +3,7 @@
 use rollout_api::window::State;
 use rollout_api::{Fault, Reason, text};
 
-use super::{going_back, slots, stage, trial};
+use super::{going_back, skew, slots, stage, trial};
 use crate::context::{Cx, Goal};
 use crate::host::{Backend, GREENBOOT_FIX};
 use crate::wait::Wait;
@@ -51,13 +51,17 @@ pub fn first(cx: &Cx, goal: Goal) -> Option<Wait> {
 
 /// The fault of a staged target that has not passed inspection.
 pub fn unfit_image(cx: &Cx) -> Option<Fault> {
-    let flaws = &cx.images?.inspection.as_ref()?.flaws;
-    let goal = cx.goal()?;
+    let (images, goal) = (cx.images?, cx.goal()?);
     let target = goal.image?;
+    let in_files = images
+        .inspection
+        .iter()
+        .flat_map(|inspection| &inspection.flaws);
+    let flaws = in_files.copied().chain(skew::flaw(cx, images));
+    let flaws = Vec::from_iter(flaws.map(|flaw| flaw.to_string())).join(", and ");
     if flaws.is_empty() || !goal.settings.inspect || !stage::is_trusted(cx, target) {
         return None;
     }
-    let flaws = Vec::from_iter(flaws.iter().map(ToString::to_string)).join(", and ");
     Some(Fault::new(
         Reason::ImageUnfit,
         format!("{} {flaws}", target.digest.short()),

@@ -23,6 +23,8 @@ pub fn begin(cx: &Cx, check: &Check) -> Option<Probation> {
     let mut before = check.before.clone();
     // From here on, the coordinator compares a DaemonSet like any other workload.
     before.node_pods.retain(|_, pod| pod.is_static);
+    // No watch shows them. A pod that needs one does, as it fits on no node.
+    before.devices.clear();
     Some(Probation {
         doubts: Doubts::none(check.job.digest()?.clone()),
         health: check.job.health.clone(),

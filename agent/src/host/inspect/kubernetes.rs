@@ -1,26 +1,19 @@
 //! Whether the image holds this node's control plane, and which version each image has of it.
 
 use std::fs;
-use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::sync::mpsc;
-use std::thread;
-use std::time::Duration;
+use std::process::Command;
 
 use rollout_cycle::host::{ControlPlane, Images, Minor, Release};
 
 use super::below;
+use super::version::{DEADLINE, PROGRAM_DIRECTORIES, find_program, in_tree, minor_from, output};
 use crate::host::status::Trees;
 use crate::host::store;
 
 /// What earlier inspections have found. On composefs only the booted image can be asked.
 const RELEASES: &str = "releases.json";
 const MOST_RELEASES: usize = 50;
-const DEADLINE: Duration = Duration::from_secs(15);
-const MOST_OUTPUT: u64 = 1 << 16;
-const MOST_LINKS: usize = 8;
-const PROGRAM_DIRECTORIES: [&str; 4] = ["/usr/bin", "/usr/local/bin", "/usr/sbin", "/opt/rke2/bin"];
 const UNIT_DIRECTORIES: [&str; 4] = [
     "/etc/systemd/system",
     "/run/systemd/system",
@@ -180,58 +173,13 @@ impl Server {
         releases
     }
 
-    /// As a child of the agent, the program is in its sandbox.
     fn minor_in(&self, tree: &Path) -> Option<Minor> {
         let program = self
             .places
             .iter()
             .find_map(|place| find_program(tree, place))?;
-        minor_of(&output(
-            Command::new(program).arg(self.distribution.version_argument),
-            DEADLINE,
-        )?)
+        minor_from(&program, self.distribution.version_argument)
     }
-}
-
-fn in_tree(tree: &Path, path: &Path) -> PathBuf {
-    tree.join(path.strip_prefix("/").unwrap_or(path))
-}
-
-/// A link must not lead out of `tree`, or the booted image would answer for it.
-fn find_program(tree: &Path, place: &Path) -> Option<PathBuf> {
-    let mut path = in_tree(tree, place);
-    for _ in 0..MOST_LINKS {
-        let Ok(target) = fs::read_link(&path) else {
-            break;
-        };
-        path = if target.is_absolute() {
-            in_tree(tree, &target)
-        } else {
-            path.parent()?.join(target)
-        };
-    }
-    let program = path.canonicalize().ok()?;
-    let own = [tree.to_owned(), tree.join("usr")].map(|directory| directory.canonicalize());
-    if own
-        .iter()
-        .flatten()
-        .any(|directory| program.starts_with(directory))
-    {
-        Some(program)
-    } else {
-        None
-    }
-}
-
-/// The first version in the first line, as in `k3s version v1.32.3+k3s1 (079ffa8d)`.
-fn minor_of(output: &str) -> Option<Minor> {
-    output.lines().next()?.split_whitespace().find_map(|word| {
-        let mut numbers = word.trim_start_matches('v').split('.');
-        Some(Minor(
-            numbers.next()?.parse().ok()?,
-            numbers.next()?.parse().ok()?,
-        ))
-    })
 }
 
 fn unit_of(distribution: &Distribution) -> Unit {
@@ -277,30 +225,6 @@ impl Unit {
             Some("agent" | "worker")
         )
     }
-}
-
-/// What the program prints, if it ends within `deadline`.
-fn output(command: &mut Command, deadline: Duration) -> Option<String> {
-    command
-        .env_clear()
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null());
-    let mut child = command.spawn().ok()?;
-    let stdout = child.stdout.take()?;
-    let (sender, receiver) = mpsc::channel();
-    let reader = thread::Builder::new().spawn(move || {
-        let mut text = String::new();
-        if stdout.take(MOST_OUTPUT).read_to_string(&mut text).is_ok() {
-            let _ = sender.send(text);
-        }
-    });
-    let text = reader
-        .ok()
-        .and_then(|_| receiver.recv_timeout(deadline).ok());
-    let _ = child.kill();
-    let _ = child.wait();
-    text
 }
 
 #[cfg(test)]

@@ -1,7 +1,9 @@
 //! What the files of the deployments show before any of them is booted.
 
 mod etc;
+mod kubelet;
 mod kubernetes;
+mod version;
 
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
@@ -46,10 +48,13 @@ pub fn images(json: &str) -> Result<Images> {
     } else {
         None
     };
-    images.inspection = trees
-        .staged
-        .filter(is_there)
-        .map(|staged| compare(&booted, &staged, spare_room()));
+    images.inspection = trees.staged.filter(is_there).map(|staged| Inspection {
+        kubelet: match images.control_plane {
+            Some(_) => None,
+            None => kubelet::change(Path::new("/"), &booted, &staged),
+        },
+        ..compare(&booted, &staged, spare_room())
+    });
     Ok(images)
 }
 
@@ -78,7 +83,11 @@ fn compare(booted: &Path, staged: &Path, room: Option<u64>) -> Inspection {
     } else {
         None
     };
-    Inspection { flaws, gap }
+    Inspection {
+        flaws,
+        gap,
+        kubelet: None,
+    }
 }
 
 /// Deployments share a file that they both have, and `/boot` has one copy of each pair of kernel

@@ -57,7 +57,7 @@ fn each_loss_is_a_flaw() {
             inspect("", change),
             Inspection {
                 flaws: vec![flaw],
-                gap: None
+                ..Inspection::default()
             },
             "{change}"
         );

@@ -121,6 +121,7 @@ impl World {
         match std::mem::replace(&mut driver.stage, Stage::Deciding) {
             Stage::Deciding | Stage::Waiting { .. } => self.decide(host),
             Stage::Performing(action) => match *action {
+                Action::Refresh(Read::ServerVersion) => self.read_server_version(host),
                 Action::Refresh(read) => self.read(host, Box::default(), self.kinds(read)[0], read),
                 _ => match self.perform(host, &action) {
                     Some(outcome) => self.finish(host, Rc::unwrap_or_clone(action), outcome),
@@ -231,6 +232,18 @@ impl World {
         self.enter(host, Stage::Deciding, Some(latency));
     }
 
+    fn read_server_version(&mut self, host: usize) {
+        let action = Action::Refresh(Read::ServerVersion);
+        if !self.reaches_api(host) {
+            return self.time_out(host, action.into());
+        }
+        let view = View {
+            server_version: Some(self.api.minor),
+            ..View::default()
+        };
+        self.finish(host, action, Outcome::View(view.into()));
+    }
+
     fn read(&mut self, host: usize, mut view: Box<View>, kind: Kind, read: Read) {
         let machine = &mut self.machines[host];
         machine.witness.has_asked |= matches!(read, Read::All { .. });
@@ -307,6 +320,7 @@ impl World {
             Read::NodeAndPods => &[Kind::Nodes, Kind::Pods],
             Read::Pods => &[Kind::Pods],
             Read::Slots | Read::SlotsVersion => &[Kind::Slots],
+            Read::ServerVersion => &[],
         }
     }
 

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use rollout_api::crd::RolloutPoolSpec;
 use rollout_api::{NodeView, Pool, Report, Reported, Slot, Version, names};
 use rollout_cycle::NodeEdit;
+use rollout_cycle::host::Minor;
 use rollout_plan::ledger::Stored;
 
 use super::watch::{Kind, Notice, Object};
@@ -20,6 +21,7 @@ pub const FIRST_VERSION: Version = 7_777_000_000_000;
 pub struct Api {
     pub version: Version,
     pub is_down: bool,
+    pub minor: Minor,
     /// One place for each machine.
     pub nodes: Vec<Option<Rc<NodeView>>>,
     pub pools: BTreeMap<String, Rc<Pool>>,
@@ -38,6 +40,7 @@ impl Api {
         Self {
             version: FIRST_VERSION,
             is_down: false,
+            minor: Minor(1, 33),
             nodes: vec![None; machines],
             pools: BTreeMap::new(),
             specs: BTreeMap::new(),

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use rollout_cycle::Op;
-use rollout_cycle::host::{Backend, ControlPlane, Download, Gap, Guard, Images, Minor, Release};
+use rollout_cycle::host::{
+    Backend, ControlPlane, Download, Gap, Guard, Images, Kubelet, Minor, Release,
+};
 
 use crate::Image;
 
@@ -30,6 +32,8 @@ pub struct Bootc {
     pub rollback_etc: BTreeSet<&'static str>,
     /// `None` unless the image holds the control plane.
     pub server: Option<Server>,
+    /// The one image that has another minor of the kubelet.
+    pub kubelet: Option<(Image, Kubelet)>,
 }
 
 #[derive(Clone, Debug)]
@@ -71,6 +75,7 @@ impl Bootc {
             etc: BTreeSet::new(),
             rollback_etc: BTreeSet::new(),
             server: None,
+            kubelet: None,
         }
     }
 

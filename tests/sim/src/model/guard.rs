@@ -19,6 +19,10 @@ impl Bootc {
         Some(Inspection {
             flaws: Vec::from_iter((staged == Image::NoAgent).then_some(Flaw::Masked)),
             gap,
+            kubelet: self
+                .kubelet
+                .filter(|(image, _)| *image == staged)
+                .map(|(_, kubelet)| kubelet),
         })
     }
 

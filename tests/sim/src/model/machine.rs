@@ -201,8 +201,15 @@ impl Machine {
         let state = |unit: &str| match unit {
             "kubelet.service" if self.has_kubelet() => UnitState::Active,
             "storage.service" if self.are_units_active() => UnitState::Active,
-            "kubelet.service" | "storage.service" => UnitState::Other("failed".into()),
-            "new.service" if self.has_lost(Image::FadingUnit) => UnitState::Other("failed".into()),
+            "kubelet.service"
+                if self.has(Trouble::KubeletStarts) && !self.runs(Image::NoKubelet) =>
+            {
+                UnitState::Other("activating".into())
+            }
+            "kubelet.service" | "storage.service" => UnitState::Failing("failed".into()),
+            "new.service" if self.has_lost(Image::FadingUnit) => {
+                UnitState::Failing("failed".into())
+            }
             "new.service" if self.runs(Image::FadingUnit) => UnitState::Active,
             _ => UnitState::Missing,
         };

@@ -168,3 +168,33 @@ fn nodes_that_fail_on_both_images_hold_the_others_as_a_halt_would() {
     });
     world.finish();
 }
+
+/// The pool has the default `health.timeout`.
+fn patient(image: Image) -> Setup {
+    let mut setup = Setup::new(2, 1, image);
+    setup.spec.health.timeout = "10m".into();
+    setup
+}
+
+#[test]
+fn a_kubelet_that_keeps_failing_is_back_on_the_old_image_before_a_remediator_acts() {
+    let mut world = patient(Image::NoKubelet).start();
+    let host = world.first_in(Phase::Rebooting);
+    let left_at = world.now;
+    world.until(|world| world.phase(host) == Some(Phase::RolledBack) && world.node(host).ready);
+    assert!(world.now < left_at + mins(5), "{}", world.trace());
+    assert!(
+        world
+            .degraded()
+            .contains("waited 2m for the kubelet's unit kubelet.service, which is failed")
+    );
+}
+
+#[test]
+fn a_kubelet_that_fails_as_long_on_the_old_image_gives_no_verdict() {
+    let mut world = patient(Image::Good).start();
+    let host = world.first_in(Phase::Rebooting);
+    world.inject(Fault::Trouble(host, Trouble::KubeletDown, mins(6)));
+    world.finish();
+    assert_eq!(world.reboots()[host], 3);
+}

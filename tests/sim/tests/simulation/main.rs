@@ -31,6 +31,7 @@ mod scenes;
 mod script;
 mod seeds;
 mod sharing;
+mod skew;
 mod standstill;
 mod steps;
 mod stopped_agents;

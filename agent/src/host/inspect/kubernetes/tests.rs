@@ -1,25 +1,9 @@
 use rollout_cycle::host::{Backend, Deployment};
-use tempfile::TempDir;
 
+use super::super::version::tests::tree;
 use super::*;
 
 const K3S: &Distribution = &DISTRIBUTIONS[0];
-
-/// A tree after `script`, in which `k3s FILE MINOR` writes a program that tells its version.
-fn tree(script: &str) -> TempDir {
-    let root = tempfile::tempdir().unwrap();
-    let k3s = r#"k3s() { mkdir -p "${1%/*}"; printf '#!/bin/sh\necho k3s version v1.%s.1+k3s1\n' $2 >$1; chmod +x $1; }"#;
-    let script = format!("{k3s}\nmkdir -p usr/bin\n{script}");
-    assert!(
-        Command::new("sh")
-            .args(["-ec", &script])
-            .current_dir(&root)
-            .status()
-            .unwrap()
-            .success()
-    );
-    root
-}
 
 fn unit(state: &str, command: &str) -> Unit {
     let start = format!(
@@ -36,37 +20,12 @@ fn server() -> Server {
 }
 
 #[test]
-fn each_program_s_own_words_give_its_minor() {
-    for (output, minor) in [
-        (
-            "k3s version v1.32.3+k3s1 (079ffa8d)\ngo version go1.23.6\n",
-            Some(Minor(1, 32)),
-        ),
-        (
-            "rke2 version v1.34.3+rke2r3 (7598946e)\ngo version go1.24.11 X:boringcrypto\n",
-            Some(Minor(1, 34)),
-        ),
-        ("v1.33.4+k0s.0\n", Some(Minor(1, 33))),
-        (
-            "MicroShift Version: 4.18.11\nBase OCP Version: 4.18.11\n",
-            Some(Minor(4, 18)),
-        ),
-        ("MicroShift Version: 5.0.0~rc.1\n", Some(Minor(5, 0))),
-        ("k3s version dev (HEAD)\ngo version 1.23.6\n", None),
-        ("", None),
-    ] {
-        assert_eq!(minor_of(output), minor, "{output}");
-    }
-    assert!(Minor(1, 9) < Minor(1, 10) && Minor(4, 22) < Minor(5, 0));
-}
-
-#[test]
 fn a_server_is_told_by_its_unit_or_its_data_and_counts_only_with_its_program_in_the_image() {
     let (installed, data) = (
-        "k3s usr/bin/k3s 33",
-        "k3s usr/bin/k3s 33; mkdir -p var/lib/rancher/k3s/server/tls",
+        "program usr/bin/k3s 33",
+        "program usr/bin/k3s 33; mkdir -p var/lib/rancher/k3s/server/tls",
     );
-    let in_var = "k3s var/usrlocal/bin/k3s 33; ln -s ../var/usrlocal usr/local";
+    let in_var = "program var/usrlocal/bin/k3s 33; ln -s ../var/usrlocal usr/local";
     for (script, unit, expected) in [
         (
             installed,
@@ -103,15 +62,15 @@ fn a_server_is_told_by_its_unit_or_its_data_and_counts_only_with_its_program_in_
 
 #[test]
 fn only_a_tree_s_own_program_answers_for_it() {
-    let other = tree("k3s usr/bin/k3s 33");
+    let other = tree("program usr/bin/k3s 33");
     let elsewhere = other.path().join("usr/bin").display().to_string();
     for (script, minor) in [
         (
-            "k3s usr/lib/k3s/k3s 34; ln -s /usr/lib/k3s/k3s usr/bin".into(),
+            "program usr/lib/k3s/k3s 34; ln -s /usr/lib/k3s/k3s usr/bin".into(),
             Some(Minor(1, 34)),
         ),
         (
-            "k3s usr/lib/k3s/k3s 34; ln -s ../lib/k3s/k3s usr/bin".into(),
+            "program usr/lib/k3s/k3s 34; ln -s ../lib/k3s/k3s usr/bin".into(),
             Some(Minor(1, 34)),
         ),
         (format!("ln -s {elsewhere}/k3s usr/bin"), None),
@@ -121,21 +80,6 @@ fn only_a_tree_s_own_program_answers_for_it() {
     ] {
         assert_eq!(server().minor_in(tree(&script).path()), minor, "{script}");
     }
-}
-
-#[test]
-fn a_program_that_hangs_or_never_stops_printing_gives_no_version() {
-    assert_eq!(
-        output(
-            Command::new("/bin/sleep").arg("1000"),
-            Duration::from_millis(10)
-        ),
-        None
-    );
-    assert_eq!(
-        minor_of(&output(&mut Command::new("/usr/bin/yes"), DEADLINE).unwrap()),
-        None
-    );
 }
 
 #[test]
@@ -150,7 +94,7 @@ fn an_image_that_is_out_of_sight_keeps_the_minor_that_it_had_when_it_ran() {
             rollback: rollback.map(image),
             ..Images::only(image(booted), Backend::Composefs, false)
         };
-        let root = tree(&format!("k3s usr/bin/k3s {minor}"));
+        let root = tree(&format!("program usr/bin/k3s {minor}"));
         releases = server().releases(root.path(), &images, &Trees::default(), &releases);
     }
     let known = ControlPlane {
