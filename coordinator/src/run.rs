@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use kube::Client;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use crate::announce::WEBHOOK_VARIABLE;
@@ -14,7 +13,7 @@ use crate::election::Election;
 use crate::lookups::{Lookups, Registries};
 use crate::web::{self, Audience, Heartbeat, Probes};
 
-/// Longer than a watch lasts, so that only a connection that has gone silent meets it.
+/// Longer than a watch lasts, so that only a frozen API server or a proxy meets it.
 const READ_DEADLINE: Duration = Duration::from_secs(90);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -48,7 +47,9 @@ pub async fn run(
     config.default_retry = false;
     config.connect_timeout = Some(CONNECT_DEADLINE);
     config.read_timeout = Some(READ_DEADLINE);
-    let client = Client::try_from(config).context("making a client for the cluster")?;
+    let client = rollout_view::client::builder(config)
+        .context("making a client for the cluster")?
+        .build();
     let probes = Probes::new(Heartbeat::now(Some("starting".into())));
     let (snapshots, requests) = web::snapshots();
     let audience = if options.open_page {

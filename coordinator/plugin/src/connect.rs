@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use hyper_util::client::proxy::matcher::Matcher;
+use kube::Config;
 use kube::config::{
     AuthInfo, Cluster as ClusterEntry, Context, KubeConfigOptions, Kubeconfig, KubeconfigError,
     NamedAuthInfo, NamedCluster, NamedContext,
 };
-use kube::{Client, Config};
 
 use crate::cluster::Cluster;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
-/// Longer than a watch lasts, so that only a connection that has gone silent meets it.
+/// Longer than a watch lasts, so that only a frozen API server or a proxy meets it.
 const READ_DEADLINE: Duration = Duration::from_secs(90);
 
 #[derive(clap::Args)]
@@ -85,7 +85,9 @@ impl Flags {
         }
         config.connect_timeout = Some(CONNECT_DEADLINE);
         config.read_timeout = Some(READ_DEADLINE);
-        let client = Client::try_from(config).context("making a client for the cluster")?;
+        let client = rollout_view::client::builder(config)
+            .context("making a client for the cluster")?
+            .build();
         let deadline = if self.request_timeout.is_zero() {
             Duration::MAX
         } else {

@@ -4,6 +4,7 @@ pub mod cache;
 pub mod overview;
 
 use jiff::Timestamp;
+pub use rollout_client as client;
 
 /// The coordinators' election Lease.
 pub const ELECTION: &str = "coordinator";

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 /// Objects in one page of a list. A Node can take 50 kB, and a page is held whole while it is read.
 const PAGE: u32 = 100;
-/// Each watch is renewed after this many seconds, which is how one that has gone silent is noticed.
+/// Each watch is renewed after this many seconds, which is how a frozen API server is noticed.
 const WATCH_SECONDS: u32 = 60;
 /// Until a broken watch is back, no halt is noticed and no deadline kept. So this is short, where
 /// the pauses of kube's own backoff grow to a minute.
