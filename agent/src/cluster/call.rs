@@ -3,8 +3,11 @@
 use std::io;
 use std::time::Duration;
 
+use kube::client::AuthError;
 use kube::core::Status;
 use tokio::time::{Instant, timeout_at};
+
+use super::plugin;
 
 /// The client library sets no deadline, and a connection can drop packets in silence.
 pub const DEADLINE: Duration = Duration::from_secs(15);
@@ -40,6 +43,12 @@ impl From<kube::Error> for CallError {
             }
             other => {
                 let error = anyhow::Error::new(other);
+                if let Some(cause) = error
+                    .chain()
+                    .find_map(|cause| cause.downcast_ref::<AuthError>())
+                {
+                    return Self::Other(plugin::describe(cause));
+                }
                 let mut causes = error
                     .chain()
                     .filter_map(|cause| cause.downcast_ref::<io::Error>());
@@ -58,7 +67,7 @@ impl From<kube::Error> for CallError {
 fn refusal(status: &Status) -> String {
     match status.code {
         401 => {
-            "the API server does not accept the kubelet's certificate; it may have expired".into()
+            "the API server does not accept the kubelet's credentials; they may have expired".into()
         }
         _ if status.message.is_empty() => format!("the API server answered {}", status.code),
         _ => status.message.clone(),

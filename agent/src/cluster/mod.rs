@@ -2,16 +2,20 @@
 
 mod budgets;
 pub(crate) mod call;
+mod clients;
 mod events;
 pub mod identity;
+mod plugin;
 mod pods;
 pub(crate) mod read;
+mod servers;
 mod watch;
 pub(crate) mod write;
 
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::{self as core, Secret};
 use kube::Api;
 use rollout_api::credentials::Credentials;
@@ -32,6 +36,8 @@ pub struct Cluster {
     config: Config,
     session: Option<Session>,
     watches: watch::Running,
+    /// Ends when the kubeconfig's own server, for which another stands in, is back.
+    recovery: Option<BoxFuture<'static, ()>>,
     volumes: pods::Volumes,
     unsent: Vec<core::Event>,
     sending: Option<JoinHandle<()>>,
@@ -44,6 +50,7 @@ impl Cluster {
             config,
             session: None,
             watches: watch::Running::default(),
+            recovery: None,
             volumes: pods::Volumes::default(),
             unsent: Vec::new(),
             sending: None,
@@ -54,13 +61,18 @@ impl Cluster {
     pub async fn perform(&mut self, action: &Action) -> Option<Outcome> {
         let result = self.try_to_perform(action).await.transpose()?;
         Some(result.unwrap_or_else(|error| {
-            // After a call with no answer, the client's other connections are probably just as
-            // dead.
-            if error.code().is_none() {
-                self.session = None;
-            }
+            self.note_failure(&error);
             Outcome::Failed(error.to_string())
         }))
+    }
+
+    /// After a call with no answer, the client's other connections are probably just as dead.
+    fn note_failure(&self, error: &CallError) {
+        if let Some(session) = &self.session
+            && error.code().is_none()
+        {
+            session.signs.doubt();
+        }
     }
 
     async fn try_to_perform(&mut self, action: &Action) -> Result<Option<Outcome>, CallError> {
@@ -91,7 +103,7 @@ impl Cluster {
     pub fn take_retry_after(&self) -> Duration {
         self.session
             .as_ref()
-            .map(Session::take_retry_after)
+            .map(|session| session.signs.take_retry_after())
             .unwrap_or_default()
     }
 
@@ -114,7 +126,10 @@ impl Cluster {
             Err(error) if matches!(error.code(), Some(403 | 404)) => {
                 Err(unusable(error.to_string()))
             }
-            Err(error) => Err(Outcome::NotStarted(error.to_string())),
+            Err(error) => {
+                self.note_failure(&error);
+                Err(Outcome::NotStarted(error.to_string()))
+            }
         }
     }
 
@@ -154,10 +169,33 @@ impl Cluster {
 
     /// Loses nothing if it is cancelled.
     pub async fn next_event(&mut self) -> Event {
-        let Some(event) = futures::stream::select_all(self.watches.streams())
-            .next()
-            .await
-        else {
+        let Some(session) = &self.session else {
+            return Self::next_of(&mut self.watches).await;
+        };
+        // A server that was given up may go on with its watches, and never send another change.
+        if self.watches.are_on_another_server_than(session) {
+            self.watches = watch::Running::default();
+            return Event::Lost(format!("the agent has moved to {}", session.server));
+        }
+        let Some(own) = &session.passed_over else {
+            self.recovery = None;
+            return Self::next_of(&mut self.watches).await;
+        };
+        let recovery = self
+            .recovery
+            .get_or_insert_with(|| servers::until_steady(own.as_node.clone()).boxed());
+        tokio::select! {
+            event = Self::next_of(&mut self.watches) => return event,
+            () = recovery => {}
+        }
+        self.recovery = None;
+        self.watches = watch::Running::default();
+        session.signs.doubt();
+        Event::Lost(format!("the agent returns to {}", own.server))
+    }
+
+    async fn next_of(watches: &mut watch::Running) -> Event {
+        let Some(event) = futures::stream::select_all(watches.streams()).next().await else {
             return std::future::pending().await;
         };
         let kind = match event {

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use http::Uri;
 use kube::api::{WatchEvent, WatchParams};
-use kube::core::Request;
 use kube::{Api, Resource};
 use rollout_api::{Slot, Version, names};
 use rollout_cycle::view::{Change, Event};
@@ -28,7 +28,7 @@ const LIFETIME: Range<u32> = 1800..3600;
 /// A server sends a bookmark every minute, unless it has no watch cache. Then this silence only
 /// leads to a renewal.
 const SILENCE: Range<u64> = 240..290;
-/// A busy server can end a watch at any age. Two in a row that end sooner are a error, or a broken
+/// A busy server can end a watch at any age. Two in a row that end sooner are an error, or a broken
 /// proxy would cause a busy loop.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 
@@ -42,6 +42,8 @@ pub struct Running {
     scope: Scope,
     pods: Option<Events>,
     budgets: Option<Events>,
+    /// Where the watches were last started.
+    server: Option<Uri>,
 }
 
 impl Running {
@@ -61,6 +63,9 @@ impl Running {
         if slots != self.scope {
             self.slots = None;
             self.scope = slots;
+        }
+        if let Some(session) = session {
+            self.server = Some(session.server.clone());
         }
         let every = WatchParams::default;
         let set =
@@ -109,6 +114,10 @@ impl Running {
         } else if let (None, Some(session)) = (&self.budgets, session) {
             self.budgets = Some(super::budgets::openings(session.as_agent.clone()));
         }
+    }
+
+    pub fn are_on_another_server_than(&mut self, session: &Session) -> bool {
+        self.streams().next().is_some() && self.server.as_ref() != Some(&session.server)
     }
 
     pub fn streams(&mut self) -> impl Iterator<Item = &mut Events> {
@@ -216,20 +225,10 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
     }
 
     async fn start(&mut self) -> Result<Open<K>, CallError> {
-        let (since, client) = (Instant::now(), self.api.clone().into_client());
-        let request =
-            Request::new(self.api.resource_url()).watch(&self.selection, &self.version.to_string());
-        let mut request = request.map_err(kube::Error::BuildRequest)?;
-        // The library allows five minutes at most. Of two values, the server takes the first.
-        let uri = request.uri().to_string().replacen(
-            '?',
-            &format!("?timeoutSeconds={}&", fastrand::u32(LIFETIME)),
-            1,
-        );
-        *request.uri_mut() = uri
-            .parse()
-            .map_err(|_| CallError::Other(format!("{uri} is no URL")))?;
-        let events = call::by(call::deadline(), client.request_events(request))
+        let since = Instant::now();
+        let selection = self.selection.clone().timeout(fastrand::u32(LIFETIME));
+        let version = self.version.to_string();
+        let events = call::by(call::deadline(), self.api.watch(&selection, &version))
             .await?
             .boxed();
         Ok(Open {

@@ -15,11 +15,14 @@ async fn first_change(watches: &'static [&'static [&'static str]]) -> Result<(),
     let mut watches = watches.iter();
     let server = tower::service_fn(move |request: http::Request<_>| {
         let query = request.uri().query().unwrap();
-        let lifetime = query
+        let lifetimes: Vec<u32> = query
             .split('&')
-            .find_map(|pair| pair.strip_prefix("timeoutSeconds="))
-            .unwrap();
-        assert!(LIFETIME.contains(&lifetime.parse().unwrap()), "{query}");
+            .filter_map(|pair| pair.strip_prefix("timeoutSeconds=")?.parse().ok())
+            .collect();
+        assert!(
+            matches!(lifetimes[..], [lifetime] if LIFETIME.contains(&lifetime)),
+            "{query}"
+        );
         let lines = stream::iter(watches.next().expect("one watch too many").to_vec()).then(|kind| async move {
             if kind == HANGS {
                 std::future::pending::<()>().await;

@@ -98,6 +98,16 @@ pub async fn check(config: &Config, findings: &mut Findings) {
             session.kubeconfig.display()
         ),
     );
+    if let Some(own) = &session.passed_over {
+        findings.warning(
+            "API server",
+            format!(
+                "{} is not ready, so {} stands in for it",
+                own.server, session.server
+            ),
+            "see why this host's API server or balancer is down, as the kubelet depends on it",
+        );
+    }
     let view = match read::view(
         &session,
         rollout_cycle::Read::All { pods: true },

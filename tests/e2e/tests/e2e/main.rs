@@ -25,6 +25,7 @@ mod offers;
 mod on_the_host;
 mod operating;
 mod operations;
+mod platforms;
 mod progress;
 mod reboot;
 mod refusals;
