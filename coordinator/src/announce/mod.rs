@@ -1,12 +1,15 @@
 //! Telling people: Events on the pool, and the webhook. Each has a queue and a task, so that
 //! neither delays a write.
 
+mod backlog;
 mod events;
 mod webhook;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
+use backlog::Backlog;
 use jiff::Timestamp;
 use kube::Client;
 use rollout_api::status::{HALTED, IN_DOUBT, NO_PROGRESS, UNDONE};
@@ -43,9 +46,36 @@ struct Announcement {
     news: News,
 }
 
+impl Announcement {
+    fn log_as_dropped(&self) {
+        warn!(
+            "Dropping the news {} of pool {}, as too much other news is waiting",
+            self.news.reason, self.pool
+        );
+    }
+
+    #[cfg(test)]
+    fn of(pool: &str, reason: &str) -> Self {
+        let news = News {
+            reason: reason.into(),
+            message: String::new(),
+            is_warning: false,
+            is_routine: false,
+        };
+        Self {
+            pool: pool.into(),
+            pool_uid: String::new(),
+            digest: None,
+            node: None,
+            at: Timestamp::default(),
+            news,
+        }
+    }
+}
+
 pub struct Announcer {
     events: Sender<Announcement>,
-    webhook: Option<Sender<Announcement>>,
+    webhook: Option<Arc<Backlog>>,
     /// The UIDs of the pools whose rollout has begun and not ended.
     started: HashSet<String>,
     /// By the pool's UID and the reason: when routine news was last announced.
@@ -57,9 +87,9 @@ impl Announcer {
         let (events, queue) = mpsc::channel(QUEUE_LENGTH);
         tokio::spawn(events::publish(client, queue));
         let webhook = webhook.as_deref().and_then(webhook::url).map(|url| {
-            let (sender, queue) = mpsc::channel(QUEUE_LENGTH);
-            tokio::spawn(webhook::deliver(url, format, queue));
-            sender
+            let backlog = Arc::<Backlog>::default();
+            tokio::spawn(webhook::deliver(url, format, backlog.clone()));
+            backlog
         });
         Self {
             events,
@@ -118,18 +148,10 @@ impl Announcer {
         if let Some(webhook) = &self.webhook
             && WEBHOOK_REASONS.contains(&announcement.news.reason.as_str())
         {
-            enqueue(webhook, &announcement);
+            webhook.push(announcement.clone());
         }
-        enqueue(&self.events, &announcement);
-    }
-}
-
-fn enqueue(queue: &Sender<Announcement>, announcement: &Announcement) {
-    if queue.try_send(announcement.clone()).is_err() {
-        let Announcement { news, pool, .. } = announcement;
-        warn!(
-            "Dropping the news {} of pool {pool}, as earlier news is still waiting",
-            news.reason
-        );
+        if self.events.try_send(announcement.clone()).is_err() {
+            announcement.log_as_dropped();
+        }
     }
 }

@@ -1,21 +1,39 @@
 //! Posting news to one URL, in order. The URL is a secret, so no message holds it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::redirect::Policy;
-use reqwest::{StatusCode, Url};
+use reqwest::{Client, StatusCode, Url};
 use rollout_api::Digest;
 use rollout_view::cause;
 use serde_json::{Value, json};
-use tokio::sync::mpsc::Receiver;
 use tokio::time::sleep;
 use tracing::{error, warn};
 
+use super::backlog::Backlog;
 use super::{Announcement, WEBHOOK_VARIABLE};
 
 const DEADLINE: Duration = Duration::from_secs(10);
-/// The seconds to wait before each try.
-const PAUSES: [u64; 4] = [0, 1, 5, 25];
+/// Shorter, so that a name server that does not answer is told from a receiver that does not.
+const CONNECT_DEADLINE: Duration = Duration::from_secs(8);
+/// The pause before the next try doubles from this.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+/// The longest pause is this many times the first.
+const MOST_GROWTH: u32 = 30;
+/// After so many tries that the receiver has had and failed, a post makes way for the next. It may
+/// be the post itself that the receiver cannot bear, or each try may be shown to people.
+const MOST_FAILURES: u32 = 20;
+
+/// Why a post has not got through.
+#[derive(Debug)]
+enum Setback {
+    /// The receiver has not had it, which says nothing about the post.
+    Away(String),
+    Failed(String),
+    /// Another try would get the same answer.
+    Refused(String),
+}
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
@@ -41,44 +59,73 @@ pub fn url(text: &str) -> Option<Url> {
     url
 }
 
-pub async fn deliver(url: Url, format: Format, mut queue: Receiver<Announcement>) {
-    while let Some(announcement) = queue.recv().await {
-        post_with_retries(&url, format, &announcement).await;
-    }
-}
-
-async fn post_with_retries(url: &Url, format: Format, announcement: &Announcement) {
-    let body = body(announcement, format);
-    let log_failure = |error: String| {
-        warn!(
-            "Cannot send {} of pool {} to the webhook: {error}",
-            announcement.news.reason, announcement.pool
-        )
+pub async fn deliver(url: Url, format: Format, backlog: Arc<Backlog>) {
+    let client = match client() {
+        Ok(client) => client,
+        Err(error) => return error!("The webhook is off: {}", cause(error)),
     };
-    for pause in PAUSES {
-        sleep(Duration::from_secs(pause)).await;
-        match post(url, &body).await {
-            Ok(status) if status.is_success() => return,
-            Ok(status) => {
-                log_failure(format!("it answered {status}"));
-                let is_temporary =
-                    status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-                if !is_temporary {
-                    return;
-                }
-            }
-            Err(error) => log_failure(cause(error.without_url())),
-        }
+    loop {
+        let announcement = backlog.next().await;
+        let body = body(&announcement, format);
+        keep_trying(&announcement, FIRST_PAUSE, || post(&client, &url, &body)).await;
     }
 }
 
-async fn post(url: &Url, body: &Value) -> reqwest::Result<StatusCode> {
+fn client() -> reqwest::Result<Client> {
     // A redirect would turn the POST into a GET, and pass the URL on as the referrer.
-    let client = reqwest::Client::builder()
+    Client::builder()
+        .connect_timeout(CONNECT_DEADLINE)
         .timeout(DEADLINE)
         .redirect(Policy::none())
-        .build()?;
-    Ok(client.post(url.clone()).json(body).send().await?.status())
+        .pool_max_idle_per_host(0)
+        .build()
+}
+
+/// Waits for as long as the receiver is away. The drain or the image that the post is about may be
+/// what has taken the cluster's name server.
+async fn keep_trying<F: Future<Output = Result<(), Setback>>>(
+    announcement: &Announcement,
+    first_pause: Duration,
+    mut post: impl FnMut() -> F,
+) {
+    let (reason, pool) = (&announcement.news.reason, &announcement.pool);
+    let mut pause = first_pause;
+    let mut failures = 0;
+    while let Err(setback) = post().await {
+        let (why, is_last_try) = match setback {
+            Setback::Away(why) => (why, false),
+            Setback::Failed(why) => {
+                failures += 1;
+                (why, failures == MOST_FAILURES)
+            }
+            Setback::Refused(why) => (why, true),
+        };
+        if is_last_try {
+            return error!("Giving up sending {reason} of pool {pool} to the webhook: {why}");
+        }
+        warn!("Cannot send {reason} of pool {pool} to the webhook yet: {why}");
+        sleep(pause).await;
+        pause = (pause * 2).min(first_pause * MOST_GROWTH);
+    }
+}
+
+async fn post(client: &Client, url: &Url, body: &Value) -> Result<(), Setback> {
+    match client.post(url.clone()).json(body).send().await {
+        Ok(response) => judge(response.status()),
+        Err(error) if error.is_connect() => Err(Setback::Away(cause(error.without_url()))),
+        Err(error) => Err(Setback::Failed(cause(error.without_url()))),
+    }
+}
+
+fn judge(status: StatusCode) -> Result<(), Setback> {
+    let why = format!("it answered {status}");
+    match status.as_u16() {
+        200..=299 => Ok(()),
+        // These come from what stands in front of a receiver.
+        429 | 502..=504 => Err(Setback::Away(why)),
+        408 | 500..=599 => Err(Setback::Failed(why)),
+        _ => Err(Setback::Refused(why)),
+    }
 }
 
 fn body(
@@ -123,34 +170,5 @@ fn body(
     }
 }
 
-#[test]
-fn a_chat_gets_only_the_fields_that_it_knows_and_no_words_of_a_node() {
-    let news = rollout_plan::news::News {
-        reason: "Halted".into(),
-        message: "@everyone".into(),
-        is_warning: true,
-        is_routine: false,
-    };
-    let announcement = Announcement {
-        pool: "a".into(),
-        pool_uid: String::new(),
-        digest: None,
-        node: None,
-        at: Default::default(),
-        news,
-    };
-    assert_eq!(
-        body(&announcement, Format::GoogleChat),
-        json!({"text": "Pool a: Halted"})
-    );
-    assert_eq!(
-        body(&announcement, Format::Discord),
-        json!({"content": "Pool a: Halted"})
-    );
-    let teams = body(&announcement, Format::Teams);
-    assert_eq!(
-        teams["attachments"][0]["content"]["body"][0]["text"],
-        "Pool a: Halted"
-    );
-    assert!(!teams.to_string().contains('@'), "{teams}");
-}
+#[cfg(test)]
+mod tests;
