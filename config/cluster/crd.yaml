@@ -818,6 +818,7 @@ spec:
             - nodeSelector
             type: object
           status:
+            default: {}
             description: How far the pool is, and what is wrong.
             nullable: true
             properties:

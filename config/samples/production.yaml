@@ -27,9 +27,11 @@ spec:
         prometheus:
           url: http://prometheus.monitoring:9090
           # A Prometheus without rules has no alerts, so the one that always fires must be there.
+          # One that has lost its data in a drain starts each alert's `for` anew, so it must have been there for longer than that.
           query: >-
             ALERTS{alertstate="firing", severity="critical", alertname!~"BootcRollout.*"}
             or absent(ALERTS{alertname="Watchdog"})
+            or absent(ALERTS{alertname="Watchdog"} offset 20m)
     blockingPodSelectors:
       - matchLabels: {example.com/do-not-interrupt: "true"}
   drain:

@@ -87,6 +87,15 @@ test("a status of an earlier generation is neither healthy nor failed", () => {
   }
 });
 
-test("a pool with no status yet is progressing in Argo CD", () => {
+test("a pool that no coordinator has seen is in progress", () => {
+  const crd = parse(readFileSync(new URL("../../config/cluster/crd.yaml", import.meta.url), "utf8"));
+  const schema = crd.spec.versions[0].schema.openAPIV3Schema.properties.status;
+  assert.deepEqual(schema.default, {});
+  const unseen = { metadata: { generation: 1 }, status: { observedGeneration: schema.properties.observedGeneration.default } };
+  assert.match(argo(unseen), /^Progressing/);
+  assert.equal(flux(unseen), "inProgress");
+});
+
+test("a pool with no status at all is progressing in Argo CD", () => {
   assert.match(argo({ metadata: { generation: 1 } }), /^Progressing/);
 });

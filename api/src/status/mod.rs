@@ -43,6 +43,8 @@ pub fn stored_time(time: Timestamp) -> Time {
 /// How far the pool is, and what is wrong.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+// A new pool so has `observedGeneration: 0`. With no status at all, Flux cannot evaluate its checks.
+#[schemars(extend("default" = {}))]
 pub struct PoolStatus {
     /// The generation of the spec that this status describes.
     #[serde(default)]

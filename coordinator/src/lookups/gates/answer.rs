@@ -4,6 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+/// Prometheus 2.48 to 2.53 has its remarks on a query's style among the warnings. Later versions
+/// have a list of their own for them.
+const REMARK: &str = "PromQL info:";
+
 #[derive(Deserialize)]
 struct Answer {
     status: String,
@@ -55,7 +59,8 @@ pub fn describe_series(code: u16, body: &[u8]) -> Result<Option<String>, String>
             labels.join(", ")
         )));
     }
-    if let Some(warning) = answer.warnings.first() {
+    let mut warnings = answer.warnings.iter();
+    if let Some(warning) = warnings.find(|warning| !warning.starts_with(REMARK)) {
         return Err(format!("the answer may be incomplete: {warning}"));
     }
     if answer.is_partial {
@@ -87,6 +92,20 @@ mod tests {
                     r#"2 series, such as {alertname="Down", zone="a"}"#.into()
                 ))
             );
+        }
+    }
+
+    #[test]
+    fn a_remark_closes_no_gate_and_hides_no_warning() {
+        let remark = "PromQL info: metric might not be a counter, name does not end in _total";
+        let with = |warnings: &[&str]| {
+            let mut answer = success("vector", json!([]));
+            answer["warnings"] = json!(warnings);
+            describe_series(200, answer.to_string().as_bytes())
+        };
+        assert_eq!(with(&[remark]), Ok(None));
+        for warning in ["a store is down", "PromQL warning: bucket label is missing"] {
+            assert!(with(&[remark, warning]).unwrap_err().contains(warning));
         }
     }
 

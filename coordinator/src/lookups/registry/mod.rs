@@ -77,7 +77,9 @@ pub async fn resolve(
             format!("the registry wants credentials, and the Secret {name} has none for {location}")
         }
         (Some(name), Some(_)) => {
-            format!("the registry refused the credentials of the Secret {name}")
+            format!(
+                "the registry refused the credentials of the Secret {name}, which may have expired"
+            )
         }
     };
 

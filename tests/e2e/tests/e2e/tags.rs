@@ -8,7 +8,7 @@ use e2e::stub::{Response, Stub};
 use e2e::{FakeNode, Node, Pool, Rules, Scene, mentions, same, stays, until};
 use lab::{Entry, PASSWORD_REPOSITORY, REPOSITORY, SPARE_REGISTRY, TLS_REPOSITORY};
 use rollout_api::status::DEGRADED;
-use rollout_api::{Phase, names};
+use rollout_api::{Phase, Reason, names};
 use serde_json::json;
 
 const USER: &str = "robot";
@@ -125,6 +125,46 @@ fn a_moved_tag_behind_a_password_only_shows_under_pin_and_rolls_out_under_follow
     scene.finish_updated(Rules::reboots(3))
 }
 
+/// The registry answers as ECR does once a password's hours are over.
+#[test]
+fn an_expired_password_is_named_by_coordinator_and_agent_and_a_fresh_one_is_picked_up() -> Result<()>
+{
+    let scene = Scene::alone(1)?;
+    let (node, pool) = (scene.node(), &scene.pool);
+    let put = |repository: &str, password| {
+        scene.put_secret(names::NAMESPACE, docker_config(repository, USER, password))
+    };
+    let _registry = Stub::start_at(&scene.lab, SPARE_REGISTRY, |request| {
+        if request.authorization.is_empty() {
+            return Response::text(401, "")
+                .with_header(r#"WWW-Authenticate: Basic realm="a""#.into());
+        }
+        let error = json!({"code": "DENIED", "message": "Your authorization token has expired."});
+        Response::text(403, json!({"errors": [error]}))
+    })?;
+    put(SPARE_REGISTRY, "stale-password")?;
+    let spec = json!({"pullSecretRef": {"name": pool.name}, "rollout": {"paused": true}});
+    pool.roll_with(&format!("{SPARE_REGISTRY}/os:stable"), spec)?;
+    wait_error(
+        pool,
+        &[&format!("Secret {}", pool.name), "may have expired"],
+    )?;
+
+    // With a digest, only the host asks the registry.
+    let image = scene.image("v2")?;
+    scene.lab.start_password_registry(USER, "fresh-password")?;
+    put(PASSWORD_REPOSITORY, "stale-password")?;
+    pool.roll_to(&format!("{PASSWORD_REPOSITORY}@{}", digest(&image)?))?;
+    mentions(
+        &node.wait_fault(Reason::StagingFailed)?,
+        &["authentication required"],
+    )?;
+    put(PASSWORD_REPOSITORY, "fresh-password")?;
+    node.wait_blocked_on(&["resumed"])?;
+    scene.kept_secret(&["stale-password", "fresh-password"])?;
+    scene.finish(Rules::untouched())
+}
+
 #[test]
 fn a_tag_is_resolved_with_a_token_and_a_refusal_is_not_quoted() -> Result<()> {
     let scene = Scene::shared(0)?;
@@ -160,7 +200,10 @@ fn a_tag_is_resolved_with_a_token_and_a_refusal_is_not_quoted() -> Result<()> {
     )?;
     let spec = json!({"image": {"pollInterval": "1s"}, "pullSecretRef": {"name": pool.name}});
     pool.roll_with(&format!("{repository}:stable"), spec)?;
-    wait_error(pool, &["refused the credentials of the Secret"])?;
+    wait_error(
+        pool,
+        &["refused the credentials of the Secret", "may have expired"],
+    )?;
     scene.kept_secret(&["wrong-password", &encoded_login(USER, "wrong-password")])?;
 
     scene.put_secret(
