@@ -753,10 +753,9 @@ spec:
                         updatedNodes:
                           description: "How many nodes have had their turn by the end of this step: a number, or a percentage that is rounded up."
                           maxLength: 16
+                          minimum: 1.0
+                          pattern: ^0*(100|[1-9][0-9]?)%$
                           x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: must be a number from 1 without quotes, or a percentage from 1% to 100%
-                            rule: "type(self) == int ? self >= 1 : self.matches('^0*(100|[1-9][0-9]?)%$')"
                       required:
                       - updatedNodes
                       type: object

@@ -89,10 +89,8 @@ pub enum OnHalt {
 #[serde(rename_all = "camelCase")]
 pub struct StepSpec {
     /// How many nodes have had their turn by the end of this step: a number, or a percentage that is rounded up.
-    #[schemars(extend("maxLength" = 16, "x-kubernetes-validations" = [{
-        "rule": "type(self) == int ? self >= 1 : self.matches('^0*(100|[1-9][0-9]?)%$')",
-        "message": "must be a number from 1 without quotes, or a percentage from 1% to 100%",
-    }]))]
+    // Kubernetes 1.30 deems any CEL rule on a number-or-string in a list too costly, and refuses the whole CRD.
+    #[schemars(extend("maxLength" = 16, "minimum" = 1, "pattern" = "^0*(100|[1-9][0-9]?)%$"))]
     pub updated_nodes: IntOrString,
     /// How long those nodes must stay healthy before the next step opens.
     #[serde_inline_default("0s".into())]

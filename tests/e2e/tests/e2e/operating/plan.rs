@@ -175,7 +175,7 @@ fn plan_and_the_api_server_agree_on_each_file_and_plan_names_the_cause() -> Resu
         (
             with("rollout: {steps: [{updatedNodes: '2'}]}"),
             false,
-            "without quotes",
+            "updatedNodes in body should match",
         ),
         (
             window("days: [mon, Tuesday], start: 22:00"),
