@@ -26,6 +26,7 @@ mod offers;
 mod on_the_host;
 mod operating;
 mod operations;
+mod platforms;
 mod progress;
 mod reboot;
 mod refusals;
