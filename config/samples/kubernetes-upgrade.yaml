@@ -1,10 +1,11 @@
 # An image with the next minor version of Kubernetes: etcd first, then the API servers, and then the workers.
 # Change `ref` in all three pools. Take a snapshot of etcd before you do.
+# Delete any other pool that selects these nodes, as they would stay in it.
 # Each pool begins once the last probation of the one before has ended with no doubt.
 #
 # With k3s, RKE2 and k0s the image holds the API server, and a server that fails on the new minor stays on it.
-# With kubeadm the image holds only the kubelet, so first run
-# `kubeadm upgrade` on every control-plane node.
+# With kubeadm the image holds only the kubelet, so first run the new version's `kubeadm upgrade` on every
+# node. docs/control-plane.md has the commands.
 apiVersion: bootc-rollout.dev/v1alpha1
 kind: RolloutPool
 metadata:

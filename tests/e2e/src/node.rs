@@ -78,7 +78,9 @@ impl Node {
                 self.host.boot_id()?,
             )?;
             let mut taints = items(&node["spec"]["taints"]).map(|taint| text(&taint["key"]));
-            same(taints.find(|key| !key.ends_with("/unschedulable")), None)
+            let is_wanted =
+                |key: &str| key.ends_with("/unschedulable") || key.ends_with("/control-plane");
+            same(taints.find(|key| !is_wanted(key)), None)
         })
     }
 
