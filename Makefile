@@ -10,7 +10,7 @@ FEW_VERDICTS := a_crashing_application_whose_budget_blocks_the_next_drain a_unit
 	a_pod_waits_to_be_unsealed only_the_leader_is_ever_ready
 SHORT_CLUSTER_CASE := single::an_image_that_breaks_only_etcd
 
-.PHONY: check demo test e2e verdicts cluster vm programs released generate
+.PHONY: check demo test e2e verdicts cluster cluster-three cluster-single vm programs released generate
 
 ## Formatting, lints, and every test that needs no lab
 check:
@@ -41,7 +41,15 @@ verdicts: programs
 
 ## Clusters of the real kubeadm that reboot their own control plane, or with ONLY=WORD some of the cases; needs root
 cluster: programs
-	BOOTC_ROLLOUT_LAB_NO_BUILD=1 $(CARGO) test --workspace --test cluster -- --test-threads=1 --nocapture $(ONLY)
+	$(CARGO) test --workspace --test cluster --no-run
+	$(MAKE) --jobs=2 --keep-going --output-sync cluster-three cluster-single
+
+# The two clusters run side by side, and the cases of each in turn.
+CLUSTER_CASES = BOOTC_ROLLOUT_LAB_NO_BUILD=1 $(CARGO) test --workspace --test cluster -- --test-threads=1 --nocapture $(ONLY)
+cluster-three:
+	$(CLUSTER_CASES) --skip single::
+cluster-single:
+	$(CLUSTER_CASES) --skip three::
 
 released:
 ifeq ($(wildcard .git),)

@@ -26,17 +26,17 @@ fn a_good_image_takes_one_reboot() -> Result<()> {
 
 #[test]
 fn an_image_that_breaks_only_etcd_is_tried_once() -> Result<()> {
-    SINGLE.run(|cluster| is_tried_once(cluster, "etcd", &bad_images::with_etcds_port_taken()))
+    SINGLE.run(|cluster| is_tried_once(cluster, &bad_images::with_etcds_port_taken()))
 }
 
 #[test]
 fn an_image_that_breaks_the_kubelet_is_tried_once() -> Result<()> {
-    SINGLE.run(|cluster| is_tried_once(cluster, "kubelet", &bad_images::without_kubelet()))
+    SINGLE.run(|cluster| is_tried_once(cluster, &bad_images::without_kubelet()))
 }
 
 #[test]
 fn an_image_that_breaks_the_runtime_is_tried_once() -> Result<()> {
-    SINGLE.run(|cluster| is_tried_once(cluster, "runtime", &bad_images::with_broken_runtime()))
+    SINGLE.run(|cluster| is_tried_once(cluster, &bad_images::with_broken_runtime()))
 }
 
 #[test]

@@ -98,17 +98,17 @@ fn a_member_whose_etcd_is_dead_under_a_ready_kubelet_keeps_the_others_waiting() 
 
 #[test]
 fn an_image_that_breaks_only_etcd_is_tried_once() -> Result<()> {
-    THREE.run(|cluster| is_tried_once(cluster, "etcd", &bad_images::with_etcds_port_taken()))
+    THREE.run(|cluster| is_tried_once(cluster, &bad_images::with_etcds_port_taken()))
 }
 
 #[test]
 fn an_image_that_breaks_the_kubelet_is_tried_once() -> Result<()> {
-    THREE.run(|cluster| is_tried_once(cluster, "kubelet", &bad_images::without_kubelet()))
+    THREE.run(|cluster| is_tried_once(cluster, &bad_images::without_kubelet()))
 }
 
 #[test]
 fn an_image_that_breaks_the_runtime_is_tried_once() -> Result<()> {
-    THREE.run(|cluster| is_tried_once(cluster, "runtime", &bad_images::with_broken_runtime()))
+    THREE.run(|cluster| is_tried_once(cluster, &bad_images::with_broken_runtime()))
 }
 
 #[test]

@@ -20,9 +20,11 @@ pub fn follow_the_manual(cluster: &Cluster) -> Result<()> {
     lab.image_with_kubernetes(TAG, Kubernetes::NEWEST)?;
     lab.hand_out_kubeadm(Kubernetes::NEWEST, KUBEADM)?;
 
-    cluster.nodes[0].host.sh(&on_first_member)?;
+    cluster.nodes[0]
+        .host
+        .sh(&in_a_container(&on_first_member))?;
     for node in &cluster.nodes[1..] {
-        node.host.sh(&on_other_nodes)?;
+        node.host.sh(&in_a_container(&on_other_nodes))?;
     }
     cluster.pool.delete()?;
     as_administrator(lab, &apply)?;
@@ -52,6 +54,14 @@ pub fn follow_the_manual(cluster: &Cluster) -> Result<()> {
     same(
         cluster.booted_since(&before)?,
         vec![[TAG]; cluster.nodes.len()],
+    )
+}
+
+/// A container host has no cgroup controllers, which kubeadm checks for.
+fn in_a_container(kubeadm: &str) -> String {
+    format!(
+        "{} --ignore-preflight-errors=SystemVerification",
+        kubeadm.trim_end()
     )
 }
 
