@@ -21,11 +21,11 @@ use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 /// A connection is probed once it has been quiet for this long. The new holder of a moved address
 /// answers the first probe with a reset.
-const FIRST_PROBE: Duration = Duration::from_secs(5);
+const FIRST_PROBE: Duration = Duration::from_secs(4);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// A connection ends when the other side has acknowledged nothing for this long, be it a probe or a
-/// request.
-const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+/// request. A request starts the count anew, so a pooled connection can last twice as long.
+const LONGEST_SILENCE: Duration = Duration::from_secs(8);
 
 pub type Service = BoxService<Request<Body>, Response<Box<DynBody>>, BoxError>;
 

@@ -189,9 +189,9 @@ fn agent_coordinator_and_plugin_give_up_a_silent_connection_within_seconds() -> 
         left.retain(|connection| silenced.contains(connection));
         same(left, [""; 0])
     })?;
-    // They last 10 s, and the rest is for a busy machine.
+    // They last 16 s at most, and the rest is for a busy machine.
     let took = began.elapsed();
-    ensure!(took < Duration::from_secs(20), "they lasted {took:?}");
+    ensure!(took < Duration::from_secs(30), "they lasted {took:?}");
     println!("The silent connections lasted {took:?}");
 
     pool.pause(false)?;
