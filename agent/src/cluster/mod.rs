@@ -3,6 +3,7 @@
 mod budgets;
 pub(crate) mod call;
 mod clients;
+mod devices;
 mod events;
 pub mod identity;
 mod plugin;
