@@ -68,6 +68,12 @@ pub fn round_to_report(members: usize) -> Duration {
     round_to_reconnect(members) * if members > HUGE_POOL { 3 } else { 2 }
 }
 
+/// For how long the pool waits for an agent that has work to do. One that systemd restarts, or whose host
+/// reboots, is back by then.
+pub fn longest_silence(members: usize) -> Duration {
+    time_to_report(members).max(Duration::from_secs(120))
+}
+
 /// For how long a member's silence is no news, after it has joined or the revision has changed.
 pub fn time_to_report(members: usize) -> Duration {
     // An agent that has just started, or has lost its connection, needs this long.

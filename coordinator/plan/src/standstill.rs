@@ -14,8 +14,6 @@ use crate::wait::{ControlPlane, Limit, Step, Wait};
 use crate::{Assessment, Cluster, Plan, lookups};
 
 const LONGEST: Duration = Duration::from_secs(3600);
-/// An agent that systemd restarts, or whose host reboots, is back within this time.
-const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 /// So many drains that time out are a standstill too, however short they are.
 const DRAIN_TIMEOUTS: u32 = 2;
 
@@ -196,7 +194,7 @@ fn limit(assessment: &Assessment) -> (Duration, Limit) {
         roster, findings, ..
     } = assessment;
     if awaits_stopped_agents(assessment) {
-        let span = LONGEST_SILENCE.max(pace::time_to_report(roster.members.len()));
+        let span = pace::longest_silence(roster.members.len());
         return (span, Limit::Time(span));
     }
     let Some(settings) = roster.settings() else {

@@ -6,7 +6,7 @@ use rollout_api::Digest;
 use rollout_api::report::Layer;
 use serde::{Deserialize, Serialize};
 
-use super::Minor;
+use super::minor::{Kubelet, Minor};
 
 /// The parts of the boot guard that are on the host. The guard is the way back from an image that
 /// does not come up.
@@ -98,15 +98,6 @@ pub struct Inspection {
     pub gap: Option<Gap>,
     /// `None` if its minor stays or cannot be read, and on a server whose image holds the control plane.
     pub kubelet: Option<Kubelet>,
-}
-
-/// The staged image brings another minor of the kubelet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kubelet {
-    pub from: Option<Minor>,
-    pub to: Minor,
-    /// The same program is the API server on other nodes, as with k3s.
-    pub comes_with_server: bool,
 }
 
 /// Why the staged image must not boot.

@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use rollout_api::Digest;
 use serde::{Deserialize, Serialize};
 
-use super::{Gap, Inspection};
+use super::guard::{Gap, Inspection};
+use super::minor::Minor;
 
 /// What `bootc status` says.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,31 +64,6 @@ pub struct Release {
     pub minor: Option<Minor>,
     /// When the image was made.
     pub built: Option<Timestamp>,
-}
-
-/// The first two numbers of a version.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display,
-)]
-#[display("{_0}.{_1}")]
-pub struct Minor(pub u32, pub u32);
-
-impl Minor {
-    /// That of a version such as `v1.32.3+k3s1`.
-    pub fn of(version: &str) -> Option<Self> {
-        let mut numbers = version.trim_start_matches('v').split('.');
-        Some(Self(
-            numbers.next()?.parse().ok()?,
-            numbers.next()?.parse().ok()?,
-        ))
-    }
-
-    /// `None` if `earlier` is later, or has another major.
-    pub fn minors_after(self, earlier: Self) -> Option<u32> {
-        self.1
-            .checked_sub(earlier.1)
-            .filter(|_| self.0 == earlier.0)
-    }
 }
 
 impl Images {

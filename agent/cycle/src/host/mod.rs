@@ -2,13 +2,15 @@
 
 mod guard;
 mod images;
+mod minor;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use guard::{Flag, Flaw, Gap, Guard, Inspection, Kubelet, Try};
-pub use images::{Backend, ControlPlane, Deployment, FailedBoot, Images, Minor, Release};
+pub use guard::{Flag, Flaw, Gap, Guard, Inspection, Try};
+pub use images::{Backend, ControlPlane, Deployment, FailedBoot, Images, Release};
 use jiff::Timestamp;
+pub use minor::{Kubelet, Minor};
 use rollout_api::NodeView;
 
 pub use crate::clues::Clues;

@@ -3,6 +3,8 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
+use rollout_api::Fault;
+use rollout_api::report::LastFailure;
 use rollout_api::settings::Health;
 
 use crate::context::Cx;
@@ -195,4 +197,18 @@ pub fn keep_cordon(cx: &Cx, check: &Check) -> Flow {
     };
     hooks::owe_after_uncordon(cx)?;
     Break(Action::EditNode(edit))
+}
+
+/// What the report keeps of a check that has failed with `fault`.
+pub fn failure(cx: &Cx, check: &Check, fault: Fault) -> LastFailure {
+    let revision = &check.job.revision;
+    let digest = revision.digest.as_ref();
+    LastFailure {
+        revision: revision.clone(),
+        image_version: digest.and_then(|digest| cx.version_of(digest)).cloned(),
+        at: cx.host.time_of_day,
+        fault,
+        units: Vec::new(),
+        log: Vec::new(),
+    }
 }

@@ -218,16 +218,5 @@ fn failure(cx: &Cx, check: &Check, order: &Trial, finding: &Finding) -> LastFail
         finding.subject.name,
         finding.message
     );
-    LastFailure {
-        revision: revision.clone(),
-        image_version: revision
-            .digest
-            .as_ref()
-            .and_then(|digest| cx.version_of(digest))
-            .cloned(),
-        at: cx.host.time_of_day,
-        fault: Fault::new(Reason::FailedInProbation, message),
-        units: Vec::new(),
-        log: Vec::new(),
-    }
+    check::failure(cx, check, Fault::new(Reason::FailedInProbation, message))
 }

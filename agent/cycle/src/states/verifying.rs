@@ -141,24 +141,10 @@ fn missed_boot(cx: &Cx, check: &Check) -> Fault {
 }
 
 fn fail(cx: &Cx, check: &Check, fault: Fault, symptom: Option<Symptom>) -> Decision {
-    let revision = &check.job.revision;
+    let clues = cx.memory.fresh.clues.as_ref();
     let failure = LastFailure {
-        revision: revision.clone(),
-        image_version: revision
-            .digest
-            .as_ref()
-            .and_then(|digest| cx.version_of(digest))
-            .cloned(),
-        at: cx.host.time_of_day,
-        fault,
-        units: cx
-            .memory
-            .fresh
-            .clues
-            .as_ref()
-            .map(Clues::names)
-            .unwrap_or_default(),
-        log: Vec::new(),
+        units: clues.map(Clues::names).unwrap_or_default(),
+        ..check::failure(cx, check, fault)
     };
     cx.save(|record| record.fail(failure, symptom))
 }

@@ -23,8 +23,7 @@ pub struct Count<'a> {
     /// The pods that are not well, and those of them that have only just been made.
     pub unwell: usize,
     pub young: usize,
-    pub well_on_updated: usize,
-    /// The updated nodes that those are on.
+    /// The node of each pod that is well on an updated one.
     pub works_on: Vec<&'a str>,
     pub well_on_old: usize,
     /// On old nodes: the pods that fail or have just crashed, and those that are slow to start.
@@ -127,7 +126,6 @@ impl<'a> Count<'a> {
             self.well += 1;
             self.newest_well = self.newest_well.max(Some(runs.created));
             if place == Place::Updated {
-                self.well_on_updated += 1;
                 self.works_on.push(&found.node.name);
             }
             self.well_on_old += usize::from(place == Place::Old);

@@ -20,8 +20,6 @@ use crate::{Plan, evidence};
 const MOST_IN_VAIN: u32 = 8;
 const MOST_UNANSWERED: usize = 8;
 const MOST_QUESTIONS: usize = 16;
-/// An agent that systemd restarts is back within this time.
-const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
 /// Why a node cannot have a trial.
 #[derive(Clone, Copy)]
@@ -71,8 +69,7 @@ pub fn obstacle<'a>(
     let report = roster
         .report(node)
         .filter(|report| !report.phase.is_disruptive())?;
-    let answer_due =
-        trial.since.0 + LONGEST_SILENCE.max(pace::time_to_report(roster.members.len()));
+    let answer_due = trial.since.0 + pace::longest_silence(roster.members.len());
     if let Some(obstacle) = lasting_obstacle(roster, node) {
         Some(obstacle)
     } else if let Some(fault) = &report.fault {

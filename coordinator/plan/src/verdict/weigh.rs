@@ -130,7 +130,7 @@ impl Verdict {
                 continue;
             };
             all += i32::from(count.is_on_member);
-            seen += i32::from(count.well_on_updated > 0);
+            seen += i32::from(!count.works_on.is_empty());
             let record = self
                 .doubts
                 .iter()

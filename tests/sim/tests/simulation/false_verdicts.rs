@@ -198,3 +198,15 @@ fn a_kubelet_that_fails_as_long_on_the_old_image_gives_no_verdict() {
     world.finish();
     assert_eq!(world.reboots()[host], 3);
 }
+
+#[test]
+fn a_kubelet_that_is_only_slow_to_start_has_all_of_the_timeout() {
+    let mut world = patient(Image::Good).start();
+    let host = world.first_in(Phase::Verifying);
+    world.until(|world| !world.machines[host].has(Trouble::KubeletStarts));
+    world.inject(Fault::Trouble(host, Trouble::KubeletStarts, mins(8)));
+    world.inject(Fault::Trouble(host, Trouble::DaemonDown, mins(8)));
+    world.keep(mins(7), |world| world.phase(host) == Some(Phase::Verifying));
+    world.finish();
+    assert_eq!(world.reboots(), [1, 1]);
+}

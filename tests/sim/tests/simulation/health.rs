@@ -76,7 +76,7 @@ fn only_a_unit_that_the_pool_names_can_fail_an_image() {
 #[test]
 fn an_unhealthy_node_fails_at_the_health_timeout() {
     for minutes in [2, 9] {
-        let mut world = one_node(Image::NoKubelet, |health| {
+        let mut world = one_node(Image::BadDaemonSet, |health| {
             health.timeout = format!("{minutes}m").as_str().into()
         });
         world.first_in(Phase::Verifying);

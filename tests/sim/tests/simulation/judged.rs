@@ -6,7 +6,9 @@ use sim::model::machine::Trouble;
 use sim::model::workload::App;
 use sim::{Edit, Fault, Image, LABEL, OTHER_POOL, POOL, Setup, World, mins, secs};
 
-use crate::scenes::{FOR_GOOD, Scene, busy, eager, is_ready, pinned, sorted_reboots, verdict};
+use crate::scenes::{
+    FOR_GOOD, Scene, busy, eager, is_ready, last_good, pinned, sorted_reboots, verdict,
+};
 use crate::script::{Script, condition, is_stalled, on};
 
 #[test]
@@ -84,17 +86,6 @@ fn the_pause_of_a_step_begins_when_there_is_no_doubt() {
     world.stand_still(mins(5) + secs(25));
     world.pass(secs(15));
     assert_eq!(world.cordoned(), 1);
-}
-
-fn last_good(world: &World) -> Option<Image> {
-    Image::of(
-        &world.api.pools[POOL]
-            .status
-            .last_good_digest
-            .as_ref()?
-            .parse()
-            .ok()?,
-    )
 }
 
 #[test]

@@ -83,6 +83,17 @@ pub fn is_ready(world: &World, pool: &str) -> bool {
     ready.is_some_and(|ready| ready.status == "True")
 }
 
+pub fn last_good(world: &World) -> Option<Image> {
+    Image::of(
+        &world.api.pools[POOL]
+            .status
+            .last_good_digest
+            .as_ref()?
+            .parse()
+            .ok()?,
+    )
+}
+
 pub fn is_whole(world: &World) -> bool {
     world.api.workload.is_whole(App::is_fragile)
 }

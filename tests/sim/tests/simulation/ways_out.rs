@@ -6,19 +6,8 @@ use rollout_api::{Phase, Reason, names};
 use sim::model::machine::Trouble;
 use sim::{Edit, Fault, Image, OTHER_POOL, POOL, Setup, World, mins, secs};
 
-use crate::scenes::Scene;
+use crate::scenes::{Scene, last_good};
 use crate::script::{Script, condition};
-
-fn last_good(world: &World) -> Option<Image> {
-    Image::of(
-        &world.api.pools[POOL]
-            .status
-            .last_good_digest
-            .as_ref()?
-            .parse()
-            .ok()?,
-    )
-}
 
 fn outcomes(world: &World) -> Vec<Outcome> {
     world.api.pools[POOL]

@@ -45,7 +45,7 @@ impl<'a> Comparison<'_, 'a> {
     }
 
     fn is_seen(&self) -> bool {
-        self.count.well_on_updated > 0
+        !self.count.works_on.is_empty()
     }
 
     /// Whether its first pods on the target have only just been made.
@@ -90,7 +90,7 @@ impl<'a> Comparison<'_, 'a> {
             Share(newly_failing, newly_failing + count.well_on_old),
             Share(
                 count.ailing.len(),
-                count.ailing.len() + count.well_on_updated,
+                count.ailing.len() + count.works_on.len(),
             ),
         )
     }
@@ -144,7 +144,7 @@ impl<'a> Comparison<'_, 'a> {
                 .max(allowed.unwrap_or_default()),
             took: took.max().unwrap_or_default(),
             starts,
-            well_on_updated: self.count.well_on_updated,
+            well_on_updated: self.count.works_on.len(),
             is_unscheduled: false,
             awaits_restart: ailing.iter().all(|each| {
                 let crash = each.pod.runs.crash(each.boot);
@@ -172,7 +172,7 @@ impl<'a> Comparison<'_, 'a> {
             patience: self.settings.health.timeout,
             took: Duration::ZERO,
             starts: overdue.iter().map(|pod| (pod.id, 0)).collect(),
-            well_on_updated: self.count.well_on_updated,
+            well_on_updated: self.count.works_on.len(),
             is_unscheduled: true,
             awaits_restart: false,
             is_excused: false,
