@@ -8,7 +8,7 @@ use crate::context::Cx;
 use crate::memory::{LinkState, Scope, SteadyPod, Timers};
 use crate::state::{Cycle, Service, Symptom};
 use crate::steps::health::{self, NodeHealth};
-use crate::steps::{cordon, drain, hooks, node_pods, slots};
+use crate::steps::{cordon, drain, hooks, kubelet, node_pods, slots};
 use crate::{Op, Uptime};
 
 /// The timers for the decision that is about to be made.
@@ -32,6 +32,7 @@ pub fn updated(cx: &Cx) -> Timers {
         relapsed: since(was_healthy && !is_soaking, old.relapsed),
         fails_alike: since(fails_alike(cx), old.fails_alike),
         steady_pods: steady_pods(cx),
+        failing_kubelet: kubelet::timer(cx),
         daemon_gone: since(
             check.is_some_and(|check| node_pods::has_lost_daemon(cx, &check.before)),
             old.daemon_gone,

@@ -136,6 +136,8 @@ pub enum Wait {
     Tainted(String, String),
     #[display("the kubelet's unit {_0}, which is {_1}")]
     Kubelet(String, String),
+    #[display("the API server and the kubelet's unit {_0}, which is failing again and again")]
+    KubeletAndCluster(String),
     #[display("the pod network, as the Node has the condition NetworkUnavailable")]
     Network,
     #[display("{_0}, of which {_1} are allocatable and {_2} were")]
@@ -156,7 +158,9 @@ impl Wait {
     /// `None` for a wait that is about the agent's own means, or not about health.
     pub(crate) fn symptom(&self) -> Option<Symptom> {
         Some(match self {
-            Self::Cluster(_) | Self::Registration(_) => Symptom::Cluster,
+            Self::Cluster(_) | Self::Registration(_) | Self::KubeletAndCluster(_) => {
+                Symptom::Cluster
+            }
             Self::NodeReady | Self::Kubelet(..) => Symptom::Kubelet,
             Self::Network => Symptom::Network,
             Self::Hook(_) | Self::FailedHook(_) => Symptom::Hook,

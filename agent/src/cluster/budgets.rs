@@ -7,7 +7,9 @@ use kube::runtime::watcher::{self, Event::*, watcher};
 use kube::{Api, Client, ResourceExt};
 use rollout_cycle::view::Event;
 
-/// Refused evictions are also retried by the clock, so a error here is no reason to doubt the view.
+use super::call::CallError;
+
+/// Refused evictions are also retried by the clock, so an error here is no reason to doubt the view.
 pub fn openings(client: Client) -> super::watch::Events {
     let is_open = |budget: &PodDisruptionBudget| {
         budget
@@ -18,6 +20,7 @@ pub fn openings(client: Client) -> super::watch::Events {
     let events = watcher(Api::all(client), watcher::Config::default()).default_backoff();
     let opened = events.filter_map(move |event| async move {
         let warn = |error| {
+            let error = describe(error);
             tracing::warn!(
                 "Cannot watch disruption budgets, so evictions are retried later: {error}"
             )
@@ -29,4 +32,14 @@ pub fn openings(client: Client) -> super::watch::Events {
         }
     });
     opened.map(Event::BudgetOpen).fuse().boxed()
+}
+
+/// The library's own words for a client's failure can hold what a credential plugin has printed.
+fn describe(error: watcher::Error) -> String {
+    match error {
+        watcher::Error::InitialListFailed(error)
+        | watcher::Error::WatchStartFailed(error)
+        | watcher::Error::WatchFailed(error) => CallError::from(error).to_string(),
+        other => other.to_string(),
+    }
 }

@@ -91,14 +91,12 @@ pub async fn state(bus: &Bus, unit: &str) -> Result<UnitState> {
         Some(unit) if matches!(unit.state.as_str(), "active" | "reloading" | "refreshing") => {
             UnitState::Active
         }
-        Some(loaded) if loaded.is_masked => UnitState::Failing("masked".into()),
-        Some(loaded) if loaded.state == "failed" => UnitState::Failing(loaded.state),
-        Some(loaded) if loaded.awaits_restart && is_looping(bus, unit).await? => {
-            UnitState::Failing("failing again and again".into())
-        }
+        Some(loaded) if loaded.is_masked => UnitState::Down("masked".into()),
+        Some(loaded) if loaded.state == "failed" => UnitState::Down(loaded.state),
+        Some(loaded) if loaded.awaits_restart && is_looping(bus, unit).await? => UnitState::Looping,
         Some(loaded) => UnitState::Other(loaded.state),
         None => match bus.systemd.get_unit_file_state(unit.into()).await {
-            Ok(file) if file.starts_with("masked") => UnitState::Failing("masked".into()),
+            Ok(file) if file.starts_with("masked") => UnitState::Down("masked".into()),
             Ok(_) => UnitState::Other("inactive".into()),
             Err(_) => UnitState::Missing,
         },

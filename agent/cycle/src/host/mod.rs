@@ -92,12 +92,18 @@ impl Boot {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The text of each variant completes "is".
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum UnitState {
+    #[display("active")]
     Active,
+    #[display("missing")]
     Missing,
-    /// It is down, and not just starting. The text completes "is".
-    Failing(String),
+    /// It has failed or is masked, and nothing will start it.
+    Down(String),
+    /// It has ended once more, and systemd is about to restart it.
+    #[display("failing again and again")]
+    Looping,
     /// Any other state, in systemd's word for it.
     Other(String),
 }

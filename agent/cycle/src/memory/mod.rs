@@ -15,7 +15,7 @@ pub use host::HOST_RETRY;
 pub use link::LinkState;
 pub use queue::{Poll, Scope, Sleep};
 use rollout_api::pace;
-pub use timers::{SteadyPod, Timers};
+pub use timers::{FailingKubelet, SteadyPod, Timers};
 
 use crate::backoff::Jitter;
 use crate::record::Record;

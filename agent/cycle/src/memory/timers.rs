@@ -26,6 +26,7 @@ pub struct Timers {
     pub fails_alike: Option<Uptime>,
     /// In a trial, the pod of this UID is Ready in this boot, and has not restarted.
     pub steady_pods: BTreeMap<String, SteadyPod>,
+    pub failing_kubelet: Option<FailingKubelet>,
     /// A DaemonSet that had a pod here before the reboot has none.
     pub daemon_gone: Option<Uptime>,
     /// `bootc rollback` has changed nothing.
@@ -39,4 +40,11 @@ pub struct Timers {
 pub struct SteadyPod {
     pub since: Uptime,
     pub restarts: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct FailingKubelet {
+    pub since: Uptime,
+    /// `None` for a unit that stays down.
+    pub last_restart: Option<Uptime>,
 }

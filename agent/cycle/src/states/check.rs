@@ -12,7 +12,7 @@ use crate::flow::{Decision, Flow, wait, wait_out};
 use crate::state::{Check, Running, Service, Symptom};
 use crate::steps::health::{self, NodeHealth};
 use crate::steps::hooks::{self, Point};
-use crate::steps::{cordon, guard, node_pods, probation};
+use crate::steps::{cordon, guard, kubelet, node_pods, probation};
 use crate::wait::Wait;
 use crate::{Action, Uptime};
 
@@ -154,11 +154,6 @@ pub fn deadline(cx: &Cx, check: &Check) -> Uptime {
     if check.restarts >= MOST_RESTARTS {
         return check.since;
     }
-    if check.service != Service::Restored
-        && let Some(time) = health::time_for_failing_kubelet(cx, check)
-    {
-        return check.since + time;
-    }
     let Health { timeout, soak, .. } = check.job.health;
     let link = &cx.memory.link;
     let (start, most_delay) = match cx.memory.timers.relapsed {
@@ -168,7 +163,8 @@ pub fn deadline(cx: &Cx, check: &Check) -> Uptime {
         ),
         None => (check.since, timeout),
     };
-    link.reconnected_at.clamp(start, start + most_delay) + timeout
+    let usual = link.reconnected_at.clamp(start, start + most_delay) + timeout;
+    kubelet::hopeless_at(cx, check).map_or(usual, |at| at.min(usual))
 }
 
 pub fn wait_until_deadline(cx: &Cx, check: &Check, why: Wait) -> Decision {

@@ -13,7 +13,7 @@ use crate::Uptime;
 use crate::context::Cx;
 use crate::flow::Flow;
 use crate::state::{Check, Running, Service, Symptom, TargetRun};
-use crate::steps::health;
+use crate::steps::{health, kubelet};
 
 /// Every boot begins without a kubelet and without pods, so they get this long however short
 /// `health.timeout` is.
@@ -32,11 +32,9 @@ pub fn alike_at(cx: &Cx, check: &Check) -> Option<Uptime> {
     if check.service == Service::Restored {
         Some(since)
     } else {
-        let usual = check.job.health.timeout.max(start);
+        let usual = since + check.job.health.timeout.max(start);
         // The image before must not get longer than the target got, or it could pass what that failed.
-        let for_failing = health::time_for_failing_kubelet(cx, check)
-            .filter(|time| *time < check.job.health.timeout);
-        Some(since + for_failing.unwrap_or(usual))
+        Some(kubelet::hopeless_at(cx, check).map_or(usual, |at| at.min(usual)))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::context::Cx;
 use crate::flow::{Decision, no_later_than, wait};
 use crate::host::Clues;
 use crate::state::{Check, Running, Service, Symptom, TargetRun};
-use crate::steps::health;
+use crate::steps::kubelet;
 use crate::{Action, Wait, queue};
 
 pub fn run(cx: &Cx, check: &Check) -> Decision {
@@ -55,7 +55,10 @@ fn fail_as_unhealthy(cx: &Cx, check: &Check, why: &Wait) -> Decision {
         return Break(Action::Diagnose(units_to_diagnose(check, why)));
     };
     cx.ask_cluster()?;
-    let waited = health::time_for_failing_kubelet(cx, check).unwrap_or(check.job.health.timeout);
+    let waited = match kubelet::hopeless_at(cx, check) {
+        Some(at) if at <= cx.now => kubelet::patience(check),
+        _ => check.job.health.timeout,
+    };
     let (how, symptom) = if check.restarts >= MOST_RESTARTS {
         (
             format!(

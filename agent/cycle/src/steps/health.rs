@@ -1,12 +1,10 @@
 //! Whether the node is healthy, on evidence from this boot alone.
 
-use std::time::Duration;
-
 use rollout_api::NodeView;
 use rollout_api::node::burden_name;
 use rollout_api::settings::Health;
 
-use super::node_pods;
+use super::{kubelet, node_pods};
 use crate::context::Cx;
 use crate::host::UnitState;
 use crate::state::{Before, Check, Running, Symptom};
@@ -23,8 +21,6 @@ pub const KUBELETS: [&str; 8] = [
     "k0sworker.service",
     "microshift.service",
 ];
-
-const SHORTEST_KUBELET_WAIT: Duration = Duration::from_secs(120);
 
 #[derive(PartialEq)]
 pub enum NodeHealth {
@@ -62,21 +58,6 @@ pub fn examine(cx: &Cx, health: &Health, before: &Before, standard: Standard) ->
         .unwrap_or_else(|| cluster_problem(cx, health, before, standard))
 }
 
-/// How long a kubelet whose unit keeps failing gets. That needs less patience than a slow start, and a
-/// remediator replaces a machine that is NotReady for five minutes. `None` unless it is failing now.
-pub fn time_for_failing_kubelet(cx: &Cx, check: &Check) -> Option<Duration> {
-    let timeout = check.job.health.timeout;
-    failing_kubelet(cx, &check.before).map(|_| timeout.min(SHORTEST_KUBELET_WAIT.max(timeout / 5)))
-}
-
-fn failing_kubelet(cx: &Cx, before: &Before) -> Option<Wait> {
-    let unit = before.kubelet.as_ref()?;
-    match cx.host.units.get(unit)? {
-        UnitState::Failing(how) => Some(Wait::Kubelet(unit.clone(), how.clone())),
-        _ => None,
-    }
-}
-
 fn cluster_problem(cx: &Cx, health: &Health, before: &Before, standard: Standard) -> NodeHealth {
     let knows_pods = cx.pods().is_some() || before.node_pods.is_empty();
     let Some(node) = cx.node.filter(|_| knows_pods) else {
@@ -88,7 +69,7 @@ fn cluster_problem(cx: &Cx, health: &Health, before: &Before, standard: Standard
     }
 }
 
-/// What can be told without the cluster, whose API server may have died with this kubelet.
+/// What can be told without the cluster.
 fn host_problem(
     cx: &Cx,
     health: &Health,
@@ -98,17 +79,20 @@ fn host_problem(
     if let Some(error) = cx.bootc_error() {
         return Some(NodeHealth::Unhealthy(Wait::Bootc(error.into())));
     }
+    if let Some(why) = kubelet::problem(cx, before) {
+        return Some(NodeHealth::Unhealthy(why));
+    }
     for unit in &health.units {
         let problem = match cx.host.units.get(unit) {
             Some(UnitState::Active) => continue,
             Some(UnitState::Missing) if standard == Standard::OldImage => continue,
             Some(UnitState::Missing) => "does not exist".into(),
-            Some(UnitState::Failing(state) | UnitState::Other(state)) => format!("is {state}"),
+            Some(state) => format!("is {state}"),
             None => return Some(NodeHealth::Unknown(Wait::UnitState(unit.clone()))),
         };
         return Some(NodeHealth::Unhealthy(Wait::Unit(unit.clone(), problem)));
     }
-    failing_kubelet(cx, before).map(NodeHealth::Unhealthy)
+    None
 }
 
 fn first_problem(

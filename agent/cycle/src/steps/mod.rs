@@ -9,6 +9,7 @@ pub mod guard;
 pub mod health;
 pub mod history;
 pub mod hooks;
+pub mod kubelet;
 pub mod node_pods;
 pub mod obstacles;
 pub mod people;

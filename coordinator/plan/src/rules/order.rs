@@ -65,8 +65,12 @@ pub fn queue<'a>(facts: Facts<'_, 'a>, servers: &control_plane::Health) -> Queue
 
     let on_doubted_image = on_doubted_image(facts, &due);
     if !on_doubted_image.is_empty() {
-        due.retain(|(member, _)| {
-            member.node.is_control_plane() || on_doubted_image.contains(&member.node.name.as_str())
+        // A node that is out of service has no pods to move, and may be using up the only slot.
+        due.retain(|(Member { node, .. }, _)| {
+            node.is_control_plane()
+                || !node.ready
+                || node.is_cordoned_by_others()
+                || on_doubted_image.contains(&node.name.as_str())
         });
     }
 

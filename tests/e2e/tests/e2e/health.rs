@@ -190,3 +190,23 @@ fn an_image_that_breaks_a_static_pod_is_rolled_back() -> Result<()> {
     scene.workloads.wait_ready("picky", 1)?;
     is_rolled_back_for_its_picky_pod(scene)
 }
+
+#[test]
+fn a_kubelet_in_a_restart_loop_is_rolled_back_long_before_the_default_timeout() -> Result<()> {
+    let scene = Scene::shared(1)?;
+    let crashes = Entry::file(
+        "usr/lib/systemd/system/kubelet.service.d/crash.conf",
+        "[Service]\nExecStart=\nExecStart=sh -c 'sleep 2; exit 1'\n",
+    );
+    scene.pool.roll_with(
+        &scene.lab.image("looping", &[crashes])?,
+        json!({"health": {"timeout": "10m"}}),
+    )?;
+    let node = scene.node();
+    mentions(
+        &node.wait_fault(Reason::HealthCheckFailed)?,
+        &["waited 2m for the kubelet's unit kubelet.service, which is failing again and again"],
+    )?;
+    node.wait_phase(Phase::RolledBack)?;
+    node.booted(&["v1", "looping", "v1"])
+}

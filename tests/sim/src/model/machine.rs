@@ -199,6 +199,7 @@ impl Machine {
 
     pub fn facts(&self, units: &[String], now: Time) -> Host {
         let state = |unit: &str| match unit {
+            "kubelet.service" if self.has(Trouble::KubeletRestarts) => UnitState::Looping,
             "kubelet.service" if self.has_kubelet() => UnitState::Active,
             "storage.service" if self.are_units_active() => UnitState::Active,
             "kubelet.service"
@@ -206,10 +207,8 @@ impl Machine {
             {
                 UnitState::Other("activating".into())
             }
-            "kubelet.service" | "storage.service" => UnitState::Failing("failed".into()),
-            "new.service" if self.has_lost(Image::FadingUnit) => {
-                UnitState::Failing("failed".into())
-            }
+            "kubelet.service" | "storage.service" => UnitState::Down("failed".into()),
+            "new.service" if self.has_lost(Image::FadingUnit) => UnitState::Down("failed".into()),
             "new.service" if self.runs(Image::FadingUnit) => UnitState::Active,
             _ => UnitState::Missing,
         };

@@ -7,6 +7,8 @@ pub enum Trouble {
     KubeletDown,
     /// For some seconds of each boot.
     KubeletStarts,
+    /// systemd is about to restart it, and not for the first time.
+    KubeletRestarts,
     /// The kubelet does not register its Node again.
     Unregistered,
     UnitDown,

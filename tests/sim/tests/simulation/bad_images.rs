@@ -227,8 +227,7 @@ fn removing_the_pods_that_failed_ends_no_halt() {
 }
 
 /// Two nodes without a pod are updated. The third node's pod goes to one of them, so the other stays.
-#[test]
-fn the_fix_goes_first_to_a_node_that_stayed_on_the_bad_image_so_no_pod_is_moved_there() {
+fn one_stays_on_the_bad_image() -> (World, usize) {
     let mut setup = Setup::new(4, 1, Image::BadApp);
     setup.pods = vec![App::Daemon];
     setup.more_pods = vec![(2, App::Web), (3, App::Web)];
@@ -239,8 +238,21 @@ fn the_fix_goes_first_to_a_node_that_stayed_on_the_bad_image_so_no_pod_is_moved_
         .machines
         .iter()
         .position(|host| host.runs(Image::BadApp));
+    (world, stayed.expect("it was just counted"))
+}
 
+#[test]
+fn the_fix_goes_first_to_a_node_that_stayed_on_the_bad_image_so_no_pod_is_moved_there() {
+    let (mut world, stayed) = one_stays_on_the_bad_image();
     world.edit(Edit::SetImage(POOL, Image::Fixed));
-    assert_eq!(Some(world.first_in(Phase::Draining)), stayed);
+    assert_eq!(world.first_in(Phase::Draining), stayed);
     world.judge();
+}
+
+#[test]
+fn a_node_that_is_out_of_service_does_not_wait_for_one_that_stayed_on_the_bad_image() {
+    let (mut world, _) = one_stays_on_the_bad_image();
+    world.edit(Edit::SetCordon(3, true));
+    world.edit(Edit::SetImage(POOL, Image::Fixed));
+    world.until(|world| world.machines[3].runs(Image::Fixed));
 }

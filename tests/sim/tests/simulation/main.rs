@@ -17,6 +17,7 @@ mod hints;
 mod hooks;
 mod images;
 mod judged;
+mod kubelets;
 mod membership;
 mod no_trial;
 mod operations;
