@@ -4,7 +4,7 @@ use rollout_api::crd::{Dependency, FailurePolicy, OnHalt};
 use rollout_api::status::{READY, Stage};
 use sim::model::machine::Trouble;
 use sim::model::workload::App;
-use sim::{Edit, Fault, Image, LABEL, OTHER_POOL, POOL, Setup, World, mins, secs};
+use sim::{Edit, Fault, Image, LABEL, OTHER_POOL, POOL, Setup, mins, secs};
 
 use crate::scenes::{
     FOR_GOOD, Scene, busy, eager, is_ready, last_good, pinned, sorted_reboots, verdict,
