@@ -3,6 +3,8 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
+use rollout_api::Fault;
+use rollout_api::report::LastFailure;
 use rollout_api::settings::Health;
 
 use crate::context::Cx;
@@ -10,7 +12,7 @@ use crate::flow::{Decision, Flow, wait, wait_out};
 use crate::state::{Check, Running, Service, Symptom};
 use crate::steps::health::{self, NodeHealth};
 use crate::steps::hooks::{self, Point};
-use crate::steps::{cordon, guard, node_pods, probation};
+use crate::steps::{cordon, guard, kubelet, node_pods, probation};
 use crate::wait::Wait;
 use crate::{Action, Uptime};
 
@@ -152,11 +154,6 @@ pub fn deadline(cx: &Cx, check: &Check) -> Uptime {
     if check.restarts >= MOST_RESTARTS {
         return check.since;
     }
-    if check.service != Service::Restored
-        && let Some(time) = health::time_for_failing_kubelet(cx, check)
-    {
-        return check.since + time;
-    }
     let Health { timeout, soak, .. } = check.job.health;
     let link = &cx.memory.link;
     let (start, most_delay) = match cx.memory.timers.relapsed {
@@ -166,7 +163,8 @@ pub fn deadline(cx: &Cx, check: &Check) -> Uptime {
         ),
         None => (check.since, timeout),
     };
-    link.reconnected_at.clamp(start, start + most_delay) + timeout
+    let usual = link.reconnected_at.clamp(start, start + most_delay) + timeout;
+    kubelet::hopeless_at(cx, check).map_or(usual, |at| at.min(usual))
 }
 
 pub fn wait_until_deadline(cx: &Cx, check: &Check, why: Wait) -> Decision {
@@ -195,4 +193,18 @@ pub fn keep_cordon(cx: &Cx, check: &Check) -> Flow {
     };
     hooks::owe_after_uncordon(cx)?;
     Break(Action::EditNode(edit))
+}
+
+/// What the report keeps of a check that has failed with `fault`.
+pub fn failure(cx: &Cx, check: &Check, fault: Fault) -> LastFailure {
+    let revision = &check.job.revision;
+    let digest = revision.digest.as_ref();
+    LastFailure {
+        revision: revision.clone(),
+        image_version: digest.and_then(|digest| cx.version_of(digest)).cloned(),
+        at: cx.host.time_of_day,
+        fault,
+        units: Vec::new(),
+        log: Vec::new(),
+    }
 }

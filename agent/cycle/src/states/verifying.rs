@@ -11,7 +11,7 @@ use crate::context::Cx;
 use crate::flow::{Decision, no_later_than, wait};
 use crate::host::Clues;
 use crate::state::{Check, Running, Service, Symptom, TargetRun};
-use crate::steps::health;
+use crate::steps::kubelet;
 use crate::{Action, Wait, queue};
 
 pub fn run(cx: &Cx, check: &Check) -> Decision {
@@ -55,7 +55,10 @@ fn fail_as_unhealthy(cx: &Cx, check: &Check, why: &Wait) -> Decision {
         return Break(Action::Diagnose(units_to_diagnose(check, why)));
     };
     cx.ask_cluster()?;
-    let waited = health::time_for_failing_kubelet(cx, check).unwrap_or(check.job.health.timeout);
+    let waited = match kubelet::hopeless_at(cx, check) {
+        Some(at) if at <= cx.now => kubelet::patience(check),
+        _ => check.job.health.timeout,
+    };
     let (how, symptom) = if check.restarts >= MOST_RESTARTS {
         (
             format!(
@@ -141,24 +144,10 @@ fn missed_boot(cx: &Cx, check: &Check) -> Fault {
 }
 
 fn fail(cx: &Cx, check: &Check, fault: Fault, symptom: Option<Symptom>) -> Decision {
-    let revision = &check.job.revision;
+    let clues = cx.memory.fresh.clues.as_ref();
     let failure = LastFailure {
-        revision: revision.clone(),
-        image_version: revision
-            .digest
-            .as_ref()
-            .and_then(|digest| cx.version_of(digest))
-            .cloned(),
-        at: cx.host.time_of_day,
-        fault,
-        units: cx
-            .memory
-            .fresh
-            .clues
-            .as_ref()
-            .map(Clues::names)
-            .unwrap_or_default(),
-        log: Vec::new(),
+        units: clues.map(Clues::names).unwrap_or_default(),
+        ..check::failure(cx, check, fault)
     };
     cx.save(|record| record.fail(failure, symptom))
 }
