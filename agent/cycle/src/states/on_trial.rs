@@ -125,7 +125,10 @@ fn watch(cx: &Cx, check: &Check, order: &Trial) -> Decision {
     let mut findings = Vec::new();
     let mut look_again_at = Some(ends_at);
     for watched in &check.watched {
-        let better_at = well_since(cx, watched, healthy_since).map(|since| since + length);
+        // A long soak comes before this watch, and must give a trouble no more time to end by itself.
+        let better_at = well_since(cx, watched, healthy_since)
+            .map(|since| since + length)
+            .filter(|at| *at <= ends_at);
         if better_at.is_some_and(|at| at <= cx.now) {
             findings.push(better(order, &watched.subject, length));
         } else if cx.now >= ends_at {

@@ -95,7 +95,13 @@ impl Baseline {
         }
         for (id, count) in census {
             let mut new = entry(*id, count);
-            new.3 |= entries.get(id).is_some_and(|old| old.3);
+            if let Some(old) = entries.get(id) {
+                new.3 |= old.3;
+                // A pod that was not well has not recovered by being moved, or by its node's reboot.
+                new.2 = new
+                    .2
+                    .max(old.2.min(small(count.unwell + count.out_of_sight)));
+            }
             let is_taken = match entries.get(id) {
                 Some(old) => new.1 >= old.1 && new.2 <= old.2,
                 None => {
@@ -117,11 +123,47 @@ impl Baseline {
 }
 
 fn entry(id: WorkloadId, count: &Count) -> Entry {
-    let small = |number: usize| u16::try_from(number).unwrap_or(u16::MAX);
     Entry(
         id,
         small(count.well),
         small(count.unwell - count.young),
         count.is_on_member,
     )
+}
+
+fn small(number: usize) -> u16 {
+    u16::try_from(number).unwrap_or(u16::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_standby_replica_stays_on_record_while_it_is_moved_and_until_it_is_well_or_gone() {
+        let id = rollout_api::workload::fingerprint("leader");
+        let census = |[well, unwell, young, out_of_sight]: [usize; 4]| {
+            let mut count = Count::default();
+            (count.well, count.unwell, count.young) = (well, unwell, young);
+            count.out_of_sight = out_of_sight;
+            Census::from([(id, count)])
+        };
+        for (later, unwell) in [
+            ([1, 1, 1, 0], 1),
+            ([1, 0, 0, 1], 1),
+            ([1, 2, 1, 0], 1),
+            ([2, 0, 0, 0], 0),
+            ([1, 0, 0, 0], 0),
+        ] {
+            let (mut baseline, start) = (Baseline::default(), Timestamp::UNIX_EPOCH);
+            baseline.follow(&census([1, 1, 0, 0]), false, false, start);
+            baseline.follow(
+                &census(later),
+                true,
+                true,
+                start + SHORTEST_PAUSE_IN_ROLLOUT,
+            );
+            assert_eq!(baseline.of(id).unwrap().unwell, unwell, "{later:?}");
+        }
+    }
 }

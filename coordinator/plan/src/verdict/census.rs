@@ -23,6 +23,8 @@ pub struct Count<'a> {
     /// The pods that are not well, and those of them that have only just been made.
     pub unwell: usize,
     pub young: usize,
+    /// The pods that count as neither, since their node is down or in its reboot.
+    pub out_of_sight: usize,
     /// The node of each pod that is well on an updated one.
     pub works_on: Vec<&'a str>,
     pub well_on_old: usize,
@@ -64,12 +66,15 @@ pub fn take<'a>(
     settings: &Settings,
     now: Timestamp,
 ) -> Census<'a> {
-    let mut census = Census::new();
+    let (mut census, mut on_down_nodes) = (Census::new(), Vec::new());
     for &pod in pods {
         let on_node = match pod.node.as_deref().map(|name| places.get(name)) {
             Some(Some((node, place))) if node.ready => Some((*node, *place)),
             // What a node that is down or gone last said of its pods means nothing.
-            Some(_) => continue,
+            Some(_) => {
+                on_down_nodes.push(pod.workload.id);
+                continue;
+            }
             None => None,
         };
         let boot = on_node.and_then(|(node, _)| node.report.get()?.boot_started);
@@ -113,6 +118,9 @@ pub fn take<'a>(
             }
         }
     }
+    for id in on_down_nodes {
+        census.entry(id).and_modify(|count| count.out_of_sight += 1);
+    }
     for count in census.values_mut() {
         count.drop_replaced();
     }
@@ -142,6 +150,7 @@ impl<'a> Count<'a> {
         let is_leftover =
             runs.is_rejected && (place != Place::Updated || Some(runs.created) < found.boot);
         if place == Place::Neither || is_leftover {
+            self.out_of_sight += usize::from(!is_leftover);
             return;
         }
         self.add_unwell(found.young_until.is_some());
