@@ -13,6 +13,8 @@ const HEADING: &str = "## Upgrading Kubernetes with kubeadm\n";
 const TAG: &str = "next-minor";
 /// Where the section's first block puts the new kubeadm. That block needs podman, which the hosts lack.
 const KUBEADM: &str = "/var/tmp/kubeadm";
+/// kubeadm's checks for what the lab lacks: cgroup controllers, and CoreDNS.
+const LACKING: &str = "SystemVerification,CoreDNSUnsupportedPlugins,CoreDNSMigration";
 
 pub fn follow_the_manual(cluster: &Cluster) -> Result<()> {
     let (lab, before) = (&cluster.lab, cluster.boots()?);
@@ -20,11 +22,9 @@ pub fn follow_the_manual(cluster: &Cluster) -> Result<()> {
     lab.image_with_kubernetes(TAG, Kubernetes::NEWEST)?;
     lab.hand_out_kubeadm(Kubernetes::NEWEST, KUBEADM)?;
 
-    cluster.nodes[0]
-        .host
-        .sh(&in_a_container(&on_first_member))?;
+    cluster.nodes[0].host.sh(&for_the_lab(&on_first_member))?;
     for node in &cluster.nodes[1..] {
-        node.host.sh(&in_a_container(&on_other_nodes))?;
+        node.host.sh(&for_the_lab(&on_other_nodes))?;
     }
     cluster.pool.delete()?;
     as_administrator(lab, &apply)?;
@@ -57,10 +57,10 @@ pub fn follow_the_manual(cluster: &Cluster) -> Result<()> {
     )
 }
 
-/// A container host has no cgroup controllers, which kubeadm checks for.
-fn in_a_container(kubeadm: &str) -> String {
+/// The lab has one version of etcd, so kubeadm would restart it for nothing.
+fn for_the_lab(kubeadm: &str) -> String {
     format!(
-        "{} --ignore-preflight-errors=SystemVerification",
+        "{} --ignore-preflight-errors={LACKING} --etcd-upgrade=false",
         kubeadm.trim_end()
     )
 }

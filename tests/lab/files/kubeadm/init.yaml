@@ -4,6 +4,8 @@ bootstrapTokens:
 - token: {token}
 localAPIEndpoint:
   advertiseAddress: {address}
+patches:
+  directory: {patches}
 nodeRegistration:
   # A container host has no cgroup controllers, and its kernel and cores are the machine's.
   ignorePreflightErrors: [SystemVerification, NumCPU]

@@ -4,5 +4,7 @@ discovery:
   file:
     kubeConfigPath: /run/discovery.conf
   tlsBootstrapToken: {token}
+patches:
+  directory: {patches}
 nodeRegistration:
   ignorePreflightErrors: [SystemVerification, NumCPU]

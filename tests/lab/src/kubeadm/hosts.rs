@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::SHARED_ADDRESS;
+use super::{COMPONENTS, PATCHES, SHARED_ADDRESS};
 use crate::files::{copy, list, read, write_tree};
 use crate::pod_network::{SERVICE_ADDRESS, plain_registry};
 use crate::{Entry, Host, Lab};
@@ -29,6 +29,14 @@ impl Lab {
             Entry::mask("etcd.service"),
         ];
         write_tree(root, &entries)?;
+        let patches = COMPONENTS.map(|component| {
+            let patch = format!(
+                include_str!("../../files/kubeadm/patch.yaml"),
+                component = component
+            );
+            Entry::file(format!("{PATCHES}/{component}.yaml"), patch)
+        });
+        write_tree(root, &patches)?;
         copy(
             &self.kubernetes().join("kubeadm"),
             &root.join("usr/bin/kubeadm"),

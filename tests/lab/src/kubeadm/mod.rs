@@ -24,6 +24,15 @@ pub const ETCD_HEALTH_PORT: u16 = 2381;
 const CONTROL_PLANE: &str = "control-plane";
 /// Nothing outside the lab's network can use it.
 const TOKEN: &str = "lablab.0123456789abcdef";
+/// Each control-plane node has a static pod of each.
+const COMPONENTS: [&str; 4] = [
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+];
+/// Where a host has kubeadm's patches of those pods.
+const PATCHES: &str = "/usr/lib/lab/kubeadm-patches";
 /// What all control-plane nodes have in common, in `/etc/kubernetes/pki`.
 const SHARED_KEYS: [&str; 8] = [
     "ca.crt",
@@ -78,7 +87,7 @@ impl Lab {
 
     /// Waits until each control-plane host has its four static pods, and all are Ready.
     pub fn wait_for_static_pods(&self) -> Result<()> {
-        let wanted = self.control_plane_hosts()?.len() * 4;
+        let wanted = self.control_plane_hosts()?.len() * COMPONENTS.len();
         wait_for("the control plane's pods", START_TIMEOUT, || {
             let pods = self.kubectl_json(&[
                 "get",
@@ -127,6 +136,7 @@ impl Host {
         ];
         let configuration = format!(
             include_str!("../../files/kubeadm/init.yaml"),
+            patches = PATCHES,
             token = TOKEN,
             address = self.address(),
             release = version.installed_release()?,
@@ -140,8 +150,11 @@ impl Host {
     }
 
     fn join(&self, first: &Host) -> Result<()> {
-        let mut configuration =
-            format!(include_str!("../../files/kubeadm/join.yaml"), token = TOKEN);
+        let mut configuration = format!(
+            include_str!("../../files/kubeadm/join.yaml"),
+            patches = PATCHES,
+            token = TOKEN
+        );
         if self.is_control_plane() {
             for name in SHARED_KEYS {
                 let key = first.exec(&["cat", &format!("/etc/kubernetes/pki/{name}")])?;
