@@ -64,7 +64,12 @@ fn running_now(cx: &Cx, check: &Check, run: TargetRun) -> Running {
 /// Goes on once the record has what was observed, the pool's settings are taken up, and the slot
 /// shows any failure.
 pub fn bring_up_to_date(cx: &Cx, check: &Check) -> Flow {
-    cx.update_check(|stored| *stored = observed(cx, check))?;
+    let observed = observed(cx, check);
+    // A pod that came while the cordon was gone is no replacement from the last drain.
+    if observed.has_served && !check.has_served && !cx.record.tolerating.is_empty() {
+        return cx.save(|record| record.tolerating.clear());
+    }
+    cx.update_check(|stored| *stored = observed)?;
     // Settings that were written for another image do not judge the target.
     if let Some(goal) = cx.goal()
         && (goal.revision.digest == check.job.revision.digest || check.is_on_another_image())

@@ -12,8 +12,6 @@ use crate::wait::Wait;
 
 /// A remediator replaces a machine that is NotReady for five minutes, and the rollback has to fit in those.
 const SHORTEST_PATIENCE: Duration = Duration::from_secs(120);
-/// A restart loop is over once this has passed with no restart.
-const STEADY: Duration = Duration::from_secs(30);
 
 /// What to wait for, if the unit is failing.
 pub fn problem(cx: &Cx, before: &Before) -> Option<Wait> {
@@ -29,7 +27,8 @@ pub fn problem(cx: &Cx, before: &Before) -> Option<Wait> {
     }
 }
 
-/// The timer for the decision that is about to be made. A unit in a loop runs for a moment each time.
+/// The timer for the decision that is about to be made. A unit in a loop runs for a while each time, so
+/// only a Ready Node ends that.
 pub fn timer(cx: &Cx) -> Option<FailingKubelet> {
     let state = cx
         .host
@@ -44,7 +43,7 @@ pub fn timer(cx: &Cx) -> Option<FailingKubelet> {
         UnitState::Down(_) => Some(failing(None)),
         UnitState::Looping => Some(failing(Some(cx.now))),
         _ if cx.node.is_some_and(|node| cx.host.boot.is_node_ready(node)) => None,
-        _ => old.filter(|old| old.last_restart.is_some_and(|at| cx.now < at + STEADY)),
+        _ => old.filter(|old| old.last_restart.is_some()),
     }
 }
 
@@ -53,8 +52,14 @@ pub fn patience(check: &Check) -> Duration {
     SHORTEST_PATIENCE.max(check.job.health.timeout / 5)
 }
 
-/// When the unit will have failed for long enough. `None` unless it is failing, and `health.timeout` is longer.
+/// When the unit will have failed for long enough, if that is before `health.timeout`. Of a loop, only a
+/// restart can show that, as the last one may have worked.
 pub fn hopeless_at(cx: &Cx, check: &Check) -> Option<Uptime> {
-    let since = cx.memory.timers.failing_kubelet?.since;
-    (patience(check) < check.job.health.timeout).then(|| since + patience(check))
+    let FailingKubelet {
+        since,
+        last_restart,
+    } = cx.memory.timers.failing_kubelet?;
+    let due = since + patience(check);
+    let is_shown = last_restart.is_none_or(|at| at >= due);
+    (is_shown && patience(check) < check.job.health.timeout).then_some(due)
 }

@@ -148,10 +148,12 @@ fn on_doubted_image<'a>(facts: Facts<'_, 'a>, due: &[(&Member<'a>, NodeState)]) 
         let is_staging = roster
             .report(node)
             .is_some_and(|report| report.phase == Phase::Staging && report.fault.is_none());
-        (state == NodeState::Pending || is_staging || roster.wants_slot(member))
+        // A hold keeps no pod away, so the others wait for its end.
+        let is_held = node.hold().is_some() && !node.unschedulable;
+        let is_coming = state == NodeState::Pending || is_staging || roster.wants_slot(member);
+        (is_held || (is_coming && !node.is_kept_back()))
             && member.slot.is_none()
             && node.ready
-            && !node.is_kept_back()
             && !roster.is_too_old(node)
             && !is_unresponsive(facts, node, state)
     };

@@ -1,6 +1,6 @@
 //! How things stood before the rollout.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +13,9 @@ use super::census::{Census, Count};
 /// These keep the baseline within a third of a ConfigMap. Further workloads are not compared.
 const MOST_WORKLOADS: usize = 12_000;
 const MOST_MARKS: usize = 32;
+const MOST_ACCEPTED: usize = 256;
+/// So many pods are not well in a workload that has yet to be measured, so that any look is better.
+const UNMEASURED: u16 = u16::MAX;
 /// Each change writes the whole ledger, so the larger it is the rarer they are.
 const PAUSE_PER_WORKLOAD: Duration = Duration::from_millis(20);
 const SHORTEST_PAUSE_IN_ROLLOUT: Duration = Duration::from_secs(60);
@@ -34,6 +37,8 @@ pub struct Baseline {
     /// In the order of their ids. A workload that had no pod well is left out, as it cannot get worse.
     #[serde(with = "serde_with::As::<Option<Arc<serde_with::Same>>>")]
     workloads: Option<Arc<Vec<Entry>>>,
+    /// The workloads whose trouble a retry has accepted. A good moment does not raise the bar for them.
+    accepted: BTreeSet<WorkloadId>,
     changed_at: Option<Timestamp>,
     /// How many members had each taint or pressure, or were not Ready, by the name of such a doubt.
     marks: BTreeMap<String, usize>,
@@ -56,8 +61,10 @@ impl Baseline {
         let ids = Vec::from_iter(ids);
         let entries = self.workloads.iter_mut().flat_map(Arc::make_mut);
         for entry in entries.filter(|entry| ids.contains(&entry.0)) {
-            *entry = Entry(entry.0, 0, u16::MAX, entry.3);
+            *entry = Entry(entry.0, 0, UNMEASURED, entry.3);
         }
+        let room = MOST_ACCEPTED.saturating_sub(self.accepted.len());
+        self.accepted.extend(ids.into_iter().take(room));
         self.changed_at = None;
     }
 
@@ -103,6 +110,7 @@ impl Baseline {
                     .max(old.2.min(small(count.unwell + count.out_of_sight)));
             }
             let is_taken = match entries.get(id) {
+                Some(old) if old.2 != UNMEASURED && self.accepted.contains(id) => false,
                 Some(old) => new.1 >= old.1 && new.2 <= old.2,
                 None => {
                     new.1 > 0
@@ -113,6 +121,9 @@ impl Baseline {
             if is_taken {
                 entries.insert(*id, new);
             }
+        }
+        if known.is_none() {
+            self.accepted.clear();
         }
         let entries = Vec::from_iter(entries.into_values());
         if self.workloads.as_deref() != Some(&entries) {
@@ -139,15 +150,32 @@ fn small(number: usize) -> u16 {
 mod tests {
     use super::*;
 
+    const ID: WorkloadId = 1;
+
+    fn census([well, unwell, young, out_of_sight]: [usize; 4]) -> Census<'static> {
+        let mut count = Count::default();
+        (count.well, count.unwell, count.young) = (well, unwell, young);
+        count.out_of_sight = out_of_sight;
+        Census::from([(ID, count)])
+    }
+
+    #[test]
+    fn a_good_moment_does_not_take_back_what_a_retry_has_accepted() {
+        let (mut baseline, start) = (Baseline::default(), Timestamp::UNIX_EPOCH);
+        baseline.follow(&census([1, 0, 0, 0]), false, false, start);
+        baseline.measure_anew([ID].into_iter());
+        baseline.follow(&census([0, 1, 0, 0]), true, true, start);
+        baseline.follow(
+            &census([1, 0, 0, 0]),
+            true,
+            true,
+            start + SHORTEST_PAUSE_IN_ROLLOUT,
+        );
+        assert_eq!(baseline.of(ID).unwrap().well, 0);
+    }
+
     #[test]
     fn a_standby_replica_stays_on_record_while_it_is_moved_and_until_it_is_well_or_gone() {
-        let id = rollout_api::workload::fingerprint("leader");
-        let census = |[well, unwell, young, out_of_sight]: [usize; 4]| {
-            let mut count = Count::default();
-            (count.well, count.unwell, count.young) = (well, unwell, young);
-            count.out_of_sight = out_of_sight;
-            Census::from([(id, count)])
-        };
         for (later, unwell) in [
             ([1, 1, 1, 0], 1),
             ([1, 0, 0, 1], 1),
@@ -163,7 +191,7 @@ mod tests {
                 true,
                 start + SHORTEST_PAUSE_IN_ROLLOUT,
             );
-            assert_eq!(baseline.of(id).unwrap().unwell, unwell, "{later:?}");
+            assert_eq!(baseline.of(ID).unwrap().unwell, unwell, "{later:?}");
         }
     }
 }

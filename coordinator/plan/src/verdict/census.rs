@@ -35,8 +35,8 @@ pub struct Count<'a> {
     pub ailing: Vec<Ailing<'a>>,
     pub unscheduled: Vec<&'a PodView>,
     pub is_on_member: bool,
-    /// When a pod last became well on a node that is neither updated nor old, as is one on trial.
-    pub last_well_on_neither: Option<Timestamp>,
+    /// When a pod last became Ready on a node that is neither updated nor old, as is one on trial.
+    pub last_ready_on_neither: Option<Timestamp>,
     /// When the newest of the pods that are well was made.
     newest_well: Option<Timestamp>,
     /// Some pod has been Ready on an old node for [`SETTLED`].
@@ -130,6 +130,10 @@ pub fn take<'a>(
 impl<'a> Count<'a> {
     fn add(&mut self, found: Ailing<'a>, place: Place, now: Timestamp) {
         let runs = &found.pod.runs;
+        // The node on trial counts from this moment, also for a pod that has crashed there at first.
+        if place == Place::Neither && runs.is_ready {
+            self.last_ready_on_neither = self.last_ready_on_neither.max(runs.ready_changed);
+        }
         if found.state == PodState::Well {
             self.well += 1;
             self.newest_well = self.newest_well.max(Some(runs.created));
@@ -137,9 +141,6 @@ impl<'a> Count<'a> {
                 self.works_on.push(&found.node.name);
             }
             self.well_on_old += usize::from(place == Place::Old);
-            if place == Place::Neither {
-                self.last_well_on_neither = self.last_well_on_neither.max(runs.ready_changed);
-            }
             let is_settled = runs
                 .ready_changed
                 .is_some_and(|since| since <= now - SETTLED);

@@ -75,7 +75,7 @@ impl<'a> Words<'a> {
             Remedy::RemoveCause => {
                 format!("remove the cause, and the node tries again later, or at once after {retry}")
             }
-            Remedy::SkipInspection => "if the image is meant to be so, set spec.image.inspect to false".into(),
+            Remedy::SkipInspection => "if the image lacks the agent or bootc on purpose, set spec.image.inspect to false".into(),
             Remedy::RebootByHand => "drain and reboot the host to apply its staged image".into(),
             Remedy::GiveTurnsAgain => {
                 format!("give their turns to other nodes with {}", self.annotate("retry", &value))

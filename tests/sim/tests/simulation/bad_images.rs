@@ -256,3 +256,18 @@ fn a_node_that_is_out_of_service_does_not_wait_for_one_that_stayed_on_the_bad_im
     world.edit(Edit::SetImage(POOL, Image::Fixed));
     world.until(|world| world.machines[3].runs(Image::Fixed));
 }
+
+#[test]
+fn the_fix_waits_for_a_hold_on_the_node_that_stayed_on_the_bad_image_and_says_so() {
+    let (mut world, stayed) = one_stays_on_the_bad_image();
+    world.edit(Edit::SetHold(stayed, true));
+    world.edit(Edit::SetImage(POOL, Image::Fixed));
+    world.stand_still(mins(20));
+    let says = world.up_to_date();
+    assert!(
+        says.contains(&format!("so that no pod is moved onto it: n{stayed}")),
+        "{says}"
+    );
+    world.edit(Edit::SetHold(stayed, false));
+    world.judge();
+}

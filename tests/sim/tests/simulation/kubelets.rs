@@ -97,3 +97,25 @@ fn one_late_restart_fails_no_node_that_waits_for_something_else() {
     world.finish();
     assert_eq!(world.reboots(), [1, 1]);
 }
+
+#[test]
+fn a_slow_loop_fails_at_a_restart_and_a_slow_start_after_a_loop_does_not() {
+    for restarts in [2, 4] {
+        let mut world = patient(Image::Good).start();
+        let host = world.first_in(Phase::Verifying);
+        world.inject(Fault::Trouble(host, Trouble::KubeletDown, mins(5)));
+        world.until(|world| !world.machines[host].has(Trouble::KubeletStarts));
+        world.inject(Fault::Trouble(host, Trouble::KubeletStarts, mins(5)));
+        for _ in 0..restarts {
+            world.inject(Fault::Trouble(host, Trouble::KubeletRestarts, secs(10)));
+            world.pass(secs(50));
+        }
+        world.pass(secs(200 - 50 * restarts));
+        assert_eq!(
+            world.reboots()[host] == 2,
+            restarts == 4,
+            "{}",
+            world.trace()
+        );
+    }
+}

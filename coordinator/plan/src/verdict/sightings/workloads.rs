@@ -148,7 +148,7 @@ impl<'a> Comparison<'_, 'a> {
             is_unscheduled: false,
             awaits_restart: ailing.iter().all(|each| {
                 let crash = each.pod.runs.crash(each.boot);
-                crash.is_some_and(|crash| Some(crash.ended) < self.count.last_well_on_neither)
+                crash.is_some_and(|crash| Some(crash.ended) < self.count.last_ready_on_neither)
             }),
             is_excused: false,
         })
