@@ -175,7 +175,7 @@ fn a_pod_of_another_pool_that_fits_nowhere_is_no_doubt() {
 fn a_trouble_that_lasts_through_a_trial_s_patience_is_excused_though_it_ends_in_a_long_soak() {
     let mut setup = pinned(1, Image::Good);
     setup.spec.health.soak = "15m".into();
-    setup.spec.rollout.probation = "30m".into();
+    setup.spec.rollout.probation = Some("30m".into());
     let mut world = setup.start();
     world.until(|world| world.reboots() == [1] && world.cordoned() == 0);
     world.pass(mins(15));
