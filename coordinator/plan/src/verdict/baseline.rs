@@ -14,7 +14,7 @@ use super::census::{Census, Count};
 const MOST_WORKLOADS: usize = 12_000;
 const MOST_MARKS: usize = 32;
 const MOST_ACCEPTED: usize = 256;
-/// So many pods are not well in a workload that has yet to be measured, so that any look is better.
+/// So many pods are not well in a workload that has yet to be measured, so that no look is worse.
 const UNMEASURED: u16 = u16::MAX;
 /// Each change writes the whole ledger, so the larger it is the rarer they are.
 const PAUSE_PER_WORKLOAD: Duration = Duration::from_millis(20);
@@ -56,12 +56,13 @@ impl Baseline {
         })
     }
 
-    /// These workloads are held only to how they stand at the next look.
+    /// These workloads are held only to how they stand at the next look. That may fall in a good moment,
+    /// so each is allowed at least one pod less than before.
     pub fn measure_anew(&mut self, ids: impl Iterator<Item = WorkloadId>) {
         let ids = Vec::from_iter(ids);
         let entries = self.workloads.iter_mut().flat_map(Arc::make_mut);
         for entry in entries.filter(|entry| ids.contains(&entry.0)) {
-            *entry = Entry(entry.0, 0, UNMEASURED, entry.3);
+            *entry = Entry(entry.0, entry.1.saturating_sub(1), UNMEASURED, entry.3);
         }
         let room = MOST_ACCEPTED.saturating_sub(self.accepted.len());
         self.accepted.extend(ids.into_iter().take(room));
@@ -110,7 +111,11 @@ impl Baseline {
                     .max(old.2.min(small(count.unwell + count.out_of_sight)));
             }
             let is_taken = match entries.get(id) {
-                Some(old) if old.2 != UNMEASURED && self.accepted.contains(id) => false,
+                Some(old) if old.2 == UNMEASURED => {
+                    new.1 = new.1.min(old.1);
+                    true
+                }
+                Some(_) if self.accepted.contains(id) => false,
                 Some(old) => new.1 >= old.1 && new.2 <= old.2,
                 None => {
                     new.1 > 0
@@ -164,7 +169,7 @@ mod tests {
         let (mut baseline, start) = (Baseline::default(), Timestamp::UNIX_EPOCH);
         baseline.follow(&census([1, 0, 0, 0]), false, false, start);
         baseline.measure_anew([ID].into_iter());
-        baseline.follow(&census([0, 1, 0, 0]), true, true, start);
+        baseline.follow(&census([1, 0, 0, 0]), true, true, start);
         baseline.follow(
             &census([1, 0, 0, 0]),
             true,

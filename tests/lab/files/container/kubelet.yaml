@@ -2,7 +2,6 @@
 # A host has no cgroup controllers, and its memory and disk are the machine's.
 cgroupDriver: cgroupfs
 cgroupsPerQOS: false
-enforceNodeAllocatable: [none]
 failSwapOn: false
 localStorageCapacityIsolation: false
 imageGCHighThresholdPercent: 100

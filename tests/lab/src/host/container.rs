@@ -93,7 +93,11 @@ pub(super) fn install(host: &Host, Model { backend, systemd }: Model) -> Result<
     host.configure_kubelet(
         &etc,
         &host.var(),
-        include_str!("../../files/container/kubelet.yaml"),
+        // The kubelet of 1.30 refuses `[none]`.
+        concat!(
+            include_str!("../../files/container/kubelet.yaml"),
+            "enforceNodeAllocatable: []\n"
+        ),
     )
 }
 

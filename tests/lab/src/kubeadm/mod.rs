@@ -133,6 +133,8 @@ impl Host {
         let kubelet = [
             include_str!("../../files/kubelet.yaml"),
             include_str!("../../files/container/kubelet.yaml"),
+            // kubeadm would drop an empty list.
+            "enforceNodeAllocatable: [none]\n",
         ];
         let configuration = format!(
             include_str!("../../files/kubeadm/init.yaml"),
