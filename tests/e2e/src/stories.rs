@@ -32,7 +32,10 @@ pub fn a_broken_kubelet_and_its_fix(scene: &Scene) -> Result<()> {
         node.wait_phase(Phase::Verifying)?;
         pool.lose_patience()?;
         node.wait_phase(Phase::RolledBack)?;
-        mentions(&node.wait_fault(Reason::HealthCheckFailed)?, &["Ready"])?;
+        mentions(
+            &node.wait_fault(Reason::HealthCheckFailed)?,
+            &["kubelet.service, which is masked"],
+        )?;
         pool.wait_state("SlotsDegraded")?;
         until("the uncordon", || same(node.is_cordoned()?, false))?;
 
