@@ -15,8 +15,12 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 impl Record {
     /// Whether a retry takes the trouble for normal. After a conviction it asks for another try instead.
     pub fn is_accepted_by_retry(&self) -> bool {
-        let is_put_up_with = matches!(self.doubt.stage, Stage::Excused | Stage::FailsElsewhere);
-        (self.is_showing || is_put_up_with) && self.evidence != Evidence::Proven
+        // In these stages it need not show, as its node may be off the image.
+        let is_on_record = matches!(
+            self.doubt.stage,
+            Stage::Excused | Stage::FailsElsewhere | Stage::Inconclusive
+        );
+        (self.is_showing || is_on_record) && self.evidence != Evidence::Proven
     }
 
     /// For how long the node on trial has to stay well. A reboot spares its pods the kubelet's pause, so
