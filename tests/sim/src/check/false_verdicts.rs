@@ -133,6 +133,11 @@ impl World {
             || (is_second_try && !struck.is_empty() && !is_alone)
     }
 
+    fn has_had_wedged_pod(&self, host: usize) -> bool {
+        let mut strikes = self.history.strikes.iter();
+        strikes.any(|strike| matches!(strike.fault, Fault::WedgePod(struck, _) if struck == host))
+    }
+
     /// The image is good, and every fault ends.
     pub(crate) fn check_ends_by_itself(&mut self) -> Result<(), Violation> {
         let limit = self.now + mins(180);
@@ -142,8 +147,10 @@ impl World {
         }
         let blames = |host: &usize| matches!(&self.machines[*host].disk, Disk::Whole(record) if !record.history.failed.is_empty());
         let blaming = (0..self.machines.len()).filter(blames);
-        let (excused, wrong): (Vec<usize>, Vec<usize>) =
+        let (excused, mut wrong): (Vec<usize>, Vec<usize>) =
             blaming.partition(|host| self.is_blame_excused(*host));
+        // Excuse 1 too: the reboot has ended a pod's hang, and a convicted image gets no retest.
+        wrong.retain(|host| excused.is_empty() || !self.has_had_wedged_pod(*host));
         // Excuse 3: no trial can settle a doubt. That blames no image, but a person has to go on.
         let mut doubts = self.api.pools[POOL]
             .verdict()
