@@ -23,6 +23,9 @@ pub struct Run {
     /// The seconds that a pod takes to become Ready
     #[arg(long, default_value_t = 3)]
     start: u64,
+    /// The pool's maxUnavailable
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    slots: u32,
 }
 
 pub fn run(run: &Run) -> Result<Value> {
@@ -31,14 +34,15 @@ pub fn run(run: &Run) -> Result<Value> {
     let fleet = Fleet::start("bench-probation", Options::nodes(0), run.nodes, reboot)?;
     let apps = Apps::create(&fleet, Duration::from_secs(run.start))?;
     let replicas = run.nodes * PODS_PER_NODE / apps::COUNT;
-    let pool = fleet.create_pool(&image('1')?.0, &json!({}))?;
+    let spec = json!({"rollout": {"maxUnavailable": run.slots}});
+    let pool = fleet.create_pool(&image('1')?.0, &spec)?;
     pool.wait_updated(run.nodes)?;
 
     // In this order, no probation is left from the first rollout when the second begins.
     apps.spread(replicas)?;
-    let without = seconds_to_roll(&fleet, &pool, '2', json!("0s"))?;
+    let without = seconds_to_roll(&fleet, &pool, run.slots, '2', json!("0s"))?;
     apps.spread(replicas)?;
-    let with = seconds_to_roll(&fleet, &pool, '3', Value::Null)?;
+    let with = seconds_to_roll(&fleet, &pool, run.slots, '3', Value::Null)?;
 
     until("every workload to have been seen working", || {
         let verdict = pool.status()?.verdict.context("there is no verdict")?;
@@ -58,6 +62,7 @@ pub fn run(run: &Run) -> Result<Value> {
     Ok(json!({
         "nodes": run.nodes,
         "pods": replicas * apps::COUNT,
+        "max_unavailable": run.slots,
         "reboot_s": run.reboot,
         "start_s": run.start,
         "rollout_s": rounded(with),
@@ -67,7 +72,13 @@ pub fn run(run: &Run) -> Result<Value> {
 }
 
 /// From the first take to the last release. A `probation` of null is the default.
-fn seconds_to_roll(fleet: &Fleet, pool: &Pool, digit: char, probation: Value) -> Result<f64> {
+fn seconds_to_roll(
+    fleet: &Fleet,
+    pool: &Pool,
+    slots: u32,
+    digit: char,
+    probation: Value,
+) -> Result<f64> {
     eprintln!("bench: rolling out with probation {probation}");
     let (reference, target) = image(digit)?;
     fleet.monitor.ledger().turns.clear();
@@ -83,7 +94,6 @@ fn seconds_to_roll(fleet: &Fleet, pool: &Pool, digit: char, probation: Value) ->
         draining += commit - turn.taken;
         committed += released - commit;
     }
-    let slots = u32::try_from(fleet.slots())?;
     let (draining, committed) = (draining / slots, committed / slots);
     eprintln!(
         "bench: a slot spent {draining:.1?} in drains, {committed:.1?} in reboots and {:.1?} unused",
