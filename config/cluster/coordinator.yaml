@@ -45,7 +45,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: coordinator
-          image: localhost/bootc-rollout-coordinator:0.1.0
+          image: localhost/bootc-rollout-coordinator:0.2.0
           imagePullPolicy: IfNotPresent
           args: ["--listen", "[::]:8080"]
           env:
