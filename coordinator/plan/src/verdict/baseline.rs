@@ -1,6 +1,6 @@
 //! How things stood before the rollout.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,16 +13,63 @@ use super::census::{Census, Count};
 /// These keep the baseline within a third of a ConfigMap. Further workloads are not compared.
 const MOST_WORKLOADS: usize = 12_000;
 const MOST_MARKS: usize = 32;
-const MOST_ACCEPTED: usize = 256;
-/// So many pods are not well in a workload that has yet to be measured, so that no look is worse.
-const UNMEASURED: u16 = u16::MAX;
 /// Each change writes the whole ledger, so the larger it is the rarer they are.
 const PAUSE_PER_WORKLOAD: Duration = Duration::from_millis(20);
 const SHORTEST_PAUSE_IN_ROLLOUT: Duration = Duration::from_secs(60);
 
-/// A workload, how many of its pods were well and not well, and whether any has been on a member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Entry(WorkloadId, u16, u16, bool);
+#[serde(from = "StoredEntry", into = "StoredEntry")]
+struct Entry {
+    id: WorkloadId,
+    well: u16,
+    unwell: u16,
+    was_on_member: bool,
+    standing: Standing,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Standing {
+    /// The entry follows the workload whenever that gets better.
+    #[default]
+    Rising,
+    /// A retry has accepted its trouble, and the next look says how much that is.
+    ToMeasure,
+    /// That look has been taken. A good moment does not raise the bar again.
+    Accepted,
+}
+
+/// A list takes a third of the room of an object. Its last number is the standing.
+#[derive(Serialize, Deserialize)]
+struct StoredEntry(WorkloadId, u16, u16, bool, #[serde(default)] u8);
+
+impl From<Entry> for StoredEntry {
+    fn from(entry: Entry) -> Self {
+        Self(
+            entry.id,
+            entry.well,
+            entry.unwell,
+            entry.was_on_member,
+            entry.standing as u8,
+        )
+    }
+}
+
+impl From<StoredEntry> for Entry {
+    fn from(StoredEntry(id, well, unwell, was_on_member, standing): StoredEntry) -> Self {
+        let standing = match standing {
+            1 => Standing::ToMeasure,
+            2 => Standing::Accepted,
+            _ => Standing::Rising,
+        };
+        Self {
+            id,
+            well,
+            unwell,
+            was_on_member,
+            standing,
+        }
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Before {
@@ -37,8 +84,6 @@ pub struct Baseline {
     /// In the order of their ids. A workload that had no pod well is left out, as it cannot get worse.
     #[serde(with = "serde_with::As::<Option<Arc<serde_with::Same>>>")]
     workloads: Option<Arc<Vec<Entry>>>,
-    /// The workloads whose trouble a retry has accepted. A good moment does not raise the bar for them.
-    accepted: BTreeSet<WorkloadId>,
     changed_at: Option<Timestamp>,
     /// How many members had each taint or pressure, or were not Ready, by the name of such a doubt.
     marks: BTreeMap<String, usize>,
@@ -47,12 +92,11 @@ pub struct Baseline {
 impl Baseline {
     pub fn of(&self, id: WorkloadId) -> Option<Before> {
         let entries = self.workloads.as_ref()?;
-        let Entry(_, well, unwell, was_on_member) =
-            entries[entries.binary_search_by_key(&id, |entry| entry.0).ok()?];
+        let entry = entries[entries.binary_search_by_key(&id, |entry| entry.id).ok()?];
         Some(Before {
-            well: well.into(),
-            unwell: unwell.into(),
-            was_on_member,
+            well: entry.well.into(),
+            unwell: entry.unwell.into(),
+            was_on_member: entry.was_on_member,
         })
     }
 
@@ -61,11 +105,12 @@ impl Baseline {
     pub fn measure_anew(&mut self, ids: impl Iterator<Item = WorkloadId>) {
         let ids = Vec::from_iter(ids);
         let entries = self.workloads.iter_mut().flat_map(Arc::make_mut);
-        for entry in entries.filter(|entry| ids.contains(&entry.0)) {
-            *entry = Entry(entry.0, entry.1.saturating_sub(1), UNMEASURED, entry.3);
+        for entry in entries.filter(|entry| ids.contains(&entry.id)) {
+            entry.well = entry.well.saturating_sub(1);
+            // Until then, no look is worse.
+            entry.unwell = u16::MAX;
+            entry.standing = Standing::ToMeasure;
         }
-        let room = MOST_ACCEPTED.saturating_sub(self.accepted.len());
-        self.accepted.extend(ids.into_iter().take(room));
         self.changed_at = None;
     }
 
@@ -96,39 +141,22 @@ impl Baseline {
             return;
         }
         let mut entries =
-            BTreeMap::from_iter(known.into_iter().flatten().map(|entry| (entry.0, *entry)));
+            BTreeMap::from_iter(known.into_iter().flatten().map(|entry| (entry.id, *entry)));
         // A workload can be without a pod for a moment, so it is forgotten only to make room.
         if entries.len() >= MOST_WORKLOADS {
             entries.retain(|id, _| census.contains_key(id));
         }
         for (id, count) in census {
-            let mut new = entry(*id, count);
-            if let Some(old) = entries.get(id) {
-                new.3 |= old.3;
-                // A pod that was not well has not recovered by being moved, or by its node's reboot.
-                new.2 = new
-                    .2
-                    .max(old.2.min(small(count.unwell + count.out_of_sight)));
-            }
-            let is_taken = match entries.get(id) {
-                Some(old) if old.2 == UNMEASURED => {
-                    new.1 = new.1.min(old.1);
-                    true
+            let is_comparable = count.well > 0
+                && entries.len() < MOST_WORKLOADS
+                && (known.is_none() || !has_begun || count.is_settled);
+            match entries.get_mut(id) {
+                Some(old) => *old = old.after(count),
+                None if is_comparable => {
+                    entries.insert(*id, Entry::of(*id, count));
                 }
-                Some(_) if self.accepted.contains(id) => false,
-                Some(old) => new.1 >= old.1 && new.2 <= old.2,
-                None => {
-                    new.1 > 0
-                        && entries.len() < MOST_WORKLOADS
-                        && (known.is_none() || !has_begun || count.is_settled)
-                }
-            };
-            if is_taken {
-                entries.insert(*id, new);
+                None => {}
             }
-        }
-        if known.is_none() {
-            self.accepted.clear();
         }
         let entries = Vec::from_iter(entries.into_values());
         if self.workloads.as_deref() != Some(&entries) {
@@ -138,13 +166,34 @@ impl Baseline {
     }
 }
 
-fn entry(id: WorkloadId, count: &Count) -> Entry {
-    Entry(
-        id,
-        small(count.well),
-        small(count.unwell - count.young),
-        count.is_on_member,
-    )
+impl Entry {
+    fn of(id: WorkloadId, count: &Count) -> Self {
+        Self {
+            id,
+            well: small(count.well),
+            unwell: small(count.unwell - count.young),
+            was_on_member: count.is_on_member,
+            standing: Standing::Rising,
+        }
+    }
+
+    /// The entry after a further look.
+    fn after(self, count: &Count) -> Self {
+        let mut new = Self::of(self.id, count);
+        new.was_on_member |= self.was_on_member;
+        // A pod that was not well has not recovered by being moved, or by its node's reboot.
+        let may_be_unwell = small(count.unwell + count.out_of_sight);
+        new.unwell = new.unwell.max(self.unwell.min(may_be_unwell));
+        match self.standing {
+            Standing::ToMeasure => Self {
+                well: new.well.min(self.well),
+                standing: Standing::Accepted,
+                ..new
+            },
+            Standing::Rising if new.well >= self.well && new.unwell <= self.unwell => new,
+            Standing::Rising | Standing::Accepted => self,
+        }
+    }
 }
 
 fn small(number: usize) -> u16 {
