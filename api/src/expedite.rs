@@ -1,4 +1,4 @@
-//! A person's permission to skip windows and step pauses, for one rollout of one digest and until a
+//! A person's permission to skip windows, freezes, pauses, soaks and the minimum age, for one rollout of one digest and until a
 //! stated time.
 
 use std::str::FromStr;

@@ -3,7 +3,7 @@
 //! | Level | The agent obeys |
 //! |---|---|
 //! | 1 | Every field of the spec, hints, tickets, holds and requests to reboot |
-//! | 2 | The annotation that asks for an undo, trials, and `health.ignorePodSelectors` |
+//! | 2 | The annotation that asks for an undo, trials, tickets for new nodes, `rollout.freezes` and `health.ignorePodSelectors` |
 
 use crate::crd::{ImageSpec, Operation, RolloutPoolSpec, RolloutSpec};
 
@@ -14,6 +14,8 @@ pub const OF_THIS_AGENT: u32 = 2;
 pub const LOWEST: u32 = 1;
 pub(crate) const OF_UNDO_REQUEST: u32 = 2;
 pub const OF_TRIALS: u32 = 2;
+pub const OF_NEW_NODES: u32 = 2;
+const OF_FREEZES: u32 = 2;
 const OF_IGNORED_PODS: u32 = 2;
 
 /// An agent ignores a field of `image`, `rollout` or `operation` that it does not know. So this
@@ -42,6 +44,7 @@ pub(crate) fn of_spec(spec: &RolloutPoolSpec) -> u32 {
     | Some(ImageSpec {
         reference: _,
         tag_policy: _,
+        min_age: _,
         poll_interval: _,
         signature_policy: _,
         staging_spread: _,
@@ -62,12 +65,15 @@ pub(crate) fn of_spec(spec: &RolloutPoolSpec) -> u32 {
         topology_key: _,
         depends_on: _,
         windows: _,
+        freezes,
         gates: _,
         blocking_pod_selectors: _,
     } = rollout;
-    if health.ignore_pod_selectors.is_empty() {
-        LOWEST
-    } else {
+    if !freezes.is_empty() {
+        OF_FREEZES
+    } else if !health.ignore_pod_selectors.is_empty() {
         OF_IGNORED_PODS
+    } else {
+        LOWEST
     }
 }

@@ -1,8 +1,10 @@
 //! What the agent and the coordinator must agree on. Nothing here does I/O.
 
+pub mod action;
 pub mod crd;
 pub mod credentials;
 pub mod expedite;
+pub mod freeze;
 pub mod halt;
 pub mod image;
 pub mod level;

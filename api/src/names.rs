@@ -25,18 +25,23 @@ pub const MANUAL_HOLD: &str = "hold.bootc-rollout.dev/manual";
 pub const REBOOT: &str = "bootc-rollout.dev/reboot";
 /// Node taint, of the effect `PreferNoSchedule`: the node is still to reboot.
 pub const PENDING: &str = "bootc-rollout.dev/pending";
+/// Node taint, with which a kubelet registers: the node is to take no pod until it is updated.
+pub const NEW: &str = "bootc-rollout.dev/new";
 /// Node or pool annotation, set by a person: each new value asks for one more try.
 pub const RETRY: &str = "bootc-rollout.dev/retry";
 
 /// Pool annotation, set by a person: the same as `spec.rollout.paused`.
 pub const PAUSED: &str = "bootc-rollout.dev/paused";
-/// Pool annotation, set by a person: `DIGEST until TIME`, to skip windows and step pauses.
+/// Pool annotation, set by a person: `DIGEST until TIME`, to skip each wait by time.
 pub const EXPEDITE: &str = "bootc-rollout.dev/expedite";
 /// Pool annotation, set by a person: `REVISION step NUMBER`, to go on after that step.
 pub const APPROVE: &str = "bootc-rollout.dev/approve";
 
 /// Pool annotation, set by a person: `DIGEST from REF at TIME`, to go back to that digest.
 pub const UNDO: &str = "bootc-rollout.dev/undo";
+
+/// Annotations that start with this say who last changed the one that they are named for.
+pub const BY: &str = "by.bootc-rollout.dev/";
 
 /// Whether a person's annotation says no, and so counts as absent.
 pub fn is_off(value: &str) -> bool {

@@ -102,9 +102,16 @@ impl NodeView {
             .filter(|(kind, _)| self.condition(kind) == Some("True"));
         let taints = self.taints.iter().map(String::as_str);
         let taints = taints.filter(|key| {
-            !REPEATING_TAINTS.contains(key) && !names::AUTOSCALER_TAINTS.contains(key)
+            !REPEATING_TAINTS.contains(key)
+                && !names::AUTOSCALER_TAINTS.contains(key)
+                && *key != names::NEW
         });
         pressures.map(|(_, taint)| *taint).chain(taints)
+    }
+
+    /// Whether it has the taint [`names::NEW`], and so serves nobody yet.
+    pub fn is_new(&self) -> bool {
+        self.taints.iter().any(|key| key == names::NEW)
     }
 
     /// Whether someone else has said that the node is to take no slot.
@@ -233,5 +240,5 @@ fn bears_on_decisions(key: &str, value: &str) -> bool {
     {
         return !names::is_off(value);
     }
-    key == names::CORDON || names::AUTOSCALER_GUARDS.contains(&key)
+    key == names::CORDON || key.starts_with(names::BY) || names::AUTOSCALER_GUARDS.contains(&key)
 }

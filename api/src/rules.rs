@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-use crate::crd::{Dependency, Gate, NotReadyNodes, OnHalt, RolloutSpec, SharedLimit};
+use crate::crd::{Gate, NotReadyNodes, OnHalt, RolloutSpec, SharedLimit};
+use crate::freeze::Freeze;
 use crate::settings::{Amount, amount, any_matches, duration, is_object_name, selectors};
 use crate::window::Window;
 
@@ -22,6 +23,7 @@ pub struct Rules {
     pub topology_key: Option<String>,
     pub depends_on: Vec<Dependency>,
     pub windows: Vec<Window>,
+    pub freezes: Vec<Freeze>,
     pub gates: Vec<Gate>,
     /// By the name of the gate.
     pub fail_after: BTreeMap<String, Duration>,
@@ -40,6 +42,13 @@ pub struct Step {
     pub needs_approval: bool,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Dependency {
+    pub name: String,
+    pub same_image: bool,
+    pub soak: Duration,
+}
+
 impl Rules {
     pub(crate) fn new(spec: &RolloutSpec) -> Result<Self, String> {
         let steps = spec.steps.iter().enumerate().map(|(index, step)| {
@@ -55,6 +64,18 @@ impl Rules {
         });
         let windows = spec.windows.iter().enumerate().map(|(index, window)| {
             Window::new(window).map_err(|error| format!("spec.rollout.windows[{index}].{error}"))
+        });
+        let freezes = spec.freezes.iter().enumerate().map(|(index, freeze)| {
+            Freeze::new(freeze).map_err(|error| format!("spec.rollout.freezes[{index}].{error}"))
+        });
+        let dependencies = spec.depends_on.iter().enumerate().map(|(index, other)| {
+            let field = format!("rollout.dependsOn[{index}].soak");
+            let soak = other.soak.as_ref().map(|soak| duration(&field, soak));
+            Ok(Dependency {
+                name: other.name.clone(),
+                same_image: other.same_image,
+                soak: soak.transpose()?.unwrap_or_default(),
+            })
         });
         if let Some(key) = spec.topology_key.as_ref().filter(|key| !is_label_key(key)) {
             return Err(format!(
@@ -101,7 +122,8 @@ impl Rules {
             steers_pods: spec.steer_pods == Some(true),
             steps: steps.collect::<Result<_, String>>()?,
             topology_key: spec.topology_key.clone(),
-            depends_on: spec.depends_on.clone(),
+            depends_on: dependencies.collect::<Result<_, String>>()?,
+            freezes: freezes.collect::<Result<_, _>>()?,
             windows: windows.collect::<Result<_, _>>()?,
             gates: spec.gates.clone(),
             blocking_pods: selectors("rollout.blockingPodSelectors", &spec.blocking_pod_selectors)?,

@@ -31,7 +31,8 @@ impl<'a> Shared<'a> {
     }
 
     pub fn covers(&self, slot: &Slot) -> bool {
-        self.pools.contains(&slot.pool.as_str())
-            || slot.terms.shared_limit.as_deref() == Some(self.name)
+        let is_under_it = self.pools.contains(&slot.pool.as_str())
+            || slot.terms.shared_limit.as_deref() == Some(self.name);
+        is_under_it && !slot.is_outside_budget()
     }
 }

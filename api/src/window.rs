@@ -31,8 +31,44 @@ pub struct Window {
 pub enum State {
     /// Until then at least. `None` if the pool has no windows.
     Open(Option<Timestamp>),
-    /// With the next opening, and that time as the window's zone spells it.
-    Shut(Timestamp, String),
+    /// With the next opening.
+    Shut(Timestamp, Opening),
+}
+
+/// The next opening, for people.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Opening {
+    /// As the zone of the window or the freeze spells it.
+    pub when: String,
+    /// The last day of the freeze that puts it off, if one does.
+    pub frozen_through: Option<Date>,
+}
+
+impl Opening {
+    pub(crate) fn at(time: Timestamp, zone: &TimeZone) -> Self {
+        let local = time.to_zoned(zone.clone());
+        Self {
+            when: local.strftime("%a %Y-%m-%d %H:%M %Q").to_string(),
+            frozen_through: None,
+        }
+    }
+
+    pub fn sentence(&self) -> String {
+        let when = &self.when;
+        match self.frozen_through {
+            Some(day) => format!("A freeze lasts through {day}, so no reboot starts until {when}"),
+            None => format!("The next window opens on {when}"),
+        }
+    }
+
+    /// Completes "waiting for".
+    pub fn awaited(&self) -> String {
+        let when = &self.when;
+        match self.frozen_through {
+            Some(_) => format!("a freeze to pass, until {when}"),
+            None => format!("the window that opens on {when}"),
+        }
+    }
 }
 
 impl Window {
@@ -61,22 +97,11 @@ impl Window {
                 "end: equals start, so the window is empty; a whole day is 00:00 to 24:00".into(),
             );
         }
-        // The rules are compiled in, so that a host without tzdata agrees with the coordinator.
-        let zone = TimeZoneDatabase::bundled()
-            .get(&spec.time_zone)
-            .ok()
-            .filter(|zone| !zone.is_unknown());
-        let unknown = || {
-            format!(
-                "timeZone: {:?} is unknown; write a name such as Europe/Berlin or UTC",
-                spec.time_zone
-            )
-        };
         Ok(Self {
             days,
             start,
             end,
-            zone: zone.ok_or_else(unknown)?,
+            zone: zone(&spec.time_zone)?,
         })
     }
 
@@ -113,14 +138,17 @@ pub fn state(windows: &[Window], now: Timestamp) -> State {
     });
     match next.min_by_key(|(from, ..)| *from) {
         Some((from, to, _)) if from <= now => State::Open(Some(to)),
-        Some((from, _, window)) => State::Shut(
-            from,
-            from.to_zoned(window.zone.clone())
-                .strftime("%a %Y-%m-%d %H:%M %Q")
-                .to_string(),
-        ),
-        None => State::Shut(Timestamp::MAX, "the end of the calendar".into()),
+        Some((from, _, window)) => State::Shut(from, Opening::at(from, &window.zone)),
+        None => State::Shut(Timestamp::MAX, Opening::at(Timestamp::MAX, &TimeZone::UTC)),
     }
+}
+
+/// The rules are compiled in, so that a host without tzdata agrees with the coordinator.
+pub(crate) fn zone(name: &str) -> Result<TimeZone, String> {
+    let zone = TimeZoneDatabase::bundled().get(name).ok();
+    zone.filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+        format!("timeZone: {name:?} is unknown; write a name such as Europe/Berlin or UTC")
+    })
 }
 
 fn day(index: usize, text: &str) -> Result<Weekday, String> {

@@ -1,6 +1,7 @@
 //! When a window is open.
 
-use bootc_rollout_api::crd::WindowSpec;
+use bootc_rollout_api::crd::{FreezeSpec, WindowSpec};
+use bootc_rollout_api::freeze::{self, Freeze};
 use bootc_rollout_api::window::{State, Window, state};
 use jiff::{SignedDuration, Timestamp};
 use proptest::prelude::*;
@@ -21,7 +22,9 @@ fn says(windows: &[Window], now: &str) -> String {
         State::Open(until) => until.map_or("open".into(), |until| {
             until.strftime("until %m-%dT%H:%M").to_string()
         }),
-        State::Shut(opens, text) => format!("{} is {text}", opens.strftime("%m-%dT%H:%M")),
+        State::Shut(opens, opening) => {
+            format!("{} is {}", opens.strftime("%m-%dT%H:%M"), opening.when)
+        }
     }
 }
 
@@ -134,4 +137,47 @@ proptest! {
         prop_assert_eq!(&state(&windows, change - SignedDuration::from_secs(1)), &then);
         prop_assert!(matches!(then, State::Open(_)) || matches!(state(&windows, change), State::Open(_)));
     }
+}
+
+fn freeze(from: &str, until: &str, zone: &str) -> Result<Freeze, String> {
+    Freeze::new(&FreezeSpec {
+        from: from.into(),
+        until: until.into(),
+        time_zone: zone.into(),
+    })
+}
+
+#[test]
+fn a_freeze_has_both_its_days_in_its_zone_and_the_next_opening_lies_past_all_freezes() {
+    let freezes = [
+        freeze("2027-03-29", "2027-04-03", "UTC").unwrap(),
+        freeze("2027-03-27", "2027-03-28", "Europe/Berlin").unwrap(),
+    ];
+    let saturdays = [window(&["Sat"], "09:00", "17:00", "UTC").unwrap()];
+    let at = |now: &str| format!("2027-{now}:00Z").parse::<Timestamp>().unwrap();
+    let opens = |windows: &[Window], now| match freeze::state(&freezes, windows, at(now)) {
+        State::Open(until) => Err(until),
+        State::Shut(opens, _) => Ok(opens),
+    };
+    assert_eq!(opens(&[], "03-26T22:59"), Err(Some(at("03-26T23:00"))));
+    // Summer time begins on the 28th.
+    assert_eq!(opens(&[], "03-26T23:00"), Ok(at("03-28T22:00")));
+    assert_eq!(opens(&[], "04-03T23:59"), Ok(at("04-04T00:00")));
+    assert_eq!(opens(&[], "04-04T00:00"), Err(None));
+    assert_eq!(opens(&saturdays, "03-22T00:00"), Ok(at("04-10T09:00")));
+}
+
+#[test]
+fn a_wrong_freeze_names_its_field() {
+    for (from, until, zone, field) in [
+        ("2027-02-30", "2027-03-01", "UTC", "from:"),
+        ("2027-12-20", "2027-12-21T10:00", "UTC", "until:"),
+        ("2027-12-20", "2027-01-03", "UTC", "until:"),
+        ("2027-12-20", "2027-12-20", "Berlin", "timeZone:"),
+    ] {
+        assert!(freeze(from, until, zone).unwrap_err().starts_with(field));
+    }
+    let for_ever = [freeze("0001-01-01", "9999-12-31", "Asia/Tokyo").unwrap()];
+    let state = freeze::state(&for_ever, &[], Timestamp::UNIX_EPOCH);
+    assert!(matches!(state, State::Shut(opens, _) if opens == Timestamp::MAX));
 }

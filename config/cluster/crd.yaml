@@ -350,6 +350,16 @@ spec:
                       bootc, or does not fit in /boot.
                     nullable: true
                     type: boolean
+                  minAge:
+                    description: >-
+                      A digest is taken only this long after the coordinator first saw it under the
+                      tag.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 10m or 1h30m
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   pollInterval:
                     default: 5m
                     description: How often the registry is asked where the tag points.
@@ -544,6 +554,14 @@ spec:
                           default: false
                           description: Whether it must also have the same target digest as this one.
                           type: boolean
+                        soak:
+                          description: For how long it must have been `Ready`.
+                          maxLength: 32
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration such as 90s, 10m or 1h30m
+                            rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                       required:
                       - name
                       type: object
@@ -563,6 +581,32 @@ spec:
                     format: int32
                     minimum: 1.0
                     type: integer
+                  freezes:
+                    description: Whole days on which no reboot starts.
+                    items:
+                      properties:
+                        from:
+                          description: The first day, such as `2027-12-20`.
+                          format: date
+                          type: string
+                        timeZone:
+                          default: UTC
+                          description: An IANA name, such as `Europe/Berlin`.
+                          type: string
+                        until:
+                          description: The last day.
+                          format: date
+                          type: string
+                      required:
+                      - from
+                      - until
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .until
+                        message: must not be before from
+                        rule: self.from <= self.until
+                    maxItems: 128
+                    type: array
                   gates:
                     description: No slot is offered while a gate's query returns a series, or cannot be answered.
                     items:
@@ -821,6 +865,66 @@ spec:
             description: How far the pool is, and what is wrong.
             nullable: true
             properties:
+              actions:
+                default: []
+                description: >-
+                  The last twenty things that people have asked of the pool and its nodes, newest
+                  first.
+                items:
+                  description: Something that a person has asked of the pool, or of one of its nodes.
+                  properties:
+                    action:
+                      description: What was asked for.
+                      enum:
+                      - Pause
+                      - Resume
+                      - Approve
+                      - Expedite
+                      - CancelExpedite
+                      - Undo
+                      - Retry
+                      - Reboot
+                      - CancelReboot
+                      - Hold
+                      - Unhold
+                      - Exclude
+                      - Include
+                      - Other
+                      type: string
+                    at:
+                      description: When it was asked for.
+                      format: date-time
+                      type: string
+                    by:
+                      description: >-
+                        The user, as the API server knew them. Absent if the annotation was set without
+                        a signature.
+                      nullable: true
+                      type: string
+                    endedAt:
+                      description: "Of a reboot of the pool: when every Ready member had done it."
+                      format: date-time
+                      nullable: true
+                      type: string
+                    node:
+                      description: The Node, unless it is about the whole pool.
+                      nullable: true
+                      type: string
+                    number:
+                      description: Counts the pool's actions, from 1.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    value:
+                      description: The value of its annotation.
+                      nullable: true
+                      type: string
+                  required:
+                  - action
+                  - at
+                  - number
+                  type: object
+                type: array
               availableDigest:
                 description: Where the tag points now, if that is not the target.
                 nullable: true
@@ -956,6 +1060,13 @@ spec:
                       - Halted
                       - Superseded
                       type: string
+                    readySince:
+                      description: >-
+                        Since when the pool has been `Ready` on it with no fault, or had been when it
+                        moved on.
+                      format: date-time
+                      nullable: true
+                      type: string
                     startedAt:
                       description: When it became the target.
                       format: date-time
@@ -1029,6 +1140,21 @@ spec:
                     description: Why workloads are not judged.
                     nullable: true
                     type: string
+                type: object
+              nextImage:
+                description: The digest that becomes the target next, once it has reached `image.minAge`.
+                nullable: true
+                properties:
+                  at:
+                    description: When it is old enough.
+                    format: date-time
+                    type: string
+                  digest:
+                    description: Its digest.
+                    type: string
+                required:
+                - at
+                - digest
                 type: object
               noShows:
                 default: []

@@ -6,6 +6,8 @@ resources:
   - agent-rbac.yaml
   - agent-flows.yaml
   - agent-policy.yaml
+  - roles-policy.yaml
+  - roles.yaml
   - coordinator-rbac.yaml
   - coordinator-pods-rbac.yaml
   - coordinator.yaml

@@ -77,7 +77,7 @@ impl Applier {
         );
         if !writes
             .iter()
-            .any(|write| matches!(write, Write::Taint { .. }))
+            .any(|write| matches!(write, Write::Taint { .. } | Write::Admit { .. }))
         {
             wakes.extend(self.untainted.drain().map(|_| now));
         }
@@ -146,6 +146,15 @@ impl Applier {
                 );
                 return AFTER_FAILED_TAINT;
             }
+            Write::Admit {
+                node, uid, pool, ..
+            } => {
+                let error = text::clip(error, MESSAGE_LIMIT);
+                self.announcer.still_tainted(node, uid, &error);
+                self.untainted
+                    .extend(pool.clone().map(|pool| (pool, error)));
+                return AFTER_FAILED_TAINT;
+            }
             _ => {}
         }
         AFTER_FAILURE
@@ -176,6 +185,13 @@ impl Applier {
                 }
             }
             Write::Taint { .. } => self.untainted.clear(),
+            Write::Admit {
+                node, uid, news, ..
+            } => {
+                info!("{}", news.message);
+                self.untainted.clear();
+                self.announcer.of_node(node, uid, news.clone());
+            }
             Write::Ledger { pool, .. } => debug!("The ledger of pool {pool} is written"),
             Write::Status { pool, status, .. } => {
                 let Some(before) = caches.pools.get(pool) else {
@@ -209,7 +225,7 @@ fn object(write: &Write) -> String {
         Write::Offer { slot, .. } => format!("slot {}", slot.name),
         Write::Update { slot, .. } => format!("slot {}", slot.name),
         Write::Delete { name, .. } => format!("slot {name}"),
-        Write::Taint { node, .. } => format!("the taints of {node}"),
+        Write::Taint { node, .. } | Write::Admit { node, .. } => format!("the taints of {node}"),
         Write::Ledger { pool, .. } => format!("the ledger of pool {pool}"),
         Write::Status { pool, .. } => format!("the status of pool {pool}"),
     }
@@ -267,9 +283,16 @@ async fn make(apis: &Apis, write: &Write) -> kube::Result<Option<Done>> {
             .await
             .map(lease),
         Write::Taint { node, pool } => {
-            crate::taints::set(&apis.nodes, node, pool.is_some(), &patching)
+            crate::taints::set_pending(&apis.nodes, node, pool.is_some(), &patching)
                 .await
                 .map(|node| Done::Node(node.into()))
+        }
+        Write::Admit { node, uid, .. } => {
+            let lifted = crate::taints::lift_new(&apis.nodes, node, uid, &patching).await;
+            let Some(lifted) = lifted.transpose() else {
+                return Ok(None);
+            };
+            lifted.map(|node| Done::Node(node.into()))
         }
         Write::Ledger {
             pool, ledger, over, ..

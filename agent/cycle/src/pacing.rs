@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use rollout_api::pace;
+use rollout_api::{NodeView, pace};
 
 use crate::Uptime;
 use crate::context::Cx;
@@ -15,8 +15,12 @@ const OWN_TIME: Duration = Duration::from_secs(1);
 /// Until a pool's first status, which as a rule follows at once, its size is unknown.
 const NEW_POOL_ROUND: Duration = Duration::from_secs(60);
 
-/// When this node's own time next comes. `None` if that is now, or if the pool is small.
+/// When this node's own time next comes. `None` if that is now, if the pool is small, or if pods
+/// may be waiting for this node.
 pub fn put_off_until(cx: &Cx) -> Option<Uptime> {
+    if cx.node.is_some_and(NodeView::is_new) {
+        return None;
+    }
     let round = round(cx)?;
     // Each change of the pool's size moves the nodes' times, so a time that is already awaited
     // stays.

@@ -56,8 +56,8 @@ pub enum Wait {
     Resume,
     #[display("the halt to end")]
     HaltEnd,
-    #[display("the window that opens on {_0}")]
-    Window(String),
+    #[display("{}", _0.awaited())]
+    Window(rollout_api::window::Opening),
     #[display(
         "a new value of the annotation {} on this Node or its pool",
         names::RETRY

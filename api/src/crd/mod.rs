@@ -127,6 +127,9 @@ pub struct ImageSpec {
     /// `Pin` resolves a tag once for each value of `ref`. `Follow` rolls out whenever the tag moves.
     #[serde(default)]
     pub tag_policy: TagPolicy,
+    /// A digest is taken only this long after the coordinator first saw it under the tag.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_age: Option<Span>,
     /// How often the registry is asked where the tag points.
     #[serde_inline_default("5m".into())]
     pub poll_interval: Span,

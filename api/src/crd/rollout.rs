@@ -65,6 +65,8 @@ pub struct RolloutSpec {
     pub depends_on: Vec<Dependency>,
     /// Reboots start only while one of these is open. With none, they start at any time.
     pub windows: Vec<WindowSpec>,
+    /// Whole days on which no reboot starts.
+    pub freezes: Vec<FreezeSpec>,
     /// No slot is offered while a gate's query returns a series, or cannot be answered.
     pub gates: Vec<Gate>,
     /// A node takes no slot while such a pod runs on it.
@@ -117,6 +119,27 @@ pub struct Dependency {
     /// Whether it must also have the same target digest as this one.
     #[serde(default)]
     pub same_image: bool,
+    /// For how long it must have been `Ready`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub soak: Option<Span>,
+}
+
+#[serde_inline_default]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "self.from <= self.until", "fieldPath": ".until", "message": "must not be before from"},
+]))]
+pub struct FreezeSpec {
+    /// The first day, such as `2027-12-20`.
+    #[schemars(extend("format" = "date"))]
+    pub from: String,
+    /// The last day.
+    #[schemars(extend("format" = "date"))]
+    pub until: String,
+    /// An IANA name, such as `Europe/Berlin`.
+    #[serde_inline_default("UTC".into())]
+    pub time_zone: String,
 }
 
 #[serde_inline_default]

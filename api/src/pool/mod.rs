@@ -8,13 +8,16 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use kube::core::{Selector, SelectorExt};
 
+use crate::action::Request;
 use crate::crd::{Gate, Operation};
 use crate::expedite::Expedite;
 use crate::settings::Image;
 use crate::status::{Undone, VerdictStatus};
 use crate::undo::UndoRequest;
-use crate::window::{self, State};
-use crate::{Digest, NodeView, PoolStatus, Revision, Settings, Slot, Target, Version, level};
+use crate::window::State;
+use crate::{
+    Digest, NodeView, PoolStatus, Revision, Settings, Slot, Target, Version, freeze, level,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pool {
@@ -33,6 +36,8 @@ pub struct Pool {
     pub is_from_git: bool,
     pub expedite: Option<Result<Expedite, String>>,
     pub undo: Option<Result<UndoRequest, String>>,
+    /// The annotations above, as they are written and signed.
+    pub requests: Vec<Request>,
     /// `None` if the selector is invalid.
     pub selector: Option<Selector>,
     /// The error names the field that is wrong.
@@ -150,7 +155,10 @@ impl Pool {
                 image: Some(image),
                 target: None,
                 ..
-            }) => Some(format!("the coordinator to resolve {}", image.text)),
+            }) => Some(match &self.status.next_image {
+                Some(next) => format!("an image that is old enough, at {:.0}", next.at.0),
+                None => format!("the coordinator to resolve {}", image.text),
+            }),
             Ok(_) => Some("the coordinator to take up the pool's operation".into()),
         }
     }
@@ -218,24 +226,36 @@ impl Pool {
             .or_else(|| format!("sha256:{:064}", 0).parse().ok())
     }
 
-    /// When the permission to skip windows and step pauses ends, if it holds now.
+    /// When the target's permission to skip the waits by time ends, if it holds now.
     pub fn expedited_until(&self, now: Timestamp) -> Option<Timestamp> {
+        let expedite = self.expedite_in_force(now)?;
+        Some(expedite.until).filter(|_| Some(&expedite.digest) == self.expedite_subject().as_ref())
+    }
+
+    /// The expedite annotation unless it has ended, whichever digest it names.
+    pub fn expedite_in_force(&self, now: Timestamp) -> Option<&Expedite> {
         let expedite = self.expedite.as_ref()?.as_ref().ok()?;
         let has_ended =
             now >= expedite.until || self.status.ended_expedite == Some(expedite.to_string());
-        let is_for_target = Some(&expedite.digest) == self.expedite_subject().as_ref();
-        if is_for_target && !has_ended {
-            Some(expedite.until)
-        } else {
-            None
+        Some(expedite).filter(|_| !has_ended)
+    }
+
+    /// Whether a reboot may start, by the windows and the freezes.
+    pub fn window(&self, now: Timestamp) -> State {
+        match (&self.settings, self.expedited_until(now)) {
+            (Ok(Settings { rules, .. }), None) if !self.is_undone => {
+                freeze::state(&rules.freezes, &rules.windows, now)
+            }
+            (_, until) => State::Open(until),
         }
     }
 
-    pub fn window(&self, now: Timestamp) -> State {
-        match (&self.settings, self.expedited_until(now)) {
-            (Ok(settings), None) if !self.is_undone => window::state(&settings.rules.windows, now),
-            (_, until) => State::Open(until),
-        }
+    pub fn is_frozen(&self, now: Timestamp) -> bool {
+        let mut freezes = self
+            .settings
+            .iter()
+            .flat_map(|settings| &settings.rules.freezes);
+        freezes.any(|freeze| freeze.covers(now))
     }
 
     /// Whether `slot` was made for this pool, and not for an earlier one of the same name.

@@ -1,9 +1,12 @@
 //! Reads a pool from its object in the cluster.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use kube::core::{DynamicObject, ObjectMeta};
 
 use super::Pool;
+use crate::action::Request;
 use crate::crd::RolloutPoolSpec;
 use crate::{PoolStatus, Settings, level, names, settings};
 
@@ -59,6 +62,7 @@ impl Pool {
                 || managers.any(|manager| GIT_MANAGERS.contains(&manager)),
             expedite: annotation(names::EXPEDITE).map(|text| text.parse()),
             undo: annotation(names::UNDO).map(|text| text.parse()),
+            requests: Request::all(meta.annotations.as_ref().unwrap_or(&BTreeMap::new())).collect(),
             selector: spec
                 .as_ref()
                 .ok()

@@ -41,6 +41,7 @@ pub struct Image {
     pub text: String,
     pub reference: Reference,
     pub follow: bool,
+    pub min_age: Duration,
     pub poll_interval: Duration,
     pub secret: Option<String>,
     pub signed: bool,
@@ -48,7 +49,10 @@ pub struct Image {
 
 impl Image {
     fn new(spec: &ImageSpec, secret: Option<String>) -> Result<Self, String> {
+        let min_age = spec.min_age.as_ref();
+        let min_age = min_age.map(|age| duration("image.minAge", age));
         Ok(Self {
+            min_age: min_age.transpose()?.unwrap_or_default(),
             text: spec.reference.clone(),
             reference: spec
                 .reference

@@ -16,6 +16,7 @@ const SHARED_LIMIT: &str = "bootc-rollout.dev/shared-limit";
 const INTERRUPTED: &str = "bootc-rollout.dev/interrupted";
 const FAILS_ELSEWHERE: &str = "bootc-rollout.dev/fails-elsewhere";
 const TRIAL: &str = "bootc-rollout.dev/trial";
+const NEW_NODE: &str = "bootc-rollout.dev/for-new-node";
 const SPENT_BY: &str = "bootc-rollout.dev/spent-by";
 const HOLDER_UID: &str = "bootc-rollout.dev/holder-uid";
 const COMMITTED: &str = "bootc-rollout.dev/committed";
@@ -69,6 +70,7 @@ impl Slot {
                 only_schedulable: get(ONLY_SCHEDULABLE),
                 shared_limit: get(SHARED_LIMIT),
                 trial: get(TRIAL).map(|text| text.parse().unwrap_or(0)),
+                for_new_node: get(NEW_NODE).is_some_and(|text| text == "true"),
             },
             next: labels.remove(names::NEXT),
             spent_by: get(SPENT_BY),
@@ -159,6 +161,7 @@ impl Slot {
             INTERRUPTED: flag(self.interrupted),
             FAILS_ELSEWHERE: Some(self.fails_elsewhere.join(",")).filter(|text| !text.is_empty()),
             TRIAL: self.terms.trial.map(|number| number.to_string()),
+            NEW_NODE: flag(self.terms.for_new_node),
             SPENT_BY: self.spent_by,
             HOLDER_UID: self.holder.as_ref().and_then(|holder| holder.uid.as_ref()),
             COMMITTED: self.committed,

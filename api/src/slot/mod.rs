@@ -75,6 +75,8 @@ pub struct Terms {
     pub shared_limit: Option<String>,
     /// The number of the trial that the ticket is for. It then serves for nothing else.
     pub trial: Option<u32>,
+    /// The ticket is for a new node, which serves nobody, and so needs no window, gate or zone.
+    pub for_new_node: bool,
 }
 
 impl Terms {
@@ -178,6 +180,12 @@ impl Slot {
             return false;
         };
         let (terms, rules) = (&self.terms, &settings.rules);
+        if terms.for_new_node {
+            return terms.node.as_ref() == Some(&node.name)
+                && node.is_new()
+                && !node.is_control_plane()
+                && pool.step().is_none();
+        }
         let zone = rules
             .topology_key
             .as_ref()
@@ -198,6 +206,12 @@ impl Slot {
 
     pub fn is_ticket(&self) -> bool {
         self.terms.single_use
+    }
+
+    /// Whether the slot uses up nothing of `maxUnavailable` or a shared limit. A new node that has
+    /// failed keeps its slot like any other, and from then on that counts.
+    pub fn is_outside_budget(&self) -> bool {
+        self.terms.for_new_node && self.degraded.is_none()
     }
 
     pub fn is_on_offer(&self) -> bool {

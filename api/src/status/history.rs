@@ -24,6 +24,9 @@ pub struct Rollout {
     /// A doubt about its image is open, or was when the pool left it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_doubt: bool,
+    /// Since when the pool has been `Ready` on it with no fault, or had been when it moved on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready_since: Option<Time>,
     /// The first ten nodes that failed on its image.
     #[serde(default)]
     pub failed: Vec<FailedNode>,

@@ -1,5 +1,6 @@
 //! What the coordinator says about a pool.
 
+mod action;
 mod history;
 mod verdict;
 
@@ -9,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use self::action::{Action, Verb};
 pub use self::history::{FailedNode, Outcome, Rollout};
 pub use self::verdict::{Doubt, Effect, Question, Stage, Subject, Trial, VerdictStatus};
 
@@ -70,6 +72,9 @@ pub struct PoolStatus {
     /// The last ten revisions, newest first.
     #[serde(default)]
     pub history: Vec<Rollout>,
+    /// The last twenty things that people have asked of the pool and its nodes, newest first.
+    #[serde(default)]
+    pub actions: Vec<Action>,
     /// The value of the pool's retry annotation that this status has taken up.
     pub observed_retry: Option<String>,
     /// The same for its undo annotation.
@@ -83,6 +88,8 @@ pub struct PoolStatus {
     pub no_shows: Vec<String>,
     /// Where the tag points now, if that is not the target.
     pub available_digest: Option<String>,
+    /// The digest that becomes the target next, once it has reached `image.minAge`.
+    pub next_image: Option<NextImage>,
     /// The tag that `targetDigest` was resolved from.
     pub resolved_ref: Option<String>,
     /// The current operation.
@@ -135,6 +142,14 @@ pub struct LookupErrors {
     pub control_plane: Vec<UnwellMember>,
     /// Why their pods cannot be looked at.
     pub control_plane_pods: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NextImage {
+    /// Its digest.
+    pub digest: String,
+    /// When it is old enough.
+    pub at: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -8,7 +8,7 @@ use rollout_api::status::Standstill;
 use rollout_api::{Pool, Version};
 
 use crate::health::{self, Findings, Glance};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, TagLog};
 use crate::offer::Offer;
 use crate::roster::Roster;
 use crate::wait::Limit;
@@ -87,11 +87,16 @@ fn record(
     let mut new = old
         .clone()
         .unwrap_or_else(|| Ledger::from_status(roster, pool));
+    if cluster.ledgers.is_some() && !new.is_ahead_of(pool) {
+        new.actions.follow(roster, pool, findings, now);
+        new.tag = TagLog::with_answer(new.tag.as_ref(), pool, roster.answers, now);
+    }
     let premises = new.follow(roster, pool, findings, &cluster.no_shows, now);
     findings.glance = match cluster.ledgers {
         Some(_) => new.follow_verdict(cluster, roster, findings, now, plan),
         None => Glance::from_status(pool),
     };
+    new.follow_readiness(pool, findings, now);
     if cluster.ledgers.is_none() || old.as_ref() == Some(&new) {
         let is_ledger_stored = !new.is_ahead_of(pool);
         return (new, is_ledger_stored);

@@ -8,6 +8,7 @@ use rollout_api::{NodeView, Reason, Retry, Slot};
 use crate::kind::{self, Kind, Purpose};
 use crate::reoffer::Reoffers;
 use crate::roster::Held;
+use crate::rules::Closure;
 use crate::{Assessment, Change, Plan, deadline};
 
 const MOST_FAILURES_ELSEWHERE: usize = 16;
@@ -17,7 +18,8 @@ const MOST_FAILURES_ELSEWHERE: usize = 16;
 pub fn plan(assessment: &Assessment, now: Timestamp, plan: &mut Plan) -> Option<usize> {
     let mut reoffers = Reoffers::new(assessment);
     // If the reoffers do not go round, the control plane gets one first, and then a Ready node.
-    let mut all: Vec<&Held> = assessment.roster.held.iter().collect();
+    let roster = &assessment.roster;
+    let mut all = Vec::from_iter(roster.held.iter().chain(&roster.held_by_new_nodes));
     all.sort_by_key(|held| !held.node().is_some_and(|node| node.ready));
     all.sort_by_key(|held| !held.slot.is_control_plane());
     for held in all {
@@ -135,7 +137,9 @@ fn with_failures_elsewhere(Assessment { findings, .. }: &Assessment, slot: &Slot
 
 /// Why the holder must start no reboot that it has not committed to. It becomes the mark on the slot.
 fn reason_to_withdraw(Assessment { offer, .. }: &Assessment, held: &Held) -> Option<&'static str> {
-    if let Some(closure) = &offer.closed {
+    if held.slot.is_outside_budget() {
+        offer.closed_to_new_nodes.as_ref().map(Closure::mark)
+    } else if let Some(closure) = &offer.closed {
         Some(closure.mark())
     } else if held.slot.terms.trial != offer.terms.trial {
         Some(WAITING_FOR_WORKLOADS)

@@ -17,6 +17,7 @@ mod holders;
 mod kind;
 pub mod ledger;
 pub mod lookups;
+mod new_nodes;
 pub mod news;
 mod offer;
 mod offers;
@@ -94,13 +95,8 @@ pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
         .map(|pool| undo::take_up_request(stored, pool, now))
         .collect();
     let complete = |pool| {
-        lookups::complete(
-            pool,
-            pin::recall(stored, pool, now, &mut plan),
-            stored.answers_for(pool),
-            now,
-            &mut plan,
-        )
+        let pin = pin::recall(stored, pool, now, &mut plan);
+        lookups::complete(stored, pool, pin, now, &mut plan)
     };
     let pools: Vec<_> = requested.iter().map(AsRef::as_ref).map(complete).collect();
     let cluster = &Cluster {
@@ -111,6 +107,7 @@ pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
     let assessments = assess(cluster, now, &mut plan);
     let download = downloads::turn(&assessments);
     steering::plan(cluster, &assessments, &mut plan);
+    new_nodes::admit_outsiders(cluster, &assessments, now, &mut plan);
     for assessment in &assessments {
         let Assessment {
             roster,
@@ -122,6 +119,7 @@ pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
         if stored.and_then(Pool::revision) == roster.revision() {
             let turns_left = holders::plan(assessment, now, &mut plan);
             offers::plan(assessment, turns_left, &cluster.slots, &mut plan);
+            new_nodes::plan(assessment, now, &mut plan);
         }
         // What the status says is in the ledger by then, unless the status has to say why it is not.
         if let Some(stored) =

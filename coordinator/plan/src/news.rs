@@ -3,7 +3,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use rollout_api::status::{
-    DEGRADED, HALTED, IN_DOUBT, INVALID_SPEC, NO_PROGRESS, PAUSED, SLOTS_DEGRADED, STALLED,
+    Action, DEGRADED, HALTED, IN_DOUBT, INVALID_SPEC, NO_PROGRESS, PAUSED, SLOTS_DEGRADED, STALLED,
     STEP_FAILED, TAG_ERROR, UNDONE, UP_TO_DATE,
 };
 use rollout_api::text::plain;
@@ -27,7 +27,7 @@ pub struct News {
 }
 
 impl News {
-    fn normal(reason: &str, message: &str) -> Self {
+    pub(crate) fn normal(reason: &str, message: &str) -> Self {
         Self {
             reason: reason.into(),
             message: plain(message, MESSAGE_LIMIT),
@@ -36,7 +36,7 @@ impl News {
         }
     }
 
-    fn warning(reason: &str, message: &str) -> Self {
+    pub fn warning(reason: &str, message: &str) -> Self {
         Self {
             is_warning: true,
             ..Self::normal(reason, message)
@@ -69,10 +69,20 @@ pub fn between(old: &PoolStatus, new: &PoolStatus, has_started: bool) -> Vec<New
         .as_ref()
         .filter(|_| new.available_digest != old.available_digest)
     {
+        let why = match new.next_image {
+            Some(_) => "it is not old enough yet",
+            None => "the pool stays pinned",
+        };
         news.push(News::normal(
             "ImageAvailable",
-            &format!("The tag now points to {digest}; the pool stays pinned"),
+            &format!("The tag now points to {digest}; {why}"),
         ));
+    }
+    let last_told = old.actions.first().map_or(0, |action| action.number);
+    // A pool that is made anew takes up the actions of its ledger, and those are no news.
+    let is_news = |action: &&Action| action.number > last_told && !old.conditions.is_empty();
+    for action in new.actions.iter().rev().filter(is_news) {
+        news.push(News::normal("Steered", &action.sentence()));
     }
     if let (Some(old), Some(new)) = (&old.steps, &new.steps)
         && old.revision == new.revision

@@ -21,6 +21,8 @@ use crate::{Cluster, Plan};
 pub struct Offer<'a> {
     /// Why no reboot may start.
     pub closed: Option<Closure>,
+    /// The same for a new node, which needs no window.
+    pub closed_to_new_nodes: Option<Closure>,
     /// Some rule lets holders go on, and nobody join them.
     pub is_held_back: bool,
     /// Some rule waits for an answer. What is on offer stays, and nothing is added.
@@ -62,8 +64,9 @@ impl<'a> Offer<'a> {
         now: Timestamp,
         plan: &mut Plan,
     ) -> Self {
-        let closed = |closure| Self {
-            closed: Some(closure),
+        let closed = |closure: Closure| Self {
+            closed: Some(closure.clone()),
+            closed_to_new_nodes: Some(closure),
             ..Self::default()
         };
         let Some(pool) = roster.pool else {
@@ -127,7 +130,7 @@ impl<'a> Offer<'a> {
             spec::may_roll(facts, is_halted),
             spec::window(facts, plan),
         ]);
-        self.obey(dependencies::rulings(facts));
+        self.obey(dependencies::rulings(facts, plan));
         self.obey([spec::writable_ledger(facts), verdicts::doubts(facts)]);
         let is_closed = self.closed.is_some();
         self.obey([verdicts::evidence(facts, self.is_open(), plan)]);
@@ -169,6 +172,7 @@ impl<'a> Offer<'a> {
         self.take_capacity(out_of_service::capacity(facts, true));
         self.steps = steps::progress(facts, plan);
         self.waits.extend(self.steps.wait.take());
+        self.closed_to_new_nodes = Some(Closure::Doubt);
         self.no_trial = trial.obstacle;
         self.reserved_for = trial.node;
         if trial.node.is_none() {
@@ -202,6 +206,8 @@ impl<'a> Offer<'a> {
     fn close(&mut self, closure: Closure) {
         if let Closure::WindowShut(when) = &closure {
             self.waits.push(Wait::Window(when.clone()));
+        } else if self.closed_to_new_nodes.is_none() {
+            self.closed_to_new_nodes = Some(closure.clone());
         }
         if self.closed.is_none()
             || (matches!(closure, Closure::Invalid(_)) && self.invalid().is_none())
@@ -268,9 +274,12 @@ impl<'a> Offer<'a> {
     }
 
     pub fn awaits_dependency(&self) -> bool {
-        self.waits
-            .iter()
-            .any(|wait| matches!(wait, Wait::Dependency(_) | Wait::SameImage(_)))
+        self.waits.iter().any(|wait| {
+            matches!(
+                wait,
+                Wait::Dependency(_) | Wait::SameImage(_) | Wait::Soak(..)
+            )
+        })
     }
 
     /// What the free slots are for.

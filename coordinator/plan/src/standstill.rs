@@ -156,7 +156,9 @@ fn is_wait_wanted(
             .is_some_and(|stalled| stalled.status == "True")
     };
     let is_wanted = |wait: &Wait| match wait {
-        Wait::Window(_) | Wait::Step(_, Step::Pause(_) | Step::Approval(_)) => true,
+        Wait::Window(_) | Wait::Soak(..) | Wait::Step(_, Step::Pause(_) | Step::Approval(_)) => {
+            true
+        }
         Wait::Gate(_) => has_series(),
         Wait::Dependency(name) => !is_stalled(name),
         _ => false,
@@ -171,6 +173,7 @@ fn is_wait_wanted(
     );
     roster.settings().is_some_and(|settings| settings.paused)
         || roster.allowed() == 0
+        || (pool.revision().is_none() && pool.status.next_image.is_some())
         || offer.waits.iter().any(is_wanted)
         || (!next.is_empty() && next.iter().all(|(node, _)| node.hold().is_some()))
 }

@@ -85,6 +85,7 @@ fn steers(assessment: &Assessment) -> bool {
             Wait::Step(_, Step::Approval(_) | Step::Unwell(_))
                 | Wait::Dependency(_)
                 | Wait::SameImage(_)
+                | Wait::Soak(..)
         ) || matches!(
             wait,
             Wait::NotReadyNodes(_) | Wait::ControlPlane(ControlPlane::NoMajority(_))

@@ -12,6 +12,9 @@ use rollout_api::status::{
     STEP_FAILED, TAG_ERROR, UNDONE, Undone, UnwellMember, WAITING_FOR_WORKLOADS, WINDOW_CLOSED,
 };
 
+use rollout_api::status::NextImage;
+use rollout_api::window::Opening;
+
 use crate::health::Problem;
 use crate::verdict::trials::Obstacle;
 
@@ -23,6 +26,8 @@ pub enum Wait<'a> {
     Invalid(String),
     Resolving(&'a str),
     TagError(&'a str, &'a str),
+    /// A digest of the tag that is not old enough yet.
+    Age(&'a NextImage),
     Halt(Names<'a>),
     Undone(&'a Undone),
     NoUndo(NoUndo),
@@ -41,9 +46,11 @@ pub enum Wait<'a> {
     /// The nodes that a standstill is about.
     Unmoved(Names<'a>),
     // Its rules
-    Window(String),
+    Window(Opening),
     Dependency(&'a str),
     SameImage(&'a str),
+    /// With the end of that pool's soak.
+    Soak(&'a str, Timestamp),
     NotReadyNodes(Vec<Away<'a>>),
     /// Members that are out of service in a cycle whose slot is gone.
     Slotless(Names<'a>),
@@ -93,6 +100,8 @@ pub enum Wait<'a> {
     DeletedPool(Names<'a>),
     Arriving(Names<'a>),
     // Its members
+    /// Those that keep the taint of a new node, and why it cannot be lifted, if it cannot.
+    NewNodes(Names<'a>, Option<&'a str>),
     OnlyDegraded,
     /// Problems of one reason.
     Faults(Vec<&'a Problem<'a>>),
@@ -201,7 +210,8 @@ impl<'a> Wait<'a> {
             Self::SlotsDegraded(_) => SLOTS_DEGRADED,
             Self::Overlap(..) => "NodeConflict",
             Self::Window(_) => WINDOW_CLOSED,
-            Self::Dependency(_) | Self::SameImage(_) => "WaitingForDependency",
+            Self::Age(_) => "WaitingForMinAge",
+            Self::Dependency(_) | Self::SameImage(_) | Self::Soak(..) => "WaitingForDependency",
             Self::NotReadyNodes(_) => "NotReadyNodes",
             Self::Ledger(_) => "LedgerUnwritable",
             Self::Step(_, Step::Failed(_)) => STEP_FAILED,

@@ -6,6 +6,7 @@ use rollout_api::{PoolStatus, Slot, Version};
 
 use crate::Premise;
 use crate::ledger::{Ledger, Stored};
+use crate::news::News;
 
 #[derive(Clone, Debug, PartialEq)]
 #[allow(
@@ -29,6 +30,13 @@ pub enum Write {
     },
     /// Give the Node the taint of one that is still to reboot in `pool`, or take that away.
     Taint { node: String, pool: Option<String> },
+    /// Lift the taint of a new node, if its Node still has this UID, and tell `news` of it.
+    Admit {
+        node: String,
+        uid: String,
+        pool: Option<String>,
+        news: News,
+    },
     /// Store the pool's ledger, if what is stored is still `over`.
     Ledger {
         pool: String,
@@ -55,7 +63,7 @@ impl Write {
             | Self::Delete { premises, .. }
             | Self::Update { premises, .. }
             | Self::Ledger { premises, .. } => premises,
-            Self::Taint { .. } | Self::Status { .. } => &[],
+            Self::Taint { .. } | Self::Admit { .. } | Self::Status { .. } => &[],
         }
     }
 }

@@ -15,6 +15,7 @@ fn pool(change: impl FnOnce(&mut RolloutPoolSpec)) -> Pool {
     let image = ImageSpec {
         reference: format!("r.example/os@{}", digest()),
         tag_policy: Default::default(),
+        min_age: None,
         poll_interval: "5m".into(),
         signature_policy: Default::default(),
         staging_spread: None,

@@ -3,8 +3,10 @@
 use std::fmt::Debug;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
+use rollout_api::action::{self, Signature};
 use rollout_api::names;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -55,13 +57,19 @@ pub async fn annotate<K: Clone + Debug + DeserializeOwned>(
     key: &str,
     value: Option<&str>,
 ) -> Result<K> {
-    cluster
-        .call(patch(
-            api,
-            name,
-            json!({"metadata": {"annotations": {key: value}}}),
-        ))
-        .await
+    let annotations = signed(cluster, key, value).await;
+    let metadata = json!({"metadata": {"annotations": annotations}});
+    cluster.call(patch(api, name, metadata)).await
+}
+
+/// The annotation, and the signature that says who sets it. A pause must not fail for want of a name,
+/// so it is for the admission policy to demand one.
+pub async fn signed(cluster: &Cluster, key: &str, value: Option<&str>) -> Value {
+    let mut annotations = json!({key: value});
+    if let (Some(key), Some(user)) = (action::signature_key(key), cluster.user().await) {
+        annotations[key] = Signature::new(&user, Timestamp::now()).0.into();
+    }
+    annotations
 }
 
 pub async fn patch<K: Clone + Debug + DeserializeOwned>(

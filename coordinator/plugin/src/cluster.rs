@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::ListParams;
 use kube::{Api, Client};
@@ -47,6 +48,14 @@ impl Cluster {
             .await
             .ok()
             .context("the API server did not answer within --request-timeout")
+    }
+
+    /// The name by which the API server knows whoever runs this.
+    pub async fn user(&self) -> Option<String> {
+        let reviews = Api::<SelfSubjectReview>::all(self.client.clone());
+        let (parameters, review) = Default::default();
+        let answer = self.call(reviews.create(&parameters, &review)).await.ok()?;
+        answer.status?.user_info?.username
     }
 
     pub async fn find_pool(&self, name: &str) -> Result<Option<Pool>> {

@@ -1,10 +1,10 @@
-//! `history`: what became of a pool's last revisions.
+//! `history`: what became of a pool's last revisions and who did what, or what a node has run.
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use rollout_api::PoolStatus;
-use rollout_api::status::{Outcome, Rollout};
+use rollout_api::status::{Action, Outcome, Rollout};
 use rollout_api::text::{self, plain};
 use serde_json::json;
 
@@ -13,10 +13,19 @@ use crate::cluster::Cluster;
 use crate::render::{label, shorten};
 use crate::terminal::{self, Line, Tone};
 
-pub async fn run(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCode> {
+pub async fn run(cluster: &Cluster, given: &str, output: Output) -> Result<ExitCode> {
+    match given.split_once('/') {
+        Some(("pool" | "rolloutpool" | "rolloutpools", name)) => {
+            of_pool(cluster, name, output).await
+        }
+        _ => of_pool(cluster, given, output).await,
+    }
+}
+
+async fn of_pool(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCode> {
     let status = cluster.pool(name).await?.status;
     if output == Output::Json {
-        let document = json!({"pool": name, "lastGoodDigest": status.last_good_digest, "history": status.history});
+        let document = json!({"pool": name, "lastGoodDigest": status.last_good_digest, "history": status.history, "actions": status.actions});
         terminal::print(&serde_json::to_string_pretty(&document)?)?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -29,15 +38,33 @@ pub async fn run(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCo
         Line::of(Tone::Strong, format!("Pool {name}")),
         label("Last good").and(Tone::Plain, last_good),
     ];
+    let mut actions = status.actions.iter().peekable();
     for rollout in &status.history {
+        while let Some(action) = actions.next_if(|action| action.at.0 > rollout.started_at.0) {
+            lines.push(action_line(action, wide));
+        }
         lines.push(rollout_line(&status, rollout, wide));
         for failure in &rollout.failed {
             let failure = plain(&format!("{} on {}", failure.reason, failure.node), 400);
             lines.push(Line::of(Tone::Plain, format!("      {failure}")));
         }
     }
+    lines.extend(actions.map(|action| action_line(action, wide)));
     terminal::print_lines(&lines)?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn action_line(action: &Action, wide: bool) -> Line {
+    let sentence = action.sentence();
+    let words = sentence
+        .split(' ')
+        .map(|word| if wide { word.into() } else { shorten(word) });
+    let sentence = Vec::from_iter(words).join(" ");
+    let end = action.ended_at.as_ref();
+    let took = end.and_then(|end| end.0.duration_since(action.at.0).try_into().ok());
+    let took = took.map(|span| format!("  Completed after {}", text::span(span)));
+    Line::of(Tone::Plain, format!("  {}  {sentence}", action.at.0))
+        .and(Tone::Good, took.unwrap_or_default())
 }
 
 /// The digest, after the image's version if that is known.

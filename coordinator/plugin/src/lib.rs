@@ -105,11 +105,14 @@ enum Command {
         /// The pool
         pool: String,
     },
-    /// Lets the current image, or a reboot, skip windows and step pauses for a time; never a drain
-    /// or a halt
+    /// Lets one image, or a reboot, skip windows, freezes, pauses, soaks and the minimum age for a
+    /// time; never a drain or a halt
     Expedite {
         /// The pool
         pool: String,
+        /// Which image, if a newer one than the target waits for its minimum age; its start will do
+        #[arg(long, value_name = "DIGEST", conflicts_with = "cancel")]
+        digest: Option<String>,
         /// For how long, such as 30m, 8h or 2d
         #[arg(long = "for", value_name = "DURATION", default_value = "4h", value_parser = durations::span)]
         span: Duration,
@@ -125,10 +128,11 @@ enum Command {
         /// The pool
         pool: String,
     },
-    /// Shows what became of the pool's last ten revisions, and its last good image
+    /// Shows a pool's last revisions and who did what, or the last images of a node
     History {
-        /// The pool
-        pool: String,
+        /// A pool, or node/NAME
+        #[arg(value_name = "POOL|node/NAME")]
+        name: String,
     },
     /// Goes back to the last good image, and says how many nodes will reboot
     Undo(undo::Options),
@@ -205,14 +209,16 @@ impl Cli {
             } => steer::cancel_expedite(cluster, &pool).await?,
             Command::Expedite {
                 pool,
-                until: Some(until),
+                digest,
+                span,
+                until,
                 ..
-            } => steer::expedite(cluster, &pool, until).await?,
-            Command::Expedite { pool, span, .. } => {
-                steer::expedite(cluster, &pool, Timestamp::now().checked_add(span)?).await?
+            } => {
+                let until = until.map_or(Timestamp::now().checked_add(span), Ok)?;
+                steer::expedite(cluster, &pool, digest.as_deref(), until).await?
             }
             Command::Approve { pool } => steer::approve(cluster, &pool).await?,
-            Command::History { pool } => return history::run(cluster, &pool, output).await,
+            Command::History { name } => return history::run(cluster, &name, output).await,
             Command::Undo(options) => undo::run(cluster, options).await?,
             Command::Retry { name } => requests::retry(cluster, &name).await?,
             Command::Reboot { name, cancel: true } => {

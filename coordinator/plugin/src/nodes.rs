@@ -55,14 +55,11 @@ pub async fn hold(
 }
 
 pub async fn unhold(cluster: &Cluster, name: &str) -> Result<Change> {
-    let was_held = cluster
-        .node(name)
-        .await?
-        .annotations
-        .contains_key(names::MANUAL_HOLD);
-    let node = NodeView::from(
-        annotate(cluster, &cluster.apis.nodes, name, names::MANUAL_HOLD, None).await?,
-    );
+    let mut node = cluster.node(name).await?;
+    let was_held = node.annotations.remove(names::MANUAL_HOLD).is_some();
+    if was_held {
+        annotate(cluster, &cluster.apis.nodes, name, names::MANUAL_HOLD, None).await?;
+    }
     let other_hold = match node.hold() {
         Some((key, why)) => format!(" {key} still holds it: {}", plain(why, MESSAGE_LIMIT)),
         None => String::new(),

@@ -6,9 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use rollout_api::{NodeView, Phase, Pool, membership, names, text};
 use rollout_plan::words::NAMES_SHOWN;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::change::{Change, annotate, patch};
+use crate::change::{Change, annotate, patch, signed};
 use crate::cluster::Cluster;
 
 enum Subject {
@@ -83,7 +83,8 @@ pub async fn retry(cluster: &Cluster, given: &str) -> Result<Change> {
         Subject::Pool(name) => {
             // A retry of a pool ends an undo. Both change in one write, so that a coordinator which
             // has yet to see the undo does not take it for the later request.
-            let annotations = json!({names::RETRY: new_request(), names::UNDO: null});
+            let mut annotations = signed(cluster, names::RETRY, Some(&new_request())).await;
+            annotations[names::UNDO] = Value::Null;
             cluster
                 .call(patch(
                     &cluster.apis.pools,

@@ -1,9 +1,10 @@
 //! The commands that set a pool's pace. They write annotations, which GitOps tools leave alone.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 use rollout_api::expedite::Expedite;
-use rollout_api::{Pool, names};
+use rollout_api::status::{STALLED, UP_TO_DATE};
+use rollout_api::{Digest, Pool, names};
 use rollout_plan::versions;
 
 use crate::change::{Change, annotate};
@@ -26,8 +27,13 @@ pub async fn pause(cluster: &Cluster, name: &str) -> Result<Change> {
 }
 
 pub async fn resume(cluster: &Cluster, name: &str) -> Result<Change> {
-    let was_paused = cluster.pool(name).await?.paused_by_annotation;
-    let pool = Pool::from(annotate(cluster, &cluster.apis.pools, name, names::PAUSED, None).await?);
+    let mut pool = cluster.pool(name).await?;
+    let was_paused = pool.paused_by_annotation;
+    if was_paused {
+        pool = annotate(cluster, &cluster.apis.pools, name, names::PAUSED, None)
+            .await?
+            .into();
+    }
     ensure!(
         !pool.settings.is_ok_and(|settings| settings.paused),
         "pool {name} is still paused by spec.rollout.paused; set that to false wherever the pool's manifest is kept"
@@ -42,15 +48,22 @@ pub async fn resume(cluster: &Cluster, name: &str) -> Result<Change> {
     ))
 }
 
-pub async fn expedite(cluster: &Cluster, name: &str, mut until: Timestamp) -> Result<Change> {
+pub async fn expedite(
+    cluster: &Cluster,
+    name: &str,
+    digest: Option<&str>,
+    mut until: Timestamp,
+) -> Result<Change> {
     let pool = cluster.pool(name).await?;
     ensure!(
         until > Timestamp::now(),
         "{until:.0} has passed; give a time in the future"
     );
-    let digest = pool
-        .expedite_subject()
-        .ok_or_else(|| no_target(&pool, "expedite"))?;
+    let digest = digest_to_expedite(&pool, digest)?;
+    let what = match &pool.settings {
+        Ok(settings) if settings.image.is_none() => "Each reboot".into(),
+        _ => versions::revision(&pool.status, &digest.clone().into()),
+    };
     // The coordinator ignores the very value that ended with the last rollout, so it has to differ.
     if pool.status.ended_expedite
         == Some(
@@ -73,14 +86,50 @@ pub async fn expedite(cluster: &Cluster, name: &str, mut until: Timestamp) -> Re
     )
     .await?;
 
-    let what = match pool.digest() {
-        Some(digest) => versions::revision(&pool.status, &digest.clone().into()),
-        None => "Each reboot".into(),
-    };
     let message = format!(
-        "{what} skips the windows and step pauses of pool {name} until {until:.0}, or until the pool is done."
+        "{what} skips the windows and step pauses of pool {name} until {until:.0}, or until the pool is done. \
+         So it does any freeze, soak and minimum age."
     );
     Ok(Change::of("rolloutpool", name, message))
+}
+
+/// The target, or the tag's newest digest if `minAge` holds that back. Where either could be meant,
+/// the person has to say which.
+fn digest_to_expedite(pool: &Pool, given: Option<&str>) -> Result<Digest> {
+    let status = &pool.status;
+    let newest = status
+        .available_digest
+        .as_ref()
+        .filter(|_| status.next_image.is_some());
+    let newest: Option<Digest> = newest.and_then(|digest| digest.parse().ok());
+    let target = pool.expedite_subject();
+    if let Some(given) = given {
+        let start = format!("sha256:{}", given.trim_start_matches("sha256:"));
+        let mut known = target
+            .into_iter()
+            .chain(newest)
+            .filter(|digest| digest.to_string().starts_with(&start));
+        return match (known.next(), known.next()) {
+            (Some(digest), None) => Ok(digest),
+            _ => start.parse().ok().with_context(|| {
+                format!("--digest: {given:?} is no whole digest, nor the start of one that `status` shows")
+            }),
+        };
+    }
+    let is_true = |kind| {
+        status
+            .condition(kind)
+            .is_some_and(|condition| condition.status == "True")
+    };
+    match (target, newest) {
+        (Some(target), Some(newest)) if !is_true(UP_TO_DATE) && !is_true(STALLED) => bail!(
+            "pool {} is not done with {}, and {} waits for image.minAge; name one of them with --digest",
+            pool.name,
+            target.short(),
+            newest.short()
+        ),
+        (target, newest) => newest.or(target).ok_or_else(|| no_target(pool, "expedite")),
+    }
 }
 
 pub async fn cancel_expedite(cluster: &Cluster, name: &str) -> Result<Change> {

@@ -1,4 +1,4 @@
-//! Telling people: Events on the pool, and the webhook. Each has a queue and a task, so that
+//! Telling people: Events on the pool or a Node, and the webhook. Each has a queue and a task, so that
 //! neither delays a write.
 
 mod backlog;
@@ -10,11 +10,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backlog::Backlog;
+use events::Notice;
 use jiff::Timestamp;
 use kube::Client;
 use rollout_api::status::{HALTED, IN_DOUBT, NO_PROGRESS, UNDONE};
 use rollout_api::{Pool, PoolStatus, Slot};
 use rollout_plan::news::{self, COMPLETED, News, ROLLED_BACK, STARTED};
+use rollout_plan::words;
 use tokio::sync::mpsc::{self, Sender};
 use tokio::time::Instant;
 use tracing::warn;
@@ -39,7 +41,6 @@ const WEBHOOK_REASONS: [&str; 7] = [
 #[derive(Clone)]
 struct Announcement {
     pool: String,
-    pool_uid: String,
     digest: Option<String>,
     node: Option<String>,
     at: Timestamp,
@@ -64,7 +65,6 @@ impl Announcement {
         };
         Self {
             pool: pool.into(),
-            pool_uid: String::new(),
             digest: None,
             node: None,
             at: Timestamp::default(),
@@ -74,11 +74,11 @@ impl Announcement {
 }
 
 pub struct Announcer {
-    events: Sender<Announcement>,
+    events: Sender<Notice>,
     webhook: Option<Arc<Backlog>>,
     /// The UIDs of the pools whose rollout has begun and not ended.
     started: HashSet<String>,
-    /// By the pool's UID and the reason: when routine news was last announced.
+    /// By the UID of the pool or Node, and the reason: when routine news was last announced.
     last_routine: HashMap<(String, String), Instant>,
 }
 
@@ -101,8 +101,6 @@ impl Announcer {
 
     /// Announces what has changed from `pool.status` to `status`, which has just replaced it.
     pub fn status_written(&mut self, pool: &Pool, status: &PoolStatus) {
-        self.last_routine
-            .retain(|_, at| at.elapsed() < ROUTINE_SPACING);
         let changes = news::between(&pool.status, status, self.started.contains(&pool.uid));
         for news in news::selection(pool, status).into_iter().chain(changes) {
             if news.reason == STARTED {
@@ -110,12 +108,8 @@ impl Announcer {
                 self.last_routine.retain(|(uid, _), _| *uid != pool.uid);
             } else if news.reason == COMPLETED {
                 self.started.remove(&pool.uid);
-            } else if news.is_routine {
-                let key = (pool.uid.clone(), news.reason.clone());
-                if self.last_routine.contains_key(&key) {
-                    continue;
-                }
-                self.last_routine.insert(key, Instant::now());
+            } else if news.is_routine && !self.is_due(&pool.uid, &news) {
+                continue;
             }
             self.send(pool, status, None, news);
         }
@@ -139,7 +133,6 @@ impl Announcer {
     pub fn send(&self, pool: &Pool, status: &PoolStatus, node: Option<String>, news: News) {
         let announcement = Announcement {
             pool: pool.name.clone(),
-            pool_uid: pool.uid.clone(),
             digest: status.target_digest.clone(),
             node,
             at: Timestamp::now(),
@@ -150,8 +143,43 @@ impl Announcer {
         {
             webhook.push(announcement.clone());
         }
-        if self.events.try_send(announcement.clone()).is_err() {
-            announcement.log_as_dropped();
+        self.publish(Notice {
+            about: events::pool(&pool.name, &pool.uid),
+            at: announcement.at,
+            news: announcement.news,
+        });
+    }
+
+    pub fn of_node(&self, name: &str, uid: &str, news: News) {
+        self.publish(Notice {
+            about: events::node(name, uid),
+            at: Timestamp::now(),
+            news,
+        });
+    }
+
+    /// The taint of a new node could not be lifted. That is tried again and again, and told now and then.
+    pub fn still_tainted(&mut self, name: &str, uid: &str, error: &str) {
+        let news = News::warning("NewNodeStillTainted", &words::still_tainted(name, error));
+        if self.is_due(uid, &news) {
+            self.of_node(name, uid, news);
+        }
+    }
+
+    /// Whether routine news about the object with this UID is to be announced now.
+    fn is_due(&mut self, uid: &str, news: &News) -> bool {
+        self.last_routine
+            .retain(|_, at| at.elapsed() < ROUTINE_SPACING);
+        let key = (uid.to_owned(), news.reason.clone());
+        let is_due = !self.last_routine.contains_key(&key);
+        self.last_routine.entry(key).or_insert_with(Instant::now);
+        is_due
+    }
+
+    fn publish(&self, notice: Notice) {
+        if let Err(refused) = self.events.try_send(notice) {
+            let message = refused.into_inner().news.message;
+            warn!("Dropping an Event, as too many others are waiting: {message}");
         }
     }
 }

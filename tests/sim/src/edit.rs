@@ -70,6 +70,8 @@ pub enum Edit {
     DeleteNode(usize, Time),
     /// A fresh machine takes the name after this long.
     ReplaceMachine(usize, Time),
+    /// The same, and it registers with the taint of a new node.
+    JoinAsNew(usize, Time),
     /// At the console, boots a host on a bad image into a good one, or reboots one that is stuck with an armed image.
     Repair(usize),
     StartAgent(usize),
@@ -218,6 +220,11 @@ impl World {
                     (Power::Off, Disk::Missing, Default::default());
                 (machine.is_soft, machine.is_corrupt) = (false, false);
                 self.schedule(Task::Boot(host), gone_for);
+            }
+            Edit::JoinAsNew(host, gone_for) => {
+                let machine = &mut self.machines[host];
+                (machine.registers_as_new, machine.admitted) = (true, None);
+                self.edit(Edit::ReplaceMachine(host, gone_for));
             }
             Edit::StartAgent(host) => self.start_agent(host),
             Edit::Repair(host) => self.repair(host),

@@ -58,6 +58,15 @@ impl World {
         }
     }
 
+    /// Sets or removes several annotations in one write.
+    pub fn set_annotations(&mut self, name: &str, changes: &[(&str, Option<&str>)]) {
+        self.change_metadata(name, |meta| {
+            for (key, value) in changes {
+                set(meta.annotations.get_or_insert_default(), key, *value);
+            }
+        });
+    }
+
     pub(crate) fn annotate_pool(&mut self, name: &str, key: &str, value: Option<&str>) {
         self.change_metadata(name, |meta| {
             set(meta.annotations.get_or_insert_default(), key, value)

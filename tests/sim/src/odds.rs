@@ -174,7 +174,7 @@ impl Fleet {
                             .filter(|old| old.name == slot.name)
                             .for_each(|old| *old = (*slot).clone());
                     }
-                    Write::Taint { .. } => {}
+                    Write::Taint { .. } | Write::Admit { .. } => {}
                     Write::Ledger { pool, ledger, .. } => {
                         self.ledger = Some(Stored {
                             pool,

@@ -99,6 +99,7 @@ impl Setup {
         ImageSpec {
             reference: image.reference(),
             tag_policy: Default::default(),
+            min_age: None,
             poll_interval: "5m".into(),
             signature_policy: Default::default(),
             staging_spread: Some("0s".into()),

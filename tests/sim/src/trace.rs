@@ -98,6 +98,7 @@ impl World {
                     slot: new, change, ..
                 } => format!("writes {} ({change})", slot(new)),
                 Write::Taint { node, pool } => format!("taints {node} for {pool:?}"),
+                Write::Admit { news, .. } => format!("admits: {}", news.message),
                 Write::Ledger { pool, ledger, .. } => {
                     let failed = ledger.failed_images.iter().map(|it| {
                         (

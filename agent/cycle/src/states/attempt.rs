@@ -156,7 +156,7 @@ fn cordon_node(cx: &Cx, attempt: &Attempt, node: &NodeView, slot: &Slot) -> Flow
         let Some(goal) = cx.goal() else {
             return abort::now(cx);
         };
-        if slots::is_over_budget(goal)
+        if slots::is_over_budget(goal, slot)
             || slots::crosses_zones(goal, slot)
             || drain::blocker(cx, goal.settings).is_some()
         {

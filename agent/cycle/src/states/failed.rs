@@ -80,7 +80,10 @@ fn in_service_on_another_image(cx: &Cx) -> Decision {
 /// Whether the slot can never be used again, or not without exceeding the budget.
 fn is_unusable(goal: Goal, slot: &Slot) -> bool {
     let has_changed_role = slot.is_control_plane() != goal.node.is_control_plane();
-    slot.terminating || slot.is_unreadable() || has_changed_role || slots::is_over_budget(goal)
+    slot.terminating
+        || slot.is_unreadable()
+        || has_changed_role
+        || slots::is_over_budget(goal, slot)
 }
 
 /// A pool that this one depends on may need the one slot of the control plane, or the limit that

@@ -33,9 +33,8 @@ pub fn first(cx: &Cx, goal: Goal) -> Option<Wait> {
         Some(Wait::Resume)
     } else if goal.trial.is_none() && slots::is_halted(goal) {
         Some(Wait::HaltEnd)
-    } else if let (None, State::Shut(_, when)) = (goal.trial, goal.pool.window(cx.host.time_of_day))
-    {
-        Some(Wait::Window(when))
+    } else if let Some(why) = shut_window(cx, goal) {
+        Some(why)
     } else if goal.node.deleting {
         Some(Wait::NodeDeletion)
     } else if foreign.is_some_and(|images| images.rollback_queued) {
@@ -46,6 +45,17 @@ pub fn first(cx: &Cx, goal: Goal) -> Option<Wait> {
         Some(Wait::ForeignImage)
     } else {
         cx.host.inhibitor.clone().map(Wait::Inhibitor)
+    }
+}
+
+/// A trial needs no window, and nor does a new node.
+fn shut_window(cx: &Cx, goal: Goal) -> Option<Wait> {
+    if goal.trial.is_some() || slots::new_node_ticket(goal).is_some() {
+        return None;
+    }
+    match goal.pool.window(cx.host.time_of_day) {
+        State::Open(_) => None,
+        State::Shut(_, when) => Some(Wait::Window(when)),
     }
 }
 

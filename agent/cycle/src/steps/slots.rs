@@ -29,13 +29,18 @@ pub fn is_halted(goal: Goal) -> bool {
 
 /// The free slots that this node may take.
 pub fn free<'a>(goal: Goal<'a>) -> impl Iterator<Item = &'a Slot> {
-    let has_room = room(goal) > 0 && !exceeds_step(goal);
-    let free = goal
-        .view
-        .slots
-        .iter()
-        .filter(move |slot| has_room && !slot.is_held());
-    free.filter(move |slot| may_use(goal, slot) && !crosses_zones(goal, slot))
+    // A node with a ticket of its own leaves the budget to the others.
+    let ticket = new_node_ticket(goal);
+    let has_room = ticket.is_none() && room(goal) > 0 && !exceeds_step(goal);
+    let free = goal.view.slots.iter().filter(|slot| !slot.is_held());
+    free.filter(move |slot| has_room || ticket == Some(slot))
+        .filter(move |slot| may_use(goal, slot) && !crosses_zones(goal, slot))
+}
+
+/// The ticket, held or on offer, that lets this node go outside the windows and the budget.
+pub fn new_node_ticket<'a>(goal: Goal<'a>) -> Option<&'a Slot> {
+    let mut slots = goal.view.slots.iter();
+    slots.find(|slot| slot.is_outside_budget() && may_use(goal, slot))
 }
 
 /// Whether the Leases alone show that this node's turn would be one more than the pool's step allows.
@@ -96,8 +101,8 @@ pub fn crosses_zones(goal: Goal, own: &Slot) -> bool {
     })
 }
 
-pub fn is_over_budget(goal: Goal) -> bool {
-    room(goal) < 0
+pub fn is_over_budget(goal: Goal, own: &Slot) -> bool {
+    !own.is_outside_budget() && room(goal) < 0
 }
 
 /// How many more slots may be held, under the pool's own limit and the one that it shares.
@@ -120,7 +125,7 @@ fn held(goal: Goal) -> usize {
     goal.view
         .slots
         .iter()
-        .filter(|slot| slot.is_held() && slot.pool == goal.pool.name)
+        .filter(|slot| slot.is_held() && slot.pool == goal.pool.name && !slot.is_outside_budget())
         .count()
 }
 

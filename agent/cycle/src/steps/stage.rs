@@ -120,7 +120,7 @@ fn download_at(cx: &Cx, goal: Goal, digest: &Digest) -> Uptime {
         .target
         .as_ref()
         .map_or(cx.now, |(_, seen_at)| *seen_at);
-    if goal.node.is_control_plane() {
+    if goal.node.is_control_plane() || goal.node.is_new() {
         return target_seen_at;
     }
     let spread = goal

@@ -98,6 +98,11 @@ impl<'a> Assessment<'a> {
             }
         }
         let mut waits = Vec::new();
+        let new_nodes = self.names_of(|member, _| member.node.is_new());
+        if !new_nodes.is_empty() {
+            let error = self.roster.answers.taints.as_deref();
+            waits.push(Wait::NewNodes(new_nodes, error));
+        }
         if !kept_back.is_empty() {
             waits.push(Wait::KeptBack(kept_back));
         }

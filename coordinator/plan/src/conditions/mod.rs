@@ -115,7 +115,8 @@ impl<'a> Assessment<'a> {
         if let Some(image) = &settings.image
             && pool.revision().is_none()
         {
-            return Verdict::unmet(self.tag_error(pool).unwrap_or(Wait::Resolving(&image.text)));
+            let wait = self.tag_error(pool).or(age(pool));
+            return Verdict::unmet(wait.unwrap_or(Wait::Resolving(&image.text)));
         }
         let is_target_rejected = self.ledger.has_failed_gate(pool) || self.will_undo(pool);
         if self.members_behind() == 0 && self.roster.arriving.is_empty() && !is_target_rejected {
@@ -125,7 +126,7 @@ impl<'a> Assessment<'a> {
         }
     }
 
-    fn all_updated(&'a self, pool: &Pool, settings: &Settings) -> Verdict<'a> {
+    fn all_updated(&'a self, pool: &'a Pool, settings: &Settings) -> Verdict<'a> {
         let mut why = self.until_judged(pool);
         if self.roster.members.is_empty() {
             why.push(Wait::NoMembers);
@@ -137,6 +138,7 @@ impl<'a> Assessment<'a> {
             why.push(Wait::Paused);
         }
         why.extend(self.left_out());
+        why.extend(age(pool));
         Verdict {
             holds: true,
             reason: "AllUpdated",
@@ -178,10 +180,13 @@ impl<'a> Assessment<'a> {
                 .as_ref()
                 .map(|(key, value)| Wait::Zone(key, value)),
         );
-        why.extend(roster.answers.taints.as_deref().map(Wait::Unsteered));
+        if settings.rules.steers_pods {
+            why.extend(roster.answers.taints.as_deref().map(Wait::Unsteered));
+        }
         if let Some(Err(error)) = &pool.expedite {
             why.push(Wait::Annotation(error));
         }
+        why.extend(age(pool));
         why.extend(self.absentees());
         why.extend(self.left_out());
         why.extend(findings.glance.refusal.clone().map(Wait::Unjudged));
@@ -311,4 +316,8 @@ impl<'a> Assessment<'a> {
         let (_, answer) = lookups::current(pool, &self.roster.answers.tag)?;
         Some(Wait::TagError(&image.text, answer.as_ref().err()?))
     }
+}
+
+fn age(pool: &Pool) -> Option<Wait<'_>> {
+    pool.status.next_image.as_ref().map(Wait::Age)
 }

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use rollout_api::report::VERSION_LIMIT;
 use rollout_api::status::{FailedNode, Outcome, Rollout, stored_time};
 use rollout_api::text::plain;
-use rollout_api::{Digest, Report, Revision};
+use rollout_api::{Digest, Pool, Report, Revision};
 
 use super::{Ledger, Stage};
 use crate::evidence;
@@ -69,6 +69,29 @@ impl Ledger {
         }
     }
 
+    /// Comes after the verdict. A node that joins, or reboots on request, does not start a soak anew.
+    pub(crate) fn follow_readiness(&mut self, pool: &Pool, findings: &Findings, now: Timestamp) {
+        if self.is_ahead_of(pool) {
+            return;
+        }
+        let is_judged = self
+            .verdict(pool)
+            .is_none_or(|verdict| !verdict.is_pending());
+        let is_current = |rollout: &&mut Rollout| {
+            pool.revision()
+                .is_some_and(|revision| rollout.is_of(revision))
+        };
+        let Some(rollout) = self.history.first_mut().filter(is_current) else {
+            return;
+        };
+        let is_sound = is_judged && findings.problems.is_empty() && pool.undone().is_none();
+        if !is_sound || rollout.outcome != Outcome::Completed {
+            rollout.ready_since = None;
+        } else if findings.is_all_updated() && rollout.ready_since.is_none() {
+            rollout.ready_since = Some(stored_time(now));
+        }
+    }
+
     /// Puts `revision` at the head of the history. A rollout that was in progress is superseded.
     fn begin_rollout(&mut self, revision: &Revision, now: &Time) {
         if let Some(last) = self.history.first_mut()
@@ -95,6 +118,7 @@ impl Ledger {
             ended_at: None,
             outcome: Outcome::InProgress,
             in_doubt: false,
+            ready_since: None,
             failed: Vec::new(),
         };
         self.history.insert(0, rollout);

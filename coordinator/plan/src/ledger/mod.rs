@@ -1,10 +1,12 @@
 //! What a pool remembers. It outlasts the slots, the reports and the pool's own object.
 
+mod actions;
 mod failure;
 mod failures;
 mod gates;
 mod history;
 mod no_shows;
+mod tag;
 mod turns;
 mod undos;
 mod verdicts;
@@ -16,8 +18,10 @@ use rollout_api::status::{Outcome, Rollout, Undone};
 use rollout_api::{Digest, Pool, Version};
 use serde::{Deserialize, Serialize};
 
+pub use self::actions::Actions;
 pub use self::failure::{NodeFailure, Stage};
 pub use self::failures::FailedImage;
+pub use self::tag::{Choice, TagLog};
 pub use self::turns::{Turn, Turns, ticket_name, ticket_number};
 use crate::Premise;
 use crate::health::Findings;
@@ -41,6 +45,13 @@ pub struct Ledger {
     #[serde(rename = "suspects")]
     pub failed_images: Vec<FailedImage>,
     pub pin: Option<Pin>,
+    /// If this cannot be read, every age counts from now.
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "serde_with::As::<serde_with::DefaultOnError>::deserialize"
+    )]
+    pub tag: Option<TagLog>,
+    pub actions: Actions,
     /// The undo that a person has asked for, while it is in force.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub undone: Option<Undone>,
@@ -105,6 +116,7 @@ impl Ledger {
             pool_uid: pool.uid.clone(),
             retry: status.observed_retry.clone(),
             history: status.history.clone(),
+            actions: Actions::from_status(status),
             turns: Turns::from_reports(roster, pool),
             no_shows: status.no_shows.clone(),
             verdict: status

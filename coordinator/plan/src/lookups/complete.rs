@@ -10,8 +10,9 @@ use rollout_api::settings::Image;
 use rollout_api::status::OperationStatus;
 use rollout_api::{Digest, Pool, PoolStatus};
 
-use super::{Answers, Question, Stamp, current};
-use crate::Plan;
+use super::{Answers, Question, Stamp, age, current};
+use crate::ledger::Choice;
+use crate::{Cluster, Plan};
 
 const SECRET_INTERVAL: Duration = Duration::from_secs(30);
 /// After a failure, so that a mended registry or secret is noticed soon.
@@ -27,12 +28,13 @@ pub enum Recalled {
 
 /// The pool as it will be once its status says where its tag points and when its operation began.
 pub fn complete<'a>(
+    cluster: &Cluster,
     pool: &'a Pool,
     pin: Recalled,
-    answers: &Answers,
     now: Timestamp,
     plan: &mut Plan,
 ) -> Cow<'a, Pool> {
+    let answers = cluster.answers_for(pool);
     let Ok(settings) = &pool.settings else {
         return Cow::Borrowed(pool);
     };
@@ -54,9 +56,27 @@ pub fn complete<'a>(
     if let Some(image) = &settings.image
         && image.reference.digest.is_none()
     {
+        if status.observed_generation != pool.generation {
+            status.next_image = None;
+        }
         let found = look_up_tag(pool, image, answers, now, plan);
-        note_tag(&mut status, image, settings.target.is_some(), &pin, found);
+        let is_pinned = note_pin(&mut status, image, settings.target.is_some(), &pin);
+        match found.filter(|_| !matches!(pin, Recalled::Undecided)) {
+            Some(newest) => {
+                let choice = if is_pinned {
+                    Choice::default()
+                } else {
+                    age::choose(cluster, pool, image, newest, now)
+                };
+                note_choice(&mut status, image, choice, newest);
+            }
+            None if settings.target.is_none() && status.next_image.is_none() => {
+                status.available_digest = None;
+            }
+            None => {}
+        }
     } else {
+        status.next_image = None;
         status.resolved_ref = None;
         status.available_digest = None;
     }
@@ -111,22 +131,26 @@ fn check_secret(pool: &Pool, name: &str, answers: &Answers, now: Timestamp, plan
 }
 
 /// Asks the registry when that is due, and returns the digest of its last answer.
-fn look_up_tag(
+fn look_up_tag<'a>(
     pool: &Pool,
     image: &Image,
-    answers: &Answers,
+    answers: &'a Answers,
     now: Timestamp,
     plan: &mut Plan,
-) -> Option<String> {
+) -> Option<&'a Digest> {
     let last = current(pool, &answers.tag);
-    let found = last
-        .and_then(|(_, result)| result.as_ref().ok())
-        .map(ToString::to_string);
-    let interval = if found.is_some() {
+    let found = last.and_then(|(_, result)| result.as_ref().ok());
+    let mut interval = if found.is_some() {
         image.poll_interval
     } else {
         image.poll_interval.min(RETRY_INTERVAL)
     };
+    // A digest is taken on an answer from after it has become old enough.
+    if let (Some(next), Some((stamp, _))) = (&pool.status.next_image, last)
+        && stamp.at < next.at.0
+    {
+        interval = interval.min(next.at.0.duration_since(stamp.at).unsigned_abs());
+    }
     let interval = interval.max(answers.tag_pause);
     plan.ask(
         pool,
@@ -138,30 +162,24 @@ fn look_up_tag(
     found
 }
 
-/// Makes `found` the target, or only notes it as available if the tag is pinned.
-fn note_tag(
-    status: &mut PoolStatus,
-    image: &Image,
-    has_target: bool,
-    pin: &Recalled,
-    found: Option<String>,
-) {
+/// Takes up a pin from the ledger, and says whether the tag is pinned.
+fn note_pin(status: &mut PoolStatus, image: &Image, has_target: bool, pin: &Recalled) -> bool {
     if let Recalled::At(digest) = pin {
         status.resolved_ref = Some(image.text.clone());
         status.target_digest = Some(digest.to_string());
     }
-    let is_pinned = !image.follow && (has_target || matches!(pin, Recalled::At(_)));
-    match found.filter(|_| !matches!(pin, Recalled::Undecided)) {
-        Some(digest) if is_pinned => {
-            status.available_digest =
-                Some(digest).filter(|digest| Some(digest) != status.target_digest.as_ref());
-        }
-        Some(digest) => {
-            status.target_digest = Some(digest);
-            status.available_digest = None;
-            status.resolved_ref = Some(image.text.clone());
-        }
-        None if !has_target => status.available_digest = None,
-        None => {}
+    !image.follow && (has_target || matches!(pin, Recalled::At(_)))
+}
+
+/// Without a new target, the last one stays. `newest` is where the tag points.
+fn note_choice(status: &mut PoolStatus, image: &Image, choice: Choice, newest: &Digest) {
+    if let Some(target) = &choice.target {
+        status.target_digest = Some(target.to_string());
+        status.resolved_ref = Some(image.text.clone());
     }
+    let is_pinned_now = choice.target.is_some() && !image.follow;
+    status.next_image = choice.next.filter(|_| !is_pinned_now);
+    let is_target = status.resolved_ref.as_ref() == Some(&image.text)
+        && status.target_digest == Some(newest.to_string());
+    status.available_digest = Some(newest.to_string()).filter(|_| !is_target);
 }

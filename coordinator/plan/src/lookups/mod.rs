@@ -2,6 +2,7 @@
 //!
 //! The plan asks, the driver finds out in its own time, and a later plan reads the answer.
 
+mod age;
 mod complete;
 
 use std::hash::{DefaultHasher, Hash, Hasher};

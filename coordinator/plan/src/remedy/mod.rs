@@ -13,6 +13,8 @@ use crate::wait::{Away, ControlPlane, Step, Unresolved, Wait};
 
 pub enum Remedy<'a> {
     Replace(Image<'a>),
+    /// For the digest that the tag points to, which is not old enough yet.
+    Expedite(&'a str),
     RetryImage,
     RetryUndone,
     /// A retry takes how things stand for how they should.
@@ -63,7 +65,7 @@ impl<'a> Assessment<'a> {
         // image is offered before the repair.
         if remedies
             .iter()
-            .any(|remedy| matches!(remedy, Remedy::Replace(_)))
+            .any(|remedy| matches!(remedy, Remedy::Replace(_) | Remedy::Expedite(_)))
         {
             return remedies;
         }
@@ -181,6 +183,9 @@ impl<'a> Assessment<'a> {
     }
 
     fn replace_image(&'a self, pool: &'a Pool) -> Remedy<'a> {
+        if let (Some(digest), Some(_)) = (self.moved_tag(pool), &pool.status.next_image) {
+            return Remedy::Expedite(digest);
+        }
         let image = self
             .moved_tag(pool)
             .map(Image::Moved)

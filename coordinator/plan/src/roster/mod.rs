@@ -26,8 +26,12 @@ pub struct Roster<'a> {
     pub arriving: Vec<&'a str>,
     /// For each other pool, the nodes that both select.
     pub overlaps: BTreeMap<&'a str, BTreeSet<&'a str>>,
+    /// The slots of its budget.
     pub held: Vec<Held<'a>>,
     pub free: Vec<&'a Slot>,
+    /// The tickets of new nodes, which no rule counts.
+    pub held_by_new_nodes: Vec<Held<'a>>,
+    pub free_for_new_nodes: Vec<&'a Slot>,
     /// When this coordinator last found the API server away.
     pub outage: Option<Timestamp>,
 }
@@ -203,7 +207,14 @@ impl<'a> Roster<'a> {
 
     /// The slot that is held under this name, whether or not its Node is still there.
     pub fn held_by(&self, name: &str) -> Option<&Held<'a>> {
-        self.held.iter().find(|held| held.holder == name)
+        let mut all = self.held.iter().chain(&self.held_by_new_nodes);
+        all.find(|held| held.holder == name)
+    }
+
+    /// Whether the member has a ticket outside the budget, held or on offer.
+    pub fn has_new_node_ticket(&self, Member { node, slot }: &Member) -> bool {
+        let is_on_offer = |slot: &&Slot| slot.terms.node.as_ref() == Some(&node.name);
+        slot.is_some_and(Slot::is_outside_budget) || self.free_for_new_nodes.iter().any(is_on_offer)
     }
 
     /// The member or the excluded node of this name.

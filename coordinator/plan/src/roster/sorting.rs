@@ -74,7 +74,11 @@ fn add_slots<'a>(rosters: &mut Rosters<'a>, cluster: &Cluster<'a>) -> HashMap<&'
             ..Roster::default()
         });
         let Some(holder) = &slot.holder else {
-            roster.free.push(slot);
+            if slot.terms.for_new_node {
+                roster.free_for_new_nodes.push(slot);
+            } else {
+                roster.free.push(slot);
+            }
             continue;
         };
         let held = Held {
@@ -90,7 +94,11 @@ fn add_slots<'a>(rosters: &mut Rosters<'a>, cluster: &Cluster<'a>) -> HashMap<&'
         if held.node().is_some() {
             slot_of.insert(held.holder, slot);
         }
-        roster.held.push(held);
+        if slot.is_outside_budget() {
+            roster.held_by_new_nodes.push(held);
+        } else {
+            roster.held.push(held);
+        }
     }
     slot_of
 }

@@ -1,24 +1,29 @@
 //! `dependsOn`: no slot until the other pools are done and judged, and so is each that those depend on.
 
+use jiff::Timestamp;
 use rollout_api::Pool;
-use rollout_api::crd::Dependency;
-use rollout_api::status::READY;
+use rollout_api::rules::Dependency;
+use rollout_api::status::{Outcome, READY};
 
 use super::{Closure, Facts, Ruling};
+use crate::Plan;
 use crate::wait::Wait;
 
 /// One for each pool that this one depends on.
-pub fn rulings<'a>(facts: Facts<'_, 'a>) -> Vec<Ruling<'a>> {
+pub fn rulings<'a>(facts: Facts<'_, 'a>, plan: &mut Plan) -> Vec<Ruling<'a>> {
     let dependencies = facts.settings.rules.depends_on.iter().enumerate();
     dependencies
-        .map(|(index, dependency)| ruling(facts, index, dependency))
+        .map(|(index, dependency)| ruling(facts, index, dependency, plan))
         .collect()
 }
 
 fn ruling<'a>(
-    Facts { cluster, pool, .. }: Facts<'_, 'a>,
+    Facts {
+        cluster, pool, now, ..
+    }: Facts<'_, 'a>,
     index: usize,
     dependency: &'a Dependency,
+    plan: &mut Plan,
 ) -> Ruling<'a> {
     let invalid = |why: String| {
         Ruling::Close(Closure::Invalid(format!(
@@ -37,10 +42,71 @@ fn ruling<'a>(
     } else if pool.undone().is_some() {
         // The way back waits for no other pool.
         Ruling::Go
+    } else if has_come_through(other, pool, dependency, now) {
+        Ruling::Go
     } else {
         let wait = unmet(&cluster.pools, pool, dependency, &mut Vec::new());
+        let wait = wait.or_else(|| soak(other, pool, dependency, now, plan));
         wait.map_or(Ruling::Go, Ruling::Hold)
     }
+}
+
+/// What is left of the soak of `other`, which is Ready.
+fn soak<'a>(
+    other: &Pool,
+    pool: &Pool,
+    dependency: &'a Dependency,
+    now: Timestamp,
+    plan: &mut Plan,
+) -> Option<Wait<'a>> {
+    if dependency.soak.is_zero() {
+        return None;
+    }
+    if let Some(until) = pool.expedited_until(now) {
+        plan.wake_at(until);
+        return None;
+    }
+    // A pool with no image or no members has had no rollout to its end.
+    let since = match other.status.history.first() {
+        Some(rollout) if other.digest().is_some() && other.status.members() > 0 => {
+            rollout.ready_since.as_ref()
+        }
+        _ => other
+            .status
+            .condition(READY)
+            .map(|ready| &ready.last_transition_time),
+    };
+    let Some(since) = since else {
+        return Some(Wait::Dependency(&dependency.name));
+    };
+    let ends = since.0 + dependency.soak;
+    if ends <= now {
+        return None;
+    }
+    plan.wake_at(ends);
+    Some(Wait::Soak(&dependency.name, ends))
+}
+
+/// A pool with a `minAge` lags on purpose, so `other` may be on a later image by now. Then it counts
+/// that `other` was Ready on this pool's target for the whole soak, and has not gone back from it.
+fn has_come_through(other: &Pool, pool: &Pool, dependency: &Dependency, now: Timestamp) -> bool {
+    let mut images = pool.settings.iter().flat_map(|settings| &settings.image);
+    let lags = images.any(|image| !image.min_age.is_zero());
+    let (true, Some(digest)) = (lags && dependency.same_image, pool.digest()) else {
+        return false;
+    };
+    let (history, digest) = (&other.status.history, Some(digest.to_string()));
+    let Some(index @ 1..) = history.iter().position(|rollout| rollout.digest == digest) else {
+        return false;
+    };
+    let (rollout, next) = (&history[index], &history[index - 1]);
+    let has_gone_back = history[index..]
+        .iter()
+        .any(|earlier| earlier.digest == next.digest);
+    let has_soaked = rollout.ready_since.as_ref().is_some_and(|since| {
+        since.0 + dependency.soak <= next.started_at.0 || pool.expedited_until(now).is_some()
+    });
+    rollout.outcome == Outcome::Completed && has_soaked && !has_gone_back
 }
 
 /// What `pool` waits for on account of `dependency`, along the whole chain.

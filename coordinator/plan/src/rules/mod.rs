@@ -18,6 +18,7 @@ pub mod way_back;
 pub mod zones;
 
 use jiff::Timestamp;
+use rollout_api::window::Opening;
 use rollout_api::{Pool, Settings, status};
 
 use crate::Cluster;
@@ -59,7 +60,7 @@ pub enum Closure {
     Paused,
     TagUnresolved,
     /// Says when the next one opens.
-    WindowShut(String),
+    WindowShut(Opening),
 }
 
 impl Closure {

@@ -169,7 +169,8 @@ fn on_doubted_image<'a>(facts: Facts<'_, 'a>, due: &[(&Member<'a>, NodeState)]) 
         .collect()
 }
 
-/// Failures below the pool's `failureRate` hold up no later group, and so are left out.
+/// Failures below the pool's `failureRate` hold up no later group, and so are left out. So are the
+/// new nodes that have a ticket of their own.
 fn not_updated<'r, 'a>(
     Facts {
         roster,
@@ -188,7 +189,9 @@ fn not_updated<'r, 'a>(
         tolerated.clear();
     }
     let is_due = |(member, state): &(&Member, NodeState)| {
-        *state != NodeState::UpToDate && !tolerated.contains(&member.node.name.as_str())
+        *state != NodeState::UpToDate
+            && !tolerated.contains(&member.node.name.as_str())
+            && !roster.has_new_node_ticket(member)
     };
     findings.of(roster).filter(is_due).collect()
 }

@@ -107,7 +107,8 @@ fn lent(
         .count()
 }
 
-/// The members that `notReadyNodes: Count` is about. Nobody will miss one that an autoscaler is removing.
+/// The members that `notReadyNodes: Count` is about. Nobody will miss one that an autoscaler is removing,
+/// or that has yet to take its first pod.
 fn away<'a>(
     Facts {
         roster,
@@ -125,6 +126,7 @@ fn away<'a>(
         slot.is_none()
             && (!node.ready || node.is_cordoned_by_others())
             && node.removal().is_none()
+            && !node.is_new()
             && !findings.slotless.contains(&node.name.as_str())
     };
     let failures = ledger.failures_on(pool.digest());

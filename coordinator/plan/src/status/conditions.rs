@@ -84,7 +84,9 @@ pub(super) fn all<'a>(
 fn up_to_date_sentences<'a>(words: Words<'a>, why: &[Wait<'a>]) -> Vec<String> {
     match why {
         [Wait::Invalid(error)] => vec![format!("Nothing reboots until the spec is valid: {error}")],
-        [wait @ (Wait::Resolving(_) | Wait::TagError(..))] => vec![words.sentence(wait)],
+        [wait @ (Wait::Resolving(_) | Wait::TagError(..) | Wait::Age(_))] => {
+            vec![words.sentence(wait)]
+        }
         waits => {
             let mut sentences = vec![words::progress(&words.assessment.findings)];
             sentences.extend(waits.iter().map(|wait| words.sentence(wait)));

@@ -133,6 +133,12 @@ fn new_status(
         no_shows: ledger.no_shows(),
         standstill: assessment.progress.standstill.clone(),
         available_digest: old.available_digest.clone(),
+        next_image: old.next_image.clone(),
+        actions: if assessment.is_ledger_stored {
+            ledger.actions.for_status()
+        } else {
+            old.actions.clone()
+        },
         resolved_ref: old.resolved_ref.clone(),
         operation: old.operation.clone().map(|operation| OperationStatus {
             finished: operation.finished || is_done,

@@ -8,7 +8,7 @@ mod waits;
 use rollout_api::{Pool, text};
 
 pub use self::doubts::{doubt, workloads_seen};
-pub use self::nodes::{detail, named, nodes, progress};
+pub use self::nodes::{detail, named, nodes, progress, still_tainted};
 use crate::Assessment;
 use crate::wait::{Limit, Wait};
 

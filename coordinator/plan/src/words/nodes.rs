@@ -97,3 +97,11 @@ pub fn named(away: &[Away]) -> Vec<String> {
     };
     away.iter().map(name).collect()
 }
+
+/// Of new nodes whose taint the API server will not let the coordinator lift.
+pub fn still_tainted(nodes: &str, error: &str) -> String {
+    format!(
+        "The taint {} keeps pods off {nodes}, and cannot be lifted: {error}; apply steer-pods.yaml, or set steerPods in the chart",
+        rollout_api::names::NEW
+    )
+}

@@ -40,6 +40,11 @@ impl<'a> Words<'a> {
         };
         match remedy {
             Remedy::Replace(image) => self.replace(image),
+            Remedy::Expedite(digest) => format!(
+                "take the tag's newest image now with `kubectl bootc-rollout expedite {} --digest {}`",
+                self.pool.name,
+                crate::versions::of_reference(&format!("@{digest}"))
+            ),
             Remedy::RetryImage => format!("try this one again with {retry}"),
             Remedy::RetryUndone => format!("try the one that failed again with {}", self.annotate("retry", &value)),
             Remedy::AcceptDoubts => format!("if the image is not the cause, go on with {retry}"),

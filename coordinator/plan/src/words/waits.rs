@@ -5,7 +5,7 @@ use rollout_api::text::plain;
 use rollout_api::{names, text};
 
 use super::doubts::{doubt, no_trial};
-use super::nodes::{faults, named, nodes, with_versions};
+use super::nodes::{faults, named, nodes, still_tainted, with_versions};
 use super::{TAKING_UP, Words, listed};
 use crate::versions::revision;
 use crate::wait::{ControlPlane, Limit, NoUndo, Step, Unresolved, Wait};
@@ -134,13 +134,21 @@ impl Words<'_> {
                 "No node has been updated through two drain timeouts".into()
             }
             Wait::Annotation(text) | Wait::Gate(text) => (*text).into(),
-            Wait::Window(when) => format!("The next window opens on {when}"),
+            Wait::Window(opening) => opening.sentence(),
             Wait::Dependency(pool) => {
                 format!("Waiting for pool {pool} to be up to date and judged (dependsOn)")
             }
             Wait::SameImage(pool) => {
                 format!("Waiting for pool {pool} to run the same digest (dependsOn.sameImage)")
             }
+            Wait::Soak(pool, ends) => {
+                format!("The image soaks in pool {pool} until {ends:.0} (dependsOn.soak)")
+            }
+            Wait::Age(next) => format!(
+                "The tag's image {} is old enough at {:.0} (image.minAge)",
+                crate::versions::of_digest(&self.pool.status, &next.digest),
+                next.at.0
+            ),
             Wait::NotReadyNodes(away) => {
                 format!(
                     "Nodes that are out of service use up the slots (notReadyNodes is Count): {}",
@@ -204,6 +212,13 @@ impl Words<'_> {
             Wait::Unsteered(error) => {
                 format!("Pods are not steered, as Nodes cannot be tainted: {error}")
             }
+            Wait::NewNodes(nodes, None) => {
+                format!(
+                    "New nodes take no pod until they are updated: {}",
+                    listed(nodes)
+                )
+            }
+            Wait::NewNodes(nodes, Some(error)) => still_tainted(&listed(nodes), error),
             Wait::KeptBack(nodes) => format!(
                 "On hold, or being removed by an autoscaler: {}",
                 with_versions(nodes)

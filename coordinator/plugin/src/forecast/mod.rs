@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use rollout_api::report::MESSAGE_LIMIT;
 use rollout_api::text::plain;
 use rollout_api::{Pool, PoolStatus, Settings};
-use rollout_plan::lookups::{self, Answers, Recalled};
+use rollout_plan::lookups::{self, Recalled};
 use rollout_plan::quorum::{self, ServerPod};
 use rollout_plan::{Cluster, Plan, assess};
 use serde::Serialize;
@@ -167,9 +167,9 @@ fn with_revision(
         };
     }
     lookups::complete(
+        &Cluster::default(),
         &pool.clone().with_status(status),
         Recalled::Nothing,
-        &Answers::default(),
         now,
         &mut Plan::default(),
     )

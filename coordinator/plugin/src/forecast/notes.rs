@@ -24,8 +24,8 @@ pub fn waits(pool: &Pool, settings: &Settings, now: Timestamp) -> Vec<String> {
     for doubt in doubts.filter(|doubt| doubt.stage.is_open()) {
         waits.push(plain(&words::doubt(doubt), MESSAGE_LIMIT));
     }
-    if let State::Shut(_, when) = pool.window(now) {
-        waits.push(format!("The next window opens on {when}"));
+    if let State::Shut(_, opening) = pool.window(now) {
+        waits.push(opening.sentence());
     }
     for (index, step) in settings.rules.steps.iter().enumerate() {
         if step.needs_approval {
@@ -36,10 +36,14 @@ pub fn waits(pool: &Pool, settings: &Settings, now: Timestamp) -> Vec<String> {
         waits.push(format!("The shared limit {} must have room", limit.name));
     }
     for dependency in &settings.rules.depends_on {
-        waits.push(format!(
-            "Pool {} must be up to date and judged first",
-            dependency.name
-        ));
+        let name = &dependency.name;
+        waits.push(match dependency.soak {
+            soak if soak.is_zero() => format!("Pool {name} must be up to date and judged first"),
+            soak => format!(
+                "Pool {name} must have been Ready for {}",
+                rollout_api::text::span(soak)
+            ),
+        });
     }
     for gate in &settings.rules.gates {
         waits.push(format!(

@@ -175,7 +175,7 @@ impl Rehearsal {
                         self.slots.push(*slot);
                     }
                     Write::Ledger { ledger, .. } => self.ledger.ledger = Ok(ledger),
-                    Write::Taint { .. } => {}
+                    Write::Taint { .. } | Write::Admit { .. } => {}
                     Write::Status { status, .. } => {
                         self.pool = self.pool.clone().with_status(*status)
                     }
@@ -232,6 +232,7 @@ fn without_waits(pool: &Pool) -> Pool {
         // Its pods are taken to be well on the image.
         rules.probation = Duration::ZERO;
         rules.windows.clear();
+        rules.freezes.clear();
         rules.gates.clear();
         rules.depends_on.clear();
         if !is_undone {
@@ -268,5 +269,6 @@ fn in_phase(pool: &Pool, node: &NodeView, phase: Phase) -> NodeView {
         ..node.clone()
     };
     node.annotations.remove(names::CORDON);
+    node.taints.retain(|key| key != names::NEW);
     node
 }

@@ -83,6 +83,11 @@ fn facts(pool: &Overview, now: Timestamp) -> Vec<Line> {
             .map(|at| format!("{at:.0}, {} ago", time_between(at, now))),
     );
     add(
+        "Waits",
+        pool.waits_until
+            .map(|at| format!("until {at:.0}, for {}", time_between(now, at))),
+    );
+    add(
         "Ends",
         pool.estimated_end
             .map(|at| format!("about {at:.0}, in {}", time_between(now, at))),

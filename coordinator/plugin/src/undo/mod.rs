@@ -14,7 +14,7 @@ use rollout_plan::words::NAMES_SHOWN;
 use rollout_plan::{Assessment, Plan, assess, evidence};
 use serde_json::json;
 
-use crate::change::{Change, patch};
+use crate::change::{Change, patch, signed};
 use crate::cluster::{Cluster, no_pool};
 use crate::steer::no_target;
 
@@ -140,7 +140,9 @@ async fn write_request(cluster: &Cluster, shown: &Pool, proposal: &Proposal) -> 
             &proposal.from_reference,
             Timestamp::now(),
         );
-        let metadata = json!({"resourceVersion": version.max(1).to_string(), "annotations": {names::UNDO: request.text}});
+        let annotations = signed(cluster, names::UNDO, Some(&request.text)).await;
+        let metadata =
+            json!({"resourceVersion": version.max(1).to_string(), "annotations": annotations});
         let write = async {
             match patch(&cluster.apis.pools, name, json!({"metadata": metadata})).await {
                 Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),

@@ -26,6 +26,7 @@ export function heading(pool) {
     Available: pool.availableDigest,
     Operation: pool.operation,
     Started: pool.startedAt && when(pool.startedAt),
+    "Waits until": pool.waitsUntil && when(pool.waitsUntil),
     "Ends about": pool.estimatedEnd && when(pool.estimatedEnd),
     "Expedited until": pool.expeditedUntil && when(pool.expeditedUntil),
   }).flatMap(([name, value]) => (value ? [make("li", "", `${name} `, make("code", "", shorten(value)))] : []));

@@ -18,6 +18,7 @@ interface Pool {
   imageVersion: string | null;
   operation: string | null;
   startedAt: string | null;
+  waitsUntil: string | null;
   estimatedEnd: string | null;
   targetDigest: string | null;
   availableDigest: string | null;

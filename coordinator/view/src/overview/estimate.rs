@@ -38,6 +38,26 @@ pub fn of(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Option<Timest
         .ok()
 }
 
+/// When the waits by time are over, if the pool has such a wait: for the next image to be old enough,
+/// for a soak, and for a window or the end of a freeze.
+pub fn start(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Option<Timestamp> {
+    let has_work = pool.revision().is_some() && !assessment.findings.is_all_updated();
+    let earliest = if has_work {
+        let soaks = assessment.offer.waits.iter().filter_map(|wait| match wait {
+            Wait::Soak(_, ends) => Some(*ends),
+            _ => None,
+        });
+        soaks.max().unwrap_or(now)
+    } else {
+        pool.status.next_image.as_ref()?.at.0
+    };
+    let start = match pool.window(earliest) {
+        State::Open(_) => earliest,
+        State::Shut(opens, _) => opens,
+    };
+    Some(start).filter(|start| now < *start)
+}
+
 /// `None` if a person has to act first, if the end is not up to this pool, or until some slot has
 /// had two holders.
 fn end_of_last_turn(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Option<Timestamp> {
@@ -87,6 +107,8 @@ fn end_of_last_turn(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Opt
         step_ends: &step_ends,
     }
     .typical_turn(&turn_ends)?;
+    // A turn that is under way may have started up to its length ago.
+    let earliest = start(assessment, pool, now).or(now.checked_sub(turn).ok())?;
     let steps_ahead = pool
         .step()
         .and_then(|current| step_ends.get(current..))
@@ -96,7 +118,7 @@ fn end_of_last_turn(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Opt
         slots,
         step_ends: steps_ahead,
     }
-    .last_end(turn_ends, members_left, turn, now)?;
+    .last_end(turn_ends, members_left, turn, earliest)?;
     end.round(
         TimestampRound::new()
             .smallest(Unit::Second)
@@ -203,10 +225,9 @@ impl Schedule<'_> {
         mut turn_ends: Vec<Timestamp>,
         members_left: usize,
         turn: Duration,
-        now: Timestamp,
+        earliest: Timestamp,
     ) -> Option<Timestamp> {
-        // A turn that is under way may have started up to this long ago.
-        let mut start = now.checked_sub(turn).ok()?;
+        let mut start = earliest;
         for _ in 0..members_left {
             let updated_nodes = turn_ends.len();
             for step in self

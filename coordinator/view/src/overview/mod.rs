@@ -51,6 +51,8 @@ pub struct Overview {
     pub image_version: Option<String>,
     pub operation: Option<String>,
     pub started_at: Option<Timestamp>,
+    /// Before this, no further reboot starts.
+    pub waits_until: Option<Timestamp>,
     pub estimated_end: Option<Timestamp>,
     pub target_digest: Option<String>,
     pub deployed_digest: Option<String>,
@@ -139,6 +141,7 @@ fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
             .digest()
             .map(|digest| versions::of_digest(&pool.status, &digest.to_string())),
         started_at,
+        waits_until: estimate::start(assessment, pool, now),
         estimated_end: if is_moving {
             estimate::of(assessment, pool, now)
         } else {

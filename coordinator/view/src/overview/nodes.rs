@@ -235,6 +235,7 @@ impl LeftOut {
 pub fn slots(roster: &Roster) -> Vec<Slot> {
     let live = roster
         .slots()
+        .chain(roster.held_by_new_nodes.iter().map(|held| held.slot))
         .filter(|slot| slot.is_held() || !slot.is_withdrawn());
     let slots = live.map(|slot| Slot {
         name: slot.name.clone(),

@@ -22,6 +22,7 @@ mod lab_hosts;
 mod logs;
 mod marks;
 mod membership;
+mod new_nodes;
 mod offers;
 mod on_the_host;
 mod operating;

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::Result;
-use e2e::{POOLS, Rules, Scene, items, mentions, same, text, until};
+use e2e::{POOLS, Pool, Rules, Scene, items, mentions, same, text, until};
 use lab::Run;
 use rollout_api::names;
 use serde_json::json;
@@ -40,33 +40,36 @@ fn each_sample_is_accepted_and_lacks_only_its_registry() -> Result<()> {
             .filter_map(|block| block.strip_prefix("yaml\n"))
             .map(String::from),
     );
-    // Nothing listens at this address of the lab.
-    let manifests = manifests
-        .join("---\n")
-        .replace("registry.example.com", lab::SPARE_REGISTRY);
-    scene.lab.coordinator().stop()?;
-    scene.lab.apply(&manifests)?;
+    scene.pool.delete()?;
     // GitOps tools need this to tell that no coordinator has seen a pool yet.
-    let status = scene.api.get(POOLS, "production")?["status"].take();
+    scene.lab.coordinator().stop()?;
+    Pool::create(&scene.api, "unseen", json!({}))?;
+    let status = scene.api.get(POOLS, "unseen")?["status"].take();
     assert_eq!(status["observedGeneration"], 0, "{status}");
     scene.lab.coordinator().start()?;
-    scene.pool.delete()?;
 
-    until("the coordinator to take up every sample", || {
-        let pools = scene.api.list(POOLS, "")?;
-        same(
-            items(&pools["items"]).count(),
-            manifests.matches("kind: RolloutPool").count(),
-        )?;
-        for pool in items(&pools["items"]) {
-            let reasons: Vec<_> = items(&pool["status"]["conditions"])
-                .map(|it| text(&it["reason"]))
-                .collect();
-            same(reasons, ["TagResolutionError"; 5])?;
-            mentions(&pool["status"].to_string(), &["refused"])?;
-        }
-        Ok(())
-    })?;
+    for manifest in manifests {
+        scene.lab.kubectl(&["delete", "rolloutpools", "--all"])?;
+        // Nothing listens at this address of the lab.
+        scene
+            .lab
+            .apply(&manifest.replace("registry.example.com", lab::SPARE_REGISTRY))?;
+        until("the coordinator to take up the sample", || {
+            let pools = scene.api.list(POOLS, "")?;
+            same(
+                items(&pools["items"]).count(),
+                manifest.matches("kind: RolloutPool").count(),
+            )?;
+            for pool in items(&pools["items"]) {
+                let reasons: Vec<_> = items(&pool["status"]["conditions"])
+                    .map(|it| text(&it["reason"]))
+                    .collect();
+                same(reasons, ["TagResolutionError"; 5])?;
+                mentions(&pool["status"].to_string(), &["refused"])?;
+            }
+            Ok(())
+        })?;
+    }
     scene.finish(Rules::untouched())
 }
 

@@ -53,6 +53,7 @@ impl Menu {
         rules.depends_on.extend(dependency.then(|| Dependency {
             name: OTHER_POOL.into(),
             same_image: self.rng.bool(),
+            soak: None,
         }));
         if steps {
             rules.steps.push(Setup::step(

@@ -51,12 +51,22 @@ impl World {
             .report
             .get()
             .is_none_or(|report| report.phase == Phase::Draining);
-        if let Some(pool) = pool.filter(|_| goes_out && begins) {
+        if goes_out && begins && self.slot_of(host).is_some_and(Slot::is_outside_budget) {
+            let serves = !new.is_new();
+            self.require_of(
+                host,
+                !serves,
+                Rule::Budget,
+                "serves pods, and cordons outside the budget",
+            );
+        } else if let Some(pool) = pool.filter(|_| goes_out && begins) {
             let is_out = |other: &usize| self.machines[*other].witness.out;
             let out = (0..self.machines.len())
                 .filter(is_out)
                 .filter_map(|other| self.slot_of(other));
-            let out = out.filter(|slot| slot.pool == pool).count();
+            let out = out
+                .filter(|slot| slot.pool == pool && !slot.terms.for_new_node)
+                .count();
             let most = allowance.max(
                 self.machines[host]
                     .witness
@@ -258,11 +268,12 @@ impl World {
             Vec::from_iter(self.api.slots.values().cloned()),
         );
         for pool in &pools {
-            let own: Vec<&Slot> = leases
+            let all: Vec<&Slot> = leases
                 .iter()
                 .map(|slot| &**slot)
                 .filter(|slot| slot.pool == pool.name)
                 .collect();
+            let own = Vec::from_iter(all.iter().copied().filter(|slot| !slot.is_outside_budget()));
             self.check_order_of_offers(pool, &own, allowed(pool));
             self.check_waits_of_offers(pool, &own, now);
             let slots = || own.iter();
@@ -276,7 +287,8 @@ impl World {
                     .condition(DEGRADED)
                     .is_some_and(|it| it.reason == HALTED);
             // No halt stands against a trial.
-            let is_shut = slots()
+            let is_shut = all
+                .iter()
                 .filter(|slot| !slot.is_withdrawn())
                 .all(|slot| !is_paused(pool) && (!is_halted || slot.terms.trial.is_some()));
             let name = &pool.name;

@@ -115,6 +115,7 @@ impl World {
                 witness.owes_hook && !witness.ever_lost,
                 "has not run after_uncordon",
             ),
+            (node.is_new(), "has the taint of a new node"),
             (self.slot_of(host).is_some(), "holds a slot"),
             (!is_cordon_right, "is not cordoned as people left it"),
             (

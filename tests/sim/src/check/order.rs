@@ -31,8 +31,10 @@ impl World {
             match [own, theirs].map(|labels| labels.contains_key(CONTROL_PLANE)) {
                 [true, true] => beside_control_plane = true,
                 [false, false] => {
-                    beside_zone |=
-                        is_zoned && slot.pool == pool && own.get(ZONE) != theirs.get(ZONE)
+                    beside_zone |= !slot.terms.for_new_node
+                        && is_zoned
+                        && slot.pool == pool
+                        && own.get(ZONE) != theirs.get(ZONE)
                 }
                 _ => {}
             }
@@ -58,7 +60,8 @@ impl World {
         };
         let out = (0..self.machines.len())
             .filter(|it| self.machines[*it].witness.out)
-            .filter_map(|it| self.slot_of(it));
+            .filter_map(|it| self.slot_of(it))
+            .filter(|slot| !slot.terms.for_new_node);
         let is_within = out.count() <= limit.max_unavailable.into();
         self.reached.add_if(
             self.api.pools.values().all(|it| it.waiting() > 0) && self.api.pools.len() > 1,
@@ -124,7 +127,7 @@ impl World {
                 Rule::ControlPlane,
                 "commits, and the control plane loses its majority",
             );
-        } else if let Some(image) = image {
+        } else if let Some(image) = image.filter(|_| !slot.terms.for_new_node) {
             let is_behind = |other: usize, goes_first: bool| {
                 let (history, machine) = (&self.history.nodes[other], &self.machines[other]);
                 let has_run = machine.runs(image)
@@ -287,7 +290,7 @@ impl World {
             };
             self.api
                 .node(*host)
-                .is_some_and(|node| is_out(node) && node.removal().is_none())
+                .is_some_and(|node| is_out(node) && node.removal().is_none() && !node.is_new())
                 && pools
                     .iter()
                     .any(|pool| self.history.nodes[*host].is_in(pool))
@@ -298,11 +301,9 @@ impl World {
                 .filter(is_away)
                 .map(|host| &self.machines[host].name),
         );
-        let held = self
-            .api
-            .slots
-            .values()
-            .filter(|it| it.is_held() && pools.iter().any(|pool| pool.name == it.pool));
+        let held = self.api.slots.values().filter(|it| {
+            it.is_held() && !it.is_outside_budget() && pools.iter().any(|pool| pool.name == it.pool)
+        });
         // A ticket for a node that is away, or still out from its last cycle, puts no further node out.
         let is_out = |name: &String| {
             away.contains(&name)

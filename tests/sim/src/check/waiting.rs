@@ -42,7 +42,7 @@ impl World {
         self.reached.add_if(!is_open, Milestone::Expedited);
         self.require_of(
             host,
-            is_open || is_expedited || self.may_lead_back(slot),
+            is_open || is_expedited || self.may_lead_back(slot) || slot.terms.for_new_node,
             Rule::Windows,
             "commits outside a window",
         );
@@ -90,6 +90,7 @@ impl World {
             .pool_uid
             .as_ref()
             .filter(|_| !self.setup.spec.rollout.gates.is_empty() && !self.may_lead_back(slot))
+            .filter(|_| !slot.terms.for_new_node)
         else {
             return;
         };

@@ -3,7 +3,7 @@
 use super::coordinator::Sent;
 use crate::model::watch::{Notice, Object};
 use crate::world::{Actor, World};
-use rollout_api::Slot;
+use rollout_api::{Slot, names};
 use rollout_plan::Write;
 use rollout_plan::ledger::Stored;
 use std::collections::BTreeMap;
@@ -51,6 +51,21 @@ impl World {
                     .position(|machine| machine.name == *node);
                 let node = host.and_then(|host| {
                     self.change_node(host, |node| node.has_pending_taint = pool.is_some())
+                });
+                node.map(|node| Notice {
+                    object: Object::Node(node),
+                    deleted: false,
+                })
+            }
+            Write::Admit { uid, news, .. } => {
+                let is_meant = |host: &usize| {
+                    let node = self.api.node(*host);
+                    node.is_some_and(|node| node.uid == *uid && node.is_new())
+                };
+                let host = (0..self.machines.len()).find(is_meant);
+                let node = host.and_then(|host| {
+                    self.machines[host].admitted = Some(news.message.clone());
+                    self.change_node(host, |node| node.taints.retain(|key| key != names::NEW))
                 });
                 node.map(|node| Notice {
                     object: Object::Node(node),

@@ -15,6 +15,8 @@ pub enum Image {
     Old,
     Good,
     Fixed,
+    /// Any number of further good ones. They are not among [`Image::ALL`].
+    Release(u8),
     /// Kept for the person who has to find a way out.
     Rescue,
     /// A multi-arch index whose content here is `Good`.
@@ -98,19 +100,24 @@ impl Image {
     };
 
     pub fn digest(self) -> &'static Digest {
-        static DIGESTS: LazyLock<Vec<Digest>> = LazyLock::new(|| {
-            let digest = |number: usize| {
-                format!("sha256:{}", format!("{number:02x}").repeat(32))
-                    .parse()
-                    .ok()
-            };
-            (0..Image::ALL.len()).filter_map(digest).collect()
-        });
-        &DIGESTS[self as usize]
+        static NAMED: LazyLock<Vec<Digest>> = LazyLock::new(|| digests(""));
+        static RELEASES: LazyLock<Vec<Digest>> = LazyLock::new(|| digests("e7"));
+        match self {
+            Self::Release(number) => &RELEASES[usize::from(number)],
+            named => {
+                &NAMED[Self::ALL
+                    .iter()
+                    .take_while(|image| **image != named)
+                    .count()]
+            }
+        }
     }
 
     pub fn of(digest: &Digest) -> Option<Self> {
-        Self::ALL.into_iter().find(|image| image.digest() == digest)
+        let mut all = Self::ALL
+            .into_iter()
+            .chain((0..=u8::MAX).map(Self::Release));
+        all.find(|image| image.digest() == digest)
     }
 
     pub fn of_revision(revision: &Revision) -> Option<Self> {
@@ -163,4 +170,15 @@ impl Image {
             digest: self.content().digest().clone(),
         }
     }
+}
+
+/// One for each number up to 255, which is repeated with `filler`.
+fn digests(filler: &str) -> Vec<Digest> {
+    let digest = |number: u8| {
+        let unit = format!("{number:02x}{filler}");
+        format!("sha256:{}", unit.repeat(64 / unit.len()))
+            .parse()
+            .ok()
+    };
+    (0..=u8::MAX).filter_map(digest).collect()
 }

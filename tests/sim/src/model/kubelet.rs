@@ -1,7 +1,7 @@
 //! The kubelet, and the controllers that act when it is silent.
 
 use jiff::SignedDuration;
-use rollout_api::NodeView;
+use rollout_api::{NodeView, names};
 
 use super::machine::Trouble;
 use super::workload::App;
@@ -54,6 +54,7 @@ impl World {
             name,
             uid: self.api.next_uid(),
             labels,
+            taints: Vec::from_iter(machine.registers_as_new.then(|| names::NEW.into())),
             created: clock(self.now, SignedDuration::ZERO),
             ..NodeView::default()
         };
@@ -162,7 +163,10 @@ fn describe(node: &mut NodeView, image: Image, setup: &Setup) {
         .then(|| ("example.com/gpu".into(), 2))
         .into_iter()
         .collect();
-    node.taints = Vec::from_iter((image == Image::Tainting).then(|| "example.com/broken".into()));
+    node.taints.retain(|key| key == names::NEW);
+    if image == Image::Tainting {
+        node.taints.push("example.com/broken".into());
+    }
     let asked = setup
         .spec
         .health

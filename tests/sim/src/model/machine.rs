@@ -58,6 +58,10 @@ pub struct Machine {
     pub is_outrun: bool,
     /// With which the kubelet registers.
     pub labels: BTreeMap<String, String>,
+    /// The kubelet registers with the taint of a new node.
+    pub registers_as_new: bool,
+    /// What the coordinator said when it lifted that.
+    pub admitted: Option<String>,
     /// When the kubelet's silence began, while its Node still says Ready.
     pub silent_since: Option<Time>,
     /// The reboots that the agent has caused.
@@ -137,6 +141,8 @@ impl Machine {
             troubles: BTreeSet::new(),
             is_outrun: false,
             labels,
+            registers_as_new: false,
+            admitted: None,
             silent_since: None,
             reboots: 0,
             driver: None,

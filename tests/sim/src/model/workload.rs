@@ -271,8 +271,8 @@ impl World {
     /// Of those that the pod fits on, the one with the fewest pods.
     fn best_host(&self, &Pending { app, origin, .. }: &Pending) -> Option<usize> {
         let fits = |(host, node): &(usize, &NodeView)| {
-            let is_open =
-                app == App::Tolerant || (!node.unschedulable && node.burdens().next().is_none());
+            let is_open = app == App::Tolerant
+                || (!node.unschedulable && !node.is_new() && node.burdens().next().is_none());
             let has_room =
                 !(app.is_fragile() && self.machines[*host].posted_image == Image::Shrunk);
             node.ready && is_open && has_room && (!app.is_pinned() || *host == origin)

@@ -220,7 +220,7 @@ impl Fleet {
                         ledger: Ok(ledger),
                     });
                 }
-                Write::Taint { .. } => {}
+                Write::Taint { .. } | Write::Admit { .. } => {}
                 Write::Status { status, .. } => {
                     self.server
                         .pool

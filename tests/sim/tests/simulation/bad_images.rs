@@ -124,6 +124,7 @@ fn depend(world: &mut World, pool: &str, name: &str) {
     let dependency = Dependency {
         name: name.into(),
         same_image: true,
+        soak: None,
     };
     world.change_spec(pool, |spec| spec.rollout.depends_on = vec![dependency]);
 }

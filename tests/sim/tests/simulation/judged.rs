@@ -63,6 +63,7 @@ fn a_pool_that_depends_on_another_waits_until_that_one_s_image_is_judged() {
     setup.spec.rollout.depends_on = vec![Dependency {
         name: OTHER_POOL.into(),
         same_image: true,
+        soak: None,
     }];
     let mut world = setup.start();
     world.until(|world| world.api.pools[OTHER_POOL].status.updated_count == 1);

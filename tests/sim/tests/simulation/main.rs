@@ -1,5 +1,7 @@
 //! Every test here also fails if a promise breaks on the way.
 
+mod actions;
+mod aging;
 mod bad_images;
 mod calm;
 mod coincidences;
@@ -19,6 +21,7 @@ mod images;
 mod judged;
 mod kubelets;
 mod membership;
+mod new_nodes;
 mod no_trial;
 mod operations;
 mod ordering;
@@ -44,3 +47,4 @@ mod undoing;
 mod waiting;
 mod way_back;
 mod ways_out;
+mod year;

@@ -25,6 +25,7 @@ fn dependent(same_image: bool) -> Setup {
         spec.rollout.depends_on = vec![Dependency {
             name: OTHER_POOL.into(),
             same_image,
+            soak: None,
         }]
     });
     Setup {
@@ -164,6 +165,7 @@ fn a_missing_pool_or_a_cycle_of_pools_names_the_field_and_starts_nothing() {
     let back = Dependency {
         name: POOL.into(),
         same_image: false,
+        soak: None,
     };
     world.change_spec(OTHER_POOL, |spec| spec.rollout.depends_on = vec![back]);
     world.until_it_says(

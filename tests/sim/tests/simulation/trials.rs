@@ -164,6 +164,7 @@ fn a_trial_waits_for_no_window_step_gate_other_pool_or_control_plane() {
     setup.spec.rollout.depends_on = vec![Dependency {
         name: OTHER_POOL.into(),
         same_image: true,
+        soak: None,
     }];
     let mut world = setup.start();
     world.until_it_says("WaitingForStep", "pauses until");

@@ -223,6 +223,7 @@ fn a_persons_undo_waits_for_no_window_gate_step_or_other_pool_and_leaves_the_spe
         spec.rollout.depends_on = vec![Dependency {
             name: OTHER_POOL.into(),
             same_image: false,
+            soak: None,
         }];
         (spec.rollout.gates, spec.rollout.steps) =
             (vec![Setup::gate()], vec![Setup::step(1, "5h")]);

@@ -1,11 +1,13 @@
 //! What an operator sees and does: the plugin, the cluster view, metrics, Events and the webhook.
 
+mod aging;
 mod announcements;
 mod browser;
 mod evidence;
 mod morning;
 mod people;
 mod plan;
+mod roles;
 mod safe_defaults;
 mod slot_policy;
 mod status;

@@ -1,0 +1,59 @@
+//! `image.minAge`: the pool takes the newest digest of its tag that is old enough.
+
+use jiff::Timestamp;
+use rollout_api::settings::Image;
+use rollout_api::{Digest, Pool};
+
+use super::current;
+use crate::ledger::{Choice, TagLog};
+use crate::{Cluster, evidence};
+
+/// `newest` is where the tag points, by the registry's last answer.
+pub(super) fn choose(
+    cluster: &Cluster,
+    pool: &Pool,
+    image: &Image,
+    newest: &Digest,
+    now: Timestamp,
+) -> Choice {
+    if image.min_age.is_zero() {
+        return Choice {
+            target: Some(newest.clone()),
+            next: None,
+        };
+    }
+    let answers = cluster.answers_for(pool);
+    let ledger = cluster.ledger_of(&pool.name);
+    let stored = ledger.and_then(|stored| stored.ledger.as_ref().ok()?.tag.as_ref());
+    let log = TagLog::with_answer(stored, pool, answers, now);
+    let (Some(log), Some((stamp, _))) = (log, current(pool, &answers.tag)) else {
+        return Choice::default();
+    };
+    let expedited = pool.expedite_in_force(now).map(|expedite| &expedite.digest);
+    let is_run_already = pool.digest().is_none() && is_run_by_all(cluster, pool, newest);
+    let is_exempt = |digest: &Digest| {
+        Some(digest) == expedited
+            || was_target(pool, digest)
+            || (is_run_already && digest == newest)
+    };
+    log.choose(image, stamp.at, is_exempt)
+}
+
+/// So the pool stays on an expedited digest, and follows its tag back at once.
+fn was_target(pool: &Pool, digest: &Digest) -> bool {
+    let text = Some(digest.to_string());
+    let mut history = pool.status.history.iter();
+    pool.digest() == Some(digest) || history.any(|rollout| rollout.digest == text)
+}
+
+/// Taking such a digest reboots nothing.
+fn is_run_by_all(cluster: &Cluster, pool: &Pool, digest: &Digest) -> bool {
+    let selected = cluster
+        .nodes
+        .iter()
+        .filter(|node| pool.selects(&node.labels) && !node.is_excluded());
+    let mut images = selected
+        .map(|node| node.report.get().and_then(evidence::image))
+        .peekable();
+    images.peek().is_some() && images.all(|image| image.as_ref() == Some(digest))
+}

@@ -1,0 +1,1 @@
+../../../config/cluster/roles-policy.yaml
