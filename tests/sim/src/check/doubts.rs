@@ -47,9 +47,11 @@ impl World {
                 .filter(|name| !slots().any(|slot| slot.is_held_by(name)))
                 .count();
             let free = slots()
-                .filter(|slot| leads_forward(slot) && !slot.is_held())
+                .filter(|slot| leads_forward(slot) && !slot.is_held() && !slot.is_outside_budget())
                 .count();
-            let held = slots().filter(|slot| slot.is_held()).count();
+            let held = slots()
+                .filter(|slot| slot.is_held() && !slot.is_outside_budget())
+                .count();
             let is_within = free <= super::witness::allowed(&pool).saturating_sub(held + lent);
 
             let name = &pool.name;

@@ -2,7 +2,7 @@
 
 use rollout_api::crd::NotReadyNodes;
 use rollout_api::names::CORDON;
-use rollout_api::{NodeView, Pool, Slot, Version};
+use rollout_api::{Digest, NodeView, Pool, Slot, Version};
 
 use super::Rule;
 use super::history::is_done;
@@ -206,11 +206,21 @@ impl World {
             self.reached.add(Milestone::AfterDependency);
             self.require_of(
                 host,
-                is_met,
+                is_met || self.has_come_through(&pool, &dependency.name, image.map(Image::digest)),
                 Rule::Dependencies,
                 "commits before the pool that it depends on is done",
             );
         }
+    }
+
+    /// For a pool that lags by a minimum age, it is enough that the other was once Ready on the digest.
+    fn has_come_through(&self, pool: &Pool, other: &str, digest: Option<&Digest>) -> bool {
+        let image = self.api.specs[&pool.name].image.as_ref();
+        image.is_some_and(|image| image.min_age.is_some())
+            && self
+                .history
+                .done
+                .contains_key(&(other.into(), digest.cloned()))
     }
 
     /// Of a coordinator at rest. `most` is the pool's `maxUnavailable`.
@@ -254,6 +264,7 @@ impl World {
                 .get(&dependency.name)
                 .filter(|other| is_done(other));
             other.is_some_and(|other| !dependency.same_image || other.digest() == pool.digest())
+                || self.has_come_through(pool, &dependency.name, pool.digest())
         });
         self.require(
             is_met || free == 0 || pool.status.undone.is_some(),

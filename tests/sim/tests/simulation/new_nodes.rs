@@ -198,7 +198,7 @@ fn new_nodes_that_fail_go_back_and_serve_and_then_take_the_fix_within_the_budget
         world.until(|world| world.phase(host) == Some(Phase::RolledBack));
         assert_eq!(world.fault(host), Some(Reason::HealthCheckFailed));
     }
-    world.until(is_stalled);
+    world.until(|world| is_stalled(world) && world.cordoned() == 0);
     assert_eq!(on(&world, Image::NoKubelet), 0);
     world.edit(Edit::SetImage(POOL, Image::Fixed));
     world.edit(Edit::Expedite(POOL, Image::Fixed, mins(200)));
