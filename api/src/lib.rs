@@ -1,5 +1,6 @@
 //! What the agent and the coordinator must agree on. Nothing here does I/O.
 
+pub mod bootstrap;
 pub mod crd;
 pub mod credentials;
 pub mod expedite;

@@ -4,7 +4,11 @@
 pub const NAMESPACE: &str = "bootc-rollout";
 /// Holds the coordinator and its election Lease.
 pub const SYSTEM_NAMESPACE: &str = "bootc-rollout-system";
+/// Holds the pods that lend the agent, while the chart has `bootstrap: true`.
+pub const BOOTSTRAP_NAMESPACE: &str = "bootc-rollout-bootstrap";
 
+/// Node label, set by such a pod: a [`crate::bootstrap::Agent`].
+pub const AGENT: &str = "bootc-rollout.dev/agent";
 /// Node annotation: the agent's report, as JSON.
 pub const REPORT: &str = "bootc-rollout.dev/report";
 /// Node label: a mirror of the report's phase.

@@ -17,8 +17,11 @@ pub struct Workload {
 
 impl Workload {
     /// `None` for a pod without a controller, for a static pod, and for that of a Job, which may
-    /// well fail.
+    /// well fail. Also for one that lends the agent, as it leaves each node that is updated.
     pub fn of(pod: &ObjectMeta) -> Option<Self> {
+        if pod.namespace.as_deref() == Some(crate::names::BOOTSTRAP_NAMESPACE) {
+            return None;
+        }
         let mut owners = pod.owner_references.iter().flatten();
         let owner = owners.find(|owner| owner.controller == Some(true))?;
         if ["Job", "Node"].contains(&owner.kind.as_str()) {

@@ -94,11 +94,15 @@ pub async fn report(
         .map(serde_json::to_string)
         .transpose()
         .map_err(|error| CallError::Other(error.to_string()))?;
+    let mut labels = json!({names::PHASE: report.map(|report| report.phase)});
+    if report.is_some_and(rollout_api::bootstrap::may_lose_agent) {
+        labels[names::AGENT] = json!(null);
+    }
     let patch = Patch::Strategic(json!({
         "metadata": {
             "uid": uid,
             "annotations": {names::REPORT: text},
-            "labels": {names::PHASE: report.map(|report| report.phase)},
+            "labels": labels,
         },
         "status": {"conditions": [condition]},
     }));

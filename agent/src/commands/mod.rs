@@ -1,6 +1,7 @@
 //! The command line.
 
 mod agent;
+mod bootstrap;
 mod cleanup;
 mod doctor;
 mod reboot;
@@ -46,6 +47,9 @@ enum Command {
     /// stays on the image that it runs. If something is left, as with the API server away, it says
     /// what and exits with 1; it can be run again.
     Cleanup,
+    /// Lends this program to a host whose image has no agent; the chart's bootstrap pod does this
+    #[command(hide = true)]
+    Bootstrap,
     /// Changes the boot guard for the agent, outside its sandbox
     #[command(hide = true)]
     Guard { op: String },
@@ -63,6 +67,7 @@ impl Cli {
             Command::Doctor => doctor::run().await,
             Command::Reboot { cancel } => reboot::run(cancel).await,
             Command::Cleanup => cleanup::run().await,
+            Command::Bootstrap => match bootstrap::run().await? {},
             Command::Guard { op } => {
                 guard::change(&serde_json::from_str(&op)?).map(|()| ExitCode::SUCCESS)
             }
