@@ -4,6 +4,7 @@ mod blockers;
 mod change;
 mod cluster;
 mod connect;
+mod doctor;
 mod durations;
 mod explain;
 mod failure_log;
@@ -95,6 +96,10 @@ enum Command {
         #[arg(short, long, value_name = "FILE")]
         filename: Option<PathBuf>,
     },
+    /// Checks the cluster's version, the rights, rival updaters, and which nodes have an agent
+    ///
+    /// It works before the installation and after it, changes nothing, and exits with 1 on a problem.
+    Doctor,
     /// Stops new reboots, without touching the pool's spec
     Pause {
         /// The pool
@@ -198,6 +203,7 @@ impl Cli {
             Command::Plan { pool, filename } => {
                 return plan::run(cluster, pool, filename, output).await;
             }
+            Command::Doctor => return doctor::run(cluster, output).await,
             Command::Pause { pool } => steer::pause(cluster, &pool).await?,
             Command::Resume { pool } => steer::resume(cluster, &pool).await?,
             Command::Expedite {
