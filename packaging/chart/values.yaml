@@ -1,14 +1,26 @@
 image:
-  # No image is published. Push the archive that `make dist` builds to a registry of yours, and name it here.
+  # In the chart that `make release` pushes, this names the image that was pushed with it.
   repository: localhost/bootc-rollout-coordinator
   # Empty for the chart's appVersion
   tag: ""
-  # sha256:…, to pin the image beyond its tag
+  # sha256:…, to pin the image beyond its tag. The pushed chart has one, so clear it to use another tag.
   digest: ""
   pullPolicy: IfNotPresent
 
-# The names of Secrets in the namespace bootc-rollout-system
+# The names of Secrets in the namespace bootc-rollout-system, and with `bootstrap` also in bootc-rollout-bootstrap
 imagePullSecrets: []
+
+# Runs a privileged pod on each node whose image has no agent, which lends it one for the first rollout
+bootstrap: false
+
+monitoring:
+  # A PodMonitor and a PrometheusRule. Both need the Prometheus Operator.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap with the label grafana_dashboard, for Grafana's sidecar
+  dashboard: false
+  # For all three, as your Prometheus selects them: {release: kube-prometheus-stack}
+  labels: {}
 
 # One replica leads, and the others stand by.
 replicas: 1

@@ -1,11 +1,10 @@
 {{- /* Helm needs its namespace before it makes ours, and every node could read its record in bootc-rollout. */}}
-{{- if has .Release.Namespace (list "bootc-rollout" "bootc-rollout-system") }}
-{{- fail "this chart makes the namespaces bootc-rollout and bootc-rollout-system; keep the release in another, such as kube-system" }}
+{{- if has .Release.Namespace (list "bootc-rollout" "bootc-rollout-system" "bootc-rollout-bootstrap") }}
+{{- fail "this chart makes the namespaces bootc-rollout, bootc-rollout-system and bootc-rollout-bootstrap; keep the release in another, such as kube-system" }}
 {{- end }}
 {{- if or .Values.showLogs (has "--show-logs" .Values.extraArgs) }}
 {{- fail "remove showLogs and --show-logs from your values: the cluster view shows no log, and `kubectl bootc-rollout explain NODE` does" }}
 {{- end }}
-{{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -42,7 +41,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: coordinator
-          image: {{ list $image .Values.image.digest | compact | join "@" | quote }}
+          image: {{ include "bootc-rollout.image" . }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - --listen

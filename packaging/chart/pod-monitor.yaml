@@ -1,0 +1,1 @@
+../../config/monitoring/pod-monitor.yaml
