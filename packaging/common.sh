@@ -16,6 +16,7 @@ public_key=RPM-GPG-KEY-bootc-rollout
 # Every date in an artefact is this one, so that the same programs give the same bytes.
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git -C "$checkout" log -1 --format=%ct 2>/dev/null || stat -c %Y "$checkout/Cargo.toml")}
 export SOURCE_DATE_EPOCH
+created=$(date --utc --date="@$SOURCE_DATE_EPOCH" +%FT%TZ)
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -64,4 +65,24 @@ glibc_of() {
 # A tar of the given files in the directory $1, on stdout.
 archive() {
     tar --create --sort=name --mtime="@$SOURCE_DATE_EPOCH" --owner=0 --group=0 --numeric-owner --directory "$@"
+}
+
+# A bill of materials for $1, of the components on stdin.
+bill_of_materials() {
+    jq --slurp --arg name "$1" --arg version "$version" --arg created "$created" '{
+        bomFormat: "CycloneDX", specVersion: "1.5", version: 1,
+        metadata: {timestamp: $created, component: {type: "application", name: $name, version: $version}},
+        components: unique_by(.purl)}'
+}
+
+# Makes the image $2 in the new layout $1, of the one layer $3. The other arguments are for `umoci config`.
+make_image() {
+    local layout=$1 which=(--image "$1:$2") layer=$3
+    need umoci
+    umoci init --layout "$layout"
+    umoci new "${which[@]}"
+    umoci raw add-layer "${which[@]}" --history.created "$created" "$layer"
+    umoci config "${which[@]}" --no-history --created "$created" \
+        --config.label=org.opencontainers.image.{"version=$version",licenses=Apache-2.0} "${@:4}"
+    umoci gc --layout "$layout"
 }

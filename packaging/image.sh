@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Makes the coordinator's image as an OCI archive, and prints its path.
 #
-# There is no base image. The program, the libraries that it loads and the certificate authorities are this machine's.
+# It also holds the agent, which the chart's bootstrap pod lends to its host. There is no base image: the libraries that
+# the programs load and the certificate authorities are this machine's.
 source "$(dirname "$0")/common.sh"
 (($# == 2)) || die "usage: image.sh PROGRAMS_DIRECTORY OUTPUT_DIRECTORY"
 need dpkg-query umoci jq
@@ -19,8 +20,9 @@ credit() {
 }
 
 install_program "$1/$name" "$tree/usr/bin/$name"
+install_program "$1/bootc-rollout" "$tree/usr/bin/bootc-rollout"
 install_licences "$1" "$tree/usr/share/licenses/$name"
-for library in $(ldd "$1/$name" | grep -o '/[^ ]*'); do
+for library in $(ldd "$1/$name" "$1/bootc-rollout" | grep -o '/[^ ]* (' | cut -d' ' -f1 | sort -u); do
     install -D -m755 "$library" "$tree$library"
     owner=$(dpkg-query --search "*/$(basename "$(dirname "$(realpath "$library")")")/${library##*/}") ||
         die "no package owns $library, so its licence is unknown"
@@ -35,16 +37,9 @@ awk 1 /usr/share/ca-certificates/mozilla/*.crt >"$tree$authorities"
 credit ca-certificates
 
 reference=localhost/$name:$version
-image=(--image "$layout:$reference")
 archive "$tree" . >"$scratch/layer.tar"
-umoci init --layout "$layout"
-umoci new "${image[@]}"
-created=$(date --utc --date="@$SOURCE_DATE_EPOCH" +%FT%TZ)
-umoci raw add-layer "${image[@]}" --history.created "$created" "$scratch/layer.tar"
-umoci config "${image[@]}" --no-history --created "$created" \
-    --config.user 65532:65532 --config.entrypoint "/usr/bin/$name" --config.env "SSL_CERT_FILE=$authorities" \
-    --config.label=org.opencontainers.image.{"title=$name","version=$version",licenses=Apache-2.0}
-umoci gc --layout "$layout"
+make_image "$layout" "$reference" "$scratch/layer.tar" --config.label="org.opencontainers.image.title=$name" \
+    --config.user 65532:65532 --config.entrypoint "/usr/bin/$name" --config.env "SSL_CERT_FILE=$authorities"
 # containerd and Docker name an imported image by this.
 jq --arg name "$reference" '.manifests[0].annotations["io.containerd.image.name"] = $name' "$layout/index.json" >"$scratch/index"
 install -m644 "$scratch/index" "$layout/index.json"

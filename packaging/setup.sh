@@ -3,7 +3,7 @@
 source "$(dirname "$0")/common.sh"
 
 missing=()
-for package in binutils ca-certificates curl gpg gpg-agent jq lintian rpm rpmlint systemd umoci; do
+for package in binutils buildah ca-certificates curl gpg gpg-agent jq lintian rpm rpmlint skopeo systemd umoci; do
     [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
 done
 ((${#missing[@]} > 0)) || exit 0

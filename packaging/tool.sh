@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Prints the path of a tool that Debian lacks: from the PATH, else from conda-forge, else from its makers.
 source "$(dirname "$0")/common.sh"
-(($# == 1)) || die "usage: tool.sh helm|cargo-deny"
+(($# == 1)) || die "usage: tool.sh helm|cargo-deny|cosign|actionlint"
 tool=$1
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/bootc-rollout/$tool
 
@@ -19,6 +19,24 @@ helm_release() {
         tar --extract --strip-components=1 --file "${url##*/}" "linux-$architecture/helm")
 }
 
+# Fetches the file $2 of the release $1 on GitHub, and checks it against the list $3.
+github_release() {
+    local url=https://github.com/$1
+    (cd "$scratch" && curl --fail --silent --show-error --location --retry 3 --remote-name-all "$url/$2" "$url/$3" &&
+        sha256sum --check --quiet --ignore-missing "$3")
+}
+
+cosign_release() {
+    github_release sigstore/cosign/releases/download/v3.0.4 "cosign-linux-$architecture" cosign_checksums.txt &&
+        install "$scratch/cosign-linux-$architecture" "$scratch/$tool"
+}
+
+actionlint_release() {
+    local file=actionlint_1.7.12_linux_$architecture.tar.gz
+    github_release rhysd/actionlint/releases/download/v1.7.12 "$file" actionlint_1.7.12_checksums.txt &&
+        tar --extract --directory "$scratch" --file "$scratch/$file" "$tool"
+}
+
 cargo_deny_release() {
     "${CARGO:-cargo}" install --locked --debug --root "$scratch" --target-dir "$scratch/target" cargo-deny@0.19.0 &&
         mv "$scratch/bin/$tool" "$scratch"
@@ -32,7 +50,9 @@ if [[ ! -x $cache ]]; then
     case $tool in
     helm) from_conda kubernetes-helm || helm_release ;;
     cargo-deny) from_conda cargo-deny || cargo_deny_release ;;
-    *) die "$tool is neither helm nor cargo-deny" ;;
+    cosign) from_conda 'cosign=3.0' || cosign_release ;;
+    actionlint) from_conda actionlint || actionlint_release ;;
+    *) die "$tool is none of helm, cargo-deny, cosign and actionlint" ;;
     esac >&2 || die "cannot fetch $tool; put it on the PATH"
     mv "$scratch/$tool" "$cache.partial"
     mv "$cache.partial" "$cache"

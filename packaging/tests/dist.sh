@@ -91,7 +91,7 @@ systemd_accepts_the_unit_and_rates_it_at_most_2_5() {
     systemd-analyze security --offline=yes --threshold=25 "$root/$unit" | tail -1
 }
 
-the_image_runs_its_one_program_as_a_user_and_has_authorities() {
+the_image_runs_the_coordinator_as_a_user_and_has_the_agent_and_authorities() {
     local root=$scratch/image manifest config
     blob() { tar --extract --to-stdout --file "$image" "blobs/sha256/${1#sha256:}"; }
     manifest=$(blob "$(tar --extract --to-stdout --file "$image" index.json | jq -r '.manifests[0].digest')")
@@ -100,10 +100,45 @@ the_image_runs_its_one_program_as_a_user_and_has_authorities() {
     blob "$(jq -r '.layers[0].digest' <<<"$manifest")" | tar --extract --gzip --directory "$root"
 
     same "$(jq -c '.config | [.User, .Entrypoint]' <<<"$config")" '["65532:65532",["/usr/bin/bootc-rollout-coordinator"]]'
-    same "$(find "$root" -type f -executable ! -name '*.so*' -printf '%f\n')" bootc-rollout-coordinator
+    same "$(find "$root" -type f -executable ! -name '*.so*' -printf '%f\n' | sort)" $'bootc-rollout\nbootc-rollout-coordinator'
+    same "$(chroot "$root" /usr/bin/bootc-rollout --version)" "bootc-rollout $version"
     same "$(chroot --userspec=65532:65532 "$root" /usr/bin/bootc-rollout-coordinator --version)" \
         "bootc-rollout-coordinator $version"
     (($(grep --count 'BEGIN CERTIFICATE' "$root/etc/ssl/certs/ca-certificates.crt") > 100)) || die "too few authorities"
+}
+
+the_bills_of_materials_list_what_is_linked_and_nothing_of_the_tests() {
+    local of_agent of_image
+    of_agent=$(jq -r '.components[].purl' "$dist/bootc-rollout-$version-$architecture.cdx.json")
+    of_image=$(jq -r '.components[].purl' "${image%.oci.tar}.cdx.json")
+    mentions "$of_agent" "pkg:cargo/bootc-rollout@$version" pkg:cargo/{rustls,zbus}@
+    mentions "$of_image" pkg:cargo/{axum,rustls,zbus}@ /libc6@ '&upstream=glibc' /ca-certificates@
+    same "$(grep -e /axum@ -e /proptest@ -e pkg:deb <<<"$of_agent" || true)" ""
+}
+
+the_image_of_the_packages_has_both_and_their_files_with_the_unit_enabled() {
+    local root=$scratch/packages link=${unit%/*}/multi-user.target.wants/bootc-rollout.service
+    "$packaging/packages-image.sh" "$dist" "$architecture" "$root.tar"
+    tar --extract --file "$root.tar" --one-top-level="$root.layout"
+    umoci raw unpack --image "$root.layout:$version" "$root"
+    cmp "$deb" "$root/${deb##*/}"
+    cmp "$rpm" "$root/${rpm##*/}"
+    cmp "$root/unpacked/$unit" "$root/unpacked/$link"
+    rm --recursive "$root/unpacked/${link%/*}"
+    same "$(ls "$root/unpacked")" usr
+    same "$(listing "$root/unpacked")" "$(listing "$scratch/deb")"
+}
+
+# Each is refused before anything is sent.
+a_release_without_a_registry_a_key_or_a_whole_dist_is_refused() {
+    local release=(env --unset=ACTIONS_ID_TOKEN_REQUEST_URL COSIGN_PASSWORD=) key=$scratch/cosign.key
+    (cd "$scratch" && "${release[@]}" "$("$packaging/tool.sh" cosign)" generate-key-pair 2>/dev/null)
+    refuses 'name the registry' make --directory "$checkout" release REGISTRY=
+    refuses 'with no scheme' "${release[@]}" COSIGN_KEY="$key" "$packaging/release.sh" https://registry.invalid "$dist"
+    refuses 'set COSIGN_KEY' "${release[@]}" COSIGN_KEY= "$packaging/release.sh" registry.invalid "$dist"
+    refuses COSIGN_PASSWORD "${release[@]}" COSIGN_KEY="$key" COSIGN_PASSWORD=wrong "$packaging/release.sh" registry.invalid "$dist"
+    refuses 'has no SHA256SUMS' "${release[@]}" COSIGN_KEY="$key" "$packaging/release.sh" registry.invalid "$scratch"
+    refuses 'two of the directories' "${release[@]}" COSIGN_KEY="$key" "$packaging/release.sh" registry.invalid "$dist" "$dist"
 }
 
 the_same_program_gives_the_same_image() {
@@ -136,7 +171,10 @@ run_tests the_checksums_cover_every_file \
     the_deb_enables_the_unit_once_and_removes_all_it_made \
     the_rpm_enables_the_unit_with_no_systemd_running_and_removes_all_it_made \
     systemd_accepts_the_unit_and_rates_it_at_most_2_5 \
-    the_image_runs_its_one_program_as_a_user_and_has_authorities \
+    the_image_runs_the_coordinator_as_a_user_and_has_the_agent_and_authorities \
+    the_bills_of_materials_list_what_is_linked_and_nothing_of_the_tests \
+    the_image_of_the_packages_has_both_and_their_files_with_the_unit_enabled \
+    a_release_without_a_registry_a_key_or_a_whole_dist_is_refused \
     the_same_program_gives_the_same_image \
     the_plugin_runs_from_its_archive \
     the_krew_manifest_names_that_archive_its_checksum_and_its_program \

@@ -87,7 +87,7 @@ a_key_that_cannot_sign_or_a_missing_tool_is_named() {
     refuses '"keys.example" names 3 secret keys' "$packaging/sign.sh" keys.example "$copy"
     refuses 'signing with the key "certifier" failed' "$packaging/sign.sh" certifier "$copy"
     mkdir "$scratch/path"
-    for program in bash dirname git mktemp rm sed stat uname; do
+    for program in bash date dirname git mktemp rm sed stat uname; do
         ln -s "$(command -v "$program")" "$scratch/path/$program"
     done
     refuses 'gpg is missing' env PATH="$scratch/path" "$packaging/sign.sh" ours "$copy"
