@@ -2,6 +2,7 @@
 
 mod api;
 mod fake;
+pub mod first_install;
 mod node;
 pub mod observer;
 mod pool;

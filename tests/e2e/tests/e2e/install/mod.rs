@@ -1,6 +1,6 @@
 //! `docs/install.md`, word for word, with the coordinator as a real Deployment.
 
-mod guide;
+pub mod guide;
 
 use anyhow::{Context, Result, ensure};
 use e2e::observer::Observer;
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 const SYSTEM_PODS: &str = "/api/v1/namespaces/bootc-rollout-system/pods";
 /// Its replacement tolerates the cordon, and so may stay. The observer knows pods by the label `app`, which it lacks.
-const COORDINATOR: &str = "";
+pub const COORDINATOR: &str = "";
 
 /// Runs `test` on a cluster that has nothing of bootc-rollout but the agents of `v1`.
 fn on_bare_cluster(
@@ -83,7 +83,7 @@ fn stick_in_drain(lab: &Lab, api: &Api, node: &Node) -> Result<()> {
     node.wait_blocked_on(&[GATE]).map(drop)
 }
 
-fn nothing_is_left(lab: &Lab, nodes: &[Node]) -> Result<()> {
+pub fn nothing_is_left(lab: &Lab, nodes: &[Node]) -> Result<()> {
     let kinds = "namespaces,customresourcedefinitions,clusterroles,clusterrolebindings";
     until("the manifests to go", || {
         same(
@@ -121,7 +121,7 @@ fn with_kustomize_from_hosts_without_an_agent_through_a_drain_of_the_coordinator
         }
         nodes.iter().try_for_each(Node::wait_ready)?;
 
-        let mut guide = Guide::open(lab)?;
+        let mut guide = Guide::open(lab)?.with_dist()?;
         guide.set("OS_IMAGE", &lab.image("first", &[])?);
         guide.set("NEXT_IMAGE", &lab.image("next", &[])?);
         guide.run("Push the coordinator's image", 0)?;
@@ -192,7 +192,7 @@ fn with_helm_on_one_control_plane_node_to_an_uninstall_after_its_agent_died_in_a
         let role = "node-role.kubernetes.io/control-plane";
         node.label(role, Some(""))?;
         lab.kubectl(&["taint", "node", &node.name, &format!("{role}:NoSchedule")])?;
-        let mut guide = Guide::open(lab)?;
+        let mut guide = Guide::open(lab)?.with_dist()?;
         guide.set("OS_IMAGE", &lab.first_image()?);
         guide.set("NEXT_IMAGE", &lab.image("next", &[])?);
         guide.set("NODE", &node.name);

@@ -1,0 +1,283 @@
+//! `make release`, and then the README's three commands word for word.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use e2e::first_install::{BASE, remove_agents, wait_agent};
+use e2e::{Rules, Scene, items, mentions, same, text, until, way_back};
+use lab::{Entry, REPOSITORY, Run, checkout};
+use rollout_api::bootstrap::Agent;
+use rollout_api::{Phase, Reason};
+use serde_json::{Value, json};
+
+use crate::install::guide::Guide;
+use crate::install::{COORDINATOR, nothing_is_left};
+
+/// The lab's registry behind TLS, as helm and cosign want it.
+const REGISTRY: &str = "10.77.0.1:5443/infra";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Hosts whose image has no agent, in a cluster that has nothing of bootc-rollout, beside a registry with the release.
+fn bare_cluster(hosts: usize) -> Result<(Scene, Guide)> {
+    let mut scene = Scene::alone(hosts)?;
+    scene.pool.delete()?;
+    until("the slots to go", || same(scene.pool.slots()?.len(), 0))?;
+    scene.lab.coordinator().stop()?;
+    scene
+        .lab
+        .kubectl_command()?
+        .args(["delete", "--wait=false", "--kustomize"])
+        .arg(checkout()?.join("config/cluster"))
+        .run()?;
+    remove_agents(&mut scene)?;
+    scene.pool.name = "all".into();
+    for node in &scene.nodes {
+        let mirror = "[host.'http://10.77.0.1:5000']\n";
+        node.host
+            .write("/etc/containerd/certs.d/10.77.0.1:5443/hosts.toml", mirror)?;
+    }
+    let mut guide = Guide::open(&scene.lab)?;
+    guide.set("REGISTRY", REGISTRY);
+    guide.set("BASE_IMAGE", &format!("{REPOSITORY}:{BASE}"));
+    release(&scene, &guide)?;
+    until("the namespaces to go", || {
+        same(
+            scene
+                .lab
+                .kubectl(&["get", "namespaces,crds", "--output=name"])?
+                .find("bootc"),
+            None,
+        )
+    })?;
+    Ok((scene, guide))
+}
+
+/// Of the debug build, with a new key, and from the lab's network, which has no way out.
+fn release(scene: &Scene, guide: &Guide) -> Result<()> {
+    let (lab, home) = (&scene.lab, guide.directory());
+    lab.start_tls_registry()?;
+    guide.type_in("COSIGN_PASSWORD= cosign generate-key-pair")?;
+    let mut make = Command::new("make");
+    make.current_dir(checkout()?)
+        .args(["release", &format!("REGISTRY={REGISTRY}")])
+        .arg(format!("BUILT={}", lab.path("bin").display()))
+        .arg(format!("DIST={}", home.join("dist").display()))
+        .env("COSIGN_KEY", home.join("cosign.key"))
+        .env("SSL_CERT_FILE", lab.path("pki/ca.crt"))
+        .envs([
+            ("COSIGN_PASSWORD", ""),
+            ("QUICK", "1"),
+            ("RPM_SIGNING_KEY", ""),
+            ("MAKEFLAGS", ""),
+        ]);
+    lab.with_network(|| make.run()).map(drop)
+}
+
+/// The last two commands. The pool then loses the waits that only a real cluster needs.
+fn install_and_roll_to(scene: &Scene, guide: &mut Guide, image: &str) -> Result<()> {
+    guide.run_step(2)?;
+    guide.set("OS_IMAGE", image);
+    guide.run_step(3)?;
+    scene
+        .pool
+        .edit(json!({"image": {"stagingSpread": "0s"}, "health": {"soak": "1s"}}))
+}
+
+/// What `doctor` prints, if it exits with `code`.
+fn doctor(scene: &Scene, arguments: &[&str], code: i32) -> Result<String> {
+    let output = scene
+        .lab
+        .kubectl_command()?
+        .args(["bootc-rollout", "doctor"])
+        .args(arguments)
+        .output()?;
+    let said = String::from_utf8([output.stdout, output.stderr].concat())?;
+    same(output.status.code(), Some(code)).with_context(|| said.clone())?;
+    Ok(said)
+}
+
+fn each_artefact_is_signed_and_has_its_bill_of_materials(guide: &Guide) -> Result<()> {
+    let bills = guide.run("Verify a release", 0)?;
+    mentions(
+        &bills,
+        &[
+            "pkg:cargo/zbus@",
+            "pkg:cargo/axum@",
+            "/libc6@",
+            "pkg:oci/bootc-rollout-coordinator@",
+        ],
+    )?;
+    guide.type_in("COSIGN_PASSWORD= cosign generate-key-pair --output-key-prefix other && mv other.pub cosign.pub")?;
+    let refusal = guide
+        .run("Verify a release", 0)
+        .err()
+        .context("another key verifies it")?;
+    mentions(&format!("{refusal:#}"), &["signature"])
+}
+
+fn privileged_pods(scene: &Scene) -> Result<Vec<Value>> {
+    let pods = scene.api.list("/api/v1/pods", "")?;
+    let is_privileged = |container: &Value| container["securityContext"]["privileged"] == true;
+    let pods =
+        items(&pods["items"]).filter(|pod| items(&pod["spec"]["containers"]).any(is_privileged));
+    Ok(pods.map(|pod| pod["metadata"]["name"].clone()).collect())
+}
+
+#[test]
+fn three_commands_update_each_node_with_one_drained_reboot_and_leave_no_privileged_pod()
+-> Result<()> {
+    let (mut scene, mut guide) = bare_cluster(2)?;
+    each_artefact_is_signed_and_has_its_bill_of_materials(&guide)?;
+    let before = doctor(&scene, &[], 0)?;
+    mentions(
+        &before,
+        &[
+            "not installed yet",
+            "you may install it",
+            "none is known",
+            "Problems: 0.",
+        ],
+    )?;
+    mentions(
+        &doctor(&scene, &["--as=nobody"], 1)?,
+        &["you may not create customresourcedefinitions"],
+    )?;
+    scene
+        .workloads
+        .controller("Deployment", "shop", 2, json!({}))?;
+    scene.workloads.budget("shop", 1)?;
+    scene.observe_from_here()?;
+
+    guide.set("OS_IMAGE", &format!("{REPOSITORY}:first"));
+    guide.run_step(1)?;
+    // By digest, as the coordinator asks for a tag only over TLS with a public certificate, unless it is told otherwise.
+    let digest = guide.type_in(r#"skopeo inspect --format '{{.Digest}}' "docker://$OS_IMAGE""#)?;
+    install_and_roll_to(
+        &scene,
+        &mut guide,
+        &format!("{REPOSITORY}@{}", digest.trim()),
+    )?;
+    scene.pool.wait_updated(2)?;
+    for node in &scene.nodes {
+        wait_agent(&scene, node, Agent::Own)?;
+        // The tag in an image's files is that of its base.
+        node.booted(&["v1", BASE, BASE])?;
+        same(
+            text(&node.bootc_status()?["booted"]["image"]["imageDigest"]),
+            digest.trim(),
+        )?;
+    }
+    same(privileged_pods(&scene)?.len(), 0)?;
+    same(
+        scene
+            .pool
+            .status()?
+            .verdict
+            .context("there is no verdict")?
+            .doubts
+            .len(),
+        0,
+    )?;
+    scene
+        .observer
+        .confirm(&Rules::reboots(1).budget("shop", 1).staying(COORDINATOR))?;
+    let after = until("a good word", || doctor(&scene, &[], 0))?;
+    mentions(
+        &after,
+        &[
+            &format!("its own, {VERSION} (node-1, node-2)"),
+            "Problems: 0. Warnings: 0.",
+        ],
+    )?;
+
+    scene.workloads.create_controller(
+        "DaemonSet",
+        "kured",
+        0,
+        json!({"nodeSelector": {"site": "nowhere"}}),
+    )?;
+    scene.lab.kubectl(&[
+        "delete",
+        "rolebinding",
+        "--namespace=bootc-rollout",
+        "impersonate-agent",
+    ])?;
+    until("the two problems", || {
+        mentions(
+            &doctor(&scene, &[], 1)?,
+            &[
+                "/kured reboots nodes",
+                "the kubelets may not impersonate",
+                "Problems: 2.",
+            ],
+        )
+    })?;
+    guide.run("End the bootstrap", 0)?;
+    mentions(
+        &until("the right to be back", || {
+            doctor(&scene, &["--output=json"], 1)
+        })?,
+        &["\"problems\": 1"],
+    )?;
+
+    guide.run("Delete the pools", 0)?;
+    until("the agents to clean up", || {
+        same(guide.run("Delete the pools", 1)?, "")
+    })?;
+    guide.run("Remove the manifests", 1)?;
+    nothing_is_left(&scene.lab, &scene.nodes)?;
+    scene.observe_from_here()?;
+    scene.finish(Rules::untouched())
+}
+
+#[test]
+fn a_first_image_that_breaks_the_kubelet_and_one_whose_agent_crashes_each_end_on_the_old_image()
+-> Result<()> {
+    let (scene, mut guide) = bare_cluster(1)?;
+    let (node, pool) = (scene.node(), &scene.pool);
+    let no_kubelet = scene
+        .lab
+        .image("no-kubelet", &[Entry::mask("kubelet.service")])?;
+    install_and_roll_to(&scene, &mut guide, &no_kubelet)?;
+    node.wait_phase(Phase::Verifying)?;
+    pool.lose_patience()?;
+    node.wait_phase(Phase::RolledBack)?;
+    let cause = "kubelet.service, which is masked";
+    mentions(&node.wait_fault(Reason::HealthCheckFailed)?, &[cause])?;
+    until("the pool's word", || {
+        mentions(
+            &pool.message("Degraded", "NodeDegraded")?,
+            &[&node.name, cause],
+        )
+    })?;
+    until("the uncordon", || same(node.is_cordoned()?, false))?;
+    wait_agent(&scene, &node, Agent::Lent)?;
+    node.booted(&["v1", BASE, "no-kubelet", BASE])?;
+    way_back::is_disarmed(&node)?;
+
+    let crashes = scene
+        .lab
+        .image("crashes", &[way_back::agent_that_crashes()])?;
+    way_back::comes_back(&scene, &crashes, 30, "cannot open shared object")?;
+    wait_agent(&scene, &node, Agent::Lent)?;
+    node.booted(&[
+        "v1",
+        BASE,
+        "no-kubelet",
+        BASE,
+        "crashes",
+        BASE,
+        "crashes",
+        BASE,
+    ])?;
+
+    pool.roll_with(
+        &scene.image("mended")?,
+        json!({"health": {"rebootTimeout": "10m"}}),
+    )?;
+    pool.wait_updated(1)?;
+    wait_agent(&scene, &node, Agent::Own)?;
+    // The Node has not seen the boot without a kubelet, and the guard's two reboots had no announcement.
+    let rules = Rules::reboots(4).staying(COORDINATOR);
+    scene.finish(rules.outage(&node.name).outage(&node.name))
+}
