@@ -101,9 +101,9 @@ pub enum Op {
     /// Undo that mount. A lock leaves it in place, and `systemctl reboot` would use it.
     DropNextRoot,
     /// Remove the first deployment: the staged one, or else the default that the boot loader passed
-    /// over. ostree only.
+    /// over.
     Undeploy,
-    /// Remove the rollback entry, while an image is staged. ostree only.
+    /// Remove the rollback entry. On ostree, an image must be staged.
     DropRollback,
     /// `bootc rollback`: queues the rollback or takes it off the queue, and drops what is staged.
     ToggleRollback,

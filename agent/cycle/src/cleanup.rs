@@ -2,7 +2,7 @@
 //! staged or queued stays.
 
 use crate::Op;
-use crate::host::{Backend, Deployment, Flag, Images};
+use crate::host::{Deployment, Flag, Images};
 use crate::record::Record;
 
 pub struct Cleanup<'a> {
@@ -41,13 +41,13 @@ impl<'a> Cleanup<'a> {
                     .as_ref()
                     .is_some_and(|staging| record.is_image(staged, &staging.digest))
         };
-        let has_our_image = images.staged.as_ref().is_some_and(is_staged_by_us);
+        let has_our_image = images.staged.as_ref().is_some_and(is_staged_by_us)
+            && !images.has_booted_staged_again();
         if has_next_root && (record.armed || has_our_image) {
             return Some(Op::DropNextRoot);
         }
-        if has_our_image && images.backend == Backend::Composefs {
-            // composefs drops a staged image only by queueing a rollback, which the next change
-            // takes back.
+        if has_our_image && !images.can_undeploy() {
+            // Then only a queued rollback drops a staged image, and the next change takes that back.
             self.may_have_queued = true;
             return Some(Op::ToggleRollback);
         }
@@ -83,7 +83,7 @@ impl<'a> Cleanup<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::Try;
+    use crate::host::{Backend, Try};
     use crate::record::{Staging, StagingState};
 
     fn image(digit: &str) -> Deployment {

@@ -31,7 +31,10 @@ fn present_gaps(host: &Host, images: &Images, settings: Option<&Settings>) -> Ve
     let policy = settings.map_or(FailurePolicy::Rollback, |settings| {
         settings.health.failure_policy
     });
-    gaps.extend(guard_gap(host, images, policy).or(images.gap));
+    match guard_gap(host, images, policy) {
+        Some(gap) => gaps.push(gap),
+        None => gaps.extend(images.gap.iter().chain(&images.weaknesses)),
+    }
     gaps
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use rollout_api::Slot;
+use rollout_api::{Reason, Slot};
 
 use crate::context::{Cx, Goal};
 use crate::flow::{Decision, Flow, wait};
@@ -88,6 +88,7 @@ fn try_to_begin(cx: &Cx, goal: Goal) -> Decision {
     if let Some(setback) = &cx.record.setbacks.attempt
         && setback.revision == *goal.revision
         && cx.now < setback.until
+        && (setback.fault.reason != Reason::ImageUnfit || goal.settings.inspect)
     {
         return wait(Wait::NextTry, Some(setback.until));
     }

@@ -12,8 +12,9 @@ use rollout_cycle::{GuardOp, Op};
 
 use super::bus::Bus;
 use super::logs::Source;
+use super::status::Trees;
 use super::transient::{Program, RunState, Transient};
-use super::{BOOTC, OSTREE, auth, guard, inspect, progress, reboot_required, status};
+use super::{BOOTC, OSTREE, auth, guard, inspect, progress, reboot_required, status, survey};
 
 const COMMAND_UNIT: &str = "bootc-rollout-command.service";
 const DOWNLOAD_UNIT: &str = "bootc-rollout-download.service";
@@ -43,16 +44,29 @@ const CHANGE_DEADLINE: Duration = Duration::from_secs(120);
 /// Some gigabytes over a slow link. The next try keeps the layers that are complete.
 const DOWNLOAD_DEADLINE: Duration = Duration::from_secs(2 * 3600);
 
-/// Also returns what the journal has on a boot or a shutdown that has failed, which is not for the
-/// cluster.
-pub async fn status(bus: &Bus) -> Result<(Images, Vec<(Source, Vec<String>)>)> {
+pub struct Status {
+    pub images: Images,
+    pub trees: Trees,
+    /// What the journal has on a boot or a shutdown that has failed, which is not for the cluster.
+    pub logs: Vec<(Source, Vec<String>)>,
+}
+
+pub async fn status(bus: &Bus) -> Result<Status> {
     let json = command(
         bus,
         &[BOOTC, "status", "--json", "--format-version=1"],
         STATUS_DEADLINE,
     )
     .await?;
-    let (mut images, mut logs) = (inspect::images(&json)?, Vec::new());
+    let (mut images, trees) = status::parse(&json)?;
+    // What the survey has not found shows as a gap or a flaw.
+    if let Some(request) = survey::Request::of(&trees)
+        && let Err(error) = outside_sandbox(bus, &guard::Request::Survey(request)).await
+    {
+        tracing::warn!("The host's images and disks could not all be read: {error:#}");
+    }
+    inspect::add_to(&mut images, &trees);
+    let mut logs = Vec::new();
     // What follows only explains a fault, so an error in reading it is none.
     if let Ok(Some(RunState::Failed(ending))) = (Transient {
         bus,
@@ -82,11 +96,13 @@ pub async fn status(bus: &Bus) -> Result<(Images, Vec<(Source, Vec<String>)>)> {
         }
         logs.push((Source::FailedBoot, lines));
     }
-    Ok((images, logs))
+    Ok(Status {
+        images,
+        trees,
+        logs,
+    })
 }
 
-/// The agent's sandbox cannot write to `/etc` or `/boot`, so the agent's program runs once more
-/// outside it.
 pub async fn change_guard(bus: &Bus, op: &GuardOp) -> Result<()> {
     let (timer, mode) = (guard::TIMER.to_owned(), "replace".to_owned());
     match op {
@@ -101,10 +117,16 @@ pub async fn change_guard(bus: &Bus, op: &GuardOp) -> Result<()> {
         }
         GuardOp::Install(_) | GuardOp::Set(_) | GuardOp::Clear => {}
     }
-    let (program, op) = (std::env::current_exe()?, serde_json::to_string(op)?);
+    outside_sandbox(bus, &guard::Request::Guard(op.clone())).await
+}
+
+/// The agent's sandbox cannot mount, read a disk, or write to `/etc` or `/boot`. So the agent's
+/// program runs once more outside it.
+async fn outside_sandbox(bus: &Bus, request: &guard::Request) -> Result<()> {
+    let (program, request) = (std::env::current_exe()?, serde_json::to_string(request)?);
     command(
         bus,
-        &[&program.to_string_lossy(), "guard", &op],
+        &[&program.to_string_lossy(), "guard", &request],
         CHANGE_DEADLINE,
     )
     .await
@@ -144,7 +166,8 @@ pub async fn last_exit(bus: &Bus, unit: &str) -> Result<String> {
     command(bus, &argv, JOURNAL_DEADLINE).await
 }
 
-pub async fn run(bus: &Bus, op: Op) -> Result<()> {
+/// `trees` are those of the last status.
+pub async fn run(bus: &Bus, op: Op, trees: &Trees) -> Result<()> {
     let change = async |argv: &[&str]| {
         let removal = if argv.first() == Some(&BOOTC) {
             reboot_required::removal()?
@@ -155,6 +178,15 @@ pub async fn run(bus: &Bus, op: Op) -> Result<()> {
             .await
             .map(drop)
     };
+    let verities = &trees.verities;
+    let to_delete = match op {
+        Op::Undeploy => verities.staged.as_ref().or(verities.rollback.as_ref()),
+        Op::DropRollback => verities.rollback.as_ref(),
+        _ => None,
+    };
+    if let Some(verity) = to_delete {
+        return change(&[BOOTC, "delete-deployment", verity]).await;
+    }
     match op {
         Op::Lock if change(&LOCK).await.is_ok() => Ok(()),
         Op::Lock => change(&[BOOTC, "upgrade", "--download-only"]).await,

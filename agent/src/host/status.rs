@@ -11,6 +11,8 @@ use rollout_cycle::host::{Backend, Deployment, Download, Images};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::composefs;
+
 const AS_NOBODY: &str = "under systemd, bootc before 1.16.4 pulls as the user nobody, who must be able to read the \
     registry's certificates and the signing keys";
 const UNTAGGED: &str =
@@ -56,8 +58,11 @@ struct Checkout {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Composefs {
     verity: Option<String>,
+    bootloader: Option<String>,
+    boot_type: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -76,7 +81,28 @@ struct Reference {
 }
 
 impl Entry {
+    fn verity(&self) -> Option<String> {
+        self.composefs.as_ref()?.verity.clone()
+    }
+
+    fn boots(&self) -> Boots {
+        let Some(composefs) = &self.composefs else {
+            return Boots::Ostree;
+        };
+        match (
+            composefs.boot_type.as_deref(),
+            composefs.bootloader.as_deref(),
+        ) {
+            (Some("Bls"), Some("systemd")) => Boots::SystemdBoot,
+            (Some("Uki"), _) => Boots::Uki,
+            _ => Boots::Otherwise,
+        }
+    }
+
     fn tree(&self) -> Option<PathBuf> {
+        if let Some(verity) = self.verity() {
+            return Some(composefs::tree(&verity));
+        }
         let Checkout {
             stateroot,
             checksum,
@@ -92,13 +118,7 @@ impl Entry {
     }
 
     fn state(&self) -> Option<PathBuf> {
-        Some(
-            format!(
-                "/sysroot/state/deploy/{}",
-                self.composefs.as_ref()?.verity.as_ref()?
-            )
-            .into(),
-        )
+        Some(format!("/sysroot/state/deploy/{}", self.verity()?).into())
     }
 
     fn deployment(self) -> Option<Deployment> {
@@ -109,14 +129,34 @@ impl Entry {
     }
 }
 
+/// Who writes the boot loader's entries, and of which kind they are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Boots {
+    #[default]
+    Ostree,
+    SystemdBoot,
+    Uki,
+    Otherwise,
+}
+
+/// The names that composefs has for the deployments.
+#[derive(Default)]
+pub struct Verities {
+    pub booted: Option<String>,
+    pub staged: Option<String>,
+    pub rollback: Option<String>,
+}
+
 /// Where the files of the deployments are.
 #[derive(Default)]
 pub struct Trees {
-    /// ostree has each deployment whole.
+    pub boots: Boots,
+    pub verities: Verities,
+    /// ostree has each deployment whole. On composefs these are the images, once they are mounted.
     pub booted: Option<PathBuf>,
     pub staged: Option<PathBuf>,
     pub rollback: Option<PathBuf>,
-    /// composefs shows only the `/etc` of each.
+    /// Where composefs has the `/etc` of each.
     pub booted_state: Option<PathBuf>,
     pub rollback_state: Option<PathBuf>,
     /// When each image was made, by the digest of its content.
@@ -152,7 +192,8 @@ pub fn parse(json: &str) -> Result<(Images, Trees)> {
     let signature = staged
         .as_ref()
         .and_then(|entry| entry.image.as_ref()?.image.signature.as_ref());
-    // On composefs, the command that should lock exits 0 and locks nothing.
+    // On composefs, the command that should lock exits 0 and locks nothing. Whether its switch can
+    // is not in the status.
     let can_lock = backend == Backend::Ostree && booted.download_only.is_some();
     let has_kept_deployment =
         !other_deployments.is_empty() || rollback.as_ref().is_some_and(|entry| entry.pinned);
@@ -168,6 +209,12 @@ pub fn parse(json: &str) -> Result<(Images, Trees)> {
         ))
     };
     let trees = Trees {
+        boots: booted.boots(),
+        verities: Verities {
+            booted: booted.verity(),
+            staged: staged.as_ref().and_then(Entry::verity),
+            rollback: rollback.as_ref().and_then(Entry::verity),
+        },
         booted: booted.tree(),
         staged: staged.as_ref().and_then(Entry::tree),
         rollback: rollback.as_ref().and_then(Entry::tree),

@@ -17,9 +17,10 @@ use tokio::time::sleep;
 use super::bus::Bus;
 use super::display::Display;
 use super::logs::Logs;
+use super::status::Trees;
 use super::store::{self, Store};
 use super::{
-    Machine, auth, bootc, clues, guard, hooks, logind, progress, request, rivals, systemd,
+    Machine, auth, bootc, clues, guard, hooks, logind, progress, ran, request, rivals, systemd,
 };
 
 pub struct System {
@@ -37,6 +38,8 @@ pub struct System {
     /// block.
     asks_for_progress: bool,
     is_downloading: bool,
+    /// Those of bootc's last status.
+    trees: Trees,
 }
 
 impl System {
@@ -47,6 +50,7 @@ impl System {
             store: Store::at(store::DIRECTORY, store::RUNTIME.as_ref()),
             asks_for_progress: true,
             is_downloading: false,
+            trees: Trees::default(),
             display: Display::default(),
             bus: None,
             boot_start: None,
@@ -140,10 +144,19 @@ impl System {
             Action::SetMember(member) => self.store.set_member(*member)?,
             Action::DropRequest => request::withdraw()?,
             Action::Inspect => {
-                let (images, logs) = bootc::status(bus).await?;
+                let bootc::Status {
+                    mut images,
+                    trees,
+                    logs,
+                } = bootc::status(bus).await?;
                 for (source, lines) in logs {
                     self.logs.draft(source, &lines);
                 }
+                if let Some(boot_start) = &self.boot_start {
+                    let started = boot_start.boot()?.started;
+                    images.ran = ran::note(store::DIRECTORY.as_ref(), &images, started);
+                }
+                self.trees = trees;
                 return Ok(Outcome::Images(images));
             }
             Action::Diagnose(units) => {
@@ -151,7 +164,7 @@ impl System {
                     .await
                     .map(Outcome::Clues);
             }
-            Action::Bootc(op) => bootc::run(bus, *op).await?,
+            Action::Bootc(op) => bootc::run(bus, *op, &self.trees).await?,
             Action::Guard(op) => bootc::change_guard(bus, op).await?,
             Action::EndDownload => bootc::end_download(bus).await?,
             Action::StartHook {

@@ -112,7 +112,11 @@ impl Transient<'_> {
         if !program.afterwards.is_empty() {
             // A shutdown stops units in reverse order, so `afterwards` runs before the staged image
             // is applied.
-            properties.push(("After", vec!["ostree-finalize-staged.service"].into()));
+            let finalizers = vec![
+                "ostree-finalize-staged.service",
+                "bootc-finalize-staged.service",
+            ];
+            properties.push(("After", finalizers.into()));
             properties.extend(
                 ["ExecStartPost", "ExecStopPost"]
                     .map(|name| (name, commands(&program.afterwards, true))),

@@ -3,6 +3,7 @@
 mod doubts;
 mod fault;
 mod last_failure;
+mod ran;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use self::doubts::{Answer, Doubts, Finding, KUBELET, TrialResult};
 pub use self::fault::{Fault, Reason};
 pub use self::last_failure::*;
+pub use self::ran::{MOST_RAN, Ran};
 use crate::{Digest, Retry, Revision, level, text};
 
 /// The format of the report. Adding a field, a phase or a reason does not change it.
@@ -45,6 +47,9 @@ pub struct Report {
     pub target_version: Option<String>,
     pub staged: Option<String>,
     pub rollback: Option<String>,
+    /// The node's last images, the newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ran: Vec<Ran>,
     /// The image that this cycle may still go back to. The agent reads it back if its record is
     /// lost.
     pub rollback_to: Option<String>,

@@ -13,6 +13,7 @@ mod reference;
 mod registry;
 mod state;
 mod sysroot;
+mod systemd_boot;
 mod unpack;
 
 pub use commands::{Invocation, run};

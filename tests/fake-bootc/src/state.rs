@@ -53,6 +53,11 @@ impl Deployment {
     pub fn id(&self) -> String {
         format!("{}.{}", self.checksum, self.serial)
     }
+
+    /// Its name on composefs.
+    pub fn verity(&self) -> String {
+        self.checksum.repeat(2)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

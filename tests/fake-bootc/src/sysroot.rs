@@ -57,7 +57,10 @@ impl Sysroot {
         let Choice {
             takes_second,
             arguments,
-        } = self.run_loader()?;
+        } = match state.backend {
+            Backend::Ostree => self.run_loader()?,
+            Backend::Composefs => self.run_systemd_boot()?,
+        };
         if let Some(other) = state
             .rollback
             .as_mut()
@@ -82,7 +85,6 @@ impl Sysroot {
         for directory in ["blobs", "deploy", "faults", CHECKOUTS] {
             fs::create_dir_all(self.join(directory))?;
         }
-        self.install_loader()?;
         if backend == Backend::Composefs {
             fs::create_dir_all(self.join("composefs/bootc"))?;
             remove(&self.join("ostree/bootc"))?;
@@ -94,15 +96,18 @@ impl Sysroot {
         for layer in &image.layers {
             self.blobs().download(&registry, layer)?;
         }
+        let origin = Origin {
+            reference: image_ref.into(),
+            enforce_policy: false,
+        };
+        let booted = self.deploy(&origin, &image)?;
+        match backend {
+            Backend::Ostree => self.install_loader()?,
+            Backend::Composefs => self.install_systemd_boot(&booted)?,
+        }
         self.save(&State {
             backend,
-            booted: self.deploy(
-                &Origin {
-                    reference: image_ref.into(),
-                    enforce_policy: false,
-                },
-                &image,
-            )?,
+            booted,
             rollback: None,
             rollback_queued: false,
             staged: None,

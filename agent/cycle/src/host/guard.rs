@@ -42,7 +42,7 @@ pub enum Try {
 /// Why a host lacks a layer of protection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Gap {
-    #[display("no layer works without the ostree backend of bootc 1.12 or later")]
+    #[display("no layer works without bootc 1.12 or later, or with images that it cannot mount")]
     NoView,
     #[display("image.inspect is false")]
     InspectionOff,
@@ -54,8 +54,26 @@ pub enum Gap {
     Greenboot,
     #[display("the staged image has no agent that can disarm the guard")]
     OldAgent,
-    #[display("the boot loader is not a GRUB that reads grubenv, custom.cfg and ostree's entries")]
+    #[display(
+        "the boot loader is neither systemd-boot with composefs, nor a GRUB that reads grubenv, custom.cfg and ostree's entries"
+    )]
     OtherLoader,
+    #[display(
+        "GRUB has no grubenv or reads no custom.cfg, which `bootc-rollout mend-grub` changes"
+    )]
+    OldGrubConfig,
+    #[display(
+        "a disk's key is bound to PCR 8 or 9, so the guard's changes to GRUB would keep the old image from unlocking too"
+    )]
+    MeasuredGrub,
+    #[display("the ESP cannot be read")]
+    NoEsp,
+    #[display(
+        "systemd-boot has a default entry, in loader.conf or LoaderEntryDefault, which outranks boot counting"
+    )]
+    DefaultEntry,
+    #[display("a unified kernel image takes none of the guard's kernel arguments")]
+    Uki,
     #[display("GRUB cannot write grubenv on RAID, LVM or btrfs")]
     UnwritableBoot,
     #[display("a pinned or third deployment could be taken for the way back")]
@@ -75,6 +93,14 @@ pub enum Gap {
     /// Costs nothing until an image is staged.
     #[display("this is a server of {_0}, which is not taken back from an image with a newer minor")]
     Server(&'static str),
+    #[display(
+        "the kernel argument {_0} overrides the guard's, so some failed boots wait for a reset"
+    )]
+    Overridden(&'static str),
+    #[display(
+        "a boot waits for {_0}, and a good image fails if that outlasts health.rebootTimeout"
+    )]
+    SlowBoot(&'static str),
 }
 
 impl Gap {
@@ -82,7 +108,7 @@ impl Gap {
     pub fn costs(self, layer: Layer) -> bool {
         match self {
             Self::NoView => true,
-            Self::Server(_) => false,
+            Self::Server(_) | Self::Overridden(_) | Self::SlowBoot(_) => false,
             Self::InspectionOff => layer == Layer::Inspection,
             Self::TransientEtc => layer == Layer::Timer,
             _ => layer != Layer::Inspection,
@@ -105,6 +131,10 @@ pub struct Inspection {
 pub enum Flaw {
     #[display("lacks {_0}")]
     Lacks(&'static str),
+    #[display("cannot be mounted")]
+    Unreadable,
+    #[display("has no sound SELinux policy, without which an enforcing host hangs")]
+    NoPolicy,
     #[display("masks bootc-rollout.service")]
     Masked,
     #[display("does not enable bootc-rollout.service")]

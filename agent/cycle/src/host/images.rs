@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use rollout_api::Digest;
+use rollout_api::report::Ran;
 use serde::{Deserialize, Serialize};
 
 use super::guard::{Gap, Inspection};
@@ -28,6 +29,8 @@ pub struct Images {
     pub finalize_error: Option<String>,
     /// What this host itself lacks for a way back.
     pub gap: Option<Gap>,
+    /// What weakens its guard, and takes no layer away.
+    pub weaknesses: Vec<Gap>,
     /// `None` if nothing is staged, or it cannot be seen.
     pub inspection: Option<Inspection>,
     /// What the journal has of a boot that the guard has ended.
@@ -37,6 +40,8 @@ pub struct Images {
     pub etc_lost: Vec<String>,
     /// `None` unless the image holds this node's control plane.
     pub control_plane: Option<ControlPlane>,
+    /// The host's last images, the newest first.
+    pub ran: Vec<Ran>,
 }
 
 /// A server whose program comes with the image, and upgrades the datastore in `/var` when it
@@ -75,6 +80,18 @@ impl Images {
             .chain(&self.rollback)
     }
 
+    /// Whether `Op::Undeploy` works. On composefs, a bootc that can show its images can also delete
+    /// one.
+    pub fn can_undeploy(&self) -> bool {
+        self.backend == Backend::Ostree || self.gap != Some(Gap::NoView)
+    }
+
+    /// TuneD and kdumpctl stage the booted image again, to change its kernel arguments. The agent
+    /// never does.
+    pub fn has_booted_staged_again(&self) -> bool {
+        self.staged.as_ref() == Some(&self.booted)
+    }
+
     /// A host with nothing but its booted image, whose files are out of sight.
     pub fn only(booted: Deployment, backend: Backend, can_lock: bool) -> Self {
         Self {
@@ -89,10 +106,12 @@ impl Images {
             versions: BTreeMap::new(),
             finalize_error: None,
             gap: Some(Gap::NoView),
+            weaknesses: Vec::new(),
             inspection: None,
             failed_boot: None,
             etc_lost: Vec::new(),
             control_plane: None,
+            ran: Vec::new(),
         }
     }
 }

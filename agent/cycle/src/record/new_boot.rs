@@ -37,6 +37,7 @@ impl Record {
         self.staging = None;
         self.armed = false;
         self.by_hand.staged = None;
+        self.by_hand.is_held_back = false;
         // Hooks answer for one boot. An operation that has run was a turn in the steps, whatever
         // follows.
         self.hooks.passed.retain(|key| key == HookRuns::OPERATION);

@@ -166,6 +166,10 @@ pub struct ByHand {
     pub target: Option<TargetOnHost>,
     /// What took the place of the staged target in this boot.
     pub staged: Option<String>,
+    /// Someone has staged the booted image again, and the agent has locked that until the guard is
+    /// gone.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_held_back: bool,
 }
 
 /// What has become of a target that the host has run outside any cycle.

@@ -55,6 +55,10 @@ pub fn build(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>) 
         image_version: deployments.booted_version,
         staged: deployments.staged,
         rollback: deployments.rollback,
+        ran: match cx.images {
+            Some(images) => images.ran.clone(),
+            None => old.map(|old| old.ran.clone()).unwrap_or_default(),
+        },
         target_version: match cx.images {
             Some(_) => revision
                 .and_then(|revision| cx.version_of(revision.digest.as_ref()?))

@@ -80,7 +80,7 @@ fn standing_setback<'a>(cx: &Cx<'a>) -> Option<&'a Setback> {
     cx.record.setbacks.iter().find(|setback| {
         let is_of_staging = matches!(
             setback.fault.reason,
-            Reason::StagingFailed | Reason::CannotLock
+            Reason::StagingFailed | Reason::CannotLock | Reason::ImageUnfit
         );
         !is_of_staging
             || revision(cx).is_some_and(|revision| revision.digest == setback.revision.digest)

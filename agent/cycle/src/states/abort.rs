@@ -8,26 +8,27 @@ use rollout_api::{Fault, Reason, Slot};
 use crate::backoff::Backoff;
 use crate::context::{Cx, Goal};
 use crate::flow::Flow;
-use crate::host::Backend;
 use crate::record::{Record, StagingState};
 use crate::state::Attempt;
 use crate::steps::download::{self, StagingError};
-use crate::steps::{drain, obstacles, slots, stage};
+use crate::steps::{drain, obstacles, skew, slots, stage};
 
 /// Each new try costs the node's pods an eviction, so tries soon become rare.
 const FIRST_REDRAIN: Duration = Duration::from_secs(300);
 const LAST_REDRAIN: Duration = Duration::from_secs(4 * 3600);
+/// An image that was found unfit on a drained node stays so, unless the control plane is upgraded.
+const FIRST_REINSPECTION: Duration = Duration::from_secs(3600);
 pub const LATE_DOWNLOAD: &str = "its download took longer than health.rebootTimeout";
 
-/// Whether an abort could take back what has been staged. composefs drops a staged image only by
-/// way of its rollback entry, so a host that has none can only go forward.
+/// Whether an abort could take back what has been staged. Without `Op::Undeploy`, composefs drops a
+/// staged image only by way of its rollback entry, so a host that has none can only go forward.
 pub fn is_possible(cx: &Cx) -> bool {
     let Some(staging) = cx.record.staging.as_ref().filter(|staging| staging.in_slot) else {
         return true;
     };
     let can_drop = cx
         .images
-        .is_some_and(|images| images.backend == Backend::Ostree || images.rollback.is_some());
+        .is_some_and(|images| images.can_undeploy() || images.rollback.is_some());
     let is_on_host = cx.host.download.is_some() || cx.is_staged(&staging.digest);
     can_drop || !is_on_host
 }
@@ -58,6 +59,13 @@ pub fn unless_still_wanted<'a>(cx: &Cx<'a>, attempt: &Attempt, slot: &Slot) -> F
             cx,
             StagingError::new(&target.digest, "something removed or replaced it"),
         );
+    }
+    // The abort drops an image that cannot be locked, so only the record can keep its flaw.
+    if cx.images.is_some_and(|images| !images.can_lock) {
+        skew::ask_for_server_version(cx)?;
+        if let Some(fault) = obstacles::unfit_image(cx) {
+            return with_backoff(cx, fault);
+        }
     }
     if obstacles::first(cx, goal).is_some()
         || obstacles::refusal(cx).is_some()
@@ -113,10 +121,10 @@ fn abort_and_back_off(cx: &Cx, record: &mut Record, fault: Fault) {
     let Some(Attempt { job, .. }) = cx.cycle().attempt() else {
         return;
     };
-    let first = if fault.reason == Reason::DrainTimeout {
-        job.drain.timeout.min(FIRST_REDRAIN)
-    } else {
-        FIRST_REDRAIN
+    let first = match fault.reason {
+        Reason::DrainTimeout => job.drain.timeout.min(FIRST_REDRAIN),
+        Reason::ImageUnfit => FIRST_REINSPECTION,
+        _ => FIRST_REDRAIN,
     };
     let backoff = Backoff {
         first,

@@ -9,7 +9,7 @@ use super::abort;
 use crate::Op;
 use crate::context::Cx;
 use crate::flow::{BOOTC_RETRY, Decision, Flow, Pending, wait};
-use crate::host::{Backend, Images};
+use crate::host::Images;
 use crate::record::{Staging, StagingState};
 use crate::steps::download::{self, StagingError};
 use crate::wait::Wait;
@@ -112,9 +112,9 @@ fn our_staged_image<'a>(cx: &Cx<'a>) -> Option<&'a Staging> {
 }
 
 fn is_target_staged(cx: &Cx) -> bool {
-    cx.goal()
-        .and_then(|goal| goal.revision.digest.as_ref())
-        .is_some_and(|digest| cx.is_staged(digest))
+    let target = cx.goal().and_then(|goal| goal.revision.digest.as_ref());
+    target.is_some_and(|digest| cx.is_staged(digest))
+        && !cx.images.is_some_and(Images::has_booted_staged_again)
 }
 
 /// Goes on only if the lock has failed, and the record has nothing more to note of that.
@@ -166,12 +166,15 @@ fn op_to_take_back(cx: &Cx, images: &Images) -> Option<Op> {
     }
 }
 
-/// composefs can drop a staged image only by queueing a rollback, which `disarm` then takes back.
+/// Without `Op::Undeploy`, composefs can drop a staged image only by queueing a rollback, which
+/// `disarm` then takes back.
 fn discard(cx: &Cx, images: &Images) -> Flow {
-    match images.backend {
-        Backend::Ostree => cx.run_bootc(Op::Undeploy)?,
-        Backend::Composefs if !cx.record.armed => return cx.save(|record| record.armed = true),
-        Backend::Composefs => cx.run_bootc(Op::ToggleRollback)?,
-    };
+    if images.can_undeploy() {
+        cx.run_bootc(Op::Undeploy)?;
+    } else if cx.record.armed {
+        cx.run_bootc(Op::ToggleRollback)?;
+    } else {
+        return cx.save(|record| record.armed = true);
+    }
     Continue(())
 }

@@ -7,7 +7,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use super::check;
 use crate::context::Cx;
 use crate::flow::{Flow, Pending};
-use crate::host::{FailedBoot, Guard, Images, Try};
+use crate::host::{Backend, FailedBoot, Guard, Images, Try};
 use crate::state::{Check, Cycle, Running, Service, TargetRun};
 use crate::steps::guard;
 use crate::wait::Wait;
@@ -16,7 +16,11 @@ use crate::{Action, GuardOp, Op, Uptime, clues};
 /// Goes on with a wait if the guard is still to be disarmed. No deployment and no cordon may change
 /// until then.
 pub fn keep_or_disarm(cx: &Cx) -> Flow<Option<Pending>> {
-    if cx.record.armed || cx.host.guard == Guard::default() {
+    if cx.record.armed {
+        return Continue(None);
+    }
+    if cx.host.guard == Guard::default() {
+        release_held_back(cx)?;
         return Continue(None);
     }
     if guarded_check(cx).is_some() {
@@ -38,29 +42,70 @@ pub fn keep_or_disarm(cx: &Cx) -> Flow<Option<Pending>> {
             let failed = cx.run_bootc(Op::Undeploy)?;
             return Continue(Some(guard::pending(failed)));
         }
+        if is_half_removed(cx, images) {
+            let failed = cx.run_bootc(Op::DropRollback)?;
+            return Continue(Some(guard::pending(failed)));
+        }
         if !images.staged_locked && guard::is_flagged(cx, images.staged.as_ref()) {
-            cx.run_bootc(Op::Lock)?;
+            lock_flagged(cx, images)?;
         }
     }
     Continue(guard::disarm(cx)?.map(guard::pending))
 }
 
+/// composefs removes a failed deployment in two steps. After the first it is an ordinary rollback
+/// entry, which a second try would boot with no guard.
+fn is_half_removed(cx: &Cx, images: &Images) -> bool {
+    images.backend == Backend::Composefs
+        && guard::is_flagged(cx, images.rollback.as_ref())
+        && cx
+            .cycle()
+            .check()
+            .is_some_and(|check| check.failed_boot.is_some())
+}
+
+/// A copy of the booted image is someone else's. But a shutdown that applied it would drop the
+/// entry that the guard leads to, so it waits for the verdict.
+fn lock_flagged(cx: &Cx, images: &Images) -> Flow {
+    if images.has_booted_staged_again() {
+        if check_that_wants_guard(cx).is_none() {
+            return Continue(());
+        }
+        if !cx.record.by_hand.is_held_back {
+            return cx.save(|record| record.by_hand.is_held_back = true);
+        }
+    }
+    cx.run_bootc(Op::Lock)?;
+    Continue(())
+}
+
+/// If the unlock fails, the copy stays locked, and its owner stages it again in the next boot.
+fn release_held_back(cx: &Cx) -> Flow {
+    let (true, Some(images)) = (cx.record.by_hand.is_held_back, cx.images) else {
+        return Continue(());
+    };
+    if images.staged_locked && images.has_booted_staged_again() {
+        cx.run_bootc(Op::Unlock)?;
+    }
+    cx.save(|record| record.by_hand.is_held_back = false)
+}
+
 /// The check that the guard stands behind. Without bootc's status, the guard is the only way back.
 fn guarded_check<'a>(cx: &Cx<'a>) -> Option<&'a Check> {
+    let leads_back = cx.host.guard.flag.is_some()
+        && cx.images.is_none_or(|images| guard::leads_back(cx, images));
+    check_that_wants_guard(cx).filter(|_| leads_back)
+}
+
+fn check_that_wants_guard<'a>(cx: &Cx<'a>) -> Option<&'a Check> {
     let (Cycle::Verifying(check) | Cycle::Failed(check, _) | Cycle::RollingBack(check, ..)) =
         cx.cycle()
     else {
         return None;
     };
-    let leads_back = cx.host.guard.flag.is_some()
-        && cx.images.is_none_or(|images| guard::leads_back(cx, images));
     let is_wanted =
         cx.host.policy.boot_guard && check.wants_rollback() && check.service == Service::Drained;
-    if leads_back && is_wanted {
-        Some(check)
-    } else {
-        None
-    }
+    Some(check).filter(|_| is_wanted)
 }
 
 /// When to start the guard's timer anew. An agent that keeps crashing does that too, so it ends
@@ -87,7 +132,7 @@ fn note_fallback(cx: &Cx, check: &mut Check, images: &Images) {
     } else if check.failed_boot.is_none() && cx.cycle().failure().is_none() {
         check.running = Running::Other(TargetRun::missed_on(check.job.try_number));
         check.failed_boot = Some(match (flag_state, &images.failed_boot) {
-            (Some(Try::Armed), _) => "GRUB could not write grubenv, so set boot_guard = false in agent.toml".into(),
+            (Some(Try::Armed), _) => "it gave the image no try; if it cannot write to its disk, set boot_guard = false in agent.toml".into(),
             (_, Some(FailedBoot)) => clues::failed_boot(cx.host.policy.report_logs),
             (_, None) => {
                 "no journal has an error of it, as after a kernel panic, a very early failure or a power cut".into()

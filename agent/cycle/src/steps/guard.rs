@@ -8,7 +8,7 @@ use rollout_api::settings::Health;
 
 use crate::context::Cx;
 use crate::flow::{Flow, NoEffect, Pending};
-use crate::host::{Deployment, Flag, Images, Try};
+use crate::host::{Backend, Deployment, Flag, Images, Try};
 use crate::memory::HOST_RETRY;
 use crate::wait::Wait;
 use crate::{Action, GuardOp, Op, protection};
@@ -34,9 +34,9 @@ pub fn arm<'a>(cx: &Cx<'a>, images: &Images, health: &Health) -> Flow<Option<&'a
     };
     let failed = if cx.host.guard.timer != Some(timeout) {
         run(cx, GuardOp::Install(timeout))?
-    } else if images.rollback.is_some() {
+    } else if images.backend == Backend::Ostree && images.rollback.is_some() {
         // The way back is the second entry. Until the shutdown has made a new first one, that would
-        // be an older image.
+        // be an older image. composefs stages both entries, and the flag with them.
         cx.run_bootc(Op::DropRollback)?
     } else if cx.host.guard.flag.as_ref() != Some(&flag) {
         run(cx, GuardOp::Set(flag))?

@@ -41,7 +41,9 @@ pub fn first(cx: &Cx, goal: Goal) -> Option<Wait> {
     } else if foreign.is_some_and(|images| images.rollback_queued) {
         Some(Wait::ForeignRollback)
     } else if goal.image.is_none()
-        && foreign.is_some_and(|images| images.staged.is_some() && !images.staged_locked)
+        && foreign.is_some_and(|images| {
+            images.staged.is_some() && !images.staged_locked && !images.has_booted_staged_again()
+        })
     {
         Some(Wait::ForeignImage)
     } else {

@@ -20,7 +20,9 @@ pub fn flaw(cx: &Cx, images: &Images) -> Option<Flaw> {
     skipped_minor(images).or_else(|| {
         let kubelet = images.inspection.as_ref()?.kubelet?;
         let (server, _) = cx.memory.link.server_version?;
-        kubelet_flaw(kubelet, server).filter(|_| !awaits_servers(kubelet, server))
+        // A host without a lock has the image only in its slot, where it must not wait.
+        let waits_instead = images.can_lock && awaits_servers(kubelet, server);
+        kubelet_flaw(kubelet, server).filter(|_| !waits_instead)
     })
 }
 
@@ -47,6 +49,17 @@ pub fn wait_until_kubelet_fits(cx: &Cx) -> Flow {
         wait(Wait::ServerUpgrade(server, kubelet.to), Some(due))
     } else {
         wait(Wait::FitImage, Some(due))
+    }
+}
+
+/// Goes on once the API server's version is recent enough to judge the staged kubelet by.
+pub fn ask_for_server_version(cx: &Cx) -> Flow {
+    let version = cx.memory.link.server_version;
+    let is_recent = version.is_some_and(|(_, read_at)| cx.now < read_at + RECHECK);
+    if is_recent || staged_kubelet(cx).is_none() {
+        Continue(())
+    } else {
+        Break(Action::Refresh(Read::ServerVersion))
     }
 }
 

@@ -8,7 +8,7 @@ use super::{download, slots};
 use crate::Uptime;
 use crate::context::{Cx, Goal};
 use crate::flow::{Flow, wait};
-use crate::host::Images;
+use crate::host::{Backend, Images};
 use crate::record::{Staging, StagingState};
 use crate::wait::Wait;
 
@@ -22,9 +22,13 @@ pub fn is_ready(cx: &Cx, target: &Target) -> bool {
 }
 
 /// Whether the pool goes back to what is still bootc's rollback entry, and that entry has all
-/// changes to `/etc`.
+/// changes to `/etc`. composefs has no other way to that image.
 pub fn can_use_rollback_entry(cx: &Cx, target: &Target) -> bool {
-    cx.pool.is_some_and(|pool| pool.undone().is_some())
+    let is_undo = cx.pool.is_some_and(|pool| pool.undone().is_some());
+    let is_composefs = cx
+        .images
+        .is_some_and(|images| images.backend == Backend::Composefs);
+    (is_undo || is_composefs)
         && cx.is_rollback_entry(&target.digest)
         && !cx.is_staged(&target.digest)
         && cx.images.is_some_and(|images| images.etc_lost.is_empty())

@@ -13,7 +13,7 @@ use rollout_cycle::cleanup::Cleanup;
 use rollout_cycle::record::Record;
 
 use crate::host::bus::Bus;
-use crate::host::{AGENT_UNIT, bootc, grub, guard, hooks, store, systemd};
+use crate::host::{AGENT_UNIT, bootc, composefs, guard, hooks, loader, store, systemd};
 
 /// More than a next root, a staged image and a queued rollback take together.
 const MOST_CHANGES: usize = 6;
@@ -72,7 +72,7 @@ pub fn keep_agent_stopped() -> Result<String> {
 
 pub fn remove_timer() -> Result<String> {
     stop(guard::TIMER)?;
-    guard::change(&GuardOp::Remove)?;
+    guard::run(&GuardOp::Remove)?;
     Ok("the guard will not reboot this host".into())
 }
 
@@ -91,13 +91,13 @@ pub async fn settle_next_boot(record: &Record) -> Result<String> {
     let mut cleanup = Cleanup::new(record);
     for _ in 0..MOST_CHANGES {
         // This first waits for a command that the agent has left running.
-        let (images, _) = bootc::status(&bus).await?;
+        let bootc::Status { images, trees, .. } = bootc::status(&bus).await?;
         if let Some(op) = cleanup.next(
             &images,
             guard::observe().flag.as_ref(),
             systemd::has_next_root(),
         ) {
-            bootc::run(&bus, op).await?;
+            bootc::run(&bus, op, &trees).await?;
             continue;
         }
         let is_changed =
@@ -113,14 +113,15 @@ pub async fn settle_next_boot(record: &Record) -> Result<String> {
 }
 
 pub fn remove_guard() -> Result<String> {
-    grub::uninstall()?;
+    loader::of_this_host().uninstall()?;
     // A command that the agent had left running may have written the timer's files again.
-    guard::change(&GuardOp::Remove)?;
+    guard::run(&GuardOp::Remove)?;
     systemctl(&["daemon-reload"])?;
     Ok("it has no flag and no line of the guard".into())
 }
 
 pub fn remove_state() -> Result<String> {
+    composefs::unmount_all_but(&[])?;
     for directory in [store::DIRECTORY, LOG_DIRECTORY] {
         remove(directory.as_ref())?;
     }

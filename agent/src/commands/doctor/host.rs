@@ -12,7 +12,8 @@ use tokio::time::timeout;
 use super::Findings;
 use crate::config::Config;
 use crate::host::bus::Bus;
-use crate::host::{AGENT_UNIT, BOOTC, inspect, rivals, status, store, systemd};
+use crate::host::inspect::{self, kernel};
+use crate::host::{AGENT_UNIT, BOOTC, rivals, status, store, survey, systemd};
 
 const BOOTC_DEADLINE: Duration = Duration::from_secs(20);
 const STOCK_TIMER: &str = "bootc-fetch-apply-updates.timer";
@@ -50,11 +51,8 @@ pub async fn check(config: &Config, findings: &mut Findings) {
 /// ostree copies a new kernel and initramfs only at shutdown, when the node is drained already.
 /// Those of the running image are the best guess at their size.
 fn boot_space(findings: &mut Findings) -> Result<()> {
-    let needed: u64 = inspect::kernel_files(Path::new("/"))
-        .iter()
-        .map(|file| file.len())
-        .sum();
-    let free = inspect::free_in_boot().context("asking for its free space")?;
+    let needed = kernel::size_in_boot(Path::new("/"));
+    let free = kernel::free_in_boot().context("asking for its free space")?;
     let (free_mib, needed_mib) = (free >> 20, needed.div_ceil(1 << 20));
     if free >= needed {
         findings.good("/boot", format!("{free_mib} MiB are free"));
@@ -134,11 +132,23 @@ async fn units(config: &Config, findings: &mut Findings) -> Result<()> {
 
 async fn bootc(config: &Config, findings: &mut Findings) -> Result<()> {
     let version = output(&["--version"]).await?;
-    let images = inspect::images(&output(&["status", "--json", "--format-version=1"]).await?)?;
+    let json = output(&["status", "--json", "--format-version=1"]).await?;
+    let (mut images, trees) = status::parse(&json)?;
+    if let Some(request) = survey::Request::of(&trees)
+        && let Err(error) = request.run()
+    {
+        findings.warning("way back", format!("{error:#}"), "see docs/way-back.md");
+    }
+    inspect::add_to(&mut images, &trees);
     let version = version.lines().next().unwrap_or_default();
     let late = "cannot lock a staged image, so each download happens on a drained node";
     match (images.backend, images.can_lock) {
-        (_, true) => findings.good("bootc", format!("{version}, with the ostree backend")),
+        (Backend::Ostree, true) => {
+            findings.good("bootc", format!("{version}, with the ostree backend"))
+        }
+        (Backend::Composefs, true) => {
+            findings.good("bootc", format!("{version}, with the composefs backend"))
+        }
         (Backend::Ostree, false) => findings.warning(
             "bootc",
             format!("{version} {late}"),
@@ -178,11 +188,13 @@ async fn way_back(config: &Config, images: &Images, findings: &mut Findings) {
             &layers
         }
     );
+    let is_only_weakened = gaps.iter().all(|gap| images.weaknesses.contains(gap));
+    let conjunction = if is_only_weakened { "but" } else { "as" };
     match protection::why(&gaps) {
         None => findings.good("way back", has),
         Some(why) => findings.warning(
             "way back",
-            format!("{has}, as {why}"),
+            format!("{has}, {conjunction} {why}"),
             "see docs/way-back.md, or keep a console within reach",
         ),
     }

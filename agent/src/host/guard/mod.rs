@@ -10,9 +10,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use rollout_cycle::GuardOp;
 use rollout_cycle::host::Guard;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{grub, store};
+use super::{loader, store, survey};
 
 pub const TIMER: &str = "bootc-rollout-guard.timer";
 const SERVICE: &str = "bootc-rollout-guard.service";
@@ -20,8 +21,8 @@ const UNITS: &str = "/etc/systemd/system";
 const WANTED_BY: [&str; 2] = ["sysinit.target.wants", "emergency.target.wants"];
 const TIMEOUT_KEY: &str = "OnActiveSec=";
 const BOOT_KEY: &str = "X-ArmedInBoot=";
-/// The timer's conditions name these three. A soft reboot keeps `/run`, and the kernel's arguments.
-const ARGUMENT: &str = "bootc_rollout.try";
+/// The timer's conditions name these two, and a kernel argument. A soft reboot keeps `/run`, and the
+/// kernel's arguments.
 const ON: &str = "/run/bootc-rollout/guard.on";
 const OFF: &str = "/run/bootc-rollout/guard.off";
 
@@ -46,20 +47,35 @@ pub fn observe() -> Guard {
         setting(TIMEOUT_KEY).map(|seconds| Duration::from_secs(seconds.parse().unwrap_or(0)));
     Guard {
         timer,
-        flag: grub::flag(),
+        flag: loader::of_this_host().flag(),
     }
 }
 
-/// Changes the guard. This has to run outside the agent's sandbox.
-pub fn change(op: &GuardOp) -> Result<()> {
-    let boot = (ARGUMENT, observe().timer.unwrap_or_default());
+/// What the agent has its own program do outside its sandbox.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Request {
+    Guard(GuardOp),
+    Survey(survey::Request),
+}
+
+pub fn change(request: &Request) -> Result<()> {
+    match request {
+        Request::Guard(op) => run(op),
+        Request::Survey(survey) => survey.run(),
+    }
+}
+
+/// This has to run outside the agent's sandbox.
+pub fn run(op: &GuardOp) -> Result<()> {
+    let loader = loader::of_this_host();
     match op {
         GuardOp::Install(timeout) => {
-            grub::install()?;
+            loader.install()?;
             install(*timeout).with_context(|| format!("writing {TIMER} in {UNITS}"))
         }
-        GuardOp::Set(flag) => grub::set(Some(flag), boot),
-        GuardOp::Clear => grub::set(None, boot),
+        GuardOp::Set(flag) => loader.set(flag, observe().timer.unwrap_or_default()),
+        GuardOp::Clear => loader.clear(),
         GuardOp::Remove => remove().with_context(|| format!("removing {TIMER} from {UNITS}")),
         GuardOp::PutOff => bail!("only systemd can put the timer off"),
     }
@@ -152,7 +168,7 @@ mod tests {
     fn the_timer_s_file_has_the_names_that_the_code_uses() {
         let timer = include_str!("bootc-rollout-guard.timer");
         assert!(
-            [ARGUMENT, ON, OFF]
+            [loader::arguments::TRY, ON, OFF]
                 .iter()
                 .all(|name| timer.contains(&format!("{name}\n")))
         );

@@ -8,6 +8,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use super::{own_etc, visible};
 use crate::host::status::Trees;
 
 /// What the host writes anew by itself, and backups of files that are compared anyway.
@@ -34,10 +35,10 @@ const GUARD_PREFIX: &str = "bootc-rollout-guard.";
 
 /// How a local change is told from a difference between the two images.
 enum Defaults {
-    /// ostree keeps the `/etc` of each image as it came.
+    /// The `/etc` of each image as it came.
     Kept { booted: PathBuf, rollback: PathBuf },
-    /// composefs hides it. But it copies the image's files before it writes the deployment's
-    /// origin, so a file with a later change time is local.
+    /// For images that cannot be mounted. composefs copies the image's files before it writes the
+    /// deployment's origin, so a file with a later change time is local.
     CopiedBefore(ChangeTime),
 }
 
@@ -52,18 +53,23 @@ struct Comparison {
 /// The paths that would be lost. What cannot be read counts, so with no view at all this is `/etc`
 /// itself.
 pub fn lost(trees: &Trees) -> Vec<String> {
-    let comparison = match trees {
-        Trees {
-            booted: Some(booted),
-            rollback: Some(rollback),
-            ..
-        } => Some(Comparison::of_ostree(booted, rollback)),
-        Trees {
-            booted_state: Some(booted),
-            rollback_state: Some(rollback),
-            ..
-        } => Comparison::of_composefs(booted, rollback),
-        _ => None,
+    let images = visible(&trees.booted).zip(visible(&trees.rollback));
+    let states = trees
+        .booted_state
+        .as_ref()
+        .zip(trees.rollback_state.as_ref());
+    let comparison = match (states, images) {
+        (Some((booted, rollback)), Some((booted_image, rollback_image))) => Some(Comparison {
+            booted: booted.join("etc"),
+            rollback: rollback.join("etc"),
+            defaults: Defaults::Kept {
+                booted: own_etc(booted_image),
+                rollback: own_etc(rollback_image),
+            },
+        }),
+        (Some((booted, rollback)), None) => Comparison::of_composefs(booted, rollback),
+        (None, Some((booted, rollback))) => Some(Comparison::of_ostree(booted, rollback)),
+        (None, None) => None,
     };
     comparison.map_or_else(|| vec!["/etc".into()], |comparison| comparison.lost())
 }

@@ -1,66 +1,80 @@
 //! What the files of the deployments show before any of them is booted.
 
 mod etc;
+mod gaps;
+pub mod kernel;
 mod kubelet;
 mod kubernetes;
+mod selinux;
 mod version;
 
-use std::fs::{self, Metadata};
-use std::os::unix::fs::MetadataExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use nix::sys::statvfs::statvfs;
-use rollout_cycle::host::{Flaw, Gap, Images, Inspection};
+use rollout_cycle::host::{Backend, Flaw, Gap, Images, Inspection};
 
+use super::status::{Boots, Trees};
 use super::systemd::GREENBOOT;
-use super::{AGENT_UNIT, BOOTC, grub, status};
+use super::{AGENT_UNIT, BOOTC, survey};
 
 const UNIT_FILE: &str = "/usr/lib/systemd/system/bootc-rollout.service";
 const NEEDED: [&str; 3] = ["/usr/bin/bootc-rollout", UNIT_FILE, BOOTC];
-/// ostree keeps an image's own `/etc` below `/usr`.
-const UNIT_DIRECTORIES: [&str; 2] = ["usr/etc/systemd/system", "usr/lib/systemd/system"];
 /// In the unit of each agent that knows the guard.
 const MARK: &str = "X-DisarmsBootGuard=yes";
+/// The same for the guard on systemd-boot.
+const COUNTING_MARK: &str = "X-DisarmsBootCounting=yes";
 
-/// The output of `bootc status --json`, with what the host's files add to it.
-pub fn images(json: &str) -> Result<Images> {
-    let (mut images, trees) = status::parse(json)?;
+/// Adds what the host's files and its last survey show to what `bootc status` has said.
+pub fn add_to(images: &mut Images, trees: &Trees) {
+    let survey = survey::last();
     if images.rollback.is_some() {
-        images.etc_lost = etc::lost(&trees);
+        images.etc_lost = etc::lost(trees);
     }
-    images.control_plane = kubernetes::control_plane(&images, &trees);
-    let is_there = |tree: &PathBuf| tree.join("usr").is_dir();
-    let (true, Some(booted)) = (images.can_lock, trees.booted.filter(is_there)) else {
-        return Ok(images);
+    images.control_plane = kubernetes::control_plane(images, trees);
+    match images.backend {
+        Backend::Composefs => images.can_lock = survey.can_switch_locked,
+        Backend::Ostree if !images.can_lock => return,
+        Backend::Ostree => {}
+    }
+    let Some(booted) = visible(&trees.booted) else {
+        return;
     };
-    images.gap = if let Some(gap) = grub::gap() {
-        Some(gap)
-    } else if trees.has_kept_deployment {
-        Some(Gap::KeptDeployment)
-    } else if trees
-        .staged
-        .iter()
-        .chain([&booted])
-        .any(|tree| has_transient_etc(tree))
-    {
-        Some(Gap::TransientEtc)
-    } else {
-        None
+    let staged = visible(&trees.staged);
+    images.gap = gaps::of_host(trees, &survey);
+    images.weaknesses = gaps::weaknesses(trees.boots, &survey, booted, staged.unwrap_or(booted));
+    images.inspection = match staged {
+        Some(staged) => Some(inspect(images, trees.boots, booted, staged)),
+        None if trees.verities.staged.is_some() => Some(Inspection {
+            flaws: vec![Flaw::Unreadable],
+            gap: Some(Gap::OldAgent),
+            kubelet: None,
+        }),
+        None => None,
     };
-    images.inspection = trees.staged.filter(is_there).map(|staged| Inspection {
-        kubelet: match images.control_plane {
-            Some(_) => None,
-            None => kubelet::change(Path::new("/"), &booted, &staged),
-        },
-        ..compare(&booted, &staged, spare_room())
-    });
-    Ok(images)
+}
+
+fn visible(tree: &Option<PathBuf>) -> Option<&Path> {
+    tree.as_deref().filter(|tree| tree.join("usr").is_dir())
+}
+
+fn inspect(images: &Images, boots: Boots, booted: &Path, staged: &Path) -> Inspection {
+    let mut inspection = match boots {
+        Boots::Ostree => compare(booted, staged, kernel::spare_room(), MARK),
+        // composefs has copied the kernel already.
+        _ => compare(booted, staged, None, COUNTING_MARK),
+    };
+    if selinux::is_enabled() && selinux::loses_policy(Path::new("/etc"), booted, staged) {
+        inspection.flaws.push(Flaw::NoPolicy);
+    }
+    if images.control_plane.is_none() {
+        inspection.kubelet = kubelet::change(Path::new("/"), booted, staged);
+    }
+    inspection
 }
 
 /// What the `staged` image lacks that the `booted` one has. `room` is the space in `/boot` for all
-/// kernels.
-fn compare(booted: &Path, staged: &Path, room: Option<u64>) -> Inspection {
+/// kernels, and `mark` shows an agent that can disarm this host's guard.
+fn compare(booted: &Path, staged: &Path, room: Option<u64>, mark: &str) -> Inspection {
     let mut flaws = Vec::new();
     for file in NEEDED {
         if has(booted, file) && !has(staged, file) {
@@ -73,10 +87,10 @@ fn compare(booted: &Path, staged: &Path, room: Option<u64>) -> Inspection {
     if is_enabled(booted, AGENT_UNIT) && !is_enabled(staged, AGENT_UNIT) {
         flaws.push(Flaw::NotEnabled);
     }
-    flaws.extend(room.and_then(|room| oversized_kernel(booted, staged, room)));
+    flaws.extend(room.and_then(|room| kernel::oversized(booted, staged, room)));
 
     let unit = fs::read_to_string(below(staged, UNIT_FILE)).unwrap_or_default();
-    let gap = if !unit.lines().any(|line| line == MARK) {
+    let gap = if !unit.lines().any(|line| line == mark) {
         Some(Gap::OldAgent)
     } else if is_enabled(staged, GREENBOOT) && !is_enabled(booted, GREENBOOT) {
         Some(Gap::Greenboot)
@@ -90,47 +104,6 @@ fn compare(booted: &Path, staged: &Path, room: Option<u64>) -> Inspection {
     }
 }
 
-/// Deployments share a file that they both have, and `/boot` has one copy of each pair of kernel
-/// and initramfs.
-fn oversized_kernel(booted: &Path, staged: &Path, room: u64) -> Option<Flaw> {
-    let (old, new) = (kernel_files(booted), kernel_files(staged));
-    let size = |files: &[Metadata]| files.iter().map(Metadata::len).sum::<u64>();
-    let is_new = new
-        .iter()
-        .any(|file| old.iter().all(|other| other.ino() != file.ino()));
-    let (needed, left) = (size(&new), room.saturating_sub(size(&old)));
-    if is_new && left < needed {
-        Some(Flaw::TooLarge {
-            needed: needed.div_ceil(1 << 20),
-            room: left >> 20,
-        })
-    } else {
-        None
-    }
-}
-
-/// What `/boot` has free, and what ostree's kernels take there. It removes older ones to make room.
-fn spare_room() -> Option<u64> {
-    let files = children(Path::new("/boot/ostree")).flat_map(|directory| children(&directory));
-    Some(
-        free_in_boot().ok()?
-            + files
-                .filter_map(|file| Some(file.metadata().ok()?.len()))
-                .sum::<u64>(),
-    )
-}
-
-/// root may use the reserved blocks too.
-pub fn free_in_boot() -> nix::Result<u64> {
-    statvfs("/boot").map(|space| space.blocks_free() * space.fragment_size())
-}
-
-pub fn kernel_files(tree: &Path) -> Vec<Metadata> {
-    let files = children(&tree.join("usr/lib/modules"))
-        .flat_map(|kernel| [kernel.join("vmlinuz"), kernel.join("initramfs.img")]);
-    files.filter_map(|file| file.metadata().ok()).collect()
-}
-
 /// No link is followed, as an absolute one would lead into the booted image.
 fn has(tree: &Path, file: &str) -> bool {
     below(tree, file)
@@ -138,21 +111,18 @@ fn has(tree: &Path, file: &str) -> bool {
         .is_ok_and(|metadata| metadata.is_symlink() || (metadata.is_file() && metadata.len() > 0))
 }
 
-fn has_transient_etc(tree: &Path) -> bool {
-    let read =
-        |directory| fs::read_to_string(tree.join(directory).join("ostree/prepare-root.conf"));
-    let settings = read("usr/etc")
-        .or_else(|_| read("usr/lib"))
-        .unwrap_or_default()
-        .replace([' ', '\t'], "");
-    let section = settings
-        .lines()
-        .skip_while(|line| *line != "[etc]")
-        .skip(1)
-        .take_while(|line| !line.starts_with('['));
-    section
-        .filter_map(|line| line.strip_prefix("transient="))
-        .any(|value| matches!(value, "true" | "yes" | "1"))
+/// The image's own `/etc`, which ostree keeps below `/usr`.
+fn own_etc(tree: &Path) -> PathBuf {
+    let of_ostree = tree.join("usr/etc");
+    if children(&of_ostree).next().is_some() {
+        of_ostree
+    } else {
+        tree.join("etc")
+    }
+}
+
+fn unit_directories(tree: &Path) -> [PathBuf; 2] {
+    [own_etc(tree), tree.join("usr/lib")].map(|directory| directory.join("systemd/system"))
 }
 
 fn is_masked(tree: &Path) -> bool {
@@ -162,15 +132,15 @@ fn is_masked(tree: &Path) -> bool {
             .metadata()
             .is_ok_and(|metadata| metadata.is_file() && metadata.len() == 0),
     };
-    UNIT_DIRECTORIES
+    unit_directories(tree)
         .iter()
-        .any(|directory| is_null(tree.join(directory).join(AGENT_UNIT)))
+        .any(|directory| is_null(directory.join(AGENT_UNIT)))
 }
 
 fn is_enabled(tree: &Path, unit: &str) -> bool {
-    let mut directories = UNIT_DIRECTORIES
-        .iter()
-        .flat_map(|directory| children(&tree.join(directory)));
+    let mut directories = unit_directories(tree)
+        .into_iter()
+        .flat_map(|directory| children(&directory));
     directories.any(|directory| {
         directory
             .extension()

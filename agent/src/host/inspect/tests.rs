@@ -9,6 +9,10 @@ const UNENABLE: &str = "rm usr/etc/systemd/system/*.wants/*";
 
 /// The inspection of a good image after the first script, and a copy of it after the second.
 fn inspect(booted: &str, staged: &str) -> Inspection {
+    inspect_for(MARK, booted, staged)
+}
+
+fn inspect_for(mark: &str, booted: &str, staged: &str) -> Inspection {
     let root = tempfile::tempdir().unwrap();
     let script =
         format!("mkdir old; cd old; {IMAGE}\n{booted}\ncp -al . ../new; cd ../new\n{staged}");
@@ -28,6 +32,7 @@ fn inspect(booted: &str, staged: &str) -> Inspection {
         &root.path().join("old"),
         &root.path().join("new"),
         Some(3 << 20),
+        mark,
     )
 }
 
@@ -50,6 +55,11 @@ fn each_loss_is_a_flaw() {
         (UNENABLE, Flaw::NotEnabled),
         (
             "truncate -s 3M usr/lib/modules/6/initramfs.img",
+            Flaw::TooLarge { needed: 4, room: 2 },
+        ),
+        (
+            "mkdir -p usr/lib/modules/6/dtb/vendor; cd usr/lib/modules/6/dtb/vendor
+            for board in $(seq 800); do echo >$board.dtb; done",
             Flaw::TooLarge { needed: 4, room: 2 },
         ),
     ] {
@@ -84,20 +94,15 @@ fn nothing_is_asked_that_the_booted_image_lacks_or_has_already() {
 }
 
 #[test]
-fn only_a_transient_etc_counts_and_not_a_transient_root() {
-    let tree = tempfile::tempdir().unwrap();
-    fs::create_dir_all(tree.path().join("usr/lib/ostree")).unwrap();
-    for (settings, expected) in [
-        ("[etc]\ntransient = true\n", true),
-        ("[etc]\n[root]\ntransient=true\n", false),
-    ] {
-        fs::write(
-            tree.path().join("usr/lib/ostree/prepare-root.conf"),
-            settings,
-        )
-        .unwrap();
-        assert_eq!(has_transient_etc(tree.path()), expected, "{settings}");
-    }
+fn an_image_of_composefs_has_its_own_etc_at_the_top_and_needs_an_agent_that_knows_boot_counting() {
+    let inspect = |staged| inspect_for(COUNTING_MARK, "mv usr/etc etc", staged);
+    assert_eq!(inspect(""), Inspection::default());
+    assert_eq!(
+        inspect("rm etc/systemd/system/*.wants/*").flaws,
+        [Flaw::NotEnabled]
+    );
+    let released = "sed -i /^X-DisarmsBootCounting/d usr/lib/systemd/system/*.service";
+    assert_eq!(inspect(released).gap, Some(Gap::OldAgent));
 }
 
 #[test]

@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
-use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
+use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use super::progress::Progress;
 
@@ -22,6 +23,28 @@ pub enum Bootc {
     Rollback(Finish),
     /// Print the host's deployments
     Status(Status),
+    /// Delete a deployment of the composefs backend
+    #[command(hide = true)]
+    DeleteDeployment { verity: String },
+    #[command(hide = true, subcommand)]
+    Internals(Internals),
+}
+
+#[derive(Subcommand)]
+pub enum Internals {
+    /// Work on the composefs repository
+    Cfs {
+        #[arg(long = "system")]
+        _system: bool,
+        #[command(subcommand)]
+        command: Cfs,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Cfs {
+    /// Mount an image for reading
+    Mount { verity: String, mountpoint: PathBuf },
 }
 
 #[derive(Args)]

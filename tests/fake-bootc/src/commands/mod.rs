@@ -1,6 +1,7 @@
 //! The two programs, told apart by the name under which the binary runs.
 
 mod cli;
+mod composefs;
 mod finish;
 mod next_root;
 mod ostree;
@@ -21,7 +22,7 @@ use anyhow::{Context, Result};
 
 use crate::host::{Fault, Host};
 use crate::state::{Backend, State};
-use cli::Bootc;
+use cli::{Bootc, Cfs, Internals};
 use progress::Progress;
 
 /// What a process was started with.
@@ -73,6 +74,11 @@ fn bootc(host: &Host, arguments: Vec<OsString>, in_container: bool) -> Result<()
         Bootc::Switch(options) => switch::run(host, &options).context("Switching"),
         Bootc::Upgrade(options) => upgrade::run(host, &options),
         Bootc::Rollback(options) => rollback::run(host, &options).context("Rollback"),
+        Bootc::DeleteDeployment { verity } => composefs::delete(host, &verity),
+        Bootc::Internals(Internals::Cfs {
+            command: Cfs::Mount { verity, mountpoint },
+            ..
+        }) => composefs::mount_image(host, &verity, &mountpoint),
     }
 }
 

@@ -8,7 +8,7 @@ use clap::{Parser, Subcommand};
 
 use super::Transaction;
 use crate::host::{Fault, Host};
-use crate::state::State;
+use crate::state::{Backend, State};
 
 /// The real one is in `/boot/ostree`.
 const FAILURE_STAMP: &str = "finalize-failure.stamp";
@@ -168,6 +168,9 @@ fn finalize(transaction: &mut Transaction) -> Result<()> {
                 .context("Finalizing the staged deployment")?;
             host.sysroot
                 .carry_over_etc(&state.booted, &staged.deployment)?;
+            if state.backend == Backend::Composefs {
+                host.sysroot.swap_entries()?;
+            }
             // It replaces the bootloader's other entry, and goes first.
             state.rollback = Some(staged.deployment);
             state.rollback_queued = true;

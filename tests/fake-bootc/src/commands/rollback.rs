@@ -5,6 +5,7 @@ use anyhow::{Context, Result};
 use super::Transaction;
 use super::cli::Finish;
 use crate::host::Host;
+use crate::state::Backend;
 
 pub fn run(host: &Host, options: &Finish) -> Result<()> {
     let mut transaction = Transaction::begin(host)?;
@@ -17,11 +18,14 @@ pub fn run(host: &Host, options: &Finish) -> Result<()> {
     transaction.finish(options)
 }
 
-fn toggle(transaction: &mut Transaction) -> Result<()> {
+pub(super) fn toggle(transaction: &mut Transaction) -> Result<()> {
     let state = &mut transaction.state;
     let rollback = state.rollback.clone().context("No rollback available")?;
     state.staged = None;
     state.rollback_queued = !state.rollback_queued;
+    if state.backend == Backend::Composefs {
+        transaction.host.sysroot.reverse_entries()?;
+    }
     transaction.host.sysroot.save_and_clean(state)?;
     if state.rollback_queued {
         println!("Next boot: rollback deployment");

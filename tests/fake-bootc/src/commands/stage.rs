@@ -29,6 +29,11 @@ impl Transaction<'_> {
             eprintln!("Deploying...done ({} seconds)", start.elapsed().as_secs());
         }
         let deployment = deployment.context("Staging: Writing deployment: Staging deployment")?;
+        if !self.is_ostree() {
+            self.host
+                .sysroot
+                .stage_entries(&self.state.booted, &deployment)?;
+        }
         self.state.staged = Some(Staged {
             deployment: deployment.clone(),
             locked,

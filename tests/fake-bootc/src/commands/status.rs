@@ -92,7 +92,7 @@ fn entry(state: &State, deployment: &Deployment, locked: bool) -> Value {
             "bootType": "Bls",
             "bootloader": "systemd",
             "missingVerityAllowed": false,
-            "verity": checksum.repeat(2),
+            "verity": deployment.verity(),
         })),
         "downloadOnly": locked,
         "image": image(&deployment.image),

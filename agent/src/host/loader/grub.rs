@@ -1,0 +1,324 @@
+//! The guard's one try, in GRUB: a flag in `grubenv`, and the lines in `custom.cfg` that act on it.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rollout_cycle::host::{Flag, Gap, Try};
+
+use super::{Entry, Loader, arguments, freeze, make_writable};
+use crate::host::{OSTREE, store};
+
+const CONFIG: &str = "/boot/grub2/grub.cfg";
+const CUSTOM: &str = "/boot/grub2/custom.cfg";
+const ENVIRONMENT: &str = "/boot/grub2/grubenv";
+const ENTRIES: &str = "/boot/loader/entries";
+/// Begins the name of each of our variables.
+const PREFIX: &str = "bootc_rollout_";
+/// In each entry's options. GRUB expands it as it reads the entries, before `custom.cfg` empties it
+/// for the next boot.
+pub const ARGUMENTS: &str = "$bootc_rollout_arguments";
+const LINES: &str = include_str!("grub/custom.cfg");
+const STATEROOTS: &str = "/sysroot/ostree/deploy";
+const BLOCK_HEADING: &str = "# GRUB Environment Block\n";
+/// What bootupd has written since 0.2.28.
+const READ_CUSTOM: &str = "if [ -f $prefix/custom.cfg ]; then\n  source $prefix/custom.cfg\nfi\n";
+
+pub struct Grub;
+
+impl Loader for Grub {
+    fn flag(&self) -> Option<Flag> {
+        flag_in(&String::from_utf8_lossy(&fs::read(ENVIRONMENT).ok()?))
+    }
+
+    fn install(&self) -> Result<()> {
+        install()
+    }
+
+    fn set(&self, flag: &Flag, timeout: Duration) -> Result<()> {
+        let reboots = arguments::for_the_try(timeout, &their_arguments());
+        set(Some(flag), &format!("{} {reboots}", arguments::TRY))
+    }
+
+    fn clear(&self) -> Result<()> {
+        set(None, "")
+    }
+
+    fn uninstall(&self) -> Result<()> {
+        uninstall()
+    }
+}
+
+/// Why this host's boot loader cannot give an image one try.
+pub fn gap() -> Option<Gap> {
+    let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    match config_gap("/".as_ref()) {
+        Some(Gap::OtherLoader) => Some(Gap::OtherLoader),
+        _ if is_unwritable(&mounts, "/sys/block".as_ref()) => Some(Gap::UnwritableBoot),
+        gap => gap,
+    }
+}
+
+fn config_gap(root: &Path) -> Option<Gap> {
+    let at = |path: &str| root.join(path.trim_start_matches('/'));
+    let config = fs::read_to_string(at(CONFIG)).unwrap_or_default();
+    let is_known = config.contains("load_env")
+        && config.contains("blscfg")
+        && at(ENTRIES).join("ostree-1.conf").exists();
+    let block = fs::symlink_metadata(at(ENVIRONMENT)).ok();
+    if !is_known || block.as_ref().is_some_and(|block| !block.is_file()) {
+        Some(Gap::OtherLoader)
+    } else if block.is_some() && config.contains("custom.cfg") {
+        None
+    } else if at(CONFIG).is_symlink() {
+        // ostree writes such a file anew at each update.
+        Some(Gap::OtherLoader)
+    } else {
+        Some(Gap::OldGrubConfig)
+    }
+}
+
+/// Adds what bootupd before 0.2.28 left out, and says what that was.
+pub fn mend() -> Result<Vec<String>> {
+    match config_gap("/".as_ref()) {
+        None => Ok(Vec::new()),
+        Some(Gap::OldGrubConfig) => {
+            make_writable("/boot".as_ref())?;
+            flushed(|| mend_in("/".as_ref()))
+        }
+        Some(gap) => anyhow::bail!("nothing was changed, as {gap}"),
+    }
+}
+
+fn mend_in(root: &Path) -> Result<Vec<String>> {
+    let at = |path: &str| root.join(path.trim_start_matches('/'));
+    let mut changes = Vec::new();
+    if !at(ENVIRONMENT).exists() {
+        store::replace(
+            &at(ENVIRONMENT),
+            format!("{BLOCK_HEADING:#<1024}").as_bytes(),
+        )
+        .with_context(|| format!("writing {ENVIRONMENT}"))?;
+        changes.push(format!("Made an empty {ENVIRONMENT}."));
+    }
+    let config = fs::read_to_string(at(CONFIG)).with_context(|| format!("reading {CONFIG}"))?;
+    if !config.contains("custom.cfg") {
+        // In place, which keeps its mode and label, and every block that GRUB reads now.
+        let mut file = File::options().append(true).open(at(CONFIG))?;
+        write!(file, "\n{READ_CUSTOM}")
+            .and_then(|()| file.sync_all())
+            .with_context(|| format!("writing {CONFIG}"))?;
+        changes.push(format!("{CONFIG} now ends by reading custom.cfg."));
+    }
+    Ok(changes)
+}
+
+fn is_unwritable(mounts: &str, block_devices: &Path) -> bool {
+    mounts
+        .lines()
+        .any(|mount| match Vec::from_iter(mount.split(' '))[..] {
+            [_, "/boot", "btrfs", ..] => true,
+            [device, "/boot", ..] => {
+                let is_mapped =
+                    device.starts_with("/dev/mapper/") || device.starts_with("/dev/dm-");
+                device.starts_with("/dev/md") || (is_mapped && !is_multipath(device, block_devices))
+            }
+            _ => false,
+        })
+}
+
+/// To the firmware, and so to GRUB, each path to such a disk is a plain disk.
+fn is_multipath(device: &str, block_devices: &Path) -> bool {
+    let name = device.rsplit('/').next().unwrap_or_default();
+    let mut devices = fs::read_dir(block_devices).into_iter().flatten().flatten();
+    devices.any(|device| {
+        let read = |file| fs::read_to_string(device.path().join(file)).unwrap_or_default();
+        let uuid = read("dm/uuid");
+        // A partition's is as in `part3-mpath-3600…`.
+        let of_disk = match uuid.split_once('-') {
+            Some((partition, rest)) if partition.starts_with("part") => rest,
+            _ => &uuid,
+        };
+        (device.file_name() == name || read("dm/name").trim() == name)
+            && of_disk.starts_with("mpath-")
+    })
+}
+
+/// Those of the first entry, which ostree gives the highest number.
+pub fn options() -> Vec<String> {
+    let entries = entries().unwrap_or_default();
+    entries.last().map(Entry::options).unwrap_or_default()
+}
+
+/// The staged image's arguments are in no entry yet.
+fn their_arguments() -> Vec<String> {
+    let children = |directory: &Path| {
+        let listed = fs::read_dir(directory).into_iter().flatten().flatten();
+        Vec::from_iter(listed.map(|child| child.path()))
+    };
+    let mut theirs = options();
+    for stateroot in children(STATEROOTS.as_ref()) {
+        for tree in children(&stateroot.join("deploy")) {
+            theirs.extend(arguments::of_image(&tree));
+        }
+    }
+    theirs
+}
+
+fn flag_in(block: &str) -> Option<Flag> {
+    let value = |name: &str| {
+        block
+            .lines()
+            .find_map(|line| line.strip_prefix(PREFIX)?.strip_prefix(name))
+    };
+    Some(Flag {
+        state: value("try=")?.parse().ok()?,
+        digest: value("image=")?.parse().ok()?,
+    })
+}
+
+/// Adds our kernel argument and our lines. Both stay until `uninstall`. Without the flag they do
+/// nothing, and each write to `/boot` is a risk.
+fn install() -> Result<()> {
+    flushed(|| {
+        if !entries()?
+            .iter()
+            .all(|entry| entry.text.contains(ARGUMENTS))
+        {
+            let mut ostree = Command::new(OSTREE);
+            ostree.args([
+                "admin",
+                "kargs",
+                "edit-in-place",
+                &format!("--append-if-missing={ARGUMENTS}"),
+            ]);
+            ensure!(
+                ostree.status().context("running ostree")?.success(),
+                "ostree did not add a kernel argument"
+            );
+            // At once: until then GRUB may read another file's bytes as the booted entry.
+            freeze::flush_boot()?;
+        }
+        let old = read_custom()?;
+        if !old.contains(LINES) {
+            replace(CUSTOM.as_ref(), &with_lines(&old))?;
+        }
+        Ok(())
+    })
+}
+
+/// Takes the flag, our lines and our argument away, in that order.
+fn uninstall() -> Result<()> {
+    if !Path::new(CONFIG).exists() {
+        return Ok(());
+    }
+    if String::from_utf8_lossy(&fs::read(ENVIRONMENT).unwrap_or_default()).contains(PREFIX) {
+        set(None, "")?;
+    }
+    flushed(|| {
+        let custom = read_custom()?;
+        match without_lines(&custom) {
+            theirs if theirs == custom => {}
+            theirs if theirs.trim().is_empty() => {
+                make_writable("/boot".as_ref())?;
+                fs::remove_file(CUSTOM).with_context(|| format!("removing {CUSTOM}"))?;
+            }
+            theirs => replace(CUSTOM.as_ref(), &theirs)?,
+        }
+        // ostree can add an argument in place, but not remove one. It keeps the arguments nowhere
+        // but in the entries.
+        for Entry { path, text } in entries()? {
+            if text.contains(ARGUMENTS) {
+                replace(&path, &text.replace(&format!(" {ARGUMENTS}"), ""))?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Every write to `/boot` goes through this. It flushes after a write that has failed too, or that
+/// was left out because an earlier process made it and was killed.
+fn flushed<T>(write: impl FnOnce() -> Result<T>) -> Result<T> {
+    let written = write();
+    let flushed = freeze::flush_boot();
+    let value = written?;
+    flushed.map(|()| value)
+}
+
+fn replace(path: &Path, text: &str) -> Result<()> {
+    make_writable("/boot".as_ref())?;
+    store::replace(path, text.as_bytes()).with_context(|| format!("writing {}", path.display()))
+}
+
+fn entries() -> Result<Vec<Entry>> {
+    Entry::all_in(ENTRIES.as_ref())
+}
+
+fn read_custom() -> Result<String> {
+    match fs::read_to_string(CUSTOM) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
+        text => text.with_context(|| format!("reading {CUSTOM}")),
+    }
+}
+
+/// `text` with our lines at its end, in place of those of another version.
+fn with_lines(text: &str) -> String {
+    match without_lines(text).trim() {
+        "" => LINES.into(),
+        theirs => format!("{theirs}\n{LINES}"),
+    }
+}
+
+/// `text` without our lines, of whichever version.
+fn without_lines(text: &str) -> String {
+    let [begin, end] = [LINES.lines().next(), LINES.lines().last()].map(Option::unwrap_or_default);
+    if let Some((before, rest)) = text.split_once(begin)
+        && let Some((_, after)) = rest.split_once(end)
+    {
+        return format!("{before}{}", after.strip_prefix('\n').unwrap_or(after));
+    }
+    text.into()
+}
+
+/// Writes the flag, or removes it. `arguments` are for the boot that an armed flag gives.
+fn set(flag: Option<&Flag>, arguments: &str) -> Result<()> {
+    let write = || {
+        let block = with_flag(&fs::read_to_string(ENVIRONMENT)?, flag, arguments)?;
+        make_writable("/boot".as_ref())?;
+        // In place, as GRUB itself does it, so that a power cut before the flush leaves a file that
+        // GRUB can read.
+        let mut file = File::options().write(true).open(ENVIRONMENT)?;
+        file.write_all(block.as_bytes())?;
+        anyhow::Ok(file.sync_all()?)
+    };
+    flushed(|| write().with_context(|| format!("writing {ENVIRONMENT}")))
+}
+
+fn with_flag(block: &str, flag: Option<&Flag>, arguments: &str) -> Result<String> {
+    ensure!(
+        block.starts_with(BLOCK_HEADING),
+        "it is damaged; make a new one with `grub2-editenv`"
+    );
+    let theirs = block
+        .trim_end_matches('#')
+        .split_inclusive('\n')
+        .filter(|line| !line.starts_with(PREFIX));
+    let mut text = String::from_iter(theirs);
+    if let Some(Flag { digest, state }) = flag {
+        text += &format!("{PREFIX}try={state}\n{PREFIX}image={digest}\n");
+        if *state == Try::Armed {
+            text += &format!("{PREFIX}arguments={arguments}\n");
+        }
+    }
+    let padding = block
+        .len()
+        .checked_sub(text.len())
+        .context("it has no room for the flag")?;
+    Ok(text + &"#".repeat(padding))
+}
+
+#[cfg(test)]
+mod tests;

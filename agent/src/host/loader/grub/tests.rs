@@ -1,0 +1,112 @@
+use super::*;
+
+const BOOT: &str = "word panic=10";
+
+fn block(variables: &str) -> String {
+    format!(
+        "{:#<1024}",
+        format!("# GRUB Environment Block\n{variables}")
+    )
+}
+
+#[test]
+fn a_flag_is_read_back_and_leaves_the_block_as_it_was() {
+    let old = block("boot_success=1\nnote=ends in #\n");
+    for state in [Try::Armed, Try::Spent, Try::Failed] {
+        let flag = Flag {
+            digest: format!("sha256:{}", "a".repeat(64)).parse().unwrap(),
+            state,
+        };
+        let new = with_flag(&old, Some(&flag), BOOT).unwrap();
+        assert_eq!(
+            (new.len(), new.contains("word panic=10")),
+            (1024, state == Try::Armed)
+        );
+        assert_eq!(flag_in(&new), Some(flag.clone()));
+        assert_eq!(with_flag(&new, None, BOOT).unwrap(), old);
+        let full = with_flag(
+            &block(&format!("a={}\n", "b".repeat(950))),
+            Some(&flag),
+            BOOT,
+        );
+        assert!(full.unwrap_err().to_string().contains("no room"));
+    }
+    assert!(
+        with_flag("", None, BOOT)
+            .unwrap_err()
+            .to_string()
+            .contains("damaged")
+    );
+}
+
+#[test]
+fn only_our_own_lines_are_replaced() {
+    let earlier = LINES.replace("fallback", "other");
+    assert_eq!(with_lines(""), LINES);
+    assert_eq!(with_lines("set a=1"), format!("set a=1\n{LINES}"));
+    assert_eq!(
+        with_lines(&format!("set a=1\n{earlier}set b=2\n")),
+        format!("set a=1\nset b=2\n{LINES}")
+    );
+}
+
+#[test]
+fn only_our_own_lines_are_removed() {
+    assert_eq!(without_lines(LINES), "");
+    assert_eq!(
+        without_lines(&format!("set a=1\n\n{LINES}set b=2\n")),
+        "set a=1\n\nset b=2\n"
+    );
+    assert_eq!(without_lines("set a=1"), "set a=1");
+}
+
+#[test]
+fn raid_lvm_and_btrfs_count_only_under_boot_and_multipath_does_not() {
+    let block = tempfile::tempdir().unwrap();
+    for (device, name, uuid) in [
+        ("dm-0", "a-b", "LVM-mpath-x"),
+        ("dm-1", "mpatha3", "part3-mpath-3600a"),
+        ("dm-2", "mpathb", "mpath-3600b"),
+    ] {
+        let directory = block.path().join(device).join("dm");
+        fs::create_dir_all(&directory).unwrap();
+        fs::write(directory.join("name"), format!("{name}\n")).unwrap();
+        fs::write(directory.join("uuid"), format!("{uuid}\n")).unwrap();
+    }
+    for (mounts, expected) in [
+        ("/dev/md127 /boot ext4 ro", true),
+        ("/dev/mapper/a-b /boot xfs ro", true),
+        ("/dev/mapper/unknown /boot xfs ro", true),
+        ("/dev/sda2 /boot btrfs ro", true),
+        ("/dev/mapper/mpatha3 /boot btrfs ro", true),
+        ("/dev/mapper/mpatha3 /boot xfs ro", false),
+        ("/dev/dm-2 /boot xfs ro", false),
+        (
+            "/dev/mapper/a-b /sysroot xfs ro\n/dev/nvme0n1p3 /boot ext4 ro",
+            false,
+        ),
+    ] {
+        assert_eq!(is_unwritable(mounts, block.path()), expected, "{mounts}");
+    }
+}
+
+#[test]
+fn what_an_old_bootupd_has_written_is_named_and_mended_once() {
+    let directory = tempfile::tempdir().unwrap();
+    let (root, grub2) = (directory.path(), directory.path().join("boot/grub2"));
+    fs::create_dir_all(&grub2).unwrap();
+    fs::create_dir_all(root.join("boot/loader/entries")).unwrap();
+    fs::write(root.join("boot/loader/entries/ostree-1.conf"), "").unwrap();
+    assert_eq!(config_gap(root), Some(Gap::OtherLoader));
+
+    fs::write(grub2.join("grub.cfg"), "load_env\nblscfg").unwrap();
+    assert_eq!(config_gap(root), Some(Gap::OldGrubConfig));
+    assert_eq!(mend_in(root).unwrap().len(), 2);
+    assert_eq!(
+        (config_gap(root), mend_in(root).unwrap()),
+        (None, Vec::new())
+    );
+    let read = |name| fs::read_to_string(grub2.join(name)).unwrap();
+    assert_eq!(read("grub.cfg"), format!("load_env\nblscfg\n{READ_CUSTOM}"));
+    assert_eq!(read("grubenv"), block(""));
+}
