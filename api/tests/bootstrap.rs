@@ -2,7 +2,9 @@
 
 use bootc_rollout_api::bootstrap::{is_settled, may_lose_agent};
 use bootc_rollout_api::report::Layer;
-use bootc_rollout_api::{Digest, Phase, Report, Reported};
+use bootc_rollout_api::workload::Workload;
+use bootc_rollout_api::{Digest, Phase, Report, Reported, names};
+use serde_json::json;
 
 fn reference(digit: &str) -> String {
     format!("example.com/os@sha256:{}", digit.repeat(64))
@@ -63,4 +65,15 @@ fn the_pod_leaves_only_a_node_that_is_known_to_be_in_no_cycle() {
     assert!(!is_settled(&Reported::Unreadable("cut short".into())));
     assert!(!in_phase(Phase::Rebooting) && !in_phase(Phase::Verifying));
     assert!(!in_phase(Phase::RollingBack) && !in_phase(Phase::Unknown));
+}
+
+#[test]
+fn the_pod_is_no_workload_whose_leaving_would_speak_against_the_image() {
+    let workload_in = |namespace: &str| {
+        let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "a", "uid": "1", "controller": true});
+        let pod = json!({"namespace": namespace, "ownerReferences": [owner]});
+        Workload::of(&serde_json::from_value(pod).expect("it is a pod's metadata"))
+    };
+    assert!(workload_in("kube-system").is_some());
+    assert_eq!(workload_in(names::BOOTSTRAP_NAMESPACE), None);
 }

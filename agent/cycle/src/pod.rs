@@ -83,6 +83,8 @@ impl Pod {
     /// For a pod that belongs to its node: a name that it keeps when it is replaced.
     pub fn node_pod_name(&self) -> Option<String> {
         match &self.owner {
+            // The pod that lends the agent leaves a node once that is updated.
+            _ if self.id.namespace == rollout_api::names::BOOTSTRAP_NAMESPACE => None,
             Owner::Static => Some(format!("static pod {}", self.id)),
             Owner::DaemonSet { name } => Some(format!("DaemonSet {}/{name}", self.id.namespace)),
             Owner::Nobody | Owner::Controller { .. } => None,

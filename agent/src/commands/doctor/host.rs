@@ -17,6 +17,8 @@ use crate::host::{AGENT_UNIT, BOOTC, rivals, status, store, survey, systemd};
 
 const BOOTC_DEADLINE: Duration = Duration::from_secs(20);
 const STOCK_TIMER: &str = "bootc-fetch-apply-updates.timer";
+const LENT_DROP_IN: &str =
+    "/run/systemd/system/bootc-fetch-apply-updates.service.d/50-bootc-rollout.conf";
 const DROP_IN: &str =
     "/usr/lib/systemd/system/bootc-fetch-apply-updates.service.d/50-bootc-rollout.conf";
 
@@ -112,7 +114,7 @@ async fn units(config: &Config, findings: &mut Findings) -> Result<()> {
     }
     let fix = format!("`systemctl mask --now {STOCK_TIMER}`, and mask it in the image too");
     match state(STOCK_TIMER).await? {
-        UnitState::Active if Path::new(DROP_IN).exists() => {
+        UnitState::Active if Path::new(DROP_IN).exists() || Path::new(LENT_DROP_IN).exists() => {
             let what =
                 format!("{STOCK_TIMER} is on, and reboots this host whenever it is in no pool");
             findings.warning("rivals", what, fix);

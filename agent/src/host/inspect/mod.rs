@@ -76,15 +76,17 @@ fn inspect(images: &Images, boots: Boots, booted: &Path, staged: &Path) -> Inspe
 /// kernels, and `mark` shows an agent that can disarm this host's guard.
 fn compare(booted: &Path, staged: &Path, room: Option<u64>, mark: &str) -> Inspection {
     let mut flaws = Vec::new();
+    // A lent agent ends with this boot, so the next image needs its own.
+    let is_lent = Path::new(rollout_api::bootstrap::LOAN_DIRECTORY).exists();
     for file in NEEDED {
-        if has(booted, file) && !has(staged, file) {
+        if (is_lent || has(booted, file)) && !has(staged, file) {
             flaws.push(Flaw::Lacks(file));
         }
     }
     if is_masked(staged) && !is_masked(booted) {
         flaws.push(Flaw::Masked);
     }
-    if is_enabled(booted, AGENT_UNIT) && !is_enabled(staged, AGENT_UNIT) {
+    if (is_lent || is_enabled(booted, AGENT_UNIT)) && !is_enabled(staged, AGENT_UNIT) {
         flaws.push(Flaw::NotEnabled);
     }
     flaws.extend(room.and_then(|room| kernel::oversized(booted, staged, room)));
