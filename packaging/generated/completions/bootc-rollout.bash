@@ -19,6 +19,9 @@ _bootc__rollout() {
             bootc__rollout,agent)
                 cmd="bootc__rollout__subcmd__agent"
                 ;;
+            bootc__rollout,bootstrap)
+                cmd="bootc__rollout__subcmd__bootstrap"
+                ;;
             bootc__rollout,cleanup)
                 cmd="bootc__rollout__subcmd__cleanup"
                 ;;
@@ -39,6 +42,9 @@ _bootc__rollout() {
                 ;;
             bootc__rollout__subcmd__help,agent)
                 cmd="bootc__rollout__subcmd__help__subcmd__agent"
+                ;;
+            bootc__rollout__subcmd__help,bootstrap)
+                cmd="bootc__rollout__subcmd__help__subcmd__bootstrap"
                 ;;
             bootc__rollout__subcmd__help,cleanup)
                 cmd="bootc__rollout__subcmd__help__subcmd__cleanup"
@@ -65,7 +71,7 @@ _bootc__rollout() {
 
     case "${cmd}" in
         bootc__rollout)
-            opts="-h -V --help --version agent status doctor reboot cleanup guard help"
+            opts="-h -V --help --version agent status doctor reboot cleanup bootstrap guard help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -79,6 +85,20 @@ _bootc__rollout() {
             return 0
             ;;
         bootc__subcmd__rollout__subcmd__agent)
+            opts="-h --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        bootc__subcmd__rollout__subcmd__bootstrap)
             opts="-h --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -135,7 +155,7 @@ _bootc__rollout() {
             return 0
             ;;
         bootc__subcmd__rollout__subcmd__help)
-            opts="agent status doctor reboot cleanup guard help"
+            opts="agent status doctor reboot cleanup bootstrap guard help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -149,6 +169,20 @@ _bootc__rollout() {
             return 0
             ;;
         bootc__subcmd__rollout__subcmd__help__subcmd__agent)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        bootc__subcmd__rollout__subcmd__help__subcmd__bootstrap)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
