@@ -8,8 +8,33 @@ use e2e::first_install::{
 use e2e::{Rules, Scene, items, mentions, same, text, until};
 use lab::{REPOSITORY, Systemd};
 use rollout_api::bootstrap::Agent;
-use rollout_api::{Phase, names};
+use rollout_api::{Phase, Reason, names};
 use serde_json::json;
+
+/// Other tests share the lab, so the exit code says nothing about this one.
+fn wait_for_doctor(scene: &Scene, parts: &[&str]) -> Result<()> {
+    until("the doctor", || {
+        let mut doctor = scene.lab.kubectl_command()?;
+        let output = doctor.args(["bootc-rollout", "doctor"]).output()?;
+        mentions(&String::from_utf8(output.stdout)?, parts)
+    })
+}
+
+fn replace_pod(scene: &Scene) -> Result<()> {
+    for pod in items(&scene.api.list(PODS, "")?["items"]) {
+        scene.api.delete(PODS, text(&pod["metadata"]["name"]))?;
+    }
+    Ok(())
+}
+
+fn an_agent_that_does_not_start_is_explained_without_a_login(scene: &Scene) -> Result<()> {
+    let (node, file) = (scene.node(), "/etc/bootc-rollout/agent.toml");
+    node.host.write(file, "boot_gaurd = false\n")?;
+    node.label(names::AGENT, None)?;
+    wait_for_doctor(scene, &["its bootstrap pod fails", file, "boot_gaurd"])?;
+    node.host.exec(&["rm", file])?;
+    replace_pod(scene)
+}
 
 #[test]
 fn a_loan_works_on_a_noexec_run_comes_back_after_an_undo_and_ends_with_a_soft_reboot_or_a_cleanup()
@@ -18,10 +43,14 @@ fn a_loan_works_on_a_noexec_run_comes_back_after_an_undo_and_ends_with_a_soft_re
     remove_agents(&mut scene)?;
     let (node, pool) = (scene.node(), scene.pool.clone());
     node.host.sh("mount -o remount,bind,noexec /run")?;
+    node.host.sh("mv /usr/bin/bootc /usr/bin/bootc.aside")?;
     start_bootstrap(
         &scene,
         &scene.lab.coordinator_archive(&scene.lab.path("lent"))?,
     )?;
+    wait_agent(&scene, &node, Agent::None)?;
+    node.host.sh("mv /usr/bin/bootc.aside /usr/bin/bootc")?;
+    an_agent_that_does_not_start_is_explained_without_a_login(&scene)?;
     a_lent_agent_rolls_out_the_first_image(&scene)?;
 
     // The image before has no agent to end the cycle.
@@ -61,18 +90,13 @@ fn a_loan_works_on_a_noexec_run_comes_back_after_an_undo_and_ends_with_a_soft_re
     node.host.exec(&["bootc", "rollback"])?;
     node.host.reboot()?;
     node.wait_ready()?;
-    let doctor = scene
-        .lab
-        .kubectl_command()?
-        .args(["bootc-rollout", "doctor", "--output=wide"])
-        .output()?;
-    mentions(
-        &String::from_utf8(doctor.stdout)?,
+    wait_for_doctor(
+        &scene,
         &["though the host had its own", "bootc-rollout.dev/agent-"],
     )?;
     node.label(names::AGENT, None)?;
     wait_agent(&scene, &node, Agent::Lent)?;
-    node.wait_phase(Phase::Staged)?;
+    node.wait_fault(Reason::RolledBackByHand)?;
 
     // No later pod brings back an agent that a person has removed.
     scene.observe_from_here()?;
@@ -82,9 +106,7 @@ fn a_loan_works_on_a_noexec_run_comes_back_after_an_undo_and_ends_with_a_soft_re
             .sh("/run/bootc-rollout-lent/bootc-rollout cleanup")?,
         &["masked", "Nothing is left"],
     )?;
-    for pod in items(&scene.api.list(PODS, "")?["items"]) {
-        scene.api.delete(PODS, text(&pod["metadata"]["name"]))?;
-    }
+    replace_pod(&scene)?;
     wait_agent(&scene, &node, Agent::Own)?;
     until("the loan's end", || {
         same(node.host.sh("find /run/systemd/system /run/bootc-rollout-lent ! -type d -path '*bootc*' 2>/dev/null || true")?, "")

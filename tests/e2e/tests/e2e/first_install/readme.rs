@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use e2e::first_install::{BASE, remove_agents, wait_agent};
-use e2e::{Rules, Scene, items, mentions, same, text, until, way_back};
+use e2e::{Rules, Scene, items, mentions, same, stays, text, until, way_back};
 use lab::{Entry, REPOSITORY, Run, checkout};
 use rollout_api::bootstrap::Agent;
 use rollout_api::{Phase, Reason};
@@ -168,16 +168,14 @@ fn three_commands_update_each_node_with_one_drained_reboot_and_leave_no_privileg
         )?;
     }
     same(privileged_pods(&scene)?.len(), 0)?;
-    same(
+    stays("the pods' leaving raises no doubt", || {
+        let verdict = scene.pool.status()?.verdict;
+        same(verdict.context("there is no verdict")?.doubts.len(), 0)?;
         scene
-            .pool
-            .status()?
-            .verdict
-            .context("there is no verdict")?
-            .doubts
-            .len(),
-        0,
-    )?;
+            .nodes
+            .iter()
+            .try_for_each(|node| same(node.report()?.probation, None))
+    })?;
     scene
         .observer
         .confirm(&Rules::reboots(1).budget("shop", 1).staying(COORDINATOR))?;
@@ -277,7 +275,7 @@ fn a_first_image_that_breaks_the_kubelet_and_one_whose_agent_crashes_each_end_on
     )?;
     pool.wait_updated(1)?;
     wait_agent(&scene, &node, Agent::Own)?;
-    // The Node has not seen the boot without a kubelet, and the guard's two reboots had no announcement.
-    let rules = Rules::reboots(4).staying(COORDINATOR);
+    // Whether the Node has seen the two boots with the crashing agent depends on how far they came.
+    let rules = Rules::reboots(5).staying(COORDINATOR);
     scene.finish(rules.outage(&node.name).outage(&node.name))
 }
