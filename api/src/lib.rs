@@ -1,6 +1,7 @@
 //! What the agent and the coordinator must agree on. Nothing here does I/O.
 
 pub mod action;
+pub mod bootstrap;
 pub mod crd;
 pub mod credentials;
 pub mod expedite;
