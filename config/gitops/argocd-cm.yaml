@@ -31,5 +31,5 @@ data:
       local cause = holds(faults) and faults or state
       return {status = "Degraded", message = cause.message}
     end
-    local suspended = {Paused = true, WindowClosed = true, NoSlots = true, WaitingForApproval = true}
+    local suspended = {Paused = true, WindowClosed = true, WaitingForMinAge = true, NoSlots = true, WaitingForApproval = true}
     return {status = suspended[state.reason] and "Suspended" or "Progressing", message = state.message}

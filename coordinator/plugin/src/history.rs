@@ -2,8 +2,10 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use jiff::Timestamp;
 use rollout_api::PoolStatus;
+use rollout_api::report::Ran;
 use rollout_api::status::{Action, Outcome, Rollout};
 use rollout_api::text::{self, plain};
 use serde_json::json;
@@ -18,8 +20,62 @@ pub async fn run(cluster: &Cluster, given: &str, output: Output) -> Result<ExitC
         Some(("pool" | "rolloutpool" | "rolloutpools", name)) => {
             of_pool(cluster, name, output).await
         }
+        Some(("node" | "nodes", name)) => of_node(cluster, name, output).await,
         _ => of_pool(cluster, given, output).await,
     }
+}
+
+/// The node's own agent keeps its images, and its pool what people have asked of it.
+async fn of_node(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCode> {
+    let node = cluster.node(name).await?;
+    let report = node.report.get().with_context(|| {
+        format!("no agent reports from {name}, as when it is excluded or in no pool; see `bootc-rollout status` there")
+    })?;
+    let pool = cluster.find_pool(&report.pool).await?;
+    let mut actions = pool.map(|pool| pool.status.actions).unwrap_or_default();
+    actions.retain(|action| action.node.as_deref() == Some(name));
+    let ends = [None]
+        .into_iter()
+        .chain(report.ran.iter().map(|ran| Some(ran.since)));
+    let images = report.ran.iter().zip(ends);
+    if output == Output::Json {
+        let images = images.map(|(ran, until)| {
+            json!({"digest": ran.digest, "imageVersion": ran.version, "since": ran.since, "until": until})
+        });
+        let document = json!({"node": name, "pool": report.pool, "images": Vec::from_iter(images), "actions": actions});
+        terminal::print(&serde_json::to_string_pretty(&document)?)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut lines = vec![Line::of(Tone::Strong, format!("Node {name}"))];
+    if report.ran.is_empty() {
+        lines.push(Line::of(
+            Tone::Faint,
+            "  Its agent is too old to keep a list of its images",
+        ));
+    }
+    let mut actions = actions.iter().peekable();
+    for (ran, until) in images {
+        while let Some(action) = actions.next_if(|action| action.at.0 > ran.since) {
+            lines.push(action_line(action, false));
+        }
+        lines.push(image_line(ran, until));
+    }
+    lines.extend(actions.map(|action| action_line(action, false)));
+    terminal::print_lines(&lines)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn image_line(ran: &Ran, until: Option<Timestamp>) -> Line {
+    let name = match &ran.version {
+        Some(version) => format!("{version} ({})", ran.digest),
+        None => ran.digest.clone(),
+    };
+    let end = until.map_or("runs now".into(), |until| format!("until {until:.0}"));
+    Line::of(
+        Tone::Plain,
+        format!("  {:.0}  {}  ", ran.since, plain(&name, 200)),
+    )
+    .and(Tone::Faint, end)
 }
 
 async fn of_pool(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCode> {

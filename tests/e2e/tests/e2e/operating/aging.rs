@@ -50,6 +50,16 @@ fn the_sample_takes_a_tag_through_staging_and_whoever_is_on_call_can_hurry_produ
     production.wait_phase(rollout_api::Phase::UpToDate)?;
     let history = plugin(&scene, &["history", "production", "-o", "wide"])?;
     mentions(&history, &[&format!("first-on-call expedited {digest}")])?;
+    let ran =
+        plugin_json(&scene, &["history", &format!("node/{}", production.name)])?["images"].take();
+    assert!(
+        ran[2].is_null() && ran[0]["until"].is_null() && ran[1]["until"] == ran[0]["since"],
+        "{ran}"
+    );
+    mentions(
+        digest,
+        &[ran[0]["digest"].as_str().context("no image is listed")?],
+    )?;
     scene.finish(Rules::reboots(1))
 }
 
