@@ -3,6 +3,7 @@
 mod agent;
 mod cleanup;
 mod doctor;
+mod mend_grub;
 mod reboot;
 mod status;
 
@@ -46,6 +47,11 @@ enum Command {
     /// stays on the image that it runs. If something is left, as with the API server away, it says
     /// what and exits with 1; it can be run again.
     Cleanup,
+    /// Makes a GRUB that bootupd before 0.2.28 has set up fit for the boot guard
+    ///
+    /// It makes an empty /boot/grub2/grubenv, and has grub.cfg read custom.cfg, as later versions
+    /// of bootupd do. It changes nothing on another host.
+    MendGrub,
     /// Changes the boot guard for the agent, outside its sandbox
     #[command(hide = true)]
     Guard { op: String },
@@ -63,6 +69,7 @@ impl Cli {
             Command::Doctor => doctor::run().await,
             Command::Reboot { cancel } => reboot::run(cancel).await,
             Command::Cleanup => cleanup::run().await,
+            Command::MendGrub => mend_grub::run(),
             Command::Guard { op } => {
                 guard::change(&serde_json::from_str(&op)?).map(|()| ExitCode::SUCCESS)
             }

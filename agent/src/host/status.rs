@@ -85,6 +85,10 @@ impl Entry {
         self.composefs.as_ref()?.verity.clone()
     }
 
+    fn commit(&self) -> Option<String> {
+        Some(self.ostree.as_ref()?.checksum.clone())
+    }
+
     fn boots(&self) -> Boots {
         let Some(composefs) = &self.composefs else {
             return Boots::Ostree;
@@ -152,6 +156,8 @@ pub struct Verities {
 pub struct Trees {
     pub boots: Boots,
     pub verities: Verities,
+    /// ostree's commits of the booted and the staged image.
+    pub commits: Option<(String, String)>,
     /// ostree has each deployment whole. On composefs these are the images, once they are mounted.
     pub booted: Option<PathBuf>,
     pub staged: Option<PathBuf>,
@@ -215,6 +221,7 @@ pub fn parse(json: &str) -> Result<(Images, Trees)> {
             staged: staged.as_ref().and_then(Entry::verity),
             rollback: rollback.as_ref().and_then(Entry::verity),
         },
+        commits: booted.commit().zip(staged.as_ref().and_then(Entry::commit)),
         booted: booted.tree(),
         staged: staged.as_ref().and_then(Entry::tree),
         rollback: rollback.as_ref().and_then(Entry::tree),

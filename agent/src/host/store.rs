@@ -1,8 +1,9 @@
 //! The agent's files. A record that `/var` cannot take is kept in `/run`, where it outlasts the
 //! agent but not the boot.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -99,6 +100,26 @@ fn read(path: &Path) -> Result<Record, String> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Record::default()),
         bytes => Record::from_json(&bytes.map_err(|error| error.to_string())?),
     }
+}
+
+/// An agent that has not run in this boot has not made it.
+pub fn create_runtime() -> Result<()> {
+    let created = DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(RUNTIME);
+    created.with_context(|| format!("creating {RUNTIME}"))
+}
+
+/// Keeps `doctor` from writing what it has seen of the ESP over a change of the agent's. Closing
+/// the file unlocks.
+pub(super) fn lock_runtime() -> Result<File> {
+    create_runtime()?;
+    let directory = File::open(RUNTIME).with_context(|| format!("opening {RUNTIME}"))?;
+    directory
+        .lock()
+        .with_context(|| format!("locking {RUNTIME}"))?;
+    Ok(directory)
 }
 
 /// Replaces the file atomically, and syncs it.

@@ -51,12 +51,17 @@ impl Request {
         })
     }
 
+    /// Only the agent does this, as anyone else's status can be older than the agent's.
+    pub fn unmount_other_images(&self) -> Result<()> {
+        composefs::unmount_all_but(&self.images)
+    }
+
     /// Goes on past what fails, and ends with the first error. What could not be read stays as it
     /// was last found, so that a passing error takes no layer of the guard away.
     pub fn run(&self) -> Result<()> {
+        let _lock = store::lock_runtime()?;
         let mut survey = last();
-        let mut results = vec![composefs::unmount_all_but(&self.images)];
-        results.extend(self.images.iter().map(|verity| composefs::mount(verity)));
+        let mut results = Vec::from_iter(self.images.iter().map(|verity| composefs::mount(verity)));
         if !self.images.is_empty()
             && let Ok(help) = Command::new(BOOTC).args(["switch", "--help"]).output()
         {

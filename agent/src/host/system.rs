@@ -16,6 +16,7 @@ use tokio::time::sleep;
 
 use super::bus::Bus;
 use super::display::Display;
+use super::inspect::changes::Comparer;
 use super::logs::Logs;
 use super::status::Trees;
 use super::store::{self, Store};
@@ -40,6 +41,7 @@ pub struct System {
     is_downloading: bool,
     /// Those of bootc's last status.
     trees: Trees,
+    comparer: Comparer,
 }
 
 impl System {
@@ -51,6 +53,7 @@ impl System {
             asks_for_progress: true,
             is_downloading: false,
             trees: Trees::default(),
+            comparer: Comparer::default(),
             display: Display::default(),
             bus: None,
             boot_start: None,
@@ -156,6 +159,8 @@ impl System {
                     let started = boot_start.boot()?.started;
                     images.ran = ran::note(store::DIRECTORY.as_ref(), &images, started);
                 }
+                let changes = self.comparer.changes(&images, &trees, self.logs.is_on());
+                images.changes = changes.map(Box::new);
                 self.trees = trees;
                 return Ok(Outcome::Images(images));
             }

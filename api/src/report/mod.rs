@@ -1,5 +1,6 @@
 //! What an agent says about its node.
 
+mod changes;
 mod doubts;
 mod fault;
 mod last_failure;
@@ -8,6 +9,7 @@ mod ran;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::changes::{CHANGES_FILE, CHANGES_FILE_LIMIT, Change, Changes, PackageCounts};
 pub use self::doubts::{Answer, Doubts, Finding, KUBELET, TrialResult};
 pub use self::fault::{Fault, Reason};
 pub use self::last_failure::*;
@@ -46,6 +48,8 @@ pub struct Report {
     /// That label of the revision's image, once the host has the image.
     pub target_version: Option<String>,
     pub staged: Option<String>,
+    /// What the revision's image changes, while that is staged.
+    pub changes: Option<Box<Changes>>,
     pub rollback: Option<String>,
     /// The node's last images, the newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

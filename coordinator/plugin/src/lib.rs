@@ -4,6 +4,7 @@ mod blockers;
 mod change;
 mod cluster;
 mod connect;
+mod diff;
 mod durations;
 mod explain;
 mod failure_log;
@@ -94,6 +95,12 @@ enum Command {
         /// A manifest with pools that are yet to be applied; - for stdin
         #[arg(short, long, value_name = "FILE")]
         filename: Option<PathBuf>,
+    },
+    /// Shows what the pool's image changes: the kernel, the kubelet, the runtime, systemd and the
+    /// packages; works while the pool is paused
+    Diff {
+        /// The pool
+        pool: String,
     },
     /// Stops new reboots, without touching the pool's spec
     Pause {
@@ -198,6 +205,7 @@ impl Cli {
             Command::Plan { pool, filename } => {
                 return plan::run(cluster, pool, filename, output).await;
             }
+            Command::Diff { pool } => return diff::run(cluster, &pool, output).await,
             Command::Pause { pool } => steer::pause(cluster, &pool).await?,
             Command::Resume { pool } => steer::resume(cluster, &pool).await?,
             Command::Expedite {

@@ -55,6 +55,13 @@ pub fn routes() -> Router<Snapshots> {
             ),
         )
         .route(
+            "/diff.js",
+            file(
+                "text/javascript; charset=utf-8",
+                include_str!("page/diff.js"),
+            ),
+        )
+        .route(
             "/timeline.js",
             file(
                 "text/javascript; charset=utf-8",

@@ -42,7 +42,9 @@ pub enum Try {
 /// Why a host lacks a layer of protection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Gap {
-    #[display("no layer works without bootc 1.12 or later, or with images that it cannot mount")]
+    #[display(
+        "no layer works on ostree before bootc 1.12, or on composefs if bootc cannot mount its images"
+    )]
     NoView,
     #[display("image.inspect is false")]
     InspectionOff,

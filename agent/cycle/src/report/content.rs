@@ -1,7 +1,7 @@
 //! What the agent says about itself in the report on its Node.
 
 use jiff::Timestamp;
-use rollout_api::report::{FORMAT, WaitReason};
+use rollout_api::report::{Changes, FORMAT, WaitReason};
 use rollout_api::{Digest, Phase, Reason, Report, Revision};
 
 use super::fault::{fault, warning};
@@ -54,6 +54,7 @@ pub fn build(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>) 
         booted_digest: deployments.booted_digest,
         image_version: deployments.booted_version,
         staged: deployments.staged,
+        changes: changes(cx, old, revision),
         rollback: deployments.rollback,
         ran: match cx.images {
             Some(images) => images.ran.clone(),
@@ -118,6 +119,20 @@ pub fn build(cx: &Cx, old: Option<&Report>, wait: Option<(String, WaitReason)>) 
             .map(|reboots| reboots.seen.clone())
             .unwrap_or_default(),
     })
+}
+
+fn changes(cx: &Cx, old: Option<&Report>, revision: Option<&Revision>) -> Option<Box<Changes>> {
+    let Some(images) = cx.images else {
+        let old =
+            old.filter(|old| old.boot == cx.host.boot.name() && old.revision.as_ref() == revision);
+        return old?.changes.clone();
+    };
+    let target = revision?.digest.as_ref()?;
+    if cx.is_staged(target) && !cx.is_booted(target) {
+        images.changes.clone()
+    } else {
+        None
+    }
 }
 
 /// What the report says of the host's deployments.

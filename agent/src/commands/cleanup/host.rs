@@ -1,8 +1,7 @@
 //! What `cleanup` does on the host. None of it needs the cluster.
 
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -47,12 +46,8 @@ fn stop(unit: &str) -> Result<()> {
 
 pub fn stop_agent() -> Result<()> {
     stop(AGENT_UNIT)?;
-    // The output of bootc goes there, and an agent that has not run in this boot has not made it.
-    let runtime = DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(store::RUNTIME);
-    runtime.with_context(|| format!("creating {}", store::RUNTIME))
+    // The output of bootc goes there.
+    store::create_runtime()
 }
 
 pub fn keep_agent_stopped() -> Result<String> {

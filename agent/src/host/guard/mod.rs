@@ -62,7 +62,10 @@ pub enum Request {
 pub fn change(request: &Request) -> Result<()> {
     match request {
         Request::Guard(op) => run(op),
-        Request::Survey(survey) => survey.run(),
+        Request::Survey(survey) => {
+            let unmounted = survey.unmount_other_images();
+            survey.run().and(unmounted)
+        }
     }
 }
 

@@ -1,42 +1,23 @@
 //! Whether the staged image brings another minor of the kubelet.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rollout_cycle::host::Kubelet;
 
-use super::below;
-use super::version::{PROGRAM_DIRECTORIES, find_program, minor_from};
-
-/// The programs that have a kubelet inside: the name, the argument for the version, and what a node that
-/// runs it has on its disk.
-const DISTRIBUTIONS: [(&str, &str, &str); 3] = [
-    ("k3s", "--version", "/var/lib/rancher/k3s/agent"),
-    ("rke2", "--version", "/var/lib/rancher/rke2/agent"),
-    ("k0s", "version", "/var/lib/k0s/kubelet.conf"),
-];
+use super::distributions;
+use super::version::{is_same_file, minor_from, program_in};
 
 /// `root` is the running system, and `booted` its deployment.
 pub fn change(root: &Path, booted: &Path, staged: &Path) -> Option<Kubelet> {
-    let distribution = DISTRIBUTIONS
-        .into_iter()
-        .find(|(_, _, data)| below(root, data).exists());
-    let (name, argument, _) = distribution.unwrap_or(("kubelet", "--version", ""));
-    let program_in = |tree: &Path| {
-        let mut places = PROGRAM_DIRECTORIES.iter().map(Path::new);
-        places.find_map(|directory| find_program(tree, &directory.join(name)))
-    };
-    let inode = |program: &PathBuf| program.metadata().ok().map(|file| (file.dev(), file.ino()));
-
-    let new = program_in(staged)?;
-    // Deployments share a file that they both have.
-    if program_in(booted).is_some_and(|old| inode(&old) == inode(&new)) {
+    let (name, argument) = distributions::kubelet_on(root);
+    let new = program_in(staged, name)?;
+    if program_in(booted, name).is_some_and(|old| is_same_file(&old, &new)) {
         return None;
     }
     let kubelet = Kubelet {
         to: minor_from(&new, argument)?,
-        from: program_in(root).and_then(|old| minor_from(&old, argument)),
-        comes_with_server: distribution.is_some(),
+        from: program_in(root, name).and_then(|old| minor_from(&old, argument)),
+        comes_with_server: name != "kubelet",
     };
     Some(kubelet).filter(|kubelet| kubelet.from != Some(kubelet.to))
 }

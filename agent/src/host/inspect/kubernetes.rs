@@ -7,7 +7,8 @@ use std::process::Command;
 use rollout_cycle::host::{ControlPlane, Images, Minor, Release};
 
 use super::below;
-use super::version::{DEADLINE, PROGRAM_DIRECTORIES, find_program, in_tree, minor_from, output};
+use super::distributions::{DISTRIBUTIONS, Distribution};
+use super::version::{DEADLINE, PROGRAM_DIRECTORIES, find_in, in_tree, minor_from, output};
 use crate::host::status::Trees;
 use crate::host::store;
 
@@ -22,42 +23,6 @@ const UNIT_DIRECTORIES: [&str; 4] = [
 ];
 /// What lies below these stays as it is when the image changes.
 const OUTSIDE_THE_IMAGE: [&str; 3] = ["/var", "/etc", "/run"];
-
-struct Distribution {
-    program: &'static str,
-    version_argument: &'static str,
-    server_unit: &'static str,
-    /// Only a server makes this. It shows one whose unit is stopped or has another name.
-    server_data: &'static str,
-}
-
-const DISTRIBUTIONS: [Distribution; 4] = [
-    Distribution {
-        program: "k3s",
-        version_argument: "--version",
-        server_unit: "k3s.service",
-        server_data: "/var/lib/rancher/k3s/server/tls",
-    },
-    Distribution {
-        program: "rke2",
-        version_argument: "--version",
-        server_unit: "rke2-server.service",
-        server_data: "/var/lib/rancher/rke2/server/tls",
-    },
-    Distribution {
-        program: "k0s",
-        version_argument: "version",
-        server_unit: "k0scontroller.service",
-        server_data: "/var/lib/k0s/pki/ca.key",
-    },
-    // MicroShift's own minor moves with that of its Kubernetes.
-    Distribution {
-        program: "microshift",
-        version_argument: "version",
-        server_unit: "microshift.service",
-        server_data: "/var/lib/microshift/etcd",
-    },
-];
 
 /// What systemd says of a server's unit.
 #[derive(Debug, Default, PartialEq)]
@@ -174,10 +139,7 @@ impl Server {
     }
 
     fn minor_in(&self, tree: &Path) -> Option<Minor> {
-        let program = self
-            .places
-            .iter()
-            .find_map(|place| find_program(tree, place))?;
+        let program = self.places.iter().find_map(|place| find_in(tree, place))?;
         minor_from(&program, self.distribution.version_argument)
     }
 }

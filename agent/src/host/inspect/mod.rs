@@ -1,5 +1,7 @@
 //! What the files of the deployments show before any of them is booted.
 
+pub mod changes;
+mod distributions;
 mod etc;
 mod gaps;
 pub mod kernel;

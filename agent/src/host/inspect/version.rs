@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rollout_cycle::host::Minor;
 
@@ -14,6 +15,9 @@ pub const DEADLINE: Duration = Duration::from_secs(15);
 pub const PROGRAM_DIRECTORIES: [&str; 4] =
     ["/usr/bin", "/usr/local/bin", "/usr/sbin", "/opt/rke2/bin"];
 const MOST_OUTPUT: u64 = 1 << 16;
+/// For a list of packages, or a manifest.
+const MOST_OF_A_LIST: u64 = 8 << 20;
+const EXIT_POLL: Duration = Duration::from_millis(5);
 const MOST_LINKS: usize = 8;
 
 /// As a child of the agent, the program is in its sandbox.
@@ -25,8 +29,19 @@ pub fn in_tree(tree: &Path, path: &Path) -> PathBuf {
     tree.join(path.strip_prefix("/").unwrap_or(path))
 }
 
+pub fn program_in(tree: &Path, name: &str) -> Option<PathBuf> {
+    let mut directories = PROGRAM_DIRECTORIES.iter().map(Path::new);
+    directories.find_map(|directory| find_in(tree, &directory.join(name)))
+}
+
+/// ostree's deployments share a file that they both have.
+pub fn is_same_file(left: &Path, right: &Path) -> bool {
+    let inode = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    inode(left) == inode(right)
+}
+
 /// A link must not lead out of `tree`, or the booted image would answer for it.
-pub fn find_program(tree: &Path, place: &Path) -> Option<PathBuf> {
+pub fn find_in(tree: &Path, place: &Path) -> Option<PathBuf> {
     let mut path = in_tree(tree, place);
     for _ in 0..MOST_LINKS {
         let Ok(target) = fs::read_link(&path) else {
@@ -38,14 +53,14 @@ pub fn find_program(tree: &Path, place: &Path) -> Option<PathBuf> {
             path.parent()?.join(target)
         };
     }
-    let program = path.canonicalize().ok()?;
+    let found = path.canonicalize().ok()?;
     let own = [tree.to_owned(), tree.join("usr")].map(|directory| directory.canonicalize());
     if own
         .iter()
         .flatten()
-        .any(|directory| program.starts_with(directory))
+        .any(|directory| found.starts_with(directory))
     {
-        Some(program)
+        Some(found)
     } else {
         None
     }
@@ -62,6 +77,30 @@ fn minor_of(output: &str) -> Option<Minor> {
 
 /// What the program prints, if it ends within `deadline`.
 pub fn output(command: &mut Command, deadline: Duration) -> Option<String> {
+    let (child, text) = start(command, deadline, MOST_OUTPUT)?;
+    end(child);
+    text
+}
+
+/// The same for a list, of which a part is worse than nothing. So the program has to succeed.
+pub fn whole_output(command: &mut Command) -> Option<String> {
+    let ends_at = Instant::now() + DEADLINE;
+    let (mut child, text) = start(command, DEADLINE, MOST_OF_A_LIST)?;
+    while matches!(child.try_wait(), Ok(None)) && Instant::now() < ends_at {
+        thread::sleep(EXIT_POLL);
+    }
+    let has_succeeded = matches!(child.try_wait(), Ok(Some(status)) if status.success());
+    end(child);
+    text.filter(|_| has_succeeded)
+}
+
+fn end(mut child: Child) {
+    let _ = child.kill();
+    let _ = child.wait();
+}
+
+/// Returns once the program has closed its output, or after `deadline`.
+fn start(command: &mut Command, deadline: Duration, most: u64) -> Option<(Child, Option<String>)> {
     command
         .env_clear()
         .stdin(Stdio::null())
@@ -72,16 +111,14 @@ pub fn output(command: &mut Command, deadline: Duration) -> Option<String> {
     let (sender, receiver) = mpsc::channel();
     let reader = thread::Builder::new().spawn(move || {
         let mut text = String::new();
-        if stdout.take(MOST_OUTPUT).read_to_string(&mut text).is_ok() {
+        if stdout.take(most).read_to_string(&mut text).is_ok() {
             let _ = sender.send(text);
         }
     });
     let text = reader
         .ok()
         .and_then(|_| receiver.recv_timeout(deadline).ok());
-    let _ = child.kill();
-    let _ = child.wait();
-    text
+    Some((child, text))
 }
 
 #[cfg(test)]

@@ -79,6 +79,7 @@ impl Loader for SystemdBoot {
 }
 
 fn change(write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let _lock = store::lock_runtime()?;
     let esp = Esp::open()?;
     make_writable(&esp.path)?;
     let written = write(&esp.path);

@@ -1,5 +1,6 @@
 // The cluster view: asks the coordinator, draws a card for each pool, and follows what a person does.
 
+import { changes } from "./diff.js";
 import { detail, zones } from "./nodes.js";
 import { age, fill, make, setClock } from "./parts.js";
 import { heading, problems, progress, slots } from "./pool.js";
@@ -31,11 +32,11 @@ function turnsOfRollout(pool) {
 
 /** @param {Pool} pool */
 function card(pool) {
-  const parts = () => ["", "problems", "evidence", "", "", "", "zones", ""].map((classes) => make("div", classes));
+  const parts = () => ["", "problems", "evidence", "", "", "", "zones", "diff", ""].map((classes) => make("div", classes));
   const element = cards.get(pool.name) ?? make("article", "pool", ...parts());
   cards.set(pool.name, element);
-  const [head, notes, verdict, bar, slotList, lanes, grid, past] = element.children;
-  fill(head, { ...pool, nodes: pool.nodes.length, slots: null, verdict: null }, () => heading(pool));
+  const [head, notes, verdict, bar, slotList, lanes, grid, diff, past] = element.children;
+  fill(head, { ...pool, nodes: pool.nodes.length, slots: null, verdict: null, diff: null }, () => heading(pool));
   fill(notes, [pool.outcome, pool.why, pool.next, pool.problems], () => problems(pool));
   fill(verdict, pool.verdict, () => evidence(pool.verdict));
   fill(bar, pool.counts, () => progress(pool));
@@ -45,6 +46,7 @@ function card(pool) {
   const growsUntil = poolTurns.some((turn) => !turn.to) && view.time;
   fill(lanes, [poolTurns, growsUntil], () => timeline(poolTurns, Date.parse(view.time)));
   fill(grid, pool.nodes, () => zones(pool));
+  fill(diff, pool.diff, () => changes(pool));
   fill(past, pool.history, () => history(pool));
   return element;
 }

@@ -3,6 +3,8 @@
 
 /** @typedef {Node | string | null | false} Child */
 
+export const NAMES_SHOWN = 10;
+
 /** @type {WeakMap<Element, string>} */
 const drawnFrom = new WeakMap();
 /** How far the coordinator's clock is ahead of the browser's, in milliseconds. */
@@ -37,6 +39,12 @@ export function fill(part, data, draw) {
 /** Sets what is between backticks as a command. @param {string} text */
 export function prose(text) {
   return text.split("`").map((part, index) => (index % 2 ? make("code", "", part) : part));
+}
+
+/** @param {string[]} names @param {number} count */
+export function someOf(names, count) {
+  const shown = names.slice(0, NAMES_SHOWN);
+  return shown.join(", ") + (count > shown.length ? ` and ${count - shown.length} more` : "");
 }
 
 /** A duration in its two largest units. @param {number} milliseconds */

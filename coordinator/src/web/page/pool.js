@@ -1,20 +1,13 @@
 // The parts of a pool's card that are about the pool as a whole.
 
 import { look, sign } from "./nodes.js";
-import { make, prose, when } from "./parts.js";
+import { NAMES_SHOWN, make, prose, someOf, when } from "./parts.js";
 
 const SLOTS_SHOWN = 12;
-const NAMES_SHOWN = 10;
 const OUTCOME_TONES = { Done: "good", UnderWay: "busy", Stuck: "bad" };
 const SLOT_TONES = { Free: "idle", Held: "busy", Committed: "busy", Withdrawn: "warn", Degraded: "bad" };
 
 const shorten = (/** @type {string} */ image) => image.replace(/(sha256:[0-9a-f]{12})[0-9a-f]{52}$/, "$1");
-
-/** @param {string[]} names @param {number} count */
-function someOf(names, count) {
-  const shown = names.slice(0, NAMES_SHOWN);
-  return shown.join(", ") + (count > shown.length ? ` and ${count - shown.length} more` : "");
-}
 
 /** @param {Pool} pool */
 export function heading(pool) {

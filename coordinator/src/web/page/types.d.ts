@@ -25,11 +25,35 @@ interface Pool {
   counts: { state: string; nodes: number }[];
   maxUnavailable: number;
   verdict: Verdict | null;
+  diff: Diff | null;
   problems: Problem[];
   slots: Slot[];
   nodes: Member[];
   leftOut: { name: string; kind: string; why: string | null; imageVersion: string | null }[];
   history: Rollout[];
+}
+
+interface Diff {
+  groups: { nodes: string[]; nodeCount: number; imageVersion: string | null; changes: Changes }[];
+  nodesInOtherGroups: number;
+  cannotTell: { nodes: string[]; nodeCount: number; why: string }[];
+}
+
+interface Changes {
+  from: string;
+  downloadBytes?: number;
+  components?: Change[];
+  arguments?: string[];
+  packageCounts?: { changed: number; added: number; removed: number };
+  packages?: Change[];
+  unknown?: string[];
+  abridged?: boolean;
+}
+
+interface Change {
+  name: string;
+  from?: string;
+  to?: string;
 }
 
 interface Verdict {

@@ -5,12 +5,14 @@
 //! the answers of registries and gates come from its stored status, as only the leading coordinator
 //! has those.
 
+mod diff;
 mod estimate;
 mod nodes;
 mod problems;
 mod state;
 mod verdict;
 
+pub use diff::{CannotTell, Diff, Group, Names};
 use jiff::Timestamp;
 pub use nodes::{Failure, LeftOut, Node, Slot, SlotState, fault};
 pub use problems::Problem;
@@ -64,6 +66,8 @@ pub struct Overview {
     pub last_progress: Option<Timestamp>,
     pub max_unavailable: usize,
     pub verdict: Option<Verdict>,
+    /// `None` without a target.
+    pub diff: Option<Diff>,
     pub problems: Vec<Problem>,
     pub slots: Vec<Slot>,
     /// The members, by name.
@@ -159,6 +163,7 @@ fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
         last_progress: last_progress(pool, &nodes, now),
         max_unavailable: roster.allowed(),
         verdict,
+        diff: pool.digest().map(|target| Diff::of(roster, target)),
         problems: problems::of(assessment, words),
         slots: nodes::slots(roster),
         nodes,

@@ -20,6 +20,14 @@ enum Ostree {
     /// Commands for a booted host
     #[command(subcommand)]
     Admin(Admin),
+    /// Print the manifest that a deployment's commit has
+    Show {
+        #[arg(long = "repo", value_parser = ["/sysroot/ostree/repo"])]
+        _repo: String,
+        #[arg(long = "print-metadata-key", value_parser = ["ostree.manifest"])]
+        _key: String,
+        commit: String,
+    },
 }
 
 #[derive(Subcommand)]
@@ -64,8 +72,9 @@ enum Kargs {
 }
 
 pub fn run(host: &Host, arguments: Vec<OsString>) -> Result<()> {
-    let Ostree::Admin(command) = match Ostree::try_parse_from(arguments) {
-        Ok(command) => command,
+    let command = match Ostree::try_parse_from(arguments) {
+        Ok(Ostree::Admin(command)) => command,
+        Ok(Ostree::Show { commit, .. }) => return show(host, &commit),
         // Unlike bootc, ostree has no exit code of its own for usage errors.
         Err(error) if error.use_stderr() => bail!(
             "{}",
@@ -92,6 +101,20 @@ pub fn run(host: &Host, arguments: Vec<OsString>) -> Result<()> {
             Ok(())
         }
     }
+}
+
+/// It only reads, so it needs no privilege and takes no lock.
+fn show(host: &Host, commit: &str) -> Result<()> {
+    let state = host.sysroot.load()?;
+    let mut deployments = state.deployments().into_iter();
+    let deployment = deployments
+        .find(|deployment| deployment.checksum == commit)
+        .with_context(|| format!("No such metadata object {commit}.commit"))?;
+    println!(
+        "'{}'",
+        serde_json::json!({"layers": deployment.image.layers})
+    );
+    Ok(())
 }
 
 fn list(state: &State) {
