@@ -7,7 +7,7 @@ PROMTOOL ?= $(shell command -v promtool || echo /var/cache/bootc-rollout-lab/pro
 
 ## Installs what `make check` and the browser test need; needs root
 page-tools:
-	missing=$$(for it in chromium lua5.1 npm shellcheck; do command -v $$it >/dev/null || echo $$it; done); \
+	missing=$$(for it in chromium lua5.1 npm rpm shellcheck; do command -v $$it >/dev/null || echo $$it; done); \
 	test -z "$$missing" || { apt-get update --quiet && \
 		DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes --no-install-recommends $$missing; }
 	test -x $(PROMTOOL) || $(CARGO) lab setup

@@ -1,5 +1,6 @@
 //! What people are shown: the overview, the forecast and the news.
 
+mod diff;
 mod verdict;
 
 use bootc_rollout_plugin::forecast;

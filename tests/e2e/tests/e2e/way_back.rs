@@ -1,5 +1,7 @@
 //! Inspection, the timer and the one try. `make vm` has the images whose kernel fails.
 
+mod composefs;
+
 use std::time::Duration;
 
 use anyhow::Result;

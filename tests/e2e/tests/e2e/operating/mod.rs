@@ -2,6 +2,7 @@
 
 mod announcements;
 mod browser;
+mod diff;
 mod evidence;
 mod morning;
 mod people;
