@@ -4,6 +4,7 @@ mod agent;
 mod bootstrap;
 mod cleanup;
 mod doctor;
+mod mend_grub;
 mod reboot;
 mod status;
 
@@ -50,6 +51,11 @@ enum Command {
     /// Lends this program to a host whose image has no agent; the chart's bootstrap pod does this
     #[command(hide = true)]
     Bootstrap,
+    /// Makes a GRUB that bootupd before 0.2.28 has set up fit for the boot guard
+    ///
+    /// It makes an empty /boot/grub2/grubenv, and has grub.cfg read custom.cfg, as later versions
+    /// of bootupd do. It changes nothing on another host.
+    MendGrub,
     /// Changes the boot guard for the agent, outside its sandbox
     #[command(hide = true)]
     Guard { op: String },
@@ -68,6 +74,7 @@ impl Cli {
             Command::Reboot { cancel } => reboot::run(cancel).await,
             Command::Cleanup => cleanup::run().await,
             Command::Bootstrap => match bootstrap::run().await? {},
+            Command::MendGrub => mend_grub::run(),
             Command::Guard { op } => {
                 guard::change(&serde_json::from_str(&op)?).map(|()| ExitCode::SUCCESS)
             }
