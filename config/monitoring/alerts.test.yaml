@@ -16,13 +16,13 @@ tests:
         eval_time: 7m
         exp_alerts:
           - exp_labels: {pool: a, severity: critical}
-            exp_annotations: {summary: The rollout of pool a is halted; see `kubectl bootc-rollout status`.}
+            exp_annotations: {summary: Pool a has stopped because its rollout is halted. `kubectl bootc-rollout status a` says what runs now and the safest thing to do.}
       - {alertname: BootcRolloutStuck, eval_time: 1m}
       - alertname: BootcRolloutStuck
         eval_time: 20m
         exp_alerts:
           - exp_labels: {pool: b, severity: critical}
-            exp_annotations: {summary: Pool b cannot go on without a person; see `kubectl bootc-rollout status`.}
+            exp_annotations: {summary: Pool b has stopped and needs a person. `kubectl bootc-rollout status b` says what runs now and the safest thing to do.}
 
   - name: a trial warns, a doubt that may pass does not, and a stall in doubt is one alert
     interval: 1m
@@ -37,12 +37,12 @@ tests:
         eval_time: 3m
         exp_alerts:
           - exp_labels: {pool: a, severity: warning}
-            exp_annotations: {summary: Something is worse on the new image of pool a; see `kubectl bootc-rollout status`.}
+            exp_annotations: {summary: Something is worse on the new image of pool a; see `kubectl bootc-rollout status a`.}
       - alertname: BootcRolloutStuck
         eval_time: 3m
         exp_alerts:
           - exp_labels: {pool: c, severity: critical}
-            exp_annotations: {summary: Pool c cannot go on without a person; see `kubectl bootc-rollout status`.}
+            exp_annotations: {summary: Pool c has stopped and needs a person. `kubectl bootc-rollout status c` says what runs now and the safest thing to do.}
 
   - name: only lasting faults and silences alert
     interval: 1m
@@ -143,4 +143,4 @@ tests:
         eval_time: 7d1h
         exp_alerts:
           - exp_labels: {pool: b, severity: warning}
-            exp_annotations: {summary: Pool b has had excluded or held nodes for a week; see `kubectl bootc-rollout status`.}
+            exp_annotations: {summary: Pool b has had excluded or held nodes for a week; see `kubectl bootc-rollout status b`.}

@@ -8,14 +8,14 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: The rollout of pool {{ $labels.pool }} is halted; see `kubectl bootc-rollout status`.
+          summary: Pool {{ $labels.pool }} has stopped because its rollout is halted. `kubectl bootc-rollout status {{ $labels.pool }}` says what runs now and the safest thing to do.
 
       - alert: BootcRolloutStuck
         expr: max by (pool) (bootc_rollout_stuck) == 1 unless max by (pool) (bootc_rollout_halted) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: Pool {{ $labels.pool }} cannot go on without a person; see `kubectl bootc-rollout status`.
+          summary: Pool {{ $labels.pool }} has stopped and needs a person. `kubectl bootc-rollout status {{ $labels.pool }}` says what runs now and the safest thing to do.
 
       # A trial is under way, or due. One that cannot be had, or shows nothing, makes the pool stuck.
       - alert: BootcRolloutImageInDoubt
@@ -25,7 +25,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: Something is worse on the new image of pool {{ $labels.pool }}; see `kubectl bootc-rollout status`.
+          summary: Something is worse on the new image of pool {{ $labels.pool }}; see `kubectl bootc-rollout status {{ $labels.pool }}`.
 
       - alert: BootcRolloutNodesDegraded
         expr: max by (pool) (bootc_rollout_nodes{phase="Degraded"}) > 0
@@ -80,7 +80,7 @@ groups:
         for: 7d
         labels: {severity: warning}
         annotations:
-          summary: Pool {{ $labels.pool }} has had excluded or held nodes for a week; see `kubectl bootc-rollout status`.
+          summary: Pool {{ $labels.pool }} has had excluded or held nodes for a week; see `kubectl bootc-rollout status {{ $labels.pool }}`.
 
       - alert: BootcRolloutCoordinatorDown
         expr: absent(bootc_rollout_leader == 1 and bootc_rollout_connected == 1)

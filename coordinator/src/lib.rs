@@ -13,3 +13,5 @@ mod pods;
 pub mod run;
 mod taints;
 mod web;
+
+pub use lookups::ask_registry;

@@ -5,5 +5,7 @@ use rollout_plugin::Cli;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    Cli::parse().run().await
+    Cli::parse()
+        .run(bootc_rollout_coordinator::ask_registry)
+        .await
 }

@@ -32,11 +32,12 @@ use crate::status::PoolStatus;
     printcolumn = r#"{"name":"Updating","type":"integer","jsonPath":".status.updatingCount"}"#,
     printcolumn = r#"{"name":"Degraded","type":"integer","jsonPath":".status.degradedCount"}"#,
     printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.conditions[?(@.type==\"UpToDate\")].reason"}"#,
-    printcolumn = r#"{"name":"Health","type":"string","jsonPath":".status.conditions[?(@.type==\"Degraded\")].reason"}"#,
+    printcolumn = r#"{"name":"Health","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Degraded\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Target","type":"string","priority":1,"jsonPath":".status.targetDigest"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"UpToDate\")].message"}"#,
-    printcolumn = r#"{"name":"Version","type":"string","jsonPath":".status.imageVersion"}"#
+    printcolumn = r#"{"name":"Version","type":"string","jsonPath":".status.imageVersion"}"#,
+    printcolumn = r#"{"name":"Why","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = RecursiveTransform(limit_lists), transform = RecursiveTransform(refuse_empty_labels))]

@@ -31,6 +31,7 @@ mod rules;
 mod standstill;
 mod status;
 mod steering;
+pub mod stop;
 mod timing;
 mod undo;
 pub mod verdict;

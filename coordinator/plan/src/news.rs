@@ -3,8 +3,8 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use rollout_api::status::{
-    Action, DEGRADED, HALTED, IN_DOUBT, INVALID_SPEC, NO_PROGRESS, PAUSED, SLOTS_DEGRADED, STALLED,
-    STEP_FAILED, TAG_ERROR, UNDONE, UP_TO_DATE,
+    Action, DEGRADED, HALTED, IN_DOUBT, INVALID_SPEC, PAUSED, SLOTS_DEGRADED, STALLED, STEP_FAILED,
+    TAG_ERROR, UNDONE, UP_TO_DATE,
 };
 use rollout_api::text::plain;
 use rollout_api::{Phase, Pool, PoolStatus, Report, Revision};
@@ -24,15 +24,18 @@ pub struct News {
     pub is_warning: bool,
     /// A wait that can come round with every node.
     pub is_routine: bool,
+    /// The pool has stopped, and needs a person.
+    pub is_stop: bool,
 }
 
 impl News {
-    pub(crate) fn normal(reason: &str, message: &str) -> Self {
+    pub fn normal(reason: &str, message: &str) -> Self {
         Self {
             reason: reason.into(),
             message: plain(message, MESSAGE_LIMIT),
             is_warning: false,
             is_routine: false,
+            is_stop: false,
         }
     }
 
@@ -99,8 +102,8 @@ pub fn between(old: &PoolStatus, new: &PoolStatus, has_started: bool) -> Vec<New
     if up_to_date.reason != reason_of(old, UP_TO_DATE) && !is_done {
         news.extend(change_of_wait(old, up_to_date));
     }
-    if let (None, Some(stalled)) = (standstill(old), standstill(new)) {
-        news.push(News::warning(&stalled.reason, &stalled.message));
+    if let Some(stalled) = stall(new) {
+        tell_stop(&mut news, old, stalled);
     }
     let is_finished = |status: &PoolStatus| {
         status
@@ -172,10 +175,32 @@ fn reason_of<'s>(status: &'s PoolStatus, kind: &str) -> &'s str {
         .map_or("", |condition| condition.reason.as_str())
 }
 
-fn standstill(status: &PoolStatus) -> Option<&Condition> {
-    status.condition(STALLED).filter(|stalled| {
-        stalled.status == "True" && [NO_PROGRESS, IN_DOUBT].contains(&stalled.reason.as_str())
-    })
+fn stall(status: &PoolStatus) -> Option<&Condition> {
+    status
+        .condition(STALLED)
+        .filter(|stalled| stalled.status == "True")
+}
+
+/// Each stop is told once, in the words of the condition `Stalled`.
+fn tell_stop(news: &mut Vec<News>, old: &PoolStatus, stalled: &Condition) {
+    let reason = stalled.reason.as_str();
+    let stop = News {
+        is_stop: true,
+        ..News::warning(reason, &stalled.message)
+    };
+    if let Some(same) = news.iter_mut().find(|news| news.reason == reason) {
+        *same = News {
+            is_warning: same.is_warning || same.is_routine,
+            ..stop
+        };
+        return;
+    }
+    let was_stalled_alike = stall(old).is_some_and(|before| before.reason == reason);
+    // The condition `Degraded` has told of these as they began, and in the same words.
+    let is_told = [HALTED, UNDONE].contains(&reason) && reason_of(old, DEGRADED) == reason;
+    if !was_stalled_alike && !is_told {
+        news.push(stop);
+    }
 }
 
 /// A warning about a selector that is legal, but is most likely a mistake. `nodes` is how many it

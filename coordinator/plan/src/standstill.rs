@@ -13,7 +13,7 @@ use crate::health::NodeState;
 use crate::wait::{ControlPlane, Limit, Step, Wait};
 use crate::{Assessment, Cluster, Plan, lookups};
 
-const LONGEST: Duration = Duration::from_secs(3600);
+pub(crate) const LONGEST: Duration = Duration::from_secs(3600);
 /// So many drains that time out are a standstill too, however short they are.
 const DRAIN_TIMEOUTS: u32 = 2;
 

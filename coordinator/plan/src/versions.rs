@@ -51,3 +51,12 @@ pub fn revision(status: &PoolStatus, revision: &Revision) -> String {
         None => revision.short(),
     }
 }
+
+/// The name of an image where it stands alone in a sentence: its version, or else its short digest.
+pub fn in_sentence(status: &PoolStatus, digest: &Digest) -> String {
+    match status.version_of(&digest.to_string()) {
+        // The page takes what stands between backticks for a command.
+        Some(version) => plain(version, VERSION_LIMIT).replace('`', "'"),
+        None => digest.short().into(),
+    }
+}

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use rollout_api::PoolStatus;
 use rollout_api::report::Ran;
-use rollout_api::status::{Action, Outcome, Rollout};
+use rollout_api::status::{Action, Outcome, Rollout, STALLED};
 use rollout_api::text::{self, plain};
 use serde_json::json;
 
@@ -140,7 +140,16 @@ fn rollout_line(status: &PoolStatus, rollout: &Rollout, wide: bool) -> Line {
     if let Some(id) = &rollout.operation {
         parts.push(format!("operation {id}"));
     }
+    let stalled = status.condition(STALLED);
+    let is_stalled = stalled.is_some_and(|stalled| stalled.status == "True");
+    let has_stopped = is_stalled && rollout.outcome == Outcome::InProgress;
+    let outcome = if has_stopped {
+        "Stopped".into()
+    } else {
+        format!("{:?}", rollout.outcome)
+    };
     let tone = match rollout.outcome {
+        _ if has_stopped => Tone::Bad,
         Outcome::Completed => Tone::Good,
         Outcome::Halted => Tone::Bad,
         Outcome::InProgress => Tone::Busy,
@@ -158,7 +167,7 @@ fn rollout_line(status: &PoolStatus, rollout: &Rollout, wide: bool) -> Line {
         Tone::Plain,
         format!("  {started}  {}  ", plain(&parts.join(" with "), 200)),
     )
-    .and(tone, format!("{:?}", rollout.outcome))
+    .and(tone, outcome)
     .and(Tone::Plain, took)
     .and(
         Tone::Warning,

@@ -19,6 +19,7 @@ mod requests;
 mod rivals;
 mod status;
 mod steer;
+mod tags;
 mod terminal;
 mod undo;
 mod watch;
@@ -33,6 +34,7 @@ use jiff::Timestamp;
 use rollout_api::text::plain;
 
 use self::change::Change;
+pub use self::tags::{AskRegistry, TagAnswer};
 
 const LONGEST_ERROR: usize = 1000;
 
@@ -194,14 +196,14 @@ enum Command {
 
 impl Cli {
     /// Runs the command. A failure is one line on stderr.
-    pub async fn run(self) -> ExitCode {
-        self.try_run().await.unwrap_or_else(|error| {
+    pub async fn run(self, ask_registry: AskRegistry) -> ExitCode {
+        self.try_run(ask_registry).await.unwrap_or_else(|error| {
             eprintln!("error: {}", plain(&format!("{error:#}"), LONGEST_ERROR));
             ExitCode::FAILURE
         })
     }
 
-    async fn try_run(self) -> Result<ExitCode> {
+    async fn try_run(self, ask_registry: AskRegistry) -> Result<ExitCode> {
         let cluster = &self.connection.connect().await?;
         let output = self.output;
         let change: Change = match self.command {
@@ -212,7 +214,7 @@ impl Cli {
                 return watch::run(cluster, pool.as_deref(), timeout, output).await;
             }
             Command::Plan { pool, filename } => {
-                return plan::run(cluster, pool, filename, output).await;
+                return plan::run(cluster, ask_registry, pool, filename, output).await;
             }
             Command::Doctor => return doctor::run(cluster, output).await,
             Command::Diff { pool } => return diff::run(cluster, &pool, output).await,

@@ -19,7 +19,7 @@ use crate::forecast::{self, Blocker, Forecast, Group};
 use crate::render::{label, more_in_wide, shorten};
 use crate::rivals::{self, Rivals};
 use crate::terminal::{self, Line, Tone};
-use crate::{Output, manifest};
+use crate::{AskRegistry, Output, manifest, tags};
 
 /// The most nodes in one line, without `-o wide`.
 const NAMES_SHOWN: usize = 8;
@@ -35,6 +35,7 @@ struct Planned {
 
 pub async fn run(
     cluster: &Cluster,
+    ask_registry: AskRegistry,
     name: Option<String>,
     file: Option<PathBuf>,
     output: Output,
@@ -66,10 +67,14 @@ pub async fn run(
             .and_then(|name| caches.pools.get(name));
         pools.push(as_applied(manifest, existing, now));
     }
+    let mut tag_notes = Vec::new();
+    for pool in &mut pools {
+        tag_notes.push(tags::resolve(cluster, ask_registry, pool).await?);
+    }
     let workloads = Workloads::read(cluster).await?;
 
     let mut forecasts = Vec::new();
-    for pool in &pools {
+    for (pool, tag_note) in pools.iter().zip(tag_notes) {
         let made = forecast::of(&stored, &workloads.server_pods, &pools, pool, now);
         let mut forecast = made.map_err(|error| {
             anyhow!(
@@ -77,6 +82,7 @@ pub async fn run(
                 pool.name
             )
         })?;
+        forecast.notes.splice(..0, tag_note);
         forecast.notes.extend(notes.iter().cloned());
         if let Ok(settings) = &pool.settings {
             forecast

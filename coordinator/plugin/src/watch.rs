@@ -12,6 +12,7 @@ use rollout_view::overview::{Outcome, Overview};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::cluster::Cluster;
+use crate::status::Warning;
 use crate::terminal::{self, Screen};
 use crate::{LONGEST_ERROR, Output, render, status};
 
@@ -52,11 +53,11 @@ pub async fn run(
             coordinator_warning = cluster.coordinator_warning().await;
         }
         let warning = match watch_error {
-            Some(error) => Some(plain(
+            Some(error) => Some(Warning::WatchFails(plain(
                 &format!("This may be out of date; {error}"),
                 LONGEST_ERROR,
-            )),
-            None => coordinator_warning.clone(),
+            ))),
+            None => coordinator_warning.clone().map(Warning::NoCoordinator),
         };
 
         let view = status::view(&caches, name, warning)?;
@@ -118,9 +119,13 @@ impl<'a> Ending<'a> {
         match self {
             Self::Done => ExitCode::SUCCESS,
             Self::Stuck(pool) => {
+                let reason = pool
+                    .stop
+                    .as_ref()
+                    .map_or(pool.state.as_str(), |stop| stop.reason);
                 eprintln!(
-                    "error: pool {} cannot go on without a person: {}",
-                    pool.name, pool.state
+                    "error: pool {} cannot go on without a person: {reason}",
+                    pool.name
                 );
                 EXIT_STUCK.into()
             }
@@ -233,10 +238,14 @@ fn facts(view: &View) -> Vec<String> {
                 facts.push(format!("{name}: {sentence}"));
             }
         }
+        // The last view, which follows at once, tells of a stop that ends the watch.
+        if pool.stop.is_some() && pool.outcome == Outcome::Stuck {
+            continue;
+        }
         for sentence in pool.why.iter().chain(&pool.next) {
             facts.push(format!("{name}: {sentence}"));
         }
-        for problem in &pool.problems {
+        for problem in pool.problems.iter().filter(|problem| !problem.in_stop) {
             facts.push(format!(
                 "{name}: {}: {}; {}",
                 render::headline(problem),

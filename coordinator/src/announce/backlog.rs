@@ -26,6 +26,7 @@ fn weight(announcement: &Announcement) -> Weight {
     match announcement.news.reason.as_str() {
         HALTED | UNDONE => Weight::Stop,
         IN_DOUBT | NO_PROGRESS => Weight::Trouble,
+        _ if announcement.is_stop() => Weight::Trouble,
         _ => Weight::Progress,
     }
 }

@@ -13,7 +13,7 @@ use backlog::Backlog;
 use events::Notice;
 use jiff::Timestamp;
 use kube::Client;
-use rollout_api::status::{HALTED, IN_DOUBT, NO_PROGRESS, UNDONE};
+use rollout_api::status::{HALTED, UNDONE};
 use rollout_api::{Pool, PoolStatus, Slot};
 use rollout_plan::news::{self, COMPLETED, News, ROLLED_BACK, STARTED};
 use rollout_plan::words;
@@ -27,27 +27,26 @@ const QUEUE_LENGTH: usize = 256;
 /// Routine news with the same reason is announced at most this often, as a gate can close after
 /// each of a thousand nodes.
 const ROUTINE_SPACING: Duration = Duration::from_secs(600);
-/// The reasons that go to the webhook. Every reason becomes an Event.
-const WEBHOOK_REASONS: [&str; 7] = [
-    STARTED,
-    HALTED,
-    UNDONE,
-    NO_PROGRESS,
-    IN_DOUBT,
-    ROLLED_BACK,
-    COMPLETED,
-];
+/// Beside every stop, these reasons go to the webhook. Every reason becomes an Event.
+const WEBHOOK_REASONS: [&str; 5] = [STARTED, HALTED, UNDONE, ROLLED_BACK, COMPLETED];
 
 #[derive(Clone)]
 struct Announcement {
     pool: String,
     digest: Option<String>,
     node: Option<String>,
+    /// How many members are updated, and how many there are.
+    progress: (i32, i32),
     at: Timestamp,
     news: News,
 }
 
 impl Announcement {
+    /// A halt or an undo is a stop too while the pool still goes back by itself.
+    fn is_stop(&self) -> bool {
+        self.news.is_stop || [HALTED, UNDONE].contains(&self.news.reason.as_str())
+    }
+
     fn log_as_dropped(&self) {
         warn!(
             "Dropping the news {} of pool {}, as too much other news is waiting",
@@ -57,16 +56,12 @@ impl Announcement {
 
     #[cfg(test)]
     fn of(pool: &str, reason: &str) -> Self {
-        let news = News {
-            reason: reason.into(),
-            message: String::new(),
-            is_warning: false,
-            is_routine: false,
-        };
+        let news = News::normal(reason, "");
         Self {
             pool: pool.into(),
             digest: None,
             node: None,
+            progress: (1, 4),
             at: Timestamp::default(),
             news,
         }
@@ -121,12 +116,7 @@ impl Announcer {
             "{} has failed and is in service again, so it lends its slot to a node that goes back",
             holder.name
         );
-        let news = News {
-            reason: "SlotLent".into(),
-            message: rollout_api::text::plain(&message, news::MESSAGE_LIMIT),
-            is_warning: false,
-            is_routine: false,
-        };
+        let news = News::normal("SlotLent", &message);
         self.send(pool, &pool.status, Some(holder.name.clone()), news);
     }
 
@@ -135,11 +125,13 @@ impl Announcer {
             pool: pool.name.clone(),
             digest: status.target_digest.clone(),
             node,
+            progress: (status.updated_count, status.node_count),
             at: Timestamp::now(),
             news,
         };
         if let Some(webhook) = &self.webhook
-            && WEBHOOK_REASONS.contains(&announcement.news.reason.as_str())
+            && (announcement.is_stop()
+                || WEBHOOK_REASONS.contains(&announcement.news.reason.as_str()))
         {
             webhook.push(announcement.clone());
         }

@@ -129,13 +129,13 @@ fn judge(status: StatusCode) -> Result<(), Setback> {
 }
 
 fn body(
-    Announcement {
+    announcement @ Announcement {
         pool,
         digest,
         node,
         at,
         news,
-        ..
+        progress: (updated, members),
     }: &Announcement,
     format: Format,
 ) -> Value {
@@ -147,6 +147,11 @@ fn body(
     }
     if let Some(Ok(digest)) = digest.as_deref().map(str::parse::<Digest>) {
         text += &format!(" ({})", digest.short());
+    }
+    if announcement.is_stop() {
+        text += &format!(
+            ". It has stopped with {updated} of {members} nodes on its target; see `kubectl bootc-rollout status {pool}`"
+        );
     }
     match format {
         Format::Json => json!({

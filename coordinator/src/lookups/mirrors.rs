@@ -1,6 +1,6 @@
 //! The flags that say where, and how, a registry is asked for tags.
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Registries {
     /// A registry to ask for tags over plain HTTP; can be repeated
     #[arg(long, value_name = "HOST[:PORT]")]

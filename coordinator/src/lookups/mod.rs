@@ -18,6 +18,7 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use kube::Client;
 pub use mirrors::Registries;
+pub use registry::ask_registry;
 use rollout_api::settings::Image;
 use rollout_plan::lookups::{Answers, Ask, Question, Stamp};
 use rollout_plan::quorum::Server;

@@ -55,6 +55,13 @@ pub fn routes() -> Router<Snapshots> {
             ),
         )
         .route(
+            "/search.js",
+            file(
+                "text/javascript; charset=utf-8",
+                include_str!("page/search.js"),
+            ),
+        )
+        .route(
             "/diff.js",
             file(
                 "text/javascript; charset=utf-8",

@@ -46,7 +46,7 @@ pub fn is_refused(scene: &Scene, image: &str, flaw: &str) -> Result<()> {
     until("the flaw", || {
         mentions(
             &pool.message("Degraded", "NodeDegraded")?,
-            &["ImageUnfit", flaw, "set another image"],
+            &["ImageUnfit", flaw, "another image"],
         )
     })?;
     until("the stall", || {

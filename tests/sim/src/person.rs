@@ -1,8 +1,11 @@
-//! An operator who does what the pools' conditions say, and knows nothing else but which images are good.
+//! An operator who does what the pools' conditions and `explain` say, and knows nothing else but which images are good.
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use rollout_api::names;
 use rollout_api::status::UP_TO_DATE;
+use rollout_plan::lookups::Answers;
+use rollout_plan::words::Words;
+use rollout_plan::{Cluster, Plan, assess};
 
 use crate::check::asked;
 use crate::milestone::Milestone;
@@ -58,17 +61,61 @@ impl World {
         self.machines[host].witness.is_agent_stopped && own.all(|pool| is_done(pool))
     }
 
+    /// Every wait of the pool with all its remedies, worked out as the plugin does it.
+    pub fn explained(&self, name: &str) -> Vec<String> {
+        let now = crate::clock(self.now, Default::default());
+        let pools = self.api.pools.values();
+        let answers =
+            Vec::from_iter(pools.map(|pool| (pool.uid.as_str(), Answers::stored_in(pool, now))));
+        let cluster = Cluster {
+            pools: self.api.pools.values().map(AsRef::as_ref).collect(),
+            nodes: self.api.nodes.iter().flatten().map(AsRef::as_ref).collect(),
+            slots: self.api.slots.values().map(AsRef::as_ref).collect(),
+            answers: answers
+                .iter()
+                .map(|(uid, answers)| (*uid, answers))
+                .collect(),
+            ..Cluster::default()
+        };
+        let assessments = assess(&cluster, now, &mut Plan::default());
+        let mut sentences = Vec::new();
+        for assessment in &assessments {
+            if let Some(pool) = assessment.roster.pool.filter(|pool| pool.name == name) {
+                let words = Words {
+                    assessment,
+                    pool,
+                    has_plugin: false,
+                };
+                let waits = [
+                    assessment.up_to_date(pool).why,
+                    assessment.degraded(pool).why,
+                ]
+                .concat();
+                sentences.extend(waits.iter().map(|wait| words.sentence(wait)));
+            }
+        }
+        sentences
+    }
+
+    /// The messages of `UpToDate` and `Degraded`. A stop names one way out, and leaves the rest to `explain`.
+    fn reading(&self, name: &str) -> Vec<String> {
+        let pool = self.api.pools.get(name).into_iter();
+        let conditions = pool.flat_map(|pool| &pool.status.conditions).take(2);
+        let mut messages = Vec::from_iter(conditions.map(|condition| condition.message.clone()));
+        if messages
+            .first()
+            .is_some_and(|message| message.starts_with("Stopped"))
+        {
+            messages.extend(self.explained(name));
+        }
+        messages
+    }
+
     /// All that the status advises but a retry, for someone who does not know which images and hosts are good.
     pub fn advice(&self, name: &'static str) -> Vec<Edit> {
         let mut edits = self.ways_out(name);
         edits.retain(|edit| !matches!(edit, Edit::RetryPool(_) | Edit::SetImage(..)));
-        let conditions = self
-            .api
-            .pools
-            .get(name)
-            .into_iter()
-            .flat_map(|pool| &pool.status.conditions);
-        for message in conditions.map(|condition| &condition.message) {
+        for message in self.reading(name) {
             let gives_up = |host: &usize| {
                 message.contains(&format!("annotate node n{host} {}", names::EXCLUDED))
             };
@@ -94,13 +141,8 @@ impl World {
         };
         let is_image_good = asked(pool).is_some_and(Image::is_good);
         let mut edits = Vec::new();
-        for sentence in pool
-            .status
-            .conditions
-            .iter()
-            .take(2)
-            .flat_map(|condition| condition.message.split(". "))
-        {
+        let messages = self.reading(name);
+        for sentence in messages.iter().flat_map(|message| message.split(". ")) {
             let says = |words: &str| sentence.contains(words);
             let words = || sentence.split([' ', ',', ';', '(', ')', ':']);
             let after = |marker: &str| {

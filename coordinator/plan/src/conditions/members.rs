@@ -1,7 +1,7 @@
 //! The nodes that the condition `UpToDate` names, and what it says of each.
 
 use rollout_api::report::WaitReason;
-use rollout_api::{Phase, Pool, Report, Reported, Retry, Slot};
+use rollout_api::{NodeView, Phase, Pool, Report, Reported, Retry, Slot};
 
 use super::WAITS_SHOWN;
 use crate::Assessment;
@@ -76,6 +76,18 @@ impl<'a> Assessment<'a> {
         add(Wait::TooOld, offer.queue.too_old.clone());
         add(Wait::Arriving, roster.arriving.clone());
         waits.into_iter()
+    }
+
+    /// The members on hold, if the rollout waits for nothing but them.
+    pub fn holds_in_the_way(&self) -> Vec<&'a NodeView> {
+        let due = self.offer.queue.due.iter().map(|(node, _)| *node);
+        let goes_first = self.offer.control_plane.goes_first;
+        let next = Vec::from_iter(due.filter(|node| node.is_control_plane() == goes_first));
+        if next.iter().all(|node| node.hold().is_some()) {
+            next
+        } else {
+            Vec::new()
+        }
     }
 
     fn names_of(&self, is_meant: impl Fn(&Member, NodeState) -> bool) -> Vec<&'a str> {

@@ -3,7 +3,7 @@
 
 mod problems;
 
-use rollout_api::{Digest, Pool, Slot};
+use rollout_api::{Digest, Pool, Slot, Target};
 
 use crate::Assessment;
 use crate::health::NodeState;
@@ -12,7 +12,23 @@ use crate::verdict::trials::Obstacle;
 use crate::wait::{Away, ControlPlane, Step, Unresolved, Wait};
 
 pub enum Remedy<'a> {
+    /// `is_named` if the plugin would not choose that digest by itself.
+    Undo {
+        to: &'a Digest,
+        is_named: bool,
+    },
+    /// The pool is about to go back by itself.
+    AwaitUndo,
+    /// It is on its way.
+    AwaitWayBack,
     Replace(Image<'a>),
+    /// For an unfit image. No report says, but in words, whether version skew is its flaw.
+    ReplaceOrUpgrade,
+    CorrectSpec,
+    ClearGate,
+    SeePool(&'a str),
+    /// For a stop that has no other remedy.
+    Explain,
     /// For the digest that the tag points to, which is not old enough yet.
     Expedite(&'a str),
     RetryImage,
@@ -34,13 +50,13 @@ pub enum Remedy<'a> {
     NoOlderImage,
     Free(&'a Slot),
     CheckAndFree(&'a Slot),
-    CheckAndRetry,
+    CheckAndRetry(&'a str),
     MakeRoom,
-    MendUnit,
+    MendUnit(&'a str),
     Allow,
     UndoRollback,
     RemoveField,
-    RemoveCause,
+    RemoveCause(&'a str),
     SkipInspection,
     RebootByHand,
     /// A retry forgets the turns of nodes that have left the pool.
@@ -58,15 +74,59 @@ pub enum Image<'a> {
 }
 
 impl<'a> Assessment<'a> {
-    /// The remedies for `wait`. Any one of them will do.
+    /// The remedies for `wait`, the safest first. Any one of them will do.
     pub fn remedies(&'a self, pool: &'a Pool, wait: &Wait<'a>) -> Vec<Remedy<'a>> {
+        let mut remedies = self.without_undo(pool, wait);
+        if let Some(Remedy::Replace(Image::LastGood(digest))) = remedies.first()
+            && let Some(undo) = self.undo(pool, digest, wait)
+        {
+            remedies.insert(0, undo);
+        }
+        remedies
+    }
+
+    /// `None` if the plugin would refuse it.
+    fn undo(&self, pool: &Pool, to: &'a Digest, wait: &Wait) -> Option<Remedy<'a>> {
+        let image = self.roster.settings()?.image.as_ref()?;
+        if pool.undone().is_some() || self.only_elsewhere(&image.at(to.clone())).is_some() {
+            return None;
+        }
+        // Every node has run the target. Only a doubt is then a reason to leave it.
+        let is_named = self.ledger.is_going_back(pool, true);
+        if is_named && !matches!(wait, Wait::Unresolved(..)) {
+            return None;
+        }
+        Some(Remedy::Undo { to, is_named })
+    }
+
+    /// The image's reference on the members, if they have its digest only from other repositories.
+    /// An undo stays within the spec's repository, and so cannot go there.
+    pub fn only_elsewhere(&self, image: &Target) -> Option<Target> {
+        let members = self.roster.members.iter();
+        let reports = members.filter_map(|member| member.node.report.get());
+        let references = reports.flat_map(|report| [&report.booted, &report.rollback]);
+        let mut elsewhere = None;
+        for reference in references.flatten() {
+            match reference.parse::<Target>() {
+                Ok(found) if found.digest != image.digest => {}
+                Ok(found) if found.repository == image.repository => return None,
+                Ok(found) => elsewhere = elsewhere.or(Some(found)),
+                Err(_) => {}
+            }
+        }
+        elsewhere
+    }
+
+    fn without_undo(&'a self, pool: &'a Pool, wait: &Wait<'a>) -> Vec<Remedy<'a>> {
         let mut remedies = self.for_wait(pool, wait);
         // A node that may not be given up and cannot be repaired would leave no way out, so another
         // image is offered before the repair.
-        if remedies
-            .iter()
-            .any(|remedy| matches!(remedy, Remedy::Replace(_) | Remedy::Expedite(_)))
-        {
+        if remedies.iter().any(|remedy| {
+            matches!(
+                remedy,
+                Remedy::Replace(_) | Remedy::ReplaceOrUpgrade | Remedy::Expedite(_)
+            )
+        }) {
             return remedies;
         }
         for (index, remedy) in remedies.iter().enumerate() {
@@ -94,6 +154,7 @@ impl<'a> Assessment<'a> {
             )
         };
         match wait {
+            Wait::Invalid(_) => vec![Remedy::CorrectSpec],
             Wait::Halt(_) | Wait::Deserted(_) => self.replace_or_retry(pool),
             Wait::Unresolved(_, why) => {
                 let mut remedies = vec![self.replace_image(pool)];

@@ -29,20 +29,23 @@ impl<'a> Assessment<'a> {
             }
             (NodeDeleted, Some(_)) => return vec![replace()],
             (SlotUnreadable, Some(slot)) => return vec![Remedy::CheckAndFree(slot)],
-            (RecordUnreadable, _) => vec![Remedy::CheckAndRetry],
+            (RecordUnreadable, _) => vec![Remedy::CheckAndRetry(node)],
             (RecordUnwritable, _) => vec![Remedy::MakeRoom],
-            (OperationFailed, _) => vec![Remedy::MendUnit],
+            (OperationFailed, _) => vec![Remedy::MendUnit(node)],
             (NotAllowed, _) => vec![Remedy::Allow],
             (RollbackQueued, _) => vec![Remedy::UndoRollback],
             (AgentTooOld, _) => vec![Remedy::RemoveField],
             (DrainTimeout | StagingFailed | RebootRefused | HookFailed | GuardFailed, _) => {
-                vec![Remedy::RemoveCause]
+                vec![Remedy::RemoveCause(node)]
             }
             // The report of a node that is down may be about an image that the pool has left.
             (ImageUnfit, _) if problems.iter().all(|problem| problem.is_down) => {
                 return vec![repair];
             }
-            (ImageUnfit, _) => vec![replace(), Remedy::SkipInspection],
+            (ImageUnfit, _) if self.moved_tag(pool).is_some() => {
+                vec![replace(), Remedy::ReplaceOrUpgrade, Remedy::SkipInspection]
+            }
+            (ImageUnfit, _) => vec![Remedy::ReplaceOrUpgrade, replace(), Remedy::SkipInspection],
             (RolledBackByHand, _) => vec![replace(), Remedy::RetryNode(node)],
             (DatastoreUpgraded, _) if !has_any_failed => vec![Remedy::NoOlderImage],
             (EtcWouldBeLost, _) => return vec![replace(), repair],

@@ -10,10 +10,9 @@ use rollout_api::status::{
 };
 use rollout_api::{Digest, Pool, PoolStatus, pace, text};
 
-use crate::conditions::Verdict;
 use crate::health::NodeState;
-use crate::wait::{Step, Wait};
-use crate::words::{self, Words};
+use crate::wait::Wait;
+use crate::words::{self, Told, Words};
 use crate::{Assessment, Plan, Write, lookups, versions};
 
 /// The most characters in the cause of an undo.
@@ -55,8 +54,8 @@ pub fn plan(
 }
 
 /// `back_to` is the digest of an undo that begins with this status.
-fn new_status(
-    words: Words,
+fn new_status<'a>(
+    words: Words<'a>,
     stored: &PoolStatus,
     download: Option<&str>,
     back_to: Option<&Digest>,
@@ -75,6 +74,8 @@ fn new_status(
     let old = &pool.status;
     let up_to_date = assessment.up_to_date(pool);
     let degraded = assessment.degraded(pool);
+    let stop = assessment.stop(pool, &up_to_date, &degraded);
+    let told = stop.as_ref().map(|stop| words.stop(stop));
     let is_back_from_undo = pool.undone().is_some() && findings.is_all_updated();
     let is_done = (up_to_date.holds || is_back_from_undo) && !roster.members.is_empty();
     let target = match pool.revision() {
@@ -82,7 +83,7 @@ fn new_status(
         None => old.target_digest.clone(),
     };
     let is_newly_deployed = is_done && target.is_some() && target != old.deployed_digest;
-    let new_undo = back_to.and_then(|to| undone(words, to, &up_to_date, &degraded, now));
+    let new_undo = back_to.and_then(|to| undone(pool, to, told.as_ref(), now));
     let history = if assessment.is_ledger_stored {
         &ledger.history
     } else {
@@ -157,7 +158,7 @@ fn new_status(
         degraded_count: number(findings.count(NodeState::Degraded)),
         excluded_count: number(roster.excluded.len()),
         lookup_errors: lookup_errors(assessment, pool),
-        conditions: conditions::all(words, &up_to_date, &degraded, now),
+        conditions: conditions::all(words, &up_to_date, &degraded, told.as_ref(), now),
     };
     status.image_version = status
         .target_digest
@@ -199,29 +200,16 @@ fn lookup_errors(
 }
 
 /// The record of an undo by `onHalt: Undo`, with what has failed.
-fn undone(
-    words: Words,
-    to: &Digest,
-    up_to_date: &Verdict,
-    degraded: &Verdict,
-    now: Timestamp,
-) -> Option<Undone> {
-    let (pool, roster) = (words.pool, &words.assessment.roster);
-    let stop = up_to_date.why.iter().chain(&degraded.why).find(|wait| {
-        matches!(
-            wait,
-            Wait::Halt(_) | Wait::Step(_, Step::Failed(_)) | Wait::SlotsDegraded(_)
-        )
-    });
-    let faults = degraded.why.iter().filter(
-        |wait| matches!(wait, Wait::Faults(alike) if alike.iter().any(|problem| problem.counts)),
-    );
-    let cause =
-        Vec::from_iter(stop.into_iter().chain(faults).map(|wait| words.wait(wait))).join(": ");
+fn undone(pool: &Pool, to: &Digest, stop: Option<&Told>, now: Timestamp) -> Option<Undone> {
+    let cause = match stop {
+        Some(Told { what, cause, .. }) if !cause.is_empty() => format!("{what}: {cause}"),
+        Some(Told { what, .. }) => what.clone(),
+        None => String::new(),
+    };
     Some(Undone {
         from: pool.digest()?.to_string(),
         to: to.to_string(),
-        reference: roster.settings()?.image.as_ref()?.text.clone(),
+        reference: pool.settings.as_ref().ok()?.image.as_ref()?.text.clone(),
         retry: pool.retry.clone(),
         since: stored_time(now),
         cause: text::clip(&cause, CAUSE_LIMIT),

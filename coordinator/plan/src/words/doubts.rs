@@ -4,11 +4,18 @@ use rollout_api::report::MESSAGE_LIMIT;
 use rollout_api::status::{Doubt, Stage, VerdictStatus};
 use rollout_api::text;
 
-use super::listed;
+use super::{Words, listed};
 use crate::verdict::trials::Obstacle;
 
-/// What is worse, what its trial has shown, and what comes of it.
-pub fn doubt(
+impl Words<'_> {
+    /// What is worse, what its trial has shown, and what comes of it.
+    pub fn doubt(self, doubt: &Doubt) -> String {
+        sentence(doubt, self.assessment.is_proven(&doubt.subject))
+    }
+}
+
+/// A doubt that is proven stays open for as long as it shows on other nodes.
+fn sentence(
     Doubt {
         subject,
         stage,
@@ -17,8 +24,12 @@ pub fn doubt(
         finding,
         ..
     }: &Doubt,
+    is_proven: bool,
 ) -> String {
     let next = match stage {
+        Stage::AwaitingTrial | Stage::OnTrial if is_proven => {
+            "it is held against the image, so the nodes that it harms go back"
+        }
         Stage::Starting | Stage::Failing => "it may yet pass by itself",
         Stage::Recovering => "it has to stay well for a while",
         Stage::AwaitingTrial => "one node is to go back, to see whether it gets better",

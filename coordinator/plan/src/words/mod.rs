@@ -3,14 +3,16 @@
 mod doubts;
 mod nodes;
 mod remedies;
+mod stop;
 mod waits;
 
 use rollout_api::{Pool, text};
 
-pub use self::doubts::{doubt, workloads_seen};
+pub use self::doubts::workloads_seen;
 pub use self::nodes::{detail, named, nodes, progress, still_tainted};
+pub use self::stop::Told;
 use crate::Assessment;
-use crate::wait::{Limit, Wait};
+use crate::wait::Wait;
 
 /// How many nodes a message names for one problem, before it counts the rest.
 pub const NAMES_SHOWN: usize = 10;
@@ -22,8 +24,8 @@ pub const TAKING_UP: &str = "its agent to take up this revision";
 pub struct Words<'a> {
     pub assessment: &'a Assessment<'a>,
     pub pool: &'a Pool,
-    /// A pool's status names commands that need only kubectl. The plugin and the page name the
-    /// plugin's shorter ones.
+    /// A pool's status names commands that need only kubectl, unless those would need a whole
+    /// digest. The plugin and the page name the plugin's shorter ones.
     pub has_plugin: bool,
 }
 
@@ -35,30 +37,13 @@ impl<'a> Words<'a> {
             None => self.wait(wait),
         }
     }
+}
 
-    /// A standstill, with what the pool waits for and its faults.
-    pub(crate) fn standstill(self, limit: Limit, waits: &[Wait], troubles: &[Wait]) -> String {
-        let is_cause = |wait: &&Wait| {
-            !matches!(
-                wait,
-                Wait::Standstill(_) | Wait::OnlyDegraded | Wait::Zone(..)
-            )
-        };
-        let faults = troubles
-            .iter()
-            .filter(|wait| matches!(wait, Wait::Faults(_)));
-        let causes = waits
-            .iter()
-            .filter(is_cause)
-            .take(2)
-            .chain(faults.take(1))
-            .map(|wait| self.wait(wait));
-        [self.wait(&Wait::Standstill(limit))]
-            .into_iter()
-            .chain(causes)
-            .collect::<Vec<_>>()
-            .join(". ")
-    }
+/// For a phrase that begins a sentence.
+pub fn capitalised(phrase: &str) -> String {
+    let mut characters = phrase.chars();
+    let first = characters.next().into_iter().flat_map(char::to_uppercase);
+    first.chain(characters).collect()
 }
 
 fn listed(names: &[impl AsRef<str>]) -> String {

@@ -6,6 +6,7 @@ use rollout_api::{Digest, Slot, names};
 use super::Words;
 use crate::remedy::{Image, Remedy};
 use crate::roster::Held;
+use crate::versions;
 use crate::wait::Wait;
 
 impl<'a> Words<'a> {
@@ -23,7 +24,17 @@ impl<'a> Words<'a> {
         Some(self.remedy(remedies.first()?) + &rest.collect::<String>())
     }
 
-    fn remedy(self, remedy: &Remedy) -> String {
+    /// As a stop says it. The reference of the last good image is left to `explain`.
+    pub(super) fn in_short(self, remedy: &Remedy) -> String {
+        match remedy {
+            Remedy::Replace(Image::LastGood(_) | Image::Unknown) => {
+                "set another image in spec.image.ref".into()
+            }
+            _ => self.remedy(remedy),
+        }
+    }
+
+    pub(super) fn remedy(self, remedy: &Remedy) -> String {
         let value = format!("{}=$(date +%s)", names::RETRY);
         let of_node = |node: &str| {
             if self.has_plugin {
@@ -32,21 +43,43 @@ impl<'a> Words<'a> {
                 format!("`kubectl annotate --overwrite node {node} {value}`")
             }
         };
+        let name = &self.pool.name;
+        let retry = self.annotate("retry", &value);
         // A retry of the pool would end its undo, and so ask for the image that has failed.
-        let retry = if self.pool.undone().is_some() {
-            of_node("NODE")
-        } else {
-            self.annotate("retry", &value)
+        let retry_for = |node: &str| match self.pool.undone() {
+            Some(_) => of_node(node),
+            None => retry.clone(),
         };
         match remedy {
+            Remedy::Undo { to, is_named } => {
+                let version = versions::in_sentence(&self.pool.status, to);
+                let flag = if *is_named {
+                    format!(" --to {}", to.short())
+                } else {
+                    String::new()
+                };
+                format!("go back to {version} with `kubectl bootc-rollout undo {name}{flag}`")
+            }
+            Remedy::AwaitUndo => "wait, as the pool goes back by itself".into(),
+            Remedy::AwaitWayBack => "wait for the nodes to go back, or set another image in spec.image.ref".into(),
             Remedy::Replace(image) => self.replace(image),
+            Remedy::ReplaceOrUpgrade => {
+                "set another image, or upgrade the control plane if the image's kubelet is too new for it".into()
+            }
+            Remedy::CorrectSpec if self.pool.is_from_git => "correct it in Git, or create what it names".into(),
+            Remedy::CorrectSpec => {
+                format!("correct it with `kubectl edit rolloutpool {name}`, or create what it names")
+            }
+            Remedy::ClearGate => "clear what the gate's query finds, or change spec.rollout.gates".into(),
+            Remedy::SeePool(other) => format!("see that pool with `kubectl bootc-rollout status {other}`"),
+            Remedy::Explain => format!("see all that it waits for with `kubectl bootc-rollout explain pool/{name}`"),
             Remedy::Expedite(digest) => format!(
                 "take the tag's newest image now with `kubectl bootc-rollout expedite {} --digest {}`",
                 self.pool.name,
-                crate::versions::of_reference(&format!("@{digest}"))
+                versions::of_reference(&format!("@{digest}"))
             ),
             Remedy::RetryImage => format!("try this one again with {retry}"),
-            Remedy::RetryUndone => format!("try the one that failed again with {}", self.annotate("retry", &value)),
+            Remedy::RetryUndone => format!("try the one that failed again with {retry}"),
             Remedy::AcceptDoubts => format!("if the image is not the cause, go on with {retry}"),
             Remedy::RetryNode(node) => format!("let the node have this one again with {}", of_node(node)),
             Remedy::Approve(value) => {
@@ -71,19 +104,21 @@ impl<'a> Words<'a> {
             Remedy::IfSilent(remedy) => format!("if it stays NotReady or silent, {}", self.remedy(remedy)),
             Remedy::Free(slot) => format!("free its slot with {}", self.release(slot)),
             Remedy::CheckAndFree(slot) => format!("check the node, then free its slot with {}", self.release(slot)),
-            Remedy::CheckAndRetry => format!("check the host, then go on with {retry}"),
+            Remedy::CheckAndRetry(node) => format!("check the host, then go on with {}", retry_for(node)),
             Remedy::MakeRoom => "make room on that disk, or mount it for writing".into(),
-            Remedy::MendUnit => format!("mend the unit and run it again with {retry}, or set another operation"),
+            Remedy::MendUnit(node) => {
+                format!("mend the unit and run it again with {}, or set another operation", retry_for(node))
+            }
             Remedy::Allow => "change the pool, or the node's agent.toml".into(),
             Remedy::UndoRollback => "take it back with `bootc rollback` on the host, or reboot into it".into(),
             Remedy::RemoveField => "remove the field until the nodes run an image with a newer agent".into(),
-            Remedy::RemoveCause => {
-                format!("remove the cause, and the node tries again later, or at once after {retry}")
+            Remedy::RemoveCause(node) => {
+                format!("remove the cause, and the node tries again later, or at once after {}", retry_for(node))
             }
             Remedy::SkipInspection => "if the image lacks the agent or bootc on purpose, set spec.image.inspect to false".into(),
             Remedy::RebootByHand => "drain and reboot the host to apply its staged image".into(),
             Remedy::GiveTurnsAgain => {
-                format!("give their turns to other nodes with {}", self.annotate("retry", &value))
+                format!("give their turns to other nodes with {retry}")
             }
         }
     }
@@ -95,8 +130,10 @@ impl<'a> Words<'a> {
             .settings()
             .and_then(|settings| settings.image.as_ref());
         let which = match (image, spec) {
-            (Image::LastGood(digest), Some(_)) => {
-                format!(" (the last good one is {})", self.reference(digest))
+            (Image::LastGood(digest), Some(spec)) => {
+                let here = spec.at((*digest).clone());
+                let reference = self.assessment.only_elsewhere(&here).unwrap_or(here);
+                format!(" (the last good one is {reference})")
             }
             (Image::Moved(digest), Some(spec)) => {
                 format!(

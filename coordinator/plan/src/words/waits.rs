@@ -4,7 +4,7 @@ use rollout_api::report::MESSAGE_LIMIT;
 use rollout_api::text::plain;
 use rollout_api::{names, text};
 
-use super::doubts::{doubt, no_trial};
+use super::doubts::no_trial;
 use super::nodes::{faults, named, nodes, still_tainted, with_versions};
 use super::{TAKING_UP, Words, listed};
 use crate::versions::revision;
@@ -83,7 +83,7 @@ impl Words<'_> {
                 listed(workloads)
             ),
             Wait::Doubts => "The other nodes wait while there is a doubt".into(),
-            Wait::Doubt(open) | Wait::LastingDoubt(open) => doubt(open),
+            Wait::Doubt(open) | Wait::LastingDoubt(open) => self.doubt(open),
             Wait::Unresolved(open, why) => {
                 let why = match why {
                     Unresolved::NoTrial(node, obstacle) => Some(no_trial(node, *obstacle)),
@@ -92,7 +92,11 @@ impl Words<'_> {
                         Some("The doubts or their trials have reached their limit".into())
                     }
                 };
-                Vec::from_iter(why.into_iter().chain(open.as_deref().map(doubt))).join(". ")
+                Vec::from_iter(
+                    why.into_iter()
+                        .chain(open.as_deref().map(|open| self.doubt(open))),
+                )
+                .join(". ")
             }
             Wait::Probation(Some(ends)) => format!("The last probation ends at {ends:.0}"),
             Wait::Deserted(nodes) => format!(
@@ -118,7 +122,7 @@ impl Words<'_> {
             Wait::NoMembers => "The pool has no members".into(),
             Wait::NoImage => "The pool names no image".into(),
             Wait::SlotsDegraded(holders) => format!(
-                "Degraded nodes hold every slot ({})",
+                "No slot is free, as nodes with a fault keep theirs: {}",
                 listed(&nodes(holders))
             ),
             Wait::Overlap(other, nodes) => {
@@ -127,12 +131,7 @@ impl Words<'_> {
                     listed(nodes)
                 )
             }
-            Wait::Standstill(Limit::Time(span)) => {
-                format!("No node has been updated for {}", text::span(*span))
-            }
-            Wait::Standstill(Limit::DrainTimeouts) => {
-                "No node has been updated through two drain timeouts".into()
-            }
+            Wait::Standstill(passed) => format!("No node has been updated {}", limit(*passed)),
             Wait::Annotation(text) | Wait::Gate(text) => (*text).into(),
             Wait::Window(opening) => opening.sentence(),
             Wait::Dependency(pool) => {
@@ -258,6 +257,13 @@ impl Words<'_> {
             "nothing reboots"
         };
         format!("{image} cannot be resolved, so {meanwhile}: {error}")
+    }
+}
+
+pub(super) fn limit(limit: Limit) -> String {
+    match limit {
+        Limit::Time(span) => format!("for {}", text::span(span)),
+        Limit::DrainTimeouts => "through two drain timeouts".into(),
     }
 }
 

@@ -1,6 +1,7 @@
 //! `explain`: the evidence about one node, or about a pool's image.
 
 mod node;
+mod pods;
 mod pool;
 
 use std::process::ExitCode;

@@ -8,6 +8,7 @@ use rollout_view::View;
 use rollout_view::overview::{Doubt, Failure, Node, Overview, Problem};
 use serde_json::json;
 
+use super::pods::Pods;
 use crate::cluster::Cluster;
 use crate::render::{self, label, verdict};
 use crate::terminal::{self, Line, Tone};
@@ -43,11 +44,12 @@ pub async fn run(cluster: &Cluster, object: &NodeView, output: Output) -> Result
     };
     let log_note = log.as_ref().err().cloned();
     let log = log.unwrap_or_default();
+    let pods = Pods::of(cluster, &doubts(pool, node)).await;
     match output {
         Output::Json => {
             let mut document = json!({
                 "pool": pool.name, "node": node, "warning": warning, "wayOut": way_out(pool, node), "logNote": log_note,
-                "doubts": doubts(pool, node),
+                "doubts": doubts(pool, node), "pods": pods,
             });
             if node.last_failure.is_some() {
                 document["node"]["lastFailure"]["log"] = json!(log);
@@ -55,7 +57,7 @@ pub async fn run(cluster: &Cluster, object: &NodeView, output: Output) -> Result
             terminal::print(&serde_json::to_string_pretty(&document)?)?;
         }
         Output::Text | Output::Wide => {
-            terminal::print_lines(&lines(pool, node, warning, log_note))?;
+            terminal::print_lines(&lines(pool, node, &pods, warning, log_note))?;
             // A line of a log is not wrapped, so that it can be searched for.
             for line in log {
                 terminal::print(&format!("    {line}"))?;
@@ -88,6 +90,7 @@ fn way_out<'a>(pool: &'a Overview, node: &Node) -> Option<&'a String> {
 fn lines(
     pool: &Overview,
     node: &Node,
+    pods: &Pods,
     warning: Option<String>,
     log_note: Option<String>,
 ) -> Vec<Line> {
@@ -121,7 +124,10 @@ fn lines(
         .map(|fault| format!("{}: {}", fault.reason, fault.message));
     add("Fault", Tone::Bad, fault.as_ref());
     add("Way out", Tone::Strong, way_out(pool, node));
-    lines.extend(doubts(pool, node).into_iter().map(verdict::doubt_line));
+    for doubt in doubts(pool, node) {
+        lines.push(verdict::doubt_line(doubt));
+        lines.extend(pods.lines(doubt));
+    }
     if let Some(failure) = &node.last_failure {
         lines.push(Line::default());
         lines.extend(failure_lines(node, failure, log_note));

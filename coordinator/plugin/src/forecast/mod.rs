@@ -12,6 +12,7 @@ use rollout_api::text::plain;
 use rollout_api::{Pool, PoolStatus, Settings};
 use rollout_plan::lookups::{self, Recalled};
 use rollout_plan::quorum::{self, ServerPod};
+use rollout_plan::words::Words;
 use rollout_plan::{Cluster, Plan, assess};
 use serde::Serialize;
 
@@ -116,7 +117,12 @@ pub fn of(
         return Ok(forecast);
     }
 
-    forecast.waits = notes::waits(pool, settings, now);
+    let words = Words {
+        assessment,
+        pool,
+        has_plugin: true,
+    };
+    forecast.waits = notes::waits(words, settings, now);
     forecast
         .waits
         .extend(notes::shared_limit_in_use(&assessments, pool));

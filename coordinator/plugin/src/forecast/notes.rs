@@ -7,12 +7,13 @@ use rollout_api::window::State;
 use rollout_api::{Pool, Settings};
 use rollout_plan::quorum::{self, Server};
 use rollout_plan::roster::Roster;
-use rollout_plan::words::{self, NAMES_SHOWN};
+use rollout_plan::words::{self, NAMES_SHOWN, Words};
 use rollout_plan::{Assessment, Cluster, news};
 
 /// The rules that go by time or by the world outside the pool. The forecast's groups take them as
 /// met.
-pub fn waits(pool: &Pool, settings: &Settings, now: Timestamp) -> Vec<String> {
+pub fn waits(words: Words, settings: &Settings, now: Timestamp) -> Vec<String> {
+    let pool = words.pool;
     let mut waits = Vec::new();
     if settings.paused {
         waits.push("The pool is paused".to_owned());
@@ -22,7 +23,7 @@ pub fn waits(pool: &Pool, settings: &Settings, now: Timestamp) -> Vec<String> {
         .into_iter()
         .flat_map(|verdict| &verdict.doubts);
     for doubt in doubts.filter(|doubt| doubt.stage.is_open()) {
-        waits.push(plain(&words::doubt(doubt), MESSAGE_LIMIT));
+        waits.push(plain(&words.doubt(doubt), MESSAGE_LIMIT));
     }
     if let State::Shut(_, opening) = pool.window(now) {
         waits.push(opening.sentence());

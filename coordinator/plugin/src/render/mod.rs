@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rollout_api::text;
-use rollout_view::overview::{Node, NodeState, Outcome, Overview, Problem, SlotState};
+use rollout_view::overview::{Node, NodeState, Outcome, Overview, Problem, SlotState, Suspension};
 
 use crate::terminal::{Line, Tone};
 
@@ -16,7 +16,14 @@ const BAR_WIDTH: usize = 30;
 const NAMES_SHOWN: usize = 6;
 
 pub fn pool(pool: &Overview, now: Timestamp, wide: bool) -> Vec<Line> {
-    let mut lines = vec![title(pool)];
+    let mut lines = head(pool);
+    if let Some(stop) = &pool.stop {
+        let explain = format!("kubectl bootc-rollout explain pool/{}", pool.name);
+        if !stop.other_ways.is_empty() {
+            lines.push(label("").and(Tone::Faint, format!("`{explain}` has other ways out")));
+        }
+        lines.push(Line::default());
+    }
     lines.push(bar(label("Progress"), pool).and(Tone::Plain, format!(" {}", progress(pool))));
     lines.extend(facts(pool, now));
     lines.extend(left_out(pool, wide));
@@ -30,35 +37,71 @@ pub fn pool(pool: &Overview, now: Timestamp, wide: bool) -> Vec<Line> {
     lines
 }
 
-pub fn title(pool: &Overview) -> Line {
-    let tone = match pool.outcome {
-        Outcome::Done => Tone::Good,
-        Outcome::UnderWay => Tone::Busy,
-        Outcome::Stuck => Tone::Bad,
+/// The title, and the whole of a stop.
+pub fn head(pool: &Overview) -> Vec<Line> {
+    let Some(stop) = &pool.stop else {
+        return vec![title(pool)];
     };
-    Line::of(Tone::Strong, format!("Pool {}: ", pool.name)).and(tone, &pool.state)
+    let mut lines = vec![
+        Line::of(Tone::Strong, format!("Pool {} has stopped: ", pool.name))
+            .and(Tone::Bad, &stop.what),
+        label("Now").and(Tone::Plain, &stop.now),
+    ];
+    lines.extend(next(pool));
+    lines.push(label("Reason").and(Tone::Plain, stop.reason));
+    if let Some(cause) = &stop.cause {
+        lines.push(label("Cause").and(Tone::Plain, cause));
+    }
+    lines
 }
 
+fn title(pool: &Overview) -> Line {
+    let (tone, state) = match (pool.suspension, pool.outcome) {
+        (Some(Suspension::Paused), _) if pool.state == "Paused" => (Tone::Warning, "Paused".into()),
+        (Some(Suspension::Paused), _) => (Tone::Warning, format!("Paused ({})", pool.state)),
+        (Some(Suspension::OnHold), _) => (Tone::Warning, format!("On hold ({})", pool.state)),
+        (None, Outcome::Done) => (Tone::Good, pool.state.clone()),
+        (None, Outcome::UnderWay) => (Tone::Busy, pool.state.clone()),
+        (None, Outcome::Stuck) => (Tone::Bad, pool.state.clone()),
+    };
+    Line::of(Tone::Strong, format!("Pool {}: ", pool.name)).and(tone, state)
+}
+
+fn next(pool: &Overview) -> impl Iterator<Item = Line> {
+    let next = pool.next.iter();
+    next.map(|next| label("Next").and(Tone::Strong, next))
+}
+
+/// Without what the head has said.
 pub fn why_and_next(pool: &Overview) -> Vec<Line> {
-    let why = pool
-        .why
-        .iter()
-        .map(|why| label("Why").and(Tone::Plain, why));
-    let next = pool
-        .next
-        .iter()
-        .map(|next| label("Next").and(Tone::Strong, next));
-    why.chain(next).collect()
+    let why = pool.why.iter();
+    let why = why.map(|why| label("Why").and(Tone::Plain, why));
+    match pool.stop {
+        Some(_) => why.skip(1).collect(),
+        None => why.chain(next(pool)).collect(),
+    }
 }
 
-/// Each after an empty line.
+/// Each after an empty line. Beside a stop, which names the one thing to do, they have no way out.
 pub fn problems(pool: &Overview) -> Vec<Line> {
     let mut lines = Vec::new();
-    for problem in &pool.problems {
+    for problem in pool.problems.iter().filter(|problem| !problem.in_stop) {
         lines.push(Line::default());
         lines.extend(problem_lines(pool, problem));
     }
     lines
+}
+
+/// Where the log of the problem's first failed node is to be had.
+pub fn log_line(pool: &Overview, problem: &Problem) -> Option<Line> {
+    let has_last_failure = |name: &&String| {
+        pool.nodes
+            .iter()
+            .any(|node| node.name == **name && node.last_failure.is_some())
+    };
+    let node = problem.nodes.iter().find(has_last_failure)?;
+    let command = format!("see `kubectl bootc-rollout explain {node}`");
+    Some(label("Log").and(Tone::Plain, command))
 }
 
 fn facts(pool: &Overview, now: Timestamp) -> Vec<Line> {
@@ -68,8 +111,20 @@ fn facts(pool: &Overview, now: Timestamp) -> Vec<Line> {
             lines.push(label(name).and(Tone::Plain, value));
         }
     };
-    add("Image", pool.image.as_deref().map(shorten));
-    add("Version", pool.image_version.clone());
+    let image = pool.image.as_deref().map(shorten);
+    match (&pool.undone_version, &image) {
+        (Some(undone), Some(image)) => {
+            add(
+                "Undone",
+                Some(format!("{undone}, which the spec still names as {image}")),
+            );
+            add("Target", pool.image_version.clone());
+        }
+        _ => {
+            add("Image", image);
+            add("Version", pool.image_version.clone());
+        }
+    }
     if let (Some(image), Some(digest)) = (&pool.image, &pool.target_digest)
         && !image.ends_with(digest)
     {
@@ -93,7 +148,7 @@ fn facts(pool: &Overview, now: Timestamp) -> Vec<Line> {
             .map(|at| format!("about {at:.0}, in {}", time_between(now, at))),
     );
     add("Slots", Some(slots(pool)));
-    if pool.paused && pool.state != "Paused" {
+    if pool.paused && pool.suspension.is_none() {
         add("Paused", Some("yes".into()));
     }
     add(
@@ -136,18 +191,10 @@ fn problem_lines(pool: &Overview, problem: &Problem) -> Vec<Line> {
         label("Problem").and(Tone::Bad, headline(problem)),
         label("").and(Tone::Plain, message),
     ];
-    let has_last_failure = |name: &&String| {
-        pool.nodes
-            .iter()
-            .any(|node| node.name == **name && node.last_failure.is_some())
-    };
-    if let Some(node) = problem.nodes.iter().find(has_last_failure) {
-        lines.push(label("Cause").and(
-            Tone::Plain,
-            format!("see `kubectl bootc-rollout explain {node}`"),
-        ));
+    lines.extend(log_line(pool, problem));
+    if pool.stop.is_none() {
+        lines.push(label("Way out").and(Tone::Strong, &problem.way_out));
     }
-    lines.push(label("Way out").and(Tone::Strong, &problem.way_out));
     lines
 }
 

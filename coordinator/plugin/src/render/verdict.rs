@@ -16,7 +16,11 @@ pub fn in_short(verdict: &Verdict) -> Vec<Line> {
 }
 
 pub fn doubt_line(doubt: &Doubt) -> Line {
-    let name = if doubt.open { "Doubt" } else { "Evidence" };
+    let name = if doubt.open && !doubt.proven {
+        "Doubt"
+    } else {
+        "Evidence"
+    };
     label(name).and(tone(doubt), &doubt.message)
 }
 
@@ -45,18 +49,25 @@ pub fn standing(verdict: &Verdict, now: Timestamp) -> Vec<Line> {
 /// For `explain`: one doubt, under a heading of its own.
 pub fn in_full(doubt: &Doubt, now: Timestamp) -> Vec<Line> {
     let since = format!("{:.0}, {} ago", doubt.since, time_between(doubt.since, now));
+    let stage = if doubt.proven {
+        Stage::Proven
+    } else {
+        doubt.stage
+    };
     vec![
         Line::of(Tone::Strong, format!("{}: ", doubt.subject))
-            .and(tone(doubt), format!("{:?}", doubt.stage)),
+            .and(tone(doubt), format!("{stage:?}")),
         label("Since").and(Tone::Plain, since),
         label("Evidence").and(Tone::Plain, &doubt.message),
     ]
 }
 
 fn tone(doubt: &Doubt) -> Tone {
-    match doubt.stage {
-        Stage::Proven => Tone::Bad,
-        _ if doubt.open => Tone::Warning,
-        _ => Tone::Plain,
+    if doubt.proven {
+        Tone::Bad
+    } else if doubt.open {
+        Tone::Warning
+    } else {
+        Tone::Plain
     }
 }

@@ -102,23 +102,7 @@ fn ensure_is_a_change(pool: &Pool, back: &Digest) -> Result<()> {
 /// An undo stays within the spec's repository. This refuses a digest that the members have only
 /// from other repositories.
 fn ensure_same_repository(assessment: &Assessment, back: &Target) -> Result<()> {
-    let reports = assessment
-        .roster
-        .members
-        .iter()
-        .filter_map(|member| member.node.report.get());
-    let references = reports
-        .flat_map(|report| [&report.booted, &report.rollback])
-        .flatten();
-    let deployed = references.filter_map(|reference| reference.parse::<Target>().ok());
-    let same_digest: Vec<Target> = deployed
-        .filter(|image| image.digest == back.digest)
-        .collect();
-    if let Some(elsewhere) = same_digest.first()
-        && same_digest
-            .iter()
-            .all(|image| image.repository != back.repository)
-    {
+    if let Some(elsewhere) = assessment.only_elsewhere(back) {
         let short = back.digest.short();
         bail!(
             "{short} is from another repository than the pool's image; set spec.image.ref to {elsewhere}"

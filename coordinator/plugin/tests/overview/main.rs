@@ -1,6 +1,7 @@
 //! What people are shown: the overview, the forecast and the news.
 
 mod diff;
+mod stops;
 mod verdict;
 
 use bootc_rollout_plugin::forecast;

@@ -14,7 +14,7 @@ fn digest(digit: &str) -> String {
 }
 
 /// A pool on its way to image `a`, whose status has this verdict on it.
-fn with_verdict(mut verdict: Value, nodes: &[NodeView]) -> Pool {
+pub fn with_verdict(mut verdict: Value, nodes: &[NodeView]) -> Pool {
     let pool = seen(pool(&image("a"), 1), nodes);
     verdict["digest"] = digest("a").into();
     let mut status = pool.status.clone();
@@ -23,7 +23,7 @@ fn with_verdict(mut verdict: Value, nodes: &[NodeView]) -> Pool {
     seen(pool.with_status(status), nodes)
 }
 
-fn doubt(stage: &str, finding: Option<&str>) -> Value {
+pub fn doubt(stage: &str, finding: Option<&str>) -> Value {
     json!({
         "subject": {"name": "Deployment shop/web", "workload": 1}, "stage": stage, "nodes": ["n0000"],
         "what": "a pod has exited with code 1", "since": NOW, "finding": finding,
@@ -34,11 +34,11 @@ fn trial() -> Value {
     json!({"number": 1, "node": "n0000", "since": NOW, "questions": [], "patienceSeconds": 60, "watchSeconds": 60})
 }
 
-fn shown(pool: &Pool, nodes: &[NodeView]) -> Overview {
+pub fn shown(pool: &Pool, nodes: &[NodeView]) -> Overview {
     overview::of(&cluster(&[pool], nodes), NOW).remove(0)
 }
 
-fn changed(node: NodeView, change: impl FnOnce(&mut Report)) -> NodeView {
+pub fn changed(node: NodeView, change: impl FnOnce(&mut Report)) -> NodeView {
     let mut report = node.report.get().cloned().expect("a report");
     report.level = rollout_api::level::OF_THIS_AGENT;
     change(&mut report);

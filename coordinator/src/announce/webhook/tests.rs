@@ -74,3 +74,14 @@ fn a_chat_gets_only_the_fields_that_it_knows_and_no_words_of_a_node() {
     );
     assert!(!teams.to_string().contains('@'), "{teams}");
 }
+
+#[test]
+fn a_chat_is_told_of_a_stop_and_where_to_look() {
+    let mut announcement = Announcement::of("a", "SlotsDegraded");
+    announcement.news.is_stop = true;
+    announcement.news.message = "Stopped: @everyone broke the kubelet".into();
+    assert_eq!(
+        body(&announcement, Format::GoogleChat)["text"],
+        "Pool a: SlotsDegraded. It has stopped with 1 of 4 nodes on its target; see `kubectl bootc-rollout status a`"
+    );
+}

@@ -2,11 +2,13 @@
 
 mod repository;
 
+use std::pin::Pin;
 use std::time::Duration;
 
 use repository::Repository;
 use rollout_api::Digest;
 use rollout_api::settings::Image;
+use rollout_plugin::TagAnswer;
 use tokio::time::timeout;
 
 use super::http::{self, Redirects, Trust};
@@ -26,6 +28,8 @@ pub struct TagError {
     pub why: String,
     /// If the registry is busy: for how long it asks to be left alone.
     retry_after: Option<Duration>,
+    /// The registry has answered that it has no such tag or repository.
+    is_missing: bool,
 }
 
 impl<T: Into<String>> From<T> for TagError {
@@ -33,6 +37,7 @@ impl<T: Into<String>> From<T> for TagError {
         Self {
             why: why.into(),
             retry_after: None,
+            is_missing: false,
         }
     }
 }
@@ -113,6 +118,22 @@ pub async fn resolve(
     })
 }
 
+/// For the plugin. It asks the registry that the image names, over TLS, and knows of no mirror.
+pub fn ask_registry(
+    cluster: kube::Client,
+    image: Image,
+) -> Pin<Box<dyn Future<Output = TagAnswer>>> {
+    #[allow(deprecated, reason = "ring is the one provider that kube links")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Box::pin(async move {
+        match resolve(&cluster, &image, &Registries::default()).await {
+            Ok(digest) => TagAnswer::Found(digest),
+            Err(error) if error.is_missing => TagAnswer::Missing(error.why),
+            Err(error) => TagAnswer::Unknown(error.why),
+        }
+    })
+}
+
 /// Docker Hub serves its API from another host, and keeps its official images under `library/`.
 fn host_and_path(repository: &str) -> (&str, String) {
     match repository.split_once('/').unwrap_or_default() {
@@ -141,6 +162,7 @@ mod tests {
                 &Err(TagError {
                     why: String::new(),
                     retry_after,
+                    is_missing: false,
                 }),
             )
             .as_secs()

@@ -120,9 +120,13 @@ impl Repository<'_> {
             return Ok(body);
         }
         let errors: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let missing = |why: &str| TagError {
+            is_missing: true,
+            ..why.into()
+        };
         Err(match (status, errors["errors"][0]["code"].as_str()) {
-            (_, Some("MANIFEST_UNKNOWN")) => "the registry has no such tag".into(),
-            (_, Some("NAME_UNKNOWN")) => "the registry has no such repository".into(),
+            (_, Some("MANIFEST_UNKNOWN")) => missing("the registry has no such tag"),
+            (_, Some("NAME_UNKNOWN")) => missing("the registry has no such repository"),
             (401, _) | (_, Some("DENIED" | "UNAUTHORIZED")) => self.refusal_message.as_str().into(),
             _ => format!("the registry answered {status}").into(),
         })
@@ -201,6 +205,7 @@ async fn send(request: RequestBuilder) -> Result<Response, TagError> {
                 "the registry is busy or limits its requests ({status}), so it is asked less often"
             ),
             retry_after: Some(retry_after.unwrap_or_default()),
+            is_missing: false,
         });
     }
     Ok(response)

@@ -1,6 +1,6 @@
 // A pool's members: their tiles or squares by zone, and the details of one.
 
-import { age, make, prose, when } from "./parts.js";
+import { advice, age, make, when } from "./parts.js";
 
 /** Above this many members, a node is a square and not a tile. */
 const MOST_TILES = 24;
@@ -54,8 +54,8 @@ function phase(node) {
   return make("span", "", words, make("span", "faint", " for ", time));
 }
 
-/** @param {Member} node @param {boolean} isTile */
-function nodeButton(node, isTile) {
+/** @param {Member} node @param {boolean} isTile @param {string | undefined} leftOut How it is set aside, if it is. */
+function nodeButton(node, isTile, leftOut) {
   const { tone, glyph, words } = look(shownState(node));
   const remark = node.fault?.reason ?? (node.waitingFor ? `Waits for ${node.waitingFor}` : !node.ready && "NotReady");
   const button = isTile
@@ -66,25 +66,31 @@ function nodeButton(node, isTile) {
         make("strong", "", node.name),
         phase(node),
         node.imageVersion && make("code", "faint", node.imageVersion),
+        leftOut !== undefined && make("b", "", leftOut === "Held" ? "On hold" : leftOut),
         remark && make("span", "faint", remark),
       )
     : make("button", `sign ${tone}`, glyph);
   button.title = `${node.name}: ${words}${remark ? `\n${remark}` : ""}`;
   if (!isTile) button.setAttribute("aria-label", button.title);
   button.dataset.node = node.name;
-  const searchable = [node.name, node.state, words, node.phase, node.version, node.imageVersion, remark || ""];
-  button.dataset.words = searchable.join(" ").toLowerCase();
+  const searchable = [
+    [node.name, node.zone, node.version, node.imageVersion],
+    [node.state, words, node.phase, node.phase && look(node.phase).words, remark],
+    [!node.ready && "NotReady, not ready", leftOut, leftOut === "Held" && "on hold"],
+  ];
+  button.dataset.words = searchable.flat().filter(Boolean).join("\n").toLowerCase();
   return button;
 }
 
 /** @param {Pool} pool */
 export function zones(pool) {
   const areTiles = pool.nodes.length <= MOST_TILES;
-  const names = [...new Set(pool.nodes.map((node) => node.zone ?? ""))].sort();
+  const names = [...new Set(pool.nodes.map((node) => node.zone ?? ""))].sort(new Intl.Collator("en", { numeric: true }).compare);
+  const leftOut = new Map(pool.leftOut.map(({ name, kind }) => [name, kind]));
   return names.map((zone) => {
     const nodes = pool.nodes.filter((node) => (node.zone ?? "") === zone);
     const updated = nodes.filter((node) => node.state === "UpToDate").length;
-    const buttons = nodes.map((node) => nodeButton(node, areTiles));
+    const buttons = nodes.map((node) => nodeButton(node, areTiles, leftOut.get(node.name)));
     // A zone is one stop for the Tab key, and the arrow keys move within it.
     for (const [index, button] of buttons.entries()) button.tabIndex = areTiles || index === 0 ? 0 : -1;
     const name = zone || (names.length > 1 ? "No zone" : "Nodes");
@@ -114,9 +120,9 @@ export function detail(node, doubts, onClose) {
     Cause: failure && failure.fault.message !== node.fault?.message && failure.fault.message,
     "Failed units": failure?.units.join(", "),
   }).flatMap(([name, value]) => (value ? [make("dt", "", name), make("dd", "", value)] : []));
-  const close = make("button", "", "Close");
+  const close = make("button", "close", "Close");
   close.addEventListener("click", onClose);
   const title = make("div", "title", sign(shownState(node)), make("b", "", node.name), close);
-  const log = make("p", "faint", ...prose(failure ? `For the log: \`kubectl bootc-rollout explain ${node.name}\`` : ""));
+  const log = make("p", "faint", ...advice(failure ? `For the log: \`kubectl bootc-rollout explain ${node.name}\`` : ""));
   return [title, make("dl", "", ...rows), log];
 }

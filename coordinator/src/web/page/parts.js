@@ -9,6 +9,13 @@ export const NAMES_SHOWN = 10;
 const drawnFrom = new WeakMap();
 /** How far the coordinator's clock is ahead of the browser's, in milliseconds. */
 let skew = 0;
+/** The coordinator's time in its last good answer. */
+let answeredAt = 0;
+let isClockStopped = false;
+const COPIED_MS = 2000;
+
+export const byId = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
+export const nodeButtons = () => [.../** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll("[data-node]"))];
 
 /**
  * @param {string} tag
@@ -41,6 +48,28 @@ export function prose(text) {
   return text.split("`").map((part, index) => (index % 2 ? make("code", "", part) : part));
 }
 
+/** The same, with a button that copies each command. Not for text from a node. @param {string} text */
+export function advice(text) {
+  return prose(text).map((part) => (typeof part === "string" ? part : withCopyButton(part)));
+}
+
+/** @param {HTMLElement} code */
+export function withCopyButton(code) {
+  const button = make("button", "copy", "Copy");
+  button.addEventListener("click", async () => {
+    // A page that is served without TLS from another machine has no clipboard. The selection is for that.
+    getSelection()?.selectAllChildren(code);
+    try {
+      await navigator.clipboard.writeText(code.textContent ?? "");
+      button.textContent = "Copied";
+    } catch {
+      button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+    }
+    setTimeout(() => (button.textContent = "Copy"), COPIED_MS);
+  });
+  return make("span", "command", code, button);
+}
+
 /** @param {string[]} names @param {number} count */
 export function someOf(names, count) {
   const shown = names.slice(0, NAMES_SHOWN);
@@ -56,14 +85,26 @@ export function span(milliseconds) {
   return minutes > 0 ? `${minutes}m ${seconds % 60}s` : `${seconds}s`;
 }
 
-/** @param {string} now The time by the coordinator's clock. */
-export function setClock(now) {
-  skew = Date.parse(now) - Date.now();
+/** @param {string} time The time by the coordinator's clock. */
+export function setClock(time) {
+  answeredAt = Date.parse(time);
+  skew = answeredAt - Date.now();
+  isClockStopped = false;
 }
 
-/** How long ago a time was, by the coordinator's clock. @param {string} since */
+/** Nobody knows what has happened since the last good answer, so no time on the page goes past it. */
+export function stopClock() {
+  isClockStopped = answeredAt > 0;
+}
+
+/** The time by the coordinator's clock. */
+export function now() {
+  return isClockStopped ? answeredAt : Date.now() + skew;
+}
+
+/** How long ago a time was. @param {string} since */
 export function age(since) {
-  return span(Date.now() + skew - Date.parse(since));
+  return span(now() - Date.parse(since));
 }
 
 /** A time in the browser's time zone. @param {string | number} time */

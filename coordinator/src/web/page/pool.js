@@ -1,21 +1,64 @@
 // The parts of a pool's card that are about the pool as a whole.
 
 import { look, sign } from "./nodes.js";
-import { NAMES_SHOWN, make, prose, someOf, when } from "./parts.js";
+import { NAMES_SHOWN, advice, make, prose, someOf, when, withCopyButton } from "./parts.js";
 
 const SLOTS_SHOWN = 12;
 const OUTCOME_TONES = { Done: "good", UnderWay: "busy", Stuck: "bad" };
+const SUSPENSIONS = { Paused: "Paused", OnHold: "On hold" };
 const SLOT_TONES = { Free: "idle", Held: "busy", Committed: "busy", Withdrawn: "warn", Degraded: "bad" };
 
 const shorten = (/** @type {string} */ image) => image.replace(/(sha256:[0-9a-f]{12})[0-9a-f]{52}$/, "$1");
 
+const FIRST_POOL = `apiVersion: bootc-rollout.dev/v1alpha1
+kind: RolloutPool
+metadata:
+  name: workers
+spec:
+  nodeSelector:
+    matchLabels:
+      pool: workers
+  image:
+    ref: registry.example/os:v2
+`;
+
+/** What the page shows while there is no pool. */
+export function firstSteps() {
+  const step = (/** @type {string} */ text) => make("li", "", make("p", "", ...advice(text)));
+  const file = step("Save this as pool.yaml, with your own image:");
+  file.append(withCopyButton(make("pre", "", FIRST_POOL)));
+  return [
+    make("h2", "", "There is no RolloutPool yet"),
+    make("p", "faint", "A pool names some nodes, and the image that they are to run."),
+    make(
+      "ol",
+      "",
+      step("Label each of its nodes: `kubectl label node NODE pool=workers`"),
+      file,
+      step("See what would reboot: `kubectl bootc-rollout plan -f pool.yaml`"),
+      step("Start the rollout: `kubectl apply -f pool.yaml`"),
+    ),
+  ];
+}
+
+/** The colour and the words of the pool's badge. @param {Pool} pool */
+function standing({ stop, suspension, outcome, state }) {
+  if (stop) return { tone: "bad", words: "Stopped" };
+  if (suspension) return { tone: "warn", words: SUSPENSIONS[suspension] };
+  return { tone: OUTCOME_TONES[outcome], words: state };
+}
+
 /** @param {Pool} pool */
 export function heading(pool) {
+  const { tone, words } = standing(pool);
+  const reason = pool.stop?.reason ?? pool.state;
+  const images = pool.undoneVersion
+    ? { Target: pool.imageVersion, Undone: pool.undoneVersion, "The spec still names": pool.image }
+    : { Version: pool.imageVersion, Image: pool.image };
   const resolved = pool.targetDigest && !pool.image?.endsWith(pool.targetDigest) ? pool.targetDigest : null;
   const facts = Object.entries({
-    Version: pool.imageVersion,
-    Image: pool.image,
-    Digest: resolved,
+    ...images,
+    [pool.undoneVersion ? "Target digest" : "Digest"]: resolved,
     Available: pool.availableDigest,
     Operation: pool.operation,
     Started: pool.startedAt && when(pool.startedAt),
@@ -27,8 +70,9 @@ export function heading(pool) {
     "div",
     "title",
     make("h2", "", pool.name),
-    make("span", `badge ${OUTCOME_TONES[pool.outcome]}`, pool.state),
-    pool.paused && pool.state !== "Paused" && make("span", "badge warn", "Paused"),
+    make("span", `badge ${tone}`, words),
+    reason !== words && make("span", "faint", reason),
+    pool.paused && words !== "Paused" && make("span", "badge warn", "Paused"),
     make("span", "total", make("strong", "", String(pool.updated)), ` of ${pool.nodes.length} updated`),
   );
   const leftOut = pool.leftOut.slice(0, NAMES_SHOWN).map(({ name, kind, why, imageVersion }) =>
@@ -38,22 +82,37 @@ export function heading(pool) {
   return [title, make("ul", "facts", ...facts), make("ul", "facts", ...leftOut, more > 0 && `and ${more} more`)];
 }
 
-/** @param {Pool} pool */
-export function problems(pool) {
-  const state = [
-    ...pool.why.map((why) => make("p", "", ...prose(why))),
-    ...pool.next.map((next) => make("p", "", make("b", "", "Next: "), ...prose(next))),
+/** A stop, or else what the pool waits for. @param {Pool} pool */
+function state({ name, stop, why, next }) {
+  const waits = why.map((wait) => make("p", "", ...prose(wait)));
+  const steps = next.map((step) => make("p", "next", make("b", "", "Next: "), ...advice(step)));
+  if (!stop) return [...waits, ...steps];
+  const explain = `Other ways out: \`kubectl bootc-rollout explain pool/${name}\``;
+  return [
+    make("p", "stop", make("strong", "", "Stopped: "), stop.what),
+    make("p", "", stop.now),
+    ...steps,
+    ...(stop.cause ? [make("p", "faint", `Cause: ${stop.cause}`)] : []),
+    // The first is the stop itself.
+    ...waits.slice(1),
+    ...(stop.otherWays.length > 0 ? [make("p", "faint", ...advice(explain))] : []),
   ];
-  const notes = pool.problems.map(({ reason, nodes, nodeCount, message, wayOut }) =>
+}
+
+/** Beside a stop, which names the one thing to do, a problem has no way out. @param {Pool} pool */
+export function problems(pool) {
+  const untold = pool.problems.filter((problem) => !problem.inStop);
+  const notes = untold.map(({ reason, nodes, nodeCount, message, wayOut }) =>
     make(
       "div",
       "note bad problem",
       make("p", "", make("strong", "", reason), nodeCount > 0 && ` on ${someOf(nodes, nodeCount)}`),
       make("p", "", nodeCount > 1 && `${nodes[0]}: `, message),
-      make("p", "", make("b", "", "Way out: "), ...prose(wayOut)),
+      !pool.stop && make("p", "", make("b", "", "Way out: "), ...advice(wayOut)),
     ),
   );
-  return state.length > 0 ? [make("div", `note ${OUTCOME_TONES[pool.outcome]}`, ...state), ...notes] : notes;
+  const lines = state(pool);
+  return lines.length > 0 ? [make("div", `note ${standing(pool).tone}`, ...lines), ...notes] : notes;
 }
 
 /** @param {Pool} pool */

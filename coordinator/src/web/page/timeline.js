@@ -2,7 +2,7 @@
 
 import { make, span, when } from "./parts.js";
 
-const OUTCOME_TONES = { InProgress: "busy", Completed: "good", Halted: "bad", Superseded: "idle" };
+const OUTCOME_TONES = { "In progress": "busy", Stopped: "bad", Completed: "good", Halted: "bad", Superseded: "idle" };
 const MOST_HEIGHT_PX = 250;
 const LANE_PX = 22;
 
@@ -11,12 +11,14 @@ export function history(pool) {
   const rows = pool.history.map(({ digest, imageVersion, operation, startedAt, endedAt, outcome, inDoubt, failed }) => {
     const what = [imageVersion ?? digest?.slice(7, 19), operation && `operation ${operation}`].filter(Boolean);
     const took = endedAt && ` after ${span(Date.parse(endedAt) - Date.parse(startedAt))}`;
+    const whileOpen = pool.outcome === "Stuck" ? "Stopped" : "In progress";
+    const result = outcome === "InProgress" ? whileOpen : outcome;
     const row = make(
       "li",
       "",
       make("span", "faint", when(startedAt)),
       make("code", "", what.join(" with ")),
-      make("span", OUTCOME_TONES[outcome], make("b", "", outcome), took ?? null, inDoubt ? ", in doubt" : null),
+      make("span", OUTCOME_TONES[result], make("b", "", result), took ?? null, inDoubt ? ", in doubt" : null),
       make("span", "faint", failed.map(({ node, reason }) => `${reason} on ${node}`).join(", ")),
     );
     row.title = digest ?? "";

@@ -10,12 +10,15 @@ interface Pool {
   name: string;
   state: string;
   outcome: "Done" | "UnderWay" | "Stuck";
+  stop: Stop | null;
+  suspension: "Paused" | "OnHold" | null;
   why: string[];
   next: string[];
   paused: boolean;
   expeditedUntil: string | null;
   image: string | null;
   imageVersion: string | null;
+  undoneVersion: string | null;
   operation: string | null;
   startedAt: string | null;
   waitsUntil: string | null;
@@ -32,6 +35,14 @@ interface Pool {
   nodes: Member[];
   leftOut: { name: string; kind: string; why: string | null; imageVersion: string | null }[];
   history: Rollout[];
+}
+
+interface Stop {
+  reason: string;
+  what: string;
+  now: string;
+  cause: string | null;
+  otherWays: string[];
 }
 
 interface Diff {
@@ -69,6 +80,7 @@ interface Verdict {
 interface Doubt {
   subject: string;
   stage: string;
+  proven: boolean;
   open: boolean;
   nodes: string[];
   since: string;
@@ -106,6 +118,7 @@ interface Problem {
   nodeCount: number;
   message: string;
   wayOut: string;
+  inStop: boolean;
 }
 
 interface Slot {

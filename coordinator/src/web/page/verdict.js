@@ -10,9 +10,9 @@ const STAGE_WORDS = {
 };
 
 /** @param {Doubt} doubt */
-function note({ subject, stage, open, since, message }) {
-  const tone = stage === "Proven" ? "bad" : open ? "warn" : "idle";
-  const title = make("p", "", make("strong", "", STAGE_WORDS[stage] ?? stage), ` ${subject} `);
+function note({ subject, stage, proven, open, since, message }) {
+  const tone = proven ? "bad" : open ? "warn" : "idle";
+  const title = make("p", "", make("strong", "", proven ? "Proven" : (STAGE_WORDS[stage] ?? stage)), ` ${subject} `);
   title.append(make("span", "faint", `since ${when(since)}`));
   return make("div", `note ${tone}`, title, make("p", "", message));
 }

@@ -5,11 +5,13 @@
 //! the answers of registries and gates come from its stored status, as only the leading coordinator
 //! has those.
 
+mod advice;
 mod diff;
 mod estimate;
 mod nodes;
 mod problems;
 mod state;
+mod stop;
 mod verdict;
 
 pub use diff::{CannotTell, Diff, Group, Names};
@@ -24,7 +26,8 @@ use rollout_plan::lookups::Answers;
 use rollout_plan::words::Words;
 use rollout_plan::{Assessment, Cluster, Plan, assess, versions};
 use serde::Serialize;
-pub use state::Outcome;
+pub use state::{Outcome, Suspension};
+pub use stop::Stop;
 use strum::VariantArray;
 pub use verdict::{Doubt, Verdict};
 
@@ -40,6 +43,9 @@ pub struct Overview {
     /// date. From the last node's update until the image is judged, it is the reason of `Ready`.
     pub state: String,
     pub outcome: Outcome,
+    /// Set while the pool needs a person, or goes back. `why` and `next` then begin with it.
+    pub stop: Option<Stop>,
+    pub suspension: Option<Suspension>,
     /// What the pool waits for.
     pub why: Vec<String>,
     /// What a person can do about that.
@@ -49,8 +55,12 @@ pub struct Overview {
     pub halted: bool,
     pub paused: bool,
     pub expedited_until: Option<Timestamp>,
+    /// As the spec has it, also after an undo.
     pub image: Option<String>,
+    /// The version of the target.
     pub image_version: Option<String>,
+    /// The version of `image`, while an undo keeps the pool off it.
+    pub undone_version: Option<String>,
     pub operation: Option<String>,
     pub started_at: Option<Timestamp>,
     /// Before this, no further reboot starts.
@@ -72,7 +82,7 @@ pub struct Overview {
     pub diff: Option<Diff>,
     pub problems: Vec<Problem>,
     pub slots: Vec<Slot>,
-    /// The members, by name.
+    /// The members, by name, with the numbers in names in their order.
     pub nodes: Vec<Node>,
     pub excluded: Vec<String>,
     /// The excluded nodes, and the members that are on hold or being removed.
@@ -125,7 +135,7 @@ fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
         has_plugin: true,
     };
     let settings = roster.settings();
-    let verdict = Verdict::of(pool);
+    let verdict = Verdict::of(words);
     let nodes = nodes::members(roster, findings, verdict.as_ref());
     let state = state::of(assessment, words, now);
     let started_at = started_at(pool);
@@ -134,6 +144,8 @@ fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
         name: pool.name.clone(),
         state: state.reason,
         outcome: state.outcome,
+        stop: state.stop,
+        suspension: state.suspension,
         why: state.why,
         next: state.next,
         up_to_date: state.is_up_to_date,
@@ -144,6 +156,10 @@ fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
         image_version: pool
             .digest()
             .map(|digest| versions::of_digest(&pool.status, &digest.to_string())),
+        undone_version: pool.undone().map(|undone| match undone.from.as_str() {
+            "" => versions::of_reference(&undone.reference),
+            digest => versions::of_digest(&pool.status, digest),
+        }),
         started_at,
         waits_until: estimate::start(assessment, pool, now),
         estimated_end: if is_moving {
@@ -167,7 +183,7 @@ fn of_pool(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Overview {
         max_unavailable: roster.allowed(),
         verdict,
         diff: pool.digest().map(|target| Diff::of(roster, target)),
-        problems: problems::of(assessment, words),
+        problems: problems::of(assessment, words, state.told.as_ref()),
         slots: nodes::slots(roster),
         nodes,
         excluded: roster

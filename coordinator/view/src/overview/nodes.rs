@@ -134,7 +134,23 @@ pub fn members(roster: &Roster, findings: &Findings, verdict: Option<&Verdict>) 
             ..of_member(roster, member, state, problem)
         }
     });
-    nodes.collect()
+    let mut nodes = Vec::from_iter(nodes);
+    nodes.sort_by_cached_key(|node| in_reading_order(&node.name));
+    nodes
+}
+
+/// A key that puts edge-2 before edge-10: each number in the name is padded with zeros.
+fn in_reading_order(name: &str) -> Vec<u8> {
+    const DIGITS: usize = 20;
+    let is_same_kind = |one: &u8, other: &u8| one.is_ascii_digit() == other.is_ascii_digit();
+    let mut key = Vec::new();
+    for part in name.as_bytes().chunk_by(is_same_kind) {
+        if part.iter().all(u8::is_ascii_digit) {
+            key.resize(key.len() + DIGITS.saturating_sub(part.len()), b'0');
+        }
+        key.extend(part);
+    }
+    key
 }
 
 fn of_member<'a>(

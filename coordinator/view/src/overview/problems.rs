@@ -2,7 +2,7 @@
 
 use rollout_plan::Assessment;
 use rollout_plan::wait::{Unresolved, Wait};
-use rollout_plan::words::{self, NAMES_SHOWN, Words};
+use rollout_plan::words::{self, NAMES_SHOWN, Told, Words};
 use serde::Serialize;
 
 use super::state::is_stalled;
@@ -22,9 +22,15 @@ pub struct Problem {
     /// What is wrong, on the first of the nodes.
     pub message: String,
     pub way_out: String,
+    /// The pool's stop tells of it.
+    pub in_stop: bool,
 }
 
-pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>) -> Vec<Problem> {
+pub fn of<'a>(
+    assessment: &'a Assessment<'a>,
+    words: Words<'a>,
+    stop: Option<&Told>,
+) -> Vec<Problem> {
     let mut waits = assessment.degraded(words.pool).why;
     waits.extend(assessment.absentees());
     if is_stalled(words.pool) {
@@ -42,7 +48,8 @@ pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>) -> Vec<Problem> 
                 continue;
             }
         }
-        problems.extend(problem(wait, words));
+        let in_stop = stop.is_some_and(|stop| stop.covers(words, wait));
+        problems.extend(problem(wait, words, in_stop));
     }
     problems
 }
@@ -74,7 +81,7 @@ impl Rank {
 }
 
 /// `None` for a wait that is no problem.
-fn problem<'a>(wait: &Wait<'a>, words: Words<'a>) -> Option<Problem> {
+fn problem<'a>(wait: &Wait<'a>, words: Words<'a>, in_stop: bool) -> Option<Problem> {
     let make = |reason: &str, nodes: &[&str], what: &str, way_out: &str| Problem {
         reason: reason.into(),
         nodes: nodes
@@ -85,19 +92,12 @@ fn problem<'a>(wait: &Wait<'a>, words: Words<'a>) -> Option<Problem> {
         node_count: nodes.len(),
         message: safe_message(what),
         way_out: safe_message(way_out),
+        in_stop,
     };
     let reason = wait.reason();
     let remedy = words.way_out(wait);
     Some(match wait {
-        Wait::Invalid(error) => {
-            let edit = format!("`kubectl edit rolloutpool {}`", words.pool.name);
-            make(
-                reason,
-                &[],
-                error,
-                &format!("correct it with {edit}, or create what it names"),
-            )
-        }
+        Wait::Invalid(error) => make(reason, &[], error, &remedy?),
         Wait::TagError(image, error) => make(
             reason,
             &[],

@@ -1,29 +1,23 @@
 //! Where a pool stands. The stored status is believed only as far as the Nodes and slots bear it
 //! out.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use rollout_api::report::WaitReason;
 use rollout_api::status::{
     HALTED, IN_DOUBT, INVALID_SPEC, MESSAGE_LIMIT, NO_PROGRESS, PAUSED, READY, SLOTS_DEGRADED,
     STALLED, STEP_FAILED, UP_TO_DATE,
 };
 use rollout_api::text::plain;
-use rollout_api::{Pool, Report, Retry};
+use rollout_api::{Pool, Retry};
 use rollout_plan::Assessment;
-use rollout_plan::remedy::{Image, Remedy};
 use rollout_plan::roster::Roster;
-use rollout_plan::wait::{Step, Wait};
-use rollout_plan::words::Words;
+use rollout_plan::wait::Wait;
+use rollout_plan::words::{Told, Words};
 use serde::Serialize;
 
-use super::nodes::has_current_report;
-use super::{safe_message, safe_name};
+use super::{Stop, advice, safe_name};
 
 const WAITING_FOR_COORDINATOR: &str = "WaitingForCoordinator";
-/// A budget refuses an eviction until the pod that was evicted before has its replacement. A drain
-/// that waits for that needs no advice, up to this long.
-const ORDINARY_DRAIN: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Outcome {
@@ -35,12 +29,24 @@ pub enum Outcome {
     Stuck,
 }
 
+/// How a person has asked a pool to wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Suspension {
+    Paused,
+    /// The nodes that are next are all on hold.
+    OnHold,
+}
+
 pub struct State {
     pub reason: String,
     pub outcome: Outcome,
     pub is_up_to_date: bool,
     pub why: Vec<String>,
     pub next: Vec<String>,
+    pub suspension: Option<Suspension>,
+    pub stop: Option<Stop>,
+    /// The same stop, for what must not repeat it.
+    pub told: Option<Told>,
 }
 
 impl State {
@@ -51,6 +57,9 @@ impl State {
             is_up_to_date: false,
             why: vec![format!("The coordinator has not caught up with {what}")],
             next: Vec::new(),
+            suspension: None,
+            stop: None,
+            told: None,
         }
     }
 }
@@ -91,21 +100,65 @@ pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>, now: Timestamp) 
         Outcome::UnderWay
     };
 
-    let mut next = Vec::new();
-    if let Some(wait) = verdict.why.iter().find(|wait| wait.reason() == reason) {
-        next.extend(advice_for_wait(assessment, pool, wait));
-    }
-    next.extend(advice_for_drains(assessment, now));
-
-    let mut why = sentences(&verdict.why, is_up_to_date, words);
-    why.extend(unseen_stall.map(|ready| plain(&ready.message, MESSAGE_LIMIT)));
-    State {
+    let degraded = assessment.degraded(pool);
+    let stop = match assessment.stop(pool, &verdict, &degraded) {
+        _ if unseen_stall.is_some() => Some(assessment.stop_for_pods(pool, &verdict)),
+        Some(stop) if stop.needs_person => Some(stop).filter(|_| outcome == Outcome::Stuck),
+        stop => stop.filter(|_| stored.reason == verdict.reason),
+    };
+    let told = stop.as_ref().map(|stop| words.stop(stop));
+    let mut state = State {
         reason: safe_name(reason),
         outcome,
         is_up_to_date,
-        why,
-        next,
+        why: sentences(&verdict.why, is_up_to_date, words, told.as_ref()),
+        next: Vec::new(),
+        suspension: None,
+        stop: None,
+        told: None,
+    };
+    match stop.zip(told) {
+        Some((stop, told)) => {
+            let shown = Stop::of(words, &stop, &told, &[verdict.why, degraded.why].concat());
+            state.why.insert(0, told.headline());
+            state.next.push(shown.next.clone());
+            state.stop = Some(shown);
+            state.told = Some(told);
+        }
+        None => (state.suspension, state.next) = advise(assessment, pool, reason, &verdict.why),
     }
+    // A drain that is refused because of a bad image must not be helped along.
+    if state
+        .stop
+        .as_ref()
+        .is_none_or(|stop| stop.reason == NO_PROGRESS)
+    {
+        state.next.extend(advice::for_drains(assessment, now));
+    }
+    state
+}
+
+/// For a pool that has not stopped. `reason` is that of its state.
+fn advise(
+    assessment: &Assessment,
+    pool: &Pool,
+    reason: &str,
+    waits: &[Wait],
+) -> (Option<Suspension>, Vec<String>) {
+    let roster = &assessment.roster;
+    if roster.settings().is_some_and(|settings| settings.paused) {
+        let advice = advice::for_wait(pool, &Wait::Paused);
+        return (Some(Suspension::Paused), Vec::from_iter(advice));
+    }
+    // The next image can wait for its age whatever the state of this one is.
+    let behind_reason = waits.iter().find(|wait| wait.reason() == reason);
+    let age = waits.iter().find(|wait| matches!(wait, Wait::Age(_)));
+    let mut advised = behind_reason.into_iter().chain(age);
+    let for_wait = advised.find_map(|wait| advice::for_wait(pool, wait));
+    let holds = assessment.holds_in_the_way();
+    let for_hold = holds.first().and_then(|node| advice::for_hold(node));
+    let suspension = for_hold.as_ref().map(|_| Suspension::OnHold);
+    (suspension, for_wait.into_iter().chain(for_hold).collect())
 }
 
 /// Whether the stored status says so. A node can be ahead of `status.verdict` for a moment, and then
@@ -116,15 +169,24 @@ pub fn is_stalled(pool: &Pool) -> bool {
 }
 
 /// The overview's verdict tells the doubts one by one, so here one sentence stands for them all.
-fn sentences<'a>(waits: &[Wait<'a>], is_up_to_date: bool, words: Words<'a>) -> Vec<String> {
+fn sentences<'a>(
+    waits: &[Wait<'a>],
+    is_up_to_date: bool,
+    words: Words<'a>,
+    stop: Option<&Told>,
+) -> Vec<String> {
     let mut sentences = Vec::new();
     for wait in waits.iter().filter(|wait| !is_shown_elsewhere(wait)) {
+        let Some(sentence) = words.beside(stop, wait) else {
+            continue;
+        };
         sentences.push(match wait {
+            Wait::Doubt(_) | Wait::Unresolved(..) if stop.is_some() => continue,
             Wait::Doubt(_) | Wait::Unresolved(..) if is_up_to_date => {
                 "The image is not judged while there is a doubt".into()
             }
             Wait::Doubt(_) | Wait::Unresolved(..) => words.sentence(&Wait::Doubts),
-            _ => plain(&words.sentence(wait), MESSAGE_LIMIT),
+            _ => plain(&sentence, MESSAGE_LIMIT),
         });
     }
     sentences.dedup();
@@ -182,87 +244,4 @@ fn is_retry_pending(roster: &Roster, pool: &Pool) -> bool {
         .iter()
         .filter_map(|held| Some((held.node()?, held.slot.degraded.as_ref()?)));
     marks.any(|(node, mark)| Retry::of(pool, node).asked_since(&mark.retry))
-}
-
-/// What a person can do about `wait`.
-fn advice_for_wait<'a>(
-    assessment: &'a Assessment<'a>,
-    pool: &'a Pool,
-    wait: &Wait<'a>,
-) -> Option<String> {
-    let command = |verb: &str| format!("`kubectl bootc-rollout {verb} {}`", pool.name);
-    let goes_back = |remedy: &Remedy| matches!(remedy, Remedy::Replace(Image::LastGood(_)));
-    let can_undo = pool.undone().is_none() && assessment.remedies(pool, wait).iter().any(goes_back);
-    Some(match wait {
-        Wait::Halt(_)
-        | Wait::SlotsDegraded(_)
-        | Wait::Step(_, Step::Failed(_))
-        | Wait::Unresolved(..)
-            if can_undo =>
-        {
-            format!("To go back to the last good image, use {}", command("undo"))
-        }
-        Wait::Paused if pool.paused_by_annotation => format!("Go on with {}", command("resume")),
-        Wait::Paused => "To go on, set spec.rollout.paused to false".into(),
-        Wait::Window(_) => format!(
-            "Wait for the window, or skip it with {}",
-            command("expedite")
-        ),
-        Wait::Step(_, Step::Pause(_)) => {
-            format!("Wait, or skip the pause with {}", command("expedite"))
-        }
-        Wait::Step(_, Step::Approval(_)) => format!("Go on with {}", command("approve")),
-        Wait::Gate(_) | Wait::GateAnswer => {
-            "Clear what the gate's query finds, or change spec.rollout.gates".into()
-        }
-        Wait::Dependency(_) | Wait::SameImage(_) => {
-            "See the other pool with `kubectl bootc-rollout status`".into()
-        }
-        Wait::NoSlots => "To go on, raise spec.rollout.maxUnavailable".into(),
-        _ => return None,
-    })
-}
-
-/// What to do about the first node that a budget holds up, and the first that a pod holds up.
-fn advice_for_drains(
-    Assessment {
-        roster, findings, ..
-    }: &Assessment,
-    now: Timestamp,
-) -> Vec<String> {
-    let mut reports: Vec<(&str, &Report)> = Vec::new();
-    for (member, state) in findings.of(roster) {
-        if has_current_report(state)
-            && let Some(report) = roster.report(member.node)
-        {
-            reports.push((&member.node.name, report));
-        }
-    }
-
-    let mut advice = Vec::new();
-    if let Some((node, _)) = reports
-        .iter()
-        .find(|(_, report)| is_refused_for_long(report, now))
-    {
-        advice.push(format!(
-            "An eviction on {node} is refused; if that lasts, scale the pod's workload up or relax its budget"
-        ));
-    }
-    if let Some((node, report)) = reports
-        .iter()
-        .find(|(_, report)| report.wait_reason == Some(WaitReason::BlockingPod))
-    {
-        let why = safe_message(report.waiting_for.as_deref().unwrap_or_default());
-        advice.push(format!(
-            "A pod holds {node} up; let it finish, or delete it. The node waits for {why}"
-        ));
-    }
-    advice
-}
-
-fn is_refused_for_long(report: &Report, now: Timestamp) -> bool {
-    let is_recent = report
-        .since
-        .is_some_and(|at| now.duration_since(at) < ORDINARY_DRAIN);
-    report.wait_reason == Some(WaitReason::RefusedEviction) && !is_recent
 }

@@ -2,9 +2,10 @@
 
 use jiff::Timestamp;
 use rollout_api::status::{self, MESSAGE_LIMIT, Stage};
-use rollout_api::{Pool, text};
+use rollout_api::text;
+use rollout_api::workload::WorkloadId;
 use rollout_plan::versions;
-use rollout_plan::words::{self, NAMES_SHOWN};
+use rollout_plan::words::{self, NAMES_SHOWN, Words};
 use serde::Serialize;
 
 use super::{safe_message, safe_name};
@@ -32,7 +33,12 @@ pub struct Verdict {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Doubt {
     pub subject: String,
+    /// Set if the subject is a workload.
+    #[serde(skip)]
+    pub workload: Option<WorkloadId>,
     pub stage: Stage,
+    /// It is held against the image, also while it still shows on a node that has yet to go back.
+    pub proven: bool,
     /// Whether it holds the rollout.
     pub open: bool,
     pub nodes: Vec<String>,
@@ -46,7 +52,8 @@ pub struct Doubt {
 
 impl Verdict {
     /// `None` if the status has none on the target, nor on the image that an undo has left.
-    pub(super) fn of(pool: &Pool) -> Option<Self> {
+    pub(super) fn of(words: Words) -> Option<Self> {
+        let pool = words.pool;
         let (stored, undone) = match pool.undone() {
             Some(undo) => {
                 let last = pool.status.verdict.as_ref();
@@ -65,7 +72,9 @@ impl Verdict {
             workloads_seen: stored.workloads_seen,
             seen: words::workloads_seen(stored),
             trial_node: None,
-            doubts: doubts.map(|doubt| Doubt::of(doubt, undone)).collect(),
+            doubts: doubts
+                .map(|doubt| Doubt::of(words, doubt, undone))
+                .collect(),
         };
         if !undone {
             verdict.probation_ends = stored.probation_ends.as_ref().map(|time| time.0);
@@ -85,15 +94,17 @@ impl Verdict {
 }
 
 impl Doubt {
-    fn of(doubt: &status::Doubt, is_undone: bool) -> Self {
+    fn of(words: Words, doubt: &status::Doubt, is_undone: bool) -> Self {
         let message = if is_undone && doubt.stage.is_open() {
             left_open(doubt)
         } else {
-            words::doubt(doubt)
+            words.doubt(doubt)
         };
         Self {
             subject: safe_name(&doubt.subject.name),
+            workload: doubt.subject.workload,
             stage: doubt.stage,
+            proven: doubt.stage == Stage::Proven || words.assessment.is_proven(&doubt.subject),
             open: doubt.stage.is_open() && !is_undone,
             nodes: doubt.nodes.iter().map(|node| safe_name(node)).collect(),
             what: safe_message(&doubt.what),

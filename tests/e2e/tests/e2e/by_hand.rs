@@ -24,7 +24,7 @@ fn a_host_that_a_person_has_rolled_back_stays_there_until_a_retry_and_halts_noth
     until("the pool to say so", || {
         mentions(
             &pool.message("Degraded", "NodeDegraded")?,
-            &["RolledBackByHand", names::RETRY],
+            &["RolledBackByHand", "bootc-rollout undo"],
         )
     })?;
     pool.wait_free_slots(1)?;

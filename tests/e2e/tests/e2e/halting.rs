@@ -85,7 +85,7 @@ fn a_halt_during_a_conflict_names_both() -> Result<()> {
     mentions(
         &message,
         &[
-            "halted",
+            "Stopped",
             &first.name,
             &second.name,
             "NodeConflict",
@@ -109,7 +109,7 @@ fn a_holder_that_never_reports_again_is_degraded_and_keeps_its_slot() -> Result<
     )?;
     mentions(
         &scene.pool.wait_state("SlotsDegraded")?,
-        &["set another image"],
+        &["did not come back", "another image"],
     )?;
     stays("the one slot stays with its holder", || {
         same(scene.pool.slots()?.len(), 1)?;

@@ -131,7 +131,7 @@ fn an_image_whose_unit_failed_is_rolled_back_and_tried_again_only_after_a_retry(
     node.agent("restart")?;
     mentions(
         &scene.pool.wait_state("SlotsDegraded")?,
-        &["bootc-rollout.dev/retry"],
+        &["broke check.service", "bootc-rollout undo"],
     )?;
     stays("the node stays in service on its old image", || {
         same(node.is_cordoned()?, false)?;

@@ -96,7 +96,7 @@ fn kubectl_and_systemctl_tell_a_person_what_is_going_on() -> Result<()> {
     let pools = table(&["rolloutpools", pool, "--output=wide"])?;
     assert_eq!(
         pools[0],
-        "NAME NODES UPDATED UPDATING DEGRADED STATE HEALTH AGE TARGET MESSAGE VERSION"
+        "NAME NODES UPDATED UPDATING DEGRADED STATE HEALTH AGE TARGET MESSAGE VERSION WHY"
     );
     let row = format!("{pool} 1 0 1 0 RolloutInProgress Healthy");
     mentions(

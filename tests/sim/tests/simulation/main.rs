@@ -39,6 +39,7 @@ mod skew;
 mod standstill;
 mod steps;
 mod stopped_agents;
+mod stops;
 mod tags;
 mod tickets;
 mod trials;

@@ -32,7 +32,15 @@ fn the_sample_takes_a_tag_through_staging_and_whoever_is_on_call_can_hurry_produ
         )
     })?;
     let waiting = plugin(&scene, &["status", "production"])?;
-    mentions(&waiting, &["WaitingForMinAge", "is old enough at", "Waits"])?;
+    mentions(
+        &waiting,
+        &[
+            "WaitingForMinAge",
+            "is old enough at",
+            "Waits",
+            "expedite production --digest",
+        ],
+    )?;
     stays("production on its image", || production.booted(&["v1"]))?;
 
     plugin(

@@ -91,7 +91,13 @@ fn a_rollout_is_told_in_events_and_to_a_webhook_that_delays_nothing() -> Result<
     // On a busy machine, more than one try may have timed out by now.
     let next = std::iter::repeat_with(|| answer(&listener, 200))
         .find(|post| !post.as_ref().is_ok_and(|body| *body == started));
-    assert_eq!(next.context("no post follows")??["event"], "RolloutHalted");
+    let halted = next.context("no post follows")??;
+    assert_eq!(halted["event"], "RolloutHalted");
+    mentions(text(&halted["message"]), &["Stopped: ", &node.name])?;
+    mentions(
+        text(&halted["text"]),
+        &["has stopped", "bootc-rollout status"],
+    )?;
 
     node.amend(
         &scene,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use e2e::{mentions, text, until};
+use e2e::{mentions, same, text, until};
 use lab::Lab;
 use serde_json::{Value, json};
 
@@ -78,13 +78,17 @@ impl Browser {
             json!({"targetId": target["targetId"], "flatten": true}),
         )?;
         browser.session = Some(text(&attached["sessionId"]).into());
+        browser.call(
+            "Emulation.setFocusEmulationEnabled",
+            json!({"enabled": true}),
+        )?;
         Ok(browser)
     }
 
     pub fn evaluate(&mut self, expression: &str) -> Result<Value> {
         let mut answer = self.call(
             "Runtime.evaluate",
-            json!({"expression": expression, "returnByValue": true}),
+            json!({"expression": expression, "returnByValue": true, "awaitPromise": true, "userGesture": true}),
         )?;
         ensure!(
             answer["exceptionDetails"].is_null(),
@@ -104,6 +108,54 @@ impl Browser {
         })
     }
 
+    /// Waits until `expression` is true.
+    pub fn holds(&mut self, expression: &str) -> Result<()> {
+        until(expression, || same(self.evaluate(expression)?, true))
+    }
+
+    /// Waits until the element is in the window, with nothing over its top.
+    pub fn is_in_view(&mut self, selector: &str) -> Result<()> {
+        self.holds(&format!(
+            "(element => {{
+                const {{ left, top }} = element.getBoundingClientRect();
+                return element.contains(document.elementFromPoint(left + 8, top + 4));
+            }})(document.querySelector({selector:?}))"
+        ))
+    }
+
+    /// Gives the element the focus and clicks it, as a person's click does.
+    pub fn click(&mut self, selector: &str) -> Result<()> {
+        let element = format!("document.querySelector({selector:?})");
+        self.evaluate(&format!("{element}.focus(), {element}.click()"))
+            .map(drop)
+    }
+
+    /// Replaces the text of an input.
+    pub fn type_in(&mut self, selector: &str, words: &str) -> Result<()> {
+        let element = format!("document.querySelector({selector:?})");
+        self.evaluate(&format!("{element}.focus(), {element}.select()"))?;
+        self.call("Input.insertText", json!({"text": words}))
+            .map(drop)
+    }
+
+    pub fn press_enter(&mut self) -> Result<()> {
+        let key = json!({"type": "keyDown", "key": "Enter"});
+        self.call("Input.dispatchKeyEvent", key).map(drop)
+    }
+
+    pub fn clipboard(&mut self) -> Result<String> {
+        let allowed = json!({"permissions": ["clipboardReadWrite"]});
+        self.call("Browser.grantPermissions", allowed)?;
+        Ok(text(&self.evaluate("navigator.clipboard.readText()")?).into())
+    }
+
+    pub fn resize(&mut self, width: u32, height: u64) -> Result<()> {
+        let size =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.call("Emulation.setDeviceMetricsOverride", size)
+            .map(drop)
+    }
+
     /// Leaves a picture of the whole page in `target/tmp`, for a person to look at.
     pub fn screenshot(&mut self, name: &str) -> Result<()> {
         self.screenshot_at(1280, name)
@@ -111,10 +163,14 @@ impl Browser {
 
     /// The same in a window of this width, which the page keeps.
     pub fn screenshot_at(&mut self, width: u32, name: &str) -> Result<()> {
-        let size = |height: &Value| json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
-        self.call("Emulation.setDeviceMetricsOverride", size(&json!(600)))?;
+        self.resize(width, 600)?;
         let height = self.evaluate("document.documentElement.scrollHeight")?;
-        self.call("Emulation.setDeviceMetricsOverride", size(&height))?;
+        self.resize(width, height.as_u64().context("the page has no height")?)?;
+        self.screenshot_window(name)
+    }
+
+    /// The same of only what the window shows.
+    pub fn screenshot_window(&mut self, name: &str) -> Result<()> {
         let picture = BASE64_STANDARD.decode(text(
             &self.call("Page.captureScreenshot", json!({}))?["data"],
         ))?;

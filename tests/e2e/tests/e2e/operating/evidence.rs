@@ -122,11 +122,12 @@ fn a_doubt_and_its_trial_are_shown_everywhere_and_one_that_shows_nothing_ends_th
     status_says(&scene, &["OnTrial", "one node has gone back"])?;
     mentions(
         &plugin(&scene, &["explain", &tried.name])?,
-        &[": OnTrial", &worse],
+        &[": OnTrial", &worse, &format!("describe pod -n {pool} web-")],
     )?;
     let mut page = Browser::open(&scene.lab, "http://127.0.0.1:8080/")?;
     page.shows(".evidence", &["On trial", &worse, "Workloads seen working"])?;
     page.shows(&format!("[data-node={}]", tried.name), &["On trial"])?;
+    page.screenshot_at(390, "trial-narrow")?;
     page.screenshot("trial")?;
 
     let verdict = scene
@@ -178,10 +179,7 @@ fn a_doubt_and_its_trial_are_shown_everywhere_and_one_that_shows_nothing_ends_th
         doubts
     );
     mentions(&plugin(&scene, &["plan", pool])?, &[&worse])?;
-    mentions(
-        &plugin(&scene, &["history", pool])?,
-        &["InProgress, in doubt"],
-    )?;
+    mentions(&plugin(&scene, &["history", pool])?, &["Stopped, in doubt"])?;
     let series = [
         format!("stuck{{pool=\"{pool}\"}} 1"),
         format!("doubts{{pool=\"{pool}\",stage=\"Inconclusive\"}} 1"),
@@ -201,7 +199,8 @@ fn a_doubt_and_its_trial_are_shown_everywhere_and_one_that_shows_nothing_ends_th
             &plugin_json(&scene, &["status"])?["pools"],
         )
     })?;
-    page.shows(".problems", &["ImageInDoubt", &retry])?;
+    page.shows(".title", &["Stopped", "ImageInDoubt"])?;
+    page.shows(".problems", &[&web, "bootc-rollout undo"])?;
     page.shows(".evidence", &["Inconclusive", &shown])?;
     page.screenshot_at(390, "doubt-narrow")?;
     assert_eq!(

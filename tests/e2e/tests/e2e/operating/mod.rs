@@ -6,6 +6,7 @@ mod browser;
 mod diff;
 mod evidence;
 mod morning;
+mod page;
 mod people;
 mod plan;
 mod roles;

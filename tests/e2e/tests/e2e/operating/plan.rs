@@ -2,8 +2,10 @@
 
 use std::fs;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use e2e::{FakeNode, POOLS, Pool, Rules, Scene, items, mentions, same, text, until};
+use lab::{REPOSITORY, TLS_REPOSITORY};
+use rollout_api::names;
 use serde_json::json;
 
 use super::{Member, deployed, plugin, plugin_json, refusal};
@@ -235,19 +237,42 @@ fn plan_and_the_api_server_agree_on_each_file_and_plan_names_the_cause() -> Resu
 }
 
 #[test]
-fn plan_does_not_claim_what_a_tag_points_to() -> Result<()> {
-    let scene = Scene::shared(0)?;
-    let (pool, [_node]) = (&scene.pool.name, deployed(&scene)?);
-    let file = pool_file(
-        pool,
-        &format!(
-            "nodeSelector: {{matchLabels: {{pool: {pool}}}}}\n  image: {{ref: 'lab.invalid/os:a'}}"
-        ),
-    );
-    let said = scene
-        .lab
-        .kubectl_stdin(&["bootc-rollout", "plan", "-f", "-"], &file)?;
-    mentions(&said, &["up to 1 of 1 nodes", "is not resolved yet"])?;
+fn plan_asks_the_registry_where_a_tag_points_and_says_so_if_it_cannot() -> Result<()> {
+    let scene = Scene::alone(0)?;
+    let (pool, [node]) = (&scene.pool.name, deployed(&scene)?);
+    node.amend(
+        &scene,
+        json!({"booted": scene.lab.image("runs", &[])?.replace(REPOSITORY, TLS_REPOSITORY)}),
+    )?;
+    scene.lab.image("next", &[])?;
+    scene.lab.start_tls_registry()?;
+    scene.put_secret(names::NAMESPACE, json!({"ca.crt": scene.lab.authority()?}))?;
+    let plan = |tag: &str, more: &str| {
+        let spec = format!(
+            "nodeSelector: {{matchLabels: {{pool: {pool}}}}}\n  image: {{ref: '{TLS_REPOSITORY}:{tag}'}}\n  {more}"
+        );
+        scene.lab.kubectl_stdin(
+            &["bootc-rollout", "plan", "-f", "-"],
+            &pool_file(pool, &spec),
+        )
+    };
+    let secret = &format!("pullSecretRef: {{name: {pool}}}");
+    mentions(
+        &plan("runs", secret)?,
+        &[": 0 of 1 nodes", "The registry says"],
+    )?;
+    mentions(&plan("next", secret)?, &[": 1 of 1 nodes"])?;
+    let error = plan("never-pushed", secret)
+        .err()
+        .context("plan has passed")?;
+    mentions(
+        &format!("{error:#}"),
+        &["would reboot nothing", "no such tag"],
+    )?;
+    mentions(
+        &plan("runs", "")?,
+        &["up to 1 of 1 nodes", "could not be asked", "certificate"],
+    )?;
     scene.finish(Rules::untouched())
 }
 

@@ -93,19 +93,14 @@ fn a_halt_is_named_and_ends_the_watch_and_a_retry_goes_on() -> Result<()> {
     let cause = format!("HealthCheckFailed on {}, {}", first.name, second.name);
     let said = status_says(
         &scene,
-        &[
-            "RolloutHalted",
-            &cause,
-            &retry,
-            &undo,
-            "2 of 2 held",
-            "<b>bold</b>",
-        ],
+        &["RolloutHalted", &cause, &undo, "2 of 2 held", "<b>bold</b>"],
     )?;
     assert!(
         !said.contains(['\u{1b}', '\u{202e}']) && !said.contains("\nend"),
         "{said:?}"
     );
+    assert!(!said.contains(&retry), "{said}");
+    mentions(&plugin(&scene, &["explain", pool])?, &[&undo, &retry])?;
 
     plugin(&scene, &["retry", &first.name])?;
     until("its slot to be offered again", || {

@@ -53,11 +53,11 @@ fn a_replica_that_does_not_lead_serves_a_page_that_follows_the_rollout_and_keeps
     page.shows(
         ".problems",
         &[
-            "halted",
+            "Stopped",
             "<i>Odd</i>",
             "<img src=x",
             "<b>bold</b>",
-            "kubectl bootc-rollout retry",
+            "kubectl bootc-rollout undo",
         ],
     )?;
     page.shows(".slots", &[&nodes[0].name, &nodes[1].name, "degraded"])?;
@@ -131,7 +131,7 @@ fn the_page_shows_versions_the_history_the_timeline_and_no_log() -> Result<()> {
         ".history",
         &[
             "43.2",
-            "InProgress",
+            "In progress",
             &format!("HealthCheckFailed on {}", nodes[1].name),
             "43.1",
             "Completed",
