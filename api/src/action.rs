@@ -36,14 +36,19 @@ const fn lever(
 
 const LEVERS: [Lever; 8] = [
     lever(names::PAUSED, "paused", Verb::Pause, Some(Verb::Resume)),
-    lever(names::APPROVE, "approve", Verb::Approve, None),
+    lever(
+        names::APPROVE,
+        "approve",
+        Verb::Approve,
+        Some(Verb::CancelApproval),
+    ),
     lever(
         names::EXPEDITE,
         "expedite",
         Verb::Expedite,
         Some(Verb::CancelExpedite),
     ),
-    lever(names::UNDO, "undo", Verb::Undo, None),
+    lever(names::UNDO, "undo", Verb::Undo, Some(Verb::CancelUndo)),
     lever(names::RETRY, "retry", Verb::Retry, None),
     lever(
         names::REBOOT,

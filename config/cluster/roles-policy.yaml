@@ -55,6 +55,10 @@ spec:
       expression: >-
         variables.changed.all(key, key in variables.levers ||
           (key in variables.new && variables.levers.exists(lever, variables.levers[lever] == key)))
+    # All annotations of an object share 256 KiB.
+    - message: an operator may write at most 1024 characters in an annotation
+      reason: Forbidden
+      expression: variables.changed.all(key, size(variables.new[?key].orValue('')) <= 1024)
     # A retry takes an undo away in the same write.
     - message: an operator must sign each action, as `kubectl bootc-rollout` does
       reason: Forbidden
@@ -75,7 +79,7 @@ spec:
   policyName: bootc-rollout-operator
   validationActions: [Deny]
 ---
-# Nobody signs in another's name, whatever their role.
+# Nobody signs in another's name, whatever their role. A new object is not checked, so that a backup can be restored.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -140,7 +140,10 @@ fn fate<'a>(
     }
     plan.wake_at(node.created + limit);
     let has_taken_up = matches!(state, NodeState::Staging | NodeState::Staged);
-    if has_taken_up && findings.glance.starting.is_empty() {
+    // The verdict has to know how things stood before the first node, and is not outrun.
+    let glance = &findings.glance;
+    plan.wants_pods |= glance.needs_pods;
+    if has_taken_up && !glance.lacks_pods && glance.starting.is_empty() {
         Fate::Ticket
     } else {
         Fate::Wait
@@ -171,12 +174,10 @@ fn obstacle_of_pool<'a>(
         | Wait::Doubt(_)
         | Wait::Unresolved(..)
         | Wait::NoVerdict(_)
-        | Wait::Dependency(_)
-        | Wait::SameImage(_)
-        | Wait::Soak(..)
         | Wait::Ledger(_) => true,
         Wait::Age(_) => pool.revision().is_none(),
-        // A freeze keeps out what the pool has not run yet.
+        // These keep out only what the pool has not run yet.
+        Wait::Dependency(_) | Wait::SameImage(_) | Wait::Soak(..) => !is_deployed,
         Wait::Window(_) => !is_deployed && pool.is_frozen(now),
         _ => false,
     };

@@ -114,8 +114,12 @@ impl Actions {
                 }
             });
             if signature.is_some() || (!is_first_look && position.value != old.value) {
-                found.extend(action(request, signature, None, now));
+                found.extend(action(request, signature, None, pool, now));
             }
+        }
+        // A retry takes the undo away with it.
+        if found.iter().any(|action| action.action == Verb::Retry) {
+            found.retain(|action| action.action != Verb::CancelUndo || action.by.is_some());
         }
         found
     }
@@ -140,6 +144,10 @@ impl Actions {
             .chain(roster.excluded.iter().copied())
             .filter(is_signed)
         {
+            let is_from_another_pool = node
+                .report
+                .get()
+                .is_some_and(|report| report.pool != pool.name);
             for request in Request::all(&node.annotations) {
                 let Some(signature) = &request.signature else {
                     continue;
@@ -149,8 +157,11 @@ impl Actions {
                     node.uid, request.lever.name, signature.0
                 ));
                 self.signed_on_nodes.insert(id);
-                if !before.contains(&id) && (!is_first_look || is_in_lifetime(signature, pool)) {
-                    found.extend(action(&request, Some(signature), Some(node), now));
+                if !before.contains(&id)
+                    && !is_from_another_pool
+                    && (!is_first_look || is_in_lifetime(signature, pool))
+                {
+                    found.extend(action(&request, Some(signature), Some(node), pool, now));
                 }
             }
         }
@@ -181,15 +192,14 @@ fn action(
     request: &Request,
     signature: Option<&Signature>,
     node: Option<&NodeView>,
+    pool: &Pool,
     now: Timestamp,
 ) -> Option<Action> {
+    // The signer can write any time, also one that the ledger could not read back.
+    let claimed = signature.and_then(Signature::time).unwrap_or(now);
     Some(Action {
         number: 0,
-        at: stored_time(
-            signature
-                .and_then(Signature::time)
-                .map_or(now, |at| at.min(now)),
-        ),
+        at: stored_time(claimed.max(pool.created).min(now)),
         action: request.verb()?,
         by: signature
             .and_then(Signature::user)

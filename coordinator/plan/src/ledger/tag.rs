@@ -24,7 +24,9 @@ pub struct TagLog {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Seen {
     digest: Digest,
-    since: Timestamp,
+    /// `None` if an earlier pool of this name saw it. The nodes may have moved on since, so it is never
+    /// chosen, and serves only to tell that the tag has gone back.
+    since: Option<Timestamp>,
 }
 
 /// What `minAge` makes of a tag.
@@ -53,21 +55,24 @@ impl TagLog {
             return old.cloned();
         };
         let mut seen = old.map(|old| old.seen.clone()).unwrap_or_default();
-        // The nodes may have moved on since an earlier pool of this name saw the others.
         if old.is_some_and(|old| old.pool_uid != pool.uid) {
-            seen.retain(|entry| entry.digest == *digest);
+            for entry in seen.iter_mut().filter(|entry| entry.digest != *digest) {
+                entry.since = None;
+            }
         }
-        match seen.iter().position(|entry| entry.digest == *digest) {
-            // The tag has left any later ones for this earlier one.
-            Some(index) => seen.truncate(index + 1),
-            None => seen.push(Seen {
-                digest: digest.clone(),
-                since: now,
-            }),
-        }
+        let known = seen.iter().position(|entry| entry.digest == *digest);
+        let since = known.and_then(|index| seen[index].since);
+        // The tag has left any later ones for this earlier one.
+        seen.truncate(known.unwrap_or(seen.len()));
+        seen.push(Seen {
+            digest: digest.clone(),
+            since: since.or(Some(now)),
+        });
         if seen.len() > MOST_DIGESTS {
             // Dropping a digest that is still too young could starve the pool.
-            let is_old_enough = seen[1].since + image.min_age <= now;
+            let is_old_enough = seen[1]
+                .since
+                .is_none_or(|since| since + image.min_age <= now);
             seen.remove(if is_old_enough { 0 } else { MOST_DIGESTS - 1 });
         }
         Some(Self {
@@ -85,18 +90,25 @@ impl TagLog {
         asked_at: Timestamp,
         is_exempt: impl Fn(&Digest) -> bool,
     ) -> Choice {
-        let old_enough_at = |entry: &Seen| entry.since + image.min_age;
-        let may_be_taken =
-            |entry: &Seen| old_enough_at(entry) <= asked_at || is_exempt(&entry.digest);
-        let index = self.seen.iter().rposition(may_be_taken);
-        let next = self.seen.get(index.map_or(0, |index| index + 1));
-        Choice {
-            target: index.map(|index| self.seen[index].digest.clone()),
-            next: next.map(|entry| NextImage {
-                digest: entry.digest.to_string(),
-                // Rounded up, as the status keeps whole seconds.
-                at: stored_time(old_enough_at(entry) + Duration::from_secs(1)),
-            }),
+        let with_times = self
+            .seen
+            .iter()
+            .filter_map(|entry| Some((&entry.digest, entry.since? + image.min_age)));
+        let mut choice = Choice::default();
+        for (digest, old_enough_at) in with_times {
+            if old_enough_at <= asked_at || is_exempt(digest) {
+                choice = Choice {
+                    target: Some(digest.clone()),
+                    next: None,
+                };
+            } else if choice.next.is_none() {
+                choice.next = Some(NextImage {
+                    digest: digest.to_string(),
+                    // Rounded up, as the status keeps whole seconds.
+                    at: stored_time(old_enough_at + Duration::from_secs(1)),
+                });
+            }
         }
+        choice
     }
 }

@@ -1,9 +1,11 @@
 //! `dependsOn`: no slot until the other pools are done and judged, and so is each that those depend on.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use rollout_api::Pool;
 use rollout_api::rules::Dependency;
-use rollout_api::status::{Outcome, READY};
+use rollout_api::status::{Outcome, READY, Rollout};
 
 use super::{Closure, Facts, Ruling};
 use crate::Plan;
@@ -66,20 +68,22 @@ fn soak<'a>(
         plan.wake_at(until);
         return None;
     }
-    // A pool with no image or no members has had no rollout to its end.
-    let since = match other.status.history.first() {
+    let newest = other.status.history.first();
+    let since = match newest {
         Some(rollout) if other.digest().is_some() && other.status.members() > 0 => {
-            rollout.ready_since.as_ref()
+            rollout.ready_since.as_ref().map(|since| since.0)
         }
-        _ => other
-            .status
-            .condition(READY)
-            .map(|ready| &ready.last_transition_time),
+        // A pool with no image or no members has had no rollout to its end.
+        _ => {
+            let ready = other.status.condition(READY);
+            let began = newest.map(|rollout| rollout.started_at.0);
+            ready.map(|ready| ready.last_transition_time.0).max(began)
+        }
     };
     let Some(since) = since else {
         return Some(Wait::Dependency(&dependency.name));
     };
-    let ends = since.0 + dependency.soak;
+    let ends = since + dependency.soak;
     if ends <= now {
         return None;
     }
@@ -88,7 +92,7 @@ fn soak<'a>(
 }
 
 /// A pool with a `minAge` lags on purpose, so `other` may be on a later image by now. Then it counts
-/// that `other` was Ready on this pool's target for the whole soak, and has not gone back from it.
+/// that `other` was Ready on this pool's target for the whole soak, and has not gone back behind it.
 fn has_come_through(other: &Pool, pool: &Pool, dependency: &Dependency, now: Timestamp) -> bool {
     let mut images = pool.settings.iter().flat_map(|settings| &settings.image);
     let lags = images.any(|image| !image.min_age.is_zero());
@@ -96,17 +100,32 @@ fn has_come_through(other: &Pool, pool: &Pool, dependency: &Dependency, now: Tim
         return false;
     };
     let (history, digest) = (&other.status.history, Some(digest.to_string()));
-    let Some(index @ 1..) = history.iter().position(|rollout| rollout.digest == digest) else {
+    let soak = match pool.expedited_until(now) {
+        Some(_) => Duration::ZERO,
+        None => dependency.soak,
+    };
+    let has_soaked = |index: &usize| {
+        let (rollout, next) = (&history[*index], &history[index - 1]);
+        let since = rollout.ready_since.as_ref();
+        rollout.digest == digest && since.is_some_and(|since| since.0 + soak <= next.started_at.0)
+    };
+    let Some(index) = (1..history.len()).find(has_soaked) else {
         return false;
     };
-    let (rollout, next) = (&history[index], &history[index - 1]);
-    let has_gone_back = history[index..]
-        .iter()
-        .any(|earlier| earlier.digest == next.digest);
-    let has_soaked = rollout.ready_since.as_ref().is_some_and(|since| {
-        since.0 + dependency.soak <= next.started_at.0 || pool.expedited_until(now).is_some()
+    let (since_then, before) = history.split_at(index + 1);
+    let speaks_against = |later: &Rollout| {
+        if later.digest == digest {
+            later.outcome == Outcome::Halted || later.in_doubt
+        } else {
+            before.iter().any(|earlier| earlier.digest == later.digest)
+        }
+    };
+    // An undo can also lead to an image from before the history.
+    let is_undone_past_it = other.undone().is_some_and(|undone| {
+        let mut left = since_then.iter().skip(1);
+        left.all(|rollout| rollout.digest.as_ref() != Some(&undone.to))
     });
-    rollout.outcome == Outcome::Completed && has_soaked && !has_gone_back
+    !since_then.iter().any(speaks_against) && !is_undone_past_it
 }
 
 /// What `pool` waits for on account of `dependency`, along the whole chain.

@@ -157,6 +157,7 @@ fn progress(
     let mut held_for = roster
         .held
         .iter()
+        .chain(&roster.held_by_new_nodes)
         .filter_map(|held| held.slot.revision.as_ref()?.digest.as_ref());
     let mut verified = reports().filter(|report| evidence::has_verified(report, digest));
     // A probation also goes on that began before the pool came back to this image.

@@ -58,6 +58,7 @@ impl Verdict {
                 || roster
                     .free
                     .iter()
+                    .chain(&roster.free_for_new_nodes)
                     .any(|slot| slot.revision.as_ref() == roster.revision());
             self.baseline.follow(census, has_offered, has_begun, now);
         }

@@ -195,7 +195,10 @@ impl World {
                 "commits before the control plane of its pool",
             );
         }
-        if self.may_lead_back(slot) {
+        // Excuse: a new node may have what its pool runs already.
+        let is_deployed =
+            pool.status.deployed_digest == image.map(|image| image.digest().to_string());
+        if self.may_lead_back(slot) || (slot.terms.for_new_node && is_deployed) {
             return;
         }
         for dependency in self.api.specs[&pool.name].rollout.depends_on.clone() {

@@ -77,3 +77,28 @@ fn a_reboot_of_the_pool_ends_when_its_last_node_is_back() {
     world.until(|world| actions(world)[0].ended_at.is_some());
     assert_eq!((world.reboots(), world.cordoned()), (vec![2, 2], 0));
 }
+
+#[test]
+fn no_time_in_a_signature_damages_the_ledger_or_hides_its_action() {
+    let mut world = with_spec(1, 1, |_| ()).start();
+    world.finish();
+    for time in ["-000001-01-01T00:00:00Z", "9999-12-30T00:00:00Z", "never"] {
+        let signature = format!("first at {time}");
+        world.set_annotations(
+            POOL,
+            &[
+                (names::RETRY, Some(time)),
+                ("by.bootc-rollout.dev/retry", Some(&signature)),
+            ],
+        );
+        world.pass(secs(5));
+        let at = actions(&world)[0].at.0;
+        assert!(
+            (world.api.pools[POOL].created..=clock(world.now, Default::default())).contains(&at)
+        );
+    }
+    assert_eq!(
+        sentences(&world),
+        ["first asked for a retry of the pool"; 3]
+    );
+}

@@ -1,7 +1,7 @@
 //! `image.minAge`, `rollout.freezes` and `dependsOn[].soak`.
 
-use rollout_api::PoolStatus;
-use rollout_api::crd::{Dependency, FreezeSpec, TagPolicy};
+use rollout_api::crd::{Dependency, FreezeSpec, OnHalt, TagPolicy};
+use rollout_api::{PoolStatus, names};
 use sim::{Edit, Fault, Image, LABEL, OTHER_POOL, POOL, Setup, Time, World, clock, mins, secs};
 
 use crate::script::{Script, is_stalled, on};
@@ -227,4 +227,75 @@ fn an_expedite_skips_the_age_the_soak_and_the_freeze_for_its_digest_alone() {
     world.edit(Edit::MoveTag(Image::Rescue));
     world.keep(hours(100), production_runs(Image::Fixed));
     assert_eq!(world.machines[0].reboots, 1);
+}
+
+/// Staging has soaked `Good`, which is to be old enough for production in about four hours.
+fn soaked_in_staging() -> World {
+    let mut world = aging(1, "6h");
+    set_soak(&mut world, "1h");
+    world.change_spec(OTHER_POOL, |spec| spec.rollout.on_halt = Some(OnHalt::Undo));
+    world.edit(Edit::MoveTag(Image::Good));
+    world.pass(hours(2));
+    world
+}
+
+#[test]
+fn a_bad_release_in_staging_does_not_void_the_good_one_before_it() {
+    let mut world = soaked_in_staging();
+    world.edit(Edit::MoveTag(Image::NoKubelet));
+    world.pass(hours(5));
+    assert!(world.api.pools[OTHER_POOL].undone().is_some());
+    assert!(
+        production_runs(Image::Good)(&world),
+        "{}",
+        world.up_to_date()
+    );
+}
+
+#[test]
+fn production_does_not_take_an_image_that_staging_has_gone_back_behind() {
+    let mut world = soaked_in_staging();
+    world.edit(Edit::MoveTag(Image::Fixed));
+    world.pass(hours(1));
+    let undo = format!("{} from {} at once", Image::Old.digest(), Image::tag());
+    world.set_annotations(OTHER_POOL, &[(names::UNDO, Some(&undo))]);
+    world.keep(hours(10), production_runs(Image::Old));
+    assert!(world.machines[1].runs(Image::Old));
+}
+
+#[test]
+fn a_staging_pool_without_nodes_still_has_its_soak() {
+    let mut world = following(1, 0).start();
+    world.edit(Edit::CreatePool {
+        name: OTHER_POOL,
+        selects: OTHER_POOL,
+        image: None,
+    });
+    set_soak(&mut world, "2h");
+    world.pass(hours(5));
+    world.edit(Edit::MoveTag(Image::Good));
+    world.stand_still(hours(2));
+    world.until(production_runs(Image::Good));
+}
+
+#[test]
+fn a_pool_that_is_made_anew_still_knows_which_digest_the_tag_has_taken_back() {
+    let mut world = aging(0, "4h");
+    for image in [Image::Good, Image::NoKubelet] {
+        world.edit(Edit::MoveTag(image));
+        world.pass(hours(1));
+    }
+    world.edit(Edit::DeletePool(POOL));
+    world.edit(Edit::CreatePool {
+        name: POOL,
+        selects: POOL,
+        image: None,
+    });
+    set_min_age(&mut world, "4h");
+    world.pass(mins(10));
+    world.edit(Edit::MoveTag(Image::Good));
+    world.keep(hours(5), |world| {
+        world.machines[0].bootc.staged != Some(Image::NoKubelet)
+    });
+    assert!(production_runs(Image::Good)(&world));
 }

@@ -121,6 +121,7 @@ fn each_thing_that_keeps_the_target_from_a_new_node_lifts_its_taint_and_is_named
                     soak: None,
                 };
                 world.change_spec(POOL, |spec| spec.rollout.depends_on = vec![dependency]);
+                world.edit(Edit::SetImage(POOL, Image::Rescue));
             },
             "pool others",
         ),
@@ -165,8 +166,14 @@ fn all_of_2027() -> FreezeSpec {
 }
 
 #[test]
-fn in_a_freeze_a_new_node_takes_the_image_that_the_others_run() {
+fn in_a_freeze_and_behind_another_pool_a_new_node_takes_the_image_that_the_others_run() {
     let mut world = pool_with_spares(1, |_| ());
+    world.edit(Edit::CreatePool {
+        name: OTHER_POOL,
+        selects: OTHER_POOL,
+        image: Some(Image::Fixed),
+    });
+    crate::aging::set_soak(&mut world, "1h");
     world.change_spec(POOL, |spec| spec.rollout.freezes = vec![all_of_2027()]);
     join(&mut world, SERVING);
     assert!(admitted(&mut world, SERVING).contains("is up to date"));
@@ -239,4 +246,15 @@ fn whenever_the_coordinator_or_a_new_node_falters_it_ends_updated_and_untainted(
         }
         world.finish();
     }
+}
+
+#[test]
+fn a_new_node_that_is_the_first_on_an_image_is_judged_against_how_things_stood_before() {
+    let mut world = pool_with_spares(1, |_| ());
+    world.edit(Edit::SetImage(POOL, Image::BadDaemonSet));
+    world.pass(mins(1));
+    join(&mut world, SERVING);
+    world.until(is_stalled);
+    assert!(!world.api.pools[POOL].verdict().unwrap().judged);
+    world.until(|world| on(world, Image::BadDaemonSet) == 0);
 }

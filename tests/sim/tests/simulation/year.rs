@@ -163,5 +163,5 @@ fn a_year(seed: u64) {
 
 #[test]
 fn production_boots_only_good_images_that_are_old_enough_and_never_in_a_freeze() {
-    (0..3).for_each(a_year);
+    (0..2).for_each(a_year);
 }

@@ -172,6 +172,11 @@ fn an_operator_can_do_nothing_else_and_nobody_can_act_in_another_name() -> Resul
             json!({"metadata": {"labels": {"pool": "another"}}}),
             no_field,
         ),
+        (
+            &of_pool,
+            pause_by(&(own.clone() + &"0".repeat(1024))),
+            "at most 1024",
+        ),
         (&of_node, json!({"spec": {"unschedulable": true}}), no_field),
         (
             &of_node,
