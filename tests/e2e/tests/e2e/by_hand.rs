@@ -68,13 +68,6 @@ fn a_download_that_never_ends_on_a_drained_node_is_ended_at_the_reboot_timeout()
     let scene = Scene::shared_with(&[Model::from_env()?.composefs()])?;
     let (node, pool) = (scene.node(), &scene.pool);
     node.break_bootc("switch-hangs", "")?;
-    // With no rollback entry, what is staged cannot be dropped, so it is booted.
-    pool.roll_with(
-        &scene.image("v2")?,
-        json!({"health": {"rebootTimeout": "30s"}}),
-    )?;
-    pool.wait_updated(1)?;
-
     pool.roll_with(
         &scene.image("v3")?,
         json!({"health": {"rebootTimeout": "10m"}}),
@@ -99,8 +92,8 @@ fn a_download_that_never_ends_on_a_drained_node_is_ended_at_the_reboot_timeout()
     pool.edit(json!({"health": {"rebootTimeout": "10m"}}))?;
     pool.retry()?;
     pool.wait_updated(1)?;
-    node.booted(&["v1", "v2", "v3"])?;
-    scene.finish(Rules::reboots(2))
+    node.booted(&["v1", "v3"])?;
+    scene.finish(Rules::reboots(1))
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use rollout_api::crd::FailurePolicy;
 use rollout_cycle::GuardOp;
+use rollout_cycle::host::Try;
 
 use super::Rule;
 use crate::milestone::Milestone;
@@ -141,7 +142,14 @@ impl World {
                 "disarms on a broken image",
             );
         }
-        if *op == GuardOp::Clear {
+        // A host without a lock has no unlock, and its promise begins with the flag.
+        if matches!(op, GuardOp::Set(flag) if flag.state == Try::Armed)
+            && self.machines[host].bootc.counts_boots()
+        {
+            self.witness_unlock(host);
+        }
+        // With boot counting, the flag can go with its entry.
+        if matches!(op, GuardOp::Clear | GuardOp::Remove) {
             self.machines[host].witness.promise = None;
         }
         self.check_resets(host);

@@ -22,7 +22,7 @@ pub struct Bootc {
     pub next_root: Option<Image>,
     pub rollback: Option<Image>,
     pub rollback_queued: bool,
-    /// Whether the agent can inspect an image, and arm its guard.
+    /// Whether the agent can inspect an image, and arm its guard. On composefs the loader is systemd-boot.
     pub has_grub: bool,
     pub guard: Guard,
     /// Whether the conditions of the guard's timer hold.
@@ -188,6 +188,7 @@ impl Bootc {
                     .filter(|image| is_capable && image.has_usual_kernel());
             }
             Op::DropNextRoot => self.next_root = None,
+            Op::Undeploy | Op::DropRollback if self.counts_boots() => self.delete_deployment(op),
             Op::DropRollback if self.staged.is_none() || self.rollback_queued => {
                 return Err("cannot undeploy");
             }

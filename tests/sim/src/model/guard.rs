@@ -1,7 +1,7 @@
 //! The boot guard: GRUB's one try, and the timer.
 
-use rollout_cycle::GuardOp;
-use rollout_cycle::host::{Flaw, Gap, Inspection, Try};
+use rollout_cycle::host::{Backend, Flaw, Gap, Inspection, Try};
+use rollout_cycle::{GuardOp, Op};
 
 use super::bootc::Bootc;
 use super::machine::Trouble;
@@ -33,8 +33,34 @@ impl Bootc {
             .is_some_and(|flag| flag.state != Try::Armed)
     }
 
-    /// GRUB, with the first entry as `booted`.
+    /// With systemd-boot, the flag is a part of the flagged image's entry.
+    pub(crate) fn counts_boots(&self) -> bool {
+        self.has_grub && self.backend == Backend::Composefs
+    }
+
+    fn is_flagged(&self, image: Image) -> bool {
+        let flag = self.guard.flag.as_ref();
+        flag.is_some_and(|flag| flag.digest == image.deployment().digest)
+    }
+
+    pub(super) fn delete_deployment(&mut self, op: Op) {
+        let deleted = if op == Op::Undeploy && self.staged.is_some() {
+            self.staged.take()
+        } else {
+            self.rollback_queued = false;
+            self.rollback.take()
+        };
+        if deleted.is_some_and(|image| self.is_flagged(image)) {
+            self.guard.flag = None;
+        }
+    }
+
+    /// The boot loader, with the first entry as `booted`.
     pub(super) fn load(&mut self) {
+        if self.counts_boots() && !self.is_flagged(self.booted) {
+            self.is_tried = false;
+            return;
+        }
         self.is_tried = !self.is_spent() && self.guard.flag.is_some();
         if self.is_spent() && self.rollback.is_some() {
             self.fall_back();

@@ -3,6 +3,7 @@
 mod actions;
 mod aging;
 mod bad_images;
+mod boot_counting;
 mod calm;
 mod coincidences;
 mod doubts;
