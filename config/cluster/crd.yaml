@@ -879,9 +879,11 @@ spec:
                       - Pause
                       - Resume
                       - Approve
+                      - CancelApproval
                       - Expedite
                       - CancelExpedite
                       - Undo
+                      - CancelUndo
                       - Retry
                       - Reboot
                       - CancelReboot

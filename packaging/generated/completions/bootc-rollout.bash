@@ -34,6 +34,9 @@ _bootc__rollout() {
             bootc__rollout,help)
                 cmd="bootc__rollout__subcmd__help"
                 ;;
+            bootc__rollout,mend-grub)
+                cmd="bootc__rollout__subcmd__mend__subcmd__grub"
+                ;;
             bootc__rollout,reboot)
                 cmd="bootc__rollout__subcmd__reboot"
                 ;;
@@ -58,6 +61,9 @@ _bootc__rollout() {
             bootc__rollout__subcmd__help,help)
                 cmd="bootc__rollout__subcmd__help__subcmd__help"
                 ;;
+            bootc__rollout__subcmd__help,mend-grub)
+                cmd="bootc__rollout__subcmd__help__subcmd__mend__subcmd__grub"
+                ;;
             bootc__rollout__subcmd__help,reboot)
                 cmd="bootc__rollout__subcmd__help__subcmd__reboot"
                 ;;
@@ -71,7 +77,7 @@ _bootc__rollout() {
 
     case "${cmd}" in
         bootc__rollout)
-            opts="-h -V --help --version agent status doctor reboot cleanup bootstrap guard help"
+            opts="-h -V --help --version agent status doctor reboot cleanup bootstrap mend-grub guard help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -155,7 +161,7 @@ _bootc__rollout() {
             return 0
             ;;
         bootc__subcmd__rollout__subcmd__help)
-            opts="agent status doctor reboot cleanup bootstrap guard help"
+            opts="agent status doctor reboot cleanup bootstrap mend-grub guard help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -252,6 +258,20 @@ _bootc__rollout() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        bootc__subcmd__rollout__subcmd__help__subcmd__mend__subcmd__grub)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         bootc__subcmd__rollout__subcmd__help__subcmd__reboot)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
@@ -269,6 +289,20 @@ _bootc__rollout() {
         bootc__subcmd__rollout__subcmd__help__subcmd__status)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        bootc__subcmd__rollout__subcmd__mend__subcmd__grub)
+            opts="-h --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi

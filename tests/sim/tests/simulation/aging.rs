@@ -231,9 +231,12 @@ fn an_expedite_skips_the_age_the_soak_and_the_freeze_for_its_digest_alone() {
 
 /// Staging has soaked `Good`, which is to be old enough for production in about four hours.
 fn soaked_in_staging() -> World {
-    let mut world = aging(1, "6h");
+    let mut setup = following(1, 1);
+    setup.spec.rollout.on_halt = Some(OnHalt::Undo);
+    let mut world = setup.start();
+    set_min_age(&mut world, "6h");
     set_soak(&mut world, "1h");
-    world.change_spec(OTHER_POOL, |spec| spec.rollout.on_halt = Some(OnHalt::Undo));
+    world.finish();
     world.edit(Edit::MoveTag(Image::Good));
     world.pass(hours(2));
     world
