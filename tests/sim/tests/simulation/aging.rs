@@ -14,7 +14,7 @@ pub fn hours(count: u64) -> Time {
 /// the tag, which points to what all hosts run.
 pub fn following(production: usize, staging: usize) -> Setup {
     let mut setup = Setup::new(production + staging, 1, Image::Old);
-    let image = setup.spec.image.as_mut().unwrap();
+    let image = setup.spec.image.as_mut().expect("it names an image");
     (image.reference, image.tag_policy) = (Image::tag(), TagPolicy::Follow);
     let staging = production..production + staging;
     setup.labels = staging.map(|host| (host, LABEL, OTHER_POOL)).collect();
@@ -23,7 +23,7 @@ pub fn following(production: usize, staging: usize) -> Setup {
 
 pub fn set_min_age(world: &mut World, age: &str) {
     world.change_spec(POOL, |spec| {
-        spec.image.as_mut().unwrap().min_age = Some(age.into())
+        spec.image.as_mut().expect("it names an image").min_age = Some(age.into())
     });
 }
 
@@ -84,7 +84,12 @@ fn a_digest_waits_for_its_age_through_a_restart_and_the_status_says_until_when()
 fn a_new_pool_waits_for_the_age_of_an_image_that_its_nodes_do_not_run_and_is_not_stalled() {
     let mut setup = following(1, 0);
     setup.tag = Image::Good;
-    setup.spec.image.as_mut().unwrap().min_age = Some("3h".into());
+    setup
+        .spec
+        .image
+        .as_mut()
+        .expect("it names an image")
+        .min_age = Some("3h".into());
     let mut world = setup.start();
     world.until_it_says("WaitingForMinAge", "is old enough at 2027-01-15T11:01");
     world.keep(mins(175), |world| {

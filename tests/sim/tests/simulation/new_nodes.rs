@@ -35,7 +35,7 @@ fn join(world: &mut World, host: usize) {
 fn admitted(world: &mut World, host: usize) -> String {
     world.until(|world| world.machines[host].admitted.is_some());
     assert!(!world.node(host).is_new());
-    world.machines[host].admitted.clone().unwrap()
+    world.machines[host].admitted.clone().unwrap_or_default()
 }
 
 fn serves_while_stale(world: &World, host: usize) -> bool {

@@ -39,7 +39,10 @@ fn releases(rng: &mut fastrand::Rng) -> Vec<Release> {
     }
     // Staging passes these two, and a person finds the flaw.
     for (week, after) in weeks[BAD.len()..].iter().zip([5, 60]) {
-        releases[*week] = Release::TakenBack(Image::Release(u8::try_from(*week).unwrap()), after);
+        releases[*week] = Release::TakenBack(
+            Image::Release(u8::try_from(*week).expect("the test has set it")),
+            after,
+        );
     }
     releases
 }
@@ -73,7 +76,8 @@ impl Watch {
     }
 
     fn check_reboot(&self, world: &World) {
-        let image = Image::of(world.api.pools[POOL].digest().unwrap()).unwrap();
+        let image =
+            Image::of(world.api.pools[POOL].digest().expect("the test has set it")).unwrap();
         let today = clock(world.now, Default::default())
             .strftime("%F")
             .to_string();
@@ -97,7 +101,12 @@ fn a_year(seed: u64) {
     let mut setup = following(PRODUCTION, 2);
     (setup.seed, setup.traced) = (Some(seed), false);
     setup.spec.rollout.on_halt = Some(OnHalt::Undo);
-    setup.spec.image.as_mut().unwrap().poll_interval = "1h".into();
+    setup
+        .spec
+        .image
+        .as_mut()
+        .expect("the test has set it")
+        .poll_interval = "1h".into();
     let mut world = setup.start();
     set_min_age(&mut world, &format!("{MIN_AGE_HOURS}h"));
     set_soak(&mut world, "24h");
