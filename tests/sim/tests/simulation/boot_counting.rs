@@ -64,3 +64,17 @@ fn a_good_image_outlasts_a_power_cut_or_a_reboot_at_any_moment() {
         }
     }
 }
+
+#[test]
+fn with_a_lock_an_unfit_image_costs_no_drain_and_the_rollback_entry_is_still_reached() {
+    let mut setup = counting(Image::NoAgent);
+    setup.hosts[0].can_lock = true;
+    let mut world = setup.start();
+    world.keep(mins(30), |world| world.cordoned() == 0);
+    assert_eq!(world.fault(0), Some(Reason::ImageUnfit));
+    for image in [Image::Good, Image::Old] {
+        world.edit(Edit::SetImage(POOL, image));
+        world.finish();
+        assert_eq!(world.machines[0].bootc.booted, image);
+    }
+}

@@ -45,6 +45,18 @@ fn an_unfit_image_is_dropped_a_crashing_one_is_left_and_a_good_one_is_blessed() 
             .sh("cd /boot/loader/entries; ls; ! grep bootc_rollout *")?,
         "bootc_lab-1-0.conf\nbootc_lab-1-1.conf\n",
     )?;
+
+    // A bootc that can lock gets its image before the slot.
+    node.break_bootc("switch-has-download-only", "")?;
+    pool.pause(true)?;
+    node.agent("restart")?;
+    pool.roll_to(&scene.image("v3")?)?;
+    node.wait_report("have compared the image", |report| report.changes.is_some())?;
+    same(
+        &node.bootc_status()?["staged"]["downloadOnly"],
+        &json!(true),
+    )?;
+    pool.pause(false)?;
     let name = node.name.clone();
-    scene.finish_updated(Rules::reboots(3).outage(&name).outage(&name))
+    scene.finish_updated(Rules::reboots(4).outage(&name).outage(&name))
 }
