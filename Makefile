@@ -9,6 +9,8 @@ E2E_THREADS ?= 12
 FEW_VERDICTS := a_crashing_application_whose_budget_blocks_the_next_drain a_unit_that_came_with_the_image_dies_in_probation \
 	a_pod_waits_to_be_unsealed only_the_leader_is_ever_ready
 SHORT_CLUSTER_CASE := single::an_image_that_breaks_only_etcd
+MACHINES := uefi selinux composefs bios
+MACHINE ?= uefi
 
 .PHONY: check demo test e2e verdicts cluster cluster-three cluster-single vm programs released generate
 
@@ -59,11 +61,13 @@ else
 	tests/e2e/released.sh $(TARGET_DIR)/released
 endif
 
-## The same on virtual hosts, with the shipped package and the real bootc; needs root and BOOTC_ROLLOUT_LAB_BOOTC
+## Virtual hosts with the real bootc: MACHINE= names the machines, and ONLY=WORD some of the cases; needs root and BOOTC_ROLLOUT_LAB_BOOTC
 vm: programs
+	$(if $(filter-out $(MACHINES),$(or $(MACHINE),nothing)),$(error MACHINE takes one or more of: $(MACHINES)))
 	$(CARGO) run --quiet --bin lab -- setup --vm
 	BOOTC_ROLLOUT_LAB_NO_BUILD=1 BOOTC_ROLLOUT_E2E_PATIENCE=$${BOOTC_ROLLOUT_E2E_PATIENCE:-900} \
-		$(CARGO) test --workspace --test vm -- --test-threads=$(E2E_THREADS) $(ONLY)
+		$(CARGO) test --workspace --test vm -- --test-threads=$(E2E_THREADS) \
+		$(patsubst %,--skip %::,$(filter-out $(MACHINE),$(MACHINES))) $(ONLY)
 
 programs:
 	$(CARGO) build --workspace $(PROGRAMS)

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::{env, process};
 
 use anyhow::{Context, Result};
-use lab::{Guard, Kind, Lab, Model, Options, Systemd};
+use lab::{Guard, Kind, Lab, Machine, Model, Options, Systemd};
 use rollout_api::Phase;
 use serde_json::json;
 
@@ -23,7 +23,8 @@ const JOURNAL_LINES: usize = 60;
 
 /// The lab that tests share, for as long as any of them holds it.
 static SHARED: Mutex<Weak<Guard>> = Mutex::new(Weak::new());
-static SHARED_VIRTUAL: Mutex<Weak<Guard>> = Mutex::new(Weak::new());
+/// One for each [`Machine`].
+static SHARED_VIRTUAL: [Mutex<Weak<Guard>>; 4] = [const { Mutex::new(Weak::new()) }; 4];
 static SERIAL: AtomicUsize = AtomicUsize::new(1);
 
 /// A scene that is dropped without a successful [`Scene::finish`] prints what a person needs to see why.
@@ -59,15 +60,15 @@ impl Scene {
     }
 
     /// One new virtual host, in a lab that is shared in the same way.
-    pub fn on_a_virtual_host() -> Result<Self> {
+    pub fn on_a_virtual_host(machine: Machine, model: Model) -> Result<Self> {
         let kind = Kind::Virtual {
+            machine,
             kvm: env::var("BOOTC_ROLLOUT_E2E_KVM").is_ok_and(|value| value == "1"),
         };
-        Self::set(
-            shared_lab(&SHARED_VIRTUAL, kind)?,
-            &[Model::from_env()?],
-            Seats::wait_for(kind.weight())?,
-        )
+        // The seats come first, so that no control plane runs for a machine whose tests are all waiting.
+        let seats = Seats::wait_for(kind.weight())?;
+        let lab = shared_lab(&SHARED_VIRTUAL[machine as usize], kind)?;
+        Self::set(lab, &[model], seats)
     }
 
     /// A lab of the test's own, in which it may break anything.

@@ -45,31 +45,29 @@ pub(crate) fn build() -> Result<PathBuf> {
 
 /// The benchmarks' program, built for release. A lab that it starts takes the release programs beside it.
 pub fn bench_command() -> Result<Command> {
-    let output = output()?.with_file_name("release");
+    let output = release_output()?;
     build_into(&output, &["bench"])?;
     let mut command = Command::new(output.join("bench"));
     command.env(NO_BUILD, "1");
     Ok(command)
 }
 
-/// Not `dist/`, which may hold a signed release.
-pub(crate) fn shipped() -> Result<PathBuf> {
-    Ok(output()?.with_file_name("release").join("dist"))
+/// Where the release build of the programs is.
+pub(crate) fn release_output() -> Result<PathBuf> {
+    Ok(output()?.with_file_name("release"))
 }
 
-/// Makes the packages that are shipped.
+/// Builds the agent for release.
 pub(crate) fn build_release() -> Result<()> {
-    run_build(
-        Command::new("sh")
-            .args([
-                "-ec",
-                "packaging/setup.sh; make dist RPM_SIGNING_KEY= DIST=\"$0\"",
-            ])
-            .arg(shipped()?),
-    )
+    run_build(cargo_build(&release_output()?).arg("--bin=bootc-rollout"))
 }
 
 fn build_into(output: &Path, more_programs: &[&str]) -> Result<()> {
+    let programs = PACKAGES.iter().chain(&[PLUGIN]).chain(more_programs);
+    run_build(cargo_build(output).args(programs.map(|program| format!("--bin={program}"))))
+}
+
+fn cargo_build(output: &Path) -> Command {
     let profile = output
         .file_name()
         .filter(|name| *name != "debug")
@@ -79,17 +77,9 @@ fn build_into(output: &Path, more_programs: &[&str]) -> Result<()> {
     cargo
         .args(["build", "--workspace", "--profile"])
         .arg(profile)
-        .arg("--target-dir");
+        .arg("--target-dir")
+        .arg(output.parent().unwrap_or(output));
     cargo
-        .arg(output.parent().unwrap_or(output))
-        .args(PACKAGES.map(|package| format!("--bin={package}")));
-    cargo.args(
-        [PLUGIN]
-            .iter()
-            .chain(more_programs)
-            .map(|program| format!("--bin={program}")),
-    );
-    run_build(&mut cargo)
 }
 
 fn run_build(build: &mut Command) -> Result<()> {

@@ -72,7 +72,7 @@ impl Lab {
         own.limit(Share::of_one_lab()?)?;
         if let [_, _, devices] = own.limiting.as_slice() {
             write(&devices.join("devices.deny"), "a")?;
-            let kvm = (self.kind() == Kind::Virtual { kvm: true }).then_some(KVM);
+            let kvm = matches!(self.kind(), Kind::Virtual { kvm: true, .. }).then_some(KVM);
             DEVICES
                 .into_iter()
                 .chain(kvm)
@@ -167,6 +167,20 @@ impl Cgroup {
             self.name
         );
         Ok(pidfd_send_signal(process, signal)?)
+    }
+
+    /// Calls `work` while every process in this cgroup stands still.
+    pub fn while_frozen<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let switch = self.unified.join("cgroup.freeze");
+        write(&switch, "1")?;
+        let frozen = wait_for("the processes to stand still", KILL_TIMEOUT, || {
+            let events = fs::read_to_string(self.unified.join("cgroup.events"))?;
+            ensure!(events.contains("frozen 1"), "some still run");
+            Ok(())
+        });
+        let result = frozen.and_then(|()| work());
+        write(&switch, "0")?;
+        result
     }
 
     /// A command whose arguments are a program to run in this cgroup. None of the caller's environment is passed

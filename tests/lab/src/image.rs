@@ -91,13 +91,13 @@ impl Lab {
                 fake_bootc::install_into_image(tree, self.binary("fake-bootc"))?;
                 product::install(tree, &self.binary("bootc-rollout"))
             }),
-            Kind::Virtual { .. } => {
+            Kind::Virtual { machine, .. } => {
                 let layers = vec![
                     self.push_layer(&system_tree(self))?,
                     self.push_layer(&self.path("system"))?,
                 ];
                 self.push("v1", layers, |tree| {
-                    product::install_deb(tree, &product::shipped_deb()?)
+                    product::install_release(tree, &system_tree(self), machine)
                 })
             }
         }?;

@@ -46,7 +46,7 @@ pub use coordinator::Coordinator;
 pub use fake_bootc::Backend;
 pub use files::Entry;
 pub use guard::Guard;
-pub use host::{BootDisk, Host, Kind, Model, Systemd};
+pub use host::{BootDisk, CutDisk, Host, Kind, Machine, Model, Systemd};
 pub use kubeadm::{ETCD_HEALTH_PORT, SHARED_ADDRESS};
 pub use lifecycle::Options;
 pub use limits::room;

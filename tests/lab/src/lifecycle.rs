@@ -134,7 +134,7 @@ impl Lab {
         setup_with(version)?;
         let bootable = match options.kind {
             Kind::Container => None,
-            Kind::Virtual { .. } => Some(setup_virtual()?),
+            Kind::Virtual { machine, .. } => Some(setup_virtual(machine)?),
         };
         let binaries = binaries::build()?;
         self.down()?;

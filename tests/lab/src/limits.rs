@@ -74,7 +74,7 @@ fn capacity() -> Result<usize> {
         .min(MOST_HOSTS))
 }
 
-fn labs() -> impl Iterator<Item = Lab> {
+pub(crate) fn labs() -> impl Iterator<Item = Lab> {
     list(Path::new(STATE))
         .unwrap_or_default()
         .into_iter()

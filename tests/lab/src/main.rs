@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
-use lab::{Backend, Kind, Kubernetes, Lab, Options};
+use lab::{Backend, Kind, Kubernetes, Lab, Machine, Options};
 use nix::sys::stat::{Mode, umask};
 
 /// What an interactive program needs of the caller's environment.
@@ -30,7 +30,7 @@ const TERMINAL_VARIABLES: [&str; 8] = [
 enum Cli {
     /// Install and fetch what the lab needs; `up` does this too
     Setup {
-        /// Also what virtual hosts need, the release packages included
+        /// Also what virtual hosts need, the agent's release build included
         #[arg(long)]
         vm: bool,
         /// Also what `up --kubeadm` needs
@@ -50,6 +50,9 @@ enum Cli {
         /// Start virtual machines, with the real bootc from the folder that BOOTC_ROLLOUT_LAB_BOOTC names
         #[arg(long, conflicts_with = "composefs")]
         vm: bool,
+        /// What the virtual machines are
+        #[arg(long, default_value = "uefi", requires = "vm")]
+        machine: Machine,
         /// Run them with KVM, and not under emulation
         #[arg(long, requires = "vm")]
         kvm: bool,
@@ -143,13 +146,14 @@ fn run(cli: Cli) -> Result<()> {
                 lab::setup_kubeadm(Kubernetes::from_env()?)?;
             }
             if vm {
-                lab::setup_virtual()?;
+                lab::setup_virtual(Machine::Uefi)?;
             }
             Ok(())
         }
         Cli::Up {
             nodes,
             vm,
+            machine,
             kvm,
             kubeadm,
             control_plane,
@@ -157,7 +161,7 @@ fn run(cli: Cli) -> Result<()> {
         } => {
             let mut options = Options::nodes(nodes);
             if vm {
-                options = options.kind(Kind::Virtual { kvm });
+                options = options.kind(Kind::Virtual { machine, kvm });
             }
             if kubeadm {
                 options = options.kubeadm(control_plane);

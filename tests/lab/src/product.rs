@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::binaries::shipped;
-use crate::files::{create_directory, write_tree};
-use crate::oci::architecture;
+use crate::binaries::release_output;
+use crate::files::{create_directory, remove_directory, write_tree};
 use crate::process::{Run, tool};
-use crate::{Entry, Lab, checkout};
+use crate::{Entry, Lab, Machine, checkout};
 
 impl Lab {
     /// Pushes `v1` with the package of another `bootc-rollout`, which is in the directory `programs`, and `entries`.
@@ -43,22 +42,42 @@ pub(crate) fn install(root: &Path, agent: &Path) -> Result<()> {
     install_deb(root, &deb)
 }
 
-/// The deb that `make dist` made.
-pub(crate) fn shipped_deb() -> Result<PathBuf> {
-    let deb = shipped()?.join(format!(
-        "bootc-rollout_{}-1_{}.deb",
-        env!("CARGO_PKG_VERSION"),
-        architecture()
-    ));
+/// Installs the release build into a layer of a virtual host's image, which lies on `base`.
+pub(crate) fn install_release(root: &Path, base: &Path, machine: Machine) -> Result<()> {
+    let agent = release_output()?.join("bootc-rollout");
     ensure!(
-        deb.exists(),
+        agent.exists(),
         "{} is missing; make it with `cargo lab setup --vm`",
-        deb.display()
+        agent.display()
     );
-    Ok(deb)
+    if machine == Machine::Selinux {
+        install_rpm(root, base)?;
+    } else {
+        install(root, &agent)?;
+    }
+    // With the manual in the image, each commit would need a new installed disk.
+    remove_directory(&root.join("usr/share"))
 }
 
-pub(crate) fn install_deb(root: &Path, deb: &Path) -> Result<()> {
+/// The package's scripts run in the base system. That has no RPM database, so it meets none of the dependencies.
+fn install_rpm(root: &Path, base: &Path) -> Result<()> {
+    const SCRIPT: &str = r#"mkdir "$3/work" "$3/merged"
+        mount -t overlay -o "lowerdir=$2,upperdir=$1,workdir=$3/work" layer "$3/merged"
+        mount -t tmpfs database "$3/merged/tmp"
+        rpm --root "$3/merged" --dbpath /tmp --define '_tmppath /tmp' --nodeps --install "$4""#;
+    create_directory(root)?;
+    // An overlay's work directory must be in the file system of its upper one.
+    let scratch = tempfile::tempdir_in(root.parent().unwrap_or(root))
+        .context("making a directory for the package")?;
+    let rpm = package("rpm.sh", &release_output()?, scratch.path())?;
+    tool("unshare")
+        .args(["--mount", "sh", "-ec", SCRIPT, "sh"])
+        .args([root, base, scratch.path(), &rpm])
+        .run()
+        .map(drop)
+}
+
+fn install_deb(root: &Path, deb: &Path) -> Result<()> {
     let scratch = tempfile::tempdir().context("making a directory for dpkg's database")?;
     create_directory(root)?;
     // The tree is only a layer: it has neither the package's dependencies nor a shell for its scripts, and a database

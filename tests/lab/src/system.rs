@@ -10,8 +10,8 @@ use crate::files::{copy, write, write_tree};
 use crate::oci::{self, Layout, architecture};
 use crate::process::Run;
 use crate::registry::{REPOSITORY, check_tag};
-use crate::setup::host_tree;
-use crate::{Entry, Kind, Lab, Systemd};
+use crate::setup::{add_policy, host_tree};
+use crate::{Entry, Kind, Lab, Machine, Systemd};
 
 /// The one image that pods can use. It holds busybox, and by default sleeps until it is told to stop.
 pub const POD_IMAGE: &str = "lab.invalid/pause:1";
@@ -48,7 +48,12 @@ const CONTAINER_UNITS: [Unit; 2] = [
         include_str!("../files/container/lab-mounts.service"),
     ),
 ];
-const VIRTUAL_UNITS: [Unit; 2] = [
+const VIRTUAL_UNITS: [Unit; 3] = [
+    (
+        "lab-identity.service",
+        "sysinit",
+        include_str!("../files/virtual/lab-identity.service"),
+    ),
     (
         "lab-announce.service",
         "sysinit",
@@ -120,8 +125,23 @@ const CONTAINER_MASKED: [&str; 7] = [
     "console-getty.service",
 ];
 /// Units that only cost time under emulation.
-const VIRTUAL_MASKED: [&str; 5] = [
+const VIRTUAL_MASKED: [&str; 20] = [
+    "dev-hugepages.mount",
+    "dev-mqueue.mount",
     "getty.target",
+    "modprobe@.service",
+    "netavark-dhcp-proxy.service",
+    "netavark-dhcp-proxy.socket",
+    "netavark-firewalld-reload.service",
+    "podman.service",
+    "podman-auto-update.service",
+    "podman-auto-update.timer",
+    "podman-clean-transient.service",
+    "sys-kernel-debug.mount",
+    "sys-kernel-tracing.mount",
+    "systemd-hwdb-update.service",
+    "systemd-journal-catalog-update.service",
+    "xfs_scrub_all.timer",
     "ldconfig.service",
     "e2scrub_reap.service",
     "e2scrub_all.timer",
@@ -131,13 +151,13 @@ const VIRTUAL_MASKED: [&str; 5] = [
 impl Lab {
     pub(crate) fn create_system_layer(&self) -> Result<()> {
         let root = self.path("system");
-        let (units, files, masked): (_, &[_], &[_]) = match self.kind() {
-            Kind::Container => (CONTAINER_UNITS, &CONTAINER_FILES, &CONTAINER_MASKED),
-            Kind::Virtual { .. } => (VIRTUAL_UNITS, &VIRTUAL_FILES, &VIRTUAL_MASKED),
+        let (units, files, masked): (&[Unit], &[_], &[_]) = match self.kind() {
+            Kind::Container => (&CONTAINER_UNITS, &CONTAINER_FILES, &CONTAINER_MASKED),
+            Kind::Virtual { .. } => (&VIRTUAL_UNITS, &VIRTUAL_FILES, &VIRTUAL_MASKED),
         };
         let mut entries = Vec::from_iter(files.iter().map(|(path, text)| Entry::file(path, *text)));
         entries.extend(MASKED.iter().chain(masked).map(|unit| Entry::mask(unit)));
-        for (name, target, text) in UNITS.into_iter().chain(units) {
+        for (name, target, text) in UNITS.iter().chain(units).copied() {
             let path = Path::new("/usr/lib/systemd/system").join(name);
             entries.push(Entry::file(&path, text));
             entries.push(Entry::symlink(
@@ -148,6 +168,15 @@ impl Lab {
         // Debian's tree has the resolver of the machine that built it, which no host can reach.
         entries.push(Entry::file("etc/resolv.conf", ""));
         write_tree(&root, &entries)?;
+        if matches!(
+            self.kind(),
+            Kind::Virtual {
+                machine: Machine::Selinux,
+                ..
+            }
+        ) {
+            add_policy(&root)?;
+        }
         if self.is_kubeadm() {
             self.add_kubeadm_to_system_layer(&root)?;
         }

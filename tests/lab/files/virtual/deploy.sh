@@ -1,16 +1,19 @@
 #!/bin/sh
 # Deploys the image $1 into /mnt/root and /mnt/boot, as an installer does, and sets GRUB up as bootupd does.
+# The other arguments are options for bootc.
 cd /mnt || exit
 mkdir root
 ostree admin init-fs --modern root
 ostree config --repo root/ostree/repo set sysroot.bootloader none
 ostree config --repo root/ostree/repo set sysroot.readonly true
 ostree admin stateroot-init --sysroot root default
-# Under load, a partition can appear after the 90 s that systemd waits by default.
+image=$1
+shift
 OSTREE_SYSROOT_DEBUG=mutable-deployments bootc internals ostree-container image deploy --sysroot /mnt/root \
-    --stateroot default --imgref "ostree-unverified-registry:$1" \
-    --karg root=LABEL=root --karg rw --karg console=ttyS0 --karg quiet --karg net.ifnames=0 --karg mitigations=off \
-    --karg no_timer_check --karg systemd.default_device_timeout_sec=600
+    --stateroot default --imgref "ostree-unverified-registry:$image" --karg root=LABEL=root --karg rw "$@"
+for deployment in root/ostree/deploy/default/deploy/*/; do
+    echo 'LABEL=boot /boot ext4 ro 0 0' >"$deployment/etc/fstab"
+done
 mv root/boot boot
 mkdir root/boot boot/grub2
 

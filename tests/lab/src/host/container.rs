@@ -62,7 +62,12 @@ impl Host {
     }
 }
 
-pub(super) fn install(host: &Host, Model { backend, systemd }: Model) -> Result<()> {
+pub(super) fn install(
+    host: &Host,
+    Model {
+        backend, systemd, ..
+    }: Model,
+) -> Result<()> {
     // Copying an installation is much quicker than pulling and unpacking the image again.
     let template = host.lab.path(format!("installed/{backend:?}"));
     if !template.exists() {

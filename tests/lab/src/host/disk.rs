@@ -1,50 +1,77 @@
-//! A virtual host's disk. It is made from directories, so no loop device or block device of the machine is involved.
+//! A virtual host's own storage: its changes to the installed disk, its firmware, and its identity.
 
-use std::path::Path;
+use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use tempfile::TempPath;
 
-use crate::files::{create_directory, list, remove_directory};
-use crate::process::Run;
-use crate::setup::{in_tree, system_tree};
-use crate::{Host, REPOSITORY};
+use super::installer::installed_disk;
+use crate::files::{copy, remove_directory};
+use crate::process::{Run, tool};
+use crate::setup::firmware;
+use crate::{Host, Kind, Machine, Model, oci};
 
-pub(super) fn install(host: &Host) -> Result<()> {
-    let lab = &host.lab;
-    let run = |script: &str, work: &Path| {
-        let mut bwrap = lab.command("bwrap")?;
-        in_tree(&mut bwrap, &system_tree(lab), false)
-            .arg("--bind")
-            .arg(work)
-            .arg("/mnt");
-        bwrap.arg("--bind").arg(host.path("")).arg("/media");
-        bwrap
-            .args(["--", "sh", "-ec", script, "sh", &format!("{REPOSITORY}:v1")])
-            .run()
-    };
-    // One deployment serves every host, since their disks are made in turn.
-    let installed = lab.path("installed");
-    if !installed.exists() {
-        let draft = lab.path("installing");
-        remove_directory(&draft)?;
-        create_directory(&draft)?;
-        run(include_str!("../../files/virtual/deploy.sh"), &draft)
-            .context("deploying the image v1")?;
-        std::fs::rename(draft, &installed).context("keeping the deployment")?;
+/// A virtual host's disk as a power cut would have left it.
+#[derive(Debug)]
+pub struct CutDisk(TempPath);
+
+impl Host {
+    /// What a power cut at this moment would leave of a virtual host's disk. The host runs on.
+    pub fn disk_after_a_cut(&self) -> Result<CutDisk> {
+        ensure!(
+            self.lab.kind() != Kind::Container,
+            "a container host has no disk"
+        );
+        let file =
+            tempfile::NamedTempFile::new_in(self.path("")).context("making a file for a disk")?;
+        let saved = file.into_temp_path();
+        // QEMU flushes nothing as it stands still, just as when it is killed.
+        self.supervisor()
+            .cgroup()
+            .while_frozen(|| copy(&self.path("disk"), &saved))?;
+        Ok(CutDisk(saved))
     }
-    let stateroot = installed.join("root/ostree/deploy/default");
-    let deployment = list(&stateroot.join("deploy"))?
-        .into_iter()
-        .next()
-        .context("bootc deployed nothing")?;
-    let (etc, var) = (
-        stateroot.join("deploy").join(deployment).join("etc"),
-        stateroot.join("var"),
-    );
-    remove_directory(&var.join("lib/kubelet"))?;
+
+    /// Cuts the power, and gives the host that disk in the place of its own.
+    pub fn power_off_with(&self, disk: CutDisk) -> Result<()> {
+        self.power_off()?;
+        fs::rename(&disk.0, self.path("disk")).context("replacing the disk")
+    }
+}
+
+pub(super) fn install(host: &Host, machine: Machine, model: Model) -> Result<()> {
+    install_firmware(host, machine, model)?;
+    tool("qemu-img")
+        .args(["create", "-f", "qcow2", "-F", "raw", "-b"])
+        .arg(installed_disk(host, machine)?)
+        .arg(host.path("disk"))
+        .run()?;
+
+    // lab-identity.service unpacks this in the first boot.
+    let identity = host.path("identity");
+    let (etc, var) = (identity.join("etc"), identity.join("var"));
     host.write_identity(&etc)?;
     host.configure_kubelet(&etc, &var, "cgroupDriver: systemd\n")?;
-    run(include_str!("../../files/virtual/disk.sh"), &installed)
-        .context("writing the disk")
-        .map(drop)
+    // systemd has made its own by then.
+    fs::remove_file(etc.join("machine-id")).context("leaving out the machine ID")?;
+    oci::archive(&identity, &host.path("identity.tar"))?;
+    remove_directory(&identity)
+}
+
+fn install_firmware(host: &Host, machine: Machine, model: Model) -> Result<()> {
+    ensure!(
+        !model.secure_boot || matches!(machine, Machine::Uefi | Machine::Selinux),
+        "the boot loader of {} is not signed for Secure Boot",
+        machine.name()
+    );
+    if machine == Machine::Bios {
+        return Ok(());
+    }
+    let (code, variables) = if model.secure_boot {
+        ("OVMF_CODE_4M.secboot.fd", "OVMF_VARS_4M.snakeoil.fd")
+    } else {
+        ("OVMF_CODE_4M.fd", "OVMF_VARS_4M.fd")
+    };
+    copy(&firmware(code), &host.path("firmware"))?;
+    copy(&firmware(variables), &host.path("firmware-variables"))
 }

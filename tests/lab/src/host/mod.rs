@@ -5,6 +5,8 @@ mod boot_disk;
 mod container;
 mod disk;
 mod identity;
+mod installer;
+mod machine;
 mod qemu;
 
 use std::path::PathBuf;
@@ -13,9 +15,12 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
 use fake_bootc::Backend;
 
 pub use self::boot_disk::BootDisk;
+pub use self::disk::CutDisk;
+pub use self::machine::Machine;
 use crate::Lab;
 use crate::files::{list, read, write};
 use crate::limits::HOSTS_PER_CORE;
@@ -28,14 +33,18 @@ pub enum Kind {
     /// systemd-nspawn, with the stand-in for bootc.
     Container,
     /// QEMU, with the real bootc.
-    Virtual { kvm: bool },
+    Virtual { machine: Machine, kvm: bool },
 }
 
-/// How a container host differs from the others in its lab.
+/// How a host differs from the others in its lab.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Model {
+    /// Of a container host.
     pub backend: Backend,
+    /// Of a container host.
     pub systemd: Systemd,
+    /// Of a virtual host with UEFI and GRUB.
+    pub secure_boot: bool,
 }
 
 /// The oldest version that the agent supports, from Debian 12, and that of Debian 13.
@@ -84,6 +93,14 @@ impl Model {
         Self {
             backend: Backend::Ostree,
             systemd,
+            secure_boot: false,
+        }
+    }
+
+    pub fn with_secure_boot(self) -> Self {
+        Self {
+            secure_boot: true,
+            ..self
         }
     }
 
@@ -136,15 +153,24 @@ impl Lab {
     }
 
     pub fn kind(&self) -> Kind {
-        read(&self.path("virtual"))
-            .map_or(Kind::Container, |kvm| Kind::Virtual { kvm: kvm == "true" })
+        let name = read(&self.path("machine")).unwrap_or_default();
+        match Machine::from_str(&name, false) {
+            Ok(machine) => Kind::Virtual {
+                machine,
+                kvm: self.path("kvm").exists(),
+            },
+            Err(_) => Kind::Container,
+        }
     }
 
     pub(crate) fn set_kind(&self, kind: Kind) -> Result<()> {
-        match kind {
-            Kind::Container => Ok(()),
-            Kind::Virtual { kvm } => write(&self.path("virtual"), kvm.to_string()),
+        let Kind::Virtual { machine, kvm } = kind else {
+            return Ok(());
+        };
+        if kvm {
+            write(&self.path("kvm"), "")?;
         }
+        write(&self.path("machine"), machine.name())
     }
 }
 
@@ -275,14 +301,14 @@ impl Host {
         write(&self.path("boots"), "")?;
         match self.lab.kind() {
             Kind::Container => container::install(self, model),
-            Kind::Virtual { .. } => disk::install(self),
+            Kind::Virtual { machine, .. } => disk::install(self, machine, model),
         }
     }
 
     pub(crate) fn launch(&self) -> Result<()> {
         match self.lab.kind() {
             Kind::Container => container::launch(self),
-            Kind::Virtual { kvm } => qemu::launch(self, kvm),
+            Kind::Virtual { .. } => qemu::launch(self),
         }
     }
 

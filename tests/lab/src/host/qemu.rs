@@ -2,13 +2,15 @@
 
 use std::io::Read;
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::Host;
 use crate::process::Run;
+use crate::service::Service;
+use crate::{Host, Kind};
 
 /// ssh joins its arguments for a shell, so each is quoted first.
 const SSH: &str = r#"port=$1; shift 2; exec ssh -F none -T -p "$port" -o LogLevel=ERROR -o BatchMode=yes \
@@ -18,11 +20,56 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(3);
 /// The host reaches no file, device or network of the machine but those named, and its QEMU starts no program.
 const SANDBOX: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
 
+/// One of QEMU's options, without its dash, and the value.
+pub(super) type Setting = (&'static str, String);
+
 /// The process lasts through reboots, and ends when the host powers off.
-pub(super) fn launch(host: &Host, kvm: bool) -> Result<()> {
+pub(super) fn launch(host: &Host) -> Result<()> {
     if host.is_on() {
         return Ok(());
     }
+    let mut settings = firmware(host);
+    settings.extend(drive("disk", &host.path("disk"), "qcow2", ",bootindex=0"));
+    settings.extend(drive("identity", &host.path("identity.tar"), "raw", ""));
+    // On the second serial port, each boot names its image.
+    let boots = host.path("boots");
+    settings.extend([
+        (
+            "chardev",
+            format!("file,id=boots,append=on,path={}", boots.display()),
+        ),
+        ("serial", "chardev:boots".into()),
+    ]);
+    start(host, &host.supervisor(), settings)
+}
+
+/// The host sees its drives in the order of their settings. `more` is added to the device's own.
+pub(super) fn drive(name: &str, file: &Path, format: &str, more: &str) -> [Setting; 2] {
+    let file = file.display();
+    [
+        (
+            "drive",
+            format!("id={name},file={file},format={format},if=none"),
+        ),
+        ("device", format!("virtio-blk-pci,drive={name}{more}")),
+    ]
+}
+
+/// A host that has no firmware of its own gets QEMU's BIOS.
+fn firmware(host: &Host) -> Vec<Setting> {
+    let (code, variables) = (host.path("firmware"), host.path("firmware-variables"));
+    if !code.exists() {
+        return Vec::new();
+    }
+    let flash = |file: &Path| format!("if=pflash,format=raw,file={}", file.display());
+    vec![
+        ("drive", flash(&code) + ",readonly=on"),
+        ("drive", flash(&variables)),
+    ]
+}
+
+/// Starts a machine with `host`'s network cards. Its console goes to the log of `service`.
+pub(super) fn start(host: &Host, service: &Service, more: Vec<Setting>) -> Result<()> {
     let name = host.name();
     host.unplug()?;
     let plug = format!("tuntap add dev {name} mode tap\nlink set {name} master lab up\n");
@@ -30,25 +77,15 @@ pub(super) fn launch(host: &Host, kvm: bool) -> Result<()> {
         .command("ip")?
         .args(["-batch", "-"])
         .run_with(&plug)?;
-    let (disk, boots) = (host.path("disk"), host.path("boots"));
-    let options = [
+    let kvm = matches!(host.lab.kind(), Kind::Virtual { kvm: true, .. });
+    let settings = [
         ("machine", "q35".into()),
         ("accel", if kvm { "kvm" } else { "tcg" }.into()),
         ("m", "2G".into()),
         ("display", "none".into()),
         ("sandbox", SANDBOX.into()),
-        (
-            "drive",
-            format!("file={},format=raw,if=virtio", disk.display()),
-        ),
         ("device", "virtio-rng-pci".into()),
-        // The console goes to the service's log. On the second port, each boot names its image.
         ("serial", "stdio".into()),
-        (
-            "chardev",
-            format!("file,id=boots,append=on,path={}", boots.display()),
-        ),
-        ("serial", "chardev:boots".into()),
         (
             "netdev",
             format!("tap,id=lab,ifname={name},script=no,downscript=no"),
@@ -70,13 +107,11 @@ pub(super) fn launch(host: &Host, kvm: bool) -> Result<()> {
         ),
         ("device", "virtio-net-pci,netdev=shell,romfile=".into()),
     ];
-    host.supervisor().start("qemu-system-x86_64", |command| {
+    service.start("qemu-system-x86_64", |command| {
         command.args(["-nodefaults", "-no-user-config"]);
-        command.args(
-            options
-                .into_iter()
-                .flat_map(|(option, value)| [format!("-{option}"), value]),
-        );
+        for (option, value) in settings.into_iter().chain(more) {
+            command.arg(format!("-{option}")).arg(value);
+        }
     })
 }
 

@@ -11,15 +11,15 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::binaries;
 use crate::files::{create_directory, remove_directory};
 use crate::process::{Run, SYSTEM_PATH};
+use crate::{Machine, binaries};
 
-pub(crate) use bootable::{in_tree, set_system_tree, system_tree};
+pub(crate) use bootable::{add_policy, firmware, in_tree, set_system_tree, system_tree};
 pub(crate) use debian::{daemon, host_tree, kubeadm_tree};
 pub use kubernetes::Kubernetes;
 
-const CACHE: &str = "/var/cache/bootc-rollout-lab";
+pub(crate) const CACHE: &str = "/var/cache/bootc-rollout-lab";
 
 /// Installs or fetches whatever is missing. With nothing missing, it needs no network and takes no time.
 pub fn setup() -> Result<()> {
@@ -47,18 +47,23 @@ pub(crate) fn helm() -> Result<PathBuf> {
     Ok(Command::new(script).arg("helm").run()?.trim().into())
 }
 
-/// [`setup`] for virtual hosts, and the release packages. Returns where their base system is.
-pub fn setup_virtual() -> Result<PathBuf> {
-    let folder = bootable::bootc_folder()?;
+/// [`setup`] for virtual hosts, and the agent's release build. Returns where their base system is.
+pub fn setup_virtual(machine: Machine) -> Result<PathBuf> {
+    let folder = bootable::bootc_folder(machine)?;
     setup()?;
     binaries::build_release()?;
     bootable::build(&folder)
 }
 
 fn lock() -> Result<File> {
+    lock_named("lock")
+}
+
+/// A part of the cache that takes minutes to make has a lock of its own, so that labs of containers do not wait.
+pub(crate) fn lock_named(name: &str) -> Result<File> {
     ensure_root()?;
     create_directory(Path::new(CACHE))?;
-    let lock = File::create(Path::new(CACHE).join("lock")).context("opening the cache's lock")?;
+    let lock = File::create(Path::new(CACHE).join(name)).context("opening the cache's lock")?;
     lock.lock().context("waiting for another set-up")?;
     Ok(lock)
 }
@@ -72,7 +77,11 @@ pub(crate) fn ensure_root() -> Result<()> {
 }
 
 /// Has `fill` make the directory `path` unless it exists. An interrupted attempt is never taken for a finished one.
-fn cached(path: &Path, doing: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+pub(crate) fn cached(
+    path: &Path,
+    doing: &str,
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<()> {
     if path.exists() {
         return Ok(());
     }

@@ -1,0 +1,65 @@
+//! What several machines go through in the same way.
+
+use anyhow::Result;
+use e2e::way_back::{self, comes_back, is_disarmed, is_refused};
+use e2e::{Rules, Scene, mentions, same, stories};
+use lab::{Machine, Model};
+use serde_json::json;
+
+/// In seconds: enough under emulation to arm the guard, and for a broken boot to show its cause.
+pub const TIMER: u32 = 75;
+
+pub fn scene(machine: Machine) -> Result<Scene> {
+    Scene::on_a_virtual_host(machine, Model::from_env()?)
+}
+
+/// One boot of a new host, into `v2` and under the guard.
+pub fn a_good_image(scene: &Scene, backend: &str) -> Result<()> {
+    let (node, pool) = (scene.node(), &scene.pool);
+    mentions(
+        &node.host.sh("bootc-rollout doctor")?,
+        &[
+            &format!("with the {backend} backend"),
+            "Problems: 0. Warnings: 0.",
+        ],
+    )?;
+    scene
+        .workloads
+        .controller("DaemonSet", "resident", 1, json!({}))?;
+    pool.roll_to(&scene.image("v2")?)?;
+    node.wait_status_line(&["waiting for the download", "(staging)"])?;
+    pool.wait_updated(1)?;
+    node.booted(&["v1", "v2"])?;
+    mentions(&node.host.sh("cat /proc/cmdline")?, &["panic=10"])?;
+    is_disarmed(&node)
+}
+
+/// Four boots.
+pub fn a_good_image_a_broken_kubelet_and_its_fix(scene: &Scene, backend: &str) -> Result<()> {
+    let node = scene.node();
+    a_good_image(scene, backend)?;
+    stories::a_broken_kubelet_and_its_fix(scene)?;
+    is_disarmed(&node)?;
+    let journal = node.agent_journal()?;
+    same(
+        journal.lines().find(|line| line.contains("StagingFailed")),
+        None,
+    )
+}
+
+/// Four tries on a new host, which ends on `v1`.
+pub fn a_panic_and_an_agent_that_crashes(scene: &Scene) -> Result<()> {
+    let (node, lab) = (scene.node(), &scene.lab);
+    let no_agent = lab.image("no-agent", &[way_back::without_agent()])?;
+    is_refused(scene, &no_agent, "lacks /usr/bin/bootc-rollout")?;
+    scene.observer.confirm(&Rules::untouched())?;
+
+    let panics = lab.image_with_initramfs("panics", |bytes| bytes.truncate(512))?;
+    comes_back(scene, &panics, TIMER, "no journal")?;
+    let console = node.host.console();
+    same(console.matches("Kernel panic - not syncing").count(), 2)?;
+
+    let crashes = lab.image("crashes", &[way_back::agent_that_crashes()])?;
+    comes_back(scene, &crashes, TIMER, "cannot open shared object")?;
+    node.booted(&["v1", "v1", "v1", "crashes", "v1", "crashes", "v1"])
+}

@@ -1,0 +1,49 @@
+//! Fedora's policy, enforcing, with the agent from the RPM.
+
+use anyhow::Result;
+use e2e::{Node, Rules, mentions, same, way_back};
+use lab::Machine;
+
+use crate::cases;
+
+/// Those of systemd, of bootc and ostree, and of the agent.
+const OUR_DOMAINS: [&str; 3] = ["init_t", "install_t", "unconfined_service_t"];
+
+#[test]
+fn a_good_image_a_broken_kubelet_and_its_fix() -> Result<()> {
+    let scene = cases::scene(Machine::Selinux)?;
+    cases::a_good_image_a_broken_kubelet_and_its_fix(&scene, "ostree")?;
+    enforces_and_has_denied_us_nothing(&scene.node())?;
+    scene.finish(Rules::reboots(4))
+}
+
+#[test]
+fn a_panic_and_an_agent_that_crashes_have_a_way_back() -> Result<()> {
+    let scene = cases::scene(Machine::Selinux)?;
+    cases::a_panic_and_an_agent_that_crashes(&scene)?;
+    enforces_and_has_denied_us_nothing(&scene.node())?;
+    way_back::finish(scene, 4)
+}
+
+/// In any boot that has left a journal.
+fn enforces_and_has_denied_us_nothing(node: &Node) -> Result<()> {
+    same(node.host.sh("getenforce")?.trim(), "Enforcing")?;
+    let agent = node.agent_property("MainPID")?;
+    mentions(
+        &node.host.sh(&format!("cat /proc/{agent}/attr/current"))?,
+        &[":unconfined_service_t:"],
+    )?;
+    let log = node
+        .host
+        .sh("journalctl --output=cat _TRANSPORT=audit _TRANSPORT=kernel")?;
+    // Without this, a log that lacks audit records would pass.
+    mentions(&log, &["SERVICE_START", "unit=bootc-rollout "])?;
+    let denials = log.lines().filter(|line| line.contains("avc:  denied"));
+    let ours = denials.filter(|denial| {
+        let source = |domain| format!("scontext=system_u:system_r:{domain}:");
+        OUR_DOMAINS
+            .iter()
+            .any(|domain| denial.contains(&source(domain)))
+    });
+    same(Vec::from_iter(ours), [""; 0])
+}
