@@ -118,7 +118,9 @@ pub fn comes_back(scene: &Scene, image: &str, seconds: u32, cause: &str) -> Resu
 }
 
 pub fn is_disarmed(node: &Node) -> Result<()> {
-    let left = "grep -a ^bootc_rollout /boot/grub2/grubenv; find /etc/systemd/system -name 'bootc-rollout-guard*'
+    let left =
+        "grep -a ^bootc_rollout /boot/grub2/grubenv; grep -s digest /run/bootc-rollout/one-try.json
+        find /etc/systemd/system -name 'bootc-rollout-guard*'
         systemctl list-units --plain --no-legend --state=active 'bootc-rollout-guard*'";
     same(node.host.exec(&["sh", "-c", left])?, "")
 }

@@ -125,7 +125,7 @@ const CONTAINER_MASKED: [&str; 7] = [
     "console-getty.service",
 ];
 /// Units that only cost time under emulation.
-const VIRTUAL_MASKED: [&str; 20] = [
+const VIRTUAL_MASKED: [&str; 22] = [
     "dev-hugepages.mount",
     "dev-mqueue.mount",
     "getty.target",
@@ -137,8 +137,10 @@ const VIRTUAL_MASKED: [&str; 20] = [
     "podman-auto-update.service",
     "podman-auto-update.timer",
     "podman-clean-transient.service",
+    "proc-sys-fs-binfmt_misc.automount",
     "sys-kernel-debug.mount",
     "sys-kernel-tracing.mount",
+    "systemd-binfmt.service",
     "systemd-hwdb-update.service",
     "systemd-journal-catalog-update.service",
     "xfs_scrub_all.timer",

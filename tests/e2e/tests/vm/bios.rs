@@ -7,13 +7,13 @@ use lab::Machine;
 use rollout_api::Reason;
 use serde_json::json;
 
-use crate::cases;
+use crate::cases::{self, SOUND_OSTREE};
 
 #[test]
 fn a_good_image_and_then_a_full_boot_partition() -> Result<()> {
     let scene = cases::scene(Machine::Bios)?;
     let (node, pool) = (scene.node(), &scene.pool);
-    cases::a_good_image(&scene, "ostree")?;
+    cases::a_good_image(&scene, SOUND_OSTREE)?;
 
     // What is left is enough for ostree to note its failure.
     node.host

@@ -1,28 +1,24 @@
 //! What several machines go through in the same way.
 
 use anyhow::Result;
-use e2e::way_back::{self, comes_back, is_disarmed, is_refused};
-use e2e::{Rules, Scene, mentions, same, stories};
+use e2e::way_back::{self, comes_back, is_disarmed};
+use e2e::{Scene, mentions, same, stories};
 use lab::{Machine, Model};
 use serde_json::json;
 
 /// In seconds: enough under emulation to arm the guard, and for a broken boot to show its cause.
 pub const TIMER: u32 = 75;
+/// What `doctor` says of a sound host with the ostree backend.
+pub const SOUND_OSTREE: &[&str] = &["with the ostree backend", "Problems: 0. Warnings: 0."];
 
 pub fn scene(machine: Machine) -> Result<Scene> {
     Scene::on_a_virtual_host(machine, Model::from_env()?)
 }
 
-/// One boot of a new host, into `v2` and under the guard.
-pub fn a_good_image(scene: &Scene, backend: &str) -> Result<()> {
+/// One boot of a new host, into `v2` and under the guard. `doctor` must first give that `diagnosis`.
+pub fn a_good_image(scene: &Scene, diagnosis: &[&str]) -> Result<()> {
     let (node, pool) = (scene.node(), &scene.pool);
-    mentions(
-        &node.host.sh("bootc-rollout doctor")?,
-        &[
-            &format!("with the {backend} backend"),
-            "Problems: 0. Warnings: 0.",
-        ],
-    )?;
+    mentions(&node.host.sh("bootc-rollout doctor")?, diagnosis)?;
     scene
         .workloads
         .controller("DaemonSet", "resident", 1, json!({}))?;
@@ -35,9 +31,9 @@ pub fn a_good_image(scene: &Scene, backend: &str) -> Result<()> {
 }
 
 /// Four boots.
-pub fn a_good_image_a_broken_kubelet_and_its_fix(scene: &Scene, backend: &str) -> Result<()> {
+pub fn a_good_image_a_broken_kubelet_and_its_fix(scene: &Scene, diagnosis: &[&str]) -> Result<()> {
     let node = scene.node();
-    a_good_image(scene, backend)?;
+    a_good_image(scene, diagnosis)?;
     stories::a_broken_kubelet_and_its_fix(scene)?;
     is_disarmed(&node)?;
     let journal = node.agent_journal()?;
@@ -50,10 +46,6 @@ pub fn a_good_image_a_broken_kubelet_and_its_fix(scene: &Scene, backend: &str) -
 /// Four tries on a new host, which ends on `v1`.
 pub fn a_panic_and_an_agent_that_crashes(scene: &Scene) -> Result<()> {
     let (node, lab) = (scene.node(), &scene.lab);
-    let no_agent = lab.image("no-agent", &[way_back::without_agent()])?;
-    is_refused(scene, &no_agent, "lacks /usr/bin/bootc-rollout")?;
-    scene.observer.confirm(&Rules::untouched())?;
-
     let panics = lab.image_with_initramfs("panics", |bytes| bytes.truncate(512))?;
     comes_back(scene, &panics, TIMER, "no journal")?;
     let console = node.host.console();

@@ -1,7 +1,7 @@
 //! bootc's composefs backend, with systemd-boot.
 
 use anyhow::Result;
-use e2e::{Rules, same, way_back};
+use e2e::{Node, Rules, mentions, same, way_back};
 use lab::Machine;
 use serde_json::json;
 
@@ -15,7 +15,10 @@ fn a_good_image_a_broken_kubelet_and_its_fix() -> Result<()> {
         &status["booted"]["composefs"]["bootloader"],
         &json!("systemd"),
     )?;
-    cases::a_good_image_a_broken_kubelet_and_its_fix(&scene, "composefs")?;
+    // The warning is that this backend cannot lock a staged image.
+    let diagnosis = ["with the composefs backend", "Problems: 0. Warnings: 1."];
+    cases::a_good_image_a_broken_kubelet_and_its_fix(&scene, &diagnosis)?;
+    has_no_counted_entry(&scene.node())?;
     scene.finish(Rules::reboots(4))
 }
 
@@ -23,5 +26,15 @@ fn a_good_image_a_broken_kubelet_and_its_fix() -> Result<()> {
 fn a_panic_and_an_agent_that_crashes_have_a_way_back() -> Result<()> {
     let scene = cases::scene(Machine::Composefs)?;
     cases::a_panic_and_an_agent_that_crashes(&scene)?;
+    has_no_counted_entry(&scene.node())?;
     way_back::finish(scene, 4)
+}
+
+fn has_no_counted_entry(node: &Node) -> Result<()> {
+    let entries = node.host.sh(
+        "unshare --mount sh -ec 'mount /dev/disk/by-partlabel/EFI-SYSTEM /var/tmp; grep -r ^options /var/tmp/loader/entries'",
+    )?;
+    mentions(&entries, &["composefs="])?;
+    let is_ours = |entry: &&str| entry.contains('+') || entry.contains("bootc_rollout");
+    same(entries.lines().find(is_ours), None)
 }

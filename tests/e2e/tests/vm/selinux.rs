@@ -4,7 +4,7 @@ use anyhow::Result;
 use e2e::{Node, Rules, mentions, same, way_back};
 use lab::Machine;
 
-use crate::cases;
+use crate::cases::{self, SOUND_OSTREE};
 
 /// Those of systemd, of bootc and ostree, and of the agent.
 const OUR_DOMAINS: [&str; 3] = ["init_t", "install_t", "unconfined_service_t"];
@@ -12,7 +12,7 @@ const OUR_DOMAINS: [&str; 3] = ["init_t", "install_t", "unconfined_service_t"];
 #[test]
 fn a_good_image_a_broken_kubelet_and_its_fix() -> Result<()> {
     let scene = cases::scene(Machine::Selinux)?;
-    cases::a_good_image_a_broken_kubelet_and_its_fix(&scene, "ostree")?;
+    cases::a_good_image_a_broken_kubelet_and_its_fix(&scene, SOUND_OSTREE)?;
     enforces_and_has_denied_us_nothing(&scene.node())?;
     scene.finish(Rules::reboots(4))
 }
