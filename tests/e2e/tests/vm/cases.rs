@@ -19,11 +19,14 @@ pub fn scene(machine: Machine) -> Result<Scene> {
 pub fn a_good_image(scene: &Scene, diagnosis: &[&str]) -> Result<()> {
     let (node, pool) = (scene.node(), &scene.pool);
     mentions(&node.host.sh("bootc-rollout doctor")?, diagnosis)?;
+    let is_ostree = node.bootc_status()?["booted"]["ostree"].is_object();
     scene
         .workloads
         .controller("DaemonSet", "resident", 1, json!({}))?;
     pool.roll_to(&scene.image("v2")?)?;
-    node.wait_status_line(&["waiting for the download", "(staging)"])?;
+    // composefs reports no step but the pull.
+    let step = if is_ostree { "(staging)" } else { "" };
+    node.wait_status_line(&["waiting for the download", step])?;
     pool.wait_updated(1)?;
     node.booted(&["v1", "v2"])?;
     mentions(&node.host.sh("cat /proc/cmdline")?, &["panic=10"])?;
@@ -44,14 +47,14 @@ pub fn a_good_image_a_broken_kubelet_and_its_fix(scene: &Scene, diagnosis: &[&st
 }
 
 /// Four tries on a new host, which ends on `v1`.
-pub fn a_panic_and_an_agent_that_crashes(scene: &Scene) -> Result<()> {
+pub fn a_panic_and_an_agent_that_crashes(scene: &Scene, timer: u32) -> Result<()> {
     let (node, lab) = (scene.node(), &scene.lab);
     let panics = lab.image_with_initramfs("panics", |bytes| bytes.truncate(512))?;
-    comes_back(scene, &panics, TIMER, "no journal")?;
+    comes_back(scene, &panics, timer, "no journal")?;
     let console = node.host.console();
     same(console.matches("Kernel panic - not syncing").count(), 2)?;
 
     let crashes = lab.image("crashes", &[way_back::agent_that_crashes()])?;
-    comes_back(scene, &crashes, TIMER, "cannot open shared object")?;
+    comes_back(scene, &crashes, timer, "cannot open shared object")?;
     node.booted(&["v1", "v1", "v1", "crashes", "v1", "crashes", "v1"])
 }

@@ -5,7 +5,7 @@ use e2e::{Node, Rules, mentions, same, way_back};
 use lab::Machine;
 use serde_json::json;
 
-use crate::cases;
+use crate::cases::{self, TIMER};
 
 #[test]
 fn a_good_image_a_broken_kubelet_and_its_fix() -> Result<()> {
@@ -25,7 +25,8 @@ fn a_good_image_a_broken_kubelet_and_its_fix() -> Result<()> {
 #[test]
 fn a_panic_and_an_agent_that_crashes_have_a_way_back() -> Result<()> {
     let scene = cases::scene(Machine::Composefs)?;
-    cases::a_panic_and_an_agent_that_crashes(&scene)?;
+    // The download comes after the commit here, and counts toward the same timeout.
+    cases::a_panic_and_an_agent_that_crashes(&scene, TIMER * 2)?;
     has_no_counted_entry(&scene.node())?;
     way_back::finish(scene, 4)
 }

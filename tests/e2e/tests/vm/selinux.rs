@@ -4,7 +4,7 @@ use anyhow::Result;
 use e2e::{Node, Rules, mentions, same, way_back};
 use lab::Machine;
 
-use crate::cases::{self, SOUND_OSTREE};
+use crate::cases::{self, SOUND_OSTREE, TIMER};
 
 /// Those of systemd, of bootc and ostree, and of the agent.
 const OUR_DOMAINS: [&str; 3] = ["init_t", "install_t", "unconfined_service_t"];
@@ -20,7 +20,7 @@ fn a_good_image_a_broken_kubelet_and_its_fix() -> Result<()> {
 #[test]
 fn a_panic_and_an_agent_that_crashes_have_a_way_back() -> Result<()> {
     let scene = cases::scene(Machine::Selinux)?;
-    cases::a_panic_and_an_agent_that_crashes(&scene)?;
+    cases::a_panic_and_an_agent_that_crashes(&scene, TIMER)?;
     enforces_and_has_denied_us_nothing(&scene.node())?;
     way_back::finish(scene, 4)
 }

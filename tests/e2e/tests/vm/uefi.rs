@@ -23,7 +23,7 @@ fn a_good_image_a_broken_kubelet_its_fix_and_a_soft_reboot() -> Result<()> {
 #[test]
 fn a_panic_and_an_agent_that_crashes_have_a_way_back() -> Result<()> {
     let scene = cases::scene(Machine::Uefi)?;
-    cases::a_panic_and_an_agent_that_crashes(&scene)?;
+    cases::a_panic_and_an_agent_that_crashes(&scene, TIMER)?;
     way_back::finish(scene, 4)
 }
 

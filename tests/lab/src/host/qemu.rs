@@ -31,14 +31,14 @@ pub(super) fn launch(host: &Host) -> Result<()> {
     let mut settings = firmware(host);
     settings.extend(drive("disk", &host.path("disk"), "qcow2", ",bootindex=0"));
     settings.extend(drive("identity", &host.path("identity.tar"), "raw", ""));
-    // On the second serial port, each boot names its image.
+    // Each boot names its image on the third serial port, as OVMF writes to the first two.
     let boots = host.path("boots");
     settings.extend([
         (
             "chardev",
             format!("file,id=boots,append=on,path={}", boots.display()),
         ),
-        ("serial", "chardev:boots".into()),
+        ("device", "isa-serial,chardev=boots,index=2,irq=5".into()),
     ]);
     start(host, &host.supervisor(), settings)
 }
