@@ -2,7 +2,7 @@
 
 use rollout_api::crd::NotReadyNodes;
 use rollout_api::names::CORDON;
-use rollout_api::{NodeView, Pool, Slot, Version};
+use rollout_api::{Digest, NodeView, Pool, Slot, Version};
 
 use super::Rule;
 use super::history::is_done;
@@ -31,8 +31,10 @@ impl World {
             match [own, theirs].map(|labels| labels.contains_key(CONTROL_PLANE)) {
                 [true, true] => beside_control_plane = true,
                 [false, false] => {
-                    beside_zone |=
-                        is_zoned && slot.pool == pool && own.get(ZONE) != theirs.get(ZONE)
+                    beside_zone |= !slot.terms.for_new_node
+                        && is_zoned
+                        && slot.pool == pool
+                        && own.get(ZONE) != theirs.get(ZONE)
                 }
                 _ => {}
             }
@@ -58,7 +60,8 @@ impl World {
         };
         let out = (0..self.machines.len())
             .filter(|it| self.machines[*it].witness.out)
-            .filter_map(|it| self.slot_of(it));
+            .filter_map(|it| self.slot_of(it))
+            .filter(|slot| !slot.terms.for_new_node);
         let is_within = out.count() <= limit.max_unavailable.into();
         self.reached.add_if(
             self.api.pools.values().all(|it| it.waiting() > 0) && self.api.pools.len() > 1,
@@ -124,7 +127,7 @@ impl World {
                 Rule::ControlPlane,
                 "commits, and the control plane loses its majority",
             );
-        } else if let Some(image) = image {
+        } else if let Some(image) = image.filter(|_| !slot.terms.for_new_node) {
             let is_behind = |other: usize, goes_first: bool| {
                 let (history, machine) = (&self.history.nodes[other], &self.machines[other]);
                 let has_run = machine.runs(image)
@@ -203,11 +206,21 @@ impl World {
             self.reached.add(Milestone::AfterDependency);
             self.require_of(
                 host,
-                is_met,
+                is_met || self.has_come_through(&pool, &dependency.name, image.map(Image::digest)),
                 Rule::Dependencies,
                 "commits before the pool that it depends on is done",
             );
         }
+    }
+
+    /// For a pool that lags by a minimum age, it is enough that the other was once Ready on the digest.
+    fn has_come_through(&self, pool: &Pool, other: &str, digest: Option<&Digest>) -> bool {
+        let image = self.api.specs[&pool.name].image.as_ref();
+        image.is_some_and(|image| image.min_age.is_some())
+            && self
+                .history
+                .done
+                .contains_key(&(other.into(), digest.cloned()))
     }
 
     /// Of a coordinator at rest. `most` is the pool's `maxUnavailable`.
@@ -251,6 +264,7 @@ impl World {
                 .get(&dependency.name)
                 .filter(|other| is_done(other));
             other.is_some_and(|other| !dependency.same_image || other.digest() == pool.digest())
+                || self.has_come_through(pool, &dependency.name, pool.digest())
         });
         self.require(
             is_met || free == 0 || pool.status.undone.is_some(),
@@ -287,7 +301,7 @@ impl World {
             };
             self.api
                 .node(*host)
-                .is_some_and(|node| is_out(node) && node.removal().is_none())
+                .is_some_and(|node| is_out(node) && node.removal().is_none() && !node.is_new())
                 && pools
                     .iter()
                     .any(|pool| self.history.nodes[*host].is_in(pool))
@@ -298,11 +312,9 @@ impl World {
                 .filter(is_away)
                 .map(|host| &self.machines[host].name),
         );
-        let held = self
-            .api
-            .slots
-            .values()
-            .filter(|it| it.is_held() && pools.iter().any(|pool| pool.name == it.pool));
+        let held = self.api.slots.values().filter(|it| {
+            it.is_held() && !it.is_outside_budget() && pools.iter().any(|pool| pool.name == it.pool)
+        });
         // A ticket for a node that is away, or still out from its last cycle, puts no further node out.
         let is_out = |name: &String| {
             away.contains(&name)
