@@ -4,6 +4,7 @@ mod blockers;
 mod change;
 mod cluster;
 mod connect;
+mod diff;
 mod doctor;
 mod durations;
 mod explain;
@@ -100,6 +101,12 @@ enum Command {
     ///
     /// It works before the installation and after it, changes nothing, and exits with 1 on a problem.
     Doctor,
+    /// Shows what the pool's image changes: the kernel, the kubelet, the runtime, systemd and the
+    /// packages; works while the pool is paused
+    Diff {
+        /// The pool
+        pool: String,
+    },
     /// Stops new reboots, without touching the pool's spec
     Pause {
         /// The pool
@@ -208,6 +215,7 @@ impl Cli {
                 return plan::run(cluster, pool, filename, output).await;
             }
             Command::Doctor => return doctor::run(cluster, output).await,
+            Command::Diff { pool } => return diff::run(cluster, &pool, output).await,
             Command::Pause { pool } => steer::pause(cluster, &pool).await?,
             Command::Resume { pool } => steer::resume(cluster, &pool).await?,
             Command::Expedite {

@@ -3,6 +3,7 @@
 mod aging;
 mod announcements;
 mod browser;
+mod diff;
 mod evidence;
 mod morning;
 mod people;
