@@ -76,7 +76,9 @@ pub(super) fn installed_disk(host: &Host, machine: Machine) -> Result<PathBuf> {
 /// Those of the bootc command that installs.
 fn options(machine: Machine) -> Vec<String> {
     let own: &[&str] = match machine {
-        Machine::Uefi | Machine::Selinux => &["--filesystem=xfs"],
+        Machine::Uefi => &["--filesystem=xfs"],
+        // Debian's kernel would take AppArmor.
+        Machine::Selinux => &["--filesystem=xfs", "--karg=security=selinux"],
         Machine::Composefs => &[
             "--filesystem=ext4",
             "--composefs-backend",
@@ -115,8 +117,8 @@ fn install_to_disk(host: &Host, options: &[String], work: &Path, disk: &Path) ->
             .pop()
             .context("the base system has no kernel")?,
     );
-    // bootc labels the new system's files by that system's policy, which the installer need not load.
-    let arguments = "root=/dev/vda rw selinux=0 systemd.unit=lab-install.service panic=1";
+    // bootc labels the new system's files by that system's policy, though the installer runs without SELinux.
+    let arguments = "root=/dev/vda rw systemd.unit=lab-install.service panic=1";
     let mut settings = vec![
         ("kernel", kernel.join("vmlinuz").display().to_string()),
         ("initrd", kernel.join("initramfs.img").display().to_string()),

@@ -26,8 +26,8 @@ const NEEDED: [&str; 9] = [
     "usr/lib/bootupd/grub2-static/grub-static-pre.cfg",
 ];
 const POLICY: &str = "etc/selinux/targeted";
-/// Fedora's policy knows libraries only in `/usr/lib` and `/usr/lib64`.
-const DEBIAN_PATHS: &str = "/usr/lib/x86_64-linux-gnu /usr/lib\n";
+/// Fedora's policy knows neither Debian's directory of libraries, nor where ostree keeps an image's `/etc`.
+const ALIASES: &str = "/usr/lib/x86_64-linux-gnu /usr/lib\n/usr/etc /etc\n";
 
 const TOOLS: [(&str, &str); 6] = [
     ("bwrap", "bubblewrap"),
@@ -150,7 +150,7 @@ pub(crate) fn add_policy(root: &Path) -> Result<()> {
     let aliases = Path::new(POLICY).join("contexts/files/file_contexts.subs_dist");
     let audit = "systemd-journald-audit.socket";
     let entries = [
-        Entry::file(&aliases, read(&root.join(&aliases))? + DEBIAN_PATHS),
+        Entry::file(&aliases, read(&root.join(&aliases))? + ALIASES),
         Entry::file(
             "etc/selinux/config",
             "SELINUX=enforcing\nSELINUXTYPE=targeted\n",
