@@ -160,7 +160,14 @@ fn saved_by_balancer(folder: &Path) -> Vec<String> {
 
 fn control_plane_endpoint(folder: &Path) -> Option<String> {
     let kubeconfig = Kubeconfig::read_from(folder.join(KUBEADM_FILE)).ok()?;
-    kubeconfig.clusters.into_iter().next()?.cluster?.server
+    // A person may have merged other clusters into the file.
+    let mut contexts = kubeconfig.contexts.into_iter();
+    let current =
+        contexts.find(|context| Some(&context.name) == kubeconfig.current_context.as_ref());
+    let name = current.and_then(|context| Some(context.context?.cluster));
+    let mut clusters = kubeconfig.clusters.into_iter();
+    let cluster = clusters.find(|cluster| name.as_ref().is_none_or(|name| *name == cluster.name));
+    cluster?.cluster?.server
 }
 
 #[cfg(test)]

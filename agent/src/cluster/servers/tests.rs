@@ -104,3 +104,17 @@ fn a_damaged_file_gives_what_can_be_read_and_a_long_one_a_few() {
         MOST_OTHERS
     );
 }
+
+#[test]
+fn of_several_clusters_in_the_administrator_s_file_the_current_one_counts() {
+    let cluster = |name| json!({"name": name, "cluster": {"server": format!("https://{name}")}});
+    let file = json!({
+        "clusters": [cluster("other"), cluster("ours")],
+        "contexts": [{"name": "admin", "context": {"cluster": "ours", "user": "admin"}}],
+        "current-context": "admin",
+    });
+    assert_eq!(
+        found(&own(), &[("admin.conf", file.to_string())]),
+        ["https://ours/"]
+    );
+}
