@@ -169,7 +169,7 @@ pub enum RebootPolicy {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(description = "", extend("maxLength" = 32, "x-kubernetes-validations" = [{
     "rule": "self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')",
-    "message": "must be a duration such as 90s, 10m or 1h30m",
+    "message": "must be a duration such as 90s, 10m or 1h30m; a day is 24h",
 }]))]
 pub struct Span(pub String);
 

@@ -12,7 +12,7 @@ use crate::action::Request;
 use crate::crd::{Gate, Operation};
 use crate::expedite::Expedite;
 use crate::settings::Image;
-use crate::status::{Undone, VerdictStatus};
+use crate::status::{NextImage, Undone, VerdictStatus};
 use crate::undo::UndoRequest;
 use crate::window::State;
 use crate::{
@@ -248,6 +248,20 @@ impl Pool {
             }
             (_, until) => State::Open(until),
         }
+    }
+
+    /// Set if the target has yet to reach `minAge`, as when its expedite has ended or that was raised.
+    pub fn young_target(&self) -> Option<&NextImage> {
+        let (next, target) = (self.status.next_image.as_ref()?, self.digest()?);
+        Some(next).filter(|next| next.digest == target.to_string())
+    }
+
+    /// Whether every member has had the revision, so that a further turn brings nothing new.
+    pub fn is_deployed(&self) -> bool {
+        let mut operation = self.status.operation.iter();
+        self.digest()
+            .is_some_and(|digest| self.status.deployed_digest == Some(digest.to_string()))
+            && operation.all(|operation| operation.finished)
     }
 
     pub fn is_frozen(&self, now: Timestamp) -> bool {

@@ -88,7 +88,8 @@ fn record(
         .clone()
         .unwrap_or_else(|| Ledger::from_status(roster, pool));
     if cluster.ledgers.is_some() && !new.is_ahead_of(pool) {
-        new.actions.follow(roster, pool, findings, now);
+        new.actions
+            .follow(&cluster.nodes, roster, pool, findings, now);
         new.tag = TagLog::with_answer(new.tag.as_ref(), pool, roster.answers, now);
     }
     let premises = new.follow(roster, pool, findings, &cluster.no_shows, now);

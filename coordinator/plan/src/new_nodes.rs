@@ -163,7 +163,7 @@ fn obstacle_of_pool<'a>(
         has_plugin: false,
     };
     let waits = assessment.up_to_date(pool).why;
-    let is_deployed = pool.status.deployed_digest == pool.status.target_digest;
+    let is_deployed = pool.is_deployed();
     let is_in_the_way = |wait: &&Wait| match wait {
         Wait::Invalid(_)
         | Wait::TagError(..)
@@ -175,7 +175,7 @@ fn obstacle_of_pool<'a>(
         | Wait::Unresolved(..)
         | Wait::NoVerdict(_)
         | Wait::Ledger(_) => true,
-        Wait::Age(_) => pool.revision().is_none(),
+        Wait::Age(_) => pool.revision().is_none() || pool.young_target().is_some(),
         // These keep out only what the pool has not run yet.
         Wait::Dependency(_) | Wait::SameImage(_) | Wait::Soak(..) => !is_deployed,
         Wait::Window(_) => !is_deployed && pool.is_frozen(now),

@@ -129,6 +129,7 @@ impl<'a> Offer<'a> {
             spec::pull_secret(facts),
             spec::may_roll(facts, is_halted),
             spec::window(facts, plan),
+            spec::min_age(facts),
         ]);
         self.obey(dependencies::rulings(facts, plan));
         self.obey([spec::writable_ledger(facts), verdicts::doubts(facts)]);

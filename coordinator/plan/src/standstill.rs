@@ -156,9 +156,10 @@ fn is_wait_wanted(
             .is_some_and(|stalled| stalled.status == "True")
     };
     let is_wanted = |wait: &Wait| match wait {
-        Wait::Window(_) | Wait::Soak(..) | Wait::Step(_, Step::Pause(_) | Step::Approval(_)) => {
-            true
-        }
+        Wait::Window(_)
+        | Wait::Soak(..)
+        | Wait::Age(_)
+        | Wait::Step(_, Step::Pause(_) | Step::Approval(_)) => true,
         Wait::Gate(_) => has_series(),
         Wait::Dependency(name) => !is_stalled(name),
         _ => false,

@@ -86,6 +86,7 @@ fn steers(assessment: &Assessment) -> bool {
                 | Wait::Dependency(_)
                 | Wait::SameImage(_)
                 | Wait::Soak(..)
+                | Wait::Age(_)
         ) || matches!(
             wait,
             Wait::NotReadyNodes(_) | Wait::ControlPlane(ControlPlane::NoMajority(_))

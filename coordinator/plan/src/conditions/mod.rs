@@ -186,7 +186,7 @@ impl<'a> Assessment<'a> {
         if let Some(Err(error)) = &pool.expedite {
             why.push(Wait::Annotation(error));
         }
-        why.extend(age(pool));
+        why.extend(age(pool).filter(|_| pool.young_target().is_none()));
         why.extend(self.absentees());
         why.extend(self.left_out());
         why.extend(findings.glance.refusal.clone().map(Wait::Unjudged));

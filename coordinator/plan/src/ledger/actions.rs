@@ -30,7 +30,7 @@ pub struct Actions {
     pool_uid: String,
     /// How its levers stood at the last look, by name. Those that were never touched are left out.
     levers: BTreeMap<String, Position>,
-    /// Fingerprints of the signatures that were on its Nodes then.
+    /// Fingerprints of the signatures that were on Nodes then.
     signed_on_nodes: BTreeSet<i64>,
 }
 
@@ -67,6 +67,7 @@ impl Actions {
 
     pub(crate) fn follow(
         &mut self,
+        nodes: &[&NodeView],
         roster: &Roster,
         pool: &Pool,
         findings: &Findings,
@@ -75,8 +76,8 @@ impl Actions {
         let is_first_look = self.pool_uid != pool.uid;
         self.pool_uid.clone_from(&pool.uid);
         let mut found = self.follow_pool(pool, is_first_look, now);
-        found.extend(self.follow_nodes(roster, pool, is_first_look, now));
-        found.sort_by_key(|action| action.at.0);
+        found.extend(self.follow_nodes(nodes, roster, pool, is_first_look, now));
+        found.sort_by_key(|action| (action.at.0, action.node.clone()));
         for action in found {
             // A ledger that starts from the status has these already.
             let is_known = |known: &Action| {
@@ -124,9 +125,11 @@ impl Actions {
         found
     }
 
-    /// Programs set holds too, and agents lift them, so on a Node only a signature shows a person.
+    /// Programs set holds too, and agents lift them, so on a Node only a signature shows a person. Those on
+    /// the Nodes of other pools are noted too, so that they are no news if such a node comes here.
     fn follow_nodes(
         &mut self,
+        nodes: &[&NodeView],
         roster: &Roster,
         pool: &Pool,
         is_first_look: bool,
@@ -138,16 +141,8 @@ impl Actions {
                 .keys()
                 .any(|key| key.starts_with(names::BY))
         };
-        let members = roster.members.iter().map(|member| member.node);
         let mut found = Vec::new();
-        for node in members
-            .chain(roster.excluded.iter().copied())
-            .filter(is_signed)
-        {
-            let is_from_another_pool = node
-                .report
-                .get()
-                .is_some_and(|report| report.pool != pool.name);
+        for node in nodes.iter().copied().filter(is_signed) {
             for request in Request::all(&node.annotations) {
                 let Some(signature) = &request.signature else {
                     continue;
@@ -157,10 +152,9 @@ impl Actions {
                     node.uid, request.lever.name, signature.0
                 ));
                 self.signed_on_nodes.insert(id);
-                if !before.contains(&id)
-                    && !is_from_another_pool
-                    && (!is_first_look || is_in_lifetime(signature, pool))
-                {
+                let is_new =
+                    !before.contains(&id) && (!is_first_look || is_in_lifetime(signature, pool));
+                if is_new && roster.node(&node.name).is_some() {
                     found.extend(action(&request, Some(signature), Some(node), pool, now));
                 }
             }

@@ -83,11 +83,13 @@ impl TagLog {
     }
 
     /// `asked_at` is the time of the last answer, so a digest that has just been taken back is never
-    /// chosen. One that `is_exempt` needs no age.
+    /// chosen. One that `is_exempt` needs no age. The pool does not go back behind `current`, which is
+    /// also the next if it is too young.
     pub fn choose(
         &self,
         image: &Image,
         asked_at: Timestamp,
+        current: Option<&Digest>,
         is_exempt: impl Fn(&Digest) -> bool,
     ) -> Choice {
         let with_times = self
@@ -96,12 +98,14 @@ impl TagLog {
             .filter_map(|entry| Some((&entry.digest, entry.since? + image.min_age)));
         let mut choice = Choice::default();
         for (digest, old_enough_at) in with_times {
-            if old_enough_at <= asked_at || is_exempt(digest) {
+            let is_too_young = asked_at < old_enough_at && !is_exempt(digest);
+            if !is_too_young || Some(digest) == current {
                 choice = Choice {
                     target: Some(digest.clone()),
                     next: None,
                 };
-            } else if choice.next.is_none() {
+            }
+            if is_too_young && choice.next.is_none() {
                 choice.next = Some(NextImage {
                     digest: digest.to_string(),
                     // Rounded up, as the status keeps whole seconds.

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use rollout_api::settings::Image;
+use rollout_api::status::Outcome;
 use rollout_api::{Digest, Pool};
 
 use super::current;
@@ -30,20 +31,21 @@ pub(super) fn choose(
         return Choice::default();
     };
     let expedited = pool.expedite_in_force(now).map(|expedite| &expedite.digest);
-    let is_run_already = pool.digest().is_none() && is_run_by_all(cluster, pool, newest);
+    let is_run_already = is_run_by_all(cluster, pool, newest);
     let is_exempt = |digest: &Digest| {
         Some(digest) == expedited
-            || was_target(pool, digest)
+            || was_completed(pool, digest)
             || (is_run_already && digest == newest)
     };
-    log.choose(image, stamp.at, is_exempt)
+    let left: Option<Digest> = pool.undone().and_then(|undone| undone.from.parse().ok());
+    log.choose(image, stamp.at, left.as_ref().or(pool.digest()), is_exempt)
 }
 
-/// So the pool stays on an expedited digest, and follows its tag back at once.
-fn was_target(pool: &Pool, digest: &Digest) -> bool {
+/// So the pool follows its tag back at once.
+fn was_completed(pool: &Pool, digest: &Digest) -> bool {
     let text = Some(digest.to_string());
     let mut history = pool.status.history.iter();
-    pool.digest() == Some(digest) || history.any(|rollout| rollout.digest == text)
+    history.any(|rollout| rollout.digest == text && rollout.outcome == Outcome::Completed)
 }
 
 /// Taking such a digest reboots nothing.

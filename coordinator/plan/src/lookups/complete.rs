@@ -56,7 +56,8 @@ pub fn complete<'a>(
     if let Some(image) = &settings.image
         && image.reference.digest.is_none()
     {
-        if status.observed_generation != pool.generation {
+        // A target that is too young stays so until the next answer.
+        if status.observed_generation != pool.generation && pool.young_target().is_none() {
             status.next_image = None;
         }
         let found = look_up_tag(pool, image, answers, now, plan);

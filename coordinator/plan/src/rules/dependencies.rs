@@ -48,7 +48,11 @@ fn ruling<'a>(
         Ruling::Go
     } else {
         let wait = unmet(&cluster.pools, pool, dependency, &mut Vec::new());
-        let wait = wait.or_else(|| soak(other, pool, dependency, now, plan));
+        let has_moved_on =
+            |wait: &Wait| matches!(wait, Wait::SameImage(_)) && lags(pool) && pool.is_deployed();
+        let wait = wait
+            .filter(|wait| !has_moved_on(wait))
+            .or_else(|| soak(other, pool, dependency, now, plan));
         wait.map_or(Ruling::Go, Ruling::Hold)
     }
 }
@@ -61,7 +65,7 @@ fn soak<'a>(
     now: Timestamp,
     plan: &mut Plan,
 ) -> Option<Wait<'a>> {
-    if dependency.soak.is_zero() {
+    if dependency.soak.is_zero() || pool.is_deployed() {
         return None;
     }
     if let Some(until) = pool.expedited_until(now) {
@@ -91,12 +95,16 @@ fn soak<'a>(
     Some(Wait::Soak(&dependency.name, ends))
 }
 
-/// A pool with a `minAge` lags on purpose, so `other` may be on a later image by now. Then it counts
+/// A pool with a `minAge` lags on purpose.
+fn lags(pool: &Pool) -> bool {
+    let mut images = pool.settings.iter().flat_map(|settings| &settings.image);
+    images.any(|image| !image.min_age.is_zero())
+}
+
+/// If this pool lags, `other` may be on a later image by now. Then it counts
 /// that `other` was Ready on this pool's target for the whole soak, and has not gone back behind it.
 fn has_come_through(other: &Pool, pool: &Pool, dependency: &Dependency, now: Timestamp) -> bool {
-    let mut images = pool.settings.iter().flat_map(|settings| &settings.image);
-    let lags = images.any(|image| !image.min_age.is_zero());
-    let (true, Some(digest)) = (lags && dependency.same_image, pool.digest()) else {
+    let (true, Some(digest)) = (lags(pool) && dependency.same_image, pool.digest()) else {
         return false;
     };
     let (history, digest) = (&other.status.history, Some(digest.to_string()));

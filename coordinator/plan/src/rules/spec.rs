@@ -56,6 +56,13 @@ pub fn window<'a>(Facts { pool, now, .. }: Facts, plan: &mut Plan) -> Ruling<'a>
     }
 }
 
+pub fn min_age<'a>(Facts { pool, now, .. }: Facts<'_, 'a>) -> Ruling<'a> {
+    match pool.young_target() {
+        Some(target) if pool.expedited_until(now).is_none() => Ruling::Hold(Wait::Age(target)),
+        _ => Ruling::Go,
+    }
+}
+
 /// A failure that cannot be recorded could be forgotten.
 pub fn writable_ledger<'a>(Facts { roster, .. }: Facts<'_, 'a>) -> Ruling<'a> {
     match &roster.answers.ledger {

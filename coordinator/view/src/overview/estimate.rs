@@ -45,6 +45,7 @@ pub fn start(assessment: &Assessment, pool: &Pool, now: Timestamp) -> Option<Tim
     let earliest = if has_work {
         let soaks = assessment.offer.waits.iter().filter_map(|wait| match wait {
             Wait::Soak(_, ends) => Some(*ends),
+            Wait::Age(target) => Some(target.at.0),
             _ => None,
         });
         soaks.max().unwrap_or(now)

@@ -2,7 +2,7 @@
 
 use rollout_api::names;
 use rollout_api::status::{Action, Verb};
-use sim::{Edit, Fault, POOL, World, clock, mins, secs};
+use sim::{Edit, Fault, LABEL, OTHER_POOL, POOL, World, clock, mins, secs};
 
 use crate::script::{Script, with_spec};
 
@@ -101,4 +101,24 @@ fn no_time_in_a_signature_damages_the_ledger_or_hides_its_action() {
         sentences(&world),
         ["first asked for a retry of the pool"; 3]
     );
+}
+
+#[test]
+fn what_was_asked_of_a_node_stays_with_the_pool_that_it_was_in() {
+    let mut setup = with_spec(2, 1, |_| ());
+    setup.labels = vec![(1, LABEL, OTHER_POOL)];
+    let mut world = setup.start();
+    world.finish();
+    world.edit(Edit::SetAnnotation(1, names::RETRY, "1"));
+    world.edit(Edit::SetAnnotation(
+        1,
+        "by.bootc-rollout.dev/retry",
+        "first at once",
+    ));
+    world.pass(mins(1));
+    world.edit(Edit::SetPoolLabel(1, POOL));
+    world.pass(mins(1));
+    let earlier = &world.api.pools[OTHER_POOL].status.actions;
+    assert_eq!(earlier[0].sentence(), "first asked for a retry of n1");
+    assert_eq!(sentences(&world), [""; 0]);
 }

@@ -1,5 +1,6 @@
 //! `image.minAge`, `rollout.freezes` and `dependsOn[].soak`.
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use rollout_api::crd::{Dependency, FreezeSpec, OnHalt, TagPolicy};
 use rollout_api::{PoolStatus, names};
 use sim::{Edit, Fault, Image, LABEL, OTHER_POOL, POOL, Setup, Time, World, clock, mins, secs};
@@ -306,4 +307,48 @@ fn a_pool_that_is_made_anew_still_knows_which_digest_the_tag_has_taken_back() {
         world.machines[0].bootc.staged != Some(Image::NoKubelet)
     });
     assert!(production_runs(Image::Good)(&world));
+}
+
+#[test]
+fn once_an_expedite_has_ended_the_nodes_that_are_left_wait_for_the_age() {
+    let mut world = following(2, 0).start();
+    set_min_age(&mut world, "5h");
+    world.finish();
+    world.edit(Edit::SetHold(1, true));
+    world.edit(Edit::MoveTag(Image::Good));
+    world.edit(Edit::Expedite(POOL, Image::Good, mins(30)));
+    world.pass(mins(31));
+    world.edit(Edit::SetHold(1, false));
+    world.until_it_says("WaitingForMinAge", "1/2 updated");
+    world.edit(Edit::SetMaxUnavailable(POOL, IntOrString::Int(2)));
+    world.keep(hours(4), |world| {
+        world.reboots() == [1, 0] && !is_stalled(world)
+    });
+    world.finish();
+}
+
+#[test]
+fn a_target_that_never_booted_ages_anew_when_it_returns() {
+    let mut world = aging(0, "1h");
+    world.edit(Edit::SetPaused(POOL, true));
+    for image in [Image::Good, Image::Old] {
+        world.edit(Edit::MoveTag(image));
+        world.pass(hours(2));
+    }
+    world.edit(Edit::SetPaused(POOL, false));
+    world.edit(Edit::MoveTag(Image::Good));
+    world.stand_still(hours(1));
+}
+
+#[test]
+fn a_requested_reboot_waits_neither_for_a_soak_nor_for_staging_to_come_back_to_its_image() {
+    let mut world = aging(1, "72h");
+    set_soak(&mut world, "24h");
+    world.edit(Edit::AskPoolReboot(POOL, Some("1")));
+    world.until(|world| world.machines[0].reboots == 1);
+    world.edit(Edit::MoveTag(Image::Good));
+    world.pass(hours(1));
+    world.edit(Edit::AskPoolReboot(POOL, Some("2")));
+    world.until(|world| world.machines[0].reboots == 2);
+    assert!(production_runs(Image::Old)(&world));
 }
