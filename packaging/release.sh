@@ -42,16 +42,28 @@ gather() {
         "$scratch/$1/index.json" >>"$scratch/$1.manifests"
 }
 
-# Pushes the images of the name $1 as one index, and prints its digest.
-push_images() {
+# Makes one index of the images of the name $1, and prints its digest. A version that is out stays as it is.
+make_index() {
     local layout=$scratch/$1 index=$scratch/$1.index kind=application/vnd.oci.image.index.v1+json digest
     jq --slurp --arg mediaType "$kind" '{schemaVersion: 2, $mediaType, manifests: .}' "$scratch/$1.manifests" >"$index"
     digest=$(sha256sum <"$index" | cut -d' ' -f1)
     cp "$index" "$layout/blobs/sha256/$digest"
     jq --null-input --arg mediaType "$kind" --arg digest "sha256:$digest" --argjson size "$(stat -c %s "$index")" \
         '{schemaVersion: 2, manifests: [{$mediaType, $digest, $size}]}' >"$layout/index.json"
-    skopeo copy --quiet --all --preserve-digests "oci:$layout" "docker://$registry/$1:$version" >&2
+    if skopeo inspect --raw "docker://$registry/$1:$version" >"$scratch/known" 2>/dev/null; then
+        cmp --quiet "$index" "$scratch/known" ||
+            die "$registry/$1:$version exists, with other content or architectures; release another version, or delete that tag"
+    fi
     echo "sha256:$digest"
+}
+
+# Pushes the index of the name $1 by its digest $2, with the bills that follow. It gets its tag only once it is signed.
+publish() {
+    local copy=(quietly skopeo copy --all --preserve-digests "oci:$scratch/$1")
+    "${copy[@]}" "docker://$registry/$1@$2"
+    sign "$@" >"$scratch/signed"
+    "${copy[@]}" "docker://$registry/$1:$version"
+    cat "$scratch/signed"
 }
 
 quietly() {
@@ -78,16 +90,19 @@ for target in "${architectures[@]}"; do
     package_bills+=("$dist/bootc-rollout-$version-$target.cdx.json")
     coordinator_bills+=("$dist/$coordinator-$version-$target.cdx.json")
 done
-packages_digest=$(push_images "$packages")
-sign "$packages" "$packages_digest" "${package_bills[@]}"
-coordinator_digest=$(push_images "$coordinator")
-sign "$coordinator" "$coordinator_digest" "${coordinator_bills[@]}"
+packages_digest=$(make_index "$packages")
+coordinator_digest=$(make_index "$coordinator")
+publish "$packages" "$packages_digest" "${package_bills[@]}"
+publish "$coordinator" "$coordinator_digest" "${coordinator_bills[@]}"
 
-# The chart comes last, and names that image by digest. So its signature covers all that it runs.
+# The chart comes last, and names that image by digest. So its signature covers all that it runs. Helm can
+# push only with the tag, so after a failure to sign it, run this again.
 tar --extract --file "$1/bootc-rollout-chart-$version.tgz" --directory "$scratch"
 sed --in-place "s|^  repository: .*|  repository: $registry/$coordinator|; s|^  digest: .*|  digest: $coordinator_digest|" \
     "$scratch/bootc-rollout/values.yaml"
 archive "$scratch" bootc-rollout | gzip --no-name >"$scratch/chart.tgz"
+# Helm writes this time into the manifest.
+touch --date="@$SOURCE_DATE_EPOCH" "$scratch/chart.tgz"
 quietly "$helm" push "$scratch/chart.tgz" "oci://$registry/charts"
 chart_digest=$(sed -n 's/^Digest: //p' "$scratch/log")
 [[ -n $chart_digest ]] || die "helm named no digest: $(cat "$scratch/log")"
