@@ -2,14 +2,17 @@
 
 use anyhow::Result;
 use e2e::way_back::{self, comes_back, is_disarmed};
-use e2e::{Scene, mentions, same, stories};
-use lab::{Machine, Model};
+use e2e::{Scene, mentions, patience, same, stories};
+use lab::{Kind, Machine, Model};
 use serde_json::json;
 
 /// In seconds: enough under emulation to arm the guard, and for a broken boot to show its cause.
 pub const TIMER: u32 = 75;
 /// What `doctor` says of a sound host with the ostree backend.
 pub const SOUND_OSTREE: &[&str] = &["with the ostree backend", "Problems: 0. Warnings: 0."];
+/// This waits on the host, as a new connection for each look would take the CPU from bootc.
+const UNTIL_STAGING: &str = "until systemctl show --property=StatusText bootc-rollout |
+    grep -q 'waiting for the download.*(staging)'; do sleep 1; done";
 
 pub fn scene(machine: Machine) -> Result<Scene> {
     Scene::on_a_virtual_host(machine, Model::from_env()?)
@@ -19,14 +22,22 @@ pub fn scene(machine: Machine) -> Result<Scene> {
 pub fn a_good_image(scene: &Scene, diagnosis: &[&str]) -> Result<()> {
     let (node, pool) = (scene.node(), &scene.pool);
     mentions(&node.host.sh("bootc-rollout doctor")?, diagnosis)?;
-    let is_ostree = node.bootc_status()?["booted"]["ostree"].is_object();
     scene
         .workloads
         .controller("DaemonSet", "resident", 1, json!({}))?;
     pool.roll_to(&scene.image("v2")?)?;
-    // composefs reports no step but the pull.
-    let step = if is_ostree { "(staging)" } else { "" };
-    node.wait_status_line(&["waiting for the download", step])?;
+    // composefs reports no step but the pull, and under SELinux the agent asks for none.
+    if matches!(
+        scene.lab.kind(),
+        Kind::Virtual {
+            machine: Machine::Uefi,
+            ..
+        }
+    ) {
+        let seconds = patience().as_secs().to_string();
+        node.host
+            .exec(&["timeout", &seconds, "sh", "-c", UNTIL_STAGING])?;
+    }
     pool.wait_updated(1)?;
     node.booted(&["v1", "v2"])?;
     mentions(&node.host.sh("cat /proc/cmdline")?, &["panic=10"])?;
