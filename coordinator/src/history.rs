@@ -136,7 +136,7 @@ impl Timings {
     }
 }
 
-fn phase_histogram(pool: &str, phase: Phase) -> prometheus::Result<Histogram> {
+pub fn phase_histogram(pool: &str, phase: Phase) -> prometheus::Result<Histogram> {
     let help = "How long members have spent in a phase that they left.";
     let options = histogram_opts!("phase_duration_seconds", help, BUCKETS.into());
     Histogram::with_opts(

@@ -11,6 +11,7 @@ use crate::announce::{Announcer, Format};
 use crate::coordinator::Coordinator;
 use crate::election::Election;
 use crate::lookups::{Lookups, Registries};
+pub use crate::web::metric_descriptions;
 use crate::web::{self, Audience, Heartbeat, Probes};
 
 /// Longer than a watch lasts, so that only a frozen API server or a proxy meets it.

@@ -8,13 +8,15 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use jiff::Timestamp;
-use prometheus::{IntGaugeVec, Registry, TextEncoder, register_int_gauge_vec_with_registry};
+use prometheus::core::{Collector, Desc};
+use prometheus::{IntGaugeVec, Opts, Registry, TextEncoder};
+use rollout_api::Phase;
 use rollout_api::status::Stage;
 use rollout_view::overview::{NodeState, Outcome, Overview, SlotState};
 use strum::VariantArray;
 
 use super::snapshot::{Snapshot, Snapshots, Unavailable};
-use crate::history::Timings;
+use crate::history::{Timings, phase_histogram};
 
 const MOST_VERSIONS: usize = 10;
 
@@ -31,6 +33,18 @@ pub async fn serve(State(snapshots): State<Snapshots>) -> Result<impl IntoRespon
     ))
 }
 
+/// The name, labels and help of every metric, for the manual.
+pub fn metric_descriptions() -> prometheus::Result<Vec<Desc>> {
+    let mut collectors = Vec::new();
+    Gauges::register(|gauge| {
+        collectors.push(gauge);
+        Ok(())
+    })?;
+    collectors.push(Box::new(phase_histogram("", Phase::UpToDate)?));
+    let descriptions = collectors.iter().flat_map(|collector| collector.desc());
+    Ok(descriptions.cloned().collect())
+}
+
 fn render(
     Snapshot {
         view,
@@ -40,7 +54,7 @@ fn render(
     }: &Snapshot,
 ) -> prometheus::Result<String> {
     let registry = Registry::new_custom(Some("bootc_rollout".into()), None)?;
-    let gauges = Gauges::register(&registry)?;
+    let gauges = Gauges::register(|gauge| registry.register(gauge))?;
     gauges.leader.set(&[], (*is_leader).into());
     gauges.connected.set(&[], view.warning.is_none().into());
     for pool in &view.pools {
@@ -89,9 +103,12 @@ struct Gauges {
 }
 
 impl Gauges {
-    fn register(registry: &Registry) -> prometheus::Result<Self> {
-        let gauge = |name: &str, labels: &[&str], help: &str| {
-            register_int_gauge_vec_with_registry!(name, help, labels, registry).map(Gauge)
+    fn register(
+        mut register: impl FnMut(Box<dyn Collector>) -> prometheus::Result<()>,
+    ) -> prometheus::Result<Self> {
+        let mut gauge = |name: &str, labels: &[&str], help: &str| {
+            let gauge = IntGaugeVec::new(Opts::new(name, help), labels)?;
+            register(Box::new(gauge.clone())).map(|()| Gauge(gauge))
         };
         Ok(Self {
             leader: gauge(

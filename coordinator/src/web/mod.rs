@@ -17,6 +17,7 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Router, middleware};
 use connections::Routers;
+pub use metrics::metric_descriptions;
 use snapshot::Snapshots;
 pub use snapshot::{Requests, Snapshot, snapshots};
 use tokio::net::TcpListener;
