@@ -23,7 +23,8 @@ put "$usr/share/fish/vendor_completions.d" "$manual/completions/bootc-rollout.fi
 put "$usr/share/zsh/site-functions" "$manual/completions/_bootc-rollout"
 
 put "$doc" "$checkout/README.md" "$packaging/deb/copyright"
-put "$doc/docs" "$checkout"/docs/*.md
+put "$doc/docs" "$checkout"/docs/*.{md,svg}
+put "$doc/docs/reference" "$checkout"/docs/reference/*.md
 install_licences "$programs" "$usr/share/licenses/bootc-rollout"
 gzip -9 --no-name >"$doc/changelog.Debian.gz" <<END
 bootc-rollout ($version-1) unstable; urgency=medium

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Prints the path of a tool that Debian lacks: from the PATH, else from conda-forge, else from its makers.
 source "$(dirname "$0")/common.sh"
-(($# == 1)) || die "usage: tool.sh helm|cargo-deny|cosign|actionlint"
+(($# == 1)) || die "usage: tool.sh helm|cargo-deny|cosign|actionlint|mdbook|lychee"
 tool=$1
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/bootc-rollout/$tool
 
@@ -37,8 +37,9 @@ actionlint_release() {
         tar --extract --directory "$scratch" --file "$scratch/$file" "$tool"
 }
 
-cargo_deny_release() {
-    "${CARGO:-cargo}" install --locked --debug --root "$scratch" --target-dir "$scratch/target" cargo-deny@0.19.0 &&
+# Builds version $1 of the crate that has the tool's name.
+from_crates_io() {
+    "${CARGO:-cargo}" install --locked --debug --root "$scratch" --target-dir "$scratch/target" "$tool@$1" &&
         mv "$scratch/bin/$tool" "$scratch"
 }
 
@@ -49,10 +50,12 @@ flock 9
 if [[ ! -x $cache ]]; then
     case $tool in
     helm) from_conda kubernetes-helm || helm_release ;;
-    cargo-deny) from_conda cargo-deny || cargo_deny_release ;;
+    cargo-deny) from_conda cargo-deny || from_crates_io 0.19.0 ;;
     cosign) from_conda 'cosign=3.0' || cosign_release ;;
     actionlint) from_conda actionlint || actionlint_release ;;
-    *) die "$tool is none of helm, cargo-deny, cosign and actionlint" ;;
+    mdbook) from_conda 'mdbook=0.5' || from_crates_io 0.5.2 ;;
+    lychee) from_conda 'lychee=0.23' || from_crates_io 0.23.0 ;;
+    *) die "$tool is none of helm, cargo-deny, cosign, actionlint, mdbook and lychee" ;;
     esac >&2 || die "cannot fetch $tool; put it on the PATH"
     mv "$scratch/$tool" "$cache.partial"
     mv "$cache.partial" "$cache"
