@@ -5,7 +5,7 @@ use rollout_api::{Phase, Report};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct News {
-    /// A public contract; `docs/monitoring.md` lists them.
+    /// A public contract; `docs/reference/events.md` lists them.
     pub id: &'static str,
     pub reason: String,
     pub message: String,

@@ -20,7 +20,7 @@ impl Fault {
     }
 }
 
-/// Why a node or a slot is degraded. `docs/failures.md` explains each.
+/// Why a node or a slot is degraded. `docs/reference/reasons.md` explains each.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 pub enum Reason {
     // Found by the agent.

@@ -143,7 +143,7 @@ impl Phase {
     }
 }
 
-/// `docs/way-back.md` explains each.
+/// `docs/reference/way-back.md` explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 pub enum Layer {
     Inspection,

@@ -1,4 +1,4 @@
-//! The benchmarks. `docs/performance.md` has their methods and results.
+//! The benchmarks. `docs/contributing/performance.md` has their methods and results.
 
 mod apps;
 mod drain;

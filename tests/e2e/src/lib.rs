@@ -1,4 +1,4 @@
-//! What the end-to-end tests, the demo and the benchmarks share. `docs/lab.md` says how to write a test.
+//! What the end-to-end tests, the demo and the benchmarks share. `docs/contributing/lab.md` says how to write a test.
 
 mod api;
 mod fake;

@@ -1,4 +1,4 @@
-//! A Kubernetes cluster of rebootable hosts on one machine. `docs/lab.md` is the manual.
+//! A Kubernetes cluster of rebootable hosts on one machine. `docs/contributing/lab.md` is the manual.
 //!
 //! ```no_run
 //! use lab::{Entry, Lab, Options};

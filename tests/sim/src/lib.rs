@@ -1,4 +1,4 @@
-//! A deterministic simulator of the rollout protocol. `docs/simulator.md` describes it.
+//! A deterministic simulator of the rollout protocol. `docs/contributing/simulator.md` describes it.
 //!
 //! The shipped decisions of the agent and the coordinator run in `drivers`, against the cluster and hosts of `model`.
 //! `check` watches the model, never the beliefs of those decisions. [`chaos`] and [`search`] choose what goes wrong.

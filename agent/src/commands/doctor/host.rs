@@ -139,7 +139,11 @@ async fn bootc(config: &Config, findings: &mut Findings) -> Result<()> {
     if let Some(request) = survey::Request::of(&trees)
         && let Err(error) = request.run()
     {
-        findings.warning("way back", format!("{error:#}"), "see docs/way-back.md");
+        findings.warning(
+            "way back",
+            format!("{error:#}"),
+            "see docs/reference/way-back.md",
+        );
     }
     inspect::add_to(&mut images, &trees);
     let version = version.lines().next().unwrap_or_default();
@@ -197,7 +201,7 @@ async fn way_back(config: &Config, images: &Images, findings: &mut Findings) {
         Some(why) => findings.warning(
             "way back",
             format!("{has}, {conjunction} {why}"),
-            "see docs/way-back.md, or keep a console within reach",
+            "see docs/reference/way-back.md, or keep a console within reach",
         ),
     }
 }

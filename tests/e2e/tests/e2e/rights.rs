@@ -1,4 +1,4 @@
-//! What the manifests let a node and the coordinator do, asked of the real API server. `docs/security.md` says the same.
+//! What the manifests let a node and the coordinator do, asked of the real API server. `docs/reference/rights.md` says the same.
 
 use std::path::PathBuf;
 

@@ -55,10 +55,12 @@ const LEFT_OUT: [&str; 6] = [
 pub(super) fn bootc_folder(machine: Machine) -> Result<PathBuf> {
     let wanted = "a folder laid out like a root, with bootc, ostree, Red Hat's GRUB and bootupd";
     let folder = crate::variable(FOLDER).with_context(|| {
-        format!("virtual hosts run the real bootc: set {FOLDER} to {wanted} (docs/lab.md)")
+        format!(
+            "virtual hosts run the real bootc: set {FOLDER} to {wanted} (docs/contributing/lab.md)"
+        )
     })?;
     check(Path::new(&folder), machine)
-        .with_context(|| format!("{FOLDER} must name {wanted} (docs/lab.md)"))
+        .with_context(|| format!("{FOLDER} must name {wanted} (docs/contributing/lab.md)"))
 }
 
 fn check(folder: &Path, machine: Machine) -> Result<PathBuf> {

@@ -48,7 +48,11 @@ impl Guide {
         )?;
 
         let read = |name| fs::read_to_string(checkout.join(name));
-        let page = read("README.md")? + &read("docs/install.md")? + &read("docs/upgrading.md")?;
+        let page = read("README.md")?
+            + &read("docs/install.md")?
+            + &read("docs/upgrading.md")?
+            + &read("docs/reference/checkout.md")?
+            + &read("docs/reference/release.md")?;
         Ok(Self {
             lab: lab.clone(),
             page,

@@ -1,4 +1,4 @@
-//! `docs/install.md`, word for word, with the coordinator as a real Deployment.
+//! `docs/reference/checkout.md`, word for word, with the coordinator as a real Deployment.
 
 pub mod guide;
 
