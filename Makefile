@@ -79,3 +79,4 @@ generate:
 
 include coordinator/page.mk
 -include packaging/packaging.mk
+include docs/docs.mk
