@@ -24,7 +24,9 @@ put "$usr/share/zsh/site-functions" "$manual/completions/_bootc-rollout"
 
 put "$doc" "$checkout/README.md" "$packaging/deb/copyright"
 put "$doc/docs" "$checkout"/docs/*.{md,svg}
-put "$doc/docs/reference" "$checkout"/docs/reference/*.md
+for part in reference contributing; do
+    put "$doc/docs/$part" "$checkout/docs/$part"/*.md
+done
 install_licences "$programs" "$usr/share/licenses/bootc-rollout"
 gzip -9 --no-name >"$doc/changelog.Debian.gz" <<END
 bootc-rollout ($version-1) unstable; urgency=medium

@@ -3,7 +3,7 @@
 use bootc_rollout_coordinator::run;
 use clap::{Arg, Command, CommandFactory};
 
-use super::table;
+use super::{code_list, table};
 
 const INTRODUCTION: &str = "\
 # Commands
@@ -69,11 +69,16 @@ fn meaning(argument: &Arg) -> String {
     let help = argument.get_long_help().or(argument.get_help());
     let mut sentences = Vec::from_iter(help.map(|help| sentence(&help.to_string())));
     if argument.get_action().takes_values() {
-        for value in argument.get_possible_values() {
-            sentences.push(match value.get_help() {
-                Some(help) => format!("`{}`: {}", value.get_name(), sentence(&help.to_string())),
-                None => format!("It can be `{}`.", value.get_name()),
-            });
+        let values = argument.get_possible_values();
+        if !values.is_empty() {
+            let names = code_list(values.iter().map(|value| value.get_name()));
+            sentences.push(format!("It is one of {names}."));
+        }
+        for value in &values {
+            if let Some(help) = value.get_help() {
+                let help = sentence(&help.to_string());
+                sentences.push(format!("`{}`: {help}", value.get_name()));
+            }
         }
         for default in argument.get_default_values() {
             sentences.push(format!("The default is `{}`.", default.to_string_lossy()));

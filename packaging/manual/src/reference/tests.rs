@@ -16,7 +16,7 @@ const SOURCES_OF_REASONS: [&str; 7] = [
 ];
 
 /// Strings there that only look like reasons.
-const NO_REASONS: [&str; 1] = ["StoredEntry"];
+const NO_REASONS: [&str; 2] = ["AlwaysAllow", "StoredEntry"];
 
 fn in_checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -74,7 +74,13 @@ fn every_reason_of_a_condition_an_event_or_a_blocker_is_explained() {
     let strings = sources.split('"').filter(|piece| is_camel_case(piece));
     assert_listed(
         strings.filter(|name| !NO_REASONS.contains(name)),
-        &["reasons.md", "events.md", "plugin.md", "pools.md"],
+        &[
+            "reasons.md",
+            "events.md",
+            "plugin.md",
+            "pools.md",
+            "cluster-view.md",
+        ],
     );
 }
 
