@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use crate::cluster::Cluster;
 use crate::render::{label, shorten};
+use crate::steer::no_target;
 use crate::terminal::{self, Line, Tone};
 use crate::{Output, status};
 
@@ -27,9 +28,7 @@ pub async fn run(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCo
         .and_then(|view| view.pools.into_iter().next())
         .context("the cluster could not be read")?;
     let (Some(target), Some(mut diff)) = (pool.target_digest, pool.diff) else {
-        anyhow::bail!(
-            "pool {name} has no image, or its tag is not resolved yet; see `kubectl bootc-rollout status {name}`"
-        );
+        return Err(no_target(&cluster.pool(name).await?, "diff"));
     };
     let mut warnings = Vec::new();
     for group in &mut diff.groups {

@@ -20,7 +20,7 @@ pub async fn hold(
     reason: &str,
     span: Option<Duration>,
 ) -> Result<Change> {
-    let node = cluster.node(name).await?;
+    let mut node = cluster.node(name).await?;
     ensure!(
         reason.chars().count() <= LONGEST_REASON,
         "--reason has more than {LONGEST_REASON} characters"
@@ -32,6 +32,16 @@ pub async fn hold(
         .map(|end| format!(" until {end:.0}"))
         .unwrap_or_default();
     let value = plain(reason, LONGEST_REASON) + &until;
+    ensure!(
+        !value.is_empty() && !names::is_off(&value),
+        "--reason {reason:?} would read as no hold; say why the node is to wait"
+    );
+    node.annotations
+        .insert(names::MANUAL_HOLD.into(), value.clone());
+    ensure!(
+        end.is_some() || node.hold_ends().is_none_or(|end| end > Timestamp::now()),
+        "--reason ends with a time that has passed, which would end the hold at once; use --for"
+    );
     annotate(
         cluster,
         &cluster.apis.nodes,

@@ -5,7 +5,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use rollout_api::{NodeView, Phase, Pool, membership, names, text};
-use rollout_plan::words::NAMES_SHOWN;
+use rollout_plan::words::{NAMES_SHOWN, expedite_command};
 use serde_json::{Value, json};
 
 use crate::change::{Change, annotate, patch, signed};
@@ -110,6 +110,7 @@ pub async fn retry(cluster: &Cluster, given: &str) -> Result<Change> {
 pub async fn reboot(cluster: &Cluster, given: &str) -> Result<Change> {
     let subject = Subject::find(cluster, given).await?;
     let (pool, nodes) = pool_and_members(cluster, &subject).await?;
+    let stored = cluster.pool(&pool).await?;
     ensure!(!nodes.is_empty(), "pool {pool} has no members");
 
     let mut without_agent = Vec::new();
@@ -142,10 +143,12 @@ pub async fn reboot(cluster: &Cluster, given: &str) -> Result<Change> {
         [node] => format!("Node {}", node.name),
         _ => format!("{reboots} nodes"),
     };
-    let message = format!(
-        "{what} will drain and reboot under the rules of pool {pool}. To skip its windows, use \
-         `kubectl bootc-rollout expedite {pool}`.{advice}"
-    );
+    let pace = match stored.why_no_revision() {
+        Some(why) => format!("The pool first waits for {why}"),
+        None => format!("To skip its windows, use {}", expedite_command(&stored)),
+    };
+    let message =
+        format!("{what} will drain and reboot under the rules of pool {pool}. {pace}.{advice}");
     let change = subject
         .annotate(cluster, names::REBOOT, Some(&new_request()), message)
         .await?;

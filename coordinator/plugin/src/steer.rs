@@ -87,8 +87,8 @@ pub async fn expedite(
     .await?;
 
     let message = format!(
-        "{what} skips the windows and step pauses of pool {name} until {until:.0}, or until the pool is done. \
-         So it does any freeze, soak and minimum age."
+        "{what} skips the windows, freezes, step pauses, soaks and minimum age of pool {name} \
+         until {until:.0}, or until the pool is done."
     );
     Ok(Change::of("rolloutpool", name, message))
 }

@@ -10,6 +10,7 @@ use rollout_api::{Pool, text};
 
 pub use self::doubts::workloads_seen;
 pub use self::nodes::{detail, named, nodes, progress, still_tainted};
+pub use self::remedies::expedite_command;
 pub use self::stop::Told;
 use crate::Assessment;
 use crate::wait::Wait;

@@ -1,13 +1,23 @@
 //! The words for what a person can do, with the commands to type.
 
 use rollout_api::settings::is_object_name;
-use rollout_api::{Digest, Slot, names};
+use rollout_api::{Digest, Pool, Slot, names};
 
 use super::Words;
 use crate::remedy::{Image, Remedy};
 use crate::roster::Held;
 use crate::versions;
 use crate::wait::Wait;
+
+/// The command that expedites the pool's target. While a newer image waits for its minimum age it
+/// names the digest, as the plugin could take that image to be meant.
+pub fn expedite_command(pool: &Pool) -> String {
+    let flag = match pool.digest().filter(|_| pool.status.next_image.is_some()) {
+        Some(target) => format!(" --digest {}", target.short()),
+        None => String::new(),
+    };
+    format!("`kubectl bootc-rollout expedite {}{flag}`", pool.name)
+}
 
 impl<'a> Words<'a> {
     /// The remedies for `wait`, as one phrase.

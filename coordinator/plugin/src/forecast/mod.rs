@@ -123,6 +123,7 @@ pub fn of(
         has_plugin: true,
     };
     forecast.waits = notes::waits(words, settings, now);
+    forecast.waits.extend(notes::age(stored, proposed));
     forecast
         .waits
         .extend(notes::shared_limit_in_use(&assessments, pool));
@@ -161,10 +162,12 @@ fn with_revision(
     if let Some(image) = &settings.image
         && settings.target.is_none()
     {
-        notes.push(format!(
-            "{} is not resolved yet; a node that already runs what it points to will not reboot",
-            image.text
-        ));
+        if status.next_image.is_none() {
+            notes.push(format!(
+                "{} is not resolved yet; a node that already runs what it points to will not reboot",
+                image.text
+            ));
+        }
         let unknown = format!("sha256:{}", "0".repeat(64));
         status = PoolStatus {
             resolved_ref: Some(image.text.clone()),

@@ -167,3 +167,27 @@ pub fn remediation(cluster: &Cluster, changing: &[String]) -> Option<String> {
         text::some_of(&names, NAMES_SHOWN)
     ))
 }
+
+/// What `image.minAge` makes a pool wait for that has no target from its tag yet.
+pub fn age(stored: &Cluster, proposed: &Pool) -> Option<String> {
+    let image = proposed.settings.as_ref().ok()?.image.as_ref()?;
+    if image.min_age.is_zero() || image.reference.digest.is_some() {
+        return None;
+    }
+    let has_same_tag = |pool: &&&Pool| {
+        let settings = pool.settings.as_ref().ok();
+        let old = settings.and_then(|settings| settings.image.as_ref());
+        pool.name == proposed.name && old.is_some_and(|old| old.text == image.text)
+    };
+    match stored.pools.iter().find(has_same_tag) {
+        Some(pool) if pool.digest().is_some() => None,
+        Some(pool) if pool.status.next_image.is_some() => Some(format!(
+            "The pool waits for {} (image.minAge)",
+            pool.why_no_revision()?
+        )),
+        _ => Some(format!(
+            "The tag's image has to be {} old first (image.minAge)",
+            text::span(image.min_age)
+        )),
+    }
+}

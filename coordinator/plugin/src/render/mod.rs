@@ -310,7 +310,7 @@ pub fn phase(node: &Node) -> String {
     text
 }
 
-/// The time from `from` to `to`, in its two largest units. From two days on, only days.
+/// The time from `from` to `to`, in its two largest units. From two days on, days and hours.
 fn time_between(from: Timestamp, to: Timestamp) -> String {
     match Duration::try_from(to.duration_since(from))
         .unwrap_or_default()
@@ -318,6 +318,9 @@ fn time_between(from: Timestamp, to: Timestamp) -> String {
     {
         seconds @ ..3600 => text::span(Duration::from_secs(seconds)),
         seconds @ ..172_800 => text::span(Duration::from_secs(seconds / 60 * 60)),
-        seconds => format!("{}d", seconds / 86_400),
+        seconds => match (seconds / 86_400, seconds / 3600 % 24) {
+            (days, 0) => format!("{days}d"),
+            (days, hours) => format!("{days}d{hours}h"),
+        },
     }
 }

@@ -4,8 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 use rollout_api::report::WaitReason;
 use rollout_api::{NodeView, Pool, Report, names};
 use rollout_plan::Assessment;
-use rollout_plan::versions;
 use rollout_plan::wait::{Step, Wait};
+use rollout_plan::{versions, words};
 
 use super::nodes::has_current_report;
 use super::safe_message;
@@ -16,7 +16,12 @@ const ORDINARY_DRAIN: SignedDuration = SignedDuration::from_mins(5);
 
 pub fn for_wait(pool: &Pool, wait: &Wait) -> Option<String> {
     let command = |verb: &str| format!("`kubectl bootc-rollout {verb} {}`", pool.name);
-    let skip = |what: &str| format!("Wait, or skip the {what} with {}", command("expedite"));
+    let skip = |what: &str| {
+        format!(
+            "Wait, or skip the {what} with {}",
+            words::expedite_command(pool)
+        )
+    };
     Some(match wait {
         Wait::Paused if pool.paused_by_annotation => format!("Go on with {}", command("resume")),
         Wait::Paused if pool.is_from_git => {

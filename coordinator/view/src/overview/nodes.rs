@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 use rollout_api::report::LastFailure;
 use rollout_api::text::plain;
-use rollout_api::{Fault, NodeView, Phase, Reason, names};
+use rollout_api::{Fault, NodeView, Phase, Pool, Reason, names};
 use rollout_plan::health::{Findings, NodeState, Problem};
 use rollout_plan::roster::{Member, Roster};
 use rollout_plan::versions;
@@ -173,7 +173,10 @@ fn of_member<'a>(
         None
     };
     let waiting_for = match state {
-        NodeState::Pending => Some(words::TAKING_UP.into()),
+        NodeState::Pending => Some(match roster.pool.and_then(Pool::why_no_revision) {
+            Some(why) => safe_message(&why),
+            None => words::TAKING_UP.into(),
+        }),
         NodeState::NotReporting => Some("a report from its agent".into()),
         _ => report
             .and_then(|report| report.waiting_for.as_deref())

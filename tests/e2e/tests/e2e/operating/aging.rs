@@ -41,6 +41,18 @@ fn the_sample_takes_a_tag_through_staging_and_whoever_is_on_call_can_hurry_produ
             "expedite production --digest",
         ],
     )?;
+    assert!(!waiting.contains("take up this revision"), "{waiting}");
+    mentions(&plugin(&scene, &["plan", "production"])?, &["image.minAge"])?;
+    mentions(
+        &super::refusal(&scene, &["diff", "production"])?,
+        &["old enough"],
+    )?;
+    let reboot = plugin(&scene, &["reboot", &production.name])?;
+    assert!(
+        reboot.contains("old enough") && !reboot.contains("expedite"),
+        "{reboot}"
+    );
+    plugin(&scene, &["reboot", &production.name, "--cancel"])?;
     stays("production on its image", || production.booted(&["v1"]))?;
 
     plugin(

@@ -11,7 +11,7 @@ use rollout_api::{Digest, Phase};
 use serde_json::json;
 
 use super::browser::Browser;
-use super::{Member, deployed, plugin, status_says};
+use super::{Member, deployed, plugin, refusal, status_says};
 
 const LEADER: &str = "http://127.0.0.1:8080/";
 const FOLLOWER: &str = "127.0.0.1:8081";
@@ -208,6 +208,12 @@ fn a_pause_and_a_hold_say_so_with_the_command_that_ends_them_and_no_pool_shows_t
         .kubectl(&Vec::from_iter(words.map(|word| word.trim_matches('\''))))?;
     page.shows(".badge.good", &["AllUpdated"])?;
 
+    for reason in ["false", "a backup until 2001-01-01T00:00:00Z"] {
+        mentions(
+            &refusal(&scene, &["hold", &node.name, "--reason", reason])?,
+            &["--reason"],
+        )?;
+    }
     plugin(&scene, &["hold", &node.name, "--reason=a backup"])?;
     scene.pool.roll_to(&FakeNode::image('b'))?;
     scene.pool.wait_state("RolloutInProgress")?;
