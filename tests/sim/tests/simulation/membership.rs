@@ -110,7 +110,7 @@ fn excluding_a_dead_holder_frees_its_slot() {
     let host = world.first_in(Phase::Rebooting);
     world.inject(Fault::Die(host));
     world.until(|world| world.up_to_date().starts_with("SlotsDegraded"));
-    assert!(world.up_to_date().contains(&format!(
+    assert!(world.explained(POOL).concat().contains(&format!(
         "kubectl annotate node n{host} {}",
         names::EXCLUDED
     )));

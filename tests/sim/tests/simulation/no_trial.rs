@@ -26,7 +26,12 @@ fn under_hold_no_node_goes_back_and_a_retry_accepts_how_things_stand() {
     let mut world = setup.start();
     world.stall_in_doubt("health.failurePolicy is Hold");
     assert_eq!(sorted_reboots(&world), [0, 0, 1]);
-    assert!(world.up_to_date().contains("if the image is not the cause"));
+    assert!(
+        world
+            .explained(POOL)
+            .concat()
+            .contains("if the image is not the cause")
+    );
     world.edit(Edit::RetryPool(POOL));
     // That accepts one node's trouble, and not the next one's.
     world.until(|world| sorted_reboots(world) == [0, 1, 1]);
