@@ -31,6 +31,7 @@ spec:
       type: string
     - jsonPath: .status.conditions[?(@.type=="Degraded")].reason
       name: Health
+      priority: 1
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -45,6 +46,9 @@ spec:
       type: string
     - jsonPath: .status.imageVersion
       name: Version
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Why
       type: string
     name: v1alpha1
     schema:
