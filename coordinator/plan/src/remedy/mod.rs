@@ -3,7 +3,7 @@
 
 mod problems;
 
-use rollout_api::{Digest, Pool, Slot, Target};
+use rollout_api::{Digest, Pool, Reason, Slot, Target};
 
 use crate::Assessment;
 use crate::health::NodeState;
@@ -91,9 +91,16 @@ impl<'a> Assessment<'a> {
         if pool.undone().is_some() || self.only_elsewhere(&image.at(to.clone())).is_some() {
             return None;
         }
-        // Every node has run the target. Only a doubt is then a reason to leave it.
+        // Every node has run the target. Only a doubt, or a person who has taken a node off it, is
+        // then a reason to leave it.
+        let speaks_against_image = match wait {
+            Wait::Faults(alike) => alike
+                .iter()
+                .any(|problem| problem.reason == Reason::RolledBackByHand),
+            _ => matches!(wait, Wait::Unresolved(..)),
+        };
         let is_named = self.ledger.is_going_back(pool, true);
-        if is_named && !matches!(wait, Wait::Unresolved(..)) {
+        if is_named && !speaks_against_image {
             return None;
         }
         Some(Remedy::Undo { to, is_named })

@@ -202,8 +202,15 @@ impl<'a> Assessment<'a> {
         let mut lists = candidates.iter().map(|wait| self.remedies(pool, wait));
         let mut remedies = lists.find(|list| !list.is_empty()).unwrap_or_default();
         // Where the nodes only reboot into what they have all run, another image mends nothing.
-        let is_image_innocent = !matches!(event, Event::Doubt(_))
-            && (pool.digest().is_none() || self.ledger.is_going_back(pool, true));
+        let is_image_innocent = !matches!(
+            event,
+            Event::Doubt(_)
+                | Event::Harm {
+                    harm: Harm::RolledBackByHand,
+                    ..
+                }
+        ) && (pool.digest().is_none()
+            || self.ledger.is_going_back(pool, true));
         if is_image_innocent && remedies.len() > 1 && matches!(remedies[0], Remedy::Replace(_)) {
             remedies.remove(0);
         }

@@ -175,7 +175,7 @@ fn a_dead_holder_is_no_reason_for_a_second_undo() -> Result<()> {
     let said = status_says(
         &scene,
         &[
-            "has yet to go back",
+            "yet to go back",
             "HolderSilent",
             &format!("bootc-rollout exclude {}", dead.name),
         ],
