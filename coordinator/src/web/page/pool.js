@@ -83,16 +83,17 @@ export function heading(pool) {
 }
 
 /** A stop, or else what the pool waits for. @param {Pool} pool */
-function state({ name, stop, why, next }) {
+function state({ name, stop, why, next, verdict }) {
   const waits = why.map((wait) => make("p", "", ...prose(wait)));
   const steps = next.map((step) => make("p", "next", make("b", "", "Next: "), ...advice(step)));
   if (!stop) return [...waits, ...steps];
+  const isCauseInEvidence = verdict?.doubts.some((doubt) => doubt.message === stop.cause);
   const explain = `Other ways out: \`kubectl bootc-rollout explain pool/${name}\``;
   return [
     make("p", "stop", make("strong", "", "Stopped: "), stop.what),
     make("p", "", stop.now),
     ...steps,
-    ...(stop.cause ? [make("p", "faint", `Cause: ${stop.cause}`)] : []),
+    ...(stop.cause && !isCauseInEvidence ? [make("p", "faint", `Cause: ${stop.cause}`)] : []),
     // The first is the stop itself.
     ...waits.slice(1),
     ...(stop.otherWays.length > 0 ? [make("p", "faint", ...advice(explain))] : []),
