@@ -31,6 +31,7 @@ spec:
       type: string
     - jsonPath: .status.conditions[?(@.type=="Degraded")].reason
       name: Health
+      priority: 1
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -45,6 +46,9 @@ spec:
       type: string
     - jsonPath: .status.imageVersion
       name: Version
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Why
       type: string
     name: v1alpha1
     schema:
@@ -155,7 +159,7 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   unmanagedPods:
                     default: Block
@@ -313,7 +317,7 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   soak:
                     default: 30s
@@ -321,7 +325,7 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   timeout:
                     default: 10m
@@ -331,7 +335,7 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   units:
                     description: systemd units that must be active, such as `kubelet.service`.
@@ -358,7 +362,7 @@ spec:
                     nullable: true
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   pollInterval:
                     default: 5m
@@ -366,7 +370,7 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   ref:
                     description: The image, by tag, digest or both. A digest needs no look-up in the registry.
@@ -394,7 +398,7 @@ spec:
                     nullable: true
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   tagPolicy:
                     default: Pin
@@ -560,7 +564,7 @@ spec:
                           nullable: true
                           type: string
                           x-kubernetes-validations:
-                          - message: must be a duration such as 90s, 10m or 1h30m
+                          - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                             rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                       required:
                       - name
@@ -619,7 +623,7 @@ spec:
                           nullable: true
                           type: string
                           x-kubernetes-validations:
-                          - message: must be a duration such as 90s, 10m or 1h30m
+                          - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                             rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                         name:
                           description: What the status calls this gate.
@@ -749,7 +753,7 @@ spec:
                     nullable: true
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   sharedLimit:
                     description: One limit for all the pools that name it, beside the `maxUnavailable` of each.
@@ -792,7 +796,7 @@ spec:
                           maxLength: 32
                           type: string
                           x-kubernetes-validations:
-                          - message: must be a duration such as 90s, 10m or 1h30m
+                          - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                             rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                         updatedNodes:
                           description: "How many nodes have had their turn by the end of this step: a number, or a percentage that is rounded up."
