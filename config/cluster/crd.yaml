@@ -159,7 +159,7 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   unmanagedPods:
                     default: Block
@@ -317,7 +317,7 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   soak:
                     default: 30s
@@ -325,7 +325,7 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   timeout:
                     default: 10m
@@ -335,7 +335,7 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   units:
                     description: systemd units that must be active, such as `kubelet.service`.
@@ -362,7 +362,7 @@ spec:
                     nullable: true
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   pollInterval:
                     default: 5m
@@ -370,7 +370,7 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   ref:
                     description: The image, by tag, digest or both. A digest needs no look-up in the registry.
@@ -398,7 +398,7 @@ spec:
                     nullable: true
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   tagPolicy:
                     default: Pin
@@ -564,7 +564,7 @@ spec:
                           nullable: true
                           type: string
                           x-kubernetes-validations:
-                          - message: must be a duration such as 90s, 10m or 1h30m
+                          - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                             rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                       required:
                       - name
@@ -623,7 +623,7 @@ spec:
                           nullable: true
                           type: string
                           x-kubernetes-validations:
-                          - message: must be a duration such as 90s, 10m or 1h30m
+                          - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                             rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                         name:
                           description: What the status calls this gate.
@@ -753,7 +753,7 @@ spec:
                     nullable: true
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   sharedLimit:
                     description: One limit for all the pools that name it, beside the `maxUnavailable` of each.
@@ -796,7 +796,7 @@ spec:
                           maxLength: 32
                           type: string
                           x-kubernetes-validations:
-                          - message: must be a duration such as 90s, 10m or 1h30m
+                          - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                             rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                         updatedNodes:
                           description: "How many nodes have had their turn by the end of this step: a number, or a percentage that is rounded up."
