@@ -24,7 +24,8 @@ fn a_gate_that_fires_for_its_fail_after_halts_until_a_retry_also_after_the_last_
         world.keep(mins(3), |world| world.degraded().starts_with("Healthy"));
         world.pass(secs(20));
         assert!(
-            world.degraded().starts_with("RolloutHalted") && world.degraded().contains("gate/ceph")
+            world.degraded().starts_with("RolloutHalted")
+                && world.degraded().contains("has failed the gate ceph")
         );
         world.edit(Edit::SetGateFiring(false));
         world.keep(mins(30), |world| {

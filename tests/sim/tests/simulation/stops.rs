@@ -42,12 +42,12 @@ fn undo(world: &World) -> String {
 }
 
 #[test]
-fn the_default_pool_names_what_broke_where_the_node_is_now_and_undo() {
+fn the_default_pool_names_what_failed_where_the_node_is_now_and_undo() {
     let mut world = Setup::new(3, 1, Image::NoKubelet).start();
     let host = world.first_in(Phase::RolledBack);
     let (bad, old) = (name(&world, Image::NoKubelet), name(&world, Image::Old));
     let expected = format!(
-        "Stopped: {bad} broke the kubelet on n{host}. n{host} is back on {old}. All 3 nodes run {old}. {}. Cause: HealthCheckFailed on n{host}",
+        "Stopped: {bad} failed its health check on n{host}. n{host} is back on {old}. All 3 nodes run {old}. {}. Cause: HealthCheckFailed on n{host}",
         undo(&world)
     );
     stop(&mut world, "SlotsDegraded", &[&expected]);
@@ -59,7 +59,7 @@ fn a_halt_names_every_node_that_failed() {
     let mut world = Setup::new(2, 2, Image::NoKubelet).start();
     world.first_in(Phase::Draining);
     let parts = [
-        "broke the kubelet on n0, n1",
+        "failed its health check on n0, n1",
         "n0, n1 are back on",
         &undo(&world),
     ];
@@ -100,7 +100,7 @@ fn an_undo_says_which_image_is_left_and_which_is_the_target_and_advises_no_secon
     world.until_it_says("RolloutUndone", "");
     let (bad, old) = (name(&world, Image::NoKubelet), name(&world, Image::Old));
     let expected = format!(
-        "{bad} has failed and is undone, so the target is {old}. All 3 nodes run {old}. Set another image in spec.image.ref. Cause: {bad} broke the kubelet"
+        "{bad} has failed and is undone, so the target is {old}. All 3 nodes run {old}. Set another image in spec.image.ref. Cause: {bad} failed its health check"
     );
     stop(&mut world, "RolloutUndone", &[&expected]);
 }

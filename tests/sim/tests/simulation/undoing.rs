@@ -75,7 +75,7 @@ fn the_way_back_from_a_failed_step_has_no_steps_gates_or_windows() {
     assert!(
         world
             .degraded()
-            .contains(&format!("Step 2 of 2 has failed on n{third}")),
+            .contains(&format!("on n{third}, in step 2")),
         "{}",
         world.degraded()
     );
@@ -151,7 +151,7 @@ fn nodes_that_are_down_and_hold_every_slot_are_named() {
     assert!(is_stalled(&world));
     assert!(
         world.up_to_date().starts_with("RolloutUndone")
-            && world.up_to_date().contains("hold every slot")
+            && world.up_to_date().contains("No slot is free")
     );
 }
 

@@ -175,10 +175,11 @@ fn the_report_says_what_protects_the_node_and_why_the_rest_does_not() {
 #[test]
 fn a_node_that_dies_after_an_inspection_is_to_be_repaired_and_not_given_another_image() {
     let mut world = guarded(1, Image::NoAgent).start();
-    world.until(|world| world.degraded().contains("set another image"));
+    world.until(|world| world.degraded().contains("another image"));
     world.inject(Fault::Die(0));
     world.until(|world| {
-        world.degraded().contains("repair the node") && !world.degraded().contains("set another")
+        let said = world.degraded().to_lowercase();
+        said.contains("repair the node") && !said.contains("set another")
     });
 }
 

@@ -66,7 +66,8 @@ fn the_image_of_the_installation_is_good_though_no_pool_named_it() {
     halt(&mut world);
     assert!(
         world
-            .up_to_date()
+            .explained(POOL)
+            .concat()
             .contains(&format!("the last good one is {}", Image::Old.reference()))
     );
 }
@@ -87,7 +88,7 @@ fn a_failed_canary_stalls_the_pool_and_giving_nodes_up_halts_it_at_the_second() 
         );
         assert_eq!(kstatus(&world), [false, false, true]);
         assert!(
-            !(world.up_to_date() + &world.degraded()).contains(names::EXCLUDED),
+            !(world.up_to_date() + &world.explained(POOL).concat()).contains(names::EXCLUDED),
             "{}",
             world.degraded()
         );
@@ -156,7 +157,7 @@ fn giving_up_a_node_that_never_came_back_drops_its_failure_and_is_advised_only_i
         world.inject(Fault::Die(host));
         world.until_it_says("RolloutHalted", "");
         assert_eq!(
-            world.degraded().contains(names::EXCLUDED),
+            world.explained(POOL).concat().contains(names::EXCLUDED),
             is_advised,
             "{}",
             world.degraded()
@@ -178,7 +179,12 @@ fn a_fix_under_a_pinned_tag_is_advised_in_place_of_a_retry() {
         .for_each(|image| image.reference = Image::tag());
     let mut world = setup.start();
     halt(&mut world);
-    assert!(world.up_to_date().contains("try this one again"));
+    assert!(
+        world
+            .explained(POOL)
+            .concat()
+            .contains("try this one again")
+    );
     world.edit(Edit::MoveTag(Image::Fixed));
     world.until_it_says(
         "RolloutHalted",
@@ -188,7 +194,12 @@ fn a_fix_under_a_pinned_tag_is_advised_in_place_of_a_retry() {
             Image::Fixed.digest()
         ),
     );
-    assert!(!(world.up_to_date() + &world.degraded()).contains("try this one again"));
+    assert!(
+        !world
+            .explained(POOL)
+            .concat()
+            .contains("try this one again")
+    );
 }
 
 #[test]

@@ -92,7 +92,7 @@ fn a_stop_reads_alike_everywhere_and_the_command_that_is_copied_from_the_page_wo
     let mut page = Browser::open(&scene.lab, LEADER)?;
     page.shows(".problems", &stop)?;
     page.shows(".badge.bad", &["Stopped"])?;
-    page.shows(".history li", &["v3", "Stopped"])?;
+    page.shows(".history", &["v3", "Stopped"])?;
     page.shows(".pool", &["1 turn in"])?;
     let shown = page.evaluate("document.querySelector('.problems').innerText")?;
     let shown = text(&shown);

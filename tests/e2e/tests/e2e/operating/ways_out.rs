@@ -293,7 +293,7 @@ fn an_undo_names_the_agents_that_cannot_follow_it_and_the_ref_for_them() -> Resu
     says(&scene, &old, Phase::UpToDate, 'b')?;
     old.amend(&scene, json!({"level": 1}))?;
     scene.pool.wait_updated(2)?;
-    let reference = format!("set spec.image.ref to {}", FakeNode::image('a'));
+    let reference = format!("spec.image.ref to {}", FakeNode::image('a'));
     mentions(
         &plugin(&scene, &["undo", pool])?,
         &["1 of 2 nodes will reboot", &old.name, &reference],
