@@ -12,6 +12,7 @@ use rollout_api::text::plain;
 use rollout_api::{Pool, PoolStatus, Settings};
 use rollout_plan::lookups::{self, Recalled};
 use rollout_plan::quorum::{self, ServerPod};
+use rollout_plan::words::Words;
 use rollout_plan::{Cluster, Plan, assess};
 use serde::Serialize;
 
@@ -116,7 +117,13 @@ pub fn of(
         return Ok(forecast);
     }
 
-    forecast.waits = notes::waits(pool, settings, now);
+    let words = Words {
+        assessment,
+        pool,
+        has_plugin: true,
+    };
+    forecast.waits = notes::waits(words, settings, now);
+    forecast.waits.extend(notes::age(stored, proposed));
     forecast
         .waits
         .extend(notes::shared_limit_in_use(&assessments, pool));
@@ -155,10 +162,12 @@ fn with_revision(
     if let Some(image) = &settings.image
         && settings.target.is_none()
     {
-        notes.push(format!(
-            "{} is not resolved yet; a node that already runs what it points to will not reboot",
-            image.text
-        ));
+        if status.next_image.is_none() {
+            notes.push(format!(
+                "{} is not resolved yet; a node that already runs what it points to will not reboot",
+                image.text
+            ));
+        }
         let unknown = format!("sha256:{}", "0".repeat(64));
         status = PoolStatus {
             resolved_ref: Some(image.text.clone()),

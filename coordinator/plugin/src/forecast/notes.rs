@@ -7,12 +7,13 @@ use rollout_api::window::State;
 use rollout_api::{Pool, Settings};
 use rollout_plan::quorum::{self, Server};
 use rollout_plan::roster::Roster;
-use rollout_plan::words::{self, NAMES_SHOWN};
+use rollout_plan::words::{self, NAMES_SHOWN, Words};
 use rollout_plan::{Assessment, Cluster, news};
 
 /// The rules that go by time or by the world outside the pool. The forecast's groups take them as
 /// met.
-pub fn waits(pool: &Pool, settings: &Settings, now: Timestamp) -> Vec<String> {
+pub fn waits(words: Words, settings: &Settings, now: Timestamp) -> Vec<String> {
+    let pool = words.pool;
     let mut waits = Vec::new();
     if settings.paused {
         waits.push("The pool is paused".to_owned());
@@ -22,7 +23,7 @@ pub fn waits(pool: &Pool, settings: &Settings, now: Timestamp) -> Vec<String> {
         .into_iter()
         .flat_map(|verdict| &verdict.doubts);
     for doubt in doubts.filter(|doubt| doubt.stage.is_open()) {
-        waits.push(plain(&words::doubt(doubt), MESSAGE_LIMIT));
+        waits.push(plain(&words.doubt(doubt), MESSAGE_LIMIT));
     }
     if let State::Shut(_, opening) = pool.window(now) {
         waits.push(opening.sentence());
@@ -165,4 +166,28 @@ pub fn remediation(cluster: &Cluster, changing: &[String]) -> Option<String> {
         "Cluster API may replace {} during a slow reboot or a rollback; pause its MachineHealthCheck, or give that longer timeouts",
         text::some_of(&names, NAMES_SHOWN)
     ))
+}
+
+/// What `image.minAge` makes a pool wait for that has no target from its tag yet.
+pub fn age(stored: &Cluster, proposed: &Pool) -> Option<String> {
+    let image = proposed.settings.as_ref().ok()?.image.as_ref()?;
+    if image.min_age.is_zero() || image.reference.digest.is_some() {
+        return None;
+    }
+    let has_same_tag = |pool: &&&Pool| {
+        let settings = pool.settings.as_ref().ok();
+        let old = settings.and_then(|settings| settings.image.as_ref());
+        pool.name == proposed.name && old.is_some_and(|old| old.text == image.text)
+    };
+    match stored.pools.iter().find(has_same_tag) {
+        Some(pool) if pool.digest().is_some() => None,
+        Some(pool) if pool.status.next_image.is_some() => Some(format!(
+            "The pool waits for {} (image.minAge)",
+            pool.why_no_revision()?
+        )),
+        _ => Some(format!(
+            "The tag's image has to be {} old first (image.minAge)",
+            text::span(image.min_age)
+        )),
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 use rollout_api::report::LastFailure;
 use rollout_api::text::plain;
-use rollout_api::{Fault, NodeView, Phase, Reason, names};
+use rollout_api::{Fault, NodeView, Phase, Pool, Reason, names};
 use rollout_plan::health::{Findings, NodeState, Problem};
 use rollout_plan::roster::{Member, Roster};
 use rollout_plan::versions;
@@ -134,7 +134,23 @@ pub fn members(roster: &Roster, findings: &Findings, verdict: Option<&Verdict>) 
             ..of_member(roster, member, state, problem)
         }
     });
-    nodes.collect()
+    let mut nodes = Vec::from_iter(nodes);
+    nodes.sort_by_cached_key(|node| in_reading_order(&node.name));
+    nodes
+}
+
+/// A key that puts edge-2 before edge-10: each number in the name is padded with zeros.
+fn in_reading_order(name: &str) -> Vec<u8> {
+    const DIGITS: usize = 20;
+    let is_same_kind = |one: &u8, other: &u8| one.is_ascii_digit() == other.is_ascii_digit();
+    let mut key = Vec::new();
+    for part in name.as_bytes().chunk_by(is_same_kind) {
+        if part.iter().all(u8::is_ascii_digit) {
+            key.resize(key.len() + DIGITS.saturating_sub(part.len()), b'0');
+        }
+        key.extend(part);
+    }
+    key
 }
 
 fn of_member<'a>(
@@ -157,7 +173,10 @@ fn of_member<'a>(
         None
     };
     let waiting_for = match state {
-        NodeState::Pending => Some(words::TAKING_UP.into()),
+        NodeState::Pending => Some(match roster.pool.and_then(Pool::why_no_revision) {
+            Some(why) => safe_message(&why),
+            None => words::TAKING_UP.into(),
+        }),
         NodeState::NotReporting => Some("a report from its agent".into()),
         _ => report
             .and_then(|report| report.waiting_for.as_deref())
