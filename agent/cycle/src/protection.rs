@@ -1,11 +1,11 @@
 //! What stands between a host and an image that does not work: inspection, and the guard's timer
 //! and one try.
 
-use rollout_api::Settings;
 use rollout_api::crd::FailurePolicy;
 use rollout_api::report::Layer;
+use rollout_api::{Digest, Settings};
 
-use crate::host::{Gap, Host, Images};
+use crate::host::{Backend, Gap, Host, Images};
 
 /// Why layers are missing, with `settings` as the pool's or the defaults.
 pub fn gaps(host: &Host, images: &Images, settings: Option<&Settings>) -> Vec<Gap> {
@@ -31,11 +31,24 @@ fn present_gaps(host: &Host, images: &Images, settings: Option<&Settings>) -> Ve
     let policy = settings.map_or(FailurePolicy::Rollback, |settings| {
         settings.health.failure_policy
     });
-    match guard_gap(host, images, policy) {
+    let target = settings.and_then(|settings| settings.target.as_ref());
+    let of_target = target.and_then(|target| rollback_entry_gap(images, &target.digest));
+    match guard_gap(host, images, policy).or(of_target) {
         Some(gap) => gaps.push(gap),
         None => gaps.extend(images.gap.iter().chain(&images.weaknesses)),
     }
     gaps
+}
+
+fn rollback_entry_gap(images: &Images, target: &Digest) -> Option<Gap> {
+    let entry = images.rollback.as_ref()?;
+    let is_target =
+        entry.digest == *target || Digest::of_reference(&entry.reference).as_ref() == Some(target);
+    if is_target && images.backend == Backend::Composefs {
+        Some(Gap::RollbackEntry)
+    } else {
+        None
+    }
 }
 
 /// Why the guard would not be armed for the staged image.

@@ -13,6 +13,7 @@ struct Trial {
     agent: Agent,
     host: Host,
     images: Images,
+    has_status: bool,
 }
 
 impl Trial {
@@ -46,6 +47,7 @@ impl Trial {
             agent,
             host,
             images,
+            has_status: true,
         }
     }
 
@@ -57,6 +59,7 @@ impl Trial {
             let mut outcome = Outcome::Done;
             match &action {
                 Action::Wait { .. } => return commands,
+                Action::Inspect if !self.has_status => outcome = Outcome::Failed("no ESP".into()),
                 Action::Inspect => outcome = Outcome::Images(self.images.clone()),
                 Action::Refresh(_) => outcome = Outcome::Failed("no route".into()),
                 Action::Guard(GuardOp::Clear) => self.host.guard.flag = None,
@@ -73,6 +76,11 @@ impl Trial {
             self.agent.done(action, outcome, Uptime::ZERO);
         }
         panic!("the agent does not rest");
+    }
+
+    fn fall_back(&mut self) {
+        let entry = self.images.rollback.as_mut().expect("an entry");
+        std::mem::swap(&mut self.images.booted, entry);
     }
 
     fn turn_guard_off(&mut self) {
@@ -105,14 +113,26 @@ fn a_copy_is_left_alone_by_a_guard_that_is_about_to_go_and_so_is_someone_else_s_
 
 #[test]
 fn a_failed_image_that_composefs_has_only_taken_off_the_queue_is_removed() {
+    for (key, value) in [
+        ("failedBoot", Value::from("it has panicked")),
+        ("ranTarget", true.into()),
+    ] {
+        let mut trial = Trial::new(Backend::Composefs, |record| {
+            record["trial"][key] = value;
+            record["trial"]["onTarget"] = Value::Null;
+        });
+        trial.fall_back();
+        assert_eq!(trial.commands(), [Op::DropRollback], "{key}");
+    }
+}
+
+#[test]
+fn after_a_fallback_the_timer_stays_until_a_status_has_shown_the_flag() {
     let mut trial = Trial::new(Backend::Composefs, |record| {
-        record["trial"]["failedBoot"] = "it has panicked".into();
-        record["trial"]["onTarget"] = false.into();
+        record["trial"]["onTarget"] = Value::Null
     });
-    let images = &mut trial.images;
-    std::mem::swap(
-        &mut images.booted,
-        images.rollback.as_mut().expect("an entry"),
-    );
-    assert_eq!(trial.commands(), [Op::DropRollback]);
+    trial.fall_back();
+    (trial.host.guard.flag, trial.has_status) = (None, false);
+    assert_eq!(trial.commands(), []);
+    assert!(trial.host.guard.timer.is_some());
 }

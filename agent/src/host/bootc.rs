@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use rollout_api::Target;
 use rollout_api::credentials::Credentials;
 use rollout_cycle::clues::SEE_LOG;
@@ -12,7 +12,7 @@ use rollout_cycle::{GuardOp, Op};
 
 use super::bus::Bus;
 use super::logs::Source;
-use super::status::Trees;
+use super::status::{Boots, Trees};
 use super::transient::{Program, RunState, Transient};
 use super::{BOOTC, OSTREE, auth, guard, inspect, progress, reboot_required, status, survey};
 
@@ -65,6 +65,15 @@ pub async fn status(bus: &Bus) -> Result<Status> {
     {
         tracing::warn!("The host's images and disks could not all be read: {error:#}");
     }
+    // After a fallback only the ESP has the flag. Without it, the cycle would take the failed image
+    // for an ordinary rollback entry.
+    let may_have_fallen_back = trees.boots == Boots::SystemdBoot
+        && images.rollback_queued
+        && guard::arming_boot().is_some();
+    ensure!(
+        !may_have_fallen_back || survey::last().systemd_boot.is_some(),
+        "the ESP cannot be read, so nothing shows whether the boot guard has led back; see `bootc-rollout doctor`"
+    );
     inspect::add_to(&mut images, &trees);
     let mut logs = Vec::new();
     // What follows only explains a fault, so an error in reading it is none.

@@ -4,6 +4,8 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
@@ -13,13 +15,26 @@ use super::{BOOTC, status};
 
 /// The host's mounts propagate into the agent's sandbox.
 const MOUNTS: &str = "/run/bootc-rollout/images";
+const MOUNT_TRIES: usize = 3;
+const MOUNT_PAUSE: Duration = Duration::from_millis(500);
 
 pub fn tree(verity: &str) -> PathBuf {
     Path::new(MOUNTS).join(verity)
 }
 
-/// Mounts the image for reading, unless it is mounted.
+/// Mounts the image for reading, unless it is mounted. A staged one that cannot be mounted is
+/// deleted, so a failure is not believed at once.
 pub fn mount(verity: &str) -> Result<()> {
+    for _ in 1..MOUNT_TRIES {
+        if try_to_mount(verity).is_ok() {
+            return Ok(());
+        }
+        thread::sleep(MOUNT_PAUSE);
+    }
+    try_to_mount(verity)
+}
+
+fn try_to_mount(verity: &str) -> Result<()> {
     let tree = tree(verity);
     if tree.join("usr").is_dir() {
         return Ok(());

@@ -12,7 +12,7 @@ pub(crate) mod inspect;
 pub(crate) mod loader;
 mod logind;
 mod logs;
-mod luks;
+pub(crate) mod luks;
 mod progress;
 mod ran;
 mod reboot_required;

@@ -30,7 +30,8 @@ pub struct Survey {
     pub can_switch_locked: bool,
     /// `None` for another loader, and if the ESP cannot be read.
     pub systemd_boot: Option<systemd_boot::Settings>,
-    pub unlocking: Unlocking,
+    /// `None` until every header has been read.
+    pub unlocking: Option<Unlocking>,
 }
 
 impl Request {
@@ -68,7 +69,7 @@ impl Request {
             survey.can_switch_locked =
                 String::from_utf8_lossy(&help.stdout).contains("--download-only");
         }
-        results.push(luks::unlocking().map(|unlocking| survey.unlocking = unlocking));
+        results.push(luks::unlocking().map(|unlocking| survey.unlocking = Some(unlocking)));
         // This comes last, as the mounts that follow it would be this process's own.
         if self.has_systemd_boot {
             let settings = systemd_boot::survey();

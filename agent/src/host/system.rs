@@ -17,6 +17,7 @@ use tokio::time::sleep;
 use super::bus::Bus;
 use super::display::Display;
 use super::inspect::changes::Comparer;
+use super::inspect::selinux;
 use super::logs::Logs;
 use super::status::Trees;
 use super::store::{self, Store};
@@ -50,7 +51,8 @@ impl System {
             logs: Logs::new(policy.report_logs),
             policy: Arc::new(policy),
             store: Store::at(store::DIRECTORY, store::RUNTIME.as_ref()),
-            asks_for_progress: true,
+            // Fedora's policy denies systemd the pipe, and each try would raise an alert.
+            asks_for_progress: !selinux::is_enabled(),
             is_downloading: false,
             trees: Trees::default(),
             comparer: Comparer::default(),
@@ -130,6 +132,7 @@ impl System {
             unsaved: self.store.unsaved.clone(),
             has_next_root: systemd::has_next_root(),
             guard: guard::observe(),
+            changes: self.comparer.changes(self.logs.is_on()),
             boot,
         })
     }
@@ -159,8 +162,7 @@ impl System {
                     let started = boot_start.boot()?.started;
                     images.ran = ran::note(store::DIRECTORY.as_ref(), &images, started);
                 }
-                let changes = self.comparer.changes(&images, &trees, self.logs.is_on());
-                images.changes = changes.map(Box::new);
+                self.comparer.follow(&images, &trees);
                 self.trees = trees;
                 return Ok(Outcome::Images(images));
             }
@@ -269,6 +271,7 @@ impl Machine for System {
             }
             tokio::select! {
                 () = bus.signalled() => return,
+                () = self.comparer.finished() => return,
                 Some(()) = async { self.wake_signal.as_mut()?.recv().await } => return,
                 () = sleep(progress::INTERVAL), if self.is_downloading => {}
             }

@@ -68,6 +68,12 @@ pub enum Gap {
         "a disk's key is bound to PCR 8 or 9, so the guard's changes to GRUB would keep the old image from unlocking too"
     )]
     MeasuredGrub,
+    #[display(
+        "a LUKS header cannot be read, and its key may be bound to what the guard changes in GRUB"
+    )]
+    UnreadLuks,
+    #[display("composefs boots the image of its rollback entry without staging it")]
+    RollbackEntry,
     #[display("the ESP cannot be read")]
     NoEsp,
     #[display(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use rollout_api::Digest;
-use rollout_api::report::{Changes, Ran};
+use rollout_api::report::Ran;
 use serde::{Deserialize, Serialize};
 
 use super::guard::{Gap, Inspection};
@@ -33,8 +33,6 @@ pub struct Images {
     pub weaknesses: Vec<Gap>,
     /// `None` if nothing is staged, or it cannot be seen.
     pub inspection: Option<Inspection>,
-    /// What the staged image changes, for people.
-    pub changes: Option<Box<Changes>>,
     /// What the journal has of a boot that the guard has ended.
     pub failed_boot: Option<FailedBoot>,
     /// The paths whose local changes in `/etc` the rollback entry lacks, or that cannot be
@@ -110,7 +108,6 @@ impl Images {
             gap: Some(Gap::NoView),
             weaknesses: Vec::new(),
             inspection: None,
-            changes: None,
             failed_boot: None,
             etc_lost: Vec::new(),
             control_plane: None,

@@ -12,6 +12,7 @@ pub use images::{Backend, ControlPlane, Deployment, FailedBoot, Images, Release}
 use jiff::Timestamp;
 pub use minor::{Kubelet, Minor};
 use rollout_api::NodeView;
+use rollout_api::report::Changes;
 
 pub use crate::clues::Clues;
 use crate::policy::Policy;
@@ -50,6 +51,8 @@ pub struct Host {
     /// Why the record is kept only until the next reboot, which then finds an older one.
     pub unsaved: Option<String>,
     pub guard: Guard,
+    /// What the staged image changes, once that is worked out. It is only for people.
+    pub changes: Option<Arc<Changes>>,
 }
 
 /// A unit that the agent has started. It outlives the agent, and stays until the agent ends it.

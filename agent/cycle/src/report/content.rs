@@ -128,8 +128,10 @@ fn changes(cx: &Cx, old: Option<&Report>, revision: Option<&Revision>) -> Option
         return old?.changes.clone();
     };
     let target = revision?.digest.as_ref()?;
-    if cx.is_staged(target) && !cx.is_booted(target) {
-        images.changes.clone()
+    let changes = cx.host.changes.as_deref()?;
+    let is_of_staged = changes.to == images.staged.as_ref()?.digest.short();
+    if is_of_staged && cx.is_staged(target) && !cx.is_booted(target) {
+        Some(Box::new(changes.clone()))
     } else {
         None
     }

@@ -8,6 +8,7 @@ use rollout_api::{Fault, Reason, Slot};
 use crate::backoff::Backoff;
 use crate::context::{Cx, Goal};
 use crate::flow::Flow;
+use crate::host::Flaw;
 use crate::record::{Record, StagingState};
 use crate::state::Attempt;
 use crate::steps::download::{self, StagingError};
@@ -59,6 +60,15 @@ pub fn unless_still_wanted<'a>(cx: &Cx<'a>, attempt: &Attempt, slot: &Slot) -> F
             cx,
             StagingError::new(&target.digest, "something removed or replaced it"),
         );
+    }
+    // That says nothing about the image, and without a view of it there is no guard either.
+    let inspection = cx.images.and_then(|images| images.inspection.as_ref());
+    if let Some(target) = &attempt.job.target
+        && stage::is_trusted(cx, target)
+        && inspection.is_some_and(|inspection| inspection.flaws.contains(&Flaw::Unreadable))
+    {
+        let why = "bootc cannot mount it; see `bootc-rollout doctor` there";
+        return fail_staging(cx, StagingError::new(&target.digest, why));
     }
     // The abort drops an image that cannot be locked, so only the record can keep its flaw.
     if cx.images.is_some_and(|images| !images.can_lock) {

@@ -31,6 +31,7 @@ pub fn run(cx: &Cx, attempt: &Attempt, before: &Before) -> Decision {
         let message = format!("logind did not reboot the host: {why}");
         return abort::with_backoff(cx, Fault::new(Reason::RebootRefused, message));
     }
+    guard_unlocked_image(cx, attempt)?;
     let images = attempt::drain_and_commit(cx, attempt, attempt.job.health.reboot_timeout)?;
     update_before(cx, attempt, before)?;
     run_operation(cx, attempt)?;
@@ -52,6 +53,19 @@ pub fn run(cx: &Cx, attempt: &Attempt, before: &Before) -> Decision {
     } else {
         Break(Action::Reboot)
     }
+}
+
+/// Any shutdown applies what composefs has downloaded without a lock, so its guard does not wait for
+/// the cluster. A failure is met again, and acted on, after the checks.
+fn guard_unlocked_image(cx: &Cx, attempt: &Attempt) -> Flow {
+    if let (Some(images), Some(target), None) = (cx.images, &attempt.job.target, &cx.host.download)
+        && images.backend == Backend::Composefs
+        && !images.staged_locked
+        && stage::is_trusted(cx, target)
+    {
+        guard::arm(cx, images, &attempt.job.health)?;
+    }
+    Continue(())
 }
 
 pub fn needs_reboot(cx: &Cx, attempt: &Attempt) -> bool {

@@ -29,6 +29,15 @@ pub fn keep_or_disarm(cx: &Cx) -> Flow<Option<Pending>> {
         }
         return Continue(None);
     }
+    // On systemd-boot the flag shows only with bootc's status. Until then the timer's file is all
+    // that says that the guard was armed.
+    let is_boot_unknown = cx
+        .cycle()
+        .check()
+        .is_some_and(|check| matches!(check.running, Running::Unknown(_)));
+    if cx.host.guard.flag.is_none() && cx.images.is_none() && is_boot_unknown {
+        return Continue(None);
+    }
     if cx.host.guard.flag.is_some() {
         let Some(images) = cx.images else {
             return Continue(Some((Wait::BootcStatus, None)));
@@ -58,10 +67,9 @@ pub fn keep_or_disarm(cx: &Cx) -> Flow<Option<Pending>> {
 fn is_half_removed(cx: &Cx, images: &Images) -> bool {
     images.backend == Backend::Composefs
         && guard::is_flagged(cx, images.rollback.as_ref())
-        && cx
-            .cycle()
-            .check()
-            .is_some_and(|check| check.failed_boot.is_some())
+        && cx.cycle().check().is_some_and(|check| {
+            check.failed_boot.is_some() || check.target_run() == TargetRun::Earlier
+        })
 }
 
 /// A copy of the booted image is someone else's. But a shutdown that applied it would drop the

@@ -10,9 +10,12 @@ use crate::host::loader::{arguments, grub};
 use crate::host::status::{Boots, Trees};
 use crate::host::survey::Survey;
 
-pub fn of_host(trees: &Trees, survey: &Survey) -> Option<Gap> {
+pub fn of_host(trees: &Trees, survey: &Survey, has_luks: bool) -> Option<Gap> {
     let of_loader = match trees.boots {
-        Boots::Ostree if survey.unlocking.is_bound_to_grub => Some(Gap::MeasuredGrub),
+        Boots::Ostree if has_luks && survey.unlocking.is_none() => Some(Gap::UnreadLuks),
+        Boots::Ostree if survey.unlocking.unwrap_or_default().is_bound_to_grub => {
+            Some(Gap::MeasuredGrub)
+        }
         Boots::Ostree if trees.has_kept_deployment => grub::gap().or(Some(Gap::KeptDeployment)),
         Boots::Ostree => grub::gap(),
         Boots::SystemdBoot => match &survey.systemd_boot {
@@ -48,10 +51,11 @@ fn weaknesses_with(options: &[String], survey: &Survey) -> Vec<Gap> {
     let ours = options.iter().position(|option| option == grub::ARGUMENTS);
     let (before, after) = options.split_at(ours.unwrap_or(options.len()));
     let mut gaps = Vec::from_iter(arguments::overriding(before, after).map(Gap::Overridden));
-    if survey.unlocking.needs_person {
+    let unlocking = survey.unlocking.unwrap_or_default();
+    if unlocking.needs_person {
         gaps.push(Gap::SlowBoot("a LUKS passphrase"));
     }
-    if survey.unlocking.needs_tang {
+    if unlocking.needs_tang {
         gaps.push(Gap::SlowBoot("a Tang server"));
     }
     if arguments::values(options, "fsck.mode").last() == Some(&"force") {
@@ -95,7 +99,7 @@ mod tests {
 
     fn survey(unlocking: Unlocking) -> Survey {
         Survey {
-            unlocking,
+            unlocking: Some(unlocking),
             systemd_boot: Some(Settings::default()),
             ..Survey::default()
         }
@@ -132,9 +136,11 @@ mod tests {
                 boots,
                 ..Trees::default()
             };
-            of_host(&trees, &bound)
+            of_host(&trees, &bound, true)
         });
         assert_eq!(gaps, [Some(Gap::MeasuredGrub), None]);
+        let unread = of_host(&Trees::default(), &Survey::default(), true);
+        assert_eq!(unread, Some(Gap::UnreadLuks));
     }
 
     #[test]

@@ -7,7 +7,7 @@ mod gaps;
 pub mod kernel;
 mod kubelet;
 mod kubernetes;
-mod selinux;
+pub mod selinux;
 mod version;
 
 use std::fs;
@@ -17,7 +17,7 @@ use rollout_cycle::host::{Backend, Flaw, Gap, Images, Inspection};
 
 use super::status::{Boots, Trees};
 use super::systemd::GREENBOOT;
-use super::{AGENT_UNIT, BOOTC, survey};
+use super::{AGENT_UNIT, BOOTC, luks, survey};
 
 const UNIT_FILE: &str = "/usr/lib/systemd/system/bootc-rollout.service";
 const NEEDED: [&str; 3] = ["/usr/bin/bootc-rollout", UNIT_FILE, BOOTC];
@@ -42,7 +42,7 @@ pub fn add_to(images: &mut Images, trees: &Trees) {
         return;
     };
     let staged = visible(&trees.staged);
-    images.gap = gaps::of_host(trees, &survey);
+    images.gap = gaps::of_host(trees, &survey, !luks::volumes().is_empty());
     images.weaknesses = gaps::weaknesses(trees.boots, &survey, booted, staged.unwrap_or(booted));
     images.inspection = match staged {
         Some(staged) => Some(inspect(images, trees.boots, booted, staged)),

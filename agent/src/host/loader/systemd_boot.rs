@@ -83,8 +83,9 @@ fn change(write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let esp = Esp::open()?;
     make_writable(&esp.path)?;
     let written = write(&esp.path);
-    let synced = nix::unistd::syncfs(File::open(&esp.path)?).context("syncing the ESP");
-    written.and(synced).and(mirror(&esp.path))
+    // The mirror must not show a change that the disk may lack.
+    nix::unistd::syncfs(File::open(&esp.path)?).context("syncing the ESP")?;
+    written.and(mirror(&esp.path))
 }
 
 fn mirror(esp: &Path) -> Result<()> {

@@ -241,6 +241,7 @@ impl Machine {
                 .map(|_| "no space left on device".into()),
             has_next_root: self.bootc.next_root.is_some(),
             guard: self.bootc.guard.clone(),
+            changes: None,
         }
     }
 

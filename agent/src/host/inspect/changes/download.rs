@@ -8,7 +8,6 @@ use serde::Deserialize;
 
 use crate::host::OSTREE;
 use crate::host::inspect::version::whole_output;
-use crate::host::status::Trees;
 
 #[derive(Deserialize)]
 struct Manifest {
@@ -21,11 +20,9 @@ struct Layer {
     size: u64,
 }
 
-pub fn bytes(trees: &Trees) -> Result<u64> {
-    let (booted, staged) = trees
-        .commits
-        .as_ref()
-        .context("only ostree shows an image's layers")?;
+/// `commits` are those of the booted image and the staged one.
+pub fn bytes(commits: Option<&(String, String)>) -> Result<u64> {
+    let (booted, staged) = commits.context("only ostree shows an image's layers")?;
     between(&printed_manifest(booted)?, &printed_manifest(staged)?)
 }
 

@@ -5,56 +5,143 @@ mod components;
 mod download;
 mod packages;
 
-use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use rollout_api::report::{CHANGES_FILE, Changes};
 use rollout_cycle::host::Images;
+use tokio::sync::Notify;
 
 use super::visible;
 use crate::host::loader::arguments;
 use crate::host::status::Trees;
 use crate::host::store;
 
-/// Compares each pair of images once.
+/// A part can be unknown only because the host was busy. So it is tried again at a later status.
+const MOST_TRIES: usize = 3;
+const RETRY: Duration = Duration::from_secs(120);
+
+/// Compares in a thread of its own, so that no decision waits for it.
 #[derive(Default)]
 pub struct Comparer {
-    last: Option<Changes>,
+    comparison: Option<Comparison>,
+    has_finished: Arc<Notify>,
+}
+
+/// The booted image and the staged one.
+#[derive(Clone, PartialEq)]
+struct Pair {
+    short_digests: (String, String),
+    trees: (PathBuf, PathBuf),
+    commits: Option<(String, String)>,
+}
+
+struct Comparison {
+    pair: Pair,
+    tries: usize,
+    started_at: Instant,
+    answer: mpsc::Receiver<Changes>,
+    for_report: Option<Arc<Changes>>,
 }
 
 impl Comparer {
+    /// Takes up a new status of bootc.
+    pub fn follow(&mut self, images: &Images, trees: &Trees) {
+        let pair = Pair::of(images, trees);
+        let earlier = self
+            .comparison
+            .take()
+            .filter(|earlier| Some(&earlier.pair) == pair.as_ref());
+        self.comparison = match earlier {
+            Some(earlier) if earlier.is_worth_repeating() => Some(Comparison {
+                tries: earlier.tries + 1,
+                for_report: earlier.for_report,
+                ..self.start(earlier.pair)
+            }),
+            Some(earlier) => Some(earlier),
+            None => {
+                let _ = fs::remove_file(CHANGES_FILE);
+                pair.map(|pair| self.start(pair))
+            }
+        };
+    }
+
+    /// Returns once `changes` may have something new. Loses nothing if it is cancelled.
+    pub async fn finished(&self) {
+        self.has_finished.notified().await;
+    }
+
     /// The changes for the report. With `may_serve`, all of them are in a file that the kubelet
     /// serves.
-    pub fn changes(&mut self, images: &Images, trees: &Trees, may_serve: bool) -> Option<Changes> {
-        // A host without a lock has the image only while it is drained, and should not be held up.
-        let staged = images.staged.as_ref().filter(|_| images.can_lock);
-        let (Some(staged), Some(old), Some(new)) =
-            (staged, visible(&trees.booted), visible(&trees.staged))
-        else {
-            let _ = fs::remove_file(CHANGES_FILE);
-            self.last = None;
-            return None;
-        };
-        let (from, to) = (images.booted.digest.short(), staged.digest.short());
-        if self
-            .last
-            .as_ref()
-            .is_none_or(|last| last.from != from || last.to != to)
-        {
-            let mut changes = between("/".as_ref(), old, new);
-            (changes.from, changes.to) = (from.into(), to.into());
-            match download::bytes(trees) {
-                Ok(bytes) => changes.download_bytes = Some(bytes),
-                Err(error) => changes.unknown.push(format!("the download: {error:#}")),
-            }
+    pub fn changes(&mut self, may_serve: bool) -> Option<Arc<Changes>> {
+        let comparison = self.comparison.as_mut()?;
+        if let Ok(changes) = comparison.answer.try_recv() {
             if may_serve {
                 keep(&changes.for_file());
-            } else {
-                let _ = fs::remove_file(CHANGES_FILE);
             }
-            self.last = Some(changes.for_report());
+            comparison.for_report = Some(Arc::new(changes.for_report()));
         }
-        self.last.clone()
+        comparison.for_report.clone()
+    }
+
+    fn start(&self, pair: Pair) -> Comparison {
+        let (sender, answer) = mpsc::channel();
+        let (images, has_finished) = (pair.clone(), self.has_finished.clone());
+        let started = thread::Builder::new().spawn(move || {
+            if sender.send(images.compare()).is_ok() {
+                has_finished.notify_one();
+            }
+        });
+        if let Err(error) = started {
+            tracing::warn!("The staged image is not compared, as no thread can start: {error}");
+        }
+        Comparison {
+            pair,
+            tries: 1,
+            started_at: Instant::now(),
+            answer,
+            for_report: None,
+        }
+    }
+}
+
+impl Comparison {
+    fn is_worth_repeating(&self) -> bool {
+        let is_incomplete = self
+            .for_report
+            .as_ref()
+            .is_some_and(|changes| !changes.unknown.is_empty());
+        is_incomplete && self.tries < MOST_TRIES && self.started_at.elapsed() >= RETRY
+    }
+}
+
+impl Pair {
+    fn of(images: &Images, trees: &Trees) -> Option<Self> {
+        let (booted, staged) = (&images.booted.digest, &images.staged.as_ref()?.digest);
+        // A host without a lock has the image only for the moment before its reboot.
+        if !images.can_lock || staged == booted {
+            return None;
+        }
+        Some(Self {
+            short_digests: (booted.short().into(), staged.short().into()),
+            trees: (
+                visible(&trees.booted)?.into(),
+                visible(&trees.staged)?.into(),
+            ),
+            commits: trees.commits.clone(),
+        })
+    }
+
+    fn compare(self) -> Changes {
+        let mut changes = between("/".as_ref(), &self.trees.0, &self.trees.1);
+        (changes.from, changes.to) = self.short_digests;
+        match download::bytes(self.commits.as_ref()) {
+            Ok(bytes) => changes.download_bytes = Some(bytes),
+            Err(error) => changes.unknown.push(format!("the download: {error:#}")),
+        }
+        changes
     }
 }
 

@@ -46,9 +46,17 @@ fn an_unfit_image_is_dropped_a_crashing_one_is_left_and_a_good_one_is_blessed() 
         "bootc_lab-1-0.conf\nbootc_lab-1-1.conf\n",
     )?;
 
+    // The image before is reached with no staging, and the report says what that costs.
+    pool.roll_with(
+        &scene.lab.first_image()?,
+        json!({"rollout": {"paused": true}}),
+    )?;
+    node.wait_report("lack the guard", |report| {
+        report.layers == [Layer::Inspection]
+    })?;
+
     // A bootc that can lock gets its image before the slot.
     node.break_bootc("switch-has-download-only", "")?;
-    pool.pause(true)?;
     node.agent("restart")?;
     pool.roll_to(&scene.image("v3")?)?;
     node.wait_report("have compared the image", |report| report.changes.is_some())?;
