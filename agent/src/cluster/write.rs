@@ -1,9 +1,11 @@
 //! The agent's writes to its slot and its Node.
 
+use std::path::Path;
+
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{Patch, PatchParams};
-use rollout_api::{Report, Slot, names};
+use rollout_api::{Report, Slot, bootstrap, names};
 use rollout_cycle::{NodeEdit, Outcome};
 use serde_json::json;
 
@@ -95,7 +97,10 @@ pub async fn report(
         .transpose()
         .map_err(|error| CallError::Other(error.to_string()))?;
     let mut labels = json!({names::PHASE: report.map(|report| report.phase)});
-    if report.is_some_and(rollout_api::bootstrap::may_lose_agent) {
+    // Under a loan the pod is there already, and its label says so.
+    if report.is_some_and(bootstrap::may_lose_agent)
+        && !Path::new(bootstrap::LOAN_DIRECTORY).exists()
+    {
         labels[names::AGENT] = json!(null);
     }
     let patch = Patch::Strategic(json!({

@@ -74,9 +74,10 @@ pub fn lend() -> Result<()> {
         .with_context(last_words)
 }
 
-/// Leaves a running agent alone. After a soft reboot, that is the image's own.
-pub fn take_back() -> Result<()> {
-    if !Path::new(LOAN_DIRECTORY).exists() {
+/// A soft reboot keeps `/run`, where the lent unit would hide the image's own. The agent that runs is the image's
+/// already. A host that has only masked the unit keeps the program, for another run of `cleanup`.
+pub fn make_way() -> Result<()> {
+    if !Path::new(LOAN_DIRECTORY).exists() || !Path::new(OWN_PROGRAM).exists() {
         return Ok(());
     }
     let names = unit_files().map(|(name, _)| name);

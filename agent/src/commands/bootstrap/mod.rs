@@ -10,12 +10,13 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sched::{CloneFlags, setns};
 use rollout_api::bootstrap::{Agent, is_settled};
 use rollout_api::{NodeView, names};
 use rollout_cycle::host::Guard;
 use rollout_cycle::{NodeEdit, Outcome};
+use tokio::time::sleep;
 
 use crate::cluster::identity::Session;
 use crate::cluster::{call, write};
@@ -24,41 +25,45 @@ use crate::host::{BOOTC, guard};
 
 const HOST_MOUNTS: &str = "/proc/1/ns/mnt";
 const HOST_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin";
-/// The pod asks this often only while its node is in a cycle, or its label is still to be set.
+const NEEDS: &str = "this command is for a privileged pod with hostPID";
+/// The pod asks the API server this often only until the Node has its label.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
 pub async fn run() -> Result<Infallible> {
-    enter_host()?;
-    let agent = provide()?;
-    let mut last_said = String::new();
-    loop {
-        let outcome = label(agent).await;
-        let line = match &outcome {
-            Ok(()) => format!("The Node has the label {}={agent}.", names::AGENT),
-            Err(why) => format!("The Node is not labelled yet: {why:#}"),
-        };
-        if line != last_said {
-            eprintln!("{line}");
-            last_said = line;
-        }
-        // The kubelet starts this pod again in the next boot, and nothing changes until then.
-        if agent == Agent::Lent && outcome.is_ok() {
-            return std::future::pending().await;
-        }
-        tokio::time::sleep(LOOK_AGAIN).await;
+    let has_moved = enter_host()?;
+    if !Path::new(BOOTC).exists() {
+        eprintln!("This host has no {BOOTC}, and so gets no agent.");
+        return leave_as(Agent::None).await;
     }
+    if has_moved {
+        return Err(start_anew());
+    }
+    if !loan::is_needless()? {
+        loan::lend().context("lending the agent")?;
+        eprintln!("The agent is lent to this host until its next boot.");
+        label_when_possible(Agent::Lent).await;
+        // `cleanup` ends a loan by masking the unit. A systemd that is busy or going down ends nothing.
+        while !loan::is_needless().unwrap_or(false) {
+            sleep(LOOK_AGAIN).await;
+        }
+    }
+    loan::make_way().context("removing the agent that was lent")?;
+    eprintln!("This host has an agent of its own, or has masked it.");
+    leave_as(Agent::Own).await
 }
 
-/// Returns only among the host's mounts. The program starts anew there, so that it has the host's
-/// own C library, resolver and certificate authorities, as the agent will.
-fn enter_host() -> Result<()> {
-    let needs = "this command is for a privileged pod with hostPID, on a host that runs systemd";
-    let host_mounts = fs::read_link(HOST_MOUNTS).context(needs)?;
-    if fs::read_link("/proc/self/ns/mnt")? == host_mounts {
-        ensure!(Path::new("/run/systemd/system").is_dir(), needs);
-        return Ok(());
+/// Joins the host's mounts, and returns whether it was outside them.
+fn enter_host() -> Result<bool> {
+    let host_mounts = fs::read_link(HOST_MOUNTS).context(NEEDS)?;
+    let is_outside = fs::read_link("/proc/self/ns/mnt")? != host_mounts;
+    if is_outside {
+        setns(File::open(HOST_MOUNTS)?, CloneFlags::CLONE_NEWNS).context(NEEDS)?;
     }
-    setns(File::open(HOST_MOUNTS)?, CloneFlags::CLONE_NEWNS).context(needs)?;
+    Ok(is_outside)
+}
+
+/// The program then has the host's own C library and resolver, as the agent will.
+fn start_anew() -> anyhow::Error {
     let error = Command::new(loan::THIS_PROGRAM)
         .arg0("bootc-rollout")
         .arg("bootstrap")
@@ -66,23 +71,29 @@ fn enter_host() -> Result<()> {
         .env("PATH", HOST_PATH)
         .env("HOME", "/root")
         .exec();
-    Err(error).context("the agent does not run on this host, which needs glibc 2.34 or later")
+    anyhow!(error).context("the agent does not run on this host, which needs glibc 2.34 or later")
 }
 
-/// Lends the agent if the host needs it, and says which it has now.
-fn provide() -> Result<Agent> {
-    if loan::is_needless()? {
-        // A soft reboot keeps /run, where the lent unit would hide the image's own.
-        loan::take_back().context("removing the agent that was lent")?;
-        eprintln!("This host has an agent of its own, or has masked it.");
-        Ok(Agent::Own)
-    } else if !Path::new(BOOTC).exists() {
-        eprintln!("This host has no {BOOTC}, and so gets no agent.");
-        Ok(Agent::None)
-    } else {
-        loan::lend().context("lending the agent")?;
-        eprintln!("The agent is lent to this host until its next boot.");
-        Ok(Agent::Lent)
+/// The label has the pod deleted. It may be removed again before that has happened.
+async fn leave_as(agent: Agent) -> Result<Infallible> {
+    loop {
+        label_when_possible(agent).await;
+        sleep(LOOK_AGAIN).await;
+    }
+}
+
+async fn label_when_possible(agent: Agent) {
+    let mut last_said = String::new();
+    while let Err(why) = label(agent).await {
+        let line = format!(
+            "The Node is not labelled {}={agent} yet: {why:#}",
+            names::AGENT
+        );
+        if line != last_said {
+            eprintln!("{line}");
+            last_said = line;
+        }
+        sleep(LOOK_AGAIN).await;
     }
 }
 

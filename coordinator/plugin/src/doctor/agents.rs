@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use rollout_api::bootstrap::Agent;
@@ -14,8 +15,33 @@ use crate::cluster::Cluster;
 
 const TOPIC: &str = "agents";
 
-/// The nodes that have a pod which lends the agent, each with why that does not run.
-pub type Lenders = BTreeMap<String, Option<String>>;
+/// The DaemonSet that lends the agent.
+#[derive(Default)]
+pub struct Lenders {
+    exists: bool,
+    /// The nodes that have a pod of it, each with why that does not run.
+    pods: BTreeMap<String, Option<String>>,
+}
+
+/// What a node has of that DaemonSet.
+#[derive(Clone, Copy)]
+enum Lender<'a> {
+    Off,
+    NoPod,
+    Runs,
+    Fails(&'a str),
+}
+
+impl Lenders {
+    fn on(&self, node: &str) -> Lender<'_> {
+        match self.pods.get(node) {
+            Some(Some(why)) => Lender::Fails(why.trim()),
+            Some(None) => Lender::Runs,
+            None if self.exists => Lender::NoPod,
+            None => Lender::Off,
+        }
+    }
+}
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Standing {
@@ -24,11 +50,14 @@ enum Standing {
     Lent,
     NoBootc,
     NotReady,
+    MemberWithoutBootc,
     /// An agent reports only from a member of a pool.
     Unknown,
-    /// Its pod runs, and has not labelled the Node.
+    /// Its pod runs, and the Node lacks the label or the report that should follow.
     LoanUnconfirmed,
     LoanFails(String),
+    /// The DaemonSet should have a pod here.
+    NoPod,
     /// It had an agent of its own when a pod last looked, so none comes now.
     Lost,
     Missing,
@@ -36,7 +65,11 @@ enum Standing {
 
 pub async fn lenders(cluster: &Cluster) -> Result<Lenders> {
     let pods: Api<Pod> = Api::namespaced(cluster.client.clone(), BOOTSTRAP_NAMESPACE);
-    Ok(cluster.list(&pods, lender).await?.into_iter().collect())
+    let daemon_sets: Api<DaemonSet> = Api::namespaced(cluster.client.clone(), BOOTSTRAP_NAMESPACE);
+    Ok(Lenders {
+        exists: !cluster.list(&daemon_sets, Some).await?.is_empty(),
+        pods: cluster.list(&pods, lender).await?.into_iter().collect(),
+    })
 }
 
 fn lender(pod: Pod) -> Option<(String, Option<String>)> {
@@ -52,22 +85,26 @@ fn lender(pod: Pod) -> Option<(String, Option<String>)> {
     Some((pod.spec?.node_name?, failure))
 }
 
-fn standing(node: &NodeView, is_member: bool, lender: Option<&Option<String>>) -> Standing {
+fn standing(node: &NodeView, is_member: bool, lender: Lender) -> Standing {
     let report = node.report.get();
     let report = report.filter(|report| report.boot.split('/').next() == Some(&node.boot_id));
     let label = Agent::of(node);
     match (report, label, lender) {
         _ if !node.ready => Standing::NotReady,
         (Some(_), Some(Agent::Lent), _) => Standing::Lent,
+        // A report does not say whose agent wrote it.
+        (_, None, Lender::Runs) => Standing::LoanUnconfirmed,
         (Some(report), ..) => Standing::Own(Some(report.agent_version.clone())),
-        (None, _, Some(Some(failure))) => Standing::LoanFails(failure.trim().into()),
-        (None, None, Some(None)) => Standing::LoanUnconfirmed,
-        (None, Some(Agent::Own), _) if is_member => Standing::Lost,
-        (None, ..) if is_member => Standing::Missing,
-        (None, Some(Agent::Own), _) => Standing::Own(None),
-        (None, Some(Agent::Lent), Some(None)) => Standing::Lent,
+        (None, Some(Agent::None), _) if is_member => Standing::MemberWithoutBootc,
         (None, Some(Agent::None), _) => Standing::NoBootc,
-        (None, None | Some(Agent::Lent), None) => Standing::Unknown,
+        (None, Some(Agent::Own), _) if is_member => Standing::Lost,
+        (None, Some(Agent::Own), _) => Standing::Own(None),
+        (None, _, Lender::Fails(why)) => Standing::LoanFails(why.into()),
+        (None, _, Lender::NoPod) => Standing::NoPod,
+        (None, _, Lender::Runs) if is_member => Standing::LoanUnconfirmed,
+        (None, _, Lender::Runs) => Standing::Lent,
+        (None, _, Lender::Off) if is_member => Standing::Missing,
+        (None, _, Lender::Off) => Standing::Unknown,
     }
 }
 
@@ -75,7 +112,7 @@ pub fn check(nodes: &[NodeView], pools: &[Pool], lenders: &Lenders) -> Vec<Findi
     let mut groups = BTreeMap::<Standing, Vec<String>>::new();
     for node in nodes {
         let is_member = !node.is_excluded() && pools.iter().any(|pool| pool.selects(&node.labels));
-        let standing = standing(node, is_member, lenders.get(&node.name));
+        let standing = standing(node, is_member, lenders.on(&node.name));
         groups.entry(standing).or_default().push(node.name.clone());
     }
     let findings = groups.into_iter();
@@ -83,7 +120,9 @@ pub fn check(nodes: &[NodeView], pools: &[Pool], lenders: &Lenders) -> Vec<Findi
 }
 
 fn finding(standing: Standing) -> Finding {
-    let logs = format!("see `kubectl logs -n {BOOTSTRAP_NAMESPACE} POD`");
+    let logs = format!(
+        "see `kubectl logs -n {BOOTSTRAP_NAMESPACE} POD`; for a host without bootc, `kubectl label node NODE {AGENT}=none`"
+    );
     match standing {
         Standing::Own(Some(version)) => Finding::ok(TOPIC, format!("its own, {version}")),
         Standing::Own(None) => Finding::ok(TOPIC, "its own, in no pool"),
@@ -99,14 +138,22 @@ fn finding(standing: Standing) -> Finding {
             "none is known, but one in no pool does not report",
             "if the image has none, install the chart with `--set bootstrap=true`",
         ),
-        Standing::LoanUnconfirmed => Finding::warning(
-            TOPIC,
-            "its bootstrap pod has not labelled the Node yet",
-            logs,
-        ),
+        Standing::LoanUnconfirmed => {
+            Finding::warning(TOPIC, "its bootstrap pod runs, and has no result yet", logs)
+        }
         Standing::LoanFails(why) => {
             Finding::problem(TOPIC, format!("its bootstrap pod fails: {why}"), logs)
         }
+        Standing::NoPod => Finding::problem(
+            TOPIC,
+            "the bootstrap DaemonSet has no pod there, as when admission refuses a privileged one",
+            format!("see the events in `kubectl describe daemonsets -n {BOOTSTRAP_NAMESPACE}`"),
+        ),
+        Standing::MemberWithoutBootc => Finding::problem(
+            TOPIC,
+            "the host has no bootc, and its pool would wait for it for ever",
+            "narrow the pool's nodeSelector, or run `kubectl bootc-rollout exclude NODE`",
+        ),
         Standing::Lost => Finding::problem(
             TOPIC,
             "none has reported from this boot, though the host had its own",
@@ -147,17 +194,38 @@ mod tests {
     fn a_label_or_a_report_of_an_earlier_boot_is_no_proof_of_an_agent() {
         let (own, lent) = (Some(Agent::Own), Some(Agent::Lent));
         assert_eq!(
-            standing(&node(own, Some("before/0")), true, None),
+            standing(&node(own, Some("before/0")), true, Lender::Off),
             Standing::Lost
         );
         assert_eq!(
-            standing(&node(lent, Some("before/0")), true, None),
+            standing(&node(lent, Some("before/0")), true, Lender::Off),
             Standing::Missing
         );
-        assert_eq!(standing(&node(lent, None), false, None), Standing::Unknown);
         assert_eq!(
-            standing(&node(lent, Some("now/0")), true, None),
+            standing(&node(lent, None), false, Lender::Off),
+            Standing::Unknown
+        );
+        assert_eq!(
+            standing(&node(lent, Some("now/0")), true, Lender::Off),
             Standing::Lent
+        );
+    }
+
+    #[test]
+    fn with_bootstrap_on_nobody_is_told_to_turn_it_on_or_that_a_loan_is_the_node_s_own() {
+        let no_bootc = node(Some(Agent::None), None);
+        assert_eq!(
+            standing(&no_bootc, true, Lender::NoPod),
+            Standing::MemberWithoutBootc
+        );
+        assert_eq!(standing(&no_bootc, false, Lender::NoPod), Standing::NoBootc);
+        assert_eq!(
+            standing(&node(None, None), true, Lender::NoPod),
+            Standing::NoPod
+        );
+        assert_eq!(
+            standing(&node(None, Some("now/0")), true, Lender::Runs),
+            Standing::LoanUnconfirmed
         );
     }
 

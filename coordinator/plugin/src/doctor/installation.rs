@@ -15,7 +15,22 @@ pub const GROUP: &str = "bootc-rollout.dev";
 pub const APPLY_AGAIN: &str = "install the chart or apply the manifests again";
 /// The first with admission policies.
 const OLDEST_VERSION: (u32, u32) = (1, 30);
-const POLICY: &str = "bootc-rollout-agent";
+/// Each policy, whose binding has the same name, and what it rules out.
+const POLICIES: [(&str, &str); 3] = [
+    ("bootc-rollout-agent", "a node can write anything to a slot"),
+    (
+        "bootc-rollout-operator",
+        "an operator can change a pool's spec, and so is root on its nodes",
+    ),
+    (
+        "bootc-rollout-signatures",
+        "an action can be recorded in someone else's name",
+    ),
+];
+const TAINT_POLICY: (&str, &str) = (
+    "bootc-rollout-steer-pods",
+    "the coordinator can change anything of a Node",
+);
 
 pub async fn version(cluster: &Cluster) -> Result<Finding> {
     let server = cluster.call(cluster.client.apiserver_version()).await?;
@@ -39,17 +54,27 @@ fn judge_version(version: &str) -> Finding {
 pub async fn policy(cluster: &Cluster) -> Result<Vec<Finding>> {
     let policies: Api<ValidatingAdmissionPolicy> = Api::all(cluster.client.clone());
     let bindings: Api<ValidatingAdmissionPolicyBinding> = Api::all(cluster.client.clone());
-    let is_there = cluster.call(policies.get_opt(POLICY)).await?.is_some()
-        && cluster.call(bindings.get_opt(POLICY)).await?.is_some();
-    Ok(vec![if is_there {
-        Finding::ok(
+    let mut needed = POLICIES.to_vec();
+    if super::rights::may_coordinator_taint(cluster).await? {
+        needed.push(TAINT_POLICY);
+    }
+    let mut findings = Vec::new();
+    for (name, danger) in needed {
+        let is_there = cluster.call(policies.get_opt(name)).await?.is_some()
+            && cluster.call(bindings.get_opt(name)).await?.is_some();
+        if !is_there {
+            let message =
+                format!("the admission policy {name} or its binding is missing, so {danger}");
+            findings.push(Finding::problem("policy", message, APPLY_AGAIN));
+        }
+    }
+    if findings.is_empty() {
+        findings.push(Finding::ok(
             "policy",
-            format!("{POLICY} limits what a node writes to a slot"),
-        )
-    } else {
-        let message = format!("the admission policy {POLICY}, or its binding, is missing");
-        Finding::problem("policy", message, APPLY_AGAIN)
-    }])
+            "each admission policy is there, with its binding",
+        ));
+    }
+    Ok(findings)
 }
 
 pub async fn coordinator(cluster: &Cluster) -> Result<Vec<Finding>> {

@@ -136,9 +136,15 @@ async fn examine_nodes(
         pools = cluster.list(&cluster.apis.pools, as_pool).await?;
     }
     let mut findings = or_unchecked("rivals", rivals::check(cluster, groups, &nodes).await);
+    if is_installed {
+        findings.extend(or_unchecked(
+            "new nodes",
+            rights::for_new_nodes(cluster, &nodes).await,
+        ));
+    }
     let lenders = agents::lenders(cluster).await.unwrap_or_else(|error| {
         findings.extend(or_unchecked("bootstrap", Err(error)));
-        agents::Lenders::new()
+        agents::Lenders::default()
     });
     findings.extend(agents::check(&nodes, &pools, &lenders));
     Ok(findings)

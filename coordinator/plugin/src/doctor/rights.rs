@@ -7,7 +7,8 @@ use k8s_openapi::api::authorization::v1::{
 };
 use kube::Api;
 use kube::api::PostParams;
-use rollout_api::names::{NAMESPACE, SYSTEM_NAMESPACE};
+use rollout_api::NodeView;
+use rollout_api::names::{NAMESPACE, NEW, SYSTEM_NAMESPACE};
 
 use super::Finding;
 use super::installation::APPLY_AGAIN;
@@ -121,10 +122,6 @@ pub async fn of_programs(cluster: &Cluster) -> Result<Vec<Finding>> {
     for (_, attributes) in &mut impersonation {
         attributes.name = Some("agent".into());
     }
-    let account = |namespace: &str, name: &str| SubjectAccessReviewSpec {
-        user: Some(format!("system:serviceaccount:{namespace}:{name}")),
-        ..Default::default()
-    };
     let kubelets = SubjectAccessReviewSpec {
         groups: Some(vec!["system:nodes".into()]),
         ..Default::default()
@@ -157,6 +154,31 @@ pub async fn of_programs(cluster: &Cluster) -> Result<Vec<Finding>> {
         ));
     }
     Ok(findings)
+}
+
+fn account(namespace: &str, name: &str) -> SubjectAccessReviewSpec {
+    SubjectAccessReviewSpec {
+        user: Some(format!("system:serviceaccount:{namespace}:{name}")),
+        ..Default::default()
+    }
+}
+
+pub async fn may_coordinator_taint(cluster: &Cluster) -> Result<bool> {
+    let coordinator = account(SYSTEM_NAMESPACE, "coordinator");
+    let missing = refused(cluster, &coordinator, requests(&[("patch", "nodes", "")])).await?;
+    Ok(missing.is_empty())
+}
+
+/// Finds the nodes that wait for the coordinator to lift their taint, if it may not.
+pub async fn for_new_nodes(cluster: &Cluster, nodes: &[NodeView]) -> Result<Vec<Finding>> {
+    let tainted = nodes.iter().filter(|node| node.is_new());
+    let names = Vec::from_iter(tainted.map(|node| node.name.clone()));
+    if names.is_empty() || may_coordinator_taint(cluster).await? {
+        return Ok(Vec::new());
+    }
+    let message = format!("the coordinator may not lift the taint {NEW}, so no pod comes");
+    let fix = "set the chart's steerPods, or apply config/cluster/steer-pods.yaml";
+    Ok(vec![Finding::problem("new nodes", message, fix).on(names)])
 }
 
 async fn refused(

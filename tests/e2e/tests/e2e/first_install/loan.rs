@@ -49,6 +49,7 @@ fn a_loan_works_on_a_noexec_run_comes_back_after_an_undo_and_ends_with_a_soft_re
         &scene.lab.coordinator_archive(&scene.lab.path("lent"))?,
     )?;
     wait_agent(&scene, &node, Agent::None)?;
+    wait_for_doctor(&scene, &["the host has no bootc, and its pool would wait"])?;
     node.host.sh("mv /usr/bin/bootc.aside /usr/bin/bootc")?;
     an_agent_that_does_not_start_is_explained_without_a_login(&scene)?;
     a_lent_agent_rolls_out_the_first_image(&scene)?;
@@ -98,7 +99,7 @@ fn a_loan_works_on_a_noexec_run_comes_back_after_an_undo_and_ends_with_a_soft_re
     wait_agent(&scene, &node, Agent::Lent)?;
     node.wait_fault(Reason::RolledBackByHand)?;
 
-    // No later pod brings back an agent that a person has removed.
+    // The pod leaves, and no later one brings back an agent that a person has removed.
     scene.observe_from_here()?;
     mentions(
         &node
@@ -106,11 +107,9 @@ fn a_loan_works_on_a_noexec_run_comes_back_after_an_undo_and_ends_with_a_soft_re
             .sh("/run/bootc-rollout-lent/bootc-rollout cleanup")?,
         &["masked", "Nothing is left"],
     )?;
-    replace_pod(&scene)?;
     wait_agent(&scene, &node, Agent::Own)?;
-    until("the loan's end", || {
-        same(node.host.sh("find /run/systemd/system /run/bootc-rollout-lent ! -type d -path '*bootc*' 2>/dev/null || true")?, "")
-    })?;
+    node.label(names::AGENT, None)?;
+    wait_agent(&scene, &node, Agent::Own)?;
     same(node.agent_property("ActiveState")?, "inactive")?;
     scene.finish(Rules::untouched())
 }

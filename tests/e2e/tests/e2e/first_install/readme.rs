@@ -115,6 +115,16 @@ fn each_artefact_is_signed_and_has_its_bill_of_materials(guide: &Guide) -> Resul
     mentions(&format!("{refusal:#}"), &["signature"])
 }
 
+/// This leaves another image under the tag of the packages.
+fn a_tag_that_is_out_is_not_moved(guide: &Guide) -> Result<()> {
+    guide.type_in(&format!(r#"skopeo copy "docker://$BASE_IMAGE" "docker://$REGISTRY/bootc-rollout-packages:{VERSION}""#))?;
+    let again = guide.type_in(r#"COSIGN_KEY=cosign.key COSIGN_PASSWORD= "$(realpath packaging)/release.sh" "$REGISTRY" dist"#);
+    mentions(
+        &format!("{:#}", again.err().context("the tag has moved")?),
+        &["exists, with other content"],
+    )
+}
+
 fn privileged_pods(scene: &Scene) -> Result<Vec<Value>> {
     let pods = scene.api.list("/api/v1/pods", "")?;
     let is_privileged = |container: &Value| container["securityContext"]["privileged"] == true;
@@ -200,23 +210,34 @@ fn three_commands_update_each_node_with_one_drained_reboot_and_leave_no_privileg
         "--namespace=bootc-rollout",
         "impersonate-agent",
     ])?;
-    until("the two problems", || {
+    let binding = "validatingadmissionpolicybinding/bootc-rollout-operator";
+    scene.lab.kubectl(&["delete", binding])?;
+    scene.lab.kubectl(&[
+        "taint",
+        "node",
+        "node-1",
+        "bootc-rollout.dev/new:NoSchedule",
+    ])?;
+    let problems = [
+        "/kured reboots nodes",
+        "the kubelets may not impersonate",
+        "an operator can change a pool's spec",
+        "may not lift the taint bootc-rollout.dev/new, so no pod comes (node-1)",
+        "Problems: 4.",
+    ];
+    until("each problem", || {
+        mentions(&doctor(&scene, &[], 1)?, &problems)
+    })?;
+    scene
+        .lab
+        .kubectl(&["taint", "node", "node-1", "bootc-rollout.dev/new-"])?;
+    guide.run("End the bootstrap", 0)?;
+    until("only kured to be left", || {
         mentions(
-            &doctor(&scene, &[], 1)?,
-            &[
-                "/kured reboots nodes",
-                "the kubelets may not impersonate",
-                "Problems: 2.",
-            ],
+            &doctor(&scene, &["--output=json"], 1)?,
+            &["\"problems\": 1"],
         )
     })?;
-    guide.run("End the bootstrap", 0)?;
-    mentions(
-        &until("the right to be back", || {
-            doctor(&scene, &["--output=json"], 1)
-        })?,
-        &["\"problems\": 1"],
-    )?;
 
     guide.run("Delete the pools", 0)?;
     until("the agents to clean up", || {
@@ -232,6 +253,7 @@ fn three_commands_update_each_node_with_one_drained_reboot_and_leave_no_privileg
 fn a_first_image_that_breaks_the_kubelet_and_one_whose_agent_crashes_each_end_on_the_old_image()
 -> Result<()> {
     let (scene, mut guide) = bare_cluster(1)?;
+    a_tag_that_is_out_is_not_moved(&guide)?;
     let (node, pool) = (scene.node(), &scene.pool);
     let no_kubelet = scene
         .lab
