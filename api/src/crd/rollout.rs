@@ -61,7 +61,7 @@ pub struct RolloutSpec {
     /// A Node label. Only nodes with the same value of it are out at one time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topology_key: Option<String>,
-    /// Pools that must be up to date before this one reboots a node.
+    /// Pools that must be `Ready` before this one reboots a node.
     pub depends_on: Vec<Dependency>,
     /// Reboots start only while one of these is open. With none, they start at any time.
     pub windows: Vec<WindowSpec>,

@@ -55,13 +55,13 @@ pub struct PoolStatus {
     pub required_level: Option<u32>,
     /// The digest that the members are moving to.
     pub target_digest: Option<String>,
-    /// The version of that image, or the start of its digest until a member has it or if it has none.
+    /// The version of the target image, or the start of its digest until a member has it or if it has none.
     pub image_version: Option<String>,
     /// When the current revision became the target.
     pub started_at: Option<Time>,
     /// The last digest that every member ran.
     pub deployed_digest: Option<String>,
-    /// The deployed digest before that one.
+    /// The digest that every member ran before `deployedDigest`.
     pub previous_digest: Option<String>,
     /// The newest digest, other than that of the spec, that did not halt and that every Ready member ran.
     pub last_good_digest: Option<String>,
@@ -77,7 +77,7 @@ pub struct PoolStatus {
     pub actions: Vec<Action>,
     /// The value of the pool's retry annotation that this status has taken up.
     pub observed_retry: Option<String>,
-    /// The same for its undo annotation.
+    /// The value of the pool's undo annotation that this status has taken up.
     pub observed_undo: Option<String>,
     /// The value of the pool's expedite annotation, once the rollout that it was for has ended.
     pub ended_expedite: Option<String>,
@@ -164,9 +164,9 @@ pub struct UnwellMember {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Standstill {
-    /// When the present stretch began. Absent during such a wait.
+    /// When the present stretch began. Absent during a wait that the spec or a person has asked for.
     pub since: Option<Time>,
-    /// The length of the stretches before it.
+    /// The total length of the earlier stretches without progress.
     #[serde(default)]
     pub earlier_seconds: i64,
 }

@@ -8,7 +8,7 @@ use sim::{Edit, Fault, Image, POOL, Setup, World, mins};
 use crate::script::{Script, condition};
 
 fn name(world: &World, image: Image) -> String {
-    rollout_plan::versions::in_sentence(&world.api.pools[POOL].status, &image.digest())
+    rollout_plan::versions::in_sentence(&world.api.pools[POOL].status, image.digest())
 }
 
 /// Waits until the pool is stalled for `reason` and says all of `parts`, and checks what holds of

@@ -76,8 +76,10 @@ impl Watch {
     }
 
     fn check_reboot(&self, world: &World) {
-        let image =
-            Image::of(world.api.pools[POOL].digest().expect("the test has set it")).unwrap();
+        let image = world.api.pools[POOL]
+            .digest()
+            .and_then(Image::of)
+            .expect("a pool that reboots has a target");
         let today = clock(world.now, Default::default())
             .strftime("%F")
             .to_string();
