@@ -548,7 +548,7 @@ spec:
                     maxItems: 128
                     type: array
                   dependsOn:
-                    description: Pools that must be up to date before this one reboots a node.
+                    description: Pools that must be `Ready` before this one reboots a node.
                     items:
                       properties:
                         name:
@@ -1084,8 +1084,8 @@ spec:
                 type: array
               imageVersion:
                 description: >-
-                  The version of that image, or the start of its digest until a member has it or
-                  if it has none.
+                  The version of the target image, or the start of its digest until a member has
+                  it or if it has none.
                 nullable: true
                 type: string
               lastGoodDigest:
@@ -1183,7 +1183,7 @@ spec:
                 nullable: true
                 type: string
               observedUndo:
-                description: The same for its undo annotation.
+                description: The value of the pool's undo annotation that this status has taken up.
                 nullable: true
                 type: string
               operation:
@@ -1206,7 +1206,7 @@ spec:
                 - since
                 type: object
               previousDigest:
-                description: The deployed digest before that one.
+                description: The digest that every member ran before `deployedDigest`.
                 nullable: true
                 type: string
               requiredLevel:
@@ -1227,11 +1227,13 @@ spec:
                 properties:
                   earlierSeconds:
                     default: 0
-                    description: The length of the stretches before it.
+                    description: The total length of the earlier stretches without progress.
                     format: int64
                     type: integer
                   since:
-                    description: When the present stretch began. Absent during such a wait.
+                    description: >-
+                      When the present stretch began. Absent during a wait that the spec or a person
+                      has asked for.
                     format: date-time
                     nullable: true
                     type: string
