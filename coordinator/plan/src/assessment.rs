@@ -12,7 +12,7 @@ use crate::ledger::{Ledger, TagLog};
 use crate::offer::Offer;
 use crate::roster::Roster;
 use crate::wait::Limit;
-use crate::{Cluster, Plan, Premise, Write};
+use crate::{Cluster, Plan, Premise, Write, lookups};
 
 pub struct Assessment<'a> {
     pub roster: Roster<'a>,
@@ -90,7 +90,9 @@ fn record(
     if cluster.ledgers.is_some() && !new.is_ahead_of(pool) {
         new.actions
             .follow(&cluster.nodes, roster, pool, findings, now);
-        new.tag = TagLog::with_answer(new.tag.as_ref(), pool, roster.answers, now);
+        let answer = lookups::current(pool, &roster.answers.tag);
+        let found = answer.and_then(|(_, found)| found.as_ref().ok());
+        new.tag = TagLog::with_answer(new.tag.as_ref(), pool, found, now);
     }
     let premises = new.follow(roster, pool, findings, &cluster.no_shows, now);
     findings.glance = match cluster.ledgers {

@@ -8,8 +8,6 @@ use rollout_api::status::{NextImage, stored_time};
 use rollout_api::{Digest, Pool};
 use serde::{Deserialize, Serialize};
 
-use crate::lookups::{self, Answers};
-
 const MOST_DIGESTS: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,11 +36,11 @@ pub struct Choice {
 }
 
 impl TagLog {
-    /// `old`, with the registry's last answer about the pool's tag.
+    /// `old`, with the digest that the registry has last `found` under the pool's tag.
     pub fn with_answer(
         old: Option<&Self>,
         pool: &Pool,
-        answers: &Answers,
+        found: Option<&Digest>,
         now: Timestamp,
     ) -> Option<Self> {
         let Ok(settings) = &pool.settings else {
@@ -51,7 +49,7 @@ impl TagLog {
         // Under another reference the nodes move on, so what was seen before is no guide.
         let image = settings.image.as_ref()?;
         let old = old.filter(|old| old.reference == image.text);
-        let Some((_, Ok(digest))) = lookups::current(pool, &answers.tag) else {
+        let Some(digest) = found else {
             return old.cloned();
         };
         let mut seen = old.map(|old| old.seen.clone()).unwrap_or_default();

@@ -26,7 +26,7 @@ pub(super) fn choose(
     let answers = cluster.answers_for(pool);
     let ledger = cluster.ledger_of(&pool.name);
     let stored = ledger.and_then(|stored| stored.ledger.as_ref().ok()?.tag.as_ref());
-    let log = TagLog::with_answer(stored, pool, answers, now);
+    let log = TagLog::with_answer(stored, pool, Some(newest), now);
     let (Some(log), Some((stamp, _))) = (log, current(pool, &answers.tag)) else {
         return Choice::default();
     };

@@ -40,7 +40,7 @@ fn releases(rng: &mut fastrand::Rng) -> Vec<Release> {
     // Staging passes these two, and a person finds the flaw.
     for (week, after) in weeks[BAD.len()..].iter().zip([5, 60]) {
         releases[*week] = Release::TakenBack(
-            Image::Release(u8::try_from(*week).expect("the test has set it")),
+            Image::Release(u8::try_from(*week).expect("a year has 52 weeks")),
             after,
         );
     }
@@ -107,7 +107,7 @@ fn a_year(seed: u64) {
         .spec
         .image
         .as_mut()
-        .expect("the test has set it")
+        .expect("it names an image")
         .poll_interval = "1h".into();
     let mut world = setup.start();
     set_min_age(&mut world, &format!("{MIN_AGE_HOURS}h"));
