@@ -103,7 +103,7 @@ pub fn between(old: &PoolStatus, new: &PoolStatus, has_started: bool) -> Vec<New
         news.extend(change_of_wait(old, up_to_date));
     }
     if let Some(stalled) = stall(new) {
-        tell_stop(&mut news, old, stalled);
+        tell_stop(&mut news, old, new, stalled);
     }
     let is_finished = |status: &PoolStatus| {
         status
@@ -182,7 +182,7 @@ fn stall(status: &PoolStatus) -> Option<&Condition> {
 }
 
 /// Each stop is told once, in the words of the condition `Stalled`.
-fn tell_stop(news: &mut Vec<News>, old: &PoolStatus, stalled: &Condition) {
+fn tell_stop(news: &mut Vec<News>, old: &PoolStatus, new: &PoolStatus, stalled: &Condition) {
     let reason = stalled.reason.as_str();
     let stop = News {
         is_stop: true,
@@ -196,8 +196,10 @@ fn tell_stop(news: &mut Vec<News>, old: &PoolStatus, stalled: &Condition) {
         return;
     }
     let was_stalled_alike = stall(old).is_some_and(|before| before.reason == reason);
-    // The condition `Degraded` has told of these as they began, and in the same words.
-    let is_told = [HALTED, UNDONE].contains(&reason) && reason_of(old, DEGRADED) == reason;
+    // An undo was told as it began. Its end is news only if some node could not follow.
+    let is_told = reason == UNDONE
+        && reason_of(old, DEGRADED) == UNDONE
+        && new.updated_count == new.node_count;
     if !was_stalled_alike && !is_told {
         news.push(stop);
     }

@@ -45,7 +45,10 @@ pub async fn resolve(
             *pool = pool.clone().with_status(status);
             note
         }
-        TagAnswer::Missing(why) => bail!("pool {} would reboot nothing: {tag}: {why}", pool.name),
+        TagAnswer::Missing(why) => bail!(
+            "pool {} would reboot nothing, unless the coordinator asks a mirror: {tag}: {why}",
+            pool.name
+        ),
         TagAnswer::Unknown(why) => {
             format!("The registry could not be asked for {tag} from here: {why}")
         }

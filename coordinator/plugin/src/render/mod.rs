@@ -18,6 +18,8 @@ const NAMES_SHOWN: usize = 6;
 pub fn pool(pool: &Overview, now: Timestamp, wide: bool) -> Vec<Line> {
     let mut lines = head(pool);
     if let Some(stop) = &pool.stop {
+        let told = pool.problems.iter().filter(|problem| problem.in_stop);
+        lines.extend(told.filter_map(|problem| log_line(pool, problem)).take(1));
         let explain = format!("kubectl bootc-rollout explain pool/{}", pool.name);
         if !stop.other_ways.is_empty() {
             lines.push(label("").and(Tone::Faint, format!("`{explain}` has other ways out")));

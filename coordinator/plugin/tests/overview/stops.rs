@@ -147,3 +147,22 @@ fn a_pool_is_on_hold_only_once_no_other_node_can_go() {
         "{held:?}"
     );
 }
+
+#[test]
+fn the_end_of_an_undo_is_news_only_if_a_node_could_not_follow() {
+    let status = |is_stalled: bool, updated: i32| -> rollout_api::PoolStatus {
+        let condition = |kind, holds: bool| {
+            json!({"type": kind, "status": if holds { "True" } else { "False" }, "reason": "RolloutUndone",
+                "message": "", "lastTransitionTime": "2027-01-01T00:00:00Z"})
+        };
+        let conditions = [
+            condition("UpToDate", false),
+            condition("Degraded", true),
+            condition(STALLED, is_stalled),
+        ];
+        from_value(json!({"nodeCount": 2, "updatedCount": updated, "conditions": conditions}))
+            .unwrap()
+    };
+    assert_eq!(news::between(&status(false, 1), &status(true, 2), true), []);
+    assert!(news::between(&status(false, 1), &status(true, 1), true)[0].is_stop);
+}

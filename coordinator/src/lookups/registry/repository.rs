@@ -54,8 +54,10 @@ impl Repository<'_> {
             response = send(anonymous(Method::GET)).await?;
         }
         let wants_credentials = response.status() == StatusCode::UNAUTHORIZED;
+        // The answer may come after a redirect, and the credentials are for the address that was asked.
+        let registry = Url::parse(url).map_err(|_| "the registry's name is not an address")?;
         let token = match token_server(&response) {
-            Some(server) => Some(self.fetch_token(server, response.url()).await?),
+            Some(server) => Some(self.fetch_token(server, &registry).await?),
             None => None,
         };
         let authorized = |method| match &token {

@@ -99,7 +99,8 @@ pub fn for_drains(
         .iter()
         .find(|(_, report)| report.wait_reason == Some(WaitReason::BlockingPod))
     {
-        let why = safe_message(report.waiting_for.as_deref().unwrap_or_default());
+        // The page would offer what stands between backticks as a command to copy.
+        let why = safe_message(report.waiting_for.as_deref().unwrap_or_default()).replace('`', "'");
         advice.push(format!(
             "A pod holds {node} up; let it finish, or delete it. The node waits for {why}"
         ));
