@@ -49,8 +49,8 @@ an_uninstall_keeps_the_crd_and_so_the_pools() {
 }
 
 the_right_to_list_pods_can_be_withheld() {
-    # The right in kube-system stays, for the health of the control plane.
-    same "$(rendered | grep -c -- '- pods$') $(rendered --set judgeWorkloads=false | grep -c -- '- pods$')" "2 1"
+    # The right in kube-system stays, for the health of the control plane. So do those of the two roles for people.
+    same "$(rendered | grep -c -- '- pods$') $(rendered --set judgeWorkloads=false | grep -c -- '- pods$')" "4 3"
     same "$(rendered --set judgeWorkloads=false | grep -c 'bootc-rollout-coordinator-pods' || true)" 0
 }
 
