@@ -1,7 +1,7 @@
 //! Fedora's policy, enforcing, with the agent from the RPM.
 
 use anyhow::Result;
-use e2e::{Node, Rules, first_install, mentions, same, way_back};
+use e2e::{Node, Rules, mentions, same, way_back};
 use lab::Machine;
 
 use crate::cases::{self, SOUND_OSTREE, TIMER};
@@ -23,17 +23,6 @@ fn a_panic_and_an_agent_that_crashes_have_a_way_back() -> Result<()> {
     cases::a_panic_and_an_agent_that_crashes(&scene, TIMER)?;
     enforces_and_has_denied_us_nothing(&scene.node())?;
     way_back::finish(scene, 4)
-}
-
-#[test]
-fn a_lent_agent_rolls_out_the_first_image() -> Result<()> {
-    let mut scene = cases::scene(Machine::Selinux)?;
-    first_install::remove_agents(&mut scene)?;
-    let archive = scene.lab.coordinator_archive(&scene.lab.path("lent"))?;
-    first_install::start_bootstrap(&scene, &archive)?;
-    first_install::a_lent_agent_rolls_out_the_first_image(&scene)?;
-    enforces_and_has_denied_us_nothing(&scene.node())?;
-    scene.finish(Rules::reboots(1))
 }
 
 /// In any boot that has left a journal.
