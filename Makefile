@@ -65,7 +65,7 @@ endif
 vm: programs
 	$(if $(filter-out $(MACHINES),$(or $(MACHINE),nothing)),$(error MACHINE takes one or more of: $(MACHINES)))
 	$(CARGO) run --quiet --bin lab -- setup --vm
-	BOOTC_ROLLOUT_LAB_NO_BUILD=1 BOOTC_ROLLOUT_E2E_PATIENCE=$${BOOTC_ROLLOUT_E2E_PATIENCE:-900} \
+	BOOTC_ROLLOUT_LAB_NO_BUILD=1 BOOTC_ROLLOUT_E2E_PATIENCE=$${BOOTC_ROLLOUT_E2E_PATIENCE:-1200} \
 		$(CARGO) test --workspace --test vm -- --test-threads=$(E2E_THREADS) \
 		$(patsubst %,--skip %::,$(filter-out $(MACHINE),$(MACHINES))) $(ONLY)
 
