@@ -31,6 +31,7 @@ spec:
       type: string
     - jsonPath: .status.conditions[?(@.type=="Degraded")].reason
       name: Health
+      priority: 1
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -45,6 +46,9 @@ spec:
       type: string
     - jsonPath: .status.imageVersion
       name: Version
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Why
       type: string
     name: v1alpha1
     schema:
@@ -155,7 +159,7 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   unmanagedPods:
                     default: Block
@@ -313,7 +317,7 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   soak:
                     default: 30s
@@ -321,7 +325,7 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   timeout:
                     default: 10m
@@ -331,7 +335,7 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   units:
                     description: systemd units that must be active, such as `kubelet.service`.
@@ -358,7 +362,7 @@ spec:
                     nullable: true
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   pollInterval:
                     default: 5m
@@ -366,7 +370,7 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   ref:
                     description: The image, by tag, digest or both. A digest needs no look-up in the registry.
@@ -394,7 +398,7 @@ spec:
                     nullable: true
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   tagPolicy:
                     default: Pin
@@ -544,7 +548,7 @@ spec:
                     maxItems: 128
                     type: array
                   dependsOn:
-                    description: Pools that must be up to date before this one reboots a node.
+                    description: Pools that must be `Ready` before this one reboots a node.
                     items:
                       properties:
                         name:
@@ -560,7 +564,7 @@ spec:
                           nullable: true
                           type: string
                           x-kubernetes-validations:
-                          - message: must be a duration such as 90s, 10m or 1h30m
+                          - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                             rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                       required:
                       - name
@@ -619,7 +623,7 @@ spec:
                           nullable: true
                           type: string
                           x-kubernetes-validations:
-                          - message: must be a duration such as 90s, 10m or 1h30m
+                          - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                             rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                         name:
                           description: What the status calls this gate.
@@ -749,7 +753,7 @@ spec:
                     nullable: true
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 10m or 1h30m
+                    - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   sharedLimit:
                     description: One limit for all the pools that name it, beside the `maxUnavailable` of each.
@@ -792,7 +796,7 @@ spec:
                           maxLength: 32
                           type: string
                           x-kubernetes-validations:
-                          - message: must be a duration such as 90s, 10m or 1h30m
+                          - message: must be a duration such as 90s, 10m or 1h30m; a day is 24h
                             rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                         updatedNodes:
                           description: "How many nodes have had their turn by the end of this step: a number, or a percentage that is rounded up."
@@ -1080,8 +1084,8 @@ spec:
                 type: array
               imageVersion:
                 description: >-
-                  The version of that image, or the start of its digest until a member has it or
-                  if it has none.
+                  The version of the target image, or the start of its digest until a member has
+                  it or if it has none.
                 nullable: true
                 type: string
               lastGoodDigest:
@@ -1179,7 +1183,7 @@ spec:
                 nullable: true
                 type: string
               observedUndo:
-                description: The same for its undo annotation.
+                description: The value of the pool's undo annotation that this status has taken up.
                 nullable: true
                 type: string
               operation:
@@ -1202,7 +1206,7 @@ spec:
                 - since
                 type: object
               previousDigest:
-                description: The deployed digest before that one.
+                description: The digest that every member ran before `deployedDigest`.
                 nullable: true
                 type: string
               requiredLevel:
@@ -1223,11 +1227,13 @@ spec:
                 properties:
                   earlierSeconds:
                     default: 0
-                    description: The length of the stretches before it.
+                    description: The total length of the earlier stretches without progress.
                     format: int64
                     type: integer
                   since:
-                    description: When the present stretch began. Absent during such a wait.
+                    description: >-
+                      When the present stretch began. Absent during a wait that the spec or a person
+                      has asked for.
                     format: date-time
                     nullable: true
                     type: string
