@@ -231,3 +231,19 @@ fn a_halt_holds_without_the_coordinator() {
     assert_eq!((world.reboots(), world.free_slots()), (vec![2, 0, 0], 1));
     assert_eq!(world.fault(0), Some(Reason::HealthCheckFailed));
 }
+
+/// Chance comes here only once in some 2,000 seeds.
+#[test]
+fn a_halt_outlasts_the_exclusion_of_a_node_that_has_gone_back() {
+    let mut world = halted(Image::NoKubelet);
+    let host = world.first_in(Phase::RolledBack);
+    world.until(|world| world.cordoned() == 0);
+    world.edit(Edit::SetExcluded(host, true));
+    world.stand_still(mins(20));
+    assert!(is_halted(&world));
+    assert!(
+        world
+            .reached
+            .has(sim::milestone::Milestone::HaltOutlastedRelease)
+    );
+}

@@ -1,7 +1,10 @@
 use sim::chaos;
 
+/// Too rare to count on in these seeds, so `halting.rs` reaches it on purpose.
+const BY_A_DIRECTED_TEST: &str = "HaltOutlastedRelease";
+
 #[test]
-fn two_thousand_seeds_keep_the_promises_and_reach_every_milestone() {
+fn two_thousand_seeds_keep_the_promises_and_reach_the_milestones() {
     let jobs = std::thread::available_parallelism().map_or(1, usize::from);
     let summary = chaos::run_all(0..2000, 1, jobs);
     if let Some((seed, violation)) = summary.failures.first() {
@@ -13,7 +16,7 @@ fn two_thousand_seeds_keep_the_promises_and_reach_every_milestone() {
     let missed: Vec<_> = summary
         .reached
         .iter()
-        .filter(|(_, runs)| **runs == 0)
+        .filter(|(milestone, runs)| **runs == 0 && *milestone != BY_A_DIRECTED_TEST)
         .collect();
     assert!(missed.is_empty(), "no run reached {missed:?}");
 }
