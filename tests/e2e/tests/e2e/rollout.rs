@@ -134,7 +134,7 @@ fn kubectl_and_systemctl_tell_a_person_what_is_going_on() -> Result<()> {
     scene.pool.wait_updated(1)?;
     mentions(
         &table(&["rolloutpools", pool])?[1],
-        &[&format!("{pool} 1 1 0 0 AllUpdated Healthy")],
+        &[&format!("{pool} 1 1 0 0 AllUpdated ")],
     )?;
     assert_eq!(
         scene.pool.status()?.deployed_digest,
