@@ -29,14 +29,24 @@ fn only_the_leader_is_ever_ready() -> Result<()> {
             ]
             .map(ToString::to_string)
         };
-        if let Some(leader) = running.min_by_key(age) {
+        let lock_of = |pod: &serde_json::Value| {
             let node = nodes
                 .iter()
-                .find(|node| leader["spec"]["nodeName"] == node.name);
-            if let Some(node) = node {
-                let name = text(&leader["metadata"]["name"]);
-                fs::write(node.host.var().join("lib/app").join(name), "")?;
-            }
+                .find(|node| pod["spec"]["nodeName"] == node.name)?;
+            Some(
+                node.host
+                    .var()
+                    .join("lib/app")
+                    .join(text(&pod["metadata"]["name"])),
+            )
+        };
+        // The oldest pod need not be the first to run, and must not become a second leader.
+        let has_leader = running
+            .clone()
+            .filter_map(lock_of)
+            .any(|lock| lock.exists());
+        if !has_leader && let Some(lock) = running.min_by_key(age).and_then(lock_of) {
+            fs::write(lock, "")?;
         }
         Ok(())
     });
