@@ -88,7 +88,7 @@ impl<'a> Assessment<'a> {
             Err(NoUndo::Operation)
         } else if !is_recorded {
             Err(NoUndo::NotTheImage)
-        } else if self.ledger.is_judged(pool) {
+        } else if self.ledger.has_passed_probation(pool) {
             Err(NoUndo::Judged)
         } else if !failures
             .iter()

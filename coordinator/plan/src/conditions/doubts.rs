@@ -16,9 +16,10 @@ impl<'a> Assessment<'a> {
         self.ledger.verdict(self.roster.pool?)
     }
 
-    /// Whether the last probation has ended with no doubt, or the image has needed none.
     pub fn is_judged(&self) -> bool {
-        self.verdict().is_none_or(|verdict| !verdict.is_pending())
+        self.roster
+            .pool
+            .is_none_or(|pool| self.ledger.is_judged(pool))
     }
 
     pub(crate) fn effect_of_doubts(&self) -> Effect {

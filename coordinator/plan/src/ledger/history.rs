@@ -74,9 +74,7 @@ impl Ledger {
         if self.is_ahead_of(pool) {
             return;
         }
-        let is_judged = self
-            .verdict(pool)
-            .is_none_or(|verdict| !verdict.is_pending());
+        let is_judged = self.is_judged(pool);
         let is_current = |rollout: &&mut Rollout| {
             pool.revision()
                 .is_some_and(|revision| rollout.is_of(revision))

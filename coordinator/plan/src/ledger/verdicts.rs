@@ -24,7 +24,14 @@ impl Ledger {
         self.verdict.as_ref()
     }
 
+    /// Whether the last probation has ended with no doubt, or the image has needed none.
     pub fn is_judged(&self, pool: &Pool) -> bool {
+        self.verdict(pool)
+            .is_none_or(|verdict| !verdict.is_pending())
+    }
+
+    /// Unlike [`Ledger::is_judged`], this is false for an image that has needed no verdict.
+    pub(crate) fn has_passed_probation(&self, pool: &Pool) -> bool {
         self.verdict(pool)
             .is_some_and(|verdict| verdict.progress == Progress::Judged)
     }
