@@ -12,16 +12,14 @@ use serde_json::json;
 
 use crate::Output;
 use crate::cluster::Cluster;
+use crate::name::Name;
 use crate::render::{label, shorten};
 use crate::terminal::{self, Line, Tone};
 
 pub async fn run(cluster: &Cluster, given: &str, output: Output) -> Result<ExitCode> {
-    match given.split_once('/') {
-        Some(("pool" | "rolloutpool" | "rolloutpools", name)) => {
-            of_pool(cluster, name, output).await
-        }
-        Some(("node" | "nodes", name)) => of_node(cluster, name, output).await,
-        _ => of_pool(cluster, given, output).await,
+    match Name::parse(given) {
+        Name::Pool(name) | Name::Bare(name) => of_pool(cluster, name, output).await,
+        Name::Node(name) => of_node(cluster, name, output).await,
     }
 }
 
@@ -53,14 +51,8 @@ async fn of_node(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCo
             "  Its agent is too old to keep a list of its images",
         ));
     }
-    let mut actions = actions.iter().peekable();
-    for (ran, until) in images {
-        while let Some(action) = actions.next_if(|action| action.at.0 > ran.since) {
-            lines.push(action_line(action, false));
-        }
-        lines.push(image_line(ran, until));
-    }
-    lines.extend(actions.map(|action| action_line(action, false)));
+    let entries = images.map(|(ran, until)| (ran.since, vec![image_line(ran, until)]));
+    lines.extend(among_actions(entries, &actions, false));
     terminal::print_lines(&lines)?;
     Ok(ExitCode::SUCCESS)
 }
@@ -94,20 +86,35 @@ async fn of_pool(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCo
         Line::of(Tone::Strong, format!("Pool {name}")),
         label("Last good").and(Tone::Plain, last_good),
     ];
-    let mut actions = status.actions.iter().peekable();
-    for rollout in &status.history {
-        while let Some(action) = actions.next_if(|action| action.at.0 > rollout.started_at.0) {
-            lines.push(action_line(action, wide));
-        }
-        lines.push(rollout_line(&status, rollout, wide));
+    let entries = status.history.iter().map(|rollout| {
+        let mut lines = vec![rollout_line(&status, rollout, wide)];
         for failure in &rollout.failed {
             let failure = plain(&format!("{} on {}", failure.reason, failure.node), 400);
             lines.push(Line::of(Tone::Plain, format!("      {failure}")));
         }
-    }
-    lines.extend(actions.map(|action| action_line(action, wide)));
+        (rollout.started_at.0, lines)
+    });
+    lines.extend(among_actions(entries, &status.actions, wide));
     terminal::print_lines(&lines)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Merges two lists that each have the newest first. An entry is its time and its lines.
+fn among_actions(
+    entries: impl Iterator<Item = (Timestamp, Vec<Line>)>,
+    actions: &[Action],
+    wide: bool,
+) -> Vec<Line> {
+    let mut actions = actions.iter().peekable();
+    let mut lines = Vec::new();
+    for (time, entry) in entries {
+        while let Some(action) = actions.next_if(|action| action.at.0 > time) {
+            lines.push(action_line(action, wide));
+        }
+        lines.extend(entry);
+    }
+    lines.extend(actions.map(|action| action_line(action, wide)));
+    lines
 }
 
 fn action_line(action: &Action, wide: bool) -> Line {

@@ -12,6 +12,7 @@ mod failure_log;
 pub mod forecast;
 mod history;
 mod manifest;
+mod name;
 mod nodes;
 mod plan;
 mod render;

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::change::{Change, annotate, patch, signed};
 use crate::cluster::Cluster;
+use crate::name::{Name, no_pool_or_node};
 
 enum Subject {
     Pool(String),
@@ -17,25 +18,20 @@ enum Subject {
 }
 
 impl Subject {
-    /// `given` is a name, perhaps after `node/` or `pool/`.
     async fn find(cluster: &Cluster, given: &str) -> Result<Self> {
-        let found = match given.split_once('/') {
-            Some(("node" | "nodes", name)) => Self::find_node(cluster, name).await?,
-            Some(("pool" | "rolloutpool" | "rolloutpools", name)) => {
-                Self::find_pool(cluster, name).await?
-            }
-            _ => {
-                let pool = Self::find_pool(cluster, given).await?;
-                let node = Self::find_node(cluster, given).await?;
+        let found = match Name::parse(given) {
+            Name::Node(name) => Self::find_node(cluster, name).await?,
+            Name::Pool(name) => Self::find_pool(cluster, name).await?,
+            Name::Bare(name) => {
+                let pool = Self::find_pool(cluster, name).await?;
+                let node = Self::find_node(cluster, name).await?;
                 if pool.is_some() && node.is_some() {
-                    bail!("{given} is both a pool and a Node; write pool/{given} or node/{given}");
+                    bail!("{name} is both a pool and a Node; write pool/{name} or node/{name}");
                 }
                 pool.or(node)
             }
         };
-        found.with_context(|| {
-            format!("there is no pool or Node {given:?}; see `kubectl bootc-rollout status`")
-        })
+        found.with_context(|| no_pool_or_node(given))
     }
 
     async fn find_pool(cluster: &Cluster, name: &str) -> Result<Option<Self>> {

@@ -10,24 +10,21 @@ use anyhow::{Result, ensure};
 
 use crate::Output;
 use crate::cluster::Cluster;
+use crate::name::{Name, no_pool_or_node};
 
-/// `given` is a name, perhaps after `node/` or `pool/`. A bare name that both have means the Node.
+/// A bare name that both have means the Node.
 pub async fn run(cluster: &Cluster, given: &str, output: Output) -> Result<ExitCode> {
-    match given.split_once('/') {
-        Some(("node" | "nodes", name)) => {
-            node::run(cluster, &cluster.node(name).await?, output).await?
-        }
-        Some(("pool" | "rolloutpool" | "rolloutpools", name)) => {
-            pool::run(cluster, name, output).await?
-        }
-        _ => match cluster.find_node(given).await? {
+    match Name::parse(given) {
+        Name::Node(name) => node::run(cluster, &cluster.node(name).await?, output).await?,
+        Name::Pool(name) => pool::run(cluster, name, output).await?,
+        Name::Bare(name) => match cluster.find_node(name).await? {
             Some(node) => node::run(cluster, &node, output).await?,
             None => {
                 ensure!(
-                    cluster.find_pool(given).await?.is_some(),
-                    "there is no pool or Node {given:?}; see `kubectl bootc-rollout status`"
+                    cluster.find_pool(name).await?.is_some(),
+                    no_pool_or_node(name)
                 );
-                pool::run(cluster, given, output).await?
+                pool::run(cluster, name, output).await?
             }
         },
     }
