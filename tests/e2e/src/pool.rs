@@ -45,10 +45,10 @@ impl Pool {
         self.roll_with(image, json!({}))
     }
 
-    /// The same, with more changes in the one write.
+    /// The same, with more changes in the one write. A broken kubelet gets only a fifth of the timeout.
     pub fn roll_with(&self, image: &str, spec: Value) -> Result<()> {
         self.edit(merged(
-            json!({"image": {"ref": image, "stagingSpread": "0s"}, "health": {"timeout": "10m"}}),
+            json!({"image": {"ref": image, "stagingSpread": "0s"}, "health": {"timeout": "1h"}}),
             &spec,
         ))
     }

@@ -113,9 +113,9 @@ impl Cluster {
     /// The coordinator's one pod, once it is Ready.
     pub fn coordinator(&self) -> Result<Value> {
         until("the coordinator's pod", || {
-            let mut pods = self.api.list(COORDINATOR_PODS, "")?;
+            let pods = self.api.list(COORDINATOR_PODS, "")?;
             same(items(&pods["items"]).count(), 1)?;
-            let pod = pods["items"][0].take();
+            let pod = pods["items"][0].clone();
             ensure!(holds(&pod, "Ready"), "it is {}", pod["status"]);
             Ok(pod)
         })

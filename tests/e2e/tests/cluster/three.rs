@@ -75,7 +75,7 @@ fn a_member_whose_etcd_is_dead_under_a_ready_kubelet_keeps_the_others_waiting() 
              ctr --namespace k8s.io tasks kill --signal SIGKILL {container}"
         ))?;
         until("its etcd to keep failing", || {
-            let status = etcd()?["status"]["containerStatuses"][0].take();
+            let status = etcd()?["status"]["containerStatuses"][0].clone();
             same(
                 text(&status["state"]["waiting"]["reason"]),
                 "CrashLoopBackOff",

@@ -22,14 +22,17 @@ fn after_a_restore_of_etcd_a_node_on_a_bad_image_counts_and_rolls_back_and_the_c
 
     first.agent("start")?;
     first.wait_phase(Phase::Verifying)?;
-    // The restored store must not catch up with the old versions by itself.
+    // The restored store must not catch up with the old versions by itself. Nothing watches a namespace's annotations,
+    // so those writes are cheap, and one of the pool then takes its watchers to the newest version.
+    let noise = |number: u32| json!({"metadata": {"annotations": {"noise": number.to_string()}}});
     for number in 0..1500 {
         scene.api.patch(
-            POOLS,
-            &pool.name,
-            &json!({"metadata": {"annotations": {"noise": number.to_string()}}}),
+            "/api/v1/namespaces",
+            &scene.workloads.namespace,
+            &noise(number),
         )?;
     }
+    scene.api.patch(POOLS, &pool.name, &noise(0))?;
     scene.lab.restore_etcd()?;
     until("the pool to count it", || {
         mentions(

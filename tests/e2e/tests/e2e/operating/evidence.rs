@@ -165,7 +165,7 @@ fn a_doubt_and_its_trial_are_shown_everywhere_and_one_that_shows_nothing_ends_th
         !said.contains(['\u{1b}', '\u{202e}']) && !said.contains("\nend"),
         "{said:?}"
     );
-    let doubts = plugin_json(&scene, &["status"])?["pools"][0]["verdict"]["doubts"].take();
+    let doubts = plugin_json(&scene, &["status"])?["pools"][0]["verdict"]["doubts"].clone();
     assert_eq!(
         (text(&doubts[0]["subject"]), text(&doubts[0]["stage"])),
         (web.as_str(), "Inconclusive")

@@ -45,7 +45,7 @@ spec:
     let file = scene.lab.path(format!("{pool}.yaml")).display().to_string();
     fs::write(&file, format!("\u{feff}{}", manifest.replace('\n', "\r\n")))?;
 
-    let plan = plugin_json(&scene, &["plan", "-f", &file])?["pools"][0].take();
+    let plan = plugin_json(&scene, &["plan", "-f", &file])?["pools"][0].clone();
     let name = |index: usize| nodes[index].name.as_str();
     let groups: Vec<_> = items(&plan["groups"])
         .map(|group| json!([group["nodes"], group["zone"], group["pause"]]))

@@ -56,7 +56,7 @@ fn an_operator_can_do_each_steering_action_and_each_is_recorded_by_name() -> Res
     for (index, (command, action)) in commands.into_iter().enumerate() {
         plugin(&scene, &[command, &[&as_operator]].concat())?;
         until(&format!("the record of {command:?}"), || {
-            let newest = plugin_json(&scene, &["history", pool])?["actions"][0].take();
+            let newest = plugin_json(&scene, &["history", pool])?["actions"][0].clone();
             let node = if command[1] == node {
                 json!(node)
             } else {
