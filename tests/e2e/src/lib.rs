@@ -3,6 +3,7 @@
 mod api;
 mod fake;
 pub mod first_install;
+mod guide;
 mod node;
 pub mod observer;
 mod pool;
@@ -19,6 +20,7 @@ pub mod workload;
 
 pub use api::{Api, LEASES, NODES, POOLS, holds, items, merged, text};
 pub use fake::FakeNode;
+pub use guide::{COORDINATOR, Guide};
 pub use node::Node;
 pub use observer::Rules;
 pub use pool::Pool;

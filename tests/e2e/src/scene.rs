@@ -61,10 +61,7 @@ impl Scene {
 
     /// One new virtual host, in a lab that is shared in the same way.
     pub fn on_a_virtual_host(machine: Machine, model: Model) -> Result<Self> {
-        let kind = Kind::Virtual {
-            machine,
-            kvm: env::var("BOOTC_ROLLOUT_E2E_KVM").is_ok_and(|value| value == "1"),
-        };
+        let kind = virtual_kind(machine);
         // The seats come first, so that no control plane runs for a machine whose tests are all waiting.
         let seats = Seats::wait_for(kind.weight())?;
         let lab = shared_lab(&SHARED_VIRTUAL[machine as usize], kind)?;
@@ -83,6 +80,14 @@ impl Scene {
             &vec![Model::from_env()?; hosts],
             seats,
         )
+    }
+
+    /// The same with one virtual host.
+    pub fn alone_on(machine: Machine) -> Result<Self> {
+        let kind = virtual_kind(machine);
+        let seats = Seats::wait_for(kind.weight())?;
+        let lab = start(&Options::nodes(0).kind(kind))?;
+        Self::set(lab, &[Model::from_env()?], seats)
     }
 
     /// Runs `work`, which starts a lab of `hosts` hosts by itself, once the machine has room for it.
@@ -249,6 +254,13 @@ impl Drop for Scene {
         if let Err(error) = self.clear().and(described) {
             eprintln!("ending {}: {error:#}", self.pool.name);
         }
+    }
+}
+
+fn virtual_kind(machine: Machine) -> Kind {
+    Kind::Virtual {
+        machine,
+        kvm: env::var("BOOTC_ROLLOUT_E2E_KVM").is_ok_and(|value| value == "1"),
     }
 }
 

@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::Lab;
 use crate::files::copy;
+use crate::{Kind, Lab};
 
 /// Each has a binary of its own name.
 const PACKAGES: [&str; 4] = [
@@ -128,6 +128,11 @@ impl Lab {
                 path.display()
             );
             copy(&path, &self.binary(name))?;
+        }
+        if matches!(self.kind(), Kind::Virtual { .. }) {
+            // The same agent as in the hosts' image, which is also quicker on an emulated CPU.
+            let agent = "bootc-rollout";
+            copy(&release_output()?.join(agent), &self.binary(agent))?;
         }
         Ok(())
     }

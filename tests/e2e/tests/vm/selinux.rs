@@ -1,7 +1,8 @@
 //! Fedora's policy, enforcing, with the agent from the RPM.
 
 use anyhow::Result;
-use e2e::{Node, Rules, mentions, same, way_back};
+use e2e::first_install::readme::{bare_cluster, three_commands_update_each_node};
+use e2e::{COORDINATOR, Node, Rules, Scene, mentions, same, way_back};
 use lab::Machine;
 
 use crate::cases::{self, SOUND_OSTREE, TIMER};
@@ -23,6 +24,18 @@ fn a_panic_and_an_agent_that_crashes_have_a_way_back() -> Result<()> {
     cases::a_panic_and_an_agent_that_crashes(&scene, TIMER)?;
     enforces_and_has_denied_us_nothing(&scene.node())?;
     way_back::finish(scene, 4)
+}
+
+#[test]
+fn a_first_install_with_the_three_commands_of_the_readme() -> Result<()> {
+    let (scene, mut guide) = bare_cluster(Scene::alone_on(Machine::Selinux)?)?;
+    three_commands_update_each_node(&scene, &mut guide)?;
+    let node = scene.node();
+    // Only the lent agent can have armed the guard for this boot.
+    mentions(&node.host.sh("cat /proc/cmdline")?, &["panic=10"])?;
+    way_back::is_disarmed(&node)?;
+    enforces_and_has_denied_us_nothing(&node)?;
+    scene.finish(Rules::reboots(1).staying(COORDINATOR))
 }
 
 /// In any boot that has left a journal.

@@ -1,87 +1,19 @@
 //! `make release`, and then the README's three commands word for word.
 
-use std::process::Command;
-
 use anyhow::{Context, Result};
-use e2e::first_install::{BASE, remove_agents, wait_agent};
-use e2e::{Rules, Scene, items, mentions, same, stays, text, until, way_back};
-use lab::{Entry, REPOSITORY, Run, checkout};
+use e2e::first_install::readme::{
+    bare_cluster, install_and_roll_to, three_commands_update_each_node,
+};
+use e2e::first_install::{BASE, wait_agent};
+use e2e::{COORDINATOR, Guide, Rules, Scene, mentions, same, stays, until, way_back};
+use lab::Entry;
 use rollout_api::bootstrap::Agent;
 use rollout_api::{Phase, Reason};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::install::guide::Guide;
-use crate::install::{COORDINATOR, nothing_is_left};
+use crate::install::nothing_is_left;
 
-/// The lab's registry behind TLS, as helm and cosign want it.
-const REGISTRY: &str = "10.77.0.1:5443/infra";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// Hosts whose image has no agent, in a cluster that has nothing of bootc-rollout, beside a registry with the release.
-fn bare_cluster(hosts: usize) -> Result<(Scene, Guide)> {
-    let mut scene = Scene::alone(hosts)?;
-    scene.pool.delete()?;
-    until("the slots to go", || same(scene.pool.slots()?.len(), 0))?;
-    scene.lab.coordinator().stop()?;
-    scene
-        .lab
-        .kubectl_command()?
-        .args(["delete", "--wait=false", "--kustomize"])
-        .arg(checkout()?.join("config/cluster"))
-        .run()?;
-    remove_agents(&mut scene)?;
-    scene.pool.name = "all".into();
-    for node in &scene.nodes {
-        let mirror = "[host.'http://10.77.0.1:5000']\n";
-        node.host
-            .write("/etc/containerd/certs.d/10.77.0.1:5443/hosts.toml", mirror)?;
-    }
-    let mut guide = Guide::open(&scene.lab)?;
-    guide.set("REGISTRY", REGISTRY);
-    guide.set("BASE_IMAGE", &format!("{REPOSITORY}:{BASE}"));
-    release(&scene, &guide)?;
-    until("the namespaces to go", || {
-        same(
-            scene
-                .lab
-                .kubectl(&["get", "namespaces,crds", "--output=name"])?
-                .find("bootc"),
-            None,
-        )
-    })?;
-    Ok((scene, guide))
-}
-
-/// Of the debug build, with a new key, and from the lab's network, which has no way out.
-fn release(scene: &Scene, guide: &Guide) -> Result<()> {
-    let (lab, home) = (&scene.lab, guide.directory());
-    lab.start_tls_registry()?;
-    guide.type_in("COSIGN_PASSWORD= cosign generate-key-pair")?;
-    let mut make = Command::new("make");
-    make.current_dir(checkout()?)
-        .args(["release", &format!("REGISTRY={REGISTRY}")])
-        .arg(format!("BUILT={}", lab.path("bin").display()))
-        .arg(format!("DIST={}", home.join("dist").display()))
-        .env("COSIGN_KEY", home.join("cosign.key"))
-        .env("SSL_CERT_FILE", lab.path("pki/ca.crt"))
-        .envs([
-            ("COSIGN_PASSWORD", ""),
-            ("QUICK", "1"),
-            ("RPM_SIGNING_KEY", ""),
-            ("MAKEFLAGS", ""),
-        ]);
-    lab.with_network(|| make.run()).map(drop)
-}
-
-/// The last two commands. The pool then loses the waits that only a real cluster needs.
-fn install_and_roll_to(scene: &Scene, guide: &mut Guide, image: &str) -> Result<()> {
-    guide.run_step(2)?;
-    guide.set("OS_IMAGE", image);
-    guide.run_step(3)?;
-    scene
-        .pool
-        .edit(json!({"image": {"stagingSpread": "0s"}, "health": {"soak": "1s"}}))
-}
 
 /// What `doctor` prints, if it exits with `code`.
 fn doctor(scene: &Scene, arguments: &[&str], code: i32) -> Result<String> {
@@ -125,18 +57,10 @@ fn a_tag_that_is_out_is_not_moved(guide: &Guide) -> Result<()> {
     )
 }
 
-fn privileged_pods(scene: &Scene) -> Result<Vec<Value>> {
-    let pods = scene.api.list("/api/v1/pods", "")?;
-    let is_privileged = |container: &Value| container["securityContext"]["privileged"] == true;
-    let pods =
-        items(&pods["items"]).filter(|pod| items(&pod["spec"]["containers"]).any(is_privileged));
-    Ok(pods.map(|pod| pod["metadata"]["name"].clone()).collect())
-}
-
 #[test]
 fn three_commands_update_each_node_with_one_drained_reboot_and_leave_no_privileged_pod()
 -> Result<()> {
-    let (mut scene, mut guide) = bare_cluster(2)?;
+    let (mut scene, mut guide) = bare_cluster(Scene::alone(2)?)?;
     each_artefact_is_signed_and_has_its_bill_of_materials(&guide)?;
     let before = doctor(&scene, &[], 0)?;
     mentions(
@@ -158,26 +82,7 @@ fn three_commands_update_each_node_with_one_drained_reboot_and_leave_no_privileg
     scene.workloads.budget("shop", 1)?;
     scene.observe_from_here()?;
 
-    guide.set("OS_IMAGE", &format!("{REPOSITORY}:first"));
-    guide.run_step(1)?;
-    // By digest, as the coordinator asks for a tag only over TLS with a public certificate, unless it is told otherwise.
-    let digest = guide.type_in(r#"skopeo inspect --format '{{.Digest}}' "docker://$OS_IMAGE""#)?;
-    install_and_roll_to(
-        &scene,
-        &mut guide,
-        &format!("{REPOSITORY}@{}", digest.trim()),
-    )?;
-    scene.pool.wait_updated(2)?;
-    for node in &scene.nodes {
-        wait_agent(&scene, node, Agent::Own)?;
-        // The tag in an image's files is that of its base.
-        node.booted(&["v1", BASE, BASE])?;
-        same(
-            text(&node.bootc_status()?["booted"]["image"]["imageDigest"]),
-            digest.trim(),
-        )?;
-    }
-    same(privileged_pods(&scene)?.len(), 0)?;
+    three_commands_update_each_node(&scene, &mut guide)?;
     stays("the pods' leaving raises no doubt", || {
         let verdict = scene.pool.status()?.verdict;
         same(verdict.context("there is no verdict")?.doubts.len(), 0)?;
@@ -252,7 +157,7 @@ fn three_commands_update_each_node_with_one_drained_reboot_and_leave_no_privileg
 #[test]
 fn a_first_image_that_breaks_the_kubelet_and_one_whose_agent_crashes_each_end_on_the_old_image()
 -> Result<()> {
-    let (scene, mut guide) = bare_cluster(1)?;
+    let (scene, mut guide) = bare_cluster(Scene::alone(1)?)?;
     a_tag_that_is_out_is_not_moved(&guide)?;
     let (node, pool) = (scene.node(), &scene.pool);
     let no_kubelet = scene

@@ -1,18 +1,13 @@
 //! `docs/reference/checkout.md`, word for word, with the coordinator as a real Deployment.
 
-pub mod guide;
-
 use anyhow::{Context, Result, ensure};
 use e2e::observer::Observer;
 use e2e::workload::{GATE, Workloads};
-use e2e::{Api, Node, POOLS, Rules, Scene, items, mentions, same, until};
-use guide::Guide;
+use e2e::{Api, COORDINATOR, Guide, Node, POOLS, Rules, Scene, items, mentions, same, until};
 use lab::{Entry, Lab, Options, Run, checkout};
 use serde_json::{Value, json};
 
 const SYSTEM_PODS: &str = "/api/v1/namespaces/bootc-rollout-system/pods";
-/// Its replacement tolerates the cordon, and so may stay. The observer knows pods by the label `app`, which it lacks.
-pub const COORDINATOR: &str = "";
 
 /// Runs `test` on a cluster that has nothing of bootc-rollout but the agents of `v1`.
 fn on_bare_cluster(
@@ -44,9 +39,9 @@ fn on_bare_cluster(
 /// The coordinator's one pod, once it is Ready.
 fn coordinator(api: &Api) -> Result<Value> {
     until("the coordinator's pod", || {
-        let mut pods = api.list(SYSTEM_PODS, "")?;
+        let pods = api.list(SYSTEM_PODS, "")?;
         same(items(&pods["items"]).count(), 1)?;
-        let pod = pods["items"][0].take();
+        let pod = pods["items"][0].clone();
         ensure!(
             pod["status"]["containerStatuses"][0]["ready"] == true,
             "it is {}",

@@ -1,5 +1,7 @@
 //! The first install on a scene of one host of either kind, beside a coordinator that runs already.
 
+pub mod readme;
+
 use std::path::Path;
 use std::process::Command;
 

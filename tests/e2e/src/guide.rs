@@ -9,6 +9,10 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use lab::{Host, Lab, REPOSITORY, Run, checkout};
 
+/// The installed coordinator's pod, for [`crate::Rules::staying`]: its replacement tolerates the cordon. The observer
+/// knows pods by the label `app`, which it lacks.
+pub const COORDINATOR: &str = "";
+
 pub struct Guide {
     lab: Lab,
     page: String,
