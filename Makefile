@@ -5,6 +5,9 @@ PROGRAMS := --bin bootc-rollout --bin bootc-rollout-coordinator --bin kubectl-bo
 SCRIPTS := .ci/run tests/e2e/*.sh tests/lab/files/virtual/*.sh
 # The tests fit the number of hosts to the machine themselves, and mostly wait.
 E2E_THREADS ?= 12
+# The end-to-end tests that `make test` leaves to `make e2e`, as each needs many hosts or a minute of CPU.
+SLOW_E2E := chaos:: demo::a first_install::readme::a_first_image install::with_kustomize new_nodes::ten_join \
+	the_page_shows_five_thousand_nodes
 # The cases of the corpus that `make test` runs: two bad images and two good ones.
 FEW_VERDICTS := a_crashing_application_whose_budget_blocks_the_next_drain a_unit_that_came_with_the_image_dies_in_probation \
 	a_pod_waits_to_be_unsealed only_the_leader_is_ever_ready
@@ -26,9 +29,9 @@ check:
 demo: programs
 	BOOTC_ROLLOUT_LAB_NO_BUILD=1 $(CARGO) run --quiet --bin demo
 
-## Everything; needs root
+## What CI runs: all but the slow tests; needs root
 test: page-tools check
-	$(MAKE) e2e
+	$(MAKE) e2e ONLY="$(addprefix --skip ,$(SLOW_E2E))"
 	$(MAKE) verdicts ONLY="$(FEW_VERDICTS)"
 	$(MAKE) cluster ONLY=$(SHORT_CLUSTER_CASE)
 
