@@ -65,6 +65,8 @@ tolerations:
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
   - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
   - {key: CriticalAddonsOnly, operator: Exists}
+  # Only the coordinator lifts this taint, and every node may have it.
+  - {key: bootc-rollout.dev/new, operator: Exists, effect: NoSchedule}
 
 # A drained node is the emptiest, so without this an evicted coordinator would go straight back.
 # Root on its node can act as the coordinator, so it prefers the nodes that are trusted with more already.

@@ -192,7 +192,12 @@ fn with_helm_on_one_control_plane_node_to_an_uninstall_after_its_agent_died_in_a
         guide.set("NEXT_IMAGE", &lab.image("next", &[])?);
         guide.set("NODE", &node.name);
         guide.run("Push the coordinator's image", 0)?;
+        // If the coordinator could not run on a new node, nobody would be left to lift this taint.
+        let new = "bootc-rollout.dev/new:NoSchedule";
+        lab.kubectl(&["taint", "node", &node.name, new])?;
         guide.run("Or with Helm", 0)?;
+        coordinator(api)?;
+        lab.kubectl(&["taint", "node", &node.name, &format!("{new}-")])?;
         make_pool(&guide, api)?;
         let deployment = "deployment/bootc-rollout-coordinator";
         let _forward = lab.kubectl_spawn(&[
