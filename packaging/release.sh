@@ -42,6 +42,19 @@ gather() {
         "$scratch/$1/index.json" >>"$scratch/$1.manifests"
 }
 
+# Whether the registry has this version of the name $1. Its manifest is then in the file "known". Registries differ in
+# how they say that a repository is new, and some say that access is denied.
+is_out() {
+    skopeo inspect --raw "docker://$registry/$1:$version" >"$scratch/known" 2>"$scratch/log" && return
+    grep --quiet --ignore-case --extended-regexp '(manifest|name) unknown|not found|denied|unauthorized' "$scratch/log" ||
+        die "cannot tell whether $registry/$1:$version exists: $(cat "$scratch/log")"
+    return 1
+}
+
+refuse_to_move() {
+    die "$registry/$1:$version exists, with other content or architectures; release another version, or delete that tag"
+}
+
 # Makes one index of the images of the name $1, and prints its digest. A version that is out stays as it is.
 make_index() {
     local layout=$scratch/$1 index=$scratch/$1.index kind=application/vnd.oci.image.index.v1+json digest
@@ -50,9 +63,8 @@ make_index() {
     cp "$index" "$layout/blobs/sha256/$digest"
     jq --null-input --arg mediaType "$kind" --arg digest "sha256:$digest" --argjson size "$(stat -c %s "$index")" \
         '{schemaVersion: 2, manifests: [{$mediaType, $digest, $size}]}' >"$layout/index.json"
-    if skopeo inspect --raw "docker://$registry/$1:$version" >"$scratch/known" 2>/dev/null; then
-        cmp --quiet "$index" "$scratch/known" ||
-            die "$registry/$1:$version exists, with other content or architectures; release another version, or delete that tag"
+    if is_out "$1"; then
+        cmp --quiet "$index" "$scratch/known" || refuse_to_move "$1"
     fi
     echo "sha256:$digest"
 }
@@ -92,17 +104,22 @@ for target in "${architectures[@]}"; do
 done
 packages_digest=$(make_index "$packages")
 coordinator_digest=$(make_index "$coordinator")
-publish "$packages" "$packages_digest" "${package_bills[@]}"
-publish "$coordinator" "$coordinator_digest" "${coordinator_bills[@]}"
 
-# The chart comes last, and names that image by digest. So its signature covers all that it runs. Helm can
-# push only with the tag, so after a failure to sign it, run this again.
+# The chart names that image by digest, so its signature covers all that it runs.
 tar --extract --file "$1/bootc-rollout-chart-$version.tgz" --directory "$scratch"
 sed --in-place "s|^  repository: .*|  repository: $registry/$coordinator|; s|^  digest: .*|  digest: $coordinator_digest|" \
     "$scratch/bootc-rollout/values.yaml"
 archive "$scratch" bootc-rollout | gzip --no-name >"$scratch/chart.tgz"
 # Helm writes this time into the manifest.
 touch --date="@$SOURCE_DATE_EPOCH" "$scratch/chart.tgz"
+if is_out charts/bootc-rollout; then
+    [[ $(jq --raw-output '.layers[0].digest' "$scratch/known") == sha256:$(sha256sum <"$scratch/chart.tgz" | cut -d' ' -f1) ]] ||
+        refuse_to_move charts/bootc-rollout
+fi
+
+publish "$packages" "$packages_digest" "${package_bills[@]}"
+publish "$coordinator" "$coordinator_digest" "${coordinator_bills[@]}"
+# The chart comes last. Helm can push only with the tag, so after a failure to sign it, run this again.
 quietly "$helm" push "$scratch/chart.tgz" "oci://$registry/charts"
 chart_digest=$(sed -n 's/^Digest: //p' "$scratch/log")
 [[ -n $chart_digest ]] || die "helm named no digest: $(cat "$scratch/log")"

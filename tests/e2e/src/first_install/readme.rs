@@ -72,6 +72,14 @@ fn release(scene: &Scene, guide: &Guide) -> Result<()> {
 /// The last two commands. The pool then loses the waits that only a real cluster needs.
 pub fn install_and_roll_to(scene: &Scene, guide: &mut Guide, image: &str) -> Result<()> {
     guide.run_step(2)?;
+    // The lab's OS images are in a registry without TLS.
+    guide.type_in(&format!(
+        r#"helm upgrade bootc-rollout "oci://$REGISTRY/charts/bootc-rollout" --version {version} --namespace kube-system \
+            --reuse-values --set 'insecureRegistries={{{registry}}}'
+        kubectl rollout status --namespace bootc-rollout-system deployment/bootc-rollout-coordinator"#,
+        version = env!("CARGO_PKG_VERSION"),
+        registry = REPOSITORY.split('/').next().unwrap_or_default(),
+    ))?;
     guide.set("OS_IMAGE", image);
     guide.run_step(3)?;
     scene
@@ -81,11 +89,11 @@ pub fn install_and_roll_to(scene: &Scene, guide: &mut Guide, image: &str) -> Res
 
 /// After [`bare_cluster`]. One boot of each node, and no privileged pod is left.
 pub fn three_commands_update_each_node(scene: &Scene, guide: &mut Guide) -> Result<()> {
-    guide.set("OS_IMAGE", &format!("{REPOSITORY}:first"));
+    let image = format!("{REPOSITORY}:first");
+    guide.set("OS_IMAGE", &image);
     guide.run_step(1)?;
-    // By digest, as the coordinator asks for a tag only over TLS with a public certificate, unless it is told otherwise.
     let digest = guide.type_in(r#"skopeo inspect --format '{{.Digest}}' "docker://$OS_IMAGE""#)?;
-    install_and_roll_to(scene, guide, &format!("{REPOSITORY}@{}", digest.trim()))?;
+    install_and_roll_to(scene, guide, &image)?;
     scene.pool.wait_updated(scene.nodes.len())?;
     for node in &scene.nodes {
         wait_agent(scene, node, Agent::Own)?;

@@ -47,14 +47,26 @@ fn each_artefact_is_signed_and_has_its_bill_of_materials(guide: &Guide) -> Resul
     mentions(&format!("{refusal:#}"), &["signature"])
 }
 
-/// This leaves another image under the tag of the packages.
+/// This leaves another image under the tag of the packages, and the chart as it was.
 fn a_tag_that_is_out_is_not_moved(guide: &Guide) -> Result<()> {
+    let release = || {
+        guide.type_in(r#"COSIGN_KEY=cosign.key COSIGN_PASSWORD= "$(realpath packaging)/release.sh" "$REGISTRY" dist"#)
+    };
+    let is_refused_for = |name: &str| {
+        let error = release().err().context("the tag has moved")?;
+        let words = format!("{name}:{VERSION} exists, with other content");
+        mentions(&format!("{error:#}"), &[&words])
+    };
+    release().context("pushing the same content again")?;
+
+    guide.type_in(&format!(
+        r#"chart=bootc-rollout-chart-{VERSION}.tgz; cd dist; tar -xf $chart; echo "edited: true" >>bootc-rollout/values.yaml
+        tar -czf $chart --remove-files bootc-rollout; rm SHA256SUMS; sha256sum -- * >../sums; mv ../sums SHA256SUMS"#
+    ))?;
+    is_refused_for("charts/bootc-rollout")?;
+
     guide.type_in(&format!(r#"skopeo copy "docker://$BASE_IMAGE" "docker://$REGISTRY/bootc-rollout-packages:{VERSION}""#))?;
-    let again = guide.type_in(r#"COSIGN_KEY=cosign.key COSIGN_PASSWORD= "$(realpath packaging)/release.sh" "$REGISTRY" dist"#);
-    mentions(
-        &format!("{:#}", again.err().context("the tag has moved")?),
-        &["exists, with other content"],
-    )
+    is_refused_for("bootc-rollout-packages")
 }
 
 #[test]
