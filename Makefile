@@ -5,8 +5,8 @@ PROGRAMS := --bin bootc-rollout --bin bootc-rollout-coordinator --bin kubectl-bo
 SCRIPTS := .ci/run tests/e2e/*.sh tests/lab/files/virtual/*.sh
 # The tests fit the number of hosts to the machine themselves, and mostly wait.
 E2E_THREADS ?= 12
-# The end-to-end tests that `make test` leaves to `make e2e`, as each needs many hosts or a minute of CPU.
-SLOW_E2E := chaos:: demo::a first_install::readme::a_first_image install::with_kustomize new_nodes::ten_join \
+# The end-to-end tests that `make test` leaves to `make e2e-slow`, as each needs many hosts or a minute of CPU.
+SLOW_E2E := chaos:: demo:: first_install::readme::a_first_image install::with_kustomize new_nodes::ten_join \
 	the_page_shows_five_thousand_nodes
 # The cases of the corpus that `make test` runs: two bad images and two good ones.
 FEW_VERDICTS := a_crashing_application_whose_budget_blocks_the_next_drain a_unit_that_came_with_the_image_dies_in_probation \
@@ -15,7 +15,7 @@ SHORT_CLUSTER_CASE := single::an_image_that_breaks_only_etcd
 MACHINES := uefi selinux composefs bios
 MACHINE ?= uefi
 
-.PHONY: check demo test e2e verdicts cluster cluster-three cluster-single vm programs released generate
+.PHONY: check demo test e2e e2e-slow verdicts cluster cluster-three cluster-single vm programs released generate
 
 ## Formatting, lints, and every test that needs no lab
 check:
@@ -40,6 +40,10 @@ e2e: programs released
 	BOOTC_ROLLOUT_LAB_NO_BUILD=1 BOOTC_ROLLOUT_E2E_RELEASED=$(abspath $(TARGET_DIR)/released) \
 		$(CARGO) test --workspace --test e2e -- --test-threads=$(E2E_THREADS) $(SKIP) $(ONLY)
 
+## Those of them that `make test` leaves out; needs root
+e2e-slow:
+	$(MAKE) e2e ONLY="$(SLOW_E2E)"
+
 ## The corpus of bad and good images, or with ONLY=WORD the cases whose names hold WORD; needs root
 verdicts: programs
 	BOOTC_ROLLOUT_LAB_NO_BUILD=1 CARGO="$(CARGO)" tests/e2e/verdicts.sh --test-threads=$(E2E_THREADS) $(ONLY)
@@ -56,10 +60,19 @@ cluster-three:
 cluster-single:
 	$(CLUSTER_CASES) --skip three::
 
+# The hosts with systemd 252 are Debian 12, on which an agent that was built against a newer glibc does not start.
+ifneq ($(shell { getconf GNU_LIBC_VERSION; echo glibc 2.36; } | sort --version-sort | tail -n 1),glibc 2.36)
+SKIP += --skip systemd_252
+e2e: skip-systemd-252
+.PHONY: skip-systemd-252
+skip-systemd-252:
+	@echo "SKIPPING the tests under systemd 252, as this machine's glibc is newer than that of their hosts"
+endif
+
 released:
 ifeq ($(wildcard .git),)
 	@echo "SKIPPING the tests released::, as this is no git checkout and so cannot build the last release"
-SKIP := --skip released::
+SKIP += --skip released::
 else
 	tests/e2e/released.sh $(TARGET_DIR)/released
 endif

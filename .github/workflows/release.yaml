@@ -11,6 +11,18 @@ jobs:
   ci:
     uses: ./.github/workflows/ci.yaml
 
+  slow-tests:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    env:
+      RUSTUP_TOOLCHAIN: "1.95"
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" make page-tools e2e-slow
+
   check:
     runs-on: ubuntu-24.04
     container: rust:1.95-bookworm
@@ -25,7 +37,7 @@ jobs:
 
   # It builds nothing, so no crate's build script runs with these rights.
   publish:
-    needs: [ci, check]
+    needs: [ci, slow-tests, check]
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     permissions:
