@@ -173,13 +173,21 @@ async fn look_up_secret(client: &Client, name: &str, stamp: Stamp) -> Update {
 }
 
 /// The cause of a failed request. If that is an unknown certificate authority, this says to add it
-/// to the Secret that `field` of the pool's spec names.
-fn explain(error: impl std::error::Error + Send + Sync + 'static, field: &str) -> String {
+/// to the Secret that `field` of the pool's spec names. If it is a server without TLS, this says
+/// `to_allow_http`.
+fn explain(
+    error: impl std::error::Error + Send + Sync + 'static,
+    field: &str,
+    to_allow_http: &str,
+) -> String {
     match cause(error) {
         cause if cause.contains("UnknownIssuer") => format!(
             "the authority of the server's certificate is unknown; add it as {} to the Secret of {field}",
             secrets::AUTHORITY
         ),
+        cause if cause.contains("InvalidContentType") => {
+            format!("the server does not speak TLS; to use plain HTTP, {to_allow_http}")
+        }
         cause => cause,
     }
 }

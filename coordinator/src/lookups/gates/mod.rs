@@ -75,10 +75,13 @@ async fn query(cluster: &kube::Client, gate: &PrometheusGate) -> Result<Option<S
 }
 
 async fn send(request: RequestBuilder) -> Result<Option<String>, String> {
-    let response = request
-        .send()
-        .await
-        .map_err(|error| explain(error.without_url(), "secretRef"))?;
+    let response = request.send().await.map_err(|error| {
+        explain(
+            error.without_url(),
+            "secretRef",
+            "begin the url with http://",
+        )
+    })?;
     let code = response.status().as_u16();
     let body = http::body(response, LARGEST_ANSWER_MIB).await?;
     answer::describe_series(code, &body)

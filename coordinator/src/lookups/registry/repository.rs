@@ -191,10 +191,12 @@ fn ensure_tls_is_kept(registry: &Url, realm: &str) -> Result<(), &'static str> {
 
 /// Fails if the registry cannot be reached, or is busy.
 async fn send(request: RequestBuilder) -> Result<Response, TagError> {
+    let to_allow_http =
+        "list it in the chart's insecureRegistries, or give the coordinator --insecure-registry";
     let response = request
         .send()
         .await
-        .map_err(|error| explain(error.without_url(), "spec.pullSecretRef"))?;
+        .map_err(|error| explain(error.without_url(), "spec.pullSecretRef", to_allow_http))?;
     let header = response
         .headers()
         .get(RETRY_AFTER)

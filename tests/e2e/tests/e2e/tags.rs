@@ -235,6 +235,10 @@ fn a_private_authority_comes_from_the_secret_and_an_index_keeps_its_own_digest()
     scene.put_secret(names::NAMESPACE, json!({"ca.crt": scene.lab.authority()?}))?;
     wait_target(pool, &index)?;
 
+    // The coordinator's own port is a server without TLS that it has not been told of.
+    pool.roll_to("10.77.0.1:8080/os:1")?;
+    wait_error(pool, &["does not speak TLS", "insecureRegistries"])?;
+
     pool.roll_to(&format!("{REPOSITORY}:never-pushed"))?;
     wait_error(pool, &["nothing reboots", "no such tag"])?;
     pool.wait_free_slots(0)?;
