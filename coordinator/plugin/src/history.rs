@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use rollout_api::PoolStatus;
 use rollout_api::report::Ran;
@@ -12,14 +12,25 @@ use serde_json::json;
 
 use crate::Output;
 use crate::cluster::Cluster;
-use crate::name::Name;
+use crate::name::{Name, no_pool_or_node};
 use crate::render::{label, shorten};
 use crate::terminal::{self, Line, Tone};
 
+/// A bare name that both have means the pool.
 pub async fn run(cluster: &Cluster, given: &str, output: Output) -> Result<ExitCode> {
     match Name::parse(given) {
-        Name::Pool(name) | Name::Bare(name) => of_pool(cluster, name, output).await,
+        Name::Pool(name) => of_pool(cluster, name, output).await,
         Name::Node(name) => of_node(cluster, name, output).await,
+        Name::Bare(name) if cluster.find_pool(name).await?.is_some() => {
+            of_pool(cluster, name, output).await
+        }
+        Name::Bare(name) => {
+            ensure!(
+                cluster.find_node(name).await?.is_some(),
+                no_pool_or_node(name)
+            );
+            of_node(cluster, name, output).await
+        }
     }
 }
 
@@ -78,13 +89,18 @@ async fn of_pool(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCo
         return Ok(ExitCode::SUCCESS);
     }
     let wide = output == Output::Wide;
-    let last_good = match &status.last_good_digest {
-        Some(digest) => describe_digest(&status, digest, wide),
-        None => "none".into(),
+    let (last_good, meaning) = match &status.last_good_digest {
+        Some(digest) => (
+            describe_digest(&status, digest, wide),
+            ", where an undo leads",
+        ),
+        None => ("none".into(), ""),
     };
     let mut lines = vec![
         Line::of(Tone::Strong, format!("Pool {name}")),
-        label("Last good").and(Tone::Plain, last_good),
+        label("Last good")
+            .and(Tone::Plain, last_good)
+            .and(Tone::Faint, meaning),
     ];
     let entries = status.history.iter().map(|rollout| {
         let mut lines = vec![rollout_line(&status, rollout, wide)];

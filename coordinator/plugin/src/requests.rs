@@ -193,8 +193,8 @@ pub async fn cancel_reboot(cluster: &Cluster, given: &str) -> Result<Change> {
             .contains_key(names::REBOOT),
     };
     let other_requests = match &subject {
-        Subject::Pool(_) => "Requests for single nodes stand.",
-        Subject::Node(_) => "A request for its whole pool stands; `hold` keeps the node from that.",
+        Subject::Pool(_) => "This does not cancel any request for a single node.",
+        Subject::Node(_) => "If its whole pool is to reboot, only `hold` keeps the node from that.",
     };
     if !was_asked {
         return Ok(Change::none(format!(

@@ -86,10 +86,19 @@ pub async fn expedite(
     )
     .await?;
 
-    let message = format!(
-        "{what} skips the windows, freezes, step pauses, soaks and minimum age of pool {name} \
-         until {until:.0}, or until the pool is done."
+    let mut message = format!(
+        "{what} skips the windows, freezes, step pauses, dependsOn soaks and minimum age of pool \
+         {name} until {until:.0}, or until the pool is done."
     );
+    let mut steps = pool
+        .settings
+        .iter()
+        .flat_map(|settings| &settings.rules.steps);
+    if steps.any(|step| step.needs_approval) {
+        message += &format!(
+            " A step with an approval still waits for `kubectl bootc-rollout approve {name}`."
+        );
+    }
     Ok(Change::of("rolloutpool", name, message))
 }
 
@@ -167,7 +176,7 @@ pub async fn approve(cluster: &Cluster, name: &str) -> Result<Change> {
     .await?;
     let revision = versions::revision(&pool.status, revision);
     let message = format!(
-        "Step {step} of pool {name} is approved for {revision}. The next opens once it has passed."
+        "Step {step} of pool {name} is approved for {revision}. More nodes start once its pause is over."
     );
     Ok(Change::of("rolloutpool", name, message))
 }

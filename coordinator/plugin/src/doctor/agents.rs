@@ -126,7 +126,10 @@ fn finding(standing: Standing) -> Finding {
     match standing {
         Standing::Own(Some(version)) => Finding::ok(TOPIC, format!("its own, {version}")),
         Standing::Own(None) => Finding::ok(TOPIC, "its own, in no pool"),
-        Standing::Lent => Finding::ok(TOPIC, "lent, until an image with its own has passed"),
+        Standing::Lent => Finding::ok(
+            TOPIC,
+            "a temporary one, until the node has passed Verify on an image with the agent",
+        ),
         Standing::NoBootc => Finding::ok(TOPIC, "none, as the host has no bootc"),
         Standing::NotReady => Finding::warning(
             TOPIC,
@@ -135,7 +138,7 @@ fn finding(standing: Standing) -> Finding {
         ),
         Standing::Unknown => Finding::warning(
             TOPIC,
-            "none is known, but one in no pool does not report",
+            "none has reported; an agent reports only once its node is in a pool",
             "if the image has none, install the chart with `--set bootstrap=true`",
         ),
         Standing::LoanUnconfirmed => {

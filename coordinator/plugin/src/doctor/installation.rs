@@ -86,7 +86,9 @@ pub async fn coordinator(cluster: &Cluster) -> Result<Vec<Finding>> {
         Some(_) => Finding::problem(
             "coordinator",
             "no replica leads",
-            format!("see `kubectl describe pods -n {SYSTEM_NAMESPACE}`"),
+            format!(
+                "if you have just installed it, give it a minute; else see `kubectl describe pods -n {SYSTEM_NAMESPACE}`"
+            ),
         ),
     }])
 }

@@ -150,7 +150,7 @@ pub async fn of_programs(cluster: &Cluster) -> Result<Vec<Finding>> {
     if findings.is_empty() {
         findings.push(Finding::ok(
             "rights",
-            "the agents and the coordinator have theirs",
+            "the agents and the coordinator have the permissions that they need",
         ));
     }
     Ok(findings)

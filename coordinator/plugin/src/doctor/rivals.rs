@@ -51,7 +51,7 @@ pub async fn check(
     if findings.is_empty() {
         findings.push(Finding::ok(
             TOPIC,
-            "none is in the cluster, and no agent reports one",
+            "no other updater is in the cluster, and no agent reports one",
         ));
     }
     Ok(findings)

@@ -69,8 +69,8 @@ pub fn add_to(
         !forecast.changing.is_empty() && (is_unresolved || without_report > 0);
     if without_report > 0 {
         forecast.notes.push(format!(
-            "{without_report} of the nodes are in no pool yet and so do not report; each is taken to \
-             have an agent and another image"
+            "{without_report} of the nodes are in no pool yet and so do not report; this plan \
+             assumes that each has an agent and needs the update"
         ));
     }
 }

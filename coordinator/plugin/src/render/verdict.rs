@@ -34,7 +34,7 @@ pub fn standing(verdict: &Verdict, now: Timestamp) -> Vec<Line> {
             "{image} is in its last probation for {} more",
             time_between(now, ends)
         ),
-        _ => format!("{image} is not judged yet"),
+        _ => format!("{image} has not passed its last probation"),
     };
     let mut lines = vec![label("Verdict").and(Tone::Plain, standing)];
     if let Some(seen) = &verdict.seen {

@@ -192,7 +192,10 @@ fn consequences(
         message +=
             &format!(", and {not_ready} more once Ready, unless a rollback gets there first");
     }
-    message += ".\nA pod without a controller stays on its node, and outlives the reboot only if it restarts.";
+    message += ".";
+    if ready + not_ready > 0 {
+        message += "\nA pod without a controller is not evicted. It runs again after the reboot only if its restartPolicy says so.";
+    }
     message +=
         "\nThe spec stays as it is. Another image.ref, or a retry of the pool, ends the undo.";
     if !too_old.is_empty() {

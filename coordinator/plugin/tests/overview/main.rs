@@ -189,7 +189,7 @@ fn a_forecast_for_nodes_in_no_pool_says_what_it_assumes() {
     let made = forecast::of(&cluster(&[], &nodes), &[], &[], &pool(&image("a"), 1), NOW).unwrap();
     assert_eq!((made.groups.len(), made.blockers.len()), (1, 0));
     assert!(
-        made.notes[0].contains("taken to have an agent"),
+        made.notes[0].contains("assumes that each has an agent"),
         "{:?}",
         made.notes
     );

@@ -78,6 +78,11 @@ fn an_operator_can_do_each_steering_action_and_each_is_recorded_by_name() -> Res
     }
     let paused = format!("{user} paused the pool");
     mentions(&plugin(&scene, &["history", pool])?, &[&paused])?;
+    let held = format!("{user} ");
+    mentions(
+        &plugin(&scene, &["history", node])?,
+        &[&format!("Node {node}"), &held],
+    )?;
     let ledger = [
         "get",
         "configmap",
