@@ -80,7 +80,7 @@ fn three_commands_update_each_node_with_one_drained_reboot_and_leave_no_privileg
         &[
             "not installed yet",
             "you may install it",
-            "none is known",
+            "none has reported",
             "Problems: 0.",
         ],
     )?;
@@ -156,11 +156,15 @@ fn three_commands_update_each_node_with_one_drained_reboot_and_leave_no_privileg
         )
     })?;
 
+    for command in ["hold", "retry"] {
+        scene.lab.kubectl(&["bootc-rollout", command, "node-1"])?;
+    }
     guide.run("Delete the pools", 0)?;
     until("the agents to clean up", || {
         same(guide.run("Delete the pools", 1)?, "")
     })?;
     guide.run("Remove the manifests", 1)?;
+    guide.run("Remove the plugin's annotations", 0)?;
     nothing_is_left(&scene.lab, &scene.nodes)?;
     scene.observe_from_here()?;
     scene.finish(Rules::untouched())
