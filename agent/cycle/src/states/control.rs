@@ -38,6 +38,21 @@ pub fn alike_at(cx: &Cx, check: &Check) -> Option<Uptime> {
     }
 }
 
+/// Whether an outage has hidden the image before for so long that the trouble may have gone on
+/// there, and then ended by itself.
+pub fn has_missed_start(cx: &Cx, check: &Check) -> bool {
+    cx.memory.link.reconnected_at > check.since + check.job.health.timeout.max(KUBELET_START)
+}
+
+/// The host itself shows the state of its units, the kubelet's included, and of its link.
+fn shows_only_in_cluster(check: &Check, symptom: &Symptom) -> bool {
+    match symptom {
+        Symptom::Cluster | Symptom::Kubelet => false,
+        Symptom::Network | Symptom::Hook => true,
+        Symptom::Named(name) => !check.job.health.units.contains(name),
+    }
+}
+
 /// Takes a failed Verify back if it says nothing about the image. Goes on with the time at which to
 /// compare again.
 pub fn compare(cx: &Cx, check: &Check, fault: &Fault) -> Flow<Option<Uptime>> {
@@ -59,6 +74,11 @@ pub fn compare(cx: &Cx, check: &Check, fault: &Fault) -> Flow<Option<Uptime>> {
     excuse_if_elsewhere(cx, check, fault)?;
     if check.service == Service::Restored {
         return await_word_of_outage(cx, symptom);
+    }
+    if has_missed_start(cx, check) && shows_only_in_cluster(check, symptom) {
+        cx.ask_cluster()?;
+        let why = "an outage kept the node from comparing the image before";
+        return take_back(cx, check, fault, why);
     }
     match alike_at(cx, check) {
         Some(due) if cx.now >= due => {

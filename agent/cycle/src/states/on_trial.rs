@@ -130,7 +130,8 @@ fn watch(cx: &Cx, check: &Check, order: &Trial) -> Decision {
             .map(|since| since + length)
             .filter(|at| *at <= ends_at);
         if better_at.is_some_and(|at| at <= cx.now) {
-            findings.push(better(order, &watched.subject, length));
+            let may_convict = !control::has_missed_start(cx, check);
+            findings.push(better(order, &watched.subject, length, may_convict));
         } else if cx.now >= ends_at {
             findings.push(not_better(cx, watched));
         } else {
@@ -167,10 +168,9 @@ fn well_since(cx: &Cx, watched: &Watched, healthy_since: Uptime) -> Option<Uptim
     times.get(watched.well_before).copied()
 }
 
-fn better(order: &Trial, subject: &Subject, length: Duration) -> Finding {
-    let convicts = order
-        .question(subject)
-        .is_some_and(|question| question.convicts);
+fn better(order: &Trial, subject: &Subject, length: Duration, may_convict: bool) -> Finding {
+    let question = order.question(subject);
+    let convicts = may_convict && question.is_some_and(|question| question.convicts);
     Finding {
         subject: subject.clone(),
         answer: if convicts {

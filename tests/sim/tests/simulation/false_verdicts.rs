@@ -168,3 +168,29 @@ fn nodes_that_fail_on_both_images_hold_the_others_as_a_halt_would() {
     });
     world.finish();
 }
+
+#[test]
+fn a_trouble_that_ends_while_an_outage_hides_the_image_before_gives_no_verdict() {
+    let mut world = Setup::new(1, 1, Image::Good).start();
+    world.first_in(Phase::Rebooting);
+    world.inject(Fault::Trouble(0, Trouble::DaemonDown, mins(15)));
+    world.until(|world| world.reboots() == [2]);
+    world.inject(Fault::Trouble(0, Trouble::Partition, mins(20)));
+    world.until(|world| {
+        world
+            .degraded()
+            .contains("an outage kept the node from comparing")
+    });
+    world.finish();
+    assert_eq!(world.reboots(), [3]);
+}
+
+#[test]
+fn an_outage_does_not_hide_that_the_image_before_runs_the_kubelet() {
+    let mut world = Setup::new(1, 1, Image::NoKubelet).start();
+    world.until(|world| world.reboots() == [2]);
+    world.inject(Fault::Trouble(0, Trouble::Partition, mins(20)));
+    world.until(|world| world.phase(0) == Some(Phase::RolledBack) && world.cordoned() == 0);
+    world.stand_still(mins(60));
+    assert_eq!(world.fault(0), Some(Reason::HealthCheckFailed));
+}

@@ -113,6 +113,18 @@ fn trouble_that_ends_on_the_other_updated_nodes_too_convicts_nothing() {
 }
 
 #[test]
+fn trouble_that_ends_while_an_outage_hides_the_trial_convicts_nothing() {
+    let (mut world, host) = one_updated(eager(pinned(3, Image::Good)));
+    world.inject(Fault::Trouble(host, Trouble::AppDown, mins(15)));
+    world.resume();
+    world.until(|world| world.machines[host].runs(Image::Old) && world.cordoned() == 0);
+    world.inject(Fault::StopApi(mins(25)));
+    world.until(|world| !world.api.is_down);
+    world.acquit();
+    assert_eq!(sorted_reboots(&world), [1, 1, 3]);
+}
+
+#[test]
 fn an_excused_trouble_that_follows_the_image_to_a_second_node_stalls_the_pool() {
     let mut world = pinned(4, Image::Corrupting).start();
     world.stall_in_doubt("damage that outlasts a rollback");
