@@ -115,6 +115,8 @@ pub enum Wait {
     PodEnd(PodId, &'static str),
     #[display("pod {_0} to go (drain.{_1} is Block)")]
     PodRemoval(PodId, &'static str),
+    #[display("the taint {} to be lifted, as pod {_0} runs here", names::NEW)]
+    NewNodeServes(PodId),
     #[display("the eviction of pod {_0} ({_1})")]
     Eviction(PodId, String),
     #[display("volumes to detach: {}", text::some_of(_0, 2))]
@@ -181,7 +183,10 @@ impl Wait {
             Self::Window(_) | Self::Resume | Self::HaltEnd => WaitReason::Pool,
             Self::WayBack(_) => WaitReason::NoWayBack,
             Self::Eviction(..) => WaitReason::RefusedEviction,
-            Self::PodEnd(..) | Self::PodRemoval(..) | Self::HungPod(..) => WaitReason::BlockingPod,
+            Self::PodEnd(..)
+            | Self::PodRemoval(..)
+            | Self::HungPod(..)
+            | Self::NewNodeServes(_) => WaitReason::BlockingPod,
             Self::Pods(pods) => pods
                 .iter()
                 .map(Self::reason)

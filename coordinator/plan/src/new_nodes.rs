@@ -200,7 +200,7 @@ fn obstacle_of_node(node: &NodeView, report: Option<&Report>) -> Option<&'static
     } else if node.is_kept_back() {
         "it is on hold, or being removed"
     } else if report.wait_reason == Some(WaitReason::BlockingPod) {
-        "a pod on it blocks the drain"
+        "it runs a workload's pod already, or one that blocks the drain"
     } else {
         return None;
     };
@@ -240,6 +240,9 @@ fn up_to_date(node: &NodeView, pool: &Pool) -> News {
 }
 
 fn stale(node: &NodeView, why: &str) -> News {
-    let message = format!("{} takes pods without an update, as {why}", node.name);
+    let message = format!(
+        "{} takes pods on the image that it has, as {why}",
+        node.name
+    );
     News::warning("NewNodeNotUpdated", &message)
 }

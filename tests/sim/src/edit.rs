@@ -72,6 +72,8 @@ pub enum Edit {
     ReplaceMachine(usize, Time),
     /// The same, and it registers with the taint of a new node.
     JoinAsNew(usize, Time),
+    /// Sets that taint on a Node that keeps its pods.
+    TaintAsNew(usize),
     /// At the console, boots a host on a bad image into a good one, or reboots one that is stuck with an armed image.
     Repair(usize),
     StartAgent(usize),
@@ -225,6 +227,9 @@ impl World {
                 let machine = &mut self.machines[host];
                 (machine.registers_as_new, machine.admitted) = (true, None);
                 self.edit(Edit::ReplaceMachine(host, gone_for));
+            }
+            Edit::TaintAsNew(host) => {
+                self.change_node(host, |node| node.taints.push(names::NEW.into()));
             }
             Edit::StartAgent(host) => self.start_agent(host),
             Edit::Repair(host) => self.repair(host),

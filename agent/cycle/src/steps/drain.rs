@@ -109,10 +109,23 @@ pub fn blocker(cx: &Cx, settings: &Settings) -> Option<Wait> {
     if let Some(why) = blocking_pod(cx, &settings.rules.blocking_pods) {
         return Some(why);
     }
+    if let Some(pod) = served_though_new(cx) {
+        return Some(Wait::NewNodeServes(pod.id.clone()));
+    }
     let (pod, fate) = remaining(cx, &settings.drain)
         .into_iter()
         .find(|(_, fate)| fate.prevents_drain())?;
     Some(wait_for(cx, pod, fate))
+}
+
+/// A new node goes outside the windows and the budget, because it serves nobody. But a kubelet
+/// that registers again, or a person, can set that taint on a node that has pods.
+fn served_though_new<'a>(cx: &Cx<'a>) -> Option<&'a Pod> {
+    cx.node.filter(|node| node.is_new())?;
+    cx.pods()?.iter().find(|pod| {
+        let is_workload = matches!(pod.owner, Owner::Nobody | Owner::Controller { .. });
+        is_workload && !pod.finished && pod.terminating.is_none()
+    })
 }
 
 /// The wait for a pod that matches `blockingPodSelectors`. Such a pod that slips in before the

@@ -8,6 +8,7 @@ use rollout_api::{NodeView, Phase, Pool, Slot, Version, names};
 use super::Rule;
 use super::witness::{Commit, TheirCordon, allowed, is_paused};
 use crate::milestone::Milestone;
+use crate::model::workload::App;
 use crate::world::Actor;
 use crate::{Image, World};
 
@@ -52,7 +53,8 @@ impl World {
             .get()
             .is_none_or(|report| report.phase == Phase::Draining);
         if goes_out && begins && self.slot_of(host).is_some_and(Slot::is_outside_budget) {
-            let serves = !new.is_new();
+            let has_web = self.api.workload.on(host).any(|pod| pod.app == App::Web);
+            let serves = !new.is_new() || has_web;
             self.require_of(
                 host,
                 !serves,

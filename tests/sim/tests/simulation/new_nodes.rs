@@ -70,6 +70,25 @@ fn ten_join_while_the_window_is_shut_and_none_serves_before_it_is_updated() {
 }
 
 #[test]
+fn serving_nodes_that_get_the_taint_keep_to_the_window() {
+    let shut = vec![Setup::window("20:00", "22:00")];
+    let mut world = with_spec(SERVING, 1, |spec| spec.rollout.windows = shut).start();
+    world.until(|world| (0..SERVING).all(|host| world.phase(host) == Some(Phase::Staged)));
+    let serves = |host: &usize| world.api.workload.on(*host).any(|it| it.app == App::Web);
+    let serving = Vec::from_iter((0..SERVING).filter(serves));
+    assert!(!serving.is_empty());
+    for &host in &serving {
+        world.edit(Edit::TaintAsNew(host));
+    }
+    for &host in &serving {
+        let said = admitted(&mut world, host);
+        assert!(said.contains("runs a workload's pod already"), "{said}");
+    }
+    world.stand_still(mins(30));
+    assert_eq!(world.reboots(), [0; SERVING]);
+}
+
+#[test]
 fn a_new_node_neither_waits_for_a_rollout_nor_holds_it_up() {
     let mut world = with_spec(4, 1, |_| ()).start();
     world.edit(Edit::ReplaceMachine(3, mins(100_000)));
@@ -149,7 +168,7 @@ fn each_thing_that_keeps_the_target_from_a_new_node_lifts_its_taint_and_is_named
         join(&mut world, SERVING);
         let said = admitted(&mut world, SERVING);
         assert!(
-            said.contains("without an update") && said.contains(words),
+            said.contains("on the image that it has") && said.contains(words),
             "{said}"
         );
         assert!(world.now < joined_at + mins(2), "{said}");
@@ -201,7 +220,7 @@ fn new_nodes_that_fail_go_back_and_serve_and_then_take_the_fix_within_the_budget
     let joining = SERVING..SERVING + 3;
     joining.clone().for_each(|host| join(&mut world, host));
     for host in joining.clone() {
-        assert!(admitted(&mut world, host).contains("without an update"));
+        assert!(admitted(&mut world, host).contains("on the image that it has"));
         world.until(|world| world.phase(host) == Some(Phase::RolledBack));
         assert_eq!(world.fault(host), Some(Reason::HealthCheckFailed));
     }
