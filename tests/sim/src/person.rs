@@ -151,6 +151,10 @@ impl World {
                     .nth(1)
                     .map(str::to_owned)
             };
+            // The namespace is also the plugin's name, which an earlier command may have.
+            let lease = sentence
+                .split_once(&format!("lease -n {} ", names::NAMESPACE))
+                .and_then(|(_, rest)| rest.split(' ').next().map(str::to_owned));
             let mut take = |is_named: bool, edit: Option<Edit>| {
                 edits.extend(edit.filter(|edit| is_named && !edits.contains(edit)));
             };
@@ -170,10 +174,7 @@ impl World {
             };
             take(is_stuck && is_image_good, Some(Edit::SetImage(name, other)));
             take(says(names::RETRY), Some(Edit::RetryPool(name)));
-            take(
-                says(names::RELEASE),
-                after(names::NAMESPACE).map(Edit::ReleaseLease),
-            );
+            take(says(names::RELEASE), lease.map(Edit::ReleaseLease));
             take(
                 says("spec.rollout.paused"),
                 Some(Edit::SetPaused(name, false)),

@@ -22,6 +22,9 @@ pub struct Strike {
     /// `None` if it hits every host.
     host: Option<usize>,
     from: Time,
+    /// When its cause ends.
+    ends: Time,
+    /// The latest time until which it can show.
     until: Time,
 }
 
@@ -85,24 +88,41 @@ impl World {
 
     pub(crate) fn witness_fault(&mut self, fault: &Fault) {
         let (host, lasts) = match *fault {
-            // A pod that has crashed stays down until the kubelet's pause is over.
-            Fault::Trouble(host, Trouble::AppDown, lasts) => {
-                (Some(host), lasts + lasts.min(LONGEST_BACKOFF))
-            }
             Fault::Trouble(host, _, lasts) | Fault::PowerCut(host, lasts) => (Some(host), lasts),
             Fault::Reboot(host) => (Some(host), mins(1)),
             // It can be the first of two faults, but is no excuse by itself.
             Fault::WedgePod(host, _) => (Some(host), Time::ZERO),
-            Fault::BreakApp(_, lasts) => (None, lasts + lasts.min(LONGEST_BACKOFF)),
             Fault::StopCoordinator(_, lasts) if lasts <= secs(1) && !self.api.is_down => return,
-            Fault::StopApi(lasts) | Fault::StopCoordinator(_, lasts) => (None, lasts),
+            Fault::BreakApp(_, lasts)
+            | Fault::StopApi(lasts)
+            | Fault::StopCoordinator(_, lasts) => (None, lasts),
             _ => return,
         };
+        // A pod that has crashed stays down until the kubelet's pause is over.
+        let pause = match fault {
+            Fault::Trouble(_, Trouble::AppDown, _) | Fault::BreakApp(..) => {
+                lasts.min(LONGEST_BACKOFF)
+            }
+            _ => Time::ZERO,
+        };
+        // In the model, two troubles of one kind on one host end together, with the first to end.
+        let mut ends = self.now + lasts;
+        for other in &mut self.history.strikes {
+            if let (Fault::Trouble(_, one, _), Fault::Trouble(_, another, _)) =
+                (fault, &other.fault)
+                && (host, one) == (other.host, another)
+                && self.now < other.ends
+            {
+                ends = ends.min(other.ends);
+                other.ends = ends;
+            }
+        }
         self.history.strikes.push(Strike {
             fault: fault.clone(),
             host,
             from: self.now,
-            until: self.now + lasts,
+            ends,
+            until: self.now + lasts + pause,
         });
     }
 
@@ -124,7 +144,7 @@ impl World {
             let is_known =
                 matches!(strike.fault, Fault::StopApi(_) | Fault::StopCoordinator(..)) && is_alone;
             let is_long = strike.until >= strike.from + HARMLESS || struck.len() > 1;
-            !is_known && is_long && strike.until < self.machines[host].booted_at + CONTROL
+            !is_known && is_long && strike.ends < self.machines[host].booted_at + CONTROL
         };
         // Excuse 1: the trouble ended while the node went back.
         // Excuse 2: trouble struck its second try too.
