@@ -6,7 +6,8 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
-use rollout_api::names::SYSTEM_NAMESPACE;
+use rollout_api::NodeView;
+use rollout_api::names::{NEW, SYSTEM_NAMESPACE};
 
 use super::Finding;
 use crate::cluster::Cluster;
@@ -60,11 +61,12 @@ pub async fn policy(cluster: &Cluster) -> Result<Vec<Finding>> {
     }
     let mut findings = Vec::new();
     for (name, danger) in needed {
-        let is_there = cluster.call(policies.get_opt(name)).await?.is_some()
-            && cluster.call(bindings.get_opt(name)).await?.is_some();
-        if !is_there {
-            let message =
-                format!("the admission policy {name} or its binding is missing, so {danger}");
+        let has_policy = cluster.call(policies.get_opt(name)).await?.is_some();
+        let binding = cluster.call(bindings.get_opt(name)).await?;
+        if !has_policy || !binding.is_some_and(|binding| enforces(binding, name)) {
+            let message = format!(
+                "the admission policy {name} is missing, or its binding does not deny, so {danger}"
+            );
             findings.push(Finding::problem("policy", message, APPLY_AGAIN));
         }
     }
@@ -75,6 +77,24 @@ pub async fn policy(cluster: &Cluster) -> Result<Vec<Finding>> {
         ));
     }
     Ok(findings)
+}
+
+fn enforces(binding: ValidatingAdmissionPolicyBinding, policy: &str) -> bool {
+    let spec = binding.spec.unwrap_or_default();
+    let mut actions = spec.validation_actions.into_iter().flatten();
+    spec.policy_name.as_deref() == Some(policy) && actions.any(|action| action == "Deny")
+}
+
+/// For a cluster without the CRD, in which no coordinator can work.
+pub fn stranded_new_nodes(nodes: &[NodeView]) -> Option<Finding> {
+    let tainted = nodes.iter().filter(|node| node.is_new());
+    let names = Vec::from_iter(tainted.map(|node| node.name.clone()));
+    if names.is_empty() {
+        return None;
+    }
+    let message = format!("without the CRD nothing lifts the taint {NEW}, so no pod comes");
+    let fix = format!("install the chart, or run `kubectl taint node NODE {NEW}-`");
+    Some(Finding::problem("new nodes", message, fix).on(names))
 }
 
 pub async fn coordinator(cluster: &Cluster) -> Result<Vec<Finding>> {

@@ -141,6 +141,8 @@ async fn examine_nodes(
             "new nodes",
             rights::for_new_nodes(cluster, &nodes).await,
         ));
+    } else {
+        findings.extend(installation::stranded_new_nodes(&nodes));
     }
     let lenders = agents::lenders(cluster).await.unwrap_or_else(|error| {
         findings.extend(or_unchecked("bootstrap", Err(error)));

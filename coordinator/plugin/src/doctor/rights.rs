@@ -54,8 +54,9 @@ const OF_AGENTS: [Right; 4] = [
     ("list watch patch", "leases.coordination.k8s.io", NAMESPACE),
     ("get", "secrets", NAMESPACE),
 ];
-const OF_COORDINATOR: [Right; 6] = [
+const OF_COORDINATOR: [Right; 7] = [
     ("list watch", "nodes", ""),
+    ("create", "events", "default"),
     ("list watch", "rolloutpools.bootc-rollout.dev", ""),
     ("patch", "rolloutpools.bootc-rollout.dev/status", ""),
     (

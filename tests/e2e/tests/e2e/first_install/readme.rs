@@ -88,6 +88,15 @@ fn three_commands_update_each_node_with_one_drained_reboot_and_leave_no_privileg
         &doctor(&scene, &["--as=nobody"], 1)?,
         &["you may not create customresourcedefinitions"],
     )?;
+    let new = "bootc-rollout.dev/new:NoSchedule";
+    scene.lab.kubectl(&["taint", "node", "node-2", new])?;
+    mentions(
+        &doctor(&scene, &[], 1)?,
+        &["nothing lifts the taint", "(node-2)"],
+    )?;
+    scene
+        .lab
+        .kubectl(&["taint", "node", "node-2", &format!("{new}-")])?;
     scene
         .workloads
         .controller("Deployment", "shop", 2, json!({}))?;
@@ -129,18 +138,27 @@ fn three_commands_update_each_node_with_one_drained_reboot_and_leave_no_privileg
     ])?;
     let binding = "validatingadmissionpolicybinding/bootc-rollout-operator";
     scene.lab.kubectl(&["delete", binding])?;
-    scene.lab.kubectl(&[
-        "taint",
-        "node",
-        "node-1",
-        "bootc-rollout.dev/new:NoSchedule",
-    ])?;
+    let binding = "validatingadmissionpolicybinding/bootc-rollout-agent";
+    let actions = |action: &str| {
+        let patch = json!({"spec": {"validationActions": [action]}}).to_string();
+        scene.lab.kubectl(&[
+            "patch",
+            binding,
+            "--type=merge",
+            "--field-manager=helm",
+            "-p",
+            &patch,
+        ])
+    };
+    actions("Audit")?;
+    scene.lab.kubectl(&["taint", "node", "node-1", new])?;
     let problems = [
         "/kured reboots nodes",
         "the kubelets may not impersonate",
         "an operator can change a pool's spec",
         "may not lift the taint bootc-rollout.dev/new, so no pod comes (node-1)",
-        "Problems: 4.",
+        "a node can write anything to a slot",
+        "Problems: 5.",
     ];
     until("each problem", || {
         mentions(&doctor(&scene, &[], 1)?, &problems)
@@ -148,6 +166,7 @@ fn three_commands_update_each_node_with_one_drained_reboot_and_leave_no_privileg
     scene
         .lab
         .kubectl(&["taint", "node", "node-1", "bootc-rollout.dev/new-"])?;
+    actions("Deny")?;
     guide.run("End the bootstrap", 0)?;
     until("only kured to be left", || {
         mentions(
