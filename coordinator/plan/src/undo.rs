@@ -26,12 +26,14 @@ pub(crate) fn take_up_request<'a>(
     };
     let mut status = pool.status.clone();
     status.observed_undo = Some(request.text.clone());
+    let stored = cluster.ledger_of(&pool.name);
+    let on_record = stored
+        .and_then(|stored| stored.ledger.as_ref().ok()?.undone.clone())
+        .filter(|undone| undone.request.as_ref() == Some(&request.text));
     if status.observed_generation == 0 {
         // A pool that is made anew, as from a backup, can bring the annotation of an undo that
         // ended long ago.
-        let stored = cluster.ledger_of(&pool.name);
-        let in_force = stored.and_then(|stored| stored.ledger.as_ref().ok()?.undone.clone());
-        status.undone = in_force.filter(|undone| undone.request.as_ref() == Some(&request.text));
+        status.undone = on_record;
     } else if pool.undo_request().is_some() {
         let left = pool
             .undone()
@@ -42,7 +44,9 @@ pub(crate) fn take_up_request<'a>(
             to: request.to.to_string(),
             reference: request.reference.clone(),
             retry: pool.retry.clone(),
-            since: stored_time(now),
+            // The status waits for the ledger, which a time that moves with each plan would never
+            // let come to rest.
+            since: on_record.map_or(stored_time(now), |undone| undone.since),
             cause: "a person asked for that".into(),
             request: Some(request.text.clone()),
         });
@@ -140,7 +144,10 @@ impl<'a> Assessment<'a> {
     /// had too.
     fn final_at(&self, failure: &NodeFailure, now: Timestamp) -> Option<Timestamp> {
         let slot = self.roster.held_by(&failure.node)?.slot;
-        Some(failure.at.filter(|at| *at <= now && slot.interrupted)? + AFTER_OUTAGE)
+        // Just after an outage, the mark may still be on its way to the slot.
+        let is_recent = |outage: Timestamp| now < outage + AFTER_OUTAGE;
+        let is_interrupted = slot.interrupted || self.roster.outage.is_some_and(is_recent);
+        Some(failure.at.filter(|at| *at <= now && is_interrupted)? + AFTER_OUTAGE)
     }
 
     /// Whether every member that can come back by itself has done so.

@@ -256,6 +256,19 @@ fn a_persons_undo_outlasts_other_edits_and_ends_with_a_new_ref_or_a_retry() {
 }
 
 #[test]
+fn an_undo_keeps_its_time_between_the_ledger_and_the_status() {
+    let on_record = |world: &World| world.api.ledgers[POOL].ledger.as_ref().ok()?.undone.clone();
+    let mut world = nearly_done(Setup::new(3, 1, Image::Good));
+    world.edit(Edit::Undo(POOL));
+    world.until(|world| on_record(world).is_some());
+    let first = on_record(&world);
+    world.inject(Fault::StopCoordinator(0, secs(20)));
+    assert_eq!(world.api.pools[POOL].undone(), None);
+    world.until(|world| world.api.pools[POOL].undone().is_some());
+    assert_eq!(world.api.pools[POOL].undone(), first.as_ref());
+}
+
+#[test]
 fn a_bare_pod_or_one_that_hangs_stays_on_the_way_back() {
     let mut world = nearly_done(Setup::new(3, 1, Image::Good));
     world.edit(Edit::StartPod(App::Bare, 1));
