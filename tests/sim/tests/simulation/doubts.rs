@@ -236,3 +236,20 @@ fn losing_the_right_to_list_pods_ends_no_doubt() {
     world.edit(Edit::RetryPool(POOL));
     world.judge();
 }
+
+#[test]
+fn one_more_replica_that_fits_nowhere_raises_no_doubt_while_its_sibling_moves() {
+    let mut setup = Setup::new(3, 1, Image::Good);
+    (setup.pods, setup.more_pods) = (vec![App::Daemon], vec![(1, App::Pinned)]);
+    let mut world = setup.start();
+    assert_eq!(world.first_in(Phase::Rebooting), 0);
+    world.edit(Edit::StartPod(App::Pinned, 2));
+    world.edit(Edit::ReplaceMachine(2, mins(100_000)));
+    world.edit(Edit::SetHold(1, true));
+    world.pass(mins(2));
+    world.edit(Edit::SetHold(1, false));
+    world.until(|world| world.phase(1) == Some(Phase::Rebooting));
+    world.keep(secs(20), |world| verdict(world).doubts.is_empty());
+    world.acquit();
+    assert_eq!(world.reboots()[0], 1);
+}

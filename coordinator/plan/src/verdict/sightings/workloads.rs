@@ -157,7 +157,7 @@ impl<'a> Comparison<'_, 'a> {
     /// A pod waits for a node in many a drain. It is in doubt if it still does when the node that it
     /// was waiting for is back.
     fn of_unscheduled(&self) -> Option<Sighting> {
-        if !self.before.was_on_member {
+        if !self.before.was_on_member || self.count.well + self.in_mid_move() >= self.before.well {
             return None;
         }
 
@@ -178,6 +178,14 @@ impl<'a> Comparison<'_, 'a> {
             is_excused: false,
         };
         Some(sighting).filter(|_| !overdue.is_empty())
+    }
+
+    /// How many pods wait for a node that has yet to come back. If only those are missing, then a
+    /// pod that has long fitted nowhere is one more than the workload had.
+    fn in_mid_move(&self) -> usize {
+        let last_return = self.returned.last().map(|(at, _)| *at);
+        let is_later = |pod: &&&PodView| Some(pod.runs.created) > last_return;
+        self.count.unscheduled.iter().filter(is_later).count()
     }
 
     /// The first node to come back after the pod was made. If the workload runs there, the pod waits
