@@ -250,7 +250,11 @@ impl World {
                 .iter()
                 .filter(|host| is_server(host) && Some(&self.machines[**host].name) != taker)
                 .count();
-            slot.is_control_plane() && !keeps_majority(servers, missed)
+            // A holder whose Node is gone, or has lost the role, takes no member away.
+            let is_taker = |host: usize| Some(&self.machines[host].name) == taker;
+            let takes_member =
+                taker.is_none() || (0..self.machines.len()).filter(is_server).any(is_taker);
+            slot.is_control_plane() && takes_member && !keeps_majority(servers, missed)
         };
         let is_safe = !open().any(is_unsafe);
         self.require(is_safe, Rule::ControlPlane, || {
