@@ -55,8 +55,12 @@ pub fn revision(status: &PoolStatus, revision: &Revision) -> String {
 /// The name of an image where it stands alone in a sentence: its version, or else its short digest.
 pub fn in_sentence(status: &PoolStatus, digest: &Digest) -> String {
     match status.version_of(&digest.to_string()) {
-        // The page takes what stands between backticks for a command.
-        Some(version) => plain(version, VERSION_LIMIT).replace('`', "'"),
+        Some(version) => without_backticks(&plain(version, VERSION_LIMIT)),
         None => digest.short().into(),
     }
+}
+
+/// The page takes what stands between backticks for a command.
+pub(crate) fn without_backticks(version: &str) -> String {
+    version.replace('`', "'")
 }

@@ -1,13 +1,13 @@
 //! The words for what a person can do, with the commands to type.
 
 use rollout_api::settings::is_object_name;
-use rollout_api::{Digest, Pool, Slot, names};
+use rollout_api::{Digest, NodeView, Pool, Slot, names};
 
 use super::Words;
 use crate::remedy::{Image, Remedy};
 use crate::roster::Held;
-use crate::versions;
 use crate::wait::Wait;
+use crate::{evidence, versions};
 
 /// The command that expedites the pool's target. While a newer image waits for its minimum age it
 /// names the digest, as the plugin could take that image to be meant.
@@ -62,7 +62,7 @@ impl<'a> Words<'a> {
         };
         match remedy {
             Remedy::Undo { to, is_named } => {
-                let version = versions::in_sentence(&self.pool.status, to);
+                let version = self.earlier_image(to);
                 let flag = if *is_named {
                     format!(" --to {}", to.short())
                 } else {
@@ -154,6 +154,26 @@ impl<'a> Words<'a> {
             _ => String::new(),
         };
         format!("set another image{which}")
+    }
+
+    /// The image that the nodes ran before a pool's first rollout is not in its history, so only
+    /// they know its version.
+    fn earlier_image(self, digest: &Digest) -> String {
+        let runs_it = |node: &&NodeView| {
+            node.report.get().is_some_and(|report| {
+                report.image_version.is_some() && evidence::image(report).as_ref() == Some(digest)
+            })
+        };
+        let mut nodes = self
+            .assessment
+            .roster
+            .members
+            .iter()
+            .map(|member| member.node);
+        match nodes.find(runs_it).and_then(versions::of_node) {
+            Some(version) => versions::without_backticks(&version),
+            None => versions::in_sentence(&self.pool.status, digest),
+        }
     }
 
     fn reference(self, digest: &Digest) -> String {

@@ -65,6 +65,7 @@ fn the_demo_shows_a_doubt_a_trial_the_application_whole_again_and_the_fix() -> R
             "a doubt about Deployment demo/web",
             "a trial on node-",
             "FailedInProbation",
+            "Go back to v1",
             "all 6 pods are Ready again",
             "AllUpdated, 4/4 updated",
         ],
