@@ -21,7 +21,7 @@ function note({ subject, stage, proven, open, since, message }) {
 function standing({ undone, judged, probationEnds }) {
   if (undone) return "the pool has gone back from it";
   if (judged) return "it has passed its last probation";
-  return probationEnds ? `last probation until ${when(probationEnds)}` : "not judged yet";
+  return probationEnds ? `last probation until ${when(probationEnds)}` : "it has not passed its last probation";
 }
 
 /** @param {Verdict | null} verdict */

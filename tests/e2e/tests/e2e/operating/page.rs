@@ -231,6 +231,9 @@ fn a_pause_and_a_hold_say_so_with_the_command_that_ends_them_and_no_pool_shows_t
     )?;
     page.screenshot("empty")?;
     page.screenshot_at(390, "empty-narrow")?;
+    page.holds(
+        "(list => list.scrollWidth <= list.clientWidth)(document.querySelector('#none ol'))",
+    )?;
     page.holds("document.documentElement.scrollWidth <= innerWidth")?;
     let manifest = page.evaluate("document.querySelector('#none pre').textContent")?;
     scene
