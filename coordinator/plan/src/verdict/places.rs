@@ -39,6 +39,8 @@ pub fn of_all<'a>(
                 Place::Neither
             }
         }
+        // A report from an earlier boot can arrive late, when the node runs the target already.
+        Some(report) if evidence::is_outdated(node, report) => Place::Neither,
         Some(report) if !is_old(report, target, left_in_doubt) => Place::Neither,
         _ => Place::Old,
     };
