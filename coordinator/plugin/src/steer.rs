@@ -21,7 +21,7 @@ pub async fn pause(cluster: &Cluster, name: &str) -> Result<Change> {
     )
     .await?;
     let message = format!(
-        "Pool {name} is paused. A node that has committed to its reboot finishes; no other starts."
+        "Pool {name} is paused. A node that has already begun to reboot finishes; no other starts."
     );
     Ok(Change::of("rolloutpool", name, message))
 }
@@ -176,7 +176,7 @@ pub async fn approve(cluster: &Cluster, name: &str) -> Result<Change> {
     .await?;
     let revision = versions::revision(&pool.status, revision);
     let message = format!(
-        "Step {step} of pool {name} is approved for {revision}. More nodes start once its pause is over."
+        "Step {step} of pool {name} is approved for {revision}. More nodes start now, or once the step's pause is over."
     );
     Ok(Change::of("rolloutpool", name, message))
 }

@@ -50,7 +50,9 @@ pub async fn resolve(
             pool.name
         ),
         TagAnswer::Unknown(why) => {
-            format!("The registry could not be asked for {tag} from here: {why}")
+            format!(
+                "The registry could not be asked for {tag} from here, though the coordinator may have the settings for it: {why}"
+            )
         }
     };
     Ok(Some(plain(&note, LONGEST_ERROR)))

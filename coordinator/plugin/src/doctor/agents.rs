@@ -138,14 +138,16 @@ fn finding(standing: Standing) -> Finding {
         ),
         Standing::Unknown => Finding::warning(
             TOPIC,
-            "none has reported; an agent reports only once its node is in a pool",
+            "none has reported, which is normal while the node is in no pool",
             "if the image has none, install the chart with `--set bootstrap=true`",
         ),
-        Standing::LoanUnconfirmed => {
-            Finding::warning(TOPIC, "its bootstrap pod runs, and has no result yet", logs)
-        }
+        Standing::LoanUnconfirmed => Finding::warning(
+            TOPIC,
+            "the bootstrap pod runs, and has no result yet; give it a minute",
+            logs,
+        ),
         Standing::LoanFails(why) => {
-            Finding::problem(TOPIC, format!("its bootstrap pod fails: {why}"), logs)
+            Finding::problem(TOPIC, format!("the bootstrap pod fails: {why}"), logs)
         }
         Standing::NoPod => Finding::problem(
             TOPIC,

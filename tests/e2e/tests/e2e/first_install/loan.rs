@@ -31,7 +31,7 @@ fn an_agent_that_does_not_start_is_explained_without_a_login(scene: &Scene) -> R
     let (node, file) = (scene.node(), "/etc/bootc-rollout/agent.toml");
     node.host.write(file, "boot_gaurd = false\n")?;
     node.label(names::AGENT, None)?;
-    wait_for_doctor(scene, &["its bootstrap pod fails", file, "boot_gaurd"])?;
+    wait_for_doctor(scene, &["the bootstrap pod fails", file, "boot_gaurd"])?;
     node.host.exec(&["rm", file])?;
     replace_pod(scene)
 }
