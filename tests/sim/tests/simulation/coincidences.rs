@@ -7,6 +7,7 @@ use sim::model::watch::Kind;
 use sim::model::workload::App;
 use sim::{CONTROL_PLANE, Edit, Fault, Image, Mishap, POOL, Setup, World, mins, secs};
 
+use crate::scenes::{Scene, pinned};
 use crate::script::{Script, each_state, with_spec};
 
 #[test]
@@ -166,4 +167,20 @@ fn on_a_node_that_others_keep_writing_a_cordon_that_timed_out_does_not_land_afte
     }
     assert!(states >= 3, "the pause came at only {states} moments");
     world.finish();
+}
+
+#[test]
+fn a_report_from_before_the_reboot_that_lands_after_it_does_not_clear_the_image() {
+    let mut world = pinned(1, Image::NoPulls).start();
+    let (start, mut states) = (world.now, 0);
+    while world.phase(0) != Some(Phase::Rebooting) {
+        assert!(world.step(start + mins(30)).expect("no promise breaks"));
+        if world.phase(0) == Some(Phase::Draining) {
+            let mut late = world.clone();
+            late.inject(Fault::Mishap(0, Mishap::LandsAfter(secs(59))));
+            late.stop_and_mend();
+            states += 1;
+        }
+    }
+    assert!(states >= 3, "the write was late at only {states} moments");
 }
