@@ -175,9 +175,10 @@ fn three_commands_update_each_node_with_one_drained_reboot_and_leave_no_privileg
         )
     })?;
 
-    for command in ["hold", "retry"] {
-        scene.lab.kubectl(&["bootc-rollout", command, "node-1"])?;
-    }
+    scene
+        .lab
+        .kubectl(&["bootc-rollout", "hold", "node-1", "--reason=a backup"])?;
+    scene.lab.kubectl(&["bootc-rollout", "retry", "node-1"])?;
     guide.run("Delete the pools", 0)?;
     until("the agents to clean up", || {
         same(guide.run("Delete the pools", 1)?, "")
