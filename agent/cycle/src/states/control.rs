@@ -38,10 +38,10 @@ pub fn alike_at(cx: &Cx, check: &Check) -> Option<Uptime> {
     }
 }
 
-/// Whether an outage has hidden the image before for so long that the trouble may have gone on
+/// Whether outages have hidden the image before for so long that the trouble may have gone on
 /// there, and then ended by itself.
-pub fn has_missed_start(cx: &Cx, check: &Check) -> bool {
-    cx.memory.link.reconnected_at > check.since + check.job.health.timeout.max(KUBELET_START)
+pub fn was_blind_too_long(cx: &Cx, check: &Check) -> bool {
+    cx.memory.link.downtime >= check.job.health.timeout.max(KUBELET_START)
 }
 
 /// The host itself shows the state of its units, the kubelet's included, and of its link.
@@ -75,7 +75,7 @@ pub fn compare(cx: &Cx, check: &Check, fault: &Fault) -> Flow<Option<Uptime>> {
     if check.service == Service::Restored {
         return await_word_of_outage(cx, symptom);
     }
-    if has_missed_start(cx, check) && shows_only_in_cluster(check, symptom) {
+    if was_blind_too_long(cx, check) && shows_only_in_cluster(check, symptom) {
         cx.ask_cluster()?;
         let why = "an outage kept the node from comparing the image before";
         return take_back(cx, check, fault, why);

@@ -130,7 +130,7 @@ fn watch(cx: &Cx, check: &Check, order: &Trial) -> Decision {
             .map(|since| since + length)
             .filter(|at| *at <= ends_at);
         if better_at.is_some_and(|at| at <= cx.now) {
-            let may_convict = !control::has_missed_start(cx, check);
+            let may_convict = !control::was_blind_too_long(cx, check);
             findings.push(better(order, &watched.subject, length, may_convict));
         } else if cx.now >= ends_at {
             findings.push(not_better(cx, watched));

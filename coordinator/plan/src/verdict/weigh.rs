@@ -125,6 +125,12 @@ impl Verdict {
         });
         let mut returned = Vec::from_iter(verified);
         returned.sort_by_key(|(at, node)| (*at, &node.name));
+        let mut reports = facts
+            .roster
+            .members
+            .iter()
+            .filter_map(|member| member.node.report.get());
+        let is_any_in_cycle = reports.any(|report| report.phase.is_disruptive());
         let (mut seen, mut all) = (0, 0);
         for (id, count) in census {
             let Some(before) = self.baseline.of(*id) else {
@@ -144,6 +150,7 @@ impl Verdict {
                 before,
                 settings: facts.settings,
                 returned: &returned,
+                is_any_in_cycle,
                 now: facts.now,
             };
             let look = comparison.look(

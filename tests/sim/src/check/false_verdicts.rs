@@ -22,7 +22,7 @@ pub struct Strike {
     /// `None` if it hits every host.
     host: Option<usize>,
     from: Time,
-    /// When its cause ends.
+    /// When its cause ends. A pod that is made anew is well from then on, with no pause.
     ends: Time,
     /// The latest time until which it can show.
     until: Time,

@@ -125,6 +125,19 @@ fn trouble_that_ends_while_an_outage_hides_the_trial_convicts_nothing() {
 }
 
 #[test]
+fn a_moment_without_the_api_server_late_in_a_trial_spares_no_image() {
+    let mut world = pinned(3, Image::LateCrash).start();
+    world.until_doubt(Stage::OnTrial);
+    let host = world.first_in(Phase::RollingBack);
+    world.until(|world| world.machines[host].runs(Image::Old));
+    world.pass(mins(5) + secs(10));
+    assert_eq!(world.phase(host), Some(Phase::RollingBack));
+    world.inject(Fault::BreakWatches(host, secs(1)));
+    world.until(|world| world.phase(host) != Some(Phase::RollingBack));
+    assert_eq!(world.fault(host), Some(Reason::FailedInProbation));
+}
+
+#[test]
 fn an_excused_trouble_that_follows_the_image_to_a_second_node_stalls_the_pool() {
     let mut world = pinned(4, Image::Corrupting).start();
     world.stall_in_doubt("damage that outlasts a rollback");

@@ -18,6 +18,8 @@ pub struct Comparison<'r, 'a> {
     /// The updated nodes that are Ready and may be scheduled, each after the time at which it passed
     /// Verify, the earliest first.
     pub returned: &'r [(Timestamp, &'a NodeView)],
+    /// Some member is between its drain and the end of its Verify.
+    pub is_any_in_cycle: bool,
     pub now: Timestamp,
 }
 
@@ -183,6 +185,9 @@ impl<'a> Comparison<'_, 'a> {
     /// How many pods wait for a node that has yet to come back. If only those are missing, then a
     /// pod that has long fitted nowhere is one more than the workload had.
     fn in_mid_move(&self) -> usize {
+        if !self.is_any_in_cycle {
+            return 0;
+        }
         let last_return = self.returned.last().map(|(at, _)| *at);
         let is_later = |pod: &&&PodView| Some(pod.runs.created) > last_return;
         self.count.unscheduled.iter().filter(is_later).count()
