@@ -287,7 +287,9 @@ impl<'a> Cx<'a> {
             first_fate(&settings.drain, pod, self.host.time_of_day).prevents_drain()
                 || (!pod.finished && any_matches(&settings.rules.blocking_pods, &pod.labels))
         };
-        is_small || self.memory.view.pods.iter().any(is_in_the_way)
+        // Any pod of a workload is in the way of a new node.
+        let is_new = self.node.is_some_and(|node| node.is_new());
+        is_small || is_new || self.memory.view.pods.iter().any(is_in_the_way)
     }
 
     /// What keeps the view, or this Node in it, from being known.

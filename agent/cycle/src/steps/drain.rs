@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use rollout_api::crd::DrainPolicy;
 use rollout_api::settings::{Drain, any_matches};
-use rollout_api::{NodeView, Settings};
+use rollout_api::{NodeView, Settings, names};
 
 use super::trial;
 use crate::context::Cx;
@@ -124,7 +124,9 @@ fn served_though_new<'a>(cx: &Cx<'a>) -> Option<&'a Pod> {
     cx.node.filter(|node| node.is_new())?;
     cx.pods()?.iter().find(|pod| {
         let is_workload = matches!(pod.owner, Owner::Nobody | Owner::Controller { .. });
-        is_workload && !pod.finished && pod.terminating.is_none()
+        // The coordinator tolerates the taint, as it may have no other node.
+        let is_coordinator = pod.id.namespace == names::SYSTEM_NAMESPACE;
+        is_workload && !is_coordinator && !pod.finished && pod.terminating.is_none()
     })
 }
 

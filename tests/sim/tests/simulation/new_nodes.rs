@@ -71,21 +71,24 @@ fn ten_join_while_the_window_is_shut_and_none_serves_before_it_is_updated() {
 
 #[test]
 fn serving_nodes_that_get_the_taint_keep_to_the_window() {
-    let shut = vec![Setup::window("20:00", "22:00")];
-    let mut world = with_spec(SERVING, 1, |spec| spec.rollout.windows = shut).start();
-    world.until(|world| (0..SERVING).all(|host| world.phase(host) == Some(Phase::Staged)));
-    let serves = |host: &usize| world.api.workload.on(*host).any(|it| it.app == App::Web);
-    let serving = Vec::from_iter((0..SERVING).filter(serves));
-    assert!(!serving.is_empty());
-    for &host in &serving {
-        world.edit(Edit::TaintAsNew(host));
+    for crowd in [rollout_api::pace::LARGE_POOL, 0] {
+        let shut = vec![Setup::window("20:00", "22:00")];
+        let setup = with_spec(SERVING, 1, |spec| spec.rollout.windows = shut);
+        let mut world = Setup { crowd, ..setup }.start();
+        world.until(|world| (0..SERVING).all(|host| world.phase(host) == Some(Phase::Staged)));
+        let serves = |host: &usize| world.api.workload.on(*host).any(|it| it.app == App::Web);
+        let serving = Vec::from_iter((0..SERVING).filter(serves));
+        assert!(!serving.is_empty());
+        for &host in &serving {
+            world.edit(Edit::TaintAsNew(host));
+        }
+        for &host in &serving {
+            let said = admitted(&mut world, host);
+            assert!(said.contains("runs a workload's pod already"), "{said}");
+        }
+        world.stand_still(mins(30));
+        assert_eq!(world.reboots(), [0; SERVING]);
     }
-    for &host in &serving {
-        let said = admitted(&mut world, host);
-        assert!(said.contains("runs a workload's pod already"), "{said}");
-    }
-    world.stand_still(mins(30));
-    assert_eq!(world.reboots(), [0; SERVING]);
 }
 
 #[test]
