@@ -126,11 +126,12 @@ fn trouble_that_ends_while_an_outage_hides_the_trial_convicts_nothing() {
 
 #[test]
 fn a_moment_without_the_api_server_late_in_a_trial_spares_no_image() {
-    let mut world = pinned(3, Image::LateCrash).start();
-    world.until_doubt(Stage::OnTrial);
+    let mut setup = pinned(3, Image::BadApp);
+    setup.spec.health.soak = "8m".into();
+    let mut world = setup.start();
     let host = world.first_in(Phase::RollingBack);
     world.until(|world| world.machines[host].runs(Image::Old));
-    world.pass(mins(5) + secs(10));
+    world.pass(mins(7));
     assert_eq!(world.phase(host), Some(Phase::RollingBack));
     world.inject(Fault::BreakWatches(host, secs(1)));
     world.until(|world| world.phase(host) != Some(Phase::RollingBack));
