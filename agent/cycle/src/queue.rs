@@ -8,7 +8,7 @@ use crate::context::{Cx, Goal};
 use crate::flow::{Decision, Flow, wait};
 use crate::record::Claim;
 use crate::state::{Attempt, Job};
-use crate::steps::{cordon, drain, going_back, obstacles, skew, slots, stage};
+use crate::steps::{cordon, drain, going_back, obstacles, skew, slots, stage, trial};
 use crate::wait::Wait;
 use crate::{Action, Read, Scope, Uptime, slot_watch};
 
@@ -84,6 +84,9 @@ fn try_to_begin(cx: &Cx, goal: Goal) -> Decision {
     skew::wait_until_kubelet_fits(cx)?;
     if let Some(why) = obstacles::first(cx, goal).or_else(|| drain::blocker(cx, goal.settings)) {
         return wait(why, None);
+    }
+    if let Some(at) = trial::start_ends_at(cx) {
+        return wait(Wait::NodeReady, Some(at));
     }
     if let Some(setback) = &cx.record.setbacks.attempt
         && setback.revision == *goal.revision

@@ -7,6 +7,7 @@ use rollout_api::status::{Question, Subject, Trial};
 use rollout_api::workload::WorkloadId;
 
 use super::going_back;
+use crate::Uptime;
 use crate::context::{Cx, Goal};
 use crate::host::Backend;
 use crate::pod::Pod;
@@ -29,6 +30,15 @@ pub fn obstacle(cx: &Cx, goal: Goal) -> Option<String> {
         return Some(loss);
     }
     going_back::rollback_obstacle(cx, images, Some(digest), &probation.before)
+}
+
+/// Until when a trial waits for a host that has restarted since its Verify. Every boot begins
+/// without a kubelet, and going back would seem to cure that.
+pub fn start_ends_at(cx: &Cx) -> Option<Uptime> {
+    let (goal, boot) = (cx.goal()?, &cx.host.boot);
+    let has_restarted = cx.record.history.verified_at? < boot.started;
+    let is_starting = goal.trial.is_some() && has_restarted && !boot.is_node_ready(goal.node);
+    Some(goal.settings.health.timeout).filter(|at| is_starting && cx.now < *at)
 }
 
 /// The subjects of `trial` that still show on this node. Only those can get better.

@@ -139,6 +139,18 @@ fn a_moment_without_the_api_server_late_in_a_trial_spares_no_image() {
 }
 
 #[test]
+fn a_node_that_is_back_from_a_long_power_cut_has_no_trial_for_its_own_start() {
+    let mut world = pinned(1, Image::Good).start();
+    world.finish();
+    world.inject(Fault::PowerCut(0, mins(5)));
+    world.until(|world| verdict(world).trial.is_some());
+    world.until(|world| world.machines[0].is_up());
+    world.until(|world| world.unjudged().is_none());
+    assert!(!blames_image(&world));
+    assert_eq!(world.reboots(), [1]);
+}
+
+#[test]
 fn an_excused_trouble_that_follows_the_image_to_a_second_node_stalls_the_pool() {
     let mut world = pinned(4, Image::Corrupting).start();
     world.stall_in_doubt("damage that outlasts a rollback");
