@@ -10,7 +10,7 @@ page-tools:
 	missing=$$(for it in chromium lua5.1 npm rpm shellcheck; do command -v $$it >/dev/null || echo $$it; done); \
 	test -z "$$missing" || { apt-get update --quiet && \
 		DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes --no-install-recommends $$missing; }
-	test -x $(PROMTOOL) || $(CARGO) lab setup
+	test -x $(PROMTOOL) || $(CARGO) run --quiet --bin lab -- setup
 
 check: check-page check-alerts check-gitops
 
