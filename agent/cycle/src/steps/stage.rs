@@ -56,7 +56,7 @@ pub fn ensure(cx: &Cx, goal: Goal) -> Flow {
         return wait(Wait::BootcStatus, None);
     };
     let Some(target) = goal.image else {
-        return Continue(());
+        return forget_setback(cx);
     };
     let digest = &target.digest;
     let is_ready = is_ready(cx, target);
@@ -65,7 +65,7 @@ pub fn ensure(cx: &Cx, goal: Goal) -> Flow {
     }
     if let Some(setback) = &cx.record.setbacks.staging {
         if is_ready || setback.revision.digest.as_ref() != Some(digest) {
-            return cx.save(|record| record.setbacks.staging = None);
+            return forget_setback(cx);
         }
         if cx.now < setback.until {
             return wait(Wait::StagingRetry, Some(setback.until));
@@ -99,6 +99,13 @@ pub fn ensure(cx: &Cx, goal: Goal) -> Flow {
     }
     let error = download::start(cx, target, false)?;
     download::back_off(cx, error)
+}
+
+fn forget_setback(cx: &Cx) -> Flow {
+    match cx.record.setbacks.staging {
+        Some(_) => cx.save(|record| record.setbacks.staging = None),
+        None => Continue(()),
+    }
 }
 
 /// A download competes with etcd for the disk, so control-plane nodes have theirs one at a time.

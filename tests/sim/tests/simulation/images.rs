@@ -165,3 +165,13 @@ fn a_digest_that_the_registry_lacks_costs_no_slot() {
     );
     assert_eq!(world.free_slots(), 1);
 }
+
+#[test]
+fn a_failed_download_is_forgotten_once_the_target_proves_to_be_the_booted_image() {
+    let mut world = one_node(Bootc::ostree(), Image::IndexOfOld);
+    world.edit(Edit::SetOperation(POOL, Some("run-1")));
+    world.inject(Fault::Trouble(0, Trouble::RegistryDown, mins(1)));
+    world.until(|world| world.fault(0) == Some(Reason::StagingFailed));
+    world.first_in(Phase::Draining);
+    assert_eq!(world.fault(0), None);
+}
