@@ -35,10 +35,11 @@ pub(crate) fn take_up_request<'a>(
         // ended long ago.
         status.undone = on_record;
     } else if pool.undo_request().is_some() {
+        // The pool has no revision yet if a new operation has come with the request.
         let left = pool
             .undone()
             .map(|undone| undone.from.clone())
-            .or(pool.digest().map(Digest::to_string));
+            .or(pool.target().map(|target| target.digest.to_string()));
         status.undone = Some(Undone {
             from: left.unwrap_or_default(),
             to: request.to.to_string(),

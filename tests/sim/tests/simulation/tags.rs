@@ -154,3 +154,15 @@ fn a_host_pulls_only_from_the_repositories_that_it_allows() {
         (Some(Reason::NotAllowed), None)
     );
 }
+
+#[test]
+fn an_undo_that_comes_with_a_new_operation_keeps_the_pin() {
+    let mut world = tagged(TagPolicy::Pin, "5m");
+    world.finish();
+    world.inject(Fault::StopCoordinator(0, secs(10)));
+    world.edit(Edit::Undo(POOL));
+    world.edit(Edit::SetOperation(POOL, Some("run-1")));
+    world.until(|world| status(world).undone.is_some());
+    let left = status(&world).undone.as_ref().map(|undone| &undone.from);
+    assert_eq!(left, Some(&Image::Good.digest().to_string()));
+}
