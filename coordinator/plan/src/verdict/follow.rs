@@ -105,8 +105,8 @@ impl Verdict {
     ) {
         // A pool whose members are all off, or gone, has nothing left to wait for. But a canary that
         // has failed does not clear the image by being removed.
-        let is_deserted =
-            roster.members.is_empty() && !(failed.is_empty() && roster.held.is_empty());
+        let has_holder = roster.held.iter().any(|held| roster.owns(held.slot));
+        let is_deserted = roster.members.is_empty() && (has_holder || !failed.is_empty());
         if is_deserted || !(findings.is_complete(roster) || findings.is_all_updated()) {
             self.complete_since = None;
             return;

@@ -208,3 +208,19 @@ fn an_image_that_one_node_has_convicted_is_not_the_last_good_one_though_all_have
     world.judge();
     assert_eq!(last_good(&world), Some(Image::Old));
 }
+
+#[test]
+fn an_empty_pool_does_not_wait_for_the_holder_of_an_earlier_pool() {
+    let mut world = busy(1, Image::Good).start();
+    world.until(|world| world.reboots() == [1]);
+    world.inject(Fault::Die(0));
+    world.edit(Edit::SetPoolLabel(0, "none"));
+    world.edit(Edit::DeletePool(POOL));
+    world.edit(Edit::CreatePool {
+        name: POOL,
+        selects: POOL,
+        image: None,
+    });
+    world.until(|world| is_ready(world, POOL));
+    assert!(world.slot_of(0).is_some());
+}
