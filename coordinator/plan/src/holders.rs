@@ -108,7 +108,7 @@ fn is_to_give_way<'a>(Assessment { roster, offer, .. }: &Assessment<'a>, held: &
 
 fn is_to_lend(Assessment { roster, ledger, .. }: &Assessment, held: &Held) -> bool {
     let verdict = roster.pool.and_then(|pool| ledger.verdict(pool));
-    held.is_at_rest()
+    roster.can_lend(held)
         && held.slot.withdrawn.as_deref() != Some(LENT)
         && verdict.is_some_and(|verdict| verdict.lenders.iter().any(|name| name == held.holder))
 }

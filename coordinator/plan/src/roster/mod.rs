@@ -59,14 +59,18 @@ impl<'a> Held<'a> {
             .filter(|node| uid.is_none_or(|uid| *uid == node.uid))
     }
 
-    /// Whether the holder is in service, and needs the coordinator's word before it goes out again.
-    pub fn is_at_rest(&self) -> bool {
-        let is_closed = match self.slot.state() {
+    /// Whether the holder needs the coordinator's word before it begins another cycle.
+    fn awaits_word(&self) -> bool {
+        match self.slot.state() {
             State::Degraded => true,
             State::StandingBy => self.slot.is_withdrawn(),
             _ => false,
-        };
-        is_closed
+        }
+    }
+
+    /// Whether the holder is in service, and stays so without the coordinator's word.
+    pub fn is_at_rest(&self) -> bool {
+        self.awaits_word()
             && self
                 .node()
                 .is_some_and(|node| node.ready && !node.unschedulable)
@@ -157,10 +161,16 @@ impl<'a> Roster<'a> {
                 .any(has_turn_to_come)
     }
 
-    /// Whether the holder is at rest, and its agent gives a slot up when it is asked to.
+    /// Whether the holder's cycle is over, and its agent gives a slot up when it is asked to. A person's
+    /// cordon needs no slot.
     pub fn can_lend(&self, held: &Held) -> bool {
-        let report = held.node().and_then(|node| node.report.get());
-        held.is_at_rest()
+        let is_back =
+            |node: &&NodeView| node.ready && (!node.unschedulable || node.is_cordoned_by_others());
+        let report = held
+            .node()
+            .filter(is_back)
+            .and_then(|node| node.report.get());
+        held.awaits_word()
             && report.is_some_and(|report| {
                 report.pool == self.name
                     && !report.phase.is_disruptive()

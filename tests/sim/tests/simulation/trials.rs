@@ -340,3 +340,12 @@ fn a_cured_node_that_misses_its_call_is_still_the_only_one_to_go_forward() {
     world.acquit();
     assert_eq!(sorted_reboots(&world), [1, 1, 3]);
 }
+
+#[test]
+fn a_failed_node_that_a_person_has_cordoned_lends_its_slot() {
+    let mut world = harmed_late(Setup::new(2, 1, Image::BadApp), &[0, 1]);
+    world.until(|world| world.cordoned() == 0);
+    world.edit(Edit::SetCordon(0, true));
+    world.until(|world| on(world, Image::Old) == 2);
+    assert!(world.node(0).unschedulable);
+}
