@@ -10,6 +10,7 @@ use crate::roster::{Held, Roster};
 
 const LONGEST_NAME: usize = 253;
 const LONGEST_REASON: usize = 64;
+const LONGEST_BOOT_ID: usize = 36;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeFailure {
@@ -27,6 +28,9 @@ pub struct NodeFailure {
     /// When it was entered, if that is known.
     #[serde(default)]
     pub at: Option<Timestamp>,
+    /// The Node's boot ID then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot: Option<String>,
 }
 
 /// How sure it is that the image is at fault, from least to most. A stage of a later version reads as
@@ -66,6 +70,7 @@ impl NodeFailure {
             version: node.map_or(0, |node| node.version),
             retry: node.and_then(retry_of).cloned(),
             at: None,
+            boot: node.map(|node| text::clip(&node.boot_id, LONGEST_BOOT_ID)),
         }
     }
 
@@ -142,7 +147,9 @@ impl NodeFailure {
 
     fn is_in_service_on_another_image(&self, node: &NodeView, digest: &Digest) -> bool {
         // Only an excluded node has a reason to be without a report. Another's silence shows nothing.
-        let has_spoken = node.report.get().is_some() || node.is_excluded();
+        // And one that was only late, and is still in the same boot, has not come back from anywhere.
+        let is_unmoved = self.stage == Stage::Missing && self.boot.as_ref() == Some(&node.boot_id);
+        let has_spoken = node.report.get().is_some() || (node.is_excluded() && !is_unmoved);
         has_spoken
             && self.is_about(node)
             && node.version > self.version

@@ -1,5 +1,6 @@
 use rollout_api::crd::FailurePolicy;
 use rollout_api::{Phase, Reason};
+use sim::model::bootc::Bootc;
 use sim::model::machine::Trouble;
 use sim::model::watch::Kind;
 use sim::model::workload::{App, Budget};
@@ -246,4 +247,21 @@ fn a_halt_outlasts_the_exclusion_of_a_node_that_has_gone_back() {
             .reached
             .has(sim::milestone::Milestone::HaltOutlastedRelease)
     );
+}
+
+#[test]
+fn a_holder_that_is_given_up_before_its_reboot_leaves_no_failure() {
+    let mut setup = Setup::new(1, 1, Image::Good);
+    setup.hosts = vec![Bootc::composefs()];
+    let mut world = setup.start();
+    world.inject(Fault::Trouble(0, Trouble::RebootRefused, mins(60)));
+    let failures = |world: &World| {
+        let history = world.api.pools[POOL].status.history.iter();
+        history.map(|rollout| rollout.failed.len()).sum::<usize>()
+    };
+    world.until(|world| failures(world) == 1);
+    world.edit(Edit::SetExcluded(0, true));
+    world.inject(Fault::StallCoordinatorWatch(0, Kind::Nodes, secs(10)));
+    world.pass(mins(1));
+    assert_eq!((failures(&world), world.reboots()), (0, vec![0]));
 }
