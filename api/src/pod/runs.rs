@@ -1,5 +1,6 @@
 //! How a pod's containers have run, and what that says of the pod.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -180,11 +181,14 @@ impl Runs {
         self.created.max(boot.unwrap_or_default())
     }
 
-    /// The number of the start that has gone wrong.
-    pub fn failed_start(&self, boot: Option<Timestamp>) -> u32 {
+    /// The numbers of the last starts that have gone wrong in this boot.
+    pub fn failed_starts(&self, boot: Option<Timestamp>) -> RangeInclusive<u32> {
+        let (last, previous) = (self.restarts, self.restarts.saturating_sub(1));
         match self.crash(boot) {
-            Some(crash) if crash.is_restarted => self.restarts.saturating_sub(1),
-            _ => self.restarts,
+            Some(crash) if crash.is_restarted => previous..=previous,
+            // No reboot can account for the restarts of a pod that is younger than the boot.
+            Some(_) if Some(self.created) >= boot => previous..=last,
+            _ => last..=last,
         }
     }
 }

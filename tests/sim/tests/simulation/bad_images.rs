@@ -5,7 +5,7 @@ use rollout_api::status::Stage;
 use rollout_api::{Phase, Reason};
 use sim::milestone::Milestone;
 use sim::model::workload::{App, Budget};
-use sim::{Edit, Image, LABEL, OTHER_POOL, POOL, Setup, World, mins};
+use sim::{Edit, Fault, Image, LABEL, OTHER_POOL, POOL, Setup, World, mins};
 
 use crate::scenes::{
     Scene, busy, delete_pods, eager, is_ready, is_whole, pinned, sorted_reboots, verdict,
@@ -271,4 +271,13 @@ fn the_fix_waits_for_a_hold_on_the_node_that_stayed_on_the_bad_image_and_says_so
     );
     world.edit(Edit::SetHold(stayed, false));
     world.judge();
+}
+
+#[test]
+fn crashes_that_the_coordinator_has_missed_spare_the_image_a_retest() {
+    let mut world = pinned(1, Image::BadApp).start();
+    world.until(|world| world.reboots() == [1]);
+    world.inject(Fault::StopCoordinator(0, mins(12)));
+    world.stop_and_mend();
+    assert_eq!(world.reboots(), [2]);
 }

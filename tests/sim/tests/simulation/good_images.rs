@@ -183,3 +183,34 @@ fn a_trouble_that_lasts_through_a_trial_s_patience_is_excused_though_it_ends_in_
     world.acquit();
     assert_eq!(world.reboots(), [3]);
 }
+
+#[test]
+fn a_pod_that_hangs_is_no_repeated_failure_because_another_has_crashed_meanwhile() {
+    let mut world = pinned(2, Image::Good).start();
+    world.finish();
+    world.edit(Edit::SetPaused(POOL, true));
+    world.inject(Fault::WedgePod(0, FOR_GOOD));
+    world.pass(secs(20));
+    world.inject(Fault::Trouble(1, Trouble::AppDown, secs(5)));
+    world.pass(mins(15));
+    world.resume();
+    world.acquit();
+    assert_eq!(world.reboots(), [3, 1]);
+}
+
+#[test]
+fn a_drain_raises_no_doubt_about_an_added_replica_that_fails() {
+    let mut setup = Setup::new(2, 1, Image::Good);
+    (setup.pods, setup.more_pods) = (Vec::new(), vec![(1, App::Pinned)]);
+    let (mut world, host) = one_updated(setup);
+    assert_eq!(host, 0);
+    world.inject(Fault::Trouble(0, Trouble::AppDown, FOR_GOOD));
+    world.edit(Edit::StartPod(App::Pinned, 0));
+    world.pass(mins(5));
+    world.resume();
+    world.finish();
+    assert_eq!(
+        (world.reboots(), world.api.workload.evicted.len()),
+        (vec![1, 1], 1)
+    );
+}

@@ -192,10 +192,11 @@ impl Record {
     /// Takes in a sighting. Trouble that comes and goes adds up, unless it is another pod's each time
     /// in a workload that works on the target. And slow starts add up only while no pod gets well.
     fn note(&mut self, sighting: &Sighting, now: Timestamp) {
-        let has_got_further =
-            sighting.state == PodState::Starting && sighting.well_on_updated > self.well_on_updated;
+        let has_one_got_well = sighting.well_on_updated > self.well_on_updated;
+        let has_got_further = sighting.state == PodState::Starting && has_one_got_well;
         let is_new = !self.is_showing || has_got_further;
-        if is_new || self.starts.len() >= MOST_PODS {
+        // A pod that is well again on the target says nothing against it.
+        if is_new || has_one_got_well || self.starts.len() >= MOST_PODS {
             self.starts
                 .retain(|known| sighting.starts.iter().any(|(pod, _)| *pod == known.pod));
         }

@@ -69,7 +69,8 @@ impl<'a> Comparison<'_, 'a> {
         if self.is_short() {
             self.wake_for_changes(plan);
             let ailing = Vec::from_iter(self.count.ailing.iter().filter(counts));
-            if self.lastingly_unwell() > self.before.unwell {
+            let is_only_drained = self.count.well + self.in_mid_move() >= self.before.well;
+            if self.lastingly_unwell() > self.before.unwell && !is_only_drained {
                 sighting = self.of_ailing(&ailing).or_else(|| self.of_unscheduled());
             }
         }
@@ -129,11 +130,10 @@ impl<'a> Comparison<'_, 'a> {
         let took = ailing
             .iter()
             .map(|each| each.pod.runs.took_to_fail(each.boot));
-        let mut starts = Vec::from_iter(
-            ailing
-                .iter()
-                .map(|each| (each.pod.id, each.pod.runs.failed_start(each.boot))),
-        );
+        let mut starts = Vec::from_iter(ailing.iter().flat_map(|each| {
+            let failed = each.pod.runs.failed_starts(each.boot);
+            failed.map(|start| (each.pod.id, start))
+        }));
         starts.sort_unstable();
         Some(Sighting {
             state: worst.state,
@@ -159,10 +159,9 @@ impl<'a> Comparison<'_, 'a> {
     /// A pod waits for a node in many a drain. It is in doubt if it still does when the node that it
     /// was waiting for is back.
     fn of_unscheduled(&self) -> Option<Sighting> {
-        if !self.before.was_on_member || self.count.well + self.in_mid_move() >= self.before.well {
+        if !self.before.was_on_member {
             return None;
         }
-
         let is_overdue = |pod: &&&PodView| self.is_overdue(pod);
         let mut overdue = Vec::from_iter(self.count.unscheduled.iter().filter(is_overdue));
         overdue.sort_by_key(|pod| pod.id);
@@ -183,7 +182,7 @@ impl<'a> Comparison<'_, 'a> {
     }
 
     /// How many pods wait for a node that has yet to come back. If only those are missing, then a
-    /// pod that has long fitted nowhere is one more than the workload had.
+    /// pod that fails, or has long fitted nowhere, is one more than the workload had.
     fn in_mid_move(&self) -> usize {
         if !self.is_any_in_cycle {
             return 0;
