@@ -26,11 +26,10 @@ impl World {
             if self.unjudged().is_none() {
                 return Ok(());
             }
-            // Excuse: no status names a stopped agent from which no pool wants anything.
-            for host in Vec::from_iter(
-                (0..self.machines.len()).filter(|host| self.is_stopped_unnoticed(*host)),
-            ) {
-                self.edit(Edit::StartAgent(host));
+            for edit in
+                Vec::from_iter((0..self.machines.len()).filter_map(|host| self.unasked(host)))
+            {
+                self.edit(edit);
             }
             for edit in Vec::from_iter(pools.iter().flat_map(|pool| self.ways_out(pool))) {
                 // Leaving some out at first shows that the others work by themselves.
@@ -40,6 +39,9 @@ impl World {
                 }
             }
         }
+        for sentence in Vec::from_iter(pools.iter().flat_map(|pool| self.explained(pool))) {
+            self.trace.add(self.now, || format!("EXPLAIN {sentence}"));
+        }
         let unfinished = self.unjudged();
         self.require(unfinished.is_none(), Rule::Finishes, || {
             unfinished.unwrap_or_default()
@@ -47,7 +49,16 @@ impl World {
         self.violation.clone().map_or(Ok(()), Err)
     }
 
-    fn is_stopped_unnoticed(&self, host: usize) -> bool {
+    /// Excuse: no status names a stopped agent, or a host that does not boot, from which no pool wants anything.
+    fn unasked(&self, host: usize) -> Option<Edit> {
+        let machine = &self.machines[host];
+        let edit = if machine.witness.is_agent_stopped {
+            Edit::StartAgent(host)
+        } else if machine.power == Power::Off && machine.runs(Image::NeverBoots) {
+            Edit::Repair(host)
+        } else {
+            return None;
+        };
         let is_done = |pool: &rollout_api::Pool| {
             pool.status
                 .condition(UP_TO_DATE)
@@ -58,7 +69,7 @@ impl World {
             .pools
             .values()
             .filter(|pool| self.history.nodes[host].is_in(pool));
-        self.machines[host].witness.is_agent_stopped && own.all(|pool| is_done(pool))
+        own.all(|pool| is_done(pool)).then_some(edit)
     }
 
     /// Every wait of the pool with all its remedies, worked out as the plugin does it.
@@ -267,6 +278,11 @@ impl World {
                         .map(|pool| Edit::SetImage(pool, Image::Rescue)),
                 );
             }
+        }
+        // This person would rather go on than go back.
+        let undo = format!("`kubectl bootc-rollout undo {name}`");
+        if edits.is_empty() && messages.iter().any(|message| message.contains(&undo)) {
+            edits.push(Edit::Undo(name));
         }
         edits
     }

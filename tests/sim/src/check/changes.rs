@@ -3,6 +3,7 @@
 use super::witness::TheirCordon;
 use crate::milestone::Milestone;
 use crate::model::machine::Disk;
+use crate::model::workload::App;
 use crate::{Edit, Image, World};
 use rollout_cycle::record::{Progress, Record};
 use rollout_cycle::state::Cycle;
@@ -37,7 +38,11 @@ impl World {
         let Disk::Whole(old) = old else { return };
         self.check_void_tries(host, old, new);
         let is_unsaved = self.machines[host].durable.is_some();
+        // The agent's watch may have told it of a pod that has failed since its last read.
+        let mut pods = self.api.workload.on(host);
+        let is_daemon_ready = pods.any(|it| it.app == App::Daemon && it.pod.ready);
         let witness = &mut self.machines[host].witness;
+        let owes_daemon = witness.at_read.daemon_ready && is_daemon_ready;
         witness.was_unsaved |= is_unsaved;
         let newly_failed = new
             .history
@@ -74,11 +79,11 @@ impl World {
                 .iter_mut()
                 .filter(|(other, _)| Some(*other) != id)
                 .for_each(|(_, it)| it.started = None);
-            (witness.owes_daemon, witness.record_lost) = (witness.at_read.daemon_ready, false);
+            (witness.owes_daemon, witness.record_lost) = (owes_daemon, false);
             witness.had_one_before = std::mem::take(&mut witness.had_blind_reboot);
         }
         if matches!(old.cycle(), Cycle::Draining(_)) && new.cycle().is_rolling_back() {
-            witness.owes_daemon = witness.at_read.daemon_ready;
+            witness.owes_daemon = owes_daemon;
         }
         let resumes = new.cycle().check().is_some()
             && new.cycle().check_and_failure() == old.cycle().check_and_failure();

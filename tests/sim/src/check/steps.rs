@@ -32,7 +32,9 @@ impl World {
         };
         // Excuse: the way forward after a trial is no further turn, even if an operation has begun the steps anew.
         let witness = &self.machines[host].witness;
-        let is_after_trial = witness.retries_at_trial == Some(witness.retries);
+        let is_after_trial = witness
+            .retries_at_trial
+            .is_some_and(|retries| retries == witness.retries || slot.reoffered);
         let has_turn = self
             .history
             .turns
