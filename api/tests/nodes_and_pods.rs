@@ -255,3 +255,15 @@ fn a_pod_on_no_node_counts_only_once_the_scheduler_has_turned_it_down() {
         |labels: Value| pod.matches(&[from_value(json!({"matchLabels": labels})).unwrap()]);
     assert!(matches(json!({"a.io/b": "c", "d": ""})) && !matches(json!({"a.io/b": "d"})));
 }
+
+#[test]
+fn a_restart_is_a_failed_start_unless_a_reboot_can_explain_it() {
+    let failed_starts = |accepted: i64| {
+        let (state, last) = (waiting("CrashLoopBackOff"), ended(1, "Error", 50, 51));
+        let container = json!({"state": state, "lastState": last, "restartCount": 2});
+        let status = json!({"startTime": at(accepted), "containerStatuses": [container]});
+        let pod = from_value(json!({"status": status})).unwrap();
+        Runs::of(&pod).unwrap().failed_starts(Some(at(0)))
+    };
+    assert_eq!((failed_starts(10), failed_starts(-10)), (1..=2, 2..=2));
+}

@@ -47,6 +47,8 @@ pub enum PodState {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Runs {
     pub created: Timestamp,
+    /// When the kubelet first saw it, which a reboot does not change. It is zero until then.
+    pub accepted: Timestamp,
     pub is_ready: bool,
     pub ready_changed: Option<Timestamp>,
     /// When the newest of the running containers began.
@@ -102,6 +104,11 @@ impl Runs {
             created: pod
                 .metadata
                 .creation_timestamp
+                .as_ref()
+                .map(|time| time.0)
+                .unwrap_or_default(),
+            accepted: status
+                .start_time
                 .as_ref()
                 .map(|time| time.0)
                 .unwrap_or_default(),
@@ -186,8 +193,8 @@ impl Runs {
         let (last, previous) = (self.restarts, self.restarts.saturating_sub(1));
         match self.crash(boot) {
             Some(crash) if crash.is_restarted => previous..=previous,
-            // No reboot can account for the restarts of a pod that is younger than the boot.
-            Some(_) if Some(self.created) >= boot => previous..=last,
+            // No reboot can account for the restarts of a pod that came to the node after it.
+            Some(_) if Some(self.accepted) >= boot => previous..=last,
             _ => last..=last,
         }
     }

@@ -128,6 +128,9 @@ impl World {
         let machine = &self.machines[host];
         let stamp = clock(self.now, machine.skew.0);
         let placed = &mut self.api.workload.pods[index];
+        if placed.boot.is_none() {
+            runs.accepted = stamp;
+        }
         if placed.boot.replace(machine.boots) != Some(machine.boots) {
             // The container is found dead, with no cause that would count as an exit.
             runs.restarts += u32::from(runs.started.is_some());
