@@ -267,3 +267,14 @@ fn a_restart_is_a_failed_start_unless_a_reboot_can_explain_it() {
     };
     assert_eq!((failed_starts(10), failed_starts(-10)), (1..=2, 2..=2));
 }
+
+#[test]
+fn a_retry_of_an_init_container_does_not_make_the_first_crash_a_second() {
+    let status = json!({
+        "startTime": at(10),
+        "initContainerStatuses": [{"state": ended(0, "Completed", 14, 15), "restartCount": 1}],
+        "containerStatuses": [{"state": ended(1, "Error", 16, 90)}],
+    });
+    let pod = from_value(json!({"status": status})).unwrap();
+    assert_eq!(Runs::of(&pod).unwrap().failed_starts(Some(at(0))), 1..=1);
+}

@@ -71,6 +71,8 @@ pub struct Exit {
     pub code: i32,
     /// The container runs again.
     pub is_restarted: bool,
+    /// An earlier run of the same container had ended too.
+    pub is_repeated: bool,
 }
 
 impl Runs {
@@ -194,7 +196,7 @@ impl Runs {
         match self.crash(boot) {
             Some(crash) if crash.is_restarted => previous..=previous,
             // No reboot can account for the restarts of a pod that came to the node after it.
-            Some(_) if Some(self.accepted) >= boot => previous..=last,
+            Some(crash) if crash.is_repeated && Some(self.accepted) >= boot => previous..=last,
             _ => last..=last,
         }
     }
@@ -220,11 +222,13 @@ fn exit(container: &ContainerStatus) -> Option<Exit> {
     let times = [&end.started_at, &end.finished_at].into_iter().flatten();
     let mut times = times.map(|time| time.0).filter(|time| time.as_second() > 0);
     let began = times.next()?;
+    let is_restarted = container.state.as_ref().and_then(running_since).is_some();
     Some(Exit {
         began,
         ended: times.next().unwrap_or(began),
         code: end.exit_code,
-        is_restarted: container.state.as_ref().and_then(running_since).is_some(),
+        is_restarted,
+        is_repeated: container.restart_count > i32::from(is_restarted),
     })
 }
 

@@ -234,6 +234,7 @@ fn advance(
                 ended: stamp,
                 code: 1,
                 is_restarted: false,
+                is_repeated: runs.restarts > 0,
             });
             runs.obstacle = Some("CrashLoopBackOff".into());
             let backoff = (backoff * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
