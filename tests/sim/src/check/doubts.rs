@@ -123,7 +123,7 @@ impl World {
         };
         for host in self.live_members(pool) {
             // Excuse: of a probation from before the pool came back to the image, only the node's clock tells.
-            if pool.verdict().is_none() && !self.machines[host].skew.0.is_zero() {
+            if pool.verdict().is_none() && self.machines[host].skew.0.is_negative() {
                 continue;
             }
             let is_in_probation =

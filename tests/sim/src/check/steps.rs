@@ -32,9 +32,12 @@ impl World {
         };
         // Excuse: the way forward after a trial is no further turn, even if an operation has begun the steps anew.
         let witness = &self.machines[host].witness;
+        let image = revision.digest.as_ref().and_then(Image::of);
+        let keeps_its_ticket = slot.reoffered
+            && image.is_some_and(|image| witness.had_trial_of.contains(&image.content()));
         let is_after_trial = witness
             .retries_at_trial
-            .is_some_and(|retries| retries == witness.retries || slot.reoffered);
+            .is_some_and(|retries| retries == witness.retries || keeps_its_ticket);
         let has_turn = self
             .history
             .turns

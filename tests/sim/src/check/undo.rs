@@ -131,7 +131,7 @@ impl World {
             .verdict()
             .is_some_and(|verdict| verdict.judged && verdict.digest == undone.from)
             // A verdict on a pool without members does not cover those that join it.
-            && pool.status.updated_count > 0;
+            && pool.status.members() > 0;
         let is_due = is_asked && (was_better || has_gate_failed) && !was_judged;
         let is_right = match &undone.request {
             Some(_) => request.is_some_and(|text| {
