@@ -247,7 +247,7 @@ impl Verdict {
         let other = candidates.iter().copied().find(can_go);
         let order = match (current, other.or(candidates.first().copied())) {
             (Some(trial), _) if !is_stuck || other.is_none() => {
-                Some((trial.number, trial.node, trial.since))
+                Some((trial.number, trial.node, trial.since.min(stored_time(now))))
             }
             (current, Some(node)) => {
                 self.refused.extend(current.map(|trial| trial.node));

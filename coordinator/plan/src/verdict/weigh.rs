@@ -151,6 +151,7 @@ impl Verdict {
                 settings: facts.settings,
                 returned: &returned,
                 is_any_in_cycle,
+                is_in_doubt: record.is_some_and(|record| record.is_showing),
                 now: facts.now,
             };
             let look = comparison.look(

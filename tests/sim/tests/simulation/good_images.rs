@@ -1,6 +1,7 @@
 //! Good images in troubled clusters, under a pool that would go back at its first failure. Each ends on
 //! every node with no person's help.
 
+use jiff::SignedDuration;
 use rollout_api::Phase;
 use rollout_api::crd::DrainPolicy;
 use rollout_api::status::Stage;
@@ -213,4 +214,18 @@ fn a_drain_raises_no_doubt_about_an_added_replica_that_fails() {
         (world.reboots(), world.api.workload.evicted.len()),
         (vec![1, 1], 1)
     );
+}
+
+#[test]
+fn a_doubt_does_not_wait_for_a_time_that_a_wrong_clock_has_noted() {
+    let (mut world, host) = one_updated(pinned(2, Image::Good));
+    world.inject(Fault::WrongCoordinatorClock(
+        0,
+        SignedDuration::from_hours(24),
+    ));
+    world.inject(Fault::Trouble(host, Trouble::AppDown, FOR_GOOD));
+    world.until_doubt(Stage::Failing);
+    world.inject(Fault::WrongCoordinatorClock(0, SignedDuration::ZERO));
+    world.resume();
+    world.acquit();
 }

@@ -349,3 +349,16 @@ fn a_failed_node_that_a_person_has_cordoned_lends_its_slot() {
     world.until(|world| on(world, Image::Old) == 2);
     assert!(world.node(0).unschedulable);
 }
+
+#[test]
+fn an_added_replica_that_waits_for_a_node_does_not_end_the_drain_of_a_trial() {
+    let mut setup = pinned(2, Image::Good);
+    setup.pods.push(App::Cache);
+    let (mut world, host) = one_in_doubt(setup);
+    world.edit(Edit::SetCordon(1 - host, true));
+    world.edit(Edit::StartPod(App::Pinned, 1 - host));
+    world.resume();
+    world.until(|world| world.cordoned() == 2);
+    world.until(|world| world.cordoned() == 1 || world.reboots()[host] == 2);
+    assert_eq!(world.reboots()[host], 2);
+}

@@ -62,7 +62,7 @@ pub struct Record {
     #[serde(deserialize_with = "serde_with::As::<serde_with::DefaultOnError>::deserialize")]
     pub evidence: Evidence,
     /// Its time runs, since `doubt.since`.
-    is_showing: bool,
+    pub is_showing: bool,
     /// For how long it showed before `doubt.since`, and when it last stopped.
     earlier: Duration,
     passed_at: Option<Timestamp>,
@@ -140,6 +140,10 @@ impl Record {
     }
 
     pub fn follow(&mut self, look: &Look, moment: Moment, plan: &mut Plan) {
+        // A time that is ahead comes from a wrong clock, and is no reason to wait.
+        if self.doubt.since.0 > moment.now {
+            self.doubt.since = stored_time(moment.now);
+        }
         match look.on_old_nodes {
             // A workload of one pod can be on an old node now, and on an updated one the next time.
             OnOldNodes::Unknown => {}

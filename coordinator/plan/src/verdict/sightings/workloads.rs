@@ -20,6 +20,8 @@ pub struct Comparison<'r, 'a> {
     pub returned: &'r [(Timestamp, &'a NodeView)],
     /// Some member is between its drain and the end of its Verify.
     pub is_any_in_cycle: bool,
+    /// The last look at this workload raised a doubt, or kept one up.
+    pub is_in_doubt: bool,
     pub now: Timestamp,
 }
 
@@ -69,8 +71,7 @@ impl<'a> Comparison<'_, 'a> {
         if self.is_short() {
             self.wake_for_changes(plan);
             let ailing = Vec::from_iter(self.count.ailing.iter().filter(counts));
-            let is_only_drained = self.count.well + self.in_mid_move() >= self.before.well;
-            if self.lastingly_unwell() > self.before.unwell && !is_only_drained {
+            if self.lastingly_unwell() > self.before.unwell && !self.is_only_drained() {
                 sighting = self.of_ailing(&ailing).or_else(|| self.of_unscheduled());
             }
         }
@@ -181,15 +182,16 @@ impl<'a> Comparison<'_, 'a> {
         Some(sighting).filter(|_| !overdue.is_empty())
     }
 
-    /// How many pods wait for a node that has yet to come back. If only those are missing, then a
-    /// pod that fails, or has long fitted nowhere, is one more than the workload had.
-    fn in_mid_move(&self) -> usize {
-        if !self.is_any_in_cycle {
-            return 0;
+    /// Whether only pods are missing that wait for a node to come back. A pod that fails is then one
+    /// more than the workload had. So a drain raises no doubt, and it ends none either.
+    fn is_only_drained(&self) -> bool {
+        if !self.is_any_in_cycle || self.is_in_doubt {
+            return false;
         }
         let last_return = self.returned.last().map(|(at, _)| *at);
         let is_later = |pod: &&&PodView| Some(pod.runs.created) > last_return;
-        self.count.unscheduled.iter().filter(is_later).count()
+        let in_mid_move = self.count.unscheduled.iter().filter(is_later).count();
+        self.count.well + in_mid_move >= self.before.well
     }
 
     /// The first node to come back after the pod was made. If the workload runs there, the pod waits
