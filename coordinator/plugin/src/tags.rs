@@ -6,10 +6,11 @@ use std::pin::Pin;
 use anyhow::{Result, bail};
 use rollout_api::settings::Image;
 use rollout_api::text::plain;
-use rollout_api::{Digest, Pool, PoolStatus};
+use rollout_api::{Digest, Pool};
 
 use crate::LONGEST_ERROR;
 use crate::cluster::Cluster;
+use crate::forecast::with_tag_at;
 
 /// Asks the registry that the image names. The client is for the image's pull secret.
 pub type AskRegistry = fn(kube::Client, Image) -> Pin<Box<dyn Future<Output = TagAnswer>>>;
@@ -37,12 +38,7 @@ pub async fn resolve(
     let note = match ask(cluster.client.clone(), image).await {
         TagAnswer::Found(digest) => {
             let note = format!("The registry says that {tag} is {}", digest.short());
-            let status = PoolStatus {
-                resolved_ref: Some(tag),
-                target_digest: Some(digest.to_string()),
-                ..pool.status.clone()
-            };
-            *pool = pool.clone().with_status(status);
+            *pool = with_tag_at(pool.clone(), &tag, digest.to_string());
             note
         }
         TagAnswer::Missing(why) => bail!(
@@ -51,7 +47,7 @@ pub async fn resolve(
         ),
         TagAnswer::Unknown(why) => {
             format!(
-                "The registry could not be asked for {tag} from here, though the coordinator may have the settings for it: {why}"
+                "The registry could not be asked for {tag} from here. If the coordinator is set up for that registry, ignore this: {why}"
             )
         }
     };

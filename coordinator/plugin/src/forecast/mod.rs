@@ -150,6 +150,17 @@ pub fn of(
     Ok(forecast)
 }
 
+/// The pool once its new tag is resolved. That ends the undo of the image before.
+pub(crate) fn with_tag_at(pool: Pool, tag: &str, digest: String) -> Pool {
+    let status = PoolStatus {
+        resolved_ref: Some(tag.into()),
+        target_digest: Some(digest),
+        undone: None,
+        ..pool.status.clone()
+    };
+    pool.with_status(status)
+}
+
 /// The pool as it would be once the coordinator had taken it up. A tag that is not resolved yet
 /// gets a digest that no node runs.
 fn with_revision(
@@ -158,26 +169,22 @@ fn with_revision(
     now: Timestamp,
     notes: &mut Vec<String>,
 ) -> Pool {
-    let mut status = pool.status.clone();
+    let mut pool = pool.clone();
     if let Some(image) = &settings.image
         && settings.target.is_none()
     {
-        if status.next_image.is_none() {
+        if pool.status.next_image.is_none() {
             notes.push(format!(
                 "{} is not resolved yet; a node that already runs what it points to will not reboot",
                 image.text
             ));
         }
         let unknown = format!("sha256:{}", "0".repeat(64));
-        status = PoolStatus {
-            resolved_ref: Some(image.text.clone()),
-            target_digest: Some(unknown),
-            ..status
-        };
+        pool = with_tag_at(pool, &image.text, unknown);
     }
     lookups::complete(
         &Cluster::default(),
-        &pool.clone().with_status(status),
+        &pool,
         Recalled::Nothing,
         now,
         &mut Plan::default(),

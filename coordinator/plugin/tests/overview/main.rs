@@ -181,6 +181,23 @@ fn a_forecast_takes_the_control_plane_first_and_not_while_a_peer_is_down() {
 }
 
 #[test]
+fn a_forecast_for_a_new_tag_is_not_stopped_by_the_undo_of_the_last() {
+    let nodes = [node(0, "a", None)];
+    let digest = |digit: &str| format!("sha256:{}", digit.repeat(64));
+    let (bad, at) = ("r.example/os:bad", "1970-01-01T00:00:00Z");
+    let status = json!({
+        "resolvedRef": bad,
+        "targetDigest": digest("a"),
+        "undone": {"from": digest("b"), "to": digest("a"), "reference": bad, "since": at, "cause": "it failed"},
+        "history": [{"digest": digest("b"), "outcome": "Halted", "startedAt": at, "failed": [{"node": "n0000", "reason": "Undone"}]}],
+    });
+    let [old, new] = [bad, "r.example/os:fix"]
+        .map(|tag| pool(tag, 1).with_status(from_value(status.clone()).unwrap()));
+    let made = forecast::of(&cluster(&[&old], &nodes), &[], &[], &new, NOW).unwrap();
+    assert_eq!((made.groups.len(), made.waits), (1, Vec::new()));
+}
+
+#[test]
 fn a_forecast_for_nodes_in_no_pool_says_what_it_assumes() {
     let nodes = [NodeView {
         report: Reported::Nothing,
