@@ -130,8 +130,8 @@ impl World {
         let was_judged = pool
             .verdict()
             .is_some_and(|verdict| verdict.judged && verdict.digest == undone.from)
-            // A verdict on a pool without members does not cover those that join it.
-            && pool.status.members() > 0;
+            // A verdict on an empty pool does not cover a member that has yet to report to it.
+            && pool.status.updated_count + pool.status.degraded_count > 0;
         let is_due = is_asked && (was_better || has_gate_failed) && !was_judged;
         let is_right = match &undone.request {
             Some(_) => request.is_some_and(|text| {
