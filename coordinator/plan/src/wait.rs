@@ -107,7 +107,8 @@ pub enum Wait<'a> {
     Faults(Vec<&'a Problem<'a>>),
     Silent(Names<'a>),
     Down(Names<'a>),
-    KeptBack(Vec<&'a NodeView>),
+    OnHold(Vec<&'a NodeView>),
+    BeingRemoved(Vec<&'a NodeView>),
     Excluded(&'a [&'a NodeView]),
     /// A holder, and what the API server answers its writes of its Node.
     Refused(&'a str, &'a str),

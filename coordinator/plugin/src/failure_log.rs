@@ -16,6 +16,8 @@ use crate::cluster::Cluster;
 /// for it.
 const DEADLINE: Duration = Duration::from_secs(10);
 const NONE_SAVED: &str = "none was saved; see `journalctl --boot=-1` on the host";
+const NO_UNIT_FAILED: &str =
+    "none was saved, as no unit failed; a pod's own log is wherever your cluster collects those";
 
 /// The lines, or else why there are none and where to look.
 pub async fn read(
@@ -29,7 +31,7 @@ pub async fn read(
     }
     // The node was on the image before by the time that its trial convicted this one.
     if failure.fault.reason == Reason::FailedInProbation && failure.units.is_empty() {
-        return Err(NONE_SAVED.into());
+        return Err(NO_UNIT_FAILED.into());
     }
     let why = match timeout(DEADLINE, fetch(cluster, node)).await {
         Ok(Ok(file)) => return lines_of(failure, &file),

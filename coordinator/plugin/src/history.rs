@@ -41,8 +41,10 @@ async fn of_node(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCo
         format!("no agent reports from {name}, as when it is excluded or in no pool; see `bootc-rollout status` there")
     })?;
     let pool = cluster.find_pool(&report.pool).await?;
-    let mut actions = pool.map(|pool| pool.status.actions).unwrap_or_default();
-    actions.retain(|action| action.node.as_deref() == Some(name));
+    let mut status = pool.map(|pool| pool.status).unwrap_or_default();
+    status
+        .actions
+        .retain(|action| action.node.as_deref() == Some(name));
     let ends = [None]
         .into_iter()
         .chain(report.ran.iter().map(|ran| Some(ran.since)));
@@ -51,7 +53,7 @@ async fn of_node(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCo
         let images = images.map(|(ran, until)| {
             json!({"digest": ran.digest, "imageVersion": ran.version, "since": ran.since, "until": until})
         });
-        let document = json!({"node": name, "pool": report.pool, "images": Vec::from_iter(images), "actions": actions});
+        let document = json!({"node": name, "pool": report.pool, "images": Vec::from_iter(images), "actions": status.actions});
         terminal::print(&serde_json::to_string_pretty(&document)?)?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -63,7 +65,7 @@ async fn of_node(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCo
         ));
     }
     let entries = images.map(|(ran, until)| (ran.since, vec![image_line(ran, until)]));
-    lines.extend(among_actions(entries, &actions, false));
+    lines.extend(among_actions(entries, &status, false));
     terminal::print_lines(&lines)?;
     Ok(ExitCode::SUCCESS)
 }
@@ -110,7 +112,7 @@ async fn of_pool(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCo
         }
         (rollout.started_at.0, lines)
     });
-    lines.extend(among_actions(entries, &status.actions, wide));
+    lines.extend(among_actions(entries, &status, wide));
     terminal::print_lines(&lines)?;
     Ok(ExitCode::SUCCESS)
 }
@@ -118,26 +120,26 @@ async fn of_pool(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCo
 /// Merges two lists that each have the newest first. An entry is its time and its lines.
 fn among_actions(
     entries: impl Iterator<Item = (Timestamp, Vec<Line>)>,
-    actions: &[Action],
+    status: &PoolStatus,
     wide: bool,
 ) -> Vec<Line> {
-    let mut actions = actions.iter().peekable();
+    let mut actions = status.actions.iter().peekable();
     let mut lines = Vec::new();
     for (time, entry) in entries {
         while let Some(action) = actions.next_if(|action| action.at.0 > time) {
-            lines.push(action_line(action, wide));
+            lines.push(action_line(status, action, wide));
         }
         lines.extend(entry);
     }
-    lines.extend(actions.map(|action| action_line(action, wide)));
+    lines.extend(actions.map(|action| action_line(status, action, wide)));
     lines
 }
 
-fn action_line(action: &Action, wide: bool) -> Line {
+fn action_line(status: &PoolStatus, action: &Action, wide: bool) -> Line {
     let sentence = action.sentence();
     let words = sentence
         .split(' ')
-        .map(|word| if wide { word.into() } else { shorten(word) });
+        .map(|word| describe_digest(status, word, wide));
     let sentence = Vec::from_iter(words).join(" ");
     let end = action.ended_at.as_ref();
     let took = end.and_then(|end| end.0.duration_since(action.at.0).try_into().ok());
@@ -146,7 +148,7 @@ fn action_line(action: &Action, wide: bool) -> Line {
         .and(Tone::Good, took.unwrap_or_default())
 }
 
-/// The digest, after the image's version if that is known.
+/// The digest, after the image's version if that is known. Any other word stays as it is.
 fn describe_digest(status: &PoolStatus, digest: &str, wide: bool) -> String {
     let shown = if wide { digest.into() } else { shorten(digest) };
     match status.version_of(digest) {
@@ -194,6 +196,10 @@ fn rollout_line(status: &PoolStatus, rollout: &Rollout, wide: bool) -> Line {
     .and(Tone::Plain, took)
     .and(
         Tone::Warning,
-        if rollout.in_doubt { ", in doubt" } else { "" },
+        if rollout.in_doubt && rollout.outcome != Outcome::Halted {
+            ", in doubt"
+        } else {
+            ""
+        },
     )
 }

@@ -103,10 +103,12 @@ impl<'a> Assessment<'a> {
     /// The nodes that someone has set aside. They are named for as long as that lasts, so that none
     /// is forgotten.
     pub(super) fn left_out(&'a self) -> Vec<Wait<'a>> {
-        let mut kept_back = Vec::new();
+        let (mut on_hold, mut being_removed) = (Vec::new(), Vec::new());
         for (Member { node, .. }, state) in self.findings.of(&self.roster) {
-            if node.hold().is_some() || (node.is_kept_back() && state != NodeState::UpToDate) {
-                kept_back.push(*node);
+            if node.hold().is_some() {
+                on_hold.push(*node);
+            } else if node.removal().is_some() && state != NodeState::UpToDate {
+                being_removed.push(*node);
             }
         }
         let mut waits = Vec::new();
@@ -115,8 +117,11 @@ impl<'a> Assessment<'a> {
             let error = self.roster.answers.taints.as_deref();
             waits.push(Wait::NewNodes(new_nodes, error));
         }
-        if !kept_back.is_empty() {
-            waits.push(Wait::KeptBack(kept_back));
+        if !on_hold.is_empty() {
+            waits.push(Wait::OnHold(on_hold));
+        }
+        if !being_removed.is_empty() {
+            waits.push(Wait::BeingRemoved(being_removed));
         }
         if !self.roster.excluded.is_empty() {
             waits.push(Wait::Excluded(&self.roster.excluded));

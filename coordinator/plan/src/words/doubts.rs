@@ -28,7 +28,7 @@ fn sentence(
 ) -> String {
     let next = match stage {
         Stage::AwaitingTrial | Stage::OnTrial if is_proven => {
-            "it is held against the image, so the nodes that it harms go back"
+            "the image is the cause, so the nodes that it harms go back"
         }
         Stage::Starting | Stage::Failing => "it may yet pass by itself",
         Stage::Recovering => "it has to stay well for a while",
@@ -39,8 +39,8 @@ fn sentence(
         Stage::Spreading => {
             "it has since reached another updated node and no old one, so the image may do damage that outlasts a rollback"
         }
-        Stage::Proven => "it is held against the image",
-        Stage::Excused => "it is not held against the image",
+        Stage::Proven => "the image is the cause",
+        Stage::Excused => "the image is not blamed",
         Stage::FailsElsewhere => "it fails on nodes that are not updated too",
         Stage::Tolerated => "that is within the failureRate",
         Stage::Passed => "it has passed",

@@ -171,7 +171,7 @@ impl Words<'_> {
             Wait::GateAnswer => "Waiting for the gates to answer".into(),
             Wait::ControlPlane(wait) => control_plane(wait),
             Wait::DoubtedImageFirst(nodes) => format!(
-                "The nodes that still run the image in doubt go first, so that no pod is moved onto it: {}",
+                "The nodes that still run the suspect image go first, so that no pod is moved onto it: {}",
                 listed(nodes)
             ),
             Wait::Zone(key, value) => format!("It is the turn of {key}={value:?}"),
@@ -218,10 +218,10 @@ impl Words<'_> {
                 )
             }
             Wait::NewNodes(nodes, Some(error)) => still_tainted(&listed(nodes), error),
-            Wait::KeptBack(nodes) => format!(
-                "On hold, or being removed by an autoscaler: {}",
-                with_versions(nodes)
-            ),
+            Wait::OnHold(nodes) => format!("On hold: {}", with_versions(nodes)),
+            Wait::BeingRemoved(nodes) => {
+                format!("Being removed by an autoscaler: {}", with_versions(nodes))
+            }
             Wait::Excluded(nodes) => format!("Excluded: {}", with_versions(nodes)),
             Wait::Refused(node, refusal) => {
                 format!("{node} cannot report, as {}", plain(refusal, MESSAGE_LIMIT))

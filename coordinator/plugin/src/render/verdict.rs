@@ -9,7 +9,8 @@ use crate::terminal::{Line, Tone};
 
 /// For `status`: one line for each thing that is known.
 pub fn in_short(verdict: &Verdict) -> Vec<Line> {
-    let seen = verdict.seen.iter();
+    // After an undo, a reader would take "the new image" for the target.
+    let seen = verdict.seen.iter().filter(|_| !verdict.undone);
     let mut lines = Vec::from_iter(seen.map(|seen| label("Evidence").and(Tone::Plain, seen)));
     lines.extend(verdict.doubts.iter().map(doubt_line));
     lines
@@ -30,11 +31,14 @@ pub fn standing(verdict: &Verdict, now: Timestamp) -> Vec<Line> {
     let standing = match verdict.probation_ends {
         _ if verdict.undone => format!("The pool has gone back from {image}"),
         _ if verdict.judged => format!("{image} has passed its last probation"),
+        _ if verdict.doubts.iter().any(|doubt| doubt.proven) => {
+            format!("{image} has failed in a trial")
+        }
         Some(ends) if now < ends => format!(
             "{image} is in its last probation for {} more",
             time_between(now, ends)
         ),
-        _ => format!("{image} has not passed its last probation"),
+        _ => format!("{image} has not been judged good"),
     };
     let mut lines = vec![label("Verdict").and(Tone::Plain, standing)];
     if let Some(seen) = &verdict.seen {

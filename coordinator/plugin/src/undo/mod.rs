@@ -194,7 +194,7 @@ fn consequences(
     }
     message += ".";
     if ready + not_ready > 0 {
-        message += "\nA pod without a controller is not evicted. It runs again after the reboot only if its restartPolicy says so.";
+        message += "\nIf you have pods without a controller, they are not evicted. They run again after the reboot only if their restartPolicy says so.";
     }
     message +=
         "\nThe spec stays as it is. Another image.ref, or a retry of the pool, ends the undo.";

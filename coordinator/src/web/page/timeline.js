@@ -18,7 +18,7 @@ export function history(pool) {
       "",
       make("span", "faint", when(startedAt)),
       make("code", "", what.join(" with ")),
-      make("span", OUTCOME_TONES[result], make("b", "", result), took ?? null, inDoubt ? ", in doubt" : null),
+      make("span", OUTCOME_TONES[result], make("b", "", result), took ?? null, inDoubt && result !== "Halted" ? ", in doubt" : null),
       make("span", "faint", failed.map(({ node, reason }) => `${reason} on ${node}`).join(", ")),
     );
     row.title = digest ?? "";

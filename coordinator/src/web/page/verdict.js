@@ -18,10 +18,11 @@ function note({ subject, stage, proven, open, since, message }) {
 }
 
 /** @param {Verdict} verdict */
-function standing({ undone, judged, probationEnds }) {
+function standing({ undone, judged, probationEnds, doubts }) {
   if (undone) return "the pool has gone back from it";
   if (judged) return "it has passed its last probation";
-  return probationEnds ? `last probation until ${when(probationEnds)}` : "it has not passed its last probation";
+  if (doubts.some((doubt) => doubt.proven)) return "it has failed in a trial";
+  return probationEnds ? `last probation until ${when(probationEnds)}` : "it has not been judged good";
 }
 
 /** @param {Verdict | null} verdict */

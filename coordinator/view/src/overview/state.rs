@@ -232,7 +232,8 @@ fn is_shown_elsewhere(wait: &Wait) -> bool {
             | Wait::Down(_)
             | Wait::Unheard(_)
             | Wait::Node(..)
-            | Wait::KeptBack(_)
+            | Wait::OnHold(_)
+            | Wait::BeingRemoved(_)
             | Wait::Excluded(_)
     )
 }

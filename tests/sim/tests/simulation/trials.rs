@@ -65,7 +65,7 @@ fn a_retry_or_another_image_in_mid_drain_does_not_take_the_evicted_pod_for_missi
         world.edit(edit);
         world.until_doubt(Stage::Starting);
         assert_eq!(sorted_reboots(&world)[0], 0);
-        assert!(verdict(&world).doubts[0].what.ends_with("and 3 were"));
+        assert!(verdict(&world).doubts[0].what.ends_with("now, 3 before"));
     }
 }
 

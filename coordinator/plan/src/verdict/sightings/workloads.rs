@@ -223,7 +223,7 @@ impl<'a> Comparison<'_, 'a> {
 
     fn what(&self, how: &str) -> String {
         format!(
-            "{how}; {} of its pods are well, and {} were",
+            "{how}; healthy pods: {} now, {} before",
             self.count.well, self.before.well
         )
     }

@@ -69,7 +69,10 @@ fn the_sample_takes_a_tag_through_staging_and_whoever_is_on_call_can_hurry_produ
     })?;
     production.wait_phase(rollout_api::Phase::UpToDate)?;
     let history = plugin(&scene, &["history", "production", "-o", "wide"])?;
-    mentions(&history, &[&format!("first-on-call expedited {digest}")])?;
+    mentions(
+        &history,
+        &[&format!("first-on-call expedited stable ({digest})")],
+    )?;
     let ran =
         plugin_json(&scene, &["history", &format!("node/{}", production.name)])?["images"].take();
     assert!(
