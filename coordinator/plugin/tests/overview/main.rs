@@ -188,7 +188,7 @@ fn a_forecast_for_a_new_tag_is_not_stopped_by_the_undo_of_the_last() {
     let status = json!({
         "resolvedRef": bad,
         "targetDigest": digest("a"),
-        "undone": {"from": digest("b"), "to": digest("a"), "reference": bad, "since": at, "cause": "it failed"},
+        "undone": {"from": digest("b"), "to": digest("a"), "ref": bad, "since": at, "cause": "it failed"},
         "history": [{"digest": digest("b"), "outcome": "Halted", "startedAt": at, "failed": [{"node": "n0000", "reason": "Undone"}]}],
     });
     let [old, new] = [bad, "r.example/os:fix"]
