@@ -17,6 +17,13 @@ struct Claim<'r, 'a> {
     granted: usize,
 }
 
+impl Claim<'_, '_> {
+    /// Whether it is for a node that has lost its slot, and is out already.
+    fn is_for_mending(&self) -> bool {
+        self.pool.offer.capacity.to_mend.is_some()
+    }
+}
+
 /// What a pool's next turn has to do with the nodes that are away.
 #[derive(Clone, Copy, PartialEq)]
 enum Cost {
@@ -31,6 +38,8 @@ enum Cost {
 struct Users<'a> {
     /// The holders of its slots, and the nodes that have yet to show that they are through.
     out: Vec<&'a str>,
+    /// The nodes that have lost their slots, and are next in their pools.
+    to_mend: Vec<&'a str>,
     /// The holders whose pool is gone.
     orphans: Vec<&'a str>,
     away: Vec<Away<'a>>,
@@ -111,8 +120,12 @@ fn users<'a>(
     let mut orphans = Vec::from_iter(slots().filter(is_orphan).filter_map(holder));
     out.sort_unstable();
     orphans.sort_unstable();
+    let to_mend = sharing
+        .iter()
+        .filter_map(|(_, pool)| pool.offer.capacity.to_mend);
     Users {
         out,
+        to_mend: to_mend.map(|node| node.name.as_str()).collect(),
         orphans,
         away,
         on_offer: slots().filter(|slot| slot.is_on_offer()).count(),
@@ -180,15 +193,30 @@ fn wanted(
 }
 
 fn grant(limit: &Shared, users: &Users, claims: &mut [Claim]) {
-    let usable = |cost: Cost, room: usize| match cost {
-        Cost::OneMoreOut => room.saturating_sub(users.away.len()),
-        Cost::OwnTurn | Cost::WayBack => room,
+    // The room of a node that is to be mended goes to no other, whether or not it can use it yet.
+    let set_aside = |claims: &[Claim]| {
+        let waiting = claims
+            .iter()
+            .filter(|claim| claim.is_for_mending() && claim.granted == 0);
+        waiting.count()
+    };
+    let usable = |claim: &Claim, room: usize, set_aside: usize| {
+        let room = if claim.is_for_mending() {
+            room
+        } else {
+            room.saturating_sub(set_aside)
+        };
+        match claim.cost {
+            Cost::OneMoreOut => room.saturating_sub(users.away.len()),
+            Cost::OwnTurn | Cost::WayBack => room,
+        }
     };
     // Each pool first keeps what it has on offer and still wants.
     let mut room = limit.most.saturating_sub(users.out.len());
     // A slot that seems free may have been taken, so its room goes to another pool only once it is deleted.
     let mut spare = room.saturating_sub(users.on_offer);
-    for claim in claims.iter_mut() {
+    for index in 0..claims.len() {
+        let (set_aside, claim) = (set_aside(claims), &mut claims[index]);
         let on_offer = claim
             .pool
             .roster
@@ -196,15 +224,18 @@ fn grant(limit: &Shared, users: &Users, claims: &mut [Claim]) {
             .iter()
             .filter(|slot| slot.is_on_offer())
             .count();
-        claim.granted = on_offer.min(claim.wanted).min(usable(claim.cost, room));
+        claim.granted = on_offer
+            .min(claim.wanted)
+            .min(usable(claim, room, set_aside));
         room -= claim.granted;
     }
     // The rest goes to the pool with the fewest nodes out, and among those to the one that has waited longest.
     claims.sort_by_cached_key(|claim| last_update(claim.pool));
     loop {
+        let set_aside = set_aside(claims);
         let wanting = claims
             .iter_mut()
-            .filter(|claim| claim.granted < claim.wanted && usable(claim.cost, spare) > 0);
+            .filter(|claim| claim.granted < claim.wanted && usable(claim, spare, set_aside) > 0);
         let Some(claim) = wanting.min_by_key(|claim| claim.pool.roster.held.len() + claim.granted)
         else {
             break;
@@ -236,7 +267,7 @@ fn share<'a>(
     let wait = is_short.then(|| Wait::SharedLimit {
         name: limit.name,
         most: limit.most,
-        out: users.out.clone(),
+        out: [&users.out[..], &users.to_mend].concat(),
         orphans: users.orphans.clone(),
         away: users.away.clone(),
     });

@@ -1,7 +1,7 @@
 //! `sharedLimit`.
 
 use rollout_api::Phase;
-use rollout_api::crd::SharedLimit;
+use rollout_api::crd::{FailurePolicy, SharedLimit};
 use sim::{Edit, Fault, Image, LABEL, OTHER_POOL, POOL, Setup, World, mins};
 
 use crate::script::{Script, condition, waves};
@@ -88,4 +88,23 @@ fn a_limit_that_is_added_in_mid_rollout_lets_no_held_slot_come_free() {
             .is_some_and(|slot| slot.terms.single_use)
     });
     world.finish();
+}
+
+#[test]
+fn the_room_of_a_node_that_has_lost_its_slot_goes_to_no_other_pool() {
+    let mut world = two_pools(1);
+    world.edit(Edit::SetPaused(OTHER_POOL, true));
+    world.change_spec(POOL, |spec| {
+        spec.health.failure_policy = FailurePolicy::Hold
+    });
+    world.edit(Edit::SetImage(POOL, Image::NoKubelet));
+    let host = world.first_in(Phase::Verifying);
+    world.pass(mins(5));
+    let slot = world.slot_of(host).unwrap().name.clone();
+    world.edit(Edit::ForceDeleteLease(slot));
+    world.edit(Edit::SetPaused(OTHER_POOL, false));
+    world.pass(mins(1));
+    world.edit(Edit::SetImage(POOL, Image::Fixed));
+    world.keep(mins(60), |world| world.cordoned() <= 1);
+    assert!(!world.reboots().contains(&0), "{:?}", world.reboots());
 }
