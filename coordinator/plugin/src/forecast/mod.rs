@@ -113,6 +113,12 @@ pub fn of(
     forecast
         .notes
         .extend(notes::about_selector(&cluster, &assessment.roster, pool));
+    if let Some(undone) = pool.undone() {
+        forecast.notes.push(format!(
+            "The pool has gone back from {}, so this plan is for its last good image",
+            plain(&undone.reference, MESSAGE_LIMIT)
+        ));
+    }
     if forecast.changing.is_empty() {
         return Ok(forecast);
     }

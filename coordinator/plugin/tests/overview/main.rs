@@ -198,6 +198,19 @@ fn a_forecast_for_a_new_tag_is_not_stopped_by_the_undo_of_the_last() {
 }
 
 #[test]
+fn a_forecast_during_an_undo_says_that_it_is_not_for_the_spec_s_image() {
+    let (bad, good) = (image("b"), format!("sha256:{}", "a".repeat(64)));
+    let undone = json!({"from": "", "to": good, "ref": bad, "since": NOW, "cause": "it failed"});
+    let mut undoing = pool(&bad, 1);
+    undoing.settings.as_mut().unwrap().rules.undoes = true;
+    let undoing = undoing.with_status(from_value(json!({"undone": undone})).unwrap());
+    let nodes = [node(0, "a", None)];
+    let made = forecast::of(&cluster(&[&undoing], &nodes), &[], &[], &undoing, NOW).unwrap();
+    assert_eq!(made.unchanged, ["n0000"]);
+    assert!(made.notes.iter().any(|note| note.contains("has gone back")));
+}
+
+#[test]
 fn a_forecast_for_nodes_in_no_pool_says_what_it_assumes() {
     let nodes = [NodeView {
         report: Reported::Nothing,
