@@ -52,21 +52,26 @@ pub fn follow(cx: &Cx) -> Flow {
     cx.save(|record| record.probation = new.map(Box::new))
 }
 
-/// Trouble that began in time is followed to its end.
+/// Trouble that began in time is followed to its end. So is trouble that the last look finds, as an
+/// agent that was cut off from the cluster cannot tell when it began.
 fn review(cx: &Cx, old: &Probation, goal: Goal) -> Probation {
     let length = goal.settings.rules.probation;
-    if length.is_zero() || (cx.now >= old.since + length && old.doubts.fault.is_none()) {
+    let is_due_to_end = cx.now >= old.since + length && old.doubts.fault.is_none();
+    if length.is_zero() || (is_due_to_end && old.is_over) {
         return old.ended();
     }
     let mut new = old.clone();
     new.health = old.health.following(&goal.settings.health);
-    let why = match health::examine(cx, &new.health, &new.before, Standard::NewImage) {
-        NodeHealth::Unknown(_) => return new,
-        NodeHealth::Healthy => return new.cleared(),
-        NodeHealth::Unhealthy(why) => why,
+    let trouble = match health::examine(cx, &new.health, &new.before, Standard::NewImage) {
+        NodeHealth::Unknown(_) => None,
+        NodeHealth::Healthy => {
+            new = new.cleared();
+            None
+        }
+        NodeHealth::Unhealthy(why) => why.symptom().map(|symptom| (symptom, why)),
     };
-    let Some(symptom) = why.symptom() else {
-        return new;
+    let Some((symptom, why)) = trouble else {
+        return if is_due_to_end { old.ended() } else { new };
     };
     if old
         .trouble

@@ -229,3 +229,16 @@ fn a_doubt_does_not_wait_for_a_time_that_a_wrong_clock_has_noted() {
     world.resume();
     world.acquit();
 }
+
+#[test]
+fn a_kubelet_that_dies_while_its_node_is_cut_off_gets_one_trial() {
+    let mut world = pinned(1, Image::Good).start();
+    world.finish();
+    world.inject(Fault::Trouble(0, Trouble::Partition, mins(15)));
+    world.inject(Fault::Trouble(0, Trouble::KubeletDown, mins(40)));
+    world.inject(Fault::KillAgent(0, secs(1)));
+    world.pass(mins(18));
+    assert_eq!(world.reboots(), [2]);
+    world.judge();
+    assert_eq!((on(&world, Image::Good), blames_image(&world)), (1, false));
+}
