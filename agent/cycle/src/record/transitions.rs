@@ -10,7 +10,7 @@ use rollout_api::{Fault, Reason};
 
 use super::{FailedJob, Record};
 use crate::Uptime;
-use crate::state::{Attempt, Before, Check, Cycle, Earlier, Rollback, Symptom, TryNumber};
+use crate::state::{Attempt, Before, Check, Cycle, Earlier, Rollback, Service, Symptom, TryNumber};
 
 impl Record {
     /// Leaves `Idle`, `Verifying`, `Failed` or `RollingBack` for `Draining`.
@@ -20,7 +20,12 @@ impl Record {
         else {
             return;
         };
-        if attempt.job.try_number == TryNumber::First {
+        // A pod that came while the node was in service is no replacement.
+        let is_still_drained = self
+            .cycle
+            .check()
+            .is_some_and(|check| check.service == Service::Drained);
+        if attempt.job.try_number == TryNumber::First || !is_still_drained {
             self.tolerating.clear();
         }
         self.attempts += 1;

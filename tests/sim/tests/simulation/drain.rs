@@ -2,7 +2,7 @@ use rollout_api::crd::{DrainPolicy, DrainSpec, PodPolicy};
 use rollout_api::{Phase, Reason, names};
 use sim::model::machine::Trouble;
 use sim::model::workload::{App, Budget};
-use sim::{Edit, Fault, Image, Setup, Time, World, mins, secs};
+use sim::{Edit, Fault, Image, POOL, Setup, Time, World, mins, secs};
 
 use crate::script::Script;
 
@@ -337,4 +337,21 @@ fn two_holders_that_block_each_other_time_out_and_try_again_at_different_times()
     );
     world.until(|world| world.cordoned() == 1);
     world.keep(secs(5), |world| world.cordoned() == 1);
+}
+
+#[test]
+fn a_pod_that_came_after_an_aborted_second_try_is_drained_though_it_tolerates_the_cordon() {
+    let mut world = one_node(&[App::Tolerant], |_| {});
+    world.first_in(Phase::Rebooting);
+    world.inject(Fault::PowerCut(0, secs(30)));
+    world.edit(Edit::SetPaused(POOL, true));
+    world.until(|world| world.cordoned() == 0);
+    world.edit(Edit::SetPaused(POOL, false));
+    world.until(|world| evicted(world).len() == 2);
+    world.edit(Edit::SetPaused(POOL, true));
+    world.pass(mins(1));
+    world.edit(Edit::StartPod(App::Tolerant, 0));
+    world.edit(Edit::SetPaused(POOL, false));
+    world.finish();
+    assert_eq!(evicted(&world), [App::Tolerant; 4]);
 }
