@@ -1,5 +1,6 @@
 //! A verdict from its beginning until the image is judged.
 
+use jiff::Timestamp;
 use rollout_api::status::Effect;
 use rollout_api::{Digest, NodeView};
 
@@ -111,10 +112,20 @@ impl Verdict {
             self.complete_since = None;
             return;
         }
+        // A member may have been updated while no coordinator was there to see it.
+        let reports = roster
+            .members
+            .iter()
+            .filter_map(|member| member.node.report.get());
+        let last_verified = reports
+            .filter(|report| evidence::has_verified(report, &self.digest))
+            .filter_map(|report| report.verified_at.filter(|at| *at <= now))
+            .max();
         let since = self
             .complete_since
             .filter(|since| *since <= now)
-            .unwrap_or(now);
+            .unwrap_or(now)
+            .max(last_verified.unwrap_or(Timestamp::MIN));
         self.complete_since = Some(since);
         // Until a node has begun, none has a probation.
         let has_begun = self.progress == Progress::Begun;

@@ -224,3 +224,15 @@ fn an_empty_pool_does_not_wait_for_the_holder_of_an_earlier_pool() {
     world.until(|world| is_ready(world, POOL));
     assert!(world.slot_of(0).is_some());
 }
+
+#[test]
+fn a_node_that_is_updated_while_the_coordinator_is_away_still_has_its_probation() {
+    let mut world = Setup::new(2, 2, Image::Good).start();
+    world.inject(Fault::PowerCut(0, mins(8)));
+    world.until(|world| verdict(world).probation_ends.is_some());
+    world.inject(Fault::StopCoordinator(0, mins(11)));
+    world.pass(mins(11));
+    assert_eq!(world.reboots(), [1, 1]);
+    world.keep(mins(2), |world| !is_ready(world, POOL));
+    world.judge();
+}
