@@ -173,7 +173,10 @@ impl<'a> Assessment<'a> {
         let has_missed_a_change = |report: &Report| {
             let drains_for_old_revision =
                 report.phase == Phase::Draining && report.revision.as_ref() != pool.revision();
-            drains_for_old_revision || Retry::of(pool, node).asked_since(&report.retry)
+            let has_yet_to_leave = state == NodeState::RolledBack && report.waiting_for.is_none();
+            drains_for_old_revision
+                || has_yet_to_leave
+                || Retry::of(pool, node).asked_since(&report.retry)
         };
         let is_agent_behind =
             state == NodeState::Pending || report.is_some_and(has_missed_a_change);

@@ -110,3 +110,15 @@ fn one_that_stops_in_its_download_is_named_when_the_pool_is_stalled() {
         "{said}"
     );
 }
+
+#[test]
+fn an_agent_that_stops_on_its_way_out_of_a_failure_is_named() {
+    let mut world = Setup::new(2, 1, Image::BadDaemonSet).start();
+    let host = world.first_in(Phase::RollingBack);
+    world.edit(Edit::SetPaused(POOL, true));
+    world.edit(Edit::RemoveImage(POOL));
+    world.first_in(Phase::RolledBack);
+    world.inject(Fault::StopAgent(host));
+    world.edit(Edit::SetPaused(POOL, false));
+    world.until_it_says("RolloutInProgress", &format!("n{host} waits for its agent"));
+}
