@@ -135,7 +135,8 @@ impl World {
                             self.history.nodes[host].moved < version && version < heard;
                         Some(image.digest()) == target
                             && is_of_this_pool
-                            && self.now < at + settings.rules.probation
+                            // The probation began a moment before its record was saved.
+ && self.now + crate::secs(1) < at + settings.rules.probation
                     });
             self.require_of(
                 host,

@@ -130,7 +130,9 @@ impl World {
     fn is_blame_excused(&self, host: usize) -> bool {
         let (witness, strikes) = (&self.machines[host].witness, &self.history.strikes);
         let Some((booted, left)) = witness.stay_on_good else {
-            return false;
+            // Excuse 2: both tries were cut short before the agent could ask for the reboot.
+            let restarts = strikes.iter().filter(|strike| matches!(strike.fault, Fault::PowerCut(struck, _) | Fault::Reboot(struck) if struck == host));
+            return restarts.count() > 1;
         };
         let during_stay = |strike: &&Strike| {
             strike.host.is_none_or(|struck| struck == host)

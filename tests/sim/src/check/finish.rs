@@ -96,8 +96,12 @@ impl World {
         // Excuse: bootc failed to lock it, the record that knew it for the agent's own is lost, and nothing replaces it.
         let is_forgotten =
             witness.ever_lost && witness.lock_failed && target.is_none() && bootc.staged.is_some();
-        let is_armed =
-            bootc.armed().is_some() && !is_forgotten && !self.has_disowned_image(host, target);
+        // Excuse: only the record and the slot knew the staged image for the agent's own, and both are gone.
+        let is_disowned = witness.ever_lost && witness.overridden && bootc.staged.is_some();
+        let is_armed = bootc.armed().is_some()
+            && !is_forgotten
+            && !is_disowned
+            && !self.has_disowned_image(host, target);
         [
             (
                 target.is_some_and(|target| !machine.runs(target)),

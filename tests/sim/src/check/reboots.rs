@@ -75,6 +75,7 @@ impl World {
         );
         machine.reboots += 1;
         witness.asked_for_reboot = true;
+        witness.had_blind_reboot |= !can_note;
         if next.is_none() {
             return self.check_plain_reboot(host);
         }

@@ -122,17 +122,16 @@ impl World {
         let left = undone.from.parse().ok().as_ref().and_then(Image::of);
         let was_better =
             left.is_some_and(|image| self.history.left_for_better.contains(&image.content()));
-        let has_gate_failed = new
-            .history
-            .iter()
-            .flat_map(|rollout| &rollout.failed)
-            .any(|failed| failed.node.starts_with("gate/") || failed.reason == "Undone");
+        let failures = || new.history.iter().flat_map(|rollout| &rollout.failed);
+        let has_gate_failed = failures().any(|failed| failed.node.starts_with("gate/"));
+        // A person's undo outweighs any verdict, also when the pool is set to that image again.
+        let was_undone = failures().any(|failed| failed.reason == "Undone");
         let was_judged = pool
             .verdict()
             .is_some_and(|verdict| verdict.judged && verdict.digest == undone.from)
             // A verdict on an empty pool does not cover a member that has yet to report to it.
             && pool.status.updated_count + pool.status.degraded_count > 0;
-        let is_due = is_asked && (was_better || has_gate_failed) && !was_judged;
+        let is_due = is_asked && (was_undone || ((was_better || has_gate_failed) && !was_judged));
         let is_right = match &undone.request {
             Some(_) => request.is_some_and(|text| {
                 text.starts_with(&format!("{} from {} ", undone.to, undone.reference))
