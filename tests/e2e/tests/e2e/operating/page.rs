@@ -1,7 +1,7 @@
 //! How the cluster view reads, in a real browser: a stop, a wait for a person, the search, and a
 //! coordinator that does not answer.
 
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 
 use anyhow::Result;
 use e2e::stub::{Response, Stub};
@@ -261,12 +261,15 @@ fn a_coordinator_that_is_down_or_hangs_gets_a_warning_that_stays_in_view_and_the
     page.is_in_view("#warning")?;
     let clock = "document.querySelector('time').textContent";
     let stopped_at = page.evaluate(clock)?;
-    let hanging = scene
-        .lab
-        .with_network(|| Ok(TcpListener::bind(FOLLOWER)?))?;
+    // A child that another test is just starting has a copy of each socket, so a port is not free at once.
+    let hanging = until("the follower's port", || {
+        scene.lab.with_network(|| Ok(TcpListener::bind(FOLLOWER)?))
+    })?;
     page.shows("#warning", &["no answer for"])?;
     drop(hanging);
-    let proxy = Stub::start_at(&scene.lab, FOLLOWER, |_| Response::text(502, ""))?;
+    let proxy = until("that port again", || {
+        Stub::start_at(&scene.lab, FOLLOWER, |_| Response::text(502, ""))
+    })?;
     page.shows("#warning", &["does not answer", "HTTP 502"])?;
     stays("the clock stands", || {
         same(&page.evaluate(clock)?, &stopped_at)
@@ -274,7 +277,9 @@ fn a_coordinator_that_is_down_or_hangs_gets_a_warning_that_stays_in_view_and_the
 
     drop(proxy);
     until("the port to be free", || {
-        scene.lab.with_network(|| Ok(TcpListener::bind(FOLLOWER)?))
+        scene
+            .lab
+            .with_network(|| same(TcpStream::connect(FOLLOWER).is_err(), true))
     })?;
     follower.start()?;
     page.holds(&format!("warning.hidden && {clock} !== {stopped_at}"))?;
