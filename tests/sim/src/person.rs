@@ -184,7 +184,13 @@ impl World {
                 Image::Rescue
             };
             take(is_stuck && is_image_good, Some(Edit::SetImage(name, other)));
-            take(says(names::RETRY), Some(Edit::RetryPool(name)));
+            let only_node = sentence
+                .split_once("at once after `kubectl annotate --overwrite node n")
+                .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+            take(
+                says(names::RETRY),
+                Some(only_node.map_or(Edit::RetryPool(name), Edit::RetryNode)),
+            );
             take(says(names::RELEASE), lease.map(Edit::ReleaseLease));
             take(
                 says("spec.rollout.paused"),

@@ -123,7 +123,8 @@ impl<'a> Words<'a> {
             Remedy::UndoRollback => "take it back with `bootc rollback` on the host, or reboot into it".into(),
             Remedy::RemoveField => "remove the field until the nodes run an image with a newer agent".into(),
             Remedy::RemoveCause(node) => {
-                format!("remove the cause, and the node tries again later, or at once after {}", retry_for(node))
+                let command = if self.has_evidence() { of_node(node) } else { retry_for(node) };
+                format!("remove the cause, and the node tries again later, or at once after {command}")
             }
             Remedy::SkipInspection => "if the image lacks the agent or bootc on purpose, set spec.image.inspect to false".into(),
             Remedy::RebootByHand => "drain and reboot the host to apply its staged image".into(),
@@ -131,6 +132,13 @@ impl<'a> Words<'a> {
                 format!("give their turns to other nodes with {retry}")
             }
         }
+    }
+
+    /// Whether anything is on record against the target, which a retry of the pool would forget.
+    fn has_evidence(self) -> bool {
+        let failures = self.assessment.ledger.failures_on(self.pool.digest());
+        let verdict = self.pool.verdict();
+        !failures.is_empty() || verdict.is_some_and(|verdict| !verdict.doubts.is_empty())
     }
 
     fn replace(self, image: &Image) -> String {

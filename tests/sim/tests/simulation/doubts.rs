@@ -253,3 +253,16 @@ fn one_more_replica_that_fits_nowhere_raises_no_doubt_while_its_sibling_moves() 
     world.acquit();
     assert_eq!(world.reboots()[0], 1);
 }
+
+#[test]
+fn the_advice_on_a_failed_download_is_no_retry_that_would_accept_a_doubt() {
+    let mut world = pinned(2, Image::Good).start();
+    world.inject(Fault::Trouble(1, Trouble::RegistryDown, FOR_GOOD));
+    world.until(|world| world.api.pools[POOL].status.updated_count == 1);
+    assert!(world.degraded().contains("rolloutpool workers"));
+    world.inject(Fault::Trouble(0, Trouble::AppDown, FOR_GOOD));
+    world.until_doubt(Stage::Failing);
+    world.pass(secs(5));
+    let advice = world.degraded();
+    assert!(advice.contains("--overwrite node n1"), "{advice}");
+}
