@@ -52,12 +52,12 @@ pub fn follow(cx: &Cx) -> Flow {
     cx.save(|record| record.probation = new.map(Box::new))
 }
 
-/// Trouble that began in time is followed to its end. So is trouble that the last look finds, as an
-/// agent that was cut off from the cluster cannot tell when it began.
+/// Trouble that began in time is followed to its end. So is trouble that only the coordinator has
+/// seen in time, because the agent was cut off.
 fn review(cx: &Cx, old: &Probation, goal: Goal) -> Probation {
     let length = goal.settings.rules.probation;
     let is_due_to_end = cx.now >= old.since + length && old.doubts.fault.is_none();
-    if length.is_zero() || (is_due_to_end && old.is_over) {
+    if length.is_zero() || (is_due_to_end && !is_in_doubt(goal)) {
         return old.ended();
     }
     let mut new = old.clone();
@@ -85,6 +85,14 @@ fn review(cx: &Cx, old: &Probation, goal: Goal) -> Probation {
         new.trouble = Some(Trouble { symptom, took });
     }
     new
+}
+
+fn is_in_doubt(Goal { pool, node, .. }: Goal) -> bool {
+    let mut doubts = pool
+        .verdict()
+        .into_iter()
+        .flat_map(|verdict| &verdict.doubts);
+    doubts.any(|doubt| doubt.stage.is_open() && doubt.nodes.contains(&node.name))
 }
 
 /// When the probation ends, unless there is trouble by then.
