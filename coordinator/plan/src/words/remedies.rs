@@ -60,6 +60,10 @@ impl<'a> Words<'a> {
             Some(_) => of_node(node),
             None => retry.clone(),
         };
+        let harmless_retry = |node: &str| match self.has_evidence() {
+            true => of_node(node),
+            false => retry_for(node),
+        };
         match remedy {
             Remedy::Undo { to, is_named } => {
                 let version = self.earlier_image(to);
@@ -114,7 +118,7 @@ impl<'a> Words<'a> {
             Remedy::IfSilent(remedy) => format!("if it stays NotReady or silent, {}", self.remedy(remedy)),
             Remedy::Free(slot) => format!("free its slot with {}", self.release(slot)),
             Remedy::CheckAndFree(slot) => format!("check the node, then free its slot with {}", self.release(slot)),
-            Remedy::CheckAndRetry(node) => format!("check the host, then go on with {}", retry_for(node)),
+            Remedy::CheckAndRetry(node) => format!("check the host, then go on with {}", harmless_retry(node)),
             Remedy::MakeRoom => "make room on that disk, or mount it for writing".into(),
             Remedy::MendUnit(node) => {
                 format!("mend the unit and run it again with {}, or set another operation", retry_for(node))
@@ -123,8 +127,7 @@ impl<'a> Words<'a> {
             Remedy::UndoRollback => "take it back with `bootc rollback` on the host, or reboot into it".into(),
             Remedy::RemoveField => "remove the field until the nodes run an image with a newer agent".into(),
             Remedy::RemoveCause(node) => {
-                let command = if self.has_evidence() { of_node(node) } else { retry_for(node) };
-                format!("remove the cause, and the node tries again later, or at once after {command}")
+                format!("remove the cause, and the node tries again later, or at once after {}", harmless_retry(node))
             }
             Remedy::SkipInspection => "if the image lacks the agent or bootc on purpose, set spec.image.inspect to false".into(),
             Remedy::RebootByHand => "drain and reboot the host to apply its staged image".into(),
