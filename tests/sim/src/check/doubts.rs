@@ -133,10 +133,9 @@ impl World {
                     .is_some_and(|(image, at, version)| {
                         let is_of_this_pool =
                             self.history.nodes[host].moved < version && version < heard;
-                        Some(image.digest()) == target
-                            && is_of_this_pool
-                            // The probation began a moment before its record was saved.
- && self.now + crate::secs(1) < at + settings.rules.probation
+                        // The probation began a moment before its record was saved.
+                        let ends = at + settings.rules.probation - crate::secs(1);
+                        Some(image.digest()) == target && is_of_this_pool && self.now < ends
                     });
             self.require_of(
                 host,

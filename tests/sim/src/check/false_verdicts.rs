@@ -87,6 +87,10 @@ impl World {
     }
 
     pub(crate) fn witness_fault(&mut self, fault: &Fault) {
+        if let Fault::PowerCut(host, _) | Fault::Reboot(host) = *fault {
+            let witness = &mut self.machines[host].witness;
+            witness.restarts_in_commit += u32::from(witness.commit.is_some());
+        }
         let (host, lasts) = match *fault {
             Fault::Trouble(host, _, lasts) | Fault::PowerCut(host, lasts) => (Some(host), lasts),
             Fault::Reboot(host) => (Some(host), mins(1)),
@@ -131,8 +135,7 @@ impl World {
         let (witness, strikes) = (&self.machines[host].witness, &self.history.strikes);
         let Some((booted, left)) = witness.stay_on_good else {
             // Excuse 2: both tries were cut short before the agent could ask for the reboot.
-            let restarts = strikes.iter().filter(|strike| matches!(strike.fault, Fault::PowerCut(struck, _) | Fault::Reboot(struck) if struck == host));
-            return restarts.count() > 1;
+            return witness.restarts_in_commit > 1;
         };
         let during_stay = |strike: &&Strike| {
             strike.host.is_none_or(|struck| struck == host)

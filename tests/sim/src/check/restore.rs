@@ -49,8 +49,9 @@ impl World {
             let witness = &mut machine.witness;
             (witness.their_cordon, witness.their_annotations) = (*cordon, annotations.clone());
             // Excuse: a cordon that comes back does not make the agent run `after_uncordon` again.
-            witness.owes_hook &= witness.out;
-            witness.out = marks.is_some_and(|marks| !marks.contains("Lifted"));
+            let is_out = marks.is_some_and(|marks| !marks.contains("Lifted"));
+            witness.owes_hook &= witness.out || !is_out;
+            witness.out = is_out;
             // Excuses: slots come and go as by a person's hand, and an earlier retry annotation looks like a new one.
             (witness.overridden, witness.retries) = (true, witness.retries + 1);
             // The kubelet posts its status afresh.

@@ -5,6 +5,7 @@ use super::asked;
 use crate::milestone::Milestone;
 use crate::{Image, World};
 use rollout_api::crd::{FailurePolicy, OnHalt};
+use rollout_api::status::Rollout;
 use rollout_api::{Phase, Pool, PoolStatus, names};
 
 impl World {
@@ -125,7 +126,13 @@ impl World {
         let failures = || new.history.iter().flat_map(|rollout| &rollout.failed);
         let has_gate_failed = failures().any(|failed| failed.node.starts_with("gate/"));
         // A person's undo outweighs any verdict, also when the pool is set to that image again.
-        let was_undone = failures().any(|failed| failed.reason == "Undone");
+        let is_left = |rollout: &&Rollout| rollout.digest.as_ref() == Some(&undone.from);
+        let mut failures_on_it = new
+            .history
+            .iter()
+            .filter(is_left)
+            .flat_map(|rollout| &rollout.failed);
+        let was_undone = failures_on_it.any(|failed| failed.reason == "Undone");
         let was_judged = pool
             .verdict()
             .is_some_and(|verdict| verdict.judged && verdict.digest == undone.from)

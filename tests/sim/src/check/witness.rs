@@ -23,6 +23,8 @@ pub struct Witness {
     /// A person has removed the Lease by force, or has deleted or excluded the Node, and the agent has not
     /// come to rest since.
     pub overridden: bool,
+    /// How often a power cut or a stray reboot has come between a commit and its reboot.
+    pub restarts_in_commit: u32,
     /// That has happened since the last take, and the agent has come to rest.
     pub was_overridden: bool,
     /// Its agent has stopped, and nothing will start it again.
