@@ -176,6 +176,16 @@ impl World {
             blaming.partition(|host| self.is_blame_excused(*host));
         // Excuse 1 too: the reboot has ended a pod's hang, and a convicted image gets no retest.
         wrong.retain(|host| excused.is_empty() || !self.has_had_wedged_pod(*host));
+        // Excuse 2 too: a reboot has cured one pod that hung, and then another has hung.
+        let hangs = self
+            .history
+            .strikes
+            .iter()
+            .filter(|strike| matches!(strike.fault, Fault::WedgePod(..)));
+        let has_hung_twice = hangs.count() > 1;
+        let (again, wrong): (Vec<usize>, Vec<usize>) = wrong
+            .into_iter()
+            .partition(|host| has_hung_twice && self.has_had_wedged_pod(*host));
         // Excuse 3: no trial can settle a doubt. That blames no image, but a person has to go on.
         let mut doubts = self.api.pools[POOL]
             .verdict()
@@ -187,7 +197,7 @@ impl World {
                 || (doubt.stage == Stage::AwaitingTrial && forbids_trials)
         });
 
-        let is_excused = !excused.is_empty() || is_unsettled;
+        let is_excused = !excused.is_empty() || !again.is_empty() || is_unsettled;
         let what = match wrong.first() {
             Some(host) => Some(format!("n{host} holds a good image to have failed")),
             None => self.unjudged().filter(|_| !is_excused),
