@@ -73,6 +73,9 @@ pub struct Cluster<'a> {
     pub outage: Option<Timestamp>,
     /// From [`Timing::no_shows`].
     pub no_shows: Vec<String>,
+    /// The pools that have another revision here than in the API server. [`plan`] sets this, as
+    /// it takes up undos and the answers about tags.
+    pub new_revisions: Vec<&'a str>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -100,8 +103,12 @@ pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
         lookups::complete(stored, pool, pin, now, &mut plan)
     };
     let pools: Vec<_> = requested.iter().map(AsRef::as_ref).map(complete).collect();
+    let changed = live()
+        .zip(&pools)
+        .filter(|(stored, pool)| stored.revision() != pool.revision());
     let cluster = &Cluster {
         pools: pools.iter().map(AsRef::as_ref).collect(),
+        new_revisions: changed.map(|(pool, _)| pool.name.as_str()).collect(),
         ..stored.clone()
     };
 
@@ -117,7 +124,7 @@ pub fn plan(stored: &Cluster, now: Timestamp) -> Plan {
         } = assessment;
         let stored = live().find(|pool| pool.name == roster.name);
         // Agents learn of a new revision from the status, so the slots follow once that is written.
-        if stored.and_then(Pool::revision) == roster.revision() {
+        if !roster.has_new_revision {
             let turns_left = holders::plan(assessment, now, &mut plan);
             offers::plan(assessment, turns_left, &cluster.slots, &mut plan);
             new_nodes::plan(assessment, now, &mut plan);

@@ -100,7 +100,12 @@ fn release_slot(cx: &Cx) -> Flow {
 
 fn was_tried(cx: &Cx, revision: &Revision) -> bool {
     let history = &cx.record.history;
+    // A retry forgets a failure, but the operation that has run before it stays done.
+    let has_done_operation = cx.goal().is_some_and(|goal| {
+        goal.revision == revision && revision.operation.is_some() && !cx.needs_cycle(&goal)
+    });
     cx.record.hooks.passed.contains(HookRuns::OPERATION)
+        || has_done_operation
         || history.verified.as_ref() == Some(revision)
         || history.failure(revision).is_some()
         || revision

@@ -4,6 +4,7 @@
 use std::ops::ControlFlow::Continue;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use rollout_api::pod::{steady_time, watch_time};
 use rollout_api::report::{Answer, Finding, LastFailure};
 use rollout_api::status::{Subject, Trial};
@@ -133,7 +134,8 @@ fn watch(cx: &Cx, check: &Check, order: &Trial) -> Decision {
             let may_convict = !control::was_blind_too_long(cx, check);
             findings.push(better(order, &watched.subject, length, may_convict));
         } else if cx.now >= ends_at {
-            findings.push(not_better(cx, watched));
+            let last_chance = cx.host.time_of_day - (cx.now - ends_at + length);
+            findings.push(not_better(cx, watched, last_chance));
         } else {
             look_again_at = earliest([look_again_at, better_at]);
         }
@@ -182,27 +184,28 @@ fn better(order: &Trial, subject: &Subject, length: Duration, may_convict: bool)
     }
 }
 
-fn not_better(
-    cx: &Cx,
-    Watched {
+/// A pod that came after `last_chance` could not be well for a whole watch.
+fn not_better(cx: &Cx, watched: &Watched, last_chance: Timestamp) -> Finding {
+    let Watched {
         subject,
         well_before,
-    }: &Watched,
-) -> Finding {
+    } = watched;
     let pods = subject
         .workload
         .into_iter()
         .flat_map(|id| trial::pods_of(cx, id));
-    // What the kubelet turned away on the image on trial says nothing about this one.
     let has_had_a_chance = |pod: &&Pod| {
-        pod.runs
-            .as_ref()
-            .is_some_and(|runs| !runs.is_rejected || runs.created >= cx.host.boot.started)
+        pod.runs.as_ref().is_some_and(|runs| {
+            // What the kubelet turned away on the image on trial says nothing about this one.
+            let is_left_over = runs.is_rejected && runs.created < cx.host.boot.started;
+            let is_well_but_late = runs.accepted > last_chance && !trial::is_ailing(cx, pod);
+            !is_left_over && !is_well_but_late
+        })
     };
     if pods.filter(has_had_a_chance).count() > *well_before {
         return no_better(subject.clone());
     }
-    let message = "none of its pods came there on the image before".into();
+    let message = "none of its pods came there in time on the image before".into();
     Finding {
         subject: subject.clone(),
         answer: Answer::Unknown,

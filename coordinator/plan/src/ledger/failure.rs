@@ -74,7 +74,8 @@ impl NodeFailure {
         }
     }
 
-    /// From the history in a pool's status, which has no version of the Node.
+    /// From the history in a pool's status. That does not say which Node of this name has failed,
+    /// or at which version.
     pub(super) fn from_status(failed: &FailedNode, node: Option<&NodeView>) -> Self {
         let stage = if failed.recovered {
             Stage::Back
@@ -82,6 +83,7 @@ impl NodeFailure {
             Stage::Down
         };
         Self {
+            uid: None,
             version: 0,
             ..Self::new(&failed.node, node, &failed.reason.as_str().into(), stage)
         }

@@ -108,13 +108,16 @@ impl Ledger {
         let mut premises = Vec::new();
         // A premise is confirmed against the stored pool. That has a new revision only once its status is
         // written, which in turn waits for the ledger.
-        let is_stored = *revision == Revision::default()
+        let is_in_history = *revision == Revision::default()
             || pool
                 .status
                 .history
                 .first()
                 .is_some_and(|rollout| rollout.is_of(revision));
-        if is_stored && let Some(turns) = &mut self.turns {
+        if is_in_history
+            && !roster.has_new_revision
+            && let Some(turns) = &mut self.turns
+        {
             let are_steps_over = pool.steps().is_none_or(|steps| steps.finished);
             if are_steps_over || !turns.are_of(pool) {
                 self.turns = None;

@@ -19,6 +19,8 @@ pub struct Roster<'a> {
     pub name: &'a str,
     /// `None` once the pool is gone, and only its slots are left.
     pub pool: Option<&'a Pool>,
+    /// The stored pool has yet to get this revision, so no premise about it can hold.
+    pub has_new_revision: bool,
     pub members: Vec<Member<'a>>,
     pub answers: &'a Answers,
     pub excluded: Vec<&'a NodeView>,

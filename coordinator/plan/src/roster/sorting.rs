@@ -26,6 +26,7 @@ impl<'a> Roster<'a> {
             let roster = Self {
                 name: &pool.name,
                 pool: Some(pool),
+                has_new_revision: cluster.new_revisions.contains(&pool.name.as_str()),
                 answers,
                 outage: cluster.outage,
                 ..Self::default()

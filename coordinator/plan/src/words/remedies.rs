@@ -55,14 +55,9 @@ impl<'a> Words<'a> {
         };
         let name = &self.pool.name;
         let retry = self.annotate("retry", &value);
-        // A retry of the pool would end its undo, and so ask for the image that has failed.
-        let retry_for = |node: &str| match self.pool.undone() {
-            Some(_) => of_node(node),
-            None => retry.clone(),
-        };
-        let harmless_retry = |node: &str| match self.has_evidence() {
+        let harmless_retry = |node: &str| match self.would_retry_forget() {
             true => of_node(node),
-            false => retry_for(node),
+            false => retry.clone(),
         };
         match remedy {
             Remedy::Undo { to, is_named } => {
@@ -121,7 +116,7 @@ impl<'a> Words<'a> {
             Remedy::CheckAndRetry(node) => format!("check the host, then go on with {}", harmless_retry(node)),
             Remedy::MakeRoom => "make room on that disk, or mount it for writing".into(),
             Remedy::MendUnit(node) => {
-                format!("mend the unit and run it again with {}, or set another operation", retry_for(node))
+                format!("mend the unit and run it again with {}, or set another operation", harmless_retry(node))
             }
             Remedy::Allow => "change the pool, or the node's agent.toml".into(),
             Remedy::UndoRollback => "take it back with `bootc rollback` on the host, or reboot into it".into(),
@@ -137,11 +132,13 @@ impl<'a> Words<'a> {
         }
     }
 
-    /// Whether anything is on record against the target, which a retry of the pool would forget.
-    fn has_evidence(self) -> bool {
+    /// Whether a retry of the pool would end its undo, or forget what is on record against its target.
+    fn would_retry_forget(self) -> bool {
         let failures = self.assessment.ledger.failures_on(self.pool.digest());
         let verdict = self.pool.verdict();
-        !failures.is_empty() || verdict.is_some_and(|verdict| !verdict.doubts.is_empty())
+        self.pool.undone().is_some()
+            || !failures.is_empty()
+            || verdict.is_some_and(|verdict| !verdict.doubts.is_empty())
     }
 
     fn replace(self, image: &Image) -> String {

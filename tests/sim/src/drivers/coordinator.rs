@@ -277,6 +277,7 @@ impl World {
                 .collect(),
             outage: coordinator.outage,
             no_shows: coordinator.timing.no_shows(self.now),
+            ..Cluster::default()
         };
         let now = clock(self.now, coordinator.skew);
         let mut plan = plan(&cluster, now);

@@ -201,3 +201,37 @@ fn a_holder_whose_agent_did_not_come_back_from_a_soft_reboot_is_still_named_afte
         world.degraded()
     );
 }
+
+#[test]
+fn a_canary_keeps_its_turn_if_a_retry_leaves_it_nothing_to_do() {
+    let mut setup = imageless(2, Some("boot-1"));
+    setup.spec.rollout.steps = vec![Setup::step(1, "20m")];
+    let mut world = setup.start();
+    let host = world.first_in(Phase::Rebooting);
+    world.inject(Fault::Trouble(host, Trouble::DaemonDown, mins(6)));
+    world.until(|world| world.fault(host) == Some(Reason::HealthCheckFailed));
+    world.edit(Edit::RetryNode(host));
+    world.keep(mins(20), |world| world.reboots()[1 - host] == 0);
+    world.finish();
+}
+
+#[test]
+fn explain_sees_a_halt_that_a_later_node_of_that_name_has_not_answered() {
+    let mut setup = Setup::new(1, 1, Image::Old);
+    setup.spec.operation = Some(operation("boot-1"));
+    setup.spec.rollout.failure_threshold = 1;
+    let mut world = setup.start();
+    world.first_in(Phase::Rebooting);
+    world.inject(Fault::KillAgent(0, secs(10)));
+    world.edit(Edit::DeleteNode(0, mins(1)));
+    world.pass(mins(20));
+    assert!(
+        world.degraded().starts_with("RolloutHalted"),
+        "{}",
+        world.trace()
+    );
+    let explained = world.explained(POOL).join("\n");
+    assert!(explained.contains("try this one again"), "{explained}");
+    world.edit(Edit::RetryPool(POOL));
+    world.finish();
+}

@@ -362,3 +362,17 @@ fn an_added_replica_that_waits_for_a_node_does_not_end_the_drain_of_a_trial() {
     world.until(|world| world.cordoned() == 1 || world.reboots()[host] == 2);
     assert_eq!(world.reboots()[host], 2);
 }
+
+#[test]
+fn a_pod_that_comes_too_late_to_be_watched_excuses_no_image() {
+    let mut start = busy(4, Image::BadApp).start();
+    let host = start.first_in(Phase::RollingBack);
+    delete_pods(&mut start, host);
+    start.until(|world| world.cordoned() == 0);
+    for delay in (0..240).step_by(20) {
+        let mut world = start.clone();
+        world.pass(secs(delay));
+        world.edit(Edit::StartPod(App::Web, host));
+        world.keep(mins(20), |world| !has_doubt(world, Stage::Excused));
+    }
+}

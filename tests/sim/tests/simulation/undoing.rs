@@ -344,3 +344,31 @@ fn an_image_that_a_person_has_undone_comes_back_only_with_a_retry_and_is_no_way_
         assert_eq!(on(&world, Image::Good), 2);
     }
 }
+
+#[test]
+fn an_undo_to_the_revision_of_the_last_steps_is_taken_up_once_the_spec_is_valid() {
+    let mut setup = Setup::new(3, 1, Image::Good);
+    setup.spec.operation = Some(operation("run-1"));
+    setup.spec.rollout.steps = vec![Setup::step(1, "600m")];
+    setup.spec.rollout.paused = true;
+    let mut world = setup.start();
+    world.pass(mins(2));
+    world.edit(Edit::SetImage(POOL, Image::Old));
+    world.edit(Edit::SetPaused(POOL, false));
+    world.until(|world| world.api.pools[POOL].status.updated_count == 1);
+    world.pass(mins(1));
+    for edit in [
+        Edit::SetValid(POOL, false),
+        Edit::SetImage(POOL, Image::Fixed),
+        Edit::Undo(POOL),
+        Edit::SetValid(POOL, true),
+    ] {
+        world.edit(edit);
+        world.pass(mins(1));
+    }
+    assert!(
+        world.api.pools[POOL].status.undone.is_some(),
+        "{}",
+        world.trace()
+    );
+}
