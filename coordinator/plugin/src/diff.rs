@@ -21,6 +21,7 @@ use crate::{Output, status};
 const DEADLINE: Duration = Duration::from_secs(10);
 /// How many nodes of a group are asked for the whole list.
 const NODES_ASKED: usize = 2;
+const NO_COMPONENT: &str = "no change found in the kernel, kubelet, container runtime or systemd";
 
 pub async fn run(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCode> {
     let view = status::view(&cluster.load().await?, Some(name), None)?;
@@ -163,6 +164,9 @@ fn group_lines(
     if let Some(bytes) = changes.download_bytes {
         lines.push(label("Download").and(Tone::Plain, size(bytes)));
     }
+    if changes.components.is_empty() {
+        lines.push(label("System").and(Tone::Plain, NO_COMPONENT));
+    }
     for change in &changes.components {
         lines.push(label("System").and(Tone::Plain, describe(change)));
     }
@@ -226,6 +230,30 @@ fn size(bytes: u64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_image_that_changes_no_component_is_said_to() {
+        let says_so = |components: Vec<Change>| {
+            let group = Group {
+                nodes: Names {
+                    nodes: vec!["a".into()],
+                    node_count: 1,
+                },
+                image_version: None,
+                changes: Changes {
+                    components,
+                    ..Changes::default()
+                },
+            };
+            format!("{:?}", group_lines(&group)).contains(NO_COMPONENT)
+        };
+        let kernel = Change {
+            name: "kernel".into(),
+            from: Some("6.1".into()),
+            to: Some("6.2".into()),
+        };
+        assert!(says_so(Vec::new()) && !says_so(vec![kernel]));
+    }
 
     #[test]
     fn only_a_file_about_the_same_two_images_completes_a_report_and_as_plain_text() {

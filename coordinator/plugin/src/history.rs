@@ -49,9 +49,13 @@ async fn of_node(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCo
         .into_iter()
         .chain(report.ran.iter().map(|ran| Some(ran.since)));
     let images = report.ran.iter().zip(ends);
+    let has_failed = |ran: &Ran| {
+        let mut failed = report.failed.iter();
+        failed.any(|digest| digest.short() == ran.digest)
+    };
     if output == Output::Json {
         let images = images.map(|(ran, until)| {
-            json!({"digest": ran.digest, "imageVersion": ran.version, "since": ran.since, "until": until})
+            json!({"digest": ran.digest, "imageVersion": ran.version, "since": ran.since, "until": until, "failed": has_failed(ran)})
         });
         let document = json!({"node": name, "pool": report.pool, "images": Vec::from_iter(images), "actions": status.actions});
         terminal::print(&serde_json::to_string_pretty(&document)?)?;
@@ -64,7 +68,10 @@ async fn of_node(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCo
             "  Its agent is too old to keep a list of its images",
         ));
     }
-    let entries = images.map(|(ran, until)| (ran.since, vec![image_line(ran, until)]));
+    let entries = images.map(|(ran, until)| {
+        let mark = if has_failed(ran) { ", failed here" } else { "" };
+        (ran.since, vec![image_line(ran, until).and(Tone::Bad, mark)])
+    });
     lines.extend(among_actions(entries, &status, false));
     terminal::print_lines(&lines)?;
     Ok(ExitCode::SUCCESS)

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use rollout_api::status::UNDONE;
 use rollout_api::text::plain;
 use rollout_view::View;
 use rollout_view::cache::Caches;
@@ -114,19 +115,23 @@ impl<'a> Ending<'a> {
         }
     }
 
-    /// Prints the error, if this is one.
+    /// Says why the watch ends, unless it is done.
     fn report(self) -> ExitCode {
         match self {
             Self::Done => ExitCode::SUCCESS,
             Self::Stuck(pool) => {
+                let name = &pool.name;
                 let reason = pool
                     .stop
                     .as_ref()
                     .map_or(pool.state.as_str(), |stop| stop.reason);
-                eprintln!(
-                    "error: pool {} cannot go on without a person: {reason}",
-                    pool.name
-                );
+                if reason == UNDONE && pool.updated == pool.nodes.len() {
+                    eprintln!(
+                        "Every node of pool {name} is back, and the pool waits for another image: {reason}"
+                    );
+                } else {
+                    eprintln!("error: pool {name} cannot go on without a person: {reason}");
+                }
                 EXIT_STUCK.into()
             }
             Self::TimedOut => {

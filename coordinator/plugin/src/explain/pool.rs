@@ -38,7 +38,7 @@ fn lines(pool: &Overview, pods: &Pods, now: Timestamp) -> Vec<Line> {
     let mut lines = render::head(pool);
     if let Some(stop) = &pool.stop {
         let told = pool.problems.iter().filter(|problem| problem.in_stop);
-        lines.extend(told.filter_map(|problem| render::log_line(pool, problem)));
+        lines.extend(told.filter_map(|problem| render::details_line(pool, problem)));
         let others = stop.other_ways.iter();
         lines.extend(others.map(|way| label("Or").and(Tone::Plain, capitalised(way))));
         lines.push(Line::default());

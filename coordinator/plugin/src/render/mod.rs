@@ -19,7 +19,10 @@ pub fn pool(pool: &Overview, now: Timestamp, wide: bool) -> Vec<Line> {
     let mut lines = head(pool);
     if let Some(stop) = &pool.stop {
         let told = pool.problems.iter().filter(|problem| problem.in_stop);
-        lines.extend(told.filter_map(|problem| log_line(pool, problem)).take(1));
+        lines.extend(
+            told.filter_map(|problem| details_line(pool, problem))
+                .take(1),
+        );
         let explain = format!("kubectl bootc-rollout explain pool/{}", pool.name);
         if !stop.other_ways.is_empty() {
             lines.push(label("").and(Tone::Faint, format!("`{explain}` has other ways out")));
@@ -94,8 +97,8 @@ pub fn problems(pool: &Overview) -> Vec<Line> {
     lines
 }
 
-/// Where the log of the problem's first failed node is to be had.
-pub fn log_line(pool: &Overview, problem: &Problem) -> Option<Line> {
+/// Where to learn more about the problem's first failed node.
+pub fn details_line(pool: &Overview, problem: &Problem) -> Option<Line> {
     let has_last_failure = |name: &&String| {
         pool.nodes
             .iter()
@@ -103,7 +106,7 @@ pub fn log_line(pool: &Overview, problem: &Problem) -> Option<Line> {
     };
     let node = problem.nodes.iter().find(has_last_failure)?;
     let command = format!("see `kubectl bootc-rollout explain {node}`");
-    Some(label("Log").and(Tone::Plain, command))
+    Some(label("Details").and(Tone::Plain, command))
 }
 
 fn facts(pool: &Overview, now: Timestamp) -> Vec<Line> {
@@ -193,7 +196,7 @@ fn problem_lines(pool: &Overview, problem: &Problem) -> Vec<Line> {
         label("Problem").and(Tone::Bad, headline(problem)),
         label("").and(Tone::Plain, message),
     ];
-    lines.extend(log_line(pool, problem));
+    lines.extend(details_line(pool, problem));
     if pool.stop.is_none() {
         lines.push(label("Way out").and(Tone::Strong, &problem.way_out));
     }

@@ -47,6 +47,8 @@ sign /usr/lib/shim/shimx64.efi /usr/lib/efi/shim/1/EFI/lab/shimx64.efi
 sign /usr/lib/shim/shimx64.efi /usr/lib/efi/shim/1/EFI/BOOT/BOOTX64.EFI
 sign /tmp/grub.efi /usr/lib/efi/grub2/1/EFI/lab/grubx64.efi
 sign /tmp/grub.efi /usr/lib/efi/grub2/1/EFI/BOOT/grubx64.efi
+# bootupd would ask rpm about this program, and no machine here installs GRUB with it.
+rm -f /usr/sbin/grub2-install
 bootupctl backend generate-update-metadata
 
 # The images have no store of policy modules, so ostree must find no way to rebuild the policy.

@@ -189,6 +189,40 @@ fn a_dead_holder_is_no_reason_for_a_second_undo() -> Result<()> {
 }
 
 #[test]
+fn a_finished_undo_is_no_error_and_the_node_s_history_marks_the_image() -> Result<()> {
+    let scene = Scene::shared(0)?;
+    let (pool, [member]) = (&scene.pool.name, deployed(&scene)?);
+    scene.pool.roll_to(&FakeNode::image('b'))?;
+    says(&scene, &member, Phase::UpToDate, 'b')?;
+    scene.pool.wait_updated(1)?;
+    plugin(&scene, &["undo", pool])?;
+    undone_to(&scene, 'a')?;
+    says(&scene, &member, Phase::UpToDate, 'a')?;
+    let mut watch = scene.lab.kubectl_command()?;
+    let ended = watch
+        .args(["bootc-rollout", "status", "--watch", pool, "--timeout=2m"])
+        .output()?;
+    let said = String::from_utf8(ended.stderr)?;
+    assert_eq!(ended.status.code(), Some(STUCK), "{said}");
+    assert!(said.starts_with("Every node of pool"), "{said}");
+
+    let ran = |letter: &str, since: &str| json!({"digest": format!("sha256:{}", letter.repeat(12)), "since": since});
+    let images = [
+        ran("a", "2026-01-02T00:00:00Z"),
+        ran("b", "2026-01-01T00:00:00Z"),
+    ];
+    let failed = format!("sha256:{}", "b".repeat(64));
+    member.amend(&scene, json!({"ran": images, "failed": [failed]}))?;
+    mentions(
+        &plugin(&scene, &["history", &member.name])?,
+        &["runs now\n", "until 2026-01-02T00:00:00Z, failed here"],
+    )?;
+    let images = plugin_json(&scene, &["history", &member.name])?["images"].take();
+    assert_eq!([&images[0]["failed"], &images[1]["failed"]], [false, true]);
+    scene.finish(Rules::untouched())
+}
+
+#[test]
 fn a_failed_canary_ends_the_watch() -> Result<()> {
     let scene = Scene::shared(0)?;
     let [canary, _other] = deployed(&scene)?;
