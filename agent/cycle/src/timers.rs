@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use rollout_api::workload::WorkloadId;
 use rollout_api::{Digest, Version};
 
 use crate::context::Cx;
 use crate::memory::{LinkState, Scope, SteadyPod, Timers};
 use crate::state::{Cycle, Service, Symptom};
 use crate::steps::health::{self, NodeHealth};
-use crate::steps::{cordon, drain, hooks, kubelet, node_pods, slots};
+use crate::steps::{cordon, drain, hooks, kubelet, node_pods, slots, trial};
 use crate::{Op, Uptime};
 
 /// The timers for the decision that is about to be made.
@@ -32,6 +33,7 @@ pub fn updated(cx: &Cx) -> Timers {
         relapsed: since(was_healthy && !is_soaking, old.relapsed),
         fails_alike: since(fails_alike(cx), old.fails_alike),
         steady_pods: steady_pods(cx),
+        pod_came: pod_came(cx),
         failing_kubelet: kubelet::timer(cx),
         daemon_gone: since(
             check.is_some_and(|check| node_pods::has_lost_daemon(cx, &check.before)),
@@ -94,6 +96,21 @@ fn terminating(cx: &Cx) -> BTreeMap<String, Uptime> {
         )
     })
     .collect()
+}
+
+fn pod_came(cx: &Cx) -> BTreeMap<WorkloadId, Uptime> {
+    let Cycle::OnTrial(check) = cx.cycle() else {
+        return BTreeMap::new();
+    };
+    let mut came = cx.memory.timers.pod_came.clone();
+    for watched in &check.watched {
+        if let Some(workload) = watched.subject.workload
+            && trial::has_pod_to_watch(cx, watched)
+        {
+            came.entry(workload).or_insert(cx.now);
+        }
+    }
+    came
 }
 
 fn steady_pods(cx: &Cx) -> BTreeMap<String, SteadyPod> {

@@ -21,7 +21,7 @@ use crate::{Output, status};
 const DEADLINE: Duration = Duration::from_secs(10);
 /// How many nodes of a group are asked for the whole list.
 const NODES_ASKED: usize = 2;
-const NO_COMPONENT: &str = "no change found in the kernel, kubelet, container runtime or systemd";
+const NO_COMPONENT: &str = "no change in the kernel, kubelet, container runtime or systemd";
 
 pub async fn run(cluster: &Cluster, name: &str, output: Output) -> Result<ExitCode> {
     let view = status::view(&cluster.load().await?, Some(name), None)?;
@@ -164,7 +164,7 @@ fn group_lines(
     if let Some(bytes) = changes.download_bytes {
         lines.push(label("Download").and(Tone::Plain, size(bytes)));
     }
-    if changes.components.is_empty() {
+    if changes.components.is_empty() && changes.unknown.is_empty() {
         lines.push(label("System").and(Tone::Plain, NO_COMPONENT));
     }
     for change in &changes.components {
@@ -233,7 +233,7 @@ mod tests {
 
     #[test]
     fn an_image_that_changes_no_component_is_said_to() {
-        let says_so = |components: Vec<Change>| {
+        let says_so = |components: Vec<Change>, unknown: Vec<String>| {
             let group = Group {
                 nodes: Names {
                     nodes: vec!["a".into()],
@@ -242,6 +242,7 @@ mod tests {
                 image_version: None,
                 changes: Changes {
                     components,
+                    unknown,
                     ..Changes::default()
                 },
             };
@@ -252,7 +253,8 @@ mod tests {
             from: Some("6.1".into()),
             to: Some("6.2".into()),
         };
-        assert!(says_so(Vec::new()) && !says_so(vec![kernel]));
+        assert!(says_so(vec![], vec![]) && !says_so(vec![kernel], vec![]));
+        assert!(!says_so(vec![], vec!["the kubelet".into()]));
     }
 
     #[test]

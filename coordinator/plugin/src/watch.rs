@@ -97,11 +97,9 @@ impl<'a> Ending<'a> {
     /// `None` if the watch goes on.
     fn of(view: Option<&'a View>, is_out_of_time: bool) -> Option<Self> {
         if let Some(view) = view {
-            if let Some(pool) = view
-                .pools
-                .iter()
-                .find(|pool| pool.outcome == Outcome::Stuck)
-            {
+            let pools = view.pools.iter();
+            let stuck = pools.filter(|pool| pool.outcome == Outcome::Stuck);
+            if let Some(pool) = stuck.min_by_key(|pool| is_back(pool)) {
                 return Some(Self::Stuck(pool));
             }
             if view.pools.iter().all(|pool| pool.outcome == Outcome::Done) {
@@ -120,12 +118,8 @@ impl<'a> Ending<'a> {
         match self {
             Self::Done => ExitCode::SUCCESS,
             Self::Stuck(pool) => {
-                let name = &pool.name;
-                let reason = pool
-                    .stop
-                    .as_ref()
-                    .map_or(pool.state.as_str(), |stop| stop.reason);
-                if reason == UNDONE && pool.updated == pool.nodes.len() {
+                let (name, reason) = (&pool.name, reason(pool));
+                if is_back(pool) {
                     eprintln!(
                         "Every node of pool {name} is back, and the pool waits for another image: {reason}"
                     );
@@ -140,6 +134,15 @@ impl<'a> Ending<'a> {
             }
         }
     }
+}
+
+fn reason(pool: &Overview) -> &str {
+    pool.stop.as_ref().map_or(&pool.state, |stop| stop.reason)
+}
+
+/// Whether the pool has been undone, and no node is left behind.
+fn is_back(pool: &Overview) -> bool {
+    reason(pool) == UNDONE && pool.updated == pool.nodes.len()
 }
 
 enum Printer {

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use rollout_api::workload::WorkloadId;
 use rollout_api::{Digest, Version};
 
 use crate::Uptime;
@@ -26,6 +27,8 @@ pub struct Timers {
     pub fails_alike: Option<Uptime>,
     /// In a trial, the pod of this UID is Ready in this boot, and has not restarted.
     pub steady_pods: BTreeMap<String, SteadyPod>,
+    /// In a trial, this workload has had a pod to watch, though that may have been replaced since.
+    pub pod_came: BTreeMap<WorkloadId, Uptime>,
     pub failing_kubelet: Option<FailingKubelet>,
     /// A DaemonSet that had a pod here before the reboot has none.
     pub daemon_gone: Option<Uptime>,

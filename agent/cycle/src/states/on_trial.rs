@@ -4,7 +4,6 @@
 use std::ops::ControlFlow::Continue;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use rollout_api::pod::{steady_time, watch_time};
 use rollout_api::report::{Answer, Finding, LastFailure};
 use rollout_api::status::{Subject, Trial};
@@ -14,7 +13,6 @@ use super::check::{self, NotHealthy};
 use super::{control, observing};
 use crate::context::Cx;
 use crate::flow::{Decision, Flow, earliest, wait};
-use crate::pod::Pod;
 use crate::state::{Check, Running, Watched};
 use crate::steps::{health, trial};
 use crate::{Uptime, Wait};
@@ -134,8 +132,7 @@ fn watch(cx: &Cx, check: &Check, order: &Trial) -> Decision {
             let may_convict = !control::was_blind_too_long(cx, check);
             findings.push(better(order, &watched.subject, length, may_convict));
         } else if cx.now >= ends_at {
-            let last_chance = cx.host.time_of_day - (cx.now - ends_at + length);
-            findings.push(not_better(cx, watched, last_chance));
+            findings.push(not_better(cx, watched, order, healthy_since));
         } else {
             look_again_at = earliest([look_again_at, better_at]);
         }
@@ -184,25 +181,16 @@ fn better(order: &Trial, subject: &Subject, length: Duration, may_convict: bool)
     }
 }
 
-/// A pod that came after `last_chance` could not be well for a whole watch.
-fn not_better(cx: &Cx, watched: &Watched, last_chance: Timestamp) -> Finding {
-    let Watched {
-        subject,
-        well_before,
-    } = watched;
-    let pods = subject
+/// A pod that came late can be well for less than a whole watch, or still be starting, with nothing
+/// wrong. It counts as no better only if it fails, or has taken longer than a start may.
+fn not_better(cx: &Cx, watched: &Watched, order: &Trial, healthy_since: Uptime) -> Finding {
+    let subject = &watched.subject;
+    let came = subject
         .workload
-        .into_iter()
-        .flat_map(|id| trial::pods_of(cx, id));
-    let has_had_a_chance = |pod: &&Pod| {
-        pod.runs.as_ref().is_some_and(|runs| {
-            // What the kubelet turned away on the image on trial says nothing about this one.
-            let is_left_over = runs.is_rejected && runs.created < cx.host.boot.started;
-            let is_well_but_late = runs.accepted > last_chance && !trial::is_ailing(cx, pod);
-            !is_left_over && !is_well_but_late
-        })
-    };
-    if pods.filter(has_had_a_chance).count() > *well_before {
+        .and_then(|id| cx.memory.timers.pod_came.get(&id).copied());
+    let got_well = well_since(cx, watched, healthy_since).unwrap_or(cx.now);
+    let is_overdue = came.is_some_and(|came| got_well > came + order.patience());
+    if trial::has_pod_to_watch(cx, watched) && (is_overdue || trial::has_failing_pod(cx, watched)) {
         return no_better(subject.clone());
     }
     let message = "none of its pods came there in time on the image before".into();

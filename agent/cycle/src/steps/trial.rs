@@ -2,7 +2,7 @@
 //! stay for that. `states/on_trial.rs` has the watch itself.
 
 use rollout_api::crd::FailurePolicy;
-use rollout_api::pod::{PodState, steady_time};
+use rollout_api::pod::{PodState, Runs, steady_time};
 use rollout_api::status::{Question, Subject, Trial};
 use rollout_api::workload::WorkloadId;
 
@@ -80,15 +80,39 @@ pub fn pods_of<'a>(cx: &Cx<'a>, workload: WorkloadId) -> impl Iterator<Item = &'
     pods.filter(move |pod| pod.workload == Some(workload) && pod.runs.is_some())
 }
 
+/// The subject's pods on the image before. What the kubelet turned away on the image on trial says
+/// nothing about that one.
+fn pods_to_watch<'a>(cx: &Cx<'a>, watched: &Watched) -> Vec<&'a Pod> {
+    let is_left_over = |runs: &Runs| runs.is_rejected && runs.created < cx.host.boot.started;
+    let workload = watched.subject.workload.into_iter();
+    let pods = workload.flat_map(|id| pods_of(cx, id));
+    Vec::from_iter(pods.filter(|pod| !pod.runs.as_ref().is_some_and(is_left_over)))
+}
+
+/// Whether the subject has a pod here beyond those that were well on the image on trial.
+pub fn has_pod_to_watch(cx: &Cx, watched: &Watched) -> bool {
+    pods_to_watch(cx, watched).len() > watched.well_before
+}
+
+/// Whether more is wrong with one of the subject's pods than that it has yet to start.
+pub fn has_failing_pod(cx: &Cx, watched: &Watched) -> bool {
+    let pods = pods_to_watch(cx, watched);
+    pods.iter().any(|pod| state(cx, pod) > PodState::Starting)
+}
+
 /// Whether the pod is not Ready, or only between two crashes.
 pub fn is_ailing(cx: &Cx, pod: &Pod) -> bool {
+    state(cx, pod) != PodState::Well
+}
+
+fn state(cx: &Cx, pod: &Pod) -> PodState {
     let job_health = cx.cycle().job().map(|job| &job.health);
     let health = job_health.or(cx.goal().map(|goal| &goal.settings.health));
     let (Some(runs), Some(health)) = (&pod.runs, health) else {
-        return false;
+        return PodState::Well;
     };
     let boot = Some(cx.host.boot.started);
-    runs.state(boot, steady_time(health.timeout), cx.host.time_of_day) != PodState::Well
+    runs.state(boot, steady_time(health.timeout), cx.host.time_of_day)
 }
 
 /// Whether the pod stays through the reboot, on the way back for a trial or forward after it. To

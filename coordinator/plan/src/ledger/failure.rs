@@ -74,8 +74,7 @@ impl NodeFailure {
         }
     }
 
-    /// From the history in a pool's status. That does not say which Node of this name has failed,
-    /// or at which version.
+    /// From the history in a pool's status, which has no version of the Node.
     pub(super) fn from_status(failed: &FailedNode, node: Option<&NodeView>) -> Self {
         let stage = if failed.recovered {
             Stage::Back
@@ -83,9 +82,26 @@ impl NodeFailure {
             Stage::Down
         };
         Self {
-            uid: None,
             version: 0,
             ..Self::new(&failed.node, node, &failed.reason.as_str().into(), stage)
+        }
+    }
+
+    /// The same for a failure on `digest`, which the pool first had at `began`. The status names no
+    /// UID, so a Node that is younger than that is the one that failed only if it says so.
+    pub(super) fn from_rollout(
+        failed: &FailedNode,
+        node: Option<&NodeView>,
+        digest: &Digest,
+        began: Timestamp,
+    ) -> Self {
+        let says_so = |report: &Report| report.failed.contains(digest);
+        let is_the_one = node
+            .is_some_and(|node| node.created <= began || node.report.get().is_some_and(says_so));
+        let failure = Self::from_status(failed, node);
+        Self {
+            uid: failure.uid.filter(|_| is_the_one),
+            ..failure
         }
     }
 

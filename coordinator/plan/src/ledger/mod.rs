@@ -132,10 +132,12 @@ impl Ledger {
             let Some(digest) = parse(&rollout.digest) else {
                 continue;
             };
-            let failures = rollout
-                .failed
-                .iter()
-                .map(|failed| NodeFailure::from_status(failed, roster.node(&failed.node)));
+            let mut oldest_first = status.history.iter().rev();
+            let first = oldest_first.find(|first| first.digest == rollout.digest);
+            let began = first.unwrap_or(rollout).started_at.0;
+            let failures = Vec::from_iter(rollout.failed.iter().map(|failed| {
+                NodeFailure::from_rollout(failed, roster.node(&failed.node), &digest, began)
+            }));
             let halted =
                 rollout.outcome == Outcome::Halted && rollout.digest != status.last_good_digest;
             ledger.failed_images.retain(|image| image.digest != digest);
@@ -144,7 +146,7 @@ impl Ledger {
                 FailedImage {
                     digest,
                     halted,
-                    failures: failures.collect(),
+                    failures,
                 },
             );
         }

@@ -265,3 +265,25 @@ fn a_holder_that_is_given_up_before_its_reboot_leaves_no_failure() {
     world.pass(mins(1));
     assert_eq!((failures(&world), world.reboots()), (0, vec![0]));
 }
+
+#[test]
+fn a_lost_ledger_still_knows_the_failed_node_when_that_is_back() {
+    let mut setup = Setup::new(3, 1, Image::NoKubelet);
+    setup.spec.rollout.failure_threshold = 1;
+    let mut world = setup.start();
+    let failed = |world: &World| {
+        let history = &world.api.pools[POOL].status.history;
+        Vec::from_iter(history.iter().flat_map(|rollout| rollout.failed.clone()))
+    };
+    world.until(|world| !failed(world).is_empty());
+    assert!(!failed(&world)[0].recovered);
+    world.inject(Fault::StopCoordinator(0, secs(5)));
+    world.api.ledgers.clear();
+    let host = world.first_in(Phase::RollingBack);
+    world.edit(Edit::SetImage(POOL, Image::Old));
+    world.finish();
+    world.edit(Edit::SetExcluded(host, true));
+    world.pass(mins(1));
+    world.edit(Edit::SetImage(POOL, Image::NoKubelet));
+    world.stand_still(mins(30));
+}

@@ -369,9 +369,15 @@ fn a_pod_that_comes_too_late_to_be_watched_excuses_no_image() {
     let host = start.first_in(Phase::RollingBack);
     delete_pods(&mut start, host);
     start.until(|world| world.cordoned() == 0);
-    for delay in (0..240).step_by(20) {
+    let delays = (0..240).step_by(20);
+    for (delay, time_to_start) in delays.flat_map(|delay| [(delay, 0), (delay, 30)]) {
         let mut world = start.clone();
         world.pass(secs(delay));
+        world.inject(Fault::Trouble(
+            host,
+            Trouble::NoNewApps,
+            secs(time_to_start),
+        ));
         world.edit(Edit::StartPod(App::Web, host));
         world.keep(mins(20), |world| !has_doubt(world, Stage::Excused));
     }
