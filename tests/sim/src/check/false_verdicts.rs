@@ -109,14 +109,16 @@ impl World {
             }
             _ => Time::ZERO,
         };
-        // In the model, two troubles of one kind on one host end together, with the first to end.
+        // In the model, two outages end together, with the first to end. So do two troubles of one
+        // kind on one host.
         let mut ends = self.now + lasts;
         for other in &mut self.history.strikes {
-            if let (Fault::Trouble(_, one, _), Fault::Trouble(_, another, _)) =
-                (fault, &other.fault)
-                && (host, one) == (other.host, another)
-                && self.now < other.ends
-            {
+            let is_alike = match (fault, &other.fault) {
+                (Fault::Trouble(_, one, _), Fault::Trouble(_, another, _)) => one == another,
+                (Fault::StopApi(_), Fault::StopApi(_)) => true,
+                _ => false,
+            };
+            if is_alike && host == other.host && self.now < other.ends {
                 ends = ends.min(other.ends);
                 other.ends = ends;
             }
