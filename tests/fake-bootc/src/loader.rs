@@ -1,6 +1,7 @@
 //! `/boot`, and what GRUB makes of the agent's lines in `custom.cfg`. The virtual hosts run the lines themselves.
 
 use std::fs;
+use std::path::Path;
 
 use anyhow::Result;
 
@@ -16,6 +17,18 @@ pub(crate) struct Choice {
     pub arguments: String,
 }
 
+/// One entry stands for all. Like the real command, this goes through `/boot` and replaces the file.
+pub(crate) fn add_argument(argument: &str) -> Result<()> {
+    let path = Path::new("/").join(ENTRY);
+    let mut entry = fs::read_to_string(&path)?;
+    if !entry.split(' ').any(|word| word == argument) {
+        entry = format!("{entry} {argument}");
+    }
+    let draft = path.with_extension("tmp");
+    fs::write(&draft, entry)?;
+    Ok(fs::rename(draft, path)?)
+}
+
 impl Sysroot {
     pub(crate) fn install_loader(&self) -> Result<()> {
         ["boot/grub2", "boot/loader/entries"]
@@ -27,20 +40,6 @@ impl Sysroot {
         )?;
         fs::write(self.join(ENTRY), "options")?;
         self.save_environment("# GRUB Environment Block\n")
-    }
-
-    /// One entry stands for all, as the real command changes each.
-    pub(crate) fn add_argument(&self, argument: &str) -> Result<()> {
-        let entry = fs::read_to_string(self.join(ENTRY))?;
-        let is_there = entry.split(' ').any(|word| word == argument);
-        Ok(fs::write(
-            self.join(ENTRY),
-            if is_there {
-                entry
-            } else {
-                format!("{entry} {argument}")
-            },
-        )?)
     }
 
     /// Spends the one try, if there is one.

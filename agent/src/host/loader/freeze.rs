@@ -4,7 +4,8 @@
 //! are given to other files. A freeze writes everything to its place, so ostree and bootupd freeze
 //! and thaw too.
 
-use std::fs::File;
+use std::fs::{self, File};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -30,6 +31,27 @@ const PROPERTIES: [&str; 6] = [
     // someone else's.
     "ExecStopPost=-/bin/sh -c 'case $EXIT_STATUS in 0|1) ;; *) fsfreeze --unfreeze /boot ;; esac'",
 ];
+
+/// Whenever the host crashes, GRUB reads either the whole old file or the whole new one.
+pub fn replace(path: &Path, text: &str) -> Result<()> {
+    let draft = path.with_added_extension("new");
+    fs::write(&draft, text)?;
+    // The new file has to be in its place before a directory there can name it.
+    flush_boot()?;
+    keeping_blocks(path, || fs::rename(draft, path))
+}
+
+pub fn remove(path: &Path) -> Result<()> {
+    keeping_blocks(path, || fs::remove_file(path))
+}
+
+/// Until the freeze, GRUB still finds the file that `unlink` takes away. While that is open, no
+/// other file gets its blocks.
+fn keeping_blocks(path: &Path, unlink: impl FnOnce() -> std::io::Result<()>) -> Result<()> {
+    let _old = path.exists().then(|| File::open(path)).transpose()?;
+    unlink()?;
+    flush_boot()
+}
 
 /// The freeze runs in a unit of its own, so that the thaw comes whatever ends this process or its
 /// unit.

@@ -1,16 +1,17 @@
 //! The guard's one try, in GRUB: a flag in `grubenv`, and the lines in `custom.cfg` that act on it.
 
+mod kargs;
+
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rollout_cycle::host::{Flag, Gap, Try};
 
 use super::{Entry, Loader, arguments, freeze, make_writable};
-use crate::host::{OSTREE, store};
+use crate::host::store;
 
 const CONFIG: &str = "/boot/grub2/grub.cfg";
 const CUSTOM: &str = "/boot/grub2/custom.cfg";
@@ -188,19 +189,9 @@ fn install() -> Result<()> {
             .iter()
             .all(|entry| entry.text.contains(ARGUMENTS))
         {
-            let mut ostree = Command::new(OSTREE);
-            ostree.args([
-                "admin",
-                "kargs",
-                "edit-in-place",
-                &format!("--append-if-missing={ARGUMENTS}"),
-            ]);
-            ensure!(
-                ostree.status().context("running ostree")?.success(),
-                "ostree did not add a kernel argument"
-            );
-            // At once: until then GRUB may read another file's bytes as the booted entry.
-            freeze::flush_boot()?;
+            for Entry { path, text } in kargs::append(ARGUMENTS, &entries()?)? {
+                replace(&path, &text)?;
+            }
         }
         let old = read_custom()?;
         if !old.contains(LINES) {
@@ -224,7 +215,7 @@ fn uninstall() -> Result<()> {
             theirs if theirs == custom => {}
             theirs if theirs.trim().is_empty() => {
                 make_writable("/boot".as_ref())?;
-                fs::remove_file(CUSTOM).with_context(|| format!("removing {CUSTOM}"))?;
+                freeze::remove(CUSTOM.as_ref()).with_context(|| format!("removing {CUSTOM}"))?;
             }
             theirs => replace(CUSTOM.as_ref(), &theirs)?,
         }
@@ -250,7 +241,7 @@ fn flushed<T>(write: impl FnOnce() -> Result<T>) -> Result<T> {
 
 fn replace(path: &Path, text: &str) -> Result<()> {
     make_writable("/boot".as_ref())?;
-    store::replace(path, text.as_bytes()).with_context(|| format!("writing {}", path.display()))
+    freeze::replace(path, text).with_context(|| format!("writing {}", path.display()))
 }
 
 fn entries() -> Result<Vec<Entry>> {

@@ -4,10 +4,10 @@ mod composefs;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use e2e::way_back::{self, comes_back, is_disarmed, is_refused};
 use e2e::{Rules, Scene, mentions, same, until};
-use lab::{Entry, Systemd};
+use lab::{Entry, Run, Systemd};
 use rollout_api::Phase;
 use rollout_api::report::Layer;
 use rollout_cycle::GuardOp;
@@ -209,6 +209,60 @@ fn with_the_guard_off_nothing_is_written_and_bootc_rolls_back() -> Result<()> {
     )?;
     pool.roll_to(&scene.lab.first_image()?)?;
     scene.finish_updated(Rules::reboots(2))
+}
+
+/// This fsfreeze comes first on the PATH. Before each freeze it has small files take the blocks
+/// that `/boot` has given up, and then waits for the test.
+const BUSY_BEFORE_FREEZE: &str = r#"#!/bin/bash
+if [ $1 = --freeze ]; then
+    for round in {1..12}; do
+        for file in /boot/busy/{0..7}/$$.$round.{0..3}; do printf '%2000s' >$file; done
+        sync /boot/busy/*/$$.$round.*
+    done
+    touch /run/about-to-freeze
+    while [ -e /run/about-to-freeze ]; do sleep 0.1; done
+fi
+exec /usr/sbin/fsfreeze "$@"
+"#;
+
+#[test]
+fn a_crash_before_any_freeze_of_a_busy_xfs_leaves_grub_whole_files() -> Result<()> {
+    let mut scene = Scene::shared(1)?;
+    let node = scene.node();
+    let disk = node.host.move_boot_to_xfs()?;
+    let boot = node.host.boot_id()?;
+    node.wait_report("be from this boot", |report| report.boot.starts_with(&boot))?;
+    node.wait_ready()?;
+    scene.observe_from_here()?;
+    node.agent("stop")?;
+    let host = &node.host;
+    host.write("/boot/grub2/custom.cfg", "set theirs=1\n")?;
+    host.sh("for n in 0 1 2 3 4 5 6 7; do mkdir -p /boot/busy/$n; done")?;
+    host.sh("fsfreeze --freeze /boot; fsfreeze --unfreeze /boot")?;
+    host.write("/usr/local/sbin/fsfreeze", BUSY_BEFORE_FREEZE)?;
+    host.sh("chmod +x /usr/local/sbin/fsfreeze")?;
+
+    let install = json!(GuardOp::Install(Duration::from_secs(900))).to_string();
+    for arguments in [&["guard", &install][..], &["cleanup"]] {
+        let mut command = host.command()?;
+        let mut change = command.arg("bootc-rollout").args(arguments).background()?;
+        let mut crashes = Vec::new();
+        let ended = until("the change to end", || {
+            if host.sh("test -e /run/about-to-freeze").is_ok() {
+                let files = ["loader/entries/ostree-1.conf", "grub2/custom.cfg"];
+                crashes.push(files.map(|file| disk.read_as_grub(file).unwrap_or_default()));
+                host.sh("rm /run/about-to-freeze")?;
+            }
+            change.status()?.context("it is running")
+        })?;
+        assert!(ended.success() && !crashes.is_empty(), "{ended}");
+        for [entry, custom] in crashes {
+            assert!(entry.starts_with("options"), "{entry:?}");
+            assert!(custom.starts_with("set theirs=1\n"), "{custom:?}");
+        }
+    }
+    drop(disk);
+    scene.finish(Rules::untouched())
 }
 
 #[test]

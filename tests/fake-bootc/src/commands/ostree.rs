@@ -94,7 +94,7 @@ pub fn run(host: &Host, arguments: Vec<OsString>) -> Result<()> {
         Admin::PrepareSoftReboot { .. } => transaction.reset_next_root(),
         Admin::Undeploy { index } => undeploy(&mut transaction, index),
         Admin::Kargs(Kargs::EditInPlace { append_if_missing }) => {
-            host.sysroot.add_argument(&append_if_missing)
+            crate::loader::add_argument(&append_if_missing)
         }
         Admin::Status => {
             list(&transaction.state);
