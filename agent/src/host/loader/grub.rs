@@ -185,11 +185,9 @@ fn flag_in(block: &str) -> Option<Flag> {
 /// nothing, and each write to `/boot` is a risk.
 fn install() -> Result<()> {
     flushed(|| {
-        if !entries()?
-            .iter()
-            .all(|entry| entry.text.contains(ARGUMENTS))
-        {
-            for Entry { path, text } in kargs::append(ARGUMENTS, &entries()?)? {
+        let entries = entries()?;
+        if !entries.iter().all(|entry| entry.text.contains(ARGUMENTS)) {
+            for Entry { path, text } in kargs::append(ARGUMENTS, &entries)? {
                 replace(&path, &text)?;
             }
         }
@@ -245,7 +243,18 @@ fn replace(path: &Path, text: &str) -> Result<()> {
 }
 
 fn entries() -> Result<Vec<Entry>> {
-    Entry::all_in(ENTRIES.as_ref())
+    entries_in(ENTRIES.as_ref())
+}
+
+/// ostree's own, by paths without a link. If ostree swaps in other entries meanwhile, a write to
+/// such a path fails, and so cannot put an outdated entry among them.
+fn entries_in(directory: &Path) -> Result<Vec<Entry>> {
+    let mut entries = Entry::all_in(&directory.canonicalize().unwrap_or(directory.into()))?;
+    entries.retain(|entry| {
+        let name = entry.path.file_name().unwrap_or_default();
+        name.to_string_lossy().starts_with("ostree-")
+    });
+    Ok(entries)
 }
 
 fn read_custom() -> Result<String> {

@@ -11,7 +11,6 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 
-use super::ENTRIES;
 use crate::host::OSTREE;
 use crate::host::loader::Entry;
 
@@ -28,7 +27,9 @@ pub fn append(argument: &str, entries: &[Entry]) -> Result<Vec<Entry>> {
 }
 
 fn edit_copies(argument: &str, entries: &[Entry]) -> Result<Vec<Entry>> {
-    hide(ENTRIES.as_ref()).with_context(|| format!("mounting a tmpfs on {ENTRIES}"))?;
+    let directory = entries.first().and_then(|entry| entry.path.parent());
+    let directory = directory.context("there is no boot entry")?;
+    hide(directory).with_context(|| format!("mounting a tmpfs on {}", directory.display()))?;
     for Entry { path, text } in entries {
         fs::write(path, text).with_context(|| format!("copying {}", path.display()))?;
     }
@@ -39,7 +40,7 @@ fn edit_copies(argument: &str, entries: &[Entry]) -> Result<Vec<Entry>> {
         ostree.status().context("running ostree")?.success(),
         "ostree did not add a kernel argument"
     );
-    Entry::all_in(ENTRIES.as_ref())
+    Entry::all_in(directory)
 }
 
 /// Puts an empty directory in the place of this one, for this thread and its children alone.

@@ -110,3 +110,18 @@ fn what_an_old_bootupd_has_written_is_named_and_mended_once() {
     assert_eq!(read("grub.cfg"), format!("load_env\nblscfg\n{READ_CUSTOM}"));
     assert_eq!(read("grubenv"), block(""));
 }
+
+#[test]
+fn the_entries_are_ostree_s_own_and_their_paths_do_not_follow_a_swap() {
+    let boot = tempfile::tempdir().unwrap();
+    let boot = boot.path().canonicalize().unwrap();
+    let directory = boot.join("loader.0/entries");
+    fs::create_dir_all(&directory).unwrap();
+    std::os::unix::fs::symlink("loader.0", boot.join("loader")).unwrap();
+    for name in ["ostree-1.conf", "ostree-1.conf.new", "rescue.conf"] {
+        fs::write(directory.join(name), "").unwrap();
+    }
+    let entries = entries_in(&boot.join("loader/entries")).unwrap();
+    let paths = Vec::from_iter(entries.into_iter().map(|entry| entry.path));
+    assert_eq!(paths, [directory.join("ostree-1.conf")]);
+}
