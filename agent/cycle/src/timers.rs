@@ -103,6 +103,13 @@ fn pod_came(cx: &Cx) -> BTreeMap<WorkloadId, Uptime> {
         return BTreeMap::new();
     };
     let mut came = cx.memory.timers.pod_came.clone();
+    for (uid, steady) in &cx.memory.timers.steady_pods {
+        if let Some(workload) = steady.workload
+            && trial::pods_of(cx, workload).all(|pod| pod.id.uid != *uid)
+        {
+            came.remove(&workload);
+        }
+    }
     for watched in &check.watched {
         if let Some(workload) = watched.subject.workload
             && trial::has_pod_to_watch(cx, watched)
@@ -135,6 +142,7 @@ fn steady_pods(cx: &Cx) -> BTreeMap<String, SteadyPod> {
             .get(&pod.id.uid)
             .filter(|known| known.restarts == runs.restarts);
         let new = SteadyPod {
+            workload: pod.workload,
             since: cx.now,
             restarts: runs.restarts,
         };

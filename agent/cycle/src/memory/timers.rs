@@ -27,7 +27,8 @@ pub struct Timers {
     pub fails_alike: Option<Uptime>,
     /// In a trial, the pod of this UID is Ready in this boot, and has not restarted.
     pub steady_pods: BTreeMap<String, SteadyPod>,
-    /// In a trial, this workload has had a pod to watch, though that may have been replaced since.
+    /// In a trial, this workload has had a pod to watch. That may have been replaced since, if it
+    /// was not Ready.
     pub pod_came: BTreeMap<WorkloadId, Uptime>,
     pub failing_kubelet: Option<FailingKubelet>,
     /// A DaemonSet that had a pod here before the reboot has none.
@@ -41,6 +42,7 @@ pub struct Timers {
 
 #[derive(Clone, Copy, Debug)]
 pub struct SteadyPod {
+    pub workload: Option<WorkloadId>,
     pub since: Uptime,
     pub restarts: u32,
 }

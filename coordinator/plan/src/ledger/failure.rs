@@ -76,14 +76,16 @@ impl NodeFailure {
 
     /// From the history in a pool's status, which has no version of the Node.
     pub(super) fn from_status(failed: &FailedNode, node: Option<&NodeView>) -> Self {
-        let stage = if failed.recovered {
-            Stage::Back
-        } else {
-            Stage::Down
+        let reason = Reason::from(failed.reason.as_str());
+        let stage = match reason {
+            _ if failed.recovered => Stage::Back,
+            // The coordinator marks a slot so, with no word from the node.
+            Reason::RebootTimeout | Reason::NodeDeleted => Stage::Missing,
+            _ => Stage::Down,
         };
         Self {
             version: 0,
-            ..Self::new(&failed.node, node, &failed.reason.as_str().into(), stage)
+            ..Self::new(&failed.node, node, &reason, stage)
         }
     }
 

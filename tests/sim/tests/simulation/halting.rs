@@ -287,3 +287,20 @@ fn a_lost_ledger_still_knows_the_failed_node_when_that_is_back() {
     world.edit(Edit::SetImage(POOL, Image::NoKubelet));
     world.stand_still(mins(30));
 }
+
+#[test]
+fn a_lost_ledger_does_not_take_a_node_that_never_ran_the_image_for_proof() {
+    let mut setup = Setup::new(2, 1, Image::Good);
+    setup.spec.rollout.failure_threshold = 1;
+    let mut world = setup.start();
+    let host = world.first_in(Phase::Rebooting);
+    world.inject(Fault::PowerCut(host, mins(20)));
+    world.until(is_halted);
+    world.pass(mins(1));
+    world.inject(Fault::StopCoordinator(0, secs(5)));
+    world.api.ledgers.clear();
+    world.keep(mins(30), |world| {
+        let history = &world.api.pools[POOL].status.history;
+        history[0].failed.iter().all(|failed| !failed.recovered)
+    });
+}

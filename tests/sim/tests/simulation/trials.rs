@@ -382,3 +382,18 @@ fn a_pod_that_comes_too_late_to_be_watched_excuses_no_image() {
         world.keep(mins(20), |world| !has_doubt(world, Stage::Excused));
     }
 }
+
+#[test]
+fn a_pod_that_is_well_and_is_replaced_late_in_its_watch_excuses_no_image() {
+    let mut start = busy(4, Image::BadApp).start();
+    let host = start.first_in(Phase::RollingBack);
+    start.until(|world| world.cordoned() == 0);
+    start.pass(secs(10));
+    delete_pods(&mut start, host);
+    for delay in (0..240).step_by(20) {
+        let mut world = start.clone();
+        world.pass(secs(delay));
+        world.edit(Edit::StartPod(App::Web, host));
+        world.keep(mins(20), |world| !has_doubt(world, Stage::Excused));
+    }
+}

@@ -165,7 +165,12 @@ impl Record {
                 .nodes
                 .iter()
                 .any(|other| other != node && (moment.is_updated)(other) == Some(true));
-            self.has_passed_unaided = had_other_nodes && look.sighting.is_none();
+            // Nothing shows either once the failing pods are replaced by pods on the node on trial.
+            // That spares the image only in its first trial.
+            let has_ended = look.is_settled
+                || self.doubt.subject.workload.is_none()
+                || self.evidence == Evidence::None;
+            self.has_passed_unaided = had_other_nodes && look.sighting.is_none() && has_ended;
             self.doubt.stage = Stage::OnTrial;
             return;
         }

@@ -75,3 +75,48 @@ impl Record {
         ));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rollout_api::status::Subject;
+
+    use super::super::{Look, Moment};
+    use super::*;
+    use crate::Plan;
+
+    /// Node `a` is on trial, and nothing shows on `b` any longer.
+    fn convicts(evidence: Evidence, is_settled: bool) -> bool {
+        let now = Timestamp::UNIX_EPOCH;
+        let subject = Subject {
+            workload: Some(1),
+            name: "Deployment default/web".into(),
+        };
+        let mut record = Record::new(subject, now);
+        record.evidence = evidence;
+        record.doubt.nodes = vec!["a".into(), "b".into()];
+        record.starts = vec![FailedStarts {
+            pod: 1,
+            first: 0,
+            last: 2,
+        }];
+        let look = Look {
+            is_settled,
+            ..Look::default()
+        };
+        let moment = Moment {
+            now,
+            steady: Duration::ZERO,
+            on_trial: Some("a"),
+            is_updated: &|node| Some(node == "b"),
+        };
+        record.follow(&look, moment, &mut Plan::default());
+        record.question().convicts
+    }
+
+    #[test]
+    fn pods_that_only_leave_the_other_updated_nodes_spare_an_image_once() {
+        assert!(!convicts(Evidence::None, false));
+        assert!(convicts(Evidence::CuredBefore, false));
+        assert!(!convicts(Evidence::CuredBefore, true));
+    }
+}
