@@ -293,9 +293,11 @@ fn a_lost_ledger_does_not_take_a_node_that_never_ran_the_image_for_proof() {
     let mut setup = Setup::new(2, 1, Image::Good);
     setup.spec.rollout.failure_threshold = 1;
     let mut world = setup.start();
-    let host = world.first_in(Phase::Rebooting);
-    world.inject(Fault::PowerCut(host, mins(20)));
+    let host = world.first_in(Phase::Draining);
+    world.until(|world| world.api.slots.values().any(|it| it.committed.is_some()));
+    world.inject(Fault::KillAgent(host, mins(20)));
     world.until(is_halted);
+    world.edit(Edit::SetPaused(POOL, true));
     world.pass(mins(1));
     world.inject(Fault::StopCoordinator(0, secs(5)));
     world.api.ledgers.clear();
@@ -303,4 +305,5 @@ fn a_lost_ledger_does_not_take_a_node_that_never_ran_the_image_for_proof() {
         let history = &world.api.pools[POOL].status.history;
         history[0].failed.iter().all(|failed| !failed.recovered)
     });
+    assert_eq!(world.reboots(), [0, 0]);
 }

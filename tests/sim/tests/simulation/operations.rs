@@ -204,12 +204,19 @@ fn a_holder_whose_agent_did_not_come_back_from_a_soft_reboot_is_still_named_afte
 
 #[test]
 fn a_canary_keeps_its_turn_if_a_retry_leaves_it_nothing_to_do() {
-    let mut setup = imageless(2, Some("boot-1"));
+    let mut setup = Setup::new(2, 1, Image::IndexOfOld);
+    setup
+        .hosts
+        .iter_mut()
+        .for_each(|host| host.can_lock = false);
+    setup.spec.operation = Some(operation("boot-1"));
     setup.spec.rollout.steps = vec![Setup::step(1, "20m")];
     let mut world = setup.start();
     let host = world.first_in(Phase::Rebooting);
+    world.until(|world| world.machines[host].bootc.staged.is_some());
+    world.inject(Fault::Reboot(host));
     world.inject(Fault::Trouble(host, Trouble::DaemonDown, mins(6)));
-    world.until(|world| world.fault(host) == Some(Reason::HealthCheckFailed));
+    world.first_in(Phase::RollingBack);
     world.edit(Edit::RetryNode(host));
     world.keep(mins(20), |world| world.reboots()[1 - host] == 0);
     world.finish();

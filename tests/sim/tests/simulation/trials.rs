@@ -389,7 +389,10 @@ fn a_pod_that_is_well_and_is_replaced_late_in_its_watch_excuses_no_image() {
     let host = start.first_in(Phase::RollingBack);
     start.until(|world| world.cordoned() == 0);
     start.pass(secs(10));
+    start.edit(Edit::SetCordon(host, true));
     delete_pods(&mut start, host);
+    start.pass(secs(10));
+    start.edit(Edit::SetCordon(host, false));
     for delay in (0..240).step_by(20) {
         let mut world = start.clone();
         world.pass(secs(delay));
