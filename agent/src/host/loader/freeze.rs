@@ -5,6 +5,7 @@
 //! and thaw too.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
@@ -33,9 +34,14 @@ const PROPERTIES: [&str; 6] = [
 ];
 
 /// Whenever the host crashes, GRUB reads either the whole old file or the whole new one.
-pub fn replace(path: &Path, text: &str) -> Result<()> {
+pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
     let draft = path.with_added_extension("new");
-    fs::write(&draft, text)?;
+    let mut file = File::create(&draft).with_context(|| format!("making {}", draft.display()))?;
+    // The old file can hold the hash of GRUB's password.
+    if let Ok(old) = fs::metadata(path) {
+        file.set_permissions(old.permissions())?;
+    }
+    file.write_all(content)?;
     // The new file has to be in its place before a directory there can name it.
     flush_boot()?;
     keeping_blocks(path, || fs::rename(draft, path))

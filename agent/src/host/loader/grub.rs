@@ -1,9 +1,10 @@
 //! The guard's one try, in GRUB: a flag in `grubenv`, and the lines in `custom.cfg` that act on it.
 
+mod custom;
 mod kargs;
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
@@ -14,7 +15,6 @@ use super::{Entry, Loader, arguments, freeze, make_writable};
 use crate::host::store;
 
 const CONFIG: &str = "/boot/grub2/grub.cfg";
-const CUSTOM: &str = "/boot/grub2/custom.cfg";
 const ENVIRONMENT: &str = "/boot/grub2/grubenv";
 const ENTRIES: &str = "/boot/loader/entries";
 /// Begins the name of each of our variables.
@@ -22,7 +22,6 @@ const PREFIX: &str = "bootc_rollout_";
 /// In each entry's options. GRUB expands it as it reads the entries, before `custom.cfg` empties it
 /// for the next boot.
 pub const ARGUMENTS: &str = "$bootc_rollout_arguments";
-const LINES: &str = include_str!("grub/custom.cfg");
 const STATEROOTS: &str = "/sysroot/ostree/deploy";
 const BLOCK_HEADING: &str = "# GRUB Environment Block\n";
 /// What bootupd has written since 0.2.28.
@@ -188,14 +187,10 @@ fn install() -> Result<()> {
         let entries = entries()?;
         if !entries.iter().all(|entry| entry.text.contains(ARGUMENTS)) {
             for Entry { path, text } in kargs::append(ARGUMENTS, &entries)? {
-                replace(&path, &text)?;
+                replace(&path, text)?;
             }
         }
-        let old = read_custom()?;
-        if !old.contains(LINES) {
-            replace(CUSTOM.as_ref(), &with_lines(&old))?;
-        }
-        Ok(())
+        custom::add_lines()
     })
 }
 
@@ -208,20 +203,12 @@ fn uninstall() -> Result<()> {
         set(None, "")?;
     }
     flushed(|| {
-        let custom = read_custom()?;
-        match without_lines(&custom) {
-            theirs if theirs == custom => {}
-            theirs if theirs.trim().is_empty() => {
-                make_writable("/boot".as_ref())?;
-                freeze::remove(CUSTOM.as_ref()).with_context(|| format!("removing {CUSTOM}"))?;
-            }
-            theirs => replace(CUSTOM.as_ref(), &theirs)?,
-        }
+        custom::remove_lines()?;
         // ostree can add an argument in place, but not remove one. It keeps the arguments nowhere
         // but in the entries.
         for Entry { path, text } in entries()? {
             if text.contains(ARGUMENTS) {
-                replace(&path, &text.replace(&format!(" {ARGUMENTS}"), ""))?;
+                replace(&path, text.replace(&format!(" {ARGUMENTS}"), ""))?;
             }
         }
         Ok(())
@@ -237,9 +224,9 @@ fn flushed<T>(write: impl FnOnce() -> Result<T>) -> Result<T> {
     flushed.map(|()| value)
 }
 
-fn replace(path: &Path, text: &str) -> Result<()> {
+fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     make_writable("/boot".as_ref())?;
-    freeze::replace(path, text).with_context(|| format!("writing {}", path.display()))
+    freeze::replace(path, content.as_ref()).with_context(|| format!("writing {}", path.display()))
 }
 
 fn entries() -> Result<Vec<Entry>> {
@@ -255,32 +242,6 @@ fn entries_in(directory: &Path) -> Result<Vec<Entry>> {
         name.to_string_lossy().starts_with("ostree-")
     });
     Ok(entries)
-}
-
-fn read_custom() -> Result<String> {
-    match fs::read_to_string(CUSTOM) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
-        text => text.with_context(|| format!("reading {CUSTOM}")),
-    }
-}
-
-/// `text` with our lines at its end, in place of those of another version.
-fn with_lines(text: &str) -> String {
-    match without_lines(text).trim() {
-        "" => LINES.into(),
-        theirs => format!("{theirs}\n{LINES}"),
-    }
-}
-
-/// `text` without our lines, of whichever version.
-fn without_lines(text: &str) -> String {
-    let [begin, end] = [LINES.lines().next(), LINES.lines().last()].map(Option::unwrap_or_default);
-    if let Some((before, rest)) = text.split_once(begin)
-        && let Some((_, after)) = rest.split_once(end)
-    {
-        return format!("{before}{}", after.strip_prefix('\n').unwrap_or(after));
-    }
-    text.into()
 }
 
 /// Writes the flag, or removes it. `arguments` are for the boot that an armed flag gives.

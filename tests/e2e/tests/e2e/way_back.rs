@@ -211,6 +211,26 @@ fn with_the_guard_off_nothing_is_written_and_bootc_rolls_back() -> Result<()> {
     scene.finish_updated(Rules::reboots(2))
 }
 
+#[test]
+fn a_custom_cfg_keeps_its_mode_its_link_and_its_encoding() -> Result<()> {
+    let scene = Scene::shared(1)?;
+    let node = scene.node();
+    node.agent("stop")?;
+    node.host.sh(
+        r"cd /boot/grub2; printf '# caf\351 voil\303\240\n' >mine.cfg; chmod 600 mine.cfg
+        cp mine.cfg /run/mine.cfg; ln -s mine.cfg custom.cfg",
+    )?;
+    let kept = "cd /boot/grub2; readlink custom.cfg; stat -c %a mine.cfg";
+    let install = json!(GuardOp::Install(Duration::from_secs(900))).to_string();
+    node.host.exec(&["bootc-rollout", "guard", &install])?;
+    node.host.sh("grep -q bootc_rollout /boot/grub2/mine.cfg")?;
+    same(node.host.sh(kept)?, "mine.cfg\n600\n")?;
+    node.host.exec(&["bootc-rollout", "cleanup"])?;
+    node.host.sh("cmp /run/mine.cfg /boot/grub2/mine.cfg")?;
+    same(node.host.sh(kept)?, "mine.cfg\n600\n")?;
+    scene.finish(Rules::untouched())
+}
+
 /// This fsfreeze comes first on the PATH. Before each freeze it has small files take the blocks
 /// that `/boot` has given up, and then waits for the test.
 const BUSY_BEFORE_FREEZE: &str = r#"#!/bin/bash

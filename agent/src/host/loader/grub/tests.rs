@@ -40,27 +40,6 @@ fn a_flag_is_read_back_and_leaves_the_block_as_it_was() {
 }
 
 #[test]
-fn only_our_own_lines_are_replaced() {
-    let earlier = LINES.replace("fallback", "other");
-    assert_eq!(with_lines(""), LINES);
-    assert_eq!(with_lines("set a=1"), format!("set a=1\n{LINES}"));
-    assert_eq!(
-        with_lines(&format!("set a=1\n{earlier}set b=2\n")),
-        format!("set a=1\nset b=2\n{LINES}")
-    );
-}
-
-#[test]
-fn only_our_own_lines_are_removed() {
-    assert_eq!(without_lines(LINES), "");
-    assert_eq!(
-        without_lines(&format!("set a=1\n\n{LINES}set b=2\n")),
-        "set a=1\n\nset b=2\n"
-    );
-    assert_eq!(without_lines("set a=1"), "set a=1");
-}
-
-#[test]
 fn raid_lvm_and_btrfs_count_only_under_boot_and_multipath_does_not() {
     let block = tempfile::tempdir().unwrap();
     for (device, name, uuid) in [
