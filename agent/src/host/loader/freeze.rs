@@ -12,6 +12,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use nix::sys::statfs::{EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, fstatfs};
 
+use super::make_writable;
+
 const NAME: &str = "bootc-rollout-freeze";
 
 /// `/boot` can be inside the root file system, where a freeze holds up every writer, systemd too.
@@ -34,7 +36,12 @@ const PROPERTIES: [&str; 6] = [
 ];
 
 /// Whenever the host crashes, GRUB reads either the whole old file or the whole new one.
-pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
+pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    make_writable("/boot".as_ref())?;
+    swap_in(path, content.as_ref()).with_context(|| format!("writing {}", path.display()))
+}
+
+fn swap_in(path: &Path, content: &[u8]) -> Result<()> {
     let draft = path.with_added_extension("new");
     let mut file = File::create(&draft).with_context(|| format!("making {}", draft.display()))?;
     // The old file can hold the hash of GRUB's password.
@@ -48,7 +55,9 @@ pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
 }
 
 pub fn remove(path: &Path) -> Result<()> {
+    make_writable("/boot".as_ref())?;
     keeping_blocks(path, || fs::remove_file(path))
+        .with_context(|| format!("removing {}", path.display()))
 }
 
 /// Until the freeze, GRUB still finds the file that `unlink` takes away. While that is open, no

@@ -187,7 +187,7 @@ fn install() -> Result<()> {
         let entries = entries()?;
         if !entries.iter().all(|entry| entry.text.contains(ARGUMENTS)) {
             for Entry { path, text } in kargs::append(ARGUMENTS, &entries)? {
-                replace(&path, text)?;
+                freeze::replace(&path, text)?;
             }
         }
         custom::add_lines()
@@ -208,7 +208,7 @@ fn uninstall() -> Result<()> {
         // but in the entries.
         for Entry { path, text } in entries()? {
             if text.contains(ARGUMENTS) {
-                replace(&path, text.replace(&format!(" {ARGUMENTS}"), ""))?;
+                freeze::replace(&path, text.replace(&format!(" {ARGUMENTS}"), ""))?;
             }
         }
         Ok(())
@@ -222,11 +222,6 @@ fn flushed<T>(write: impl FnOnce() -> Result<T>) -> Result<T> {
     let flushed = freeze::flush_boot();
     let value = written?;
     flushed.map(|()| value)
-}
-
-fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    make_writable("/boot".as_ref())?;
-    freeze::replace(path, content.as_ref()).with_context(|| format!("writing {}", path.display()))
 }
 
 fn entries() -> Result<Vec<Entry>> {

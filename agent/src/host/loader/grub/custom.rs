@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::replace;
-use crate::host::loader::{freeze, make_writable};
+use crate::host::loader::freeze;
 
 const CUSTOM: &str = "/boot/grub2/custom.cfg";
 const LINES: &str = include_str!("custom.cfg");
@@ -26,8 +25,7 @@ pub fn remove_lines() -> Result<()> {
     if theirs == old {
         Ok(())
     } else if theirs.trim_ascii().is_empty() && !Path::new(CUSTOM).is_symlink() {
-        make_writable("/boot".as_ref())?;
-        freeze::remove(CUSTOM.as_ref()).with_context(|| format!("removing {CUSTOM}"))
+        freeze::remove(CUSTOM.as_ref())
     } else {
         write(&theirs)
     }
@@ -44,7 +42,7 @@ fn read() -> Result<String> {
 
 fn write(text: &str) -> Result<()> {
     let bytes: Result<Vec<u8>, _> = text.chars().map(u8::try_from).collect();
-    replace(&linked_file().unwrap_or(CUSTOM.into()), bytes?)
+    freeze::replace(&linked_file().unwrap_or(CUSTOM.into()), bytes?)
 }
 
 /// Where `custom.cfg` leads, if GRUB can follow it there.
