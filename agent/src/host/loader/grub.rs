@@ -231,12 +231,8 @@ fn entries() -> Result<Vec<Entry>> {
 /// ostree's own, by paths without a link. If ostree swaps in other entries meanwhile, a write to
 /// such a path fails, and so cannot put an outdated entry among them.
 fn entries_in(directory: &Path) -> Result<Vec<Entry>> {
-    let mut entries = Entry::all_in(&directory.canonicalize().unwrap_or(directory.into()))?;
-    entries.retain(|entry| {
-        let name = entry.path.file_name().unwrap_or_default();
-        name.to_string_lossy().starts_with("ostree-")
-    });
-    Ok(entries)
+    let directory = directory.canonicalize().unwrap_or(directory.into());
+    Entry::all_in(&directory, "ostree-")
 }
 
 /// Writes the flag, or removes it. `arguments` are for the boot that an armed flag gives.

@@ -48,8 +48,9 @@ struct Entry {
 }
 
 impl Entry {
-    /// In the order of their names. A directory that is missing has none.
-    fn all_in(directory: &Path) -> Result<Vec<Self>> {
+    /// Those whose names begin with `prefix`, in the order of their names. The others are not read,
+    /// as they can hold anything. A directory that is missing has none.
+    fn all_in(directory: &Path, prefix: &str) -> Result<Vec<Self>> {
         let listed = match fs::read_dir(directory) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             listed => listed.with_context(|| format!("listing {}", directory.display()))?,
@@ -57,7 +58,8 @@ impl Entry {
         let mut entries = Vec::new();
         for file in listed {
             let path = file?.path();
-            if path.extension().is_some_and(|end| end == "conf") {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            if name.starts_with(prefix) && name.ends_with(".conf") {
                 let text = fs::read_to_string(&path)
                     .with_context(|| format!("reading {}", path.display()))?;
                 entries.push(Self { path, text });

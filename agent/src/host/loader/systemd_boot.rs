@@ -19,6 +19,8 @@ use crate::host::store;
 
 const ENTRIES: &str = "loader/entries";
 const STAGED_ENTRIES: &str = "loader/entries.staged";
+/// Begins the name of each entry that bootc writes.
+const PREFIX: &str = "bootc_";
 /// The agent's sandbox cannot see the ESP, so each look at it leaves the flag here.
 const MIRROR: &str = "/run/bootc-rollout/one-try.json";
 /// The last of our arguments. That unit would call the boot good soon after it has begun.
@@ -130,7 +132,6 @@ fn settings(esp: &Path, default_variable: Option<&str>) -> Result<Settings> {
 
 /// `bootctl install` can leave a pattern that only the entries of `kernel-install` match.
 fn may_name_entry_of_bootc(pattern: &str) -> bool {
-    const PREFIX: &str = "bootc_";
     let literal = pattern.split(['*', '?', '[']).next().unwrap_or_default();
     pattern == "@saved"
         || literal.starts_with(PREFIX)
@@ -143,7 +144,7 @@ fn set(esp: &Path, flag: &Flag, timeout: Duration) -> Result<()> {
         Try::Spent => SPENT,
         Try::Failed => FAILED,
     };
-    let entries = Entry::all_in(&esp.join(ENTRIES))?;
+    let entries = Entry::all_in(&esp.join(ENTRIES), PREFIX)?;
     let flagged = entries
         .iter()
         .find(|entry| ours_among(&entry.options()).is_some())
@@ -178,16 +179,15 @@ fn clear(esp: &Path) -> Result<()> {
 }
 
 fn all_entries(esp: &Path) -> Result<Vec<Entry>> {
-    let mut entries = Entry::all_in(&esp.join(ENTRIES))?;
-    entries.extend(Entry::all_in(&esp.join(STAGED_ENTRIES))?);
+    let mut entries = Entry::all_in(&esp.join(ENTRIES), PREFIX)?;
+    entries.extend(Entry::all_in(&esp.join(STAGED_ENTRIES), PREFIX)?);
     Ok(entries)
 }
 
 /// The one that bootc wants booted.
 fn first_entry(directory: &Path) -> Result<Entry> {
-    let entries = Entry::all_in(directory)?.into_iter();
+    let entries = Entry::all_in(directory, PREFIX)?.into_iter();
     entries
-        .filter(|entry| split_name(entry).0.starts_with("bootc_"))
         .min_by(|left, right| left.value("sort-key").cmp(&right.value("sort-key")))
         .with_context(|| format!("bootc has no entry in {}", directory.display()))
 }

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 
+use super::entries_in;
 use crate::host::OSTREE;
 use crate::host::loader::Entry;
 
@@ -40,7 +41,7 @@ fn edit_copies(argument: &str, entries: &[Entry]) -> Result<Vec<Entry>> {
         ostree.status().context("running ostree")?.success(),
         "ostree did not add a kernel argument"
     );
-    Entry::all_in(directory)
+    entries_in(directory)
 }
 
 /// Puts an empty directory in the place of this one, for this thread and its children alone.

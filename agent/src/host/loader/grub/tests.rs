@@ -97,9 +97,10 @@ fn the_entries_are_ostree_s_own_and_their_paths_do_not_follow_a_swap() {
     let directory = boot.join("loader.0/entries");
     fs::create_dir_all(&directory).unwrap();
     std::os::unix::fs::symlink("loader.0", boot.join("loader")).unwrap();
-    for name in ["ostree-1.conf", "ostree-1.conf.new", "rescue.conf"] {
+    for name in ["ostree-1.conf", "ostree-1.conf.new"] {
         fs::write(directory.join(name), "").unwrap();
     }
+    fs::write(directory.join("rescue.conf"), b"title R\xe9paration\n").unwrap();
     let entries = entries_in(&boot.join("loader/entries")).unwrap();
     let paths = Vec::from_iter(entries.into_iter().map(|entry| entry.path));
     assert_eq!(paths, [directory.join("ostree-1.conf")]);

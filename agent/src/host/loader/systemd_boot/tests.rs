@@ -27,7 +27,9 @@ fn esp_after_staging(version: &str) -> TempDir {
 }
 
 fn files(esp: &Path, directory: &str) -> Vec<(String, String)> {
-    let entries = Entry::all_in(&esp.join(directory)).unwrap().into_iter();
+    let entries = Entry::all_in(&esp.join(directory), PREFIX)
+        .unwrap()
+        .into_iter();
     let name = |entry: &Entry| entry.path.file_name().unwrap().to_str().unwrap().to_owned();
     entries.map(|entry| (name(&entry), entry.text)).collect()
 }
@@ -132,4 +134,19 @@ fn a_default_counts_only_if_it_can_name_an_entry_of_bootc() {
         assert_eq!(found.has_default, has_default, "{config}");
         assert_eq!(found.options, ["rw", "composefs=a"]);
     }
+}
+
+#[test]
+fn a_foreign_entry_in_another_encoding_is_left_alone() {
+    let directory = esp_after_staging("2");
+    let esp = directory.path();
+    let (foreign, latin_1) = (
+        esp.join(ENTRIES).join("rescue.conf"),
+        b"title R\xe9paration\n",
+    );
+    fs::write(&foreign, latin_1).unwrap();
+    set(esp, &flag(Try::Armed), TIMEOUT).unwrap();
+    assert_eq!(flag_in(esp).unwrap(), Some(flag(Try::Armed)));
+    clear(esp).unwrap();
+    assert_eq!(fs::read(foreign).unwrap(), latin_1);
 }
