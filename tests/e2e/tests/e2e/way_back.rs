@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use e2e::way_back::{self, comes_back, is_disarmed, is_refused};
 use e2e::{Rules, Scene, mentions, same, until};
-use lab::{Entry, Run, Systemd};
+use lab::{BootDisk, Entry, Run, Systemd};
 use rollout_api::Phase;
 use rollout_api::report::Layer;
 use rollout_cycle::GuardOp;
@@ -231,6 +231,18 @@ fn a_custom_cfg_keeps_its_mode_its_link_and_its_encoding() -> Result<()> {
     scene.finish(Rules::untouched())
 }
 
+fn boot_on_xfs_with_the_agent_stopped() -> Result<(Scene, BootDisk)> {
+    let mut scene = Scene::shared(1)?;
+    let node = scene.node();
+    let disk = node.host.move_boot_to_xfs()?;
+    let boot = node.host.boot_id()?;
+    node.wait_report("be from this boot", |report| report.boot.starts_with(&boot))?;
+    node.wait_ready()?;
+    scene.observe_from_here()?;
+    node.agent("stop")?;
+    Ok((scene, disk))
+}
+
 /// This fsfreeze comes first on the PATH. Before each freeze it has small files take the blocks
 /// that `/boot` has given up, and then waits for the test.
 const BUSY_BEFORE_FREEZE: &str = r#"#!/bin/bash
@@ -247,14 +259,8 @@ exec /usr/sbin/fsfreeze "$@"
 
 #[test]
 fn a_crash_before_any_freeze_of_a_busy_xfs_leaves_grub_whole_files() -> Result<()> {
-    let mut scene = Scene::shared(1)?;
+    let (scene, disk) = boot_on_xfs_with_the_agent_stopped()?;
     let node = scene.node();
-    let disk = node.host.move_boot_to_xfs()?;
-    let boot = node.host.boot_id()?;
-    node.wait_report("be from this boot", |report| report.boot.starts_with(&boot))?;
-    node.wait_ready()?;
-    scene.observe_from_here()?;
-    node.agent("stop")?;
     let host = &node.host;
     host.write("/boot/grub2/custom.cfg", "set theirs=1\n")?;
     host.sh("for n in 0 1 2 3 4 5 6 7; do mkdir -p /boot/busy/$n; done")?;
@@ -287,14 +293,8 @@ fn a_crash_before_any_freeze_of_a_busy_xfs_leaves_grub_whole_files() -> Result<(
 
 #[test]
 fn grub_reads_each_write_to_a_boot_on_xfs_at_once_and_a_kill_leaves_nothing_frozen() -> Result<()> {
-    let mut scene = Scene::shared(1)?;
+    let (scene, disk) = boot_on_xfs_with_the_agent_stopped()?;
     let node = scene.node();
-    let disk = node.host.move_boot_to_xfs()?;
-    let boot = node.host.boot_id()?;
-    node.wait_report("be from this boot", |report| report.boot.starts_with(&boot))?;
-    node.wait_ready()?;
-    scene.observe_from_here()?;
-    node.agent("stop")?;
     let guard = |op: GuardOp| {
         node.host
             .exec(&["bootc-rollout", "guard", &json!(op).to_string()])
