@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::loader::arguments;
+use super::text;
 
 const LUKS2_MAGIC: &[u8] = b"LUKS\xba\xbe\x00\x02";
 /// The header's JSON follows its binary part, and ends at a zero.
@@ -41,7 +42,7 @@ pub struct Volume {
 /// The open volumes that a boot waits for. Those of pods, which a storage driver opens, are not
 /// among them.
 pub fn volumes() -> Vec<Volume> {
-    let crypttab = fs::read_to_string("/etc/crypttab").unwrap_or_default();
+    let crypttab = text::read("/etc/crypttab").unwrap_or_default();
     volumes_in("/sys/block".as_ref(), &crypttab, &arguments::of_this_boot())
 }
 

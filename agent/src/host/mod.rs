@@ -24,6 +24,7 @@ pub mod store;
 pub(crate) mod survey;
 mod system;
 pub(crate) mod systemd;
+mod text;
 mod transient;
 
 use rollout_api::Target;

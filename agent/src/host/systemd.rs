@@ -11,6 +11,7 @@ use rollout_cycle::Uptime;
 use rollout_cycle::host::{Boot, UnitState};
 
 use super::bus::{self, Bus};
+use super::text;
 
 pub const GREENBOOT: &str = "greenboot-healthcheck.service";
 /// A service fails again and again once systemd has restarted it so often.
@@ -120,7 +121,7 @@ pub async fn has_greenboot(bus: &Bus) -> Result<bool> {
 
 /// Whether a soft reboot would change to another root.
 pub fn has_next_root() -> bool {
-    let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
+    let mounts = text::read("/proc/self/mountinfo").unwrap_or_default();
     mounts
         .lines()
         .any(|mount| mount.split(' ').nth(4) == Some("/run/nextroot"))

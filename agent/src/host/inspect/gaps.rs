@@ -9,6 +9,7 @@ use super::own_etc;
 use crate::host::loader::{arguments, grub};
 use crate::host::status::{Boots, Trees};
 use crate::host::survey::Survey;
+use crate::host::text;
 
 pub fn of_host(trees: &Trees, survey: &Survey, has_luks: bool) -> Option<Gap> {
     let of_loader = match trees.boots {
@@ -65,7 +66,7 @@ fn weaknesses_with(options: &[String], survey: &Survey) -> Vec<Gap> {
 }
 
 fn has_transient_etc_on_ostree(tree: &Path) -> bool {
-    let read = |directory: PathBuf| fs::read_to_string(directory.join("ostree/prepare-root.conf"));
+    let read = |directory: PathBuf| text::read(directory.join("ostree/prepare-root.conf"));
     let settings = read(own_etc(tree))
         .or_else(|_| read(tree.join("usr/lib")))
         .unwrap_or_default()

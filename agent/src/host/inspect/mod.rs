@@ -17,7 +17,7 @@ use rollout_cycle::host::{Backend, Flaw, Gap, Images, Inspection};
 
 use super::status::{Boots, Trees};
 use super::systemd::GREENBOOT;
-use super::{AGENT_UNIT, BOOTC, luks, survey};
+use super::{AGENT_UNIT, BOOTC, luks, survey, text};
 
 const UNIT_FILE: &str = "/usr/lib/systemd/system/bootc-rollout.service";
 const NEEDED: [&str; 3] = ["/usr/bin/bootc-rollout", UNIT_FILE, BOOTC];
@@ -93,7 +93,7 @@ fn compare(booted: &Path, staged: &Path, room: Option<u64>, mark: &str) -> Inspe
     }
     flaws.extend(room.and_then(|room| kernel::oversized(booted, staged, room)));
 
-    let unit = fs::read_to_string(below(staged, UNIT_FILE)).unwrap_or_default();
+    let unit = text::read(below(staged, UNIT_FILE)).unwrap_or_default();
     let gap = if !unit.lines().any(|line| line == mark) {
         Some(Gap::OldAgent)
     } else if is_enabled(staged, GREENBOOT) && !is_enabled(booted, GREENBOOT) {

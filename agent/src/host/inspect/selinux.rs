@@ -1,11 +1,12 @@
 //! Whether the staged image has an SELinux policy to load. systemd loads it before it reads
 //! `systemd.crash_reboot`, so without one an enforcing host hangs until a reset.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use super::{children, own_etc};
+use crate::host::text;
 
 const CONFIG: &str = "selinux/config";
 /// How each compiled policy begins: the magic number, and a name with its length.
@@ -15,7 +16,7 @@ const HEADER: &[u8; 16] = b"\x8c\xff\x7c\xf9\x08\0\0\0SE Linux";
 pub fn loses_policy(local_etc: &Path, booted: &Path, staged: &Path) -> bool {
     let (old_etc, new_etc) = (own_etc(booted), own_etc(staged));
     let [local, old, new] =
-        [local_etc, &old_etc, &new_etc].map(|etc| fs::read_to_string(etc.join(CONFIG)).ok());
+        [local_etc, &old_etc, &new_etc].map(|etc| text::read(etc.join(CONFIG)).ok());
     // An update keeps a file that was changed on the host.
     let next = if local == old { new } else { local.clone() };
     let (local, next) = (local.unwrap_or_default(), next.unwrap_or_default());
@@ -76,6 +77,7 @@ mod tests {
             ("echo >>config", "", "sed -i s/targeted/mls/ config", false),
             ("", "", &format!("{REMOVE}; {PERMISSIVE}"), false),
             (PERMISSIVE, "", REMOVE, false),
+            (r"printf '# caf\351\n' >>config", "", REMOVE, true),
             ("", REMOVE, REMOVE, false),
         ] {
             let [host, old, new] =

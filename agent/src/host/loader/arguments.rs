@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::host::text;
+
 /// Starts the guard's timer.
 pub const TRY: &str = "bootc_rollout.try";
 /// dracut powers off or waits at a prompt unless it has both `rd.shell` and `rd.emergency`.
@@ -32,7 +34,7 @@ pub fn split(line: &str) -> Vec<String> {
 }
 
 pub fn of_this_boot() -> Vec<String> {
-    split(&fs::read_to_string("/proc/cmdline").unwrap_or_default())
+    split(&text::read("/proc/cmdline").unwrap_or_default())
 }
 
 /// What the image at `tree` asks for on this architecture. bootc stages no image with a file that

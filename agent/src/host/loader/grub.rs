@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use rollout_cycle::host::{Flag, Gap, Try};
 
 use super::{Entry, Loader, arguments, freeze, make_writable};
-use crate::host::store;
+use crate::host::{store, text};
 
 const CONFIG: &str = "/boot/grub2/grub.cfg";
 const ENVIRONMENT: &str = "/boot/grub2/grubenv";
@@ -31,7 +31,7 @@ pub struct Grub;
 
 impl Loader for Grub {
     fn flag(&self) -> Option<Flag> {
-        flag_in(&String::from_utf8_lossy(&fs::read(ENVIRONMENT).ok()?))
+        flag_in(&text::read(ENVIRONMENT).ok()?)
     }
 
     fn install(&self) -> Result<()> {
@@ -54,7 +54,7 @@ impl Loader for Grub {
 
 /// Why this host's boot loader cannot give an image one try.
 pub fn gap() -> Option<Gap> {
-    let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    let mounts = text::read("/proc/self/mounts").unwrap_or_default();
     match config_gap("/".as_ref()) {
         Some(Gap::OtherLoader) => Some(Gap::OtherLoader),
         _ if is_unwritable(&mounts, "/sys/block".as_ref()) => Some(Gap::UnwritableBoot),
@@ -64,7 +64,7 @@ pub fn gap() -> Option<Gap> {
 
 fn config_gap(root: &Path) -> Option<Gap> {
     let at = |path: &str| root.join(path.trim_start_matches('/'));
-    let config = fs::read_to_string(at(CONFIG)).unwrap_or_default();
+    let config = text::read(at(CONFIG)).unwrap_or_default();
     let is_known = config.contains("load_env")
         && config.contains("blscfg")
         && at(ENTRIES).join("ostree-1.conf").exists();
@@ -104,7 +104,7 @@ fn mend_in(root: &Path) -> Result<Vec<String>> {
         .with_context(|| format!("writing {ENVIRONMENT}"))?;
         changes.push(format!("Made an empty {ENVIRONMENT}."));
     }
-    let config = fs::read_to_string(at(CONFIG)).with_context(|| format!("reading {CONFIG}"))?;
+    let config = text::read(at(CONFIG)).with_context(|| format!("reading {CONFIG}"))?;
     if !config.contains("custom.cfg") {
         // In place, which keeps its mode and label, and every block that GRUB reads now.
         let mut file = File::options().append(true).open(at(CONFIG))?;
@@ -199,7 +199,7 @@ fn uninstall() -> Result<()> {
     if !Path::new(CONFIG).exists() {
         return Ok(());
     }
-    if String::from_utf8_lossy(&fs::read(ENVIRONMENT).unwrap_or_default()).contains(PREFIX) {
+    if text::read(ENVIRONMENT).is_ok_and(|block| block.contains(PREFIX)) {
         set(None, "")?;
     }
     flushed(|| {
@@ -238,38 +238,37 @@ fn entries_in(directory: &Path) -> Result<Vec<Entry>> {
 /// Writes the flag, or removes it. `arguments` are for the boot that an armed flag gives.
 fn set(flag: Option<&Flag>, arguments: &str) -> Result<()> {
     let write = || {
-        let block = with_flag(&fs::read_to_string(ENVIRONMENT)?, flag, arguments)?;
+        let block = with_flag(&fs::read(ENVIRONMENT)?, flag, arguments)?;
         make_writable("/boot".as_ref())?;
         // In place, as GRUB itself does it, so that a power cut before the flush leaves a file that
         // GRUB can read.
         let mut file = File::options().write(true).open(ENVIRONMENT)?;
-        file.write_all(block.as_bytes())?;
+        file.write_all(&block)?;
         anyhow::Ok(file.sync_all()?)
     };
     flushed(|| write().with_context(|| format!("writing {ENVIRONMENT}")))
 }
 
-fn with_flag(block: &str, flag: Option<&Flag>, arguments: &str) -> Result<String> {
+/// The other variables keep their bytes.
+fn with_flag(block: &[u8], flag: Option<&Flag>, arguments: &str) -> Result<Vec<u8>> {
     ensure!(
-        block.starts_with(BLOCK_HEADING),
+        block.starts_with(BLOCK_HEADING.as_bytes()),
         "it is damaged; make a new one with `grub2-editenv`"
     );
-    let theirs = block
-        .trim_end_matches('#')
-        .split_inclusive('\n')
-        .filter(|line| !line.starts_with(PREFIX));
-    let mut text = String::from_iter(theirs);
+    let padding = block.iter().rev().take_while(|byte| **byte == b'#').count();
+    let theirs = block[..block.len() - padding]
+        .split_inclusive(|byte| *byte == b'\n')
+        .filter(|line| !line.starts_with(PREFIX.as_bytes()));
+    let mut new = Vec::from_iter(theirs.flatten().copied());
     if let Some(Flag { digest, state }) = flag {
-        text += &format!("{PREFIX}try={state}\n{PREFIX}image={digest}\n");
+        write!(new, "{PREFIX}try={state}\n{PREFIX}image={digest}\n")?;
         if *state == Try::Armed {
-            text += &format!("{PREFIX}arguments={arguments}\n");
+            writeln!(new, "{PREFIX}arguments={arguments}")?;
         }
     }
-    let padding = block
-        .len()
-        .checked_sub(text.len())
-        .context("it has no room for the flag")?;
-    Ok(text + &"#".repeat(padding))
+    ensure!(new.len() <= block.len(), "it has no room for the flag");
+    new.resize(block.len(), b'#');
+    Ok(new)
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::esp::{self, Esp};
 use super::{Entry, Loader, arguments, make_writable, value_in};
-use crate::host::store;
+use crate::host::{store, text};
 
 const ENTRIES: &str = "loader/entries";
 const STAGED_ENTRIES: &str = "loader/entries.staged";
@@ -121,7 +121,7 @@ fn flag_in(esp: &Path) -> Result<Option<Flag>> {
 }
 
 fn settings(esp: &Path, default_variable: Option<&str>) -> Result<Settings> {
-    let config = fs::read_to_string(esp.join("loader/loader.conf")).unwrap_or_default();
+    let config = text::read(esp.join("loader/loader.conf")).unwrap_or_default();
     let defaults = [default_variable, value_in(&config, "default")];
     let first = first_entry(&esp.join(ENTRIES))?;
     Ok(Settings {

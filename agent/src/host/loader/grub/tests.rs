@@ -2,37 +2,37 @@ use super::*;
 
 const BOOT: &str = "word panic=10";
 
-fn block(variables: &str) -> String {
-    format!(
-        "{:#<1024}",
-        format!("# GRUB Environment Block\n{variables}")
-    )
+fn block(variables: &[u8]) -> Vec<u8> {
+    let mut block = [b"# GRUB Environment Block\n", variables].concat();
+    block.resize(1024, b'#');
+    block
 }
 
 #[test]
 fn a_flag_is_read_back_and_leaves_the_block_as_it_was() {
-    let old = block("boot_success=1\nnote=ends in #\n");
+    let old = block(b"saved_entry=R\xe9paration\nnote=ends in #\n");
     for state in [Try::Armed, Try::Spent, Try::Failed] {
         let flag = Flag {
             digest: format!("sha256:{}", "a".repeat(64)).parse().unwrap(),
             state,
         };
         let new = with_flag(&old, Some(&flag), BOOT).unwrap();
+        let text = String::from_utf8_lossy(&new);
         assert_eq!(
-            (new.len(), new.contains("word panic=10")),
+            (new.len(), text.contains("word panic=10")),
             (1024, state == Try::Armed)
         );
-        assert_eq!(flag_in(&new), Some(flag.clone()));
+        assert_eq!(flag_in(&text), Some(flag.clone()));
         assert_eq!(with_flag(&new, None, BOOT).unwrap(), old);
         let full = with_flag(
-            &block(&format!("a={}\n", "b".repeat(950))),
+            &block(format!("a={}\n", "b".repeat(950)).as_bytes()),
             Some(&flag),
             BOOT,
         );
         assert!(full.unwrap_err().to_string().contains("no room"));
     }
     assert!(
-        with_flag("", None, BOOT)
+        with_flag(b"", None, BOOT)
             .unwrap_err()
             .to_string()
             .contains("damaged")
@@ -78,16 +78,20 @@ fn what_an_old_bootupd_has_written_is_named_and_mended_once() {
     fs::write(root.join("boot/loader/entries/ostree-1.conf"), "").unwrap();
     assert_eq!(config_gap(root), Some(Gap::OtherLoader));
 
-    fs::write(grub2.join("grub.cfg"), "load_env\nblscfg").unwrap();
+    let config = b"# caf\xe9\nload_env\nblscfg";
+    fs::write(grub2.join("grub.cfg"), config).unwrap();
     assert_eq!(config_gap(root), Some(Gap::OldGrubConfig));
     assert_eq!(mend_in(root).unwrap().len(), 2);
     assert_eq!(
         (config_gap(root), mend_in(root).unwrap()),
         (None, Vec::new())
     );
-    let read = |name| fs::read_to_string(grub2.join(name)).unwrap();
-    assert_eq!(read("grub.cfg"), format!("load_env\nblscfg\n{READ_CUSTOM}"));
-    assert_eq!(read("grubenv"), block(""));
+    let read = |name| fs::read(grub2.join(name)).unwrap();
+    assert_eq!(
+        read("grub.cfg"),
+        [&config[..], b"\n", READ_CUSTOM.as_bytes()].concat()
+    );
+    assert_eq!(read("grubenv"), block(b""));
 }
 
 #[test]

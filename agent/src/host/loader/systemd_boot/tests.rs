@@ -129,7 +129,8 @@ fn a_default_counts_only_if_it_can_name_an_entry_of_bootc() {
         ("default\t@saved\n", None, true),
         ("", Some("bootc_os-1-1.conf"), true),
     ] {
-        fs::write(esp.path().join("loader/loader.conf"), config).unwrap();
+        let saved = [b"# caf\xe9\n", config.as_bytes()].concat();
+        fs::write(esp.path().join("loader/loader.conf"), saved).unwrap();
         let found = settings(esp.path(), variable).unwrap();
         assert_eq!(found.has_default, has_default, "{config}");
         assert_eq!(found.options, ["rw", "composefs=a"]);
