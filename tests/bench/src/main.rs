@@ -48,6 +48,9 @@ enum Bench {
         /// How many Nodes the coordinator has
         #[arg(long, default_value_t = 5000)]
         nodes: usize,
+        /// How many of those Nodes are updated
+        #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(1..))]
+        cycles: u16,
     },
 }
 
@@ -62,7 +65,11 @@ fn main() -> Result<()> {
         Bench::Handover { nodes } => handover::run(nodes),
         Bench::Drain => drain::run(),
         Bench::Halt { nodes } => halt::run(nodes),
-        Bench::Footprint { only, nodes } => footprint::run(only, nodes),
+        Bench::Footprint {
+            only,
+            nodes,
+            cycles,
+        } => footprint::run(only, nodes, cycles.into()),
     }?;
     println!("{figures}");
     Ok(())

@@ -13,13 +13,12 @@ use crate::fleet::image;
 use crate::measure::{memory_mib, rounded};
 use crate::nodes::{self, POOL};
 
-const CYCLES: usize = 200;
 const CYCLES_PER_READING: usize = 20;
 
-pub fn run(count: usize) -> Result<Value> {
+pub fn run(count: usize, cycles: usize) -> Result<Value> {
     ensure!(
-        count >= CYCLES,
-        "each of the {CYCLES} cycles needs a node of its own"
+        count >= cycles,
+        "each of the {cycles} cycles needs a node of its own"
     );
     eprintln!("bench: starting the lab bench-coordinator");
     let lab = Lab::named("bench-coordinator")?
@@ -55,7 +54,7 @@ pub fn run(count: usize) -> Result<Value> {
     let first = memory_mib(pid, "VmRSS")?;
 
     let (slots, mut readings) = (pool.free_slots()?, vec![rounded(first)]);
-    for ((done, node), slot) in (1..=CYCLES).zip(&names).zip(slots.iter().cycle()) {
+    for ((done, node), slot) in (1..=cycles).zip(&names).zip(slots.iter().cycle()) {
         cycle(&api, node, &slot.name, &staged)
             .with_context(|| format!("playing the agent of {node}"))?;
         if done % CYCLES_PER_READING == 0 {
@@ -63,7 +62,7 @@ pub fn run(count: usize) -> Result<Value> {
                 same(usize::try_from(pool.status()?.updated_count)?, done)
             })?;
             readings.push(rounded(memory_mib(pid, "VmRSS")?));
-            eprintln!("bench: {done} of {CYCLES} cycles");
+            eprintln!("bench: {done} of {cycles} cycles");
         }
     }
     let (last, peak) = (memory_mib(pid, "VmRSS")?, memory_mib(pid, "VmHWM")?);

@@ -14,13 +14,13 @@ pub enum Program {
     Coordinator,
 }
 
-pub fn run(only: Option<Program>, nodes: usize) -> Result<Value> {
+pub fn run(only: Option<Program>, nodes: usize, cycles: usize) -> Result<Value> {
     let mut figures = Map::new();
     for program in [Program::Agent, Program::Coordinator] {
         let measured = match program {
             _ if only.is_some_and(|only| only != program) => continue,
             Program::Agent => agent::run()?,
-            Program::Coordinator => coordinator::run(nodes)?,
+            Program::Coordinator => coordinator::run(nodes, cycles)?,
         };
         let Value::Object(measured) = measured else {
             bail!("the figures {measured} have no names")
