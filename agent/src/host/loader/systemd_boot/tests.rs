@@ -27,9 +27,7 @@ fn esp_after_staging(version: &str) -> TempDir {
 }
 
 fn files(esp: &Path, directory: &str) -> Vec<(String, String)> {
-    let entries = Entry::all_in(&esp.join(directory), PREFIX)
-        .unwrap()
-        .into_iter();
+    let entries = Entry::all_in(&esp.join(directory), "").unwrap().into_iter();
     let name = |entry: &Entry| entry.path.file_name().unwrap().to_str().unwrap().to_owned();
     entries.map(|entry| (name(&entry), entry.text)).collect()
 }
