@@ -163,9 +163,23 @@ impl Scene {
         self.finish(rules)
     }
 
-    /// Asks the observer, once no host holds a slot. A node reports the end of its cycle before it restores its Node,
-    /// and releases the slot last.
+    /// Asks the observer, once no host holds a slot.
     pub fn finish(mut self, rules: Rules) -> Result<()> {
+        self.wait_released()?;
+        self.observer.confirm(&rules)?;
+        self.passed = true;
+        Ok(())
+    }
+
+    /// Ends a test that the observer cannot follow to its end, as when it replaces Nodes or restores etcd.
+    pub fn finish_unobserved(mut self) -> Result<()> {
+        self.wait_released()?;
+        self.passed = true;
+        Ok(())
+    }
+
+    /// A node reports the end of its cycle before it restores its Node, and releases the slot last.
+    fn wait_released(&self) -> Result<()> {
         until("the hosts to release their slots", || {
             let holders = self.pool.holders()?;
             same(
@@ -175,10 +189,7 @@ impl Scene {
                     .find(|name| holders.contains(name)),
                 None,
             )
-        })?;
-        self.observer.confirm(&rules)?;
-        self.passed = true;
-        Ok(())
+        })
     }
 
     fn describe(&self) -> Result<()> {

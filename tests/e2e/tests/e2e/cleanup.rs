@@ -77,7 +77,7 @@ fn stick_in_verify(scene: &Scene) -> Result<()> {
 
 #[test]
 fn removing_the_deb_in_verify_leaves_nothing_and_the_timer_never_reboots_the_node() -> Result<()> {
-    let mut scene = Scene::shared(1)?;
+    let scene = Scene::shared(1)?;
     let node = scene.node();
     hooks::install(&node, "after", "", "echo $BOOTC_ROLLOUT_HOOK >>/var/notes")?;
     hooks::configure(&node, "[hooks]\nafter_uncordon = ['after.service']")?;
@@ -121,13 +121,12 @@ fn removing_the_deb_in_verify_leaves_nothing_and_the_timer_never_reboots_the_nod
     node.booted(&["v1", "unsure", "unsure"])?;
     node.wait_ready()?;
     host_is_clean(&node)?;
-    scene.observe_from_here()?;
-    scene.finish(Rules::untouched())
+    scene.finish(Rules::reboots(1).outage(&node.name))
 }
 
 #[test]
 fn removing_the_rpm_after_a_fallback_keeps_the_host_from_the_image_that_failed() -> Result<()> {
-    let mut scene = Scene::shared(1)?;
+    let scene = Scene::shared(1)?;
     let node = scene.node();
     // The agent of the old image does not come back to remove the new one.
     node.host.write(
@@ -155,8 +154,7 @@ fn removing_the_rpm_after_a_fallback_keeps_the_host_from_the_image_that_failed()
     node.host.reboot()?;
     node.booted(&["v1", "unsure", "v1", "v1"])?;
     node.wait_ready()?;
-    scene.observe_from_here()?;
-    scene.finish(Rules::untouched())
+    scene.finish(Rules::reboots(1).outage(&node.name).outage(&node.name))
 }
 
 #[test]
@@ -169,6 +167,7 @@ fn without_the_api_server_the_host_is_cleaned_and_without_the_manifests_the_node
         .sh("ln -s ../bootc-rollout.service /usr/lib/systemd/system/multi-user.target.wants/")?;
     scene.workloads.block_drain(&node.name)?;
     node.patch(json!({"spec": {"unschedulable": true}}))?;
+    scene.observe_from_here()?;
     scene.pool.roll_to(&scene.image("v2")?)?;
     node.wait_blocked_on(&[GATE])?;
     same(node.report()?.phase, Phase::Draining)?;
@@ -230,7 +229,6 @@ fn without_the_api_server_the_host_is_cleaned_and_without_the_manifests_the_node
         )
     })?;
     host_is_clean(&node)?;
-    node.wait_ready()?;
-    scene.observe_from_here()?;
-    scene.finish(Rules::untouched())
+    node.booted(&["v1"])?;
+    scene.finish(Rules::untouched().outage(&node.name))
 }

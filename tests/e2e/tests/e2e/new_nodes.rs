@@ -99,8 +99,9 @@ fn ten_join_while_the_window_is_shut_and_none_runs_a_pod_before_it_is_updated() 
     )?;
     same(is_tainted(&scene, &node.name)?, false)?;
     node.wait_ready()?;
-    scene.observe_from_here()?;
-    scene.finish(Rules::untouched())
+    same(node.is_cordoned()?, false)?;
+    node.booted(&["v1"])?;
+    scene.finish_unobserved()
 }
 
 #[test]

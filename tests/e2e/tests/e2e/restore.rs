@@ -9,7 +9,7 @@ use serde_json::json;
 #[test]
 fn after_a_restore_of_etcd_a_node_on_a_bad_image_counts_and_rolls_back_and_the_coordinator_hears_edits()
 -> Result<()> {
-    let mut scene = Scene::alone(2)?;
+    let scene = Scene::alone(2)?;
     let (first, second, pool) = (
         scene.nodes[0].clone(),
         scene.nodes[1].clone(),
@@ -62,8 +62,8 @@ fn after_a_restore_of_etcd_a_node_on_a_bad_image_counts_and_rolls_back_and_the_c
     first
         .booted(&["v1", "bad", "v1"])
         .and(second.booted(&["v1"]))?;
-    scene.observe_from_here()?;
-    scene.finish(Rules::untouched())
+    // No watch can follow a store that goes back in time.
+    scene.finish_unobserved()
 }
 
 #[test]

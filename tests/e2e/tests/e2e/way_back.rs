@@ -106,7 +106,7 @@ fn an_image_that_stops_in_emergency_mode_is_left() -> Result<()> {
 
 #[test]
 fn a_slow_verify_puts_the_timer_off_and_a_power_cut_in_it_costs_one_more_try() -> Result<()> {
-    let mut scene = Scene::shared(1)?;
+    let scene = Scene::shared(1)?;
     let (node, pool) = (scene.node(), scene.pool.clone());
     node.wait_report("have every layer", |it| {
         it.layers == [Layer::Inspection, Layer::Timer, Layer::OneTry]
@@ -145,9 +145,8 @@ fn a_slow_verify_puts_the_timer_off_and_a_power_cut_in_it_costs_one_more_try() -
     node.host.sh("systemctl start slow")?;
     pool.wait_updated(1)?;
     is_disarmed(&node)?;
-    scene
-        .observer
-        .confirm(&Rules::reboots(2).outage(&node.name))?;
+    let rules = Rules::reboots(2).outage(&node.name);
+    scene.observer.confirm(&rules)?;
 
     // Neither deployment starts the timer again, though the old one still has its files and no agent to remove them.
     pool.pause(true)?;
@@ -166,8 +165,7 @@ fn a_slow_verify_puts_the_timer_off_and_a_power_cut_in_it_costs_one_more_try() -
     node.wait_ready()?;
     let boot = node.host.boot_id()?;
     node.wait_report("be from this boot", |report| report.boot.starts_with(&boot))?;
-    scene.observe_from_here()?;
-    scene.finish(Rules::untouched())
+    scene.finish(rules.outage(&node.name).outage(&node.name))
 }
 
 #[test]

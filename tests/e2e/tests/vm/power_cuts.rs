@@ -27,7 +27,7 @@ const PROGRESS: &str = r#"grep -qs bootc_rollout /boot/loader/entries/* && echo 
     grep -q bootc_rollout.try /proc/cmdline && echo flag
     true"#;
 
-pub fn while_arming(mut scene: Scene, cuts: usize) -> Result<()> {
+pub fn while_arming(scene: Scene, cuts: usize) -> Result<()> {
     let (node, pool) = (scene.node(), scene.pool.clone());
     let old = node.bootc_status()?["booted"].take();
     // The boots below take longer than a node may be away by default.
@@ -50,8 +50,7 @@ pub fn while_arming(mut scene: Scene, cuts: usize) -> Result<()> {
     pool.wait_updated(1)?;
     same(node.host.booted_tag()?, "v2")?;
     is_disarmed(&node)?;
-    scene.observe_from_here()?;
-    scene.finish(Rules::untouched())
+    scene.finish_unobserved()
 }
 
 /// Lets the staged node go on, and returns `cuts` disks. The host is left without power.
