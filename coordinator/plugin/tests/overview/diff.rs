@@ -1,7 +1,7 @@
 //! What the members say that the target changes.
 
 use rollout_api::report::Changes;
-use rollout_api::{NodeView, Phase, Report, Reported};
+use rollout_api::{Digest, NodeView, Phase, Report, Reported};
 use rollout_view::overview::{self, Diff};
 
 use super::{NOW, cluster, image, node, pool, seen};
@@ -49,6 +49,10 @@ fn nodes_that_differ_are_grouped_and_each_that_cannot_tell_has_its_reason() {
             report.revision = format!("sha256:{}", "c".repeat(64)).parse().ok();
             (report.staged, report.changes) = (Some(image("c")), Some(Box::default()));
         }),
+        member(8, |report| {
+            (report.phase, report.staged) = (Phase::RolledBack, None);
+            report.failed = Vec::from_iter(Digest::of_reference(&image("b")));
+        }),
     ]);
     let groups = diff
         .groups
@@ -63,6 +67,7 @@ fn nodes_that_differ_are_grouped_and_each_that_cannot_tell_has_its_reason() {
         ("too old", "n0004"),
         ("no lock", "n0005"),
         ("not staged", "n0006 n0007"),
+        ("has failed", "n0008"),
     ] {
         let mut silent = diff.cannot_tell.iter();
         assert!(

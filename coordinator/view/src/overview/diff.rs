@@ -112,6 +112,8 @@ fn answer<'a>(report: Option<&'a Report>, target: &Digest) -> Answer<'a> {
         Answer::Updated
     } else if let (true, Some(changes)) = (is_about_target, &report.changes) {
         Answer::Changes(changes, report)
+    } else if report.failed.contains(target) {
+        Answer::CannotTell("the image has failed there")
     } else if names_target(&report.staged) {
         Answer::CannotTell("the agent is too old to compare, or cannot see the staged files")
     } else if is_about_target && report.phase == Phase::Staged {
