@@ -79,7 +79,7 @@ impl<'a> Assessment<'a> {
     }
 
     /// The members on hold, if the rollout waits for nothing but them.
-    pub fn holds_in_the_way(&self) -> Vec<&'a NodeView> {
+    pub(crate) fn holds_in_the_way(&self) -> Vec<&'a NodeView> {
         let due = self.offer.queue.due.iter().map(|(node, _)| *node);
         let goes_first = self.offer.control_plane.goes_first;
         let next = Vec::from_iter(due.filter(|node| node.is_control_plane() == goes_first));

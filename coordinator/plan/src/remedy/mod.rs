@@ -21,6 +21,11 @@ pub enum Remedy<'a> {
     AwaitUndo,
     /// It is on its way.
     AwaitWayBack,
+    /// `key` is the annotation that holds the node.
+    LiftHold {
+        node: &'a str,
+        key: &'a str,
+    },
     Replace(Image<'a>),
     /// For an unfit image. No report says, but in words, whether version skew is its flaw.
     ReplaceOrUpgrade,
@@ -83,6 +88,16 @@ impl<'a> Assessment<'a> {
             remedies.insert(0, undo);
         }
         remedies
+    }
+
+    /// `None` unless every node that is next is on hold.
+    pub fn lift_hold(&self) -> Option<Remedy<'a>> {
+        let node = *self.holds_in_the_way().first()?;
+        let (key, _) = node.hold()?;
+        Some(Remedy::LiftHold {
+            node: &node.name,
+            key,
+        })
     }
 
     /// `None` if the plugin would refuse it.

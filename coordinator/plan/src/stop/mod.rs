@@ -73,7 +73,8 @@ impl<'a> Assessment<'a> {
             let holders = || Wait::SlotsDegraded(self.degraded_holders());
             (found.cloned().unwrap_or_else(holders), Remedy::AwaitUndo)
         } else if up_to_date.reason == UNDONE {
-            (Wait::Undone(pool.undone()?), Remedy::AwaitWayBack)
+            let safest = self.lift_hold().unwrap_or(Remedy::AwaitWayBack);
+            (Wait::Undone(pool.undone()?), safest)
         } else {
             return None;
         };

@@ -44,7 +44,7 @@ impl<'a> Words<'a> {
         }
     }
 
-    pub(super) fn remedy(self, remedy: &Remedy) -> String {
+    pub fn remedy(self, remedy: &Remedy) -> String {
         let value = format!("{}=$(date +%s)", names::RETRY);
         let of_node = |node: &str| {
             if self.has_plugin {
@@ -71,6 +71,7 @@ impl<'a> Words<'a> {
             }
             Remedy::AwaitUndo => "wait, as the pool goes back by itself".into(),
             Remedy::AwaitWayBack => "wait for the nodes to go back, or set another image in spec.image.ref".into(),
+            Remedy::LiftHold { node, key } => self.lift_hold(node, key),
             Remedy::Replace(image) => self.replace(image),
             Remedy::ReplaceOrUpgrade => {
                 "set another image, or upgrade the control plane if the image's kubelet is too new for it".into()
@@ -139,6 +140,17 @@ impl<'a> Words<'a> {
         self.pool.undone().is_some()
             || !failures.is_empty()
             || verdict.is_some_and(|verdict| !verdict.doubts.is_empty())
+    }
+
+    fn lift_hold(self, node: &str, key: &str) -> String {
+        let annotate = format!("`kubectl annotate node {node} {key}-`");
+        if key != names::MANUAL_HOLD {
+            format!("wait for whatever has set the hold, or lift it with {annotate}")
+        } else if self.has_plugin {
+            format!("lift the hold with `kubectl bootc-rollout unhold {node}`")
+        } else {
+            format!("lift the hold with {annotate}")
+        }
     }
 
     fn replace(self, image: &Image) -> String {

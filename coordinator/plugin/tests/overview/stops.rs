@@ -1,7 +1,7 @@
 //! Stops, as the overview and the news tell them, and the advice for pools that only wait.
 
 use k8s_openapi::serde_json::{from_value, json};
-use rollout_api::status::STALLED;
+use rollout_api::status::{STALLED, UP_TO_DATE};
 use rollout_api::{Digest, Fault, NodeView, Phase, Pool, Reason, names};
 use rollout_plan::news;
 use rollout_view::overview::{Outcome, Suspension};
@@ -146,6 +146,43 @@ fn a_pool_is_on_hold_only_once_no_other_node_can_go() {
         held.next[0].ends_with(&format!("`kubectl annotate node n0000 {hold}-`")),
         "{held:?}"
     );
+}
+
+/// A pool on its way back from `b` to `a`.
+fn undone_pool() -> Pool {
+    let undone = json!({
+        "from": digest("b"), "to": digest("a"), "ref": image("b"), "since": NOW, "cause": "it broke",
+    });
+    let spec =
+        json!({"nodeSelector": {}, "image": {"ref": image("b")}, "rollout": {"onHalt": "Undo"}});
+    Pool::new(
+        &from_value(json!({"name": "workers"})).expect("metadata"),
+        Ok(&from_value(spec).expect("a spec")),
+        from_value(json!({"undone": undone})).expect("a status"),
+    )
+}
+
+#[test]
+fn an_undo_that_waits_only_for_a_hold_says_how_to_lift_it() {
+    let advice = |nodes: &[NodeView]| {
+        let pool = seen(undone_pool(), nodes);
+        let condition = pool.status.condition(UP_TO_DATE).unwrap();
+        (shown(&pool, nodes).next.concat(), condition.message.clone())
+    };
+    let mut nodes = [staged(0, None), staged(1, None)];
+    let hold = names::MANUAL_HOLD;
+    nodes[0].annotations.insert(hold.into(), "a backup".into());
+    let (next, _) = advice(&nodes);
+    assert!(next.starts_with("Wait for the nodes to go back"), "{next}");
+
+    nodes[1] = node(1, "a", None);
+    let (next, message) = advice(&nodes);
+    assert_eq!(
+        next,
+        "Lift the hold with `kubectl bootc-rollout unhold n0000`"
+    );
+    let without_plugin = format!("Lift the hold with `kubectl annotate node n0000 {hold}-`");
+    assert!(message.contains(&without_plugin), "{message}");
 }
 
 #[test]

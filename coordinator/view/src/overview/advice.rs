@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use rollout_api::report::WaitReason;
-use rollout_api::{NodeView, Pool, Report, names};
+use rollout_api::{Pool, Report};
 use rollout_plan::Assessment;
 use rollout_plan::wait::{Step, Wait};
 use rollout_plan::{versions, words};
@@ -55,18 +55,6 @@ pub fn for_wait(pool: &Pool, wait: &Wait) -> Option<String> {
         }
         Wait::NoSlots => "To go on, raise spec.rollout.maxUnavailable".into(),
         _ => return None,
-    })
-}
-
-/// `None` if the node is not on hold.
-pub fn for_hold(node: &NodeView) -> Option<String> {
-    let ((key, _), name) = (node.hold()?, &node.name);
-    Some(if key == names::MANUAL_HOLD {
-        format!("Lift the hold with `kubectl bootc-rollout unhold {name}`")
-    } else {
-        format!(
-            "Wait for whatever has set the hold, or lift it with `kubectl annotate node {name} {key}-`"
-        )
     })
 }
 

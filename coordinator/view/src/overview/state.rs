@@ -12,7 +12,7 @@ use rollout_api::{Pool, Retry};
 use rollout_plan::Assessment;
 use rollout_plan::roster::Roster;
 use rollout_plan::wait::Wait;
-use rollout_plan::words::{Told, Words};
+use rollout_plan::words::{Told, Words, capitalised};
 use serde::Serialize;
 
 use super::{Stop, advice, safe_name};
@@ -125,7 +125,7 @@ pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>, now: Timestamp) 
             state.stop = Some(shown);
             state.told = Some(told);
         }
-        None => (state.suspension, state.next) = advise(assessment, pool, reason, &verdict.why),
+        None => (state.suspension, state.next) = advise(words, reason, &verdict.why),
     }
     // A drain that is refused because of a bad image must not be helped along.
     if state
@@ -139,12 +139,8 @@ pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>, now: Timestamp) 
 }
 
 /// For a pool that has not stopped. `reason` is that of its state.
-fn advise(
-    assessment: &Assessment,
-    pool: &Pool,
-    reason: &str,
-    waits: &[Wait],
-) -> (Option<Suspension>, Vec<String>) {
+fn advise(words: Words, reason: &str, waits: &[Wait]) -> (Option<Suspension>, Vec<String>) {
+    let (assessment, pool) = (words.assessment, words.pool);
     let roster = &assessment.roster;
     if roster.settings().is_some_and(|settings| settings.paused) {
         let advice = advice::for_wait(pool, &Wait::Paused);
@@ -155,8 +151,8 @@ fn advise(
     let age = waits.iter().find(|wait| matches!(wait, Wait::Age(_)));
     let mut advised = behind_reason.into_iter().chain(age);
     let for_wait = advised.find_map(|wait| advice::for_wait(pool, wait));
-    let holds = assessment.holds_in_the_way();
-    let for_hold = holds.first().and_then(|node| advice::for_hold(node));
+    let lift_hold = assessment.lift_hold();
+    let for_hold = lift_hold.map(|remedy| capitalised(&words.remedy(&remedy)));
     let suspension = for_hold.as_ref().map(|_| Suspension::OnHold);
     (suspension, for_wait.into_iter().chain(for_hold).collect())
 }
