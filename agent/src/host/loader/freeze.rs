@@ -6,7 +6,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -42,7 +42,7 @@ pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
 }
 
 fn swap_in(path: &Path, content: &[u8]) -> Result<()> {
-    let draft = path.with_added_extension("new");
+    let draft = draft_of(path);
     let mut file = File::create(&draft).with_context(|| format!("making {}", draft.display()))?;
     // The old file can hold the hash of GRUB's password.
     if let Ok(old) = fs::metadata(path) {
@@ -52,6 +52,21 @@ fn swap_in(path: &Path, content: &[u8]) -> Result<()> {
     // The new file has to be in its place before a directory there can name it.
     flush_boot()?;
     keeping_blocks(path, || fs::rename(draft, path))
+}
+
+/// A person can have a `custom.cfg.new` of their own, so the name is one that only we use.
+fn draft_of(path: &Path) -> PathBuf {
+    path.with_added_extension("bootc-rollout")
+}
+
+/// Removes what a crash in [`replace`] has left.
+pub fn remove_draft(path: &Path) -> Result<()> {
+    let draft = draft_of(path);
+    if draft.exists() {
+        remove(&draft)
+    } else {
+        Ok(())
+    }
 }
 
 pub fn remove(path: &Path) -> Result<()> {

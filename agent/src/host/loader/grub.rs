@@ -207,6 +207,7 @@ fn uninstall() -> Result<()> {
         // ostree can add an argument in place, but not remove one. It keeps the arguments nowhere
         // but in the entries.
         for Entry { path, text } in entries()? {
+            freeze::remove_draft(&path)?;
             if text.contains(ARGUMENTS) {
                 freeze::replace(&path, text.replace(&format!(" {ARGUMENTS}"), ""))?;
             }

@@ -229,6 +229,27 @@ fn a_custom_cfg_keeps_its_mode_its_link_and_its_encoding() -> Result<()> {
     scene.finish(Rules::untouched())
 }
 
+#[test]
+fn the_guard_spares_a_person_s_draft_in_boot_and_cleanup_removes_its_own() -> Result<()> {
+    let scene = Scene::shared(1)?;
+    let node = scene.node();
+    node.agent("stop")?;
+    node.host.write("/boot/grub2/custom.cfg.new", "theirs\n")?;
+    // As a crash during the first arming leaves them.
+    node.host.sh(
+        "cd /boot; touch grub2/custom.cfg.bootc-rollout loader/entries/ostree-1.conf.bootc-rollout",
+    )?;
+    node.host.exec(&["bootc-rollout", "cleanup"])?;
+    same(node.host.sh("find /boot/ -name '*bootc-rollout*'")?, "")?;
+
+    let install = json!(GuardOp::Install(Duration::from_secs(900))).to_string();
+    node.host.exec(&["bootc-rollout", "guard", &install])?;
+    node.host
+        .sh("grep -q bootc_rollout /boot/grub2/custom.cfg")?;
+    same(node.host.sh("cat /boot/grub2/custom.cfg.new")?, "theirs\n")?;
+    scene.finish(Rules::untouched())
+}
+
 fn boot_on_xfs_with_the_agent_stopped() -> Result<(Scene, BootDisk)> {
     let mut scene = Scene::shared(1)?;
     let node = scene.node();

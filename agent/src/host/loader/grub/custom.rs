@@ -13,86 +13,100 @@ const LINES: &str = include_str!("custom.cfg");
 
 pub fn add_lines() -> Result<()> {
     let old = read()?;
-    if old.contains(LINES) {
+    if split_once(&old, LINES).is_some() {
         return Ok(());
     }
-    write(&with_lines(&old))
+    freeze::replace(&file_to_write(), with_lines(&old))
 }
 
 pub fn remove_lines() -> Result<()> {
+    freeze::remove_draft(&file_to_write())?;
     let old = read()?;
     let theirs = without_lines(&old);
     if theirs == old {
         Ok(())
-    } else if theirs.trim_ascii().is_empty() && !Path::new(CUSTOM).is_symlink() {
+    } else if theirs.is_empty() && !Path::new(CUSTOM).is_symlink() {
         freeze::remove(CUSTOM.as_ref())
     } else {
-        write(&theirs)
+        freeze::replace(&file_to_write(), theirs)
     }
 }
 
-/// One character for each byte, so that `write` gives the same bytes back.
-fn read() -> Result<String> {
+fn read() -> Result<Vec<u8>> {
     match fs::read(CUSTOM) {
-        Ok(bytes) => Ok(bytes.into_iter().map(char::from).collect()),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
-        Err(error) => Err(error).with_context(|| format!("reading {CUSTOM}")),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        read => read.with_context(|| format!("reading {CUSTOM}")),
     }
 }
 
-fn write(text: &str) -> Result<()> {
-    let bytes: Result<Vec<u8>, _> = text.chars().map(u8::try_from).collect();
-    freeze::replace(&linked_file().unwrap_or(CUSTOM.into()), bytes?)
-}
-
-/// Where `custom.cfg` leads, if GRUB can follow it there.
-fn linked_file() -> Option<PathBuf> {
-    let boot = fs::canonicalize("/boot").ok()?;
-    let file = fs::canonicalize(CUSTOM).ok()?;
-    Some(file).filter(|file| file.starts_with(boot))
+/// Where `custom.cfg` leads, if it is a link that GRUB can follow. Otherwise `custom.cfg` itself.
+fn file_to_write() -> PathBuf {
+    match (fs::canonicalize(CUSTOM), fs::canonicalize("/boot")) {
+        (Ok(file), Ok(boot)) if file.starts_with(&boot) => file,
+        _ => CUSTOM.into(),
+    }
 }
 
 /// `text` with our lines at its end, in place of those of another version.
-fn with_lines(text: &str) -> String {
-    match without_lines(text).trim_ascii() {
-        "" => LINES.into(),
-        theirs => format!("{theirs}\n{LINES}"),
+fn with_lines(text: &[u8]) -> Vec<u8> {
+    let mut new = without_lines(text);
+    if !new.is_empty() && !new.ends_with(b"\n") {
+        new.push(b'\n');
     }
+    new.extend(LINES.as_bytes());
+    new
 }
 
 /// `text` without our lines, of whichever version.
-fn without_lines(text: &str) -> String {
+fn without_lines(text: &[u8]) -> Vec<u8> {
     let [begin, end] = [LINES.lines().next(), LINES.lines().last()].map(Option::unwrap_or_default);
-    if let Some((before, rest)) = text.split_once(begin)
-        && let Some((_, after)) = rest.split_once(end)
+    if let Some((before, rest)) = split_once(text, begin)
+        && let Some((_, after)) = split_once(rest, end)
     {
-        return format!("{before}{}", after.strip_prefix('\n').unwrap_or(after));
+        return [before, after.strip_prefix(b"\n").unwrap_or(after)].concat();
     }
     text.into()
+}
+
+fn split_once<'a>(text: &'a [u8], part: &str) -> Option<(&'a [u8], &'a [u8])> {
+    let mut windows = text.windows(part.len());
+    let start = windows.position(|window| window == part.as_bytes())?;
+    Some((&text[..start], &text[start + part.len()..]))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn changed(change: fn(&[u8]) -> Vec<u8>, text: &str) -> String {
+        String::from_utf8(change(text.as_bytes())).unwrap()
+    }
+
     #[test]
     fn only_our_own_lines_are_replaced() {
         let earlier = LINES.replace("fallback", "other");
-        assert_eq!(with_lines(""), LINES);
-        assert_eq!(with_lines("set a=1"), format!("set a=1\n{LINES}"));
+        assert_eq!(changed(with_lines, ""), LINES);
+        assert_eq!(changed(with_lines, "set a=1"), format!("set a=1\n{LINES}"));
         assert_eq!(
-            with_lines(&format!("set a=1\n{earlier}set b=2\n")),
+            changed(with_lines, &format!("set a=1\n{earlier}set b=2\n")),
             format!("set a=1\nset b=2\n{LINES}")
         );
     }
 
     #[test]
     fn only_our_own_lines_are_removed() {
-        assert_eq!(without_lines(LINES), "");
+        assert_eq!(changed(without_lines, LINES), "");
         assert_eq!(
-            without_lines(&format!("set a=1\n\n{LINES}set b=2\n")),
+            changed(without_lines, &format!("set a=1\n\n{LINES}set b=2\n")),
             "set a=1\n\nset b=2\n"
         );
-        assert_eq!(without_lines("set a=1"), "set a=1");
+        assert_eq!(changed(without_lines, "set a=1"), "set a=1");
+    }
+
+    #[test]
+    fn the_owner_s_text_comes_back_byte_for_byte() {
+        for theirs in [&b"\n  set a=1  \n\n"[..], b"# caf\xe9\r\n", b"\n"] {
+            assert_eq!(without_lines(&with_lines(theirs)), theirs);
+        }
     }
 }

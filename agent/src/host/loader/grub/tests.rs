@@ -101,7 +101,7 @@ fn the_entries_are_ostree_s_own_and_their_paths_do_not_follow_a_swap() {
     let directory = boot.join("loader.0/entries");
     fs::create_dir_all(&directory).unwrap();
     std::os::unix::fs::symlink("loader.0", boot.join("loader")).unwrap();
-    for name in ["ostree-1.conf", "ostree-1.conf.new"] {
+    for name in ["ostree-1.conf", "ostree-1.conf.bootc-rollout"] {
         fs::write(directory.join(name), "").unwrap();
     }
     fs::write(directory.join("rescue.conf"), b"title R\xe9paration\n").unwrap();
