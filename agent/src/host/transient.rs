@@ -226,8 +226,7 @@ impl Transient<'_> {
 
     /// What the program has written to `out` or `err`.
     pub fn output(self, stream: &str) -> String {
-        String::from_utf8_lossy(&fs::read(self.output_path(stream)).unwrap_or_default())
-            .into_owned()
+        super::text::read(self.output_path(stream)).unwrap_or_default()
     }
 
     fn output_path(self, stream: &str) -> PathBuf {

@@ -10,10 +10,12 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use anyhow::{Context, Result};
 use rollout_api::report::{CHANGES_FILE, Changes};
 use rollout_cycle::host::Images;
 use tokio::sync::Notify;
 
+use self::packages::Packages;
 use super::visible;
 use crate::host::loader::arguments;
 use crate::host::status::Trees;
@@ -163,8 +165,7 @@ fn between(root: &Path, booted: &Path, staged: &Path) -> Changes {
             .arguments
             .extend(only_these.map(|argument| format!("{sign}{argument}")));
     }
-    let lists = packages::of(booted).and_then(|old| Ok((old, packages::of(staged)?)));
-    let (old, new) = match lists {
+    let (old, new) = match package_lists(booted, staged) {
         Ok((old, new)) => {
             changes.packages = packages::changes(&old, &new);
             changes.package_counts = Some(packages::count(&changes.packages));
@@ -177,6 +178,13 @@ fn between(root: &Path, booted: &Path, staged: &Path) -> Changes {
     };
     components::add_to(&mut changes, root, [(booted, &old), (staged, &new)]);
     changes
+}
+
+fn package_lists(booted: &Path, staged: &Path) -> Result<(Packages, Packages)> {
+    Ok((
+        packages::of(booted).context("in the running image")?,
+        packages::of(staged).context("in the new image")?,
+    ))
 }
 
 #[cfg(test)]
@@ -233,7 +241,7 @@ mod tests {
         assert_eq!(changes.package_counts, None);
         assert_eq!(
             changes.unknown,
-            ["the packages: an image has no database of rpm or dpkg"]
+            ["the packages: in the running image: there is no database of rpm or dpkg"]
         );
     }
 

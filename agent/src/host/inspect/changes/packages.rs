@@ -10,6 +10,7 @@ use rollout_api::report::{Change, PackageCounts};
 
 use crate::host::inspect::children;
 use crate::host::inspect::version::{find_in, whole_output};
+use crate::host::text;
 
 const RPM: &str = "/usr/bin/rpm";
 const RPM_DIRECTORIES: [&str; 3] = ["/usr/lib/sysimage/rpm", "/usr/share/rpm", "/var/lib/rpm"];
@@ -61,8 +62,7 @@ pub fn of(tree: &Path) -> Result<Packages> {
         .iter()
         .find_map(|file| find_in(tree, file.as_ref()))
     {
-        let text = fs::read(&status).context("reading dpkg's status")?;
-        let packages = of_dpkg(&String::from_utf8_lossy(&text));
+        let packages = of_dpkg(&text::read(status).context("reading dpkg's status")?);
         if !packages.0.is_empty() {
             return Ok(packages);
         }
@@ -73,7 +73,7 @@ pub fn of(tree: &Path) -> Result<Packages> {
     match directories.find(|directory| RPM_FILES.iter().any(|file| directory.join(file).is_file()))
     {
         Some(database) => of_rpm(&database),
-        None => bail!("an image has no database of rpm or dpkg"),
+        None => bail!("there is no database of rpm or dpkg"),
     }
 }
 
