@@ -83,7 +83,16 @@ impl<'a> Assessment<'a> {
         let due = self.offer.queue.due.iter().map(|(node, _)| *node);
         let goes_first = self.offer.control_plane.goes_first;
         let next = Vec::from_iter(due.filter(|node| node.is_control_plane() == goes_first));
-        if next.iter().all(|node| node.hold().is_some()) {
+        // A hold does not stop a node whose reboot has begun.
+        let is_past_hold = |node: &NodeView| {
+            let phase = self.roster.report(node).map(|report| report.phase);
+            matches!(
+                phase,
+                Some(Phase::Rebooting | Phase::Verifying | Phase::RollingBack)
+            )
+        };
+        let is_held = |node: &&NodeView| node.hold().is_some() && !is_past_hold(node);
+        if next.iter().all(is_held) {
             next
         } else {
             Vec::new()

@@ -3,6 +3,7 @@
 
 mod problems;
 
+use jiff::Timestamp;
 use rollout_api::{Digest, Pool, Reason, Slot, Target};
 
 use crate::Assessment;
@@ -21,11 +22,7 @@ pub enum Remedy<'a> {
     AwaitUndo,
     /// It is on its way.
     AwaitWayBack,
-    /// `key` is the annotation that holds the node.
-    LiftHold {
-        node: &'a str,
-        key: &'a str,
-    },
+    LiftHold(Hold<'a>),
     Replace(Image<'a>),
     /// For an unfit image. No report says, but in words, whether version skew is its flaw.
     ReplaceOrUpgrade,
@@ -70,6 +67,14 @@ pub enum Remedy<'a> {
     IfSilent(Box<Remedy<'a>>),
 }
 
+pub struct Hold<'a> {
+    pub node: &'a str,
+    /// The annotation that holds the node.
+    pub key: &'a str,
+    /// When the agent removes the plugin's hold by itself.
+    pub ends: Option<Timestamp>,
+}
+
 /// The image to set in place of one that has failed.
 pub enum Image<'a> {
     Unknown,
@@ -90,14 +95,15 @@ impl<'a> Assessment<'a> {
         remedies
     }
 
-    /// `None` unless every node that is next is on hold.
+    /// How to release the first held node, if all the nodes that could go next are on hold.
     pub fn lift_hold(&self) -> Option<Remedy<'a>> {
         let node = *self.holds_in_the_way().first()?;
         let (key, _) = node.hold()?;
-        Some(Remedy::LiftHold {
+        Some(Remedy::LiftHold(Hold {
             node: &node.name,
             key,
-        })
+            ends: node.hold_ends(),
+        }))
     }
 
     /// `None` if the plugin would refuse it.

@@ -24,7 +24,7 @@ const WAITS_TOLD: usize = 2;
 pub struct Stop<'a> {
     /// That of the condition `Stalled`, once that holds.
     pub reason: &'static str,
-    /// False for as long as the pool goes back by itself.
+    /// False for as long as the pool goes back by itself, and while a hold delays that.
     pub needs_person: bool,
     pub event: Event<'a>,
     /// The details behind the event.

@@ -4,7 +4,7 @@ use rollout_api::settings::is_object_name;
 use rollout_api::{Digest, NodeView, Pool, Slot, names};
 
 use super::Words;
-use crate::remedy::{Image, Remedy};
+use crate::remedy::{Hold, Image, Remedy};
 use crate::roster::Held;
 use crate::wait::Wait;
 use crate::{evidence, versions};
@@ -71,7 +71,7 @@ impl<'a> Words<'a> {
             }
             Remedy::AwaitUndo => "wait, as the pool goes back by itself".into(),
             Remedy::AwaitWayBack => "wait for the nodes to go back, or set another image in spec.image.ref".into(),
-            Remedy::LiftHold { node, key } => self.lift_hold(node, key),
+            Remedy::LiftHold(hold) => self.lift_hold(hold),
             Remedy::Replace(image) => self.replace(image),
             Remedy::ReplaceOrUpgrade => {
                 "set another image, or upgrade the control plane if the image's kubelet is too new for it".into()
@@ -142,14 +142,19 @@ impl<'a> Words<'a> {
             || verdict.is_some_and(|verdict| !verdict.doubts.is_empty())
     }
 
-    fn lift_hold(self, node: &str, key: &str) -> String {
-        let annotate = format!("`kubectl annotate node {node} {key}-`");
-        if key != names::MANUAL_HOLD {
-            format!("wait for whatever has set the hold, or lift it with {annotate}")
-        } else if self.has_plugin {
-            format!("lift the hold with `kubectl bootc-rollout unhold {node}`")
+    fn lift_hold(self, &Hold { node, key, ends }: &Hold) -> String {
+        let is_manual = key == names::MANUAL_HOLD;
+        let command = if is_manual && self.has_plugin {
+            format!("`kubectl bootc-rollout unhold {node}`")
         } else {
-            format!("lift the hold with {annotate}")
+            format!("`kubectl annotate node {node} {key}-`")
+        };
+        if !is_manual {
+            format!("wait for whatever has set the hold, or lift it with {command}")
+        } else if let Some(ends) = ends {
+            format!("wait until the hold ends at {ends:.0}, or lift it with {command}")
+        } else {
+            format!("lift the hold with {command}")
         }
     }
 

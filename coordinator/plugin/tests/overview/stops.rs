@@ -162,27 +162,47 @@ fn undone_pool() -> Pool {
     )
 }
 
+fn held(mut node: NodeView, reason: &str) -> NodeView {
+    node.annotations
+        .insert(names::MANUAL_HOLD.into(), reason.into());
+    node
+}
+
 #[test]
 fn an_undo_that_waits_only_for_a_hold_says_how_to_lift_it() {
-    let advice = |nodes: &[NodeView]| {
-        let pool = seen(undone_pool(), nodes);
-        let condition = pool.status.condition(UP_TO_DATE).unwrap();
-        (shown(&pool, nodes).next.concat(), condition.message.clone())
-    };
-    let mut nodes = [staged(0, None), staged(1, None)];
-    let hold = names::MANUAL_HOLD;
-    nodes[0].annotations.insert(hold.into(), "a backup".into());
-    let (next, _) = advice(&nodes);
-    assert!(next.starts_with("Wait for the nodes to go back"), "{next}");
-
-    nodes[1] = node(1, "a", None);
-    let (next, message) = advice(&nodes);
+    let nodes = [held(staged(0, None), "a backup"), node(1, "a", None)];
+    let pool = seen(undone_pool(), &nodes);
+    let overview = shown(&pool, &nodes);
+    assert_eq!(overview.suspension, Some(Suspension::OnHold));
     assert_eq!(
-        next,
-        "Lift the hold with `kubectl bootc-rollout unhold n0000`"
+        overview.next,
+        ["Lift the hold with `kubectl bootc-rollout unhold n0000`"]
     );
-    let without_plugin = format!("Lift the hold with `kubectl annotate node n0000 {hold}-`");
-    assert!(message.contains(&without_plugin), "{message}");
+    let message = &pool.status.condition(UP_TO_DATE).unwrap().message;
+    let command = format!("`kubectl annotate node n0000 {}-`", names::MANUAL_HOLD);
+    assert!(message.contains(&command), "{message}");
+
+    let nodes = [held(staged(0, None), "a backup until 2030-01-01T00:00:00Z")];
+    let next = shown(&seen(undone_pool(), &nodes), &nodes).next.concat();
+    assert!(
+        next.starts_with("Wait until the hold ends at 2030-01-01T00:00:00Z, or lift it"),
+        "{next}"
+    );
+}
+
+#[test]
+fn a_hold_is_not_in_the_way_while_another_node_can_go_or_after_the_reboot() {
+    let verifying = changed(node(0, "a", None), |report| report.phase = Phase::Verifying);
+    for nodes in [
+        [held(staged(0, None), "a backup"), staged(1, None)],
+        [held(verifying, "a backup"), node(1, "a", None)],
+    ] {
+        for pool in [undone_pool(), pool(&image("a"), 1)] {
+            let overview = shown(&seen(pool, &nodes), &nodes);
+            assert_eq!(overview.suspension, None);
+            assert!(!overview.next.concat().contains("hold"), "{overview:?}");
+        }
+    }
 }
 
 #[test]

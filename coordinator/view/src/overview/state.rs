@@ -10,6 +10,7 @@ use rollout_api::status::{
 use rollout_api::text::plain;
 use rollout_api::{Pool, Retry};
 use rollout_plan::Assessment;
+use rollout_plan::remedy::Remedy;
 use rollout_plan::roster::Roster;
 use rollout_plan::wait::Wait;
 use rollout_plan::words::{Told, Words, capitalised};
@@ -120,6 +121,9 @@ pub fn of<'a>(assessment: &'a Assessment<'a>, words: Words<'a>, now: Timestamp) 
     match stop.zip(told) {
         Some((stop, told)) => {
             let shown = Stop::of(words, &stop, &told, &[verdict.why, degraded.why].concat());
+            if matches!(stop.safest, Remedy::LiftHold(_)) {
+                state.suspension = Some(Suspension::OnHold);
+            }
             state.why.insert(0, told.headline());
             state.next.push(shown.next.clone());
             state.stop = Some(shown);
