@@ -154,6 +154,7 @@ fn removing_the_rpm_after_a_fallback_keeps_the_host_from_the_image_that_failed()
     node.host.reboot()?;
     node.booted(&["v1", "unsure", "v1", "v1"])?;
     node.wait_ready()?;
+    // One outage for each reboot by hand.
     scene.finish(Rules::reboots(1).outage(&node.name).outage(&node.name))
 }
 

@@ -101,6 +101,7 @@ fn ten_join_while_the_window_is_shut_and_none_runs_a_pod_before_it_is_updated() 
     node.wait_ready()?;
     same(node.is_cordoned()?, false)?;
     node.booted(&["v1"])?;
+    // The Nodes that the observer began with are gone.
     scene.finish_unobserved()
 }
 

@@ -197,5 +197,6 @@ fn doctor_names_each_kind_of_trouble_and_status_needs_neither_cluster_nor_agent(
         ],
     )?;
     scene.lab.start_api_server()?;
+    node.booted(&["v1"])?;
     scene.finish(Rules::untouched().outage(&node.name))
 }

@@ -80,6 +80,7 @@ fn a_missing_api_server_is_named_and_found_when_it_starts() -> Result<()> {
     scene.lab.start_api_server()?;
     node.wait_status_line(&[&scene.pool.name])?;
     assert_eq!(node.agent_property("NRestarts")?, "0");
+    node.booted(&["v1"])?;
     scene.finish(Rules::untouched().outage(&node.name))
 }
 

@@ -165,6 +165,7 @@ fn a_slow_verify_puts_the_timer_off_and_a_power_cut_in_it_costs_one_more_try() -
     node.wait_ready()?;
     let boot = node.host.boot_id()?;
     node.wait_report("be from this boot", |report| report.boot.starts_with(&boot))?;
+    // One more outage for each reboot by hand.
     scene.finish(rules.outage(&node.name).outage(&node.name))
 }
 

@@ -50,6 +50,7 @@ pub fn while_arming(scene: Scene, cuts: usize) -> Result<()> {
     pool.wait_updated(1)?;
     same(node.host.booted_tag()?, "v2")?;
     is_disarmed(&node)?;
+    // The host has gone back in time with each disk.
     scene.finish_unobserved()
 }
 

@@ -104,7 +104,7 @@ mod tests {
     }
 
     #[test]
-    fn the_owner_s_text_comes_back_byte_for_byte() {
+    fn the_owner_s_whole_lines_come_back_byte_for_byte() {
         for theirs in [&b"\n  set a=1  \n\n"[..], b"# caf\xe9\r\n", b"\n"] {
             assert_eq!(without_lines(&with_lines(theirs)), theirs);
         }

@@ -186,6 +186,7 @@ fn three_commands_update_each_node_with_one_drained_reboot_and_leave_no_privileg
     guide.run("Remove the manifests", 1)?;
     guide.run("Remove the plugin's annotations", 0)?;
     nothing_is_left(&scene.lab, &scene.nodes)?;
+    // The observer has judged the rollout above.
     scene.finish_unobserved()
 }
 
