@@ -153,34 +153,32 @@ impl<'a> Assessment<'a> {
 
     /// Whether every member that can come back by itself has done so.
     pub(crate) fn is_undo_over(&self) -> bool {
+        let (moving, stuck): (Vec<_>, Vec<_>) = self
+            .findings
+            .of(&self.roster)
+            .filter(|(_, state)| *state != NodeState::UpToDate)
+            .partition(|(member, state)| self.can_go_back(member, *state));
+        let stuck_holders = stuck.iter().filter(|(member, _)| member.slot.is_some());
+        moving.is_empty() || stuck_holders.count() >= self.roster.allowed()
+    }
+
+    /// Whether a member that is not back yet needs no repair to get there.
+    pub(crate) fn can_go_back(&self, Member { node, slot }: &Member<'a>, state: NodeState) -> bool {
         let Self {
             roster, findings, ..
         } = self;
-        let can_move = |Member { node, slot }: &Member<'a>, state: NodeState| {
-            let is_lost = state == NodeState::Degraded
-                && roster
-                    .report(node)
-                    .is_none_or(|report| report.phase == Phase::Rebooting);
-            let has_failed = findings
-                .problems
-                .iter()
-                .any(|problem| problem.node == node.name && problem.counts);
-            state != NodeState::NotReporting
-                && !has_failed
-                && !findings.stays(&node.name)
-                && !is_lost
-                && (slot.is_some() || (node.ready && !roster.is_too_old(node)))
-        };
-        let behind = findings
-            .of(roster)
-            .filter(|(_, state)| *state != NodeState::UpToDate);
-        let (moving, stuck): (Vec<_>, Vec<_>) =
-            behind.partition(|(member, state)| can_move(member, *state));
-        moving.is_empty()
-            || stuck
-                .iter()
-                .filter(|(member, _)| member.slot.is_some())
-                .count()
-                >= roster.allowed()
+        let is_lost = state == NodeState::Degraded
+            && roster
+                .report(node)
+                .is_none_or(|report| report.phase == Phase::Rebooting);
+        let has_failed = findings
+            .problems
+            .iter()
+            .any(|problem| problem.node == node.name && problem.counts);
+        state != NodeState::NotReporting
+            && !has_failed
+            && !findings.stays(&node.name)
+            && !is_lost
+            && (slot.is_some() || (node.ready && !roster.is_too_old(node)))
     }
 }

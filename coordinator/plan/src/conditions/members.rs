@@ -78,11 +78,27 @@ impl<'a> Assessment<'a> {
         waits.into_iter()
     }
 
+    /// The members that the rollout waits for now. An undo waits for none that needs a repair.
+    fn next_members(&self) -> Vec<&'a NodeView> {
+        let mut next = Vec::new();
+        if self.roster.pool.is_some_and(|pool| pool.undone().is_some()) {
+            for (member, state) in self.findings.of(&self.roster) {
+                if state != NodeState::UpToDate && self.can_go_back(member, state) {
+                    next.push(member.node);
+                }
+            }
+        } else {
+            next.extend(self.offer.queue.due.iter().map(|(node, _)| *node));
+        }
+        if self.offer.control_plane.goes_first {
+            next.retain(|node| node.is_control_plane());
+        }
+        next
+    }
+
     /// The members on hold, if the rollout waits for nothing but them.
     pub(crate) fn holds_in_the_way(&self) -> Vec<&'a NodeView> {
-        let due = self.offer.queue.due.iter().map(|(node, _)| *node);
-        let goes_first = self.offer.control_plane.goes_first;
-        let next = Vec::from_iter(due.filter(|node| node.is_control_plane() == goes_first));
+        let next = self.next_members();
         // A hold does not stop a node whose reboot has begun.
         let is_past_hold = |node: &NodeView| {
             let phase = self.roster.report(node).map(|report| report.phase);

@@ -191,6 +191,21 @@ fn an_undo_that_waits_only_for_a_hold_says_how_to_lift_it() {
 }
 
 #[test]
+fn a_node_that_is_down_hides_no_hold_from_an_undo() {
+    let mut down = staged(1, None);
+    down.ready = false;
+    for is_control_plane in [false, true] {
+        let mut nodes = [held(staged(0, None), "a backup"), down.clone()];
+        if is_control_plane {
+            let role = "node-role.kubernetes.io/control-plane";
+            nodes[0].labels.insert(role.into(), String::new());
+        }
+        let next = shown(&seen(undone_pool(), &nodes), &nodes).next.concat();
+        assert!(next.contains("unhold n0000"), "{next}");
+    }
+}
+
+#[test]
 fn a_hold_is_not_in_the_way_while_another_node_can_go_or_after_the_reboot() {
     let verifying = changed(node(0, "a", None), |report| report.phase = Phase::Verifying);
     for nodes in [
