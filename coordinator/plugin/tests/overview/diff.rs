@@ -53,6 +53,10 @@ fn nodes_that_differ_are_grouped_and_each_that_cannot_tell_has_its_reason() {
             (report.phase, report.staged) = (Phase::RolledBack, None);
             report.failed = Vec::from_iter(Digest::of_reference(&image("b")));
         }),
+        member(9, |report| {
+            (report.phase, report.booted) = (Phase::Verifying, Some(image("b")));
+            report.failed = Vec::from_iter(Digest::of_reference(&image("b")));
+        }),
     ]);
     let groups = diff
         .groups
@@ -67,7 +71,7 @@ fn nodes_that_differ_are_grouped_and_each_that_cannot_tell_has_its_reason() {
         ("too old", "n0004"),
         ("no lock", "n0005"),
         ("not staged", "n0006 n0007"),
-        ("has failed", "n0008"),
+        ("has failed", "n0008 n0009"),
     ] {
         let mut silent = diff.cannot_tell.iter();
         assert!(

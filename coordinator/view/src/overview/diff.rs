@@ -108,11 +108,14 @@ fn answer<'a>(report: Option<&'a Report>, target: &Digest) -> Answer<'a> {
     };
     let revision = report.revision.as_ref();
     let is_about_target = revision.is_some_and(|revision| revision.digest.as_ref() == Some(target));
-    if names_target(&report.booted) || (is_about_target && report.phase == Phase::UpToDate) {
+    let has_failed = report.failed.contains(target);
+    if (names_target(&report.booted) && !has_failed)
+        || (is_about_target && report.phase == Phase::UpToDate)
+    {
         Answer::Updated
     } else if let (true, Some(changes)) = (is_about_target, &report.changes) {
         Answer::Changes(changes, report)
-    } else if report.failed.contains(target) {
+    } else if has_failed {
         Answer::CannotTell("the image has failed there")
     } else if names_target(&report.staged) {
         Answer::CannotTell("the agent is too old to compare, or cannot see the staged files")

@@ -172,7 +172,7 @@ fn between(root: &Path, booted: &Path, staged: &Path) -> Changes {
             (old, new)
         }
         Err(error) => {
-            changes.unknown.push(format!("the packages: {error:#}"));
+            changes.unknown.push(format!("the packages of {error:#}"));
             Default::default()
         }
     };
@@ -182,8 +182,8 @@ fn between(root: &Path, booted: &Path, staged: &Path) -> Changes {
 
 fn package_lists(booted: &Path, staged: &Path) -> Result<(Packages, Packages)> {
     Ok((
-        packages::of(booted).context("in the running image")?,
-        packages::of(staged).context("in the new image")?,
+        packages::of(booted).context("the running image")?,
+        packages::of(staged).context("the new image")?,
     ))
 }
 
@@ -241,7 +241,7 @@ mod tests {
         assert_eq!(changes.package_counts, None);
         assert_eq!(
             changes.unknown,
-            ["the packages: in the running image: there is no database of rpm or dpkg"]
+            ["the packages of the running image: it has no database of rpm or dpkg"]
         );
     }
 

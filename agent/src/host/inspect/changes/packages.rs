@@ -73,7 +73,7 @@ pub fn of(tree: &Path) -> Result<Packages> {
     match directories.find(|directory| RPM_FILES.iter().any(|file| directory.join(file).is_file()))
     {
         Some(database) => of_rpm(&database),
-        None => bail!("there is no database of rpm or dpkg"),
+        None => bail!("it has no database of rpm or dpkg"),
     }
 }
 
