@@ -13,7 +13,7 @@ const LINES: &str = include_str!("custom.cfg");
 
 pub fn add_lines() -> Result<()> {
     let old = read()?;
-    if split_once(&old, LINES).is_some() {
+    if String::from_utf8_lossy(&old).contains(LINES) {
         return Ok(());
     }
     freeze::replace(&file_to_write(), with_lines(&old))
@@ -57,21 +57,24 @@ fn with_lines(text: &[u8]) -> Vec<u8> {
     new
 }
 
-/// `text` without our lines, of whichever version.
+/// `text` without our lines, of whichever version. A first line whose last line has been edited away
+/// begins nothing, as what follows it may be the owner's.
 fn without_lines(text: &[u8]) -> Vec<u8> {
     let [begin, end] = [LINES.lines().next(), LINES.lines().last()].map(Option::unwrap_or_default);
-    if let Some((before, rest)) = split_once(text, begin)
-        && let Some((_, after)) = split_once(rest, end)
-    {
-        return [before, after.strip_prefix(b"\n").unwrap_or(after)].concat();
+    let mut kept: Vec<u8> = Vec::new();
+    let mut block_start = None;
+    for line in text.split_inclusive(|byte| *byte == b'\n') {
+        if line.trim_ascii() == begin.as_bytes() {
+            block_start = Some(kept.len());
+        }
+        kept.extend(line);
+        if line.trim_ascii() == end.as_bytes()
+            && let Some(start) = block_start.take()
+        {
+            kept.truncate(start);
+        }
     }
-    text.into()
-}
-
-fn split_once<'a>(text: &'a [u8], part: &str) -> Option<(&'a [u8], &'a [u8])> {
-    let mut windows = text.windows(part.len());
-    let start = windows.position(|window| window == part.as_bytes())?;
-    Some((&text[..start], &text[start + part.len()..]))
+    kept
 }
 
 #[cfg(test)]
@@ -101,6 +104,15 @@ mod tests {
             "set a=1\n\nset b=2\n"
         );
         assert_eq!(changed(without_lines, "set a=1"), "set a=1");
+    }
+
+    #[test]
+    fn a_stray_first_or_last_line_costs_the_owner_nothing() {
+        for marker in [LINES.lines().next(), LINES.lines().last()] {
+            let theirs = format!("set a=1\n{}\nset b=2\n", marker.unwrap());
+            let armed = changed(with_lines, &theirs);
+            assert_eq!(changed(without_lines, &armed), theirs);
+        }
     }
 
     #[test]
