@@ -44,7 +44,11 @@ impl Sysroot {
 
     /// Spends the one try, if there is one.
     pub(crate) fn run_loader(&self) -> Result<Choice> {
-        let read = |path| fs::read_to_string(self.join(path)).unwrap_or_default();
+        // GRUB reads bytes, so each is one character here, and `save_environment` gives it back.
+        let read = |path| {
+            let bytes = fs::read(self.join(path)).unwrap_or_default();
+            String::from_iter(bytes.into_iter().map(char::from))
+        };
         let block = read(ENVIRONMENT);
         let value = |name: &str| {
             block
@@ -72,6 +76,8 @@ impl Sysroot {
     }
 
     fn save_environment(&self, text: &str) -> Result<()> {
-        Ok(fs::write(self.join(ENVIRONMENT), format!("{text:#<1024}"))?)
+        let block = format!("{text:#<1024}");
+        let bytes: Result<Vec<u8>, _> = block.chars().map(u8::try_from).collect();
+        Ok(fs::write(self.join(ENVIRONMENT), bytes?)?)
     }
 }
