@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use e2e::way_back::is_disarmed;
-use e2e::{Node, Rules, Scene, patience, same, until};
+use e2e::{Node, Scene, patience, same, until};
 use lab::{CutDisk, Run};
 use rollout_api::Phase;
 use serde_json::json;
