@@ -230,6 +230,7 @@ fn without_the_api_server_the_host_is_cleaned_and_without_the_manifests_the_node
         )
     })?;
     host_is_clean(&node)?;
+    node.wait_ready()?;
     node.booted(&["v1"])?;
     scene.finish(Rules::untouched().outage(&node.name))
 }
